@@ -1,0 +1,3 @@
+from evenfeed.cli.main import main
+
+main()

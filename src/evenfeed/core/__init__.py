@@ -1,0 +1,1 @@
+"""Errors, argument checks, random keys, the kernel decorator and framework conversion."""

@@ -1,0 +1,71 @@
+"""Moving arrays between NumPy and the frameworks, which are imported only when asked for."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import ArgumentError
+
+FRAMEWORKS = ("numpy", "torch")
+
+
+def require(framework: str) -> None:
+    try:
+        importlib.import_module(framework)
+    except ImportError as error:
+        raise ArgumentError(
+            f"framework={framework!r} needs {framework}, which did not import ({error}). "
+            f"Run `pip install {framework}`, or use framework='numpy'."
+        ) from error
+
+
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` to each array of a nested dict, giving new dicts."""
+    if isinstance(tree, dict):
+        return {key: map_arrays(function, branch) for key, branch in tree.items()}
+    return function(tree)
+
+
+def to_framework(tree: dict[str, Any], framework: str) -> dict[str, Any]:
+    """The same memory as the framework's arrays. They keep the NumPy arrays alive."""
+    return map_arrays(_to_torch, tree) if framework == "torch" else tree
+
+
+def _to_torch(array: NDArray[Any]) -> Any:
+    import torch
+
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """A NumPy array from a list or from any framework's array, on any device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            value = value.float()
+        return value.numpy()
+    return np.asarray(value)
+
+
+def in_one_namespace(leader: Any, *others: Any) -> tuple[Any, ...]:
+    """The array namespace of `leader`, then every argument as its arrays on its device."""
+    import array_api_compat
+
+    if not array_api_compat.is_array_api_obj(leader):
+        leader = np.asarray(leader)
+    xp = array_api_compat.array_namespace(leader)
+    device = array_api_compat.device(leader)
+
+    def moved(other: Any) -> Any:
+        if array_api_compat.is_array_api_obj(other) and xp is array_api_compat.array_namespace(
+            other
+        ):
+            return other if device is None else array_api_compat.to_device(other, device)
+        return xp.asarray(to_numpy(other).copy(), device=device)
+
+    return xp, leader, *map(moved, others)

@@ -1,0 +1,70 @@
+"""Keyed randomness: every draw is a pure function of a 64-bit key and a counter.
+
+NumPy does not promise that `Generator` methods stay the same between its releases, and a seed's
+plans must stay the same between ours. So draws are raw bits from the SplitMix64 finaliser. Any
+change to this file changes every user's stream.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+
+
+class Purpose(IntEnum):
+    """Separates the draws made for one seed and epoch. Values are never changed or reused."""
+
+    ORDER = 1
+    ROUNDING = 2
+    ITEM = 3
+    GEOMETRY = 4
+    SUBSTITUTE = 5
+
+
+def _scramble(bits: Any) -> Any:
+    """A bijection on 64 bits, for a Python int or, in place, a uint64 array."""
+    bits ^= bits >> 30
+    bits *= 0xBF58476D1CE4E5B9
+    bits &= _MASK
+    bits ^= bits >> 27
+    bits *= 0x94D049BB133111EB
+    bits &= _MASK
+    bits ^= bits >> 31
+    return bits
+
+
+def derive(key: int, *parts: int) -> int:
+    """A new key. Parts are mixed in one by one, so (0, 1) and (1, 0) are unrelated."""
+    for part in parts:
+        key = _scramble((_scramble((key + _GOLDEN_GAMMA) & _MASK) + part) & _MASK)
+    return key
+
+
+def uniform(key: int, counter: int) -> float:
+    """A draw from [0, 1) with 24 bits, so that it stays below 1 as a float32."""
+    return (_scramble((key + (counter + 1) * _GOLDEN_GAMMA) & _MASK) >> 40) / 2**24
+
+
+def random_bits(key: int, count: int) -> NDArray[np.uint64]:
+    """The first `count` outputs of SplitMix64 seeded with `key`."""
+    bits = np.arange(1, count + 1, dtype=np.uint64)
+    bits *= np.uint64(_GOLDEN_GAMMA)
+    bits += np.uint64(key)
+    return _scramble(bits)
+
+
+def permutation(key: int, count: int) -> NDArray[np.int64]:
+    """0..count-1 in random order."""
+    # Each index rides in the low bits of its random word: a plain sort is much faster than
+    # argsort, and with no equal words every sorting algorithm gives the same order.
+    index_mask = np.uint64((1 << count.bit_length()) - 1)
+    words = random_bits(key, count)
+    words &= ~index_mask
+    words |= np.arange(count, dtype=np.uint64)
+    words.sort()
+    words &= index_mask
+    return words.view(np.int64)

@@ -1,0 +1,1 @@
+"""Datasets, their samples and labels, and the decoding of images and masks."""

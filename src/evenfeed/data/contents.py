@@ -1,0 +1,44 @@
+"""What a reader produces and a Dataset wraps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.data.images import ImageStore
+from evenfeed.data.objects import ObjectTable, read_only
+from evenfeed.data.problems import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The checked columns of a dataset. Building one makes its arrays read-only."""
+
+    origin: str
+    """The annotation file, or whatever else messages should call the source."""
+    ids: NDArray[Any]
+    images: ImageStore
+    sizes: NDArray[np.int64]
+    """[items, 2] of annotated (height, width); -1 where the image itself must say."""
+    classes: tuple[str, ...]
+    class_ids: NDArray[np.int64]
+    objects: ObjectTable
+    problems: tuple[Problem, ...] = ()
+    sources: NDArray[np.int64] | None = None
+    quoted_ids: bool = False
+    quoted_class_ids: bool = False
+    """Whether the file writes its numeric ids as text, as results for it must then do."""
+
+    def __post_init__(self) -> None:
+        for column in (self.ids, self.sizes, self.class_ids, self.sources):
+            if column is not None:
+                read_only(column)
+
+    def annotated_size(self, item: int) -> tuple[int, int] | None:
+        height, width = self.sizes[item].tolist()
+        return (height, width) if height > 0 else None
+
+    def name(self, item: int) -> str:
+        """The item as messages call it."""
+        return self.images.path(item) or f"item {item}"

@@ -1,0 +1,155 @@
+"""The Dataset: items, classes and annotations, whatever format they came in."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentTypeError, EvenfeedError
+from evenfeed.data.contents import Contents
+from evenfeed.data.in_memory import read_arrays
+from evenfeed.data.objects import Objects, read_only
+from evenfeed.data.problems import Problem, announce
+from evenfeed.data.sample import Sample
+
+
+class ItemIndexError(EvenfeedError, IndexError):
+    """An item number outside the dataset."""
+
+
+class Dataset:
+    """Annotated images: immutable, picklable, and held in flat arrays.
+
+    Make one with `load_dataset`, `Dataset.from_arrays`, `concat` or `demo_dataset`.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = checks.instance(
+            "Dataset's argument", contents, Contents, "internal: call ef.load_dataset(path) instead"
+        )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: Iterable[Any],
+        *,
+        labels: Iterable[Any],
+        boxes: Iterable[Any] | None = None,
+        masks: Iterable[Any] | None = None,
+        classes: Iterable[str] | None = None,
+    ) -> Self:
+        """A dataset from what is already in memory. Item i has the id i.
+
+        Args:
+            images: Per item, a path, the bytes of an image file, or uint8 [height, width, 3] RGB
+                (or [height, width] grey). RGB arrays are not copied, so leave them unchanged.
+            labels: Per item, one class or a list with a class per object. A class is a name, or
+                an index into `classes`.
+            boxes: Per item, [objects, 4] of (x0, y0, x1, y1) in pixels. By default an object
+                has the box around its mask or, without masks, the whole image.
+            masks: Per item, [objects, height, width], nonzero inside; or None for no masks.
+            classes: The class names, in order. By default the names in `labels`, sorted, or
+                "0", "1", ... up to the largest index.
+        """
+        contents = read_arrays(images, labels, boxes, masks, classes)
+        announce(contents.problems, strict=False)
+        return cls(contents)
+
+    def __len__(self) -> int:
+        return len(self._contents.ids)
+
+    def __getitem__(self, index: SupportsIndex) -> Sample:
+        try:
+            item = operator.index(index)
+        except TypeError:
+            message = f"A Dataset is indexed by one item number, got {checks.show(index)}."
+            raise ArgumentTypeError(message) from None
+        if not -len(self) <= item < len(self):
+            raise ItemIndexError(f"Item {item} is outside a dataset of {len(self)} items.")
+        return Sample(self._contents, item % len(self))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (Sample(self._contents, item) for item in range(len(self)))
+
+    def __repr__(self) -> str:
+        objects, classes = len(self._contents.objects.labels), len(self.classes)
+        problems = f", {len(self.problems):,} problems" if self.problems else ""
+        return f"<Dataset: {len(self):,} items, {objects:,} objects, {classes:,} classes{problems}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._contents,)
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        """The items' own ids: int64 if all are whole numbers, else text."""
+        return self._contents.ids
+
+    @cached_property
+    def paths(self) -> tuple[str | None, ...]:
+        """Each item's image file, or None for an image held in memory."""
+        return tuple(map(self._contents.images.path, range(len(self))))
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        """int64 [items, 2] of (height, width). Images without an annotated size are opened."""
+        sizes = self._contents.sizes.copy()
+        for item in np.flatnonzero(sizes[:, 0] < 0).tolist():
+            sizes[item] = self._contents.images.measure(item)
+        return read_only(sizes)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Class names by dense label, used or not."""
+        return self._contents.classes
+
+    @property
+    def class_ids(self) -> NDArray[np.int64]:
+        """The file's class ids by dense label."""
+        return self._contents.class_ids
+
+    @cached_property
+    def objects(self) -> Objects:
+        return Objects(self._contents.objects, lambda: self.sizes)
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        """What was repaired or dropped on loading."""
+        return self._contents.problems
+
+    @property
+    def sources(self) -> NDArray[np.int64]:
+        """int64 [items]: the part of a `concat` that each item came from; otherwise zeros."""
+        sources = self._contents.sources
+        return read_only(np.zeros(len(self), np.int64)) if sources is None else sources
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the ids, the classes, and each object's label, box, area and flags.
+
+        It leaves out paths, pixels and mask outlines, so it stays the same when the folder moves
+        or the file is reformatted. Saved states hold it, so its definition never changes.
+        """
+        table = self._contents.objects
+        digest = hashlib.sha256(json.dumps([self.ids.tolist(), self.classes]).encode())
+        for column, dtype in (
+            (self.class_ids, "<i8"),
+            (table.offsets, "<i8"),
+            (table.labels, "<i8"),
+            (table.boxes, "<f8"),
+            (table.area, "<f8"),
+            (table.is_crowd, "u1"),
+            (table.difficult, "u1"),
+            (table.masks.lengths > 0, "u1"),
+        ):
+            digest.update(column.astype(dtype, copy=False).tobytes())
+        return digest.hexdigest()[:32]
+
+
+def check_dataset(name: str, value: object) -> Dataset:
+    return checks.instance(name, value, Dataset, "a Dataset, such as ef.load_dataset(path) gives")

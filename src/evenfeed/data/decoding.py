@@ -1,0 +1,117 @@
+"""From the bytes of an image file to uint8 RGB pixels."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from evenfeed.core.checks import MAX_PIXELS
+from evenfeed.core.errors import DataError
+
+Size = tuple[int, int]
+"""(height, width) in pixels."""
+
+# Pillow's EPS plug-in would hand the file to Ghostscript, so the formats are named.
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+_REMEDY = "Replace the file or remove its item; a Loader can go on with on_error='replace'."
+
+# By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
+_ORIENTATIONS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+def decode_image(
+    encoded: bytes, name: str, *, annotated: Size | None, apply_exif: bool
+) -> NDArray[np.uint8]:
+    """uint8 [height, width, 3], with the `annotated` size if there is one.
+
+    The format is judged by content. An EXIF quarter turn is applied if only the turned image has
+    the annotated size, and ignored if only the stored one has; otherwise `apply_exif` decides.
+    """
+    pixels = _decode_plain_jpeg(encoded, name)
+    if pixels is None:
+        pixels = _decode_with_pillow(encoded, name)
+    stored = pixels.shape[:2]
+    if apply_exif or annotated not in (None, stored):
+        with _opened(encoded, name) as image:
+            swap, row_step, column_step = _orientation(image)
+        size_settles = swap and annotated is not None and stored[0] != stored[1]
+        if (annotated != stored) if size_settles else apply_exif:
+            turned = pixels.swapaxes(0, 1) if swap else pixels
+            pixels = np.ascontiguousarray(turned[::row_step, ::column_step])
+    if annotated not in (None, pixels.shape[:2]):
+        assert annotated is not None
+        raise DataError(
+            f"{name} is {stored[1]} x {stored[0]} pixels, but it is annotated as {annotated[1]} x "
+            f"{annotated[0]}, so its boxes would be misplaced. Use the image that was annotated, "
+            "or correct the annotated width and height."
+        )
+    return pixels
+
+
+def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
+    """The size that `decode_image` gives without an annotated one, from the header alone."""
+    with _opened(encoded, name) as image:
+        width, height = image.size
+        return (width, height) if apply_exif and _orientation(image)[0] else (height, width)
+
+
+def refuse_oversize(size: Size, name: str) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise DataError(
+            f"{name} is {size[1]} x {size[0]} pixels, over the limit of 2^28. "
+            "Shrink the image or cut it into tiles."
+        )
+
+
+def _decode_plain_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
+    """The fast path. None leaves the file to Pillow, which forgives more and converts CMYK."""
+    if not encoded.startswith(b"\xff\xd8"):
+        return None
+    try:
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded)
+        refuse_oversize((int(height), int(width)), name)
+        return None if colorspace in ("CMYK", "YCCK") else simplejpeg.decode_jpeg(encoded)
+    except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
+        return None
+
+
+def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
+    with _opened(encoded, name) as image:
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
+            grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+            return np.repeat(grey[..., None], 3, axis=2)
+        unpacked = image.convert("RGBA") if image.mode == "P" else image
+        return np.array(unpacked.convert("RGB"))
+
+
+def _orientation(image: Image.Image) -> tuple[bool, int, int]:
+    return _ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 1, 1))
+
+
+@contextmanager
+def _opened(encoded: bytes, name: str) -> Iterator[Image.Image]:
+    try:
+        Image.init()
+        formats = [format for format in _PILLOW_FORMATS if format in Image.OPEN]
+        with Image.open(io.BytesIO(encoded), formats=formats) as image:
+            refuse_oversize((image.height, image.width), name)
+            yield image
+    except (DataError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        fault = "is not an image in a known format" if encoded else "is empty"
+        raise DataError(f"{name} {fault}. {_REMEDY}") from None
+    except Exception as error:  # Pillow's plug-ins raise many types for a damaged file
+        raise DataError(f"{name} cannot be decoded: {error}. {_REMEDY}") from error

@@ -1,0 +1,38 @@
+"""Item and class ids, which files write as numbers or as text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WHOLE_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,30}(\.0*)?\s*")
+
+
+def as_int64(value: object) -> int | None:
+    """The int64 that 7, 7.0, "7" or "007" stands for, read exactly; None for anything else."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    elif isinstance(value, str) and _WHOLE_NUMBER.fullmatch(value):
+        value = int(value.partition(".")[0])
+    return value if isinstance(value, int) and -(2**63) <= value < 2**63 else None
+
+
+def id_array(ids: Sequence[Any]) -> NDArray[Any]:
+    """int64 if every id is an int that fits, else text."""
+    if all(type(value) is int and -(2**63) <= value < 2**63 for value in ids):
+        return np.array(ids, np.int64)
+    return np.array([str(value) for value in ids], np.dtypes.StringDType())
+
+
+def distinct_class_ids(wishes: Sequence[int | None]) -> NDArray[np.int64]:
+    """Each class keeps the id it has; one with none, or with a taken one, gets a new id."""
+    spare = max((wish for wish in wishes if wish is not None), default=0)
+    given: dict[int, None] = {}
+    for wish in wishes:
+        if wish is None or wish in given:
+            spare += 1
+            wish = spare
+        given[wish] = None
+    return np.array(list(given), np.int64)

@@ -1,0 +1,180 @@
+"""Checks and converts the arguments of `Dataset.from_arrays`."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.frameworks import to_numpy
+from evenfeed.data.contents import Contents
+from evenfeed.data.images import ImageList
+from evenfeed.data.masks import box_around, encode_mask
+from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.packed import Packed, offsets_from
+from evenfeed.data.problems import ProblemLog
+
+_ORIGIN = "Dataset.from_arrays"
+_MAX_UNNAMED_CLASSES = 2**20
+
+
+def read_arrays(
+    images: Iterable[Any],
+    labels: Iterable[Any],
+    boxes: Iterable[Any] | None,
+    masks: Iterable[Any] | None,
+    classes: Iterable[str] | None,
+) -> Contents:
+    listed = checks.sequence("images", images, "a list of paths, bytes or arrays")
+    stored = [_image(image, f"images[{item}]") for item, image in enumerate(listed)]
+    sizes = np.full((len(stored), 2), -1, np.int64)
+    for item, image in enumerate(stored):
+        if isinstance(image, np.ndarray):
+            sizes[item] = image.shape[:2]
+
+    item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, len(stored))]
+    offsets = offsets_from([len(entry) for entry in item_classes])
+    items = np.repeat(np.arange(len(stored)), np.diff(offsets))
+    names, dense = _dense_labels(item_classes, classes)
+
+    fractional = np.full(len(items), boxes is None)
+    corners = np.tile([0.0, 0.0, 1.0, 1.0], (len(items), 1))
+    if boxes is not None:
+        for item, entry in enumerate(_per_item("boxes", boxes, len(stored))):
+            rows = corners[offsets[item] : offsets[item + 1]]
+            rows[:] = _per_object(f"boxes[{item}]", entry, len(rows), (4,))
+
+    segmentations, area = [b""] * len(items), np.full(len(items), np.nan)
+    for item, entry in enumerate([] if masks is None else _per_item("masks", masks, len(stored))):
+        if entry is None or not item_classes[item]:
+            continue
+        planes = _per_object(f"masks[{item}]", entry, len(item_classes[item]), tuple(sizes[item]))
+        sizes[item] = planes.shape[1:]
+        for row, plane in enumerate(planes != 0, start=int(offsets[item])):
+            around = box_around(plane)
+            if around is not None:
+                segmentations[row], area[row] = encode_mask(plane), plane.sum()
+            if boxes is None:
+                x, y, width, height = around or (0, 0, 0, 0)
+                corners[row], fractional[row] = (x, y, x + width, y + height), False
+
+    log, keep = ProblemLog(_ORIGIN), np.ones(len(items), bool)
+
+    def where(row: int) -> str:
+        return f"object {row - offsets[items[row]]} of item {items[row]}"
+
+    mend_boxes(corners, sizes[items], keep, log, where)
+    corners, area = corners[keep], area[keep]
+    table = ObjectTable(
+        offsets=offsets_from(np.bincount(items[keep], minlength=len(stored))),
+        labels=dense[keep],
+        boxes=corners,
+        area=np.where(np.isnan(area), (corners[:, 2:] - corners[:, :2]).prod(axis=1), area),
+        is_crowd=np.zeros(len(corners), bool),
+        difficult=np.zeros(len(corners), bool),
+        fractional=fractional[keep],
+        masks=Packed.of([segmentations[row] for row in np.flatnonzero(keep)]),
+    )
+    return Contents(
+        origin=_ORIGIN,
+        ids=np.arange(len(stored), dtype=np.int64),
+        images=ImageList(stored),
+        sizes=sizes,
+        classes=names,
+        class_ids=np.arange(len(names), dtype=np.int64),
+        objects=table,
+        problems=tuple(log.problems),
+    )
+
+
+def _per_item(name: str, value: object, count: int) -> list[Any]:
+    entries = checks.sequence(name, value, "a list with an entry per image")
+    if len(entries) != count:
+        raise ArgumentError(
+            f"{name} has {len(entries)} entries, but there are {count} images. "
+            "Give one entry per image; [] stands for no objects."
+        )
+    return entries
+
+
+def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A numeric array [count, *shape], where -1 in `shape` allows any length."""
+    wanted = f"[{count}, {', '.join('any' if side < 0 else str(side) for side in shape)}]"
+    try:
+        array = to_numpy(entry)
+    except ValueError as error:
+        raise ArgumentError(f"{name} must be an array of shape {wanted}: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ArgumentTypeError(f"{name} must hold numbers, got {checks.show(entry)}.")
+    if count == 0 and array.size == 0:
+        return array.reshape(0, *shape)
+    if count == 1 and array.ndim == len(shape):
+        array = array[None]
+    fits = array.ndim == len(shape) + 1 and all(
+        found == side or (side < 0 < found)
+        for found, side in zip(array.shape, (count, *shape), strict=True)
+    )
+    if not fits:
+        raise ArgumentError(
+            f"{name} must have the shape {wanted}, one for each of the item's labels, "
+            f"got {list(array.shape)}."
+        )
+    return array
+
+
+def _image(image: object, name: str) -> str | bytes | NDArray[np.uint8]:
+    if isinstance(image, str | os.PathLike):
+        return os.path.abspath(image)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if not hasattr(image, "shape"):
+        raise ArgumentTypeError(
+            f"{name} must be a path, the bytes of an image file or a uint8 array, "
+            f"got {checks.show(image)}."
+        )
+    pixels = to_numpy(image)
+    is_picture = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,)) and pixels.size
+    if pixels.dtype != np.uint8 or not is_picture:
+        raise ArgumentError(
+            f"{name} must be uint8 [height, width, 3] or [height, width], with values from 0 to "
+            f"255, got {pixels.dtype} {list(pixels.shape)}."
+        )
+    if pixels.shape[0] * pixels.shape[1] > checks.MAX_PIXELS:
+        raise ArgumentError(f"{name} has over 2^28 pixels. Shrink it or cut it into tiles.")
+    return np.broadcast_to(np.atleast_3d(pixels)[..., :3], (*pixels.shape[:2], 3))
+
+
+def _classes_of(entry: Any) -> list[Any]:
+    entry = entry.tolist() if hasattr(entry, "tolist") else entry
+    listed = entry if isinstance(entry, list | tuple) else [] if entry is None else [entry]
+    return [value.tolist() if hasattr(value, "tolist") else value for value in listed]
+
+
+def _dense_labels(
+    item_classes: list[list[Any]], classes: Iterable[str] | None
+) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    flat = [(item, value) for item, entry in enumerate(item_classes) for value in entry]
+    names = None if classes is None else checks.class_names(classes)
+    if names is None and flat and all(isinstance(value, str) for _, value in flat):
+        names = tuple(sorted({value for _, value in flat}))
+    label_of: dict[object, int] = {name: label for label, name in enumerate(names or ())}
+    limit = _MAX_UNNAMED_CLASSES if names is None else len(names)
+
+    def dense(item: int, value: object) -> int:
+        if isinstance(value, str) and value in label_of:
+            return label_of[value]
+        if isinstance(value, int | float) and 0 <= value < limit and value == int(value):
+            return int(value)
+        allowed = "names throughout" if names is None else f"the names {checks.show(names)}"
+        raise ArgumentError(
+            f"labels[{item}] holds {checks.show(value)}. "
+            f"Use {allowed}, or whole numbers from 0 to {limit - 1}."
+        )
+
+    labels = np.array([dense(item, value) for item, value in flat], np.int64)
+    if names is None:
+        names = tuple(map(str, range(labels.max(initial=-1) + 1)))
+    return names, labels

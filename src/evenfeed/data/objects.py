@@ -1,0 +1,125 @@
+"""The annotations of a dataset, one flat array per field."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.data.packed import Packed
+from evenfeed.data.problems import ProblemLog
+
+A = TypeVar("A", bound=NDArray[Any])
+
+
+def read_only(array: A) -> A:
+    array.flags.writeable = False
+    return array
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectTable:
+    """Objects as a reader leaves them. Item i owns rows offsets[i]:offsets[i + 1]."""
+
+    offsets: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    boxes: NDArray[np.float64]
+    area: NDArray[np.float64]
+    is_crowd: NDArray[np.bool_]
+    difficult: NDArray[np.bool_]
+    fractional: NDArray[np.bool_]
+    """Whether box and area are shares of the image, which is measured only when they are used."""
+    masks: Packed
+    """COCO segmentations; empty for an object without a mask."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(column := getattr(self, field.name), np.ndarray):
+                read_only(column)
+
+    def items(self) -> NDArray[np.int64]:
+        """The item of each object."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def in_pixels(
+        self, rows: slice, sizes: Callable[[], Any]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Boxes and areas of `rows`. `sizes` is called if their (height, width) is needed."""
+        boxes, area, fractional = self.boxes[rows], self.area[rows], self.fractional[rows]
+        if not fractional.any():
+            return boxes, area
+        scale = np.where(fractional[:, None], sizes(), 1)
+        return read_only(boxes * scale[:, [1, 0, 1, 0]]), read_only(area * scale.prod(axis=1))
+
+
+class Objects:
+    """Every object of a dataset, as read-only arrays. Item i owns rows offsets[i]:offsets[i + 1].
+
+    Attributes:
+        offsets: int64 [items + 1].
+        labels: int64 [n], dense class labels.
+        is_crowd: bool [n].
+        difficult: bool [n], Pascal VOC's flag.
+    """
+
+    def __init__(self, table: ObjectTable, item_sizes: Callable[[], NDArray[np.int64]]) -> None:
+        self._table = table
+        self._item_sizes = item_sizes
+        self.offsets = table.offsets
+        self.labels = table.labels
+        self.is_crowd = table.is_crowd
+        self.difficult = table.difficult
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"<Objects: {len(self):,} in {len(self.offsets) - 1:,} items>"
+
+    @property
+    def boxes(self) -> NDArray[np.float64]:
+        """float64 [n, 4] of (x0, y0, x1, y1) in pixels."""
+        return self._in_pixels[0]
+
+    @property
+    def area(self) -> NDArray[np.float64]:
+        """float64 [n] in square pixels: the file's figure, else the box's area."""
+        return self._in_pixels[1]
+
+    @cached_property
+    def _in_pixels(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return self._table.in_pixels(slice(None), lambda: self._item_sizes()[self._table.items()])
+
+
+def mend_boxes(
+    boxes: NDArray[np.float64],
+    sizes: NDArray[np.int64],
+    keep: NDArray[np.bool_],
+    log: ProblemLog,
+    where: Callable[[int], str],
+) -> None:
+    """In place, put swapped corners in order and clear `keep` for boxes that cover nothing.
+
+    `boxes` is [n, 4] of (x0, y0, x1, y1); `sizes` is [n, 2], each box's image, -1 if unknown.
+    A box that merely overhangs its image stays as annotated: recipes clip it.
+    """
+
+    def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
+        for row in np.flatnonzero(rows & keep).tolist():
+            log.add(kind, where(row), message.format(boxes[row].tolist()))
+
+    def drop(rows: NDArray[np.bool_], kind: str, fault: str) -> None:
+        report(rows, kind, f"the box (x0, y0, x1, y1) = {{}} {fault}; dropped the object.")
+        keep[rows] = False
+
+    x0, y0, x1, y1 = boxes.T
+    drop(np.logical_not((np.abs(boxes) < 2**31).all(axis=1)), "invalid_box", "is not a place in an image")
+    drop((x0 == x1) | (y0 == y1), "empty_box", "has no area")
+    swapped = (x1 < x0) | (y1 < y0)
+    report(swapped, "swapped_corners", "the box {} has its corners swapped; put them in order.")
+    boxes[swapped] = np.sort(boxes[swapped].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    height, width = sizes.T
+    outside = (x1 <= 0) | (y1 <= 0) | ((width > 0) & ((x0 >= width) | (y0 >= height)))
+    drop(outside, "box_outside_image", "lies wholly outside its image")

@@ -1,0 +1,42 @@
+"""Many byte strings in one buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
+    """[n + 1] boundaries of n consecutive runs with the given lengths."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A list of byte strings with no object per entry, so forked processes never copy it."""
+
+    buffer: bytes
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, entries: Sequence[Any]) -> Self:
+        """Pack bytes-like objects."""
+        lengths = np.fromiter(map(len, entries), np.int64, len(entries))
+        return cls(b"".join(entries), offsets_from(lengths))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(b"".join(part.buffer for part in parts), offsets_from(lengths))
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.buffer[self.offsets[index] : self.offsets[index + 1]]

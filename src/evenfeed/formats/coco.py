@@ -1,0 +1,184 @@
+"""The reader of COCO and LVIS instance files."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
+from evenfeed.data.images import ImageFiles
+from evenfeed.data.packed import Packed
+from evenfeed.data.problems import ProblemLog
+from evenfeed.formats.coco_ids import IdTable
+from evenfeed.formats.coco_objects import name_of, read_objects
+from evenfeed.formats.coco_schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
+from evenfeed.formats.discovery import Recognition, Request, split_words
+from evenfeed.formats.image_search import locate_images
+
+_KIND_PREFIX = re.compile(
+    r"^(?:instances|(captions|person_keypoints|panoptic|stuff|labels|image_info))[_-](?=.)", re.I
+)
+_TELLTALE_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|coco_url)"\s*:')
+_SNIFFED_BYTES = 2**16
+
+
+def recognises(file: str) -> Recognition | None:
+    """Judge by a file's name and its two ends: it may be too large to parse on the off chance."""
+    if file[-5:].lower() != ".json":
+        return None
+    path = Path(file)
+    prefix = _KIND_PREFIX.match(path.stem)
+    if not (prefix and not prefix[1]) and "annotation" not in path.stem and not _looks_coco(path):
+        return None
+    split = path.stem[prefix.end() :] if prefix else path.stem
+    if not split_words(split):
+        folders = (path.parent.name, path.parent.parent.name)
+        holders = folders if folders[0].lower().startswith("ann") else folders[:1]
+        split = next(filter(split_words, holders), split)
+    return Recognition(split, is_side_file=bool(prefix and prefix[1]))
+
+
+def _looks_coco(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            ends = file.read(_SNIFFED_BYTES)
+            file.seek(max(file.tell(), path.stat().st_size - _SNIFFED_BYTES))
+            ends += file.read()
+    except OSError:
+        return True  # the reader will name it, which is better than passing over it
+    return _TELLTALE_KEYS.search(ends.replace(b"\0", b"")) is not None
+
+
+def read(request: Request) -> Contents:
+    file = parse(request.file)
+    log = ProblemLog(str(request.file))
+    if file.annotations is None:
+        log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
+    annotations = file.annotations or []
+
+    image_table = IdTable("images", _image_ids(file.images, log), log)
+    sizes = _sizes(file.images, image_table.records, log)
+    items = image_table.look_up("image_id", [record.image_id for record in annotations])
+    for row in np.flatnonzero(items < 0).tolist():
+        message = f"no image has the id {annotations[row].image_id!r}; dropped the object."
+        log.add("unknown_image", name_of(annotations, row), message)
+
+    categories = _categories(file, log)
+    class_table = IdTable("categories", [record.id for record in categories], log)
+    classes, class_ids, label_of = _classes(categories, class_table, request.classes, log)
+    declared = class_table.look_up("category_id", [record.category_id for record in annotations])
+    labels = np.append(label_of, -1)[declared]
+    for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
+        fault = f"no category has the id {annotations[row].category_id!r}"
+        if declared[row] >= 0:
+            fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
+        log.add("unknown_class", name_of(annotations, row), f"{fault}; dropped the object.")
+
+    is_lvis = any(record.frequency for record in categories)
+    objects = read_objects(annotations, items, labels, sizes, log, has_crowd_flags=not is_lvis)
+    images = _image_files(file.images, image_table.records, request, log)
+    return Contents(
+        origin=log.file,
+        ids=id_array(image_table.ids),
+        images=images,
+        sizes=sizes,
+        classes=classes,
+        class_ids=class_ids,
+        objects=objects,
+        problems=tuple(log.problems),
+        quoted_ids=image_table.quoted,
+        quoted_class_ids=class_table.quoted,
+    )
+
+
+def _image_ids(images: Sequence[ImageRecord], log: ProblemLog) -> list[Id]:
+    ids = [record.id for record in images]
+    unnamed = [row for row, value in enumerate(ids) if value is None]
+    for row in unnamed:
+        ids[row] = images[row].file_name or f"images[{row}]"
+    log.add_many("missing_id", "images", unnamed, "no id; used the file name.")
+    return ids
+
+
+def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> NDArray[np.int64]:
+    written = [[images[row].height for row in rows], [images[row].width for row in rows]]
+    sizes = np.array(written, np.float64).T
+    unknown = ~((sizes >= 1) & (sizes < 2**31) & (sizes == np.floor(sizes))).all(axis=1)
+    sizes[unknown] = -1
+    log.add_many(
+        "missing_size",
+        "images",
+        [rows[item] for item in np.flatnonzero(unknown)],
+        "no usable width and height; they will be read from the image.",
+    )
+    return sizes.astype(np.int64, order="C")
+
+
+def _image_files(
+    images: Sequence[ImageRecord], rows: list[int], request: Request, log: ProblemLog
+) -> ImageFiles:
+    def from_url(item: int) -> str:
+        """LVIS names its images only by a URL that ends in val2017/000000000139.jpg."""
+        return "/".join((images[rows[item]].coco_url or "").split("/")[-2:])
+
+    def as_written(item: int) -> str:
+        name = (images[rows[item]].file_name or "").replace("\\", "/")
+        return name or from_url(item) or f"<images[{rows[item]}] has no file_name>"
+
+    nameless = [row for row in rows if not (images[row].file_name or images[row].coco_url)]
+    log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
+    folder, names = locate_images(request, [as_written, from_url], len(rows))
+    packed = Packed.of(list(map(os.fsencode, names)))
+    return ImageFiles(str(folder), packed, apply_exif=request.exif == "apply")
+
+
+def _categories(file: CocoFile, log: ProblemLog) -> list[CategoryRecord]:
+    if not file.categories and file.annotations:
+        log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
+        used = dict.fromkeys(record.category_id for record in file.annotations)
+        return [CategoryRecord(value, str(value)) for value in used if value is not None]
+    categories = file.categories or []
+    for row, record in enumerate(categories):
+        if record.name is None:
+            record.name = f"categories[{row}]" if record.id is None else str(record.id)
+            log.add("missing_name", f"categories[{row}]", f"no name; called it {record.name!r}.")
+        if record.id is None:
+            record.id = record.name
+    return categories
+
+
+def _classes(
+    categories: Sequence[CategoryRecord],
+    table: IdTable,
+    forced: tuple[str, ...] | None,
+    log: ProblemLog,
+) -> tuple[tuple[str, ...], NDArray[np.int64], NDArray[np.int64]]:
+    """Names and ids by dense label, and the label of each entry of `table` (-1 if left out)."""
+    names = [str(categories[row].name) for row in table.records]
+    numbers = [as_int64(value) for value in table.ids]
+    log.add_many(
+        "id_spelling",
+        "categories",
+        [row for row, number in zip(table.records, numbers, strict=True) if number is None],
+        "the id is absent or not a whole number; gave the class a new one.",
+    )
+    order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
+    if forced is not None:
+        label_of = {name: label for label, name in enumerate(forced)}
+        number_of = {names[n]: numbers[n] for n in reversed(order)}
+        # Ids of classes that are left out stay reserved, so that no result is credited to them.
+        wishes = [number_of.get(name) for name in forced] + numbers
+        labels = np.array([label_of.get(name, -1) for name in names], np.int64)
+        return forced, distinct_class_ids(wishes)[: len(forced)], labels
+
+    for name, count in Counter(names).items():
+        if count > 1:
+            message = f"{count} categories are named {name!r}; kept them as separate classes."
+            log.add("duplicate_name", "categories", message)
+    class_ids = distinct_class_ids([numbers[n] for n in order])
+    return tuple(names[n] for n in order), class_ids, np.argsort(np.array(order, np.int64))

@@ -1,0 +1,99 @@
+"""The records of a COCO or LVIS file, as loosely typed as tools really write them."""
+
+import json
+import re
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from evenfeed.core.errors import DataError
+
+Id = int | float | str | None
+
+_ABSENT = msgspec.Raw(b"")
+
+
+class ImageRecord(msgspec.Struct, gc=False):
+    id: Id = None
+    file_name: str | None = None
+    coco_url: str | None = None
+    height: float | None = None
+    width: float | None = None
+
+
+class AnnotationRecord(msgspec.Struct, gc=False):
+    id: Id = None
+    image_id: Id = None
+    category_id: Id = None
+    bbox: tuple[float | None, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | None = None
+    # Outlines are most of a file, so they are not parsed until a mask is read.
+    segmentation: msgspec.Raw = _ABSENT
+    caption: msgspec.Raw = _ABSENT
+    segments_info: msgspec.Raw = _ABSENT
+
+
+class CategoryRecord(msgspec.Struct):
+    id: Id = None
+    name: str | int | None = None
+    frequency: msgspec.Raw = _ABSENT
+    """Only LVIS has it."""
+
+
+class CocoFile(msgspec.Struct):
+    images: list[ImageRecord]
+    annotations: list[AnnotationRecord] | None = None
+    categories: list[CategoryRecord] | None = None
+
+
+_DECODER = msgspec.json.Decoder(CocoFile, strict=False)
+
+
+def parse(file: Path) -> CocoFile:
+    """The file's records, or a `DataError` that says where it is broken."""
+    try:
+        # NumPy asks for huge pages, which makes reading a large file several times faster.
+        text = np.fromfile(file, np.uint8).data
+        encoding = json.detect_encoding(bytes(text[:4]))
+        if encoding != "utf-8":
+            text = memoryview(str(text, encoding).encode())
+        records = _DECODER.decode(text)
+    except OSError as error:
+        raise DataError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
+    except UnicodeError as error:
+        raise DataError(f"{file} is not Unicode text ({error}). Save it as UTF-8.") from error
+    except RecursionError:
+        raise DataError(
+            f"{file} is nested too deeply to be annotations. Export it again."
+        ) from None
+    except msgspec.ValidationError as error:
+        raise DataError(
+            f"{file} is not in COCO format: {error}. It must be an object with the lists "
+            "'images', 'annotations' and 'categories'; correct that value or export it again."
+        ) from error
+    except msgspec.DecodeError as error:
+        raise DataError(
+            f"{file} is not valid JSON: {_pinpoint(str(error), bytes(text))}. "
+            "Correct it, or export or download it again."
+        ) from error
+
+    for first in (records.annotations or [])[:1]:
+        if first.category_id is None and (first.caption or first.segments_info):
+            kind = "captions" if first.caption else "panoptic segments"
+            raise DataError(
+                f"{file} holds COCO {kind}, which are not supported. Use the instances file."
+            )
+    return records
+
+
+def _pinpoint(complaint: str, text: bytes) -> str:
+    """Turn the decoder's byte offset into a line, a column and the text found there."""
+    offset = re.search(r" \(byte (\d+)\)", complaint)
+    if offset is None:
+        return "it is empty" if not text.strip() else complaint
+    at = int(offset[1])
+    line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)
+    near = text[max(at - 20, 0) : at + 20].decode(errors="replace")
+    return f"{complaint[: offset.start()]} at line {line}, column {column}, near {near!r}"

@@ -1,0 +1,1 @@
+"""The Loader, with its threads and buffers."""

@@ -1,0 +1,267 @@
+"""The Loader: batches of a dataset, chosen by a strategy and made by a recipe."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from evenfeed.core import checks, frameworks
+from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.data.dataset import Dataset, check_dataset
+from evenfeed.data.labels import Labels
+from evenfeed.loading.buffers import BufferPool
+from evenfeed.loading.job import Job, Outcome, Workshop
+from evenfeed.loading.results import coco_results
+from evenfeed.loading.stats import Stats
+from evenfeed.loading.substitutes import Substitutes
+from evenfeed.loading.workers import Workers
+from evenfeed.recipes.base import Recipe
+from evenfeed.sampling.position import Position, Walk
+from evenfeed.sampling.ranks import Ranks, cores_per_rank
+from evenfeed.sampling.schedule import Schedule, Step
+from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.uniform import Sequential, Shuffle
+
+Batch = dict[str, Any]
+
+_MAX_THREADS_OR_BATCHES = 1024
+
+
+class Loader:
+    """Iterating gives one epoch of batches, and then the next epoch.
+
+    A batch is a pure function of (dataset, strategy, recipe, seed, epoch, step). For one global
+    batch size, the ranks' valid rows, joined, are bit for bit the same on any number of ranks and
+    workers. A batch is a dict of the recipe's outputs, with `index` (the dataset's rows) and
+    `valid` (False for padding). It belongs to the caller: its memory is reused only when no view
+    of it is left. Only `anchor_boxes` is shared between batches.
+
+    Args:
+        dataset: The items.
+        recipe: What to make of each, such as `ef.recipes.RetinaNet(640)`.
+        batch_size: Rows per rank.
+        strategy: Which items an epoch holds. By default `Shuffle` in train mode, else `Sequential`.
+        seed: Keys the order and the augmentation. Give every rank the same.
+        workers: Threads; by default this rank's share of the cores. 0 works in the caller's.
+        prefetch: Batches made ahead of the caller.
+        rank: With `world_size`, read at first use from torch.distributed, JAX, or the variables
+            RANK and WORLD_SIZE.
+        world_size: The number of ranks. 1 gives this process the whole dataset.
+        drop_last: Leave out an epoch's last batch if it is short.
+        pad_last: Pad that batch to `batch_size`, instead of to the least that the ranks can share.
+        on_error: For an unreadable image, "raise" a `DataError` at its batch, or "replace" it by
+            an item of its rarest class, with a warning. Outside train mode that row is not valid.
+            More than max(10, 5% of the dataset) failed files raise all the same.
+        framework: "numpy" or "torch".
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        batch_size: int,
+        *,
+        strategy: Strategy | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        prefetch: int = 2,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        pad_last: bool = False,
+        on_error: str = "raise",
+        framework: str = "numpy",
+    ) -> None:
+        if not len(check_dataset("dataset", dataset)):
+            raise ArgumentError(
+                f"dataset has no items: {dataset._contents.origin} lists no images."
+            )
+        checks.instance("recipe", recipe, Recipe, "a recipe, such as ef.recipes.RetinaNet(640)")
+        schedule = Schedule(
+            _strategy_for(dataset, recipe, strategy),
+            batch_size,
+            seed=seed,
+            ranks=Ranks(rank, world_size),
+            drop_last=drop_last,
+            pad_last=pad_last,
+        )
+        if workers is not None:
+            workers = checks.integer("workers", workers, 0, _MAX_THREADS_OR_BATCHES)
+        self._worker_count = workers
+        self._prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
+        replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
+        self._framework = checks.choice("framework", framework, frameworks.FRAMEWORKS)
+        frameworks.require(framework)
+
+        recipe = recipe.bind(dataset)
+        if message := recipe._padding_warning(schedule.batch_size):
+            warn(message)
+        substitutes = Substitutes(Labels(dataset)) if replaces else None
+        pool = BufferPool(spares=self._prefetch + 1)
+        self._workshop = Workshop(dataset, recipe, schedule, pool, substitutes)
+        self._position = Position(schedule, partial(getattr, dataset, "fingerprint"))
+        self._shared = recipe._shared()
+        self._stats = Stats(dataset.classes)
+        self._is_compiled = False
+        self._running: weakref.WeakSet[Workers] = weakref.WeakSet()
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, wherever the loader stands. It is equal on all ranks."""
+        return self._workshop.schedule.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The rest of the epoch. A pass that is abandoned starts again from where it began."""
+        return self._stream(self._position.one_pass)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        workshop, (epoch, step) = self._workshop, self._position.current
+        return (
+            f"<Loader: {type(workshop.recipe).__name__} in batches of "
+            f"{workshop.schedule.batch_size}, {workshop.schedule.strategy!r}, "
+            f"at epoch {epoch}, step {step}>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the position, but no threads, and must load its own kernels."""
+        return vars(self) | {"_is_compiled": False, "_running": weakref.WeakSet()}
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._position.current.epoch
+
+    @property
+    def stats(self) -> Stats:
+        """Running totals of what has been delivered, and of the time that it took."""
+        return self._stats
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start the next pass at this epoch. Naming the current one keeps the position in it."""
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
+        return self._position.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue a saved stream at the next pass, on any number of ranks and workers.
+
+        A state of another dataset, strategy, seed or global batch size is refused.
+        """
+        self._position.load_state_dict(state)
+
+    def steps(self, n: int | None = None) -> Iterator[Batch]:
+        """`n` full batches across epochs, or endless ones. The next call goes on from there."""
+        count = None if n is None else checks.integer("n", n)
+        return self._stream(partial(self._position.across_epochs, count))
+
+    def batch(self, epoch: int, step: int) -> Batch:
+        """Compute any batch directly. The position and the counts in `stats` do not change."""
+        wanted = Step(
+            checks.integer("epoch", epoch), checks.integer("step", step, 0, len(self) - 1)
+        )
+        with closing(self._new_workers()) as workers:
+            job = workers.take([wanted])
+        return frameworks.to_framework(self._assemble(job, self._review(job)), self._framework)
+
+    def to_coco(
+        self, batch: Mapping[str, Any], boxes: Any, scores: Any, classes: Any
+    ) -> list[dict[str, Any]]:
+        """COCO result dicts for a batch's valid rows, in original pixels and the file's own ids.
+
+        Each argument is a padded array with a batch axis, or a list with an array per image.
+
+        Args:
+            batch: The batch that the model was given.
+            boxes: [n, 4] per image, (y0, x0, y1, x1) in the pixels of the batch's `image`.
+            scores: [n] per image.
+            classes: [n] per image, numbered as the recipe does. Negative ones are padding.
+        """
+        workshop = self._workshop
+        return coco_results(workshop.dataset, workshop.recipe, batch, boxes, scores, classes)
+
+    def close(self) -> None:
+        """End the threads of any unfinished pass, and free spare memory. A new pass still works."""
+        for workers in list(self._running):
+            workers.close()
+        self._workshop.pool.clear()
+
+    def _new_workers(self) -> Workers:
+        self._workshop.schedule.ranks.confirm()
+        if not self._is_compiled:
+            self._workshop.recipe._compile()
+            self._is_compiled = True
+        count = cores_per_rank() if self._worker_count is None else self._worker_count
+        workers = Workers(self._workshop, count)
+        self._running.add(workers)
+        return workers
+
+    def _stream(self, begin: Callable[[], Walk]) -> Iterator[Batch]:
+        # No local here may hold a batch, or its memory could not be reused in time.
+        with closing(self._new_workers()) as workers:
+            walk = begin()
+            while steps := walk.ahead(self._prefetch + 1):
+                yield self._deliver(workers, walk, steps)
+
+    def _deliver(self, workers: Workers, walk: Walk, steps: list[Step]) -> Batch:
+        started = time.perf_counter()
+        job = workers.take(steps[: max(self._prefetch, 1)])
+        waited = time.perf_counter() - started
+        outcomes = self._review(job)
+        batch = self._assemble(job, outcomes)
+        self._stats._add_batch(outcomes, batch["valid"].tolist(), waited)
+        batch = frameworks.to_framework(batch, self._framework)
+        workers.prepare(steps[1:])
+        walk.delivered(job.step)
+        return batch
+
+    def _review(self, job: Job) -> list[Outcome]:
+        """Warn and raise for the rows in order, so that threads' timing changes neither."""
+        substitutes, errors = self._workshop.substitutes, self._stats.errors
+        outcomes = [job.outcomes[row] for row in range(len(job.outcomes))]
+        for outcome in outcomes:
+            new = {file: text for file, text in outcome.failures.items() if file not in errors}
+            errors.update(new)
+            if outcome.error is not None:
+                raise outcome.error
+            if not (substitutes and outcome.failures):
+                continue
+            if outcome.written is None or len(errors) > substitutes.failure_limit:
+                raise DataError(
+                    f"{len(errors):,} of {len(self._workshop.dataset):,} files could not be read, "
+                    "too many for on_error='replace'; loader.stats.errors lists them. "
+                    f"The latest: {[*outcome.failures.values()][-1]}"
+                )
+            for text in new.values():
+                warn(f"Using another item in place of one that cannot be read. {text}")
+        return outcomes
+
+    def _assemble(self, job: Job, outcomes: list[Outcome]) -> Batch:
+        recipe = self._workshop.recipe
+        items = np.array([outcome.item for outcome in outcomes], np.int64)
+        counts = True if recipe.mode == "train" else items == job.rows.items
+        shared = frameworks.map_arrays(np.ndarray.view, self._shared)
+        own = {"index": items, "valid": job.rows.valid & counts}
+        return recipe._present(job.buffers()) | shared | own
+
+
+def _strategy_for(dataset: Dataset, recipe: Recipe, strategy: Strategy | None) -> Strategy:
+    if strategy is None:
+        return Shuffle(dataset) if recipe.mode == "train" else Sequential(dataset)
+    checks.instance("strategy", strategy, Strategy, "a strategy, such as ef.RepeatFactor(dataset)")
+    if strategy._item_count != len(dataset):
+        raise ArgumentError(
+            f"strategy was made for {strategy._item_count:,} items, but the dataset has "
+            f"{len(dataset):,}. Make it from the dataset that the loader is given."
+        )
+    return strategy

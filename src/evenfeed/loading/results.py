@@ -1,0 +1,81 @@
+"""From a model's detections to COCO result dicts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.core.frameworks import to_numpy
+from evenfeed.data.dataset import Dataset
+from evenfeed.recipes.base import Recipe
+from evenfeed.transforms.geometry import to_original
+
+_BATCH_KEYS = ("index", "valid", "image_info", "flipped")
+
+
+def coco_results(
+    dataset: Dataset,
+    recipe: Recipe,
+    batch: Mapping[str, Any],
+    boxes: Any,
+    scores: Any,
+    classes: Any,
+) -> list[dict[str, Any]]:
+    if not isinstance(batch, Mapping) or any(key not in batch for key in _BATCH_KEYS):
+        raise ArgumentError(
+            f"batch must be one that this loader gave, with the keys {_BATCH_KEYS}."
+        )
+    items, valid, info, flipped = (to_numpy(batch[key]) for key in _BATCH_KEYS)
+    per_image = [
+        _per_image(name, value, len(items))
+        for name, value in (("boxes", boxes), ("scores", scores), ("classes", classes))
+    ]
+    contents, results = dataset._contents, []
+    for row in np.flatnonzero(valid).tolist():
+        row_boxes, row_scores, row_classes = _detections(row, *(each[row] for each in per_image))
+        labels = recipe._labels_of(row_classes)
+        if (labels < 0).any():
+            raise ArgumentError(
+                f"classes[{row}] holds {row_classes[labels < 0][0]}, which this recipe never "
+                "writes. Number the classes as its class_ids does, and mark padding with -1."
+            )
+        corners = to_original(row_boxes, info[row], flipped[row]).tolist()
+        image_id = contents.ids.item(int(items[row]))
+        results += [
+            {
+                "image_id": str(image_id) if contents.quoted_ids else image_id,
+                "category_id": str(class_id) if contents.quoted_class_ids else class_id,
+                "bbox": [x0, y0, x1 - x0, y1 - y0],
+                "score": score,
+            }
+            for (y0, x0, y1, x1), score, class_id in zip(
+                corners, row_scores.tolist(), contents.class_ids[labels].tolist(), strict=True
+            )
+        ]
+    return results
+
+
+def _per_image(name: str, value: Any, rows: int) -> list[NDArray[Any]]:
+    entries = checks.sequence(name, value, "an array or list with an entry per image")
+    if len(entries) != rows:
+        raise ArgumentError(f"{name} has {len(entries)} entries, but the batch has {rows} images.")
+    return [to_numpy(entry).astype(np.float64) for entry in entries]
+
+
+def _detections(
+    row: int, boxes: NDArray[Any], scores: NDArray[Any], classes: NDArray[Any]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]:
+    """One image's detections, without its padding."""
+    boxes = boxes if boxes.size else boxes.reshape(0, 4)
+    if scores.ndim != 1 or boxes.shape != (len(scores), 4) or classes.shape != scores.shape:
+        raise ArgumentError(
+            f"Image {row} needs boxes [n, 4], scores [n] and classes [n], got "
+            f"{list(boxes.shape)}, {list(scores.shape)} and {list(classes.shape)}."
+        )
+    if not ((classes == np.floor(classes)) & (classes < 2**53)).all():
+        raise ArgumentError(f"classes[{row}] must be whole numbers. Are they the scores?")
+    real = classes >= 0
+    return boxes[real], scores[real], classes[real].astype(np.int64)

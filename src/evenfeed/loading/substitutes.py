@@ -1,0 +1,28 @@
+"""The items that stand in for one that cannot be read."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from evenfeed.core import keys
+from evenfeed.data.labels import Labels
+
+
+class Substitutes:
+    """Offers the items of the failed one's rarest class first, so that the balance holds."""
+
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
+        self.failure_limit = max(10, len(labels) // 20)
+
+    def for_item(self, item: int, item_key: int) -> Iterator[int]:
+        """Every other item once, in an order that depends on the key alone."""
+        labels, key = self._labels, keys.derive(item_key, keys.Purpose.SUBSTITUTE)
+        classes = labels._classes_of(item)
+        kin = np.array([item])
+        if len(classes):
+            kin = labels._items_with(classes[labels.item_counts[classes].argmin()])
+        shuffled = kin[keys.permutation(key, len(kin))]
+        yield from map(int, shuffled[shuffled != item])
+        shuffled = keys.permutation(keys.derive(key, 1), len(labels))
+        yield from map(int, shuffled[~np.isin(shuffled, kin)])

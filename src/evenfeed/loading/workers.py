@@ -1,0 +1,109 @@
+"""The threads of one pass, and the batches that they have in hand."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from queue import SimpleQueue
+
+from evenfeed.core.errors import EvenfeedError
+from evenfeed.loading.job import Job, Workshop
+from evenfeed.sampling.schedule import Step
+
+# A thread that is stuck in a read must not hold up Ctrl-C or exit. It ends when the read does.
+_PATIENCE_SECONDS = 5.0
+
+_Queue = SimpleQueue[tuple[Job, int] | None]
+
+
+class Workers:
+    """Makes batches ahead of one consumer. Rows are taken in order, by whichever thread is free.
+
+    `ThreadPoolExecutor` does not serve: at exit it works through its whole queue, and it does not
+    survive a fork.
+    """
+
+    def __init__(self, workshop: Workshop, count: int) -> None:
+        self._workshop = workshop
+        self._count = count
+        self._reset()
+
+    def prepare(self, steps: Sequence[Step]) -> Job | None:
+        """Have the threads, if there are any, work on just these steps. Gives the first's job."""
+        self._refuse_if_closed()
+        if self._process != os.getpid():  # threads do not come through a fork
+            self._stop.detach()
+            self._reset()
+        if not self._count:
+            return None
+        for step in [step for step in self._jobs if step not in steps]:
+            self._jobs.pop(step).cancel()
+        for step in steps:
+            if step not in self._jobs:
+                job = self._jobs[step] = Job(self._workshop, step)
+                for row in range(len(job)):
+                    self._queue.put((job, row))
+        while len(self._threads) < self._count:
+            name = f"evenfeed-{len(self._threads)}"
+            thread = threading.Thread(target=_work, args=(self._queue,), name=name, daemon=True)
+            self._threads.append(thread)
+            thread.start()
+        return self._jobs.get(steps[0]) if steps else None
+
+    def take(self, steps: Sequence[Step]) -> Job:
+        """The finished job of the first step. The others are worked on meanwhile."""
+        job = self.prepare(steps)
+        if job is None:
+            self._refuse_if_closed()
+            return self._make_here(steps[0])
+        # Waking now and then lets Ctrl-C through on every system, and notices a close.
+        while not job.finished.wait(0.1):
+            self._refuse_if_closed()
+        self._refuse_if_closed()
+        self._jobs.pop(job.step, None)
+        return job
+
+    def close(self) -> None:
+        """Drop what is queued, and end the threads. Safe to call twice, and from any thread."""
+        self._stop()
+
+    def _reset(self) -> None:
+        self._process = os.getpid()
+        self._queue: _Queue = SimpleQueue()
+        self._jobs: dict[Step, Job] = {}
+        self._threads: list[threading.Thread] = []
+        # It also runs at exit, so that no thread is inside a kernel while the interpreter goes.
+        self._stop = weakref.finalize(self, _stop, self._queue, self._jobs, self._threads)
+
+    def _make_here(self, step: Step) -> Job:
+        job = Job(self._workshop, step)
+        for row in range(len(job)):
+            job.run(row)
+            if job.outcomes[row].error is not None:
+                break
+        return job
+
+    def _refuse_if_closed(self) -> None:
+        if not self._stop.alive:
+            raise EvenfeedError("The loader was closed during this pass. Start a new pass.")
+
+
+def _work(queue: _Queue) -> None:
+    while task := queue.get():
+        task[0].run(task[1])
+        del task  # an idle thread must not keep a batch's memory from being reused
+    queue.put(None)  # for the next thread
+
+
+def _stop(queue: _Queue, jobs: dict[Step, Job], threads: list[threading.Thread]) -> None:
+    for job in list(jobs.values()):
+        job.cancel()
+    jobs.clear()
+    queue.put(None)
+    if threading.current_thread() in threads:  # the garbage collector runs on any thread
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for thread in threads:
+        if thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))

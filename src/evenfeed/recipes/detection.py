@@ -1,0 +1,56 @@
+"""Images with padded boxes, for models that assign their own targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.data.sample import Sample
+from evenfeed.recipes.base import Buffers, Fields, Written
+from evenfeed.recipes.canvas import CanvasRecipe, write_padded
+from evenfeed.transforms.geometry import place_boxes
+
+
+@dataclass(frozen=True)
+class Detection(CanvasRecipe):
+    """Resized images and their boxes, with no anchors.
+
+    In every mode a row has `image`, `image_info` [4, 2], `source_id`, `flipped`, `boxes`
+    [max_instances, 4] of (y0, x0, y1, x1) in output pixels, `classes` [max_instances] and
+    `num_boxes`. Boxes and classes are padded with -1.
+
+    Args:
+        size: The output's side, or its (height, width). Images keep their aspect ratio and are
+            padded with zeros at the bottom and right.
+        mode: "train", "eval" or "predict". Only "train" augments.
+        augment: The augmentation, or None for none.
+        class_ids: "dense" writes 0..C-1, "from_one" 1..C, and "source" the file's ids.
+        max_instances: The length of padded outputs; by default the dataset's largest count.
+        skip_crowds: Leave crowd boxes out. If False they are ordinary objects.
+        dtype: "float32", "bfloat16" or "float16", normalised by ImageNet's mean and deviation;
+            or "uint8", not normalised.
+        channels_first: Give images as [3, height, width].
+    """
+
+    def _padded_objects(self, is_crowd: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return ~(is_crowd & self.skip_crowds)
+
+    def _object_fields(self) -> Fields:
+        return {"boxes": ((4,), np.float32), "classes": ((), np.int64)}
+
+    def _fields(self) -> Fields:
+        return super()._fields() | {"num_boxes": ((), np.int32)}
+
+    def _write(
+        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
+    ) -> Written:
+        placement = self._write_image(buffers, row, sample, key, watch)
+        boxes, keep = place_boxes(sample.boxes, placement, compat=False)
+        keep &= self._padded_objects(sample.is_crowd)
+        labels = sample.labels[keep]
+        write_padded(buffers["boxes"][row], boxes[keep])
+        count = write_padded(buffers["classes"][row], self._bound.class_of_label[labels])
+        buffers["num_boxes"][row] = count
+        watch.lap("targets")
+        return Written(labels[:count], overflow=len(labels) - count)

@@ -1,0 +1,159 @@
+"""How far a run has come: the only state that a loader or sampler has."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.sampling.schedule import Schedule, Step
+
+STATE_FORMAT = "evenfeed.position"
+STATE_VERSION = 1
+
+
+class Walk(Protocol):
+    """A run over steps that keeps a Position up to date."""
+
+    def ahead(self, count: int) -> list[Step]:
+        """The next `count` steps, or as many as are left."""
+
+    def delivered(self, step: Step) -> None: ...
+
+
+class Position:
+    """The next step of the global stream. It is the same on every rank.
+
+    Attributes:
+        current: The step after the last one delivered. This is what a state holds.
+        start: Where a new pass begins. It trails `current` while a pass is unfinished.
+        jumps: How often the position has been set from outside.
+    """
+
+    def __init__(self, schedule: Schedule, dataset_fingerprint: Callable[[], str | None]) -> None:
+        self.schedule = schedule
+        self._dataset_fingerprint = dataset_fingerprint
+        self.current = self.start = Step(0, 0)
+        self.jumps = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = checks.integer("epoch", epoch)
+        if epoch != self.current.epoch:
+            self._jump(Step(epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "format": STATE_FORMAT,
+            "version": STATE_VERSION,
+            **self._stream(),
+            "epoch": self.current.epoch,
+            "step": self.current.number,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT:
+            raise ArgumentError(
+                f"state must be a dict that state_dict() gave, got {checks.show(state)}."
+            )
+        if state.get("version") != STATE_VERSION:
+            raise ArgumentError(
+                f"The state has format version {checks.show(state.get('version'))}, and this "
+                f"evenfeed reads version {STATE_VERSION}. Upgrade evenfeed."
+            )
+        differences = [
+            f"{name} is {state.get(name)!r} in the state and {ours!r} here"
+            for name, ours in self._stream().items()
+            if state.get(name) != ours
+        ]
+        if differences:
+            raise ArgumentError(
+                f"The state belongs to another stream: {'; '.join(differences)}. Resume with the "
+                "same settings (batch_size x world_size must stay the same), or start a new "
+                "stream with set_epoch."
+            )
+        epoch = checks.integer("The state's epoch", state.get("epoch"))
+        step = checks.integer("The state's step", state.get("step"), 0, self.schedule.full_steps)
+        self._jump(_carried(Step(epoch, step), self.schedule.steps))
+
+    def one_pass(self) -> Walk:
+        """The rest of this epoch."""
+        if self.schedule.drop_last:
+            self.schedule.require_full_step("drop_last=True")
+        self._rewind()
+        return _Pass(self)
+
+    def across_epochs(self, count: int | None) -> Walk:
+        """`count` full batches, or endless ones."""
+        self.schedule.require_full_step("steps()")
+        self._rewind()
+        return _Steps(self, count)
+
+    def _stream(self) -> dict[str, Any]:
+        """All that decides which items come at which step."""
+        return {
+            "dataset": self._dataset_fingerprint(),
+            "strategy": self.schedule.strategy._identity(),
+            "seed": self.schedule.seed,
+            "global_batch_size": self.schedule.global_batch_size,
+        }
+
+    def _jump(self, step: Step) -> None:
+        self.current = self.start = step
+        self.jumps += 1
+
+    def _rewind(self) -> None:
+        repeated = self.current.number - self.start.number
+        self.current = self.start
+        if repeated > 1:
+            warn(
+                f"The last pass over epoch {self.start.epoch} stopped after {repeated} batches, "
+                "and this one repeats them. To go on from where you stop, use steps(n); to move "
+                "to a new epoch, call set_epoch."
+            )
+
+
+def _carried(step: Step, steps_per_epoch: int) -> Step:
+    """The end of an epoch is the start of the next."""
+    return Step(step.epoch + 1, 0) if 0 < steps_per_epoch <= step.number else step
+
+
+class _Pass:
+    """Finishes the epoch that it began, even if the position is set elsewhere meanwhile."""
+
+    def __init__(self, position: Position) -> None:
+        self._position = position
+        self._epoch, self._number = position.start
+        self._jumps = position.jumps
+        self._steps = position.schedule.steps
+
+    def ahead(self, count: int) -> list[Step]:
+        end = min(self._number + count, self._steps)
+        return [Step(self._epoch, number) for number in range(self._number, end)]
+
+    def delivered(self, step: Step) -> None:
+        self._number = step.number + 1
+        position = self._position
+        if position.jumps == self._jumps and position.current.epoch == self._epoch:
+            position.current = _carried(Step(self._epoch, self._number), self._steps)
+            if position.current.epoch != self._epoch:
+                position.start = position.current
+
+
+class _Steps:
+    """Follows the position wherever it is set, and is never rewound."""
+
+    def __init__(self, position: Position, count: int | None) -> None:
+        self._position = position
+        self._left = count
+        self._steps = position.schedule.full_steps
+
+    def ahead(self, count: int) -> list[Step]:
+        epoch, number = _carried(self._position.start, self._steps)
+        count = count if self._left is None else min(count, self._left)
+        first = epoch * self._steps + number
+        return [Step(*divmod(n, self._steps)) for n in range(first, first + count)]
+
+    def delivered(self, step: Step) -> None:
+        if self._left is not None:
+            self._left -= 1
+        following = _carried(Step(step.epoch, step.number + 1), self._steps)
+        self._position.current = self._position.start = following

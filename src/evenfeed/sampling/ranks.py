@@ -1,0 +1,103 @@
+"""Which of a job's processes this is."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, EvenfeedError
+
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_USUAL_RANKS_PER_MACHINE = 8
+
+
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+
+
+class Ranks:
+    """A rank and world size: as given, or read from the running job at first use."""
+
+    def __init__(self, rank: int | None, world_size: int | str | None) -> None:
+        self._rank = None if rank is None else checks.integer("rank", rank)
+        is_automatic = world_size is None or world_size == "auto"
+        self._world_size = None if is_automatic else checks.integer("world_size", world_size, 1)
+        if self._rank is not None and self._world_size is not None:
+            checks.integer(f"rank, with world_size={world_size},", rank, 0, self._world_size - 1)
+        self._first: Place | None = None
+
+    def place(self) -> Place:
+        """The place as it was at first use."""
+        return self._first or self.confirm()
+
+    def confirm(self) -> Place:
+        """Read the place again. A change raises, since steps counted so far would not hold."""
+        now = self._read()
+        self._first = self._first or now
+        if now != self._first:
+            raise EvenfeedError(
+                f"This process was rank {self._first.rank} of {self._first.world_size} when the "
+                f"loader was first used, and is now rank {now.rank} of {now.world_size}. Start "
+                "the process group before using the loader, or pass rank= and world_size=."
+            )
+        return now
+
+    def _read(self) -> Place:
+        if self._world_size is not None and (self._rank is not None or self._world_size == 1):
+            return Place(self._rank or 0, self._world_size)
+        job = job_place()
+        if self._world_size not in (None, job.world_size):
+            raise ArgumentError(
+                f"world_size={self._world_size}, but this job has {job.world_size} process(es), "
+                "so the rank is unknown. Pass rank= as well."
+            )
+        if self._rank is not None and self._rank >= job.world_size:
+            raise ArgumentError(
+                f"rank={self._rank}, but this job has {job.world_size} process(es). "
+                "Pass world_size= as well."
+            )
+        return job if self._rank is None else Place(self._rank, job.world_size)
+
+
+def job_place() -> Place:
+    """From torch.distributed, JAX, or RANK and WORLD_SIZE. No framework is imported or started."""
+    torch = sys.modules.get("torch.distributed")
+    if torch is not None and torch.is_available() and torch.is_initialized():
+        return Place(torch.get_rank(), torch.get_world_size())
+    return _jax_place() or _environment_place()
+
+
+def cores_per_rank() -> int:
+    """This process's share of the cores that it may run on."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    stated = [int(n) for name in _LOCAL_SIZE_VARIABLES if (n := os.getenv(name, "")).isdecimal()]
+    if stated:
+        sharing = stated[0]
+    elif _jax_place():  # JAX runs one process per machine
+        sharing = 1
+    else:
+        world_size = os.getenv("WORLD_SIZE", "")
+        job_size = int(world_size) if world_size.isdecimal() else job_place().world_size
+        sharing = min(job_size, _USUAL_RANKS_PER_MACHINE)
+    return max(1, cores // max(sharing, 1))
+
+
+def _jax_place() -> Place | None:
+    jax = sys.modules.get("jax")
+    if jax is None or not getattr(jax.distributed, "is_initialized", bool)():
+        return None
+    return Place(jax.process_index(), jax.process_count())
+
+
+def _environment_place() -> Place:
+    rank, world_size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
+    if world_size in ("", "1"):
+        return Place(0, 1)
+    if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size)):
+        raise ArgumentError(
+            f"The environment has RANK={rank!r} and WORLD_SIZE={world_size!r}. They must be whole "
+            "numbers with RANK below WORLD_SIZE. Correct them, or pass rank= and world_size=."
+        )
+    return Place(int(rank), int(world_size))

@@ -1,0 +1,91 @@
+"""Cutting a strategy's plans into steps, and each step into the rows of one rank."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.strategy import Strategy
+
+
+class Step(NamedTuple):
+    epoch: int
+    number: int
+
+
+class Rows(NamedTuple):
+    """One rank's part of a global batch."""
+
+    items: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    """Each row's place in the epoch. It keys the row's draws, so ranks cannot change them."""
+    valid: NDArray[np.bool_]
+
+
+class Schedule:
+    """The rows of every step, as a pure function of the step."""
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        batch_size: int,
+        *,
+        seed: int,
+        ranks: Ranks,
+        drop_last: bool,
+        pad_last: bool,
+    ) -> None:
+        self.strategy = strategy
+        self.batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_EPOCH_ITEMS)
+        self.seed = checks.seed(seed)
+        self.ranks = ranks
+        self.drop_last = checks.flag("drop_last", drop_last)
+        self.pad_last = checks.flag("pad_last", pad_last)
+        if drop_last and pad_last:
+            raise ArgumentError("drop_last and pad_last are both True. Choose one of them.")
+        self._latest_plan: tuple[int, NDArray[np.int64]] | None = None
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.ranks.place().world_size
+
+    @property
+    def epoch_items(self) -> int:
+        return self.strategy._plan_length(self.global_batch_size)
+
+    @property
+    def full_steps(self) -> int:
+        """The steps of an epoch whose global batch is whole."""
+        return self.epoch_items // self.global_batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.full_steps if self.drop_last else -(-self.epoch_items // self.global_batch_size)
+
+    def require_full_step(self, asker: str) -> None:
+        if not self.full_steps:
+            raise ArgumentError(
+                f"{asker} leaves out short batches, and an epoch of {self.epoch_items} items does "
+                f"not fill one global batch of {self.global_batch_size}. Lower batch_size."
+            )
+
+    def rows(self, step: Step) -> Rows:
+        """This rank's contiguous slice. A short batch is padded with the epoch's first items."""
+        rank, world_size = self.ranks.place()
+        plan = self._plan(step.epoch)
+        start = step.number * self.global_batch_size
+        count = self.batch_size
+        if not self.pad_last:
+            count = min(count, -(-(len(plan) - start) // world_size))
+        positions = start + rank * count + np.arange(count, dtype=np.int64)
+        return Rows(plan[positions % len(plan)], positions, positions < len(plan))
+
+    def _plan(self, epoch: int) -> NDArray[np.int64]:
+        latest = self._latest_plan
+        if latest is None or latest[0] != epoch:
+            plan = self.strategy.plan(self.global_batch_size, seed=self.seed, epoch=epoch)
+            latest = self._latest_plan = epoch, plan
+        return latest[1]

@@ -1,0 +1,1 @@
+"""Anchors, matching and box coding."""

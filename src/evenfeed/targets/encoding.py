@@ -1,0 +1,98 @@
+"""Writing the class and box target of every anchor into a batch."""
+
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray
+
+from evenfeed.core.kernels import kernel
+from evenfeed.targets.anchors import AnchorGrid
+
+_EPSILON = 1e-8
+
+
+def write_dense_targets(
+    class_targets: NDArray[np.int32],
+    box_targets: NDArray[float32],
+    row: int,
+    grid: AnchorGrid,
+    matches: NDArray[np.int32],
+    boxes: NDArray[float32],
+    classes: NDArray[np.int64],
+    *,
+    flat: bool,
+) -> int:
+    """Overwrite one image's targets, and return its number of positive anchors.
+
+    A positive anchor gets its box's class and (dy, dx, dh, dw). The others get their negative
+    match and zeros.
+
+    Args:
+        class_targets: The whole batch's, [batch, anchors].
+        box_targets: The whole batch's, [batch, anchors, 4].
+        matches: What `match_anchors` gave for `boxes` [n, 4], whose classes are `classes` [n].
+        flat: If False, the two buffers hold level after level instead of image after image, so
+            that the levels that `AnchorGrid.by_level` cuts from them are contiguous.
+    """
+    batch, anchors = class_targets.shape
+    if not (
+        0 <= row < batch
+        and anchors == len(grid.boxes) == len(matches)
+        and box_targets.shape == (batch, anchors, 4)
+        and boxes.shape == (len(classes), 4)
+        and class_targets.flags.c_contiguous
+        and box_targets.flags.c_contiguous
+    ):
+        raise ValueError(f"Row {row} and the targets {class_targets.shape} do not fit the anchors")
+    return _write(
+        class_targets.reshape(-1),
+        box_targets.reshape(-1),
+        row,
+        flat,
+        grid.boxes,
+        grid.starts,
+        matches,
+        np.array(boxes, float32, order="C"),
+        np.array(classes, np.int64),
+    )
+
+
+@kernel
+def _write(
+    class_targets: NDArray[np.int32],
+    box_targets: NDArray[float32],
+    row: int,
+    flat: bool,
+    anchors: NDArray[float32],
+    starts: NDArray[np.int64],
+    matches: NDArray[np.int32],
+    boxes: NDArray[float32],
+    classes: NDArray[np.int64],
+) -> int:
+    batch, positives = len(class_targets) // len(anchors), 0
+    for level in range(len(starts) - 1):
+        start, count = starts[level], starts[level + 1] - starts[level]
+        at = row * len(anchors) + start if flat else batch * start + row * count
+        level_matches = matches[start : start + count]
+        level_classes = class_targets[at : at + count]
+        deltas = box_targets[4 * at : 4 * (at + count)]
+        for i in range(count):
+            level_classes[i] = level_matches[i]
+        for i in range(4 * count):
+            deltas[i] = 0
+        for i in range(count):
+            match = level_matches[i]
+            if 0 <= match < len(boxes):
+                positives += 1
+                level_classes[i] = classes[match]
+                for axis in range(2):
+                    box_start, anchor_start = boxes[match, axis], anchors[start + i, axis]
+                    box_size = boxes[match, axis + 2] - box_start
+                    anchor_size = anchors[start + i, axis + 2] - anchor_start
+                    box_centre = box_start + box_size / float32(2)
+                    anchor_centre = anchor_start + anchor_size / float32(2)
+                    unit = anchor_size + float32(_EPSILON)
+                    deltas[4 * i + axis] = (box_centre - anchor_centre) / unit
+                    # A float64 logarithm, rounded, does not depend on the machine's logf.
+                    ratio = (box_size + float32(_EPSILON)) / unit
+                    deltas[4 * i + axis + 2] = np.log(np.float64(ratio))
+    return positives

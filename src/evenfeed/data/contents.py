@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.images import ImageStore
-from evenfeed.data.objects import ObjectTable, read_only
+from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
 from evenfeed.data.problems import Problem
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
-    """The checked columns of a dataset. Building one makes its arrays read-only."""
+class Contents(ReadOnlyColumns):
+    """The checked columns of a dataset."""
 
     origin: str
     """The annotation file, or whatever else messages should call the source."""
@@ -29,11 +29,6 @@ class Contents:
     quoted_ids: bool = False
     quoted_class_ids: bool = False
     """Whether the file writes its numeric ids as text, as results for it must then do."""
-
-    def __post_init__(self) -> None:
-        for column in (self.ids, self.sizes, self.class_ids, self.sources):
-            if column is not None:
-                read_only(column)
 
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()

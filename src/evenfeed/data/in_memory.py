@@ -49,10 +49,11 @@ def read_arrays(
 
     segmentations, area = [b""] * len(items), np.full(len(items), np.nan)
     for item, entry in enumerate([] if masks is None else _per_item("masks", masks, len(stored))):
-        if entry is None or not item_classes[item]:
+        if entry is None:
             continue
         planes = _per_object(f"masks[{item}]", entry, len(item_classes[item]), tuple(sizes[item]))
-        sizes[item] = planes.shape[1:]
+        if len(planes):
+            sizes[item] = planes.shape[1:]
         for row, plane in enumerate(planes != 0, start=int(offsets[item])):
             around = box_around(plane)
             if around is not None:
@@ -110,7 +111,7 @@ def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) ->
     if array.dtype.kind not in "biuf":
         raise ArgumentTypeError(f"{name} must hold numbers, got {checks.show(entry)}.")
     if count == 0 and array.size == 0:
-        return array.reshape(0, *shape)
+        return np.zeros((0, *(max(side, 0) for side in shape)))
     if count == 1 and array.ndim == len(shape):
         array = array[None]
     fits = array.ndim == len(shape) + 1 and all(

@@ -20,7 +20,7 @@ class _Runs(msgspec.Struct):
     counts: list[int] | str
 
 
-_DECODER = msgspec.json.Decoder(list[list[float] | float] | _Runs, strict=False)
+_DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict=False)
 
 
 def encode_mask(mask: NDArray[np.bool_]) -> bytes:

@@ -1,7 +1,7 @@
 """The annotations of a dataset, one flat array per field."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,8 +19,21 @@ def read_only(array: A) -> A:
     return array
 
 
+class ReadOnlyColumns:
+    """Makes a dataclass's arrays read-only, in unpickled copies too."""
+
+    def __post_init__(self) -> None:
+        for column in vars(self).values():
+            if isinstance(column, np.ndarray):
+                read_only(column)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
 @dataclass(frozen=True, eq=False)
-class ObjectTable:
+class ObjectTable(ReadOnlyColumns):
     """Objects as a reader leaves them. Item i owns rows offsets[i]:offsets[i + 1]."""
 
     offsets: NDArray[np.int64]
@@ -33,11 +46,6 @@ class ObjectTable:
     """Whether box and area are shares of the image, which is measured only when they are used."""
     masks: Packed
     """COCO segmentations; empty for an object without a mask."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if isinstance(column := getattr(self, field.name), np.ndarray):
-                read_only(column)
 
     def items(self) -> NDArray[np.int64]:
         """The item of each object."""
@@ -115,7 +123,11 @@ def mend_boxes(
         keep[rows] = False
 
     x0, y0, x1, y1 = boxes.T
-    drop(np.logical_not((np.abs(boxes) < 2**31).all(axis=1)), "invalid_box", "is not a place in an image")
+    drop(
+        np.logical_not((np.abs(boxes) < 2**31).all(axis=1)),
+        "invalid_box",
+        "is not a place in an image",
+    )
     drop((x0 == x1) | (y0 == y1), "empty_box", "has no area")
     swapped = (x1 < x0) | (y1 < y0)
     report(swapped, "swapped_corners", "the box {} has its corners swapped; put them in order.")

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_CHUNK = 256
+
 
 def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
     """[n + 1] boundaries of n consecutive runs with the given lengths."""
@@ -17,19 +19,24 @@ def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
 class Packed:
     """A list of byte strings with no object per entry, so forked processes never copy it."""
 
-    buffer: bytes
+    buffer: NDArray[np.uint8]
     offsets: NDArray[np.int64]
 
     @classmethod
     def of(cls, entries: Sequence[Any]) -> Self:
         """Pack bytes-like objects."""
-        lengths = np.fromiter(map(len, entries), np.int64, len(entries))
-        return cls(b"".join(entries), offsets_from(lengths))
+        offsets = offsets_from(np.fromiter(map(len, entries), np.int64, len(entries)))
+        buffer = np.empty(offsets[-1], np.uint8)
+        # In chunks, since join keeps 80 bytes of bookkeeping for each entry.
+        for start in range(0, len(entries), _CHUNK):
+            chunk = b"".join(entries[start : start + _CHUNK])
+            buffer.data[offsets[start] : offsets[start] + len(chunk)] = chunk
+        return cls(buffer, offsets)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(b"".join(part.buffer for part in parts), offsets_from(lengths))
+        return cls(np.concatenate([part.buffer for part in parts]), offsets_from(lengths))
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -39,4 +46,4 @@ class Packed:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> bytes:
-        return self.buffer[self.offsets[index] : self.offsets[index + 1]]
+        return self.buffer[self.offsets[index] : self.offsets[index + 1]].tobytes()

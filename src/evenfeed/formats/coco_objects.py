@@ -35,8 +35,8 @@ def read_objects(
     keep = (items >= 0) & (labels >= 0)
     segmentations = _segmentations(records)
     boxes = _boxes(records, segmentations, keep, log)
-    image_sizes = np.vstack([sizes, [[-1, -1]]])[items]
-    mend_boxes(boxes, image_sizes, keep, log, lambda row: name_of(records, row))
+    sizes_or_none = np.vstack([sizes, [[-1, -1]]])
+    mend_boxes(boxes, sizes_or_none[items], keep, log, lambda row: name_of(records, row))
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
         log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
@@ -55,15 +55,16 @@ def read_objects(
 
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(items[rows], kind="stable")]
+    boxes, area = boxes[rows], area[rows]  # frees the originals before the masks are copied
     return ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
         labels=labels[rows],
-        boxes=boxes[rows],
-        area=area[rows],
+        boxes=boxes,
+        area=area,
         is_crowd=np.array(crowd_flags, bool)[rows],
         difficult=np.zeros(len(rows), bool),
         fractional=np.zeros(len(rows), bool),
-        masks=Packed.of([segmentations[row] for row in rows.tolist()]),
+        masks=Packed.of([segmentations[row] for row in rows.data]),
     )
 
 
@@ -113,11 +114,10 @@ def _boxes(
 def _check_own_ids(records: Sequence[AnnotationRecord], log: ProblemLog) -> None:
     """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
     ids = [record.id for record in records]
-    distinct = set(ids)
-    if None in distinct:
-        rows = [row for row, value in enumerate(ids) if value is None]
-        log.add_many("missing_id", "annotations", rows, "no id; kept the object.")
-    if len(distinct) < len(ids):
-        first = {value: row for row, value in reversed(list(enumerate(ids)))}
-        rows = [row for row, value in enumerate(ids) if value is not None and first[value] != row]
-        log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.")
+    if set(map(type, ids)) == {int} and np.diff(np.sort(np.array(ids))).all():
+        return  # the usual case, settled without a large set
+    rows = [row for row, value in enumerate(ids) if value is None]
+    log.add_many("missing_id", "annotations", rows, "no id; kept the object.")
+    first = {value: row for row, value in reversed(list(enumerate(ids)))}
+    rows = [row for row, value in enumerate(ids) if value is not None and first[value] != row]
+    log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.")

@@ -31,8 +31,6 @@ class AnnotationRecord(msgspec.Struct, gc=False):
     iscrowd: bool | None = None
     # Outlines are most of a file, so they are not parsed until a mask is read.
     segmentation: msgspec.Raw = _ABSENT
-    caption: msgspec.Raw = _ABSENT
-    segments_info: msgspec.Raw = _ABSENT
 
 
 class CategoryRecord(msgspec.Struct):
@@ -59,7 +57,7 @@ def parse(file: Path) -> CocoFile:
         encoding = json.detect_encoding(bytes(text[:4]))
         if encoding != "utf-8":
             text = memoryview(str(text, encoding).encode())
-        records = _DECODER.decode(text)
+        records = _decode(text)
     except OSError as error:
         raise DataError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
     except UnicodeError as error:
@@ -73,27 +71,38 @@ def parse(file: Path) -> CocoFile:
             f"{file} is not in COCO format: {error}. It must be an object with the lists "
             "'images', 'annotations' and 'categories'; correct that value or export it again."
         ) from error
-    except msgspec.DecodeError as error:
+    except ValueError as error:
         raise DataError(
-            f"{file} is not valid JSON: {_pinpoint(str(error), bytes(text))}. "
-            "Correct it, or export or download it again."
+            f"{file} is not valid JSON: {error}. Correct it and save it as UTF-8, or export or "
+            "download it again."
         ) from error
 
-    for first in (records.annotations or [])[:1]:
-        if first.category_id is None and (first.caption or first.segments_info):
-            kind = "captions" if first.caption else "panoptic segments"
-            raise DataError(
-                f"{file} holds COCO {kind}, which are not supported. Use the instances file."
-            )
+    if records.annotations and all(record.category_id is None for record in records.annotations):
+        raise DataError(
+            f"No annotation in {file} has a category_id. COCO captions and panoptic segments are "
+            "not supported: use the instances file."
+        )
     return records
 
 
-def _pinpoint(complaint: str, text: bytes) -> str:
-    """Turn the decoder's byte offset into a line, a column and the text found there."""
+def _decode(text: memoryview) -> CocoFile:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        complaint, whole = str(error), bytes(text)
     offset = re.search(r" \(byte (\d+)\)", complaint)
     if offset is None:
-        return "it is empty" if not text.strip() else complaint
+        raise ValueError(complaint if whole.strip() else "it is empty")
     at = int(offset[1])
-    line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)
-    near = text[max(at - 20, 0) : at + 20].decode(errors="replace")
-    return f"{complaint[: offset.start()]} at line {line}, column {column}, near {near!r}"
+    if whole.startswith((b"NaN", b"Infinity"), at):
+        # Not JSON, but Python writes them and pycocotools reads them. They count as absent.
+        return _DECODER.decode(
+            msgspec.json.encode(json.loads(whole, parse_constant=lambda _: None))
+        )
+    line, column = whole.count(b"\n", 0, at) + 1, at - whole.rfind(b"\n", 0, at)
+    near = whole[max(at - 20, 0) : at + 20].decode(errors="replace")
+    raise ValueError(
+        f"{complaint[: offset.start()]} at line {line}, column {column}, near {near!r}"
+    )

@@ -133,7 +133,10 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the position, but no threads, and must load its own kernels."""
-        return vars(self) | {"_is_compiled": False, "_running": weakref.WeakSet()}
+        return vars(self) | {"_is_compiled": False, "_running": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _running=weakref.WeakSet())
 
     @property
     def epoch(self) -> int:

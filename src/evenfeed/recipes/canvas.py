@@ -19,7 +19,7 @@ from evenfeed.recipes.base import MODES, Buffers, Fields, Recipe
 from evenfeed.recipes.binding import CLASS_IDS, Binding, bind_to
 from evenfeed.transforms.augment import Augment, Draw
 from evenfeed.transforms.geometry import Pair, Placement, place
-from evenfeed.transforms.resize import DTYPES, resize_into
+from evenfeed.transforms.resize import DTYPES, pixel_dtype, resize_into
 
 _MAX_INSTANCES = 2**24
 _COSTLY_PADDING_BYTES = 2**23
@@ -98,7 +98,7 @@ class CanvasRecipe(Recipe):
         fields: Fields = {
             "image": (
                 (3, *self._canvas) if self.channels_first else (*self._canvas, 3),
-                DTYPES[self.dtype],
+                pixel_dtype(self.dtype),
             ),
             "image_info": ((4, 2), np.float32),
             "flipped": ((), np.bool_),

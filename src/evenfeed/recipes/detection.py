@@ -9,7 +9,7 @@ from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.sample import Sample
 from evenfeed.recipes.base import Buffers, Fields, Written
 from evenfeed.recipes.canvas import CanvasRecipe, write_padded
-from evenfeed.transforms.geometry import place_boxes
+from evenfeed.transforms.boxes import place_boxes
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from evenfeed.data.sample import Sample
 from evenfeed.recipes.base import Buffers, Fields
 from evenfeed.recipes.canvas import write_padded
-from evenfeed.transforms.geometry import Pair, as_fractions
+from evenfeed.transforms.boxes import original_boxes
+from evenfeed.transforms.geometry import Pair
 
 OBJECT_FIELDS: Fields = {
     "boxes": ((4,), np.float32),
@@ -23,7 +24,7 @@ def write(
     buffers: Buffers, row: int, sample: Sample, size: Pair, class_of_label: NDArray[np.int64]
 ) -> int:
     """Overwrite one row, and return how many objects did not fit."""
-    pixels = as_fractions(sample.boxes, size) * np.array(size * 2, np.float32)
+    pixels = original_boxes(sample.boxes, size)
     count = write_padded(buffers["boxes"][row], pixels)
     write_padded(buffers["classes"][row], class_of_label[sample.labels])
     write_padded(buffers["areas"][row], sample.area.clip(max=np.finfo(np.float32).max))

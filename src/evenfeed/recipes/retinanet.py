@@ -16,7 +16,8 @@ from evenfeed.recipes.canvas import CanvasRecipe
 from evenfeed.targets.anchors import AnchorGrid, Anchors, anchor_grid
 from evenfeed.targets.encoding import write_dense_targets
 from evenfeed.targets.matching import match_anchors
-from evenfeed.transforms.geometry import Pair, Placement, place_boxes
+from evenfeed.transforms.boxes import place_boxes
+from evenfeed.transforms.geometry import Pair, Placement
 
 
 @dataclass(frozen=True)

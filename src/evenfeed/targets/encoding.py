@@ -4,10 +4,11 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import kernel
+from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.targets.anchors import AnchorGrid
 
-_EPSILON = 1e-8
+_EPSILON = float32(1e-8)
+_RUN = 256
 
 
 def write_dense_targets(
@@ -72,27 +73,31 @@ def _write(
     for level in range(len(starts) - 1):
         start, count = starts[level], starts[level + 1] - starts[level]
         at = row * len(anchors) + start if flat else batch * start + row * count
-        level_matches = matches[start : start + count]
-        level_classes = class_targets[at : at + count]
-        deltas = box_targets[4 * at : 4 * (at + count)]
-        for i in range(count):
-            level_classes[i] = level_matches[i]
+        targets, deltas = class_targets[at : at + count], box_targets[4 * at : 4 * (at + count)]
         for i in range(4 * count):
             deltas[i] = 0
-        for i in range(count):
-            match = level_matches[i]
-            if 0 <= match < len(boxes):
-                positives += 1
-                level_classes[i] = classes[match]
-                for axis in range(2):
-                    box_start, anchor_start = boxes[match, axis], anchors[start + i, axis]
-                    box_size = boxes[match, axis + 2] - box_start
-                    anchor_size = anchors[start + i, axis + 2] - anchor_start
-                    box_centre = box_start + box_size / float32(2)
-                    anchor_centre = anchor_start + anchor_size / float32(2)
-                    unit = anchor_size + float32(_EPSILON)
-                    deltas[4 * i + axis] = (box_centre - anchor_centre) / unit
-                    # A float64 logarithm, rounded, does not depend on the machine's logf.
-                    ratio = (box_size + float32(_EPSILON)) / unit
-                    deltas[4 * i + axis + 2] = np.log(np.float64(ratio))
+        # Few anchors are positive, so a run is searched only if its vectorised copy saw one.
+        for first in range(0, count, _RUN):
+            run = matches[start + first : start + min(first + _RUN, count)]
+            run_targets, all_bits = targets[first : first + len(run)], np.int32(-1)
+            for i in range(len(run)):
+                run_targets[i] = run[i]
+                all_bits = np.int32(all_bits & run[i])
+            for i in range(len(run) if all_bits >= 0 else 0):
+                if 0 <= run[i] < len(boxes):
+                    positives += 1
+                    run_targets[i] = classes[run[i]]
+                    _encode(boxes[run[i]], anchors[start + first + i], deltas[4 * (first + i) :])
     return positives
+
+
+@subkernel
+def _encode(box: NDArray[float32], anchor: NDArray[float32], deltas: NDArray[float32]) -> None:
+    for axis in range(2):
+        box_size, anchor_size = box[axis + 2] - box[axis], anchor[axis + 2] - anchor[axis]
+        box_centre = box[axis] + box_size / float32(2)
+        anchor_centre = anchor[axis] + anchor_size / float32(2)
+        unit = anchor_size + _EPSILON
+        deltas[axis] = (box_centre - anchor_centre) / unit
+        # A float64 logarithm, rounded, does not depend on the machine's logf.
+        deltas[axis + 2] = np.log(np.float64((box_size + _EPSILON) / unit))

@@ -21,6 +21,9 @@ IGNORED = -2
 _IOU_SLACK = 1 - 1e-4
 _EDGE_SLACK = 2.0**-22
 
+# NumPy scalars, since Numba would compile a callee once for each Python constant passed to it.
+_BY_IOU, _BY_ANCHOR_AREA = np.int8(0), np.int8(1)
+
 _Grid = tuple[NDArray[float32], NDArray[np.int64], NDArray[np.int64], NDArray[float32]]
 
 
@@ -63,40 +66,39 @@ def _match(
     compat: bool,
 ) -> NDArray[np.int32]:
     anchors = grid[0]
+    unreached = np.int32(IGNORED if low <= 0 and len(boxes) else BACKGROUND)
     matches = np.empty(len(anchors), np.int32)
-    scores = np.empty(len(anchors), float32)
-    unreached = IGNORED if low <= 0 and len(boxes) else BACKGROUND
     for anchor in range(len(anchors)):
         matches[anchor] = unreached
-        scores[anchor] = 0
+    # Only the entries of reached anchors are ever set or read, which keeps this out of the cache.
+    scores = np.empty(len(anchors), float32)
     reached = np.empty(len(anchors), np.int32)
 
-    bar = float(low if low > 0 else high)
+    bar = np.float64(low if low > 0 else high)
     for row in range(len(boxes)):
-        for anchor in reached[: _reach(grid, boxes[row], bar, False, reached)]:
+        for anchor in reached[: _reach(grid, boxes[row], bar, _BY_IOU, reached)]:
             iou = _iou(boxes[row], anchors[anchor])
-            if iou >= bar and iou > scores[anchor]:
+            if iou >= bar and (matches[anchor] == unreached or iou > scores[anchor]):
                 scores[anchor] = iou
                 matches[anchor] = row if iou >= high else IGNORED
 
-    for row in range(len(crowds)):
-        for anchor in reached[: _reach(grid, crowds[row], 0.5, True, reached)]:
-            inside = _intersection(crowds[row], anchors[anchor])
-            if matches[anchor] == BACKGROUND and inside >= float32(0.5) * _area(anchors[anchor]):
-                matches[anchor] = IGNORED
-
-    # From here `scores` holds the IoU of each anchor's claim, and `matches` its claimant.
-    for anchor in range(len(anchors)):
-        scores[anchor] = 0
+    # A claimed anchor's score is minus the claim's IoU.
     for first_row in range(len(boxes)):
         row = first_row
         while row >= 0:
             anchor, iou = _best_claim(grid, boxes, row, scores, matches, compat, reached)
-            if anchor < 0 or (compat and scores[anchor] > 0):
+            is_contested = anchor >= 0 and matches[anchor] >= 0 and scores[anchor] < 0
+            if anchor < 0 or (compat and is_contested):
                 break
-            loser = matches[anchor] if scores[anchor] > 0 else -1
-            scores[anchor], matches[anchor] = iou, row
+            loser = matches[anchor] if is_contested else -1
+            scores[anchor], matches[anchor] = -iou, row
             row = loser
+
+    for row in range(len(crowds)):
+        for anchor in reached[: _reach(grid, crowds[row], 0.5, _BY_ANCHOR_AREA, reached)]:
+            inside = _intersection(crowds[row], anchors[anchor])
+            if matches[anchor] == BACKGROUND and inside >= float32(0.5) * _area(anchors[anchor]):
+                matches[anchor] = IGNORED
     return matches
 
 
@@ -105,42 +107,43 @@ def _best_claim(
     grid: _Grid,
     boxes: NDArray[float32],
     row: int,
-    claims: NDArray[float32],
-    claimants: NDArray[np.int32],
+    scores: NDArray[float32],
+    matches: NDArray[np.int32],
     compat: bool,
     reached: NDArray[np.int32],
 ) -> tuple[int, float32]:
     """The best anchor that the box would win (with `compat`, simply its best), or -1."""
     anchors, half_sizes, box = grid[0], grid[3], boxes[row]
-    height, width = float(box[2] - box[0]), float(box[3] - box[1])
-    bar = 0.0
+    height, width = np.float64(box[2] - box[0]), np.float64(box[3] - box[1])
+    ceiling = 0.0
     for level in range(half_sizes.shape[0]):
         for shape in range(half_sizes.shape[1]):
             tall, wide = 2.0 * half_sizes[level, shape, 0], 2.0 * half_sizes[level, shape, 1]
             common = min(height, tall) * min(width, wide)
-            bar = max(bar, common / (height * width + tall * wide - common))
+            ceiling = max(ceiling, common / (height * width + tall * wide - common))
 
     # Start just under the most that any anchor shape could score, and widen until one qualifies.
+    best, best_iou = -1, float32(0)
     for share in (0.8, 0.5, 0.2, 0.0):
-        best, best_iou = -1, float32(0)
-        for anchor in reached[: _reach(grid, box, share * bar, False, reached)]:
+        for anchor in reached[: _reach(grid, box, share * ceiling, _BY_IOU, reached)]:
             iou = _iou(box, anchors[anchor])
-            is_better = iou > best_iou or (iou == best_iou and anchor < best)
-            wins = iou > claims[anchor] or (iou == claims[anchor] and row < claimants[anchor])
-            if is_better and (compat or wins):
-                best, best_iou = anchor, iou
-        if best_iou >= share * bar:
+            if iou > best_iou or (iou == best_iou and anchor < best):
+                rival = matches[anchor]
+                held = -scores[anchor] if rival >= 0 else float32(0)
+                if compat or iou > held or (iou == held and row < rival):
+                    best, best_iou = anchor, iou
+        if best_iou >= share * ceiling:
             break
     return best, best_iou
 
 
 @subkernel
 def _reach(
-    grid: _Grid, box: NDArray[float32], bar: float, of_anchor: bool, reached: NDArray[np.int32]
+    grid: _Grid, box: NDArray[float32], bar: float, measure: np.int8, reached: NDArray[np.int32]
 ) -> int:
     """List in `reached`, and count, all anchors whose IoU with the box can be `bar` or more.
 
-    With `of_anchor`, the measure is the share of the anchor that lies inside the box.
+    With `_BY_ANCHOR_AREA`, the measure is the share of the anchor that lies inside the box.
     """
     _, starts, cells, half_sizes = grid
     y0, x0, y1, x1 = np.float64(box[0]), np.float64(box[1]), np.float64(box[2]), np.float64(box[3])
@@ -156,7 +159,7 @@ def _reach(
             slack = _EDGE_SLACK * (max(rows, columns) * stride + max(half_y, half_x))
             least_area = 4 * max(half_y - slack, 0.0) * max(half_x - slack, 0.0)
             needed = bar * least_area
-            if not of_anchor:
+            if measure == _BY_IOU:
                 needed = bar * (height * width + least_area) / (1 + bar)
             reach_y, reach_x = half_y + slack, half_x + slack
             most_y, most_x = min(height, 2 * reach_y), min(width, 2 * reach_x)

@@ -58,33 +58,6 @@ def place(original: Pair, output: Pair, draw: Draw) -> Placement:
     return Placement(original, output, resized, (offset_y, offset_x), draw.flip)
 
 
-def as_fractions(boxes_xyxy: NDArray[np.float64], size: Pair) -> NDArray[float32]:
-    """A dataset's pixel boxes as (y0, x0, y1, x1) fractions of the image, rounded once."""
-    # Seen as [n, corner, axis], reversing the last axis turns (x, y) into (y, x).
-    return (
-        (boxes_xyxy.reshape(-1, 2, 2)[:, :, ::-1] / size).astype(float32, order="C").reshape(-1, 4)
-    )
-
-
-def place_boxes(
-    boxes_xyxy: NDArray[np.float64], placement: Placement, *, compat: bool
-) -> tuple[NDArray[float32], NDArray[np.bool_]]:
-    """Boxes [n, 4] in output pixels, and which of them still have an area.
-
-    They are clipped to the visible image or, with `compat`, to one pixel short of the output.
-    """
-    corners = as_fractions(boxes_xyxy, placement.original).reshape(-1, 2, 2)
-    if placement.flip:
-        corners[:, :, 1] = 1 - corners[:, ::-1, 1]
-    original, output, scale, offset = placement.image_info()
-    corners *= original
-    corners *= scale
-    corners -= offset
-    limit = output - 1 if compat else np.array(placement.visible, float32)
-    boxes = np.minimum(np.maximum(corners, 0), limit).reshape(-1, 4)
-    return boxes, (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-
-
 def to_original(boxes: Any, image_info: Any, flipped: Any = False) -> Any:
     """Map boxes from a recipe's output back to the original image. Nothing is clipped.
 

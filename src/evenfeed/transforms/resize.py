@@ -7,7 +7,6 @@ so the pixels equal its own bit for bit.
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -19,25 +18,31 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.transforms.geometry import Placement
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "float32": np.dtype(np.float32),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float16": np.dtype(np.float16),
-    "uint8": np.dtype(np.uint8),
-}
+DTYPES = ("float32", "bfloat16", "float16", "uint8")
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
 _FLOAT32, _BFLOAT16, _FLOAT16, _UINT8 = range(4)
 # Numba has no 16-bit floats, so the kernel writes their bits.
 _ENCODINGS = {
-    DTYPES["float32"]: (_FLOAT32, np.float32),
-    DTYPES["bfloat16"]: (_BFLOAT16, np.uint16),
-    DTYPES["float16"]: (_FLOAT16, np.uint16),
-    DTYPES["uint8"]: (_UINT8, np.uint8),
+    "float32": (_FLOAT32, np.float32),
+    "bfloat16": (_BFLOAT16, np.uint16),
+    "float16": (_FLOAT16, np.uint16),
+    "uint8": (_UINT8, np.uint8),
 }
-_NORMALISED = np.array([(1 / 255,) * 3, MEAN, STD], float32)
-_UNCHANGED = np.array([(1,) * 3, (0,) * 3, (1,) * 3], float32)
+# Pixels per step of the inner loops: 64 bytes of float32 in each channel.
+_BLOCK = 16
+# Gain, mean and deviation for each value of a block, so that the loop over it vectorises.
+_NORMALISED = np.tile(np.array([(1 / 255,) * 3, MEAN, STD], float32), _BLOCK)
+_UNCHANGED = np.tile(np.array([[1], [0], [1]], float32), 3 * _BLOCK)
+
+
+def pixel_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # late, since it takes longer to import than Numba
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def resize_into(
@@ -60,7 +65,7 @@ def resize_into(
         and 0 < visible[1] <= width
     ):
         raise ValueError(f"{placement} does not lead from {image.shape} to {canvas.shape}")
-    encoding, storage = _ENCODINGS[canvas.dtype]
+    encoding, storage = _ENCODINGS[canvas.dtype.type.__name__]
     _resize(
         np.require(image, requirements=("C", "W")).reshape(image.shape[0], -1),
         placement.resized,
@@ -86,61 +91,54 @@ def _resize(
 ) -> None:
     """`source` is [height, width * 3]; `planes` is [3, height, width] or [1, height, width * 3]."""
     values, width = source.shape[1], visible[1]
-    above, below, down = _taps(source.shape[0], resized[0], offset[0], visible[0], False)
-    left, right, across = _taps(values // 3, resized[1], offset[1], width, flip)
+    blocks = -(-width // _BLOCK)
+    above, below, down = _taps(len(source), resized[0], offset[0], visible[0], np.bool_(False))
+    left, right, across = _taps(values // 3, resized[1], offset[1], blocks * _BLOCK, flip)
+    for x in range(len(left)):
+        left[x], right[x] = 3 * left[x], 3 * right[x]
 
-    # Per value, not per channel, so that the loop over a row vectorises.
-    gain = gain_mean_std[0, 0]
-    mean, std = np.empty(values, float32), np.empty(values, float32)
-    for x in range(values // 3):
-        for channel in range(3):
-            mean[3 * x + channel] = gain_mean_std[1, channel]
-            std[3 * x + channel] = gain_mean_std[2, channel]
-
-    # _blend_pixel moves four values at a time, hence the spare one at the end of these rows.
+    # _blend_pixel moves four values at a time, hence the spare room at the end of these rows.
     normalised = np.empty(values + 1, float32)
     normalised[values] = 0
-    stretched = np.empty((2, 3 * width + 1), float32)
-    held_even = held_odd = -1
-    line = np.empty(3 * width, float32)
+    stretched = np.empty((3, 3 * _BLOCK * (blocks + 1)), float32)
+    held_even = held_odd = np.int64(-1)
+    is_planar = len(planes) == 3
+    run = width if is_planar else 3 * width
+    step, gap = (_BLOCK, planes[0].size) if is_planar else (3 * _BLOCK, _BLOCK)
 
     for y in range(visible[0]):
-        for row in (above[y], below[y]):
-            if row != held_even and row != held_odd:
-                pixels, target = source[row], stretched[row % 2]
-                for i in range(values):
-                    normalised[i] = (float32(pixels[i]) * gain - mean[i]) / std[i]
-                for x in range(width):
-                    _blend_pixel(normalised, 3 * left[x], 3 * right[x], across[x], target, 3 * x)
-                held_even, held_odd = (held_even, row) if row % 2 else (row, held_odd)
-
-        upper, lower, weight = stretched[above[y] % 2], stretched[below[y] % 2], down[y]
-        if len(planes) == 1:
-            for i in range(3 * width):
-                line[i] = upper[i] + (lower[i] - upper[i]) * weight
-            _store(line, planes[0, y], encoding)
-        else:
-            red, green, blue = line[:width], line[width : 2 * width], line[2 * width :]
-            for x in range(width):
-                i = 3 * x
-                red[x] = upper[i] + (lower[i] - upper[i]) * weight
-                green[x] = upper[i + 1] + (lower[i + 1] - upper[i + 1]) * weight
-                blue[x] = upper[i + 2] + (lower[i + 2] - upper[i + 2]) * weight
-            _store(red, planes[0, y], encoding)
-            _store(green, planes[1, y], encoding)
-            _store(blue, planes[2, y], encoding)
+        for row in (np.int64(above[y]), np.int64(below[y])):
+            if row == (held_odd if row % 2 else held_even):
+                continue
+            held_even, held_odd = (held_even, row) if row % 2 else (row, held_odd)
+            _normalise(source[row], gain_mean_std, normalised)
+            target = stretched[2 if is_planar else row % 2]
+            for block in range(blocks):
+                # The output row comes from main memory while this loop keeps the core busy.
+                for third in range(3):
+                    _prefetch(planes, y * planes.shape[2] + block * step + third * gap)
+                for i in range(_BLOCK):
+                    x = _BLOCK * block + i
+                    _blend_pixel(normalised, left[x], right[x], across[x], target, 3 * x)
+            if is_planar:
+                _split_channels(target, stretched[row % 2], width)
+        for plane in range(len(planes)):
+            start, end = plane * run, (plane + 1) * run
+            upper, lower = stretched[above[y] % 2, start:end], stretched[below[y] % 2, start:end]
+            _blend_rows(upper, lower, down[y], planes[plane, y], encoding)
 
     for plane in range(len(planes)):
-        for y in range(visible[0], planes.shape[1]):
-            _store(line[:0], planes[plane, y], encoding)
+        padding = planes[plane, visible[0] :].reshape(-1)
+        for i in range(len(padding)):
+            padding[i] = 0
 
 
 @subkernel
 def _taps(
-    original: int, resized: int, offset: int, count: int, flip: bool
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[float32]]:
+    original: int, resized: int, offset: int, count: int, flip: bool | np.bool_
+) -> tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]:
     """Along one axis: the two source indices that each output index blends, and the weight."""
-    first, second = np.empty(count, np.int64), np.empty(count, np.int64)
+    first, second = np.empty(count, uint32), np.empty(count, uint32)
     weight = np.empty(count, float32)
     ratio = float32(original) / float32(resized)
     for i in range(count):
@@ -155,24 +153,57 @@ def _taps(
 
 
 @subkernel
-def _store(line: NDArray[float32], row: NDArray[Any], encoding: int) -> None:
-    """Write `line` at the start of `row`, rounded to nearest even, and zeros after it."""
+def _normalise(
+    pixels: NDArray[np.uint8], gain_mean_std: NDArray[float32], normalised: NDArray[float32]
+) -> None:
+    gain, mean, std = gain_mean_std[0, 0], gain_mean_std[1], gain_mean_std[2]
+    whole = len(pixels) // (3 * _BLOCK)
+    for block in range(whole):
+        for i in range(3 * _BLOCK):
+            at = 3 * _BLOCK * block + i
+            normalised[at] = (float32(pixels[at]) * gain - mean[i]) / std[i]
+    for i in range(len(pixels) % (3 * _BLOCK)):
+        at = 3 * _BLOCK * whole + i
+        normalised[at] = (float32(pixels[at]) * gain - mean[i]) / std[i]
+
+
+@subkernel
+def _split_channels(pixels: NDArray[float32], channels: NDArray[float32], width: int) -> None:
+    red, green, blue = channels[:width], channels[width : 2 * width], channels[2 * width :]
+    for x in range(width):
+        red[x], green[x], blue[x] = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]
+
+
+@subkernel
+def _blend_rows(
+    upper: NDArray[float32],
+    lower: NDArray[float32],
+    weight: float32,
+    row: NDArray[Any],
+    encoding: int,
+) -> None:
+    """Write the blend at the start of `row`, rounded to nearest even, and zeros after it."""
     if encoding == _FLOAT32:
-        for i in range(len(line)):
-            row[i] = line[i]
+        for i in range(len(upper)):
+            row[i] = _blend(upper[i], lower[i], weight)
     elif encoding == _UINT8:
-        for i in range(len(line)):
-            row[i] = np.int32(np.rint(line[i]))
+        for i in range(len(upper)):
+            row[i] = np.int32(np.rint(_blend(upper[i], lower[i], weight)))
     elif encoding == _BFLOAT16:
-        for i in range(len(line)):
-            bits = float32(line[i]).view(uint32)
+        for i in range(len(upper)):
+            bits = float32(_blend(upper[i], lower[i], weight)).view(uint32)
             row[i] = uint32(bits + uint32(0x7FFF) + uint32(bits >> 16 & 1)) >> 16
     else:
-        for i in range(len(line)):
-            row[i] = _float16_bits(line[i])
-    rest = row[len(line) :]
-    for i in range(len(rest)):
-        rest[i] = 0
+        for i in range(len(upper)):
+            row[i] = _float16_bits(_blend(upper[i], lower[i], weight))
+    padding = row[len(upper) :]
+    for i in range(len(padding)):
+        padding[i] = 0
+
+
+@subkernel
+def _blend(a: float32, b: float32, weight: float32) -> float32:
+    return a + (b - a) * weight
 
 
 @subkernel
@@ -218,3 +249,19 @@ def _blend_pixel(
 
     row = types.float32[::1]
     return types.void(row, types.intp, types.intp, types.float32, row, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Hint that a contiguous array's value number `at` will be written. Any `at` is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
+        for_writing, keep_close, is_data = map(cgutils.int32_t, (1, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, for_writing, keep_close, is_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate

@@ -1,0 +1,94 @@
+"""`evenfeed demo`: the main job, on the demo dataset."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from evenfeed.cli.output import check_picture_path, free_name, save_picture
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.labels import Labels
+from evenfeed.demo import demo_dataset
+from evenfeed.loading.loader import Loader
+from evenfeed.recipes import RetinaNet
+from evenfeed.report.picture import draw_batch
+from evenfeed.sampling.repeat_factor import RepeatFactor
+
+_SIZE = 256
+_BATCH_SIZE = 16
+_CODE = f"""\
+    data = ef.demo_dataset()
+    recipe, strategy = ef.recipes.RetinaNet({_SIZE}), ef.RepeatFactor(data, power=1.0)
+    for batch in ef.Loader(data, recipe, {_BATCH_SIZE}, strategy=strategy): ..."""
+_CAPTION = "What the model gets. Dots: positive anchors. Boxes: their targets. Grey: padding."
+
+
+def run(output: Path | None, *, force: bool, as_json: bool) -> None:
+    default = Path("evenfeed-demo.png")
+    output = output or (default if force else free_name(default))
+    check_picture_path(output, force=force)
+    progress = Console(stderr=True)
+
+    with progress.status("Drawing the demo dataset (first run only)"):
+        data = demo_dataset()
+    strategy = RepeatFactor(data, power=1.0)
+    loader = Loader(data, RetinaNet(_SIZE, flat=True), _BATCH_SIZE, strategy=strategy, world_size=1)
+    with progress.status("Compiling the kernels (first run only)"):
+        first_batch = loader.batch(epoch=0, step=0)
+
+    started, quiet = time.perf_counter(), not progress.is_terminal
+    for _ in track(loader, "Feeding an epoch", console=progress, transient=True, disable=quiet):
+        pass
+    seconds = time.perf_counter() - started
+    save_picture(draw_batch(first_batch, data.classes, _CAPTION), output)
+
+    result = _result(data, loader, seconds, output)
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print(result)
+
+
+def _result(data: Dataset, loader: Loader, seconds: float, picture: Path) -> dict[str, Any]:
+    before, after = Labels(data).instance_counts.tolist(), loader.stats.classes
+    return {
+        "images": len(data),
+        "epoch_images": loader.stats.images,
+        "classes": [
+            {"name": name, "before": count, "after": after[name]}
+            for name, count in zip(data.classes, before, strict=True)
+        ],
+        "seconds": seconds,
+        "images_per_second": loader.stats.images / seconds,
+        "picture": str(picture),
+    }
+
+
+def _print(result: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    before, after = ([row[when] for row in result["classes"]] for when in ("before", "after"))
+    table = Table("class", box=None, header_style="bold")
+    for heading in ("before", "", "after", "", "gain"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in result["classes"]:
+        cells: list[str | ProgressBar] = [row["name"]]
+        for count in (row["before"], row["after"]):
+            bar = ProgressBar(max(after), count, 20, complete_style="cyan", finished_style="cyan")
+            cells += [f"{count:,}", bar]
+        table.add_row(*cells, f"{row['after'] / row['before']:.1f}x")
+
+    console.print(f"Objects per class in {result['images']} images, and in one balanced epoch:\n")
+    console.print(table)
+    console.print(
+        f"\nCommonest to rarest: {max(before) / min(before):.0f}:1 before, "
+        f"{max(after) / min(after):.0f}:1 after.\n"
+        f"Fed {result['epoch_images']:,} images with RetinaNet targets in {result['seconds']:.2f} "
+        f"s: {result['images_per_second']:,.0f} images/s.\n"
+        f"Drew the first batch in {result['picture']}.\n\nThe same in Python:\n\n{_CODE}",
+        soft_wrap=True,
+    )

@@ -1,0 +1,120 @@
+"""Small inputs, and comparisons of batches."""
+
+import io
+import json
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import evenfeed as ef
+
+
+def noise(height, width, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def encoded(pixels, format="JPEG", **options):
+    file = io.BytesIO()
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
+        file, format, **options
+    )
+    return file.getvalue()
+
+
+def random_dataset(count, seed=0, broken=()):
+    """Item 3 has no objects. Items in `broken` cannot be decoded."""
+    rng = np.random.default_rng(seed)
+    images, labels, boxes = [], [], []
+    for item in range(count):
+        height, width = rng.integers(24, 80, 2)
+        images.append(b"no image" if item in broken else encoded(noise(height, width, item)))
+        objects = 0 if item == 3 else rng.integers(1, 4)
+        corners = rng.uniform(0, 0.5, (objects, 2)) * (width, height)
+        boxes.append(np.hstack([corners, corners + rng.uniform(4, 12, (objects, 2))]))
+        labels.append(rng.choice(4, objects, p=[0.7, 0.17, 0.08, 0.05]))
+    return ef.Dataset.from_arrays(images, labels=labels, boxes=boxes, classes=list("abcd"))
+
+
+def labelled(labels, classes=None):
+    """A dataset for strategies, whose images are never read."""
+    return ef.Dataset.from_arrays([b""] * len(labels), labels=labels, classes=classes)
+
+
+def one_image(height, width, boxes, labels=None):
+    labels = list(range(len(boxes))) if labels is None else labels
+    return ef.Dataset.from_arrays([noise(height, width)], labels=[labels], boxes=[boxes])
+
+
+def annotation(id, image_id, category_id, bbox, **fields):
+    record = {"id": id, "image_id": image_id, "category_id": category_id, "bbox": bbox}
+    return record | {"area": 50.0, "iscrowd": 0} | fields
+
+
+def coco_file():
+    """A clean file: three images, the last one background, and an unused class."""
+    square = [[4, 6, 14, 6, 14, 18, 4, 18]]
+    return {
+        "images": [
+            {"id": 30, "file_name": "a.jpg", "height": 40, "width": 60},
+            {"id": 10, "file_name": "b.jpg", "height": 50, "width": 30},
+            {"id": 20, "file_name": "c.jpg", "height": 32, "width": 32},
+        ],
+        "annotations": [
+            annotation(1, 10, 7, [1.5, 2, 10, 20]),
+            annotation(2, 30, 3, [4, 6, 10, 12], segmentation=square),
+            annotation(3, 30, 7, [20, 10, 30, 25], iscrowd=1),
+        ],
+        "categories": [
+            {"id": 7, "name": "dog"},
+            {"id": 3, "name": "cat"},
+            {"id": 0, "name": "animal"},
+        ],
+    }
+
+
+def write_coco(folder, file, name="annotations.json", images="."):
+    """The images of `coco_file` go into `images`, whatever `file` says of them."""
+    (folder / images).mkdir(parents=True, exist_ok=True)
+    for record in coco_file()["images"]:
+        pixels = noise(record["height"], record["width"])
+        (folder / images / record["file_name"]).write_bytes(encoded(pixels))
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(json.dumps(file))
+    return folder / name
+
+
+def leaves(tree, prefix=""):
+    """A nested batch as one flat dict."""
+    if not isinstance(tree, dict):
+        return {prefix: tree}
+    return {
+        name: leaf
+        for key, branch in tree.items()
+        for name, leaf in leaves(branch, f"{prefix}/{key}").items()
+    }
+
+
+def valid_rows(*batches):
+    """The bytes of the valid rows of these batches, joined, by output."""
+    flats = [leaves(batch) for batch in batches]
+    return {
+        name: b"".join(flat[name][flat["/valid"]].tobytes() for flat in flats)
+        for name in flats[0]
+        if not name.startswith("/anchor_boxes")
+    }
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("evenfeed")]
+
+
+def run_python(code, **options):
+    """Run a program in a new interpreter, in which `tests` can be imported."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    root = Path(__file__).parents[1]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120, **options)

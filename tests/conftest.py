@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import evenfeed as ef
+from tests import builders
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--fail-on-skip"):
+        report.outcome, report.longrepr = "failed", f"Must not be skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EVENFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in list(os.environ):
+            if name.endswith(("RANK", "WORLD_SIZE", "LOCAL_SIZE", "NTASKS_PER_NODE")):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def small():
+    """21 noisy images of different sizes, with a long tail of 4 classes."""
+    data = builders.random_dataset(21, seed=3)
+    assert len(ef.RepeatFactor(data).plan(1)) == 25  # so that epochs end in a short batch
+    return data
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Write a COCO file, with its images, and load it."""
+    return lambda file, **options: ef.load_dataset(builders.write_coco(tmp_path, file), **options)

@@ -1,0 +1,97 @@
+import io
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import evenfeed as ef
+from evenfeed.data.decoding import decode_image, measure_image
+from tests.builders import coco_file, encoded, noise
+
+PIXELS = noise(24, 40)
+
+
+def decode(data, annotated=None, apply_exif=False):
+    return decode_image(data, "x.jpg", annotated=annotated, apply_exif=apply_exif)
+
+
+def oriented(orientation, pixels=PIXELS):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(pixels, exif=exif)
+    image = Image.open(io.BytesIO(data))
+    return data, np.asarray(image), np.asarray(ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [("RGB", "JPEG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("1", "BMP")],
+)
+def test_ordinary_kinds_equal_pillow(mode, format):
+    data = encoded(Image.fromarray(PIXELS).convert(mode), format)
+    assert np.array_equal(decode(data), Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def test_16_bit_grey_is_scaled_not_clipped():
+    data = encoded(np.array([[0, 0x8000, 0xFFFF]], np.uint16), "PNG")
+    assert decode(data).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
+
+
+def test_stray_bytes_before_a_marker_decode():
+    data = encoded(PIXELS)
+    at = data.index(b"\xff\xc4")
+    assert np.array_equal(decode(data[:at] + b"\0\0\0" + data[at:]), decode(data))
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        (b"", "is empty"),
+        (b"<html>", "is not an image"),
+        (encoded(PIXELS)[:-400], "cannot be decoded"),
+        (encoded(PIXELS, "PNG")[:-400], "cannot be decoded"),
+    ],
+)
+def test_a_damaged_image_is_named(data, fault):
+    with pytest.raises(ef.DataError, match=f"x.jpg {fault}.*on_error='replace'"):
+        decode(data)
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    data = encoded(PIXELS).replace(struct.pack(">HH", 24, 40), struct.pack(">HH", 60000, 60000), 1)
+    with pytest.raises(ef.DataError, match=r"x.jpg is 60000 x 60000 pixels, over the limit"):
+        decode(data)
+
+
+@pytest.mark.parametrize("orientation", range(9))
+def test_exif_follows_the_option_without_an_annotated_size(orientation):
+    data, stored, upright = oriented(orientation)
+    assert np.array_equal(decode(data), stored)
+    assert np.array_equal(decode(data, apply_exif=True), upright)
+    assert measure_image(data, "x", apply_exif=True) == upright.shape[:2]
+
+
+@pytest.mark.parametrize("apply_exif", [False, True])
+def test_the_annotated_size_settles_a_quarter_turn(apply_exif):
+    data, stored, upright = oriented(6)
+    assert np.array_equal(decode(data, (24, 40), apply_exif), stored)
+    assert np.array_equal(decode(data, (40, 24), apply_exif), upright)
+
+
+def test_an_image_of_another_size_than_annotated_is_refused(load):
+    file = coco_file()
+    file["images"][0].update(height=60, width=40)
+    with pytest.raises(
+        ef.DataError, match="a.jpg is 60 x 40 pixels, but it is annotated as 40 x 60"
+    ):
+        _ = load(file)[0].image
+
+
+def test_real_oddities_decode(shared):
+    suffixes = {".jpg", ".png", ".bmp", ".webp", ".mpo"}
+    paths = [path for path in sorted(shared.glob("oddities/**/*")) if path.suffix in suffixes]
+    data = ef.Dataset.from_arrays(paths, labels=[0] * len(paths))
+    assert len(data) > 180
+    for sample, size in zip(data, data.sizes.tolist(), strict=True):
+        assert (sample.image.shape, sample.image.dtype) == ((*size, 3), np.uint8)

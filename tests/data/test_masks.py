@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from pycocotools.coco import COCO
+
+import evenfeed as ef
+from evenfeed.data.masks import encode_mask, rasterise
+from tests.builders import coco_file
+
+SQUARE = [2, 2, 6, 2, 6, 6, 2, 6]
+
+
+def draw(segmentation, size=(8, 10)):
+    return rasterise(json.dumps(segmentation).encode(), size, "Object 0 of a.jpg")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "coco/annotations/instances_train2017.json",
+        "instances/panopticapi/panoptic_coco_detection_format.json",
+    ],
+)
+def test_real_masks_equal_pycocotools(shared, name):
+    theirs = COCO(shared / name)
+    for sample in ef.load_dataset(shared / name):
+        expected = [theirs.annToMask(record) for record in theirs.imgToAnns[sample.id]]
+        assert np.array_equal(sample.masks, expected)
+
+
+@given(arrays(bool, st.tuples(st.integers(1, 60), st.integers(1, 60))))
+def test_compressed_runs_round_trip(mask):
+    assert np.array_equal(rasterise(encode_mask(mask), mask.shape, "mask"), mask)
+
+
+def test_listed_runs_go_down_the_columns():
+    assert draw({"size": [2, 3], "counts": [1, 2, 3]}, (2, 3)).tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
+def test_a_polygon_without_its_outer_list():
+    assert draw(SQUARE).sum() == draw([SQUARE]).sum() == 16
+
+
+@pytest.mark.parametrize("part", [[1, 1, 3, 3], [1, 1, 3, 3, 5, 1, 2], []])
+def test_an_unsound_part_is_left_out_with_a_warning(part):
+    with pytest.warns(ef.EvenfeedWarning, match="Object 0 of a.jpg: left out 1 of 2"):
+        assert np.array_equal(draw([part, SQUARE]), draw([SQUARE]))
+
+
+def test_a_polygon_far_outside_is_cut_not_bent():
+    wedge = draw([[0, 0, 1e12, 1e12, 0, 1e12]])
+    assert np.array_equal(wedge, draw([[0, 0, 20, 20, 0, 20]]))
+    assert not draw([[1e9, 1e9, 2e9, 1e9, 2e9, 2e9]]).any()
+
+
+@pytest.mark.parametrize(
+    ("segmentation", "fault"),
+    [
+        ({"size": [8, 10], "counts": [5, 500]}, "must sum to 80, not 505"),
+        ({"size": [8, 10], "counts": [90, -10]}, "must not be negative"),
+        ({"size": [8, 10], "counts": "ooooooooooooooooooooooo"}, "must sum to 80"),
+        ({"size": [10, 8], "counts": [80]}, r"\(10, 8\) on an image of \(8, 10\)"),
+        ("mask.png", "neither polygons nor RLE"),
+    ],
+)
+def test_a_bad_segmentation_is_named(segmentation, fault):
+    with pytest.raises(ef.DataError, match=f"Object 0 of a.jpg.*{fault}"):
+        draw(segmentation)
+
+
+@pytest.mark.parametrize("blank", [[], [[]], None, {}])
+def test_an_object_without_a_mask_keeps_its_box(load, blank):
+    file = coco_file()
+    file["annotations"][2]["segmentation"] = blank
+    sample = load(file)[0]
+    assert sample.has_mask.tolist() == [True, False]
+    assert sample.masks.sum(axis=(1, 2)).tolist() == [120, 0]
+
+
+def test_no_masks_at_all_names_the_file(load):
+    file = coco_file()
+    del file["annotations"][1]["segmentation"]
+    with pytest.raises(ef.DataError, match="no object in .*annotations.json has a mask"):
+        _ = load(file)[0].masks

@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+
+import evenfeed as ef
+from tests.builders import coco_file, write_coco
+
+
+@pytest.mark.parametrize(
+    ("annotations", "images"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017"),
+        ("annotations/instances_{}2017.json", "images/{}2017"),
+        ("annotations/{}.json", "{}/images"),
+        ("annotations/{}/instances.json", "images/{}"),
+        ("{}/_annotations.coco.json", "{}"),
+        ("{}/result.json", "{}/images"),
+        ("{}/annotations/instances_default.json", "{}/images/default"),
+        ("export/lvis_v1_{}.json", "export/{}2017"),
+        ("{}.json", "images"),
+        ("{}.json", "JPEGImages"),
+    ],
+)
+def test_each_split_finds_its_own_images(tmp_path, annotations, images):
+    for split in ("train", "valid"):
+        write_coco(tmp_path, coco_file(), annotations.format(split), images.format(split))
+    for asked, split in (("train", "train"), ("Validation", "valid")):
+        data = ef.load_dataset(tmp_path, split=asked)
+        assert Path(data.paths[0]) == tmp_path / images.format(split) / "a.jpg"
+        assert ef.load_dataset(tmp_path / annotations.format(split)).paths == data.paths
+    with pytest.raises(ef.DataError, match="several splits: '.*train.*', '.*valid.*'. Choose one"):
+        ef.load_dataset(tmp_path)
+    with pytest.raises(ef.DataError, match="no split 'test', only '.*train"):
+        ef.load_dataset(tmp_path, split="test")
+
+
+def test_another_splits_images_are_never_borrowed(tmp_path):
+    path = write_coco(tmp_path, coco_file(), "annotations/instances_val.json", "train")
+    with pytest.raises(ef.DataError, match="Cannot read the image .*a.jpg.*images="):
+        _ = ef.load_dataset(path)[0].image
+    assert ef.load_dataset(path, images=tmp_path / "train")[0].image.shape == (40, 60, 3)
+
+
+def test_the_shallowest_instances_file_wins(tmp_path):
+    write_coco(tmp_path, coco_file(), "annotations/instances_val.json", "val")
+    other = coco_file() | {"images": coco_file()["images"][:2]}
+    for name in (
+        "annotations/person_keypoints_val.json",
+        "annotations/._instances_train.json",
+        "tiny/annotations/instances_val.json",
+        ".ipynb_checkpoints/instances_val.json",
+        "__MACOSX/instances_val.json",
+    ):
+        write_coco(tmp_path, other, name, "val")
+    (tmp_path / "config.json").write_text('{"images": "val", "lr": 0.1}')
+    assert len(ef.load_dataset(tmp_path)) == 3
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        lambda name: {"file_name": f"..\\..\\upload\\3\\{name}"},
+        lambda name: {"file_name": f"/home/someone/{name}"},
+        lambda name: {"file_name": None, "coco_url": f"http://127.0.0.1/val2017/{name}"},
+        lambda name: {"file_name": f"COCO_{name}", "coco_url": f"http://127.0.0.1/val2017/{name}"},
+    ],
+)
+def test_images_are_found_under_other_spellings(tmp_path, naming):
+    file = coco_file()
+    for record in file["images"]:
+        record.update(naming(record["file_name"]))
+    write_coco(tmp_path, file, "lvis_val.json", "val2017")
+    assert ef.load_dataset(tmp_path).paths[1] == str(tmp_path / "val2017" / "b.jpg")
+
+
+def test_images_in_different_folders_are_not_merged_by_name(load):
+    file = coco_file()
+    for number, record in enumerate(file["images"]):
+        record["file_name"] = f"batch_{number}/a.jpg"
+    assert len(set(load(file).paths)) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"path": 3}, "path must be a path, got 3"),
+        ({"split": 2017}, "split must be a name"),
+        ({"format": "csv"}, "format must be one of 'coco', got 'csv'"),
+        ({"exif": True}, "exif must be one of 'apply', 'ignore'"),
+        ({"images": "no-such-folder"}, "images must be an existing folder, got .*no-such-folder"),
+        ({"classes": "cat"}, "classes must be a list"),
+        ({"strict": "yes"}, "strict must be True or False"),
+    ],
+)
+def test_a_bad_argument_is_named(tmp_path, arguments, message):
+    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+        ef.load_dataset(**{"path": tmp_path} | arguments)
+    assert isinstance(caught.value, ValueError | TypeError)
+
+
+def test_nothing_to_load(tmp_path):
+    with pytest.raises(ef.DataError, match="nowhere does not exist"):
+        ef.load_dataset(tmp_path / "nowhere")
+    with pytest.raises(ef.DataError, match="Found no COCO or LVIS JSON in"):
+        ef.load_dataset(tmp_path)

@@ -1,0 +1,47 @@
+import os
+
+import evenfeed as ef
+from tests.builders import run_python
+
+
+def test_the_public_names():
+    assert set(ef.__all__) == {
+        "Anchors", "Augment", "DataError", "Dataset", "EvenfeedError", "EvenfeedWarning", "Labels",
+        "Loader", "RepeatFactor", "Sample", "Sequential", "Shuffle", "concat", "decode_boxes",
+        "demo_dataset", "load_dataset", "recipes", "to_original",
+    }  # fmt: skip
+    assert all(getattr(ef, name).__doc__ for name in ef.__all__)
+    assert ef.recipes.__all__ == ["Detection", "RetinaNet"]
+
+
+def test_heavy_libraries_load_only_when_needed():
+    done = run_python("""
+        import sys
+        def heavy():
+            print(sorted({"numpy", "numba", "scipy", "torch", "ml_dtypes"} & set(sys.modules)))
+        import evenfeed as ef
+        import evenfeed.cli.main
+        heavy()
+        ef.RepeatFactor(ef.Dataset.from_arrays([b""] * 3, labels=[0, 0, 1])).plan(2)
+        ef.load_dataset, ef.Anchors(), ef.Augment(), ef.decode_boxes, ef.to_original
+        heavy()
+    """)
+    assert done.stdout.splitlines() == ["[]", "['numpy']"], done.stderr
+
+
+def test_kernels_run_where_no_cache_can_be_written():
+    done = run_python(
+        """
+        from numba.core import caching
+        def refuse(self):
+            raise PermissionError
+        caching._CacheLocator.ensure_cache_path = refuse
+        import numpy as np
+        from evenfeed.transforms import boxes, geometry
+        placement = geometry.Placement((10, 10), (20, 20), (20, 20), (0, 0), False)
+        print(boxes.place_boxes(np.array([[1.0, 2, 3, 4]]), placement, compat=False)[0].tolist())
+        print(type(boxes._place._cache).__name__)
+        """,
+        env=os.environ,
+    )
+    assert done.stdout.split("\n")[:2] == ["[[4.0, 2.0, 8.0, 6.0]]", "NullCache"], done.stderr

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import evenfeed as ef
+from evenfeed.transforms.augment import Draw
+from evenfeed.transforms.boxes import place_boxes
+from evenfeed.transforms.geometry import Placement, place
+from evenfeed.transforms.resize import DTYPES, pixel_dtype, resize_into
+from tests.builders import noise
+from tests.reference import pixels as reference
+
+pytestmark = pytest.mark.kernel
+
+sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
+shares = st.floats(0, 1, exclude_max=True, width=32)
+draws = st.builds(Draw, st.booleans(), st.none() | st.floats(0.01, 4), st.tuples(shares, shares))
+placements = st.builds(place, sizes, sizes, draws)
+
+
+def resized(image, placement, size, dtype, channels_first=False):
+    canvas = np.full((3, *size) if channels_first else (*size, 3), 77, pixel_dtype(dtype))
+    resize_into(canvas, image, placement, channels_first=channels_first)
+    return canvas.transpose(1, 2, 0) if channels_first else canvas
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@settings(max_examples=150)
+@given(placements, st.integers(0, 5), st.booleans())
+def test_pixels_equal_the_twin_bit_for_bit(dtype, placement, padding, channels_first):
+    image = noise(*placement.original)
+    size = placement.output[0] + padding, placement.output[1] + padding
+    expected = reference.placed_image(image, placement, size, normalise=dtype != "uint8")
+    expected = (np.rint(expected) if dtype == "uint8" else expected).astype(pixel_dtype(dtype))
+    assert resized(image, placement, size, dtype, channels_first).tobytes() == expected.tobytes()
+
+
+def test_float16_rounds_its_smallest_values_like_numpy():
+    ramp = np.array([[[123, 116, 103], [124, 117, 104]]], np.uint8)  # each crosses its mean
+    placement = Placement((1, 2), (2, 8000), (2, 8000), (0, 0), False)
+    exact = resized(ramp, placement, (2, 8000), "float32")
+    assert np.count_nonzero(np.abs(exact) < 2**-14) > 50
+    assert resized(ramp, placement, (2, 8000), "float16").tobytes() == exact.astype("f2").tobytes()
+
+
+def test_the_kernel_is_never_given_arrays_that_do_not_fit():
+    placement = place((8, 8), (16, 16), Draw())
+    for image, size in [(noise(8, 9), (16, 16)), (noise(8, 8), (15, 16))]:
+        with pytest.raises(ValueError, match="does not lead from"):
+            resized(image, placement, size, "float32")
+
+
+@given(placements, st.booleans(), st.integers(0, 1000))
+def test_boxes_equal_the_twin_bit_for_bit(placement, compat, seed):
+    corners = np.sort(np.random.default_rng(seed).uniform(-10, 80, (20, 2, 2)), axis=1).reshape(
+        -1, 4
+    )
+    boxes, has_area = place_boxes(corners, placement, compat=compat)
+    expected = reference.placed_boxes(corners, placement, compat)
+    assert np.array_equal(boxes, expected)
+    assert np.array_equal(has_area, (expected[:, 2:] > expected[:, :2]).all(axis=1))
+
+
+@given(st.integers(0, 10**6))
+def test_boxes_stay_on_their_pixels_and_map_back(seed):
+    image = np.zeros((60, 90, 3), np.uint8)
+    image[20:40, 30:55] = 255
+    data = ef.Dataset.from_arrays([image], labels=[0], boxes=[[30, 20, 55, 40]])
+    recipe = ef.recipes.Detection(128, dtype="uint8", augment=ef.Augment(scale=(0.6, 1.4)))
+    row = recipe(data[0], seed=seed)
+    rows, columns = np.nonzero(row["image"][..., 0] > 127)
+    drawn = [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
+    assert row["boxes"][0] == pytest.approx(drawn, abs=0.6)
+    back = ef.to_original(row["boxes"], row["image_info"], row["flipped"])
+    assert back[0] == pytest.approx([20, 30, 40, 55], abs=1e-4)
+
+
+def test_to_original_takes_a_batch(small):
+    recipe = ef.recipes.Detection(64, augment=ef.Augment(scale=(0.5, 1)))
+    batch = ef.Loader(small, recipe, 21).batch(0, 0)
+    assert 0 < batch["flipped"].sum() < 21
+    back = ef.to_original(batch["boxes"], batch["image_info"], batch["flipped"])
+    for boxes, count, item in zip(back, batch["num_boxes"], batch["index"], strict=True):
+        assert boxes[:count, [1, 0, 3, 2]] == pytest.approx(small[item].boxes, abs=1e-4)
+    with pytest.raises(ValueError, match=r"got the shapes \[3, 4\], \[21, 4, 2\] and \[\]"):
+        ef.to_original(batch["boxes"][0], batch["image_info"])
+
+
+def test_draws_have_their_distributions():
+    draws = [ef.Augment(flip=0.25, scale=(0.5, 2))._draw(key) for key in range(4000)]
+    assert stats.binomtest(sum(draw.flip for draw in draws), 4000, 0.25).pvalue > 0.001
+    assert stats.kstest([(draw.scale - 0.5) / 1.5 for draw in draws], "uniform").pvalue > 0.001
+    assert stats.kstest(np.ravel([draw.offset for draw in draws]), "uniform").pvalue > 0.001
+    assert ef.Augment(flip=0, scale=(1, 1))._draw(5) == Draw()
+
+
+def test_a_keys_draw_never_changes():
+    assert ef.Augment()._draw(5) == Draw(
+        flip=True, scale=0.8113373517990112, offset=(0.8464590311050415, 0.4334180951118469)
+    )

@@ -1,0 +1,44 @@
+"""Runs the benchmarks and prints their ratios. Exits 1 if a target is missed. Linux only."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.memory import memory
+from benchmarks.reading import reading
+from benchmarks.results import print_ratios
+from benchmarks.startup import startup
+from benchmarks.throughput import detection, retinanet, scaling
+
+BENCHMARKS = {f.__name__: f for f in (retinanet, detection, scaling, reading, memory, startup)}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("coco", type=Path, help="a folder with annotations, train2017 and val2017")
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    coco = arguments.coco.resolve()
+    if not (coco / "annotations").is_dir():
+        parser.error(f"{coco} has no annotations folder")
+
+    # Every process started from here inherits the cores, and the settings that keep it offline.
+    cores = sorted(os.sched_getaffinity(0))[: arguments.cores]
+    os.sched_setaffinity(0, cores)
+    os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
+    os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
+
+    ratios = [
+        ratio
+        for name in arguments.only
+        for ratio in BENCHMARKS[name](coco, len(cores), arguments.rounds)
+    ]
+    print_ratios(ratios)
+    return 0 if all(ratio.is_met for ratio in ratios) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

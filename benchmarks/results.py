@@ -1,0 +1,54 @@
+"""Ratios, and their targets."""
+
+import statistics
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.table import Table
+
+console = Console(markup=False, highlight=False, width=100)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """`rounds` has one ratio per round, each between measurements made side by side."""
+
+    name: str
+    rounds: list[float]
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def median(self):
+        return statistics.median(self.rounds)
+
+    @property
+    def is_met(self):
+        return (
+            self.median <= self.at_most if self.at_least is None else self.median >= self.at_least
+        )
+
+
+def divide(numerators, denominators):
+    return [a / b for a, b in zip(numerators, denominators, strict=True)]
+
+
+def print_table(title, columns, rows):
+    table = Table(*columns, title=title, title_justify="left", box=None)
+    for row in rows:
+        table.add_row(*map(str, row))
+    console.print(table, "")
+
+
+def print_ratios(ratios):
+    rows = [
+        (
+            ratio.name,
+            f"{ratio.median:.2f}",
+            f"{min(ratio.rounds):.2f} to {max(ratio.rounds):.2f}",
+            f"<= {ratio.at_most}" if ratio.at_least is None else f">= {ratio.at_least}",
+            "met" if ratio.is_met else "MISSED",
+        )
+        for ratio in ratios
+    ]
+    print_table("Ratios", ("", "median", "range", "target", ""), rows)

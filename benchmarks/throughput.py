@@ -1,0 +1,81 @@
+"""Images per second, beside the peers."""
+
+from contextlib import ExitStack, closing
+from statistics import median
+
+from benchmarks.results import Ratio, divide, print_table
+from benchmarks.runner import Runner
+
+PEERS = ("model_garden", "torchvision_v2", "dali")
+SECONDS_PER_TURN = 1.5
+
+
+def retinanet(coco, cores, rounds):
+    rates = race("retinanet", coco, cores, rounds)
+    ours = rates["ours"]
+    return [
+        Ratio("RetinaNet / fastest peer", divide(ours, fastest_peer(rates)), at_least=4),
+        Ratio("RetinaNet / do-it-yourself", divide(ours, rates["diy"]), at_least=2),
+        Ratio("RetinaNet / floor", divide(ours, rates["floor"]), at_least=0.65),
+    ]
+
+
+def detection(coco, cores, rounds):
+    rates = race("detection", coco, cores, rounds)
+    ours = rates["ours"]
+    return [
+        Ratio("Detection / fastest peer", divide(ours, fastest_peer(rates)), at_least=2.5),
+        Ratio("Detection / do-it-yourself", divide(ours, rates["diy"]), at_least=1),
+    ]
+
+
+def scaling(coco, cores, rounds):
+    with ExitStack() as stack:
+        runners = {
+            n: stack.enter_context(
+                closing(Runner("ours", "retinanet", coco, cores, {"workers": n}))
+            )
+            for n in (1, 2)
+        }
+        rates = take_turns("Workers", runners, 2 * rounds)
+    return [Ratio("Two workers / one", divide(rates[2], rates[1]), at_least=1.8)]
+
+
+def fastest_peer(rates):
+    return max((rates[peer] for peer in PEERS), key=median)
+
+
+def race(job, coco, cores, rounds):
+    with ExitStack() as stack:
+        runners = {
+            feed: stack.enter_context(closing(at_its_best(feed, job, coco, cores)))
+            for feed in ("floor", "ours", "diy", *PEERS)
+        }
+        return take_turns(job, runners, rounds)
+
+
+def at_its_best(feed, job, coco, cores):
+    """A runner with the settings that win a short race among the feed's own."""
+    first = Runner(feed, job, coco, cores)
+    if len(first.settings) == 1:
+        return first
+    runners = [first, *(Runner(feed, job, coco, cores, options) for options in first.settings[1:])]
+    heats = [[runner.images_per_second(1.0) for runner in runners] for _ in range(3)]
+    rates = [median(rates) for rates in zip(*heats, strict=True)]
+    best = runners.pop(rates.index(max(rates)))
+    for runner in runners:
+        runner.close()
+    return best
+
+
+def take_turns(title, runners, rounds):
+    rates = {name: [] for name in runners}
+    for number in range(rounds):
+        for name in list(runners)[:: -1 if number % 2 else 1]:
+            rates[name].append(runners[name].images_per_second(SECONDS_PER_TURN))
+    rows = [
+        (name, f"{median(rates[name]):.0f}", f"{runner.objects_per_image:.1f}", runner.options)
+        for name, runner in runners.items()
+    ]
+    print_table(title, ("", "images/s", "positives/image", "settings"), rows)
+    return rates

@@ -73,7 +73,8 @@ def demo_dataset(split: str = "train") -> Dataset:
     Colour says nothing about the class. The JPEGs and COCO files are drawn once, into the user's
     cache folder, or into $EVENFEED_CACHE if that is set.
     """
-    split = checks.choice("split", "val" if split in ("valid", "validation") else split, _SPLITS)
+    is_val = str(split) in ("valid", "validation")
+    split = checks.choice("split", "val" if is_val else split, _SPLITS)
     cache = Path(os.getenv("EVENFEED_CACHE") or platformdirs.user_cache_dir("evenfeed"))
     folder = cache.expanduser() / _FOLDER / split
     annotations = folder / f"instances_{split}.json"

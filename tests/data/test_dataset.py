@@ -68,6 +68,7 @@ def test_bad_boxes_are_mended_or_dropped_with_their_labels():
         ({"images": [PIXELS.transpose(2, 0, 1)]}, r"got uint8 \[3, 20, 30\]"),
         ({"labels": [0, 1]}, "labels has 2 entries, but there are 1 images"),
         ({"labels": [-1]}, r"labels\[0\] holds -1"),
+        ({"labels": np.array([[False, True, False]])}, "look multi-hot"),
         ({"labels": [0.5]}, r"labels\[0\] holds 0.5"),
         ({"labels": [10**9]}, "from 0 to 1048575"),
         ({"labels": ["c"], "classes": ["a", "b"]}, r"holds 'c'.*\('a', 'b'\)"),

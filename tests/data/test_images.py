@@ -38,6 +38,18 @@ def test_16_bit_grey_is_scaled_not_clipped():
     assert decode(data).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
 
 
+def test_32_bit_pixels_are_refused():
+    with pytest.raises(ef.DataError, match="x.jpg has 32-bit pixels"):
+        decode(encoded(np.ones((2, 2), np.float32), "TIFF"))
+
+
+@pytest.mark.parametrize("apply_exif", [False, True])
+def test_a_tiff_is_turned_once(apply_exif):
+    data = encoded(PIXELS, "TIFF", tiffinfo={0x0112: 6})
+    assert np.array_equal(decode(data, apply_exif=apply_exif), np.rot90(PIXELS, -1))
+    assert measure_image(data, "x", apply_exif=apply_exif) == (40, 24)
+
+
 def test_stray_bytes_before_a_marker_decode():
     data = encoded(PIXELS)
     at = data.index(b"\xff\xc4")

@@ -176,6 +176,28 @@ def test_a_box_is_mended(repaired, change, kind):
     assert (kinds, data[0].boxes[0].tolist()) == ([kind], [4, 6, 14, 18])
 
 
+def test_classes_with_one_name_keep_their_own_ids(repaired):
+    file = coco_file()
+    file["categories"][2]["name"] = "cat"
+    data, kinds = repaired(file)
+    assert (kinds, data.classes) == (["duplicate_name"], ("cat (id 0)", "cat", "dog"))
+    for same in (ef.concat([data, data]), repaired(file, classes=data.classes)[0]):
+        assert same.class_ids[same[0].labels].tolist() == [3, 7]
+
+
+def test_boxes_in_fractions_are_reported(repaired):
+    file = coco_file() | {"annotations": [annotation(1, 10, 3, [0.1, 0.1, 0.5, 0.5])]}
+    assert repaired(file)[1] == ["fractional_boxes"]
+
+
+@pytest.mark.parametrize(("no", "yes"), [(0.0, 1.0), (False, True), ("0", "1")])
+def test_crowd_flags_however_they_are_written(load, no, yes):
+    file = coco_file()
+    for record in file["annotations"]:
+        record["iscrowd"] = yes if record["iscrowd"] else no
+    assert load(file).objects.is_crowd.tolist() == [False, True, False]
+
+
 def test_missing_lists(repaired):
     data, kinds = repaired({key: coco_file()[key] for key in ("images", "annotations")})
     assert (kinds, data.classes) == (["missing_categories"], ("3", "7"))
@@ -247,6 +269,7 @@ def test_any_value_gives_batches_or_a_data_error(tmp_path_factory, changes):
         ("coco", "train2017", 80, 739, {}),
         ("coco", "valid", 79, 624, {}),
         ("coco/tiny50", None, 50, 382, {}),
+        ("instances/panopticapi", None, 2, 50, {}),
         ("exports/labelstudio_coco", None, 25, 26, {}),
         ("exports/roboflow/sharks-tiny-coco", "train", 7, 44, {}),
         ("exports/cvat_coco_potato", None, 50, 1414, {}),

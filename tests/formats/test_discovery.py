@@ -41,6 +41,58 @@ def test_another_splits_images_are_never_borrowed(tmp_path):
     assert ef.load_dataset(path, images=tmp_path / "train")[0].image.shape == (40, 60, 3)
 
 
+@pytest.mark.parametrize(
+    ("annotations", "own", "decoy"),
+    [
+        ("pets/train.json", "pets/images", "cars_train"),
+        ("pets/train.json", "pets/images", "train"),
+        ("pets/labels.json", "pets/data", "images"),
+        ("annotations/train.json", "train_images", "train_depth"),
+        ("annotations/train.json", "images", "train_vis"),
+        ("annotations/night.json", "night_images", "day_images"),
+        ("annotations/instances_val2017.json", "val2017", "val2014"),
+    ],
+)
+def test_a_folder_with_the_same_file_names_does_not_win(tmp_path, annotations, own, decoy):
+    for folder in (own, decoy):
+        path = write_coco(tmp_path, coco_file(), annotations, folder)
+    assert Path(ef.load_dataset(path).paths[0]).parent == tmp_path / own
+
+
+@pytest.mark.parametrize(
+    ("annotations", "folders"),
+    [("annotations.json", ["depth", "rgb"]), ("annotations/minival.json", ["train", "val"])],
+)
+def test_equally_likely_folders_are_an_error(tmp_path, annotations, folders):
+    for folder in folders:
+        write_coco(tmp_path, coco_file(), annotations, folder)
+    with pytest.raises(ef.DataError, match=f"several folders: .*{folders[0]}, .*images="):
+        ef.load_dataset(tmp_path)
+    data = ef.load_dataset(tmp_path, images=tmp_path / folders[1])
+    assert Path(data.paths[0]).parent.name == folders[1]
+
+
+def test_the_images_argument_wins_over_absolute_names(tmp_path):
+    file = coco_file()
+    for record in file["images"]:
+        record["file_name"] = str(tmp_path / "old" / "batch" / record["file_name"])
+    for folder in ("old/batch", "new/batch"):
+        path = write_coco(tmp_path, file, images=folder)
+    for images, found in ((None, "old"), (tmp_path / "old", "old"), (tmp_path / "new", "new")):
+        assert Path(ef.load_dataset(path, images=images).paths[0]).parent.parent.name == found
+
+
+def test_stray_files_do_not_hide_the_annotations(tmp_path):
+    write_coco(tmp_path, coco_file(), "annotations/instances_train.json", "train")
+    write_coco(tmp_path, coco_file(), "annotations/labels_val.json", "val")
+    (tmp_path / "instances_results.json").write_text('[{"image_id": 1, "score": 0.5}]')
+    (tmp_path / "annotation_config.json").write_text("{}")
+    assert Path(ef.load_dataset(tmp_path).paths[0]).parent.name == "train"
+    write_coco(tmp_path, coco_file(), "test.json", "test")
+    for split in ("train", "val", "test"):
+        assert Path(ef.load_dataset(tmp_path, split=split).paths[0]).parent.name == split
+
+
 def test_the_shallowest_instances_file_wins(tmp_path):
     write_coco(tmp_path, coco_file(), "annotations/instances_val.json", "val")
     other = coco_file() | {"images": coco_file()["images"][:2]}
@@ -103,3 +155,6 @@ def test_nothing_to_load(tmp_path):
         ef.load_dataset(tmp_path / "nowhere")
     with pytest.raises(ef.DataError, match="Found no COCO or LVIS JSON in"):
         ef.load_dataset(tmp_path)
+    (tmp_path / "data.yaml").write_text("names: [cat]")
+    with pytest.raises(ef.DataError, match="data.yaml is not COCO or LVIS JSON"):
+        ef.load_dataset(tmp_path / "data.yaml")

@@ -89,6 +89,8 @@ def _decode_plain_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
     with _opened(encoded, name) as image:
+        if image.mode in ("I", "F") and image.format != "PPM":
+            raise DataError(f"{name} has 32-bit pixels, whose range is unknown. Save it in 8 bits.")
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
             grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
             return np.repeat(grey[..., None], 3, axis=2)
@@ -97,7 +99,9 @@ def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
 
 
 def _orientation(image: Image.Image) -> tuple[bool, int, int]:
-    return _ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 1, 1))
+    is_turned_by_pillow = image.format == "TIFF"
+    tag = 1 if is_turned_by_pillow else image.getexif().get(ExifTags.Base.Orientation, 1)
+    return _ORIENTATIONS.get(tag, (False, 1, 1))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Item and class ids, which files write as numbers or as text."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -28,11 +29,11 @@ def id_array(ids: Sequence[Any]) -> NDArray[Any]:
 
 def distinct_class_ids(wishes: Sequence[int | None]) -> NDArray[np.int64]:
     """Each class keeps the id it has; one with none, or with a taken one, gets a new id."""
-    spare = max((wish for wish in wishes if wish is not None), default=0)
+    # Ids near the end of int64 are passed over, so that there is always room after the largest.
+    taken = {wish for wish in wishes if wish is not None}
+    largest = max((wish for wish in taken if wish < 2**62), default=0)
+    spares = (spare for spare in itertools.count(largest + 1) if spare not in taken)
     given: dict[int, None] = {}
     for wish in wishes:
-        if wish is None or wish in given:
-            spare += 1
-            wish = spare
-        given[wish] = None
+        given[next(spares) if wish is None or wish in given else wish] = None
     return np.array(list(given), np.int64)

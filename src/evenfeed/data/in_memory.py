@@ -36,6 +36,8 @@ def read_arrays(
             sizes[item] = image.shape[:2]
 
     item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, len(stored))]
+    if boxes is None and masks is None:
+        _refuse_multi_hot(labels, item_classes)
     offsets = offsets_from([len(entry) for entry in item_classes])
     items = np.repeat(np.arange(len(stored)), np.diff(offsets))
     names, dense = _dense_labels(item_classes, classes)
@@ -105,7 +107,7 @@ def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) ->
     """A numeric array [count, *shape], where -1 in `shape` allows any length."""
     wanted = f"[{count}, {', '.join('any' if side < 0 else str(side) for side in shape)}]"
     try:
-        array = to_numpy(entry)
+        array = to_numpy([] if entry is None else entry)
     except ValueError as error:
         raise ArgumentError(f"{name} must be an array of shape {wanted}: {error}") from error
     if array.dtype.kind not in "biuf":
@@ -152,6 +154,19 @@ def _classes_of(entry: Any) -> list[Any]:
     entry = entry.tolist() if hasattr(entry, "tolist") else entry
     listed = entry if isinstance(entry, list | tuple) else [] if entry is None else [entry]
     return [value.tolist() if hasattr(value, "tolist") else value for value in listed]
+
+
+def _refuse_multi_hot(labels: object, item_classes: list[list[Any]]) -> None:
+    """Read as lists of classes, such rows would silently become the classes 0 and 1."""
+    widths = {len(entry) for entry in item_classes}
+    is_table = hasattr(labels, "shape") or len(item_classes) > 1
+    is_wide = len(widths) == 1 and min(widths) >= (2 if hasattr(labels, "shape") else 3)
+    if is_table and is_wide and all(value in (0, 1) for entry in item_classes for value in entry):
+        raise ArgumentError(
+            "labels has equally long rows of 0 and 1, which look multi-hot. List each item's "
+            "classes instead: [np.flatnonzero(row) for row in labels]. If the rows are such lists "
+            "already, use class names."
+        )
 
 
 def _dense_labels(

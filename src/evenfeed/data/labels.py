@@ -39,7 +39,7 @@ class Labels:
             items, labels = table.items()[~table.is_crowd], table.labels[~table.is_crowd]
         self.classes: tuple[str, ...] = x.classes
         if ignore is not None:
-            if ignore not in self.classes:
+            if not isinstance(ignore, str) or ignore not in self.classes:
                 raise ArgumentError(
                     f"ignore must be one of the classes {checks.show(self.classes)}, "
                     f"got {checks.show(ignore)}."

@@ -135,3 +135,6 @@ def mend_boxes(
     height, width = sizes.T
     outside = (x1 <= 0) | (y1 <= 0) | ((width > 0) & ((x0 >= width) | (y0 >= height)))
     drop(outside, "box_outside_image", "lies wholly outside its image")
+    if boxes.max(initial=0, where=keep[:, None]) <= 1 and (boxes[keep] % 1).any():
+        message = "all lie in the first pixel; kept them. Boxes must be in pixels, not fractions."
+        log.add("fractional_boxes", "the boxes", message)

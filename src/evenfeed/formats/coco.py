@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,13 +16,21 @@ from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco_ids import IdTable
 from evenfeed.formats.coco_objects import name_of, read_objects
 from evenfeed.formats.coco_schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
-from evenfeed.formats.discovery import Recognition, Request, split_words
+from evenfeed.formats.discovery import (
+    Recognition,
+    Request,
+    is_annotation_folder,
+    is_split_name,
+    split_words,
+)
 from evenfeed.formats.image_search import locate_images
 
 _KIND_PREFIX = re.compile(
-    r"^(?:instances|(captions|person_keypoints|panoptic|stuff|labels|image_info))[_-](?=.)", re.I
+    r"(?:instances|panoptic|(captions|person_keypoints|stuff|labels|images?_info))[_-](?=.)", re.I
 )
+_USUAL_NAME = re.compile(r"instances|_?annotations(\.coco)?$", re.I)
 _TELLTALE_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|coco_url)"\s*:')
+_LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
 _SNIFFED_BYTES = 2**16
 
 
@@ -32,26 +39,28 @@ def recognises(file: str) -> Recognition | None:
     if file[-5:].lower() != ".json":
         return None
     path = Path(file)
-    prefix = _KIND_PREFIX.match(path.stem)
-    if not (prefix and not prefix[1]) and "annotation" not in path.stem and not _looks_coco(path):
+    ends = _ends(path)
+    # A usual name is enough, so that a damaged file gets the reader's error and is not passed over.
+    is_likely = _USUAL_NAME.match(path.stem) or _TELLTALE_KEYS.search(ends)
+    if not is_likely or _LIST_AT_TOP.match(ends):  # a bare list holds a model's results
         return None
+    prefix = _KIND_PREFIX.match(path.stem)
     split = path.stem[prefix.end() :] if prefix else path.stem
     if not split_words(split):
-        folders = (path.parent.name, path.parent.parent.name)
-        holders = folders if folders[0].lower().startswith("ann") else folders[:1]
-        split = next(filter(split_words, holders), split)
-    return Recognition(split, is_side_file=bool(prefix and prefix[1]))
+        holder = path.parent.parent if is_annotation_folder(path.parent) else path.parent
+        split = next(filter(is_split_name, (path.parent.name, holder.name)), split)
+    return Recognition(split, is_side_file=bool(prefix and prefix[1]) or b"segments_info" in ends)
 
 
-def _looks_coco(path: Path) -> bool:
+def _ends(path: Path) -> bytes:
+    """The start and the end of a file, without the NULs of UTF-16."""
     try:
         with path.open("rb") as file:
-            ends = file.read(_SNIFFED_BYTES)
+            start = file.read(_SNIFFED_BYTES)
             file.seek(max(file.tell(), path.stat().st_size - _SNIFFED_BYTES))
-            ends += file.read()
+            return (start + file.read()).replace(b"\0", b"")
     except OSError:
-        return True  # the reader will name it, which is better than passing over it
-    return _TELLTALE_KEYS.search(ends.replace(b"\0", b"")) is not None
+        return b""
 
 
 def read(request: Request) -> Contents:
@@ -168,17 +177,21 @@ def _classes(
         "the id is absent or not a whole number; gave the class a new one.",
     )
     order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
+    taken: set[str] = set()
+    # From the last, since Roboflow's unused parent comes first and may share its child's name.
+    for n in reversed(order):
+        if names[n] in taken:
+            names[n] = f"{names[n]} (id {table.ids[n]})"
+            message = f"a later category has the same name; called this one {names[n]!r}."
+            log.add("duplicate_name", f"categories[{table.records[n]}]", message)
+        taken.add(names[n])
     if forced is not None:
         label_of = {name: label for label, name in enumerate(forced)}
-        number_of = {names[n]: numbers[n] for n in reversed(order)}
+        number_of = dict(zip(names, numbers, strict=True))
         # Ids of classes that are left out stay reserved, so that no result is credited to them.
         wishes = [number_of.get(name) for name in forced] + numbers
         labels = np.array([label_of.get(name, -1) for name in names], np.int64)
         return forced, distinct_class_ids(wishes)[: len(forced)], labels
 
-    for name, count in Counter(names).items():
-        if count > 1:
-            message = f"{count} categories are named {name!r}; kept them as separate classes."
-            log.add("duplicate_name", "categories", message)
     class_ids = distinct_class_ids([numbers[n] for n in order])
     return tuple(names[n] for n in order), class_ids, np.argsort(np.array(order, np.int64))

@@ -29,7 +29,10 @@ class IdTable:
             value = spelling if type(spelling) is int else _plain(spelling)
             if value in self._position:
                 first = self.records[self._position[value]]
-                message = f"repeats the id {value!r} of {table}[{first}]; kept only the first."
+                message = (
+                    f"repeats the id {value!r} of {table}[{first}]; dropped it, and gave "
+                    f"{table}[{first}] every annotation with that id."
+                )
                 log.add("duplicate_id", f"{table}[{row}]", message)
                 continue
             if type(value) is not type(spelling):

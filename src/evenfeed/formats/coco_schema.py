@@ -28,7 +28,7 @@ class AnnotationRecord(msgspec.Struct, gc=False):
     category_id: Id = None
     bbox: tuple[float | None, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     # Outlines are most of a file, so they are not parsed until a mask is read.
     segmentation: msgspec.Raw = _ABSENT
 
@@ -68,10 +68,12 @@ def parse(file: Path) -> CocoFile:
         ) from None
     except msgspec.ValidationError as error:
         raise DataError(
-            f"{file} is not in COCO format: {error}. It must be an object with the lists "
-            "'images', 'annotations' and 'categories'; correct that value or export it again."
+            f"{file} is not in COCO format: {error}. Correct that, or export the file again. A "
+            "COCO file is an object with the lists 'images', 'annotations' and 'categories'."
         ) from error
     except ValueError as error:
+        if file.suffix.lower() != ".json":
+            raise DataError(f"{file} is not COCO or LVIS JSON. Export it as COCO.") from error
         raise DataError(
             f"{file} is not valid JSON: {error}. Correct it and save it as UTF-8, or export or "
             "download it again."

@@ -59,6 +59,16 @@ def split_words(name: str) -> set[str]:
     return _SPLIT_WORDS.intersection(words(name))
 
 
+def is_split_name(name: str) -> bool:
+    """True of "val" and "train2017", but not of "my_test_project"."""
+    own = split_words(name)
+    return bool(own) and all(word in own or word.isdigit() for word in words(name))
+
+
+def is_annotation_folder(folder: Path) -> bool:
+    return bool({"annotation", "annotations", "ann", "anns", "labels"} & set(words(folder.name)))
+
+
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
     """A folder's entries, without hidden ones and archive litter."""
     try:
@@ -70,23 +80,47 @@ def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
 
 def find_annotations(root: Path, formats: Sequence[Format], split: str | None) -> Found:
     """`root` itself if it is a file, else the shallowest annotation file of `split` under it."""
-    if not root.is_dir():
-        # A file that no reader claims goes to the first, whose error says what is wrong with it.
-        unclaimed = Found(formats[0], root, root.stem, is_side_file=False)
-        return _choose([next(_recognised([str(root)], formats), unclaimed)], root, split)
-    folders = [str(root)]
-    for _ in range(_MAX_DEPTH + 1):
-        entries = [entry for folder in folders for entry in entries_of(folder)]
-        found = list(_recognised([entry.path for entry in entries if entry.is_file()], formats))
-        if found:
-            found.sort(key=lambda each: each.file)
-            return _choose([each for each in found if not each.is_side_file] or found, root, split)
-        folders = [entry.path for entry in entries if entry.is_dir()]
     kinds = " or ".join(format.description for format in formats)
+    known: list[str] = []
+    for found in _groups(root, formats):
+        names = [each.split for each in found]
+        if len(set(names)) < len(names):
+            names = [each.file.relative_to(root).with_suffix("").as_posix() for each in found]
+        matches = _matches(names, split)
+        if len(matches) == 1:
+            return found[matches[0]]
+        if matches:
+            fitting = "" if split is None else f" that fit {split!r}"
+            listed = ", ".join(repr(names[n]) for n in matches)
+            raise DataError(
+                f"{root} has several splits{fitting}: {listed}. Choose one with split=."
+            )
+        known = known or names
+    if known:
+        remedy = "Leave split= out." if len(known) == 1 else "Choose one of those."
+        listed = ", ".join(map(repr, known))
+        raise DataError(f"{root} has no split {split!r}, only {listed}. {remedy}")
     raise DataError(
         f"Found no {kinds} in {root} or {_MAX_DEPTH} levels below it. "
         "Give the path of the annotation file itself."
     )
+
+
+def _groups(root: Path, formats: Sequence[Format]) -> Iterator[list[Found]]:
+    """Annotation files by falling preference: level by level, with side files after the others."""
+    if not root.is_dir():
+        # A file that no reader claims goes to the first, whose error says what is wrong with it.
+        unclaimed = Found(formats[0], root, root.stem, is_side_file=False)
+        yield [next(_recognised([str(root)], formats), unclaimed)]
+        return
+    folders = [str(root)]
+    for _ in range(_MAX_DEPTH + 1):
+        entries = [entry for folder in folders for entry in entries_of(folder)]
+        files = [entry.path for entry in entries if entry.is_file()]
+        found = sorted(_recognised(files, formats), key=lambda each: each.file)
+        yield [each for each in found if not each.is_side_file]
+        yield [each for each in found if each.is_side_file]
+        folders = [entry.path for entry in entries if entry.is_dir()]
 
 
 def _recognised(files: Sequence[str], formats: Sequence[Format]) -> Iterator[Found]:
@@ -96,23 +130,14 @@ def _recognised(files: Sequence[str], formats: Sequence[Format]) -> Iterator[Fou
                 yield Found(format, Path(file), recognition.split, recognition.is_side_file)
 
 
-def _choose(found: Sequence[Found], root: Path, split: str | None) -> Found:
-    names = [each.split for each in found]
-    if len(set(names)) < len(names):
-        names = [each.file.relative_to(root).with_suffix("").as_posix() for each in found]
-    matches = list(range(len(found)))
-    if split is not None:
-        wanted = words(split)
-        matches = (
-            [n for n in matches if names[n] == split]
-            or [n for n in matches if words(names[n]) == wanted]
-            or [n for n in matches if wanted and set(wanted) <= set(words(names[n]))]
-        )
-    if len(matches) == 1:
-        return found[matches[0]]
-    listed = ", ".join(repr(names[n]) for n in matches or range(len(found)))
-    if matches:
-        fitting = "" if split is None else f" that fit {split!r}"
-        raise DataError(f"{root} has several splits{fitting}: {listed}. Choose one with split=.")
-    remedy = "Leave split= out." if len(found) == 1 else "Choose one of those."
-    raise DataError(f"{root} has no split {split!r}, only {listed}. {remedy}")
+def _matches(names: Sequence[str], split: str | None) -> list[int]:
+    """The names that fit `split` best."""
+    every = list(range(len(names)))
+    if split is None:
+        return every
+    wanted = words(split)
+    return (
+        [n for n in every if names[n] == split]
+        or [n for n in every if words(names[n]) == wanted]
+        or [n for n in every if wanted and set(wanted) <= set(words(names[n]))]
+    )

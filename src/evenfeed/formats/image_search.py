@@ -1,16 +1,34 @@
 """Finding the folder that holds the images which an annotation file names."""
 
 import os
-import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from evenfeed.formats.discovery import Request, entries_of, split_words, words
+from evenfeed.core.errors import DataError
+from evenfeed.formats.discovery import (
+    Request,
+    entries_of,
+    is_annotation_folder,
+    is_split_name,
+    split_words,
+    words,
+)
 
 _PROBES = 16
+_LONGEST_TAIL = 4
+_IMAGE_WORDS = {"image", "images", "img", "imgs"}
 
 Spelling = Callable[[int], str]
-"""One way to write each item's image name."""
+"""One way to write each item's image name, with forward slashes."""
+
+
+class _Tier(NamedTuple):
+    """Folders that are equally likely."""
+
+    folders: list[Path]
+    is_guess: bool = False
+    """Nothing in the folders' names speaks for them, so the images' names must fit as written."""
 
 
 def locate_images(
@@ -18,68 +36,86 @@ def locate_images(
 ) -> tuple[Path, list[str]]:
     """The image folder, and the `count` names under it.
 
-    A sample of the names is tried in each likely folder, in each spelling, whole and as a bare
-    file name. If none is found the first spelling stands, and reading an image will say so.
+    A sample of the names is tried in each likely folder, in each spelling, whole and without its
+    leading folders. If none is found the first spelling stands, and reading an image will say so.
     """
-    ways = [way for spell in spellings for way in (spell, _bare(spell))]
+    if request.images is not None:
+        spellings = [_confined(spell, request.images) for spell in spellings]
+    written = spellings[0]
+    tails = [_tail(spell, parts) for parts in range(_LONGEST_TAIL, 0, -1) for spell in spellings]
     probes = range(0, count, max(1, count // _PROBES))
-    best: tuple[int, Path, Spelling] | None = None
-    for folder in _likely_folders(request):
-        for way in ways:
-            hits = sum(os.path.isfile(os.path.join(folder, way(item))) for item in probes)
-            is_better = best is None or hits > best[0]
-            if is_better and (way is ways[0] or _keeps_names_apart(way, ways[0], count)):
-                best = hits, folder, way
-        if best is not None and best[0] == len(probes):
+
+    most, way, folders = 0, written, [request.images or request.file.parent]
+    for tier in _tiers(request):
+        for candidate in spellings if tier.is_guess else [*spellings, *tails]:
+            names = list(map(candidate, probes))
+            hits = [sum(os.path.isfile(folder / n) for n in names) for folder in tier.folders]
+            if max(hits, default=0) > most and _keeps_names_apart(candidate, written, count):
+                most, way = max(hits), candidate
+                folders = [f for f, found in zip(tier.folders, hits, strict=True) if found == most]
+        if most == len(probes):
             break
-    assert best is not None
-    _, folder, way = best
-    return folder, [way(item) for item in range(count)]
+    if len(folders) > 1 and len({os.path.realpath(f / way(0)) for f in folders}) > 1:
+        raise DataError(
+            f"The images that {request.file} names are in several folders: "
+            f"{', '.join(map(str, folders))}. Choose one with images=."
+        )
+    return folders[0], [way(item) for item in range(count)]
 
 
-def _bare(spell: Spelling) -> Spelling:
-    return lambda item: posixpath.basename(spell(item))
+def _confined(spell: Spelling, folder: Path) -> Spelling:
+    """An absolute name must not lead out of the folder that the user chose."""
+    prefix = f"{folder.as_posix()}/"
+    return lambda item: spell(item).removeprefix(prefix).lstrip("/")
+
+
+def _tail(spell: Spelling, parts: int) -> Spelling:
+    return lambda item: "/".join(spell(item).split("/")[-parts:])
 
 
 def _keeps_names_apart(way: Spelling, written: Spelling, count: int) -> bool:
     """Without their folders, batch_1/001.jpg and batch_2/001.jpg would become one image."""
-    return len(set(map(way, range(count)))) >= len(set(map(written, range(count))))
+    items = range(count)
+    return way is written or len(set(map(way, items))) >= len(set(map(written, items)))
 
 
-def _likely_folders(request: Request) -> Iterator[Path]:
-    """Best first. Splits often share file names, so another split's folder is never offered."""
-    own_split = split_words(request.split)
-
-    def names_this_split(folder: Path) -> bool:
-        return words(folder.name) == words(request.split) or (
-            bool(own_split) and split_words(folder.name) == own_split
-        )
-
-    def named_for_split(parent: Path) -> list[Path]:
-        matches = filter(names_this_split, _subfolders(parent))
-        return sorted(matches, key=lambda folder: words(folder.name) != words(request.split))
-
+def _tiers(request: Request) -> Iterator[_Tier]:
+    """Best first. Splits often share file names, so another split's folder is not offered."""
     if request.images is not None:
-        yield request.images
-        yield from named_for_split(request.images)
+        yield _Tier([request.images])
+        yield from _named_for(request.split, request.images)
         return
 
     here = request.file.parent
-    homes = [here, here.parent]
-    if here.parent.name.lower().startswith("annotation"):
-        homes.append(here.parent.parent)
-    if split_words(here.name):
-        yield from (here, here / "images")
-    for home in homes:
-        for folder in named_for_split(home / "images") + named_for_split(home):
-            yield from (folder, folder / "images")
-    for home in homes:
-        yield from (folder for folder in (home / "images", home) if folder.is_dir())
-    yield here
-    top = here.parent if here.name.lower().startswith(("ann", "label")) else here
-    for folder in _subfolders(top / "images") + _subfolders(top):
-        if not (own_split and split_words(folder.name)):
-            yield folder
+    holder = next(filter(is_annotation_folder, (here, here.parent)), None)
+    top = here if holder is None else holder.parent
+    if is_split_name(here.name):
+        yield from (_Tier([folder]) for folder in (here, here / "images"))
+    for parent in (top / "images", top):
+        yield from _named_for(request.split, parent)
+    yield from (_Tier([folder]) for folder in (top / "images", top, here))
+
+    own = split_words(request.split)
+    for parent in (top / "images", top):
+        others = [f for f in _subfolders(parent) if not own or split_words(f.name) <= own]
+        yield _Tier(others, is_guess=True)
+    if holder is None:
+        yield _Tier([here.parent / "images" / request.split, here.parent / request.split], True)
+
+
+def _named_for(split: str, parent: Path) -> Iterator[_Tier]:
+    """For the split "train": train itself, then the likes of train2017 and train_images."""
+
+    def essence(name: str) -> set[str]:
+        return {word for word in words(name) if word not in _IMAGE_WORDS and not word.isdigit()}
+
+    subfolders, wanted = _subfolders(parent), split_words(split) or essence(split)
+    for folders in (
+        [folder for folder in subfolders if words(folder.name) == words(split)],
+        [folder for folder in subfolders if wanted and essence(folder.name) == wanted],
+    ):
+        yield _Tier(folders)
+        yield _Tier([folder / "images" for folder in folders])
 
 
 def _subfolders(folder: Path) -> list[Path]:

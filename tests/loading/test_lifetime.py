@@ -35,8 +35,8 @@ def no_thread_is_left():
     assert loader_threads() == []
 
 
-def run(program):
-    done = run_python(PRELUDE + program)
+def run(program, before=""):
+    done = run_python(before + PRELUDE + program)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.split()
 
@@ -141,6 +141,20 @@ def test_exit_does_not_work_through_the_queue():
 steps = ef.Loader(data, Slow(24), 20, workers=1, prefetch=1000).steps()
 print(len(next(steps)["index"]))
 """) == ["20"]
+
+
+def test_exit_is_quiet_while_a_daemon_thread_reads():
+    assert run(
+        """
+started = threading.Event()
+def consume():
+    for _ in ef.Loader(data, Slow(24), 4, workers=2).steps():
+        started.set()
+threading.Thread(target=consume, daemon=True).start()
+print(started.wait())
+""",
+        before="import atexit, time; atexit.register(time.sleep, 0.3)",
+    ) == ["True"]
 
 
 def test_exit_does_not_wait_for_ever_for_a_stuck_read():

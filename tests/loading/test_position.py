@@ -52,6 +52,21 @@ def test_a_resume_at_any_step_equals_the_uninterrupted_run(small, before, after,
         assert [valid_rows(*batches) for batches in rest] == stream[done:]
 
 
+def test_a_trainer_that_counts_its_own_epochs_resumes_at_any_step(small):
+    def train(loader, first_epoch):
+        for epoch in range(first_epoch, 3):
+            loader.set_epoch(epoch)
+            for batch in loader:
+                yield epoch, loader.state_dict(), batch["index"].tolist()
+
+    whole = list(train(make(small), 0))
+    for done, (epoch, state, _) in enumerate(whole, start=1):
+        loader = make(small)
+        loader.load_state_dict(state)
+        assert list(train(loader, epoch)) == whole[done:]
+        assert list(train(loader, 0)) == whole
+
+
 def test_a_resume_reads_no_earlier_item_or_plan(small, monkeypatch):
     state = make(small).state_dict() | {"epoch": 10**9, "step": 3}
     loader, read, planned = make(small, workers=0), [], []
@@ -124,6 +139,11 @@ def test_steps_cross_epochs_and_leave_out_short_batches(small):
     resumed.load_state_dict(loader.state_dict())
     assert taken + items(resumed.steps(len(expected) - 9)) == expected
     assert (position(resumed), items(resumed.steps(0))) == ((4, 0), [])
+
+
+def test_steps_go_on_after_an_abandoned_pass(small):
+    loader = make(small)
+    assert items(itertools.islice(loader, 3)) + items(loader.steps(2)) == items(make(small))[:5]
 
 
 def test_steps_follow_a_state_loaded_on_the_way(small):

@@ -54,10 +54,11 @@ def test_an_unknown_rank_is_never_guessed(small, job, variables, options, messag
 
 def test_ranks_share_their_machines_cores(job, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
-    assert cores_per_rank() == 32
+    assert cores_per_rank(1) == 32
+    assert cores_per_rank(2) == 16
     job(RANK=0, WORLD_SIZE=4)
-    assert cores_per_rank() == 8
+    assert cores_per_rank(1) == 8
     job(LOCAL_WORLD_SIZE=2)
-    assert cores_per_rank() == 16
+    assert cores_per_rank(1) == 16
     job(LOCAL_WORLD_SIZE=64)
-    assert cores_per_rank() == 1
+    assert cores_per_rank(1) == 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.checks import show
 from evenfeed.core.errors import ArgumentError
 
 FRAMEWORKS = ("numpy", "torch")
@@ -57,7 +58,13 @@ def in_one_namespace(leader: Any, *others: Any) -> tuple[Any, ...]:
     import array_api_compat
 
     if not array_api_compat.is_array_api_obj(leader):
-        leader = np.asarray(leader)
+        try:
+            leader = np.asarray(leader, np.float64)
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(
+                f"Expected one array of numbers, got {show(leader)}. Pad a list of arrays to one "
+                "shape, or make a call for each."
+            ) from error
     xp = array_api_compat.array_namespace(leader)
     device = array_api_compat.device(leader)
 

@@ -111,6 +111,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch, wherever the loader stands. It is equal on all ranks."""
+        self._workshop.schedule.ranks.confirm()
         return self._workshop.schedule.steps
 
     def __iter__(self) -> Iterator[Batch]:
@@ -169,7 +170,7 @@ class Loader:
         return self._stream(partial(self._position.across_epochs, count))
 
     def batch(self, epoch: int, step: int) -> Batch:
-        """Compute any batch directly. The position and the counts in `stats` do not change."""
+        """Compute any batch directly. It does not move the position, or count as delivered."""
         wanted = Step(
             checks.integer("epoch", epoch), checks.integer("step", step, 0, len(self) - 1)
         )
@@ -200,11 +201,11 @@ class Loader:
         self._workshop.pool.clear()
 
     def _new_workers(self) -> Workers:
-        self._workshop.schedule.ranks.confirm()
+        world_size = self._workshop.schedule.ranks.confirm().world_size
         if not self._is_compiled:
             self._workshop.recipe._compile()
             self._is_compiled = True
-        count = cores_per_rank() if self._worker_count is None else self._worker_count
+        count = cores_per_rank(world_size) if self._worker_count is None else self._worker_count
         workers = Workers(self._workshop, count)
         self._running.add(workers)
         return workers
@@ -242,8 +243,8 @@ class Loader:
             if outcome.written is None or len(errors) > substitutes.failure_limit:
                 raise DataError(
                     f"{len(errors):,} of {len(self._workshop.dataset):,} files could not be read, "
-                    "too many for on_error='replace'; loader.stats.errors lists them. "
-                    f"The latest: {[*outcome.failures.values()][-1]}"
+                    "too many for on_error='replace'. Check the image folder; loader.stats.errors "
+                    f"has each file's fault. The latest is {[*outcome.failures][-1]}."
                 )
             for text in new.values():
                 warn(f"Using another item in place of one that cannot be read. {text}")

@@ -27,6 +27,7 @@ class Workers:
     def __init__(self, workshop: Workshop, count: int) -> None:
         self._workshop = workshop
         self._count = count
+        self._is_closed = False
         self._reset()
 
     def prepare(self, steps: Sequence[Step]) -> Job | None:
@@ -37,8 +38,10 @@ class Workers:
             self._reset()
         if not self._count:
             return None
-        for step in [step for step in self._jobs if step not in steps]:
-            self._jobs.pop(step).cancel()
+        for step, job in self._jobs.copy().items():  # a copy, since close() may come at any time
+            if step not in steps:
+                job.cancel()
+                self._jobs.pop(step, None)
         for step in steps:
             if step not in self._jobs:
                 job = self._jobs[step] = Job(self._workshop, step)
@@ -66,6 +69,7 @@ class Workers:
 
     def close(self) -> None:
         """Drop what is queued, and end the threads. Safe to call twice, and from any thread."""
+        self._is_closed = True
         self._stop()
 
     def _reset(self) -> None:
@@ -86,6 +90,8 @@ class Workers:
 
     def _refuse_if_closed(self) -> None:
         if not self._stop.alive:
+            if not self._is_closed and threading.current_thread().daemon:
+                raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
             raise EvenfeedError("The loader was closed during this pass. Start a new pass.")
 
 

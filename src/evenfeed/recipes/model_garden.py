@@ -20,7 +20,7 @@ def shared_arguments(given: dict[str, Any]) -> dict[str, Any]:
     except TypeError as error:
         names = ", ".join(signature.parameters)
         raise ArgumentTypeError(
-            f"from_model_garden: {error}. Every parser takes {names}."
+            f"from_model_garden: {error}. Besides its thresholds, it takes {names}."
         ) from None
     return _translate(**given)
 

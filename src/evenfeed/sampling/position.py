@@ -34,10 +34,15 @@ class Position:
         self._dataset_fingerprint = dataset_fingerprint
         self.current = self.start = Step(0, 0)
         self.jumps = 0
+        self._restored_end: int | None = None
+        self._next_pass_is_empty = False
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checks.integer("epoch", epoch)
-        if epoch != self.current.epoch:
+        # A state saved on an epoch's last batch already says "the next epoch". A trainer that
+        # resumes inside the old one must find it finished, not start it again.
+        self._next_pass_is_empty = epoch == self._restored_end
+        if epoch != self.current.epoch and not self._next_pass_is_empty:
             self._jump(Step(epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
@@ -73,19 +78,29 @@ class Position:
         epoch = checks.integer("The state's epoch", state.get("epoch"))
         step = checks.integer("The state's step", state.get("step"), 0, self.schedule.full_steps)
         self._jump(_carried(Step(epoch, step), self.schedule.steps))
+        if self.current.number == 0:
+            self._restored_end = self.current.epoch - 1
 
     def one_pass(self) -> Walk:
         """The rest of this epoch."""
         if self.schedule.drop_last:
             self.schedule.require_full_step("drop_last=True")
+        is_empty = self._next_pass_is_empty
         self._rewind()
-        return _Pass(self)
+        return _Steps(self, 0) if is_empty else _Pass(self)
 
     def across_epochs(self, count: int | None) -> Walk:
-        """`count` full batches, or endless ones."""
+        """`count` full batches, or endless ones, after all that was delivered but a peek."""
         self.schedule.require_full_step("steps()")
+        if self._unfinished > 1:
+            self.start = self.current
         self._rewind()
         return _Steps(self, count)
+
+    @property
+    def _unfinished(self) -> int:
+        """The batches delivered by a pass that has not ended. One is a peek."""
+        return self.current.number - self.start.number
 
     def _stream(self) -> dict[str, Any]:
         """All that decides which items come at which step."""
@@ -99,10 +114,11 @@ class Position:
     def _jump(self, step: Step) -> None:
         self.current = self.start = step
         self.jumps += 1
+        self._restored_end, self._next_pass_is_empty = None, False
 
     def _rewind(self) -> None:
-        repeated = self.current.number - self.start.number
-        self.current = self.start
+        repeated, self.current = self._unfinished, self.start
+        self._restored_end, self._next_pass_is_empty = None, False
         if repeated > 1:
             warn(
                 f"The last pass over epoch {self.start.epoch} stopped after {repeated} batches, "

@@ -68,7 +68,7 @@ def job_place() -> Place:
     return _jax_place() or _environment_place()
 
 
-def cores_per_rank() -> int:
+def cores_per_rank(world_size: int) -> int:
     """This process's share of the cores that it may run on."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
@@ -78,9 +78,9 @@ def cores_per_rank() -> int:
     elif _jax_place():  # JAX runs one process per machine
         sharing = 1
     else:
-        world_size = os.getenv("WORLD_SIZE", "")
-        job_size = int(world_size) if world_size.isdecimal() else job_place().world_size
-        sharing = min(job_size, _USUAL_RANKS_PER_MACHINE)
+        launched = os.getenv("WORLD_SIZE", "")
+        job_size = int(launched) if launched.isdecimal() else job_place().world_size
+        sharing = min(max(job_size, world_size), _USUAL_RANKS_PER_MACHINE)
     return max(1, cores // max(sharing, 1))
 
 

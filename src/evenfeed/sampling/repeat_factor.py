@@ -71,8 +71,8 @@ class RepeatFactor(Strategy):
             useful = max(mean, frequency.min() * 2 ** min(1 / self._power, 16))
             warn(
                 f"RepeatFactor repeats nothing with threshold={self._threshold:g}: the rarest "
-                f"class has the frequency {frequency.min():.3g}, and the threshold must be above "
-                f"that. Try threshold={useful:.3g}, or leave it out."
+                f"class has the frequency {frequency.min():.3g}, and the threshold must be well "
+                f"above that to add a whole item. Try threshold={useful:.3g}, or leave it out."
             )
 
     def __repr__(self) -> str:

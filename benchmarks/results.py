@@ -1,5 +1,6 @@
 """Ratios, and their targets."""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -24,9 +25,15 @@ class Ratio:
 
     @property
     def is_met(self):
-        return (
-            self.median <= self.at_most if self.at_least is None else self.median >= self.at_least
-        )
+        return (self.at_least or 0) <= self.median <= (self.at_most or math.inf)
+
+    @property
+    def verdict(self):
+        """The target and whether it is met; blank for a ratio that only informs."""
+        if not (self.at_least or self.at_most):
+            return "", ""
+        target = f">= {self.at_least}" if self.at_least else f"<= {self.at_most}"
+        return target, "met" if self.is_met else "MISSED"
 
 
 def divide(numerators, denominators):
@@ -46,8 +53,7 @@ def print_ratios(ratios):
             ratio.name,
             f"{ratio.median:.2f}",
             f"{min(ratio.rounds):.2f} to {max(ratio.rounds):.2f}",
-            f"<= {ratio.at_most}" if ratio.at_least is None else f">= {ratio.at_least}",
-            "met" if ratio.is_met else "MISSED",
+            *ratio.verdict,
         )
         for ratio in ratios
     ]

@@ -16,6 +16,7 @@ def retinanet(coco, cores, rounds):
     return [
         Ratio("RetinaNet / fastest peer", divide(ours, fastest_peer(rates)), at_least=4),
         Ratio("RetinaNet / do-it-yourself", divide(ours, rates["diy"]), at_least=2),
+        Ratio("RetinaNet / do-it-yourself, ring", divide(ours, rates["diy, ring"])),
         Ratio("RetinaNet / floor", divide(ours, rates["floor"]), at_least=0.65),
     ]
 
@@ -26,6 +27,7 @@ def detection(coco, cores, rounds):
     return [
         Ratio("Detection / fastest peer", divide(ours, fastest_peer(rates)), at_least=2.5),
         Ratio("Detection / do-it-yourself", divide(ours, rates["diy"]), at_least=1),
+        Ratio("Detection / do-it-yourself, ring", divide(ours, rates["diy, ring"])),
     ]
 
 
@@ -51,6 +53,11 @@ def race(job, coco, cores, rounds):
             feed: stack.enter_context(closing(at_its_best(feed, job, coco, cores)))
             for feed in ("floor", "ours", "diy", *PEERS)
         }
+        ring = Runner("diy", job, coco, cores, runners["diy"].options | {"reuse": True})
+        runners["diy, ring"] = stack.enter_context(closing(ring))
+        for name in runners.keys() - {"floor"}:
+            share = runners[name].objects_per_image / runners["ours"].objects_per_image
+            assert 0.8 < share < 1.25, f"{name} gives {share:.2f} times our positives"
         return take_turns(job, runners, rounds)
 
 

@@ -9,11 +9,9 @@ from benchmarks import work
 
 
 def settings(cores):
-    return [
-        {"threads": threads, "dynamic": dynamic}
-        for threads in (cores, cores + 1)
-        for dynamic in (True, False)
-    ]
+    default = {"threads": cores, "dynamic": True, "layout": "HWC"}
+    changes = [{}, {"threads": cores + 1}, {"dynamic": False}, {"layout": "CHW"}]
+    return [default | change for change in changes]
 
 
 def as_one_coco_file(items, coco):
@@ -29,7 +27,7 @@ def as_one_coco_file(items, coco):
 
 
 @pipeline_def
-def pipeline(job, root, annotations):
+def pipeline(job, root, annotations, layout):
     files, boxes, classes = fn.readers.coco(
         file_root=root,
         annotations_file=annotations,
@@ -44,7 +42,7 @@ def pipeline(job, root, annotations):
     share = fn.random.uniform(range=(0, 1), shape=2) * (resized > work.SIZE)
     flip = fn.random.coin_flip()
 
-    images = fn.decoders.image(files, device="cpu", output_type=types.RGB)
+    images = fn.decoders.image(files, device="cpu", output_type=types.RGB, use_fast_idct=True)
     images = fn.resize(images, size=resized, interp_type=types.INTERP_LINEAR, antialias=False)
     images = fn.crop_mirror_normalize(
         images,
@@ -55,7 +53,7 @@ def pipeline(job, root, annotations):
         mirror=flip,
         mean=(work.MEAN * 255).tolist(),
         std=(work.STD * 255).tolist(),
-        output_layout="HWC",
+        output_layout=layout,
     )
 
     def per_corner(pair):
@@ -84,7 +82,7 @@ class Classes:
         return self.tensors.as_array() - 1
 
 
-def batches(job, coco, cores, threads, dynamic):
+def batches(job, coco, cores, threads, dynamic, layout):
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(as_one_coco_file(work.read_items(coco), coco), file)
         file.flush()
@@ -92,6 +90,7 @@ def batches(job, coco, cores, threads, dynamic):
             job,
             str(coco),
             file.name,
+            layout,
             batch_size=work.BATCH,
             num_threads=threads,
             device_id=None,

@@ -1,5 +1,7 @@
 """A careful do-it-yourself pipeline: OpenCV, and dense matching in NumPy, on threads."""
 
+import itertools
+
 import cv2
 import numpy as np
 
@@ -18,7 +20,8 @@ def settings(cores):
     return [{"threads": n, "table": table} for n in (cores, cores + 1) for table in (True, False)]
 
 
-def batches(job, coco, cores, threads, table):
+def batches(job, coco, cores, threads, table, reuse=False):
+    """With `reuse`, a ring of buffers is overwritten whether or not the caller still holds them."""
     cv2.setNumThreads(0)
     count = work.ANCHORS if job == "retinanet" else work.MAX_BOXES
 
@@ -31,14 +34,17 @@ def batches(job, coco, cores, threads, table):
 
     def fill_row(arrays, row, item):
         image, class_targets, box_targets = (array[row] for array in arrays)
-        boxes, classes = place(item, image, table)
+        boxes, classes, (height, width) = place(item, image, table)
+        if reuse:
+            image[height:] = image[:height, width:] = box_targets[:] = 0
         class_targets.fill(-1)
         if job == "detection":
             class_targets[: len(boxes)], box_targets[: len(boxes)] = classes, boxes
         elif len(boxes):
             label_anchors(boxes, classes, class_targets, box_targets)
 
-    return fill_ahead(work.read_items(coco), allocate, fill_row, threads)
+    supply = itertools.cycle([allocate() for _ in range(4)]).__next__ if reuse else allocate
+    return fill_ahead(work.read_items(coco), supply, fill_row, threads)
 
 
 def place(item, canvas, table):
@@ -59,7 +65,7 @@ def place(item, canvas, table):
         window -= BIAS[: 3 * width]
     boxes = (boxes - np.float32([left, top] * 2)).clip(0, np.float32([width, height] * 2))
     keep = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    return boxes[keep], item.classes[keep]
+    return boxes[keep], item.classes[keep], (height, width)
 
 
 def label_anchors(boxes, classes, class_targets, box_targets):

@@ -39,7 +39,8 @@ def test_kernels_run_where_no_cache_can_be_written():
         import numpy as np
         from evenfeed.transforms import boxes, geometry
         placement = geometry.Placement((10, 10), (20, 20), (20, 20), (0, 0), False)
-        print(boxes.place_boxes(np.array([[1.0, 2, 3, 4]]), placement, compat=False)[0].tolist())
+        placed = boxes.place_boxes(np.array([[1.0, 2, 3, 4]]), None, placement, compat=False)
+        print(placed.boxes.tolist())
         print(type(boxes._place._cache).__name__)
         """,
         env=os.environ,

@@ -7,6 +7,14 @@ MEAN = np.array([0.485, 0.456, 0.406], float32)
 STD = np.array([0.229, 0.224, 0.225], float32)
 
 
+def image_info(original, output, draw):
+    original, output = float32(original), float32(output)
+    room = output if draw.scale is None else np.rint(float32(draw.scale) * output)
+    resized = np.maximum(np.rint(original * (room / original).min()), 1)
+    offset = np.floor(np.maximum(resized - output, 0) * float32(draw.offset))
+    return np.stack([original, output, resized / original, offset])
+
+
 def stretch(image, length, axis):
     size = image.shape[axis]
     centres = (np.arange(length, dtype=float32) + 0.5) * (float32(size) / float32(length)) - 0.5

@@ -57,10 +57,20 @@ def test_boxes_equal_the_twin_bit_for_bit(placement, compat, seed):
     corners = np.sort(np.random.default_rng(seed).uniform(-10, 80, (20, 2, 2)), axis=1).reshape(
         -1, 4
     )
-    boxes, has_area = place_boxes(corners, placement, compat=compat)
+    is_crowd = np.arange(20) % 3 == 0
+    boxes, rows, crowds = place_boxes(corners, is_crowd, placement, compat=compat)
     expected = reference.placed_boxes(corners, placement, compat)
-    assert np.array_equal(boxes, expected)
-    assert np.array_equal(has_area, (expected[:, 2:] > expected[:, :2]).all(axis=1))
+    has_area = (expected[:, 2:] > expected[:, :2]).all(axis=1)
+    assert np.array_equal(rows, np.flatnonzero(has_area & ~is_crowd))
+    assert np.array_equal(boxes, expected[rows])
+    assert np.array_equal(crowds, expected[has_area & is_crowd])
+
+
+@settings(max_examples=1000)
+@given(*[st.tuples(st.integers(1, 5000), st.integers(1, 5000))] * 2, draws)
+def test_placements_equal_the_float32_twin(original, output, draw):
+    info = np.float32(place(original, output, draw).image_info())
+    assert np.array_equal(info, reference.image_info(original, output, draw))
 
 
 @given(st.integers(0, 10**6))

@@ -25,5 +25,9 @@ def kernel(function: F) -> F:
 
 
 def subkernel(function: F) -> F:
-    """A function that only kernels call. It is cached as a part of them."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """A function that only kernels call, and that is cached as a part of them. Hot loops go here.
+
+    It cannot allocate or return arrays. In exchange its slices count no references, which takes an
+    atomic instruction each and stalls on every store that is still on its way to memory.
+    """
+    return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))

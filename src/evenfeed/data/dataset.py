@@ -70,9 +70,10 @@ class Dataset:
         except TypeError:
             message = f"A Dataset is indexed by one item number, got {checks.show(index)}."
             raise ArgumentTypeError(message) from None
-        if not -len(self) <= item < len(self):
-            raise ItemIndexError(f"Item {item} is outside a dataset of {len(self)} items.")
-        return Sample(self._contents, item % len(self))
+        count = len(self._contents.ids)
+        if not -count <= item < count:
+            raise ItemIndexError(f"Item {item} is outside a dataset of {count} items.")
+        return Sample(self._contents, item % count)
 
     def __iter__(self) -> Iterator[Sample]:
         return (Sample(self._contents, item) for item in range(len(self)))

@@ -56,7 +56,7 @@ class ObjectTable(ReadOnlyColumns):
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Boxes and areas of `rows`. `sizes` is called if their (height, width) is needed."""
         boxes, area, fractional = self.boxes[rows], self.area[rows], self.fractional[rows]
-        if not fractional.any():
+        if not np.count_nonzero(fractional):
             return boxes, area
         scale = np.where(fractional[:, None], sizes(), 1)
         return read_only(boxes * scale[:, [1, 0, 1, 0]]), read_only(area * scale.prod(axis=1))

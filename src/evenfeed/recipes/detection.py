@@ -46,10 +46,10 @@ class Detection(CanvasRecipe):
         self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
     ) -> Written:
         placement = self._write_image(buffers, row, sample, key, watch)
-        boxes, keep = place_boxes(sample.boxes, placement, compat=False)
-        keep &= self._padded_objects(sample.is_crowd)
-        labels = sample.labels[keep]
-        write_padded(buffers["boxes"][row], boxes[keep])
+        skipped = sample.is_crowd if self.skip_crowds else None
+        boxes, rows, _ = place_boxes(sample.boxes, skipped, placement, compat=False)
+        labels = sample.labels[rows]
+        write_padded(buffers["boxes"][row], boxes)
         count = write_padded(buffers["classes"][row], self._bound.class_of_label[labels])
         buffers["num_boxes"][row] = count
         watch.lap("targets")

@@ -133,12 +133,11 @@ class RetinaNet(CanvasRecipe):
     def _write_targets(
         self, buffers: Buffers, row: int, sample: Sample, placement: Placement
     ) -> NDArray[np.int64]:
-        boxes, visible = place_boxes(sample.boxes, placement, compat=self.compat)
         skips_crowds = self.skip_crowds and (self.mode == "train" or not self.compat)
-        skipped = sample.is_crowd & skips_crowds
-        crowds = boxes[:0] if self.compat else boxes[visible & skipped]
-        keep = visible & ~skipped
-        boxes, labels, grid = boxes[keep], sample.labels[keep], self._grid
+        skipped = sample.is_crowd if skips_crowds else None
+        boxes, rows, crowds = place_boxes(sample.boxes, skipped, placement, compat=self.compat)
+        crowds = crowds[:0] if self.compat else crowds
+        labels, grid = sample.labels[rows], self._grid
         matches = match_anchors(grid, boxes, crowds, self.thresholds, compat=self.compat)
         buffers["num_positives"][row] = write_dense_targets(
             buffers["cls_targets"],

@@ -52,8 +52,8 @@ def write_dense_targets(
         grid.boxes,
         grid.starts,
         matches,
-        np.array(boxes, float32, order="C"),
-        np.array(classes, np.int64),
+        boxes,
+        classes,
     )
 
 
@@ -73,21 +73,41 @@ def _write(
     for level in range(len(starts) - 1):
         start, count = starts[level], starts[level + 1] - starts[level]
         at = row * len(anchors) + start if flat else batch * start + row * count
-        targets, deltas = class_targets[at : at + count], box_targets[4 * at : 4 * (at + count)]
-        for i in range(4 * count):
-            deltas[i] = 0
-        # Few anchors are positive, so a run is searched only if its vectorised copy saw one.
-        for first in range(0, count, _RUN):
-            run = matches[start + first : start + min(first + _RUN, count)]
-            run_targets, all_bits = targets[first : first + len(run)], np.int32(-1)
-            for i in range(len(run)):
-                run_targets[i] = run[i]
-                all_bits = np.int32(all_bits & run[i])
-            for i in range(len(run) if all_bits >= 0 else 0):
-                if 0 <= run[i] < len(boxes):
-                    positives += 1
-                    run_targets[i] = classes[run[i]]
-                    _encode(boxes[run[i]], anchors[start + first + i], deltas[4 * (first + i) :])
+        positives += _write_level(
+            class_targets[at : at + count],
+            box_targets[4 * at : 4 * (at + count)],
+            anchors[start : start + count],
+            matches[start : start + count],
+            boxes,
+            classes,
+        )
+    return positives
+
+
+@subkernel
+def _write_level(
+    targets: NDArray[np.int32],
+    deltas: NDArray[float32],
+    anchors: NDArray[float32],
+    matches: NDArray[np.int32],
+    boxes: NDArray[float32],
+    classes: NDArray[np.int64],
+) -> int:
+    for i in range(len(deltas)):
+        deltas[i] = 0
+    positives = 0
+    # Few anchors are positive, so a run is searched only if its vectorised copy saw one.
+    for first in range(0, len(matches), _RUN):
+        run, run_targets = matches[first : first + _RUN], targets[first : first + _RUN]
+        all_bits = np.int32(-1)
+        for i in range(len(run)):
+            run_targets[i] = run[i]
+            all_bits = np.int32(all_bits & run[i])
+        for i in range(len(run) if all_bits >= 0 else 0):
+            if 0 <= run[i] < len(boxes):
+                positives += 1
+                run_targets[i] = classes[run[i]]
+                _encode(boxes[run[i]], anchors[first + i], deltas[4 * (first + i) :])
     return positives
 
 

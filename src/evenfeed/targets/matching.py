@@ -44,14 +44,15 @@ def match_anchors(
        `compat`, the lower row wins and the loser gets nothing.
     3. Background anchors that lie at least half inside one of `crowds` are ignored.
 
-    `boxes` and `crowds` are [n, 4] of (y0, x0, y1, x1). Any values are safe.
+    `boxes` and `crowds` are float32 [n, 4] of (y0, x0, y1, x1). Any values are safe.
     """
+    if boxes.shape[1:] != (4,) or crowds.shape[1:] != (4,):
+        raise ValueError(f"Boxes must be [n, 4], got {boxes.shape} and {crowds.shape}")
     return _match(
         (grid.boxes, grid.starts, grid.cells, grid.half_sizes),
-        np.array(boxes, float32, order="C").reshape(-1, 4),
-        np.array(crowds, float32, order="C").reshape(-1, 4),
-        float32(thresholds[0]),
-        float32(thresholds[1]),
+        boxes,
+        crowds,
+        thresholds,
         compat,
     )
 
@@ -61,19 +62,32 @@ def _match(
     grid: _Grid,
     boxes: NDArray[float32],
     crowds: NDArray[float32],
-    low: float32,
-    high: float32,
+    thresholds: tuple[float, float],
     compat: bool,
 ) -> NDArray[np.int32]:
-    anchors = grid[0]
+    count = len(grid[0])
+    matches, reached = np.empty(count, np.int32), np.empty(count, np.int32)
+    # Only the entries of reached anchors are ever set or read, which keeps this out of the cache.
+    scores = np.empty(count, float32)
+    _match_by_thresholds(grid, boxes, thresholds, scores, matches, reached)
+    _settle_claims(grid, boxes, compat, scores, matches, reached)
+    _ignore_crowds(grid, crowds, matches, reached)
+    return matches
+
+
+@subkernel
+def _match_by_thresholds(
+    grid: _Grid,
+    boxes: NDArray[float32],
+    thresholds: tuple[float, float],
+    scores: NDArray[float32],
+    matches: NDArray[np.int32],
+    reached: NDArray[np.int32],
+) -> None:
+    anchors, low, high = grid[0], float32(thresholds[0]), float32(thresholds[1])
     unreached = np.int32(IGNORED if low <= 0 and len(boxes) else BACKGROUND)
-    matches = np.empty(len(anchors), np.int32)
     for anchor in range(len(anchors)):
         matches[anchor] = unreached
-    # Only the entries of reached anchors are ever set or read, which keeps this out of the cache.
-    scores = np.empty(len(anchors), float32)
-    reached = np.empty(len(anchors), np.int32)
-
     bar = np.float64(low if low > 0 else high)
     for row in range(len(boxes)):
         for anchor in reached[: _reach(grid, boxes[row], bar, _BY_IOU, reached)]:
@@ -82,7 +96,17 @@ def _match(
                 scores[anchor] = iou
                 matches[anchor] = row if iou >= high else IGNORED
 
-    # A claimed anchor's score is minus the claim's IoU.
+
+@subkernel
+def _settle_claims(
+    grid: _Grid,
+    boxes: NDArray[float32],
+    compat: bool,
+    scores: NDArray[float32],
+    matches: NDArray[np.int32],
+    reached: NDArray[np.int32],
+) -> None:
+    """A claimed anchor's score becomes minus the claim's IoU."""
     for first_row in range(len(boxes)):
         row = first_row
         while row >= 0:
@@ -94,12 +118,17 @@ def _match(
             scores[anchor], matches[anchor] = -iou, row
             row = loser
 
+
+@subkernel
+def _ignore_crowds(
+    grid: _Grid, crowds: NDArray[float32], matches: NDArray[np.int32], reached: NDArray[np.int32]
+) -> None:
+    anchors = grid[0]
     for row in range(len(crowds)):
         for anchor in reached[: _reach(grid, crowds[row], 0.5, _BY_ANCHOR_AREA, reached)]:
             inside = _intersection(crowds[row], anchors[anchor])
             if matches[anchor] == BACKGROUND and inside >= float32(0.5) * _area(anchors[anchor]):
                 matches[anchor] = IGNORED
-    return matches
 
 
 @subkernel

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 
@@ -49,5 +47,5 @@ class Augment:
         if self.scale == (1, 1):
             return Draw(flip)
         low, high = self.scale
-        scale = float(np.float32(low + keys.uniform(key, 1) * (high - low)))
+        scale = low + keys.uniform(key, 1) * (high - low)
         return Draw(flip, scale, (keys.uniform(key, 2), keys.uniform(key, 3)))

@@ -5,12 +5,8 @@ a last-bit change in a box can change which of two tied anchors it gets.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy import float32
-from numpy.typing import NDArray
+from ctypes import c_float
+from typing import Any, NamedTuple
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.frameworks import in_one_namespace
@@ -19,8 +15,7 @@ from evenfeed.transforms.augment import Draw
 Pair = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     """An image is flipped, resized with its aspect ratio kept, and cropped to the output size."""
 
     original: Pair
@@ -38,25 +33,27 @@ class Placement:
             min(self.resized[1] - self.offset[1], self.output[1]),
         )
 
-    def image_info(self) -> NDArray[float32]:
-        """[4, 2]: the original size, the output size, the scale and the offset."""
-        info = np.array([self.original, self.output, self.resized, self.offset], float32)
-        info[2] /= info[0]
-        return info
+    def image_info(self) -> tuple[tuple[float, float], ...]:
+        """[4, 2], to be stored as float32: original size, output size, scale and offset."""
+        scale = self.resized[0] / self.original[0], self.resized[1] / self.original[1]
+        return self.original, self.output, scale, self.offset
 
 
 def place(original: Pair, output: Pair, draw: Draw) -> Placement:
-    height, width = float32(original[0]), float32(original[1])
-    room_y, room_x = float32(output[0]), float32(output[1])
+    (height, width), (room_y, room_x) = original, output
     if draw.scale is not None:
-        room_y, room_x = (float32(round(float32(draw.scale) * side)) for side in (room_y, room_x))
-    scale = min(room_y / height, room_x / width)
-    resized = max(round(height * scale), 1), max(round(width * scale), 1)
-    offset_y, offset_x = (
-        int(float32(max(side - limit, 0)) * float32(share))
-        for side, limit, share in zip(resized, output, draw.offset, strict=True)
-    )
-    return Placement(original, output, resized, (offset_y, offset_x), draw.flip)
+        jitter = _float32(draw.scale)
+        room_y, room_x = round(_float32(jitter * room_y)), round(_float32(jitter * room_x))
+    scale = _float32(min(room_y / height, room_x / width))
+    height, width = max(round(_float32(height * scale)), 1), max(round(_float32(width * scale)), 1)
+    top = int(_float32(max(height - output[0], 0) * _float32(draw.offset[0])))
+    left = int(_float32(max(width - output[1], 0) * _float32(draw.offset[1])))
+    return Placement(original, output, (height, width), (top, left), draw.flip)
+
+
+def _float32(value: float) -> float:
+    """Rounding a float64 product or quotient gives float32's own, sooner than NumPy's scalars."""
+    return c_float(value).value
 
 
 def to_original(boxes: Any, image_info: Any, flipped: Any = False) -> Any:

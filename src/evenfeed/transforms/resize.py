@@ -36,6 +36,9 @@ _BLOCK = 16
 _NORMALISED = np.tile(np.array([(1 / 255,) * 3, MEAN, STD], float32), _BLOCK)
 _UNCHANGED = np.tile(np.array([[1], [0], [1]], float32), 3 * _BLOCK)
 
+_Taps = tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]
+"""For each output index along an axis: the two source indices that it blends, and the weight."""
+
 
 def pixel_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
@@ -67,7 +70,7 @@ def resize_into(
         raise ValueError(f"{placement} does not lead from {image.shape} to {canvas.shape}")
     encoding, storage = _ENCODINGS[canvas.dtype.type.__name__]
     _resize(
-        np.require(image, requirements=("C", "W")).reshape(image.shape[0], -1),
+        np.ascontiguousarray(image).reshape(image.shape[0], -1),
         placement.resized,
         placement.offset,
         visible,
@@ -90,30 +93,48 @@ def _resize(
     planes: NDArray[Any],
 ) -> None:
     """`source` is [height, width * 3]; `planes` is [3, height, width] or [1, height, width * 3]."""
-    values, width = source.shape[1], visible[1]
-    blocks = -(-width // _BLOCK)
-    above, below, down = _taps(len(source), resized[0], offset[0], visible[0], np.bool_(False))
-    left, right, across = _taps(values // 3, resized[1], offset[1], blocks * _BLOCK, flip)
-    for x in range(len(left)):
-        left[x], right[x] = 3 * left[x], 3 * right[x]
-
+    height, width = visible
+    values, padded = source.shape[1], -(-width // _BLOCK) * _BLOCK
+    down = np.empty(height, uint32), np.empty(height, uint32), np.empty(height, float32)
+    across = np.empty(padded, uint32), np.empty(padded, uint32), np.empty(padded, float32)
+    _fill_taps(down, len(source), resized[0], offset[0], np.bool_(False), np.int64(1))
+    _fill_taps(across, values // 3, resized[1], offset[1], flip, np.int64(3))
     # _blend_pixel moves four values at a time, hence the spare room at the end of these rows.
     normalised = np.empty(values + 1, float32)
     normalised[values] = 0
-    stretched = np.empty((3, 3 * _BLOCK * (blocks + 1)), float32)
+    stretched = np.empty((3, 3 * (padded + _BLOCK)), float32)
+    _fill_planes(
+        source, down, across, width, gain_mean_std, normalised, stretched, encoding, planes
+    )
+
+
+@subkernel
+def _fill_planes(
+    source: NDArray[np.uint8],
+    row_taps: _Taps,
+    column_taps: _Taps,
+    width: int,
+    gain_mean_std: NDArray[float32],
+    normalised: NDArray[float32],
+    stretched: NDArray[float32],
+    encoding: int,
+    planes: NDArray[Any],
+) -> None:
+    """`stretched` holds the latest even and odd source rows, blended along x, and a spare row."""
+    (above, below, down), (left, right, across) = row_taps, column_taps
     held_even = held_odd = np.int64(-1)
     is_planar = len(planes) == 3
     run = width if is_planar else 3 * width
     step, gap = (_BLOCK, planes[0].size) if is_planar else (3 * _BLOCK, _BLOCK)
 
-    for y in range(visible[0]):
+    for y in range(len(down)):
         for row in (np.int64(above[y]), np.int64(below[y])):
             if row == (held_odd if row % 2 else held_even):
                 continue
             held_even, held_odd = (held_even, row) if row % 2 else (row, held_odd)
             _normalise(source[row], gain_mean_std, normalised)
             target = stretched[2 if is_planar else row % 2]
-            for block in range(blocks):
+            for block in range(len(across) // _BLOCK):
                 # The output row comes from main memory while this loop keeps the core busy.
                 for third in range(3):
                     _prefetch(planes, y * planes.shape[2] + block * step + third * gap)
@@ -128,28 +149,26 @@ def _resize(
             _blend_rows(upper, lower, down[y], planes[plane, y], encoding)
 
     for plane in range(len(planes)):
-        padding = planes[plane, visible[0] :].reshape(-1)
+        padding = planes[plane, len(down) :].reshape(-1)
         for i in range(len(padding)):
             padding[i] = 0
 
 
 @subkernel
-def _taps(
-    original: int, resized: int, offset: int, count: int, flip: bool | np.bool_
-) -> tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]:
-    """Along one axis: the two source indices that each output index blends, and the weight."""
-    first, second = np.empty(count, uint32), np.empty(count, uint32)
-    weight = np.empty(count, float32)
+def _fill_taps(
+    taps: _Taps, original: int, resized: int, offset: int, flip: bool | np.bool_, unit: np.int64
+) -> None:
+    """Fill in the taps of one axis, along which a source pixel takes `unit` values."""
+    first, second, weight = taps
     ratio = float32(original) / float32(resized)
-    for i in range(count):
+    for i in range(len(weight)):
         centre = (float32(i + offset) + float32(0.5)) * ratio - float32(0.5)
         floor = np.floor(centre)
         low = min(max(int(floor), 0), original - 1)
         high = min(max(int(np.ceil(centre)), 0), original - 1)
-        first[i] = original - 1 - low if flip else low
-        second[i] = original - 1 - high if flip else high
+        first[i] = unit * (original - 1 - low if flip else low)
+        second[i] = unit * (original - 1 - high if flip else high)
         weight[i] = centre - floor
-    return first, second, weight
 
 
 @subkernel

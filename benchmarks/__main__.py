@@ -19,7 +19,7 @@ def main():
     parser.add_argument("coco", type=Path, help="a folder with annotations, train2017 and val2017")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     coco = arguments.coco.resolve()
     if not (coco / "annotations").is_dir():

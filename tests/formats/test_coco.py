@@ -221,7 +221,7 @@ def test_classes_forces_an_order(load, repaired):
         (json.dumps(coco_file()).encode()[:-30], "not valid JSON: .*truncated"),
         (b'{"images": [\n{"id": 1},\n]}', "not valid JSON: .*line 3, column"),
         (b'{"info": NaN,\n"images": [}', "not valid JSON: .*line 2"),
-        (b'{"images": [{"file_name": "caf\xe9"}]}', "save it as UTF-8"),
+        (b'{"images": [{"file_name": "caf\xe9"}]}', "[Ss]ave it as UTF-8"),
         (b"[]", "not in COCO format"),
         (b'{"annotations": []}', "not in COCO format: .*`images`"),
         (b'{"images": [], "annotations": [{}, {"bbox": "x"}]}', r"annotations\[1\].bbox"),

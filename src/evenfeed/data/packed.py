@@ -19,24 +19,24 @@ def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
 class Packed:
     """A list of byte strings with no object per entry, so forked processes never copy it."""
 
-    buffer: NDArray[np.uint8]
+    buffer: bytearray
     offsets: NDArray[np.int64]
 
     @classmethod
     def of(cls, entries: Sequence[Any]) -> Self:
         """Pack bytes-like objects."""
         offsets = offsets_from(np.fromiter(map(len, entries), np.int64, len(entries)))
-        buffer = np.empty(offsets[-1], np.uint8)
+        buffer = bytearray(int(offsets[-1]))
         # In chunks, since join keeps 80 bytes of bookkeeping for each entry.
         for start in range(0, len(entries), _CHUNK):
             chunk = b"".join(entries[start : start + _CHUNK])
-            buffer.data[offsets[start] : offsets[start] + len(chunk)] = chunk
+            buffer[offsets[start] : offsets[start] + len(chunk)] = chunk
         return cls(buffer, offsets)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         lengths = np.concatenate([part.lengths for part in parts])
-        return cls(np.concatenate([part.buffer for part in parts]), offsets_from(lengths))
+        return cls(bytearray().join(part.buffer for part in parts), offsets_from(lengths))
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -46,4 +46,4 @@ class Packed:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> bytes:
-        return self.buffer[self.offsets[index] : self.offsets[index + 1]].tobytes()
+        return bytes(self.buffer[self.offsets[index] : self.offsets[index + 1]])

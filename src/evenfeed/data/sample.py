@@ -72,7 +72,7 @@ class Sample:
 
     def _draw_masks(self) -> NDArray[np.uint8]:
         stored, name = self._contents.objects.masks, self._contents.name(self._item)
-        if len(self.labels) and not stored.buffer.size:
+        if len(self.labels) and not stored.buffer:
             raise DataError(
                 f"The masks of {name} were asked for, but no object in {self._contents.origin} "
                 "has a mask. Use the boxes, or export the annotations with their segmentations."

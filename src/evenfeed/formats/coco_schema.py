@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from evenfeed.core.errors import DataError
 
@@ -52,11 +51,10 @@ _DECODER = msgspec.json.Decoder(CocoFile, strict=False)
 def parse(file: Path) -> CocoFile:
     """The file's records, or a `DataError` that says where it is broken."""
     try:
-        # NumPy asks for huge pages, which makes reading a large file several times faster.
-        text = np.fromfile(file, np.uint8).data
-        encoding = json.detect_encoding(bytes(text[:4]))
+        text = file.read_bytes()
+        encoding = json.detect_encoding(text)
         if encoding != "utf-8":
-            text = memoryview(str(text, encoding).encode())
+            text = text.decode(encoding).encode()
         records = _decode(text)
     except OSError as error:
         raise DataError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
@@ -87,24 +85,22 @@ def parse(file: Path) -> CocoFile:
     return records
 
 
-def _decode(text: memoryview) -> CocoFile:
+def _decode(text: bytes) -> CocoFile:
     try:
         return _DECODER.decode(text)
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError as error:
-        complaint, whole = str(error), bytes(text)
+        complaint = str(error)
     offset = re.search(r" \(byte (\d+)\)", complaint)
     if offset is None:
-        raise ValueError(complaint if whole.strip() else "it is empty")
+        raise ValueError(complaint if text.strip() else "it is empty")
     at = int(offset[1])
-    if whole.startswith((b"NaN", b"Infinity"), at):
+    if text.startswith((b"NaN", b"Infinity"), at):
         # Not JSON, but Python writes them and pycocotools reads them. They count as absent.
-        return _DECODER.decode(
-            msgspec.json.encode(json.loads(whole, parse_constant=lambda _: None))
-        )
-    line, column = whole.count(b"\n", 0, at) + 1, at - whole.rfind(b"\n", 0, at)
-    near = whole[max(at - 20, 0) : at + 20].decode(errors="replace")
+        return _DECODER.decode(msgspec.json.encode(json.loads(text, parse_constant=lambda _: None)))
+    line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)
+    near = text[max(at - 20, 0) : at + 20].decode(errors="replace")
     raise ValueError(
         f"{complaint[: offset.start()]} at line {line}, column {column}, near {near!r}"
     )

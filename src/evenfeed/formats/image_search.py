@@ -44,15 +44,19 @@ def locate_images(
     written = spellings[0]
     tails = [_tail(spell, parts) for parts in range(_LONGEST_TAIL, 0, -1) for spell in spellings]
     probes = range(0, count, max(1, count // _PROBES))
+    attempts = (
+        (tier.folders, candidate)
+        for tier in _tiers(request)
+        for candidate in (spellings if tier.is_guess else [*spellings, *tails])
+    )
 
     most, way, folders = 0, written, [request.images or request.file.parent]
-    for tier in _tiers(request):
-        for candidate in spellings if tier.is_guess else [*spellings, *tails]:
-            names = list(map(candidate, probes))
-            hits = [sum(os.path.isfile(folder / n) for n in names) for folder in tier.folders]
-            if max(hits, default=0) > most and _keeps_names_apart(candidate, written, count):
-                most, way = max(hits), candidate
-                folders = [f for f, found in zip(tier.folders, hits, strict=True) if found == most]
+    for places, candidate in attempts:
+        names = list(map(candidate, probes))
+        hits = [sum(os.path.isfile(folder / name) for name in names) for folder in places]
+        if max(hits, default=0) > most and _keeps_names_apart(candidate, written, count):
+            most, way = max(hits), candidate
+            folders = [folder for folder, found in zip(places, hits, strict=True) if found == most]
         if most == len(probes):
             break
     if len(folders) > 1 and len({os.path.realpath(f / way(0)) for f in folders}) > 1:

@@ -12,23 +12,13 @@ SECONDS_PER_TURN = 1.5
 
 def retinanet(coco, cores, rounds):
     rates = race("retinanet", coco, cores, rounds)
-    ours = rates["ours"]
-    return [
-        Ratio("RetinaNet / fastest peer", divide(ours, fastest_peer(rates)), at_least=4),
-        Ratio("RetinaNet / do-it-yourself", divide(ours, rates["diy"]), at_least=2),
-        Ratio("RetinaNet / do-it-yourself, ring", divide(ours, rates["diy, ring"])),
-        Ratio("RetinaNet / floor", divide(ours, rates["floor"]), at_least=0.65),
-    ]
+    floor = Ratio("RetinaNet / floor", divide(rates["ours"], rates["floor"]), at_least=0.65)
+    return [*against_rivals("RetinaNet", rates, peer_target=4, diy_target=2), floor]
 
 
 def detection(coco, cores, rounds):
     rates = race("detection", coco, cores, rounds)
-    ours = rates["ours"]
-    return [
-        Ratio("Detection / fastest peer", divide(ours, fastest_peer(rates)), at_least=2.5),
-        Ratio("Detection / do-it-yourself", divide(ours, rates["diy"]), at_least=1),
-        Ratio("Detection / do-it-yourself, ring", divide(ours, rates["diy, ring"])),
-    ]
+    return against_rivals("Detection", rates, peer_target=2.5, diy_target=1)
 
 
 def scaling(coco, cores, rounds):
@@ -43,8 +33,13 @@ def scaling(coco, cores, rounds):
     return [Ratio("Two workers / one", divide(rates[2], rates[1]), at_least=1.8)]
 
 
-def fastest_peer(rates):
-    return max((rates[peer] for peer in PEERS), key=median)
+def against_rivals(recipe, rates, *, peer_target, diy_target):
+    ours, fastest_peer = rates["ours"], max((rates[peer] for peer in PEERS), key=median)
+    return [
+        Ratio(f"{recipe} / fastest peer", divide(ours, fastest_peer), at_least=peer_target),
+        Ratio(f"{recipe} / do-it-yourself", divide(ours, rates["diy"]), at_least=diy_target),
+        Ratio(f"{recipe} / do-it-yourself, ring", divide(ours, rates["diy, ring"])),
+    ]
 
 
 def race(job, coco, cores, rounds):

@@ -17,6 +17,7 @@ MAX_BOXES = 100
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 STD = np.array([0.229, 0.224, 0.225], np.float32)
 ANCHORS = 76_725
+TARGETS_PER_IMAGE = {"retinanet": ANCHORS, "detection": MAX_BOXES}
 
 
 @dataclass(frozen=True)

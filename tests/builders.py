@@ -6,9 +6,11 @@ import subprocess
 import sys
 import textwrap
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import evenfeed as ef
@@ -107,6 +109,14 @@ def valid_rows(*batches):
         for name in flats[0]
         if not name.startswith("/anchor_boxes")
     }
+
+
+@contextmanager
+def refused_as_argument(message):
+    """A bad argument raises an EvenfeedError that is also a ValueError or TypeError."""
+    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+        yield
+    assert isinstance(caught.value, ValueError | TypeError)
 
 
 def loader_threads():

@@ -1,5 +1,3 @@
-import os
-
 import evenfeed as ef
 from tests.builders import run_python
 
@@ -43,6 +41,5 @@ def test_kernels_run_where_no_cache_can_be_written():
         print(placed.boxes.tolist())
         print(type(boxes._place._cache).__name__)
         """,
-        env=os.environ,
     )
     assert done.stdout.split("\n")[:2] == ["[[4.0, 2.0, 8.0, 6.0]]", "NullCache"], done.stderr

@@ -23,7 +23,7 @@ def settings(cores):
 def batches(job, coco, cores, threads, table, reuse=False):
     """With `reuse`, a ring of buffers is overwritten whether or not the caller still holds them."""
     cv2.setNumThreads(0)
-    count = work.ANCHORS if job == "retinanet" else work.MAX_BOXES
+    count = work.TARGETS_PER_IMAGE[job]
 
     def allocate():
         return (

@@ -16,7 +16,7 @@ def settings(cores):
 
 def batches(job, coco, cores):
     files = [Path(item.path).read_bytes() for item in work.read_items(coco)]
-    count = work.ANCHORS if job == "retinanet" else work.MAX_BOXES
+    count = work.TARGETS_PER_IMAGE[job]
     shapes = [((work.SIZE, work.SIZE, 3), "f4"), ((count,), "i4"), ((count, 4), "f4")]
     ring = [[np.empty((work.BATCH, *shape), dtype) for shape, dtype in shapes] for _ in range(3)]
 

@@ -55,7 +55,7 @@ class Items(torch.utils.data.Dataset):
         return image, *self.targets(boxes[keep], torch.from_numpy(item.classes)[keep])
 
     def targets(self, boxes, classes):
-        count = work.ANCHORS if self.job == "retinanet" else work.MAX_BOXES
+        count = work.TARGETS_PER_IMAGE[self.job]
         class_targets = torch.full((count,), -1, dtype=torch.int32)
         box_targets = torch.zeros(count, 4)
         if self.job == "detection":

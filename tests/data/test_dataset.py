@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from tests.builders import coco_file, encoded, labelled, noise
+from tests.builders import coco_file, encoded, labelled, noise, refused_as_argument
 
 PIXELS = noise(20, 30)
 
@@ -82,9 +82,8 @@ def test_bad_boxes_are_mended_or_dropped_with_their_labels():
     ],
 )
 def test_from_arrays_names_a_bad_argument(arguments, message):
-    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+    with refused_as_argument(message):
         ef.Dataset.from_arrays(**{"images": [PIXELS], "labels": [0]} | arguments)
-    assert isinstance(caught.value, ValueError | TypeError)
 
 
 def test_indexing(small):

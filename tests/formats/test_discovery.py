@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import evenfeed as ef
-from tests.builders import coco_file, write_coco
+from tests.builders import coco_file, refused_as_argument, write_coco
 
 
 @pytest.mark.parametrize(
@@ -145,9 +145,8 @@ def test_images_in_different_folders_are_not_merged_by_name(load):
     ],
 )
 def test_a_bad_argument_is_named(tmp_path, arguments, message):
-    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+    with refused_as_argument(message):
         ef.load_dataset(**{"path": tmp_path} | arguments)
-    assert isinstance(caught.value, ValueError | TypeError)
 
 
 def test_nothing_to_load(tmp_path):

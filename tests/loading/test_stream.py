@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evenfeed as ef
-from tests.builders import labelled, random_dataset, valid_rows
+from tests.builders import labelled, random_dataset, refused_as_argument, valid_rows
 
 RECIPE = ef.recipes.RetinaNet(64, anchors=ef.Anchors(3, 5))
 
@@ -132,9 +132,8 @@ def test_stats_count_what_was_delivered(small):
     ],
 )
 def test_a_bad_argument_is_named_by_the_constructor(small, arguments, message):
-    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+    with refused_as_argument(message):
         ef.Loader(**{"dataset": small, "recipe": RECIPE, "batch_size": 2} | arguments)
-    assert isinstance(caught.value, ValueError | TypeError)
 
 
 def test_a_missing_framework_says_what_to_install(small, monkeypatch):

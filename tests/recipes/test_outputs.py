@@ -5,7 +5,7 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.recipes import Detection, RetinaNet
-from tests.builders import coco_file, leaves, noise, one_image
+from tests.builders import coco_file, leaves, noise, one_image, refused_as_argument
 
 COMMON = {
     "/image": ("float32", 2, 64, 128, 3),
@@ -140,6 +140,5 @@ def test_a_costly_outlier_is_reported():
     ],
 )
 def test_a_bad_argument_is_named(mistake, message):
-    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+    with refused_as_argument(message):
         mistake()
-    assert isinstance(caught.value, ValueError | TypeError)

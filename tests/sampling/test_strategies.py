@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.sampling.rounding import round_to_total
-from tests.builders import labelled, run_python
+from tests.builders import labelled, refused_as_argument, run_python
 
 # Of 10 items, 7 have "a", 3 have "b", 1 has "c", and 1 has nothing. "d" is declared and unused.
 TAIL = labelled([["a"]] * 5 + [["a", "a", "b"], ["a", "c"], ["b"], ["b"], []], classes=list("abcd"))
@@ -139,6 +139,5 @@ def test_plans_are_the_same_in_every_process():
     ],
 )
 def test_a_bad_argument_is_named(mistake, message):
-    with pytest.raises(ef.EvenfeedError, match=message) as caught:
+    with refused_as_argument(message):
         mistake()
-    assert isinstance(caught.value, ValueError | TypeError)

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.transforms.geometry import Placement
 
-DTYPES = ("float32", "bfloat16", "float16", "uint8")
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
@@ -30,6 +29,7 @@ _ENCODINGS = {
     "float16": (_FLOAT16, np.uint16),
     "uint8": (_UINT8, np.uint8),
 }
+DTYPES = tuple(_ENCODINGS)
 # Pixels per step of the inner loops: 64 bytes of float32 in each channel.
 _BLOCK = 16
 # Gain, mean and deviation for each value of a block, so that the loop over it vectorises.

@@ -43,8 +43,9 @@ endef
 	$(call environment,--editable ".[lint]")
 	touch $@
 
-.venv-frameworks/.ready: pyproject.toml tests/requirements-frameworks.txt
+.venv-frameworks/.ready: pyproject.toml tests/requirements-frameworks.txt tests/requirements-no-deps.txt
 	$(call environment,--editable ".[test]" --requirement tests/requirements-frameworks.txt)
+	$(@D)/bin/python -m pip install --quiet --no-deps --requirement tests/requirements-no-deps.txt
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt benchmarks/requirements-no-deps.txt

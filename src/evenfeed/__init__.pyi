@@ -1,3 +1,4 @@
+from . import adapters as adapters
 from . import recipes as recipes
 from .core.errors import DataError as DataError
 from .core.errors import EvenfeedError as EvenfeedError
@@ -7,11 +8,20 @@ from .data.dataset import Dataset as Dataset
 from .data.labels import Labels as Labels
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
+from .formats.label_files import load_labels as load_labels
 from .formats.load import load_dataset as load_dataset
 from .loading.loader import Loader as Loader
+from .sampling.balanced import Balanced as Balanced
+from .sampling.capped import Capped as Capped
+from .sampling.forecasting import forecast as forecast
 from .sampling.repeat_factor import RepeatFactor as RepeatFactor
+from .sampling.samplers import BatchSampler as BatchSampler
+from .sampling.samplers import IndexSampler as IndexSampler
+from .sampling.shares import effective_number_shares as effective_number_shares
+from .sampling.solver import solve_weights as solve_weights
 from .sampling.uniform import Sequential as Sequential
 from .sampling.uniform import Shuffle as Shuffle
+from .sampling.weighted import Weighted as Weighted
 from .targets.anchors import Anchors as Anchors
 from .targets.decoding import decode_boxes as decode_boxes
 from .transforms.augment import Augment as Augment

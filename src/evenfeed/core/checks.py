@@ -2,8 +2,10 @@
 
 import math
 import numbers
+import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -76,6 +78,13 @@ def instance(name: str, value: object, kind: type[T], wanted: str) -> T:
     if not isinstance(value, kind):
         raise ArgumentTypeError(f"{name} must be {wanted}, got {show(value)}.")
     return value
+
+
+def path(name: str, value: object) -> Path:
+    """Absolute, but links are not resolved: images lie beside a link, not beside its target."""
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentTypeError(f"{name} must be a path, got {show(value)}.")
+    return Path(os.path.abspath(os.path.expanduser(value)))
 
 
 def sequence(name: str, value: object, wanted: str) -> list[Any]:

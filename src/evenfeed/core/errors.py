@@ -24,6 +24,10 @@ class ArgumentTypeError(EvenfeedError, TypeError):
     """An argument of the wrong kind."""
 
 
+class MissingPackageError(EvenfeedError, ImportError):
+    """An optional package that did not import."""
+
+
 class EvenfeedWarning(UserWarning):
     """Something was repaired, replaced or left out, or a setting has no effect."""
 

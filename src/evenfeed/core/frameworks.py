@@ -1,14 +1,15 @@
 """Moving arrays between NumPy and the frameworks, which are imported only when asked for."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.checks import show
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, MissingPackageError
 
 FRAMEWORKS = ("numpy", "torch")
 
@@ -20,6 +21,18 @@ def require(framework: str) -> None:
         raise ArgumentError(
             f"framework={framework!r} needs {framework}, which did not import ({error}). "
             f"Run `pip install {framework}`, or use framework='numpy'."
+        ) from error
+
+
+@contextmanager
+def needing(package: str) -> Iterator[None]:
+    """Around the imports of an adapter's host."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingPackageError(
+            f"This adapter needs {package}, which did not import ({error}). "
+            f"Run `pip install {package}`."
         ) from error
 
 
@@ -46,7 +59,7 @@ def _to_torch(array: NDArray[Any]) -> Any:
 def to_numpy(value: Any) -> NDArray[Any]:
     """A NumPy array from a list or from any framework's array, on any device."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         if str(value.dtype) == "torch.bfloat16":
             value = value.float()
         return value.numpy()

@@ -6,18 +6,25 @@ passes one dtype and layout so that the kernel compiles once.
 """
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No fastmath: it would reorder or fuse float32 operations, and rounding decides IoU ties.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
+# Python takes about a tenth of a second for this many items, and loading Numba several times that.
+_COMPILED_FROM = 20_000
+_INT64_MAX = 2**63 - 1
+
 
 def kernel(function: F) -> F:
     """Compile on first call, run without the GIL, and cache on disk where a folder is writable."""
+    import numba
+
     try:
         return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
@@ -30,4 +37,58 @@ def subkernel(function: F) -> F:
     It cannot allocate or return arrays. In exchange its slices count no references, which takes an
     atomic instruction each and stalls on every store that is still on its way to memory.
     """
+    import numba
+
     return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+
+def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[..., None]]:
+    """Run as plain Python for little work, so that small jobs never wait for Numba.
+
+    The result takes the number of items to work on, and then the function's own arguments. The
+    function writes to 1-D arrays that it is given, and calls only the plain `callees` and
+    `wrapping_product`.
+    """
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        @cache
+        def compiled() -> Callable[..., None]:
+            _let_kernels_wrap()
+            for callee in callees:
+                _let_kernels_call(callee)
+            return kernel(function)
+
+        @wraps(function)
+        def run(work: int, *arguments: Any) -> None:
+            if work >= _COMPILED_FROM:
+                compiled()(*arguments)
+            else:  # a memoryview gives Python's own integers, which are faster and never overflow
+                function(
+                    *(each.data if isinstance(each, np.ndarray) else each for each in arguments)
+                )
+
+        return run
+
+    return decorate
+
+
+def wrapping_product(a: int, b: int) -> int:
+    """The low 63 bits of a product. In a kernel, a plain `*` that overflows is undefined."""
+    return a * b & _INT64_MAX
+
+
+@cache
+def _let_kernels_wrap() -> None:
+    from numba.extending import overload
+
+    def unsigned(a: int, b: int) -> Any:
+        return np.int64(np.uint64(a) * np.uint64(b)) & _INT64_MAX
+
+    overload(wrapping_product, strict=False)(lambda a, b: unsigned)
+
+
+@cache
+def _let_kernels_call(function: Callable[..., Any]) -> None:
+    from numba.extending import register_jitable
+
+    register_jitable(error_model="numpy")(function)

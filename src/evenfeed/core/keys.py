@@ -23,6 +23,8 @@ class Purpose(IntEnum):
     ITEM = 3
     GEOMETRY = 4
     SUBSTITUTE = 5
+    QUOTAS = 6
+    QUEUE = 7
 
 
 def _scramble(bits: Any) -> Any:

@@ -1,6 +1,5 @@
 """The item-by-class count table that strategies read."""
 
-import hashlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,56 +7,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
-from evenfeed.data.dataset import Dataset, check_dataset
+from evenfeed.core.hashing import digest
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.label_inputs import Cells, ClassName, count_objects, read_cells, without_class
 from evenfeed.data.objects import read_only
-from evenfeed.data.packed import offsets_from
+from evenfeed.data.torch_labels import is_torch_dataset, labels_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
 class Labels:
-    """How many objects of each class each item has. Crowds do not count, and no image is read.
+    """How many objects of each class each item has. No item is loaded to find out.
 
     Args:
-        x: A Dataset, or Labels.
-        ignore: The name of a class whose objects do not count.
+        x: One of these.
+            A Dataset: its objects, without crowds.
+            A sequence, array, tensor, Series or single column: a class per item.
+            A list of lists: each item's classes.
+            A 2-D array, tensor, DataFrame or sparse array: counts, a column per class.
+            A mapping from category to item keys: the items, sorted by key.
+            A torch dataset, inside any Subset or ConcatDataset: its `targets` or `labels`.
+        ignore: A label that means no class, as None and NaN do.
 
     Attributes:
-        classes: The class names, used or not.
+        classes: The distinct labels, sorted; or a Dataset's classes, or a table's columns.
         item_counts: int64 [classes], the items that have the class.
         instance_counts: int64 [classes], its objects.
+        keys: [items], the items' names, or None if they have none.
     """
 
-    def __init__(self, x: "Dataset | Labels", ignore: str | None = None) -> None:
-        if isinstance(x, Labels):
-            items = np.repeat(x._entry_items(), x._entry_counts)
-            labels = np.repeat(x._entry_labels, x._entry_counts)
-        else:
-            table = check_dataset("labels", x)._contents.objects
-            items, labels = table.items()[~table.is_crowd], table.labels[~table.is_crowd]
-        self.classes: tuple[str, ...] = x.classes
-        if ignore is not None:
-            if not isinstance(ignore, str) or ignore not in self.classes:
-                raise ArgumentError(
-                    f"ignore must be one of the classes {checks.show(self.classes)}, "
-                    f"got {checks.show(ignore)}."
-                )
-            counted = np.array([name != ignore for name in self.classes])[labels]
-            items, labels = items[counted], labels[counted]
-
+    def __init__(self, x: Any, ignore: ClassName | None = None) -> None:
         # The table is kept as bare CSR arrays, so that strategies need not import SciPy.
-        width = max(len(self.classes), 1)
-        cells, counts = np.unique(items * width + labels, return_counts=True)
-        self._offsets = read_only(offsets_from(np.bincount(cells // width, minlength=len(x))))
-        self._entry_labels: NDArray[np.int64] = read_only(cells % width)
-        self._entry_counts: NDArray[np.int64] = read_only(counts)
-        self.item_counts = read_only(np.bincount(self._entry_labels, minlength=len(self.classes)))
-        self.instance_counts = read_only(np.bincount(labels, minlength=len(self.classes)))
+        self._cells = cells = _cells_of(x, ignore)
+        self.classes: tuple[ClassName, ...] = cells.classes
+        self.keys: NDArray[Any] | None = None if cells.keys is None else read_only(cells.keys)
+        self.item_counts = read_only(np.bincount(cells.labels, minlength=len(cells.classes)))
+        self.instance_counts = self.item_counts
+        if cells.counts.max(initial=1) > 1:
+            totals = np.bincount(cells.labels, cells.counts, len(cells.classes))
+            self.instance_counts = read_only(totals.astype(np.int64))
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return len(self._cells.offsets) - 1
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.item_counts)
@@ -68,23 +60,47 @@ class Labels:
         """SciPy CSR [items, classes]: the objects of each class in each item."""
         from scipy.sparse import csr_array
 
-        arrays = (self._entry_counts, self._entry_labels, self._offsets)
+        arrays = (self._cells.counts, self._cells.labels, self._cells.offsets)
         return csr_array(arrays, shape=(len(self), len(self.classes)), copy=True)
+
+    def class_weights(self, power: float = 1.0) -> NDArray[np.float64]:
+        """float64 [classes]: loss weights, in proportion to instance_counts ** -power.
+
+        Their mean over the classes in use is 1. An unused class has 0.
+        """
+        power = checks.number("power", power)
+        weights, used = np.zeros(len(self.classes)), self.instance_counts > 0
+        if used.any():
+            counts = self.instance_counts[used]
+            relative = (counts.min() / counts) ** power
+            weights[used] = relative / relative.mean()
+        return weights
 
     @cached_property
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for column in (self._offsets, self._entry_labels, self._entry_counts):
-            digest.update(column.astype("<i8", copy=False).tobytes())
-        return digest.hexdigest()[:16]
+        return digest(self._cells.offsets, self._cells.labels, self._cells.counts)
 
-    def _entry_items(self) -> NDArray[np.int64]:
+    @property
+    def _classes_per_item(self) -> NDArray[np.int64]:
+        return np.diff(self._cells.offsets)
+
+    def _cell_items(self) -> NDArray[np.int32]:
         """The item of each nonzero cell."""
-        return np.repeat(np.arange(len(self)), np.diff(self._offsets))
+        return np.repeat(np.arange(len(self), dtype=np.int32), self._classes_per_item)
 
-    def _classes_of(self, item: int) -> NDArray[np.int64]:
-        return self._entry_labels[self._offsets[item] : self._offsets[item + 1]]
+    def _classes_of(self, item: int) -> NDArray[np.int32]:
+        return self._cells.labels[self._cells.offsets[item] : self._cells.offsets[item + 1]]
 
     def _items_with(self, label: int) -> NDArray[np.int64]:
-        cells = np.flatnonzero(self._entry_labels == label)
-        return np.searchsorted(self._offsets, cells, side="right") - 1
+        cells = np.flatnonzero(self._cells.labels == label)
+        return np.searchsorted(self._cells.offsets, cells, side="right") - 1
+
+
+def _cells_of(x: Any, ignore: ClassName | None) -> Cells:
+    if isinstance(x, Labels | Cells):
+        return without_class(x._cells if isinstance(x, Labels) else x, ignore)
+    if isinstance(x, Dataset):
+        table = x._contents.objects
+        items, labels = table.items()[~table.is_crowd], table.labels[~table.is_crowd]
+        return without_class(count_objects(x.classes, len(x), items, labels), ignore)
+    return read_cells(labels_of(x) if is_torch_dataset(x) else x, ignore)

@@ -12,7 +12,9 @@ _CHUNK = 256
 
 def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
     """[n + 1] boundaries of n consecutive runs with the given lengths."""
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    offsets = np.zeros(np.size(counts) + 1, np.int64)
+    offsets[1:] = counts
+    return np.cumsum(offsets, out=offsets)
 
 
 @dataclass(frozen=True, eq=False)

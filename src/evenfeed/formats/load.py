@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
+from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.problems import announce
 from evenfeed.formats import coco
@@ -41,10 +40,10 @@ def load_dataset(
     Raises:
         DataError: If the annotations cannot be found or read.
     """
-    root = _absolute("path", path)
+    root = checks.path("path", path)
     if split is not None:
         checks.instance("split", split, str, "a name such as 'train'")
-    image_folder = None if images is None else _absolute("images", images)
+    image_folder = None if images is None else checks.path("images", images)
     if image_folder is not None and not os.path.isdir(image_folder):
         raise ArgumentError(f"images must be an existing folder, got {str(image_folder)!r}.")
     names = _FORMATS if format is None else [checks.choice("format", format, _FORMATS)]
@@ -59,10 +58,3 @@ def load_dataset(
     contents = found.format.read(Request(found.file, found.split, image_folder, class_order, exif))
     announce(contents.problems, strict=strict)
     return Dataset(contents)
-
-
-def _absolute(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise ArgumentTypeError(f"{name} must be a path, got {checks.show(value)}.")
-    # Links are not resolved: the images lie beside the link, not beside its target.
-    return Path(os.path.abspath(os.path.expanduser(value)))

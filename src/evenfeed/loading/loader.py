@@ -23,7 +23,7 @@ from evenfeed.recipes.base import Recipe
 from evenfeed.sampling.position import Position, Walk
 from evenfeed.sampling.ranks import Ranks, cores_per_rank
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.strategy import Strategy, check_strategy
 from evenfeed.sampling.uniform import Sequential, Shuffle
 
 Batch = dict[str, Any]
@@ -226,7 +226,7 @@ class Loader:
         self._stats._add_batch(outcomes, batch["valid"].tolist(), waited)
         batch = frameworks.to_framework(batch, self._framework)
         workers.prepare(steps[1:])
-        walk.delivered(job.step)
+        walk.advance()
         return batch
 
     def _review(self, job: Job) -> list[Outcome]:
@@ -262,10 +262,4 @@ class Loader:
 def _strategy_for(dataset: Dataset, recipe: Recipe, strategy: Strategy | None) -> Strategy:
     if strategy is None:
         return Shuffle(dataset) if recipe.mode == "train" else Sequential(dataset)
-    checks.instance("strategy", strategy, Strategy, "a strategy, such as ef.RepeatFactor(dataset)")
-    if strategy._item_count != len(dataset):
-        raise ArgumentError(
-            f"strategy was made for {strategy._item_count:,} items, but the dataset has "
-            f"{len(dataset):,}. Make it from the dataset that the loader is given."
-        )
-    return strategy
+    return check_strategy(strategy, len(dataset), "the dataset")

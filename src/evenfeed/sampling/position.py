@@ -17,25 +17,34 @@ class Walk(Protocol):
     def ahead(self, count: int) -> list[Step]:
         """The next `count` steps, or as many as are left."""
 
-    def delivered(self, step: Step) -> None: ...
+    def advance(self) -> None:
+        """Count the next step as delivered."""
 
 
 class Position:
     """The next step of the global stream. It is the same on every rank.
 
     Attributes:
-        current: The step after the last one delivered. This is what a state holds.
         start: Where a new pass begins. It trails `current` while a pass is unfinished.
+        reached: The steps of that epoch that have been delivered.
         jumps: How often the position has been set from outside.
     """
 
     def __init__(self, schedule: Schedule, dataset_fingerprint: Callable[[], str | None]) -> None:
         self.schedule = schedule
         self._dataset_fingerprint = dataset_fingerprint
-        self.current = self.start = Step(0, 0)
-        self.jumps = 0
+        self.start = Step(0, 0)
+        self.reached = self.jumps = 0
         self._restored_end: int | None = None
         self._next_pass_is_empty = False
+
+    @property
+    def current(self) -> Step:
+        """The step after the last one delivered."""
+        return Step(self.start.epoch, self.reached)
+
+    def move_to(self, step: Step) -> None:
+        self.start, self.reached = step, step.number
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checks.integer("epoch", epoch)
@@ -45,14 +54,11 @@ class Position:
         if epoch != self.current.epoch and not self._next_pass_is_empty:
             self._jump(Step(epoch, 0))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "format": STATE_FORMAT,
-            "version": STATE_VERSION,
-            **self._stream(),
-            "epoch": self.current.epoch,
-            "step": self.current.number,
-        }
+    def state_dict(self, step: Step | None = None) -> dict[str, Any]:
+        """The state from which `step` comes next: by default, the current one."""
+        epoch, number = _carried(step or self.current, self.schedule.steps)
+        header = {"format": STATE_FORMAT, "version": STATE_VERSION}
+        return header | self._stream() | {"epoch": epoch, "step": number}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT:
@@ -64,9 +70,12 @@ class Position:
                 f"The state has format version {checks.show(state.get('version'))}, and this "
                 f"evenfeed reads version {STATE_VERSION}. Upgrade evenfeed."
             )
+        stream = self._stream()
+        if None in (stream["dataset"], state.get("dataset", "")):  # a sampler knows no dataset
+            del stream["dataset"]
         differences = [
             f"{name} is {state.get(name)!r} in the state and {ours!r} here"
-            for name, ours in self._stream().items()
+            for name, ours in stream.items()
             if state.get(name) != ours
         ]
         if differences:
@@ -81,49 +90,55 @@ class Position:
         if self.current.number == 0:
             self._restored_end = self.current.epoch - 1
 
-    def one_pass(self) -> Walk:
-        """The rest of this epoch."""
+    def end_restored_pass(self) -> None:
+        """The loaded state was saved on an epoch's last batch, and the host is still in it."""
+        self._next_pass_is_empty = self._restored_end is not None
+
+    def one_pass(self, peek: int = 1) -> "Pass":
+        """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
         if self.schedule.drop_last:
             self.schedule.require_full_step("drop_last=True")
         is_empty = self._next_pass_is_empty
-        self._rewind()
-        return _Steps(self, 0) if is_empty else _Pass(self)
+        self._rewind(peek)
+        return Pass(
+            self, Step(self.start.epoch - 1, self.schedule.steps) if is_empty else self.start
+        )
 
     def across_epochs(self, count: int | None) -> Walk:
         """`count` full batches, or endless ones, after all that was delivered but a peek."""
         self.schedule.require_full_step("steps()")
         if self._unfinished > 1:
-            self.start = self.current
-        self._rewind()
+            self.move_to(self.current)
+        self._rewind(peek=1)
         return _Steps(self, count)
 
     @property
     def _unfinished(self) -> int:
         """The batches delivered by a pass that has not ended. One is a peek."""
-        return self.current.number - self.start.number
+        return self.reached - self.start.number
 
     def _stream(self) -> dict[str, Any]:
         """All that decides which items come at which step."""
         return {
             "dataset": self._dataset_fingerprint(),
-            "strategy": self.schedule.strategy._identity(),
+            "strategy": self.schedule.strategy._identity,
             "seed": self.schedule.seed,
             "global_batch_size": self.schedule.global_batch_size,
         }
 
     def _jump(self, step: Step) -> None:
-        self.current = self.start = step
+        self.move_to(step)
         self.jumps += 1
         self._restored_end, self._next_pass_is_empty = None, False
 
-    def _rewind(self) -> None:
-        repeated, self.current = self._unfinished, self.start
+    def _rewind(self, peek: int) -> None:
+        repeated, self.reached = self._unfinished, self.start.number
         self._restored_end, self._next_pass_is_empty = None, False
-        if repeated > 1:
+        if repeated > peek:
             warn(
                 f"The last pass over epoch {self.start.epoch} stopped after {repeated} batches, "
-                "and this one repeats them. To go on from where you stop, use steps(n); to move "
-                "to a new epoch, call set_epoch."
+                "and this one repeats them. To move to a new epoch, call set_epoch. To go on "
+                "from where you stop, keep the iterator, or use a Loader's steps(n)."
             )
 
 
@@ -132,26 +147,32 @@ def _carried(step: Step, steps_per_epoch: int) -> Step:
     return Step(step.epoch + 1, 0) if 0 < steps_per_epoch <= step.number else step
 
 
-class _Pass:
-    """Finishes the epoch that it began, even if the position is set elsewhere meanwhile."""
+class Pass:
+    """Finishes the epoch that it began, even if the position is set elsewhere meanwhile.
 
-    def __init__(self, position: Position) -> None:
+    Attributes:
+        first: The step that it began with.
+        reached: The steps of its epoch that have been delivered.
+    """
+
+    def __init__(self, position: Position, first: Step) -> None:
+        self.first = first
+        self._epoch, self.reached = first
         self._position = position
-        self._epoch, self._number = position.start
         self._jumps = position.jumps
         self._steps = position.schedule.steps
 
     def ahead(self, count: int) -> list[Step]:
-        end = min(self._number + count, self._steps)
-        return [Step(self._epoch, number) for number in range(self._number, end)]
+        end = min(self.reached + count, self._steps)
+        return [Step(self._epoch, number) for number in range(self.reached, end)]
 
-    def delivered(self, step: Step) -> None:
-        self._number = step.number + 1
+    def advance(self) -> None:
         position = self._position
-        if position.jumps == self._jumps and position.current.epoch == self._epoch:
-            position.current = _carried(Step(self._epoch, self._number), self._steps)
-            if position.current.epoch != self._epoch:
-                position.start = position.current
+        self.reached = reached = self.reached + 1
+        if position.jumps == self._jumps and position.start.epoch == self._epoch:
+            position.reached = reached
+            if reached == self._steps:
+                position.move_to(Step(self._epoch + 1, 0))
 
 
 class _Steps:
@@ -168,8 +189,8 @@ class _Steps:
         first = epoch * self._steps + number
         return [Step(*divmod(n, self._steps)) for n in range(first, first + count)]
 
-    def delivered(self, step: Step) -> None:
+    def advance(self) -> None:
         if self._left is not None:
             self._left -= 1
-        following = _carried(Step(step.epoch, step.number + 1), self._steps)
-        self._position.current = self._position.start = following
+        epoch, number = _carried(self._position.start, self._steps)
+        self._position.move_to(_carried(Step(epoch, number + 1), self._steps))

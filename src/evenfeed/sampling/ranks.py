@@ -17,9 +17,16 @@ class Place(NamedTuple):
 
 
 class Ranks:
-    """A rank and world size: as given, or read from the running job at first use."""
+    """A rank and world size: as given, or read from the running job at first use.
 
-    def __init__(self, rank: int | None, world_size: int | str | None) -> None:
+    With `host_may_shard`, a job with several processes must say who divides the batches.
+    """
+
+    def __init__(
+        self, rank: int | None, world_size: int | str | None, *, host_may_shard: bool = False
+    ) -> None:
+        self._is_undecided = host_may_shard and world_size is None
+        self._refuse_undecided()
         self._rank = None if rank is None else checks.integer("rank", rank)
         is_automatic = world_size is None or world_size == "auto"
         self._world_size = None if is_automatic else checks.integer("world_size", world_size, 1)
@@ -33,15 +40,25 @@ class Ranks:
 
     def confirm(self) -> Place:
         """Read the place again. A change raises, since steps counted so far would not hold."""
+        self._refuse_undecided()
         now = self._read()
         self._first = self._first or now
         if now != self._first:
             raise EvenfeedError(
                 f"This process was rank {self._first.rank} of {self._first.world_size} when the "
-                f"loader was first used, and is now rank {now.rank} of {now.world_size}. Start "
-                "the process group before using the loader, or pass rank= and world_size=."
+                f"loader or sampler was first used, and is now rank {now.rank} of "
+                f"{now.world_size}. Start the process group first, or pass rank= and world_size=."
             )
         return now
+
+    def _refuse_undecided(self) -> None:
+        if self._is_undecided and (size := _job_size()) > 1:
+            raise ArgumentError(
+                f"This job has {size} processes, so the sampler must be told who divides the "
+                'batches among them. Pass world_size="auto" to have it take this rank\'s part '
+                "(plain DDP, or Lightning with use_distributed_sampler=False). Pass world_size=1 "
+                "if the host does that (Accelerate's prepare, the Hugging Face Trainer)."
+            )
 
     def _read(self) -> Place:
         if self._world_size is not None and (self._rank is not None or self._world_size == 1):
@@ -78,10 +95,14 @@ def cores_per_rank(world_size: int) -> int:
     elif _jax_place():  # JAX runs one process per machine
         sharing = 1
     else:
-        launched = os.getenv("WORLD_SIZE", "")
-        job_size = int(launched) if launched.isdecimal() else job_place().world_size
-        sharing = min(max(job_size, world_size), _USUAL_RANKS_PER_MACHINE)
+        sharing = min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
     return max(1, cores // max(sharing, 1))
+
+
+def _job_size() -> int:
+    """Some launchers set WORLD_SIZE long before the rank is known."""
+    launched = os.getenv("WORLD_SIZE", "")
+    return int(launched) if launched.isdecimal() and int(launched) > 1 else job_place().world_size
 
 
 def _jax_place() -> Place | None:

@@ -1,16 +1,16 @@
 """Repeat-factor sampling (Gupta, Dollar and Girshick, "LVIS", 2019)."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import warn
-from evenfeed.data.dataset import Dataset
 from evenfeed.data.labels import Labels
 from evenfeed.data.objects import read_only
-from evenfeed.sampling.rounding import round_to_total
+from evenfeed.sampling.rounding import Repeats, snap
 from evenfeed.sampling.strategy import Strategy, epoch_key, refuse_long_epoch
 
 
@@ -22,7 +22,7 @@ class RepeatFactor(Strategy):
     and each occurs floor or ceil of its factor times: the factor on average, up to that rounding.
 
     Args:
-        labels: A Dataset, or Labels.
+        labels: Anything that `Labels` takes.
         threshold: Classes less frequent than this are repeated. By default the mean frequency of
             the classes present.
         power: How strongly they are repeated.
@@ -33,7 +33,7 @@ class RepeatFactor(Strategy):
 
     def __init__(
         self,
-        labels: Dataset | Labels,
+        labels: Any,
         *,
         threshold: float | None = None,
         power: float = 0.5,
@@ -48,6 +48,7 @@ class RepeatFactor(Strategy):
         self._round_up = checks.flag("round_up", round_up)
         table = Labels(labels)
         self._labels_fingerprint = table._fingerprint
+        self._item_count, self._keys = len(table), table.keys
 
         present = table.item_counts > 0
         frequency = table.item_counts[present] / len(table)
@@ -59,14 +60,16 @@ class RepeatFactor(Strategy):
 
         class_factors = np.ones(len(table.classes))
         with np.errstate(over="ignore", invalid="ignore"):  # refused below, as a long epoch
-            class_factors[present] = _snap((self._threshold / frequency) ** self._power)
+            class_factors[present] = snap((self._threshold / frequency) ** self._power)
         factors = np.ones(len(table))
-        np.maximum.at(factors, table._entry_items(), class_factors[table._entry_labels])
+        np.maximum.at(factors, table._cell_items(), class_factors[table._cells.labels])
         self._factors = read_only(factors)
 
-        length = math.fsum(self._expected().clip(max=1e18))
+        expected = np.ceil(factors) if round_up else factors
+        length = math.fsum(expected.clip(max=1e18))
         refuse_long_epoch(length, "Lower the threshold or the power.")
         self._length = round(length)
+        self._repeats = Repeats(expected, self._length)
         if self._given_threshold and self._power and self._length == len(table) and present.any():
             useful = max(mean, frequency.min() * 2 ** min(1 / self._power, 16))
             warn(
@@ -86,31 +89,16 @@ class RepeatFactor(Strategy):
         """float64 [items]: each item's repeat factor."""
         return self._factors
 
-    @property
-    def _item_count(self) -> int:
-        return len(self._factors)
-
-    def _expected(self) -> NDArray[np.float64]:
-        return np.ceil(self._factors) if self._round_up else self._factors
-
     def _plan_length(self, batch_size: int) -> int:
         return self._length
 
     def _plan(self, batch_size: int, seed: int, epoch: int) -> NDArray[np.int64]:
-        key = epoch_key(seed, epoch, keys.Purpose.ROUNDING)
-        counts = round_to_total(self._expected(), self._length, key)
-        items = np.repeat(np.arange(self._item_count, dtype=np.int64), counts)
-        return items[keys.permutation(epoch_key(seed, epoch, keys.Purpose.ORDER), self._length)]
+        return self._repeats.plan(epoch_key(seed, epoch, keys.Purpose.ORDER))
 
+    @property
     def _identity(self) -> str:
         return (
             f"RepeatFactor(labels={self._labels_fingerprint}, threshold={self._given_threshold}, "
             f"power={self._power}, instance_aware={self._instance_aware}, "
             f"round_up={self._round_up})"
         )
-
-
-def _snap(factors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Remove rounding noise from whole factors: the ceiling of 1.0000000000000002 is 2."""
-    nearest = np.rint(factors)
-    return np.where(np.abs(factors - nearest) <= 1e-12 * nearest, nearest, factors)

@@ -4,41 +4,83 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
+from evenfeed.sampling.loops import FRACTION_BITS, Int64, choose_items, shuffled
 
-# Chances are whole numbers of 2^-31, so that sums are exact on every machine.
-_ONE = 2**31
+_ONE = 2**FRACTION_BITS
+
+HORIZON = _ONE
+"""The epochs over which every expected count, in units of 2^-31, adds up to a whole number."""
 
 
-def round_to_total(expected: NDArray[np.float64], total: int, key: int) -> NDArray[np.int64]:
-    """Floor or ceil of each expected count, summing to `total`, which is their sum rounded.
-
-    The counts are right on average, but for that one rounding, which is spread over the
-    fractional ones. They are chosen systematically, in random order, so no two are tied together.
-    """
-    whole = np.floor(expected)
-    counts = whole.astype(np.int64)
-    extra = total - int(counts.sum())
-    if extra == 0:
-        return counts
-    fractional = np.flatnonzero(expected > whole)
-    fractional = fractional[keys.permutation(key, len(fractional))]
-    chances = np.ceil((expected[fractional] - whole[fractional]) * _ONE).astype(np.int64)
-
-    # Scale the chances down, or their complements, so that none leaves [0, 1].
-    excess = int(chances.sum()) - extra * _ONE
-    if excess > 0:
-        chances -= _apportion(excess, chances)
-    elif excess < 0:
-        chances += _apportion(-excess, _ONE - chances)
-
-    start = keys.derive(key, 1) % _ONE
-    counts[fractional] += np.diff((np.cumsum(chances) + start) // _ONE, prepend=0)
+def snap(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Remove rounding noise from whole counts, in place: the ceiling of 1.0000000000000002 is 2."""
+    nearest = np.rint(counts)
+    np.copyto(counts, nearest, where=np.abs(counts - nearest) <= 1e-12 * nearest)
     return counts
 
 
-def _apportion(amount: int, room: NDArray[np.int64]) -> NDArray[np.int64]:
+def fixed_point(expected: NDArray[np.float64], total: int) -> Int64:
+    """The counts in units of 2^-31, summing exactly to `total`, which is their sum rounded.
+
+    That one rounding is spread over the fractional counts, and none passes its floor or ceil.
+    """
+    units = np.ceil(expected * _ONE).astype(np.int64)
+    excess = int(units.sum()) - total * _ONE
+    # The low 31 bits are the room down to the floor, and those of the negative up to the ceil.
+    room = (units if excess > 0 else -units).astype(np.int32) & (_ONE - 1)
+    shares = _apportion(abs(excess), room)
+    return np.subtract(units, shares, out=units) if excess > 0 else np.add(units, shares, out=units)
+
+
+def _apportion(amount: int, room: NDArray[np.int32]) -> NDArray[np.int32]:
     """Whole shares of `amount`, in proportion to `room` and never above it."""
-    shares = np.floor(room * (amount / int(room.sum()) * (1 - 1e-12))).astype(np.int64)
-    while (left := amount - int(shares.sum())) > 0:
+    scale = amount / max(int(room.sum(dtype=np.int64)), 1) * (1 - 1e-12)
+    shares = (room * scale).astype(np.int32)
+    while (left := amount - int(shares.sum(dtype=np.int64))) > 0:
         shares[np.flatnonzero(shares < room)[:left]] += 1
     return shares
+
+
+def quotas(expected: NDArray[np.float64], total: int, key: int, epoch: int) -> tuple[Int64, Int64]:
+    """An epoch's counts, and the sum of those before it, without visiting the earlier epochs.
+
+    Each count is floor or ceil of the expected one, and that on average; they sum to `total`.
+    The horizon's counts are halved down to the epoch. Odd counts cannot be halved, so a keyed
+    half of them round up on each side. `epoch` is below HORIZON.
+    """
+    counts = fixed_point(expected, total)
+    before = np.zeros_like(counts)
+    for level in reversed(range(FRACTION_BITS)):
+        odd = np.flatnonzero(counts & 1)
+        early = counts >> 1
+        if len(odd):
+            order = keys.permutation(keys.derive(key, level, epoch >> level + 1), len(odd))
+            early[odd[order[: len(odd) // 2]]] += 1
+        if epoch >> level & 1:
+            before += early
+            counts -= early
+        else:
+            counts = early
+    return counts, before
+
+
+class Repeats:
+    """Draws `total` items: each floor or ceil of its expected count, and that on average."""
+
+    def __init__(self, expected: NDArray[np.float64], total: int) -> None:
+        units = fixed_point(expected, total)
+        self.total = total
+        self.wholes = (units >> FRACTION_BITS).astype(np.uint32)
+        units &= _ONE - 1
+        units += np.arange(0, len(units) * _ONE, _ONE)
+        self.chances = units
+
+    def counts(self, key: int) -> Int64:
+        return np.bincount(self._chosen(key), minlength=len(self.wholes))
+
+    def plan(self, key: int) -> Int64:
+        """The items drawn, in random order."""
+        return shuffled(self._chosen(keys.derive(key, 1)), key)
+
+    def _chosen(self, key: int) -> Int64:
+        return choose_items(self.wholes, self.chances, self.total, key)

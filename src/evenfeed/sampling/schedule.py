@@ -1,5 +1,6 @@
 """Cutting a strategy's plans into steps, and each step into the rows of one rank."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.strategy import Strategy
+
+_INDICES_PER_CHUNK = 4096
 
 
 class Step(NamedTuple):
@@ -40,6 +43,7 @@ class Schedule:
     ) -> None:
         self.strategy = strategy
         self.batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_EPOCH_ITEMS)
+        strategy._check_batch_size(self.batch_size)
         self.seed = checks.seed(seed)
         self.ranks = ranks
         self.drop_last = checks.flag("drop_last", drop_last)
@@ -52,7 +56,7 @@ class Schedule:
     def global_batch_size(self) -> int:
         return self.batch_size * self.ranks.place().world_size
 
-    @property
+    @cached_property
     def epoch_items(self) -> int:
         return self.strategy._plan_length(self.global_batch_size)
 
@@ -65,6 +69,18 @@ class Schedule:
     def steps(self) -> int:
         return self.full_steps if self.drop_last else -(-self.epoch_items // self.global_batch_size)
 
+    @property
+    def rows_per_rank(self) -> int:
+        """The rows that a rank has in an epoch, with any padding."""
+        return self.full_steps * self.batch_size + self._short_batch_size
+
+    @property
+    def _short_batch_size(self) -> int:
+        left = 0 if self.drop_last else self.epoch_items % self.global_batch_size
+        return (
+            self.batch_size if left and self.pad_last else -(-left // self.ranks.place().world_size)
+        )
+
     def require_full_step(self, asker: str) -> None:
         if not self.full_steps:
             raise ArgumentError(
@@ -74,18 +90,29 @@ class Schedule:
 
     def rows(self, step: Step) -> Rows:
         """This rank's contiguous slice. A short batch is padded with the epoch's first items."""
-        rank, world_size = self.ranks.place()
-        plan = self._plan(step.epoch)
+        rank, plan = self.ranks.place().rank, self._plan(step.epoch)
         start = step.number * self.global_batch_size
-        count = self.batch_size
-        if not self.pad_last:
-            count = min(count, -(-(len(plan) - start) // world_size))
+        count = self.batch_size if step.number < self.full_steps else self._short_batch_size
         positions = start + rank * count + np.arange(count, dtype=np.int64)
         return Rows(plan[positions % len(plan)], positions, positions < len(plan))
+
+    def chunks(self, first: Step) -> list[NDArray[np.int64]]:
+        """This rank's items to the end of the epoch, as [steps, rows] arrays of a handy size."""
+        if first.number >= self.steps:
+            return []
+        (rank, world_size), full = self.ranks.place(), self.full_steps
+        whole = self._plan(first.epoch)[: full * self.global_batch_size]
+        own = whole.reshape(full, world_size, self.batch_size)[first.number :, rank]
+        stride = max(1, _INDICES_PER_CHUNK // self.batch_size)
+        chunks = [own[start : start + stride] for start in range(0, len(own), stride)]
+        if self.steps > full:
+            chunks.append(self.rows(Step(first.epoch, full)).items[None])
+        return chunks
 
     def _plan(self, epoch: int) -> NDArray[np.int64]:
         latest = self._latest_plan
         if latest is None or latest[0] != epoch:
+            latest = self._latest_plan = None  # frees the old plan before the new one is made
             plan = self.strategy.plan(self.global_batch_size, seed=self.seed, epoch=epoch)
             latest = self._latest_plan = epoch, plan
         return latest[1]

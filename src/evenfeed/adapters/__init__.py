@@ -1,0 +1,5 @@
+"""Strategies inside other people's trainers. Each module imports its host on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

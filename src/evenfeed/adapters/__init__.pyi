@@ -1,0 +1,2 @@
+from . import espnet as espnet
+from . import ultralytics as ultralytics

@@ -1,0 +1,125 @@
+"""Strategies inside the Ultralytics trainers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.frameworks import needing
+from evenfeed.data.labels import Labels
+from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.schedule import Schedule, Step
+from evenfeed.sampling.strategy import Strategy, check_strategy
+
+with needing("ultralytics"):
+    from ultralytics.data.build import InfiniteDataLoader
+    from ultralytics.models import yolo
+
+__all__ = ["trainer"]
+
+_TRAINERS = {
+    "classify": yolo.classify.ClassificationTrainer,
+    "detect": yolo.detect.DetectionTrainer,
+    "obb": yolo.obb.OBBTrainer,
+    "pose": yolo.pose.PoseTrainer,
+    "segment": yolo.segment.SegmentationTrainer,
+}
+_LOADER_SETTINGS = (
+    "batch_size",
+    "collate_fn",
+    "drop_last",
+    "generator",
+    "num_workers",
+    "pin_memory",
+    "prefetch_factor",
+    "worker_init_fn",
+)
+
+
+def trainer(strategy: Callable[[Labels], Strategy], *, base: type | None = None) -> type:
+    """A trainer class for `YOLO(...).train(trainer=...)` that samples its training set by strategy.
+
+    Validation is unchanged. The run's `seed` keys the order, and a resumed run keeps its epochs.
+
+    Args:
+        strategy: A function from the training set's Labels, whose classes are the data's class
+            numbers, to a strategy: `ef.RepeatFactor`, or `lambda y: ef.Balanced(y, strength=0.5)`.
+        base: The trainer class to extend, such as `RTDETRTrainer`. By default, YOLO's for the task.
+    """
+    if not callable(strategy):
+        raise ArgumentTypeError(
+            f"strategy must be a function from Labels to a strategy, got {checks.show(strategy)}. "
+            "Ultralytics orders the images itself, so pass ef.RepeatFactor without calling it."
+        )
+    if base is not None:
+        checks.instance("base", base, type, "an Ultralytics trainer class")
+    parent: Any = base or _TRAINERS["detect"]
+
+    class EvenfeedTrainer(parent):  # type: ignore[misc]
+        def __new__(cls, cfg: Any = None, overrides: Any = None, *more: Any, **named: Any) -> Any:
+            task = (overrides or {}).get("task") or "detect"
+            if base is not None or task == "detect":
+                return super().__new__(cls)
+            of_task = _TRAINERS[checks.choice("Without base=, the model's task", task, _TRAINERS)]
+            given = named if cfg is None else named | {"cfg": cfg}
+            return trainer(strategy, base=of_task)(overrides=overrides, **given)
+
+        def get_dataloader(
+            self, dataset_path: Any, batch_size: int = 16, rank: int = 0, mode: str = "train"
+        ) -> Any:
+            stock = super().get_dataloader(dataset_path, batch_size, rank, mode)
+            if mode != "train":
+                return stock
+            ranks = Ranks(None, 1 if rank == -1 else "auto")
+            return _resampled(stock, strategy, self, ranks)
+
+    return EvenfeedTrainer
+
+
+def _resampled(stock: Any, make: Callable[[Labels], Strategy], host: Any, ranks: Ranks) -> Any:
+    """The host's own loader, with another sampler."""
+    dataset = stock.dataset
+    if getattr(dataset, "rect", False) and len(np.unique(dataset.batch_shapes, axis=0)) > 1:
+        raise ArgumentError("rect=True fixes which images share a batch. Train with rect=False.")
+    is_folder = host.args.task == "classify"
+    labels = Labels([sample[1] for sample in dataset.samples] if is_folder else dataset)
+    schedule = Schedule(
+        check_strategy(make(labels), len(dataset), "the training set"),
+        stock.batch_size,
+        seed=host.args.seed,
+        ranks=ranks,
+        drop_last=False,
+        pad_last=False,
+    )
+    settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
+    return _Loader(dataset, sampler=_Epochs(schedule, host), **settings)
+
+
+class _Epochs:
+    """Each pass is the next epoch. The loader's one iterator runs on, ahead of the trainer."""
+
+    def __init__(self, schedule: Schedule, host: Any) -> None:
+        self._schedule, self._host, self._epoch = schedule, host, 0
+
+    def __len__(self) -> int:
+        return self._schedule.rows_per_rank
+
+    def __iter__(self) -> Iterator[int]:
+        epoch, self._epoch = self._epoch, self._epoch + 1
+        for chunk in self._schedule.chunks(Step(epoch, 0)):
+            yield from chunk.ravel().tolist()
+
+    def set_epoch(self, epoch: int) -> None:
+        """It comes after that epoch has begun, so there is nothing to do."""
+
+    def return_to_host(self) -> None:
+        self._epoch = getattr(self._host, "epoch", 0)
+
+
+class _Loader(InfiniteDataLoader):  # type: ignore[misc]
+    def _get_iterator(self) -> Any:
+        """Called at the start, after a resume, and when mosaic ends and prefetching is dropped."""
+        self.sampler.return_to_host()
+        return super()._get_iterator()

@@ -1,0 +1,121 @@
+"""What an epoch will hold, found without loading an item."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.data.label_inputs import ClassName
+from evenfeed.data.objects import ReadOnlyColumns
+from evenfeed.sampling.strategy import Strategy, check_strategy, labels_with_items
+
+_MOST_ROWS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast(ReadOnlyColumns):
+    """One epoch's contents. It prints as a table.
+
+    Attributes:
+        classes: As in `Labels`, used or not.
+        natural_share: float64 [classes], each one's share of the objects in the data.
+        share: float64 [classes], its share of the objects in the epoch.
+        imbalance: KL(uniform || share) in nats, over the classes in use. 0 is even, and it is
+            infinite if the epoch misses one of them.
+        ess: The effective sample size, as a fraction of the items: 1 / (N x sum of p^2), where p is
+            an item's share of the epoch.
+        max_repeats: The most times that one item occurs.
+        unseen: The number of items that do not occur.
+    """
+
+    classes: tuple[ClassName, ...]
+    natural_share: NDArray[np.float64]
+    share: NDArray[np.float64]
+    imbalance: float
+    ess: float
+    max_repeats: int
+    unseen: int
+
+    def __repr__(self) -> str:
+        is_used = self.natural_share > 0
+        lines = [
+            self._table(),
+            f"imbalance {self.imbalance:.3f} (natural {imbalance(self.natural_share[is_used]):.3f})"
+            f", ess {self.ess:.2f}, max_repeats {self.max_repeats:,}, unseen {self.unseen:,}",
+        ]
+        for heading, is_listed in [
+            ("Not in this epoch", is_used & (self.share == 0)),
+            ("Left out for having no items", ~is_used),
+        ]:
+            if names := [self._name(label) for label in np.flatnonzero(is_listed).tolist()]:
+                more = f" and {len(names) - _MOST_ROWS:,} more" if names[_MOST_ROWS:] else ""
+                lines.append(f"{heading}: {', '.join(names[:_MOST_ROWS])}{more}")
+        return "\n".join(lines)
+
+    def _name(self, label: int) -> str:
+        name = str(self.classes[label])
+        return name if name.isprintable() else repr(name)
+
+    def _table(self) -> str:
+        """The classes in use, commonest first. A long list keeps its two ends."""
+        from rich.console import Console
+        from rich.table import Column, Table
+
+        numbers = (Column(name, justify="right") for name in ("natural", "epoch", "gain"))
+        table = Table(Column("class", overflow="fold"), *numbers, box=None, pad_edge=False)
+        labels = np.argsort(-self.natural_share, kind="stable")[
+            : np.count_nonzero(self.natural_share)
+        ]
+        hidden = range(_MOST_ROWS // 2, len(labels) - _MOST_ROWS // 2)
+        for row, label in enumerate(labels):
+            before, after = self.natural_share[label], self.share[label]
+            if row not in hidden:
+                shares = f"{before:.3%}", f"{after:.3%}"
+                table.add_row(self._name(label), *shares, f"{after / before:.2f}x")
+            elif row == hidden[0]:
+                table.add_row(f"({len(hidden):,} more)")
+        text = io.StringIO()
+        plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
+        Console(file=text, width=80, **plain).print(table)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def forecast(
+    strategy: Strategy, labels: Any, *, batch_size: int = 64, seed: int = 0, epoch: int = 0
+) -> Forecast:
+    """Count what `strategy.plan(batch_size, seed=seed, epoch=epoch)` holds. No item is loaded.
+
+    Args:
+        strategy: Any strategy, made for these items.
+        labels: Anything that `Labels` takes.
+        batch_size: The global batch size.
+        seed: As for the sampler or Loader.
+        epoch: The epoch to count.
+    """
+    table = labels_with_items(labels)
+    plan = check_strategy(strategy, len(table), "labels").plan(batch_size, seed=seed, epoch=epoch)
+    repeats = np.bincount(plan, minlength=len(table))
+    cells = table._cells
+    objects = np.bincount(
+        cells.labels, repeats[table._cell_items()] * cells.counts, len(cells.classes)
+    )
+    share = objects / max(objects.sum(), 1)
+    return Forecast(
+        classes=table.classes,
+        natural_share=table.instance_counts / max(table.instance_counts.sum(), 1),
+        share=share,
+        imbalance=imbalance(share[table.item_counts > 0]),
+        ess=len(plan) ** 2 / (len(table) * int(repeats @ repeats)),
+        max_repeats=int(repeats.max()),
+        unseen=int(np.count_nonzero(repeats == 0)),
+    )
+
+
+def imbalance(shares: NDArray[np.float64]) -> float:
+    """KL(uniform || shares), in nats."""
+    if not shares.all():
+        return math.inf
+    return max(0.0, -float(np.log(shares * len(shares)).mean())) if len(shares) else 0.0

@@ -1,0 +1,273 @@
+"""A strategy's plans, as the samplers that a DataLoader takes."""
+
+import itertools
+import multiprocessing
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.sampling.position import Pass, Position
+from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.schedule import Schedule, Step
+from evenfeed.sampling.strategy import Strategy, check_strategy
+
+
+class _Sampler:
+    def __init__(
+        self,
+        strategy: Strategy,
+        batch_size: int,
+        seed: int,
+        rank: int | None,
+        world_size: int | str | None,
+        drop_last: bool,
+    ) -> None:
+        _refuse_torch_sampler(strategy)
+        self._schedule = Schedule(
+            check_strategy(strategy),
+            batch_size,
+            seed=seed,
+            ranks=Ranks(rank, world_size, host_may_shard=True),
+            drop_last=drop_last,
+            pad_last=False,
+        )
+        self._position = Position(self._schedule, _no_dataset)
+        self._latest_pass: Pass | None = None
+        self._peek = 1
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rest of the epoch. Nothing moves until the first item is taken."""
+        return _Iterator(self._position, self._begin, self._walk)
+
+    def __repr__(self) -> str:
+        schedule, (epoch, step) = self._schedule, self._position.current
+        return (
+            f"<{type(self).__name__}: batches of {schedule.batch_size}, {schedule.strategy!r}, "
+            f"at epoch {epoch}, step {step}>"
+        )
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch that the host will take."""
+        return self._position.current.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start the next pass at this epoch. Naming the current one keeps the position in it."""
+        self._position.set_epoch(epoch)
+        if self._latest_pass and self._latest_pass.first.epoch != epoch:
+            self._latest_pass = None
+
+    def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
+        """The position after the last batch taken: small, JSON-able, and equal on all ranks.
+
+        Args:
+            steps_done: The batches of this epoch that the trainer has finished, counted from the
+                epoch's start. Give it behind a DataLoader with workers, which takes batches early.
+        """
+        self._schedule.ranks.confirm()
+        if steps_done is None:
+            return self._position.state_dict()
+        done, latest = checks.integer("steps_done", steps_done), self._latest_pass
+        if latest and (done or latest.reached < self._schedule.steps):
+            (epoch, first), reached = latest.first, latest.reached
+        else:
+            epoch, first = self._position.start
+            reached = first
+        if not first <= done <= reached:
+            raise ArgumentError(
+                f"steps_done must be from {first} to {reached}, got {done}. It counts the finished "
+                f"batches of epoch {epoch} from its start, including any before a resume."
+            )
+        return self._position.state_dict(Step(epoch, done))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue a saved stream at the next pass, on any number of ranks.
+
+        A state of another strategy, seed or global batch size is refused.
+        """
+        self._position.load_state_dict(state)
+        self._latest_pass = None
+
+    def _begin(self) -> Pass:
+        self._schedule.ranks.confirm()
+        self._latest_pass = self._position.one_pass(self._peek)
+        # When a user peeks, the host looks a batch ahead, and takes a few more for each worker.
+        self._peek = 2 + 4 * len(multiprocessing.active_children())
+        return self._latest_pass
+
+    def _chunks(self, walk: Pass) -> Iterator[NDArray[Any]]:
+        position, is_prefetched = self._position, bool(multiprocessing.active_children())
+        jumps = position.jumps
+        for chunk in self._schedule.chunks(walk.first):
+            yield chunk
+            if is_prefetched and position.jumps != jumps:
+                is_prefetched = False
+                warn(
+                    f"The sampler was set to epoch {position.start.epoch} after the DataLoader had "
+                    f"begun epoch {walk.first.epoch}, so this pass finishes that one. Lightning "
+                    "does this on a resume. Use a StatefulDataLoader, or call set_epoch earlier."
+                )
+
+    def _walk(self, walk: Pass) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class BatchSampler(_Sampler):
+    """Lists of indices, for `DataLoader(dataset, batch_sampler=...)`. A pass is one epoch.
+
+    Taking an epoch's last batch moves on to the next, so the order changes without `set_epoch`.
+    All ranks take equally many steps: a short last batch is padded to divide among them.
+
+    Args:
+        strategy: Which items an epoch holds, such as `ef.Balanced(labels)`.
+        batch_size: Items per rank.
+        seed: Keys the order. Give every rank the same.
+        rank: By default, read from the running job.
+        world_size: Required in a job with several processes: "auto" or their number to yield this
+            rank's part, or 1 if the host divides the batches.
+        drop_last: Leave out an epoch's last batch if it is short.
+        keys: Yield the items' `Labels.keys` instead of their indices.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        batch_size: int,
+        *,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | str | None = None,
+        drop_last: bool = False,
+        keys: bool = False,
+    ) -> None:
+        super().__init__(strategy, batch_size, seed, rank, world_size, drop_last)
+        self._names = keys_of(strategy) if checks.flag("keys", keys) else None
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, wherever the sampler stands. It is equal on all ranks."""
+        self._schedule.ranks.confirm()
+        return self._schedule.steps
+
+    @property
+    def batch_size(self) -> int:
+        return self._schedule.batch_size
+
+    @property
+    def drop_last(self) -> bool:
+        return self._schedule.drop_last
+
+    @property
+    def sampler(self) -> "_EpochSetter":
+        """Where Lightning and Accelerate look for `set_epoch`."""
+        return _EpochSetter(self.set_epoch)
+
+    def _walk(self, walk: Pass) -> Iterator[list[Any]]:
+        for chunk in self._chunks(walk):
+            for batch in (chunk if self._names is None else self._names[chunk]).tolist():
+                walk.advance()
+                yield batch
+
+
+class IndexSampler(_Sampler):
+    """The batches of `BatchSampler`, flattened, for `DataLoader(dataset, sampler=...)`.
+
+    Args:
+        strategy: Which items an epoch holds, such as `ef.Balanced(labels)`.
+        batch_size: The host's batch size. What a strategy guarantees of a batch holds only with it,
+            and `Capped` and `per_class` require it. A state counts batches of this size.
+        seed: Keys the order. Give every rank the same.
+        rank: By default, read from the running job.
+        world_size: As for `BatchSampler`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        *,
+        batch_size: int = 1,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | str | None = None,
+    ) -> None:
+        if isinstance(strategy, Strategy) and strategy._needs_batch_size and batch_size == 1:
+            raise ArgumentError(
+                f"This {type(strategy).__name__} arranges whole batches, so it needs the host's "
+                "batch size: ef.IndexSampler(strategy, batch_size=...)."
+            )
+        super().__init__(strategy, batch_size, seed, rank, world_size, drop_last=False)
+
+    def __len__(self) -> int:
+        """This rank's indices in a whole epoch. It is equal on all ranks."""
+        self._schedule.ranks.confirm()
+        return self._schedule.rows_per_rank
+
+    def _walk(self, walk: Pass) -> Iterator[int]:
+        for chunk in self._chunks(walk):
+            leading = chunk[:, :-1].tolist() if chunk.shape[1] > 1 else None
+            for row, last in enumerate(chunk[:, -1].tolist()):
+                if leading:
+                    yield from leading[row]
+                walk.advance()
+                yield last
+
+
+class _Iterator(itertools.chain[Any]):
+    """A generator with a state, for StatefulDataLoader. `chain` adds no Python call per item.
+
+    The sampler's state cannot tell the end of an epoch from the start of the next. This one can.
+    """
+
+    _position: Position
+    _begun: list[Pass]
+
+    def __new__(
+        cls, position: Position, begin: Callable[[], Pass], walk: Callable[[Pass], Iterator[Any]]
+    ) -> Self:
+        begun: list[Pass] = []
+
+        def lazily() -> Iterator[Iterator[Any]]:
+            begun.append(begin())
+            yield walk(begun[0])
+
+        self: Any = cls.from_iterable(lazily())
+        self._position, self._begun = position, begun
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"version": 1, "finished": any(not walk.ahead(1) for walk in self._begun)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["finished"]:
+            self._position.end_restored_pass()
+
+
+class _EpochSetter:
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self.set_epoch = set_epoch
+
+
+def keys_of(strategy: Strategy) -> NDArray[Any]:
+    if strategy._keys is None:
+        raise ArgumentError(
+            f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
+            "them: ef.load_labels(path), or a mapping from category to item keys."
+        )
+    return strategy._keys
+
+
+def _no_dataset() -> None:
+    return None
+
+
+def _refuse_torch_sampler(strategy: object) -> None:
+    """Lightning rebuilds a batch sampler around one of torch's, unless it is told not to."""
+    if any(kind.__module__ == "torch.utils.data.sampler" for kind in type(strategy).__mro__):
+        raise ArgumentError(
+            f"strategy must be a strategy, such as ef.Balanced(labels), got torch's "
+            f"{type(strategy).__name__}. If Lightning put it there, use "
+            'Trainer(use_distributed_sampler=False) with world_size="auto" on the sampler. For '
+            "trainer.predict, use a plain DataLoader."
+        )

@@ -1,21 +1,23 @@
 """`load_labels`: Kaldi's files, lists of paths, and tables."""
 
+import itertools
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.labels import Labels
 from evenfeed.formats import label_tables
-from evenfeed.formats.label_rows import FILE_NAME, Row, is_number, to_labels
+from evenfeed.formats.label_rows import FILE_NAME, Row, number_in, to_labels
 
 _KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
 _KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
-def load_labels(path: str | os.PathLike[str], column: str | None = None) -> Labels:
+def load_labels(path: str | os.PathLike[str], column: str | Sequence[str] | None = None) -> Labels:
     """Read a file of labels. The items' names, where it has them, are the result's `keys`.
 
     Args:
@@ -24,14 +26,17 @@ def load_labels(path: str | os.PathLike[str], column: str | None = None) -> Labe
             are its rows, in order; if it has box columns, its files.
             A list with lines `path id id ...`. Items are its lines, in order.
             Kaldi's `category2utt`, `spk2utt` or `utt2spk`, or their folder. Items are in key order.
-        column: The table's label column. By default, the one with a name such as "label".
+        column: The table's label column. By default, the one with a name such as "label". A list
+            names the multi-hot columns, in a table that has others too.
 
     Raises:
         DataError: If the file cannot be read, or can be read in more than one way.
     """
     file = checks.path("path", path)
-    if column is not None:
-        checks.instance("column", column, str, "a column's name")
+    if column is not None and not isinstance(column, str):
+        wanted = "a column's name, or a list of them"
+        names = checks.sequence("column", column, wanted) or [column]
+        column = [checks.instance("column", name, str, wanted) for name in names]
     if os.path.isdir(file):
         file = _kaldi_file_in(file)
     text = _read_text(file)
@@ -107,23 +112,22 @@ def _read_list(file: Path, text: str) -> Labels:
     lines = [(number, line) for number, line in _lines(text) if not line.startswith("#")]
     rows = [Row(number, *_path_and_classes(line)) for number, line in lines]
 
-    # A title or header is a leading line without the file name or the ids that the rest have.
+    def has_ids(row: Row) -> bool:
+        return all(number_in(word) is not None for word in row.classes)
+
     body = rows[len(rows) // 2 :]
-    has_files = all(FILE_NAME.search(row.key) for row in body)
-    has_ids = all(is_number(name) for row in body for name in row.classes)
-    for start, row in enumerate(rows):
-        if FILE_NAME.search(row.key) or not (
-            has_files or (has_ids and not all(map(is_number, row.classes)))
-        ):
-            rows = rows[start:]
-            break
-    if has_ids:
-        for row in rows:
-            if not all(map(is_number, row.classes)):
-                raise DataError(
-                    f"{file}, line {row.line}: expected a path and class numbers, as on the other "
-                    f"lines, got the classes {checks.show(row.classes)}. Correct or remove it."
-                )
+    with_files, with_ids = all(FILE_NAME.search(row.key) for row in body), all(map(has_ids, body))
+
+    def is_title(row: Row) -> bool:
+        """It lacks the file name or the ids that the later lines have."""
+        return not FILE_NAME.search(row.key) and (with_files or (with_ids and not has_ids(row)))
+
+    rows = list(itertools.dropwhile(is_title, rows))
+    for row in itertools.filterfalse(has_ids, rows if with_ids else []):
+        raise DataError(
+            f"{file}, line {row.line}: expected a path and class numbers, as on the other lines, "
+            f"got the classes {checks.show(row.classes)}. Correct or remove the line."
+        )
     return to_labels(file, rows, has_keys=True)
 
 

@@ -1,6 +1,7 @@
 # Each target builds the environment that it needs, with nothing but Python 3.11+ and make.
 PYTHON ?= python3
 COCO ?= ../shared/data/coco
+LONGTAIL ?= ../shared/data/longtail
 
 .PHONY: demo test lint test-frameworks test-install bench clean
 
@@ -25,7 +26,7 @@ test-install: .venv-lint/.ready
 	bash .ci/install-test .venv-lint/bin/python
 
 bench: .venv-bench/.ready
-	.venv-bench/bin/python -m benchmarks $(COCO) $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(ARGS)
 
 clean:
 	rm -rf .venv .venv-lint .venv-frameworks .venv-bench

@@ -5,25 +5,35 @@ import os
 import sys
 from pathlib import Path
 
+from benchmarks.balance import balance
 from benchmarks.memory import memory
 from benchmarks.reading import reading
 from benchmarks.results import print_ratios
+from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.startup import startup
 from benchmarks.throughput import detection, retinanet, scaling
 
-BENCHMARKS = {f.__name__: f for f in (retinanet, detection, scaling, reading, memory, startup)}
+# Each is called with its folder, the number of cores, and the number of rounds.
+BY_FOLDER = {
+    "coco": (retinanet, detection, scaling, reading, memory, startup),
+    "longtail": (balance, samplers, sampler_scale),
+}
+BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("coco", type=Path, help="a folder with annotations, train2017 and val2017")
+    parser.add_argument("longtail", type=Path, help="a folder with taco, lvis and coco_voc_lt")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
-    coco = arguments.coco.resolve()
-    if not (coco / "annotations").is_dir():
-        parser.error(f"{coco} has no annotations folder")
+    chosen = [BENCHMARKS[name] for name in arguments.only]
+    folders = {name: getattr(arguments, name).resolve() for _, name in chosen}
+    for name, folder in folders.items():
+        if not folder.is_dir():
+            parser.error(f"the {name} folder, {folder}, does not exist")
 
     # Every process started from here inherits the cores, and the settings that keep it offline.
     cores = sorted(os.sched_getaffinity(0))[: arguments.cores]
@@ -33,8 +43,8 @@ def main():
 
     ratios = [
         ratio
-        for name in arguments.only
-        for ratio in BENCHMARKS[name](coco, len(cores), arguments.rounds)
+        for benchmark, folder in chosen
+        for ratio in benchmark(folders[folder], len(cores), arguments.rounds)
     ]
     print_ratios(ratios)
     return 0 if all(ratio.is_met for ratio in ratios) else 1

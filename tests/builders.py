@@ -11,9 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 from PIL import Image
+from scipy import stats
 
 import evenfeed as ef
+
+seeds = st.integers(0, 2**64 - 1)
 
 
 def noise(height, width, seed=0):
@@ -45,6 +49,41 @@ def random_dataset(count, seed=0, broken=()):
 def labelled(labels, classes=None):
     """A dataset for strategies, whose images are never read."""
     return ef.Dataset.from_arrays([b""] * len(labels), labels=labels, classes=classes)
+
+
+def by_sizes(sizes):
+    """A class per item, with sizes[c] items of class c, in no order."""
+    return np.random.RandomState(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+
+
+def every_strategy():
+    """Each has 3 or 4 batches of 8 in an epoch."""
+    labels = list("abacadaeabacadaeabfgabcdea")
+    return {
+        "shuffle": ef.Shuffle(labels),
+        "repeat_factor": ef.RepeatFactor(labels),
+        "balanced": ef.Balanced(labels),
+        "progressive": ef.Balanced(labels, strength=[0, 0.5, 0.75], per_class=2),
+        "shares": ef.Balanced(labels, shares={"g": 0.3}),
+        "weighted": ef.Weighted(range(26)),
+        "capped": ef.Capped(labels, cap=3),
+    }
+
+
+def contents(labels):
+    """Each item's {class: objects}."""
+    rows = labels.counts.toarray().tolist()
+    return [{c: n for c, n in zip(labels.classes, row, strict=True) if n} for row in rows]
+
+
+def assert_floor_or_ceil(counts, expected, noise=1e-9):
+    assert (np.floor(expected + noise) <= counts).all()
+    assert (counts <= np.ceil(expected - noise)).all()
+
+
+def assert_fair(counts, shares=None):
+    """A chi-square test of counts against shares, which are equal by default."""
+    assert stats.chisquare(counts, None if shares is None else shares * np.sum(counts))[1] > 1e-4
 
 
 def one_image(height, width, boxes, labels=None):

@@ -8,6 +8,7 @@ import evenfeed as ef
 from tests import builders
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "HF_HUB_OFFLINE": "1"}
 
 settings.register_profile(
     "seeded",
@@ -35,6 +36,9 @@ def pytest_runtest_makereport(item):
 def isolated_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EVENFEED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("YOLO_CONFIG_DIR", str(tmp_path_factory.mktemp("yolo")))
+        for name, value in OFFLINE.items():
+            patch.setenv(name, value)
         for name in list(os.environ):
             if name.endswith(("RANK", "WORLD_SIZE", "LOCAL_SIZE", "NTASKS_PER_NODE")):
                 patch.delenv(name)

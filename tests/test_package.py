@@ -1,15 +1,20 @@
+import pytest
+
 import evenfeed as ef
 from tests.builders import run_python
 
 
 def test_the_public_names():
     assert set(ef.__all__) == {
-        "Anchors", "Augment", "DataError", "Dataset", "EvenfeedError", "EvenfeedWarning", "Labels",
-        "Loader", "RepeatFactor", "Sample", "Sequential", "Shuffle", "concat", "decode_boxes",
-        "demo_dataset", "load_dataset", "recipes", "to_original",
+        "Anchors", "Augment", "Balanced", "BatchSampler", "Capped", "DataError", "Dataset",
+        "EvenfeedError", "EvenfeedWarning", "IndexSampler", "Labels", "Loader", "RepeatFactor",
+        "Sample", "Sequential", "Shuffle", "Weighted", "adapters", "concat", "decode_boxes",
+        "demo_dataset", "effective_number_shares", "forecast", "load_dataset", "load_labels",
+        "recipes", "solve_weights", "to_original",
     }  # fmt: skip
     assert all(getattr(ef, name).__doc__ for name in ef.__all__)
     assert ef.recipes.__all__ == ["Detection", "RetinaNet"]
+    assert ef.adapters.__all__ == ["espnet", "ultralytics"]
 
 
 def test_heavy_libraries_load_only_when_needed():
@@ -21,10 +26,25 @@ def test_heavy_libraries_load_only_when_needed():
         import evenfeed.cli.main
         heavy()
         ef.RepeatFactor(ef.Dataset.from_arrays([b""] * 3, labels=[0, 0, 1])).plan(2)
+        labels = [item % 7 for item in range(1000)]
+        for strategy in ef.Balanced(labels), ef.Capped(labels), ef.Weighted(labels):
+            list(ef.BatchSampler(strategy, 4)), ef.forecast(strategy, labels)
+        ef.adapters, ef.load_labels
         ef.load_dataset, ef.Anchors(), ef.Augment(), ef.decode_boxes, ef.to_original
         heavy()
     """)
     assert done.stdout.splitlines() == ["[]", "['numpy']"], done.stderr
+
+
+@pytest.mark.parametrize("host", ["espnet", "ultralytics"])
+def test_an_adapter_without_its_host_says_what_to_install(host):
+    done = run_python(f"""
+        import sys
+        sys.modules.update(espnet2=None, ultralytics=None)
+        import evenfeed as ef
+        ef.adapters.{host}
+    """)
+    assert f"Run `pip install {host}`" in done.stderr
 
 
 def test_kernels_run_where_no_cache_can_be_written():

@@ -1,7 +1,9 @@
 import json
 import os
 import socket
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,19 @@ print([int(item) for batch in loader for item in batch["index"][batch["valid"]]]
 """
 
 
+def on_processes(count, program_for, variables_for=lambda rank: {}):
+    """Each rank's output."""
+    local = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "JAX_PLATFORMS": "cpu"}
+
+    def one(rank):
+        done = run_python(program_for(rank), env=os.environ | local | variables_for(rank))
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(one, range(count)))
+
+
 @pytest.fixture
 def on_two_processes():
     """The valid items that each rank gets, when `start` joins them in a job on this machine."""
@@ -25,16 +40,31 @@ def on_two_processes():
     def run(start, finish):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        loopback = socket.if_nameindex()[0][1]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "JAX_PLATFORMS": "cpu"}
+        parts = {"port": port, "start": start, "finish": finish}
+        outputs = on_processes(2, lambda rank: PROGRAM.format(rank=rank, **parts))
+        return [json.loads(output.splitlines()[-1]) for output in outputs]
 
-        def one(rank):
-            program = PROGRAM.format(rank=rank, port=port, start=start, finish=finish)
-            done = run_python(program, env=environment)
-            assert done.returncode == 0, done.stderr
-            return json.loads(done.stdout.splitlines()[-1])
+    return run
 
-        with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(one, range(2)))
+
+@pytest.fixture
+def run_job(tmp_path):
+    """Each rank's result, from a module of `jobs` that is started as torchrun would."""
+
+    def run(name, processes, **options):
+        folder = tempfile.mkdtemp(dir=tmp_path)
+        program = f"""
+            import runpy, sys
+            sys.argv[1:] = {[folder, json.dumps(options)]!r}
+            runpy.run_module("tests.frameworks.jobs.{name}", run_name="__main__")
+        """
+
+        def variables(rank):
+            place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": processes}
+            place |= {"LOCAL_WORLD_SIZE": processes, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
+            return {name: str(value) for name, value in place.items() if processes > 1}
+
+        on_processes(processes, lambda rank: program, variables)
+        return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(processes)]
 
     return run

@@ -200,4 +200,4 @@ def test_a_version_1_state_opens_and_continues_its_stream(load):
     loader = ef.Loader(data, RECIPE, 2, strategy=ef.RepeatFactor(data, threshold=0.9), seed=11)
     loader.load_state_dict(json.loads(SAVED_STATE.read_text()))
     assert position(loader) == (3, 2)
-    assert items(loader) == [[0, 2], [1, 1], [0, 3], [6, 5], [4]]
+    assert items(loader) == [[3, 7], [6, 5], [4, 1], [7, 1], [0]]

@@ -9,13 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evenfeed as ef
-from evenfeed.sampling.rounding import round_to_total
-from tests.builders import labelled, refused_as_argument, run_python
+from tests.builders import every_strategy, labelled, refused_as_argument, run_python, seeds
 
 # Of 10 items, 7 have "a", 3 have "b", 1 has "c", and 1 has nothing. "d" is declared and unused.
 TAIL = labelled([["a"]] * 5 + [["a", "a", "b"], ["a", "c"], ["b"], ["b"], []], classes=list("abcd"))
 label_lists = st.lists(st.lists(st.integers(0, 5), max_size=4), min_size=1, max_size=40)
-seeds = st.integers(0, 2**64 - 1)
 
 
 @given(st.integers(0, 300), seeds, st.integers(0, 10**12))
@@ -55,27 +53,6 @@ def test_items_occur_floor_or_ceil_of_their_factor(labels, power, aware, round_u
             assert counts.sum() == round(math.fsum(factors))
 
 
-@given(st.lists(st.floats(0, 3) | st.sampled_from([1e-12, 0.5, 1 - 1e-12]), max_size=30), seeds)
-def test_rounding_keeps_the_total_at_the_extremes(expected, key):
-    counts = round_to_total(np.array(expected), round(math.fsum(expected)), key)
-    assert counts.sum() == round(math.fsum(expected))
-    assert (np.abs(counts - expected) <= 1).all()
-    assert ((counts == np.floor(expected)) | (counts == np.ceil(expected))).all()
-
-
-def test_rounding_is_fair_to_items_and_ties_no_pair():
-    expected = np.array([0.1, 1.9, 0.5, 2.5, 0.25, 0.75, 3.0])
-    draws = np.array([round_to_total(expected, 9, key) for key in range(6000)])
-    assert draws.mean(axis=0) == pytest.approx(expected, abs=0.02)
-    extra = (draws > expected)[:, :6].astype(int)
-    assert (extra.T @ extra > 0).all()
-
-
-def test_the_one_rounding_is_spread():
-    draws = np.array([round_to_total(np.array([0.9, 0.4, 0.4]), 2, key) for key in range(6000)])
-    assert draws.mean(axis=0) == pytest.approx([0.923, 0.538, 0.538], abs=0.02)
-
-
 def test_even_data_is_not_repeated_by_rounding_noise():
     for classes in range(1, 40):
         data = labelled(list(range(classes)) * 3)
@@ -89,38 +66,38 @@ def test_a_threshold_that_repeats_nothing_suggests_one_that_does():
     assert len(ef.RepeatFactor(TAIL, threshold=suggested).plan(1)) > len(TAIL)
 
 
-def test_plans_differ_by_seed_and_epoch_and_survive_pickling():
-    strategy = ef.RepeatFactor(TAIL)
-    plans = {tuple(strategy.plan(2, seed=s, epoch=e)) for s in range(4) for e in range(4)}
+@pytest.mark.parametrize("name", every_strategy())
+def test_plans_differ_by_seed_and_epoch_and_survive_pickling(name):
+    strategy = every_strategy()[name]
+    plans = {tuple(strategy.plan(8, seed=s, epoch=e)) for s in range(4) for e in range(4)}
     assert len(plans) == 16
-    assert tuple(pickle.loads(pickle.dumps(strategy)).plan(2)) == tuple(strategy.plan(2))
+    assert tuple(pickle.loads(pickle.dumps(strategy)).plan(8)) == tuple(strategy.plan(8))
 
 
-def test_a_seeds_plan_never_changes():
-    assert ef.Shuffle(10).plan(2, seed=1, epoch=2).tolist() == [6, 8, 4, 1, 5, 2, 9, 3, 0, 7]
-    assert ef.RepeatFactor(TAIL).plan(2, seed=1, epoch=2).tolist() == [
-        9,
-        6,
-        7,
-        4,
-        1,
-        5,
-        2,
-        8,
-        3,
-        0,
-        6,
-    ]
+def test_a_seeds_large_plans_never_change():
+    labels = np.arange(1_100_000) ** 2 % 1009
+    strategies = [ef.Shuffle(labels), ef.Balanced(labels), ef.Weighted(labels), ef.Capped(labels)]
+    ends = [each.plan(64, seed=1, epoch=2)[[0, -1]].tolist() for each in strategies]
+    assert ends == [[933612, 382470], [821408, 887557], [517697, 44549], [339951, 708966]]
 
 
 def test_plans_are_the_same_in_every_process():
     program = """
+        import numpy as np
         import evenfeed as ef
-        from tests.builders import labelled
-        print(ef.RepeatFactor(labelled(list("aaaaaaabbbcdefg"))).plan(2).tolist())
+        from tests.builders import every_strategy
+        named = ef.Labels({name: {f"{name}{n}" for n in range(9)} for name in set("abcd")})
+        solved = ef.solve_weights(np.random.default_rng(0).poisson(np.arange(30) / 40, (12000, 30)))
+        for strategy in [*every_strategy().values(), ef.Balanced(named), ef.Weighted(solved)]:
+            sampler = ef.BatchSampler(strategy, 8)
+            print(list(sampler), sampler.state_dict())
     """
-    outputs = {run_python(program, env=os.environ | {"PYTHONHASHSEED": n}).stdout for n in "12"}
-    assert outputs == {f"{ef.RepeatFactor(labelled(list('aaaaaaabbbcdefg'))).plan(2).tolist()}\n"}
+    runs = [
+        run_python(program, env=os.environ | {"PYTHONHASHSEED": n, "OPENBLAS_NUM_THREADS": n})
+        for n in "12"
+    ]
+    assert len(runs[0].stdout.splitlines()) == 9, runs[0].stderr
+    assert runs[0].stdout == runs[1].stdout
 
 
 @pytest.mark.parametrize(
@@ -132,7 +109,6 @@ def test_plans_are_the_same_in_every_process():
         (lambda: ef.Shuffle(5).plan(0), "batch_size must be at least 1"),
         (lambda: ef.Shuffle(5).plan(1, seed=1.5), "seed must be an integer"),
         (lambda: ef.Shuffle(5).plan(1, epoch=-1), "epoch must be at least 0"),
-        (lambda: ef.RepeatFactor("path"), "labels must be a Dataset"),
         (lambda: ef.RepeatFactor(TAIL, threshold=0), "threshold must be above 0"),
         (lambda: ef.RepeatFactor(TAIL, power=math.nan), "power must be a finite number"),
         (lambda: ef.RepeatFactor(TAIL, power=1000), r"over the limit of 2\^31"),

@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -62,9 +63,14 @@ def without_class(cells: Cells, name: object) -> Cells:
 def read_cells(x: Any, ignore: object) -> Cells:
     if not isinstance(ignore, str | numbers.Real | np.bool_ | None):
         raise ArgumentTypeError(f"ignore must be one label, such as -1, got {checks.show(ignore)}.")
-    if isinstance(x, Mapping):
-        return _from_mapping(x, ignore)
+    if isinstance(x, str | os.PathLike):
+        raise ArgumentTypeError(
+            f"labels must be {_WANTED}, got {checks.show(x)}. To read a file, use ef.load_labels "
+            "or ef.load_dataset."
+        )
     if not hasattr(x, "shape"):
+        if isinstance(x, Mapping):
+            return _from_mapping(x, ignore)
         return _from_entries(checks.sequence("labels", x, _WANTED), ignore)
     shape = tuple(x.shape)
     if len(shape) == 2 and shape[1] != 1:

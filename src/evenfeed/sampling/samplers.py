@@ -144,7 +144,7 @@ class BatchSampler(_Sampler):
         keys: bool = False,
     ) -> None:
         super().__init__(strategy, batch_size, seed, rank, world_size, drop_last)
-        self._names = keys_of(strategy) if checks.flag("keys", keys) else None
+        self._names = _keys_of(strategy) if checks.flag("keys", keys) else None
 
     def __len__(self) -> int:
         """The batches in a whole epoch, wherever the sampler stands. It is equal on all ranks."""
@@ -249,13 +249,13 @@ class _EpochSetter:
         self.set_epoch = set_epoch
 
 
-def keys_of(strategy: Strategy) -> NDArray[Any]:
+def _keys_of(strategy: Strategy) -> NDArray[Any]:
     if strategy._keys is None:
         raise ArgumentError(
             f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
             "them: ef.load_labels(path), or a mapping from category to item keys."
         )
-    return strategy._keys
+    return strategy._keys.astype(object)  # many times faster to gather from than NumPy's strings
 
 
 def _no_dataset() -> None:

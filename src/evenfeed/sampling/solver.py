@@ -17,6 +17,7 @@ Vector = NDArray[np.float64]
 _LEAST_WEIGHT = 1e-6  # keeps every class's share above 0, and so its logarithm finite
 _FEASIBLE = 2e-5
 _ROUNDS = 40
+_MAGNIFICATION = 1e6  # L-BFGS-B's tolerance is relative only for values above 1
 
 
 def solve_weights(
@@ -53,9 +54,9 @@ def solve_weights(
     variance = (1 / ess - 1) * len(table) / len(labelled)
     examples, kind_of, sizes = _kinds(table, labelled)
     rows = table.counts[examples][:, np.flatnonzero(table.item_counts)]
-    problem = _Problem(rows, sizes / len(labelled), variance, keep_objects)
     # BLAS adds in another order on another number of threads, and processes must agree.
     with threadpool_limits(1, "blas"):
+        problem = _Problem(rows, sizes / len(labelled), variance, keep_objects)
         weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[kind_of]
     return weights
 
@@ -94,7 +95,7 @@ class _Problem:
                 "L-BFGS-B",
                 jac=True,
                 bounds=optimize.Bounds(low * root, high * root),
-                options={"maxcor": 6, "ftol": 1e-10, "gtol": 1e-10, "maxiter": 1000},
+                options={"maxcor": 6, "ftol": 1e-10, "gtol": 1e-5, "maxiter": 1000},
             ).x
             pulls = self._pulls(x, multipliers, penalty)
             error = float(np.abs(pulls - multipliers).max() / penalty)
@@ -121,7 +122,8 @@ class _Problem:
         value = -np.log(objects * (len(objects) / total)).mean()
         gradient = self._rows @ (1 / total - pulls[2] - 1 / (len(objects) * objects))
         gradient += pulls[0] * self._root + pulls[1] / self._radius * (x - self._root)
-        return value + (pulls @ pulls - multipliers @ multipliers) / (2 * penalty), gradient
+        value += (pulls - multipliers) @ (pulls + multipliers) / (2 * penalty)
+        return value * _MAGNIFICATION, gradient * _MAGNIFICATION
 
 
 def _with_mean_one(weights: Vector, mass: Vector, low: float, high: float) -> Vector:

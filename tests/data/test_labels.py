@@ -1,0 +1,130 @@
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import evenfeed as ef
+from tests.builders import coco_file, contents, labelled, refused_as_argument
+
+NAN = float("nan")
+
+
+@given(st.lists(st.lists(st.sampled_from([2, 3, 7, 2**70]), max_size=4), max_size=20))
+def test_lists_of_classes_are_counted(rows):
+    labels, objects = ef.Labels(rows), Counter(value for row in rows for value in row)
+    assert contents(labels) == [Counter(row) for row in rows]
+    assert labels.classes == tuple(sorted(objects))
+    assert labels.instance_counts.tolist() == [objects[name] for name in labels.classes]
+    assert labels.item_counts.tolist() == [sum(n in row for row in rows) for n in labels.classes]
+
+
+@pytest.mark.parametrize(
+    ("x", "ignore"),
+    [
+        ([7, None, 2, 7], None),
+        ((7.0, NAN, 2, np.int8(7)), None),
+        (iter([[7], [], 2, {7}]), None),
+        (np.array([7, NAN, 2, 7], np.float32), None),
+        (np.array([7, -1, 2, 7]), -1),
+        (np.array([[7], [255], [2], [7]], np.uint8), 255),
+        (np.array([7, None, 2, 7], object), -100),
+        (np.ma.masked_equal([7, 5, 2, 7], 5), None),
+        ([np.array([7, -1]), np.array([-1, -1]), np.array([2, -1]), np.array([-1, 7])], -1),
+        ({7: ["d", "a"], 2: np.array(["c"]), None: ["b"]}, None),
+        (SimpleNamespace(targets=[7, -1, 2, 7]), -1),
+    ],
+)
+def test_every_spelling_of_a_class_per_item(x, ignore):
+    labels = ef.Labels(x, ignore)
+    assert contents(labels) == [{7: 1}, {}, {2: 1}, {7: 1}]
+    assert repr(labels.classes) == "(2, 7)"
+
+
+@pytest.mark.parametrize("convert", [list, np.array])
+@pytest.mark.parametrize("values", [[True, False], ["b", "a"], [2**62 + 1, 2**62], [5, 0]])
+def test_classes_keep_their_kind(values, convert):
+    assert repr(ef.Labels(convert(values)).classes) == repr(tuple(sorted(values)))
+
+
+@pytest.mark.parametrize(
+    "convert", [np.array, np.float32, sparse.csr_array, sparse.coo_matrix, sparse.dok_array]
+)
+def test_a_table_holds_counts(convert):
+    labels = ef.Labels(convert(np.array([[2, 0, 0], [0, 0, 0], [1, 0, 3]])))
+    assert (labels.classes, contents(labels)) == ((0, 1, 2), [{0: 2}, {}, {0: 1, 2: 3}])
+    assert (labels.counts.format, labels.keys) == ("csr", None)
+
+
+def test_stored_zeros_and_split_cells_of_a_sparse_table():
+    table = sparse.csr_array(([0, 1, 2], [0, 1, 1], [0, 1, 3]), shape=(2, 2))
+    assert ef.Labels(table).item_counts.tolist() == [0, 1]
+    assert (contents(ef.Labels(table)), table.nnz) == ([{}, {1: 3}], 3)
+
+
+def test_lists_of_0_and_1_are_ambiguous_and_both_spellings_work():
+    rows = [[0, 1, 1], [1, 0, 0]]
+    with refused_as_argument(r"np.array\(labels\).*\[set\(row\) for row in labels\]"):
+        ef.Labels(rows)
+    assert contents(ef.Labels(np.array(rows))) == [{1: 1, 2: 1}, {0: 1}]
+    assert contents(ef.Labels([set(row) for row in rows])) == [{0: 1, 1: 1}] * 2
+    assert contents(ef.Labels([[0], [1]])) == [{0: 1}, {1: 1}]
+
+
+def test_a_mapping_sorts_its_items_by_key_and_keys_stay_text():
+    labels = ef.Labels({"x": ["9", "010"], "y": [10, "9"], "empty": []})
+    assert labels.keys.tolist() == ["010", "10", "9"]
+    assert contents(labels) == [{"x": 1}, {"y": 1}, {"x": 1, "y": 1}]
+    assert ef.Labels(labels, ignore="x").keys.tolist() == ["010", "10", "9"]
+
+
+def test_a_datasets_crowds_do_not_count(load):
+    data = load(coco_file())
+    assert (
+        ef.Labels(data).instance_counts.sum()
+        == (~data.objects.is_crowd).sum()
+        < len(data.objects.labels)
+    )
+
+
+def test_an_ignored_class_of_a_dataset_stays_declared():
+    labels = ef.Labels(labelled([["a", "a", "b"], [], ["a"]]), ignore="b")
+    assert labels.counts.toarray().tolist() == [[2, 0], [0, 0], [1, 0]]
+    with refused_as_argument("ignore must be one of"):
+        ef.Labels(labels, ignore="z")
+
+
+def test_class_weights():
+    labels = ef.Labels(np.array([[4, 0, 1], [12, 0, 0]]))
+    assert labels.class_weights() == pytest.approx([2 / 17, 0, 32 / 17])
+    assert labels.class_weights(power=0.5) == pytest.approx([0.4, 0, 1.6])
+    assert labels.class_weights(0).tolist() == [1, 0, 1]
+    assert labels.class_weights(5000).tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        ([3, -1], r"labels\[1\] is -1.*ignore=-1"),
+        (np.array([3, 3, -100]), r"labels\[2\] is -100"),
+        ([[1], [2, 0.5]], r"labels\[1\] is 0.5.*whole number"),
+        (np.array([1, np.inf]), r"labels\[1\] is inf"),
+        ([1, "a"], r"labels\[1\] is 'a'.*either strings or numbers"),
+        ([{"a": 1}], r"labels\[0\] holds \{'a': 1\}"),
+        ([[[1]]], r"labels\[0\] holds \[1\]"),
+        (np.array([[1, 0.5]]), "row 0, column 1 holds 0.5"),
+        (np.array([[1, 1], [-1, NAN]]), "row 1, column 0 holds -1"),
+        (np.array([["a", "b"]]), "column 0 holds 'a'"),
+        (np.zeros((2, 2, 2)), r"shape \[2, 2, 2\]"),
+        ({"u1": "speaker"}, "list of that category's item keys"),
+        ("labels.csv", "ef.load_labels"),
+        ({1, 2}, "labels must be"),
+        (5, "labels must be"),
+    ],
+)
+def test_a_bad_label_is_named(x, message):
+    with refused_as_argument(message):
+        ef.Labels(x)

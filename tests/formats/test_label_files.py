@@ -1,0 +1,171 @@
+import pytest
+
+import evenfeed as ef
+from tests.builders import contents, refused_as_argument
+
+TABLE = "file,label,note\nb 1.jpg,chat noir,x\na.jpg,,y\nc.jpg,кот,z\n"
+MULTI_HOT = "file,chat noir,кот\nb 1.jpg,1,0\na.jpg,0,0\nc.jpg,0,1\n"
+LIST = "b 1.jpg 3 12\na.jpg\nc.jpg 3\n"
+KEYS = ["b 1.jpg", "a.jpg", "c.jpg"]
+
+SAVINGS = {
+    "clean": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", " \n \n")).encode(),
+    "no last line end": lambda text: text.rstrip().encode(),
+}
+TABLE_HABITS = {
+    "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "quotes": lambda text: '"' + text.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "title": lambda text: "Animals, by site, May\n,,\n" + text,
+    "empty cells": lambda text: text.replace("\n", ",,\n,,,,\n"),
+    "capitals": lambda text: text.replace("file", "File Name").replace("label", "LABEL"),
+    "spelled numbers": lambda text: text.replace(",1", ",1.0").replace(",0", ",FALSE"),
+    "row numbers": lambda text: "".join(
+        f"{n or ''},{line}" for n, line in enumerate(text.splitlines(keepends=True))
+    ),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="labels.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return ef.load_labels(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("text", [TABLE, MULTI_HOT], ids=["column", "multi-hot"])
+@pytest.mark.parametrize("habit", [*SAVINGS, *TABLE_HABITS])
+@pytest.mark.parametrize("name", ["labels.CSV", "labels.txt"])
+def test_a_table_as_people_save_it(read, text, habit, name):
+    labels = read((SAVINGS | TABLE_HABITS)[habit](text), name)
+    assert labels.keys.tolist() == KEYS
+    assert contents(labels) == [{"chat noir": 1}, {}, {"кот": 1}]
+
+
+@pytest.mark.parametrize("saving", SAVINGS.values(), ids=SAVINGS)
+@pytest.mark.parametrize("text", [LIST, "path ids\n" + LIST, LIST.replace("g 3", "g\t3")])
+def test_a_list_as_people_save_it(read, text, saving):
+    labels = read(saving(text), "train.txt")
+    assert (labels.keys.tolist(), contents(labels)) == (KEYS, [{3: 1, 12: 1}, {}, {3: 1}])
+
+
+@pytest.mark.parametrize("saving", SAVINGS.values(), ids=SAVINGS)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("spk2utt", "2 9  007\n1\t10\n"),
+        ("Category2utt.txt", "1 10\n2 9\n2 007\n"),
+        ("utt2spk", "9 2\n10 1\n007 2\n"),
+        ("utt2lang", "9 2\n10 1\n007 2\n"),
+    ],
+)
+def test_kaldi_files_agree_and_stay_text(read, name, text, saving):
+    labels = read(saving(text), name)
+    assert labels.keys.tolist() == ["007", "10", "9"]
+    assert contents(labels) == [{"2": 1}, {"1": 1}, {"2": 1}]
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "expected"),
+    [
+        ("id,Cell Type,age\n1,a,5\n2,b,6\n", "cell_type", [{"a": 1}, {"b": 1}]),
+        ("id,kind\n1,3.0\n2,NaN\n3,10\n", None, [{3: 1}, {}, {10: 1}]),
+        ("id,label\n1,None\n2,NA\n3,b\n", None, [{"None": 1}, {"NA": 1}, {"b": 1}]),
+        ('label\na\n""\nb\n\n', None, [{"a": 1}, {}, {"b": 1}]),
+        ("a.jpg,1\nb.jpg,0\n", None, [{1: 1}, {0: 1}]),
+        ("u1,cat\nu2,cat\n", None, [{"cat": 1}, {"cat": 1}]),
+        ("file,label\na.jpg,x\nfile,label\na.jpg,y\n", None, [{"x": 1}, {"y": 1}]),
+        ("id,age,a,b\n1,50,1,1\n2,60,0,1\n", ["b", "a"], [{"a": 1, "b": 1}, {"b": 1}]),
+        (
+            "file,kind,xmin,ymin\nb.jpg,x,1,1\na.jpg,y,1,1\nb.jpg,x,2,2\n",
+            None,
+            [{"x": 2}, {"y": 1}],
+        ),
+        ("id,label\n1,caf\u00e9\n2,cafe\u0301\n", None, [{"café": 1}] * 2),
+    ],
+)
+def test_kinds_of_table(read, text, column, expected):
+    assert contents(read(text, column=column)) == expected
+
+
+def test_a_list_of_two_classes_is_not_taken_for_multi_hot(read):
+    assert contents(read("a.jpg 0 1\nb.jpg 0 1\n", "list")) == [{0: 1, 1: 1}] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\n1,cat\n2,Cat\n", r"'cat' \(line 2\) and 'Cat' \(line 3\) are read as two"),
+        ("id,label\n1,1\n2,2\n3,#REF!\n", "line 4: '#REF!' is not a number"),
+        ("label\na\n\nb\n", "1 blank line.*from line 3"),
+    ],
+)
+def test_a_likely_slip_is_pointed_out(read, text, message):
+    with pytest.warns(ef.EvenfeedWarning, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "file,label\n", "no rows"),
+        ("a.csv", "file,label\na.jpg,\n", "has no labels"),
+        ("a.csv", "file,label,class\na.jpg,x,y\n", "which column.*'file', 'label', 'class'"),
+        ("a.csv", "file,label,is_val\na.jpg,1,0\n", "which column"),
+        ("a.csv", "file,a,b\na.jpg,1,0\nb.jpg,0,2\n", "line 3 has '2' under 'b'"),
+        ("a.csv", "file,a,a\na.jpg,1,0\n", "2 columns 'a'"),
+        ("a.csv", "a.jpg,1,0\nb.jpg,0,1\n", "line 1.*is not a header"),
+        ("a.csv", "id,label\n1,1\n2,-1\n", "line 3: '-1' is not a class"),
+        ("a.csv", "id;label\n1;1.000\n", "line 2: '1.000' is not a class"),
+        ("a.csv", "id,label\n1,a\n2,b,c\n3,d\n", "line 3.*Quote"),
+        ("a.csv", 'id,label\n1,"a\n2,b\n', "line 2: a quote is never closed"),
+        ("a.csv", "id,label\n1,4\nTotal,4\n", "line 3.*names no item"),
+        ("a.csv", "id,label\n1,a\n2,b\nExported in May\n", "line 4.*has 1 cell"),
+        ("a.csv", "id,label\n1,é\n".encode("cp1252"), "Save it as text or CSV, in UTF-8"),
+        ("a.txt", "a.jpg x\nb.jpg 1\nc.jpg 2\n", "line 1: expected a path and class numbers"),
+        ("a.txt", "3\n1\n", "has no labels"),
+        ("a.json", "{}", "ef.load_dataset"),
+        ("utt2spk", "u1 a\nu2\n", "line 2: expected an utterance and its label"),
+        ("spk2utt", "a u1 u2\nb u2\n", "line 2: the utterance 'u2' is also on line 1"),
+        ("spk2utt", "a,u1,u2\n", "lists no utterances"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(read, name, text, message):
+    with pytest.raises(ef.DataError, match=f"{name}.*{message}"):
+        read(text, name)
+
+
+def test_a_wrong_path_or_column(read, tmp_path):
+    with pytest.raises(ef.DataError, match="Cannot read .*absent.csv"):
+        ef.load_labels(tmp_path / "absent.csv")
+    with pytest.raises(ef.DataError, match="has none of category2utt"):
+        ef.load_labels(tmp_path)
+    with pytest.raises(ef.DataError, match="no column 'kind'.*'file', 'label', 'note'"):
+        read(TABLE, column="kind")
+    with refused_as_argument("column must be a column's name"):
+        read(TABLE, column=1)
+
+
+@pytest.mark.parametrize(
+    ("path", "items", "classes", "most", "least"),
+    [
+        ("kaldi/commonvoice_zh_tw/train", 1697, 142, 54, 1),
+        ("kaldi/olr_language/train/spk2utt", 96031, 6, 18555, 12693),
+        ("longtail/coco_voc_lt/coco/coco_lt_train.txt", 1909, 80, 1128, 6),
+        ("longtail/coco_voc_lt/voc/voc_lt_train.txt", 1142, 20, 775, 4),
+        ("exports/roboflow/multilabel_csv/train/_classes.csv", 3378, 10, 2105, 32),
+        ("bccd/test.csv", 364, 3, 4155, 361),
+    ],
+)
+def test_real_files(shared, path, items, classes, most, least):
+    labels = ef.load_labels(shared / path)
+    assert (len(labels), len(set(labels.keys)), len(labels.classes)) == (items, items, classes)
+    assert (labels.instance_counts.max(), labels.instance_counts.min()) == (most, least)

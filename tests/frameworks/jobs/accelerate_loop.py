@@ -1,0 +1,33 @@
+"""Returns the batches that a loop receives from a loader that Accelerate has prepared."""
+
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+
+import evenfeed as ef
+from tests.frameworks.jobs.common import LABELS, join_the_job, main, strategy
+
+
+def loop(folder):
+    join_the_job(folder)
+    accelerator, items, result = Accelerator(cpu=True), range(len(LABELS)), {}
+    samplers = {
+        "batches": {"batch_sampler": ef.BatchSampler(strategy(), 4, world_size=1)},
+        "indices": {
+            "sampler": ef.IndexSampler(strategy(), batch_size=4, world_size=1),
+            "batch_size": 4,
+        },
+    }
+    for name, options in samplers.items():
+        loader = accelerator.prepare(DataLoader(items, **options))
+        result[name] = [[batch.tolist() for batch in loader] for _ in range(2)]
+        loader.set_epoch(7)
+        result[name].append([batch.tolist() for batch in loader])
+    try:
+        ef.BatchSampler(strategy(), 4)
+    except ef.EvenfeedError as error:
+        result["refusal"] = str(error)
+    return result
+
+
+if __name__ == "__main__":
+    main(loop)

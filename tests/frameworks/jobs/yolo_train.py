@@ -1,0 +1,91 @@
+"""Trains a small YOLO model, and returns the images that each epoch's steps received."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from PIL import Image
+
+import evenfeed as ef
+from tests.builders import by_sizes, noise
+from tests.frameworks.jobs.common import join_the_job, main
+
+LABELS = by_sizes([18, 4, 2])
+SHAPES = {"detect": "0.5 0.5 0.4 0.4", "segment": "0.2 0.2 0.8 0.2 0.5 0.8"}
+MODELS = {"detect": "yolo11n.yaml", "segment": "yolo11n-seg.yaml", "classify": "yolo11n-cls.yaml"}
+
+
+class InterruptError(Exception):
+    pass
+
+
+def write_data(root, task):
+    """Image n has the class LABELS[n]."""
+    for split in ("train", "val"):
+        for item, label in enumerate(LABELS):
+            folder = root / split / (str(label) if task == "classify" else "images")
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(noise(64, 64, item)).save(folder / f"{item:02}.png")
+            if task != "classify":
+                (root / split / "labels").mkdir(exist_ok=True)
+                (root / split / f"labels/{item:02}.txt").write_text(f"{label} {SHAPES[task]}\n")
+    if task == "classify":
+        return root
+    (root / "train/images/00-corrupt.png").write_bytes(b"Ultralytics drops this one")
+    (root / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [a, b, c]\n")
+    return root / "data.yaml"
+
+
+def train(folder, task):
+    import ultralytics
+
+    # It downloads a font for its plots, even when told to stay offline, unless it has one.
+    (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
+    received = {}
+
+    def record(host):
+        def preprocess(batch, original=host.preprocess_batch):
+            names = batch.get("im_file")
+            seen = [int(Path(name).stem) for name in names] if names else batch["cls"].tolist()
+            received.setdefault(host.epoch, []).append(seen)
+            return original(batch)
+
+        host.preprocess_batch = preprocess
+
+    def interrupt(host):
+        if host.epoch == 3:
+            raise InterruptError
+
+    trainer = ef.adapters.ultralytics.trainer(ef.Balanced)
+    data = write_data(folder / f"data{os.getenv('RANK', '')}", task)
+    settings = {"data": str(data), "imgsz": 64, "batch": 6, "seed": 5, "device": "cpu"}
+    settings |= {"project": str(folder), "plots": False, "amp": False, "val": False}
+    if "RANK" in os.environ:  # its own distributed training needs GPUs, but its loader does not
+        join_the_job(folder)
+        host = trainer(overrides=settings | {"model": MODELS[task], "exist_ok": True})
+        host.model = host.get_model(cfg=MODELS[task], verbose=False)
+        host.args.mosaic = 0
+        loader = host.get_dataloader(host.data["train"], 3, int(os.environ["RANK"]))
+        for epoch in range(2):
+            loader.sampler.set_epoch(epoch)
+            received[epoch] = [[int(Path(n).stem) for n in batch["im_file"]] for batch in loader]
+        return received
+
+    model = ultralytics.YOLO(MODELS[task])
+    model.add_callback("on_train_start", record)
+    if task != "detect":
+        model.train(trainer=trainer, epochs=1, **settings)
+        return received
+    # On the CPU it turns its workers off. With them, its iterator runs ahead across epochs.
+    model.add_callback("on_pretrain_routine_start", lambda host: setattr(host.args, "workers", 2))
+    model.add_callback("on_train_epoch_start", interrupt)
+    with contextlib.suppress(InterruptError):
+        model.train(trainer=trainer, epochs=4, close_mosaic=2, **settings)
+    model = ultralytics.YOLO(model.trainer.last)
+    model.add_callback("on_train_start", record)
+    model.train(trainer=trainer, resume=True)
+    return received
+
+
+if __name__ == "__main__":
+    main(train)

@@ -1,0 +1,91 @@
+"""The samplers inside torch's DataLoader and torchdata's."""
+
+import copy
+import itertools
+
+import pytest
+
+import evenfeed as ef
+from tests.builders import by_sizes, refused_as_argument
+
+pytestmark = pytest.mark.framework
+
+LABELS = by_sizes([20, 6, 2])
+ITEMS = range(len(LABELS))
+STRATEGY = ef.RepeatFactor(LABELS)  # so that epochs end in a short batch
+
+
+@pytest.fixture
+def data():
+    return pytest.importorskip("torch.utils.data")
+
+
+def planned(epoch):
+    plan = STRATEGY.plan(4, epoch=epoch).tolist()
+    return [plan[start : start + 4] for start in range(0, len(plan), 4)]
+
+
+def make(kind, flat=False, **options):
+    if flat:
+        return kind(ITEMS, 4, sampler=ef.IndexSampler(STRATEGY, batch_size=4), **options)
+    return kind(ITEMS, batch_sampler=ef.BatchSampler(STRATEGY, 4), **options)
+
+
+def taken(batches):
+    return [batch.tolist() for batch in batches]
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+def test_each_pass_is_the_next_epoch_and_a_peek_changes_nothing(data, flat, options):
+    loader = make(data.DataLoader, flat, **options)
+    for epoch in range(3):
+        assert next(iter(loader)).tolist() == planned(epoch)[0]
+        assert taken(loader) == planned(epoch) != planned(epoch + 1)
+        assert len(loader) == len(planned(epoch))
+
+
+def test_steps_done_resumes_behind_workers(data):
+    loader = make(data.DataLoader, num_workers=2)
+    taken(loader)
+    for done, _ in enumerate(loader, start=1):
+        resumed = make(data.DataLoader)
+        resumed.batch_sampler.load_state_dict(loader.batch_sampler.state_dict(steps_done=done))
+        assert taken(resumed) == (planned(1)[done:] or planned(2))
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_stateful_loader_resumes_at_any_step(flat, options, sets_epoch):
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+
+    def train(loader, first_epoch):
+        """Each batch, and None after each epoch, with the epoch to resume in."""
+        for epoch in range(first_epoch, 3):
+            if sets_epoch:
+                (loader.sampler if flat else loader.batch_sampler).set_epoch(epoch)
+            for batch in loader:
+                yield batch.tolist(), epoch
+            yield None, epoch + 1
+
+    loader, stream, states = make(kind, flat, **options), [], []
+    for event in train(loader, 0):
+        stream.append(event)
+        states.append(copy.deepcopy(loader.state_dict()))
+    assert [batch for batch, _ in stream if batch] == [*planned(0), *planned(1), *planned(2)]
+    steps = len(planned(0))
+    for done in itertools.chain([0], range(steps - 2, steps + 3), [2 * steps, 2 * steps + 1]):
+        resumed = make(kind, flat, **options)
+        resumed.load_state_dict(states[done])
+        assert list(train(resumed, stream[done][1])) == stream[done + 1 :]
+
+
+@pytest.mark.parametrize("argument", ["batch_sampler", "sampler"])
+def test_a_strategy_in_place_of_a_sampler_shows_the_right_line(data, argument):
+    with refused_as_argument(r"batch_sampler=ef.BatchSampler\(strategy, batch_size\)"):
+        list(data.DataLoader(ITEMS, **{argument: STRATEGY}))

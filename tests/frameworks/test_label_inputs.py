@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.builders import coco_file, contents, labelled, refused_as_argument, write_coco
+
+pytestmark = pytest.mark.framework
+
+ROWS = [{7: 1}, {}, {2: 1}]
+TABLE = {"dog": [2, 0, 0], "cat": [False, False, True]}
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def unreadable(torch):
+    class Unreadable(torch.utils.data.Dataset):
+        def __init__(self, length, **attributes):
+            vars(self).update(attributes, length=length)
+
+        def __len__(self):
+            return self.length
+
+        def __getitem__(self, index):
+            raise AssertionError("no item may be loaded")
+
+    return Unreadable
+
+
+def test_tensors(torch):
+    jnp = pytest.importorskip("jax.numpy")
+    column = torch.tensor([7, -1, 2])
+    for x in (column, list(column), column[:, None], column.bfloat16(), jnp.array([7, -1, 2])):
+        assert contents(ef.Labels(x, ignore=-1)) == ROWS
+    table = torch.tensor([[2.0, 0], [0, 1]], requires_grad=True)
+    assert contents(ef.Labels(table)) == contents(ef.Labels(table.to_sparse())) == [{0: 2}, {1: 1}]
+    assert ef.Weighted(table[0]).plan(1).tolist() == [0, 0]
+
+
+def test_pandas():
+    pd = pytest.importorskip("pandas")
+    for dtype in (None, "Int64", "category", object):
+        series = pd.Series([7, None, 2], index=[5, 3, 1], dtype=dtype)
+        assert contents(ef.Labels(series)) == contents(ef.Labels(series.to_frame("y"))) == ROWS
+    assert contents(ef.Labels(pd.Series(["a", None], dtype="string"))) == [{"a": 1}, {}]
+    assert contents(ef.Labels(pd.Series([[7], None, [2]]))) == ROWS
+    assert contents(ef.Labels(pd.DataFrame(TABLE))) == [{"dog": 2}, {}, {"cat": 1}]
+    with refused_as_argument("column 'file' holds 'a.jpg'"):
+        ef.Labels(pd.DataFrame({"file": ["a.jpg"], "dog": [1]}))
+
+
+def test_polars():
+    pl = pytest.importorskip("polars")
+    assert contents(ef.Labels(pl.Series([7, None, 2]))) == ROWS
+    assert contents(ef.Labels(pl.Series([[7], [], [2]]))) == ROWS
+    assert contents(ef.Labels(pl.DataFrame(TABLE))) == [{"dog": 2}, {}, {"cat": 1}]
+
+
+def test_indices_are_local_to_any_nesting_of_wrappers(torch, unreadable):
+    data = torch.utils.data
+    first = unreadable(4, targets=torch.tensor([0, -1, 2, 3]))
+    second = unreadable(3, labels=[4, 5, 6])
+    joined = data.ConcatDataset([data.Subset(first, torch.tensor([3, 0, 0])), second])
+    assert contents(ef.Labels(data.Subset(joined, [4, -1, 0, 1]))) == [{n: 1} for n in (5, 6, 3, 0)]
+
+    part, _ = data.random_split(unreadable(9, targets=list(range(9))), [4, 5])
+    assert contents(ef.Labels(part)) == [{n: 1} for n in part.indices]
+    tables = [unreadable(2, labels=np.eye(2)), unreadable(1, targets=torch.ones(1, 2))]
+    assert contents(ef.Labels(data.Subset(data.ConcatDataset(tables), [2, 1]))) == [
+        {0: 1, 1: 1},
+        {1: 1},
+    ]
+    ours = labelled([["a", "a"], [], ["b"]])
+    assert contents(ef.Labels(data.Subset(ours, [2, 1, 0]))) == [{"b": 1}, {}, {"a": 2}]
+
+
+def test_torchvisions_datasets(torch, tmp_path):
+    datasets = pytest.importorskip("torchvision.datasets")
+    for name in ("b/1.png", "a/2.png", "b/3.png"):
+        (tmp_path / "folders" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "folders" / name).touch()
+    assert contents(ef.Labels(datasets.ImageFolder(tmp_path / "folders"))) == [
+        {0: 1},
+        {1: 1},
+        {1: 1},
+    ]
+
+    file = write_coco(tmp_path, coco_file())
+    coco, ours = datasets.CocoDetection(tmp_path, file), ef.load_dataset(file)
+    id_of = dict(zip(ours.classes, ours.class_ids.tolist(), strict=True))
+    by_image = dict(zip(ours.ids.tolist(), contents(ef.Labels(ours)), strict=True))
+    expected = [{id_of[name]: n for name, n in by_image[image].items()} for image in coco.ids]
+    assert contents(ef.Labels(coco)) == expected
+
+
+def test_a_dataset_whose_labels_are_unknown_is_refused(torch, unreadable):
+    with refused_as_argument("The Unreadable has no `targets` or `labels`"):
+        ef.Labels(unreadable(3))
+    with refused_as_argument("has 30 items, but lists labels for 2"):
+        ef.Labels(unreadable(30, labels=["cat", "dog"]))
+    with refused_as_argument("index outside its dataset"):
+        ef.Labels(torch.utils.data.Subset(unreadable(1, labels=[0]), [1]))

@@ -1,0 +1,107 @@
+"""What real trainers receive."""
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.frameworks.jobs import yolo_train
+from tests.frameworks.jobs.common import LABELS, strategy
+
+pytestmark = pytest.mark.framework
+
+
+def planned(epoch, batch_size=8):
+    return strategy().plan(batch_size, epoch=epoch).reshape(-1, batch_size).tolist()
+
+
+def assert_as_forecast(batches, epoch, batch_size):
+    share = np.bincount(LABELS[np.ravel(batches)]) / np.size(batches)
+    assert share == pytest.approx(
+        ef.forecast(strategy(), LABELS, batch_size=batch_size, epoch=epoch).share
+    )
+
+
+def test_lightning_on_two_processes(run_job):
+    pytest.importorskip("lightning")
+    ranks = run_job("lightning_fit", 2, job="distributed")
+    for epoch in range(3):
+        batches = np.hstack([rank["epochs"][str(epoch)] for rank in ranks])
+        assert batches.tolist() == planned(epoch) != planned(epoch + 1)
+        assert_as_forecast(batches, epoch, 8)
+    for rank in ranks:
+        assert not rank["warnings"]
+        assert "use_distributed_sampler=False" in rank["refusal"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lightning_resumes_through_a_stateful_loader(run_job, workers):
+    pytest.importorskip("lightning")
+    (runs,) = run_job("lightning_fit", 1, job="resumed", stateful=True, workers=workers)
+    assert runs == {
+        "step=16": {"epochs": {"1": planned(1)[4:], "2": planned(2)}, "warnings": []},
+        "step=24": {"epochs": {"2": planned(2)}, "warnings": []},
+        "epoch=1": {"epochs": {"2": planned(2)}, "warnings": []},
+    }
+
+
+def test_lightning_resumes_a_plain_loader_at_its_epoch_or_is_warned(run_job):
+    pytest.importorskip("lightning")
+    (runs,) = run_job("lightning_fit", 1, job="resumed", workers=0)
+    assert runs["epoch=1"] == {"epochs": {"2": planned(2)}, "warnings": []}
+    (runs,) = run_job("lightning_fit", 1, job="resumed", workers=1)
+    assert "set to epoch 2 after the DataLoader had begun epoch 0" in runs["epoch=1"]["warnings"][0]
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
+    pytest.importorskip("accelerate")
+    ranks = run_job("accelerate_loop", processes)
+    for kind in ("batches", "indices"):
+        for number, epoch in enumerate([0, 1, 7]):
+            batches = np.hstack([rank[kind][number] for rank in ranks]).reshape(-1, 4)
+            assert batches.tolist() == planned(epoch, 4)
+            assert_as_forecast(batches, epoch, 4)
+    assert ("world_size=1" in ranks[0].get("refusal", "")) == (processes > 1)
+
+
+def test_espnet_gets_new_global_batches_of_keys_each_epoch(tmp_path):
+    factories = pytest.importorskip("espnet2.iterators.sequence_iter_factory")
+    speaker_of = {f"{item:03}": f"s{item % 12}" for item in range(96)}
+    (tmp_path / "utt2spk").write_text("".join(f"{u} {s}\n" for u, s in speaker_of.items()))
+    labels = ef.load_labels(tmp_path)
+    capped = ef.Capped(labels)
+    sampler = ef.adapters.espnet.Sampler(capped, 8)
+    dataset = {key: key for key in speaker_of}
+    factory = factories.SequenceIterFactory(dataset, sampler, seed=10, num_workers=1)
+    epochs = [list(factory.build_iter(epoch)) for epoch in (1, 2, 1)]
+    assert epochs[0] == epochs[2] != epochs[1]
+    assert epochs[0] == labels.keys[capped.plan(8, epoch=11)].reshape(len(sampler), 8).tolist()
+    assert sorted(key for batch in epochs[1] for key in batch) == list(speaker_of)
+    assert all(len({speaker_of[key] for key in batch}) == 8 for batch in epochs[1])
+    assert list(sampler) == list(sampler) == sampler.generate(0)
+
+    parts = factories.SequenceIterFactory(dataset, sampler, num_iters_per_epoch=9)
+    taken = [batch for epoch in range(1, 5) for batch in parts.build_iter(epoch)]
+    assert taken == [batch for epoch in range(3) for batch in sampler.generate(epoch)]
+
+
+def yolo_plan(epoch):
+    return ef.Balanced(yolo_train.LABELS).plan(6, seed=5, epoch=epoch).reshape(-1, 6).tolist()
+
+
+def test_ultralytics_keeps_its_epochs_through_prefetching_the_end_of_mosaic_and_a_resume(run_job):
+    (received,) = run_job("yolo_train", 1, task="detect")
+    assert received == {str(epoch): yolo_plan(epoch) for epoch in range(4)}
+    assert np.bincount(yolo_train.LABELS[np.ravel(received["3"])]).tolist() == [8, 8, 8]
+
+
+def test_ultralytics_ranks_take_their_parts(run_job):
+    ranks = run_job("yolo_train", 2, task="detect")
+    for epoch in range(2):
+        assert np.hstack([rank[str(epoch)] for rank in ranks]).tolist() == yolo_plan(epoch)
+
+
+def test_ultralytics_trains_the_models_own_task(run_job):
+    assert run_job("yolo_train", 1, task="segment") == [{"0": yolo_plan(0)}]
+    (received,) = run_job("yolo_train", 1, task="classify")
+    assert [sorted(classes) for classes in received["0"]] == [[0, 0, 1, 1, 2, 2]] * 4

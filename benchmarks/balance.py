@@ -22,7 +22,7 @@ POWERS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 
 
 class Outcome(NamedTuple):
-    """Of the expected draws. `rare` is the mean gain in sightings of the rarest third of classes."""
+    """Of the expected draws. `rare` is the gain in objects of the rarest third of classes."""
 
     imbalance: float
     ess: float

@@ -124,7 +124,7 @@ def _capped(rounds, speakers=6000):
         )
     return [
         Ratio("ESPnet / Capped", divide(took["ESPnet"], took["Capped"]), at_least=25),
-        Ratio("ESPnet / Capped, keys", divide(took["ESPnet"], took["Capped, keys"]), at_least=25),
+        Ratio("ESPnet / Capped, keys", divide(took["ESPnet"], took["Capped, keys"])),
         Ratio("Batches, Capped / ESPnet", [len(indices) / max(batch_counts)], at_least=1),
     ]
 

@@ -1,10 +1,7 @@
-import pickle
-
 import numpy as np
-import pytest
 
 import evenfeed as ef
-from tests.builders import coco_file, encoded, labelled, noise, refused_as_argument
+from tests.builders import encoded, noise
 
 PIXELS = noise(20, 30)
 

@@ -85,6 +85,16 @@ def test_a_stateful_loader_resumes_at_any_step(flat, options, sets_epoch):
         assert list(train(resumed, stream[done][1])) == stream[done + 1 :]
 
 
+def test_an_epoch_that_workers_prefetch_whole_is_not_lost_on_a_resume():
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    loader, resumed = (make(kind, num_workers=1, prefetch_factor=20) for _ in range(2))
+    loader.batch_sampler.set_epoch(0)
+    taken(loader)
+    resumed.load_state_dict(loader.state_dict())
+    resumed.batch_sampler.set_epoch(1)
+    assert taken(resumed) == planned(1)
+
+
 @pytest.mark.parametrize("argument", ["batch_sampler", "sampler"])
 def test_a_strategy_in_place_of_a_sampler_shows_the_right_line(data, argument):
     with refused_as_argument(r"batch_sampler=ef.BatchSampler\(strategy, batch_size\)"):

@@ -33,10 +33,12 @@ def test_lightning_on_two_processes(run_job):
         assert "use_distributed_sampler=False" in rank["refusal"]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_lightning_resumes_through_a_stateful_loader(run_job, workers):
+@pytest.mark.parametrize(
+    "options", [{"hooks": True}, {"hooks": True, "workers": 1}, {"stateful": True}], ids=str
+)
+def test_lightning_resumes_from_any_checkpoint(run_job, options):
     pytest.importorskip("lightning")
-    (runs,) = run_job("lightning_fit", 1, job="resumed", stateful=True, workers=workers)
+    (runs,) = run_job("lightning_fit", 1, job="resumed", **options)
     assert runs == {
         "step=16": {"epochs": {"1": planned(1)[4:], "2": planned(2)}, "warnings": []},
         "step=24": {"epochs": {"2": planned(2)}, "warnings": []},
@@ -44,11 +46,10 @@ def test_lightning_resumes_through_a_stateful_loader(run_job, workers):
     }
 
 
-def test_lightning_resumes_a_plain_loader_at_its_epoch_or_is_warned(run_job):
+def test_a_resume_that_lightning_announces_too_late_is_pointed_out(run_job):
     pytest.importorskip("lightning")
-    (runs,) = run_job("lightning_fit", 1, job="resumed", workers=0)
-    assert runs["epoch=1"] == {"epochs": {"2": planned(2)}, "warnings": []}
-    (runs,) = run_job("lightning_fit", 1, job="resumed", workers=1)
+    (runs,) = run_job("lightning_fit", 1, job="resumed", stateful=True, workers=1)
+    assert runs["step=24"] == {"epochs": {"2": planned(2)}, "warnings": []}
     assert "set to epoch 2 after the DataLoader had begun epoch 0" in runs["epoch=1"]["warnings"][0]
 
 

@@ -90,19 +90,17 @@ class Position:
         if self.current.number == 0:
             self._restored_end = self.current.epoch - 1
 
-    def end_restored_pass(self) -> None:
-        """The loaded state was saved on an epoch's last batch, and the host is still in it."""
-        self._next_pass_is_empty = self._restored_end is not None
-
     def one_pass(self, peek: int = 1) -> "Pass":
         """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
         if self.schedule.drop_last:
             self.schedule.require_full_step("drop_last=True")
         is_empty = self._next_pass_is_empty
         self._rewind(peek)
-        return Pass(
-            self, Step(self.start.epoch - 1, self.schedule.steps) if is_empty else self.start
-        )
+        return self.finished_pass() if is_empty else Pass(self, self.start)
+
+    def finished_pass(self) -> "Pass":
+        """The nothing that is left of the epoch before."""
+        return Pass(self, Step(self.start.epoch - 1, self.schedule.steps))
 
     def across_epochs(self, count: int | None) -> Walk:
         """`count` full batches, or endless ones, after all that was delivered but a peek."""

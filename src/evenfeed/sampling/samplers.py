@@ -2,7 +2,8 @@
 
 import itertools
 import multiprocessing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -36,11 +37,13 @@ class _Sampler:
         )
         self._position = Position(self._schedule, _no_dataset)
         self._latest_pass: Pass | None = None
+        self._named_epoch: int | None = None
+        self._is_start_repeatable = False
         self._peek = 1
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
-        return _Iterator(self._position, self._begin, self._walk)
+        return _Iterator(self)
 
     def __repr__(self) -> str:
         schedule, (epoch, step) = self._schedule, self._position.current
@@ -57,6 +60,7 @@ class _Sampler:
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
         self._position.set_epoch(epoch)
+        self._named_epoch, self._is_start_repeatable = int(epoch), False
         if self._latest_pass and self._latest_pass.first.epoch != epoch:
             self._latest_pass = None
 
@@ -91,8 +95,15 @@ class _Sampler:
         self._position.load_state_dict(state)
         self._latest_pass = None
 
+    def _begin_on_trial(self) -> Pass:
+        """StatefulDataLoader may drop this pass for a new one, after prefetching all of it."""
+        walk, self._is_start_repeatable = self._begin(), True
+        return walk
+
     def _begin(self) -> Pass:
         self._schedule.ranks.confirm()
+        if self._is_start_repeatable and self._named_epoch is not None:
+            self.set_epoch(self._named_epoch)
         self._latest_pass = self._position.one_pass(self._peek)
         # When a user peeks, the host looks a batch ahead, and takes a few more for each worker.
         self._peek = 2 + 4 * len(multiprocessing.active_children())
@@ -108,7 +119,8 @@ class _Sampler:
                 warn(
                     f"The sampler was set to epoch {position.start.epoch} after the DataLoader had "
                     f"begun epoch {walk.first.epoch}, so this pass finishes that one. Lightning "
-                    "does this on a resume. Use a StatefulDataLoader, or call set_epoch earlier."
+                    "does this on a resume: save the sampler's state_dict(steps_done=...) in "
+                    "on_save_checkpoint, and load it in on_load_checkpoint."
                 )
 
     def _walk(self, walk: Pass) -> Iterator[Any]:
@@ -160,9 +172,9 @@ class BatchSampler(_Sampler):
         return self._schedule.drop_last
 
     @property
-    def sampler(self) -> "_EpochSetter":
+    def sampler(self) -> SimpleNamespace:
         """Where Lightning and Accelerate look for `set_epoch`."""
-        return _EpochSetter(self.set_epoch)
+        return SimpleNamespace(set_epoch=self.set_epoch)
 
     def _walk(self, walk: Pass) -> Iterator[list[Any]]:
         for chunk in self._chunks(walk):
@@ -215,38 +227,46 @@ class IndexSampler(_Sampler):
 
 
 class _Iterator(itertools.chain[Any]):
-    """A generator with a state, for StatefulDataLoader. `chain` adds no Python call per item.
+    """A pass with a state, for StatefulDataLoader. `chain` adds no Python call per item."""
 
-    The sampler's state cannot tell the end of an epoch from the start of the next. This one can.
-    """
-
-    _position: Position
-    _begun: list[Pass]
-
-    def __new__(
-        cls, position: Position, begin: Callable[[], Pass], walk: Callable[[Pass], Iterator[Any]]
-    ) -> Self:
-        begun: list[Pass] = []
-
-        def lazily() -> Iterator[Iterator[Any]]:
-            begun.append(begin())
-            yield walk(begun[0])
-
-        self: Any = cls.from_iterable(lazily())
-        self._position, self._begun = position, begun
+    def __new__(cls, sampler: _Sampler) -> Self:
+        progress = _Progress(sampler)
+        self: Any = cls.from_iterable(progress.run())
+        self.state_dict, self.load_state_dict = progress.state_dict, progress.load_state_dict
         return self
 
+
+class _Progress:
+    """What the sampler's state cannot say: whether a resumed trainer is still in the old epoch.
+
+    After an epoch's last batch, StatefulDataLoader expects an empty pass. But Lightning resumes in
+    the next epoch, and would lose it. So a trainer that names its epochs gets the one it names.
+    """
+
+    def __init__(self, sampler: _Sampler) -> None:
+        self._sampler = sampler
+        self._walk: Pass | None = None
+
+    def run(self) -> Iterator[Iterator[Any]]:
+        self._walk = self._walk or self._sampler._begin()
+        yield self._sampler._walk(self._walk)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"version": 1, "finished": any(not walk.ahead(1) for walk in self._begun)}
+        walk = self._walk
+        return {
+            "version": 1,
+            "finished": walk is not None and not walk.ahead(1),
+            "named": walk is not None and walk.first.epoch == self._sampler._named_epoch,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["finished"]:
-            self._position.end_restored_pass()
-
-
-class _EpochSetter:
-    def __init__(self, set_epoch: Callable[[int], None]) -> None:
-        self.set_epoch = set_epoch
+        sampler = self._sampler
+        if not state["finished"]:
+            return
+        if sampler._named_epoch == sampler.epoch:
+            self._walk = sampler._begin_on_trial()
+        elif not state["named"] or sampler._named_epoch == sampler.epoch - 1:
+            self._walk = sampler._position.finished_pass()
 
 
 def _keys_of(strategy: Strategy) -> NDArray[Any]:

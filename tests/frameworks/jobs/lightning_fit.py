@@ -15,8 +15,9 @@ from tests.frameworks.jobs.common import LABELS, join_the_job, main, strategy
 
 
 class Model(lightning.LightningModule):
-    def __init__(self):
+    def __init__(self, sampler):
         super().__init__()
+        self.sampler = sampler
         self.weight, self.received = torch.nn.Parameter(torch.ones(1)), {}
 
     def training_step(self, batch):
@@ -27,7 +28,20 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.0)
 
 
-def fit(folder, *, workers=0, stateful=False, inject=False, resume=None, callbacks=()):
+class ModelWithHooks(Model):
+    """As in docs/samplers.md."""
+
+    def on_train_batch_start(self, batch, batch_idx):
+        self.steps_done = batch_idx + 1
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["sampler"] = self.sampler.state_dict(steps_done=self.steps_done)
+
+    def on_load_checkpoint(self, checkpoint):
+        self.sampler.load_state_dict(checkpoint["sampler"])
+
+
+def fit(folder, *, workers=0, stateful=False, hooks=False, inject=False, resume=None, callbacks=()):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
     kind = StatefulDataLoader if stateful else DataLoader
@@ -44,7 +58,7 @@ def fit(folder, *, workers=0, stateful=False, inject=False, resume=None, callbac
         logger=False,
         default_root_dir=folder,
     )
-    model = Model()
+    model = (ModelWithHooks if hooks else Model)(sampler)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         trainer.fit(model, loader, ckpt_path=resume)

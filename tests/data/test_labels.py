@@ -81,6 +81,17 @@ def test_a_mapping_sorts_its_items_by_key_and_keys_stay_text():
     assert ef.Labels(labels, ignore="x").keys.tolist() == ["010", "10", "9"]
 
 
+def test_a_mapping_to_indices_keeps_them():
+    labels = ef.Labels({"a": np.arange(11), "b": [11], "c": np.array(12)})
+    assert contents(labels) == [{"a": 1}] * 11 + [{"b": 1}, {"c": 1}]
+
+
+def test_bytes_are_text_and_a_table_may_mark_unknown_cells():
+    assert ef.Labels(np.array([b"b", b"a"])).classes == ("a", "b")
+    assert contents(ef.Labels(np.array([[1, -1], [0, 1]]), ignore=-1)) == [{0: 1}, {1: 1}]
+    assert contents(ef.Labels(np.ma.masked_equal([[1, 9], [0, 1]], 9))) == [{0: 1}, {1: 1}]
+
+
 def test_a_datasets_crowds_do_not_count(load):
     data = load(coco_file())
     assert (
@@ -120,6 +131,8 @@ def test_class_weights():
         (np.array([["a", "b"]]), "column 0 holds 'a'"),
         (np.zeros((2, 2, 2)), r"shape \[2, 2, 2\]"),
         ({"u1": "speaker"}, "list of that category's item keys"),
+        ({"1.jpg": ["cat"], "2.jpg": ["dog"]}, "has file names"),
+        ([("1.jpg", "cat"), ("2.jpg", "cat")], "has file names"),
         ("labels.csv", "ef.load_labels"),
         ({1, 2}, "labels must be"),
         (5, "labels must be"),

@@ -78,9 +78,25 @@ def test_kaldi_files_agree_and_stay_text(read, name, text, saving):
         ("id,Cell Type,age\n1,a,5\n2,b,6\n", "cell_type", [{"a": 1}, {"b": 1}]),
         ("id,kind\n1,3.0\n2,NaN\n3,10\n", None, [{3: 1}, {}, {10: 1}]),
         ("id,label\n1,None\n2,NA\n3,b\n", None, [{"None": 1}, {"NA": 1}, {"b": 1}]),
-        ('label\na\n""\nb\n\n', None, [{"a": 1}, {}, {"b": 1}]),
+        ("speaker\nmic\nspeaker\n\n", None, [{"mic": 1}, {"speaker": 1}]),
+        ("0\ncat\ndog\n", None, [{"cat": 1}, {"dog": 1}]),
+        (",0\n0,cat\n1,dog\n", None, [{"cat": 1}, {"dog": 1}]),
+        ("0,1\na.jpg,3\nb.jpg,4\n", None, [{3: 1}, {4: 1}]),
+        ("3\n1\n", None, [{3: 1}, {1: 1}]),
+        ("clip,y\na.wav,cat\nb.wav,speaker\n", None, [{"cat": 1}, {"speaker": 1}]),
+        ("a.jpg,\nb.jpg,cat\nc.jpg,dog\n", None, [{}, {"cat": 1}, {"dog": 1}]),
+        ("id,species\ns1,E.coli\ns2,E.coli\n", None, [{"E.coli": 1}] * 2),
+        (
+            'id,target\na,16 0\nb,"[1, 0]"\nc,5\nd,[]\n',
+            None,
+            [{16: 1, 0: 1}, {1: 1, 0: 1}, {5: 1}, {}],
+        ),
+        ('text\tlabel\n"Hi\ta\nbye"\tb\n', None, [{"a": 1}, {"b": 1}]),
+        ('text,label\n"f(a);\n\ng(b);\n",a\nx,b\n', None, [{"a": 1}, {"b": 1}]),
+        ("Name,Age,target\nRex,1,a\n,2,b\n", None, [{"a": 1}, {"b": 1}]),
+        ("file,key,wallet\na.jpg,1,0\nb.jpg,0,1\n", None, [{"key": 1}, {"wallet": 1}]),
+        ("image,x1,y1,x2,y2,class\na,1,1,2,2,x\na,1,1,3,3,x\n", None, [{"x": 2}]),
         ("a.jpg,1\nb.jpg,0\n", None, [{1: 1}, {0: 1}]),
-        ("u1,cat\nu2,cat\n", None, [{"cat": 1}, {"cat": 1}]),
         ("file,label\na.jpg,x\nfile,label\na.jpg,y\n", None, [{"x": 1}, {"y": 1}]),
         ("id,age,a,b\n1,50,1,1\n2,60,0,1\n", ["b", "a"], [{"a": 1, "b": 1}, {"b": 1}]),
         (
@@ -95,16 +111,42 @@ def test_kinds_of_table(read, text, column, expected):
     assert contents(read(text, column=column)) == expected
 
 
-def test_a_list_of_two_classes_is_not_taken_for_multi_hot(read):
-    assert contents(read("a.jpg 0 1\nb.jpg 0 1\n", "list")) == [{0: 1, 1: 1}] * 2
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("vid/a 0\nb.001 0\nc.mp4 1\nd.mp4 2\n", {"vid/a": 0, "b.001": 0, "c.mp4": 1, "d.mp4": 2}),
+        ("Train list 2024\n# by site\n#1.jpg 3\nb.jpg 4\n", {"#1.jpg": 3, "b.jpg": 4}),
+        ("path label\na/1 cat\na/2 sci.space\n", {"a/1": "cat", "a/2": "sci.space"}),
+        ("a.jpg\tcat\nb.jpg\tspeaker\n", {"a.jpg": "cat", "b.jpg": "speaker"}),
+        ("car 2\ntraffic light 9\n", {"car": 2, "traffic light": 9}),
+        ("id1 id1/a.wav\nid2 id2/a.wav\n", {"id1/a.wav": "id1", "id2/a.wav": "id2"}),
+    ],
+)
+def test_kinds_of_list(read, text, expected):
+    labels = read(text, "list")
+    assert labels.keys.tolist() == list(expected)
+    assert contents(labels) == [{name: 1} for name in expected.values()]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.csv", "id,label\na,-1.0\nb,2\n"), ("a.txt", "a -1\nb 2\n"), ("utt2spk", "a -1\nb 2\n")],
+)
+def test_ignore_names_the_label_for_no_class(read, name, text):
+    assert read(text, name, ignore=-1).counts.toarray().tolist() == [[0], [1]]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,label\n1,cat\n2,Cat\n", r"'cat' \(line 2\) and 'Cat' \(line 3\) are read as two"),
+        ("id,label\n1,cat\n2,Cat\n", "lines 2 and 3: 'cat' and 'Cat' are read as two"),
         ("id,label\n1,1\n2,2\n3,#REF!\n", "line 4: '#REF!' is not a number"),
-        ("label\na\n\nb\n", "1 blank line.*from line 3"),
+        ("label\na\n\nb\n", "1 empty row.*from line 3"),
+        ("cat,dog\n1,\n,\n,1\n", "1 empty row.*from line 3"),
+        ("bird\ncat\ndog\n", "'bird', on line 1, is read as the header"),
+        ("0\n3\n1\n", "'0', on line 1, is read as a label"),
+        ("id,label\n1,a\n2,b\n3,a b\n", "line 4: 'a b' is read as one class"),
+        ("frame,xmin,label\n1,5,a\n1,6,b\n", "has boxes, but no column of files"),
     ],
 )
 def test_a_likely_slip_is_pointed_out(read, text, message):
@@ -126,12 +168,22 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ("a.csv", "id,label\n1,1\n2,-1\n", "line 3: '-1' is not a class"),
         ("a.csv", "id;label\n1;1.000\n", "line 2: '1.000' is not a class"),
         ("a.csv", "id,label\n1,a\n2,b,c\n3,d\n", "line 3.*Quote"),
-        ("a.csv", 'id,label\n1,"a\n2,b\n', "line 2: a quote is never closed"),
+        (
+            "a.csv",
+            'id,label\n1,"a\n2,b\n',
+            "line 2: unexpected end of data. A quoted cell must end",
+        ),
         ("a.csv", "id,label\n1,4\nTotal,4\n", "line 3.*names no item"),
         ("a.csv", "id,label\n1,a\n2,b\nExported in May\n", "line 4.*has 1 cell"),
         ("a.csv", "id,label\n1,é\n".encode("cp1252"), "Save it as text or CSV, in UTF-8"),
-        ("a.txt", "a.jpg x\nb.jpg 1\nc.jpg 2\n", "line 1: expected a path and class numbers"),
+        ("a.csv", "file,label\na.jpg,x\n* checked in May,\n", "line 3.*names no item"),
+        ("a.csv", 'id,label\n1,"1,0"\n', "line 2: '1,0' is not a class"),
+        ("a.csv", "u1,cat\nu2,cat\n", "add a header"),
+        ("a.txt", "a.jpg x\nb.jpg 1\nc.jpg 2\n", "line 1: expected `path id id ...`"),
+        ("a.txt", "a.jpg golden retriever\nb.jpg pug\n", "line 1.*use a CSV table"),
+        ("a.txt", "a.jpg 0 0 1\nb.jpg 1 0 0\n", "could be class numbers or multi-hot"),
         ("a.txt", "3\n1\n", "has no labels"),
+        ("a.txt", "golden retriever\npug\ntabby cat\n", "line 2: expected `path class`"),
         ("a.json", "{}", "ef.load_dataset"),
         ("utt2spk", "u1 a\nu2\n", "line 2: expected an utterance and its label"),
         ("spk2utt", "a u1 u2\nb u2\n", "line 2: the utterance 'u2' is also on line 1"),

@@ -56,6 +56,11 @@ def test_polars():
     pl = pytest.importorskip("polars")
     assert contents(ef.Labels(pl.Series([7, None, 2]))) == ROWS
     assert contents(ef.Labels(pl.Series([[7], [], [2]]))) == ROWS
+    assert contents(ef.Labels(pl.Series([[1, 0], [0, 2]], dtype=pl.Array(pl.Int8, 2)))) == [
+        {0: 1},
+        {1: 2},
+    ]
+    assert ef.Labels(pl.Series([2**60, None, 2**60 + 1])).classes == (2**60, 2**60 + 1)
     assert contents(ef.Labels(pl.DataFrame(TABLE))) == [{"dog": 2}, {}, {"cat": 1}]
 
 
@@ -64,7 +69,9 @@ def test_indices_are_local_to_any_nesting_of_wrappers(torch, unreadable):
     first = unreadable(4, targets=torch.tensor([0, -1, 2, 3]))
     second = unreadable(3, labels=[4, 5, 6])
     joined = data.ConcatDataset([data.Subset(first, torch.tensor([3, 0, 0])), second])
-    assert contents(ef.Labels(data.Subset(joined, [4, -1, 0, 1]))) == [{n: 1} for n in (5, 6, 3, 0)]
+    assert contents(ef.Labels(data.Subset(joined, [4, -1, 0, 1]), ignore=-1)) == [
+        {n: 1} for n in (5, 6, 3, 0)
+    ]
 
     part, _ = data.random_split(unreadable(9, targets=list(range(9))), [4, 5])
     assert contents(ef.Labels(part)) == [{n: 1} for n in part.indices]
@@ -75,6 +82,27 @@ def test_indices_are_local_to_any_nesting_of_wrappers(torch, unreadable):
     ]
     ours = labelled([["a", "a"], [], ["b"]])
     assert contents(ef.Labels(data.Subset(ours, [2, 1, 0]))) == [{"b": 1}, {}, {"a": 2}]
+
+
+def test_wrappers_keep_the_classes_of_the_whole(torch, unreadable):
+    data, pd = torch.utils.data, pytest.importorskip("pandas")
+    ours = labelled(["z", "a"], classes=["z", "unused", "a"])
+    assert ef.Labels(data.Subset(ours, [1])).classes == ours.classes
+    frames = [
+        unreadable(3, labels=pd.DataFrame(TABLE)[order])
+        for order in (["dog", "cat"], ["cat", "dog"])
+    ]
+    assert contents(ef.Labels(data.ConcatDataset(frames))) == [{"dog": 2}, {}, {"cat": 1}] * 2
+    folders = [unreadable(1, targets=[0], classes=[name]) for name in ("cat", "dog")]
+    with pytest.warns(ef.EvenfeedWarning, match="number different classes"):
+        ef.Labels(data.ConcatDataset(folders))
+
+
+def test_a_wrapper_with_labels_of_its_own_gives_those(unreadable):
+    whole = unreadable(3, targets=[0, 1, 2])
+    for own, expected in [([7, 8, 9], [7, 8, 9]), (whole.targets, [2, 0, 1])]:
+        wrapper = unreadable(3, dataset=whole, indices=[2, 0, 1], targets=own)
+        assert contents(ef.Labels(wrapper)) == [{name: 1} for name in expected]
 
 
 def test_torchvisions_datasets(torch, tmp_path):
@@ -99,7 +127,17 @@ def test_torchvisions_datasets(torch, tmp_path):
 def test_a_dataset_whose_labels_are_unknown_is_refused(torch, unreadable):
     with refused_as_argument("The Unreadable has no `targets` or `labels`"):
         ef.Labels(unreadable(3))
+    whole = unreadable(2, targets=[0, 1])
+    for other in (torch.utils.data.StackDataset(whole, whole), torch.utils.data.DataLoader(whole)):
+        with refused_as_argument("has no `targets` or `labels`"):
+            ef.Labels(other)
+    with refused_as_argument("has 4 items, but lists labels for 2"):
+        ef.Labels(unreadable(4, dataset=whole, indices=[0, 1]))
+    with refused_as_argument("has file names, such as 'a.xml'"):
+        ef.Labels(unreadable(2, targets=["a.xml", "b.xml"]))
+    with refused_as_argument("so they are not counts"):
+        ef.Labels(unreadable(2, targets=torch.ones(2, 8), classes=list("0123456789")))
     with refused_as_argument("has 30 items, but lists labels for 2"):
         ef.Labels(unreadable(30, labels=["cat", "dog"]))
-    with refused_as_argument("index outside its dataset"):
+    with refused_as_argument("indices must be a list of whole numbers below 1"):
         ef.Labels(torch.utils.data.Subset(unreadable(1, labels=[0]), [1]))

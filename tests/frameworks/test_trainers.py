@@ -46,6 +46,12 @@ def test_lightning_resumes_from_any_checkpoint(run_job, options):
     }
 
 
+def test_lightning_resumes_after_an_epoch_that_it_cut_short(run_job):
+    pytest.importorskip("lightning")
+    (runs,) = run_job("lightning_fit", 1, job="resumed", hooks=True, workers=1, limit=7)
+    assert runs == {"epoch=1": {"epochs": {"2": planned(2)[:7]}, "warnings": []}}
+
+
 def test_a_resume_that_lightning_announces_too_late_is_pointed_out(run_job):
     pytest.importorskip("lightning")
     (runs,) = run_job("lightning_fit", 1, job="resumed", stateful=True, workers=1)
@@ -62,6 +68,8 @@ def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
             batches = np.hstack([rank[kind][number] for rank in ranks]).reshape(-1, 4)
             assert batches.tolist() == planned(epoch, 4)
             assert_as_forecast(batches, epoch, 4)
+    rest = np.hstack([rank["resumed"] for rank in ranks]).reshape(-1, 4)
+    assert rest.tolist() == planned(1, 4)[5 * processes :]
     assert ("world_size=1" in ranks[0].get("refusal", "")) == (processes > 1)
 
 
@@ -80,6 +88,8 @@ def test_espnet_gets_new_global_batches_of_keys_each_epoch(tmp_path):
     assert sorted(key for batch in epochs[1] for key in batch) == list(speaker_of)
     assert all(len({speaker_of[key] for key in batch}) == 8 for batch in epochs[1])
     assert list(sampler) == list(sampler) == sampler.generate(0)
+    ranks = [ef.adapters.espnet.Sampler(capped, 8, rank=r, world_size=2) for r in range(2)]
+    assert [rank.generate(11) for rank in ranks] == [[b[r::2] for b in epochs[0]] for r in (0, 1)]
 
     parts = factories.SequenceIterFactory(dataset, sampler, num_iters_per_epoch=9)
     taken = [batch for epoch in range(1, 5) for batch in parts.build_iter(epoch)]

@@ -117,7 +117,7 @@ def test_progressive_strength_follows_the_epochs_and_keeps_the_last():
         (None, {"a": 16, "b": 16, "new": 16, None: 12}),
         ({"new": 0.5}, {"a": 12, "b": 10, "new": 30, None: 8}),
         ({"new": 0.5, None: 0.5}, {"new": 30, None: 30}),
-        ({"a": 0, "b": 0.25, "new": 0.25}, {"b": 24, "new": 24, None: 12}),
+        ({"a": 0, "b": 0.5, "new": 0.5}, {"b": 24, "new": 24, None: 12}),
         ({"a": 1, "b": 2, "new": 3, "unused": 4}, {"a": 8, "b": 16, "new": 24, None: 12}),
         ({"a": 1, "b": 2, "new": 3, None: 0}, {"a": 10, "b": 20, "new": 30}),
     ],
@@ -127,6 +127,13 @@ def test_shares_are_exact_in_every_batch(shares, expected):
     data = labelled(names, classes=["a", "unused", "b", "new"])
     for batch in ef.Balanced(data, shares=shares, epoch_size=300).plan(60).reshape(-1, 60):
         assert Counter(names[item] for item in batch) == expected
+
+
+def test_a_share_for_the_only_class_is_normalised_and_says_so():
+    labels = ["cell"] * 10 + [None] * 90
+    with pytest.warns(ef.EvenfeedWarning, match="add None: 0.5"):
+        ef.Balanced(labels, shares={"cell": 0.5})
+    assert (ef.Balanced(labels, shares={"cell": 0.5, None: 0.5}).plan(10) < 10).sum() == 50
 
 
 def test_on_multi_label_data_a_fraction_is_exact_and_the_other_items_are_equally_likely():

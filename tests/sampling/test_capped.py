@@ -72,6 +72,18 @@ def test_every_pair_of_items_of_two_classes_meets_equally_often():
     assert_fair(met[labels[:, None] != labels])
 
 
+@pytest.mark.filterwarnings("ignore:Capped uses")
+@pytest.mark.parametrize("size", [13, 20, 25, 40])
+def test_any_two_items_of_a_capped_class_can_meet(size):
+    labels, met = np.repeat(np.arange(7), [size] + [5] * 6), np.eye(size + 30, dtype=int)
+    strategy = ef.Capped(labels, cap=2)
+    for epoch in range(1200):
+        for batch in strategy.plan(8, epoch=epoch).reshape(-1, 8):
+            met[np.ix_(batch, batch)] += 1
+    assert met[:size].all()
+    assert np.ptp(met.diagonal()[:size]) <= 1
+
+
 @pytest.mark.parametrize(
     ("labels", "cap", "message"),
     [

@@ -107,8 +107,9 @@ def test_steps_done_gives_the_trainers_position_however_far_the_host_has_read():
     batches = iter(sampler)
     list(itertools.islice(batches, 4))
     assert [place(0), place(1)] == [(3, 0), (3, 1)]
-    with refused_as_argument("steps_done must be from 0 to 4, got 5"):
-        place(5)
+    assert place(5) == (4, 0)
+    with refused_as_argument("steps_done must be from 0 to 4, got 6"):
+        place(6)
     next(batches)
     assert [place(2), place(5), place(0)] == [(3, 2), (4, 0), (4, 0)]
 
@@ -116,6 +117,27 @@ def test_steps_done_gives_the_trainers_position_however_far_the_host_has_read():
     list(sampler)
     with refused_as_argument("from 2 to 5, got 1.*before a resume"):
         place(1)
+
+
+def test_short_passes_that_keep_repeating_are_no_peeks():
+    sampler = ef.BatchSampler(ef.Shuffle(40), 4)
+    for _ in range(3):
+        list(itertools.islice(sampler, 2))
+    with pytest.warns(ef.EvenfeedWarning, match="stopped after 2 batches"):
+        next(iter(sampler))
+
+
+def test_a_position_that_is_about_to_be_lost_is_pointed_out():
+    sampler = ef.IndexSampler(ef.Shuffle(40))
+    sampler.load_state_dict(sampler.state_dict() | {"epoch": 2, "step": 5})
+    with pytest.warns(ef.EvenfeedWarning, match="counts single items"):
+        sampler.state_dict(steps_done=5)
+    with pytest.warns(ef.EvenfeedWarning, match="discards the loaded position, epoch 2, step 5"):
+        sampler.set_epoch(0)
+
+
+def test_a_batch_size_of_one_may_be_stated():
+    assert len(ef.IndexSampler(ef.Capped(range(20)), batch_size=1, rank=0, world_size=4)) == 5
 
 
 def test_a_state_passes_between_the_loader_and_both_samplers(small):
@@ -192,7 +214,10 @@ def test_with_several_processes_world_size_must_be_chosen(monkeypatch):
         (lambda: len(ef.Shuffle(3)), "Shuffle is a strategy, not a sampler"),
         (lambda: ef.BatchSampler([0, 1], 2), "strategy must be a strategy"),
         (lambda: ef.BatchSampler(ef.Balanced([0, 1]), 2, keys=True), "have no keys"),
-        (lambda: ef.BatchSampler(ef.Shuffle(3), 2, world_size="all"), "world_size must be"),
+        (
+            lambda: ef.BatchSampler(ef.Shuffle(3), 2, world_size="all"),
+            'world_size, unless it is "auto", must be',
+        ),
         (lambda: ef.IndexSampler(ef.Capped([0, 1])), "needs the host's batch size"),
         (lambda: ef.IndexSampler(ef.Balanced([0, 1], per_class=2)), "needs the host's batch size"),
     ],

@@ -66,6 +66,7 @@ def test_a_weight_per_class_is_refused_with_both_lengths(small):
         ([1, 1, math.nan], r"weights\[2\] is nan"),
         ([math.inf], r"weights\[0\] is inf"),
         ([1, None], r"weights\[1\] must be a number, got None"),
+        ([10**400, 1], r"weights\[0\] must be a finite"),
         (["1"], r"weights\[0\] must be a number"),
         ([0, 0], "all zero"),
         ([], "a number for each item"),

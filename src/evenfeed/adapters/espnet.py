@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evenfeed.core.frameworks import needing
+from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.samplers import BatchSampler
 from evenfeed.sampling.strategy import Strategy
 
@@ -17,14 +18,25 @@ class Sampler(AbsSampler):  # type: ignore[misc]
 
     Args:
         strategy: Made from labels with keys, such as `ef.Capped(ef.load_labels("category2utt"))`.
-        batch_size: The global batch size. ESPnet divides each batch among its ranks.
+        batch_size: The global batch size.
         seed: Keys the order.
         drop_last: Leave out an epoch's last batch if it is short.
+        rank: By default, read from the running job.
+        world_size: With "auto" or the number of ranks, each batch is cut to this rank's part, as
+            ESPnet's task builder would. The factory itself divides nothing.
     """
 
     def __init__(
-        self, strategy: Strategy, batch_size: int, *, seed: int = 0, drop_last: bool = False
+        self,
+        strategy: Strategy,
+        batch_size: int,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | str = 1,
     ) -> None:
+        self._ranks = Ranks(rank, world_size)
         self._batches = BatchSampler(
             strategy, batch_size, seed=seed, world_size=1, drop_last=drop_last, keys=True
         )
@@ -43,4 +55,6 @@ class Sampler(AbsSampler):  # type: ignore[misc]
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""
         self._batches.set_epoch(seed)
-        return list(self._batches)
+        rank, world_size = self._ranks.confirm()
+        # A batch with fewer keys than ranks wraps round, since no rank may go without.
+        return [batch[rank % len(batch) :: world_size] for batch in self._batches]

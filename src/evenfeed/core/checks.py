@@ -45,7 +45,7 @@ def number(name: str, value: object, low: float = 0, high: float = math.inf) -> 
     """A finite number in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a number, got {show(value)}.")
-    real = float(value)
+    real = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
     if not (math.isfinite(real) and low <= real <= high):
         allowed = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
         raise ArgumentError(f"{name} must be a finite number {allowed}, got {show(value)}.")
@@ -84,6 +84,8 @@ def path(name: str, value: object) -> Path:
     """Absolute, but links are not resolved: images lie beside a link, not beside its target."""
     if not isinstance(value, str | os.PathLike):
         raise ArgumentTypeError(f"{name} must be a path, got {show(value)}.")
+    if "\0" in str(value):
+        raise ArgumentError(f"{name} cannot hold a NUL character, got {show(value)}.")
     return Path(os.path.abspath(os.path.expanduser(value)))
 
 

@@ -1,10 +1,22 @@
-"""Writing files so that no reader ever sees half of one."""
+"""Telling file names from other text, and writing files so that no reader sees half of one."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_MEDIA_FILE = re.compile(
+    r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[bgp]m|dcm|nii|wav|flac|mp3|ogg|opus|m4a|sph"
+    r"|mp4|avi|mov|mkv|webm|np[yz]|pth?|h5|bin|pcd|ply|gz|txt|pdf|xml|json|csv)\s*$",
+    re.IGNORECASE,
+)
+
+
+def is_file_name(text: str) -> bool:
+    """By a list of extensions, because classes have dots too: "E.coli", "sci.space"."""
+    return bool(_MEDIA_FILE.search(text))
 
 
 @contextmanager

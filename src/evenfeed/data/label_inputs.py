@@ -4,60 +4,24 @@ import itertools
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.files import is_file_name
 from evenfeed.core.frameworks import to_numpy
+from evenfeed.data.cells import Cells, ClassName, count_objects
+from evenfeed.data.dataset import Dataset
 from evenfeed.data.packed import offsets_from
-
-ClassName = str | int
 
 _WANTED = "a Dataset, a class per item, a list of classes per item, or a table of counts"
 
 
-class Cells(NamedTuple):
-    """The nonzero cells of an item-by-class table. Item i owns offsets[i]:offsets[i + 1]."""
-
-    classes: tuple[ClassName, ...]
-    offsets: NDArray[np.int64]
-    labels: NDArray[np.int32]
-    counts: NDArray[np.int64]
-    keys: NDArray[Any] | None = None
-
-    def with_keys(self, keys: Sequence[str]) -> "Cells":
-        return self._replace(keys=np.array(keys, np.dtypes.StringDType()))
-
-
 class ClassList(list[Any]):
     """One item's classes, where the source leaves no doubt that this is not a multi-hot row."""
-
-
-def count_objects(
-    classes: tuple[ClassName, ...], length: int, items: NDArray[Any], labels: NDArray[Any]
-) -> Cells:
-    """From the item and the dense label of each object."""
-    width = max(len(classes), 1)
-    cells, counts = np.unique(items.astype(np.int64) * width + labels, return_counts=True)
-    offsets = offsets_from(np.bincount(cells // width, minlength=length))
-    return Cells(classes, offsets, (cells % width).astype(np.int32), counts)
-
-
-def without_class(cells: Cells, name: object) -> Cells:
-    """A declared class stays declared, so that the other labels do not shift."""
-    if name is None:
-        return cells
-    if not isinstance(name, str | numbers.Real) or name not in cells.classes:
-        raise ArgumentError(
-            f"ignore must be one of the classes {checks.show(cells.classes)}, "
-            f"got {checks.show(name)}."
-        )
-    kept = np.array([known != name for known in cells.classes])[cells.labels]
-    offsets = offsets_from(kept)[cells.offsets]
-    return cells._replace(offsets=offsets, labels=cells.labels[kept], counts=cells.counts[kept])
 
 
 def read_cells(x: Any, ignore: object) -> Cells:
@@ -68,21 +32,46 @@ def read_cells(x: Any, ignore: object) -> Cells:
             f"labels must be {_WANTED}, got {checks.show(x)}. To read a file, use ef.load_labels "
             "or ef.load_dataset."
         )
-    if not hasattr(x, "shape"):
-        if isinstance(x, Mapping):
-            return _from_mapping(x, ignore)
-        return _from_entries(checks.sequence("labels", x, _WANTED), ignore)
-    shape = tuple(x.shape)
-    if len(shape) == 2 and shape[1] != 1:
-        return without_class(_from_table(x), ignore)
-    if len(shape) not in (1, 2):
-        raise ArgumentError(f"labels must be {_WANTED}, got an array of shape {list(shape)}.")
-    column = to_numpy(x.toarray() if hasattr(x, "toarray") else x).reshape(-1)
+    if isinstance(x, Dataset):
+        table = x._contents.objects
+        labels = np.where(table.is_crowd, -1, table.labels)
+        return count_objects(x.classes, len(x), table.items(), labels).without(ignore)
+    if hasattr(x, "shape"):
+        cells = _from_array(x, ignore)
+    elif isinstance(x, Mapping):
+        cells = _from_mapping(x, ignore)
+    else:
+        cells = _from_entries(checks.sequence("labels", x, _WANTED), ignore)
+    if len(cells.classes) >= cells.length > 1:
+        for name in filter(is_file_name, map(str, cells.classes)):
+            raise ArgumentError(
+                f"labels has file names, such as {checks.show(name)}, in place of classes. Pass "
+                "each item's classes alone. To read annotation files, use ef.load_dataset."
+            )
+    return cells
+
+
+def _from_array(x: Any, ignore: object) -> Cells:
+    is_sparse = hasattr(x, "tocsr")
+    array: Any = x if is_sparse else to_numpy(x)
+    if array.ndim == 2 and array.shape[1] != 1:
+        array = x.filled(0) if np.ma.is_masked(x) else array
+        return _from_table(array, getattr(x, "columns", range(array.shape[1])), ignore)
+    if array.ndim not in (1, 2):
+        raise ArgumentError(f"labels must be {_WANTED}, got an array of shape {list(array.shape)}.")
+    column = (array.toarray() if is_sparse else array).reshape(-1)
     if np.ma.is_masked(x):
         return _from_entries(x.reshape(-1).tolist(), ignore)
+    if column.dtype.kind == "f" and hasattr(x, "to_list"):  # ints with gaps, which floats round
+        return _from_entries(x.to_list(), ignore)
     if column.dtype.kind in "biuf":
         return _from_column(column, ignore)
     return _from_entries(column.tolist(), ignore)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own numbers and lists, in place of any framework's."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _from_column(values: Sequence[Any] | NDArray[Any], ignore: object) -> Cells:
@@ -96,7 +85,7 @@ def _from_entries(entries: list[Any], ignore: object) -> Cells:
     """Each entry is a class, or a collection of them."""
     kinds = set(map(type, entries))
     if any(hasattr(kind, "tolist") for kind in kinds):
-        entries = [entry.tolist() if hasattr(entry, "tolist") else entry for entry in entries]
+        entries = list(map(_plain, entries))
         kinds = set(map(type, entries))
     if not any(issubclass(kind, list | tuple | Set) for kind in kinds):
         return _from_column(entries, ignore)
@@ -107,13 +96,13 @@ def _from_entries(entries: list[Any], ignore: object) -> Cells:
     items = np.repeat(np.arange(len(rows)), lengths)
     classes, labels = _encode(values, ignore, lambda at: f"labels[{items[at]}]")
     is_table = kinds <= {list, tuple} and lengths.min() == lengths.max() > 1
-    if is_table and set(classes) <= {0, 1} and labels.min() >= 0:
+    if is_table and set(classes) <= {0, 1} and (ignore is None or labels.min() >= 0):
         raise ArgumentError(
             f"labels has equally long lists of only 0 and 1, such as {checks.show(rows[0])}. If "
             "they are multi-hot rows, pass np.array(labels). If each lists its item's classes, "
             "pass [set(row) for row in labels], or use class names."
         )
-    return count_objects(classes, len(rows), items[labels >= 0], labels[labels >= 0])
+    return count_objects(classes, len(rows), items, labels)
 
 
 def _from_mapping(mapping: Mapping[Any, Any], ignore: object) -> Cells:
@@ -124,22 +113,22 @@ def _from_mapping(mapping: Mapping[Any, Any], ignore: object) -> Cells:
                 f"labels[{checks.show(category)}] must be a list of that category's item keys, "
                 f"got {checks.show(keys)}. For a mapping from item to class, pass its values."
             )
-        listed: Any = keys.tolist() if hasattr(keys, "tolist") else keys
-        members.append(list(map(str, listed)))
+        listed = to_numpy(keys).ravel() if hasattr(keys, "shape") else keys
+        members.append([_plain(key) for key in listed])
     classes, labels = _encode(list(mapping), ignore, lambda _: "A category of labels")
-    keys = sorted(set().union(*members))
+    are_indices = all(isinstance(key, numbers.Integral) for listed in members for key in listed)
+    members = [list(map(str, listed)) for listed in members]
+    keys = sorted(set().union(*members), key=int if are_indices else str)
     item_of = dict(zip(keys, itertools.count()))
     items = np.array([item_of[key] for listed in members for key in listed], np.int64)
     labels = np.repeat(labels, [len(listed) for listed in members])
-    return count_objects(classes, len(keys), items[labels >= 0], labels[labels >= 0]).with_keys(
-        keys
-    )
+    return count_objects(classes, len(keys), items, labels).with_keys(keys)
 
 
-def _from_table(table: Any) -> Cells:
-    length, width = map(int, table.shape)
-    names = getattr(table, "columns", range(width))
-    classes = tuple(name.item() if isinstance(name, np.generic) else name for name in names)
+def _from_table(table: Any, names: Iterable[Any], ignore: object) -> Cells:
+    """`ignore` is a column, or a negative number that stands for no count."""
+    length, width = table.shape
+    classes = tuple(map(_plain, names))
     if len(set(classes)) < width:
         raise ArgumentError(f"labels has two columns of one name: {checks.show(classes)}.")
 
@@ -155,7 +144,7 @@ def _from_table(table: Any) -> Cells:
         sparse.eliminate_zeros()
         (items, labels), values = sparse.nonzero(), sparse.data
     else:
-        dense = to_numpy(table)
+        dense = table
         if dense.dtype.kind not in "biuf":
             for (_, label), value in np.ndenumerate(dense):
                 if not isinstance(value, numbers.Real | np.bool_):
@@ -163,11 +152,14 @@ def _from_table(table: Any) -> Cells:
             dense = dense.astype(np.float64)
         items, labels = np.nonzero(dense)
         values = dense[items, labels]
+    if isinstance(ignore, numbers.Real) and ignore < 0:
+        counted, ignore = values != ignore, None
+        items, labels, values = items[counted], labels[counted], values[counted]
     real = values.astype(np.float64)
     for at in np.flatnonzero(~((real >= 0) & (real < 2**31) & (real == np.floor(real))))[:1]:
         raise refuse(f"row {items[at]}, column {checks.show(classes[labels[at]])}", values[at])
     offsets = offsets_from(np.bincount(items, minlength=length))
-    return Cells(classes, offsets, labels.astype(np.int32), real.astype(np.int64))
+    return Cells(classes, offsets, labels.astype(np.int32), real.astype(np.int64)).without(ignore)
 
 
 def _encode(
@@ -182,7 +174,8 @@ def _encode(
 
     names: list[ClassName | None] = []
     for code, value in enumerate(distinct):
-        value = value.tolist() if hasattr(value, "tolist") else value
+        value = _plain(value)
+        value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
         is_missing = value is None or type(value).__name__ == "NAType" or value != value
         if is_missing or value == ignore:
             names.append(None)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.hashing import digest
-from evenfeed.data.dataset import Dataset
-from evenfeed.data.label_inputs import Cells, ClassName, count_objects, read_cells, without_class
+from evenfeed.data.cells import Cells, ClassName
+from evenfeed.data.label_inputs import read_cells
 from evenfeed.data.objects import read_only
-from evenfeed.data.torch_labels import is_torch_dataset, labels_of
+from evenfeed.data.torch_labels import is_torch_dataset, read_torch_dataset
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -38,7 +38,6 @@ class Labels:
     """
 
     def __init__(self, x: Any, ignore: ClassName | None = None) -> None:
-        # The table is kept as bare CSR arrays, so that strategies need not import SciPy.
         self._cells = cells = _cells_of(x, ignore)
         self.classes: tuple[ClassName, ...] = cells.classes
         self.keys: NDArray[Any] | None = None if cells.keys is None else read_only(cells.keys)
@@ -49,7 +48,7 @@ class Labels:
             self.instance_counts = read_only(totals.astype(np.int64))
 
     def __len__(self) -> int:
-        return len(self._cells.offsets) - 1
+        return self._cells.length
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.item_counts)
@@ -98,9 +97,5 @@ class Labels:
 
 def _cells_of(x: Any, ignore: ClassName | None) -> Cells:
     if isinstance(x, Labels | Cells):
-        return without_class(x._cells if isinstance(x, Labels) else x, ignore)
-    if isinstance(x, Dataset):
-        table = x._contents.objects
-        items, labels = table.items()[~table.is_crowd], table.labels[~table.is_crowd]
-        return without_class(count_objects(x.classes, len(x), items, labels), ignore)
-    return read_cells(labels_of(x) if is_torch_dataset(x) else x, ignore)
+        return (x._cells if isinstance(x, Labels) else x).without(ignore)
+    return read_torch_dataset(x, ignore) if is_torch_dataset(x) else read_cells(x, ignore)

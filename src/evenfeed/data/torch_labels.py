@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.core.frameworks import to_numpy
+from evenfeed.data.cells import Cells, join
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.label_inputs import ClassList
+from evenfeed.data.label_inputs import ClassList, read_cells
+
+_PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
 
 
 def is_torch_dataset(x: object) -> bool:
@@ -18,28 +22,66 @@ def is_torch_dataset(x: object) -> bool:
     if hasattr(x, "shape") or isinstance(x, Mapping):
         return False
     torch_class = getattr(sys.modules.get("torch.utils.data"), "Dataset", ())
-    marks = ("targets", "labels", "coco", "datasets", "indices")
+    marks = ("targets", "labels", "coco", "dataset", "datasets")
     return isinstance(x, torch_class) or any(hasattr(x, name) for name in marks)
 
 
-def labels_of(dataset: Any) -> Any:
-    """A list or array with an entry for each of the dataset's own indices."""
-    if isinstance(dataset, Dataset):
-        return _objects_of(dataset)
-    # Wrappers come first: some pass `targets` through from the dataset inside, unselected.
-    if hasattr(dataset, "dataset") and hasattr(dataset, "indices"):
-        return _select(labels_of(dataset.dataset), to_numpy(dataset.indices))
-    if hasattr(dataset, "datasets"):
-        return _join([labels_of(part) for part in dataset.datasets])
+def read_torch_dataset(dataset: Any, ignore: object) -> Cells:
+    """A row for each of the dataset's own indices. A Subset keeps all the classes of its whole."""
+    leaves: dict[int, Cells] = {}  # many Subsets may share one dataset
+    class_lists: set[tuple[str, ...]] = set()
 
-    labels = _stored_labels(dataset)
-    length = labels.shape[0] if hasattr(labels, "shape") else len(labels)
-    if isinstance(dataset, Sized) and length != len(dataset):
-        raise ArgumentError(
-            f"The {type(dataset).__name__} has {len(dataset):,} items, but lists labels for "
-            f"{length:,}. Pass a list with an entry for each item."
+    def read(part: Any) -> Cells:
+        if _is_subset(part):
+            whole = read(part.dataset)
+            cells = whole.take(_checked_indices(part.indices, whole.length))
+        elif hasattr(part, "datasets") and hasattr(part, "cumulative_sizes"):
+            cells = join([read(each) for each in part.datasets])
+        elif (known := leaves.get(id(part))) is not None:
+            return known
+        else:
+            stored = part if isinstance(part, Dataset) else _stored_labels(part)
+            cells = leaves[id(part)] = read_cells(stored, ignore)
+            if not isinstance(part, Dataset) and isinstance(getattr(part, "classes", 0), list):
+                class_lists.add(tuple(map(str, part.classes)))
+        if isinstance(part, Sized) and cells.length != len(part):
+            raise ArgumentError(
+                f"The {type(part).__name__} has {len(part):,} items, but lists labels for "
+                f"{cells.length:,}. {_PASS_THEM}"
+            )
+        return cells
+
+    cells = read(dataset)
+    if len(class_lists) > 1:
+        warn(
+            f"The joined datasets number different classes, {checks.show(sorted(class_lists))}, "
+            "and equal numbers count as one class. If they are not, pass each item's class name."
         )
-    return labels
+    return cells
+
+
+def _own_labels(dataset: Any) -> Any:
+    targets = getattr(dataset, "targets", None)
+    return getattr(dataset, "labels", None) if targets is None else targets
+
+
+def _is_subset(dataset: Any) -> bool:
+    """Not if it has labels of its own. Some only pass on those of the whole, unselected."""
+    if getattr(dataset, "indices", None) is None or not hasattr(dataset, "dataset"):
+        return False
+    own = _own_labels(dataset)
+    return own is None or own is _own_labels(dataset.dataset)
+
+
+def _checked_indices(indices: Any, length: int) -> NDArray[np.int64]:
+    array = to_numpy(indices)
+    is_list = array.ndim == 1 and (array.dtype.kind in "iu" or not len(array))
+    if not is_list or ((array < -length) | (array >= length)).any():
+        raise ArgumentError(
+            f"The Subset's indices must be a list of whole numbers below {length:,}, "
+            f"got {checks.show(indices)}."
+        )
+    return array.astype(np.int64) % max(length, 1)
 
 
 def _stored_labels(dataset: Any) -> Any:
@@ -49,48 +91,21 @@ def _stored_labels(dataset: Any) -> Any:
             ClassList(each.get("category_id") for each in objects if not each.get("iscrowd"))
             for objects in by_image
         ]
-    for name in ("targets", "labels"):
-        stored: Any = getattr(dataset, name, None)
-        if hasattr(stored, "shape"):
-            return stored
-        if stored is not None:
-            entries = checks.sequence(f"The dataset's {name}", stored, "a list or an array")
-            if entries and isinstance(entries[0], Mapping) and "cls" in entries[0]:  # Ultralytics
-                return [ClassList(np.ravel(entry["cls"]).tolist()) for entry in entries]
-            return entries
-    raise ArgumentTypeError(
-        f"The {type(dataset).__name__} has no `targets` or `labels`, and loading every item to "
-        "find them would be slow. Pass the labels themselves: an entry for each item, in order."
-    )
-
-
-def _objects_of(dataset: Dataset) -> list[ClassList]:
-    table = dataset._contents.objects
-    names = np.array([*dataset.classes, None], object)[np.where(table.is_crowd, -1, table.labels)]
-    return [ClassList(row) for row in np.split(names, table.offsets[1:])[:-1]]
-
-
-def _select(labels: Any, indices: Any) -> Any:
-    indices = indices.astype(np.int64)
-    try:
-        if isinstance(labels, list):
-            return [labels[index] for index in indices.tolist()]
-        if hasattr(labels, "iloc"):
-            return labels.iloc[indices]
-        return (labels.tocsr() if hasattr(labels, "tocsr") else to_numpy(labels))[indices]
-    except IndexError as error:
-        raise ArgumentError(f"The Subset has an index outside its dataset: {error}.") from error
-
-
-def _join(parts: list[Any]) -> Any:
-    shapes = [tuple(getattr(part, "shape", ()))[1:] for part in parts]
-    if all(shape in ((), (1,)) for shape in shapes):
-        columns = (p if isinstance(p, list) else to_numpy(p).reshape(-1).tolist() for p in parts)
-        return [entry for column in columns for entry in column]
-    headers = {tuple(getattr(part, "columns", ())) for part in parts}
-    if len(set(shapes)) > 1 or len(headers) > 1:
-        raise ArgumentError(
-            "The parts of the ConcatDataset have tables of labels with different columns. "
-            "Pass one table for all the items."
+    stored, name = _own_labels(dataset), type(dataset).__name__
+    if stored is None:
+        raise ArgumentTypeError(
+            f"The {name} has no `targets` or `labels`, and loading every item to find them would "
+            f"be slow. {_PASS_THEM}"
         )
-    return np.concatenate([p.toarray() if hasattr(p, "toarray") else to_numpy(p) for p in parts])
+    if not hasattr(stored, "shape"):
+        entries = checks.sequence(f"The labels of the {name}", stored, "a list or an array")
+        if entries and isinstance(entries[0], Mapping) and "cls" in entries[0]:  # Ultralytics
+            return [ClassList(np.ravel(entry["cls"]).tolist()) for entry in entries]
+        return entries
+    width, classes = tuple(stored.shape)[1:], getattr(dataset, "classes", None)
+    if isinstance(classes, list) and width not in ((), (1,), (len(classes),)):  # as in QMNIST
+        raise ArgumentError(
+            f"The {name} has {len(classes)} classes, but its labels have the shape "
+            f"{list(stored.shape)}, so they are not counts. {_PASS_THEM}"
+        )
+    return stored

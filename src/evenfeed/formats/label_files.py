@@ -1,6 +1,5 @@
 """`load_labels`: Kaldi's files, lists of paths, and tables."""
 
-import itertools
 import json
 import os
 import re
@@ -9,15 +8,20 @@ from pathlib import Path
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.data.cells import ClassName
 from evenfeed.data.labels import Labels
-from evenfeed.formats import label_tables
-from evenfeed.formats.label_rows import FILE_NAME, Row, number_in, to_labels
+from evenfeed.formats import label_lists, label_tables
 
 _KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
 _KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
-def load_labels(path: str | os.PathLike[str], column: str | Sequence[str] | None = None) -> Labels:
+def load_labels(
+    path: str | os.PathLike[str],
+    column: str | Sequence[str] | None = None,
+    *,
+    ignore: ClassName | None = None,
+) -> Labels:
     """Read a file of labels. The items' names, where it has them, are the result's `keys`.
 
     Args:
@@ -28,6 +32,7 @@ def load_labels(path: str | os.PathLike[str], column: str | Sequence[str] | None
             Kaldi's `category2utt`, `spk2utt` or `utt2spk`, or their folder. Items are in key order.
         column: The table's label column. By default, the one with a name such as "label". A list
             names the multi-hot columns, in a table that has others too.
+        ignore: A label that means no class, such as -1.
 
     Raises:
         DataError: If the file cannot be read, or can be read in more than one way.
@@ -44,10 +49,12 @@ def load_labels(path: str | os.PathLike[str], column: str | Sequence[str] | None
     if not is_table and (kaldi := _KALDI_NAME.search(file.name)):
         if column is not None:
             raise ArgumentError(f"column={column!r} is for tables, and {file} is a Kaldi file.")
-        return _read_kaldi(file, text, by_category=bool(kaldi["by_category"]))
+        return Labels(
+            label_lists.read_kaldi(file, text, ignore, by_category=bool(kaldi["by_category"]))
+        )
     if is_table or column is not None or label_tables.looks_like_table(text):
-        return label_tables.read(file, text, column)
-    return _read_list(file, text)
+        return Labels(label_tables.read(file, text, column, ignore))
+    return Labels(label_lists.read_list(file, text, ignore))
 
 
 def _kaldi_file_in(folder: Path) -> Path:
@@ -75,64 +82,3 @@ def _read_text(file: Path) -> str:
             f"{file} is not a table, list or Kaldi file. For annotations, use ef.load_dataset."
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _lines(text: str) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    numbered = enumerate(map(str.strip, text.split("\n")), start=1)
-    return [(number, line) for number, line in numbered if line]
-
-
-def _read_kaldi(file: Path, text: str, *, by_category: bool) -> Labels:
-    """Both keys and categories stay text, even where they are all digits."""
-    members: dict[str, list[str]] = {}
-    line_of: dict[str, int] = {}
-    for number, line in _lines(text):
-        first, *rest = line.split()
-        if not by_category and len(rest) != 1:
-            raise DataError(
-                f"{file}, line {number}: expected an utterance and its label with a space between, "
-                f"got {checks.show(line)}. Correct or remove the line."
-            )
-        category, keys = (first, rest) if by_category else (rest[0], [first])
-        members.setdefault(category, []).extend(keys)
-        for key in keys:
-            if key in line_of:
-                raise DataError(
-                    f"{file}, line {number}: the utterance {checks.show(key)} is also on line "
-                    f"{line_of[key]}. List each once."
-                )
-            line_of[key] = number
-    if not line_of:
-        raise DataError(f"{file} lists no utterances. Each line needs two words or more.")
-    return Labels(members)
-
-
-def _read_list(file: Path, text: str) -> Labels:
-    lines = [(number, line) for number, line in _lines(text) if not line.startswith("#")]
-    rows = [Row(number, *_path_and_classes(line)) for number, line in lines]
-
-    def has_ids(row: Row) -> bool:
-        return all(number_in(word) is not None for word in row.classes)
-
-    body = rows[len(rows) // 2 :]
-    with_files, with_ids = all(FILE_NAME.search(row.key) for row in body), all(map(has_ids, body))
-
-    def is_title(row: Row) -> bool:
-        """It lacks the file name or the ids that the later lines have."""
-        return not FILE_NAME.search(row.key) and (with_files or (with_ids and not has_ids(row)))
-
-    rows = list(itertools.dropwhile(is_title, rows))
-    for row in itertools.filterfalse(has_ids, rows if with_ids else []):
-        raise DataError(
-            f"{file}, line {row.line}: expected a path and class numbers, as on the other lines, "
-            f"got the classes {checks.show(row.classes)}. Correct or remove the line."
-        )
-    return to_labels(file, rows, has_keys=True)
-
-
-def _path_and_classes(line: str) -> tuple[str, list[str]]:
-    """A path may have spaces, if it ends in an extension."""
-    words = line.split()
-    last = next((at for at, word in enumerate(words) if FILE_NAME.search(word)), 0)
-    return line.rsplit(None, len(words) - last - 1)[0], words[last + 1 :]

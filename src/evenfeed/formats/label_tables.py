@@ -2,58 +2,61 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import DataError
-from evenfeed.data.label_inputs import count_objects
-from evenfeed.data.labels import Labels
-from evenfeed.formats.label_rows import FILE_NAME, MISSING, Row, number_in, to_labels
-from evenfeed.formats.tables import Line, read_table, sniff
+from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import is_file_name
+from evenfeed.data.cells import Cells, ClassName, count_objects
+from evenfeed.formats.label_words import MISSING, count_words, number_in
+from evenfeed.formats.tables import read_sheet, sniff, width_of
 
 # Column names, as `_plain` leaves them.
 _LABEL = re.compile(r"(label|class|classe|category|target|speaker|spk)(s|id|name)?")
-_ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key")
-_ID = re.compile(r"id|name")
-_ROW_NUMBER = re.compile(r"index|unnamed0|")
-_BOX = re.compile(r"xmin|xcenter|bbox|bboxx")
-_GEOMETRY = re.compile(r"(bbox)?([xy](min|max|center)?|w|h|width|height)?")
+_ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
+_ID = re.compile(r"id")
+_OTHER_ID = re.compile(r"name|index|unnamed0|")
+_GEOMETRY = re.compile(r"bbox|(bbox)?([xy](min|max|center|[0-2])?|w|h|width|height)")
 
 _TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkeys(MISSING, False)
 
 
+def is_heading(cell: str) -> bool:
+    return any(pattern.fullmatch(_plain(cell)) for pattern in (_LABEL, _ITEM, _ID))
+
+
 def looks_like_table(text: str) -> bool:
     """For a file whose name does not say. Tabs may also stand between the words of a list."""
     separator, head = sniff(text)
-    rows = [cells for cells in head if len(cells) > 1]
+    rows = [row for row in head if len(row) > 1]
     if separator != "\t":
         return 2 * len(rows) > len(head)
-    return any(_is_heading(cells[0]) or _is_heading(cells[1]) for cells in rows[:3])
+    return bool(rows) and any(map(is_heading, rows[0])) and not any(map(is_file_name, rows[0]))
 
 
-def read(file: Path, text: str, column: str | list[str] | None) -> Labels:
+def read(file: Path, text: str, column: str | list[str] | None, ignore: ClassName | None) -> Cells:
     table = _Table(file, text, [column] if isinstance(column, str) else column or [])
     if isinstance(column, str):
-        return table.by_label(table.named(column))
+        return table.by_label(table.wanted[0], ignore)
     if column is not None:
-        return table.by_multi_hot([table.named(name) for name in column])
+        return table.by_multi_hot(table.wanted).without(ignore)
 
-    ignored = (_ITEM, _ID, _ROW_NUMBER, *([_GEOMETRY] if table.matching(_BOX) else []))
-    not_labels = {table.key, *(at for pattern in ignored for at in table.matching(pattern))}
-    others = [at for at in range(len(table.header)) if at not in not_labels]
-    known = table.matching(_LABEL)
-    if len(others) > 1 and not table.fault_as_multi_hot(others):
-        if not known:
-            return table.by_multi_hot(others)
-    elif len(candidates := known or others) == 1:
-        return table.by_label(candidates[0])
+    others, known = table.possible_labels(), table.matching(_LABEL)
     fault = table.fault_as_multi_hot(others)
+    if len(others) > 1 and not fault:
+        if not known:
+            return table.by_multi_hot(others).without(ignore)
+    elif len(candidates := known or others) == 1:
+        return table.by_label(candidates[0], ignore)
     raise DataError(
         f"{file}: which column holds the labels? Pass column= with one of {table.names}, or with a "
-        f"list of multi-hot ones.{fault and f' Not all are multi-hot: {fault}.'}"
+        f"list of multi-hot ones.{fault and f' Not all are multi-hot: {fault}.'} If those are not "
+        "names, add a header."
     )
 
 
@@ -61,26 +64,9 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _is_heading(cell: str) -> bool:
-    is_known = any(pattern.fullmatch(_plain(cell)) for pattern in (_LABEL, _ITEM, _ID))
-    return is_known and not FILE_NAME.search(cell)
-
-
 def _truth(word: str) -> bool | None:
-    number = number_in(word)
+    number = number_in(word.replace(",", "."))
     return bool(number) if number in (0, 1) else _TRUTH.get(word.lower())
-
-
-def _is_data(first: Line, below: list[Line]) -> bool:
-    """Whether a table begins without a header."""
-    if any(map(_is_heading, first.cells)):
-        return False
-    last = first.width - 1
-    return (
-        any(FILE_NAME.search(cell) for cell in first.cells)
-        or number_in(first.cells[last]) is not None
-        or any(line.cells[last : last + 1] == [first.cells[last]] for line in below)
-    )
 
 
 class _Table:
@@ -89,87 +75,149 @@ class _Table:
     def __init__(self, file: Path, text: str, wanted: list[str]) -> None:
         self._file = file
         plain = set(map(_plain, wanted))
-        first, *rows = read_table(
-            file, text, (lambda cell: _plain(cell) in plain) if wanted else _is_heading
-        )
-        self.header = first.cells[: first.width]
-        if not wanted and _is_data(first, rows):
-            if first.width > 2:
-                raise self._refuse(first, "is not a header. Add a line that names the columns")
-            self.header, rows = ["key", "label"][-first.width :], [first, *rows]
-        self.names = ", ".join(map(checks.show, self.header[:40]))
-
-        # Joined files repeat their header.
-        rows = [line for line in rows if line.cells[: len(self.header)] != self.header]
-        if not rows:
+        sheet = read_sheet(file, text, lambda cell: _plain(cell) in plain or is_heading(cell))
+        self._rows, self._lines = sheet.rows, sheet.lines
+        self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
+        if wanted or self._has_header():
+            first = self._rows[0]
+            repeats = [len(first) > 1 and row == first for row in self._rows]  # in joined files
+            self._keep(at for at in range(1, len(self._rows)) if not repeats[at])
+        else:
+            self.header = ["file", "label"] if any(map(is_file_name, self.header)) else ["label"]
+        if not self._rows:
             raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
-        of_files = [at for at, cell in enumerate(rows[0].cells) if FILE_NAME.search(cell)]
-        keys = (*self.matching(_ITEM), *of_files, *self.matching(_ID))
-        labels = [at for at, name in enumerate(self.header) if _plain(name) in plain]
-        labels = labels or self.matching(_LABEL)
-        self.key = next((at for at in keys if at not in labels and at < len(self.header)), None)
-        self._rows = [self._item(line) for line in rows]
 
-    def _item(self, line: Line) -> Line:
-        """The row at the header's width. One that is no item would shift the items after it."""
-        width, cells = len(self.header), line.cells
-        if len(cells) > width and line.width > width:
-            raise self._refuse(line, f"has over {width} cell(s). Quote any that has a separator")
-        if len(cells) < width:
-            if len(cells) == 1 and not FILE_NAME.search(cells[0]):
-                raise self._refuse(line, f"has 1 cell, not {width}. Remove or complete it")
-            line = Line(line.number, cells + [""] * (width - len(cells)))
-        if self.key is not None and (not (key := line.cells[self.key]) or _TOTAL.fullmatch(key)):
-            name = checks.show(self.header[self.key])
-            raise self._refuse(line, f"names no item under {name}. Remove or complete it")
-        return line
+        self.names = ", ".join(map(checks.show, self.header[:40]))
+        self.wanted = self._named(wanted)
+        self._column = cache(self._read_column)
+        self._key, self._has_files = self._find_key()
+        self._refuse_rows_that_are_no_items()
+        if sheet.gaps and self._key is None:
+            warn(
+                f"{file}: {len(sheet.gaps):,} empty row(s), from line {sheet.gaps[0]}, are not "
+                "read as items. If they are items without a class, add a column `id`."
+            )
 
-    def _refuse(self, line: Line, fault: str) -> DataError:
-        return DataError(f"{self._file}, line {line.number}: {checks.show(line.cells)} {fault}.")
+    def _has_header(self) -> bool:
+        first = self.header
+        if any(map(is_file_name, first)):
+            if len(first) > 2 or not is_file_name(first[0]):
+                raise self._refuse(0, "is not a header. Add a line that names the columns")
+            return False
+        if len(first) > 1 or is_heading(first[0]):
+            return True
+        # One column, whose first cell could be a name or a label. pandas names a column 0.
+        below = {row[0].strip() for row in self._rows[1:]}
+        are_numbers = all(number_in(word) is not None for word in below)
+        if (number_in(first[0]) is not None) != are_numbers and first[0] not in below:
+            return True
+        is_header = not are_numbers and first[0] not in below
+        if is_header or first[0] == "0":
+            warn(
+                f"{self._file}: {checks.show(first[0])}, on line {self._lines[0]}, is read as "
+                f"{'the header' if is_header else 'a label'}. To be sure, head the column `label`."
+            )
+        return is_header
+
+    def _keep(self, rows: Iterable[int]) -> None:
+        kept = list(rows)
+        self._rows, self._lines = [self._rows[at] for at in kept], [self._lines[at] for at in kept]
+
+    def _read_column(self, at: int) -> list[str]:
+        return [row[at].strip() if at < len(row) else "" for row in self._rows]
+
+    def _named(self, names: list[str]) -> list[int]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for at, name in enumerate(self.header):
+            exact.setdefault(name, []).append(at)
+            loose.setdefault(_plain(name), []).append(at)
+        found = [exact.get(name) or loose.get(_plain(name), []) for name in names]
+        for name, columns in zip(names, found, strict=True):
+            if len(columns) != 1:
+                raise DataError(
+                    f"{self._file} has {'several columns' if columns else 'no column'} {name!r}. "
+                    f"Its columns are {self.names}. Pass one of them as column=."
+                )
+        return [columns[0] for columns in found]
+
+    def _find_key(self) -> tuple[int | None, bool]:
+        """The column that names the items, and whether it names their files."""
+        head, labels = self._rows[:20], set(self.wanted or self.matching(_LABEL))
+        of_files = Counter(at for row in head for at, cell in enumerate(row) if is_file_name(cell))
+        files = [at for at in range(len(self.header)) if 2 * of_files[at] > len(head)]
+        items = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
+        key = next((at for at in (*files, *items, *self.matching(_ID)) if at not in labels), None)
+        return key, key in (*files, *items)
+
+    def _refuse_rows_that_are_no_items(self) -> None:
+        """A total or a footnote would shift the items after it, or add one."""
+        width = len(self.header)
+        for at, row in enumerate(self._rows):
+            if len(row) > width and width_of(row) > width:
+                raise self._refuse(at, f"has over {width} cell(s). Quote any that has a separator")
+            if len(row) == 1 < width and not is_file_name(row[0]):
+                raise self._refuse(at, f"has 1 cell, not {width}. Remove or complete it")
+        if self._key is not None and "" in self._column(self._key):
+            raise self._refuse(self._column(self._key).index(""), "names no item. Remove it")
+        last = self._rows[-1]
+        is_note = width_of(last) == 1 and is_file_name(self._rows[0][0])
+        is_total = _TOTAL.fullmatch(last[0].strip()) and 0 not in self.matching(_LABEL)
+        if width > 1 and (is_note or is_total) and not is_file_name(last[0]):
+            raise self._refuse(-1, "names no item. Remove it")
+
+    def _refuse(self, row: int, fault: str) -> DataError:
+        cells = checks.show(list(self._rows[row]))
+        return DataError(f"{self._file}, line {self._lines[row]}: {cells} {fault}.")
 
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [at for at, name in enumerate(self.header) if pattern.fullmatch(_plain(name))]
 
-    def named(self, column: str) -> int:
-        exact = [at for at, name in enumerate(self.header) if name == column]
-        found = exact or self.matching(re.compile(re.escape(_plain(column))))
-        if len(found) != 1:
-            raise DataError(
-                f"{self._file} has {'several columns' if found else 'no column'} {column!r}. Its "
-                f"columns are {self.names}. Pass one of them as column=."
-            )
-        return found[0]
+    def _box_columns(self) -> list[int]:
+        columns = self.matching(_GEOMETRY)
+        names = {_plain(self.header[at]) for at in columns}
+        is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
+        return columns if is_box else []
+
+    def possible_labels(self) -> list[int]:
+        names = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
+        excluded = {self._key, *names, *self.matching(_OTHER_ID), *self._box_columns()}
+        excluded.update(self.matching(_ID))
+        return [at for at in range(len(self.header)) if at not in excluded]
 
     def fault_as_multi_hot(self, columns: list[int]) -> str:
         """The first cell that is not 0 or 1, or nothing."""
         for at in columns:
-            if any(_truth(word) is None for word in {cells[at] for _, cells in self._rows}):
-                number, cells = next(row for row in self._rows if _truth(row.cells[at]) is None)
-                value, name = checks.show(cells[at]), checks.show(self.header[at])
-                return f"line {number} has {value} under {name}"
+            words = self._column(at)
+            for word in dict.fromkeys(words):
+                if _truth(word) is None:
+                    line, name = self._lines[words.index(word)], checks.show(self.header[at])
+                    return f"line {line} has {checks.show(word)} under {name}"
         return ""
 
-    def by_label(self, column: int) -> Labels:
-        rows = [Row(number, cells[self.key or 0], [cells[column]]) for number, cells in self._rows]
-        if self.key is not None and self.matching(_BOX):  # a row per object
-            items: dict[str, Row] = {}
-            for row in rows:
-                items.setdefault(row.key, Row(row.line, row.key, [])).classes.extend(row.classes)
-            rows = list(items.values())
-        return to_labels(self._file, rows, has_keys=self.key is not None)
+    def by_label(self, column: int, ignore: ClassName | None) -> Cells:
+        keys = None if self._key is None else self._column(self._key)
+        items = np.arange(len(self._rows))
+        if self._box_columns() and keys and self._has_files:  # a row per object
+            item_of = {key: item for item, key in enumerate(dict.fromkeys(keys))}
+            items, keys = np.array([item_of[key] for key in keys]), list(item_of)
+        elif self._box_columns():
+            warn(
+                f"{self._file} has boxes, but no column of files, so each row is an item. To count "
+                "by image, name that column `file`."
+            )
+        length = int(items.max()) + 1
+        cells = count_words(self._file, self._column(column), self._lines, items, length, ignore)
+        return cells if keys is None else cells.with_keys(keys)
 
-    def by_multi_hot(self, columns: list[int]) -> Labels:
+    def by_multi_hot(self, columns: list[int]) -> Cells:
         if fault := self.fault_as_multi_hot(columns):
             raise DataError(f"{self._file}: {fault}. A multi-hot column holds only 0 and 1.")
         classes = tuple(self.header[at] for at in columns)
         name, count = Counter(classes).most_common(1)[0]
         if count > 1:
             raise DataError(f"{self._file} has {count} columns {name!r}. Name each class once.")
-        words = [cells[at] for _, cells in self._rows for at in columns]
-        truth = {word: _truth(word) for word in set(words)}
-        table = np.array([truth[word] for word in words], bool).reshape(-1, len(columns))
-        items, labels = np.nonzero(table)
-        counted = count_objects(classes, len(table), items, labels)
-        if self.key is not None:
-            counted = counted.with_keys([cells[self.key] for _, cells in self._rows])
-        return Labels(counted)
+        truth = cache(_truth)
+        labels, items = np.nonzero([list(map(truth, self._column(at))) for at in columns])
+        cells = count_objects(classes, len(self._rows), items, labels)
+        return cells if self._key is None else cells.with_keys(self._column(self._key))

@@ -2,78 +2,105 @@
 
 import csv
 import io
-import re
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import is_file_name
 
 _SEPARATORS = ",;\t|"
-_HEAD_LINES = 50
+_HEAD_ROWS = 50
+_HEAD_CHARACTERS = 100_000
+
+Row = tuple[str, ...]
 
 
-class Line(NamedTuple):
-    number: int
-    cells: list[str]
+class Sheet(NamedTuple):
+    """The rows that have text, from the first below any title. Cells are not stripped."""
 
-    @property
-    def width(self) -> int:
-        """Without the empty cells that spreadsheets add at the end."""
-        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
+    rows: list[Row]
+    lines: list[int]
+    gaps: list[int]
+    """The lines among them that have the shape of a row, but no text."""
+
+
+def width_of(row: Row) -> int:
+    """Without the empty cells that spreadsheets add at the end."""
+    return max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
 
 
 def sniff(text: str) -> tuple[str, list[list[str]]]:
-    """The separator that gives the most lines one width, and the first lines, split by it.
+    """The separator that gives the most rows one width, and the first rows, split by it.
 
     `csv.Sniffer` fails on a title line, and may take a letter for the separator.
     """
-    lines = [line[:10_000] for line in text.split("\n", _HEAD_LINES)[:_HEAD_LINES] if line.strip()]
-    heads = {
-        each: [next(csv.reader([line], delimiter=each)) for line in lines] for each in _SEPARATORS
-    }
 
-    def agreement(separator: str) -> tuple[int, int]:
-        widths = Counter(len(cells) for cells in heads[separator] if len(cells) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+    def head(separator: str) -> list[list[str]]:
+        rows = csv.reader(io.StringIO(text[:_HEAD_CHARACTERS]), delimiter=separator)
+        return list(itertools.islice((row for row in rows if "".join(row).strip()), _HEAD_ROWS))
+
+    def agreement(separator: str) -> tuple[float, int]:
+        rows = head(separator)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return max(((count / len(rows), width) for width, count in widths.items()), default=(0, 0))
 
     best = max(_SEPARATORS, key=agreement)
-    return best, heads[best]
+    return best, head(best)
 
 
-def read_table(file: Path, text: str, is_heading: Callable[[str], bool]) -> list[Line]:
-    """The rows below any title, from the header on. Blank rows are left out.
-
-    `is_heading` knows some column names, which tell the header from a title that is as wide.
-    """
-    text = re.sub(r"(?m)^[^\S\n]+$", "", text)
-    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=sniff(text)[0], skipinitialspace=True)
-    lines, start = [], 1
-    try:
-        for cells in reader:
-            if reader.line_num > start and cells[-1].endswith("\n\n"):
-                raise csv.Error("a quote is never closed")
-            lines.append(Line(start, [cell.strip() for cell in cells]))
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{file}, line {start}: {error}. Check that line's quotes.") from error
-    filled = [line for line in lines if any(line.cells)]
+def read_sheet(file: Path, text: str, is_heading: Callable[[str], bool]) -> Sheet:
+    """`is_heading` knows some column names, which tell the header from a title that is as wide."""
+    rows, lines = _parse(file, text)
+    filled = [at for at, row in enumerate(rows) if "".join(row).strip()]
     if not filled:
         raise DataError(f"{file} is empty. It needs a header, and a row for each item.")
 
-    head = filled[:_HEAD_LINES]
-    usual = Counter(line.width for line in head).most_common(1)[0][0]
-    wide = [line for line in head if line.width >= usual]
-    first = next((line for line in wide[:5] if any(map(is_heading, line.cells))), wide[0])
-    if first.width > 1:
-        return [line for line in filled if line.number >= first.number]
+    # A title is a row that cannot be data: a narrow one without a file name.
+    usual = Counter(width_of(rows[at]) for at in filled[:_HEAD_ROWS]).most_common(1)[0][0]
+    has_files = {at: any(map(is_file_name, rows[at])) for at in filled[:_HEAD_ROWS]}
+    first, *later = (at for at, has in has_files.items() if has or width_of(rows[at]) >= usual)
+    if later and not (has_files[first] or has_files[later[0]] or any(map(is_heading, rows[first]))):
+        headings = sum(map(is_heading, rows[later[0]]))
+        if headings > 1 or (headings and later[0] > first + 1):  # a title often stands apart
+            first = later[0]
+        elif headings:
+            warn(
+                f"{file}: line {lines[first]} is read as the header, and line {lines[later[0]]} as "
+                "an item. If the first is a title, remove it."
+            )
 
-    # In a single column, only quotes tell an empty cell from a blank line.
-    lines = [line for line in lines if line.number >= first.number]
-    if blank := [line for line in lines if not line.cells and line.number < filled[-1].number]:
-        warn(
-            f"{file}: {len(blank):,} blank line(s), from line {blank[0].number}, are not read as "
-            'items. For an item without a class, write "" on its line.'
-        )
-    return [line for line in lines if line.cells]
+    is_narrow = width_of(rows[first]) == len(rows[first]) == 1
+    blank = sorted(set(range(first, filled[-1])).difference(filled))
+    gaps = [lines[at] for at in blank if is_narrow or len(rows[at]) > 1]
+    kept = [at for at in filled if at >= first]
+    return Sheet([rows[at] for at in kept], [lines[at] for at in kept], gaps)
+
+
+def _parse(file: Path, text: str) -> tuple[list[Row], list[int]]:
+    """Every row, and the line on which it begins."""
+    separator = sniff(text)[0]
+    physical = text.split("\n")
+    # Most programs write tabs without quoting, so there a quote does not join lines.
+    if separator == "\t" and len({line.count("\t") for line in physical if line.strip()}) == 1:
+        rows = [tuple(map(_unquoted, line.split("\t"))) for line in physical]
+        return rows, list(range(1, len(rows) + 1))
+
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, lines = [], [1]
+    try:
+        for row in reader:
+            rows.append(tuple(row))
+            lines.append(reader.line_num + 1)
+    except csv.Error as error:
+        raise DataError(
+            f"{file}, line {lines[-1]}: {error}. A quoted cell must end in a quote, just before "
+            "the separator, and be shorter than 131,072 characters."
+        ) from error
+    return rows, lines
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell

@@ -62,10 +62,15 @@ class Balanced(Strategy):
         self._epoch_size = checked_epoch_size(epoch_size, len(table))
         self._unused = [table.classes[label] for label in np.flatnonzero(table.item_counts == 0)]
         self._class_count = len(table.classes) - len(self._unused)
+        self._shown = (
+            f"shares={checks.show(shares)}" if shares else f"strength={checks.show(strength)}"
+        )
         if shares is None:
             self._groups = class_groups(table)
             self._stages = [shares_by_strength(table, each) for each in strengths]
-            self._setting = f"strength={strengths[0] if len(strengths) == 1 else strengths}"
+            self._setting = (
+                f"strength={strengths[0] if len(strengths) == 1 else digest(np.array(strengths))}"
+            )
         elif strengths == [1]:
             self._groups, stage, asked = given_shares(table, shares)
             self._stages, self._setting = [stage], f"shares={digest(asked)}"
@@ -76,7 +81,8 @@ class Balanced(Strategy):
         unused = f", left out for having no items: {checks.show(self._unused)}"
         return (
             f"<Balanced: {self._item_count:,} items in {self._class_count:,} classes, "
-            f"{self._epoch_size:,} per epoch{unused if self._unused else ''}>"
+            f"{self._shown}, per_class={self._run}, {self._epoch_size:,} per epoch"
+            f"{unused if self._unused else ''}>"
         )
 
     @property

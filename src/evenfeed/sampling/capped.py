@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, warn
@@ -64,6 +65,11 @@ class Capped(Strategy):
 
         candidates = range(1, self._item_count // batch_size + 1)
         batches = bisect.bisect_left(candidates, True, key=is_too_many)
+        if batch_size > self._item_count:
+            raise ArgumentError(
+                f"Capped cannot fill one batch of {batch_size} from {self._item_count:,} items. "
+                "Lower batch_size, or use ef.Balanced(labels), which repeats items."
+            )
         if not batches:
             raise ArgumentError(
                 f"Capped cannot fill one batch of {batch_size}: with at most "
@@ -80,19 +86,33 @@ class Capped(Strategy):
                 f"({length * 100 // self._item_count}%), since a batch of {batch_size} may hold at "
                 f"most {self._cap_for(batch_size)} of a class. The others take turns. {_REMEDY}"
             )
-        batches = length // batch_size
-        usable = self._usable(batch_size, batches)
+        batches, (_, sizes, members) = length // batch_size, self._groups
+        most = self._cap_for(batch_size) * batches
         era, number = divmod(epoch, HORIZON)
-        expected = snap(usable * (length / usable.sum()))
-        counts, before = quotas(expected, length, epoch_key(seed, era, keys.Purpose.QUOTAS), number)
+        queue_key, order_key = (
+            epoch_key(seed, era, keys.Purpose.QUEUE),
+            epoch_key(seed, epoch, keys.Purpose.ORDER),
+        )
 
-        # Each class is a ring in one order for all epochs, so that a stretch of it never repeats.
-        members, sizes = self._groups.members, self._groups.sizes
-        rings = _shuffled(members, sizes, epoch_key(seed, era, keys.Purpose.QUEUE))
-        stretches = rings[_in_stretch(sizes, before % sizes, counts)]
-        key = epoch_key(seed, epoch, keys.Purpose.ORDER)
-        items = _shuffled(stretches, counts[counts > 0], keys.derive(key, 1))
-        return loops.deal(items, counts, batches, 1, key)
+        # A class that needs two epochs or more gives the most that it may, as one run of its queue.
+        is_large = sizes >= 2 * most
+        runs = is_large * most
+        from_queues = loops.take_turns(members, sizes, runs * number, runs, most, queue_key)
+
+        # The others share what is left, which they can always fill. Each is a ring with one order
+        # in all epochs, so a stretch never repeats an item; and it is long, so all its items meet.
+        usable, left = np.minimum(sizes, most) * ~is_large, length - len(from_queues)
+        expected = snap(usable * (left / usable.sum()))
+        counts, before = quotas(expected, left, epoch_key(seed, era, keys.Purpose.QUOTAS), number)
+        from_rings = _shuffled(members, sizes, queue_key)[
+            _in_stretch(sizes, before % sizes, counts)
+        ]
+
+        counts += runs
+        items, is_queued = np.empty(length, np.int32), np.repeat(is_large, counts)
+        items[is_queued], items[~is_queued] = from_queues, from_rings
+        items = _shuffled(items, counts[counts > 0], keys.derive(order_key, 1))
+        return loops.deal(items, counts, batches, 1, order_key)
 
     @cached_property
     def _identity(self) -> str:
@@ -103,7 +123,7 @@ def _shuffled(members: Int32, sizes: Int64, key: int) -> Int32:
     return loops.take_turns(members, sizes, np.zeros_like(sizes), sizes, 1, key)
 
 
-def _in_stretch(sizes: Int64, starts: Int64, counts: Int64) -> np.ndarray[Any, Any]:
+def _in_stretch(sizes: Int64, starts: Int64, counts: Int64) -> NDArray[np.bool_]:
     """A mask over rings laid end to end, of the `counts` places from `starts` in each."""
     wrapped = np.maximum(starts + counts - sizes, 0)
     straight = counts - wrapped

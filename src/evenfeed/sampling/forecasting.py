@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.label_inputs import ClassName
+from evenfeed.data.cells import ClassName
 from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.sampling.strategy import Strategy, check_strategy, labels_with_items
 

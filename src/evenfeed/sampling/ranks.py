@@ -28,8 +28,9 @@ class Ranks:
         self._is_undecided = host_may_shard and world_size is None
         self._refuse_undecided()
         self._rank = None if rank is None else checks.integer("rank", rank)
+        name = 'world_size, unless it is "auto",' if isinstance(world_size, str) else "world_size"
         is_automatic = world_size is None or world_size == "auto"
-        self._world_size = None if is_automatic else checks.integer("world_size", world_size, 1)
+        self._world_size = None if is_automatic else checks.integer(name, world_size, 1)
         if self._rank is not None and self._world_size is not None:
             checks.integer(f"rank, with world_size={world_size},", rank, 0, self._world_size - 1)
         self._first: Place | None = None

@@ -15,6 +15,15 @@ from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategy import Strategy, check_strategy
 
+_MOST_PEEKS = 2  # in a row; a prefetching host makes a peek look like a short pass
+
+
+class _Unstated(int):
+    """A default that can be told from the same number given."""
+
+
+_ITEM_BY_ITEM = _Unstated(1)
+
 
 class _Sampler:
     def __init__(
@@ -38,8 +47,8 @@ class _Sampler:
         self._position = Position(self._schedule, _no_dataset)
         self._latest_pass: Pass | None = None
         self._named_epoch: int | None = None
-        self._is_start_repeatable = False
-        self._peek = 1
+        self._is_start_repeatable = self._is_freshly_restored = False
+        self._peek, self._abandoned = 1, 0
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
@@ -59,7 +68,14 @@ class _Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
+        before, was_restored = self._position.current, self._is_freshly_restored
         self._position.set_epoch(epoch)
+        if was_restored and self._position.current < before:
+            warn(
+                f"set_epoch({epoch}) discards the loaded position, epoch {before.epoch}, step "
+                f"{before.number}. If a host made this call, tell it the epoch too: for "
+                "Accelerate, call set_epoch on the prepared loader."
+            )
         self._named_epoch, self._is_start_repeatable = int(epoch), False
         if self._latest_pass and self._latest_pass.first.epoch != epoch:
             self._latest_pass = None
@@ -70,6 +86,7 @@ class _Sampler:
         Args:
             steps_done: The batches of this epoch that the trainer has finished, counted from the
                 epoch's start. Give it behind a DataLoader with workers, which takes batches early.
+                The epoch's whole length says that it is over, however many were taken.
         """
         self._schedule.ranks.confirm()
         if steps_done is None:
@@ -80,7 +97,7 @@ class _Sampler:
         else:
             epoch, first = self._position.start
             reached = first
-        if not first <= done <= reached:
+        if not (first <= done <= reached or done == self._schedule.steps):
             raise ArgumentError(
                 f"steps_done must be from {first} to {reached}, got {done}. It counts the finished "
                 f"batches of epoch {epoch} from its start, including any before a resume."
@@ -93,7 +110,7 @@ class _Sampler:
         A state of another strategy, seed or global batch size is refused.
         """
         self._position.load_state_dict(state)
-        self._latest_pass = None
+        self._latest_pass, self._is_freshly_restored = None, True
 
     def _begin_on_trial(self) -> Pass:
         """StatefulDataLoader may drop this pass for a new one, after prefetching all of it."""
@@ -104,7 +121,9 @@ class _Sampler:
         self._schedule.ranks.confirm()
         if self._is_start_repeatable and self._named_epoch is not None:
             self.set_epoch(self._named_epoch)
-        self._latest_pass = self._position.one_pass(self._peek)
+        position, self._is_freshly_restored = self._position, False
+        self._abandoned = self._abandoned + 1 if position.current != position.start else 0
+        self._latest_pass = position.one_pass(self._peek if self._abandoned <= _MOST_PEEKS else 1)
         # When a user peeks, the host looks a batch ahead, and takes a few more for each worker.
         self._peek = 2 + 4 * len(multiprocessing.active_children())
         return self._latest_pass
@@ -199,12 +218,17 @@ class IndexSampler(_Sampler):
         self,
         strategy: Strategy,
         *,
-        batch_size: int = 1,
+        batch_size: int = _ITEM_BY_ITEM,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | str | None = None,
     ) -> None:
-        if isinstance(strategy, Strategy) and strategy._needs_batch_size and batch_size == 1:
+        self._knows_batches = not isinstance(batch_size, _Unstated)
+        if (
+            isinstance(strategy, Strategy)
+            and strategy._needs_batch_size
+            and not self._knows_batches
+        ):
             raise ArgumentError(
                 f"This {type(strategy).__name__} arranges whole batches, so it needs the host's "
                 "batch size: ef.IndexSampler(strategy, batch_size=...)."
@@ -215,6 +239,12 @@ class IndexSampler(_Sampler):
         """This rank's indices in a whole epoch. It is equal on all ranks."""
         self._schedule.ranks.confirm()
         return self._schedule.rows_per_rank
+
+    def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
+        """As for `BatchSampler`. A step is `batch_size` indices."""
+        if steps_done and not self._knows_batches:
+            warn("steps_done counts single items, as the IndexSampler was given no batch_size.")
+        return super().state_dict(steps_done)
 
     def _walk(self, walk: Pass) -> Iterator[int]:
         for chunk in self._chunks(walk):

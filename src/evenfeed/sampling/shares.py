@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
-from evenfeed.data.label_inputs import ClassName
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.data.cells import ClassName
 from evenfeed.data.labels import Labels
 from evenfeed.sampling.groups import Groups
 
@@ -66,6 +66,11 @@ def given_shares(table: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shar
     weights = asked[has_items & is_named]
     if not weights.any():
         raise ArgumentError("shares are all 0. Give a share to a class that has items.")
+    if bare_items and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
+        warn(
+            "shares names every class, so it is normalised, and the items without a class keep "
+            f"their natural share. For fractions of the batch, add None: {1 - total:g}."
+        )
     weights = weights / weights.max()
     normalised = (
         weights / math.fsum(weights) if is_named[-1] else _beside_bare_items(table, weights)

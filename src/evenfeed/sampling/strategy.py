@@ -93,4 +93,5 @@ def epoch_key(seed: int, epoch: int, purpose: keys.Purpose) -> int:
 
 def refuse_long_epoch(items: float, remedy: str) -> None:
     if not items <= checks.MAX_EPOCH_ITEMS:
-        raise ArgumentError(f"An epoch of {items:,.0f} items is over the limit of 2^31. {remedy}")
+        size = f"{items:,.0f}" if items < 1e18 else "more than 10^18"
+        raise ArgumentError(f"An epoch of {size} items is over the limit of 2^31. {remedy}")

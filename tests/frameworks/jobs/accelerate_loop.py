@@ -1,5 +1,7 @@
 """Returns the batches that a loop receives from a loader that Accelerate has prepared."""
 
+import itertools
+
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
@@ -22,6 +24,17 @@ def loop(folder):
         result[name] = [[batch.tolist() for batch in loader] for _ in range(2)]
         loader.set_epoch(7)
         result[name].append([batch.tolist() for batch in loader])
+
+    sampler, resumed = (ef.BatchSampler(strategy(), 4, world_size=1) for _ in range(2))
+    loader, later = accelerator.prepare(
+        *(DataLoader(items, batch_sampler=s) for s in (sampler, resumed))
+    )
+    loader.set_epoch(1)
+    list(itertools.islice(loader, 5))
+    resumed.load_state_dict(sampler.state_dict(steps_done=5 * accelerator.num_processes))
+    later.set_epoch(resumed.epoch)
+    result["resumed"] = [batch.tolist() for batch in later]
+
     try:
         ef.BatchSampler(strategy(), 4)
     except ef.EvenfeedError as error:

@@ -31,8 +31,11 @@ class Model(lightning.LightningModule):
 class ModelWithHooks(Model):
     """As in docs/samplers.md."""
 
+    steps_done = None
+
     def on_train_batch_start(self, batch, batch_idx):
-        self.steps_done = batch_idx + 1
+        is_last = batch_idx + 1 == self.trainer.num_training_batches
+        self.steps_done = len(self.sampler) if is_last else batch_idx + 1
 
     def on_save_checkpoint(self, checkpoint):
         checkpoint["sampler"] = self.sampler.state_dict(steps_done=self.steps_done)
@@ -41,7 +44,17 @@ class ModelWithHooks(Model):
         self.sampler.load_state_dict(checkpoint["sampler"])
 
 
-def fit(folder, *, workers=0, stateful=False, hooks=False, inject=False, resume=None, callbacks=()):
+def fit(
+    folder,
+    *,
+    workers=0,
+    stateful=False,
+    hooks=False,
+    limit=None,
+    inject=False,
+    resume=None,
+    callbacks=(),
+):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
     kind = StatefulDataLoader if stateful else DataLoader
@@ -52,6 +65,7 @@ def fit(folder, *, workers=0, stateful=False, hooks=False, inject=False, resume=
         plugins=[TorchElasticEnvironment()] if size > 1 else [],
         use_distributed_sampler=inject,
         max_epochs=3,
+        limit_train_batches=limit,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
         enable_progress_bar=False,
@@ -81,7 +95,7 @@ def resumed(folder, **options):
     by_step = ModelCheckpoint(folder, "{step}", every_n_train_steps=4, save_top_k=-1)
     by_epoch = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
     fit(folder, callbacks=[by_step, by_epoch], **options)
-    names = ("step=16", "step=24", "epoch=1")
+    names = ["epoch=1"] if "limit" in options else ["step=16", "step=24", "epoch=1"]
     return {name: fit(folder, resume=folder / f"{name}.ckpt", **options) for name in names}
 
 

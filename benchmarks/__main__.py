@@ -11,11 +11,11 @@ from benchmarks.reading import reading
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.startup import startup
-from benchmarks.throughput import detection, retinanet, scaling
+from benchmarks.throughput import detection, masks, other_models, retinanet, scaling
 
 # Each is called with its folder, the number of cores, and the number of rounds.
 BY_FOLDER = {
-    "coco": (retinanet, detection, scaling, reading, memory, startup),
+    "coco": (retinanet, detection, masks, other_models, scaling, reading, memory, startup),
     "longtail": (balance, samplers, sampler_scale),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
@@ -38,7 +38,7 @@ def main():
     # Every process started from here inherits the cores, and the settings that keep it offline.
     cores = sorted(os.sched_getaffinity(0))[: arguments.cores]
     os.sched_setaffinity(0, cores)
-    os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
+    os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", HF_HUB_OFFLINE="1")
     os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
 
     ratios = [

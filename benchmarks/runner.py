@@ -56,7 +56,7 @@ def _serve(pipe, feed, job, coco, cores, options):
     settings = module.settings(cores)
     options = settings[0] if options is None else options
     with closing(module.batches(job, coco, cores, **options)) as batches:
-        pipe.send((settings, options, np.mean([_check(*next(batches)) for _ in range(10)])))
+        pipe.send((settings, options, np.mean([_check(job, *next(batches)) for _ in range(10)])))
         while seconds := pipe.recv():
             for _ in range(DRAINED_BATCHES):
                 next(batches)
@@ -72,10 +72,12 @@ def _rate(batches, seconds):
     return count * work.BATCH / (time.perf_counter() - start)
 
 
-def _check(images, classes):
+def _check(job, images, classes):
     """Confirm the batch's size and type, and count its positive anchors or boxes per image."""
-    images = np.asarray(images)
-    assert images.dtype == np.float32, images.dtype
-    assert sorted(images.shape) == sorted([work.BATCH, work.SIZE, work.SIZE, 3]), images.shape
-    levels = classes.values() if isinstance(classes, dict) else [classes]
-    return sum(np.count_nonzero(np.asarray(level) >= 0) for level in levels) / work.BATCH
+    assert len(images) == work.BATCH
+    for image in map(np.asarray, images):
+        channels, short, long = sorted(image.shape)
+        assert (image.dtype, channels) == (np.float32, 3), (image.dtype, image.shape)
+        assert short == long == work.SIDES[job] if job in work.SIDES else 640 <= long <= 1333
+    parts = classes.values() if isinstance(classes, dict) else classes
+    return sum(np.count_nonzero(np.asarray(part) >= 0) for part in parts) / work.BATCH

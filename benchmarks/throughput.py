@@ -21,6 +21,23 @@ def detection(coco, cores, rounds):
     return against_rivals("Detection", rates, peer_target=2.5, diy_target=1)
 
 
+def masks(coco, cores, rounds):
+    jobs = {"mask_rcnn": 10, "shapemask": 8}
+    return [duel(job, "model_garden", target, coco, cores, rounds) for job, target in jobs.items()]
+
+
+def other_models(coco, cores, rounds):
+    jobs = {"torchvision": 2, "detr": 2, "classification": 1.25}
+    return [duel(job, "torch_hosts", target, coco, cores, rounds) for job, target in jobs.items()]
+
+
+def duel(job, peer, target, coco, cores, rounds):
+    with ExitStack() as stack:
+        runners = _start(stack, ("ours", peer), job, coco, cores)
+        rates = take_turns(job, runners, rounds)
+    return Ratio(f"{job} / {peer}", divide(rates["ours"], rates[peer]), at_least=target)
+
+
 def scaling(coco, cores, rounds):
     with ExitStack() as stack:
         runners = {
@@ -44,16 +61,18 @@ def against_rivals(recipe, rates, *, peer_target, diy_target):
 
 def race(job, coco, cores, rounds):
     with ExitStack() as stack:
-        runners = {
-            feed: stack.enter_context(closing(at_its_best(feed, job, coco, cores)))
-            for feed in ("floor", "ours", "diy", *PEERS)
-        }
+        runners = _start(stack, ("floor", "ours", "diy", *PEERS), job, coco, cores)
         ring = Runner("diy", job, coco, cores, runners["diy"].options | {"reuse": True})
         runners["diy, ring"] = stack.enter_context(closing(ring))
-        for name in runners.keys() - {"floor"}:
-            share = runners[name].objects_per_image / runners["ours"].objects_per_image
-            assert 0.8 < share < 1.25, f"{name} gives {share:.2f} times our positives"
         return take_turns(job, runners, rounds)
+
+
+def _start(stack, feeds, job, coco, cores):
+    runners = {f: stack.enter_context(closing(at_its_best(f, job, coco, cores))) for f in feeds}
+    for name in runners.keys() - {"floor"}:
+        share = runners[name].objects_per_image / runners["ours"].objects_per_image
+        assert 0.8 < share < 1.25, f"{name} gives {share:.2f} times our positives"
+    return runners
 
 
 def at_its_best(feed, job, coco, cores):

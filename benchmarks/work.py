@@ -17,6 +17,13 @@ MAX_BOXES = 100
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 STD = np.array([0.229, 0.224, 0.225], np.float32)
 ANCHORS = 76_725
+SIDES = {
+    "retinanet": SIZE,
+    "detection": SIZE,
+    "shapemask": SIZE,
+    "mask_rcnn": 1024,
+    "classification": 224,
+}
 TARGETS_PER_IMAGE = {"retinanet": ANCHORS, "detection": MAX_BOXES}
 
 
@@ -28,6 +35,7 @@ class Item:
     width: int
     boxes: np.ndarray  # float32 [n, 4] of (x0, y0, x1, y1), without crowds
     classes: np.ndarray
+    polygons: list
 
 
 def read_items(coco: Path) -> list[Item]:
@@ -44,7 +52,8 @@ def read_items(coco: Path) -> list[Item]:
             boxes[:, 2:] += boxes[:, :2]
             classes = np.array([record["category_id"] for record in records], np.int32)
             path = str(coco / split / image["file_name"])
-            items.append(Item(image["id"], path, image["height"], image["width"], boxes, classes))
+            size, polygons = (image["height"], image["width"]), [r["segmentation"] for r in records]
+            items.append(Item(image["id"], path, *size, boxes, classes, polygons))
     return items
 
 

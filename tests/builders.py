@@ -46,6 +46,32 @@ def random_dataset(count, seed=0, broken=()):
     return ef.Dataset.from_arrays(images, labels=labels, boxes=boxes, classes=list("abcd"))
 
 
+def shapes_dataset(count=12, seed=0, scale=1, with_masks=True):
+    """Ellipses on black, apart from one another. One of class c is bright only in channel c."""
+    rng, images, labels, masks = np.random.default_rng(seed), [], [], []
+    for item in range(count):
+        height, width = rng.integers(60, 130, 2) * scale
+        y, x = (np.indices((height, width)) + 0.5) / np.array([height, width])[:, None, None]
+        cells = rng.permutation(4)[: 0 if item == 3 else rng.integers(1, 5)]
+        planes = np.zeros((len(cells), height, width), bool)
+        classes, image = (
+            rng.choice(3, len(cells), p=[0.7, 0.2, 0.1]),
+            np.zeros((height, width, 3), np.uint8),
+        )
+        for plane, cell, label in zip(planes, cells, classes, strict=True):
+            tall, wide = rng.uniform(0.1, 0.21, 2)
+            plane[:] = (
+                np.hypot((y - cell // 2 / 2 - 0.25) / tall, (x - cell % 2 / 2 - 0.25) / wide) < 1
+            )
+            image[plane, label] = 255
+        images.append(image), labels.append(classes.tolist()), masks.append(planes)
+    data = ef.Dataset.from_arrays(images, labels=labels, masks=masks, classes=list("rgb"))
+    if with_masks:
+        return data
+    boxes = [sample.boxes for sample in data]
+    return ef.Dataset.from_arrays(images, labels=labels, boxes=boxes, classes=list("rgb"))
+
+
 def labelled(labels, classes=None):
     """A dataset for strategies, whose images are never read."""
     return ef.Dataset.from_arrays([b""] * len(labels), labels=labels, classes=classes)
@@ -131,6 +157,7 @@ def write_coco(folder, file, name="annotations.json", images="."):
 
 def leaves(tree, prefix=""):
     """A nested batch as one flat dict."""
+    tree = dict(enumerate(tree)) if isinstance(tree, list) else tree
     if not isinstance(tree, dict):
         return {prefix: tree}
     return {

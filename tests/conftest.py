@@ -8,7 +8,12 @@ import evenfeed as ef
 from tests import builders
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
-OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "HF_HUB_OFFLINE": "1"}
+OFFLINE = {
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+    "HF_HUB_OFFLINE": "1",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+}
 
 settings.register_profile(
     "seeded",

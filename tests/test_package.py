@@ -9,11 +9,19 @@ def test_the_public_names():
         "Anchors", "Augment", "Balanced", "BatchSampler", "Capped", "DataError", "Dataset",
         "EvenfeedError", "EvenfeedWarning", "IndexSampler", "Labels", "Loader", "RepeatFactor",
         "Sample", "Sequential", "Shuffle", "Weighted", "adapters", "concat", "decode_boxes",
-        "demo_dataset", "effective_number_shares", "forecast", "load_dataset", "load_labels",
-        "recipes", "solve_weights", "to_original",
+        "demo_dataset", "effective_number_shares", "forecast", "ground_truth", "load_dataset",
+        "load_labels", "recipes", "solve_weights", "to_original",
     }  # fmt: skip
     assert all(getattr(ef, name).__doc__ for name in ef.__all__)
-    assert ef.recipes.__all__ == ["Detection", "RetinaNet"]
+    assert ef.recipes.__all__ == [
+        "Classification",
+        "Detection",
+        "Detr",
+        "MaskRCNN",
+        "RetinaNet",
+        "ShapeMask",
+        "Torchvision",
+    ]
     assert ef.adapters.__all__ == ["espnet", "ultralytics"]
 
 

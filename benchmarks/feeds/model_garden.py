@@ -1,4 +1,4 @@
-"""The TensorFlow Model Garden's legacy RetinaNet parser, in tf.data, from a TFRecord."""
+"""The TensorFlow Model Garden's legacy parsers, in tf.data, from a TFRecord."""
 
 import importlib.util
 import sys
@@ -7,6 +7,7 @@ import types
 from pathlib import Path
 
 import tensorflow as tf
+from pycocotools import mask as codec
 
 from benchmarks import work
 
@@ -23,7 +24,12 @@ def skip_package_imports():
         sys.modules[name].__path__ = [str(root.joinpath(*name.split(".")[1:]))]
 
 
-def example(item):
+def png_mask(polygons, item):
+    mask = codec.decode(codec.merge(codec.frPyObjects(polygons, item.height, item.width)))
+    return tf.io.encode_png(mask[..., None]).numpy()
+
+
+def example(item, with_masks):
     def feature(kind, values):
         lists = {"bytes": tf.train.BytesList, "int64": tf.train.Int64List}
         listed = lists.get(kind, tf.train.FloatList)(value=list(values))
@@ -37,19 +43,25 @@ def example(item):
         "width": feature("int64", [item.width]),
         "object/class/label": feature("int64", item.classes.tolist()),
     }
+    if with_masks:
+        features["object/mask"] = feature("bytes", [png_mask(p, item) for p in item.polygons])
     for name, values in zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True):
         features[f"object/bbox/{name}"] = feature("float", values)
     named = tf.train.Features(feature={f"image/{key}": value for key, value in features.items()})
     return tf.train.Example(features=named).SerializeToString()
 
 
-def retinanet_parser():
-    from official.legacy.detection.dataloader import retinanet_parser
-
-    return retinanet_parser.Parser(
-        [work.SIZE] * 2, 3, 7, 3, [0.5, 1.0, 2.0], 4.0,
+def legacy_parser(job, most_objects):
+    """It pads to the data's largest count, as we do."""
+    name = f"official.legacy.detection.dataloader.{job.replace('_', '')}_parser"
+    anchors = (
+        (2, 6, 1, [0.5, 1.0, 2.0], 8.0) if job == "mask_rcnn" else (3, 7, 3, [0.5, 1.0, 2.0], 4.0)
+    )
+    return importlib.import_module(name).Parser(
+        [work.SIDES[job]] * 2, *anchors,
         aug_rand_hflip=True, aug_scale_min=work.SCALE[0], aug_scale_max=work.SCALE[1],
-        use_bfloat16=False, mode="train",
+        max_num_instances=most_objects, use_bfloat16=False, mode="train",
+        **({"include_mask": True} if job == "mask_rcnn" else {}),
     )  # fmt: skip
 
 
@@ -78,18 +90,23 @@ def detection_parser():
 
 def batches(job, coco, cores, calls):
     skip_package_imports()
-    parser = retinanet_parser() if job == "retinanet" else detection_parser()
+    items = work.read_items(coco)
+    most_objects = max(len(item.boxes) for item in items)
+    parser = detection_parser() if job == "detection" else legacy_parser(job, most_objects)
 
     def parse(record):
         image, labels = parser(record)
         labels.pop("anchor_boxes", None)  # a copy per image is work that the others do not do
-        return image, labels
+        return image if isinstance(image, dict) else {"image": image}, labels
 
     with tempfile.NamedTemporaryFile() as file:
         with tf.io.TFRecordWriter(file.name) as writer:
-            for item in work.read_items(coco):
-                writer.write(example(item))
+            for item in items:
+                writer.write(example(item, with_masks="mask" in job))
         records = tf.data.TFRecordDataset(file.name).repeat().shuffle(128)
         parsed = records.map(parse, num_parallel_calls=calls, deterministic=False)
-        for images, labels in parsed.batch(work.BATCH, drop_remainder=True).prefetch(2):
-            yield images, labels["cls_targets"]
+        for inputs, labels in parsed.batch(work.BATCH, drop_remainder=True).prefetch(2):
+            yield (
+                inputs["image"],
+                inputs["gt_classes"] if job == "mask_rcnn" else labels["cls_targets"],
+            )

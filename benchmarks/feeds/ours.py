@@ -3,6 +3,26 @@
 import evenfeed as ef
 from benchmarks import work
 
+# By job: the recipe, and the classes in its batch.
+JOBS = {
+    "retinanet": (ef.recipes.RetinaNet(work.SIZE), lambda batch: batch["cls_targets"]),
+    "detection": (ef.recipes.Detection(work.SIZE), lambda batch: batch["classes"]),
+    "mask_rcnn": (ef.recipes.MaskRCNN(1024), lambda batch: batch["gt_classes"]),
+    "shapemask": (ef.recipes.ShapeMask(work.SIZE), lambda batch: batch["cls_targets"]),
+    "torchvision": (
+        ef.recipes.Torchvision(),
+        lambda batch: [t["labels"] for t in batch["targets"]],
+    ),
+    "detr": (
+        ef.recipes.Detr(augment=ef.Augment(scale=(1, 1))),
+        lambda batch: [target["class_labels"] for target in batch["labels"]],
+    ),
+    "classification": (
+        ef.recipes.Classification(channels_first=True),
+        lambda batch: batch["label"] - 1,
+    ),
+}
+
 
 def settings(cores):
     return [{}]
@@ -10,10 +30,10 @@ def settings(cores):
 
 def make_loader(job, coco, workers=None):
     data = ef.concat([ef.load_dataset(coco, split=split) for split in work.SPLITS])
-    recipe = {"retinanet": ef.recipes.RetinaNet, "detection": ef.recipes.Detection}[job](work.SIZE)
-    return ef.Loader(data, recipe, work.BATCH, workers=workers)
+    return ef.Loader(data, JOBS[job][0], work.BATCH, workers=workers)
 
 
 def batches(job, coco, cores, workers=None):
     for batch in make_loader(job, coco, workers).steps():
-        yield batch["image"], batch["classes"] if job == "detection" else batch["cls_targets"]
+        images = next(batch[name] for name in ("image", "images", "pixel_values") if name in batch)
+        yield images, JOBS[job][1](batch)

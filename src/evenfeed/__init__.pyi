@@ -8,6 +8,7 @@ from .data.dataset import Dataset as Dataset
 from .data.labels import Labels as Labels
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
+from .evaluation.truth import ground_truth as ground_truth
 from .formats.label_files import load_labels as load_labels
 from .formats.load import load_dataset as load_dataset
 from .loading.loader import Loader as Loader

@@ -9,13 +9,18 @@ from pycocotools.coco import COCO
 
 import evenfeed as ef
 from evenfeed.data.masks import encode_mask, rasterise
+from evenfeed.data.patches import Patch
 from tests.builders import coco_file
 
 SQUARE = [2, 2, 6, 2, 6, 6, 2, 6]
 
 
 def draw(segmentation, size=(8, 10)):
-    return rasterise(json.dumps(segmentation).encode(), size, "Object 0 of a.jpg")
+    text = segmentation if isinstance(segmentation, bytes) else json.dumps(segmentation).encode()
+    patch, mask = rasterise(text, size, "Object 0 of a.jpg"), np.zeros(size, np.uint8)
+    mask[patch.window] = patch.pixels
+    assert patch.box == Patch.around(mask).box
+    return mask
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -35,7 +40,7 @@ def test_real_masks_equal_pycocotools(shared, name):
 
 @given(arrays(bool, st.tuples(st.integers(1, 60), st.integers(1, 60))))
 def test_compressed_runs_round_trip(mask):
-    assert np.array_equal(rasterise(encode_mask(mask), mask.shape, "mask"), mask)
+    assert np.array_equal(draw(encode_mask(mask), mask.shape), mask)
 
 
 def test_listed_runs_go_down_the_columns():

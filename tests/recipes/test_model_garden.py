@@ -1,14 +1,17 @@
 """With compat=True, results equal those of the Model Garden's parser on 208 real images."""
 
 import hashlib
+import io
 import zlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import evenfeed as ef
 from evenfeed.transforms.augment import Draw
+from tests.builders import leaves
 
 PARSER = {
     "output_size": [640, 640], "min_level": 3, "max_level": 7, "num_scales": 3,
@@ -88,6 +91,107 @@ def test_outputs(shared, coco, name):
         assert np.array_equal(pixels, expected["pixels_accurate"][image])
         classes[group(expected, "ignored04", "ignored04_index", image)] = -2
         assert np.array_equal(lenient(sample)["cls_targets"], classes)
+
+
+RPN_PARSER = PARSER | {
+    "output_size": [1024, 1024], "min_level": 2, "max_level": 6, "num_scales": 1, "anchor_size": 8.0,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["rpn", "rpn_aug"])
+def test_region_proposal_targets(shared, coco, name):
+    data, _, items = coco
+    expected = dict(np.load(shared / f"expected/{name}.npz"))
+    # A batch of all the anchors draws each one that is not ignored.
+    everything = {"rpn_batch_size_per_im": 261_888, "use_bfloat16": False}
+    recipe = ef.recipes.MaskRCNN.from_model_garden(**RPN_PARSER | everything)
+    if name == "rpn_aug":
+        recipe = replace(recipe, augment=FixedDraws())
+        items = [items[image] for image in expected["image_index"]]
+    recipe = recipe.bind(data)
+    anchors = flatten(recipe(data[0])["anchor_boxes"], 4)
+    assert hashlib.sha256(anchors.tobytes()).hexdigest() == expected["anchor_sha256"]
+    for image, item in enumerate(items):
+        row, positive = recipe(data[item]), group(expected, "pos", "pos_index", image)
+        scores, deltas = np.zeros(len(anchors)), np.zeros_like(anchors)
+        scores[positive], scores[group(expected, "ignored", "ignored_index", image)] = 1, -1
+        deltas[positive] = group(expected, "pos", "pos_target", image)
+        assert np.array_equal(flatten(row["rpn_score_targets"]), scores)
+        assert np.abs(flatten(row["rpn_box_targets"], 4) - deltas).max() <= 1e-5
+        is_object = row["gt_classes"] >= 0
+        for ours, theirs in (("gt_boxes", "boxes"), ("gt_classes", "classes")):
+            assert np.array_equal(row[ours][is_object], group(expected, "box", theirs, image))
+        assert np.array_equal(row["image_info"], expected["image_info"][image])
+        pixels = row["image"][tuple(expected["pixel_yx"].T)]
+        assert np.array_equal(pixels, expected["pixels_accurate"][image])
+
+
+@pytest.mark.parametrize(("rows", "prefix"), [("object", "rcnn"), ("aug", "aug")])
+def test_mask_crops(shared, coco, rows, prefix):
+    data, _, items = coco
+    expected = dict(np.load(shared / "expected/masks.npz"))
+    recipe = ef.recipes.MaskRCNN.from_model_garden(**RPN_PARSER, include_mask=True)
+    recipe = (replace(recipe, augment=FixedDraws()) if prefix == "aug" else recipe).bind(data)
+    for image, index in enumerate(expected["image_index"]):
+        row, crops = recipe(data[items[index]]), group(expected, rows, f"{prefix}_crops", image)
+        assert np.array_equal(
+            row["gt_boxes"][: len(crops)], group(expected, rows, f"{prefix}_boxes", image)
+        )
+        assert np.abs(row["gt_masks"][: len(crops)] - crops).max(initial=0) <= 1e-4
+        assert (row["gt_masks"][len(crops) :] == -1).all()
+
+
+def test_shapemask_targets(shared, coco):
+    data, _, items = coco
+    expected = dict(np.load(shared / "expected/masks.npz"))
+    options = {"box_jitter_scale": 0, "outer_box_scale": 1.25, "num_sampled_masks": 40}
+    recipe = ef.recipes.ShapeMask.from_model_garden(**PARSER | options).bind(data)
+    dense = ef.recipes.RetinaNet.from_model_garden(**PARSER).bind(data)
+    names = {"mask_outer_boxes": "outer_boxes", "mask_classes": "classes"}
+    names |= {"mask_targets": "coarse", "fine_mask_targets": "fine"}
+    for image, index in enumerate(expected["image_index"]):
+        sample, boxes = data[items[index]], group(expected, "object", "shape_boxes", image)
+        row = recipe(sample)
+        for name, value in leaves(dense(sample)).items():
+            assert np.array_equal(leaves(row)[name], value)
+        if len(boxes):
+            slots, objects = np.nonzero((row["mask_boxes"][:, None] == boxes).all(axis=2))
+            assert (len(slots), len(set(objects))) == (40, len(boxes))
+            for ours, theirs in names.items():
+                values = group(expected, "object", f"shape_{theirs}", image)
+                assert np.array_equal(row[ours], values[objects]), ours
+
+
+def test_the_ground_truth_reader(shared, coco):
+    data, inputs, items = coco
+    truths, expected = list(ef.ground_truth(data)), np.load(shared / "expected/masks.npz")
+    for image, item in enumerate(items):
+        truth, size = truths[item], inputs["size"][image]
+        assert [truth[key] for key in ("source_id", "height", "width")] == [
+            inputs["source_id"][image],
+            *size,
+        ]
+        boxes = group(inputs, "box", "boxes", image) * np.tile(size, 2).astype(np.float32)
+        assert (truth["boxes"].tolist(), truth["num_detections"]) == (boxes.tolist(), len(boxes))
+        for ours, theirs in (("classes", "classes"), ("is_crowds", "is_crowd"), ("areas", "area")):
+            assert np.array_equal(truth[ours], group(inputs, "box", theirs, image))
+    pngs = [truth["masks"] for truth in ef.ground_truth(data, masks=True)]
+    for image, index in enumerate(expected["image_index"]):
+        masks = np.array([Image.open(io.BytesIO(png)) for png in pngs[items[index]]], np.uint8)
+        assert np.array_equal(
+            np.packbits(masks), group(expected, "source_mask", "source_mask_bits", image)
+        )
+
+
+def test_the_mask_parsers_names_and_defaults():
+    shared = {"augment": ef.Augment(0, (1, 1)), "class_ids": "source", "max_instances": 100}
+    shared |= {"dtype": "bfloat16", "compat": True}
+    assert ef.recipes.MaskRCNN.from_model_garden(**RPN_PARSER) == ef.recipes.MaskRCNN(
+        masks=False, **shared
+    )
+    assert ef.recipes.ShapeMask.from_model_garden(
+        **PARSER, mask_min_level=2
+    ) == ef.recipes.ShapeMask(**shared)
 
 
 def test_by_default_every_real_box_gets_an_anchor(coco):

@@ -37,7 +37,9 @@ def needing(package: str) -> Iterator[None]:
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply `function` to each array of a nested dict, giving new dicts."""
+    """Apply `function` to each array of nested dicts and lists, giving new ones."""
+    if isinstance(tree, list):
+        return [map_arrays(function, branch) for branch in tree]
     if isinstance(tree, dict):
         return {key: map_arrays(function, branch) for key, branch in tree.items()}
     return function(tree)
@@ -51,6 +53,8 @@ def to_framework(tree: dict[str, Any], framework: str) -> dict[str, Any]:
 def _to_torch(array: NDArray[Any]) -> Any:
     import torch
 
+    if array.dtype.kind in "OSTU":  # a function's own outputs may be text, which torch cannot hold
+        return array
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

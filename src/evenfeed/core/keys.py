@@ -25,6 +25,13 @@ class Purpose(IntEnum):
     SUBSTITUTE = 5
     QUOTAS = 6
     QUEUE = 7
+    COLOR = 8
+    COPY_PASTE = 9
+    USER = 10
+    ANCHORS = 11
+    OBJECTS = 12
+    JITTER = 13
+    CROP = 14
 
 
 def _scramble(bits: Any) -> Any:
@@ -57,6 +64,17 @@ def random_bits(key: int, count: int) -> NDArray[np.uint64]:
     bits *= np.uint64(_GOLDEN_GAMMA)
     bits += np.uint64(key)
     return _scramble(bits)
+
+
+def normal(key: int, count: int) -> NDArray[np.float64]:
+    """Standard normal draws, by the Box-Muller transform."""
+    radii, angles = ((random_bits(key, 2 * count) >> np.uint64(11)) / 2**53).reshape(2, count)
+    return np.sqrt(-2 * np.log1p(-radii)) * np.cos(2 * np.pi * angles)
+
+
+def generator(item_key: int) -> "np.random.Generator":
+    """For the user's own code. Its bits are stable; NumPy's use of them may not be."""
+    return np.random.Generator(np.random.PCG64(derive(item_key, Purpose.USER)))
 
 
 def permutation(key: int, count: int) -> NDArray[np.int64]:

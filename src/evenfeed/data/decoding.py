@@ -1,8 +1,9 @@
 """From the bytes of an image file to uint8 RGB pixels."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -15,6 +16,10 @@ from evenfeed.core.errors import DataError
 Size = tuple[int, int]
 """(height, width) in pixels."""
 
+Reduction = Callable[[Size], int]
+"""The power of two by which an image of that size may be shrunk."""
+
+_LARGEST_JPEG_REDUCTION = 8
 # Pillow's EPS plug-in would hand the file to Ghostscript, so the formats are named.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 _REMEDY = "Replace the file or remove its item; a Loader can go on with on_error='replace'."
@@ -31,6 +36,45 @@ _ORIENTATIONS = {
 }
 
 
+class Picture(NamedTuple):
+    """Each of `pixels` stands for `factor` x `factor` of an image of `size`, from the top left."""
+
+    pixels: NDArray[np.uint8]
+    size: Size
+    factor: int = 1
+
+
+def decode_picture(
+    encoded: bytes,
+    name: str,
+    reduction: Reduction | None,
+    *,
+    annotated: Size | None,
+    apply_exif: bool,
+) -> Picture:
+    """`decode_image`, reduced. An upright JPEG is reduced by its decoder, which saves most work."""
+    size = _plain_jpeg_size(encoded, name) if reduction else None
+    if reduction and size and annotated in (None, size) and (factor := reduction(size)) > 1:
+        first = min(factor, _LARGEST_JPEG_REDUCTION)
+        if not (apply_exif and _is_turned(encoded, name)):
+            height, width = (-(-side // first) for side in size)
+            pixels = _decode_jpeg(encoded, min_height=height, min_width=width)
+            if pixels is not None and pixels.shape[:2] == (height, width):
+                return Picture(_shrink(pixels, factor // first), size, factor)
+    pixels = decode_image(encoded, name, annotated=annotated, apply_exif=apply_exif)
+    return reduce_pixels(pixels, reduction)
+
+
+def reduce_pixels(pixels: NDArray[np.uint8], reduction: Reduction | None) -> Picture:
+    size = pixels.shape[0], pixels.shape[1]
+    factor = reduction(size) if reduction else 1
+    return Picture(_shrink(pixels, factor), size, factor)
+
+
+def _shrink(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
+    return pixels if factor == 1 else np.array(Image.fromarray(pixels).reduce(factor))
+
+
 def decode_image(
     encoded: bytes, name: str, *, annotated: Size | None, apply_exif: bool
 ) -> NDArray[np.uint8]:
@@ -39,7 +83,7 @@ def decode_image(
     The format is judged by content. An EXIF quarter turn is applied if only the turned image has
     the annotated size, and ignored if only the stored one has; otherwise `apply_exif` decides.
     """
-    pixels = _decode_plain_jpeg(encoded, name)
+    pixels = _decode_jpeg(encoded) if _plain_jpeg_size(encoded, name) else None
     if pixels is None:
         pixels = _decode_with_pillow(encoded, name)
     stored = pixels.shape[:2]
@@ -75,16 +119,28 @@ def refuse_oversize(size: Size, name: str) -> None:
         )
 
 
-def _decode_plain_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
-    """The fast path. None leaves the file to Pillow, which forgives more and converts CMYK."""
+def _plain_jpeg_size(encoded: bytes, name: str) -> Size | None:
+    """None leaves the file to Pillow, which forgives more and converts CMYK."""
     if not encoded.startswith(b"\xff\xd8"):
         return None
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded)
-        refuse_oversize((int(height), int(width)), name)
-        return None if colorspace in ("CMYK", "YCCK") else simplejpeg.decode_jpeg(encoded)
     except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
         return None
+    refuse_oversize((int(height), int(width)), name)
+    return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
+
+
+def _decode_jpeg(encoded: bytes, **least_size: int) -> NDArray[np.uint8] | None:
+    try:
+        return simplejpeg.decode_jpeg(encoded, **least_size)
+    except ValueError:
+        return None
+
+
+def _is_turned(encoded: bytes, name: str) -> bool:
+    with _opened(encoded, name) as image:
+        return _orientation(image) != (False, 1, 1)
 
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:

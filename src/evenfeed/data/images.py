@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
-from evenfeed.data.decoding import Size, decode_image, measure_image
+from evenfeed.data.decoding import (
+    Picture,
+    Reduction,
+    Size,
+    decode_picture,
+    measure_image,
+    reduce_pixels,
+)
 from evenfeed.data.packed import Packed
 
 
@@ -23,7 +30,7 @@ class ImageStore(Protocol):
     def path(self, item: int) -> str | None:
         """The image's file, if it is one."""
 
-    def read(self, item: int, annotated: Size | None) -> NDArray[np.uint8]:
+    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
         """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
 
     def measure(self, item: int) -> Size: ...
@@ -43,9 +50,11 @@ class ImageFiles:
     def path(self, item: int) -> str:
         return os.path.join(self.folder, os.fsdecode(self.names[item]))
 
-    def read(self, item: int, annotated: Size | None) -> NDArray[np.uint8]:
+    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
         path = self.path(item)
-        return decode_image(_read_file(path), path, annotated=annotated, apply_exif=self.apply_exif)
+        return decode_picture(
+            _read_file(path), path, reduction, annotated=annotated, apply_exif=self.apply_exif
+        )
 
     def measure(self, item: int) -> Size:
         path = self.path(item)
@@ -65,11 +74,13 @@ class ImageList:
         image = self.images[item]
         return image if isinstance(image, str) else None
 
-    def read(self, item: int, annotated: Size | None) -> NDArray[np.uint8]:
+    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
         image = self.images[item]
         if isinstance(image, np.ndarray):
-            return image.copy()
-        return decode_image(*_bytes_and_name(image, item), annotated=annotated, apply_exif=False)
+            return reduce_pixels(image.copy(), reduction)
+        return decode_picture(
+            *_bytes_and_name(image, item), reduction, annotated=annotated, apply_exif=False
+        )
 
     def measure(self, item: int) -> Size:
         image = self.images[item]
@@ -92,9 +103,9 @@ class ImageChain:
         part, local = self._locate(item)
         return part.path(local)
 
-    def read(self, item: int, annotated: Size | None) -> NDArray[np.uint8]:
+    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
         part, local = self._locate(item)
-        return part.read(local, annotated)
+        return part.read(local, annotated, reduction)
 
     def measure(self, item: int) -> Size:
         part, local = self._locate(item)

@@ -4,6 +4,7 @@ pycocotools does the drawing, so the pixels equal its own. It checks nothing, so
 checked here first.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from pycocotools import mask as codec
 
 from evenfeed.core.errors import DataError, warn
 from evenfeed.data.decoding import Size, refuse_oversize
+from evenfeed.data.patches import Patch
 
 
 class _Runs(msgspec.Struct):
@@ -28,8 +30,8 @@ def encode_mask(mask: NDArray[np.bool_]) -> bytes:
     return msgspec.json.encode(_runs_of(codec.encode(np.asfortranarray(mask, np.uint8))))
 
 
-def rasterise(segmentation: bytes, size: Size, name: str) -> NDArray[np.uint8]:
-    """0 and 1 as uint8 [height, width]. `name` is the object's, for messages."""
+def rasterise(segmentation: bytes, size: Size, name: str) -> Patch:
+    """The mask on an image of `size`. `name` is the object's, for messages."""
     refuse_oversize(size, name)
     shape = _parse(segmentation, name)
     if isinstance(shape, _Runs):
@@ -39,11 +41,11 @@ def rasterise(segmentation: bytes, size: Size, name: str) -> NDArray[np.uint8]:
                 "Export the mask at the image's size."
             )
         return _paint(shape, name)
-    parts = [part for part in (_near_image(part, size) for part in shape) if len(part) >= 3]
-    if not parts:
-        return np.zeros(size, np.uint8)
-    outlines: Any = [part.ravel().tolist() for part in parts]
-    return _paint(_runs_of(codec.merge(codec.frPyObjects(outlines, *size))), name)
+    outlines: Any = [part for part in (_near_image(part, size) for part in shape) if len(part) >= 6]
+    if not outlines:
+        return Patch(np.zeros((0, 0), np.uint8), 0, 0)
+    parts = codec.frPyObjects(outlines, *size)
+    return _paint(_runs_of(parts[0] if len(parts) == 1 else codec.merge(parts)), name)
 
 
 def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, float] | None:
@@ -51,10 +53,11 @@ def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, f
     shape = _parse(segmentation, name)
     if isinstance(shape, _Runs):
         refuse_oversize(shape.size, name)
-        return box_around(_paint(shape, name))
+        x0, y0, x1, y1 = map(float, _paint(shape, name).box)
+        return (x0, y0, x1 - x0, y1 - y0) if x1 else None
     if not shape:
         return None
-    corners = np.concatenate(shape)
+    corners = np.concatenate(shape).reshape(-1, 2)
     (x0, y0), (x1, y1) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
     return x0, y0, x1 - x0, y1 - y0
 
@@ -72,8 +75,8 @@ def _runs_of(encoded: Any) -> _Runs:
     return _Runs(tuple(encoded["size"]), encoded["counts"].decode())
 
 
-def _parse(segmentation: bytes, name: str) -> list[NDArray[np.float64]] | _Runs:
-    """Runs, or polygon parts as [corners, 2] of (x, y)."""
+def _parse(segmentation: bytes, name: str) -> list[list[float]] | _Runs:
+    """Runs, or polygon parts as [x, y, x, y, ...]."""
     try:
         shape = _DECODER.decode(segmentation)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -84,22 +87,27 @@ def _parse(segmentation: bytes, name: str) -> list[NDArray[np.float64]] | _Runs:
     if isinstance(shape, _Runs):
         return shape
     is_one_bare_part = bool(shape) and not any(isinstance(part, list) for part in shape)
-    parts = [
-        np.array(part, np.float64, ndmin=1) for part in ([shape] if is_one_bare_part else shape)
-    ]
-    sound = [p for p in parts if len(p) >= 6 and len(p) % 2 == 0 and np.isfinite(p).all()]
+    parts: list[Any] = [shape] if is_one_bare_part else shape
+    sound = [part for part in parts if isinstance(part, list) and _is_polygon(part)]
     if len(sound) < len(parts):
         warn(
             f"{name}: left out {len(parts) - len(sound)} of {len(parts)} polygon parts, "
             "because a part needs three or more whole (x, y) pairs."
         )
-    return [part.reshape(-1, 2) for part in sound]
+    return sound
 
 
-def _near_image(corners: NDArray[np.float64], size: Size) -> NDArray[np.float64]:
+def _is_polygon(part: list[Any]) -> bool:
+    is_whole = len(part) >= 6 and len(part) % 2 == 0 and None not in part
+    return is_whole and (math.isfinite(sum(part)) or all(map(math.isfinite, part)))
+
+
+def _near_image(part: list[float], size: Size) -> list[float]:
     """Cut a polygon where it strays far from the image: drawing costs as much as its outline."""
     margin = max(*size, 64)
-    corners = corners.clip(-1e15, 1e15)
+    if -margin <= min(part) and max(part) <= min(size) + margin:
+        return part
+    corners = np.reshape(part, (-1, 2)).clip(-1e15, 1e15)
     for axis, extent in enumerate(size[::-1]):
         for sign, limit in ((-1, margin), (1, extent + margin)):
             beyond = sign * corners[:, axis] - limit
@@ -114,22 +122,26 @@ def _near_image(corners: NDArray[np.float64], size: Size) -> NDArray[np.float64]
                 if beyond[here] <= 0:
                     kept.append(corners[here])
             corners = np.array(kept).reshape(-1, 2)
-    return corners
+    return corners.ravel().tolist()
 
 
-def _paint(runs: _Runs, name: str) -> NDArray[np.uint8]:
+def _paint(runs: _Runs, name: str) -> Patch:
     height, width = runs.size
-    lengths = _unpack_counts(runs.counts) if isinstance(runs.counts, str) else runs.counts
-    if min(height, width, *lengths) < 0 or sum(lengths) != height * width:
+    pixels = height * width
+    if isinstance(runs.counts, str):
+        lengths = _unpack_counts(runs.counts)
+    else:  # as floats first, since a number in a file may not fit int64
+        lengths = np.array(runs.counts, np.float64)
+    total = lengths.sum(dtype=np.float64)
+    if min(height, width, lengths.min(initial=0)) < 0 or total != pixels:
         raise DataError(
             f"{name} has RLE runs that do not fill {height} x {width} pixels: they must not be "
-            f"negative and must sum to {height * width}, not {sum(lengths)}. Export the mask again."
+            f"negative and must sum to {pixels}, not {total:.0f}. Export the mask again."
         )
-    values = (np.arange(len(lengths)) % 2).astype(np.uint8)
-    return np.repeat(values, np.array(lengths, np.int64)).reshape(width, height).T
+    return Patch.of_runs(lengths.astype(np.int64, copy=False), height)
 
 
-def _unpack_counts(text: str) -> list[int]:
+def _unpack_counts(text: str) -> NDArray[Any]:
     """Run lengths from COCO's compressed form, whose own decoder reads past a damaged string.
 
     A number is five bits per character, low bits first; bit 5 says that more follow and the last
@@ -138,7 +150,7 @@ def _unpack_counts(text: str) -> list[int]:
     digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
     ends = np.flatnonzero(digits & 32 == 0)
     if not len(ends):
-        return []
+        return ends
     starts = np.concatenate([[0], ends[:-1] + 1])
     widths = ends + 1 - starts
     places = np.arange(ends[-1] + 1) - np.repeat(starts, widths)
@@ -146,4 +158,4 @@ def _unpack_counts(text: str) -> list[int]:
     lengths -= (digits[ends] >> 4 & 1) << 5 * widths
     lengths[1::2] = lengths[1::2].cumsum()
     lengths[2::2] = lengths[2::2].cumsum()
-    return lengths.tolist()
+    return lengths

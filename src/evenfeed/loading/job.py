@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import SupportsInt
 
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
@@ -43,6 +44,7 @@ class Job:
     def __init__(self, workshop: Workshop, step: Step) -> None:
         self.step = step
         self.rows = workshop.schedule.rows(step)
+        self._global_rows = workshop.schedule.global_rows(step)
         self.outcomes: dict[int, Outcome] = {}
         self._workshop = workshop
         self._key = epoch_key(workshop.schedule.seed, step.epoch, keys.Purpose.ITEM)
@@ -63,9 +65,12 @@ class Job:
         # an earlier batch, whose memory can serve.
         with self._allocation:
             if self._buffers is None:
-                self._buffers = self._workshop.recipe._allocate(
-                    len(self), self._workshop.pool.empty
+                dataset, (items, positions, _) = self._workshop.dataset, self._global_rows
+                item_keys = map(self._key_at, positions)
+                fields = self._workshop.recipe._fields_for(
+                    zip(map(dataset.__getitem__, items), item_keys, strict=True)
                 )
+                self._buffers = Buffers(fields, len(self), self._workshop.pool.empty)
             return self._buffers
 
     def run(self, row: int) -> None:
@@ -80,9 +85,12 @@ class Job:
         if len(self.outcomes) == len(self):
             self.finished.set()
 
+    def _key_at(self, position: SupportsInt) -> int:
+        return keys.derive(self._key, int(position))
+
     def _fill(self, row: int, outcome: Outcome) -> None:
         dataset, substitutes = self._workshop.dataset, self._workshop.substitutes
-        key = keys.derive(self._key, int(self.rows.positions[row]))
+        key = self._key_at(self.rows.positions[row])
         candidates = substitutes.for_item(outcome.item, key) if substitutes else iter(())
         while not self.cancelled:
             try:

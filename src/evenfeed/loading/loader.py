@@ -20,6 +20,7 @@ from evenfeed.loading.stats import Stats
 from evenfeed.loading.substitutes import Substitutes
 from evenfeed.loading.workers import Workers
 from evenfeed.recipes.base import Recipe
+from evenfeed.recipes.function import as_recipe
 from evenfeed.sampling.position import Position, Walk
 from evenfeed.sampling.ranks import Ranks, cores_per_rank
 from evenfeed.sampling.schedule import Schedule, Step
@@ -42,7 +43,8 @@ class Loader:
 
     Args:
         dataset: The items.
-        recipe: What to make of each, such as `ef.recipes.RetinaNet(640)`.
+        recipe: What to make of each, such as `ef.recipes.RetinaNet(640)`, or any function
+            `(sample, rng) -> dict of arrays`.
         batch_size: Rows per rank.
         strategy: Which items an epoch holds. By default `Shuffle` in train mode, else `Sequential`.
         seed: Keys the order and the augmentation. Give every rank the same.
@@ -62,7 +64,7 @@ class Loader:
     def __init__(
         self,
         dataset: Dataset,
-        recipe: Recipe,
+        recipe: Recipe | Callable[..., Mapping[str, Any]],
         batch_size: int,
         *,
         strategy: Strategy | None = None,
@@ -80,7 +82,7 @@ class Loader:
             raise ArgumentError(
                 f"dataset has no items: {dataset._contents.origin} lists no images."
             )
-        checks.instance("recipe", recipe, Recipe, "a recipe, such as ef.recipes.RetinaNet(640)")
+        recipe = as_recipe(recipe)
         schedule = Schedule(
             _strategy_for(dataset, recipe, strategy),
             batch_size,

@@ -14,7 +14,7 @@ class Stats:
     Attributes:
         batches: Batches delivered.
         images: Their valid rows.
-        seconds: By stage ("decode", "resize", "targets"), summed over the threads.
+        seconds: By stage ("decode", "augment", "resize", "targets"), summed over the threads.
         waited: Seconds for which the consumer waited for a batch.
         errors: The message for each file that could not be read.
         overflow: Objects that were left out of padded outputs by `max_instances`.

@@ -1,23 +1,41 @@
 """What the Loader asks of every recipe."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.frameworks import map_arrays
+from evenfeed.core.errors import ArgumentError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.sample import Sample
 
 MODES = ("train", "eval", "predict")
 
-Buffers = dict[str, NDArray[Any]]
+Allocator = Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]
 Fields = dict[str, tuple[tuple[int, ...], DTypeLike]]
 """By name, the shape and dtype that one row has in each buffer."""
+
+
+class Buffers(dict[str, NDArray[Any]]):
+    """A batch's arrays. A field of dtype object is given to the user as a list.
+
+    Attributes:
+        empty: Lends uninitialised memory by name, for arrays whose shape differs from row to row.
+    """
+
+    def __init__(self, fields: Fields, rows: int, empty: Allocator) -> None:
+        super().__init__(
+            (
+                name,
+                np.empty(rows, object) if dtype is object else empty(name, (rows, *shape), dtype),
+            )
+            for name, (shape, dtype) in fields.items()
+        )
+        self.empty = empty
 
 
 class Written(NamedTuple):
@@ -32,7 +50,7 @@ class Written(NamedTuple):
 class Recipe(ABC):
     """Turns one item into what a model needs. Immutable and picklable.
 
-    A batch is made in three steps: buffers are allocated from `_fields`, threads `_write` their
+    A batch is made in three steps: buffers are allocated from `_fields_for`, threads `_write` their
     rows, and `_present` arranges the buffers as the user gets them.
     """
 
@@ -47,20 +65,17 @@ class Recipe(ABC):
         checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
         key = keys.derive(checks.seed(seed), keys.Purpose.ITEM)
         bound = self if self._is_bound else self.bind(Dataset(sample._contents))
-        buffers = bound._allocate(1, lambda _, shape, dtype: np.empty(shape, dtype))
+        fields = bound._fields_for([(sample, key)])
+        buffers = Buffers(fields, 1, lambda _, shape, dtype: np.empty(shape, dtype))
         bound._write(buffers, 0, sample, key, Stopwatch())
-        return map_arrays(lambda array: array[0], bound._present(buffers)) | bound._shared()
+        return _first_row(bound._present(buffers)) | bound._shared()
 
-    def _allocate(
-        self, rows: int, empty: Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]
-    ) -> Buffers:
-        fields = self._fields().items()
-        return {name: empty(name, (rows, *shape), dtype) for name, (shape, dtype) in fields}
+    def _fields_for(self, batch: Iterable[tuple[Sample, int]]) -> Fields:
+        """The fields, given each item of the global batch and its key."""
+        return self._fields()
 
-    def _compile(self) -> None:
+    def _compile(self) -> None:  # noqa: B027
         """Load the kernels in the calling thread, where Ctrl-C and a later fork are safe."""
-        speck = Dataset.from_arrays([np.zeros((1, 1, 3), np.uint8)], labels=[[]])
-        self(speck[0])
 
     @property
     @abstractmethod
@@ -75,12 +90,14 @@ class Recipe(ABC):
     ) -> Written:
         """Overwrite all of one row, drawing only from `key`. The buffers hold an earlier batch."""
 
-    @abstractmethod
     def _labels_of(self, classes: NDArray[np.int64]) -> NDArray[np.int64]:
         """Dense labels for class ids as this recipe writes them; -1 for those it never does."""
+        raise ArgumentError(
+            "to_coco needs a detection recipe, which says how classes are numbered."
+        )
 
     def _present(self, buffers: Buffers) -> dict[str, Any]:
-        return dict(buffers)
+        return {name: a.tolist() if a.dtype == object else a for name, a in buffers.items()}
 
     def _shared(self) -> dict[str, Any]:
         """New copies of the outputs that are the same for every item."""
@@ -89,3 +106,9 @@ class Recipe(ABC):
     def _padding_warning(self, batch_size: int) -> str | None:
         """A message, if a few unusual items make every batch much larger."""
         return None
+
+
+def _first_row(batch: Any) -> Any:
+    return (
+        {name: _first_row(batch[name]) for name in batch} if isinstance(batch, dict) else batch[0]
+    )

@@ -15,10 +15,11 @@ CLASS_IDS = ("dense", "from_one", "source")
 class Binding:
     class_of_label: NDArray[np.int64]
     """The class id that is written for each dense label."""
-    asked_instances: int | None
+    asked_instances: int | None = None
     """The user's `max_instances`, kept so that binding again starts from it."""
-    instances: int
-    usual_instances: int
+    instances: int = 0
+    """The most objects, or for a classifier classes, that an item's outputs can hold."""
+    usual_instances: int = 0
     """The object count that 99% of the items stay within."""
 
     def labels_of(self, classes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -26,10 +27,21 @@ class Binding:
         return np.array([label_of.get(value, -1) for value in classes.tolist()], np.int64)
 
 
-def bind_to(
-    dataset: Dataset, class_ids: str, max_instances: int | None, padded: NDArray[np.bool_]
+def bind_classes(dataset: Dataset, class_ids: str) -> Binding:
+    return Binding(_class_ids(dataset, class_ids))
+
+
+def bind_padding(
+    dataset: Dataset,
+    class_ids: str,
+    max_instances: int | None,
+    padded: NDArray[np.bool_],
+    pastes: int,
 ) -> Binding:
-    """`padded` says which of the dataset's objects can appear in the recipe's padded outputs."""
+    """`padded` says which of the dataset's objects can appear in the recipe's padded outputs.
+
+    `pastes` is the most objects that augmentation adds to an item.
+    """
     table = dataset._contents.objects
     counts = np.bincount(table.items()[padded], minlength=len(dataset))
     if max_instances is not None and (crowded := np.count_nonzero(counts > max_instances)):
@@ -39,7 +51,7 @@ def bind_to(
             "keep the first ones, and loader.stats.overflow counts the rest. Leave max_instances "
             "out to keep them all."
         )
-    largest = int(np.diff(table.offsets).max(initial=1))
+    largest = int(np.diff(table.offsets).max(initial=1)) + pastes
     usual = int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
     return Binding(_class_ids(dataset, class_ids), max_instances, max_instances or largest, usual)
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import checks
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.sample import Sample
 from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import CanvasRecipe, write_padded
+from evenfeed.recipes.canvas import CanvasRecipe, write_masks, write_padded
 from evenfeed.transforms.boxes import place_boxes
 
 
@@ -23,6 +24,7 @@ class Detection(CanvasRecipe):
     Args:
         size: The output's side, or its (height, width). Images keep their aspect ratio and are
             padded with zeros at the bottom and right.
+        masks: Add uint8 `masks` [max_instances, height, width], padded with zeros, and `has_mask`.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: The augmentation, or None for none.
         class_ids: "dense" writes 0..C-1, "from_one" 1..C, and "source" the file's ids.
@@ -33,11 +35,23 @@ class Detection(CanvasRecipe):
         channels_first: Give images as [3, height, width].
     """
 
+    masks: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.settle(self, masks=checks.flag("masks", self.masks))
+
+    @property
+    def _uses_masks(self) -> bool:
+        return self.masks
+
     def _padded_objects(self, is_crowd: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return ~(is_crowd & self.skip_crowds)
 
     def _object_fields(self) -> Fields:
-        return {"boxes": ((4,), np.float32), "classes": ((), np.int64)}
+        fields: Fields = {"boxes": ((4,), np.float32), "classes": ((), np.int64)}
+        masks: Fields = {"masks": (self._canvas, np.uint8), "has_mask": ((), np.bool_)}
+        return fields | masks if self.masks else fields
 
     def _fields(self) -> Fields:
         return super()._fields() | {"num_boxes": ((), np.int32)}
@@ -45,12 +59,14 @@ class Detection(CanvasRecipe):
     def _write(
         self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
     ) -> Written:
-        placement = self._write_image(buffers, row, sample, key, watch)
+        sample, placement = self._write_image(buffers, row, sample, key, watch)
         skipped = sample.is_crowd if self.skip_crowds else None
         boxes, rows, _ = place_boxes(sample.boxes, skipped, placement, compat=False)
         labels = sample.labels[rows]
         write_padded(buffers["boxes"][row], boxes)
         count = write_padded(buffers["classes"][row], self._bound.class_of_label[labels])
         buffers["num_boxes"][row] = count
+        if self.masks:
+            buffers["has_mask"][row] = write_masks(buffers["masks"][row], sample, rows, placement)
         watch.lap("targets")
         return Written(labels[:count], overflow=len(labels) - count)

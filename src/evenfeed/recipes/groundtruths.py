@@ -18,6 +18,7 @@ OBJECT_FIELDS: Fields = {
     "is_crowds": ((), np.int32),
 }
 ITEM_FIELDS: Fields = {"num_detections": ((), np.int32)}
+SIZE_FIELDS: Fields = {"height": ((), np.int64), "width": ((), np.int64)}
 
 
 def write(
@@ -27,13 +28,19 @@ def write(
     pixels = original_boxes(sample.boxes, size)
     count = write_padded(buffers["boxes"][row], pixels)
     write_padded(buffers["classes"][row], class_of_label[sample.labels])
-    write_padded(buffers["areas"][row], sample.area.clip(max=np.finfo(np.float32).max))
+    write_padded(buffers["areas"][row], areas_of(sample))
     write_padded(buffers["is_crowds"][row], sample.is_crowd, padding=0)
     buffers["num_detections"][row] = count
+    if "height" in buffers:
+        buffers["height"][row], buffers["width"][row] = size
     return len(pixels) - count
 
 
-def nest(batch: dict[str, Any]) -> None:
+def areas_of(sample: Sample) -> NDArray[np.float32]:
+    return sample.area.clip(max=np.finfo(np.float32).max).astype(np.float32)
+
+
+def nest(batch: dict[str, Any], item_fields: Fields) -> None:
     """Move the ground truth's arrays under their own key."""
-    truth = {name: batch.pop(name) for name in OBJECT_FIELDS | ITEM_FIELDS}
+    truth = {name: batch.pop(name) for name in OBJECT_FIELDS | item_fields}
     batch["groundtruths"] = truth | {"source_id": batch["source_id"].copy()}

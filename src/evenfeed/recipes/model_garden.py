@@ -20,7 +20,7 @@ def shared_arguments(given: dict[str, Any]) -> dict[str, Any]:
     except TypeError as error:
         names = ", ".join(signature.parameters)
         raise ArgumentTypeError(
-            f"from_model_garden: {error}. Besides its thresholds, it takes {names}."
+            f"from_model_garden: {error}. Besides those of its own family, it takes {names}."
         ) from None
     return _translate(**given)
 

@@ -96,6 +96,12 @@ class Schedule:
         positions = start + rank * count + np.arange(count, dtype=np.int64)
         return Rows(plan[positions % len(plan)], positions, positions < len(plan))
 
+    def global_rows(self, step: Step) -> Rows:
+        """The valid rows of all ranks together."""
+        plan, start = self._plan(step.epoch), step.number * self.global_batch_size
+        positions = np.arange(start, min(start + self.global_batch_size, len(plan)))
+        return Rows(plan[positions], positions, positions < len(plan))
+
     def chunks(self, first: Step) -> list[NDArray[np.int64]]:
         """This rank's items to the end of the epoch, as [steps, rows] arrays of a handy size."""
         if first.number >= self.steps:

@@ -74,6 +74,12 @@ class AnchorGrid:
             )
         }
 
+    def places(self, anchors: NDArray[np.int64], row: int, batch: int) -> NDArray[np.int64]:
+        """Where one image's `anchors` are in a batch's buffer that is laid out level by level."""
+        level = self.starts.searchsorted(anchors, "right") - 1
+        start = self.starts[level]
+        return anchors + (batch - 1) * start + row * (self.starts[level + 1] - start)
+
 
 @functools.lru_cache(maxsize=16)
 def anchor_grid(anchors: Anchors, size: tuple[int, int]) -> AnchorGrid:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.targets.anchors import AnchorGrid
+from evenfeed.targets.matching import IGNORED
 
 _EPSILON = float32(1e-8)
 _RUN = 256
@@ -21,11 +22,12 @@ def write_dense_targets(
     classes: NDArray[np.int64],
     *,
     flat: bool,
+    lowest: int = IGNORED,
 ) -> int:
     """Overwrite one image's targets, and return its number of positive anchors.
 
     A positive anchor gets its box's class and (dy, dx, dh, dw). The others get their negative
-    match and zeros.
+    match, or `lowest` if that is higher, and zeros.
 
     Args:
         class_targets: The whole batch's, [batch, anchors].
@@ -54,6 +56,7 @@ def write_dense_targets(
         matches,
         boxes,
         classes,
+        np.int32(lowest),
     )
 
 
@@ -68,6 +71,7 @@ def _write(
     matches: NDArray[np.int32],
     boxes: NDArray[float32],
     classes: NDArray[np.int64],
+    lowest: np.int32,
 ) -> int:
     batch, positives = len(class_targets) // len(anchors), 0
     for level in range(len(starts) - 1):
@@ -80,6 +84,7 @@ def _write(
             matches[start : start + count],
             boxes,
             classes,
+            lowest,
         )
     return positives
 
@@ -92,6 +97,7 @@ def _write_level(
     matches: NDArray[np.int32],
     boxes: NDArray[float32],
     classes: NDArray[np.int64],
+    lowest: np.int32,
 ) -> int:
     for i in range(len(deltas)):
         deltas[i] = 0
@@ -101,7 +107,7 @@ def _write_level(
         run, run_targets = matches[first : first + _RUN], targets[first : first + _RUN]
         all_bits = np.int32(-1)
         for i in range(len(run)):
-            run_targets[i] = run[i]
+            run_targets[i] = max(run[i], lowest)
             all_bits = np.int32(all_bits & run[i])
         for i in range(len(run) if all_bits >= 0 else 0):
             if 0 <= run[i] < len(boxes):

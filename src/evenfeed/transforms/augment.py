@@ -1,16 +1,21 @@
 """The random changes made to a training image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.data.sample import Sample
 
 _MAX_SCALE = 64
+_MAX_PASTES = 100
 
 
 class Draw(NamedTuple):
-    """The choices for one image, made once and applied to its pixels and boxes alike."""
+    """The choices for one image, made once and applied to its pixels, boxes and masks alike."""
 
     flip: bool = False
     scale: float | None = None
@@ -21,16 +26,23 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Augment:
-    """Flip and scale jitter, applied in train mode.
+    """What train mode does to an image: `transform`, `copy_paste`, `color`, `flip`, then `scale`.
 
     Attributes:
         flip: The chance of mirroring an image left to right.
         scale: The image is fitted to the output size times a uniform draw from (low, high). If it
             is then larger than the output, a random window is kept. (1, 1) turns this off.
+        color: Brightness, contrast and saturation each get a factor from 1 - color to 1 + color.
+        copy_paste: The mean number of objects pasted in from other images, rare classes first.
+        transform: Your own step, `transform(sample, rng) -> sample.replace(...)`. It gets copies
+            that it may change, and a keyed `numpy.random.Generator`. It runs on several threads.
     """
 
     flip: float = 0.5
     scale: tuple[float, float] = (0.8, 1.2)
+    color: float = 0.0
+    copy_paste: float = 0.0
+    transform: Callable[[Sample, "np.random.Generator"], Sample] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.flip, bool):
@@ -39,7 +51,17 @@ class Augment:
         low, high = (checks.positive("scale", limit, _MAX_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
-        checks.settle(self, flip=checks.number("flip", self.flip, 0, 1), scale=(low, high))
+        if self.transform is not None and not callable(self.transform):
+            raise ArgumentTypeError(
+                f"transform must be a function (sample, rng), got {checks.show(self.transform)}."
+            )
+        checks.settle(
+            self,
+            flip=checks.number("flip", self.flip, 0, 1),
+            scale=(low, high),
+            color=checks.number("color", self.color, 0, 1),
+            copy_paste=checks.number("copy_paste", self.copy_paste, 0, _MAX_PASTES),
+        )
 
     def _draw(self, item_key: int) -> Draw:
         key = keys.derive(item_key, keys.Purpose.GEOMETRY)
@@ -49,3 +71,22 @@ class Augment:
         low, high = self.scale
         scale = low + keys.uniform(key, 1) * (high - low)
         return Draw(flip, scale, (keys.uniform(key, 2), keys.uniform(key, 3)))
+
+    def _color_factors(self, item_key: int) -> tuple[float, float, float]:
+        key = keys.derive(item_key, keys.Purpose.COLOR)
+        first, second, third = (1 + self.color * (2 * keys.uniform(key, n) - 1) for n in range(3))
+        return first, second, third
+
+    def _transformed(self, sample: Sample, item_key: int) -> Sample:
+        if self.transform is None:
+            return sample
+        try:
+            result = self.transform(sample._own_copy(), keys.generator(item_key))
+            wanted = "a Sample: return sample.replace(image=..., boxes=...)"
+            checks.instance("What transform returns", result, Sample, wanted)
+            edits = result._objects()  # checked again, since they may have been changed in place
+            boxes = None if edits.stale_boxes else edits.boxes
+            return result.replace(image=result.image, boxes=boxes, labels=edits.labels)
+        except Exception as error:
+            error.add_note(f"In Augment's transform, on {sample._name}.")
+            raise

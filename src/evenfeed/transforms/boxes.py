@@ -32,11 +32,8 @@ def place_boxes(
     *,
     compat: bool,
 ) -> PlacedBoxes:
-    """Move a dataset's boxes [n, 4] into the output, setting aside any that `is_crowd` marks.
-
-    They are clipped to the visible image or, with `compat`, to one pixel short of the output.
-    """
-    count, (height, width) = len(boxes_xyxy), placement.output
+    """Move a dataset's boxes [n, 4] into the output, setting aside any that `is_crowd` marks."""
+    count = len(boxes_xyxy)
     flags = np.zeros(count, bool) if is_crowd is None else is_crowd.copy()
     if boxes_xyxy.shape != (count, 4) or flags.shape != (count,):
         raise ValueError(f"Boxes {boxes_xyxy.shape} do not fit crowd flags {flags.shape}")
@@ -47,7 +44,7 @@ def place_boxes(
             placement.original,
             placement.resized,
             placement.offset,
-            ((height - 1, width - 1) if compat else placement.visible),
+            placement.box_limit(compat=compat),
             placement.flip,
         )
     )

@@ -33,6 +33,10 @@ class Placement(NamedTuple):
             min(self.resized[1] - self.offset[1], self.output[1]),
         )
 
+    def box_limit(self, *, compat: bool) -> Pair:
+        """Boxes are clipped to the visible image or, with `compat`, a pixel short of the output."""
+        return (self.output[0] - 1, self.output[1] - 1) if compat else self.visible
+
     def image_info(self) -> tuple[tuple[float, float], ...]:
         """[4, 2], to be stored as float32: original size, output size, scale and offset."""
         scale = self.resized[0] / self.original[0], self.resized[1] / self.original[1]
@@ -45,10 +49,26 @@ def place(original: Pair, output: Pair, draw: Draw) -> Placement:
         jitter = _float32(draw.scale)
         room_y, room_x = round(_float32(jitter * room_y)), round(_float32(jitter * room_x))
     scale = _float32(min(room_y / height, room_x / width))
-    height, width = max(round(_float32(height * scale)), 1), max(round(_float32(width * scale)), 1)
+    resized = max(round(_float32(height * scale)), 1), max(round(_float32(width * scale)), 1)
+    return _cropped(original, output, resized, draw)
+
+
+def stretch(original: Pair, output: Pair, draw: Draw) -> Placement:
+    """As `place`, for an output that has the image's shape already: it is filled exactly."""
+    height, width = (max(round(side * (draw.scale or 1)), 1) for side in output)
+    return _cropped(original, output, (height, width), draw)
+
+
+def reduction_for(scale: float) -> int:
+    """The largest power of two by which an image can shrink before it is resized by `scale`."""
+    return 1 << max(int(1 / scale).bit_length() - 1, 0)
+
+
+def _cropped(original: Pair, output: Pair, resized: Pair, draw: Draw) -> Placement:
+    height, width = resized
     top = int(_float32(max(height - output[0], 0) * _float32(draw.offset[0])))
     left = int(_float32(max(width - output[1], 0) * _float32(draw.offset[1])))
-    return Placement(original, output, (height, width), (top, left), draw.flip)
+    return Placement(original, output, resized, (top, left), draw.flip)
 
 
 def _float32(value: float) -> float:

@@ -34,6 +34,7 @@ DTYPES = tuple(_ENCODINGS)
 _BLOCK = 16
 # Gain, mean and deviation for each value of a block, so that the loop over it vectorises.
 _NORMALISED = np.tile(np.array([(1 / 255,) * 3, MEAN, STD], float32), _BLOCK)
+_ZERO_TO_ONE = np.tile(np.array([[1 / 255], [0], [1]], float32), 3 * _BLOCK)
 _UNCHANGED = np.tile(np.array([[1], [0], [1]], float32), 3 * _BLOCK)
 
 _Taps = tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]
@@ -49,17 +50,24 @@ def pixel_dtype(name: str) -> np.dtype[Any]:
 
 
 def resize_into(
-    canvas: NDArray[Any], image: NDArray[np.uint8], placement: Placement, *, channels_first: bool
+    canvas: NDArray[Any],
+    image: NDArray[np.uint8],
+    placement: Placement,
+    *,
+    channels_first: bool,
+    factor: int = 1,
+    zero_to_one: bool = False,
 ) -> None:
     """Overwrite all of `canvas` with the placed image at its top left, and zeros elsewhere.
 
-    `image` is uint8 [height, width, 3]. `canvas` is contiguous, in one of `DTYPES`, and is
-    [3, height, width] if `channels_first`. A uint8 canvas is rounded instead of normalised.
+    `image` is uint8 [height, width, 3], and may have been reduced by `factor`. `canvas` is
+    contiguous, in one of `DTYPES`, and is [3, height, width] if `channels_first`. A uint8 canvas is
+    rounded instead of normalised, and with `zero_to_one` a float one is only divided by 255.
     """
     height, width, channels = (canvas.transpose(1, 2, 0) if channels_first else canvas).shape
     visible = placement.visible
     if not (
-        image.shape == (*placement.original, 3)
+        image.shape == (*(-(-side // factor) for side in placement.original), 3)
         and image.dtype == np.uint8
         and image.size
         and canvas.flags.c_contiguous
@@ -71,11 +79,12 @@ def resize_into(
     encoding, storage = _ENCODINGS[canvas.dtype.type.__name__]
     _resize(
         np.ascontiguousarray(image).reshape(image.shape[0], -1),
+        (placement.original[0] / factor, placement.original[1] / factor),
         placement.resized,
         placement.offset,
         visible,
         placement.flip,
-        _UNCHANGED if encoding == _UINT8 else _NORMALISED,
+        _UNCHANGED if encoding == _UINT8 else _ZERO_TO_ONE if zero_to_one else _NORMALISED,
         encoding,
         canvas.view(storage).reshape(3 if channels_first else 1, height, -1),
     )
@@ -84,6 +93,7 @@ def resize_into(
 @kernel
 def _resize(
     source: NDArray[np.uint8],
+    extent: tuple[float, float],
     resized: tuple[int, int],
     offset: tuple[int, int],
     visible: tuple[int, int],
@@ -97,8 +107,8 @@ def _resize(
     values, padded = source.shape[1], -(-width // _BLOCK) * _BLOCK
     down = np.empty(height, uint32), np.empty(height, uint32), np.empty(height, float32)
     across = np.empty(padded, uint32), np.empty(padded, uint32), np.empty(padded, float32)
-    _fill_taps(down, len(source), resized[0], offset[0], np.bool_(False), np.int64(1))
-    _fill_taps(across, values // 3, resized[1], offset[1], flip, np.int64(3))
+    _fill_taps(down, len(source), extent[0], resized[0], offset[0], np.bool_(False), np.int64(1))
+    _fill_taps(across, values // 3, extent[1], resized[1], offset[1], flip, np.int64(3))
     # _blend_pixel moves four values at a time, hence the spare room at the end of these rows.
     normalised = np.empty(values + 1, float32)
     normalised[values] = 0
@@ -156,13 +166,22 @@ def _fill_planes(
 
 @subkernel
 def _fill_taps(
-    taps: _Taps, original: int, resized: int, offset: int, flip: bool | np.bool_, unit: np.int64
+    taps: _Taps,
+    original: int,
+    extent: float,
+    resized: int,
+    offset: int,
+    flip: bool | np.bool_,
+    unit: np.int64,
 ) -> None:
-    """Fill in the taps of one axis, along which a source pixel takes `unit` values."""
+    """Fill in the taps of one axis, along which a source pixel takes `unit` values.
+
+    The image covers `extent` of the `original` pixels: the last of a reduced one may be partial.
+    """
     first, second, weight = taps
-    ratio = float32(original) / float32(resized)
+    ratio, unused = float32(extent) / float32(resized), float32(original - extent if flip else 0)
     for i in range(len(weight)):
-        centre = (float32(i + offset) + float32(0.5)) * ratio - float32(0.5)
+        centre = (float32(i + offset) + float32(0.5)) * ratio - float32(0.5) + unused
         floor = np.floor(centre)
         low = min(max(int(floor), 0), original - 1)
         high = min(max(int(np.ceil(centre)), 0), original - 1)

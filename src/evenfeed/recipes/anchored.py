@@ -1,0 +1,148 @@
+"""The steps shared by the Model Garden's families, which match boxes to a grid of anchors."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.data.sample import Sample
+from evenfeed.recipes import groundtruths
+from evenfeed.recipes.base import Buffers, Fields, Written
+from evenfeed.recipes.canvas import CanvasRecipe
+from evenfeed.targets.anchors import AnchorGrid, Anchors, anchor_grid
+from evenfeed.targets.encoding import write_dense_targets
+from evenfeed.targets.matching import match_anchors
+from evenfeed.transforms.boxes import place_boxes
+from evenfeed.transforms.geometry import Pair, Placement
+
+_PER_ANCHOR = ("cls_targets", "box_targets", "rpn_score_targets", "rpn_box_targets")
+
+
+class Matched(NamedTuple):
+    """A placed image's objects, and the anchors' matches to them."""
+
+    sample: Sample
+    placement: Placement
+    boxes: NDArray[np.float32]
+    rows: NDArray[np.int64]
+    """Each box's number in the sample."""
+    labels: NDArray[np.int64]
+    matches: NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class AnchoredRecipe(CanvasRecipe):
+    """The arguments here are documented on the public recipes."""
+
+    _: KW_ONLY
+    anchors: Anchors = field(default_factory=Anchors)
+    thresholds: tuple[float, float] = (0.5, 0.5)
+    flat: bool = False
+    compat: bool = False
+
+    _TRUTH_FIELDS: ClassVar[Fields] = groundtruths.ITEM_FIELDS | groundtruths.SIZE_FIELDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.instance("anchors", self.anchors, Anchors, "an ef.Anchors(...)")
+        meaning = "(background below, positive from)"
+        given = checks.pair("thresholds", self.thresholds, meaning)
+        low, high = (checks.number("thresholds", value, 0, 1) for value in given)
+        if low > high or np.float32(high) == 0:
+            raise ArgumentError(
+                f"thresholds must be {meaning}, the second above 0 and not below the first, "
+                f"got {self.thresholds}."
+            )
+        checks.settle(
+            self,
+            thresholds=(low, high),
+            flat=checks.flag("flat", self.flat),
+            compat=checks.flag("compat", self.compat),
+        )
+        anchor_grid(self.anchors, self._output)  # refuses a grid that is too large
+
+    @abstractmethod
+    def _target_fields(self) -> Fields:
+        """What `_write_targets` writes in train or eval mode, besides `_object_fields`."""
+
+    @abstractmethod
+    def _write_targets(
+        self, buffers: Buffers, row: int, sample: Sample, placement: Placement, key: int
+    ) -> Written: ...
+
+    @property
+    def _grid(self) -> AnchorGrid:
+        return anchor_grid(self.anchors, self._output)
+
+    @property
+    def _canvas(self) -> Pair:
+        return self._grid.canvas
+
+    @property
+    def _may_reduce(self) -> bool:
+        return not self.compat
+
+    def _padded_objects(self, is_crowd: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return np.full(len(is_crowd), self.mode == "eval")
+
+    def _object_fields(self) -> Fields:
+        return groundtruths.OBJECT_FIELDS if self.mode == "eval" else {}
+
+    def _fields(self) -> Fields:
+        fields = super()._fields() | ({} if self.mode == "predict" else self._target_fields())
+        return fields | self._TRUTH_FIELDS if self.mode == "eval" else fields
+
+    def _write(
+        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
+    ) -> Written:
+        sample, placement = self._write_image(buffers, row, sample, key, watch)
+        if self.mode == "predict":
+            return Written(sample.labels[:0])
+        written = self._write_targets(buffers, row, sample, placement, key)
+        if self.mode == "eval":
+            class_of_label = self._bound.class_of_label
+            overflow = groundtruths.write(buffers, row, sample, placement.original, class_of_label)
+            written = written._replace(overflow=overflow)
+        watch.lap("targets")
+        return written
+
+    def _match(self, sample: Sample, placement: Placement) -> Matched:
+        skips_crowds = self.skip_crowds and (self.mode == "train" or not self.compat)
+        skipped = sample.is_crowd if skips_crowds else None
+        boxes, rows, crowds = place_boxes(sample.boxes, skipped, placement, compat=self.compat)
+        crowds = crowds[:0] if self.compat else crowds
+        matches = match_anchors(self._grid, boxes, crowds, self.thresholds, compat=self.compat)
+        return Matched(sample, placement, boxes, rows, sample.labels[rows], matches)
+
+    def _dense_fields(self) -> Fields:
+        anchors = len(self._grid.boxes)
+        return {
+            "cls_targets": ((anchors,), np.int32),
+            "box_targets": ((anchors, 4), np.float32),
+            "num_positives": ((), np.float32),
+        }
+
+    def _write_dense(
+        self, buffers: Buffers, row: int, matched: Matched, classes: NDArray[np.int64]
+    ) -> None:
+        targets = buffers["cls_targets"], buffers["box_targets"]
+        buffers["num_positives"][row] = write_dense_targets(
+            *targets, row, self._grid, matched.matches, matched.boxes, classes, flat=self.flat
+        )
+
+    def _present(self, buffers: Buffers) -> dict[str, Any]:
+        batch: dict[str, Any] = dict(buffers)
+        for name in () if self.flat else batch.keys() & _PER_ANCHOR:
+            batch[name] = self._grid.by_level(buffers[name], len(buffers[name]))
+        if self.mode == "eval":
+            groundtruths.nest(batch, self._TRUTH_FIELDS)
+        return batch
+
+    def _shared(self) -> dict[str, Any]:
+        boxes = self._grid.boxes.copy()
+        return {"anchor_boxes": boxes if self.flat else self._grid.by_level(boxes)}

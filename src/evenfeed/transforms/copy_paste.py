@@ -1,0 +1,159 @@
+"""Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evenfeed.core import keys
+from evenfeed.data.annotations import Annotations
+from evenfeed.data.contents import Contents
+from evenfeed.data.decoding import Size
+from evenfeed.data.packed import offsets_from
+from evenfeed.data.patches import Patch
+from evenfeed.data.sample import Sample
+
+_LEAST_VISIBLE = 0.1
+_TRIES = 4
+
+
+class Donors:
+    """The objects that can be pasted, `mean` of them into each image.
+
+    The pastes of an epoch lift the rarest classes to one common count, as high as they reach.
+    """
+
+    def __init__(self, contents: Contents, mean: float) -> None:
+        self._contents, self._mean = contents, mean
+        table = contents.objects
+        rows = np.flatnonzero(~table.is_crowd)
+        self._rows = rows[np.argsort(table.labels[rows], kind="stable")]
+        counts = np.bincount(table.labels[rows])
+        counts = counts[counts > 0]
+        self._starts = offsets_from(counts)
+        ascending = np.sort(counts)
+        levels = (ascending.cumsum() + mean * len(contents.ids)) / np.arange(1, len(counts) + 1)
+        self._needs = np.maximum(levels.min(initial=np.inf) - counts, 0).cumsum()
+
+    def paste_into(self, sample: Sample, item_key: int) -> Sample:
+        """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
+        key = keys.derive(item_key, keys.Purpose.COPY_PASTE)
+        count = math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
+        scene = None
+        for number in range(count):
+            paste_key = keys.derive(key, number)
+            if donor := self._choose(sample._item, paste_key):
+                scene = scene or _Scene(sample)
+                scene.paste(*donor, paste_key)
+        return scene.as_sample() if scene else sample
+
+    def _choose(self, receiver: int, key: int) -> tuple[Sample, int] | None:
+        """An object of another item, and its number there."""
+        offsets = self._contents.objects.offsets
+        for attempt in range(_TRIES):
+            need = keys.uniform(key, 2 + attempt) * self._needs[-1]
+            group = min(int(self._needs.searchsorted(need, "right")), len(self._needs) - 1)
+            start, end = self._starts[group : group + 2].tolist()
+            row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
+            item = int(offsets.searchsorted(row, "right")) - 1
+            if item != receiver:
+                return Sample(self._contents, item), row - int(offsets[item])
+        return None
+
+
+class _Scene:
+    """An image and its objects' shapes. The shape of an object without a mask is its box."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._image = sample, sample.image.copy()
+        self._size = sample._size()
+        self._boxes, self._labels = sample.boxes.tolist(), sample.labels.tolist()
+        self._is_crowd, self._has_mask = sample.is_crowd.tolist(), sample.has_mask.tolist()
+        self._shapes = [_shape_of(sample, number) for number in range(len(self._labels))]
+        self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
+
+    def paste(self, donor: Sample, number: int, key: int) -> None:
+        """The object keeps its size relative to the image, and lies wholly inside it."""
+        image, shape = donor.image, _shape_of(donor, number)
+        if not shape.pixels.size:
+            return
+        (height, width), (rows, columns) = self._size, shape.pixels.shape
+        relative = math.sqrt(height * width / (image.shape[0] * image.shape[1]))
+        scale = min(relative, height / rows, width / columns)
+        rows, columns = max(round(rows * scale), 1), max(round(columns * scale), 1)
+        pixels = _resized(image[shape.window], (rows, columns))
+        inside = _resized(shape.pixels * np.uint8(255), (rows, columns)) >= 128
+        top = int(keys.uniform(key, 0) * (height - rows + 1))
+        left = int(keys.uniform(key, 1) * (width - columns + 1))
+        if not inside.any():
+            return
+        np.copyto(
+            self._image[top : top + rows, left : left + columns], pixels, where=inside[..., None]
+        )
+
+        pasted = Patch.around(inside.view(np.uint8), top, left)
+        for other, covered in enumerate(self._shapes):
+            if (rest := _without(covered, pasted)) is not covered:
+                self._shapes[other], self._boxes[other] = (
+                    rest,
+                    _shrunk(self._boxes[other], covered, rest),
+                )
+        self._shapes.append(pasted)
+        self._boxes.append(list(pasted.box))
+        self._labels.append(int(donor.labels[number]))
+        self._is_crowd.append(False)
+        self._has_mask.append(bool(donor.has_mask[number]))
+        self._whole_areas.append(np.count_nonzero(inside))
+
+    def as_sample(self) -> Sample:
+        areas = np.array([np.count_nonzero(shape.pixels) for shape in self._shapes], np.float64)
+        objects = Annotations(
+            np.array(self._boxes, np.float64).reshape(-1, 4),
+            np.array(self._labels, np.int64),
+            np.array(self._is_crowd, bool),
+            areas,
+            [
+                shape if has else None
+                for shape, has in zip(self._shapes, self._has_mask, strict=True)
+            ],
+        )
+        is_visible = areas >= _LEAST_VISIBLE * np.array(self._whole_areas)
+        return self._sample._with(self._image, objects.changed({}, is_visible, self._sample._name))
+
+
+def _shape_of(sample: Sample, number: int) -> Patch:
+    patch = sample._patch(number)
+    if patch is not None and patch.pixels.size:
+        return patch
+    (height, width), (x0, y0, x1, y1) = sample._size(), sample.boxes[number].tolist()
+    top, left = max(math.floor(y0), 0), max(math.floor(x0), 0)
+    sides = max(min(math.ceil(y1), height) - top, 0), max(min(math.ceil(x1), width) - left, 0)
+    return Patch(np.broadcast_to(np.uint8(patch is None), sides), top, left)
+
+
+def _resized(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def _without(shape: Patch, cover: Patch) -> Patch:
+    """What is left of `shape`; the same object if `cover` does not touch it."""
+    x0, y0 = np.maximum(shape.box, cover.box)[:2].tolist()
+    x1, y1 = np.minimum(shape.box, cover.box)[2:].tolist()
+    if x0 >= x1 or y0 >= y1:
+        return shape
+    here, there = (
+        np.s_[y0 - p.top : y1 - p.top, x0 - p.left : x1 - p.left] for p in (shape, cover)
+    )
+    hidden = shape.pixels[here] & cover.pixels[there]
+    if not hidden.any():
+        return shape
+    pixels = shape.pixels.copy()
+    pixels[here] -= hidden
+    return Patch.around(pixels, shape.top, shape.left)
+
+
+def _shrunk(box: list[float], before: Patch, after: Patch) -> list[float]:
+    """Only the sides on which the shape has drawn back move. The others stay as annotated."""
+    sides = zip(box, before.box, after.box, strict=True)
+    return [side if old == new else new for side, old, new in sides]

@@ -1,4 +1,4 @@
-"""What people run today for torchvision's detectors, DETR and classifiers: the same work as ours."""
+"""What people run today for torchvision's detectors, DETR and classifiers."""
 
 import random
 from collections import deque

@@ -94,7 +94,8 @@ def test_outputs(shared, coco, name):
 
 
 RPN_PARSER = PARSER | {
-    "output_size": [1024, 1024], "min_level": 2, "max_level": 6, "num_scales": 1, "anchor_size": 8.0,
+    "output_size": [1024, 1024], "min_level": 2, "max_level": 6, "num_scales": 1,
+    "anchor_size": 8.0,
 }  # fmt: skip
 
 

@@ -55,7 +55,8 @@ class BufferPool:
         except IndexError:
             block = None
         if block is None or len(block) < size + _ALIGNMENT:
-            block = np.empty(size + _ALIGNMENT, np.uint8)
+            # Where sizes vary, spare room saves growing again, and costs nothing until it is used.
+            block = np.empty((size if block is None else 2 * size) + _ALIGNMENT, np.uint8)
         return np.asarray(_Lease(block, size, idle)).view(dtype).reshape(shape)
 
     def clear(self) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentTypeError, EvenfeedError
+from evenfeed.data import selection
 from evenfeed.data.contents import Contents
 from evenfeed.data.in_memory import read_arrays
 from evenfeed.data.objects import Objects, read_only
@@ -101,7 +102,7 @@ class Dataset:
         """int64 [items, 2] of (height, width). Images without an annotated size are opened."""
         sizes = self._contents.sizes.copy()
         for item in np.flatnonzero(sizes[:, 0] < 0).tolist():
-            sizes[item] = self._contents.images.measure(item)
+            sizes[item] = self._contents.images.fetch(item).measure()
         return read_only(sizes)
 
     @property
@@ -150,6 +151,29 @@ class Dataset:
         ):
             digest.update(column.astype(dtype, copy=False).tobytes())
         return digest.hexdigest()[:32]
+
+    def subset(self, indices: Iterable[int] | Iterable[bool] | slice) -> Self:
+        """These items, in this order: item numbers, which may repeat, a slice, or a flag per item.
+
+        Classes and `problems` stay those of the whole.
+        """
+        items = selection.checked_items(indices, len(self))
+        return type(self)(selection.take(self._contents, items))
+
+    def select(self, ids: Iterable[int | str]) -> Self:
+        """The items with these ids, in this order: `b.select(a.ids)` lines b up with a.
+
+        An id that no item has, or that several have, is an error.
+        """
+        return self.subset(selection.items_with_ids(self._contents, ids))
+
+    def remap(self, mapping: Mapping[str, str | None]) -> Self:
+        """The same items, with classes renamed, merged or (for None) dropped. The others stay.
+
+        A merged class has the place and id of the class that already had its name, else of its
+        first member. An item that loses all its objects stays, as background.
+        """
+        return type(self)(selection.remap(self._contents, mapping))
 
 
 def check_dataset(name: str, value: object) -> Dataset:

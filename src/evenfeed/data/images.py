@@ -3,9 +3,10 @@
 import bisect
 import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,22 +23,43 @@ from evenfeed.data.decoding import (
 from evenfeed.data.packed import Packed
 
 
-class ImageStore(Protocol):
+class Stored(NamedTuple):
+    """One image as it is kept: the bytes of a file, or RGB pixels."""
+
+    content: bytes | NDArray[np.uint8]
+    name: str
+    apply_exif: bool = False
+
+    def decode(self, annotated: Size | None, reduction: Reduction | None) -> Picture:
+        """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
+        if isinstance(self.content, np.ndarray):
+            return reduce_pixels(self.content.copy(), reduction)
+        return decode_picture(
+            self.content, self.name, reduction, annotated=annotated, apply_exif=self.apply_exif
+        )
+
+    def measure(self) -> Size:
+        if isinstance(self.content, np.ndarray):
+            return self.content.shape[0], self.content.shape[1]
+        return measure_image(self.content, self.name, apply_exif=self.apply_exif)
+
+
+class ImageStore(ABC):
     """Images by item number. Picklable, and safe to read from several threads."""
 
+    @abstractmethod
     def __len__(self) -> int: ...
 
+    @abstractmethod
     def path(self, item: int) -> str | None:
         """The image's file, if it is one."""
 
-    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
-        """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
-
-    def measure(self, item: int) -> Size: ...
+    @abstractmethod
+    def fetch(self, item: int) -> Stored: ...
 
 
 @dataclass(frozen=True, eq=False)
-class ImageFiles:
+class ImageFiles(ImageStore):
     """Image files. `names` are relative to `folder`, or absolute."""
 
     folder: str
@@ -50,19 +72,13 @@ class ImageFiles:
     def path(self, item: int) -> str:
         return os.path.join(self.folder, os.fsdecode(self.names[item]))
 
-    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
+    def fetch(self, item: int) -> Stored:
         path = self.path(item)
-        return decode_picture(
-            _read_file(path), path, reduction, annotated=annotated, apply_exif=self.apply_exif
-        )
-
-    def measure(self, item: int) -> Size:
-        path = self.path(item)
-        return measure_image(_read_file(path), path, apply_exif=self.apply_exif)
+        return Stored(_read_file(path), path, self.apply_exif)
 
 
 @dataclass(frozen=True, eq=False)
-class ImageList:
+class ImageList(ImageStore):
     """The caller's own images: each a path, the bytes of a file, or RGB pixels."""
 
     images: Sequence[str | bytes | NDArray[np.uint8]]
@@ -74,22 +90,29 @@ class ImageList:
         image = self.images[item]
         return image if isinstance(image, str) else None
 
-    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
+    def fetch(self, item: int) -> Stored:
         image = self.images[item]
-        if isinstance(image, np.ndarray):
-            return reduce_pixels(image.copy(), reduction)
-        return decode_picture(
-            *_bytes_and_name(image, item), reduction, annotated=annotated, apply_exif=False
-        )
-
-    def measure(self, item: int) -> Size:
-        image = self.images[item]
-        if isinstance(image, np.ndarray):
-            return image.shape[0], image.shape[1]
-        return measure_image(*_bytes_and_name(image, item), apply_exif=False)
+        if isinstance(image, str):
+            return Stored(_read_file(image), image)
+        return Stored(image, f"images[{item}]")
 
 
-class ImageChain:
+class _View(ImageStore):
+    """The images of other stores, numbered anew."""
+
+    @abstractmethod
+    def _locate(self, item: int) -> tuple[ImageStore, int]: ...
+
+    def path(self, item: int) -> str | None:
+        store, there = self._locate(item)
+        return store.path(there)
+
+    def fetch(self, item: int) -> Stored:
+        store, there = self._locate(item)
+        return store.fetch(there)
+
+
+class ImageChain(_View):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
@@ -99,25 +122,25 @@ class ImageChain:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def path(self, item: int) -> str | None:
-        part, local = self._locate(item)
-        return part.path(local)
-
-    def read(self, item: int, annotated: Size | None, reduction: Reduction | None) -> Picture:
-        part, local = self._locate(item)
-        return part.read(local, annotated, reduction)
-
-    def measure(self, item: int) -> Size:
-        part, local = self._locate(item)
-        return part.measure(local)
-
     def _locate(self, item: int) -> tuple[ImageStore, int]:
         number = bisect.bisect_right(self._starts, item) - 1
         return self._parts[number], item - self._starts[number]
 
 
-def _bytes_and_name(image: str | bytes, item: int) -> tuple[bytes, str]:
-    return (_read_file(image), image) if isinstance(image, str) else (image, f"images[{item}]")
+class ImageSelection(_View):
+    """Some of a store's images, in any order."""
+
+    def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
+        self._whole: ImageStore = whole
+        self._items: NDArray[np.int64] = items
+        if isinstance(whole, ImageSelection):
+            self._whole, self._items = whole._whole, whole._items[items]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def _locate(self, item: int) -> tuple[ImageStore, int]:
+        return self._whole, self._items.item(item)
 
 
 def _read_file(path: str) -> bytes:

@@ -51,6 +51,15 @@ class ObjectTable(ReadOnlyColumns):
         """The item of each object."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def take(self, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> "ObjectTable":
+        """These rows, divided among items by `offsets`."""
+        columns = {name: column for name, column in vars(self).items() if name != "offsets"}
+        return ObjectTable(
+            offsets,
+            masks=columns.pop("masks").take(rows),
+            **{n: c[rows] for n, c in columns.items()},
+        )
+
     def in_pixels(
         self, rows: slice, sizes: Callable[[], Any]
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

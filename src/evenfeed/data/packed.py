@@ -17,6 +17,12 @@ def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
     return np.cumsum(offsets, out=offsets)
 
 
+def rows_of_runs(starts: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Runs of consecutive numbers, joined: run r begins at starts[r] and has the length that
+    `offsets` gives it."""
+    return np.repeat(starts - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Packed:
     """A list of byte strings with no object per entry, so forked processes never copy it."""
@@ -39,6 +45,14 @@ class Packed:
     def join(cls, parts: Sequence[Self]) -> Self:
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(bytearray().join(part.buffer for part in parts), offsets_from(lengths))
+
+    def take(self, entries: NDArray[np.int64]) -> Self:
+        lengths = self.lengths[entries]
+        buffer, whole = bytearray(), memoryview(self.buffer)
+        filled = entries[lengths > 0]
+        for start, end in zip(self.offsets[filled], self.offsets[filled + 1], strict=True):
+            buffer += whole[start:end]
+        return type(self)(buffer, offsets_from(lengths))
 
     @property
     def lengths(self) -> NDArray[np.int64]:

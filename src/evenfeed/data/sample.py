@@ -126,7 +126,7 @@ class Sample:
         if self._image is not None:
             return reduce_pixels(self._image, reduction)
         annotated = self._contents.annotated_size(self._item)
-        picture = self._contents.images.read(self._item, annotated, reduction)
+        picture = self._contents.images.fetch(self._item).decode(annotated, reduction)
         self._decoded_size = picture.size
         return picture
 
@@ -134,7 +134,7 @@ class Sample:
         if self._image is not None:
             return self._image.shape[0], self._image.shape[1]
         known = self._decoded_size or self._contents.annotated_size(self._item)
-        return known or self._contents.images.measure(self._item)
+        return known or self._contents.images.fetch(self._item).measure()
 
     def _mask_source(self, number: int) -> MaskSource:
         if self._edits is not None:

@@ -1,0 +1,125 @@
+"""Some of a dataset's items, or its classes under other names."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.frameworks import to_numpy
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import as_int64
+from evenfeed.data.images import ImageSelection
+from evenfeed.data.packed import offsets_from, rows_of_runs
+
+
+def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
+    table = contents.objects
+    offsets = offsets_from(np.diff(table.offsets)[items])
+    return replace(
+        contents,
+        ids=contents.ids[items],
+        images=ImageSelection(contents.images, items),
+        sizes=contents.sizes[items],
+        objects=table.take(rows_of_runs(table.offsets[items], offsets), offsets),
+        sources=None if contents.sources is None else contents.sources[items],
+    )
+
+
+def checked_items(indices: object, count: int) -> NDArray[np.int64]:
+    """Item numbers from a slice, a flag per item, or numbers that may count from the end."""
+    if isinstance(indices, slice):
+        return np.arange(count)[indices]
+    wanted = "item numbers, a slice or a flag per item"
+    is_array = getattr(indices, "ndim", 0) > 0
+    listed = indices if is_array else checks.sequence("indices", indices, wanted)
+    try:
+        items = to_numpy(listed)
+    except ValueError:  # ragged
+        items = np.array(None)
+    if items.ndim != 1 or (items.size and items.dtype.kind not in "biu"):
+        raise ArgumentTypeError(
+            f"indices must be {wanted}, got {checks.show(indices)}. For ids, use select."
+        )
+    if items.dtype == bool:
+        if len(items) != count:
+            raise ArgumentError(f"indices has {len(items)} flags, but there are {count} items.")
+        return np.flatnonzero(items)
+    if (outside := (items >= count) | (items < -count)).any():
+        raise ArgumentError(
+            f"indices holds {items[outside][0]}, outside a dataset of {count} items. "
+            "For ids, use select."
+        )
+    return items.astype(np.int64) % max(count, 1)
+
+
+def items_with_ids(contents: Contents, ids: object) -> NDArray[np.int64]:
+    """An id matches as it is written or else as a number, so that "007" finds 7."""
+    wanted = checks.sequence(
+        "ids", ids.tolist() if hasattr(ids, "tolist") else ids, "a list of ids"
+    )
+    own = contents.ids.tolist()
+    by_text, by_number = _index(list(map(str, own))), _index(list(map(as_int64, own)))
+    by_number.pop(None, None)
+    items = np.empty(len(wanted), np.int64)
+    for position, value in enumerate(wanted):
+        plain = value.item() if hasattr(value, "item") else value
+        item = by_text.get(str(plain))
+        item = by_number.get(as_int64(plain)) if item is None else item
+        if item is None:
+            raise ArgumentError(
+                f"No item of {contents.origin} has the id {checks.show(plain)}. Its ids look like "
+                f"{checks.show(own[:3])}. For item numbers, use subset."
+            )
+        if item < 0:
+            raise ArgumentError(
+                f"Several items of {contents.origin} have the id {checks.show(plain)}. "
+                "Choose among them by item number, with subset."
+            )
+        items[position] = item
+    return items
+
+
+def _index(keys: list[Any]) -> dict[Any, int]:
+    """Each key's position, or -1 if it has several."""
+    positions: dict[Any, int] = {}
+    for position, key in enumerate(keys):
+        positions[key] = -1 if key in positions else position
+    return positions
+
+
+def remap(contents: Contents, mapping: object) -> Contents:
+    changes = checks.instance("mapping", mapping, Mapping, "a dict such as {'bus': 'vehicle'}")
+    known = set(contents.classes)
+    for old, new in changes.items():
+        if old not in known:
+            raise ArgumentError(
+                f"mapping names {checks.show(old)}, which is not one of the classes "
+                f"{checks.show(contents.classes)}."
+            )
+        if new is not None:
+            checks.instance(f"mapping[{old!r}]", new, str, "a class name, or None to drop it")
+    new_names = [changes.get(name, name) for name in contents.classes]
+    # A class that others are merged into keeps its own place and id; a new one takes the first's.
+    heir_of = {
+        name: label for label, name in enumerate(contents.classes) if new_names[label] == name
+    }
+    for label, name in enumerate(new_names):
+        if name is not None:
+            heir_of.setdefault(str(name), label)
+    classes = sorted(heir_of, key=heir_of.__getitem__)
+    label_of = {name: label for label, name in enumerate(classes)}
+
+    table = contents.objects
+    labels = np.array([label_of.get(name, -1) for name in new_names], np.int64)[table.labels]
+    rows = np.flatnonzero(labels >= 0)
+    kept = table.take(rows, np.searchsorted(rows, table.offsets))
+    return replace(
+        contents,
+        classes=tuple(classes),
+        class_ids=contents.class_ids[[heir_of[name] for name in classes]],
+        objects=replace(kept, labels=labels[rows]),
+    )

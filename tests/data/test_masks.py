@@ -12,6 +12,8 @@ from evenfeed.data.masks import encode_mask, rasterise
 from evenfeed.data.patches import Patch
 from tests.builders import coco_file
 
+pytestmark = pytest.mark.kernel
+
 SQUARE = [2, 2, 6, 2, 6, 6, 2, 6]
 
 

@@ -291,7 +291,8 @@ def test_a_large_photo_is_reduced_first_without_moving(format, flip, size):
     reduced, direct = recipe(data[0]), replace(recipe, compat=True)(data[0])
     for name, value in leaves(reduced).items():
         assert name == "/image" or np.array_equal(value, leaves(direct)[name])
-    stripes = [row["image"][: size // 10, : size - 1, 0].std() for row in (reduced, direct)]
+    # Without the outermost columns: a JPEG's last block is partly the encoder's padding.
+    stripes = [row["image"][: size // 10, 1 : size - 1, 0].std() for row in (reduced, direct)]
     assert stripes[0] < stripes[1] / 10
     bright = reduced["image"][..., 1] * (reduced["image"][..., 1] > (0 if format == "PNG" else 45))
     if format == "PNG":

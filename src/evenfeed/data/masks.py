@@ -126,36 +126,6 @@ def _near_image(part: list[float], size: Size) -> list[float]:
 
 
 def _paint(runs: _Runs, name: str) -> Patch:
-    height, width = runs.size
-    pixels = height * width
-    if isinstance(runs.counts, str):
-        lengths = _unpack_counts(runs.counts)
-    else:  # as floats first, since a number in a file may not fit int64
-        lengths = np.array(runs.counts, np.float64)
-    total = lengths.sum(dtype=np.float64)
-    if min(height, width, lengths.min(initial=0)) < 0 or total != pixels:
-        raise DataError(
-            f"{name} has RLE runs that do not fill {height} x {width} pixels: they must not be "
-            f"negative and must sum to {pixels}, not {total:.0f}. Export the mask again."
-        )
-    return Patch.of_runs(lengths.astype(np.int64, copy=False), height)
+    from evenfeed.data.runs import paint_runs  # late, so that loading a dataset needs no Numba
 
-
-def _unpack_counts(text: str) -> NDArray[Any]:
-    """Run lengths from COCO's compressed form, whose own decoder reads past a damaged string.
-
-    A number is five bits per character, low bits first; bit 5 says that more follow and the last
-    bit 4 is the sign. From the fourth run on, it is the difference from the run two before.
-    """
-    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
-    ends = np.flatnonzero(digits & 32 == 0)
-    if not len(ends):
-        return ends
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    widths = ends + 1 - starts
-    places = np.arange(ends[-1] + 1) - np.repeat(starts, widths)
-    lengths = np.add.reduceat((digits[: ends[-1] + 1] & 31) << 5 * places, starts)
-    lengths -= (digits[ends] >> 4 & 1) << 5 * widths
-    lengths[1::2] = lengths[1::2].cumsum()
-    lengths[2::2] = lengths[2::2].cumsum()
-    return lengths
+    return paint_runs(runs.counts, runs.size, name)

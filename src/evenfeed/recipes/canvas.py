@@ -83,10 +83,8 @@ class CanvasRecipe(ImageRecipe):
 
     def _binding_for(self, dataset: Dataset) -> Binding:
         asked = self._binding.asked_instances if self._binding else self.max_instances
-        padded, pastes = (
-            self._padded_objects(dataset.objects.is_crowd),
-            math.ceil(self._active.copy_paste),
-        )
+        padded = self._padded_objects(dataset.objects.is_crowd)
+        pastes = math.ceil(self._active.copy_paste)
         return bind_padding(dataset, self.class_ids, asked, padded, pastes)
 
     def _scale_for(self, size: Size) -> float:

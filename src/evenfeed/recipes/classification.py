@@ -101,10 +101,8 @@ class Classification(ImageRecipe):
         y0, x0, y1, x1 = _random_window(size, areas, key) if areas else _centre_window(size, output)
         pixels = resize_window(pixels, (y0 / factor, x0 / factor, y1 / factor, x1 / factor), output)
         watch.lap("resize")
-        pixels, placement = (
-            self._recolored(pixels, key, watch),
-            Placement(output, output, output, (0, 0), draw.flip),
-        )
+        pixels = self._recolored(pixels, key, watch)
+        placement = Placement(output, output, output, (0, 0), draw.flip)
         resize_into(buffers["image"][row], pixels, placement, channels_first=self.channels_first)
         buffers["flipped"][row] = draw.flip
         watch.lap("resize")

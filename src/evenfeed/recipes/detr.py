@@ -62,9 +62,8 @@ class Detr(FreeSizeRecipe):
         sample, (pixels, size, factor), draw = self._read(sample, key, watch)
         image, is_real = buffers["pixel_values"][row], buffers["pixel_mask"][row]
         placement = stretch(size, self._output_for(size), draw)
-        if np.greater(
-            placement.visible, is_real.shape
-        ).any():  # a transform's shape, or a substitute
+        # A substitute, or an image that a transform has reshaped, may not fit.
+        if np.greater(placement.visible, is_real.shape).any():
             placement = place(size, is_real.shape, draw)
         pixels = self._recolored(pixels, key, watch)
         resize_into(image, pixels, placement, channels_first=True, factor=factor)
@@ -75,9 +74,8 @@ class Detr(FreeSizeRecipe):
 
         boxes, labels, masks = self._objects(buffers, row, sample, placement, is_real.shape)
         low, high = boxes[:, :2], boxes[:, 2:]
-        fractions = np.hstack([(low + high) / 2, high - low]) / np.array(
-            is_real.shape[::-1] * 2, np.float32
-        )
+        extents = np.array(is_real.shape[::-1] * 2, np.float32)
+        fractions = np.hstack([(low + high) / 2, high - low]) / extents
         buffers["labels"][row] = {"class_labels": labels, "boxes": fractions, **masks}
         watch.lap("targets")
         return Written(labels.copy())

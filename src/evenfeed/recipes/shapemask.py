@@ -140,9 +140,8 @@ class ShapeMask(AnchoredRecipe):
             return
         sample, placement = matched.sample, matched.placement
         limit = placement.box_limit(compat=self.compat)
-        objects_key, jitter_key = (
-            keys.derive(key, p) for p in (keys.Purpose.OBJECTS, keys.Purpose.JITTER)
-        )
+        objects_key = keys.derive(key, keys.Purpose.OBJECTS)
+        jitter_key = keys.derive(key, keys.Purpose.JITTER)
         drawn = sample_objects(len(classes), self.num_sampled_masks, objects_key)
         boxes = jitter_boxes(matched.boxes[drawn], self.box_jitter_scale, limit, jitter_key)
         outer = scale_boxes(boxes, self.outer_box_scale, limit)

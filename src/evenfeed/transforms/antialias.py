@@ -28,17 +28,11 @@ def resize_window(image: NDArray[np.uint8], window: Window, size: Pair) -> NDArr
 @kernel
 def _resize_window(source: NDArray[np.uint8], window: Window, result: NDArray[np.uint8]) -> None:
     y0, x0, y1, x1 = window
-    height, width, rows, columns = (
-        len(source),
-        source.shape[1] // 3,
-        len(result),
-        result.shape[1] // 3,
-    )
-    down = np.empty(rows, uint32), np.empty((rows, _tap_count(y1 - y0, rows, height)), float32)
-    across = (
-        np.empty(columns, uint32),
-        np.empty((columns, _tap_count(x1 - x0, columns, width)), float32),
-    )
+    height, width = len(source), source.shape[1] // 3
+    rows, columns = len(result), result.shape[1] // 3
+    y_taps, x_taps = _tap_count(y1 - y0, rows, height), _tap_count(x1 - x0, columns, width)
+    down = np.empty(rows, uint32), np.empty((rows, y_taps), float32)
+    across = np.empty(columns, uint32), np.empty((columns, x_taps), float32)
     _fill_taps(down[0], down[1], y0, y1, height)
     _fill_taps(across[0], across[1], x0, x1, width)
     _filter(source, down[0], down[1], across[0], across[1], np.empty(3 * width, float32), result)

@@ -31,15 +31,8 @@ def crop_into(
     `box` is (y0, x0, y1, x1) in output pixels. `binary` gives 1 from 0.5 up, and else 0. With
     `compat`, coordinate y reads index y (H - 1) / H, and 0 outside; otherwise y - 0.5, clamped.
     """
-    side, info = len(crop), np.array(placement.image_info(), float32)
-    ends = (box.reshape(2, 2) + info[3]) / info[2]
-    if compat:
-        ends /= info[0]
-        start, span = ends[0] * (info[0] - 1), (ends[1] - ends[0]) * (info[0] - 1)
-    else:
-        start, span = ends[0] - float32(0.5), ends[1] - ends[0]
-    grid = (start, span / float32(side - 1)) if side > 1 else (start + span / 2, span)
-    _sample_into(crop, patch, placement, (side, side), np.array(grid), not compat, binary)
+    grid = _crop_grid(box, np.array(placement.image_info(), float32), len(crop), compat)
+    _sample_into(crop, patch, placement, (len(crop), len(crop)), grid, not compat, binary)
 
 
 def resize_mask_into(mask: NDArray[np.uint8], patch: Patch, placement: Placement) -> None:
@@ -71,6 +64,24 @@ def _sample_into(
     _sample(
         target, bordered, corner, placement.original, placement.flip, counts, grid, clamps, binary
     )
+
+
+@kernel
+def _crop_grid(
+    box: NDArray[float32], info: NDArray[float32], side: int, compat: bool
+) -> NDArray[float32]:
+    grid = np.empty((2, 2), float32)
+    for axis in range(2):
+        size, _, scale, offset = info[:, axis]
+        low, high = (box[axis] + offset) / scale, (box[axis + 2] + offset) / scale
+        if compat:
+            low, high, last = low / size, high / size, size - float32(1)
+            start, span = low * last, (high - low) * last
+        else:
+            start, span = low - float32(0.5), high - low
+        grid[0, axis] = start if side > 1 else start + span / float32(2)
+        grid[1, axis] = span / float32(max(side - 1, 1))
+    return grid
 
 
 @kernel

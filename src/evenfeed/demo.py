@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import EvenfeedError
-from evenfeed.core.files import staged
+from evenfeed.core.files import cache_folder, staged
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.masks import box_around, encode_mask
 from evenfeed.formats.load import load_dataset
@@ -75,8 +74,7 @@ def demo_dataset(split: str = "train") -> Dataset:
     """
     is_val = str(split) in ("valid", "validation")
     split = checks.choice("split", "val" if is_val else split, _SPLITS)
-    cache = Path(os.getenv("EVENFEED_CACHE") or platformdirs.user_cache_dir("evenfeed"))
-    folder = cache.expanduser() / _FOLDER / split
+    folder = cache_folder() / _FOLDER / split
     annotations = folder / f"instances_{split}.json"
     if not annotations.exists():
         try:

@@ -36,7 +36,7 @@ def test_each_split_finds_its_own_images(tmp_path, annotations, images):
 
 def test_another_splits_images_are_never_borrowed(tmp_path):
     path = write_coco(tmp_path, coco_file(), "annotations/instances_val.json", "train")
-    with pytest.raises(ef.DataError, match="Cannot read the image .*a.jpg.*images="):
+    with pytest.raises(ef.DataError, match="Cannot read .*a.jpg.*images="):
         _ = ef.load_dataset(path)[0].image
     assert ef.load_dataset(path, images=tmp_path / "train")[0].image.shape == (40, 60, 3)
 
@@ -137,7 +137,7 @@ def test_images_in_different_folders_are_not_merged_by_name(load):
     [
         ({"path": 3}, "path must be a path, got 3"),
         ({"split": 2017}, "split must be a name"),
-        ({"format": "csv"}, "format must be one of 'coco', got 'csv'"),
+        ({"format": "csv"}, "format must be one of 'coco', .*, got 'csv'"),
         ({"exif": True}, "exif must be one of 'apply', 'ignore'"),
         ({"images": "no-such-folder"}, "images must be an existing folder, got .*no-such-folder"),
         ({"classes": "cat"}, "classes must be a list"),
@@ -152,8 +152,8 @@ def test_a_bad_argument_is_named(tmp_path, arguments, message):
 def test_nothing_to_load(tmp_path):
     with pytest.raises(ef.DataError, match="nowhere does not exist"):
         ef.load_dataset(tmp_path / "nowhere")
-    with pytest.raises(ef.DataError, match="Found no COCO or LVIS JSON in"):
+    with pytest.raises(ef.DataError, match="Found no annotations in"):
         ef.load_dataset(tmp_path)
     (tmp_path / "data.yaml").write_text("names: [cat]")
-    with pytest.raises(ef.DataError, match="data.yaml is not COCO or LVIS JSON"):
+    with pytest.raises(ef.DataError, match="data.yaml is not a YOLO data.yaml with a split"):
         ef.load_dataset(tmp_path / "data.yaml")

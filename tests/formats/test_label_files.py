@@ -175,7 +175,7 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ),
         ("a.csv", "id,label\n1,4\nTotal,4\n", "line 3.*names no item"),
         ("a.csv", "id,label\n1,a\n2,b\nExported in May\n", "line 4.*has 1 cell"),
-        ("a.csv", "id,label\n1,é\n".encode("cp1252"), "Save it as text or CSV, in UTF-8"),
+        ("a.csv", "id,label\n1,é\n".encode("cp1252"), "Save it as text, in UTF-8"),
         ("a.csv", "file,label\na.jpg,x\n* checked in May,\n", "line 3.*names no item"),
         ("a.csv", 'id,label\n1,"1,0"\n', "line 2: '1,0' is not a class"),
         ("a.csv", "u1,cat\nu2,cat\n", "add a header"),

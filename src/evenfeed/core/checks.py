@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 
 MAX_PIXELS = 2**28
@@ -80,13 +81,22 @@ def instance(name: str, value: object, kind: type[T], wanted: str) -> T:
     return value
 
 
-def path(name: str, value: object) -> Path:
-    """Absolute, but links are not resolved: images lie beside a link, not beside its target."""
+def location(name: str, value: object) -> str:
+    """A URL, or an absolute path. Links stay: images lie beside a link, not beside its target."""
     if not isinstance(value, str | os.PathLike):
         raise ArgumentTypeError(f"{name} must be a path, got {show(value)}.")
-    if "\0" in str(value):
+    text = os.fsdecode(value).removeprefix("file://")
+    if "\0" in text:
         raise ArgumentError(f"{name} cannot hold a NUL character, got {show(value)}.")
-    return Path(os.path.abspath(os.path.expanduser(value)))
+    if storage.is_url(text):
+        return text.rstrip("/")
+    return storage.join(os.getcwd(), os.path.expanduser(text))
+
+
+def path(name: str, value: object) -> Path:
+    if storage.is_url(text := location(name, value)):
+        raise ArgumentError(f"{name} must be a local path, got {show(value)}.")
+    return Path(text)
 
 
 def sequence(name: str, value: object, wanted: str) -> list[Any]:

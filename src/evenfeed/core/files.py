@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 _MEDIA_FILE = re.compile(
     r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|heic|p[bgp]m|dcm|nii|wav|flac|mp3|ogg|opus|m4a|sph"
     r"|mp4|avi|mov|mkv|webm|np[yz]|pth?|h5|bin|pcd|ply|gz|txt|pdf|xml|json|csv)\s*$",
@@ -17,6 +19,11 @@ _MEDIA_FILE = re.compile(
 def is_file_name(text: str) -> bool:
     """By a list of extensions, because classes have dots too: "E.coli", "sci.space"."""
     return bool(_MEDIA_FILE.search(text))
+
+
+def cache_folder() -> Path:
+    """For files that can always be made again."""
+    return Path(os.getenv("EVENFEED_CACHE") or platformdirs.user_cache_dir("evenfeed")).expanduser()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from evenfeed.data.decoding import Size
 from evenfeed.data.patches import Patch
 
 MaskSource = bytes | Patch | None
-"""A COCO segmentation, a drawn mask, or None for an object without one."""
+"""A mask as `data.masks` keeps it, a drawn mask, or None for an object without one."""
 
 
 class Annotations(NamedTuple):

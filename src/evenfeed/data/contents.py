@@ -36,4 +36,4 @@ class Contents(ReadOnlyColumns):
 
     def name(self, item: int) -> str:
         """The item as messages call it."""
-        return self.images.path(item) or f"item {item}"
+        return self.images.name(item) or f"item {item}"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import operator
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
@@ -10,7 +11,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
+from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentTypeError, EvenfeedError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
@@ -18,6 +19,7 @@ from evenfeed.data.in_memory import read_arrays
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
+from evenfeed.data.saving import save_coco
 
 
 class ItemIndexError(EvenfeedError, IndexError):
@@ -94,15 +96,17 @@ class Dataset:
 
     @cached_property
     def paths(self) -> tuple[str | None, ...]:
-        """Each item's image file, or None for an image held in memory."""
+        """Each item's image file, or None for an image in memory or in a TFRecord."""
         return tuple(map(self._contents.images.path, range(len(self))))
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """int64 [items, 2] of (height, width). Images without an annotated size are opened."""
         sizes = self._contents.sizes.copy()
-        for item in np.flatnonzero(sizes[:, 0] < 0).tolist():
-            sizes[item] = self._contents.images.fetch(item).measure()
+        images, unknown = self._contents.images, np.flatnonzero(sizes[:, 0] < 0).tolist()
+        measured = storage.each(images.measure, unknown, is_remote=images.is_remote)
+        for item, size in zip(unknown, measured, strict=True):
+            sizes[item] = size
         return read_only(sizes)
 
     @property
@@ -174,6 +178,14 @@ class Dataset:
         first member. An item that loses all its objects stays, as background.
         """
         return type(self)(selection.remap(self._contents, mapping))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write COCO JSON, from which `load_dataset` gives back every annotation.
+
+        Image files are named by relative paths, and not copied. Other images, and those that are
+        upright only by their EXIF tag, are written to the folder `<name>_images` beside it.
+        """
+        save_coco(self._contents, checks.path("path", path))
 
 
 def check_dataset(name: str, value: object) -> Dataset:

@@ -1,8 +1,9 @@
 """From the bytes of an image file to uint8 RGB pixels."""
 
 import io
+import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,15 @@ Reduction = Callable[[Size], int]
 _LARGEST_JPEG_REDUCTION = 8
 # Pillow's EPS plug-in would hand the file to Ghostscript, so the formats are named.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+# HEIC cannot be decoded, which is better said on reading it than passed over.
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
+    | {".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic"}
+)
 _REMEDY = "Replace the file or remove its item; a Loader can go on with on_error='replace'."
 
 # By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
+_UPRIGHT = (False, 1, 1)
 _ORIENTATIONS = {
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -56,7 +63,7 @@ def decode_picture(
     size = _plain_jpeg_size(encoded, name) if reduction else None
     if reduction and size and annotated in (None, size) and (factor := reduction(size)) > 1:
         first = min(factor, _LARGEST_JPEG_REDUCTION)
-        if not (apply_exif and _is_turned(encoded, name)):
+        if not apply_exif or _turn_of(encoded, name) == _UPRIGHT:
             height, width = (-(-side // first) for side in size)
             pixels = _decode_jpeg(encoded, min_height=height, min_width=width)
             if pixels is not None and pixels.shape[:2] == (height, width):
@@ -88,10 +95,8 @@ def decode_image(
         pixels = _decode_with_pillow(encoded, name)
     stored = pixels.shape[:2]
     if apply_exif or annotated not in (None, stored):
-        with _opened(encoded, name) as image:
-            swap, row_step, column_step = _orientation(image)
-        size_settles = swap and annotated is not None and stored[0] != stored[1]
-        if (annotated != stored) if size_settles else apply_exif:
+        swap, row_step, column_step = _turn_of(encoded, name)
+        if (annotated != stored) if _size_settles(swap, annotated) else apply_exif:
             turned = pixels.swapaxes(0, 1) if swap else pixels
             pixels = np.ascontiguousarray(turned[::row_step, ::column_step])
     if annotated not in (None, pixels.shape[:2]):
@@ -106,9 +111,30 @@ def decode_image(
 
 def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
     """The size that `decode_image` gives without an annotated one, from the header alone."""
+    if not apply_exif and (size := _plain_jpeg_size(encoded, name)):
+        return size
     with _opened(encoded, name) as image:
         width, height = image.size
         return (width, height) if apply_exif and _orientation(image)[0] else (height, width)
+
+
+def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
+    """Whether `apply_exif` makes a difference to this image."""
+    turn = _turn_of(encoded, name)
+    return turn != _UPRIGHT and not _size_settles(turn[0], annotated)
+
+
+def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
+    """uint8 [height, width] of 0 and 1, from an image that is nonzero inside."""
+    with _opened(encoded, name) as image:
+        return (np.atleast_3d(np.asarray(image))[..., 0] != 0).view(np.uint8)
+
+
+def suffix_for(encoded: bytes) -> str:
+    """Empty for what is not an image."""
+    with suppress(DataError), _opened(encoded, "") as image:
+        return ".jpg" if image.format in ("JPEG", "MPO") else f".{image.format}".lower()
+    return ""
 
 
 def refuse_oversize(size: Size, name: str) -> None:
@@ -138,9 +164,26 @@ def _decode_jpeg(encoded: bytes, **least_size: int) -> NDArray[np.uint8] | None:
         return None
 
 
-def _is_turned(encoded: bytes, name: str) -> bool:
+def _size_settles(swaps_axes: bool, annotated: Size | None) -> bool:
+    return swaps_axes and annotated is not None and annotated[0] != annotated[1]
+
+
+def _turn_of(encoded: bytes, name: str) -> tuple[bool, int, int]:
+    """Most JPEGs have no EXIF, and looking for its mark costs a tenth of opening them."""
+    if encoded.startswith(b"\xff\xd8") and not _has_exif_segment(encoded):
+        return _UPRIGHT
     with _opened(encoded, name) as image:
-        return _orientation(image) != (False, 1, 1)
+        return _orientation(image)
+
+
+def _has_exif_segment(jpeg: bytes) -> bool:
+    """True too where the segments cannot be followed."""
+    at = 2
+    while (marker := jpeg[at : at + 2]) != b"\xff\xda":
+        if marker in (b"\xff\xe1", b"\xff\xff") or not marker.startswith(b"\xff"):
+            return True
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return False
 
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
@@ -155,9 +198,12 @@ def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
 
 
 def _orientation(image: Image.Image) -> tuple[bool, int, int]:
-    is_turned_by_pillow = image.format == "TIFF"
-    tag = 1 if is_turned_by_pillow else image.getexif().get(ExifTags.Base.Orientation, 1)
-    return _ORIENTATIONS.get(tag, (False, 1, 1))
+    """From the header alone: `getexif` would decode a whole PNG. Pillow turns TIFFs itself."""
+    tags = Image.Exif()
+    with suppress(SyntaxError, ValueError, struct.error):  # damaged tags leave the pixels sound
+        tags.load(image.info.get("exif", b""))
+        return _ORIENTATIONS.get(tags.get(ExifTags.Base.Orientation, 1), _UPRIGHT)
+    return _UPRIGHT
 
 
 @contextmanager

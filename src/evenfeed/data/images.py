@@ -2,25 +2,53 @@
 
 import bisect
 import itertools
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import DataError
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError, warn
 from evenfeed.data.decoding import (
     Picture,
     Reduction,
     Size,
     decode_picture,
+    depends_on_exif,
     measure_image,
     reduce_pixels,
 )
 from evenfeed.data.packed import Packed
+
+_HEADER_BYTES = 2**16
+_MISSING_IMAGE = (
+    "Put the image there or, if the images are in another folder, pass it to load_dataset as "
+    "images=."
+)
+
+
+@dataclass(eq=False)
+class ExifRule:
+    """What is done with an orientation that the annotated size does not settle."""
+
+    applies: bool = False
+    is_to_be_announced: bool = False
+    """The user has not chosen, and is told so at the first image where it matters."""
+
+    def announce(self, encoded: bytes, name: str, annotated: Size | None) -> None:
+        if self.is_to_be_announced and depends_on_exif(encoded, name, annotated):
+            self.is_to_be_announced = False
+            done, other = ("apply", "ignore") if self.applies else ("ignore", "apply")
+            warn(
+                f"{name} has an EXIF orientation, and its annotations do not say which way up it "
+                f"was labelled. This format's default is to {done} it, here and in other images. "
+                f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}."
+            )
 
 
 class Stored(NamedTuple):
@@ -28,20 +56,24 @@ class Stored(NamedTuple):
 
     content: bytes | NDArray[np.uint8]
     name: str
-    apply_exif: bool = False
+    exif: ExifRule = ExifRule()
+    masks: Sequence[bytes] = ()
+    """PNGs that are kept with the image."""
 
     def decode(self, annotated: Size | None, reduction: Reduction | None) -> Picture:
         """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
         if isinstance(self.content, np.ndarray):
             return reduce_pixels(self.content.copy(), reduction)
-        return decode_picture(
-            self.content, self.name, reduction, annotated=annotated, apply_exif=self.apply_exif
+        picture = decode_picture(
+            self.content, self.name, reduction, annotated=annotated, apply_exif=self.exif.applies
         )
+        self.exif.announce(self.content, self.name, annotated)
+        return picture
 
     def measure(self) -> Size:
         if isinstance(self.content, np.ndarray):
             return self.content.shape[0], self.content.shape[1]
-        return measure_image(self.content, self.name, apply_exif=self.apply_exif)
+        return measure_image(self.content, self.name, apply_exif=self.exif.applies)
 
 
 class ImageStore(ABC):
@@ -50,12 +82,26 @@ class ImageStore(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    @property
     @abstractmethod
-    def path(self, item: int) -> str | None:
-        """The image's file, if it is one."""
+    def is_remote(self) -> bool: ...
 
     @abstractmethod
     def fetch(self, item: int) -> Stored: ...
+
+    def path(self, item: int) -> str | None:
+        """The image's file, if it is one."""
+        return None
+
+    def name(self, item: int) -> str | None:
+        """Where messages say that the image is."""
+        return self.path(item)
+
+    def measure(self, item: int) -> Size:
+        return self.fetch(item).measure()
+
+    def applies_exif(self, item: int) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,27 +110,50 @@ class ImageFiles(ImageStore):
 
     folder: str
     names: Packed
-    apply_exif: bool
+    exif: ExifRule
+
+    @classmethod
+    def of(cls, folder: str, names: Sequence[str], exif: ExifRule) -> "ImageFiles":
+        return cls(folder, Packed.of([name.encode(errors="surrogatepass") for name in names]), exif)
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def is_remote(self) -> bool:
+        return storage.is_url(self.folder)
+
     def path(self, item: int) -> str:
-        return os.path.join(self.folder, os.fsdecode(self.names[item]))
+        return storage.join(self.folder, self.names[item].decode(errors="surrogatepass"))
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)
-        return Stored(_read_file(path), path, self.apply_exif)
+        return Stored(storage.read(path, remedy=_MISSING_IMAGE), path, self.exif)
+
+    def measure(self, item: int) -> Size:
+        path = self.path(item)
+        head = storage.read(path, 0, _HEADER_BYTES, remedy=_MISSING_IMAGE)
+        if head.startswith((b"\xff\xd8", b"\x89PNG")):  # other kinds may keep their tags at the end
+            with suppress(DataError):  # a longer header
+                return Stored(head, path, self.exif).measure()
+        return super().measure(item)
+
+    def applies_exif(self, item: int) -> bool:
+        return self.exif.applies
 
 
 @dataclass(frozen=True, eq=False)
 class ImageList(ImageStore):
-    """The caller's own images: each a path, the bytes of a file, or RGB pixels."""
+    """The caller's own images: each a location, the bytes of a file, or RGB pixels."""
 
     images: Sequence[str | bytes | NDArray[np.uint8]]
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(isinstance(image, str) and storage.is_url(image) for image in self.images)
 
     def path(self, item: int) -> str | None:
         image = self.images[item]
@@ -93,30 +162,48 @@ class ImageList(ImageStore):
     def fetch(self, item: int) -> Stored:
         image = self.images[item]
         if isinstance(image, str):
-            return Stored(_read_file(image), image)
+            return Stored(storage.read(image), image)
         return Stored(image, f"images[{item}]")
 
 
 class _View(ImageStore):
     """The images of other stores, numbered anew."""
 
+    _stores: tuple[ImageStore, ...]
+
     @abstractmethod
     def _locate(self, item: int) -> tuple[ImageStore, int]: ...
+
+    @property
+    def is_remote(self) -> bool:
+        return any(store.is_remote for store in self._stores)
+
+    def fetch(self, item: int) -> Stored:
+        store, there = self._locate(item)
+        return store.fetch(there)
 
     def path(self, item: int) -> str | None:
         store, there = self._locate(item)
         return store.path(there)
 
-    def fetch(self, item: int) -> Stored:
+    def name(self, item: int) -> str | None:
         store, there = self._locate(item)
-        return store.fetch(there)
+        return store.name(there)
+
+    def measure(self, item: int) -> Size:
+        store, there = self._locate(item)
+        return store.measure(there)
+
+    def applies_exif(self, item: int) -> bool:
+        store, there = self._locate(item)
+        return store.applies_exif(there)
 
 
 class ImageChain(_View):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
-        self._parts = tuple(parts)
+        self._stores = tuple(parts)
         self._starts = list(itertools.accumulate(map(len, parts), initial=0))
 
     def __len__(self) -> int:
@@ -124,31 +211,20 @@ class ImageChain(_View):
 
     def _locate(self, item: int) -> tuple[ImageStore, int]:
         number = bisect.bisect_right(self._starts, item) - 1
-        return self._parts[number], item - self._starts[number]
+        return self._stores[number], item - self._starts[number]
 
 
 class ImageSelection(_View):
     """Some of a store's images, in any order."""
 
     def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
-        self._whole: ImageStore = whole
+        self._stores = (whole,)
         self._items: NDArray[np.int64] = items
         if isinstance(whole, ImageSelection):
-            self._whole, self._items = whole._whole, whole._items[items]
+            self._stores, self._items = whole._stores, whole._items[items]
 
     def __len__(self) -> int:
         return len(self._items)
 
     def _locate(self, item: int) -> tuple[ImageStore, int]:
-        return self._whole, self._items.item(item)
-
-
-def _read_file(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except (OSError, ValueError) as error:  # ValueError: a NUL in the name
-        raise DataError(
-            f"Cannot read the image {path}: {getattr(error, 'strerror', error)}. Put the file "
-            "there or, if the images are in another folder, pass it to load_dataset as images=."
-        ) from error
+        return self._stores[0], self._items.item(item)

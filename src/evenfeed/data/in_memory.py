@@ -130,7 +130,7 @@ def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) ->
 
 def _image(image: object, name: str) -> str | bytes | NDArray[np.uint8]:
     if isinstance(image, str | os.PathLike):
-        return os.path.abspath(image)
+        return checks.location(name, image)
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if not hasattr(image, "shape"):

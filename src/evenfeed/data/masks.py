@@ -1,10 +1,12 @@
-"""Masks are kept as COCO segmentations (JSON polygons or runs) and rasterised when read.
+"""Masks are kept as their files have them, and rasterised when read.
 
-pycocotools does the drawing, so the pixels equal its own. It checks nothing, so everything is
+A mask is a COCO segmentation (JSON polygons or runs), or begins with one of the marks below.
+pycocotools draws the polygons, so the pixels equal its own. It checks nothing, so everything is
 checked here first.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,8 +15,15 @@ from numpy.typing import NDArray
 from pycocotools import mask as codec
 
 from evenfeed.core.errors import DataError, warn
-from evenfeed.data.decoding import Size, refuse_oversize
+from evenfeed.data.decoding import Size, decode_mask, refuse_oversize
 from evenfeed.data.patches import Patch
+
+FRACTIONS = b"%"
+"""Then one polygon, as float64 (x, y) pairs in fractions of the image."""
+WITH_IMAGE = b"@"
+"""Then the mask's number among `Stored.masks`, which a Sample looks up."""
+IMAGE = b"!"
+"""Then the bytes of a PNG."""
 
 
 class _Runs(msgspec.Struct):
@@ -33,19 +42,29 @@ def encode_mask(mask: NDArray[np.bool_]) -> bytes:
 def rasterise(segmentation: bytes, size: Size, name: str) -> Patch:
     """The mask on an image of `size`. `name` is the object's, for messages."""
     refuse_oversize(size, name)
-    shape = _parse(segmentation, name)
+    if segmentation.startswith(IMAGE):
+        mask = decode_mask(segmentation[1:], f"The mask of {name}")
+        _refuse_other_size(mask.shape, size, name)
+        return Patch.around(mask)
+    is_scaled = segmentation.startswith(FRACTIONS)
+    shape = _in_pixels(segmentation, size) if is_scaled else _parse(segmentation, name)
     if isinstance(shape, _Runs):
-        if shape.size != size:
-            raise DataError(
-                f"{name} has a mask of (height, width) {shape.size} on an image of {size}. "
-                "Export the mask at the image's size."
-            )
+        _refuse_other_size(shape.size, size, name)
         return _paint(shape, name)
     outlines: Any = [part for part in (_near_image(part, size) for part in shape) if len(part) >= 6]
     if not outlines:
         return Patch(np.zeros((0, 0), np.uint8), 0, 0)
     parts = codec.frPyObjects(outlines, *size)
     return _paint(_runs_of(parts[0] if len(parts) == 1 else codec.merge(parts)), name)
+
+
+def as_coco(segmentation: bytes, size: Callable[[], Size], name: str) -> bytes:
+    """The same mask as COCO's JSON."""
+    if segmentation.startswith(IMAGE):
+        return encode_mask(decode_mask(segmentation[1:], f"The mask of {name}").view(bool))
+    if segmentation.startswith(FRACTIONS):
+        return msgspec.json.encode(_in_pixels(segmentation, size()))
+    return segmentation
 
 
 def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, float] | None:
@@ -69,6 +88,18 @@ def box_around(mask: NDArray[np.generic]) -> tuple[float, float, float, float] |
         return None
     x, y = float(columns[0]), float(rows[0])
     return x, y, float(columns[-1]) + 1 - x, float(rows[-1]) + 1 - y
+
+
+def _in_pixels(fractions: bytes, size: Size) -> list[list[float]]:
+    return [(np.frombuffer(fractions[1:]).reshape(-1, 2) * size[::-1]).ravel().tolist()]
+
+
+def _refuse_other_size(own: tuple[int, ...], size: Size, name: str) -> None:
+    if own != size:
+        raise DataError(
+            f"{name} has a mask of (height, width) {own} on an image of {size}. "
+            "Export the mask at the image's size."
+        )
 
 
 def _runs_of(encoded: Any) -> _Runs:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.packed import Packed
-from evenfeed.data.problems import ProblemLog
+from evenfeed.data.problems import Place, ProblemLog
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -45,7 +45,7 @@ class ObjectTable(ReadOnlyColumns):
     fractional: NDArray[np.bool_]
     """Whether box and area are shares of the image, which is measured only when they are used."""
     masks: Packed
-    """COCO segmentations; empty for an object without a mask."""
+    """As `data.masks` describes them; empty for an object without a mask."""
 
     def items(self) -> NDArray[np.int64]:
         """The item of each object."""
@@ -115,7 +115,9 @@ def mend_boxes(
     sizes: NDArray[np.int64],
     keep: NDArray[np.bool_],
     log: ProblemLog,
-    where: Callable[[int], str],
+    where: Callable[[int], str | Place],
+    *,
+    in_pixels: bool = True,
 ) -> None:
     """In place, put swapped corners in order and clear `keep` for boxes that cover nothing.
 
@@ -144,6 +146,6 @@ def mend_boxes(
     height, width = sizes.T
     outside = (x1 <= 0) | (y1 <= 0) | ((width > 0) & ((x0 >= width) | (y0 >= height)))
     drop(outside, "box_outside_image", "lies wholly outside its image")
-    if boxes.max(initial=0, where=keep[:, None]) <= 1 and (boxes[keep] % 1).any():
+    if in_pixels and boxes.max(initial=0, where=keep[:, None]) <= 1 and (boxes[keep] % 1).any():
         message = "all lie in the first pixel; kept them. Boxes must be in pixels, not fractions."
         log.add("fractional_boxes", "the boxes", message)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evenfeed.core.errors import DataError, warn
 
@@ -20,21 +21,35 @@ class Problem:
         return f"{self.file}: {self.where}: {self.message}"
 
 
+class Place(NamedTuple):
+    file: str
+    where: str
+
+
 class ProblemLog:
-    """Collects the problems of one file."""
+    """Collects the problems of one source. A place given as text is in `file`."""
 
     def __init__(self, file: str) -> None:
         self.file = file
         self.problems: list[Problem] = []
 
-    def add(self, kind: str, where: str, message: str) -> None:
-        self.problems.append(Problem(kind, self.file, where, message))
+    def add(self, kind: str, where: str | Place, message: str) -> None:
+        place = Place(self.file, where) if isinstance(where, str) else where
+        self.problems.append(Problem(kind, *place, message))
 
     def add_many(self, kind: str, table: str, rows: Sequence[int], message: str) -> None:
         """One problem for a harmless habit, which a tool repeats in every record it writes."""
         if rows:
             where = ", ".join(f"{table}[{row}]" for row in rows[:3])
-            self.add(kind, where + (f" and {len(rows) - 3:,} more" if rows[3:] else ""), message)
+            self.add(kind, where + _and_more(len(rows) - 3), message)
+
+    def add_first(self, kind: str, first: Place, count: int, message: str) -> None:
+        """The same, for a habit that runs through many files."""
+        self.add(kind, Place(first.file, first.where + _and_more(count - 1)), message)
+
+
+def _and_more(count: int) -> str:
+    return f" and {count:,} more" if count > 0 else ""
 
 
 def announce(problems: Sequence[Problem], *, strict: bool) -> None:

@@ -9,7 +9,8 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.annotations import Annotations, MaskSource, checked_fields, checked_image
 from evenfeed.data.contents import Contents
 from evenfeed.data.decoding import Picture, Reduction, Size, reduce_pixels, refuse_oversize
-from evenfeed.data.masks import rasterise
+from evenfeed.data.images import Stored
+from evenfeed.data.masks import IMAGE, WITH_IMAGE, rasterise
 from evenfeed.data.patches import Patch
 
 
@@ -27,7 +28,8 @@ class Sample:
         # Not functools.cached_property: on Python 3.11 its lock would decode one image at a time.
         self._image: NDArray[np.uint8] | None = None
         self._masks: NDArray[np.uint8] | None = None
-        self._decoded_size: Size | None = None
+        self._fetched: Stored | None = None
+        self._found_size: Size | None = None
         self._edits: Annotations | None = None
 
     def __repr__(self) -> str:
@@ -121,26 +123,38 @@ class Sample:
     def _name(self) -> str:
         return self._contents.name(self._item)
 
+    def _stored(self) -> Stored:
+        if self._fetched is None:
+            self._fetched = self._contents.images.fetch(self._item)
+        return self._fetched
+
     def _picture(self, reduction: Reduction | None) -> Picture:
         """The image, reduced by the factor that `reduction` gives for its size."""
         if self._image is not None:
             return reduce_pixels(self._image, reduction)
         annotated = self._contents.annotated_size(self._item)
-        picture = self._contents.images.fetch(self._item).decode(annotated, reduction)
-        self._decoded_size = picture.size
+        picture = self._stored().decode(annotated, reduction)
+        self._found_size = picture.size
         return picture
 
     def _size(self) -> Size:
         if self._image is not None:
             return self._image.shape[0], self._image.shape[1]
-        known = self._decoded_size or self._contents.annotated_size(self._item)
-        return known or self._contents.images.fetch(self._item).measure()
+        if self._found_size is None:
+            contents, item, fetched = self._contents, self._item, self._fetched
+            self._found_size = contents.annotated_size(item) or (
+                fetched.measure() if fetched else contents.images.measure(item)
+            )
+        return self._found_size
 
     def _mask_source(self, number: int) -> MaskSource:
         if self._edits is not None:
             self._refuse_stale("masks", self._edits.stale_masks)
             return self._edits.masks[number]
-        return self._contents.objects.masks[self._rows.start + number] or None
+        source = self._contents.objects.masks[self._rows.start + number]
+        if source.startswith(WITH_IMAGE):
+            return IMAGE + self._stored().masks[int(source[1:])]
+        return source or None
 
     def _patch(self, number: int) -> Patch | None:
         """One object's mask, or None if it has none. No other is drawn."""
@@ -170,6 +184,7 @@ class Sample:
         own = Sample(self._contents, self._item)
         own._image = None if self._image is None else self._image.copy()
         own._edits = self._objects().changed({}, None, self._name)
+        own._fetched = self._fetched
         return own
 
     def _refuse_stale(self, field: str, cause: str) -> None:

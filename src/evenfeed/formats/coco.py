@@ -1,29 +1,25 @@
 """The reader of COCO and LVIS instance files."""
 
-import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
+from evenfeed.data.ids import as_int64, id_array
 from evenfeed.data.images import ImageFiles
-from evenfeed.data.packed import Packed
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco_ids import IdTable
 from evenfeed.formats.coco_objects import name_of, read_objects
 from evenfeed.formats.coco_schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
-from evenfeed.formats.discovery import (
-    Recognition,
-    Request,
-    is_annotation_folder,
-    is_split_name,
-    split_words,
-)
+from evenfeed.formats.discovery import Request, Source
+from evenfeed.formats.folders import Folder
+from evenfeed.formats.gathering import DeclaredClass, settle_classes
 from evenfeed.formats.image_search import locate_images
+from evenfeed.formats.naming import is_annotation_folder, is_split_name, split_words
 
 _KIND_PREFIX = re.compile(
     r"(?:instances|panoptic|(captions|person_keypoints|stuff|labels|images?_info))[_-](?=.)", re.I
@@ -34,38 +30,36 @@ _LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
 _SNIFFED_BYTES = 2**16
 
 
-def recognises(file: str) -> Recognition | None:
+def find(folder: Folder) -> Iterator[Source]:
     """Judge by a file's name and its two ends: it may be too large to parse on the off chance."""
-    if file[-5:].lower() != ".json":
-        return None
-    path = Path(file)
-    ends = _ends(path)
-    # A usual name is enough, so that a damaged file gets the reader's error and is not passed over.
-    is_likely = _USUAL_NAME.match(path.stem) or _TELLTALE_KEYS.search(ends)
-    if not is_likely or _LIST_AT_TOP.match(ends):  # a bare list holds a model's results
-        return None
-    prefix = _KIND_PREFIX.match(path.stem)
-    split = path.stem[prefix.end() :] if prefix else path.stem
-    if not split_words(split):
-        holder = path.parent.parent if is_annotation_folder(path.parent) else path.parent
-        split = next(filter(is_split_name, (path.parent.name, holder.name)), split)
-    return Recognition(split, is_side_file=bool(prefix and prefix[1]) or b"segments_info" in ends)
+    holder = storage.parent(folder.path) if is_annotation_folder(folder.path) else folder.path
+    around = [name for name in map(storage.name_of, (folder.path, holder)) if is_split_name(name)]
+    for file in folder.paths(".json"):
+        stem, ends = storage.stem_of(file), _ends(file)
+        # A usual name is enough, so that a damaged file gets the reader's error.
+        is_likely = _USUAL_NAME.match(stem) or _TELLTALE_KEYS.search(ends)
+        if is_likely and not _LIST_AT_TOP.match(ends):  # a bare list holds a model's results
+            prefix = _KIND_PREFIX.match(stem)
+            split = stem[prefix.end() :] if prefix else stem
+            is_side_file = bool(prefix and prefix[1]) or b"segments_info" in ends
+            split = around[0] if around and not split_words(split) else split
+            yield Source(file, split, is_side_file=is_side_file)
 
 
-def _ends(path: Path) -> bytes:
+def _ends(file: str) -> bytes:
     """The start and the end of a file, without the NULs of UTF-16."""
     try:
-        with path.open("rb") as file:
-            start = file.read(_SNIFFED_BYTES)
-            file.seek(max(file.tell(), path.stat().st_size - _SNIFFED_BYTES))
-            return (start + file.read()).replace(b"\0", b"")
-    except OSError:
+        ends = storage.read(file, 0, _SNIFFED_BYTES)
+        if len(ends) == _SNIFFED_BYTES:
+            ends += storage.read(file, storage.size_of(file) - _SNIFFED_BYTES, _SNIFFED_BYTES)
+    except DataError:
         return b""
+    return ends.replace(b"\0", b"")
 
 
 def read(request: Request) -> Contents:
-    file = parse(request.file)
-    log = ProblemLog(str(request.file))
+    file = parse(request.source.path)
+    log = ProblemLog(request.source.path)
     if file.annotations is None:
         log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
     annotations = file.annotations or []
@@ -141,9 +135,9 @@ def _image_files(
 
     nameless = [row for row in rows if not (images[row].file_name or images[row].coco_url)]
     log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
-    folder, names = locate_images(request, [as_written, from_url], len(rows))
-    packed = Packed.of(list(map(os.fsencode, names)))
-    return ImageFiles(str(folder), packed, apply_exif=request.exif == "apply")
+    here = storage.parent(request.source.path)
+    folder, names = locate_images(request, here, [as_written, from_url], len(rows))
+    return ImageFiles.of(folder, names, request.exif_rule("ignore"))
 
 
 def _categories(file: CocoFile, log: ProblemLog) -> list[CategoryRecord]:
@@ -177,21 +171,8 @@ def _classes(
         "the id is absent or not a whole number; gave the class a new one.",
     )
     order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
-    taken: set[str] = set()
-    # From the last, since Roboflow's unused parent comes first and may share its child's name.
-    for n in reversed(order):
-        if names[n] in taken:
-            names[n] = f"{names[n]} (id {table.ids[n]})"
-            message = f"a later category has the same name; called this one {names[n]!r}."
-            log.add("duplicate_name", f"categories[{table.records[n]}]", message)
-        taken.add(names[n])
-    if forced is not None:
-        label_of = {name: label for label, name in enumerate(forced)}
-        number_of = dict(zip(names, numbers, strict=True))
-        # Ids of classes that are left out stay reserved, so that no result is credited to them.
-        wishes = [number_of.get(name) for name in forced] + numbers
-        labels = np.array([label_of.get(name, -1) for name in names], np.int64)
-        return forced, distinct_class_ids(wishes)[: len(forced)], labels
-
-    class_ids = distinct_class_ids([numbers[n] for n in order])
-    return tuple(names[n] for n in order), class_ids, np.argsort(np.array(order, np.int64))
+    declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
+    classes, class_ids, labels = settle_classes(
+        declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
+    )
+    return classes, class_ids, labels[np.argsort(np.array(order, np.int64))]

@@ -62,7 +62,7 @@ def read_objects(
         boxes=boxes,
         area=area,
         is_crowd=np.array(crowd_flags, bool)[rows],
-        difficult=np.zeros(len(rows), bool),
+        difficult=np.array([record.difficult == 1 for record in records], bool)[rows],
         fractional=np.zeros(len(rows), bool),
         masks=Packed.of([segmentations[row] for row in rows.data]),
     )

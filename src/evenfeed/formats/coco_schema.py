@@ -2,11 +2,13 @@
 
 import json
 import re
-from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.formats.documents import refuse_deep_json, too_deep
 
 Id = int | float | str | None
 
@@ -28,6 +30,7 @@ class AnnotationRecord(msgspec.Struct, gc=False):
     bbox: tuple[float | None, ...] | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
+    difficult: Any = None
     # Outlines are most of a file, so they are not parsed until a mask is read.
     segmentation: msgspec.Raw = _ABSENT
 
@@ -48,29 +51,26 @@ class CocoFile(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(CocoFile, strict=False)
 
 
-def parse(file: Path) -> CocoFile:
+def parse(file: str) -> CocoFile:
     """The file's records, or a `DataError` that says where it is broken."""
+    text = storage.read(file)
     try:
-        text = file.read_bytes()
         encoding = json.detect_encoding(text)
         if encoding != "utf-8":
             text = text.decode(encoding).encode()
+        refuse_deep_json(text, file)
         records = _decode(text)
-    except OSError as error:
-        raise DataError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
     except UnicodeError as error:
         raise DataError(f"{file} is not Unicode text ({error}). Save it as UTF-8.") from error
     except RecursionError:
-        raise DataError(
-            f"{file} is nested too deeply to be annotations. Export it again."
-        ) from None
+        raise too_deep(file) from None
     except msgspec.ValidationError as error:
         raise DataError(
             f"{file} is not in COCO format: {error}. Correct that, or export the file again. A "
             "COCO file is an object with the lists 'images', 'annotations' and 'categories'."
         ) from error
     except ValueError as error:
-        if file.suffix.lower() != ".json":
+        if storage.suffix_of(file) != ".json":
             raise DataError(f"{file} is not COCO or LVIS JSON. Export it as COCO.") from error
         raise DataError(
             f"{file} is not valid JSON: {error}. Correct it and save it as UTF-8, or export or "

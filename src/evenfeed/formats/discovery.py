@@ -1,94 +1,80 @@
-"""Finding the annotation file of the wanted split under a folder."""
+"""Finding the annotations of the wanted split under a folder."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
+from evenfeed.data.decoding import IMAGE_SUFFIXES
+from evenfeed.data.images import ExifRule
+from evenfeed.formats.folders import Folder
+from evenfeed.formats.naming import is_annotation_folder, split_words, words
 
 _MAX_DEPTH = 3
-_SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
-_SPLIT_WORDS = {"train", "val", "test", "trainval"}
+
+
+class Source(NamedTuple):
+    """The annotations of one split, as a reader has recognised them."""
+
+    path: str
+    split: str
+    is_folder: bool = False
+    """`path` holds a file for each image."""
+    is_side_file: bool = False
+    """Captions, keypoints and the like: chosen only if nothing better lies beside them."""
+    shards: tuple[str, ...] = ()
+    is_series: bool = False
+    """The shards are all that a folder has of one name, and not the user's choice among them."""
 
 
 @dataclass(frozen=True)
 class Request:
     """What a reader is asked for."""
 
-    file: Path
-    split: str
-    images: Path | None
+    source: Source
+    images: str | None
     classes: tuple[str, ...] | None
     exif: str | None
 
-
-@dataclass(frozen=True)
-class Recognition:
-    """A reader's word that a file is in its format."""
-
-    split: str
-    is_side_file: bool = False
-    """Captions, keypoints and the like: chosen only if nothing better lies beside them."""
+    def exif_rule(self, default: str) -> ExifRule:
+        return ExifRule((self.exif or default) == "apply", is_to_be_announced=self.exif is None)
 
 
-@dataclass(frozen=True)
-class Format:
-    description: str
-    recognises: Callable[[str], Recognition | None]
+class Format(NamedTuple):
+    name: str
+    find: Callable[[Folder], Iterable[Source]]
+    """The sources that a folder's own entries show. It may be given only some of the files."""
     read: Callable[[Request], Contents]
+    suffixes: tuple[str, ...] = ()
+    """A file with one of these, which no reader claims, gets this one's word on what is wrong."""
+    is_last_resort: bool = False
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     format: Format
-    file: Path
-    split: str
-    is_side_file: bool
+    source: Source
 
 
-def words(name: str) -> list[str]:
-    """The words and numbers of a name, in one spelling: "Valid_2017" gives ["val", "2017"]."""
-    return [_SYNONYMS.get(word, word) for word in re.findall(r"[^\W\d_]+|\d+", name.casefold())]
-
-
-def split_words(name: str) -> set[str]:
-    """Which of train, val and test a name mentions."""
-    return _SPLIT_WORDS.intersection(words(name))
-
-
-def is_split_name(name: str) -> bool:
-    """True of "val" and "train2017", but not of "my_test_project"."""
-    own = split_words(name)
-    return bool(own) and all(word in own or word.isdigit() for word in words(name))
-
-
-def is_annotation_folder(folder: Path) -> bool:
-    return bool({"annotation", "annotations", "ann", "anns", "labels"} & set(words(folder.name)))
-
-
-def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
-    """A folder's entries, without hidden ones and archive litter."""
-    try:
-        with os.scandir(folder) as entries:
-            return [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-    except OSError:  # such as lost+found: what cannot be listed is not searched
-        return []
-
-
-def find_annotations(root: Path, formats: Sequence[Format], split: str | None) -> Found:
-    """`root` itself if it is a file, else the shallowest annotation file of `split` under it."""
-    kinds = " or ".join(format.description for format in formats)
+def find_annotations(root: str, formats: Sequence[Format], split: str | None) -> Found:
+    """The shallowest annotations of `split` in a folder, or those that a file holds."""
     known: list[str] = []
-    for found in _groups(root, formats):
-        names = [each.split for each in found]
-        if len(set(names)) < len(names):
-            names = [each.file.relative_to(root).with_suffix("").as_posix() for each in found]
+    seen: set[str] = set()
+    groups = _in_folder(root, formats, seen) if storage.is_folder(root) else _in_file(root, formats)
+    for found in groups:
+        if known and any(each.format.is_last_resort for each in found):
+            break
+        names = _names_of(found, root)
         matches = _matches(names, split)
         if len(matches) == 1:
             return found[matches[0]]
+        if len(kinds := sorted({repr(found[n].format.name) for n in matches})) > 1:
+            raise DataError(
+                f"{root} has annotations in the formats {', '.join(kinds)}. "
+                "Choose one with format=, or give the annotations' own path."
+            )
         if matches:
             fitting = "" if split is None else f" that fit {split!r}"
             listed = ", ".join(repr(names[n]) for n in matches)
@@ -101,33 +87,81 @@ def find_annotations(root: Path, formats: Sequence[Format], split: str | None) -
         listed = ", ".join(map(repr, known))
         raise DataError(f"{root} has no split {split!r}, only {listed}. {remedy}")
     raise DataError(
-        f"Found no {kinds} in {root} or {_MAX_DEPTH} levels below it. "
-        "Give the path of the annotation file itself."
+        f"Found no annotations in {root} or {_MAX_DEPTH} levels below it, in {_listed(formats)}. "
+        + (_advice(seen) or "Give the path of the annotation file itself.")
     )
 
 
-def _groups(root: Path, formats: Sequence[Format]) -> Iterator[list[Found]]:
-    """Annotation files by falling preference: level by level, with side files after the others."""
-    if not root.is_dir():
-        # A file that no reader claims goes to the first, whose error says what is wrong with it.
-        unclaimed = Found(formats[0], root, root.stem, is_side_file=False)
-        yield [next(_recognised([str(root)], formats), unclaimed)]
-        return
-    folders = [str(root)]
-    for _ in range(_MAX_DEPTH + 1):
-        entries = [entry for folder in folders for entry in entries_of(folder)]
-        files = [entry.path for entry in entries if entry.is_file()]
-        found = sorted(_recognised(files, formats), key=lambda each: each.file)
-        yield [each for each in found if not each.is_side_file]
-        yield [each for each in found if each.is_side_file]
-        folders = [entry.path for entry in entries if entry.is_dir()]
+def _listed(formats: Sequence[Format]) -> str:
+    return f"the format{'s' * (len(formats) > 1)} {', '.join(repr(f.name) for f in formats)}"
 
 
-def _recognised(files: Sequence[str], formats: Sequence[Format]) -> Iterator[Found]:
-    for file in files:
-        for format in formats:
-            if recognition := format.recognises(file):
-                yield Found(format, Path(file), recognition.split, recognition.is_side_file)
+def _advice(suffixes: set[str]) -> str:
+    if suffixes & {".csv", ".tsv"}:
+        return "CSV tables are not supported as annotations; ef.load_labels reads their labels."
+    if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
+        return "Archives are not supported: unpack them."
+    if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:
+        return "For images without annotation files, make a subfolder for each class."
+    return ""
+
+
+def _in_file(file: str, formats: Sequence[Format]) -> Iterator[list[Found]]:
+    suffix = storage.suffix_of(file)
+    found = _recognised([Folder(storage.parent(file), [storage.name_of(file)], [])], formats)
+    readers = [format for format in formats if suffix in format.suffixes or len(formats) == 1]
+    if not (found or readers):
+        raise DataError(
+            f"{file} is not in any of {_listed(formats)}. "
+            + (_advice({suffix}) or "Export the annotations in one of those.")
+        )
+    found = found or [Found(readers[0], Source(file, storage.stem_of(file)))]
+    alone = [source._replace(path=file, is_folder=False, is_series=False) for _, source in found]
+    yield [each._replace(source=source) for each, source in zip(found, alone, strict=True)]
+
+
+def _in_folder(root: str, formats: Sequence[Format], seen: set[str]) -> Iterator[list[Found]]:
+    """By falling preference: level by level, with side files after the others.
+
+    `seen` gathers the suffixes of the files that are passed.
+    """
+    paths, annotated = [root], [format for format in formats if not format.is_last_resort]
+    for _ in range(_MAX_DEPTH + 1 if annotated else 0):
+        folders = list(storage.each(Folder.look_into, paths, is_remote=storage.is_url(root)))
+        found = _merged(_recognised(folders, annotated))
+        yield [each for each in found if not each.source.is_side_file]
+        yield [each for each in found if each.source.is_side_file]
+        seen.update(suffix for folder in folders for suffix in folder.by_suffix)
+        paths = [folder / name for folder in folders for name in folder.subfolders]
+    yield _recognised([Folder.read(root)], [f for f in formats if f.is_last_resort])
+
+
+def _recognised(folders: Sequence[Folder], formats: Sequence[Format]) -> list[Found]:
+    return [Found(f, source) for folder in folders for f in formats for source in f.find(folder)]
+
+
+def _merged(found: list[Found]) -> list[Found]:
+    """Folders of one split that lie side by side, such as a folder per class, are one source."""
+    groups = defaultdict(list)
+    for number, (format, source) in enumerate(found):
+        is_whole = is_annotation_folder(source.path) or split_words(storage.name_of(source.path))
+        is_part = source.is_folder and not is_whole
+        key = (format.name, source.split, storage.parent(source.path)) if is_part else number
+        groups[key].append(found[number])
+    return [
+        Found(format, source._replace(path=storage.parent(source.path)) if others else source)
+        for (format, source), *others in groups.values()
+    ]
+
+
+def _names_of(found: Sequence[Found], root: str) -> list[str]:
+    """The splits' own names where those differ; else with as much of their paths as it takes."""
+    sources = [each.source for each in found]
+    names = [source.split for source in sources]
+    paths = [source.path.removeprefix(root).lstrip("/") for source in sources]
+    stems = [path.removesuffix(storage.suffix_of(path)) for path in paths]
+    fuller = [s if n in s or n == "all" else f"{s}/{n}" for s, n in zip(stems, names, strict=True)]
+    return next((each for each in (names, fuller) if len(set(each)) == len(each)), paths)
 
 
 def _matches(names: Sequence[str], split: str | None) -> list[int]:

@@ -1,14 +1,16 @@
-"""Finding the folder that holds the images which an annotation file names."""
+"""Finding the folder that holds the images which annotations name."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from evenfeed.core.errors import DataError
-from evenfeed.formats.discovery import (
-    Request,
-    entries_of,
+from evenfeed.core.storage import is_file, is_url, join, name_of, parent
+from evenfeed.formats.discovery import Request
+from evenfeed.formats.folders import Folder
+from evenfeed.formats.image_index import ImageIndex, mend_names
+from evenfeed.formats.naming import (
+    IMAGE_WORDS,
     is_annotation_folder,
     is_split_name,
     split_words,
@@ -17,7 +19,6 @@ from evenfeed.formats.discovery import (
 
 _PROBES = 16
 _LONGEST_TAIL = 4
-_IMAGE_WORDS = {"image", "images", "img", "imgs"}
 
 Spelling = Callable[[int], str]
 """One way to write each item's image name, with forward slashes."""
@@ -26,51 +27,71 @@ Spelling = Callable[[int], str]
 class _Tier(NamedTuple):
     """Folders that are equally likely."""
 
-    folders: list[Path]
+    folders: list[str]
     is_guess: bool = False
     """Nothing in the folders' names speaks for them, so the images' names must fit as written."""
 
 
 def locate_images(
-    request: Request, spellings: Sequence[Spelling], count: int
-) -> tuple[Path, list[str]]:
-    """The image folder, and the `count` names under it.
+    request: Request, here: str, spellings: Sequence[Spelling], count: int
+) -> tuple[str, list[str]]:
+    """The image folder for annotations that lie in `here`, and the `count` names under it.
 
     A sample of the names is tried in each likely folder, in each spelling, whole and without its
-    leading folders. If none is found the first spelling stands, and reading an image will say so.
+    leading folders. A name that is not found stands as written, and reading its image will say so.
     """
+    split, origin = request.source.split, request.source.path
     if request.images is not None:
         spellings = [_confined(spell, request.images) for spell in spellings]
     written = spellings[0]
     tails = [_tail(spell, parts) for parts in range(_LONGEST_TAIL, 0, -1) for spell in spellings]
     probes = range(0, count, max(1, count // _PROBES))
-    attempts = (
-        (tier.folders, candidate)
-        for tier in _tiers(request)
-        for candidate in (spellings if tier.is_guess else [*spellings, *tails])
-    )
+    leads_elsewhere = all("/" in written(item) for item in probes)
 
-    most, way, folders = 0, written, [request.images or request.file.parent]
-    for places, candidate in attempts:
-        names = list(map(candidate, probes))
-        hits = [sum(os.path.isfile(folder / name) for name in names) for folder in places]
+    def attempts() -> Iterator[tuple[list[str], Spelling]]:
+        if leads_elsewhere and request.images is None:
+            yield [here], written
+        for tier in _tiers(request, here):
+            for candidate in spellings if tier.is_guess else [*spellings, *tails]:
+                yield tier.folders, candidate
+
+    most, way, folders = 0, written, [request.images or here]
+    tried: dict[str, bool] = {}
+    for places, candidate in attempts():
+        paths = [[join(folder, candidate(item)) for item in probes] for folder in places]
+        tried |= {path: is_file(path) for each in paths for path in each if path not in tried}
+        hits = [sum(map(tried.__getitem__, each)) for each in paths]
         if max(hits, default=0) > most and _keeps_names_apart(candidate, written, count):
             most, way = max(hits), candidate
             folders = [folder for folder, found in zip(places, hits, strict=True) if found == most]
         if most == len(probes):
             break
-    if len(folders) > 1 and len({os.path.realpath(f / way(0)) for f in folders}) > 1:
+    if len(folders) > 1 and len({os.path.realpath(join(f, way(0))) for f in folders}) > 1:
         raise DataError(
-            f"The images that {request.file} names are in several folders: "
-            f"{', '.join(map(str, folders))}. Choose one with images=."
+            f"The images that {origin} names are in several folders: "
+            f"{', '.join(folders)}. Choose one with images=."
         )
-    return folders[0], [way(item) for item in range(count)]
+
+    folder = folders[0] if most else _by_likeness(request, here, list(map(written, probes)))
+    names = [way(item) for item in range(count)]
+    if folder is None or (is_url(folder) and most == len(probes)):  # listing a bucket takes long
+        return folders[0], names
+    return folder, mend_names(folder, names, split, origin, is_chosen=folder == request.images)
 
 
-def _confined(spell: Spelling, folder: Path) -> Spelling:
+def _by_likeness(request: Request, here: str, names: list[str]) -> str | None:
+    """The first likely folder that has one of these images in another spelling."""
+    likely = (f for tier in _tiers(request, here) if not tier.is_guess for f in tier.folders)
+    for folder in dict.fromkeys(likely):
+        index = ImageIndex(folder, request.source.split, is_chosen=folder == request.images)
+        if any(map(index.candidates, names)):
+            return folder
+    return None
+
+
+def _confined(spell: Spelling, folder: str) -> Spelling:
     """An absolute name must not lead out of the folder that the user chose."""
-    prefix = f"{folder.as_posix()}/"
-    return lambda item: spell(item).removeprefix(prefix).lstrip("/")
+    return lambda item: spell(item).removeprefix(f"{folder}/").lstrip("/")
 
 
 def _tail(spell: Spelling, parts: int) -> Spelling:
@@ -83,44 +104,53 @@ def _keeps_names_apart(way: Spelling, written: Spelling, count: int) -> bool:
     return way is written or len(set(map(way, items))) >= len(set(map(written, items)))
 
 
-def _tiers(request: Request) -> Iterator[_Tier]:
+def _tiers(request: Request, here: str) -> Iterator[_Tier]:
     """Best first. Splits often share file names, so another split's folder is not offered."""
+    split = request.source.split
     if request.images is not None:
         yield _Tier([request.images])
-        yield from _named_for(request.split, request.images)
+        yield from _named_for(split, request.images)
         return
 
-    here = request.file.parent
-    holder = next(filter(is_annotation_folder, (here, here.parent)), None)
-    top = here if holder is None else holder.parent
-    if is_split_name(here.name):
-        yield from (_Tier([folder]) for folder in (here, here / "images"))
-    for parent in (top / "images", top):
-        yield from _named_for(request.split, parent)
-    yield from (_Tier([folder]) for folder in (top / "images", top, here))
+    holder = next(filter(is_annotation_folder, (here, parent(here))), None)
+    top = here if holder is None else parent(holder)
+    if is_split_name(name_of(here)):
+        yield from (_Tier([folder]) for folder in (here, *_image_folders(here)))
+    holders = [*_image_folders(top), top]
+    for folder in holders:
+        yield from _named_for(split, folder)
+    yield from (_Tier([folder]) for folder in (*holders, here))
 
-    own = split_words(request.split)
-    for parent in (top / "images", top):
-        others = [f for f in _subfolders(parent) if not own or split_words(f.name) <= own]
+    own = split_words(split)
+    for folder in holders:
+        others = [f for f in _subfolders(folder) if not own or split_words(name_of(f)) <= own]
         yield _Tier(others, is_guess=True)
     if holder is None:
-        yield _Tier([here.parent / "images" / request.split, here.parent / request.split], True)
+        above = parent(here)
+        yield _Tier([join(above, f"images/{split}"), join(above, split)], is_guess=True)
+        if request.source.is_folder:  # such as xml beside images
+            yield from (_Tier([folder]) for folder in _image_folders(above))
 
 
-def _named_for(split: str, parent: Path) -> Iterator[_Tier]:
+def _named_for(split: str, holder: str) -> Iterator[_Tier]:
     """For the split "train": train itself, then the likes of train2017 and train_images."""
 
     def essence(name: str) -> set[str]:
-        return {word for word in words(name) if word not in _IMAGE_WORDS and not word.isdigit()}
+        return {word for word in words(name) if word not in IMAGE_WORDS and not word.isdigit()}
 
-    subfolders, wanted = _subfolders(parent), split_words(split) or essence(split)
+    subfolders, wanted = _subfolders(holder), split_words(split) or essence(split)
     for folders in (
-        [folder for folder in subfolders if words(folder.name) == words(split)],
-        [folder for folder in subfolders if wanted and essence(folder.name) == wanted],
+        [folder for folder in subfolders if words(name_of(folder)) == words(split)],
+        [folder for folder in subfolders if wanted and essence(name_of(folder)) == wanted],
     ):
         yield _Tier(folders)
-        yield _Tier([folder / "images" for folder in folders])
+        yield _Tier([images for folder in folders for images in _image_folders(folder)])
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(entry.path) for entry in entries_of(folder) if entry.is_dir())
+def _image_folders(holder: str) -> list[str]:
+    return [folder for folder in _subfolders(holder) if name_of(folder).lower() in IMAGE_WORDS]
+
+
+def _subfolders(path: str) -> list[str]:
+    folder = Folder.look_into(path)
+    return [folder / name for name in folder.subfolders]

@@ -1,12 +1,10 @@
 """`load_labels`: Kaldi's files, lists of paths, and tables."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from evenfeed.core import checks
+from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.cells import ClassName
 from evenfeed.data.labels import Labels
@@ -37,16 +35,16 @@ def load_labels(
     Raises:
         DataError: If the file cannot be read, or can be read in more than one way.
     """
-    file = checks.path("path", path)
+    file = checks.location("path", path)
     if column is not None and not isinstance(column, str):
         wanted = "a column's name, or a list of them"
         names = checks.sequence("column", column, wanted) or [column]
         column = [checks.instance("column", name, str, wanted) for name in names]
-    if os.path.isdir(file):
+    if storage.is_folder(file):
         file = _kaldi_file_in(file)
     text = _read_text(file)
-    is_table = file.suffix.lower() in (".csv", ".tsv")
-    if not is_table and (kaldi := _KALDI_NAME.search(file.name)):
+    is_table = storage.suffix_of(file) in (".csv", ".tsv")
+    if not is_table and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
         if column is not None:
             raise ArgumentError(f"column={column!r} is for tables, and {file} is a Kaldi file.")
         return Labels(
@@ -57,28 +55,20 @@ def load_labels(
     return Labels(label_lists.read_list(file, text, ignore))
 
 
-def _kaldi_file_in(folder: Path) -> Path:
+def _kaldi_file_in(folder: str) -> str:
     for name in _KALDI_FILES:
-        if os.path.isfile(folder / name):
-            return folder / name
+        if storage.is_file(file := storage.join(folder, name)):
+            return file
     raise DataError(
         f"{folder} has none of {', '.join(_KALDI_FILES)}. Name the file of labels; for a folder of "
         "annotated images, use ef.load_dataset."
     )
 
 
-def _read_text(file: Path) -> str:
-    try:
-        data = file.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise DataError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
-    except UnicodeError as error:
-        raise DataError(
-            f"{file} is not Unicode text ({error}). Save it as text or CSV, in UTF-8."
-        ) from error
-    if file.suffix.lower() in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
+def _read_text(file: str) -> str:
+    text = storage.read_text(file)
+    if storage.suffix_of(file) in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
         raise DataError(
             f"{file} is not a table, list or Kaldi file. For annotations, use ef.load_dataset."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text

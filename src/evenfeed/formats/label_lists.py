@@ -1,7 +1,6 @@
 """Labels as lines of words: Kaldi's files, and lists of paths."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,7 @@ def _lines(text: str) -> dict[int, str]:
     return {number: line for number, line in numbered if line}
 
 
-def read_kaldi(file: Path, text: str, ignore: ClassName | None, *, by_category: bool) -> Cells:
+def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: bool) -> Cells:
     """Both keys and categories stay text, even where they are all digits."""
     members: dict[str, list[str]] = {}
     line_of: dict[str, int] = {}
@@ -53,7 +52,7 @@ def read_kaldi(file: Path, text: str, ignore: ClassName | None, *, by_category: 
     return read_cells(members, None if ignore is None else str(ignore))
 
 
-def read_list(file: Path, text: str, ignore: ClassName | None) -> Cells:
+def read_list(file: str, text: str, ignore: ClassName | None) -> Cells:
     """Every line below the title must have the form that most of the last ones have."""
     lines = {number: line for number, line in _lines(text).items() if line.split()[0] != "#"}
     last = list(lines.values())[len(lines) // 3 :][-20:]

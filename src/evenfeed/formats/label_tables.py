@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def looks_like_table(text: str) -> bool:
     return bool(rows) and any(map(is_heading, rows[0])) and not any(map(is_file_name, rows[0]))
 
 
-def read(file: Path, text: str, column: str | list[str] | None, ignore: ClassName | None) -> Cells:
+def read(file: str, text: str, column: str | list[str] | None, ignore: ClassName | None) -> Cells:
     table = _Table(file, text, [column] if isinstance(column, str) else column or [])
     if isinstance(column, str):
         return table.by_label(table.wanted[0], ignore)
@@ -72,7 +71,7 @@ def _truth(word: str) -> bool | None:
 class _Table:
     """A header, the rows below it, and the column that names the items, if there is one."""
 
-    def __init__(self, file: Path, text: str, wanted: list[str]) -> None:
+    def __init__(self, file: str, text: str, wanted: list[str]) -> None:
         self._file = file
         plain = set(map(_plain, wanted))
         sheet = read_sheet(file, text, lambda cell: _plain(cell) in plain or is_heading(cell))

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +26,7 @@ def number_in(word: str) -> Decimal | None:
 
 
 def count_words(
-    file: Path,
+    file: str,
     words: Sequence[str],
     lines: Sequence[int],
     items: NDArray[np.int64],
@@ -69,7 +68,7 @@ def count_words(
     return count_objects(taken.classes, length, owners, np.repeat(taken.labels, taken.counts))
 
 
-def _numbers(file: Path, line: int, word: str, ignore: ClassName | None) -> ClassList:
+def _numbers(file: str, line: int, word: str, ignore: ClassName | None) -> ClassList:
     if _SEVERAL_NUMBERS.fullmatch(word):
         return ClassList(map(int, re.findall(r"\d+", word)))
     number = None if _UNCLEAR_NUMBER.fullmatch(word) else number_in(word)

@@ -5,7 +5,6 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from evenfeed.core.errors import DataError, warn
@@ -51,7 +50,7 @@ def sniff(text: str) -> tuple[str, list[list[str]]]:
     return best, head(best)
 
 
-def read_sheet(file: Path, text: str, is_heading: Callable[[str], bool]) -> Sheet:
+def read_sheet(file: str, text: str, is_heading: Callable[[str], bool]) -> Sheet:
     """`is_heading` knows some column names, which tell the header from a title that is as wide."""
     rows, lines = _parse(file, text)
     filled = [at for at, row in enumerate(rows) if "".join(row).strip()]
@@ -79,7 +78,7 @@ def read_sheet(file: Path, text: str, is_heading: Callable[[str], bool]) -> Shee
     return Sheet([rows[at] for at in kept], [lines[at] for at in kept], gaps)
 
 
-def _parse(file: Path, text: str) -> tuple[list[Row], list[int]]:
+def _parse(file: str, text: str) -> tuple[list[Row], list[int]]:
     """Every row, and the line on which it begins."""
     separator = sniff(text)[0]
     physical = text.split("\n")

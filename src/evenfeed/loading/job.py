@@ -1,6 +1,7 @@
 """The making of one batch, row by row, on any number of threads."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import SupportsInt
 
@@ -8,6 +9,8 @@ from evenfeed.core import keys
 from evenfeed.core.errors import DataError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
+from evenfeed.data.images import Stored
+from evenfeed.data.sample import Sample
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.substitutes import Substitutes
 from evenfeed.recipes.base import Buffers, Recipe, Written
@@ -48,6 +51,7 @@ class Job:
         self.outcomes: dict[int, Outcome] = {}
         self._workshop = workshop
         self._key = epoch_key(workshop.schedule.seed, step.epoch, keys.Purpose.ITEM)
+        self._fetched: dict[int, Stored] = {}
         self._buffers: Buffers | None = None
         self._allocation = threading.Lock()
         self.cancelled = False
@@ -65,13 +69,20 @@ class Job:
         # an earlier batch, whose memory can serve.
         with self._allocation:
             if self._buffers is None:
-                dataset, (items, positions, _) = self._workshop.dataset, self._global_rows
+                items, positions, _ = self._global_rows
                 item_keys = map(self._key_at, positions)
                 fields = self._workshop.recipe._fields_for(
-                    zip(map(dataset.__getitem__, items), item_keys, strict=True)
+                    zip(map(self._sample, map(int, items)), item_keys, strict=True)
                 )
                 self._buffers = Buffers(fields, len(self), self._workshop.pool.empty)
             return self._buffers
+
+    def fetch(self, row: int) -> None:
+        """Get a row's image ahead of `run`, which meets any failure again and reports it."""
+        item = int(self.rows.items[row])
+        with suppress(Exception):
+            if not self.cancelled:
+                self._fetched[item] = self._workshop.dataset[item]._stored()
 
     def run(self, row: int) -> None:
         """Make one row. An exception is kept for the consumer, to be raised at this batch."""
@@ -85,6 +96,11 @@ class Job:
         if len(self.outcomes) == len(self):
             self.finished.set()
 
+    def _sample(self, item: int) -> Sample:
+        sample = self._workshop.dataset[item]
+        sample._fetched = self._fetched.get(item)
+        return sample
+
     def _key_at(self, position: SupportsInt) -> int:
         return keys.derive(self._key, int(position))
 
@@ -95,7 +111,7 @@ class Job:
         while not self.cancelled:
             try:
                 outcome.written = self._workshop.recipe._write(
-                    self.buffers(), row, dataset[outcome.item], key, outcome.watch
+                    self.buffers(), row, self._sample(outcome.item), key, outcome.watch
                 )
             except DataError as error:
                 outcome.failures[dataset._contents.name(outcome.item)] = str(error)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from queue import SimpleQueue
 
 from evenfeed.core.errors import EvenfeedError
+from evenfeed.core.storage import REMOTE_READERS
 from evenfeed.loading.job import Job, Workshop
 from evenfeed.sampling.schedule import Step
 
@@ -20,6 +21,7 @@ _Queue = SimpleQueue[tuple[Job, int] | None]
 class Workers:
     """Makes batches ahead of one consumer. Rows are taken in order, by whichever thread is free.
 
+    Remote images pass through readers first: many more threads, which only wait for the network.
     `ThreadPoolExecutor` does not serve: at exit it works through its whole queue, and it does not
     survive a fork.
     """
@@ -27,6 +29,7 @@ class Workers:
     def __init__(self, workshop: Workshop, count: int) -> None:
         self._workshop = workshop
         self._count = count
+        self._readers = REMOTE_READERS if workshop.dataset._contents.images.is_remote else 0
         self._is_closed = False
         self._reset()
 
@@ -46,10 +49,11 @@ class Workers:
             if step not in self._jobs:
                 job = self._jobs[step] = Job(self._workshop, step)
                 for row in range(len(job)):
-                    self._queue.put((job, row))
-        while len(self._threads) < self._count:
-            name = f"evenfeed-{len(self._threads)}"
-            thread = threading.Thread(target=_work, args=(self._queue,), name=name, daemon=True)
+                    (self._to_fetch if self._readers else self._to_make).put((job, row))
+        while (number := len(self._threads)) < self._count + self._readers:
+            is_reader = number >= self._count
+            queues = (self._to_fetch, self._to_make) if is_reader else (self._to_make,)
+            thread = threading.Thread(None, _work, f"evenfeed-{number}", queues, daemon=True)
             self._threads.append(thread)
             thread.start()
         return self._jobs.get(steps[0]) if steps else None
@@ -74,11 +78,13 @@ class Workers:
 
     def _reset(self) -> None:
         self._process = os.getpid()
-        self._queue: _Queue = SimpleQueue()
+        self._to_fetch: _Queue = SimpleQueue()
+        self._to_make: _Queue = SimpleQueue()
         self._jobs: dict[Step, Job] = {}
         self._threads: list[threading.Thread] = []
         # It also runs at exit, so that no thread is inside a kernel while the interpreter goes.
-        self._stop = weakref.finalize(self, _stop, self._queue, self._jobs, self._threads)
+        queues = self._to_fetch, self._to_make
+        self._stop = weakref.finalize(self, _stop, queues, self._jobs, self._threads)
 
     def _make_here(self, step: Step) -> Job:
         job = Job(self._workshop, step)
@@ -95,18 +101,24 @@ class Workers:
             raise EvenfeedError("The loader was closed during this pass. Start a new pass.")
 
 
-def _work(queue: _Queue) -> None:
+def _work(queue: _Queue, then: _Queue | None = None) -> None:
+    """Make rows or, given the queue that they go to `then`, fetch their images."""
     while task := queue.get():
-        task[0].run(task[1])
+        if then is None:
+            task[0].run(task[1])
+        else:
+            task[0].fetch(task[1])
+            then.put(task)
         del task  # an idle thread must not keep a batch's memory from being reused
     queue.put(None)  # for the next thread
 
 
-def _stop(queue: _Queue, jobs: dict[Step, Job], threads: list[threading.Thread]) -> None:
+def _stop(queues: Sequence[_Queue], jobs: dict[Step, Job], threads: list[threading.Thread]) -> None:
     for job in list(jobs.values()):
         job.cancel()
     jobs.clear()
-    queue.put(None)
+    for queue in queues:
+        queue.put(None)
     if threading.current_thread() in threads:  # the garbage collector runs on any thread
         return
     deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -1,0 +1,192 @@
+"""Reading from local paths and fsspec URLs alike.
+
+A location is text with forward slashes: an absolute path, or a URL. `pathlib` would turn
+s3://bucket into s3:/bucket, and is slow for a million names.
+"""
+
+import glob
+import json
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, BinaryIO, TypeVar
+
+from evenfeed.core.errors import DataError, MissingPackageError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REMOTE_READERS = 32
+"""Requests in flight at once: enough to hide 50 ms of latency at 600 files a second."""
+
+_URL = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*")
+_CHECK_PATH = "Check the path and its permissions."
+
+
+def is_url(location: str) -> bool:
+    return bool(_URL.match(location))
+
+
+def join(folder: str, name: str) -> str:
+    """An absolute `name` stands alone beside a local folder, and cannot leave a remote host."""
+    host = _URL.match(folder)
+    if not host:
+        return posixpath.normpath(os.path.join(folder, name).replace(os.sep, "/"))
+    return host[0] + posixpath.normpath(f"/{folder[host.end() :]}/{name}".replace("//", "/"))
+
+
+def parent(location: str) -> str:
+    return join(location, "..")
+
+
+def name_of(location: str) -> str:
+    return location.rstrip("/").rpartition("/")[2]
+
+
+def stem_of(location: str) -> str:
+    return posixpath.splitext(name_of(location))[0]
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, with its dot."""
+    at = name.rfind(".")
+    return name[at:].lower() if at > name.rfind("/") + 1 else ""
+
+
+def is_file(location: str) -> bool:
+    return _kind(location) == "file" if is_url(location) else os.path.isfile(location)
+
+
+def is_folder(location: str) -> bool:
+    return _kind(location) == "directory" if is_url(location) else os.path.isdir(location)
+
+
+def entries(folder: str) -> tuple[list[str], list[str]]:
+    """The names of the files and of the subfolders; none if there is no such folder."""
+    with _explained(folder):
+        try:
+            if is_url(folder):
+                system, path = _remote(folder)
+                listed = [each for each in system.ls(path, detail=True) if each["name"] != path]
+                kinds = [(name_of(each["name"]), each["type"] == "directory") for each in listed]
+            else:
+                # A broken link counts as a file, so that reading it fails aloud. A pipe does not.
+                kinds = [
+                    (entry.name, entry.is_dir())
+                    for entry in os.scandir(folder)
+                    if entry.is_file() or entry.is_dir() or entry.is_symlink()
+                ]
+        except (FileNotFoundError, NotADirectoryError):
+            kinds = []
+    return [n for n, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
+
+
+def matching(pattern: str) -> list[str]:
+    if not is_url(pattern):
+        return sorted(join("/", path) for path in glob.glob(pattern, recursive=True))
+    with _explained(pattern):
+        system, path = _remote(pattern)
+        return sorted(map(system.unstrip_protocol, system.glob(path)))
+
+
+def forget_listings(location: str) -> None:
+    """fsspec remembers what a folder held, which would hide files that were added since."""
+    if is_url(location):
+        with _explained(location):
+            _remote(location)[0].invalidate_cache()
+
+
+@contextmanager
+def opened(location: str) -> Iterator[BinaryIO]:
+    with _explained(location):
+        if is_url(location):
+            system, path = _remote(location)
+            file = system.open(path, "rb")
+        else:
+            file = open(location, "rb")  # noqa: SIM115
+        with file:
+            yield file
+
+
+def read(
+    location: str, start: int = 0, count: int | None = None, *, remedy: str = _CHECK_PATH
+) -> bytes:
+    """The whole file, or up to `count` bytes from `start`, in one request."""
+    with _explained(location, remedy):
+        if is_url(location):
+            system, path = _remote(location)
+            return system.cat_file(path, *([] if count is None else [start, start + count]))
+        with open(location, "rb", buffering=0) as file:
+            if count is None:
+                return file.read()
+            file.seek(start)
+            return file.read(count)
+
+
+def read_text(location: str) -> str:
+    """With "\\n" for every kind of line end."""
+    data = read(location)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError as error:
+        raise DataError(
+            f"{location} is not Unicode text ({error}). Save it as text, in UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def size_of(location: str) -> int:
+    with opened(location) as file:
+        return file.seek(0, os.SEEK_END)
+
+
+def each(function: Callable[[T], R], items: Iterable[T], *, is_remote: bool) -> Iterator[R]:
+    """`map`, with the requests overlapping if they are remote."""
+    if not is_remote:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(REMOTE_READERS, "evenfeed-reader")
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _kind(url: str) -> str | None:
+    with _explained(url):
+        system, path = _remote(url)
+        try:
+            return system.info(path)["type"]
+        except FileNotFoundError:
+            return None
+
+
+def _remote(url: str) -> tuple[Any, str]:
+    """fsspec keeps one file system per process, with its own retries and settings."""
+    import fsspec
+
+    try:
+        return fsspec.url_to_fs(url)
+    except ImportError as error:
+        advice = 'Run pip install "evenfeed[s3]".' if url.startswith("s3") else f"{error}."
+        raise MissingPackageError(f"{url} needs another package. {advice}") from error
+
+
+@contextmanager
+def _explained(location: str, remedy: str = _CHECK_PATH) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, MissingPackageError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        # ValueError is a NUL in a name. Each remote client has exceptions of its own.
+        if not (isinstance(error, OSError | ValueError) or is_url(location)):
+            raise
+        is_missing = isinstance(error, FileNotFoundError)
+        reason = "No such file" if is_missing else getattr(error, "strerror", None) or error
+        if is_url(location) and not is_missing:
+            remedy = "Check the address, the connection and the credentials."
+        raise DataError(f"Cannot read {location}: {reason}. {remedy}") from error

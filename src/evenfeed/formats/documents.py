@@ -1,0 +1,100 @@
+"""Parsing YAML and XML, and screening JSON, within the limits on nesting and expansion."""
+
+import re
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+
+MAX_DEPTH = 200
+_MAX_NODES = 10**6
+_BLOCK = 64
+_CHUNK = 2**18
+_UNSTRUCTURED = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def too_deep(file: str) -> DataError:
+    return DataError(f"{file} is nested too deeply, over {MAX_DEPTH} levels. Export it again.")
+
+
+def read_yaml(file: str) -> Any:
+    """Lists, dicts and text: `no` and `007` stay as they are written."""
+    import yaml
+
+    text, loader = storage.read_text(file), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    nodes = 0
+    sizes: dict[str | None, int] = {}
+    unfinished: list[tuple[str | None, int]] = []
+    try:
+        for event in yaml.parse(text, loader):
+            if isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = unfinished.pop()
+                sizes[anchor] = nodes - start
+            elif isinstance(event, yaml.CollectionStartEvent):
+                unfinished.append((event.anchor, nodes))
+            nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            if len(unfinished) > MAX_DEPTH:
+                raise too_deep(file)
+            if nodes > _MAX_NODES:
+                raise DataError(f"{file} expands past a million nodes. Remove its aliases.")
+        return yaml.load(text, loader)
+    except (yaml.YAMLError, ValueError) as error:
+        fault = " ".join(re.sub(r'in "<\w+ string>",', "at", str(error)).split())
+        raise DataError(f"{file} is not valid YAML: {fault}. Correct that.") from error
+
+
+class _Tree(TreeBuilder):
+    """Tags lose their namespace and their case."""
+
+    def __init__(self, file: str) -> None:
+        super().__init__()
+        self._file, self._depth = file, 0
+
+    def start(self, tag: Any, attributes: Any, /) -> Element:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise too_deep(self._file)
+        return super().start(tag.rpartition("}")[2].lower(), attributes)
+
+    def end(self, tag: str, /) -> Element:
+        self._depth -= 1
+        return super().end(tag.rpartition("}")[2].lower())
+
+
+def read_xml(file: str) -> Element:
+    from defusedxml import DefusedXmlException, ElementTree
+
+    parser = ElementTree.XMLParser(target=_Tree(file))
+    try:
+        parser.feed(storage.read(file).lstrip())
+        return parser.close()
+    except DefusedXmlException:
+        raise DataError(f"{file} declares XML entities, which are refused. Remove them.") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise DataError(
+            f"{file} is not valid XML: {error}. Correct it and save it in UTF-8, or remove it."
+        ) from error
+
+
+def refuse_deep_json(text: bytes, file: str) -> None:
+    """Brackets are first summed in blocks, strings and all, which costs little beside parsing."""
+    codes, depth, most = np.frombuffer(text, np.uint8), 0, 0
+    for start in range(0, len(codes) - _BLOCK + 1, _CHUNK):
+        chunk = codes[start : start + _CHUNK]
+        curly = chunk[: len(chunk) // _BLOCK * _BLOCK] | 32  # square brackets become curly ones
+        opened, closed = (np.bitwise_count(np.packbits(curly == c).view(np.uint64)) for c in b"{}")
+        depths = depth + np.cumsum(opened.astype(np.int64) - closed)
+        depth, most = int(depths[-1]), max(most, int(depths.max()))
+    if most + _BLOCK > MAX_DEPTH:
+        unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        marks = np.frombuffer(unescaped.translate(None, _UNSTRUCTURED), np.uint8) | 32
+        depth, quotes = 0, 0
+        for chunk in np.split(marks, range(_CHUNK, len(marks), _CHUNK)):
+            counts = quotes + np.cumsum(chunk == ord('"'))
+            steps = ((chunk == ord("{")).astype(np.int64) - (chunk == ord("}"))) * (counts % 2 == 0)
+            if depth + np.cumsum(steps).max() > MAX_DEPTH:
+                raise too_deep(file)
+            depth, quotes = depth + int(steps.sum()), int(counts[-1])

@@ -1,0 +1,109 @@
+"""Listing folders, without hidden files and the litter of archives."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.formats.naming import is_split_name
+
+_LITTER = (".", "__MACOSX", "@eaDir", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The names in a folder, sorted."""
+
+    path: str
+    files: list[str]
+    subfolders: list[str]
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        files, subfolders = (
+            sorted(name for name in names if not name.startswith(_LITTER))
+            for names in storage.entries(path)
+        )
+        return cls(path, files, subfolders)
+
+    @classmethod
+    def look_into(cls, path: str) -> Self:
+        """For searches, which pass over what they may not list, such as lost+found."""
+        try:
+            return cls.read(path)
+        except DataError as error:
+            if storage.is_url(path) and not isinstance(error.__cause__, PermissionError):
+                raise
+            return cls(path, [], [])
+
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in self.files:
+            groups[storage.suffix_of(name)].append(name)
+        return dict(groups)
+
+    def paths(self, *suffixes: str) -> list[str]:
+        """Those of the files with one of these suffixes."""
+        return [self / name for suffix in suffixes for name in self.by_suffix.get(suffix, ())]
+
+    def child(self, name: str) -> str | None:
+        """The subfolder with this name in lower case."""
+        return next((self / each for each in self.subfolders if each.lower() == name), None)
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.path.removesuffix('/')}/{name}"
+
+
+def walk(
+    top: str, suffixes: Collection[str], skips: Callable[[str], bool] = lambda _: False
+) -> list[str]:
+    """The files with these suffixes at any depth, relative to `top` and sorted."""
+    found: list[str] = []
+    pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
+    while pending:
+        prefix, ancestors = pending.pop()
+        path = storage.join(top, prefix)
+        real = path if storage.is_url(path) else os.path.realpath(path)
+        if real in ancestors:  # a link back up the tree
+            continue
+        folder = Folder.read(path)
+        found += [prefix + name for name in folder.files if storage.suffix_of(name) in suffixes]
+        below = [name for name in folder.subfolders if not skips(name)]
+        pending += [(f"{prefix}{name}/", (*ancestors, real)) for name in below]
+    return sorted(found)
+
+
+def other_splits(folder: str) -> list[str]:
+    """The folders that are to their splits what this one is to its own: val/xml for train/xml."""
+    holder, rest = folder, ""
+    if not is_split_name(storage.name_of(holder)):
+        holder, rest = storage.parent(folder), storage.name_of(folder)
+    if not is_split_name(storage.name_of(holder)):
+        return []
+    above = Folder.look_into(storage.parent(holder))
+    others = [above / name for name in above.subfolders if is_split_name(name)]
+    return [storage.join(other, rest) for other in others if other != holder]
+
+
+def upwards(folder: str, levels: int) -> list[Folder]:
+    """A folder and those above it, nearest first."""
+    paths = dict.fromkeys(storage.join(folder, "../" * level) for level in range(levels + 1))
+    return [Folder.look_into(path) for path in paths]
+
+
+def head(file: str, count: int = 2**12) -> bytes:
+    """A file's start, without the NULs of UTF-16, by which to recognise it; empty if unreadable."""
+    try:
+        return storage.read(file, 0, count).replace(b"\0", b"")
+    except DataError:
+        return b""
+
+
+def spread(names: list[str], count: int) -> list[str]:
+    """About `count` of the names, from all over the list."""
+    return names[:: max(1, len(names) // count)]

@@ -1,0 +1,171 @@
+"""From objects that are read one by one, with classes under any keys, to a dataset's columns."""
+
+import math
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
+from evenfeed.data.images import ImageStore
+from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.packed import Packed, offsets_from
+from evenfeed.data.problems import Place, ProblemLog
+
+WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+WHOLE_ITEM = -1
+"""In place of an object's number."""
+PIXELS_FROM = 2.0
+"""A value this large is no fraction of an image, even of one that a box overhangs."""
+_ROUNDING = 1e-3
+
+
+class DeclaredClass(NamedTuple):
+    key: Hashable
+    """What objects call it."""
+    name: str
+    id: int | None
+
+
+def named_classes(names: Iterable[str]) -> list[DeclaredClass]:
+    """For formats without class ids."""
+    return [DeclaredClass(name, name, label) for label, name in enumerate(sorted(set(names)))]
+
+
+def numbered_classes(names: Mapping[int, str]) -> list[DeclaredClass]:
+    return [DeclaredClass(number, names[number], number) for number in sorted(names)]
+
+
+def settle_classes(
+    declared: Sequence[DeclaredClass],
+    forced: tuple[str, ...] | None,
+    log: ProblemLog,
+    where: Callable[[int], str],
+) -> tuple[tuple[str, ...], NDArray[np.int64], NDArray[np.int64]]:
+    """Names and ids by dense label, and each declared class's label (-1 if `forced` omits it)."""
+    names, ids = [each.name for each in declared], [each.id for each in declared]
+    taken: set[str] = set()
+    # From the last, since Roboflow's unused parent comes first and may share its child's name.
+    for n in reversed(range(len(names))):
+        while names[n] in taken:
+            names[n] = f"{names[n]} (id {declared[n].key})"
+            message = f"a later class has the same name; called this one {names[n]!r}."
+            log.add("duplicate_name", where(n), message)
+        taken.add(names[n])
+    if forced is None:
+        return tuple(names), distinct_class_ids(ids), np.arange(len(names))
+    label_of = {name: label for label, name in enumerate(forced)}
+    id_of = dict(zip(names, ids, strict=True))
+    # Ids of classes that are left out stay reserved, so that no result is credited to them.
+    wishes = [id_of.get(name) for name in forced] + ids
+    labels = np.array([label_of.get(name, -1) for name in names], np.int64)
+    return forced, distinct_class_ids(wishes)[: len(forced)], labels
+
+
+def ids_of_files(names: Sequence[str]) -> NDArray[Any]:
+    """The names without suffixes: as numbers if all are, and whole if they would not differ."""
+    stems = [name[: len(name) - len(storage.suffix_of(name))] for name in names]
+    numbers = [as_int64(stem) if stem.isdigit() else None for stem in stems]
+    ways: tuple[Sequence[Any], ...] = (stems,) if None in numbers else (numbers, stems)
+    return id_array(next((ids for ids in ways if len(set(ids)) == len(set(names))), names))
+
+
+class Gatherer:
+    """Takes objects in the order of their items. `place(item, number)` says where one stands."""
+
+    def __init__(self, origin: str, place: Callable[[int, int], Place], *, in_pixels: bool) -> None:
+        self.log = ProblemLog(origin)
+        self.place = place
+        self.keys: dict[Any, int] = {}
+        """The class keys met so far, numbered."""
+        self._in_pixels = in_pixels
+        self._integers, self._floats = array("q"), array("d")
+        self._masks: list[bytes] = []
+        self._habits: dict[tuple[str, str], list[int]] = {}
+
+    def add(
+        self,
+        item: int,
+        number: int,
+        key: Hashable,
+        box: Sequence[float],
+        *,
+        mask: bytes = b"",
+        area: float = math.nan,
+        is_crowd: bool = False,
+        difficult: bool = False,
+    ) -> None:
+        """`box` is (x0, y0, x1, y1), and `area` is in the same units."""
+        class_number = self.keys.setdefault(key, len(self.keys))
+        self._integers.extend((item, number, class_number, is_crowd, difficult))
+        self._floats.extend((*box, area))
+        self._masks.append(mask)
+
+    def drop(self, kind: str, item: int, number: int, fault: str) -> None:
+        self.log.add(kind, self.place(item, number), f"{fault}; dropped the object.")
+
+    def note(self, kind: str, item: int, number: int, message: str) -> None:
+        """A harmless habit, which becomes one problem however often it is noted."""
+        self._habits.setdefault((kind, message), [item, number, 0])[2] += 1
+
+    def finish(
+        self,
+        ids: NDArray[Any],
+        images: ImageStore,
+        declared: Sequence[DeclaredClass],
+        forced: tuple[str, ...] | None,
+        *,
+        sizes: Sequence[tuple[int, int]] | None = None,
+        clips: bool = False,
+    ) -> Contents:
+        """`sizes` has (-1, -1) where they are unknown. `clips` keeps fractions within 0 and 1."""
+        items, numbers, classes, is_crowd, difficult = np.array(self._integers).reshape(-1, 5).T
+        floats = np.array(self._floats).reshape(-1, 5)
+        boxes, area = floats[:, :4], floats[:, 4]
+        known = np.array([(-1, -1)] * len(ids) if sizes is None else sizes, np.int64).reshape(-1, 2)
+
+        names, class_ids, declared_labels = settle_classes(
+            declared, forced, self.log, lambda n: f"class {declared[n].key}"
+        )
+        label_of = {each.key: label for each, label in zip(declared, declared_labels, strict=True)}
+        name_of, keys = {each.key: each.name for each in declared}, list(self.keys)
+        labels = np.array([label_of.get(key, -1) for key in keys], np.int64)[classes]
+        for row in np.flatnonzero(labels < 0).tolist():
+            key = keys[classes[row]]
+            fault = f"{name_of[key]!r} is not in classes=" if key in name_of else None
+            self.drop("unknown_class", items[row], numbers[row], fault or f"no class is {key!r}")
+
+        def where(row: int) -> Place:
+            return self.place(items[row], numbers[row])
+
+        keep = labels >= 0
+        extents = known[items] if self._in_pixels else np.ones((len(items), 2), np.int64)
+        mend_boxes(boxes, extents, keep, self.log, where, in_pixels=self._in_pixels)
+        if clips:
+            overhanging = (np.abs(boxes - 0.5) > 0.5 + _ROUNDING).any(axis=1) & keep
+            for row in np.flatnonzero(overhanging).tolist():
+                message = "the box reaches out of its image; clipped it."
+                self.note("clipped_box", items[row], numbers[row], message)
+            boxes.clip(0, 1, out=boxes)
+        for (kind, message), (item, number, count) in self._habits.items():
+            self.log.add_first(kind, self.place(item, number), count, message)
+
+        rows = np.flatnonzero(keep)
+        boxes, area = boxes[rows], area[rows]
+        is_given = np.isfinite(area) & (area >= 0)
+        objects = ObjectTable(
+            offsets=offsets_from(np.bincount(items[rows], minlength=len(ids))),
+            labels=labels[rows],
+            boxes=boxes,
+            area=np.where(is_given, area, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)),
+            is_crowd=is_crowd[rows] != 0,
+            difficult=difficult[rows] != 0,
+            fractional=np.full(len(rows), not self._in_pixels),
+            masks=Packed.of([self._masks[row] for row in rows.data]),
+        )
+        problems = tuple(self.log.problems)
+        return Contents(self.log.file, ids, images, known, names, class_ids, objects, problems)

@@ -1,0 +1,41 @@
+"""What the names of files and folders say about them."""
+
+import re
+
+from evenfeed.core.storage import name_of, parent
+
+_SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+_SPLIT_WORDS = {"train", "val", "test", "trainval"}
+_ANNOTATION_WORDS = {"annotation", "annotations", "ann", "anns", "labels"}
+IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages"}
+
+
+def words(name: str) -> list[str]:
+    """The words and numbers of a name, in one spelling: "Valid_2017" gives ["val", "2017"]."""
+    return [_SYNONYMS.get(word, word) for word in re.findall(r"[^\W\d_]+|\d+", name.casefold())]
+
+
+def split_words(name: str) -> set[str]:
+    """Which of train, val and test a name mentions."""
+    return _SPLIT_WORDS.intersection(words(name))
+
+
+def is_split_name(name: str) -> bool:
+    """True of "val" and "train2017", but not of "my_test_project"."""
+    own = split_words(name)
+    return bool(own) and all(word in own or word.isdigit() for word in words(name))
+
+
+def is_annotation_folder(folder: str) -> bool:
+    return bool(_ANNOTATION_WORDS.intersection(words(name_of(folder))))
+
+
+def is_image_folder(folder: str) -> bool:
+    return bool(IMAGE_WORDS.intersection(words(name_of(folder))))
+
+
+def split_of(folder: str) -> str:
+    """The split that a folder belongs to, as in labels/val and val/labels; else "all"."""
+    if split_words(name_of(folder)):
+        return name_of(folder)
+    return next(filter(is_split_name, [name_of(parent(folder))]), "all")

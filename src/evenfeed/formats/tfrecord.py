@@ -1,0 +1,197 @@
+"""The reader of TFRecords with the keys of the Model Garden and the Object Detection API."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.core.files import is_file_name
+from evenfeed.data.contents import Contents
+from evenfeed.data.decoding import IMAGE_SUFFIXES, Size, measure_image
+from evenfeed.data.ids import as_int64, id_array
+from evenfeed.data.masks import WITH_IMAGE
+from evenfeed.data.problems import Place
+from evenfeed.formats import label_map
+from evenfeed.formats.discovery import Request, Source
+from evenfeed.formats.folders import Folder
+from evenfeed.formats.gathering import (
+    PIXELS_FROM,
+    WHOLE_IMAGE,
+    WHOLE_ITEM,
+    DeclaredClass,
+    Gatherer,
+    named_classes,
+    numbered_classes,
+)
+from evenfeed.formats.naming import split_of, split_words
+from evenfeed.formats.tfrecord_examples import Example, RecordImages
+from evenfeed.formats.tfrecord_shards import is_shard, scan
+
+_USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?\b", re.IGNORECASE)
+_NUMBERING = re.compile(r"[-_.]?(\d+)-of-(\d+)")
+_ENDING = re.compile(r"(\.(tf)?rec(ord)?s?|\.gz|\.zlib|\.bin|\.\d+)+$", re.IGNORECASE)
+_COUNTER = re.compile(r"(?:[-_.]?(?<!\d)(?!20\d\d(?!\d))\d+)+$")
+_SNIFFED_BYTES = 2**12
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_NUMERIC_KEYS = ("class/label", "is_crowd", "area", "difficult")
+
+
+def find(folder: Folder) -> Iterator[Source]:
+    groups = defaultdict(list)
+    for suffix, names in folder.by_suffix.items():
+        is_known = suffix in IMAGE_SUFFIXES or is_file_name(suffix)
+        for name in () if is_known and suffix not in (".gz", ".bin") else names:
+            base = _COUNTER.sub("", _ENDING.sub("", _NUMBERING.sub("", name)))
+            # One look serves a whole series, and a damaged shard in it gets the reader's error.
+            groups[base].append(name)
+    for base, names in groups.items():
+        shards = tuple(sorted(folder / name for name in names))
+        if _USUAL_NAME.search(names[0]) or ("tfevents" not in base and _begins_as_shard(shards[0])):
+            split = base if split_words(base) or split_of(folder.path) == "all" else None
+            yield Source(shards[0], split or split_of(folder.path), shards=shards, is_series=True)
+
+
+def _begins_as_shard(file: str) -> bool:
+    with suppress(DataError):
+        return is_shard(storage.read(file, 0, _SNIFFED_BYTES))
+    return False
+
+
+def read(request: Request) -> Contents:
+    paths = request.source.shards or (request.source.path,)
+    index = _Index(paths)
+    shards = tuple(scan(path, partial(index.add, number)) for number, path in enumerate(paths))
+    numbering = _NUMBERING.search(storage.name_of(paths[0]))
+    if numbering and len(paths) < int(numbering[2]) and request.source.is_series:
+        message = f"only {len(paths)} of {int(numbering[2])} are there; read those."
+        index.gatherer.log.add("missing_shard", "the shards", message)
+    places = np.array(index.places, np.int64).reshape(-1, 4)
+    images = RecordImages(shards, places, request.exif_rule("ignore"))
+    classes = index.classes(label_map.names_for(paths[0]))
+    return index.gatherer.finish(
+        id_array(index.ids), images, classes, request.classes, sizes=index.sizes
+    )
+
+
+class _Index:
+    """All that the records hold, but for their images and masks."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self.gatherer = Gatherer(paths[0], self._place, in_pixels=False)
+        self.places: list[tuple[int, int, int, int]] = []
+        self.ids: list[int | str] = []
+        self.sizes: list[Size] = []
+        self._texts: dict[Any, str] = {}
+
+    def add(self, shard: int, number: int, offset: int, data: bytes) -> None:
+        example, item = Example(data, f"{self._paths[shard]}: record {number}"), len(self.places)
+        if not any(key.startswith("image/") for key in example.keys()):  # noqa: SIM118
+            raise DataError(
+                f"{example.name} has the keys {example.keys()[:20]}, which are not supported. "
+                "Write image/encoded, image/object/bbox/xmin and so on, as the Model Garden does."
+            )
+        self.places.append((shard, number, offset, len(data)))
+        self.ids.append(_id_of(example) or f"{storage.name_of(self._paths[shard])}:{number}")
+        if (whole := as_int64(self.ids[-1])) is not None and str(whole) == self.ids[-1]:
+            self.ids[-1] = whole
+        self.sizes.append(self._size_of(example, item))
+        self._add_objects(example, item)
+
+    def classes(self, names: dict[int, str] | None) -> list[DeclaredClass]:
+        """Objects name their class by its id or, where they have none, by its text."""
+        if all(isinstance(key, str) for key in self.gatherer.keys) and self.gatherer.keys:
+            by_text = [DeclaredClass(name, name, n) for n, name in sorted((names or {}).items())]
+            return by_text or named_classes(self.gatherer.keys)
+        if names is None:
+            numbers = [key for key in self.gatherer.keys if isinstance(key, int)]
+            return numbered_classes({n: self._texts.get(n) or str(n) for n in numbers})
+        for number, text in self._texts.items():
+            if text in names.values() and names.get(number, text) != text:
+                message = f"the records call it {text!r}; kept the label map's {names[number]!r}."
+                self.gatherer.log.add("class_conflict", f"class {number}", message)
+        return numbered_classes(names)
+
+    def _place(self, item: int, number: int) -> Place:
+        shard, record, _, _ = self.places[item]
+        part = "" if number == WHOLE_ITEM else f", object {number}"
+        return Place(self._paths[shard], f"record {record}{part}")
+
+    def _size_of(self, example: Example, item: int) -> Size:
+        """The image's own: the boxes are fractions of it, whatever size the record gives."""
+        written = (*example.numbers("height")[:1], *example.numbers("width")[:1])
+        is_usable = len(written) == 2 and all(1 <= side < 2**31 for side in written)
+        annotated = (int(written[0]), int(written[1])) if is_usable else (-1, -1)
+        try:
+            size = measure_image(example.image, example.name, apply_exif=False)
+            if annotated == size[::-1] != size:
+                size = measure_image(example.image, example.name, apply_exif=True)
+        except DataError:  # it matters only when the image is read
+            return annotated
+        if is_usable and size != annotated:
+            message = "image/height and image/width are not the image's; used the image's."
+            self.gatherer.note("wrong_size", item, WHOLE_ITEM, message)
+            return measure_image(example.image, example.name, apply_exif=False)
+        return size
+
+    def _add_objects(self, example: Example, item: int) -> None:
+        pixels = math.prod(self.sizes[item]) if self.sizes[item][0] > 0 else math.nan
+        for number, fields in enumerate(_objects_of(example)):
+            box = [fields[f"bbox/{corner}"] for corner in _CORNERS]
+            if min(box[2:]) >= PIXELS_FROM:
+                raise DataError(
+                    f"{example.name} has the box {box}, which seems to be in pixel units. "
+                    "Write fractions: divide by the image's width and height."
+                )
+            text = fields.get("class/text", b"").decode(errors="replace")
+            key = as_int64(fields["class/label"]) if "class/label" in fields else text
+            if text:
+                self._texts.setdefault(key, text)
+            self.gatherer.add(
+                item,
+                number,
+                key,
+                box,
+                mask=b"%b%d" % (WITH_IMAGE, number) if fields.get("mask") else b"",
+                area=fields.get("area", math.nan) / pixels,
+                is_crowd=bool(fields.get("is_crowd")),
+                difficult=bool(fields.get("difficult")),
+            )
+
+
+def _objects_of(example: Example) -> list[dict[str, Any]]:
+    """Each object's values by key. A record for classification has one over the whole image."""
+    sides = [f"bbox/{corner}" for corner in _CORNERS]
+    columns = {key: example.numbers(f"object/{key}") for key in (*sides, *_NUMERIC_KEYS)}
+    columns |= {key: example.strings(f"object/{key}") for key in ("class/text", "mask")}
+    if not any(columns.values()):
+        labels, texts = example.numbers("class/label"), example.strings("class/text")
+        columns = {
+            key: [at] * len(labels or texts) for key, at in zip(sides, WHOLE_IMAGE, strict=True)
+        }
+        columns |= {"class/label": labels, "class/text": texts}
+    count = len(columns["bbox/xmin"])
+    needed = {*sides, "class/text" if columns["class/text"] else "class/label"}
+    columns = {key: values for key, values in columns.items() if values or key in needed}
+    for key, values in columns.items():
+        if len(values) != count:
+            raise DataError(
+                f"{example.name} has {len(values)} values for {key}, but {count} for bbox/xmin. "
+                "Write one for each object."
+            )
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _id_of(example: Example) -> str:
+    for key in "source_id", "filename":
+        for value in example.values(key, "bytes_list", "int64_list")[:1]:
+            if text := value.decode(errors="replace") if isinstance(value, bytes) else str(value):
+                return text
+    return ""

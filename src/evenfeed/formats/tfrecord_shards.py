@@ -1,0 +1,166 @@
+"""TFRecord files: their framing, their checksums, and reading a record by its offset.
+
+A record is its length (8 bytes), the length's checksum (4), the data, and the data's checksum (4).
+"""
+
+import hashlib
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.core.files import cache_folder, staged
+
+HEADER_BYTES = 12
+_FOOTER_BYTES = 4
+_MAX_RECORD_BYTES = 2**30
+_CHUNK = 2**20
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_REMEDY = "Copy or export the shard again."
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _is_header(header: bytes) -> bool:
+    return _checksum(header[:8]) == header[8:HEADER_BYTES]
+
+
+def is_shard(start: bytes) -> bool:
+    """By the first few thousand bytes of a file, which may be compressed."""
+    try:
+        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        return _is_header(start) or _is_header(inflater.decompress(start, HEADER_BYTES))
+    except zlib.error:
+        return False
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A compressed shard cannot be read by offset, so it has a plain `copy` in the cache folder."""
+
+    path: str
+    copy: str | None = None
+
+    def name(self, number: int) -> str:
+        return f"{self.path}: record {number}"
+
+    def read(self, number: int, offset: int, length: int) -> bytes:
+        file = self.path if self.copy is None else cache_folder() / self.copy
+        if isinstance(file, Path) and not file.exists():  # deleted, or made on another machine
+            scan(self.path, lambda *_: None)
+        framed = storage.read(str(file), offset, length + _FOOTER_BYTES)
+        return _verified(framed[:length], framed[length:], self.name(number))
+
+
+def scan(path: str, take: Callable[[int, int, bytes], None]) -> Shard:
+    """Give each record's number, offset and data to `take`, once its checksums have passed."""
+    shard = Shard(path)
+    with storage.opened(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        start = file.read(_CHUNK >> 8)
+        file.seek(0)
+        if _is_header(start) or not start:
+            for number, (offset, _, data, _) in enumerate(_records(file.read, size, shard)):
+                take(number, offset, data)
+            return shard
+        if not is_shard(start) and not start.startswith(b"\x1f\x8b"):
+            raise DataError(
+                f"{shard.name(0)} has no valid header, so this is a damaged TFRecord file or "
+                f"another kind of file. {_REMEDY}"
+            )
+        return _scan_compressed(file, shard, take)
+
+
+def _scan_compressed(
+    file: BinaryIO, shard: Shard, take: Callable[[int, int, bytes], None]
+) -> Shard:
+    """The copy is named by its content, so a shard that changes never meets an old one."""
+    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+    file.seek(0)
+    copy = f"tfrecords/{digest.hexdigest()[:32]}"
+    target = cache_folder() / copy
+    with ExitStack() as stack:
+        plain = None
+        if not target.exists():
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                plain = stack.enter_context(stack.enter_context(staged(target)).open("wb"))
+            except OSError as error:
+                raise DataError(
+                    f"Cannot unpack {shard.path} into {target.parent}: {error.strerror}. "
+                    "Set EVENFEED_CACHE to a writable folder, or decompress the shard."
+                ) from error
+        for number, (offset, *parts) in enumerate(_records(_Inflater(file).read, None, shard)):
+            take(number, offset, parts[1])
+            if plain:
+                plain.writelines(parts)
+    return Shard(shard.path, copy)
+
+
+def _records(
+    read: Callable[[int], bytes], size: int | None, shard: Shard
+) -> Iterator[tuple[int, bytes, bytes, bytes]]:
+    """The data's offset, then the header, the data and the footer."""
+    offset = number = 0
+    try:
+        while header := read(HEADER_BYTES):
+            name, length = shard.name(number), int.from_bytes(header[:8], "little")
+            offset += HEADER_BYTES
+            if len(header) == HEADER_BYTES and not _is_header(header):
+                raise DataError(f"{name} is corrupt: its length fails its checksum. {_REMEDY}")
+            if length > _MAX_RECORD_BYTES:
+                raise DataError(f"{name} has {length:,} bytes, over the limit of 1 GiB. {_REMEDY}")
+            if size is not None and offset + length + _FOOTER_BYTES > size:
+                raise EOFError
+            data, footer = read(length), read(_FOOTER_BYTES)
+            if len(footer) < _FOOTER_BYTES:
+                raise EOFError
+            yield offset, header, _verified(data, footer, name), footer
+            offset, number = offset + length + _FOOTER_BYTES, number + 1
+    except EOFError:
+        raise DataError(f"{shard.name(number)} runs past the end of its file. {_REMEDY}") from None
+    except zlib.error as error:
+        raise DataError(f"{shard.name(number)} is corrupt: {error}. {_REMEDY}") from error
+
+
+def _verified(data: bytes, footer: bytes, name: str) -> bytes:
+    if _checksum(data) != footer:
+        raise DataError(f"{name} is corrupt: its data fails its checksum. {_REMEDY}")
+    return data
+
+
+class _Inflater:
+    """Reads gzip or zlib streams, one after another, never unpacking more than is asked for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._pending = file, b""
+        self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    def read(self, count: int) -> bytes:
+        chunks = []
+        while count:
+            self._pending = self._pending or self._file.read(_CHUNK >> 4)
+            if self._stream.eof:
+                if not self._pending:
+                    break
+                self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+            chunk = self._stream.decompress(self._pending, min(count, _CHUNK))
+            if not (chunk or self._pending or self._stream.eof):
+                raise EOFError
+            stream = self._stream
+            self._pending = stream.unused_data if stream.eof else stream.unconsumed_tail
+            chunks.append(chunk)
+            count -= len(chunk)
+        return b"".join(chunks)

@@ -1,0 +1,107 @@
+"""The reader of YOLO datasets: a text file for each image, with a row for each object."""
+
+import re
+from collections.abc import Iterator
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.images import ImageFiles
+from evenfeed.data.problems import Place
+from evenfeed.formats.discovery import Request, Source
+from evenfeed.formats.folders import Folder, head, spread, upwards
+from evenfeed.formats.gathering import Gatherer, ids_of_files, numbered_classes
+from evenfeed.formats.naming import split_of, split_words
+from evenfeed.formats.yolo_config import (
+    Config,
+    configs_in,
+    is_name_list,
+    listed_names,
+    read_config,
+)
+from evenfeed.formats.yolo_files import Pairing, common_folder, is_label_file
+from evenfeed.formats.yolo_rows import add_rows
+
+_ROW = re.compile(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*\d+(?:\.0*)?(?:[ \t,;]+-?\.?\d[\d.eE+-]*){4}")
+_IMAGE_LINE = re.compile(rb"(?i)\.(?:jpe?g|png|bmp|webp|tiff?)[\"' \t]*(?:[\r\n]|\Z)")
+
+
+def find(folder: Folder) -> Iterator[Source]:
+    for config in configs_in(folder):
+        yield from (Source(config.file, split) for split in config.splits)
+    texts = [name for name in folder.by_suffix.get(".txt", ()) if is_label_file(name)]
+    if folder.child("labels") or any(map(is_name_list, folder.files)):
+        for name in texts:
+            if len(name) < 20 and split_words(name) and _IMAGE_LINE.search(head(folder / name)):
+                yield Source(folder / name, storage.stem_of(name), is_side_file=True)
+    if any(_ROW.search(head(folder / name)) for name in spread(texts, 50)):
+        yield Source(folder.path, split_of(folder.path), is_folder=True)
+
+
+def read(request: Request) -> Contents:
+    source = request.source
+    is_config = not source.is_folder and storage.suffix_of(source.path) in (".yaml", ".yml")
+    here = source.path if source.is_folder else storage.parent(source.path)
+    nearby = upwards(here, 2 if source.is_folder else 0)
+    found = (config for folder in nearby for config in configs_in(folder))
+    config = read_config(source.path) if is_config else next(found, None)
+
+    def place(item: int, line: int) -> Place:
+        return Place(pairing.labels[item] or source.path, f"line {line}")
+
+    gatherer = Gatherer(source.path, place, in_pixels=False)
+    pairing = Pairing(source.split, gatherer.log)
+    if config and is_config:
+        _pair_split(pairing, config, request, gatherer)
+    elif source.is_folder:
+        pairing.add_labels(source.path, request.images)
+    else:
+        pairing.add_list(source.path, [request.images] if request.images else [])
+    _read_labels(pairing, gatherer, has_keypoints=bool(config and config.has_keypoints))
+
+    names = (config and config.names) or next(filter(None, map(listed_names, nearby)), None)
+    names = names or dict(enumerate(request.classes or ()))
+    if not names:
+        message = "no data.yaml or classes.txt names the classes; called each by its number."
+        gatherer.log.add("missing_categories", "the dataset", message)
+        names = {n: str(n) for n in range(max(gatherer.keys, default=-1) + 1)}
+    top = common_folder(pairing.images)
+    files = [image[len(top) :].lstrip("/") for image in pairing.images]
+    images = ImageFiles.of(top, files, request.exif_rule("apply"))
+    classes = numbered_classes(names)
+    return gatherer.finish(ids_of_files(files), images, classes, request.classes, clips=True)
+
+
+def _pair_split(pairing: Pairing, config: Config, request: Request, gatherer: Gatherer) -> None:
+    split = request.source.split
+    if split not in config.splits:
+        raise DataError(
+            f"{config.file} is not a YOLO data.yaml with a split. It needs `train:` or `val:` with "
+            "the path of the images, and `names:` or `nc:`."
+        )
+    for entry in [request.images] if request.images else config.splits[split]:
+        pairing.add_entry(entry, pairing.bases_of(config), config.file)
+    first = next(name for name, entries in config.splits.items() if entries == config.splits[split])
+    if first != split and not request.images:
+        message = f"has the same images as {first}, so it cannot test a model; kept them."
+        gatherer.log.add("shared_images", split, message)
+
+
+def _read_labels(pairing: Pairing, gatherer: Gatherer, *, has_keypoints: bool) -> None:
+    origin = gatherer.log.file
+    labelled = {item: file for item, file in enumerate(pairing.labels) if file}
+    if not labelled:
+        example = f", such as {pairing.images[0]}" if pairing.images else ""
+        raise DataError(
+            f"Found no label file for any of the {len(pairing.images):,} images of {origin}"
+            f"{example}. Put a.txt beside a.jpg, or in a folder labels that mirrors images."
+        )
+    texts = storage.each(storage.read_text, labelled.values(), is_remote=storage.is_url(origin))
+    for item, text in zip(labelled, texts, strict=True):
+        add_rows(gatherer, item, text, has_keypoints=has_keypoints)
+    faults = [problem for problem in gatherer.log.problems if problem.kind == "invalid_row"]
+    if faults and not gatherer.keys:
+        raise DataError(
+            f"No label file of {origin} has a YOLO row. {faults[0]} Write each object as "
+            "`class x_centre y_centre width height`, in fractions of the image."
+        )

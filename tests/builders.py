@@ -194,3 +194,11 @@ def run_python(code, **options):
     command = [sys.executable, "-c", textwrap.dedent(code)]
     root = Path(__file__).parents[1]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120, **options)
+
+
+def load_with_problems(path, kinds, **options):
+    """Load a dataset that must have just these kinds of problem, in any order."""
+    with pytest.warns(ef.EvenfeedWarning):
+        data = ef.load_dataset(path, **options)
+    assert sorted(problem.kind for problem in data.problems) == sorted(kinds)
+    return data

@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 import evenfeed as ef
 from tests.builders import coco_file, refused_as_argument, write_coco
+from tests.exports import write
 
 
 @pytest.mark.parametrize(
@@ -157,3 +159,34 @@ def test_nothing_to_load(tmp_path):
     (tmp_path / "data.yaml").write_text("names: [cat]")
     with pytest.raises(ef.DataError, match="data.yaml is not a YOLO data.yaml with a split"):
         ef.load_dataset(tmp_path / "data.yaml")
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ("{}.JPG", "{}.jpg"),
+        ("{}", "{}.jpg"),
+        ("{}.jpg", "batch 1/{}.jpg"),
+        ("C:\\Scans\\Batch\\{}.png", "batch/{}.jpg"),
+        ("é{}.jpg", "e\u0301{}.jpg"),
+    ],
+)
+@pytest.mark.parametrize("odd", ["abc", "b"])
+def test_an_image_is_found_by_its_name_under_the_folder(tmp_path, written, stored, odd):
+    file = coco_file()
+    for record, name in zip(file["images"], "abc", strict=True):
+        record["file_name"] = (written if name in odd else "{}.jpg").format(name)
+        write(tmp_path / "images", {(stored if name in odd else "{}.jpg").format(name): None})
+    data = ef.load_dataset(write(tmp_path, {"annotations.json": json.dumps(file)}))
+    assert Path(data.paths[1]) == tmp_path / "images" / stored.format("b")
+
+
+def test_two_candidates_are_an_error_and_another_batch_is_none(tmp_path):
+    file = coco_file()
+    file["images"][0]["file_name"] = "two/d.jpg"
+    write_coco(tmp_path, file, images="images")
+    write(tmp_path / "images", {"one/d.jpg": None})
+    assert ef.load_dataset(tmp_path).paths[0].endswith("two/d.jpg")
+    write(tmp_path / "images", {"D.jpg": None, "d.JPG": None})
+    with pytest.raises(ef.DataError, match="'two/d.jpg', which could be D.jpg or d.JPG"):
+        ef.load_dataset(tmp_path)

@@ -118,7 +118,12 @@ def read(
     with _explained(location, remedy):
         if is_url(location):
             system, path = _remote(location)
-            return system.cat_file(path, *([] if count is None else [start, start + count]))
+            try:  # with a start, s3fs does not first ask for the size
+                return system.cat_file(path, start=start, end=count and start + count)
+            except OSError:
+                if system.size(path) > start:
+                    raise
+                return b""  # servers refuse any range of an empty file
         with open(location, "rb", buffering=0) as file:
             if count is None:
                 return file.read()

@@ -20,6 +20,13 @@ def as_int64(value: object) -> int | None:
     return value if isinstance(value, int) and -(2**63) <= value < 2**63 else None
 
 
+def plain_id(spelling: Any) -> Any:
+    """7.0 and "7" as 7. Other text, "007" included, is a name and stays as it is."""
+    number = as_int64(spelling)
+    is_plain = number is not None and (not isinstance(spelling, str) or spelling == str(number))
+    return number if is_plain else spelling
+
+
 def id_array(ids: Sequence[Any]) -> NDArray[Any]:
     """int64 if every id is an int that fits, else text."""
     if all(type(value) is int and -(2**63) <= value < 2**63 for value in ids):

@@ -15,6 +15,7 @@ from evenfeed.core.errors import DataError, EvenfeedError, warn
 from evenfeed.core.files import staged
 from evenfeed.data.contents import Contents
 from evenfeed.data.decoding import depends_on_exif, suffix_for
+from evenfeed.data.ids import plain_id
 from evenfeed.data.masks import as_coco
 from evenfeed.data.sample import Sample
 
@@ -51,7 +52,7 @@ def _distinct_ids(contents: Contents) -> list[Any]:
     if len(set(ids)) < len(ids):
         warn("Some items share an id, which COCO does not allow. Saved them all as 0, 1, 2, ...")
         return list(range(len(ids)))
-    return list(map(str, ids)) if contents.quoted_ids else ids
+    return list(map(str if contents.quoted_ids else plain_id, ids))
 
 
 def _size(sample: Sample) -> dict[str, int]:

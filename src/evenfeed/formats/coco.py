@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array
 from evenfeed.data.images import ImageFiles
@@ -16,7 +15,7 @@ from evenfeed.formats.coco_ids import IdTable
 from evenfeed.formats.coco_objects import name_of, read_objects
 from evenfeed.formats.coco_schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
 from evenfeed.formats.discovery import Request, Source
-from evenfeed.formats.folders import Folder
+from evenfeed.formats.folders import Folder, peek
 from evenfeed.formats.gathering import DeclaredClass, settle_classes
 from evenfeed.formats.image_search import locate_images
 from evenfeed.formats.naming import is_annotation_folder, is_split_name, split_words
@@ -48,12 +47,9 @@ def find(folder: Folder) -> Iterator[Source]:
 
 def _ends(file: str) -> bytes:
     """The start and the end of a file, without the NULs of UTF-16."""
-    try:
-        ends = storage.read(file, 0, _SNIFFED_BYTES)
-        if len(ends) == _SNIFFED_BYTES:
-            ends += storage.read(file, storage.size_of(file) - _SNIFFED_BYTES, _SNIFFED_BYTES)
-    except DataError:
-        return b""
+    ends = peek(file, 0, _SNIFFED_BYTES)
+    if len(ends) == _SNIFFED_BYTES:
+        ends += peek(file, storage.size_of(file) - _SNIFFED_BYTES, _SNIFFED_BYTES)
     return ends.replace(b"\0", b"")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.ids import as_int64
+from evenfeed.data.ids import as_int64, plain_id
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco_schema import Id
 
@@ -26,7 +26,7 @@ class IdTable:
         self._position: dict[Id, int] = {}
         respelled = []
         for row, spelling in enumerate(written):
-            value = spelling if type(spelling) is int else _plain(spelling)
+            value = spelling if type(spelling) is int else plain_id(spelling)
             if value in self._position:
                 first = self.records[self._position[value]]
                 message = (
@@ -64,10 +64,3 @@ class IdTable:
                 f"the {field} is not written as a JSON integer; matched it by its value.",
             )
         return positions
-
-
-def _plain(spelling: Id) -> Id:
-    """7.0 and "7" as 7. Other text, "007" included, is a name and stays as it is."""
-    number = as_int64(spelling)
-    is_plain = number is not None and (not isinstance(spelling, str) or spelling == str(number))
-    return number if is_plain else spelling

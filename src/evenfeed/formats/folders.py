@@ -68,10 +68,10 @@ def walk(
     while pending:
         prefix, ancestors = pending.pop()
         path = storage.join(top, prefix)
+        folder = Folder.read(path)
         real = path if storage.is_url(path) else os.path.realpath(path)
         if real in ancestors:  # a link back up the tree
             continue
-        folder = Folder.read(path)
         found += [prefix + name for name in folder.files if storage.suffix_of(name) in suffixes]
         below = [name for name in folder.subfolders if not skips(name)]
         pending += [(f"{prefix}{name}/", (*ancestors, real)) for name in below]
@@ -96,12 +96,19 @@ def upwards(folder: str, levels: int) -> list[Folder]:
     return [Folder.look_into(path) for path in paths]
 
 
-def head(file: str, count: int = 2**12) -> bytes:
-    """A file's start, without the NULs of UTF-16, by which to recognise it; empty if unreadable."""
+def peek(file: str, start: int, count: int) -> bytes:
+    """Empty for a local file that cannot be read. A failure of the network is raised."""
     try:
-        return storage.read(file, 0, count).replace(b"\0", b"")
+        return storage.read(file, start, count)
     except DataError:
+        if storage.is_url(file):
+            raise
         return b""
+
+
+def head(file: str, count: int = 2**12) -> bytes:
+    """The start of a text file, without the NULs of UTF-16, by which to recognise it."""
+    return peek(file, 0, count).replace(b"\0", b"")
 
 
 def spread(names: list[str], count: int) -> list[str]:

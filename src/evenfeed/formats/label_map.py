@@ -11,7 +11,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.ids import as_int64
 from evenfeed.formats.folders import head, upwards
 
-_VALUE = r""""((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|([^\s{}#,;]+)"""
+_VALUE = r""""((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|((?:[^\s{}#,;:]|[ ](?![ ]|\w+[ ]?:))+)"""
 _TOKEN = re.compile(r"#.*|[{}]|(?<!\w)(\w+)[ \t]*:\s*(?:" + _VALUE + ")")
 _TELLTALE = re.compile(rb"\bitem\s*:?\s*\{", re.IGNORECASE)
 
@@ -38,7 +38,7 @@ def read_label_map(file: str) -> dict[int, str]:
     for token in _TOKEN.finditer(storage.read_text(file)):
         depth += (token[0] == "{") - (token[0] == "}")
         if token[1] and depth == 1:  # deeper fields describe keypoints
-            fields[token[1].lower()] = token[4] or _unescaped(token[2] or token[3] or "")
+            fields[token[1].lower()] = _unescaped(token[2] or token[3] or token[4] or "").strip()
         elif token[0] == "}" and depth == 0:
             number = as_int64(fields.get("id"))
             name = fields.get("display_name") or fields.get("name")

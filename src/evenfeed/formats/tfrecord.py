@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,12 +14,12 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
 from evenfeed.data.decoding import IMAGE_SUFFIXES, Size, measure_image
-from evenfeed.data.ids import as_int64, id_array
+from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks import WITH_IMAGE
 from evenfeed.data.problems import Place
 from evenfeed.formats import label_map
 from evenfeed.formats.discovery import Request, Source
-from evenfeed.formats.folders import Folder
+from evenfeed.formats.folders import Folder, other_splits, peek
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
     WHOLE_IMAGE,
@@ -32,13 +31,12 @@ from evenfeed.formats.gathering import (
 )
 from evenfeed.formats.naming import split_of, split_words
 from evenfeed.formats.tfrecord_examples import Example, RecordImages
-from evenfeed.formats.tfrecord_shards import is_shard, scan
+from evenfeed.formats.tfrecord_shards import SNIFFED_BYTES, is_shard, scan
 
 _USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?\b", re.IGNORECASE)
 _NUMBERING = re.compile(r"[-_.]?(\d+)-of-(\d+)")
 _ENDING = re.compile(r"(\.(tf)?rec(ord)?s?|\.gz|\.zlib|\.bin|\.\d+)+$", re.IGNORECASE)
 _COUNTER = re.compile(r"(?:[-_.]?(?<!\d)(?!20\d\d(?!\d))\d+)+$")
-_SNIFFED_BYTES = 2**12
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _NUMERIC_KEYS = ("class/label", "is_crowd", "area", "difficult")
 
@@ -53,15 +51,10 @@ def find(folder: Folder) -> Iterator[Source]:
             groups[base].append(name)
     for base, names in groups.items():
         shards = tuple(sorted(folder / name for name in names))
-        if _USUAL_NAME.search(names[0]) or ("tfevents" not in base and _begins_as_shard(shards[0])):
+        is_named = _USUAL_NAME.search(names[0])
+        if is_named or ("tfevents" not in base and is_shard(peek(shards[0], 0, SNIFFED_BYTES))):
             split = base if split_words(base) or split_of(folder.path) == "all" else None
             yield Source(shards[0], split or split_of(folder.path), shards=shards, is_series=True)
-
-
-def _begins_as_shard(file: str) -> bool:
-    with suppress(DataError):
-        return is_shard(storage.read(file, 0, _SNIFFED_BYTES))
-    return False
 
 
 def read(request: Request) -> Contents:
@@ -74,10 +67,19 @@ def read(request: Request) -> Contents:
         index.gatherer.log.add("missing_shard", "the shards", message)
     places = np.array(index.places, np.int64).reshape(-1, 4)
     images = RecordImages(shards, places, request.exif_rule("ignore"))
-    classes = index.classes(label_map.names_for(paths[0]))
+    names = label_map.names_for(paths[0])
+    if names is None and request.classes is None and _has_other_splits(paths[0]):
+        message = "no label map, so splits may number their classes differently. Pass classes=."
+        index.gatherer.log.add("missing_categories", "the shards", message)
+    classes = index.classes(names)
     return index.gatherer.finish(
         id_array(index.ids), images, classes, request.classes, sizes=index.sizes
     )
+
+
+def _has_other_splits(shard: str) -> bool:
+    folder = Folder.look_into(storage.parent(shard))
+    return len(list(find(folder))) > 1 or bool(other_splits(folder.path))
 
 
 class _Index:
@@ -99,9 +101,8 @@ class _Index:
                 "Write image/encoded, image/object/bbox/xmin and so on, as the Model Garden does."
             )
         self.places.append((shard, number, offset, len(data)))
-        self.ids.append(_id_of(example) or f"{storage.name_of(self._paths[shard])}:{number}")
-        if (whole := as_int64(self.ids[-1])) is not None and str(whole) == self.ids[-1]:
-            self.ids[-1] = whole
+        own_id = _id_of(example) or f"{storage.name_of(self._paths[shard])}:{number}"
+        self.ids.append(plain_id(own_id))
         self.sizes.append(self._size_of(example, item))
         self._add_objects(example, item)
 

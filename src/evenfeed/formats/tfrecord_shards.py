@@ -19,7 +19,8 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import cache_folder, staged
 
-HEADER_BYTES = 12
+SNIFFED_BYTES = 2**12
+_HEADER_BYTES = 12
 _FOOTER_BYTES = 4
 _MAX_RECORD_BYTES = 2**30
 _CHUNK = 2**20
@@ -33,14 +34,14 @@ def _checksum(data: bytes) -> bytes:
 
 
 def _is_header(header: bytes) -> bool:
-    return _checksum(header[:8]) == header[8:HEADER_BYTES]
+    return _checksum(header[:8]) == header[8:_HEADER_BYTES]
 
 
 def is_shard(start: bytes) -> bool:
-    """By the first few thousand bytes of a file, which may be compressed."""
+    """By the first `SNIFFED_BYTES` of a file, which may be compressed."""
     try:
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        return _is_header(start) or _is_header(inflater.decompress(start, HEADER_BYTES))
+        return _is_header(start) or _is_header(inflater.decompress(start, _HEADER_BYTES))
     except zlib.error:
         return False
 
@@ -69,7 +70,7 @@ def scan(path: str, take: Callable[[int, int, bytes], None]) -> Shard:
     with storage.opened(path) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        start = file.read(_CHUNK >> 8)
+        start = file.read(SNIFFED_BYTES)
         file.seek(0)
         if _is_header(start) or not start:
             for number, (offset, _, data, _) in enumerate(_records(file.read, size, shard)):
@@ -115,10 +116,10 @@ def _records(
     """The data's offset, then the header, the data and the footer."""
     offset = number = 0
     try:
-        while header := read(HEADER_BYTES):
+        while header := read(_HEADER_BYTES):
             name, length = shard.name(number), int.from_bytes(header[:8], "little")
-            offset += HEADER_BYTES
-            if len(header) == HEADER_BYTES and not _is_header(header):
+            offset += _HEADER_BYTES
+            if len(header) == _HEADER_BYTES and not _is_header(header):
                 raise DataError(f"{name} is corrupt: its length fails its checksum. {_REMEDY}")
             if length > _MAX_RECORD_BYTES:
                 raise DataError(f"{name} has {length:,} bytes, over the limit of 1 GiB. {_REMEDY}")

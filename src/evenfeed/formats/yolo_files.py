@@ -100,7 +100,7 @@ class Pairing:
         lines = [line.strip().strip("\"'") for line in storage.read_text(file).split("\n")]
         listed: dict[str, None] = {}
         for number, line in enumerate(lines, start=1):
-            if storage.suffix_of(line) in IMAGE_SUFFIXES:
+            if storage.suffix_of(line) in IMAGE_SUFFIXES and "\0" not in line:
                 listed[line.replace("\\", "/")] = None
             elif line and not line.startswith("#"):
                 message = f"{line[:100]!r} is not an image's path; left it out."

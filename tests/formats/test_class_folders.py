@@ -1,0 +1,66 @@
+import pytest
+
+import evenfeed as ef
+from tests.builders import load_with_problems
+from tests.exports import write
+
+
+def images(root, *names):
+    return write(root, dict.fromkeys(names))
+
+
+@pytest.mark.parametrize("wrapper", ["", "archive/pets/"])
+def test_classes_span_all_splits(tmp_path, wrapper):
+    images(
+        tmp_path / wrapper,
+        "train/dog/b.jpg",
+        "train/dog/a/z.PNG",
+        "train/猫/a.jpg",
+        "val/ant/a.jpg",
+    )
+    train, val = (
+        ef.load_dataset(tmp_path, split="train"),
+        ef.load_dataset(tmp_path / wrapper / "val"),
+    )
+    assert train.classes == val.classes == ("ant", "dog", "猫")
+    assert train.ids.tolist() == ["dog/a/z.PNG", "dog/b.jpg", "猫/a.jpg"]
+    batch = ef.Loader(train, ef.recipes.Classification(8, mode="eval"), 3).batch(0, 0)
+    assert batch["label"].tolist() == [1, 1, 2]
+
+
+def test_litter_is_no_class_and_no_image(tmp_path):
+    litter = [".ipynb_checkpoints/a.jpg", "cat/._a.jpg", "__MACOSX/cat/a.jpg", "cat/Thumbs.db"]
+    images(tmp_path, "cat/a.jpg", "train/a.jpg", *litter)
+    (tmp_path / "cat" / "loop").symlink_to(tmp_path)
+    data = ef.load_dataset(tmp_path)
+    assert (data.classes, data.ids.tolist()) == (("cat", "train"), ["cat/a.jpg", "train/a.jpg"])
+
+
+def test_an_image_outside_the_classes_is_reported(tmp_path):
+    data = load_with_problems(
+        images(tmp_path, "a.jpg", "cat/a.jpg", "dog/a.jpg"), ["missing_class"]
+    )
+    assert [sample.labels.tolist() for sample in data] == [[], [0], [1]]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["a.jpg"],
+        ["train/a.jpg", "val/a.jpg"],
+        ["images/a.jpg", "masks/a.png"],
+        ["train/images/a.jpg"],
+    ],
+)
+def test_other_folders_of_images_are_not_classes(tmp_path, names):
+    with pytest.raises(ef.DataError, match="Found no annotations.*a subfolder for each class"):
+        ef.load_dataset(images(tmp_path, *names))
+
+
+def test_annotations_win_unless_the_format_is_given(tmp_path):
+    write(
+        images(tmp_path, "cat/a.jpg", "dog/a.jpg"),
+        {"dog/a.txt": "0 .5 .5 1 1", "dog/classes.txt": "x"},
+    )
+    assert ef.load_dataset(tmp_path).classes == ("x",)
+    assert ef.load_dataset(tmp_path, format="folder").classes == ("cat", "dog")

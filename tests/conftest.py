@@ -13,6 +13,8 @@ OFFLINE = {
     "YOLO_AUTOINSTALL": "false",
     "HF_HUB_OFFLINE": "1",
     "NO_ALBUMENTATIONS_UPDATE": "1",
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
 }
 
 settings.register_profile(

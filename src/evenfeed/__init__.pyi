@@ -1,5 +1,7 @@
 from . import adapters as adapters
+from . import points as points
 from . import recipes as recipes
+from . import summary as summary
 from .core.errors import DataError as DataError
 from .core.errors import EvenfeedError as EvenfeedError
 from .core.errors import EvenfeedWarning as EvenfeedWarning
@@ -8,10 +10,17 @@ from .data.dataset import Dataset as Dataset
 from .data.labels import Labels as Labels
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
+from .evaluation.pools import Pool as Pool
+from .evaluation.pools import load_pool as load_pool
+from .evaluation.pools import restore_pool as restore_pool
+from .evaluation.splitting import split as split
 from .evaluation.truth import ground_truth as ground_truth
+from .evaluation.undersampling import balanced_indices as balanced_indices
 from .formats.label_files import load_labels as load_labels
 from .formats.load import load_dataset as load_dataset
 from .loading.loader import Loader as Loader
+from .reservoir.balanced import BalancedReservoir as BalancedReservoir
+from .reservoir.uniform import Reservoir as Reservoir
 from .sampling.balanced import Balanced as Balanced
 from .sampling.capped import Capped as Capped
 from .sampling.forecasting import forecast as forecast

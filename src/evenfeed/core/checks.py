@@ -14,6 +14,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 
 MAX_PIXELS = 2**28
 MAX_EPOCH_ITEMS = 2**31
+MAX_NESTING = 200
 
 T = TypeVar("T")
 
@@ -117,6 +118,14 @@ def class_names(value: object) -> tuple[str, ...]:
             raise ArgumentError(f"classes lists {show(name)} twice. Name each class once.")
         seen.add(name)
     return tuple(map(str, names))
+
+
+def format_version(what: str, found: object, known: int) -> None:
+    if found != known:
+        raise ArgumentError(
+            f"{what} has format version {show(found)}, and this evenfeed reads version {known}. "
+            "Upgrade evenfeed."
+        )
 
 
 def settle(frozen: object, **fields: object) -> None:

@@ -32,6 +32,12 @@ class Purpose(IntEnum):
     OBJECTS = 12
     JITTER = 13
     CROP = 14
+    POINTS = 20
+    ADMISSION = 21
+    REPLAY = 22
+    SPLIT = 23
+    UNDERSAMPLING = 24
+    POOL = 25
 
 
 def _scramble(bits: Any) -> Any:
@@ -58,17 +64,32 @@ def uniform(key: int, counter: int) -> float:
     return (_scramble((key + (counter + 1) * _GOLDEN_GAMMA) & _MASK) >> 40) / 2**24
 
 
-def random_bits(key: int, count: int) -> NDArray[np.uint64]:
-    """The first `count` outputs of SplitMix64 seeded with `key`."""
-    bits = np.arange(1, count + 1, dtype=np.uint64)
-    bits *= np.uint64(_GOLDEN_GAMMA)
-    bits += np.uint64(key)
-    return _scramble(bits)
+def random_bits(key: int, count: int, skip: int = 0) -> NDArray[np.uint64]:
+    """`count` outputs of SplitMix64 seeded with `key`, after the first `skip`. All are distinct."""
+    return _outputs(key, np.arange(skip + 1, skip + count + 1, dtype=np.uint64))
+
+
+def _outputs(key: int, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """In place. The first output has the number 1."""
+    numbers *= np.uint64(_GOLDEN_GAMMA)
+    numbers += np.uint64(key)
+    return _scramble(numbers)
+
+
+def fractions(key: int, counters: int | NDArray[np.int64]) -> NDArray[np.float64]:
+    """Draws from [0, 1) with 53 bits: that many, or those with these counters.
+
+    Times a whole number below 2^53, each stays below that number.
+    """
+    chosen = np.arange(counters) if isinstance(counters, int) else counters
+    bits = _outputs(key, (chosen + 1).view(np.uint64))
+    bits >>= np.uint64(11)
+    return bits.view(np.int64) * 2.0**-53
 
 
 def normal(key: int, count: int) -> NDArray[np.float64]:
     """Standard normal draws, by the Box-Muller transform."""
-    radii, angles = ((random_bits(key, 2 * count) >> np.uint64(11)) / 2**53).reshape(2, count)
+    radii, angles = fractions(key, 2 * int(count)).reshape(2, count)
     return np.sqrt(-2 * np.log1p(-radii)) * np.cos(2 * np.pi * angles)
 
 

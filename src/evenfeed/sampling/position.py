@@ -65,11 +65,7 @@ class Position:
             raise ArgumentError(
                 f"state must be a dict that state_dict() gave, got {checks.show(state)}."
             )
-        if state.get("version") != STATE_VERSION:
-            raise ArgumentError(
-                f"The state has format version {checks.show(state.get('version'))}, and this "
-                f"evenfeed reads version {STATE_VERSION}. Upgrade evenfeed."
-            )
+        checks.format_version("The state", state.get("version"), STATE_VERSION)
         stream = self._stream()
         if None in (stream["dataset"], state.get("dataset", "")):  # a sampler knows no dataset
             del stream["dataset"]

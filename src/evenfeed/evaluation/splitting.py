@@ -1,0 +1,190 @@
+"""Stratified splits that keep groups whole."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, keys
+from evenfeed.core.arrays import find_backend, on_host
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
+from evenfeed.data.cells import Cells, count_objects
+from evenfeed.data.labels import Labels
+from evenfeed.data.packed import offsets_from
+from evenfeed.evaluation.search import Float64, Int64, Problem, improve
+from evenfeed.sampling.groups import Groups
+from evenfeed.sampling.rounding import snap
+
+# Without groups, staying within one of the fractions comes before having a class in every part.
+_ABSENCE = 1 / 16
+# With groups, the weight of an error in a part's size against that error in every class.
+_SIZE_WEIGHT = 25
+
+
+def split(
+    labels: Any, fractions: Mapping[str, float], *, groups: Any = None, seed: int = 0
+) -> dict[str, Int64]:
+    """Divide the items so that each class, however rare, is divided by the fractions too.
+
+    Without groups, each part's size is the floor or ceil of its fraction. The search then aims to
+    have each class's items within one of its fraction in every part, and within that to put each
+    class in every part, larger parts first. A warning names the classes that some part lacks.
+
+    Args:
+        labels: Anything that `Labels` takes. An item counts once for each of its classes.
+        fractions: Each part's name and share, such as {"train": 0.8, "val": 0.2}. They sum to 1.
+        groups: A number or name per item, such as its patient or video. A group is never divided,
+            so sizes and classes come only as close as the groups allow.
+        seed: Equal seeds give equal splits, in every process and release.
+
+    Returns:
+        By name, the part's item indices as sorted int64.
+    """
+    table, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.SPLIT)
+    shares = _checked_fractions(fractions)
+    names = [name for name, share in shares.items() if share]
+    wanted = np.array([shares[name] for name in names])
+    unit_of_item = np.arange(len(table)) if groups is None else _group_numbers(groups, len(table))
+    units = int(unit_of_item.max(initial=-1)) + 1
+    if units < len(names):
+        raise ArgumentError(
+            f"{len(names)} parts need at least as many {'items' if groups is None else 'groups'}, "
+            f"but there are {units}. Ask for fewer parts."
+        )
+
+    # Units are numbered at random, so that nothing below depends on the order of the file.
+    unit_of_item = keys.permutation(keys.derive(key, 1), units)[unit_of_item]
+    is_grouped = units < len(table)
+    problem = _problem(_unit_cells(table, unit_of_item, units), wanted, is_grouped)
+    parts = _dealt(problem, _sizes(wanted, units, at_least_one=is_grouped), keys.derive(key, 2))
+    counts = improve(problem, parts, keys.derive(key, 3))
+    used = [table.classes[label] for label in np.flatnonzero(table.item_counts)]
+    _warn_of_absences(used, names, counts, is_grouped)
+
+    part_of_item, part_of_name = parts[unit_of_item], dict(zip(names, itertools.count()))
+    return {name: np.flatnonzero(part_of_item == part_of_name.get(name, -1)) for name in shares}
+
+
+def _checked_fractions(fractions: object) -> dict[str, float]:
+    wanted = "a dict such as {'train': 0.8, 'val': 0.2}"
+    given = checks.instance("fractions", fractions, Mapping, wanted)
+    shares = {name: checks.number(f"fractions[{name!r}]", given[name], 0, 1) for name in given}
+    total = math.fsum(shares.values())
+    if abs(total - 1) > 1e-6:
+        raise ArgumentError(
+            f"fractions must sum to 1, but {checks.show(dict(given))} sums to {total:g}. "
+            "Name every part, the training one too."
+        )
+    return {name: share / total for name, share in shares.items()}
+
+
+def _group_numbers(groups: Any, count: int) -> Int64:
+    """In the order of first appearance, so that renaming the groups changes nothing."""
+    plain = on_host("groups", groups) if find_backend(groups) else groups
+    wanted = "a number or name per item"
+    entries = checks.sequence(
+        "groups", plain.tolist() if hasattr(plain, "tolist") else plain, wanted
+    )
+    if len(entries) != count:
+        raise ArgumentError(f"groups has {len(entries)} entries, but labels has {count} items.")
+    if any(hasattr(kind, "tolist") for kind in set(map(type, entries))):  # tensors hash by identity
+        entries = [entry.tolist() if hasattr(entry, "tolist") else entry for entry in entries]
+    try:
+        number_of = dict(zip(dict.fromkeys(entries), itertools.count()))
+    except TypeError:
+        raise ArgumentTypeError(f"groups must be {wanted}, got {checks.show(groups)}.") from None
+    numbers = np.fromiter(map(number_of.__getitem__, entries), np.int64, count)
+    for group, number in number_of.items():
+        if group is None or type(group).__name__ == "NAType" or group != group:
+            raise ArgumentError(
+                f"groups[{np.argmax(numbers == number)}] is {group}. Give an item that belongs "
+                "with no other a group of its own."
+            )
+    return numbers
+
+
+def _unit_cells(table: Labels, unit_of_item: Int64, units: int) -> Cells:
+    """Each unit's items of each class in use, and in a last column all its items."""
+    is_used = table.item_counts > 0
+    used, column_of_label = int(is_used.sum()), np.cumsum(is_used) - 1
+    owners = np.concatenate([unit_of_item[table._cell_items()], unit_of_item])
+    columns = np.concatenate([column_of_label[table._cells.labels], np.full(len(table), used)])
+    return count_objects(tuple(range(used + 1)), units, owners, columns)
+
+
+def _problem(cells: Cells, fractions: Float64, is_grouped: bool) -> Problem:
+    units = np.repeat(np.arange(cells.length, dtype=np.int32), np.diff(cells.offsets))
+    by_column, totals = Groups.of(units, cells.labels), np.bincount(cells.labels, cells.counts)
+    targets = snap(np.outer(totals, fractions))
+    if is_grouped:  # counts cannot be exact, so what matters is the error in each class's share
+        weights, absences = 1 / totals**2, np.tile(1 + fractions, (len(totals), 1))
+        weights[-1] *= _SIZE_WEIGHT * len(totals)
+        absences[-1] = 4 * (_SIZE_WEIGHT + 2) * len(totals)  # more than all else, so none is empty
+    else:
+        weights, absences = np.ones(len(totals)), np.tile(_ABSENCE * fractions, (len(totals), 1))
+        weights[-1] = absences[-1] = 0  # exchanges keep the sizes
+    return Problem(
+        cells.offsets,
+        cells.labels.astype(np.int64),
+        cells.counts,
+        offsets_from(by_column.sizes),
+        by_column.members.astype(np.int64),
+        np.floor(targets).astype(np.int64),
+        np.ceil(targets).astype(np.int64),
+        weights,
+        absences,
+        nudge=float(_ABSENCE * fractions.min() / 8),
+        may_resize=is_grouped,
+    )
+
+
+def _sizes(fractions: Float64, count: int, at_least_one: bool) -> Int64:
+    """Floor or ceil of each fraction. Parts that would be empty round up first."""
+    exact = snap(fractions * count)
+    sizes = np.floor(exact).astype(np.int64)
+    sizes[np.lexsort((sizes - exact, sizes > 0))[: count - sizes.sum()]] += 1
+    for part in np.flatnonzero(sizes == 0) if at_least_one else ():
+        sizes[np.argmax(sizes)] -= 1
+        sizes[part] = 1
+    return sizes
+
+
+def _dealt(problem: Problem, sizes: Int64, key: int) -> Int64:
+    """A first split: the units are lined up by their rarest column, and dealt evenly to the parts."""
+    columns = len(problem.weights)
+    rarity = np.diff(problem.member_offsets) * columns + keys.permutation(key, columns)
+    rarest = np.minimum.reduceat(rarity[problem.columns], problem.offsets[:-1])
+    phases = keys.fractions(keys.derive(key, 1), len(sizes))
+    turns = [
+        (np.arange(size) + phase) / max(size, 1) for size, phase in zip(sizes, phases, strict=True)
+    ]
+    parts = np.empty(len(rarest), np.int64)
+    dealing = np.repeat(np.arange(len(sizes)), sizes)[
+        np.argsort(np.concatenate(turns), kind="stable")
+    ]
+    parts[np.argsort(rarest, kind="stable")] = dealing
+    return parts
+
+
+def _warn_of_absences(
+    classes: list[Any], names: list[str], counts: NDArray[np.int64], is_grouped: bool
+) -> None:
+    faults = []
+    for name, column in zip(names, counts.T, strict=True):
+        absent = [classes[label] for label in np.flatnonzero(column[:-1] == 0)]
+        if not column[-1]:
+            faults.append(f"{name!r} is empty")
+        elif absent:
+            listed = ", ".join(map(checks.show, absent[:20])) + (
+                ", ..." if len(absent) > 20 else ""
+            )
+            faults.append(f"{name!r} lacks {len(absent)} of {len(classes)} classes: {listed}")
+    if faults:
+        warn(
+            f"split could not put every class in every part. {'; '.join(faults)}. They have too few "
+            f"{'groups' if is_grouped else 'items'} for these fractions: merge or drop them, or "
+            "leave them out of the scores."
+        )

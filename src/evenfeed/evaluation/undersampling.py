@@ -1,0 +1,38 @@
+"""Equally many items of each class."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, keys
+from evenfeed.core.errors import ArgumentError
+from evenfeed.data.labels import Labels
+
+
+def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
+    """int64 item indices, in random order, with every class cut at random to the smallest's size.
+
+    `labels` is anything that `Labels` takes, with at most one class per item. Items without a class,
+    and classes without items, are left out. Equal seeds give equal indices in every release.
+    """
+    table, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.UNDERSAMPLING)
+    for item in np.flatnonzero(table._classes_per_item > 1)[:1]:
+        classes = [table.classes[label] for label in table._classes_of(item)]
+        raise ArgumentError(
+            f"balanced_indices needs one class per item, but item {item} has {checks.show(classes)}. "
+            "Give one label each, or use ef.Pool for a class against the rest."
+        )
+    sizes = table.item_counts[table.item_counts > 0]
+    cells = draw_evenly(table._cells.labels, int(sizes.min(initial=len(table))), key)
+    chosen = table._cell_items()[cells].astype(np.int64)
+    return chosen[keys.permutation(keys.derive(key, 1), len(chosen))]
+
+
+def draw_evenly(labels: NDArray[Any], each: int, key: int) -> NDArray[np.int64]:
+    """`each` random positions of every label that occurs, which has at least that many."""
+    order = keys.permutation(key, len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    sizes = np.bincount(labels)
+    starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+    return order[(starts[:, None] + np.arange(each)).ravel()]

@@ -1,0 +1,1 @@
+"""Bounded samples of endless streams, for replay."""

@@ -1,0 +1,143 @@
+"""The structure, row shapes and dtypes that all of a reservoir's batches share."""
+
+import collections
+import dataclasses
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from evenfeed.core import trees
+from evenfeed.core.arrays import backend_of, find_backend
+from evenfeed.core.checks import show
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+
+_SAME = "Every batch must be like the first; the reservoir is unchanged."
+
+
+class Field:
+    """One array of a batch."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        self.name, self.backend = name, backend_of(name, array)
+        if not len(array.shape):
+            raise ArgumentError(
+                f"{name} has no axes. Give each array a row per item, even for one item."
+            )
+        self.dtype_name = self.backend.dtype_name(array)
+        if self.dtype_name == "object":
+            raise ArgumentTypeError(
+                f"{name} holds Python objects, which cannot be copied or saved as an array. "
+                "Use numbers, or np.dtypes.StringDType() for text."
+            )
+        self.kind, self.dtype, self.row_shape = type(array), array.dtype, tuple(array.shape[1:])
+
+    def collect(self, array: Any, arrays: list[Any], any_framework: bool) -> None:
+        is_same = type(array) is self.kind and array.dtype == self.dtype
+        if not (is_same and len(shape := array.shape) and shape[1:] == self.row_shape):
+            self._compare(Field(self.name, array), any_framework)
+        arrays.append(array)
+
+    def _compare(self, new: "Field", any_framework: bool) -> None:
+        for what, found, wanted in (
+            ("the framework", (self if any_framework else new).backend.name, self.backend.name),
+            ("the dtype", new.dtype_name, self.dtype_name),
+            ("rows of the shape", list(new.row_shape), list(self.row_shape)),
+        ):
+            if found != wanted:
+                raise ArgumentError(
+                    f"{self.name} has {what} {found}, but the reservoir's has {wanted}. {_SAME}"
+                )
+
+
+class Container:
+    """A dict, list, tuple, named tuple or dataclass of a batch, or a None."""
+
+    def __init__(self, name: str, node: Any, contents: dict[Any, Any]) -> None:
+        self.name, self.kind, self.family = name, type(node), _family(node)
+        self.names = {key: trees.branch_name(name, node, key) for key in contents}
+        self.parts = {key: layout_of(self.names[key], contents[key]) for key in contents}
+
+    def collect(self, node: Any, arrays: list[Any], any_framework: bool) -> None:
+        """Append the arrays of `node` in this layout's order, or raise at the first difference."""
+        if type(node) is not self.kind and _family(node) != self.family:
+            raise ArgumentError(
+                f"{self.name} is {_family(node)}, but the reservoir's is {self.family}. {_SAME}"
+            )
+        contents = node if type(node) is dict else trees.branches(node) or {}
+        if contents.keys() != self.parts.keys():
+            missing = [name for key, name in self.names.items() if key not in contents]
+            new = [trees.branch_name(self.name, node, k) for k in contents if k not in self.parts]
+            faults = [f"{name} is missing" for name in missing] + [f"{n} is new" for n in new]
+            raise ArgumentError(f"{', and '.join(faults[:5])}. {_SAME}")
+        for key, part in self.parts.items():
+            part.collect(contents[key], arrays, any_framework)
+
+
+def layout_of(name: str, node: Any) -> Field | Container:
+    contents = trees.branches(node)
+    return Field(name, node) if contents is None else Container(name, node, contents)
+
+
+def _family(node: Any) -> str:
+    if trees.branches(node) is None:
+        return "an array" if find_backend(node) else show(node)
+    if trees.has_named_fields(node):
+        return "a named tuple" if isinstance(node, tuple) else "a dataclass"
+    if isinstance(node, list | tuple):
+        return "a list" if isinstance(node, list) else "a tuple"
+    return "None" if node is None else "a dict"
+
+
+def to_json(skeleton: Any) -> Any:
+    """Of containers whose leaves are the fields' names."""
+    contents = trees.branches(skeleton)
+    if contents is None or skeleton is None:
+        return skeleton
+    described = {
+        "kind": _family(skeleton).removeprefix("a "),
+        "keys": list(map(_json_key, contents)),
+        "values": list(map(to_json, contents.values())),
+    }
+    if trees.has_named_fields(skeleton):
+        described["class"] = [type(skeleton).__module__, type(skeleton).__qualname__]
+    return described
+
+
+def _json_key(key: Any) -> Any:
+    plain = key.item() if hasattr(key, "item") else key
+    if not isinstance(plain, str | int):
+        raise ArgumentTypeError(
+            f"The batches have the key {show(key)}, which a state cannot hold. "
+            "Use text or integers as keys."
+        )
+    return json.loads(json.dumps(plain))  # an enum member becomes its value
+
+
+def from_json(described: Any, arrays: Mapping[str, Any]) -> Any:
+    """The containers that `to_json` described, around `arrays`."""
+    if described is None or isinstance(described, str):
+        return None if described is None else arrays[described]
+    values = [from_json(value, arrays) for value in described["values"]]
+    contents, kind = dict(zip(described["keys"], values, strict=True)), described["kind"]
+    if kind in ("named tuple", "dataclass"):
+        return trees.build(_class_for(kind, list(contents), *described["class"]), contents)
+    return {"dict": contents, "list": values, "tuple": tuple(values)}[kind]
+
+
+def _class_for(kind: str, fields: list[str], module: str, name: str) -> type[Any]:
+    """The class itself if the program has it, else a stand-in. A state never causes an import."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if kind == "named tuple":
+        if isinstance(found, type) and list(getattr(found, "_fields", ())) == fields:
+            return found
+        stand_in: type[Any] = collections.namedtuple(part, fields)  # type: ignore[misc]
+    else:
+        is_dataclass = isinstance(found, type) and dataclasses.is_dataclass(found)
+        if is_dataclass and [field.name for field in dataclasses.fields(found)] == fields:
+            return found  # type: ignore[no-any-return]
+        stand_in = dataclasses.make_dataclass(part, fields)
+    stand_in.__module__, stand_in.__qualname__ = module, name
+    return stand_in

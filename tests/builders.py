@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -194,3 +195,16 @@ def run_python(code, **options):
     command = [sys.executable, "-c", textwrap.dedent(code)]
     root = Path(__file__).parents[1]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=120, **options)
+
+
+def feed(reservoir, sizes, labels=None):
+    """Add batches of these sizes, whose items are their own numbers in the stream."""
+    for size in sizes:
+        items = np.arange(reservoir.seen, reservoir.seen + size)
+        reservoir.add(items, *([] if labels is None else [labels[items]]))
+    return reservoir
+
+
+def quiet_split(*arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
+        return ef.split(*arguments, **options)

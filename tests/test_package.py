@@ -11,6 +11,8 @@ def test_the_public_names():
         "Sample", "Sequential", "Shuffle", "Weighted", "adapters", "concat", "decode_boxes",
         "demo_dataset", "effective_number_shares", "forecast", "ground_truth", "load_dataset",
         "load_labels", "recipes", "solve_weights", "to_original",
+        "BalancedReservoir", "Pool", "Reservoir", "balanced_indices", "load_pool", "points",
+        "restore_pool", "split", "summary",
     }  # fmt: skip
     assert all(getattr(ef, name).__doc__ for name in ef.__all__)
     assert ef.recipes.__all__ == [
@@ -23,6 +25,8 @@ def test_the_public_names():
         "Torchvision",
     ]
     assert ef.adapters.__all__ == ["espnet", "ultralytics"]
+    assert ef.points.__all__ == ["balanced", "per_instance", "relabel", "sample_instances"]
+    assert ef.summary.__all__ == ["mean", "record_if", "scalar", "scope", "writing_to"]
 
 
 def test_heavy_libraries_load_only_when_needed():
@@ -37,7 +41,7 @@ def test_heavy_libraries_load_only_when_needed():
         labels = [item % 7 for item in range(1000)]
         for strategy in ef.Balanced(labels), ef.Capped(labels), ef.Weighted(labels):
             list(ef.BatchSampler(strategy, 4)), ef.forecast(strategy, labels)
-        ef.adapters, ef.load_labels
+        ef.adapters, ef.load_labels, ef.summary, ef.Reservoir(2), ef.balanced_indices(labels)
         ef.load_dataset, ef.Anchors(), ef.Augment(), ef.decode_boxes, ef.to_original
         heavy()
     """)

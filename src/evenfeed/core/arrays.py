@@ -131,7 +131,7 @@ class _Jax(Backend):
     def put(self, store: Any, slots: Index, array: Any, rows: Index) -> Any:
         import jax
 
-        # Every row gets a slot, so that this compiles once per batch size. The spare ones lie outside.
+        # Unwanted rows get a slot past the end, so that this compiles once per batch size.
         padded = np.full(len(array), len(store))
         padded[rows] = slots
         return _jax_scatter()(store, padded, jax.device_put(array, self.device_of(store)))

@@ -84,7 +84,7 @@ def fractions(key: int, counters: int | NDArray[np.int64]) -> NDArray[np.float64
     chosen = np.arange(counters) if isinstance(counters, int) else counters
     bits = _outputs(key, (chosen + 1).view(np.uint64))
     bits >>= np.uint64(11)
-    return bits.view(np.int64) * 2.0**-53
+    return np.multiply(bits.view(np.int64), 2.0**-53)
 
 
 def normal(key: int, count: int) -> NDArray[np.float64]:

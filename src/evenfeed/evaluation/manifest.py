@@ -35,7 +35,7 @@ def write_manifest(file: Path, **fields: Any) -> None:
             draft.write_text(text + "\n", encoding="utf-8")
     except OSError as error:
         raise ArgumentError(
-            f"Cannot write {file}: {error.strerror}. Name a file in a folder that exists and is writable."
+            f"Cannot write {file}: {error.strerror}. Name a file in an existing, writable folder."
         ) from error
 
 

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, frameworks, keys
 from evenfeed.core.arrays import BACKENDS
-from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.labels import Labels
 from evenfeed.data.objects import read_only
-from evenfeed.evaluation.manifest import read_manifest, write_manifest
+from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
 from evenfeed.evaluation.undersampling import draw_evenly
 from evenfeed.formats.load import load_dataset
 from evenfeed.recipes.classification import Classification
@@ -129,7 +130,7 @@ class LoadedPool:
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the ids, labels, settings and provenance as JSON, with no paths, for `restore_pool`."""
+        """Write the ids, labels, settings and provenance as JSON, for `restore_pool`."""
         write_manifest(
             checks.path("path", path),
             provenance=self.provenance(),
@@ -151,7 +152,7 @@ class _Images:
             self.backend.from_host(np.zeros(1, np.float32), device)
         except Exception as error:  # each framework has its own kinds
             raise ArgumentError(
-                f"device={checks.show(device)} cannot be used with framework={framework!r} ({error})."
+                f"device={checks.show(device)} cannot be used with {framework} ({error})."
             ) from error
 
     def of(self, dataset: Dataset) -> Iterator[Any]:
@@ -229,24 +230,31 @@ def restore_pool(
 
     images = _Images(saved.size if size is None else size, framework, device)
     dataset = _dataset_of(source, pool)
-    remedy = "Use the annotations that it was made from, or make a new pool."
-    try:
-        if pool.label not in dataset.classes:
-            raise ArgumentError(_unknown_label(pool, dataset))
-        dataset = dataset.select(saved.ids)
-    except ArgumentError as error:
-        fault = str(error).partition(". Its ids")[0].partition(". Choose")[0].removesuffix(".")
-        raise DataError(f"{file} cannot be restored. {fault}. {remedy}") from error
-    if len(changed := np.flatnonzero(_labels_of(dataset, pool.label) != saved.labels)):
+    return LoadedPool(pool, seed, _saved_items(file, saved, pool, dataset), images, preload)
+
+
+def _saved_items(file: Path, saved: Manifest, pool: Pool, dataset: Dataset) -> Dataset:
+    def refusal(fault: str) -> DataError:
+        return DataError(
+            f"{file} cannot be restored. {fault} Use the annotations that it was made from, or "
+            "make a new pool."
+        )
+
+    if pool.label not in dataset.classes:
+        raise refusal(_unknown_label(pool, dataset))
+    present = set(map(str, dataset.ids.tolist()))
+    if missing := [each for each in saved.ids if str(each) not in present]:
+        raise refusal(f"The dataset lacks {len(missing)} of its ids: {checks.show(missing)}.")
+    items = dataset.select(saved.ids)
+    if len(changed := np.flatnonzero(_labels_of(items, pool.label) != saved.labels)):
         listed = ", ".join(
             f"{saved.ids[at]!r} is now {'negative' if saved.labels[at] else 'positive'}"
             for at in changed[:10]
         )
-        raise DataError(
-            f"{file} cannot be restored, because the {pool.label!r} label of {len(changed)} of its "
-            f"ids has changed: {listed}. {remedy}"
+        raise refusal(
+            f"The {pool.label!r} label of {len(changed)} of its ids has changed: {listed}."
         )
-    return LoadedPool(pool, seed, dataset, images, preload)
+    return items
 
 
 def _choose(pool: Pool, labels: NDArray[np.int64], key: int) -> NDArray[np.int64]:
@@ -268,8 +276,9 @@ def _choose(pool: Pool, labels: NDArray[np.int64], key: int) -> NDArray[np.int64
 def _dataset_of(source: Source, pool: Pool) -> Dataset:
     if isinstance(source, Dataset):
         return source
-    path: Any = checks.instance("source", source, str | os.PathLike, "a Dataset or a path")  # type: ignore[arg-type]
-    return load_dataset(path, split=pool.split)
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentTypeError(f"source must be a Dataset or a path, got {checks.show(source)}.")
+    return load_dataset(source, split=pool.split)
 
 
 def _labels_of(dataset: Dataset, name: str) -> NDArray[np.int64]:

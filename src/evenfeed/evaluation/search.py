@@ -1,9 +1,9 @@
 """Improving a split by exchanges between its parts. Any change here changes users' splits.
 
-A *unit* is an item, or a group of them. It has an amount of some *columns*: the classes, and last of
-all the number of items. Each column has a target in each part, and missing it has a cost. For a
-column that could do better, a chain of exchanges is tried: each mends the column that the one before
-harmed most, and the chain is kept as far as its lowest cost.
+A *unit* is an item, or a group of them. It has an amount of some *columns*: the classes, and last
+of all the number of items. Each column has a target in each part, and missing it has a cost. For a
+column that could do better, a chain of exchanges is tried: each mends the column that the one
+before harmed most, and the chain is kept as far as its lowest cost.
 """
 
 from typing import NamedTuple
@@ -20,12 +20,13 @@ Float64 = NDArray[np.float64]
 _CHAIN = 6
 _CANDIDATES = 24
 # The chains in a row that may fail for a column that is over one from a target, and for any other.
-_PATIENCE_FAR, _PATIENCE_NEAR = 400, 12
-# The search ends after looking at so many cells, which keeps its time linear in the input.
-_WORK_PER_CELL, _LEAST_WORK = 200, 3_000_000
+_PATIENCE_FAR, _PATIENCE_NEAR = 400, 40
+# A search ends after looking at so many cells, which keeps its time linear in the input.
+_WORK_PER_CELL, _LEAST_WORK_FAR, _LEAST_WORK_NEAR = 100, 3_000_000, 100_000
 # The draws only vary what is tried, so it does no harm that they come round again.
 _DRAWS = 4093
 _NOISE = 1e-13
+_DRAWN, _WORK, _MOVES = range(3)
 
 
 class Problem(NamedTuple):
@@ -56,6 +57,7 @@ class _State(NamedTuple):
     """The draws used, the work done, and the moves in the chain."""
     moved: Int64
     origins: Int64
+    """The unit of each move in the chain, and the part that it left."""
 
 
 def improve(problem: Problem, parts: Int64, key: int) -> Int64:
@@ -65,26 +67,27 @@ def improve(problem: Problem, parts: Int64, key: int) -> Int64:
         counts, (problem.columns, np.repeat(parts, np.diff(problem.offsets))), problem.amounts
     )
     journal = np.zeros((2, 2 * _CHAIN), np.int64)
-    _search(
-        problem, _State(parts, counts, keys.fractions(key, _DRAWS), np.zeros(3, np.int64), *journal)
-    )
+    state = _State(parts, counts, keys.fractions(key, _DRAWS), np.zeros(3, np.int64), *journal)
+    work = _WORK_PER_CELL * len(problem.columns)
+    _search(problem, state, 0, work + _LEAST_WORK_FAR)  # far columns have a budget of their own
+    _search(problem, state, _PATIENCE_NEAR, work + _LEAST_WORK_NEAR)
     return counts
 
 
 @kernel
-def _search(problem: Problem, state: _State) -> None:
+def _search(problem: Problem, state: _State, patience_near: int, budget: int) -> None:
     failures = np.zeros(len(problem.weights), np.int64)
-    budget = _LEAST_WORK + _WORK_PER_CELL * len(problem.columns)
+    state.clocks[_WORK] = 0
     is_busy = True
     while is_busy:
         is_busy = False
-        state.clocks[1] += state.counts.size
+        state.clocks[_WORK] += state.counts.size
         for column in range(len(failures)):
-            while state.clocks[1] < budget and _wish(problem, state, column)[0] < -_NOISE:
+            while state.clocks[_WORK] < budget and _wish(problem, state, column)[0] < -_NOISE:
                 is_far = False
                 for part, count in enumerate(state.counts[column]):
                     is_far |= _excess(problem, column, part, count)[1] > 0
-                if failures[column] >= (_PATIENCE_FAR if is_far else _PATIENCE_NEAR):
+                if failures[column] >= (_PATIENCE_FAR if is_far else patience_near):
                     break
                 is_busy = True
                 if not _try_chain(problem, state, column):
@@ -96,19 +99,19 @@ def _search(problem: Problem, state: _State) -> None:
 @subkernel
 def _try_chain(problem: Problem, state: _State, column: int) -> bool:
     """Whether it lowered the cost. An exchange that leaves the cost as it was is kept too."""
-    state.clocks[2] = kept = 0
+    state.clocks[_MOVES] = kept = 0
     total = lowest = 0.0
     for _ in range(_CHAIN):
         _, source, target = _wish(problem, state, column)
         unit, change = _best_unit(problem, state, column, source, target)
         if unit < 0:
             break
-        total += change
+        total, since = total + change, state.clocks[_MOVES]
         _record(problem, state, unit, target)
 
         # The way back: a unit of the column that this harmed most, of any column, or any unit.
-        partner, change = np.int64(-1), 0.0 if problem.may_resize else np.inf
-        harmed = _neediest(problem, state, unit)[1]
+        partner, change = -1, 0.0 if problem.may_resize else np.inf
+        harmed = _neediest(problem, state, since)[1]
         for among in (harmed, _below(state, len(problem.weights)), len(problem.weights) - 1):
             other, its_change = _best_unit(problem, state, among, target, source)
             if its_change < change:
@@ -120,15 +123,13 @@ def _try_chain(problem: Problem, state: _State, column: int) -> bool:
             break
 
         if total <= lowest + _NOISE:
-            lowest, kept = total, state.clocks[2]
+            lowest, kept = total, state.clocks[_MOVES]
             if total < -_NOISE:
                 break
-        gain, column = _neediest(problem, state, unit)
-        if partner >= 0:
-            gain, column = min((gain, column), _neediest(problem, state, partner))
+        gain, column = _neediest(problem, state, since)
         if gain >= -_NOISE:
             break
-    for at in range(state.clocks[2] - 1, kept - 1, -1):
+    for at in range(state.clocks[_MOVES] - 1, kept - 1, -1):
         _move(problem, state, state.moved[at], state.origins[at])
     return lowest < -_NOISE
 
@@ -144,7 +145,7 @@ def _best_unit(
     for _ in range(size):
         at = at + 1 if at + 1 < size else 0
         unit = problem.members[first + at]
-        state.clocks[1] += 1
+        state.clocks[_WORK] += 1
         if state.parts[unit] != source:
             continue
         change = 0.0
@@ -152,7 +153,7 @@ def _best_unit(
             its_column, amount = problem.columns[cell], problem.amounts[cell]
             change += _change(problem, state, its_column, source, -amount)
             change += _change(problem, state, its_column, target, amount)
-        state.clocks[1] += problem.offsets[unit + 1] - problem.offsets[unit]
+        state.clocks[_WORK] += problem.offsets[unit + 1] - problem.offsets[unit]
         if change < lowest and not _is_in_chain(state, unit):
             best, lowest = unit, change
         left -= 1
@@ -173,17 +174,20 @@ def _wish(problem: Problem, state: _State, column: int) -> tuple[float, int, int
             source, taking = part, _change(problem, state, column, part, -1)
         if _change(problem, state, column, part, 1) < giving:
             target, giving = part, _change(problem, state, column, part, 1)
-    state.clocks[1] += parts
+    state.clocks[_WORK] += parts
     return taking + giving if source != target else 0.0, source, target
 
 
 @subkernel
-def _neediest(problem: Problem, state: _State, unit: int) -> tuple[float, int]:
-    """Of the unit's columns, the one with the best wish."""
-    best = np.inf, np.int64(0)
-    for cell in range(problem.offsets[unit], problem.offsets[unit + 1]):
-        best = min(best, (_wish(problem, state, problem.columns[cell])[0], problem.columns[cell]))
-    return best
+def _neediest(problem: Problem, state: _State, since: int) -> tuple[float, int]:
+    """The best wish, and its column, among those of the units that the chain has moved `since`."""
+    best, neediest = np.inf, 0
+    for unit in state.moved[since : state.clocks[_MOVES]]:
+        for column in problem.columns[problem.offsets[unit] : problem.offsets[unit + 1]]:
+            gain, _, _ = _wish(problem, state, column)
+            if gain < best:
+                best, neediest = gain, column
+    return best, neediest
 
 
 @subkernel
@@ -206,15 +210,15 @@ def _excess(problem: Problem, column: int, part: int, count: int) -> tuple[int, 
 
 @subkernel
 def _record(problem: Problem, state: _State, unit: int, target: int) -> None:
-    at = state.clocks[2]
-    state.moved[at], state.origins[at], state.clocks[2] = unit, state.parts[unit], at + 1
+    at = state.clocks[_MOVES]
+    state.moved[at], state.origins[at], state.clocks[_MOVES] = unit, state.parts[unit], at + 1
     _move(problem, state, unit, target)
 
 
 @subkernel
 def _is_in_chain(state: _State, unit: int) -> bool:
     found = False
-    for at in range(state.clocks[2]):
+    for at in range(state.clocks[_MOVES]):
         found |= state.moved[at] == unit
     return found
 
@@ -229,5 +233,5 @@ def _move(problem: Problem, state: _State, unit: int, target: int) -> None:
 
 @subkernel
 def _below(state: _State, bound: int) -> int:
-    state.clocks[0] += 1
-    return int(state.draws[state.clocks[0] % _DRAWS] * bound)
+    state.clocks[_DRAWN] += 1
+    return int(state.draws[state.clocks[_DRAWN] % _DRAWS] * bound)

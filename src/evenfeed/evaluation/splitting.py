@@ -19,7 +19,7 @@ from evenfeed.sampling.groups import Groups
 from evenfeed.sampling.rounding import snap
 
 # Without groups, staying within one of the fractions comes before having a class in every part.
-_ABSENCE = 1 / 16
+_ABSENCE = 1 / 1024
 # With groups, the weight of an error in a part's size against that error in every class.
 _SIZE_WEIGHT = 25
 
@@ -153,7 +153,7 @@ def _sizes(fractions: Float64, count: int, at_least_one: bool) -> Int64:
 
 
 def _dealt(problem: Problem, sizes: Int64, key: int) -> Int64:
-    """A first split: the units are lined up by their rarest column, and dealt evenly to the parts."""
+    """A first split: the units, lined up by their rarest column, are dealt evenly to the parts."""
     columns = len(problem.weights)
     rarity = np.diff(problem.member_offsets) * columns + keys.permutation(key, columns)
     rarest = np.minimum.reduceat(rarity[problem.columns], problem.offsets[:-1])
@@ -184,7 +184,7 @@ def _warn_of_absences(
             faults.append(f"{name!r} lacks {len(absent)} of {len(classes)} classes: {listed}")
     if faults:
         warn(
-            f"split could not put every class in every part. {'; '.join(faults)}. They have too few "
-            f"{'groups' if is_grouped else 'items'} for these fractions: merge or drop them, or "
-            "leave them out of the scores."
+            f"split could not put every class in every part. {'; '.join(faults)}. They have too "
+            f"few {'groups' if is_grouped else 'items'} for these fractions: merge or drop them, "
+            "or leave them out of the scores."
         )

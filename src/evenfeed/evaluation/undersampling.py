@@ -13,15 +13,15 @@ from evenfeed.data.labels import Labels
 def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
     """int64 item indices, in random order, with every class cut at random to the smallest's size.
 
-    `labels` is anything that `Labels` takes, with at most one class per item. Items without a class,
-    and classes without items, are left out. Equal seeds give equal indices in every release.
+    `labels` is anything that `Labels` takes, with at most one class per item. Items without a
+    class, and classes without items, are left out. Equal seeds give equal indices in every release.
     """
     table, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.UNDERSAMPLING)
     for item in np.flatnonzero(table._classes_per_item > 1)[:1]:
         classes = [table.classes[label] for label in table._classes_of(item)]
         raise ArgumentError(
-            f"balanced_indices needs one class per item, but item {item} has {checks.show(classes)}. "
-            "Give one label each, or use ef.Pool for a class against the rest."
+            f"labels must have one class per item, but item {item} has {checks.show(classes)}. "
+            "For one class against the rest, use ef.Pool."
         )
     sizes = table.item_counts[table.item_counts > 0]
     cells = draw_evenly(table._cells.labels, int(sizes.min(initial=len(table))), key)

@@ -42,25 +42,25 @@ class Grouping(NamedTuple):
         return cls(point_cells, used[np.argsort(cell_ids[used])], sizes)
 
     @property
-    def count(self) -> int:
+    def group_count(self) -> int:
         return len(self.group_cells)
 
     def numbers(self) -> Int64:
         """Each point's group, or -1."""
         number_of_cell = np.full(len(self.cell_sizes), -1)
-        number_of_cell[self.group_cells] = np.arange(self.count)
+        number_of_cell[self.group_cells] = np.arange(self.group_count)
         return number_of_cell[self.point_cells]
 
     def draw(self, groups: Int64, key: int) -> Int64:
-        """A random point of each of `groups`. A group gives all its points before it repeats one."""
+        """A random point of each of `groups`. A group gives all its points before any repeats."""
         sizes = self.cell_sizes[self.group_cells]
-        distinct = np.minimum(np.bincount(groups, minlength=self.count), sizes)
+        distinct = np.minimum(np.bincount(groups, minlength=self.group_count), sizes)
         for_choice, for_order = keys.fractions(key, 2 * len(groups)).reshape(2, -1)
         return _draw(*self, distinct, groups, for_choice, for_order)
 
 
 def _for_kernel(array: NDArray[Any], dtype: type[Any]) -> NDArray[Any]:
-    view = np.require(array, dtype, "CAE").view()
+    view = np.require(array, dtype, ["C", "A", "E"]).view()
     view.flags.writeable = False
     return view
 
@@ -77,7 +77,7 @@ def _count(
     """Gives up once the table is half full. Indices are unsigned, to spare a test for negatives."""
     room, last = len(cell_ids) // 2, np.uint64(len(cell_ids) - 1)
     for point in range(len(ids)):
-        id_ = max(np.int64(ids[point]), -1)
+        id_ = max(np.int64(ids[point]), np.int64(-1))
         if len(valid):
             id_ |= -np.int64(not valid[point])
         cell = np.uint64(id_) * _GOLDEN_RATIO >> shift

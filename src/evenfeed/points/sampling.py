@@ -36,7 +36,7 @@ def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False)
         ids: Each point's instance, as integers of any shape and size. Negative ids are skipped.
         n: The points to draw from each instance.
         seed: An int, or a tuple such as (seed, step). Equal seeds give equal points.
-        include_ignored: Treat the points with negative ids, if any, as one more instance, the first.
+        include_ignored: Give the points with negative ids, if there are any, a first column.
     """
     keep_ignored = checks.flag("include_ignored", include_ignored)
     return beside(ids, _per_instance(_checked_ids("ids", ids), n, seed, keep_ignored)[1])
@@ -94,8 +94,10 @@ def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
     n = checks.integer("n", n, 0, _MAX_POINTS)
     flags = None if valid is None else _checked_flags(valid, values.shape)
     grouping = Grouping.of(values.ravel(), flags, False)
-    turns = keys.permutation(keys.derive(key, 1), n if grouping.count else 0)
-    classes = keys.permutation(keys.derive(key, 2), grouping.count)[turns % grouping.count]
+    turns = keys.permutation(keys.derive(key, 1), n if grouping.group_count else 0)
+    classes = keys.permutation(keys.derive(key, 2), grouping.group_count)[
+        turns % grouping.group_count
+    ]
     return beside(labels, grouping.draw(classes, key))
 
 
@@ -103,13 +105,13 @@ def _per_instance(ids: NDArray[Any], n: int, seed: Seed, keep_ignored: bool) -> 
     """The instance of each point drawn, flat, and those points as [n, instances]."""
     n, key = checks.integer("n", n, 0, _MAX_POINTS), _key(seed)
     grouping = Grouping.of(ids.ravel(), None, keep_ignored)
-    if n * grouping.count > _MAX_POINTS:
+    if n * grouping.group_count > _MAX_POINTS:
         raise ArgumentError(
-            f"n={n:,} points from each of {grouping.count:,} instances is over the limit of 2^30. "
+            f"n={n:,} points from each of {grouping.group_count:,} instances is over the limit of 2^30. "
             "Lower n, and check that ids holds instance ids."
         )
-    instances = np.tile(np.arange(grouping.count), n)
-    return instances, grouping.draw(instances, key).reshape(n, grouping.count)
+    instances = np.tile(np.arange(grouping.group_count), n)
+    return instances, grouping.draw(instances, key).reshape(n, grouping.group_count)
 
 
 def _key(seed: object) -> int:

@@ -27,6 +27,8 @@ class BalancedReservoir(ReservoirBase):
     """
 
     _format = "evenfeed.BalancedReservoir"
+    _classes: "_Classes"
+    _ledger: Ledger
 
     def __init__(self, capacity: int, *, seed: int = 0) -> None:
         super().__init__(capacity, seed)

@@ -2,8 +2,8 @@
 
 Each item has a random priority, and a rank: the number of its class's items with a lower one. The
 items kept are those first in the order of (rank, priority). So classes are as even as they can be,
-and each keeps a uniform sample. The last in that order is a largest class's highest priority: a heap
-for each class and a tournament among the classes find it in logarithmic time.
+and each keeps a uniform sample. The last in that order is a largest class's highest priority: a
+heap for each class and a tournament among the classes find it in logarithmic time.
 """
 
 from typing import NamedTuple, Self
@@ -38,13 +38,9 @@ class Ledger(NamedTuple):
         winners = np.arange(-room, room, dtype=np.int32)
         for level in reversed(range(classes.bit_length())):
             winners[1 << level : 2 << level] = winners[2 << level : 4 << level : 2]
-        ledger = cls(
-            np.zeros(capacity + 1, np.uint64),
-            *np.zeros((3, capacity + 1), np.int32),
-            counts=np.zeros(room, np.int32),
-            tops=np.full(room, -1, np.int32),
-            winners=winners,
-        )
+        holders, left, right = np.zeros((3, capacity + 1), np.int32)
+        counts, tops = np.zeros(room, np.int32), np.full(room, -1, np.int32)
+        ledger = cls(np.zeros(capacity + 1, np.uint64), holders, left, right, counts, tops, winners)
         ledger.admit(0, owners, priorities)
         return ledger
 
@@ -55,7 +51,7 @@ class Ledger(NamedTuple):
         return self.of(len(self.owners) - 1, classes, owners, self.priorities[:size])
 
     def admit(self, size: int, owners: Index, priorities: Priorities) -> tuple[Index, Index]:
-        """Offer items while `size` slots are in use. Gives the slots that changed, and their rows."""
+        """Offer items while `size` slots are in use. Gives the changed slots, and their rows."""
         slots = np.empty(len(owners), np.int64)
         if len(owners):
             _admit(*self, size, owners, priorities, slots)
@@ -114,7 +110,9 @@ def _merge(priorities: Priorities, left: Int32, right: Int32, a: np.int32, b: np
 
 
 @subkernel
-def _replay(priorities: Priorities, counts: Int32, tops: Int32, winners: Int32, owner: int) -> None:
+def _replay(
+    priorities: Priorities, counts: Int32, tops: Int32, winners: Int32, owner: np.int64
+) -> None:
     node = (len(counts) + owner) // 2
     while node:
         a, b = winners[2 * node], winners[2 * node + 1]

@@ -130,14 +130,14 @@ def _class_for(kind: str, fields: list[str], module: str, name: str) -> type[Any
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
+    make: Any
     if kind == "named tuple":
-        if isinstance(found, type) and list(getattr(found, "_fields", ())) == fields:
-            return found
-        stand_in: type[Any] = collections.namedtuple(part, fields)  # type: ignore[misc]
+        make, its_fields = collections.namedtuple, list(getattr(found, "_fields", ()))
     else:
-        is_dataclass = isinstance(found, type) and dataclasses.is_dataclass(found)
-        if is_dataclass and [field.name for field in dataclasses.fields(found)] == fields:
-            return found  # type: ignore[no-any-return]
-        stand_in = dataclasses.make_dataclass(part, fields)
+        declared = dataclasses.fields(found) if dataclasses.is_dataclass(found) else ()
+        make, its_fields = dataclasses.make_dataclass, [field.name for field in declared]
+    if isinstance(found, type) and its_fields and its_fields == fields:
+        return found
+    stand_in = make(part, fields)
     stand_in.__module__, stand_in.__qualname__ = module, name
     return stand_in

@@ -30,6 +30,7 @@ class Reservoir(ReservoirBase):
     """
 
     _format = "evenfeed.Reservoir"
+    _entries: "_Entries | None"
 
     def __init__(self, capacity: int, *, seed: int = 0, speed: float = 1) -> None:
         is_infinite = isinstance(speed, float | np.floating) and speed == math.inf
@@ -58,7 +59,7 @@ class Reservoir(ReservoirBase):
         return super()._settings() | {"speed": "inf" if self._speed == math.inf else self._speed}
 
     def _restart(self) -> None:
-        self._entries: _Entries | None = None
+        self._entries = None
 
 
 class _Entries:
@@ -87,7 +88,7 @@ class _Entries:
         self._first_clash = np.minimum.accumulate(self._replaced_by[::-1])[::-1]
 
     def among(self, start: int, count: int) -> tuple[Index, Index] | None:
-        """The distinct slots that a batch fills, and the last row for each; None if there are none."""
+        """The distinct slots that a batch fills, and the last row for each; or None."""
         items = self._items.data
         first = bisect_left(items, start)
         last = bisect_left(items, start + count, first)

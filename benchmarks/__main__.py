@@ -11,12 +11,13 @@ from benchmarks.reading import reading
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.startup import startup
+from benchmarks.streams import points, reservoirs, splits
 from benchmarks.throughput import detection, masks, other_models, retinanet, scaling
 
 # Each is called with its folder, the number of cores, and the number of rounds.
 BY_FOLDER = {
     "coco": (retinanet, detection, masks, other_models, scaling, reading, memory, startup),
-    "longtail": (balance, samplers, sampler_scale),
+    "longtail": (balance, samplers, sampler_scale, points, reservoirs, splits),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
 

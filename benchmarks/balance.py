@@ -82,11 +82,15 @@ def compare(name, labels):
     )
 
 
+def read_labels(file):
+    with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):  # of repairs
+        return ef.Labels((ef.load_dataset if file.suffix == ".json" else ef.load_labels)(file))
+
+
 def balance(longtail, cores, rounds):
     ratios = []
     for name, path in SETS.items():
-        with warnings.catch_warnings():  # of repairs, and of thresholds that repeat nothing
+        with warnings.catch_warnings():  # of thresholds that repeat nothing
             warnings.simplefilter("ignore", ef.EvenfeedWarning)
-            load = ef.load_dataset if path.endswith(".json") else ef.load_labels
-            ratios.append(compare(name, ef.Labels(load(longtail / path))))
+            ratios.append(compare(name, read_labels(longtail / path)))
     return ratios

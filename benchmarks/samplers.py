@@ -53,7 +53,7 @@ def race(title, jobs, rounds):
             job()
             seconds[name].append(time.perf_counter() - started)
     seconds = {name: each[1:] for name, each in seconds.items()}
-    rows = [(name, f"{statistics.median(each) * 1e3:,.0f}") for name, each in seconds.items()]
+    rows = [(name, f"{statistics.median(each) * 1e3:,.1f}") for name, each in seconds.items()]
     print_table(title, ("job", "ms"), rows)
     return seconds
 

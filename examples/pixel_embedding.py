@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import evenfeed as ef
 
-STEPS, POINTS, SIZE = 150, 16, 96
+STEPS, POINTS, SIZE = 60, 16, 96
 
 
 def instance_ids(masks):
@@ -56,7 +56,7 @@ def main():
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            with ef.summary.scope("train"), ef.summary.record_if(step % 50 == 0):
+            with ef.summary.scope("train"), ef.summary.record_if(step % 20 == 0):
                 ef.summary.scalar("loss", loss, step=step)
                 ef.summary.mean("neighbour_accuracy", is_right, step=step)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.arrays import on_host
+from evenfeed.core.arrays import on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.trees import named_leaves
 
@@ -62,6 +62,7 @@ def record_if(condition: Any) -> Iterator[None]:
         yield
 
 
+@uncompiled
 def scalar(name: str, value: Any, step: Any = None) -> None:
     """Write one number.
 
@@ -74,6 +75,7 @@ def scalar(name: str, value: Any, step: Any = None) -> None:
         write(float(_single(f"The value of {name!r}", value)), step)
 
 
+@uncompiled
 def mean(name: str, value: Any, step: Any = None) -> None:
     """Write the mean of all of an array's numbers, in float64. An empty array writes nothing.
 

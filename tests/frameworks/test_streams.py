@@ -161,7 +161,7 @@ def test_torch_batches_are_detached_and_states_load_with_weights_only(tmp_path):
     assert (resumed.counts, resumed.items()[:, 0].tolist()) == ({"a": 2, "b": 2}, [0, 0, 2, 2])
 
 
-def test_points_work_inside_torchs_own_transforms():
+def test_calls_work_inside_torch_func_and_torch_compile():
     torch = pytest.importorskip("torch")
     ids, x = torch.tensor(IDS), torch.arange(8.0)
 
@@ -169,7 +169,19 @@ def test_points_work_inside_torchs_own_transforms():
         return ef.points.sample_instances(ids, x, 3, seed=0)[1].sum()
 
     assert torch.func.grad(total)(x).sum() == 9
-    assert torch.compile(total, backend="eager")(x) == total(x)
+
+    def step(x, reservoir, number):
+        reservoir.add(x * 2, ids.ravel())
+        points = ef.points.sample_instances(ids, x, 3, seed=(0, number))[1]
+        ef.summary.mean("points", points, step=number)
+        return points.sum() + reservoir.sample(2).sum()
+
+    def run(step):
+        reservoir, log = ef.BalancedReservoir(5), []
+        with ef.summary.writing_to(lambda *row: log.append(row)):
+            return [step(x, reservoir, number).item() for number in range(3)], log
+
+    assert run(torch.compile(step, backend="eager")) == run(step)
 
 
 def test_jax_results_stay_on_their_devices():

@@ -6,8 +6,8 @@ standard would not serve: it has no scatter, and TensorFlow is outside it.
 
 import sys
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.frameworks import _to_torch, to_numpy
 
 Index = NDArray[np.int64]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Backend:
@@ -32,6 +33,9 @@ class Backend:
 
     def device_of(self, array: Any) -> Any:
         return None
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return to_numpy(array)
 
     def from_host(self, values: NDArray[Any], device: Any) -> Any:
         """It may share memory with `values`."""
@@ -63,13 +67,21 @@ class _Torch(Backend):
     def is_traced(self, array: Any) -> bool:
         import torch
 
-        return array.is_meta or torch.jit.is_tracing()
+        return (
+            array.is_meta or torch.jit.is_tracing() or torch._C._functorch.is_batchedtensor(array)
+        )
 
     def dtype_name(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
 
     def device_of(self, array: Any) -> Any:
         return array.device
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        try:
+            return to_numpy(array)
+        except RuntimeError:  # inside torch.func.grad a tensor has values, but no memory to share
+            return np.array(array.tolist()).reshape(array.shape)
 
     def from_host(self, values: NDArray[Any], device: Any) -> Any:
         return _to_torch(values).to(device)
@@ -225,15 +237,29 @@ def backend_of(name: str, array: Any, *, may_be_traced: bool = False) -> Backend
 
 def on_host(name: str, value: Any) -> NDArray[Any]:
     """An array, a number or nested lists as a NumPy array, which may share their memory."""
-    if find_backend(value):
-        backend_of(name, value)
+    read = backend_of(name, value).to_host if find_backend(value) else to_numpy
     try:
-        return to_numpy(value)
+        return read(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ArgumentError(
             f"{name} must be one array, with values that are known outside any trace, "
             f"but it could not be read ({error})."
         ) from error
+
+
+def uncompiled(function: F) -> F:
+    """Make torch.compile step around it. It would take our NumPy and our kernels for its own."""
+    shielded: list[Callable[..., Any]] = []
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        if not shielded:
+            shielded.append(sys.modules["torch"].compiler.disable(function))
+        return shielded[0](*arguments, **options)
+
+    return cast(F, call)
 
 
 def beside(leader: Any, values: NDArray[Any]) -> Any:

@@ -90,8 +90,8 @@ def _group_numbers(groups: Any, count: int) -> Int64:
     )
     if len(entries) != count:
         raise ArgumentError(f"groups has {len(entries)} entries, but labels has {count} items.")
-    if any(hasattr(kind, "tolist") for kind in set(map(type, entries))):  # tensors hash by identity
-        entries = [entry.tolist() if hasattr(entry, "tolist") else entry for entry in entries]
+    if any(hasattr(kind, "shape") for kind in set(map(type, entries))):  # tensors hash by identity
+        entries = [on_host("groups", entry).tolist() for entry in entries]
     try:
         number_of = dict(zip(dict.fromkeys(entries), itertools.count()))
     except TypeError:

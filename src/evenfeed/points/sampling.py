@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import backend_of, beside, on_host
+from evenfeed.core.arrays import backend_of, beside, on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.trees import map_leaves
 from evenfeed.points.grouping import Grouping, Int64
@@ -17,6 +17,7 @@ Seed = int | tuple[int, ...]
 _MAX_POINTS = 2**30  # so that the cells of a table twice as large have int32 numbers
 
 
+@uncompiled
 def relabel(ids: Any) -> Any:
     """Ids of 0 or more become their rank 0..n-1 among the distinct ids, and negative ones -1.
 
@@ -26,6 +27,7 @@ def relabel(ids: Any) -> Any:
     return beside(ids, Grouping.of(values.ravel(), None, False).numbers().reshape(values.shape))
 
 
+@uncompiled
 def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False) -> Any:
     """`n` random points of each instance, as int64 [n, instances] indices into the flattened ids.
 
@@ -42,6 +44,7 @@ def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False)
     return beside(ids, _per_instance(_checked_ids("ids", ids), n, seed, keep_ignored)[1])
 
 
+@uncompiled
 def sample_instances(ids: Any, fields: Any, n: int, *, seed: Seed) -> tuple[Any, Any]:
     """The dense ids and the fields at `per_instance(ids, n, seed=seed).ravel()`.
 
@@ -77,6 +80,7 @@ def sample_instances(ids: Any, fields: Any, n: int, *, seed: Seed) -> tuple[Any,
     return beside(ids, instances), map_leaves(gathered, fields, "fields")
 
 
+@uncompiled
 def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
     """`n` random points, as int64 [n] indices into the flattened labels, in random order.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import Index, beside, on_host
+from evenfeed.core.arrays import Index, beside, on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.reservoir.base import ReservoirBase
 from evenfeed.reservoir.eviction import Ledger
@@ -39,6 +39,7 @@ class BalancedReservoir(ReservoirBase):
         held = self._ledger.counts[self._classes.numbers]
         return dict(zip(self._classes.names.tolist(), held.tolist(), strict=True))
 
+    @uncompiled
     def add(self, batch: Any, labels: Any) -> None:
         """Offer a batch's items, in order. Those that enter are copied, without gradients.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks, keys, trees
-from evenfeed.core.arrays import Index
+from evenfeed.core.arrays import Index, uncompiled
 from evenfeed.core.errors import ArgumentError
 from evenfeed.reservoir import layout
 from evenfeed.reservoir.store import Store
@@ -45,6 +45,7 @@ class ReservoirBase(ABC):
         """The items added since it was made or cleared, kept or not."""
         return self._seen
 
+    @uncompiled
     def items(self) -> Any:
         """A copy of all the items held, as one batch."""
         if self._store is None:
@@ -53,6 +54,7 @@ class ReservoirBase(ABC):
             )
         return self._store.read(np.arange(len(self)))
 
+    @uncompiled
     def sample(self, n: int, replace: bool = True) -> Any:
         """A batch of `n` items, copied uniformly from those held. Each call makes new draws.
 

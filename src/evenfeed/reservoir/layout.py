@@ -33,8 +33,9 @@ class Field:
         self.kind, self.dtype, self.row_shape = type(array), array.dtype, tuple(array.shape[1:])
 
     def collect(self, array: Any, arrays: list[Any], any_framework: bool) -> None:
-        is_same = type(array) is self.kind and array.dtype == self.dtype
-        if not (is_same and len(shape := array.shape) and shape[1:] == self.row_shape):
+        is_plain = type(array) is self.kind and not self.backend.is_traced(array)
+        shape = array.shape if is_plain and array.dtype == self.dtype else ()
+        if not len(shape) or shape[1:] != self.row_shape:
             self._compare(Field(self.name, array), any_framework)
         arrays.append(array)
 

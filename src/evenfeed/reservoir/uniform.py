@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import Index
+from evenfeed.core.arrays import Index, uncompiled
 from evenfeed.reservoir.base import ReservoirBase
 
 # Enough items to spread NumPy's cost per call thin, and few enough that no `add` stalls.
@@ -37,6 +37,7 @@ class Reservoir(ReservoirBase):
         self._speed = math.inf if is_infinite else checks.positive("speed", speed)
         super().__init__(capacity, seed)
 
+    @uncompiled
     def add(self, batch: Any) -> None:
         """Offer a batch's items, in order. Those that enter are copied, without gradients.
 

@@ -42,9 +42,12 @@ def test_relabel():
     assert (dense.tolist(), dense.dtype) == ([[-1, 0, 1], [0, 0, 1]], np.int64)
 
 
-@given(id_lists, seeds, st.data())
-def test_the_kernels_equal_their_twins(ids, key, data):
-    numbers, grouping = reference.relabel(ids), Grouping.of(np.array(ids, np.int64), None, False)
+@given(id_lists, st.sampled_from([1, 7, 32, 75]), st.integers(0, 5), seeds, st.data())
+def test_the_kernels_equal_their_twins(ids, run, hidden, key, data):
+    ids = np.repeat(np.array(ids, np.int64), run)  # long runs take a path of their own
+    valid = np.arange(len(ids)) // 45 % 5 != hidden if hidden < 5 else None
+    numbers = reference.relabel((ids if valid is None else np.where(valid, ids, -1)).tolist())
+    grouping = Grouping.of(ids, valid, False)
     assert grouping.numbers().tolist() == numbers
     if grouping.group_count:
         groups = data.draw(st.lists(st.integers(0, grouping.group_count - 1), max_size=60))
@@ -68,6 +71,10 @@ def test_more_ids_than_the_first_table_holds(distinct):
     ids = np.tile(keys.permutation(1, distinct), 2)
     assert (ef.points.relabel(ids << 24) == ids).all()
     assert (ids[ef.points.per_instance(ids << 24, 1, seed=0)] == np.arange(distinct)).all()
+
+
+def test_a_large_id_may_come_after_many_small_ones():
+    assert_each_instance_gives(150, np.repeat([*range(70), 4094, 4095, 2**40, 3], 100), 0)
 
 
 @given(id_lists, st.integers(0, 50), seeds)
@@ -100,7 +107,7 @@ def test_a_seed_pins_its_points():
         [3, 47, 55],
         [16, 40, 48],
     ]
-    assert ef.points.balanced(ids, 7, seed=0).tolist() == [20, 33, 58, 44, 41, 12, 51]
+    assert ef.points.balanced(ids, 7, seed=0).tolist() == [12, 51, 33, 41, 44, 20, 58]
     draws = {ef.points.balanced(ids, 9, seed=seed).tobytes() for seed in [0, 1, (0, 1), (1, 0)]}
     assert len(draws) == 4
 

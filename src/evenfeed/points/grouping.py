@@ -1,7 +1,10 @@
-"""Points grouped by id, and draws from the groups. Each takes one pass, and nothing is sorted but
-the distinct ids. Any change to the draws changes users' samples.
+"""Points grouped by id, and draws from the groups. Each takes one pass, and no point is sorted.
+
+Any change to the draws changes users' samples. Indices in the passes are unsigned, which spares
+Numba a test for negative ones.
 """
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,34 +15,47 @@ from evenfeed.core.kernels import kernel, subkernel
 
 Int32 = NDArray[np.int32]
 Int64 = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Fractions = NDArray[np.float64]
 
 _FIRST_TABLE_BITS = 12
 _EMPTY = -2
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_NEVER = 2**31 - 1
+# In an image most neighbours share an id. A block of points that all do is handled as one.
+_BLOCK = 32
+_STRETCH = 64 * _BLOCK
 
 
 class Grouping(NamedTuple):
-    """Groups are numbered by ascending id. Each has a cell in a hash table."""
+    """Groups are numbered by ascending id. Each has a cell in a table."""
 
-    point_cells: Int32
+    point_cells: NDArray[Any]
+    is_uniform: Flags
+    """By block, whether all its points are known to have one cell."""
     group_cells: Int64
     cell_sizes: Int32
 
     @classmethod
-    def of(cls, ids: NDArray[Any], valid: NDArray[np.bool_] | None, keep_ignored: bool) -> Self:
+    def of(cls, ids: NDArray[Any], valid: Flags | None, keep_ignored: bool) -> Self:
         """From flat integers. Points with a negative id, or not `valid`, have the id -1."""
         if ids.dtype == np.uint64 and ids.max(initial=0) >= 2**63:
             ids = np.unique(ids, return_inverse=True)[1]
         ids = _for_kernel(ids, np.int32 if np.can_cast(ids.dtype, np.int32) else np.int64)
         flags = _for_kernel(np.empty(0, bool) if valid is None else valid, np.bool_)
-        point_cells, bits = np.empty(len(ids), np.int32), _FIRST_TABLE_BITS
-        while True:
+        is_uniform, bits = np.zeros(-(-len(ids) // _BLOCK), bool), _FIRST_TABLE_BITS
+        point_cells, sizes = np.empty(len(ids), np.uint16), np.zeros(1 << bits, np.int32)
+        is_counted = _count_small(ids, flags, sizes, point_cells, is_uniform)
+        cell_ids = np.where(sizes, np.arange(-1, len(sizes) - 1), _EMPTY)
+        while not is_counted:
+            point_cells = point_cells if bits <= 16 else np.empty(len(ids), np.uint32)
             cell_ids, sizes = np.full(1 << bits, _EMPTY), np.zeros(1 << bits, np.int32)
-            if _count(ids, flags, np.uint64(64 - bits), cell_ids, sizes, point_cells):
-                break
-            bits = min(bits + 4, len(ids).bit_length() + 1)
+            is_counted = _count_hashed(
+                ids, flags, np.uint64(64 - bits), cell_ids, sizes, point_cells
+            )
+            bits = min(bits + 4, (2 * len(ids) - 1).bit_length())
         used = np.flatnonzero(cell_ids >= (-1 if keep_ignored else 0))
-        return cls(point_cells, used[np.argsort(cell_ids[used])], sizes)
+        return cls(point_cells, is_uniform, used[np.argsort(cell_ids[used])], sizes)
 
     @property
     def group_count(self) -> int:
@@ -52,11 +68,29 @@ class Grouping(NamedTuple):
         return number_of_cell[self.point_cells]
 
     def draw(self, groups: Int64, key: int) -> Int64:
-        """A random point of each of `groups`. A group gives all its points before any repeats."""
-        sizes = self.cell_sizes[self.group_cells]
+        """A random point of each of `groups`. A group gives all its points before any repeats.
+
+        Each group's distinct points are chosen by *place*, where they would stand if the points
+        were sorted by group. One pass then finds them, and they are dealt in random order.
+        """
+        sizes = self.cell_sizes[self.group_cells].astype(np.int64)
+        firsts = np.cumsum(sizes) - sizes
         distinct = np.minimum(np.bincount(groups, minlength=self.group_count), sizes)
-        for_choice, for_order = keys.fractions(key, 2 * len(groups)).reshape(2, -1)
-        return _draw(*self, distinct, groups, for_choice, for_order)
+        ends = np.cumsum(distinct)
+        starts, fractions = ends - distinct, keys.fractions(key, 2 * len(groups))
+        places = _choose(firsts, sizes, distinct, fractions[: len(groups)])
+
+        waits, nexts = np.full((2, len(self.cell_sizes)), _NEVER, np.int32)
+        waits[self.group_cells], nexts[self.group_cells] = places[starts] - firsts + 1, starts
+        found = np.empty(len(places) - 1, np.int64)
+        _find(self.point_cells, self.is_uniform, places, waits, nexts, found)
+        return _deal(found, starts, ends, groups, fractions[len(groups) :])
+
+
+def shuffled(values: Int64, key: int) -> Int64:
+    """In random order, several times as fast as by a permutation. It overwrites `values`."""
+    first, end, groups = np.zeros(1, np.int64), np.full(1, len(values)), np.zeros_like(values)
+    return _deal(values, first, end, groups, keys.fractions(key, len(values)))
 
 
 def _for_kernel(array: NDArray[Any], dtype: type[Any]) -> NDArray[Any]:
@@ -66,20 +100,46 @@ def _for_kernel(array: NDArray[Any], dtype: type[Any]) -> NDArray[Any]:
 
 
 @kernel
-def _count(
+def _count_small(
+    ids: NDArray[Any], valid: Flags, cell_sizes: Int32, point_cells: NDArray[Any], is_uniform: Flags
+) -> bool:
+    """With id + 1 as the cell, which vectorises. Gives up at an id that is too large for that."""
+    for first in range(0, len(ids), _STRETCH):
+        end, highest = min(first + _STRETCH, len(ids)), np.int64(0)
+        for point in range(np.uint64(first), np.uint64(end)):
+            id_ = _id_of(ids, valid, point)
+            point_cells[point], highest = id_ + 1, max(highest, id_)
+        if highest >= len(cell_sizes) - 1:
+            return False
+        for start in range(first, end, _BLOCK):
+            is_uniform[start // _BLOCK] = _is_uniform(point_cells, start)
+            if is_uniform[start // _BLOCK]:
+                cell_sizes[point_cells[start]] += _BLOCK
+            else:
+                for point in range(np.uint64(start), np.uint64(min(start + _BLOCK, end))):
+                    cell_sizes[point_cells[point]] += 1
+    return True
+
+
+@subkernel
+def _id_of(ids: NDArray[Any], valid: Flags, point: Any) -> np.int64:
+    id_ = max(np.int64(ids[point]), np.int64(-1))
+    return id_ | -np.int64(not valid[point]) if len(valid) else id_
+
+
+@kernel
+def _count_hashed(
     ids: NDArray[Any],
-    valid: NDArray[np.bool_],
+    valid: Flags,
     shift: np.uint64,
     cell_ids: Int64,
     cell_sizes: Int32,
-    point_cells: Int32,
+    point_cells: NDArray[Any],
 ) -> bool:
-    """Gives up once the table is half full. Indices are unsigned, to spare a test for negatives."""
+    """For any ids. Gives up once the table is half full."""
     room, last = len(cell_ids) // 2, np.uint64(len(cell_ids) - 1)
     for point in range(len(ids)):
-        id_ = max(np.int64(ids[point]), np.int64(-1))
-        if len(valid):
-            id_ |= -np.int64(not valid[point])
+        id_ = _id_of(ids, valid, np.uint64(point))
         cell = np.uint64(id_) * _GOLDEN_RATIO >> shift
         while cell_ids[cell] != id_:
             if cell_ids[cell] != _EMPTY:
@@ -94,65 +154,77 @@ def _count(
     return True
 
 
+@subkernel
+def _is_uniform(values: NDArray[Any], start: int) -> bool:
+    """False for a short last block. The loop vectorises only with no exit and no fixed length."""
+    end = min(start + _BLOCK, len(values))
+    first, differences = values[start], values[start] ^ values[end - 1]
+    if not differences:
+        for point in range(np.uint64(start), np.uint64(end)):
+            differences |= values[point] ^ first
+    return not differences and end - start == _BLOCK
+
+
 @kernel
-def _draw(
-    point_cells: Int32,
-    group_cells: Int64,
-    cell_sizes: Int32,
-    distinct: Int64,
-    groups: Int64,
-    for_choice: NDArray[np.float64],
-    for_order: NDArray[np.float64],
-) -> Int64:
-    """Marks which of its points each group gives, finds them, and deals them in random order.
+def _choose(firsts: Int64, sizes: Int64, counts: Int64, fractions: Fractions) -> Int32:
+    """Distinct places in each group by Floyd's method, ascending, and then one never reached."""
+    taken = np.zeros(sizes.sum() // 32 + 1, np.uint32)  # a bit per place
+    at = 0
+    for first, size, count in zip(firsts, sizes, counts):  # noqa: B905
+        for last in range(size - count, size):
+            place = first + int(fractions[at] * (last + 1))
+            place = first + last if taken[place >> 5] >> (place & 31) & 1 else place
+            taken[place >> 5] |= 1 << (place & 31)
+            at += 1
+    places, at = np.full(at + 1, _NEVER - 1, np.int32), 0
+    for word in range(len(taken)):
+        bits = np.int64(taken[word])
+        while bits:
+            places[at] = 32 * word + math.frexp(float(bits & -bits))[1] - 1
+            bits, at = bits & bits - 1, at + 1
+    return places
 
-    A point's *place* is where it would stand if the points were sorted by group.
+
+@kernel
+def _find(
+    point_cells: NDArray[Any],
+    is_uniform: Flags,
+    places: Int32,
+    waits: Int32,
+    nexts: Int32,
+    found: Int64,
+) -> None:
+    """By cell, `nexts` is its next entry of `places`, which is `waits` of its points away.
+
+    After a group's last place comes another group's, which is further off than its last point.
     """
-    ends = np.cumsum(distinct)
-    starts = ends - distinct
-    # Skipped points run over places of their own, after all the others, which are never marked.
-    places = np.full(len(cell_sizes), cell_sizes[group_cells].sum(), np.uint32)
-    is_marked = np.zeros(len(point_cells), np.bool_)
-    free = np.empty(len(cell_sizes), np.int32)
-    first = 0
-    for group, cell in enumerate(group_cells):
-        places[cell], free[cell] = first, starts[group]
-        _mark(is_marked[first : first + cell_sizes[cell]], for_choice[starts[group] : ends[group]])
-        first += cell_sizes[cell]
-    found = np.empty(distinct.sum(), np.int64)
-    _find(point_cells, is_marked, places, free, found)
+    for block in range(len(is_uniform)):
+        start = block * _BLOCK
+        if is_uniform[block]:
+            cell = point_cells[start]
+            waits[cell] -= _BLOCK
+            while waits[cell] <= 0:
+                at = nexts[cell]
+                found[at], nexts[cell] = start + _BLOCK - 1 + waits[cell], at + 1
+                waits[cell] += places[at + 1] - places[at]
+            continue
+        for point in range(np.uint64(start), np.uint64(min(start + _BLOCK, len(point_cells)))):
+            cell = point_cells[point]
+            waits[cell] -= 1
+            if not waits[cell]:
+                at = nexts[cell]
+                found[at], nexts[cell] = point, at + 1
+                waits[cell] = places[at + 1] - places[at]
 
+
+@kernel
+def _deal(found: Int64, starts: Int64, ends: Int64, groups: Int64, fractions: Fractions) -> Int64:
+    """A step of Fisher-Yates on the group's points for each draw, starting again when they end."""
     drawn, cursors = np.empty(len(groups), np.int64), starts.copy()
     for at, group in enumerate(groups):
         here = cursors[group] if cursors[group] < ends[group] else starts[group]
-        there = here + int(for_order[at] * (ends[group] - here))
+        there = here + int(fractions[at] * (ends[group] - here))
         drawn[at] = found[there]
         found[there], found[here] = found[here], drawn[at]
         cursors[group] = here + 1
     return drawn
-
-
-@subkernel
-def _mark(is_marked: NDArray[np.bool_], draws: NDArray[np.float64]) -> None:
-    """Floyd's way to choose one distinct place per draw."""
-    for at in range(len(draws)):
-        last = len(is_marked) - len(draws) + at
-        place = int(draws[at] * (last + 1))
-        is_marked[last if is_marked[place] else place] = True
-
-
-@subkernel
-def _find(
-    point_cells: Int32,
-    is_marked: NDArray[np.bool_],
-    places: NDArray[np.uint32],
-    free: Int32,
-    found: Int64,
-) -> None:
-    for point in range(len(point_cells)):
-        cell = np.uint32(point_cells[point])
-        place = places[cell]
-        places[cell] = place + 1
-        if is_marked[place]:
-            found[free[cell]] = point
-            free[cell] += 1

@@ -10,11 +10,11 @@ from evenfeed.core import checks, keys
 from evenfeed.core.arrays import backend_of, beside, on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.trees import map_leaves
-from evenfeed.points.grouping import Grouping, Int64
+from evenfeed.points.grouping import Grouping, Int64, shuffled
 
 Seed = int | tuple[int, ...]
 
-_MAX_POINTS = 2**30  # so that the cells of a table twice as large have int32 numbers
+_MAX_POINTS = 2**30  # so that counts of points fit an int32 with room to spare
 
 
 @uncompiled
@@ -98,10 +98,8 @@ def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
     n = checks.integer("n", n, 0, _MAX_POINTS)
     flags = None if valid is None else _checked_flags(valid, values.shape)
     grouping = Grouping.of(values.ravel(), flags, False)
-    turns = keys.permutation(keys.derive(key, 1), n if grouping.group_count else 0)
-    classes = keys.permutation(keys.derive(key, 2), grouping.group_count)[
-        turns % grouping.group_count
-    ]
+    order = shuffled(np.arange(grouping.group_count), keys.derive(key, 1))
+    classes = shuffled(np.resize(order, n if len(order) else 0), keys.derive(key, 2))
     return beside(labels, grouping.draw(classes, key))
 
 

@@ -24,7 +24,7 @@ def by_one_hot(ids, rng):
 
 
 def by_argsort(ids, rng):
-    """The fastest plain way that we know. Unlike ours, it needs dense ids, and may repeat points."""
+    """The fastest plain way that we know. It needs ids below 256, and may repeat points."""
     order = np.argsort(ids.astype(np.uint8), kind="stable")  # a radix sort
     sizes = np.bincount(ids)
     return order[np.cumsum(sizes) - sizes + rng.integers(0, sizes, (EACH, len(sizes)))]

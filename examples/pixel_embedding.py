@@ -14,7 +14,8 @@ STEPS, POINTS, SIZE = 60, 16, 96
 
 def instance_ids(masks):
     """[objects, height, width] masks as one [height, width] map of ids, with -1 for background."""
-    return torch.where(masks.sum(0) > 0, masks.argmax(0), -1)
+    is_covered, ids = masks.max(0)
+    return torch.where(is_covered > 0, ids, -1)
 
 
 def contrastive_loss(ids, embeddings):

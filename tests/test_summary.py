@@ -1,4 +1,5 @@
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -28,7 +29,7 @@ class Untouchable:
 
 def test_scopes_join_and_end_with_their_blocks(written):
     with summary.scope("train"):
-        with pytest.raises(KeyError), summary.scope("loss/"):
+        with suppress(KeyError), summary.scope("loss/"):
             summary.scalar("box", np.float32(0.5), step=np.int64(3))
             raise KeyError
         summary.scalar("rate", lambda: np.array([2]), 4)
@@ -106,6 +107,7 @@ def test_bad_arguments_are_named(written):
         "name must be text.*got 0.5": lambda: summary.scalar(0.5, "loss"),
         r"'x' must be one number.*\[2\].*mean": lambda: summary.scalar("x", np.ones(2)),
         "'x' must hold real numbers": lambda: summary.mean("x", np.array(["1"])),
+        "real numbers, got None": lambda: summary.mean("x", lambda: None),
         "step must be an integer": lambda: summary.scalar("x", 1, step=0.5),
     }.items():
         with refused_as_argument(message):

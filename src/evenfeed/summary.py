@@ -82,7 +82,8 @@ def mean(name: str, value: Any, step: Any = None) -> None:
     `value` may also be nested arrays, whose numbers are pooled. Otherwise it is like `scalar`.
     """
     if write := _recorder(name):
-        leaves = named_leaves(value() if callable(value) else value, f"The value of {name!r}")
+        tree, what = value() if callable(value) else value, f"The value of {name!r}"
+        leaves = {what: None} if tree is None else named_leaves(tree, what)
         arrays = [_numbers(*leaf) for leaf in leaves.items()]
         if count := sum(array.size for array in arrays):
             with np.errstate(all="ignore"):  # a diverged value is logged as it is

@@ -96,6 +96,7 @@ def test_uneven_groups_still_give_the_fractions_of_items_and_classes():
     assert len(val) / len(labels) == pytest.approx(0.2, abs=0.005)
     np.testing.assert_allclose((np.bincount(labels[val]) / np.bincount(labels))[:6], 0.2, atol=0.01)
     assert 0 < (labels[val] == 6).sum() < (labels == 6).sum()
+    assert (ef.split(labels, TWO, groups=groups[:, None])["val"] == val).all()
     renamed = [(f"patient {-group}", 1) for group in groups]
     assert (ef.split(labels, TWO, groups=renamed)["val"] == val).all()
 
@@ -145,6 +146,7 @@ def test_real_long_tails_are_within_one(shared, name, fractions):
         assert_is_stratified(labels, fractions, parts)
         present = {name: labels.counts[items].sum(axis=0) > 0 for name, items in parts.items()}
         assert (present["train"] == (labels.item_counts > 0)).all()
+        assert all(each[labels.item_counts >= 5].all() for each in present.values())
         if fractions is TWO:  # only a class with a single item is left out, as it must be
             assert (present["val"] == (labels.item_counts > 1)).all()
 

@@ -92,7 +92,7 @@ class _Torch(Backend):
     def gather(self, array: Any, *index: Index) -> Any:
         import torch
 
-        return array[tuple(torch.from_numpy(axis).to(array.device) for axis in index)]
+        return array.to_dense()[tuple(torch.from_numpy(axis).to(array.device) for axis in index)]
 
     def new_store(self, like: Any, rows: int) -> Any:
         import torch

@@ -83,7 +83,10 @@ def _checked_fractions(fractions: object) -> dict[str, float]:
 
 def _group_numbers(groups: Any, count: int) -> Int64:
     """In the order of first appearance, so that renaming the groups changes nothing."""
-    plain = on_host("groups", groups) if find_backend(groups) else groups
+    plain = groups
+    if find_backend(groups) or len(getattr(groups, "shape", ())) == 2:
+        plain = on_host("groups", groups)
+        plain = plain.ravel() if plain.shape[1:] == (1,) else plain
     wanted = "a number or name per item"
     entries = checks.sequence(
         "groups", plain.tolist() if hasattr(plain, "tolist") else plain, wanted

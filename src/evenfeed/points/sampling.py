@@ -109,8 +109,8 @@ def _per_instance(ids: NDArray[Any], n: int, seed: Seed, keep_ignored: bool) -> 
     grouping = Grouping.of(ids.ravel(), None, keep_ignored)
     if n * grouping.group_count > _MAX_POINTS:
         raise ArgumentError(
-            f"n={n:,} points from each of {grouping.group_count:,} instances is over the limit of 2^30. "
-            "Lower n, and check that ids holds instance ids."
+            f"n={n:,} points from each of {grouping.group_count:,} instances is over the limit "
+            "of 2^30. Lower n, and check that ids holds instance ids."
         )
     instances = np.tile(np.arange(grouping.group_count), n)
     return instances, grouping.draw(instances, key).reshape(n, grouping.group_count)

@@ -60,7 +60,8 @@ class BalancedReservoir(ReservoirBase):
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values and, under "arrays", a flat dict of copied arrays of the batches' kind."""
-        state = super().state_dict() | {"classes": self._classes.names.tolist()}
+        state = super().state_dict()
+        state["classes"] = self._classes.names.tolist()
         if size := len(self):
             # As int32, which every framework keeps: each item's class, and its priority's halves.
             table = np.empty((size, 3), np.int32)
@@ -104,13 +105,14 @@ class _Classes:
                 f"{checks.show(known[0])}. Use either text or integers throughout."
             )
         places = np.searchsorted(known, labels)
-        if len(known) and (known.take(places, mode="clip") == labels).all():
+        new = labels[known.take(places, mode="clip") != labels] if len(known) else labels
+        if not len(new):
             return self, self.numbers[places]
-        new = np.setdiff1d(labels, known)
-        names = np.concatenate([known, new])
-        numbers = np.concatenate([self.numbers, np.arange(len(known), len(names))])
-        order = np.argsort(names, kind="stable")
-        return _Classes(names[order], numbers[order]).numbering(labels)
+        new = np.unique(new)
+        before = np.searchsorted(known, new)
+        names = np.insert(known.astype(np.result_type(known, new)), before, new)  # text may widen
+        numbers = np.insert(self.numbers, before, np.arange(len(known), len(names)))
+        return _Classes(names, numbers).numbering(labels)
 
 
 def _checked_labels(labels: Any, count: int) -> NDArray[Any]:

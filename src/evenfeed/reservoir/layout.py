@@ -40,8 +40,9 @@ class Field:
         arrays.append(array)
 
     def _compare(self, new: "Field", any_framework: bool) -> None:
+        framework = self.backend.name if any_framework else new.backend.name
         for what, found, wanted in (
-            ("the framework", (self if any_framework else new).backend.name, self.backend.name),
+            ("the framework", framework, self.backend.name),
             ("the dtype", new.dtype_name, self.dtype_name),
             ("rows of the shape", list(new.row_shape), list(self.row_shape)),
         ):

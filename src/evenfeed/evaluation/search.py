@@ -2,8 +2,8 @@
 
 A *unit* is an item, or a group of them. It has an amount of some *columns*: the classes, and last
 of all the number of items. Each column has a target in each part, and missing it has a cost. For a
-column that could do better, a chain of exchanges is tried: each mends the column that the one
-before harmed most, and the chain is kept as far as its lowest cost.
+column that could do better, a chain of exchanges is tried: each mends the column that those
+before it harmed most, and the chain is kept as far as its lowest cost.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from evenfeed.core.kernels import kernel, subkernel
 Int64 = NDArray[np.int64]
 Float64 = NDArray[np.float64]
 
-_CHAIN = 6
+_CHAIN = 12
 _CANDIDATES = 24
 # The chains in a row that may fail for a column that is over one from a target, and for any other.
 _PATIENCE_FAR, _PATIENCE_NEAR = 400, 40
@@ -90,20 +90,23 @@ def _search(problem: Problem, state: _State, patience_near: int, budget: int) ->
                 if failures[column] >= (_PATIENCE_FAR if is_far else patience_near):
                     break
                 is_busy = True
-                if not _try_chain(problem, state, column):
+                # The cheapest first move may be a dead end, so every other chain opens at random.
+                openings = 1 if failures[column] % 2 else _CANDIDATES
+                if not _try_chain(problem, state, column, openings):
                     failures[column] += 1
                     break
                 failures[column] = 0
 
 
 @subkernel
-def _try_chain(problem: Problem, state: _State, column: int) -> bool:
+def _try_chain(problem: Problem, state: _State, column: int, openings: int) -> bool:
     """Whether it lowered the cost. An exchange that leaves the cost as it was is kept too."""
     state.clocks[_MOVES] = kept = 0
     total = lowest = 0.0
-    for _ in range(_CHAIN):
+    for link in range(_CHAIN):
         _, source, target = _wish(problem, state, column)
-        unit, change = _best_unit(problem, state, column, source, target)
+        candidates = _CANDIDATES if link else openings
+        unit, change = _best_unit(problem, state, column, source, target, candidates)
         if unit < 0:
             break
         total, since = total + change, state.clocks[_MOVES]
@@ -113,7 +116,7 @@ def _try_chain(problem: Problem, state: _State, column: int) -> bool:
         partner, change = -1, 0.0 if problem.may_resize else np.inf
         harmed = _neediest(problem, state, since)[1]
         for among in (harmed, _below(state, len(problem.weights)), len(problem.weights) - 1):
-            other, its_change = _best_unit(problem, state, among, target, source)
+            other, its_change = _best_unit(problem, state, among, target, source, _CANDIDATES)
             if its_change < change:
                 partner, change = other, its_change
         total += change
@@ -126,7 +129,7 @@ def _try_chain(problem: Problem, state: _State, column: int) -> bool:
             lowest, kept = total, state.clocks[_MOVES]
             if total < -_NOISE:
                 break
-        gain, column = _neediest(problem, state, since)
+        gain, column = _neediest(problem, state, 0)
         if gain >= -_NOISE:
             break
     for at in range(state.clocks[_MOVES] - 1, kept - 1, -1):
@@ -136,12 +139,12 @@ def _try_chain(problem: Problem, state: _State, column: int) -> bool:
 
 @subkernel
 def _best_unit(
-    problem: Problem, state: _State, column: int, source: int, target: int
+    problem: Problem, state: _State, column: int, source: int, target: int, candidates: int
 ) -> tuple[int, float]:
     """Of a few units in `source` that have the column, the cheapest to move; or -1 and infinity."""
     first = problem.member_offsets[column]
     size = problem.member_offsets[column + 1] - first
-    best, lowest, left, at = -1, np.inf, _CANDIDATES, _below(state, size)
+    best, lowest, left, at = -1, np.inf, candidates, _below(state, size)
     for _ in range(size):
         at = at + 1 if at + 1 < size else 0
         unit = problem.members[first + at]

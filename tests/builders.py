@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -202,3 +203,16 @@ def load_with_problems(path, kinds, **options):
         data = ef.load_dataset(path, **options)
     assert sorted(problem.kind for problem in data.problems) == sorted(kinds)
     return data
+
+
+def feed(reservoir, sizes, labels=None):
+    """Add batches of these sizes, whose items are their own numbers in the stream."""
+    for size in sizes:
+        items = np.arange(reservoir.seen, reservoir.seen + size)
+        reservoir.add(items, *([] if labels is None else [labels[items]]))
+    return reservoir
+
+
+def quiet_split(*arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
+        return ef.split(*arguments, **options)

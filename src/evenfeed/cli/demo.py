@@ -1,16 +1,15 @@
 """`evenfeed demo`: the main job, on the demo dataset."""
 
-import json
 import time
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import track
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from evenfeed.cli.output import check_picture_path, free_name, save_picture
+from evenfeed.cli import terminal
+from evenfeed.cli.output import PICTURES, checked_file, free_name, save_picture
+from evenfeed.core.display import printable
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.labels import Labels
 from evenfeed.demo import demo_dataset
@@ -28,28 +27,26 @@ _CODE = f"""\
 _CAPTION = "What the model gets. Dots: positive anchors. Boxes: their targets. Grey: padding."
 
 
-def run(output: Path | None, *, force: bool, as_json: bool) -> None:
+def run(wanted: str | None, *, force: bool, as_json: bool) -> None:
     default = Path("evenfeed-demo.png")
-    output = output or (default if force else free_name(default))
-    check_picture_path(output, force=force)
-    progress = Console(stderr=True)
+    output = checked_file(wanted or str(default if force else free_name(default)), PICTURES, force)
 
-    with progress.status("Drawing the demo dataset (first run only)"):
+    with terminal.status("Drawing the demo dataset (first run only)"):
         data = demo_dataset()
     strategy = RepeatFactor(data, power=1.0)
     loader = Loader(data, RetinaNet(_SIZE, flat=True), _BATCH_SIZE, strategy=strategy, world_size=1)
-    with progress.status("Compiling the kernels (first run only)"):
+    with terminal.status("Compiling the kernels (first run only)"):
         first_batch = loader.batch(epoch=0, step=0)
 
-    started, quiet = time.perf_counter(), not progress.is_terminal
-    for _ in track(loader, "Feeding an epoch", console=progress, transient=True, disable=quiet):
+    started = time.perf_counter()
+    for _ in terminal.track(loader, len(loader), "Feeding an epoch"):
         pass
     seconds = time.perf_counter() - started
-    save_picture(draw_batch(first_batch, data.classes, _CAPTION), output)
+    save_picture(draw_batch(first_batch, data.classes, _CAPTION, _SIZE), output)
 
     result = _result(data, loader, seconds, output)
     if as_json:
-        print(json.dumps(result, indent=2))
+        terminal.print_json(result)
     else:
         _print(result)
 
@@ -70,7 +67,7 @@ def _result(data: Dataset, loader: Loader, seconds: float, picture: Path) -> dic
 
 
 def _print(result: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = terminal.console()
     before, after = ([row[when] for row in result["classes"]] for when in ("before", "after"))
     table = Table("class", box=None, header_style="bold")
     for heading in ("before", "", "after", "", "gain"):
@@ -89,6 +86,7 @@ def _print(result: dict[str, Any]) -> None:
         f"{max(after) / min(after):.0f}:1 after.\n"
         f"Fed {result['epoch_images']:,} images with RetinaNet targets in {result['seconds']:.2f} "
         f"s: {result['images_per_second']:,.0f} images/s.\n"
-        f"Drew the first batch in {result['picture']}.\n\nThe same in Python:\n\n{_CODE}",
+        f"Drew the first batch in {printable(result['picture'])}.\n\n"
+        f"The same in Python:\n\n{_CODE}",
         soft_wrap=True,
     )

@@ -1,18 +1,28 @@
 """The commands and their options. Each imports its work late, so that --help is quick."""
 
+import io
+import re
 import sys
-from pathlib import Path
-from typing import Annotated
+import warnings
+from typing import Annotated, Any
 
 import typer
 
 import evenfeed
-from evenfeed.core.errors import EvenfeedError
+from evenfeed.cli import options
+from evenfeed.cli.options import AsJson, Folder, Force, Seed, Size, Source, reads_data
+from evenfeed.core.display import printable
+from evenfeed.core.errors import EvenfeedError, EvenfeedWarning
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
+# Typer does not export the class of all mistakes in a command line.
+_UsageError: Any = typer.BadParameter.__base__
+_KEYWORD = re.compile(
+    r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore)="
+    r"(?:'(\w+)'|(?=[ .,;]|$))"
+)
+_MOST_WARNINGS = 10
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,10 +43,11 @@ def _options(
 @app.command()
 def demo(
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             "--output",
             "-o",
+            metavar="FILE",
             help="The picture to write. By default evenfeed-demo.png, numbered if that exists.",
         ),
     ] = None,
@@ -49,9 +60,131 @@ def demo(
     run(output, force=force, as_json=as_json)
 
 
+@app.command()
+@reads_data
+def inspect(
+    source: Source,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
+    ] = None,
+    check_images: Annotated[
+        bool, typer.Option("--check-images", help="Decode every image and mask.")
+    ] = False,
+    size: Annotated[
+        int, options.whole("The input's side, for the report's anchors.", 16, 4096)
+    ] = 640,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show how lopsided the classes are, what is broken, and which strategy to use."""
+    from evenfeed.cli.inspection import run
+
+    run(source, html, size, checks_images=check_images, force=force, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def preview(
+    source: Source,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The picture to write.")
+    ],
+    recipe: Annotated[str | None, options.one_of(options.RECIPES, "one that shows it all")] = None,
+    strategy: Annotated[str | None, options.one_of(options.STRATEGIES, "inspect's choice")] = None,
+    size: Size = None,
+    count: Annotated[int, options.whole("How many images.", 1, 64)] = 12,
+    seed: Seed = 0,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a batch as the model gets it: images, boxes, masks and positive anchors."""
+    from evenfeed.cli.preview import run
+
+    run(source, output, recipe, strategy, size, count, seed, force=force, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def bench(
+    source: Source,
+    recipe: Annotated[
+        str | None, options.one_of(options.RECIPES, "retinanet, if there are boxes")
+    ] = None,
+    size: Size = None,
+    batch_size: Annotated[int, options.whole("Images in a batch.", 1, 4096)] = 16,
+    workers: Annotated[
+        int | None, options.whole("Threads. By default one a core.", 0, 1024)
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to measure.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the images per second, and where the time goes."""
+    from evenfeed.cli.bench import run
+
+    run(source, recipe, size, batch_size, workers, seconds, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def split(
+    source: Source,
+    output: Folder,
+    val: Annotated[float, typer.Option(metavar="SHARE", help="The share to validate on.")] = 0.2,
+    test: Annotated[float, typer.Option(metavar="SHARE", help="The share to test on.")] = 0,
+    seed: Seed = 0,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a split that divides every class by the shares. No image is copied."""
+    from evenfeed.cli.split import run
+
+    run(source, output, val, test, seed, force=force, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def resample(
+    source: Source,
+    output: Folder,
+    # What `capped` promises is about batches, which a file does not keep.
+    strategy: Annotated[
+        str | None, options.one_of(options.STRATEGIES[:-1], "inspect's choice")
+    ] = None,
+    seed: Seed = 0,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write one balanced epoch, for trainers that take no sampler. No image is copied."""
+    from evenfeed.cli.resample import run
+
+    run(source, output, strategy, seed, force=force, as_json=as_json)
+
+
 def main() -> None:
+    """A mistake prints one line, and exits with 2. Warnings wait for success, and come last."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="evenfeed")
-    except EvenfeedError as error:
-        print(f"evenfeed: {error}", file=sys.stderr)
+        with warnings.catch_warnings(
+            record=True, action="always", category=EvenfeedWarning
+        ) as caught:
+            status = app(sys.argv[1:] or ["--help"], prog_name="evenfeed", standalone_mode=False)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "evenfeed"
+        _tell(f"{error.format_message()} ({command} --help lists the options.)")
         sys.exit(2)
+    except EvenfeedError as error:
+        _tell(str(error))
+        sys.exit(2)
+    messages = list(dict.fromkeys(str(each.message) for each in caught))
+    for message in messages[:_MOST_WARNINGS]:
+        _tell(f"warning: {message}")
+    if len(messages) > _MOST_WARNINGS:
+        _tell(f"warning: and {len(messages) - _MOST_WARNINGS:,} more.")
+    sys.exit(status or 0)
+
+
+def _tell(message: str) -> None:
+    """The library's remedies name keywords, such as split=, which are options here."""
+    with_options = _KEYWORD.sub(lambda m: f"{m[1] or ''}--{m[2]} {m[3] or ''}".rstrip(), message)
+    print(f"evenfeed: {printable(with_options)}", file=sys.stderr)

@@ -1,15 +1,19 @@
-"""Files that commands write."""
+"""Files that commands write. A bad path is refused before the work is done, not after."""
 
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
 
+from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, EvenfeedError
 from evenfeed.core.files import staged
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+PAGES = (".html", ".htm")
 
 
 def free_name(wanted: Path) -> Path:
@@ -18,21 +22,54 @@ def free_name(wanted: Path) -> Path:
     return next(path for path in itertools.chain([wanted], numbered) if not os.path.lexists(path))
 
 
-def check_picture_path(path: Path, *, force: bool) -> None:
-    """Refuse a bad path before the work is done, not after."""
-    if os.path.isdir(path) or path.suffix.lower() not in _PICTURE_SUFFIXES:
-        raise ArgumentError(f"{path} must name a file ending in {', '.join(_PICTURE_SUFFIXES)}.")
+def checked_file(given: str, suffixes: tuple[str, ...], force: bool) -> Path:
+    path = _local(given)
+    if os.path.isdir(path) or path.suffix.lower() not in suffixes:
+        raise ArgumentError(f"{path} must name a file ending in {', '.join(suffixes)}.")
     if not os.path.isdir(path.parent):
         raise ArgumentError(f"The folder {path.parent} does not exist. Make it, or choose another.")
+    refuse_to_overwrite(path, force)
+    return path
+
+
+def checked_folder(given: str) -> Path:
+    """It need not exist."""
+    path = _local(given)
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    if not os.path.isdir(nearest):
+        raise ArgumentError(f"{nearest} is not a folder. Choose another place with --output.")
+    return path
+
+
+def refuse_to_overwrite(path: Path, force: bool) -> None:
+    if os.path.lexists(path) and not os.path.isfile(path) and not os.path.islink(path):
+        raise ArgumentError(f"{path} is not a file, and is in the way. Choose another place.")
     if os.path.lexists(path) and not force:
         raise ArgumentError(f"{path} exists. Add --force to overwrite it, or choose another name.")
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:
+    with writing(path), staged(path) as draft:
+        picture.save(draft, quality=90)
+
+
+def save_text(text: str, path: Path) -> None:
+    """A file name that is not UTF-8 keeps its bytes."""
+    with writing(path), staged(path) as draft:
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        with staged(path) as draft:
-            picture.save(draft, quality=90)
+        yield
     except OSError as error:
         raise EvenfeedError(
-            f"Cannot write {path}: {error.strerror or error}. Choose another place with --output."
+            f"Cannot write {path}: {error.strerror or error}. Choose another place."
         ) from error
+
+
+def _local(given: str) -> Path:
+    if not given or storage.is_url(given):
+        raise ArgumentError(f"The output must be a local path, got {given!r}.")
+    return Path(os.path.expanduser(given))

@@ -29,6 +29,8 @@ class Contents(ReadOnlyColumns):
     quoted_ids: bool = False
     quoted_class_ids: bool = False
     """Whether the file writes its numeric ids as text, as results for it must then do."""
+    format: str | None = None
+    """The format that `load_dataset` found."""
 
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()

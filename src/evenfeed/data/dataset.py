@@ -86,6 +86,11 @@ class Dataset:
         problems = f", {len(self.problems):,} problems" if self.problems else ""
         return f"<Dataset: {len(self):,} items, {objects:,} objects, {classes:,} classes{problems}>"
 
+    def _repr_html_(self) -> str:
+        from evenfeed.data.notebook import dataset_html
+
+        return dataset_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._contents,)
 

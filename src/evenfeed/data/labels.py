@@ -54,6 +54,11 @@ class Labels:
         used = np.count_nonzero(self.item_counts)
         return f"<Labels: {len(self):,} items, {used:,} of {len(self.classes):,} classes used>"
 
+    def _repr_html_(self) -> str:
+        from evenfeed.data.notebook import labels_html
+
+        return labels_html(self)
+
     @cached_property
     def counts(self) -> "csr_array[Any, Any]":
         """SciPy CSR [items, classes]: the objects of each class in each item."""

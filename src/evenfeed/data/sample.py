@@ -35,6 +35,11 @@ class Sample:
     def __repr__(self) -> str:
         return f"<Sample {self.id!r}: {len(self.labels)} objects>"
 
+    def _repr_html_(self) -> str:
+        from evenfeed.data.notebook import sample_html
+
+        return sample_html(self)
+
     @property
     def id(self) -> int | str:
         return self._contents.ids.item(self._item)

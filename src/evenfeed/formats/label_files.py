@@ -10,7 +10,7 @@ from evenfeed.data.cells import ClassName
 from evenfeed.data.labels import Labels
 from evenfeed.formats import label_lists, label_tables
 
-_KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
+KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
 _KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
@@ -56,11 +56,11 @@ def load_labels(
 
 
 def _kaldi_file_in(folder: str) -> str:
-    for name in _KALDI_FILES:
+    for name in KALDI_FILES:
         if storage.is_file(file := storage.join(folder, name)):
             return file
     raise DataError(
-        f"{folder} has none of {', '.join(_KALDI_FILES)}. Name the file of labels; for a folder of "
+        f"{folder} has none of {', '.join(KALDI_FILES)}. Name the file of labels; for a folder of "
         "annotated images, use ef.load_dataset."
     )
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError
@@ -71,7 +72,7 @@ def load_dataset(
         found = _shards(root, names, split)
     contents = found.format.read(Request(found.source, image_folder, class_order, exif))
     announce(contents.problems, strict=strict)
-    return Dataset(contents)
+    return Dataset(replace(contents, format=found.format.name))
 
 
 def _shards(pattern: str, formats: list[str], split: str | None) -> Found:

@@ -1,1 +1,1 @@
-"""Pictures of what a model gets."""
+"""What the commands find out about a dataset, and the pictures and pages that show it."""

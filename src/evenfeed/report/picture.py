@@ -1,69 +1,133 @@
-"""A contact sheet of RetinaNet batches, drawn from the batch alone: what the model would learn."""
+"""A contact sheet of a batch, drawn from the batch alone: what the model would learn."""
 
-import colorsys
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from evenfeed.data.drawing import INK, Box, Mask, Scene, draw_scene
 from evenfeed.targets.decoding import decode_boxes
 from evenfeed.transforms.resize import MEAN, STD
 
+Batch = Mapping[str, Any]
+
 _COLUMNS = 4
 _GAP = 8
-_PAPER = (18, 20, 28)
+_LINE = 20
+_LEAST_WIDTH = 660
 
 
-def draw_batch(batch: Mapping[str, Any], classes: Sequence[str], caption: str) -> Image.Image:
-    """Each image with the boxes that its targets decode to, and a dot at each positive anchor.
+def draw_batch(batch: Batch, classes: Sequence[str], caption: str, side: int) -> Image.Image:
+    """Each row of the batch as a tile whose longer side is `side`, above the caption's lines.
 
-    The batch is in NumPy, from a recipe with `flat=True`, float32, and dense class ids.
+    The batch is any built-in recipe's in train mode: NumPy, float32, with the default layout and
+    class ids, and `flat=True` if it has anchors.
     """
-    count, height, width, _ = batch["image"].shape
-    rows, caption_height = math.ceil(count / _COLUMNS), 24
-    size = _COLUMNS * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP + caption_height
-    sheet = Image.new("RGB", size, _PAPER)
-    for row in range(count):
-        corner = (_GAP + row % _COLUMNS * (width + _GAP), _GAP + row // _COLUMNS * (height + _GAP))
-        sheet.paste(_draw_row(batch, row, classes), corner)
-    where = (_GAP, size[1] - caption_height)
-    ImageDraw.Draw(sheet).text(where, caption, (220, 222, 230), ImageFont.load_default(14))
+    read = next(reader for key, reader in _READERS.items() if key in batch)
+    tiles = [
+        draw_scene(read(batch, row, classes), classes, side) for row in range(len(batch["index"]))
+    ]
+    width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
+    columns = min(len(tiles), _COLUMNS)
+    bottom = math.ceil(len(tiles) / columns) * height + _GAP
+    size = max(columns * width + _GAP, _LEAST_WIDTH), bottom + _LINE * len(caption.splitlines()) + 4
+    sheet = Image.new("RGB", size, INK)
+    for number, tile in enumerate(tiles):
+        sheet.paste(tile, (_GAP + number % columns * width, _GAP + number // columns * height))
+    font = ImageFont.load_default(14)
+    ImageDraw.Draw(sheet).text((_GAP, bottom), caption, (220, 222, 230), font)
     return sheet
 
 
-def _draw_row(batch: Mapping[str, Any], row: int, classes: Sequence[str]) -> Image.Image:
-    pixels = np.rint((batch["image"][row] * STD + MEAN) * 255).clip(0, 255).astype(np.uint8)
-    tile = Image.fromarray(pixels)
-    pen, font = ImageDraw.Draw(tile), ImageFont.load_default(11)
+def _scene(image: NDArray[Any], *, is_normalised: bool = True, **parts: Any) -> Scene:
+    """`image` is [height, width, 3]."""
+    levels = image * STD + MEAN if is_normalised else image
+    return Scene(np.rint(levels * 255).clip(0, 255).astype(np.uint8), image.shape[:2], **parts)
 
+
+def _xyxy(boxes: NDArray[Any]) -> list[Box]:
+    return boxes[:, [1, 0, 3, 2]].tolist()
+
+
+def _centres(anchors: NDArray[Any]) -> list[list[float]]:
+    return ((anchors[:, 1::-1] + anchors[:, :1:-1]) / 2).tolist()
+
+
+def _with_masks(
+    image: NDArray[Any], labels: NDArray[Any], boxes: list[Box], masks: Any, **parts: Any
+) -> Scene:
+    """`masks` cover the whole image. Labels of -1 are padding."""
+    objects = [each for each in zip(labels.tolist(), boxes, strict=True) if each[0] >= 0]
+    whole = 0, 0, image.shape[1], image.shape[0]
+    drawn = [Mask(mask, whole, label) for mask, (label, _) in zip(masks, objects, strict=False)]
+    return _scene(image, boxes=objects, masks=drawn, **parts)
+
+
+def _retinanet(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    """One box per object, although each of its anchors decodes to it."""
     positive = batch["cls_targets"][row] >= 0
     labels, anchors = batch["cls_targets"][row][positive], batch["anchor_boxes"][positive]
-    boxes = decode_boxes(batch["box_targets"][row][positive], anchors)
-    for y, x in ((anchors[:, :2] + anchors[:, 2:]) / 2).tolist():
-        pen.circle((x, y), 1.6, fill="white", outline=_PAPER)
-    objects = _distinct(labels, boxes)
-    for label, (y0, x0, y1, x1) in objects:
-        pen.rectangle((x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)), outline=_colour(label))
-    for label, (y0, x0, _, _) in objects:
-        length = pen.textlength(classes[label], font) + 4
-        x, y = min(x0, tile.width - length), max(y0 - 13, 0)
-        pen.rectangle((x, y, x + length, y + 13), fill=_colour(label))
-        pen.text((x + 2, y), classes[label], _PAPER, font)
-    return tile
-
-
-def _distinct(labels: NDArray[Any], boxes: NDArray[Any]) -> list[tuple[int, list[float]]]:
-    """One entry per object, although each of its anchors decodes to its box."""
-    objects: list[tuple[int, list[float]]] = []
-    for label, box in zip(labels.tolist(), boxes.tolist(), strict=True):
+    boxes = _xyxy(decode_boxes(batch["box_targets"][row][positive], anchors))
+    objects: list[tuple[int, Box]] = []
+    for label, box in zip(labels.tolist(), boxes, strict=True):
         if not any(label == seen and math.dist(box, where) < 0.1 for seen, where in objects):
             objects.append((label, box))
-    return objects
+    return _scene(batch["image"][row], boxes=objects, dots=_centres(anchors))
 
 
-def _colour(label: int) -> tuple[int, ...]:
-    """Golden-ratio steps round the hues keep neighbouring labels apart."""
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(0.5 + label * 0.618, 0.5, 1))
+def _shapemask(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    labels, slots = batch["mask_classes"][row].tolist(), batch["mask_is_valid"][row].nonzero()[0]
+    pixels, boxes = batch["fine_mask_targets"][row], _xyxy(batch["mask_outer_boxes"][row])
+    masks = [Mask(pixels[slot], boxes[slot], labels[slot]) for slot in slots]
+    return _retinanet(batch, row, classes)._replace(masks=masks)
+
+
+def _mask_rcnn(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    scene = _with_masks(
+        batch["image"][row], batch["gt_classes"][row], _xyxy(batch["gt_boxes"][row]), ()
+    )
+    crops = batch["gt_masks"][row] if "gt_masks" in batch else ()
+    return scene._replace(
+        masks=[Mask(c, box, label) for c, (label, box) in zip(crops, scene.boxes, strict=False)],
+        dots=_centres(batch["anchor_boxes"][batch["rpn_score_targets"][row] == 1]),
+    )
+
+
+def _detection(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    masks = batch["masks"][row] if "masks" in batch else ()
+    boxes = _xyxy(batch["boxes"][row])
+    return _with_masks(batch["image"][row], batch["classes"][row], boxes, masks)
+
+
+def _torchvision(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    image, target = batch["images"][row].transpose(1, 2, 0), batch["targets"][row]
+    boxes, masks = target["boxes"].tolist(), target.get("masks", ())
+    return _with_masks(image, target["labels"] - 1, boxes, masks, is_normalised=False)
+
+
+def _detr(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    image, target = batch["pixel_values"][row].transpose(1, 2, 0), batch["labels"][row]
+    centres, sides = np.hsplit(target["boxes"] * (image.shape[1::-1] * 2), 2)
+    boxes = np.hstack([centres - sides / 2, centres + sides / 2]).tolist()
+    return _with_masks(image, target["class_labels"], boxes, target.get("masks", ()))
+
+
+def _classification(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    label = batch["label"][row]
+    names = [classes[n] for n in (label.nonzero()[0] if label.ndim else [label]) if n >= 0]
+    return _scene(batch["image"][row], title=", ".join(names) or "(no class)")
+
+
+# By a key that tells the recipe from those below it.
+_READERS: dict[str, Callable[[Batch, int, Sequence[str]], Scene]] = {
+    "mask_targets": _shapemask,
+    "cls_targets": _retinanet,
+    "rpn_score_targets": _mask_rcnn,
+    "num_boxes": _detection,
+    "targets": _torchvision,
+    "pixel_values": _detr,
+    "label": _classification,
+}

@@ -2,17 +2,20 @@
 
 import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import display
 from evenfeed.data.cells import ClassName
 from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.sampling.strategy import Strategy, check_strategy, labels_with_items
 
 _MOST_ROWS = 30
+_HEADINGS = ("class", "natural", "epoch", "gain")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,47 +43,59 @@ class Forecast(ReadOnlyColumns):
     unseen: int
 
     def __repr__(self) -> str:
-        is_used = self.natural_share > 0
-        lines = [
-            self._table(),
-            f"imbalance {self.imbalance:.3f} (natural {imbalance(self.natural_share[is_used]):.3f})"
-            f", ess {self.ess:.2f}, max_repeats {self.max_repeats:,}, unseen {self.unseen:,}",
-        ]
-        for heading, is_listed in [
-            ("Not in this epoch", is_used & (self.share == 0)),
-            ("Left out for having no items", ~is_used),
-        ]:
-            if names := [self._name(label) for label in np.flatnonzero(is_listed).tolist()]:
-                more = f" and {len(names) - _MOST_ROWS:,} more" if names[_MOST_ROWS:] else ""
-                lines.append(f"{heading}: {', '.join(names[:_MOST_ROWS])}{more}")
-        return "\n".join(lines)
+        from rich.console import Console
+        from rich.table import Column, Table
+
+        numbers = (Column(name, justify="right") for name in _HEADINGS[1:])
+        table = Table(Column(_HEADINGS[0], overflow="fold"), *numbers, box=None, pad_edge=False)
+        for _, cells in self._rows():
+            table.add_row(*cells)
+        text = io.StringIO()
+        plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
+        Console(file=text, width=80, **plain).print(table)
+        return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        most = max(self.natural_share.max(initial=0), self.share.max(initial=0))
+        rows = []
+        for label, (name, before, after, gain) in self._rows():
+            bars = [
+                "" if label is None else display.Bar(shares[label] / most)
+                for shares in (self.natural_share, self.share)
+            ]
+            rows.append([name, before, bars[0], after, bars[1], gain])
+        table = display.html_table(["class", "natural", "", "epoch", "", "gain"], rows)
+        return table + display.html_paragraphs(*self._notes())
 
     def _name(self, label: int) -> str:
         name = str(self.classes[label])
         return name if name.isprintable() else repr(name)
 
-    def _table(self) -> str:
-        """The classes in use, commonest first. A long list keeps its two ends."""
-        from rich.console import Console
-        from rich.table import Column, Table
-
-        numbers = (Column(name, justify="right") for name in ("natural", "epoch", "gain"))
-        table = Table(Column("class", overflow="fold"), *numbers, box=None, pad_edge=False)
-        labels = np.argsort(-self.natural_share, kind="stable")[
-            : np.count_nonzero(self.natural_share)
-        ]
-        hidden = range(_MOST_ROWS // 2, len(labels) - _MOST_ROWS // 2)
-        for row, label in enumerate(labels):
-            before, after = self.natural_share[label], self.share[label]
-            if row not in hidden:
+    def _rows(self) -> Iterator[tuple[int | None, list[str]]]:
+        """The labels in use, commonest first, with their cells. A long list keeps its two ends."""
+        used = np.count_nonzero(self.natural_share)
+        labels = np.argsort(-self.natural_share, kind="stable").tolist()
+        for rank in display.ends(int(used), _MOST_ROWS):
+            if rank is None:
+                yield None, [f"({used - _MOST_ROWS:,} more)", "", "", ""]
+            else:
+                label = labels[rank]
+                before, after = self.natural_share[label], self.share[label]
                 shares = f"{before:.3%}", f"{after:.3%}"
-                table.add_row(self._name(label), *shares, f"{after / before:.2f}x")
-            elif row == hidden[0]:
-                table.add_row(f"({len(hidden):,} more)")
-        text = io.StringIO()
-        plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
-        Console(file=text, width=80, **plain).print(table)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+                yield label, [self._name(label), *shares, f"{after / before:.2f}x"]
+
+    def _notes(self) -> Iterator[str]:
+        is_used = self.natural_share > 0
+        yield (
+            f"imbalance {self.imbalance:.3f} (natural {imbalance(self.natural_share[is_used]):.3f})"
+            f", ess {self.ess:.2f}, max_repeats {self.max_repeats:,}, unseen {self.unseen:,}"
+        )
+        for heading, is_listed in [
+            ("Not in this epoch", is_used & (self.share == 0)),
+            ("Left out for having no items", ~is_used),
+        ]:
+            if names := [self._name(label) for label in np.flatnonzero(is_listed).tolist()]:
+                yield f"{heading}: {display.some(names, _MOST_ROWS)}"
 
 
 def forecast(

@@ -1,0 +1,183 @@
+"""Writing some of the items in the form that they came in, as names alone: no image is copied."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from evenfeed.cli import terminal
+from evenfeed.cli.options import Source
+from evenfeed.cli.output import checked_folder, refuse_to_overwrite, save_text, writing
+from evenfeed.cli.sources import quietly_load_dataset
+from evenfeed.core import checks, display, storage
+from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.data.dataset import Dataset
+from evenfeed.formats.folders import upwards
+from evenfeed.formats.naming import split_words
+from evenfeed.formats.yolo_config import Config, configs_in, read_config
+from evenfeed.report.subject import Subject
+
+Parts = dict[str, NDArray[np.int64]]
+
+_PARTS = ("train", "val", "test")
+_YAML = "data.yaml"
+_KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels")
+
+
+class Export:
+    """Files named after their parts, in one folder.
+
+    Attributes:
+        form: "yolo", "coco", "ids", or "rows" for items without distinct ids.
+    """
+
+    def __init__(self, source: Source, subject: Subject, folder: str, force: bool) -> None:
+        self._subject, self._folder, self._force = subject, checked_folder(folder), force
+        self._inputs = [checks.location("PATH", source.path)]
+        data, keys = subject.dataset, subject.labels.keys
+        if data is not None:
+            self._inputs.append(data._contents.origin)
+            keys = data.ids
+        self._keys = [] if keys is None else list(map(str, keys.tolist()))
+        if data is not None and None not in data.paths and not data._contents.images.is_remote:
+            self.form = "yolo" if subject.format == "yolo" else "coco"
+        else:
+            is_named = len(set(self._keys)) == len(subject.labels) and all(
+                map(_is_line, self._keys)
+            )
+            self.form = "ids" if is_named else "rows"
+
+    def write(self, parts: Parts, *, keeps_other_splits: bool = False) -> list[Path]:
+        """Gives the files. `keeps_other_splits` lists a YOLO dataset's val and test beside them."""
+        data = self._subject.dataset
+        contents: dict[str, str | Dataset]
+        if data is not None and self.form == "yolo":
+            contents = dict(self._yolo_files(data, parts, keeps_other_splits))
+        elif data is not None and self.form == "coco":
+            data.objects.boxes  # noqa: B018 - a missing image must fail before any file is written
+            contents = {f"{name}.json": data.subset(items) for name, items in parts.items()}
+        else:
+            names = self._keys if self.form == "ids" else range(len(self._subject.labels))
+            contents = {
+                f"{name}.txt": _lines(str(names[item]) for item in items.tolist())
+                for name, items in parts.items()
+            }
+
+        paths = [self._folder / name for name in contents]
+        for path in paths:
+            self._check(path)
+        with writing(self._folder), terminal.status("Writing"):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for path, content in zip(paths, contents.values(), strict=True):
+                if isinstance(content, Dataset):
+                    _save_coco(content, path)
+                else:
+                    save_text(content, path)
+        others = {paths[0].with_stem(name) for name in _PARTS}.difference(paths)
+        for path in sorted(filter(os.path.lexists, () if keeps_other_splits else others)):
+            warn(f"{path} is not part of this split, and may share items with it. Remove it.")
+        return paths
+
+    def usage(self, files: list[Path]) -> str:
+        """How to use the first part."""
+        if self.form == "yolo":
+            return f'Train with data={files[-1]}, or load that with split="train".'
+        if self.form == "coco":
+            return f"Its images are named by their paths from {self._folder}."
+        method = "select" if self.form == "ids" else "subset"
+        taken = "" if self._subject.dataset is None else f", as data.{method} takes them"
+        return f"Each line is an item's {'id' if self.form == 'ids' else 'number, from 0'}{taken}."
+
+    def _check(self, path: Path) -> None:
+        if os.path.exists(path) and any(
+            os.path.exists(own) and os.path.samefile(own, path) for own in self._inputs
+        ):
+            raise ArgumentError(
+                f"{path} is the input, and is never overwritten. Choose another -o."
+            )
+        refuse_to_overwrite(path, self._force)
+
+    def _yolo_files(self, data: Dataset, parts: Parts, keeps_other_splits: bool) -> dict[str, str]:
+        """Paths are absolute, which Ultralytics needs for images outside the list's folder."""
+        config = _config_of(data)
+        self._inputs += [config.file] if config else []
+        lists = {name: [data.paths[n] for n in items.tolist()] for name, items in parts.items()}
+        if keeps_other_splits and config:
+            lists |= _other_splits(config, data)
+        document: dict[str, Any] = {name: f"{name}.txt" for name in lists}
+        if "val" not in lists:
+            document["val"] = document["train"]
+            warn(
+                f"Ultralytics insists on val, and there are no other images, so {_YAML} gives it "
+                "the training images. Its scores will mean nothing: use evenfeed split --val first."
+            )
+        _warn_of_hidden_labels(data)
+        ids = data.class_ids.tolist()
+        names = (config and config.names) or dict(zip(ids, data.classes, strict=True))
+        document["names"] = {n: names.get(n, str(n)) for n in range(max(names, default=-1) + 1)}
+        with suppress(yaml.YAMLError, ValueError):  # tags that only the reader of text passes over
+            given = yaml.safe_load(storage.read_text(config.file)) if config else {}
+            document |= {key: given[key] for key in _KEYPOINT_KEYS if key in given}
+        files = {f"{name}.txt": _lines(map(str, paths)) for name, paths in lists.items()}
+        return files | {_YAML: yaml.safe_dump(document, allow_unicode=True, sort_keys=False)}
+
+
+def _is_line(text: str) -> bool:
+    return text.splitlines() == [text]
+
+
+def _lines(names: Iterable[str]) -> str:
+    lines = list(names)
+    if broken := [line for line in lines if not _is_line(line)]:
+        raise DataError(f"A list cannot hold {broken[0]!r}, which has a line break. Rename it.")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _save_coco(data: Dataset, path: Path) -> None:
+    if len(set(data.ids.tolist())) < len(data):  # COCO needs an id for each repeat
+        numbers = np.arange(1, len(data) + 1)
+        data = Dataset(replace(data._contents, ids=numbers))
+    data.save(path)
+    if os.path.isdir(copies := path.with_name(f"{path.stem}_images")):
+        warn(f"COCO cannot turn an image by its EXIF tag, so {copies} has upright copies of those.")
+
+
+def _config_of(data: Dataset) -> Config | None:
+    origin = data._contents.origin
+    if storage.suffix_of(origin) in (".yaml", ".yml"):
+        return read_config(origin)
+    nearby = upwards(origin, 2) if storage.is_folder(origin) else upwards(storage.parent(origin), 0)
+    return next((config for folder in nearby for config in configs_in(folder)), None)
+
+
+def _other_splits(config: Config, data: Dataset) -> dict[str, list[str | None]]:
+    """Those that share no image with `data`."""
+    lists: dict[str, list[str | None]] = {}
+    own = set(data.paths)
+    for name in _PARTS[1:]:
+        if not any(name in split_words(split) for split in config.splits):
+            continue
+        try:
+            paths = quietly_load_dataset(config.file, split=name).paths
+        except DataError as error:
+            warn(f"Left {name} out of {_YAML}. {error}")
+        else:
+            lists |= {name: list(paths)} if own.isdisjoint(paths) else {}
+    return lists
+
+
+def _warn_of_hidden_labels(data: Dataset) -> None:
+    """Ultralytics looks in one place for a label file, and without it trains on background."""
+    labelled = (str(data.paths[item]) for item in np.flatnonzero(np.diff(data.objects.offsets)))
+    places = ("/labels/".join(path.rsplit("/images/", 1)).rpartition(".")[0] for path in labelled)
+    if absent := [place for place in places if not os.path.isfile(f"{place}.txt")]:
+        warn(
+            f"Ultralytics will not find the labels of {display.counted(len(absent), 'image')}. "
+            f"Move them to where it looks, such as {absent[0]}.txt."
+        )

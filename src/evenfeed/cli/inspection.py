@@ -1,0 +1,127 @@
+"""`evenfeed inspect`: the classes, the problems, each strategy's forecast, and what to do."""
+
+from typing import Any
+
+from evenfeed.cli import sources, terminal
+from evenfeed.cli.options import Source
+from evenfeed.cli.output import PAGES, checked_file, save_text
+from evenfeed.core import display
+from evenfeed.core.errors import ArgumentError
+from evenfeed.report.advice import BATCH_SIZE, unused_note
+from evenfeed.report.subject import Subject
+from evenfeed.report.survey import by_kind, check_images, survey
+
+_MOST_CLASSES = 14
+_BAR = 10
+_LONGEST_PROBLEM = 300
+
+
+def run(
+    source: Source, html: str | None, size: int, *, checks_images: bool, force: bool, as_json: bool
+) -> None:
+    page = None if html is None else checked_file(html, PAGES, force)
+    subject = sources.load(source, warns=False)
+    problems = list(subject.dataset.problems) if subject.dataset else []
+    if checks_images:
+        if subject.dataset is None:
+            raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
+        problems += check_images(subject.dataset, terminal.track)
+        sources.refuse_problems(source, problems)
+    with terminal.status("Trying the strategies"):
+        found = survey(subject, problems)
+    found |= {"images_checked": checks_images, "html": page and str(page)}
+    if page:
+        from evenfeed.report.page import render
+
+        save_text(render(subject, found, size, terminal.track), page)
+
+    if as_json:
+        terminal.print_json(found)
+        return
+    _print_heading(subject, found)
+    if len(subject.ranking):
+        _print_classes(subject, found)
+    if note := unused_note(subject, 5):
+        terminal.say(note, "")
+    if subject.dataset is not None:
+        _print_problems(found)
+    if len(found["strategies"]) > 1:
+        _print_strategies(found)
+    if page:
+        terminal.say(f"Wrote the report to {page}.", "")
+    advice = found["recommendation"]
+    terminal.say(f"Recommended: {advice['strategy']}", style="bold green")
+    terminal.say(f"{advice['reason']} {advice['cost']}")
+    terminal.print_code(advice["code"])
+
+
+def _print_heading(subject: Subject, found: dict[str, Any]) -> None:
+    terminal.say(f"{subject.name} ({subject.format})", style="bold")
+    counts = [
+        display.counted(found["items"], subject.noun),
+        display.counted(found["objects"], "object" if subject.has_boxes else "label"),
+        f"{display.counted(len(subject.ranking), 'class')} in use",
+    ]
+    lopsided = f" Commonest to rarest: {display.ratio(found['ratio'])}." if found["ratio"] else ""
+    terminal.say(f"{', '.join(counts)}.{lopsided}")
+    if subject.background:
+        terminal.say(f"Without a class: {display.counted(subject.background, subject.noun)}.")
+
+
+def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
+    """Each class's share, as it is and as the recommended strategy makes it."""
+    shares = {each["name"]: each["share"] for each in found["strategies"]}
+    shown = list(dict.fromkeys(["shuffle", found["recommendation"]["strategy"]]))
+    most = max(max(shares[name]) for name in shown)
+    counts = {"objects": "objects"} if subject.is_multi_label else {}
+    counts[f"{subject.noun}s"] = "items"
+    rows: list[list[Any]] = []
+    for rank in display.ends(len(subject.ranking), _MOST_CLASSES):
+        if rank is None:
+            rows.append([f"({len(subject.ranking) - _MOST_CLASSES:,} more)"])
+            continue
+        label = subject.ranking[rank]
+        own = found["classes"][label]
+        rows.append([str(own["name"]), *(f"{own[key]:,}" for key in counts.values())])
+        for name, style in zip(shown, ("cyan", "green"), strict=False):
+            share = shares[name][label]
+            rows[-1] += [display.percent(share), terminal.bar(share / most, _BAR, style)]
+    headings = ["class", *counts, "share", "", "advised", ""]
+    terminal.print_table(headings[: len(rows[0])], rows)
+
+
+def _print_problems(found: dict[str, Any]) -> None:
+    problems, is_checked = found["problems"], found["images_checked"]
+    hint = "Every image was decoded." if is_checked else "--check-images decodes the images too."
+    if not problems:
+        terminal.say(f"No problems in the annotations. {hint}", "")
+        return
+    count = display.counted(len(problems), "problem")
+    terminal.say(f"{count}, with the first of each kind:", style="bold yellow")
+    for kind, (first, *others) in by_kind(problems).items():
+        file = "/".join(first["file"].split("/")[-2:])
+        text = f"{file}, {first['where']}: {first['message']}"
+        terminal.say(f"  {kind} ({len(others) + 1:,})", style="yellow")
+        terminal.say(f"    {text[:_LONGEST_PROBLEM]}{'...' * (len(text) > _LONGEST_PROBLEM)}")
+    terminal.say(f"--html FILE and --json list them. {hint}", "")
+
+
+def _print_strategies(found: dict[str, Any]) -> None:
+    terminal.say(f"The first epoch of each strategy, in batches of {BATCH_SIZE}:", style="bold")
+    terminal.say("An imbalance of 0 is even. An effective sample size (ESS) of 1 wastes no data.")
+    rows = [
+        [
+            each["name"],
+            f"{each['epoch_size']:,}",
+            display.ratio(each["ratio"])
+            if each["ratio"]
+            else f"misses {display.counted(each['missed_classes'], 'class')}",
+            "-" if each["imbalance"] is None else f"{each['imbalance']:.2f}",
+            f"{each['ess']:.2f}",
+            f"{each['max_repeats']:,}",
+            f"{each['unseen']:,}",
+        ]
+        for each in found["strategies"]
+    ]
+    headings = ["strategy", "items", "most:least", "imbalance", "ESS", "most repeats", "unseen"]
+    terminal.print_table(headings, rows)

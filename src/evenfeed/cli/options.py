@@ -1,0 +1,86 @@
+"""The options that several commands have. Nothing here is slow to import."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+STRATEGIES = ("shuffle", "repeat-factor", "square-root", "balanced", "solved", "capped")
+RECIPES = (
+    "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr", "classification"
+)  # fmt: skip
+
+
+def _reading(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Reading the data")
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The arguments of `load_dataset` and `load_labels`, as the user typed them."""
+
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="PATH", help="A dataset's folder, annotation file or URL, or a file of labels."
+        ),
+    ]
+    split: Annotated[str | None, _reading("Which split, if there are several.", "NAME")] = None
+    images: Annotated[str | None, _reading("The image folder, if it is not found.", "FOLDER")] = (
+        None
+    )
+    format: Annotated[str | None, _reading("coco, yolo, voc, tfrecord or folder.", "NAME")] = None
+    classes: Annotated[str | None, _reading("The classes to keep, in order.", "A,B,...")] = None
+    exif: Annotated[str | None, _reading("apply or ignore EXIF orientations.", "RULE")] = None
+    strict: Annotated[bool, _reading("Fail on problems; repair none.", None, "--strict")] = False
+    column: Annotated[
+        list[str] | None, _reading("A table's label column. Repeat it for multi-hot ones.", "NAME")
+    ] = None
+    ignore: Annotated[str | None, _reading("A label that means no class.", "LABEL")] = None
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer then offers the fields of `Source` in place of the command's first parameter."""
+    shared = inspect.signature(Source).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+
+    @functools.wraps(command)
+    def gathering(**given: Any) -> None:
+        command(Source(**{name: given.pop(name) for name in shared}), **given)
+
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering
+
+
+def one_of(names: tuple[str, ...], default: str) -> Any:
+    """An option that also takes the names as Python spells them: MaskRCNN, repeat_factor."""
+
+    def plain(name: str) -> str:
+        return name.lower().replace("-", "").replace("_", "")
+
+    def choose(given: str | None) -> str | None:
+        found = [name for name in names if given is not None and plain(name) == plain(given)]
+        if given is not None and not found:
+            raise typer.BadParameter(f"{given!r} is not one of {', '.join(names)}.")
+        return found[0] if found else None
+
+    help = f"{', '.join(names)}. By default {default}."
+    return typer.Option(callback=choose, metavar="NAME", help=help)
+
+
+def whole(help: str, least: int, most: int | None = None) -> Any:
+    return typer.Option(min=least, max=most, metavar="N", help=help)
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
+Seed = Annotated[int, whole("Another seed gives another draw.", 0)]
+Size = Annotated[int | None, whole("The input's side. By default the recipe's.", 16, 4096)]
+Folder = Annotated[
+    str, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write into.")
+]

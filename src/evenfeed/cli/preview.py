@@ -1,0 +1,58 @@
+"""`evenfeed preview`: a picture of one batch."""
+
+from evenfeed.cli import sources, terminal
+from evenfeed.cli.options import Source
+from evenfeed.cli.output import PICTURES, checked_file, save_picture
+from evenfeed.cli.recipes import make_recipe
+from evenfeed.core import display
+from evenfeed.loading.loader import Loader
+from evenfeed.report.advice import STRATEGIES, recommend, try_all
+from evenfeed.report.picture import draw_batch
+from evenfeed.report.subject import Subject
+
+_TILE = 400
+_ANCHORED = ("retinanet", "maskrcnn", "shapemask")
+
+
+def run(
+    source: Source,
+    output: str,
+    recipe_name: str | None,
+    strategy_name: str | None,
+    size: int | None,
+    count: int,
+    seed: int,
+    *,
+    force: bool,
+    as_json: bool,
+) -> None:
+    path = checked_file(output, PICTURES, force)
+    subject, data = sources.load_images(source, "preview")
+    recipe_name = recipe_name or _default_recipe(subject)
+    recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True)
+    with terminal.status("Making a batch (the first run compiles the kernels)"):
+        strategy_name = strategy_name or recommend(subject, try_all(subject)).trial.name
+        strategy = STRATEGIES[strategy_name].make(subject.labels)
+        loader = Loader(
+            data, recipe, min(count, len(data)), strategy=strategy, seed=seed, world_size=1
+        )
+        batch = loader.batch(epoch=0, step=0)
+        caption = f"What the model gets from {code} and {strategy_name}, augmented for training."
+        if recipe_name in _ANCHORED:
+            caption += "\nDots: positive anchors. Boxes and masks: the targets. Grey: padding."
+        side = min(_TILE, size or 224) if recipe_name == "classification" else _TILE
+        save_picture(draw_batch(batch, data.classes, caption, max(side, 128)), path)
+
+    ids = data.ids[batch["index"]].tolist()
+    if as_json:
+        result = {"picture": str(path), "recipe": code, "strategy": strategy_name, "ids": ids}
+        terminal.print_json(result)
+    else:
+        images = display.counted(len(ids), "image")
+        terminal.say(f"Drew {images} from {code} and {strategy_name} in {path}.")
+
+
+def _default_recipe(subject: Subject) -> str:
+    if not subject.has_boxes:
+        return "classification"
+    return "maskrcnn" if subject.has_masks else "retinanet"

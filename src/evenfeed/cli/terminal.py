@@ -1,0 +1,86 @@
+"""Results go to standard output. Progress goes to standard error, if that is a terminal."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from evenfeed.core.display import printable
+
+T = TypeVar("T")
+
+_WIDEST = 100
+_NAME_WIDTH = 26
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def console() -> Console:
+    """It reads no markup, so a class named [red] or :cat: stays as it is."""
+    plain = Console(markup=False, highlight=False, emoji=False)
+    plain.width = min(plain.width, _WIDEST)
+    return plain
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def say(*paragraphs: str, style: str | None = None) -> None:
+    """Lines break only at spaces, so that a long path stays whole."""
+    out = console()
+    for paragraph in paragraphs:
+        indent = paragraph[: len(paragraph) - len(paragraph.lstrip(" "))]
+        lines = textwrap.fill(
+            printable(paragraph),
+            out.width,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        out.print(lines, style=style, soft_wrap=True)
+
+
+def print_code(code: str) -> None:
+    """Neither indented nor wrapped, so that it can be pasted."""
+    console().print(f"\n{code}", style="cyan", soft_wrap=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """Names come first, and figures are never cut. The heading "" is for `bar`s."""
+    table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True)
+    table.add_column(headings[0], overflow="fold", max_width=_NAME_WIDTH)
+    for heading in headings[1:]:
+        table.add_column(
+            heading and f" {heading}", justify="right" if heading else "left", no_wrap=True
+        )
+    for row in rows:
+        table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
+    console().print("", table, "")
+
+
+def bar(length: float, width: int, style: str = "cyan") -> Text:
+    """`length` is from 0 to 1. Any above 0 shows."""
+    whole, part = divmod(max(round(length * width * 8), length > 0), 8)
+    is_unicode = console().encoding.startswith("utf")
+    cells = "█" * whole + _EIGHTHS[part] if is_unicode else "#" * (whole + (part > 0))
+    return Text(cells.rstrip().ljust(width), style)
+
+
+def status(doing: str) -> AbstractContextManager[Any]:
+    return Console(stderr=True).status(doing)
+
+
+def track(results: Iterable[T], total: int, doing: str) -> Iterator[T]:
+    from rich import progress
+
+    out = Console(stderr=True)
+    columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
+    with progress.Progress(
+        *columns, console=out, transient=True, disable=not out.is_terminal
+    ) as shown:
+        yield from shown.track(results, total, description=doing)

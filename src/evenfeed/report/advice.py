@@ -1,0 +1,184 @@
+"""The strategies that the commands know by name, and which of them to recommend."""
+
+import json
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from evenfeed.core import display
+from evenfeed.core.errors import ArgumentError, EvenfeedWarning
+from evenfeed.data.labels import Labels
+from evenfeed.report.subject import Subject
+from evenfeed.sampling.balanced import Balanced
+from evenfeed.sampling.capped import Capped
+from evenfeed.sampling.forecasting import Forecast, forecast
+from evenfeed.sampling.repeat_factor import RepeatFactor
+from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.uniform import Shuffle
+from evenfeed.sampling.weighted import Weighted
+
+BATCH_SIZE = 64
+_EVEN_ENOUGH = 3
+_LEAST_ESS = 0.5
+_WORTH_A_CHANGE = 0.9
+
+
+class Choice(NamedTuple):
+    make: Callable[[Labels], Strategy]
+    code: str
+    """With {0} for the labels."""
+    does: str
+
+
+def _solved(labels: Labels) -> Strategy:
+    from evenfeed.sampling.solver import solve_weights  # SciPy is slow to import
+
+    return Weighted(solve_weights(labels))
+
+
+STRATEGIES = {
+    "shuffle": Choice(Shuffle, "ef.Shuffle({0})", "takes every item once"),
+    "repeat-factor": Choice(
+        RepeatFactor,
+        "ef.RepeatFactor({0})",
+        "keeps every item in every epoch, and repeats those with rare classes",
+    ),
+    "square-root": Choice(
+        lambda labels: Balanced(labels, strength=0.5),
+        "ef.Balanced({0}, strength=0.5)",
+        "picks each class by the square root of its size",
+    ),
+    "balanced": Choice(Balanced, "ef.Balanced({0})", "picks every class equally often"),
+    "solved": Choice(
+        _solved,
+        "ef.Weighted(ef.solve_weights({0}))",
+        "weights the items, allowing for the common objects that come with each rare one",
+    ),
+    "capped": Choice(Capped, "ef.Capped({0})", "repeats nothing, and limits each class in a batch"),
+}
+
+
+class Trial(NamedTuple):
+    """A strategy, and its first epoch."""
+
+    name: str
+    strategy: Strategy
+    forecast: Forecast
+    epoch_size: int
+
+    @property
+    def missed(self) -> int:
+        """The classes in use that the epoch does not hold."""
+        return int(np.count_nonzero((self.forecast.share == 0) & (self.forecast.natural_share > 0)))
+
+    @property
+    def ratio(self) -> float | None:
+        """Objects of the commonest class for one of the rarest; None if there is no such one."""
+        shares = self.forecast.share[self.forecast.natural_share > 0]
+        return None if self.missed or not len(shares) else float(shares.max() / shares.min())
+
+
+class Advice(NamedTuple):
+    trial: Trial
+    reason: str
+    cost: str
+    code: str
+
+
+def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
+    strategy = STRATEGIES[name].make(labels)
+    first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
+    return Trial(name, strategy, first, strategy._plan_length(batch_size))
+
+
+def try_all(subject: Subject) -> dict[str, Trial]:
+    """Each strategy that the labels allow."""
+    names = list(STRATEGIES) if len(subject.ranking) > 1 else ["shuffle"]
+    trials = {name: try_strategy(name, subject.labels) for name in names if name != "capped"}
+    if "capped" in names:
+        # It needs one class per item, and enough of them. What it would warn of is in its forecast.
+        with (
+            suppress(ArgumentError),
+            warnings.catch_warnings(action="ignore", category=EvenfeedWarning),
+        ):
+            trials["capped"] = try_strategy("capped", subject.labels)
+    return trials
+
+
+def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
+    """From the gentlest on, a strategy wins if it is a tenth more even at a bearable cost."""
+    best = natural = trials["shuffle"]
+    is_lopsided = (natural.ratio or 1) >= _EVEN_ENOUGH
+    stronger = ["solved"] if subject.is_multi_label else ["square-root", "balanced"]
+    for trial in (trials[name] for name in ["repeat-factor", *stronger] if is_lopsided):
+        is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
+        if is_better and trial.forecast.ess >= _LEAST_ESS:
+            best = trial
+
+    extra = []
+    if best is not natural:
+        before, after = natural.forecast.imbalance, best.forecast.imbalance
+        reason = (
+            f"It {STRATEGIES[best.name].does}. The imbalance falls from {before:.2f} to "
+            f"{after:.2f}."
+        )
+    elif is_lopsided:
+        reason = "Resampling would cost more here than it evens out, so weight the loss instead."
+        if subject.has_masks:
+            reason += " ef.Augment(copy_paste=2) also adds rare objects, and repeats no image."
+        table = "labels" if subject.dataset is None else "ef.Labels(data)"
+        extra = [f"loss_weights = {table}.class_weights(power=0.5)"]
+    elif len(subject.ranking) > 1:
+        reason = f"The classes are within {_EVEN_ENOUGH}:1 of each other, and need no balancing."
+    else:
+        reason = "With fewer than two classes in use, there is nothing to balance."
+    return Advice(best, reason, cost_of(best, subject), "\n".join(_code(subject, best) + extra))
+
+
+def cost_of(trial: Trial, subject: Subject) -> str:
+    first, noun = trial.forecast, subject.noun
+    if (first.max_repeats, first.unseen) == (1, 0):
+        return f"Every {noun} occurs once an epoch: no repeats, and an effective sample size of 1."
+    unseen = f", and {first.unseen:,} not at all" if first.unseen else ""
+    return (
+        f"An epoch has {display.counted(trial.epoch_size, noun)}. With repeats, one occurs up to "
+        f"{display.counted(first.max_repeats, 'time')}{unseen}. The effective sample size is "
+        f"{first.ess:.0%} of the data."
+    )
+
+
+def unused_note(subject: Subject, most: int) -> str:
+    """Empty if every class is used."""
+    if not (unused := subject.unused):
+        return ""
+    note = f"{display.counted(len(unused), 'unused class')}: {display.some(unused, most)}. "
+    if subject.dataset is None:
+        return note + "Strategies leave them out."
+    return note + (
+        f"Strategies leave them out, but a model still gets an output for each. "
+        f"data.remap({{{literal(unused[0])}: None{', ...' * (len(unused) > 1)}}}) drops them."
+    )
+
+
+def literal(value: object) -> str:
+    """The value as Python that is safe to print and to paste."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, str) and value.isprintable():
+        return json.dumps(value, ensure_ascii=False)
+    return repr(value)
+
+
+def _code(subject: Subject, trial: Trial) -> list[str]:
+    recipe = "Detection(640)" if subject.has_boxes else "Classification(224)"
+    return [
+        "import evenfeed as ef",
+        f"{subject.variable} = {subject.code}",
+        f"strategy = {STRATEGIES[trial.name].code.format(subject.variable)}",
+        f"sampler = ef.BatchSampler(strategy, {BATCH_SIZE})"
+        if subject.dataset is None
+        else f"loader = ef.Loader(data, ef.recipes.{recipe}, 16, strategy=strategy)",
+    ]

@@ -1,0 +1,134 @@
+"""The HTML report: one file, with its data, pictures, style and script inside."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+
+import evenfeed
+from evenfeed.core import display
+from evenfeed.report import anchor_fit
+from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
+from evenfeed.report.crops import Crops, example_crops
+from evenfeed.report.subject import Subject
+from evenfeed.report.survey import Track, by_kind
+
+_MOST_PROBLEMS = 100
+_MATRIX_CLASSES = 14
+_MOST_PAIRS = 12
+_BINS_PER_OCTAVE = 2
+
+
+def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> str:
+    """`found` is the subject's `survey`, and `size` the input for which anchors are tried."""
+    rows = [
+        row | {"name": display.printable(row["name"]), "label": label}
+        for label, row in enumerate(found["classes"])
+    ]
+    crops, sizes = Crops({}, []), None
+    if subject.dataset is not None:
+        crops = example_crops(subject.dataset, track, has_boxes=subject.has_boxes)
+        if subject.has_boxes:
+            sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size, track), rows)
+    for label, examples in crops.by_label.items():
+        rows[label]["crops"] = [(url, display.printable(name)) for url, name in examples]
+    together = _together(subject, rows)
+    strategies = [
+        each
+        | {
+            "does": STRATEGIES[each["name"]].does,
+            "share": [float(f"{s:.4g}") for s in each["share"]],
+        }
+        for each in found["strategies"]
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evenfeed.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        text=display.printable,
+        counted=display.counted,
+        percent=display.percent,
+        ratio=display.ratio,
+        number="{:,}".format,
+    )
+    return environment.get_template("report.html").render(
+        found=found,
+        subject=subject,
+        unused=unused_note(subject, 12),
+        crops=crops,
+        sizes=sizes,
+        size=size,
+        threshold=anchor_fit.THRESHOLD,
+        together=together,
+        problems=by_kind(found["problems"]),
+        most_problems=_MOST_PROBLEMS,
+        batch_size=BATCH_SIZE,
+        version=evenfeed.__version__,
+        script_data={
+            "classes": rows,
+            "strategies": strategies,
+            "recommended": found["recommendation"]["strategy"],
+            "bins": sizes["bins"] if sizes else [],
+            "noun": subject.noun,
+        },
+    )
+
+
+def _sizes(fit: anchor_fit.Fit, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The histogram of sizes. Each class's row gets its median `side` and its `unmatched` share."""
+    order = np.argsort(fit.labels, kind="stable")
+    labels, starts = np.unique(fit.labels[order], return_index=True)
+    for label, own in zip(labels.tolist(), np.split(order, starts[1:]), strict=False):
+        side, misses = np.median(fit.sides[own]), int(fit.is_unmatched[own].sum())
+        rows[label] |= {
+            "side": round(float(side)),
+            "misses": misses,
+            "unmatched": misses / len(own),
+        }
+    steps = (np.log2(fit.sides.clip(min=1)) * _BINS_PER_OCTAVE).astype(int)
+    objects, unmatched = np.bincount(steps), np.bincount(steps, fit.is_unmatched)
+    bins = [
+        {
+            "from": 2 ** (step / _BINS_PER_OCTAVE) if step else 0,
+            "to": 2 ** ((step + 1) / _BINS_PER_OCTAVE),
+            "objects": int(objects[step]),
+            "unmatched": int(unmatched[step]),
+        }
+        for step in range(steps.min(initial=len(objects)), len(objects))
+    ]
+    worst = sorted((row for row in rows if row.get("misses")), key=lambda row: -row["misses"])
+    return {
+        "bins": bins,
+        "unmatched": float(fit.is_unmatched.mean()) if bins else 0,
+        "median": float(np.median(fit.sides)) if bins else 0,
+        "worst": worst[:10],
+        "unmeasured": fit.unmeasured,
+    }
+
+
+def _together(subject: Subject, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Which classes share items, or None if none do. Each row gets its commonest `partner`."""
+    if subject.labels._classes_per_item.max(initial=0) < 2:
+        return None
+    has = (subject.labels.counts > 0).astype(np.int64)
+    shared = (has.T @ has).tocsr()
+    top = subject.ranking[:_MATRIX_CLASSES]
+    matrix = shared[top][:, top].toarray()
+    cells = shared.tocoo()
+    order = np.lexsort((cells.col, cells.row, -cells.data))
+    first, second, counts = (column[order] for column in (cells.row, cells.col, cells.data))
+    others = np.flatnonzero(first != second)
+    for at in others[np.unique(first[others], return_index=True)[1]]:
+        rows[first[at]]["partner"] = rows[second[at]]["name"]
+    return {
+        "names": [rows[label]["name"] for label in top],
+        "shares": (matrix / matrix.diagonal()[:, None]).tolist(),
+        "pairs": [
+            (rows[first[at]]["name"], rows[second[at]]["name"], int(counts[at]))
+            for at in np.flatnonzero(first < second)[:_MOST_PAIRS]
+        ],
+    }

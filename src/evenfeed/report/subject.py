@@ -1,0 +1,68 @@
+"""The data that a command works on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.labels import Labels
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Annotated images, or labels alone."""
+
+    name: str
+    """The path as the user gave it, with the split."""
+    labels: Labels
+    dataset: Dataset | None
+    code: str
+    """The Python expression that loads it."""
+
+    @property
+    def format(self) -> str:
+        return "labels" if self.dataset is None else self.dataset._contents.format or "arrays"
+
+    @property
+    def variable(self) -> str:
+        """What lines of Python call it."""
+        return "labels" if self.dataset is None else "data"
+
+    @property
+    def noun(self) -> str:
+        return "item" if self.dataset is None else "image"
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.dataset is not None and self.format != "folder"
+
+    @property
+    def has_masks(self) -> bool:
+        return self.dataset is not None and bool(self.dataset._contents.objects.masks.buffer)
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether an item can bring several objects with it."""
+        return bool(self.labels.instance_counts.sum() > np.count_nonzero(self._classes_per_item))
+
+    @property
+    def background(self) -> int:
+        """The items without a class."""
+        return len(self.labels) - int(np.count_nonzero(self._classes_per_item))
+
+    @cached_property
+    def ranking(self) -> NDArray[np.int64]:
+        """The labels in use, commonest first."""
+        counts = self.labels.instance_counts
+        return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+
+    @property
+    def unused(self) -> list[str | int]:
+        counts = self.labels.instance_counts.tolist()
+        return [name for name, count in zip(self.labels.classes, counts, strict=True) if not count]
+
+    @property
+    def _classes_per_item(self) -> NDArray[np.int64]:
+        return self.labels._classes_per_item

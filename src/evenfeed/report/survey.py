@@ -1,0 +1,104 @@
+"""What `inspect` finds, as plain values: its JSON, and the source of its other views."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.problems import Problem
+from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
+from evenfeed.report.subject import Subject
+from evenfeed.sampling.ranks import cores_per_rank
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Passes on some work's results, given their number and its name, and shows the progress."""
+
+
+def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
+    labels, trials = subject.labels, try_all(subject)
+    advice, natural = recommend(subject, trials), trials["shuffle"]
+    counts = zip(labels.instance_counts.tolist(), labels.item_counts.tolist(), strict=True)
+    return {
+        "source": subject.name,
+        "format": subject.format,
+        "items": len(labels),
+        "objects": int(labels.instance_counts.sum()),
+        "background_items": subject.background,
+        "ratio": natural.ratio,
+        "imbalance": natural.forecast.imbalance,
+        "classes": [
+            {"name": name, "objects": objects, "items": items}
+            for name, (objects, items) in zip(labels.classes, counts, strict=True)
+        ],
+        "unused_classes": subject.unused,
+        "problems": [dataclasses.asdict(problem) for problem in problems],
+        "strategies": [describe(trial, subject) for trial in trials.values()],
+        "recommendation": {
+            "strategy": advice.trial.name,
+            "reason": advice.reason,
+            "cost": advice.cost,
+            "code": advice.code,
+        },
+    }
+
+
+def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
+    first = trial.forecast
+    return {
+        "name": trial.name,
+        "code": STRATEGIES[trial.name].code.format(subject.variable),
+        "epoch_size": trial.epoch_size,
+        "ratio": trial.ratio,
+        "imbalance": first.imbalance if math.isfinite(first.imbalance) else None,
+        "missed_classes": trial.missed,
+        "ess": first.ess,
+        "max_repeats": first.max_repeats,
+        "unseen": first.unseen,
+        "share": first.share.tolist(),
+    }
+
+
+def by_kind(problems: Iterable[dict[str, str]]) -> dict[str, list[dict[str, str]]]:
+    """The commonest kind first."""
+    groups: dict[str, list[dict[str, str]]] = {}
+    for problem in problems:
+        groups.setdefault(problem["kind"], []).append(problem)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def check_images(data: Dataset, track: Track) -> list[Problem]:
+    """Decode every image and draw every mask. Each item that fails is one problem."""
+
+    def check(item: int) -> Problem | None:
+        sample, kind = data[item], "unreadable_image"
+        try:
+            sample._picture(None)
+            kind = "unreadable_mask"
+            for number in range(len(sample.labels)):
+                sample._patch(number)
+        except DataError as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                kind = "missing_image"
+            return Problem(kind, sample._name, f"item {item}", str(error))
+        return None
+
+    results = read_each(check, range(len(data)), data)
+    return list(filter(None, track(results, len(data), "Decoding the images")))
+
+
+def read_each(function: Callable[[T], R], jobs: Sequence[T], data: Dataset) -> Iterator[R]:
+    """`map` on threads, for work that reads the dataset's images."""
+    is_remote = data._contents.images.is_remote
+    pool = ThreadPoolExecutor(storage.REMOTE_READERS if is_remote else cores_per_rank(1))
+    try:
+        for start in range(0, len(jobs), 4096):  # `map` would hold a future for every job
+            yield from pool.map(function, jobs[start : start + 4096])
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -3,13 +3,13 @@ PYTHON ?= python3
 COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
 
-.PHONY: demo test lint test-frameworks test-install bench clean
+.PHONY: demo test lint test-browser test-frameworks test-install bench clean
 
 demo: .venv/.ready
 	.venv/bin/evenfeed demo
 
 test: .venv/.ready
-	.venv/bin/pytest -m "not framework"
+	.venv/bin/pytest -m "not framework and not browser"
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest -m kernel
 
@@ -18,6 +18,9 @@ lint: .venv-lint/.ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+test-browser: .venv/.ready
+	.venv/bin/pytest -m browser --fail-on-skip
 
 test-frameworks: .venv-frameworks/.ready
 	.venv-frameworks/bin/pytest -m framework --fail-on-skip

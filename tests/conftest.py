@@ -1,10 +1,13 @@
+import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import evenfeed as ef
+from evenfeed.cli.main import main
 from tests import builders
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -71,3 +74,31 @@ def small():
 def load(tmp_path):
     """Write a COCO file, with its images, and load it."""
     return lambda file, **options: ef.load_dataset(builders.write_coco(tmp_path, file), **options)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run `evenfeed` in the test's folder, on 80 columns. Gives its status and its two outputs."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("COLUMNS", "80")
+        monkeypatch.setattr(sys, "argv", ["evenfeed", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def result(command):
+    """The JSON of a command that must succeed. Nothing else may be on standard output."""
+
+    def run(*arguments):
+        status, out, error = command(*arguments, "--json")
+        assert status == 0, error
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return run

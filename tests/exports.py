@@ -1,11 +1,12 @@
 """Writes datasets as other tools do, without evenfeed's readers."""
 
+import json
 import struct
 
 import google_crc32c
 import numpy as np
 
-from tests.builders import encoded, noise
+from tests.builders import annotation, encoded, noise
 
 
 def write(root, files):
@@ -106,3 +107,56 @@ def as_tfrecord(data, root):
         for sample in data
     ]
     write(root, {"map.pbtxt": "\n".join(items), "all.tfrecord": shard(*records)})
+
+
+ODD_NAMES = ("<script>alert(1)</script>", "[red]", ":cat: $x$ & {{7*7}}", "\x1b[2Jwipe", "Поднос")
+
+
+def long_tail(root, names=("common", "usual", "rare", "unused"), count=40):
+    """A COCO file in which the last class is unused, the others get rarer, and one box is empty."""
+    labels = [[n] for n in range(1, len(names) - 1)] + [[0, 1]] * 4
+    labels += [[0, 0]] * (count - len(labels))
+    owners = [(item, label) for item, own in enumerate(labels) for label in own]
+    boxes = [[4 + n % 7, 6, 1 if label == 2 else 20, 18] for n, (_, label) in enumerate(owners)]
+    records = zip([*owners, (0, 0)], [*boxes, [5, 5, 0, 0]], strict=True)
+    file = {
+        "images": [
+            {"id": 100 + item, "file_name": f"{item}.jpg", "height": 40, "width": 60}
+            for item in range(count)
+        ],
+        "annotations": [
+            annotation(n, 100 + item, label + 1, box) for n, ((item, label), box) in enumerate(records)
+        ],
+        "categories": [{"id": label + 1, "name": name} for label, name in enumerate(names)],
+    }
+    images = {f"images/{item}.jpg": None for item in range(count)}
+    return write(root, images | {"annotations.json": json.dumps(file)})
+
+
+def many_classes(root, count=1203):
+    """Every class has three objects, on noise, which compresses worst."""
+    rng, side, images = np.random.default_rng(0), 400, 60
+    pixels = [rng.integers(0, 2, (side, side, 3), np.uint8) * 255 for _ in range(images)]
+    labels = np.concatenate([np.tile(np.arange(count), 3), np.zeros(500, int)]).tolist()
+    file = {
+        "images": [
+            {"id": n, "file_name": f"{n}.png", "height": side, "width": side} for n in range(images)
+        ],
+        "annotations": [
+            annotation(n, n % images, label, [*rng.integers(0, 300, 2).tolist(), 77, 77])
+            for n, label in enumerate(labels)
+        ],
+        "categories": [{"id": n, "name": f"a_long_name_(of_class_{n})"} for n in range(count)],
+    }
+    files = {f"{n}.png": encoded(each, "PNG", compress_level=0) for n, each in enumerate(pixels)}
+    return write(root, files | {"annotations.json": json.dumps(file)})
+
+
+def yolo_project(root, config=""):
+    """30 training images with a rare class, and 4 for validation."""
+    files = {"data.yaml": f"train: train/images\nval: valid/images\nnames: [no, yes]\n{config}"}
+    for split, count in ("train", 30), ("valid", 4):
+        for n in range(count):
+            files[f"{split}/images/{n}.jpg"] = None
+            files[f"{split}/labels/{n}.txt"] = f"{int(n % 10 == 0)} 0.5 0.5 0.4 0.4"
+    return write(root, files)

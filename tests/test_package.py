@@ -29,6 +29,19 @@ def test_the_public_names():
     assert ef.summary.__all__ == ["mean", "record_if", "scalar", "scope", "writing_to"]
 
 
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["inspect", "--help"]])
+def test_help_loads_nothing_heavy(arguments):
+    done = run_python(f"""
+        import atexit, sys
+        from evenfeed.cli.main import main
+        atexit.register(lambda: print(sorted({{"numpy", "numba", "scipy"}} & set(sys.modules))))
+        sys.argv[1:] = {arguments}
+        main()
+    """)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "[]"), done.stderr
+    assert "inspect" in done.stdout
+
+
 def test_heavy_libraries_load_only_when_needed():
     done = run_python("""
         import sys

@@ -1,22 +1,7 @@
 import json
-import sys
 
 import pytest
 from PIL import Image
-
-from evenfeed.cli.main import main
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["evenfeed", *arguments])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_the_demo_balances_and_draws(command, tmp_path):

@@ -64,6 +64,8 @@ def _print_heading(subject: Subject, found: dict[str, Any]) -> None:
     ]
     lopsided = f" Commonest to rarest: {display.ratio(found['ratio'])}." if found["ratio"] else ""
     terminal.say(f"{', '.join(counts)}.{lopsided}")
+    if found["crowds"]:
+        terminal.say(f"Not counted: {display.counted(found['crowds'], 'crowd')}.")
     if subject.background:
         terminal.say(f"Without a class: {display.counted(subject.background, subject.noun)}.")
 

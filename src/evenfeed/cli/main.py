@@ -148,8 +148,8 @@ def resample(
     output: Folder,
     # What `capped` promises is about batches, which a file does not keep.
     strategy: Annotated[
-        str | None, options.one_of(options.STRATEGIES[:-1], "inspect's choice")
-    ] = None,
+        str, options.one_of(options.STRATEGIES[:-1], "repeat-factor, which leaves no item out")
+    ] = "repeat-factor",
     seed: Seed = 0,
     force: Force = False,
     as_json: AsJson = False,

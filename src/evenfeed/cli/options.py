@@ -70,7 +70,7 @@ def one_of(names: tuple[str, ...], default: str) -> Any:
         return found[0] if found else None
 
     help = f"{', '.join(names)}. By default {default}."
-    return typer.Option(callback=choose, metavar="NAME", help=help)
+    return typer.Option(callback=choose, metavar="NAME", help=help, show_default=False)
 
 
 def whole(help: str, least: int, most: int | None = None) -> Any:

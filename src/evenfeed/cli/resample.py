@@ -5,28 +5,26 @@ from evenfeed.cli.exports import Export
 from evenfeed.cli.options import Source
 from evenfeed.core import display
 from evenfeed.core.errors import DataError, warn
-from evenfeed.report.advice import cost_of, recommend, try_all, try_strategy
-from evenfeed.report.subject import Subject
+from evenfeed.report.advice import cost_of, try_strategy
 from evenfeed.report.survey import describe
 
 
 def run(
-    source: Source, folder: str, name: str | None, seed: int, *, force: bool, as_json: bool
+    source: Source, folder: str, name: str, seed: int, *, force: bool, as_json: bool
 ) -> None:
     subject = sources.load(source)
     if not len(subject.ranking):
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
     export = Export(source, subject, folder, force)
     with terminal.status("Planning the epoch"):
-        name = name or _advised(subject)
         # Batches of one, so that the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
     files = export.write({"train": items}, keeps_other_splits=True)
     if unseen := trial.forecast.unseen:
         warn(
-            f"The file is one epoch, so a trainer never sees {display.counted(unseen, subject.noun)} "
-            "that it leaves out. --strategy repeat-factor keeps every one."
+            f"The file is one epoch, so a trainer never sees the "
+            f"{display.counted(unseen, subject.noun)} that it leaves out. --strategy repeat-factor keeps every one."
         )
 
     if as_json:
@@ -44,11 +42,3 @@ def run(
     )
     wrote = f"Wrote {', '.join(map(str, files))}."
     terminal.say(cost_of(trial, subject), "", wrote, export.usage(files))
-
-
-def _advised(subject: Subject) -> str:
-    name = recommend(subject, try_all(subject)).trial.name
-    if name != "shuffle":
-        return name
-    warn("inspect recommends no resampling for this data. Used the gentlest, repeat-factor.")
-    return "repeat-factor"

@@ -31,6 +31,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
         "items": len(labels),
         "objects": int(labels.instance_counts.sum()),
         "background_items": subject.background,
+        "crowds": int(subject.dataset.objects.is_crowd.sum()) if subject.dataset else 0,
         "ratio": natural.ratio,
         "imbalance": natural.forecast.imbalance,
         "classes": [

@@ -68,8 +68,8 @@ function tableRow(row) {
 }
 
 function examples(row) {
-  const pictures = row.crops.map(([src, title]) => element("img", { src, title, alt: row.name, loading: "lazy" }));
-  return element("figure", {}, element("div", {}, ...pictures), element("figcaption", {}, row.name));
+  const pictures = row.crops.map(([src, title]) => element("img", { src, title, alt: row.name }));
+  return element("figure", {}, element("figcaption", {}, row.name), element("div", {}, ...pictures));
 }
 
 function drawClasses() {

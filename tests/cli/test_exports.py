@@ -1,0 +1,140 @@
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from pycocotools.coco import COCO
+
+import evenfeed as ef
+from tests import exports
+from tests.builders import load_with_problems, quiet_split, shapes_dataset
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory, monkeypatch):
+    return lambda: monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+
+
+def assert_same_items(written, data):
+    assert (written.paths, written.classes) == (data.paths, data.classes)
+    assert np.array_equal(written.objects.labels, data.objects.labels)
+    assert np.allclose(written.objects.boxes, data.objects.boxes)
+
+
+def test_a_coco_split_loads_anywhere(result, tmp_path, elsewhere):
+    data = load_with_problems(exports.long_tail(tmp_path / "in"), ["empty_box"])
+    done = result("split", "in", "-o", "new/out", "--test", "0.1", "--seed", 3)
+    assert (done["form"], done["parts"]) == ("coco", {"train": 28, "val": 8, "test": 4})
+    assert done["classes"][2] == {"name": "rare", "train": 1, "val": 0, "test": 0}
+    elsewhere()
+    out = tmp_path / "new/out"
+    for name, items in quiet_split(data, {"train": 0.7, "val": 0.2, "test": 0.1}, seed=3).items():
+        assert_same_items(ef.load_dataset(out, split=name), data.subset(items))
+        coco = COCO(out / f"{name}.json")
+        assert list(coco.imgs) == data.ids[items].tolist()
+        assert all((out / image["file_name"]).is_file() for image in coco.imgs.values())
+    assert sorted(path.name for path in out.iterdir()) == ["test.json", "train.json", "val.json"]
+
+
+@pytest.mark.parametrize("strategy", ["repeat-factor", "Balanced", "square_root", "solved"])
+def test_a_resampled_coco_file_is_the_strategys_epoch(result, tmp_path, elsewhere, strategy):
+    data = load_with_problems(exports.long_tail(tmp_path / "in"), ["empty_box"])
+    done = result("resample", "in", "-o", "out", "--strategy", strategy, "--seed", 1)["strategy"]
+    plan = eval(done["code"], {"ef": ef, "data": data}).plan(1, seed=1)
+    elsewhere()
+    assert_same_items(ef.load_dataset(tmp_path / "out"), data.subset(plan))
+    coco = COCO(tmp_path / "out/train.json")
+    assert len(coco.imgs) == len(plan) == done["epoch_size"] > len(set(plan))
+    counts = Counter(record["category_id"] for record in coco.anns.values())
+    assert [counts[n] / len(coco.anns) for n in (1, 2, 3, 4)] == pytest.approx(done["share"])
+
+
+def test_yolo_is_split_and_then_resampled_with_its_val_kept(command, tmp_path, elsewhere):
+    data = ef.load_dataset(exports.yolo_project(tmp_path / "in"), split="train")
+    assert command("split", "in", "--split", "train", "-o", "a", "--val", 0.3)[::2] == (0, "")
+    assert command("resample", "a", "--split", "train", "-o", "b")[::2] == (0, "")
+    elsewhere()
+    parts = ef.split(data, {"train": 0.7, "val": 0.3})
+    train, val = (data.subset(parts[name]) for name in parts)
+    assert_same_items(ef.load_dataset(tmp_path / "a", split="train"), train)
+    assert_same_items(ef.load_dataset(tmp_path / "b", split="val"), val)
+    epoch = train.subset(ef.RepeatFactor(train).plan(1))
+    assert_same_items(ef.load_dataset(tmp_path / "b/data.yaml", split="train"), epoch)
+    assert yaml.safe_load((tmp_path / "b/data.yaml").read_text())["names"] == {0: "no", 1: "yes"}
+
+
+def test_the_repeats_of_an_image_stay_in_one_part(result, tmp_path):
+    exports.yolo_project(tmp_path / "in")
+    result("resample", "in", "--split", "train", "-o", "a", "--strategy", "balanced")
+    result("split", "a", "--split", "train", "-o", "b", "--val", 0.4)
+    train, val = (Path(f"b/{name}.txt").read_text().splitlines() for name in ("train", "val"))
+    assert len(train + val) == 30
+    assert set(train).isdisjoint(val)
+
+
+def test_what_ultralytics_would_trip_over_is_kept_or_told(command, tmp_path):
+    root = exports.yolo_project(tmp_path / "in", "kpt_shape: [2, 3]\n")
+    shutil.rmtree(root / "valid")
+    (root / "train/labels").rename(root / "train/annotations")
+    status, _, error = command("resample", "in", "--split", "train", "-o", "out")
+    assert status == 0
+    for warning in "Left val out", "gives it the training images", "labels of 30 images":
+        assert warning in error
+    assert yaml.safe_load(Path("out/data.yaml").read_text())["kpt_shape"] == [2, 3]
+
+
+def test_tfrecords_give_ids_that_select_takes(result, tmp_path):
+    exports.as_tfrecord(shapes_dataset(10), tmp_path / "in")
+    data = ef.load_dataset(tmp_path / "in")
+    assert result("split", "in", "-o", "out")["form"] == "ids"
+    parts = [data.select(Path(f"out/{n}.txt").read_text().splitlines()) for n in ("train", "val")]
+    assert [len(part) for part in parts] == [8, 2]
+    assert sorted(np.concatenate([part.ids for part in parts])) == sorted(data.ids)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "form", "lines"),
+    [
+        ("utt2spk", "007 a\n008 a\n009 a\n010 b\n", "ids", {"010": 2}),
+        ("labels.csv", "label\na\na\na\nb\n", "rows", {"3": 2}),
+    ],
+)
+def test_labels_give_keys_or_row_numbers(command, result, tmp_path, name, text, form, lines):
+    exports.write(tmp_path, {name: text})
+    arguments = "resample", name, "-o", "out", "--strategy", "balanced", "--force"
+    assert result(*arguments)["form"] == form
+    assert dict(Counter(Path("out/train.txt").read_text().splitlines()).most_common(1)) == lines
+    assert "never sees the 1 item" in command(*arguments)[2]
+
+
+def test_only_force_overwrites_and_a_stale_part_is_pointed_out(command, tmp_path):
+    exports.long_tail(tmp_path / "in")
+    exports.write(tmp_path, {"out/val.json": "mine", "out/test.json": "old"})
+    assert command("split", "in", "-o", "out")[0] == 2
+    assert (Path("out/val.json").read_text(), Path("out/train.json").exists()) == ("mine", False)
+    status, _, error = command("split", "in", "-o", "out", "--force")
+    assert (status, len(COCO("out/val.json").imgs)) == (0, 8)
+    assert "test.json is not part of this split" in error
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(("name", "sizes"), [("split", (24, 6)), ("resample", (34, 4))])
+def test_ultralytics_reads_what_is_written(result, tmp_path, elsewhere, name, sizes):
+    from ultralytics.data import YOLODataset
+    from ultralytics.data.utils import check_det_dataset
+
+    exports.yolo_project(tmp_path / "in")
+    result(name, "in", "--split", "train", "-o", "out")
+    elsewhere()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ultralytics.data.utils.check_font", lambda *_: None)  # it would download
+        config = check_det_dataset(str(tmp_path / "out/data.yaml"), autodownload=False)
+    for split, size in zip(("train", "val"), sizes, strict=True):
+        theirs = YOLODataset(config[split], data=config, augment=False).labels
+        ours = ef.load_dataset(tmp_path / "out", split=split)
+        assert len(theirs) == size
+        assert sorted((each["im_file"], each["cls"].item()) for each in theirs) == sorted(
+            zip(ours.paths, ours.objects.labels.tolist(), strict=True)
+        )

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import evenfeed as ef
+from evenfeed.cli.options import RECIPES
+from evenfeed.cli.recipes import make_recipe
+from evenfeed.report import picture
+from tests import exports
+from tests.builders import shapes_dataset
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "classification"])
+def test_every_recipes_boxes_and_masks_are_drawn_where_its_objects_are(name, monkeypatch):
+    """An object of class c is bright in channel c alone."""
+    data, scenes = shapes_dataset(4, scale=2), []
+    batch = ef.Loader(data, make_recipe(name, 256, masks=True, flat=True)[0], 4).batch(0, 0)
+    draw = picture.draw_scene
+    monkeypatch.setattr(picture, "draw_scene", lambda *a: scenes.append(a[0]) or draw(*a))
+    picture.draw_batch(batch, data.classes, "caption", 128)
+
+    assert sum(len(scene.boxes) for scene in scenes) == len(data.objects)
+    assert any(scene.masks for scene in scenes) == (name != "retinanet")
+    assert any(scene.dots for scene in scenes) == (name in ("retinanet", "maskrcnn", "shapemask"))
+    for scene in scenes:
+        image = Image.fromarray(scene.pixels)
+        for label, box in scene.boxes:
+            assert np.mean(image.crop(box), axis=(0, 1))[label] > 170  # an ellipse fills 79%
+        for pixels, box, label in scene.masks:
+            under = np.array(image.crop(box).resize(pixels.shape[::-1]))
+            assert under[pixels > 0.5, label].mean() > 220
+
+
+@pytest.mark.parametrize(
+    ("path", "recipe"),
+    [("masks.json", "MaskRCNN(128)"), ("boxes", "RetinaNet(128)"), ("folders", "Classification(128)")],
+)
+def test_preview_chooses_a_recipe_that_shows_the_annotations(result, tmp_path, path, recipe):
+    shapes_dataset(5).save(tmp_path / "masks.json")
+    exports.long_tail(tmp_path / "boxes", exports.ODD_NAMES)
+    exports.write(tmp_path, {f"folders/{name}/{n}.jpg": None for name in "aб" for n in range(3)})
+    done = result("preview", path, "-o", "p.png", "--size", 128, "--count", 5)
+    assert (done["recipe"], len(done["ids"])) == (recipe, 5)
+    with Image.open(tmp_path / "p.png") as sheet:
+        assert len(sheet.getcolors(2**24)) > 100
+
+
+def test_bench_counts_whole_batches_and_every_stage(command, result, tmp_path):
+    exports.long_tail(tmp_path, count=10)
+    done = result("bench", ".", "--size", 128, "--seconds", 0.2, "--workers", 1)
+    assert (done["recipe"], done["batch_size"], done["workers"]) == ("RetinaNet(128)", 10, 1)
+    assert done["images"] % 10 == 0
+    assert done["images_per_second"] == done["images"] / done["seconds"] > 0
+    assert set(done["stage_seconds"]) == {"decode", "resize", "targets"}
+    out = command("bench", ".", "--recipe", "Mask_RCNN", "--size", 128, "--seconds", 0.01)[1]
+    assert all(part in out for part in ("images/s", "MaskRCNN(128, masks=False)", "decode"))

@@ -1,0 +1,68 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import evenfeed as ef
+from evenfeed.report.anchor_fit import THRESHOLD, best_ious, fit_anchors
+from evenfeed.report.crops import example_crops
+from evenfeed.targets.anchors import anchor_grid
+from tests import exports
+from tests.builders import random_dataset, shapes_dataset
+
+
+def untracked(results, *_):
+    return results
+
+
+def dense_best(boxes, anchors):
+    low = np.maximum(boxes[:, None, :2], anchors[:, :2])
+    common = (np.minimum(boxes[:, None, 2:], anchors[:, 2:]) - low).clip(min=0).prod(axis=2)
+    own, other = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes, anchors))
+    return (common / (own[:, None] + other - common)).max(axis=1)
+
+
+def test_the_best_iou_is_that_of_the_whole_table():
+    rng, grid = np.random.default_rng(0), anchor_grid(ef.Anchors(), (256, 256))
+    corners = rng.uniform(0, 250, (300, 2))
+    boxes = np.hstack([corners, (corners + 2 ** rng.uniform(0, 8, (300, 2))).clip(max=256)])
+    assert best_ious(grid, boxes) == pytest.approx(dense_best(boxes, grid.boxes), abs=1e-5)
+
+
+def test_objects_are_placed_as_the_recipe_places_them():
+    data, grid = random_dataset(30), anchor_grid(ef.Anchors(), (192, 192))
+    rows = [ef.recipes.Detection(192, mode="eval")(sample) for sample in data]
+    boxes = np.concatenate([row["boxes"][: row["num_boxes"]] for row in rows])
+    fit = fit_anchors(data, 192, untracked)
+    assert fit.sides**2 == pytest.approx((boxes[:, 2:] - boxes[:, :2]).prod(axis=1), rel=1e-4)
+    assert np.array_equal(fit.is_unmatched, dense_best(boxes, grid.boxes) < THRESHOLD)
+    assert 0.1 < fit.is_unmatched.mean() < 0.9
+
+
+def test_objects_of_unknown_size_are_counted_apart(tmp_path):
+    data = ef.load_dataset(exports.yolo_project(tmp_path), split="val")
+    (tmp_path / "valid/images/0.jpg").unlink()
+    fit = fit_anchors(data, 640, untracked)
+    assert (len(fit.labels), fit.unmeasured) == (3, 1)
+    assert len(example_crops(data, untracked, has_boxes=True).faults) == 1
+
+
+@pytest.mark.parametrize("scale", [1, 12])
+def test_each_crop_shows_an_object_of_its_class(scale):
+    crops = example_crops(shapes_dataset(10, scale=scale), untracked, has_boxes=True)
+    assert (sorted(crops.by_label), len(crops.by_label[0])) == ([0, 1, 2], 6)
+    for label, examples in crops.by_label.items():
+        assert len({name for _, name in examples}) == len(examples)
+        for url, _ in examples:
+            crop = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+            centre = crop.getpixel((crop.width // 2, crop.height // 2))
+            assert np.array_equal(np.array(centre) > 128, np.arange(3) == label)
+
+
+def test_the_report_for_1203_classes_is_under_10_mb_with_a_crop_of_each(result, tmp_path):
+    result("inspect", exports.many_classes(tmp_path), "--html", "report.html")
+    page = (tmp_path / "report.html").read_bytes()
+    assert len(page) < 10_000_000
+    assert page.count(b'"crops":') == 1203

@@ -50,6 +50,6 @@ endef
 	touch $@
 
 .venv-bench/.ready: pyproject.toml benchmarks/requirements.txt benchmarks/requirements-no-deps.txt
-	$(call environment,--editable . --requirement benchmarks/requirements.txt)
+	$(call environment,--editable ".[test]" --requirement benchmarks/requirements.txt)
 	$(@D)/bin/python -m pip install --quiet --no-deps --requirement benchmarks/requirements-no-deps.txt
 	touch $@

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.balance import balance
+from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.memory import memory
 from benchmarks.reading import reading
 from benchmarks.results import print_ratios
@@ -16,7 +17,20 @@ from benchmarks.throughput import detection, masks, other_models, retinanet, sca
 
 # Each is called with its folder, the number of cores, and the number of rounds.
 BY_FOLDER = {
-    "coco": (retinanet, detection, masks, other_models, scaling, reading, memory, startup),
+    "coco": (
+        retinanet,
+        detection,
+        masks,
+        other_models,
+        scaling,
+        memory,
+        startup,
+        reading,
+        yolo_labels,
+        growth,
+        tfrecords,
+        s3,
+    ),
     "longtail": (balance, samplers, sampler_scale, points, reservoirs, splits),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}

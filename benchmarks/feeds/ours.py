@@ -28,12 +28,13 @@ def settings(cores):
     return [{}]
 
 
-def make_loader(job, coco, workers=None):
-    data = ef.concat([ef.load_dataset(coco, split=split) for split in work.SPLITS])
+def make_loader(job, coco, workers=None, source=None):
+    parts = [ef.load_dataset(coco, split=split) for split in work.SPLITS]
+    data = ef.load_dataset(source) if source else ef.concat(parts)
     return ef.Loader(data, JOBS[job][0], work.BATCH, workers=workers)
 
 
-def batches(job, coco, cores, workers=None):
-    for batch in make_loader(job, coco, workers).steps():
+def batches(job, coco, cores, **options):
+    for batch in make_loader(job, coco, **options).steps():
         images = next(batch[name] for name in ("image", "images", "pixel_values") if name in batch)
         yield images, JOBS[job][1](batch)

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 import numpy as np
 
 from evenfeed.core import storage
+from evenfeed.core.checks import MAX_NESTING
 from evenfeed.core.errors import DataError
 
-MAX_DEPTH = 200
 _MAX_NODES = 10**6
 _BLOCK = 64
 _CHUNK = 2**18
@@ -17,7 +17,7 @@ _UNSTRUCTURED = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def too_deep(file: str) -> DataError:
-    return DataError(f"{file} is nested too deeply, over {MAX_DEPTH} levels. Export it again.")
+    return DataError(f"{file} is nested too deeply, over {MAX_NESTING} levels. Export it again.")
 
 
 def read_yaml(file: str) -> Any:
@@ -36,7 +36,7 @@ def read_yaml(file: str) -> Any:
             elif isinstance(event, yaml.CollectionStartEvent):
                 unfinished.append((event.anchor, nodes))
             nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-            if len(unfinished) > MAX_DEPTH:
+            if len(unfinished) > MAX_NESTING:
                 raise too_deep(file)
             if nodes > _MAX_NODES:
                 raise DataError(f"{file} expands past a million nodes. Remove its aliases.")
@@ -55,7 +55,7 @@ class _Tree(TreeBuilder):
 
     def start(self, tag: Any, attributes: Any, /) -> Element:
         self._depth += 1
-        if self._depth > MAX_DEPTH:
+        if self._depth > MAX_NESTING:
             raise too_deep(self._file)
         return super().start(tag.rpartition("}")[2].lower(), attributes)
 
@@ -88,13 +88,13 @@ def refuse_deep_json(text: bytes, file: str) -> None:
         opened, closed = (np.bitwise_count(np.packbits(curly == c).view(np.uint64)) for c in b"{}")
         depths = depth + np.cumsum(opened.astype(np.int64) - closed)
         depth, most = int(depths[-1]), max(most, int(depths.max()))
-    if most + _BLOCK > MAX_DEPTH:
+    if most + _BLOCK > MAX_NESTING:
         unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
         marks = np.frombuffer(unescaped.translate(None, _UNSTRUCTURED), np.uint8) | 32
         depth, quotes = 0, 0
         for chunk in np.split(marks, range(_CHUNK, len(marks), _CHUNK)):
             counts = quotes + np.cumsum(chunk == ord('"'))
             steps = ((chunk == ord("{")).astype(np.int64) - (chunk == ord("}"))) * (counts % 2 == 0)
-            if depth + np.cumsum(steps).max() > MAX_DEPTH:
+            if depth + np.cumsum(steps).max() > MAX_NESTING:
                 raise too_deep(file)
             depth, quotes = depth + int(steps.sum()), int(counts[-1])

@@ -47,7 +47,7 @@ def record_of(item, image):
 
 
 def write_copies(kind, items, count, root):
-    """The real annotations, repeated, on one tiny image. That spares Ultralytics, which opens it."""
+    """The real annotations, repeated, on one tiny image, which spares Ultralytics work."""
     image = encoded(noise(16, 16))
     if kind == "tfrecord":
         framed = [exports.shard(record_of(item, image)) for item in items]

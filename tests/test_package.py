@@ -24,7 +24,7 @@ def test_the_public_names():
         "ShapeMask",
         "Torchvision",
     ]
-    assert ef.adapters.__all__ == ["espnet", "ultralytics"]
+    assert ef.adapters.__all__ == ["espnet", "ray", "tensorflow", "torch", "ultralytics"]
     assert ef.points.__all__ == ["balanced", "per_instance", "relabel", "sample_instances"]
     assert ef.summary.__all__ == ["mean", "record_if", "scalar", "scope", "writing_to"]
 
@@ -48,11 +48,11 @@ def test_heavy_libraries_load_only_when_needed():
     assert done.stdout.splitlines() == ["[]", "['numpy']"], done.stderr
 
 
-@pytest.mark.parametrize("host", ["espnet", "ultralytics"])
+@pytest.mark.parametrize("host", ef.adapters.__all__)
 def test_an_adapter_without_its_host_says_what_to_install(host):
     done = run_python(f"""
         import sys
-        sys.modules.update(espnet2=None, ultralytics=None)
+        sys.modules.update(espnet2=None, {host}=None)
         import evenfeed as ef
         ef.adapters.{host}
     """)

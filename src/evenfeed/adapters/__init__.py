@@ -1,4 +1,4 @@
-"""Strategies inside other people's trainers. Each module imports its host on first use."""
+"""evenfeed inside other libraries. Each module imports its host on first use."""
 
 import lazy_loader
 

@@ -1,2 +1,5 @@
 from . import espnet as espnet
+from . import ray as ray
+from . import tensorflow as tensorflow
+from . import torch as torch
 from . import ultralytics as ultralytics

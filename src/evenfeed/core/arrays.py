@@ -12,12 +12,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.checks import show
+from evenfeed.core.checks import choice, show
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.frameworks import _to_torch, to_numpy
+from evenfeed.core.frameworks import require, to_numpy
 
 Index = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
+
+_TENSORFLOW_ALIGNMENT = 64
 
 
 class Backend:
@@ -84,7 +86,15 @@ class _Torch(Backend):
             return np.array(array.tolist()).reshape(array.shape)
 
     def from_host(self, values: NDArray[Any], device: Any) -> Any:
-        return _to_torch(values).to(device)
+        import torch
+
+        if values.dtype.kind in "OSTU":  # text, which torch cannot hold
+            return values
+        if values.dtype.name == "bfloat16":
+            tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+        else:
+            tensor = torch.from_numpy(values)
+        return tensor if device is None else tensor.to(device)
 
     def copy(self, array: Any) -> Any:
         return array.clone()
@@ -176,8 +186,9 @@ class _TensorFlow(Backend):
     def from_host(self, values: NDArray[Any], device: Any) -> Any:
         import tensorflow as tf
 
-        with tf.device(device):
-            return tf.identity(values)
+        tensor = _shared_with_tensorflow(values)
+        with tf.device(getattr(device, "name", device)):
+            return tf.identity(values if tensor is None else tensor)
 
     def copy(self, array: Any) -> Any:
         return array
@@ -201,8 +212,34 @@ class _TensorFlow(Backend):
         return store
 
 
+def _shared_with_tensorflow(values: NDArray[Any]) -> Any:
+    """The same memory as a tensor, or None where TensorFlow's kernels could not read it."""
+    import tensorflow as tf
+
+    is_bfloat16 = values.dtype.name == "bfloat16"
+    is_plain = values.flags.carray and (is_bfloat16 or values.dtype.kind in "fiu")
+    if not (is_plain and values.size and values.ctypes.data % _TENSORFLOW_ALIGNMENT == 0):
+        return None
+    bits = values.view(np.int16) if is_bfloat16 else values  # NumPy exports only its own dtypes
+    tensor = tf.experimental.dlpack.from_dlpack(bits.__dlpack__())
+    with tf.device(tensor.device):
+        return tf.bitcast(tensor, tf.bfloat16) if is_bfloat16 else tensor
+
+
 BACKENDS = {each.name: each for each in (Backend(), _Torch(), _Jax(), _TensorFlow())}
 _ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array"], "tensorflow": ["Tensor", "Variable"]}
+
+
+def checked_backend(framework: str, device: Any) -> Backend:
+    """For a user's `framework` and `device` arguments."""
+    require(choice("framework", framework, BACKENDS))
+    try:
+        BACKENDS[framework].from_host(np.zeros(1, np.float32), device)
+    except Exception as error:  # each framework has its own kinds
+        raise ArgumentError(
+            f"device={show(device)} cannot be used with {framework} ({error})."
+        ) from error
+    return BACKENDS[framework]
 
 
 def find_backend(value: Any) -> Backend | None:

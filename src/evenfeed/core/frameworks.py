@@ -1,7 +1,7 @@
 """Moving arrays between NumPy and the frameworks, which are imported only when asked for."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from evenfeed.core.checks import show
 from evenfeed.core.errors import ArgumentError, MissingPackageError
-
-FRAMEWORKS = ("numpy", "torch")
 
 
 def require(framework: str) -> None:
@@ -34,30 +32,6 @@ def needing(package: str) -> Iterator[None]:
             f"This adapter needs {package}, which did not import ({error}). "
             f"Run `pip install {package}`."
         ) from error
-
-
-def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply `function` to each array of nested dicts and lists, giving new ones."""
-    if isinstance(tree, list):
-        return [map_arrays(function, branch) for branch in tree]
-    if isinstance(tree, dict):
-        return {key: map_arrays(function, branch) for key, branch in tree.items()}
-    return function(tree)
-
-
-def to_framework(tree: dict[str, Any], framework: str) -> dict[str, Any]:
-    """The same memory as the framework's arrays. They keep the NumPy arrays alive."""
-    return map_arrays(_to_torch, tree) if framework == "torch" else tree
-
-
-def _to_torch(array: NDArray[Any]) -> Any:
-    import torch
-
-    if array.dtype.kind in "OSTU":  # a function's own outputs may be text, which torch cannot hold
-        return array
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def to_numpy(value: Any) -> NDArray[Any]:

@@ -69,6 +69,15 @@ def map_leaves(function: Callable[[str, Any], Any], node: Any, name: str, depth:
     return twin
 
 
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """For our own batches, which are plain dicts and lists: it spends no time on names."""
+    if isinstance(tree, list):
+        return [map_arrays(function, branch) for branch in tree]
+    if isinstance(tree, dict):
+        return {key: map_arrays(function, branch) for key, branch in tree.items()}
+    return function(tree)
+
+
 def named_leaves(tree: Any, name: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(found.__setitem__, tree, name)

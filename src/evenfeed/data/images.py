@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,6 +101,20 @@ class ImageStore(ABC):
         return self.fetch(item).measure()
 
     def applies_exif(self, item: int) -> bool:
+        return False
+
+    def picture(
+        self,
+        item: int,
+        stored: Callable[[], Stored],
+        annotated: Size | None,
+        reduction: Reduction | None,
+    ) -> Picture:
+        """The decoded image. `stored` fetches it once, which a cache may have no need to."""
+        return stored().decode(annotated, reduction)
+
+    def holds(self, item: int) -> bool:
+        """Whether a cache has the image, so that fetching it ahead would be wasted."""
         return False
 
 

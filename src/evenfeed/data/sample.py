@@ -133,7 +133,7 @@ class Sample:
         if self._image is not None:
             return reduce_pixels(self._image, reduction)
         annotated = self._contents.annotated_size(self._item)
-        picture = self._stored().decode(annotated, reduction)
+        picture = self._contents.images.picture(self._item, self._stored, annotated, reduction)
         self._found_size = picture.size
         return picture
 

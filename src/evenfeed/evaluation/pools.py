@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks, frameworks, keys
-from evenfeed.core.arrays import BACKENDS
+from evenfeed.core import checks, keys
+from evenfeed.core.arrays import checked_backend
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.labels import Labels
@@ -146,14 +146,7 @@ class _Images:
 
     def __init__(self, size: Any, framework: str, device: Any) -> None:
         self.recipe = Classification(size, mode="eval", channels_first=True)
-        frameworks.require(checks.choice("framework", framework, BACKENDS))
-        self.backend, self._device = BACKENDS[framework], device
-        try:
-            self.backend.from_host(np.zeros(1, np.float32), device)
-        except Exception as error:  # each framework has its own kinds
-            raise ArgumentError(
-                f"device={checks.show(device)} cannot be used with {framework} ({error})."
-            ) from error
+        self.backend, self._device = checked_backend(framework, device), device
 
     def of(self, dataset: Dataset) -> Iterator[Any]:
         recipe = self.recipe.bind(dataset)

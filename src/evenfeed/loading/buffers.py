@@ -5,6 +5,7 @@ Fresh memory costs a page fault per page, which for a float32 image is as much a
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 
 _SMALLEST_POOLED_BYTES = 2**17
 _ALIGNMENT = 64
+
+
+def new_block(size: int) -> NDArray[np.uint8]:
+    return np.empty(size, np.uint8)
 
 
 class _Lease:
@@ -38,12 +43,14 @@ class BufferPool:
     are no locks, only atomic deque operations: a lease can end on any thread, at any moment.
     """
 
-    def __init__(self, spares: int) -> None:
-        self._spares = spares
+    def __init__(
+        self, spares: int, allocate: Callable[[int], NDArray[np.uint8]] = new_block
+    ) -> None:
+        self._spares, self._allocate = spares, allocate
         self._idle: dict[str, deque[NDArray[np.uint8]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._spares,)
+        return type(self), (self._spares, self._allocate)
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -56,7 +63,7 @@ class BufferPool:
             block = None
         if block is None or len(block) < size + _ALIGNMENT:
             # Where sizes vary, spare room saves growing again, and costs nothing until it is used.
-            block = np.empty((size if block is None else 2 * size) + _ALIGNMENT, np.uint8)
+            block = self._allocate((size if block is None else 2 * size) + _ALIGNMENT)
         return np.asarray(_Lease(block, size, idle)).view(dtype).reshape(shape)
 
     def clear(self) -> None:

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import SupportsInt
+from typing import Any, Protocol, SupportsInt
 
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
@@ -14,7 +14,7 @@ from evenfeed.data.sample import Sample
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.substitutes import Substitutes
 from evenfeed.recipes.base import Buffers, Recipe, Written
-from evenfeed.sampling.schedule import Schedule, Step
+from evenfeed.sampling.schedule import Rows, Schedule, Step
 from evenfeed.sampling.strategy import epoch_key
 
 
@@ -39,6 +39,16 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)
     """The message for each file that was tried and could not be read."""
     error: BaseException | None = None
+
+
+class Finished(Protocol):
+    """A batch whose rows have all been tried, in this process or in another."""
+
+    rows: Rows
+    outcomes: dict[int, Outcome]
+
+    def outputs(self) -> dict[str, Any]:
+        """What the recipe made. Only for a batch in which every row was written."""
 
 
 class Job:
@@ -77,12 +87,15 @@ class Job:
                 self._buffers = Buffers(fields, len(self), self._workshop.pool.empty)
             return self._buffers
 
+    def outputs(self) -> dict[str, Any]:
+        return self._workshop.recipe._present(self.buffers())
+
     def fetch(self, row: int) -> None:
         """Get a row's image ahead of `run`, which meets any failure again and reports it."""
-        item = int(self.rows.items[row])
+        item, dataset = int(self.rows.items[row]), self._workshop.dataset
         with suppress(Exception):
-            if not self.cancelled:
-                self._fetched[item] = self._workshop.dataset[item]._stored()
+            if not (self.cancelled or dataset._contents.images.holds(item)):
+                self._fetched[item] = dataset[item]._stored()
 
     def run(self, row: int) -> None:
         """Make one row. An exception is kept for the consumer, to be raised at this batch."""

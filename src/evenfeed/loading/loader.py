@@ -1,5 +1,6 @@
 """The Loader: batches of a dataset, chosen by a strategy and made by a recipe."""
 
+import os
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -9,16 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from evenfeed.core import checks, frameworks
+from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.labels import Labels
 from evenfeed.loading.buffers import BufferPool
-from evenfeed.loading.job import Job, Outcome, Workshop
+from evenfeed.loading.cache import with_cache
+from evenfeed.loading.delivery import Batch, Delivery, delivery_for
+from evenfeed.loading.job import Finished, Outcome, Workshop
 from evenfeed.loading.results import coco_results
 from evenfeed.loading.stats import Stats
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.loading.workers import Workers
+from evenfeed.loading.workers import Makers, Workers
 from evenfeed.recipes.base import Recipe
 from evenfeed.recipes.function import as_recipe
 from evenfeed.sampling.position import Position, Walk
@@ -26,8 +29,6 @@ from evenfeed.sampling.ranks import Ranks, cores_per_rank
 from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategy import Strategy, check_strategy
 from evenfeed.sampling.uniform import Sequential, Shuffle
-
-Batch = dict[str, Any]
 
 _MAX_THREADS_OR_BATCHES = 1024
 
@@ -58,7 +59,14 @@ class Loader:
         on_error: For an unreadable image, "raise" a `DataError` at its batch, or "replace" it by
             an item of its rarest class, with a warning. Outside train mode that row is not valid.
             More than max(10, 5% of the dataset) failed files raise all the same.
-        framework: "numpy" or "torch".
+        framework: "numpy", "torch", "jax" or "tensorflow". On the CPU, nothing large is copied.
+            With JAX, `index` and `source_id` stay NumPy arrays, since they need 64 bits.
+        device: A device of that framework, or its name. CUDA is reached through pinned memory on
+            a side stream. With JAX it may be a Sharding of the batch axis; over several
+            processes, the arrays are then the global batch.
+        cache: "memory" or a folder, in which to keep decoded images. It changes no output.
+        cache_bytes: The most that the cache holds. By default, this rank's share of a quarter of
+            the memory, or half of the room on the disk.
     """
 
     def __init__(
@@ -77,6 +85,9 @@ class Loader:
         pad_last: bool = False,
         on_error: str = "raise",
         framework: str = "numpy",
+        device: Any = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
     ) -> None:
         if not len(check_dataset("dataset", dataset)):
             raise ArgumentError(
@@ -96,20 +107,21 @@ class Loader:
         self._worker_count = workers
         self._prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
         replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
-        self._framework = checks.choice("framework", framework, frameworks.FRAMEWORKS)
-        frameworks.require(framework)
+        self._delivery = delivery_for(framework, device)
+        self._delivery.check_rows(schedule.batch_size)
 
+        dataset = with_cache(dataset, cache, cache_bytes)
         recipe = recipe.bind(dataset)
         if message := recipe._padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
-        pool = BufferPool(spares=self._prefetch + 1)
+        pool = BufferPool(self._prefetch + 1, self._delivery.new_block)
         self._workshop = Workshop(dataset, recipe, schedule, pool, substitutes)
         self._position = Position(schedule, partial(getattr, dataset, "fingerprint"))
         self._shared = recipe._shared()
         self._stats = Stats(dataset.classes)
         self._is_compiled = False
-        self._running: weakref.WeakSet[Workers] = weakref.WeakSet()
+        self._running: weakref.WeakSet[Makers] = weakref.WeakSet()
 
     def __len__(self) -> int:
         """The batches in a whole epoch, wherever the loader stands. It is equal on all ranks."""
@@ -118,7 +130,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """The rest of the epoch. A pass that is abandoned starts again from where it began."""
-        return self._stream(self._position.one_pass)
+        return self._pass(self._delivery)
 
     def __enter__(self) -> Self:
         return self
@@ -169,16 +181,14 @@ class Loader:
     def steps(self, n: int | None = None) -> Iterator[Batch]:
         """`n` full batches across epochs, or endless ones. The next call goes on from there."""
         count = None if n is None else checks.integer("n", n)
-        return self._stream(partial(self._position.across_epochs, count))
+        return self._stream(partial(self._position.across_epochs, count), self._delivery)
 
     def batch(self, epoch: int, step: int) -> Batch:
         """Compute any batch directly. It does not move the position, or count as delivered."""
         wanted = Step(
             checks.integer("epoch", epoch), checks.integer("step", step, 0, len(self) - 1)
         )
-        with closing(self._new_workers()) as workers:
-            job = workers.take([wanted])
-        return frameworks.to_framework(self._assemble(job, self._review(job)), self._framework)
+        return self._compute(wanted, self._delivery)
 
     def to_coco(
         self, batch: Mapping[str, Any], boxes: Any, scores: Any, classes: Any
@@ -202,36 +212,57 @@ class Loader:
             workers.close()
         self._workshop.pool.clear()
 
-    def _new_workers(self) -> Workers:
-        world_size = self._workshop.schedule.ranks.confirm().world_size
+    @property
+    def _ahead(self) -> int:
+        """The batches that are made ahead of the caller."""
+        return self._prefetch
+
+    def _new_workers(self, world_size: int) -> Makers:
         if not self._is_compiled:
             self._workshop.recipe._compile()
             self._is_compiled = True
         count = cores_per_rank(world_size) if self._worker_count is None else self._worker_count
-        workers = Workers(self._workshop, count)
+        return Workers(self._workshop, count)
+
+    def _start(self) -> closing[Makers]:
+        self._delivery.begin()
+        workers = self._new_workers(self._workshop.schedule.ranks.confirm().world_size)
         self._running.add(workers)
-        return workers
+        return closing(workers)
 
-    def _stream(self, begin: Callable[[], Walk]) -> Iterator[Batch]:
+    def _compute(self, step: Step, delivery: Delivery) -> Batch:
+        with self._start() as workers:
+            job = workers.take([step])
+        return delivery.deliver(self._assemble(job, self._review(job)), self._shared)
+
+    def _pass(self, delivery: Delivery, peek: int = 1) -> Iterator[Batch]:
+        def begin() -> Walk:
+            for rows in self._workshop.schedule.batch_sizes:  # now, and not an epoch from now
+                delivery.check_rows(rows)
+            return self._position.one_pass(peek)
+
+        return self._stream(begin, delivery)
+
+    def _stream(self, begin: Callable[[], Walk], delivery: Delivery) -> Iterator[Batch]:
         # No local here may hold a batch, or its memory could not be reused in time.
-        with closing(self._new_workers()) as workers:
+        with self._start() as workers:
             walk = begin()
-            while steps := walk.ahead(self._prefetch + 1):
-                yield self._deliver(workers, walk, steps)
+            while steps := walk.ahead(self._ahead + 1):
+                yield self._deliver(workers, walk, steps, delivery)
 
-    def _deliver(self, workers: Workers, walk: Walk, steps: list[Step]) -> Batch:
+    def _deliver(self, workers: Makers, walk: Walk, steps: list[Step], delivery: Delivery) -> Batch:
         started = time.perf_counter()
-        job = workers.take(steps[: max(self._prefetch, 1)])
+        job = workers.take(steps[: max(self._ahead, 1)])
         waited = time.perf_counter() - started
         outcomes = self._review(job)
         batch = self._assemble(job, outcomes)
         self._stats._add_batch(outcomes, batch["valid"].tolist(), waited)
-        batch = frameworks.to_framework(batch, self._framework)
+        batch = delivery.deliver(batch, self._shared)
         workers.prepare(steps[1:])
         walk.advance()
         return batch
 
-    def _review(self, job: Job) -> list[Outcome]:
+    def _review(self, job: Finished) -> list[Outcome]:
         """Warn and raise for the rows in order, so that threads' timing changes neither."""
         substitutes, errors = self._workshop.substitutes, self._stats.errors
         outcomes = [job.outcomes[row] for row in range(len(job.outcomes))]
@@ -252,13 +283,11 @@ class Loader:
                 warn(f"Using another item in place of one that cannot be read. {text}")
         return outcomes
 
-    def _assemble(self, job: Job, outcomes: list[Outcome]) -> Batch:
+    def _assemble(self, job: Finished, outcomes: list[Outcome]) -> Batch:
         recipe = self._workshop.recipe
         items = np.array([outcome.item for outcome in outcomes], np.int64)
         counts = True if recipe.mode == "train" else items == job.rows.items
-        shared = frameworks.map_arrays(np.ndarray.view, self._shared)
-        own = {"index": items, "valid": job.rows.valid & counts}
-        return recipe._present(job.buffers()) | shared | own
+        return job.outputs() | {"index": items, "valid": job.rows.valid & counts}
 
 
 def _strategy_for(dataset: Dataset, recipe: Recipe, strategy: Strategy | None) -> Strategy:

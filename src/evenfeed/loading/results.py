@@ -28,7 +28,7 @@ def coco_results(
         raise ArgumentError(
             f"batch must be one that this loader gave, with the keys {_BATCH_KEYS}."
         )
-    items, valid, info, flipped = (to_numpy(batch[key]) for key in _BATCH_KEYS)
+    items, valid, info, flipped = (to_numpy(_own_rows(batch[key])) for key in _BATCH_KEYS)
     per_image = [
         _per_image(name, value, len(items))
         for name, value in (("boxes", boxes), ("scores", scores), ("classes", classes))
@@ -58,8 +58,16 @@ def coco_results(
     return results
 
 
+def _own_rows(value: Any) -> Any:
+    """Of a JAX array that is divided over several processes, the rows that this one has."""
+    if getattr(value, "is_fully_addressable", True):
+        return value
+    parts = {shard.index[0].start or 0: shard.data for shard in value.addressable_shards}
+    return np.concatenate([parts[start] for start in sorted(parts)])
+
+
 def _per_image(name: str, value: Any, rows: int) -> list[NDArray[Any]]:
-    entries = checks.sequence(name, value, "an array or list with an entry per image")
+    entries = checks.sequence(name, _own_rows(value), "an array or list with an entry per image")
     if len(entries) != rows:
         raise ArgumentError(f"{name} has {len(entries)} entries, but the batch has {rows} images.")
     return [to_numpy(entry).astype(np.float64) for entry in entries]

@@ -6,16 +6,30 @@ import time
 import weakref
 from collections.abc import Sequence
 from queue import SimpleQueue
+from typing import Protocol
 
 from evenfeed.core.errors import EvenfeedError
 from evenfeed.core.storage import REMOTE_READERS
-from evenfeed.loading.job import Job, Workshop
+from evenfeed.loading.job import Finished, Job, Workshop
 from evenfeed.sampling.schedule import Step
 
 # A thread that is stuck in a read must not hold up Ctrl-C or exit. It ends when the read does.
 _PATIENCE_SECONDS = 5.0
 
 _Queue = SimpleQueue[tuple[Job, int] | None]
+
+
+CLOSED = "The loader was closed during this pass. Start a new pass."
+
+
+class Makers(Protocol):
+    """Whatever makes the batches of one pass. `Workers` documents the methods."""
+
+    def prepare(self, steps: Sequence[Step]) -> object: ...
+
+    def take(self, steps: Sequence[Step]) -> Finished: ...
+
+    def close(self) -> None: ...
 
 
 class Workers:
@@ -98,7 +112,7 @@ class Workers:
         if not self._stop.alive:
             if not self._is_closed and threading.current_thread().daemon:
                 raise SystemExit  # the interpreter is exiting, and this ends a thread quietly
-            raise EvenfeedError("The loader was closed during this pass. Start a new pass.")
+            raise EvenfeedError(CLOSED)
 
 
 def _work(queue: _Queue, then: _Queue | None = None) -> None:

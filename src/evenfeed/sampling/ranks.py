@@ -90,14 +90,16 @@ def cores_per_rank(world_size: int) -> int:
     """This process's share of the cores that it may run on."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return max(1, cores // ranks_per_machine(world_size))
+
+
+def ranks_per_machine(world_size: int) -> int:
     stated = [int(n) for name in _LOCAL_SIZE_VARIABLES if (n := os.getenv(name, "")).isdecimal()]
     if stated:
-        sharing = stated[0]
-    elif _jax_place():  # JAX runs one process per machine
-        sharing = 1
-    else:
-        sharing = min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
-    return max(1, cores // max(sharing, 1))
+        return max(stated[0], 1)
+    if _jax_place():  # JAX runs one process per machine
+        return 1
+    return min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
 
 
 def _job_size() -> int:

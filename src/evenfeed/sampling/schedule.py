@@ -75,6 +75,11 @@ class Schedule:
         return self.full_steps * self.batch_size + self._short_batch_size
 
     @property
+    def batch_sizes(self) -> set[int]:
+        """The numbers of rows that a rank's batches have."""
+        return {self.batch_size if self.full_steps else 0, self._short_batch_size} - {0}
+
+    @property
     def _short_batch_size(self) -> int:
         left = 0 if self.drop_last else self.epoch_items % self.global_batch_size
         return (

@@ -1,0 +1,149 @@
+"""A folder of pixels that any number of processes read and fill at once, without locks.
+
+An entry is raw pixels and their CRC-32C. It appears by a rename, so a kill leaves no half of one,
+and the checksum catches what a power cut may leave. Whoever adds an entry also appends a byte per
+block to one ledger, whose length tells every process how much the others have added.
+"""
+
+import hashlib
+import math
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import PIL
+import simplejpeg
+from numpy.typing import NDArray
+
+import evenfeed
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.files import staged
+
+_FOLDER = "evenfeed-images"
+_LEDGER = "ledger"
+_BLOCK_BYTES = 4096
+_CHECKSUM_BYTES = 4
+_DISK_SHARE = 0.5
+_ABANDONED_SECONDS = 3600
+
+
+def entry_name(encoded: bytes, settings: tuple[Any, ...]) -> str:
+    """A hash of all that the pixels depend on. Another decoder may round differently."""
+    decoders = evenfeed.__version__, simplejpeg.__version__, PIL.__version__
+    running = hashlib.sha256(repr((decoders, settings)).encode())
+    running.update(encoded)
+    return running.hexdigest()[:32]
+
+
+class _NoRoomError(Exception):
+    """Another process took the room while this one was writing."""
+
+
+class Shelf:
+    """Keeps to a subfolder of its own. `limit` defaults to half of the room that the disk has."""
+
+    def __init__(self, folder: Path, limit: int | None) -> None:
+        self._folder, self._limit = folder / _FOLDER, limit
+        self._ledger = self._folder / _LEDGER
+        self._has_failed = False
+        # From the latest count: the ledger's length then, and the length at which the cache is full.
+        self._counted: tuple[int, int] | None = None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ArgumentError(
+                f"cache={str(folder)!r} cannot be made: {error.strerror}. Name a folder that may "
+                "be written to, or use cache='memory'."
+            ) from error
+
+    def read(self, name: str, shape: tuple[int, ...]) -> NDArray[np.uint8] | None:
+        """None for an entry that is missing or damaged."""
+        entry = np.empty(math.prod(shape) + _CHECKSUM_BYTES, np.uint8)
+        try:
+            with open(self._path(name), "rb", buffering=0) as file:
+                count = file.readinto(entry.data)
+        except OSError:
+            return None
+        pixels, checksum = entry[:-_CHECKSUM_BYTES], entry[-_CHECKSUM_BYTES:]
+        if count == len(entry) and _checksum(pixels) == checksum.tobytes():
+            return pixels.reshape(shape)
+        with suppress(OSError):
+            self._path(name).unlink()
+            self._counted = None  # its room is free again
+        return None
+
+    def write(self, name: str, pixels: NDArray[np.uint8]) -> None:
+        """Add an entry if there is room. After a failure it warns, and adds no more."""
+        if self._has_failed:
+            return
+        try:
+            self._add(self._path(name), pixels.reshape(-1))
+        except _NoRoomError:
+            pass
+        except FileNotFoundError:  # the folder is being deleted, which is allowed
+            self._counted = None
+        except OSError as error:
+            has_warned, self._has_failed = self._has_failed, True
+            if not has_warned:
+                warn(
+                    f"The cache in {self._folder} cannot be written to: {error.strerror}. Images "
+                    "that are not in it are decoded each time. Make room, or lower cache_bytes."
+                )
+
+    def _path(self, name: str) -> Path:
+        return self._folder / name[:2] / name
+
+    def _add(self, path: Path, pixels: NDArray[np.uint8]) -> None:
+        blocks, length = _blocks(len(pixels) + _CHECKSUM_BYTES), self._ledger_length()
+        counted = self._counted
+        if counted is None or length < counted[0]:
+            counted = self._counted = length, length + self._free_blocks()
+        if length + blocks > counted[1]:
+            return
+        self._counted = length, counted[1]  # so that a ledger that shrinks is noticed
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with staged(path) as draft:
+            with open(draft, "wb") as file:
+                file.write(pixels.data)
+                file.write(_checksum(pixels))
+            with open(self._ledger, "ab", buffering=0) as ledger:
+                ledger.write(bytes(blocks))
+                if ledger.tell() > counted[1]:
+                    raise _NoRoomError
+
+    def _ledger_length(self) -> int:
+        try:
+            return self._ledger.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def _free_blocks(self) -> int:
+        """Counts what is there, and clears away the drafts that killed writers left long ago."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        used = 0
+        for folder, _, names in os.walk(self._folder):
+            with suppress(FileNotFoundError):  # a draft that was finished meanwhile
+                is_draft = os.path.basename(folder).startswith(".")
+                if is_draft and time.time() - os.stat(folder).st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(folder, ignore_errors=True)
+            for name in names:
+                with suppress(FileNotFoundError):
+                    used += _blocks(os.stat(os.path.join(folder, name)).st_size)
+        if self._limit is not None:
+            return self._limit // _BLOCK_BYTES - used
+        room = shutil.disk_usage(self._folder).free // _BLOCK_BYTES + used
+        return int(room * _DISK_SHARE) - used
+
+
+def _blocks(size: int) -> int:
+    """With the ledger's own byte for each."""
+    return -(-size // (_BLOCK_BYTES - 1))
+
+
+def _checksum(pixels: NDArray[np.uint8]) -> bytes:
+    return google_crc32c.value(pixels).to_bytes(_CHECKSUM_BYTES)

@@ -1,4 +1,4 @@
-"""The time to import, and to the first batch once the kernels are cached."""
+"""The time to import, and to the first batch with and without cached kernels."""
 
 from statistics import median
 
@@ -16,6 +16,27 @@ import numpy
 from benchmarks.small_kernel import total
 total(numpy.ones(3))
 """
+EMPTY_CACHE = """
+import os, tempfile
+cache = tempfile.TemporaryDirectory()
+os.environ["NUMBA_CACHE_DIR"] = cache.name
+"""
+MODEL_GARDEN = """
+from pathlib import Path
+from benchmarks.feeds import model_garden
+next(model_garden.batches("retinanet", Path({coco!r}), {cores}, calls={cores}))
+"""
+
+
+def first_run(coco, cores, rounds):
+    programs = [
+        (FIRST_BATCH.format(coco=str(coco), batch=work.BATCH), EMPTY_CACHE),
+        (MODEL_GARDEN.format(coco=str(coco), cores=cores),),
+    ]
+    (ours, _), (theirs, _) = fresh.interleave(programs, min(rounds, 3))
+    rows = [("ours", f"{median(ours):.1f}"), ("Model Garden", f"{median(theirs):.1f}")]
+    print_table("First batch, with an empty kernel cache", ("", "seconds"), rows)
+    return [Ratio("First run / Model Garden's", divide(ours, theirs), at_most=3)]
 
 
 def startup(coco, cores, rounds):

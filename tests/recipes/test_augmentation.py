@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 import evenfeed as ef
-from evenfeed.data import decoding
+from evenfeed.data import decoding, jpeg
 from evenfeed.recipes import (
     Classification,
     Detection,
@@ -305,10 +305,10 @@ def test_a_large_photo_is_reduced_first_without_moving(format, flip, size):
 
 
 def test_the_decoder_reduces_an_upright_jpeg_only_as_far_as_every_draw_allows(monkeypatch):
-    shapes, decode = [], decoding._decode_jpeg
+    shapes, decode = [], jpeg.decode
     monkeypatch.setattr(
-        decoding,
-        "_decode_jpeg",
+        jpeg,
+        "decode",
         lambda *a, **k: shapes.append((x := decode(*a, **k)).shape[1]) or x,
     )
     sample = ef.Dataset.from_arrays([photo()], labels=[0])[0]

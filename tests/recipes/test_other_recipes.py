@@ -5,7 +5,7 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.recipes import Classification, Detr, Torchvision
-from tests.builders import coco_file, leaves, noise, random_dataset, refused_as_argument
+from tests.builders import coco_file, encoded, leaves, noise, random_dataset, refused_as_argument
 
 
 def test_torchvisions_targets(load):
@@ -74,6 +74,31 @@ def test_random_crops_cover_their_range_of_areas_and_ratios(scale, least, most):
         (3 / 4, 4 / 3), abs=0.03
     )
     assert all(row["flipped"] == (row["image"][0, 0, 1] > row["image"][0, -1, 1]) for row in rows)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"subsampling": 0},
+        {"subsampling": 1},
+        {"progressive": True},
+        {"restart_marker_blocks": 3},
+    ],
+)
+def test_rows_below_a_crop_are_not_decoded_and_change_nothing(options):
+    file = encoded(noise(203, 131), **options)
+    lazy = ef.Dataset.from_arrays([file], labels=[0])
+    whole = ef.Dataset.from_arrays([lazy[0].image], labels=[0])
+    for size in 24, 64, 300:
+        recipe = Classification(size, dtype="uint8")
+        for seed in range(40):
+            assert np.array_equal(recipe(lazy[0], seed)["image"], recipe(whole[0], seed)["image"])
+    rows = len(lazy[0]._picture(lambda _: 1, lambda _: 50).pixels)
+    assert rows == 203 if "progressive" in options else 50 <= rows < 60
+    for seed in range(10):
+        with pytest.raises(ef.DataError, match="cannot be decoded"):
+            recipe(ef.Dataset.from_arrays([file[:-99]], labels=[0])[0], seed)
 
 
 def test_a_function_is_a_recipe(small):

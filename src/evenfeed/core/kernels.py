@@ -5,6 +5,7 @@ Kernels check no bounds: the Python function beside each one validates what it i
 passes one dtype and layout so that the kernel compiles once.
 """
 
+import logging
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
@@ -25,6 +26,7 @@ def kernel(function: F) -> F:
     """Compile on first call, run without the GIL, and cache on disk where a folder is writable."""
     import numba
 
+    _explain_compiling()
     try:
         return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
@@ -75,6 +77,28 @@ def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[
 def wrapping_product(a: int, b: int) -> int:
     """The low 63 bits of a product. In a kernel, a plain `*` that overflows is undefined."""
     return a * b & _INT64_MAX
+
+
+@cache
+def _explain_compiling() -> None:
+    """Numba sends this event only when its cache lacks a kernel."""
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        has_spoken = False
+
+        def on_start(self, started: Any) -> None:
+            module = started.data["dispatcher"].py_func.__module__ or ""
+            if module.startswith("evenfeed.") and not self.has_spoken:
+                self.has_spoken = True
+                logging.getLogger("evenfeed").warning(
+                    "evenfeed is compiling its kernels. This takes some seconds, the first time."
+                )
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
 
 
 @cache

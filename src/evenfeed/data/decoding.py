@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
+from evenfeed.data import jpeg
 
 Size = tuple[int, int]
 """(height, width) in pixels."""
@@ -20,7 +20,12 @@ Size = tuple[int, int]
 Reduction = Callable[[Size], int]
 """The power of two by which an image of that size may be shrunk."""
 
+Depth = Callable[[Size], int]
+"""How many rows, from the top, are used of an image of that size."""
+
 _LARGEST_JPEG_REDUCTION = 8
+# Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
+_SPARE_ROWS = 4
 # Pillow's EPS plug-in would hand the file to Ghostscript, so the formats are named.
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 # HEIC cannot be decoded, which is better said on reading it than passed over.
@@ -44,7 +49,10 @@ _ORIENTATIONS = {
 
 
 class Picture(NamedTuple):
-    """Each of `pixels` stands for `factor` x `factor` of an image of `size`, from the top left."""
+    """Each of `pixels` stands for `factor` x `factor` of an image of `size`, from the top left.
+
+    Rows below the `Depth` that was asked for may be left out.
+    """
 
     pixels: NDArray[np.uint8]
     size: Size
@@ -55,19 +63,26 @@ def decode_picture(
     encoded: bytes,
     name: str,
     reduction: Reduction | None,
+    depth: Depth | None = None,
     *,
     annotated: Size | None,
     apply_exif: bool,
 ) -> Picture:
-    """`decode_image`, reduced. An upright JPEG is reduced by its decoder, which saves most work."""
+    """`decode_image`, reduced. For an upright JPEG, the decoder skips what is not needed."""
     size = _plain_jpeg_size(encoded, name) if reduction else None
-    if reduction and size and annotated in (None, size) and (factor := reduction(size)) > 1:
-        first = min(factor, _LARGEST_JPEG_REDUCTION)
-        if not apply_exif or _turn_of(encoded, name) == _UPRIGHT:
+    is_as_stored = size and annotated in (None, size)
+    if reduction and size and is_as_stored and not (apply_exif and _is_turned(encoded, name)):
+        if (factor := reduction(size)) > 1:
+            first = min(factor, _LARGEST_JPEG_REDUCTION)
             height, width = (-(-side // first) for side in size)
-            pixels = _decode_jpeg(encoded, min_height=height, min_width=width)
+            pixels = jpeg.decode(encoded, min_height=height, min_width=width)
             if pixels is not None and pixels.shape[:2] == (height, width):
                 return Picture(_shrink(pixels, factor // first), size, factor)
+        else:
+            rows = depth(size) + _SPARE_ROWS if depth else size[0]
+            pixels = jpeg.decode_top(encoded, rows) if rows < size[0] else jpeg.decode(encoded)
+            if pixels is not None:
+                return Picture(pixels, size)
     pixels = decode_image(encoded, name, annotated=annotated, apply_exif=apply_exif)
     return reduce_pixels(pixels, reduction)
 
@@ -90,7 +105,7 @@ def decode_image(
     The format is judged by content. An EXIF quarter turn is applied if only the turned image has
     the annotated size, and ignored if only the stored one has; otherwise `apply_exif` decides.
     """
-    pixels = _decode_jpeg(encoded) if _plain_jpeg_size(encoded, name) else None
+    pixels = jpeg.decode(encoded) if _plain_jpeg_size(encoded, name) else None
     if pixels is None:
         pixels = _decode_with_pillow(encoded, name)
     stored = pixels.shape[:2]
@@ -146,22 +161,9 @@ def refuse_oversize(size: Size, name: str) -> None:
 
 
 def _plain_jpeg_size(encoded: bytes, name: str) -> Size | None:
-    """None leaves the file to Pillow, which forgives more and converts CMYK."""
-    if not encoded.startswith(b"\xff\xd8"):
-        return None
-    try:
-        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded)
-    except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
-        return None
-    refuse_oversize((int(height), int(width)), name)
-    return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
-
-
-def _decode_jpeg(encoded: bytes, **least_size: int) -> NDArray[np.uint8] | None:
-    try:
-        return simplejpeg.decode_jpeg(encoded, **least_size)
-    except ValueError:
-        return None
+    if size := jpeg.plain_size(encoded):
+        refuse_oversize(size, name)
+    return size
 
 
 def _size_settles(swaps_axes: bool, annotated: Size | None) -> bool:
@@ -169,21 +171,14 @@ def _size_settles(swaps_axes: bool, annotated: Size | None) -> bool:
 
 
 def _turn_of(encoded: bytes, name: str) -> tuple[bool, int, int]:
-    """Most JPEGs have no EXIF, and looking for its mark costs a tenth of opening them."""
-    if encoded.startswith(b"\xff\xd8") and not _has_exif_segment(encoded):
+    if jpeg.lacks_exif(encoded):
         return _UPRIGHT
     with _opened(encoded, name) as image:
         return _orientation(image)
 
 
-def _has_exif_segment(jpeg: bytes) -> bool:
-    """True too where the segments cannot be followed."""
-    at = 2
-    while (marker := jpeg[at : at + 2]) != b"\xff\xda":
-        if marker in (b"\xff\xe1", b"\xff\xff") or not marker.startswith(b"\xff"):
-            return True
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-    return False
+def _is_turned(encoded: bytes, name: str) -> bool:
+    return _turn_of(encoded, name) != _UPRIGHT
 
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError, warn
 from evenfeed.data.decoding import (
+    Depth,
     Picture,
     Reduction,
     Size,
@@ -60,12 +61,19 @@ class Stored(NamedTuple):
     masks: Sequence[bytes] = ()
     """PNGs that are kept with the image."""
 
-    def decode(self, annotated: Size | None, reduction: Reduction | None) -> Picture:
+    def decode(
+        self, annotated: Size | None, reduction: Reduction | None, depth: Depth | None = None
+    ) -> Picture:
         """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
         if isinstance(self.content, np.ndarray):
             return reduce_pixels(self.content.copy(), reduction)
         picture = decode_picture(
-            self.content, self.name, reduction, annotated=annotated, apply_exif=self.exif.applies
+            self.content,
+            self.name,
+            reduction,
+            depth,
+            annotated=annotated,
+            apply_exif=self.exif.applies,
         )
         self.exif.announce(self.content, self.name, annotated)
         return picture
@@ -109,9 +117,10 @@ class ImageStore(ABC):
         stored: Callable[[], Stored],
         annotated: Size | None,
         reduction: Reduction | None,
+        depth: Depth | None,
     ) -> Picture:
         """The decoded image. `stored` fetches it once, which a cache may have no need to."""
-        return stored().decode(annotated, reduction)
+        return stored().decode(annotated, reduction, depth)
 
     def holds(self, item: int) -> bool:
         """Whether a cache has the image, so that fetching it ahead would be wasted."""

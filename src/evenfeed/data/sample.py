@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.annotations import Annotations, MaskSource, checked_fields, checked_image
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import Picture, Reduction, Size, reduce_pixels, refuse_oversize
+from evenfeed.data.decoding import Depth, Picture, Reduction, Size, reduce_pixels, refuse_oversize
 from evenfeed.data.images import Stored
 from evenfeed.data.masks import IMAGE, WITH_IMAGE, rasterise
 from evenfeed.data.patches import Patch
@@ -128,12 +128,14 @@ class Sample:
             self._fetched = self._contents.images.fetch(self._item)
         return self._fetched
 
-    def _picture(self, reduction: Reduction | None) -> Picture:
+    def _picture(self, reduction: Reduction | None, depth: Depth | None = None) -> Picture:
         """The image, reduced by the factor that `reduction` gives for its size."""
         if self._image is not None:
             return reduce_pixels(self._image, reduction)
         annotated = self._contents.annotated_size(self._item)
-        picture = self._contents.images.picture(self._item, self._stored, annotated, reduction)
+        picture = self._contents.images.picture(
+            self._item, self._stored, annotated, reduction, depth
+        )
         self._found_size = picture.size
         return picture
 

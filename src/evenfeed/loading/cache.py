@@ -16,7 +16,7 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import Picture, Reduction, Size
+from evenfeed.data.decoding import Depth, Picture, Reduction, Size
 from evenfeed.data.images import ImageChain, ImageStore, Stored
 from evenfeed.loading.shelf import Shelf, entry_name
 from evenfeed.sampling.ranks import ranks_per_machine
@@ -73,6 +73,7 @@ class MemoryCache(ImageChain):
         stored: Callable[[], Stored],
         annotated: Size | None,
         reduction: Reduction | None,
+        depth: Depth | None,
     ) -> Picture:
         size = self._sizes.get(item)
         kept = self._pictures.get((item, reduction(size) if reduction else 1)) if size else None
@@ -110,6 +111,7 @@ class DiskCache(ImageChain):
         stored: Callable[[], Stored],
         annotated: Size | None,
         reduction: Reduction | None,
+        depth: Depth | None,
     ) -> Picture:
         image = stored()
         if isinstance(image.content, np.ndarray):

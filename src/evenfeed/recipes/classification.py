@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from evenfeed.data.sample import Sample
 from evenfeed.recipes.base import Buffers, Fields, Written
 from evenfeed.recipes.binding import Binding, bind_classes
 from evenfeed.recipes.images import ImageRecipe, check_dtype, check_size, image_field
-from evenfeed.transforms.antialias import Window, resize_window
+from evenfeed.transforms.antialias import Window, resize_window, rows_read
 from evenfeed.transforms.geometry import Pair, Placement
 from evenfeed.transforms.resize import resize_into
 
@@ -96,9 +97,16 @@ class Classification(ImageRecipe):
     def _write(
         self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
     ) -> Written:
-        sample, (pixels, size, factor), draw = self._read(sample, key, watch)
         output, areas = self._output, self._areas
-        y0, x0, y1, x1 = _random_window(size, areas, key) if areas else _centre_window(size, output)
+
+        @cache
+        def window(size: Size) -> Window:
+            return _random_window(size, areas, key) if areas else _centre_window(size, output)
+
+        sample, (pixels, size, factor), draw = self._read(
+            sample, key, watch, lambda size: rows_read(window(size), output)
+        )
+        y0, x0, y1, x1 = window(size)
         pixels = resize_window(pixels, (y0 / factor, x0 / factor, y1 / factor, x1 / factor), output)
         watch.lap("resize")
         pixels = self._recolored(pixels, key, watch)

@@ -14,7 +14,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.decoding import Picture, Size
+from evenfeed.data.decoding import Depth, Picture, Size
 from evenfeed.data.ids import as_int64
 from evenfeed.data.sample import Sample, require_masks
 from evenfeed.recipes.base import MODES, Buffers, Fields, Recipe
@@ -94,14 +94,16 @@ class ImageRecipe(Recipe):
         )
         dataclasses.replace(self, augment=Augment(0, (1, 1), self._active.color))(speck[0])
 
-    def _read(self, sample: Sample, key: int, watch: Stopwatch) -> tuple[Sample, Picture, Draw]:
+    def _read(
+        self, sample: Sample, key: int, watch: Stopwatch, depth: Depth | None = None
+    ) -> tuple[Sample, Picture, Draw]:
         """The sample after the steps that change its objects, its pixels, and its draw."""
         augment = self._active
         if augment.transform or self._donors:
             sample = augment._transformed(sample, key)
             sample = self._donors.paste_into(sample, key) if self._donors else sample
             watch.lap("augment")
-        picture = sample._picture(self._reduction if self._may_reduce else None)
+        picture = sample._picture(self._reduction if self._may_reduce else None, depth)
         watch.lap("decode")
         return sample, picture, augment._draw(key)
 

@@ -25,6 +25,12 @@ def resize_window(image: NDArray[np.uint8], window: Window, size: Pair) -> NDArr
     return result.reshape(*size, 3)
 
 
+def rows_read(window: Window, size: Pair) -> int:
+    """How many of the image's rows, from its top, `resize_window` gives any weight."""
+    y0, _, y1, _ = window
+    return math.ceil(y1 + max((y1 - y0) / size[0], 1))
+
+
 @kernel
 def _resize_window(source: NDArray[np.uint8], window: Window, result: NDArray[np.uint8]) -> None:
     y0, x0, y1, x1 = window

@@ -1,5 +1,6 @@
 """Images per second, beside the peers."""
 
+import tempfile
 from contextlib import ExitStack, closing
 from statistics import median
 
@@ -48,6 +49,21 @@ def scaling(coco, cores, rounds):
         }
         rates = take_turns("Workers", runners, 2 * rounds)
     return [Ratio("Two workers / one", divide(rates[2], rates[1]), at_least=1.8)]
+
+
+def cached(coco, cores, rounds):
+    with ExitStack() as stack:
+        runners = _start(stack, ("ours", *PEERS), "retinanet", coco, cores)
+        for cache in "memory", stack.enter_context(tempfile.TemporaryDirectory()):
+            runner = Runner("ours", "retinanet", coco, cores, {"cache": cache})
+            runners["memory" if cache == "memory" else "disk"] = stack.enter_context(closing(runner))
+        rates = take_turns("Caches", runners, rounds)
+    fastest_peer = max((rates[peer] for peer in PEERS), key=median)
+    return [
+        Ratio("Memory cache / fastest peer", divide(rates["memory"], fastest_peer), at_least=10),
+        Ratio("Memory cache / none", divide(rates["memory"], rates["ours"])),
+        Ratio("Disk cache / none", divide(rates["disk"], rates["ours"])),
+    ]
 
 
 def against_rivals(recipe, rates, *, peer_target, diy_target):

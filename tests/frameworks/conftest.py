@@ -20,12 +20,19 @@ print([int(item) for batch in loader for item in batch["index"][batch["valid"]]]
 """
 
 
+LOCAL = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "JAX_PLATFORMS": "cpu"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def on_processes(count, program_for, variables_for=lambda rank: {}):
     """Each rank's output."""
-    local = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "JAX_PLATFORMS": "cpu"}
 
     def one(rank):
-        done = run_python(program_for(rank), env=os.environ | local | variables_for(rank))
+        done = run_python(program_for(rank), env=os.environ | LOCAL | variables_for(rank))
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -38,9 +45,7 @@ def on_two_processes():
     """The valid items that each rank gets, when `start` joins them in a job on this machine."""
 
     def run(start, finish):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        parts = {"port": port, "start": start, "finish": finish}
+        parts = {"port": free_port(), "start": start, "finish": finish}
         outputs = on_processes(2, lambda rank: PROGRAM.format(rank=rank, **parts))
         return [json.loads(output.splitlines()[-1]) for output in outputs]
 
@@ -68,3 +73,19 @@ def run_job(tmp_path):
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(processes)]
 
     return run
+
+
+def torchrun(processes, name, folder, /, **options):
+    """Run a module of `jobs` under the real launcher, whose agents meet through a file too."""
+    for stale in folder.glob("rendezvous*"):
+        stale.unlink()
+    arguments = [
+        *("--nproc-per-node", str(processes), "--local-addr", "127.0.0.1"),
+        *("--rdzv-backend", "c10d", "--rdzv-conf", "store_type=file"),
+        *("--rdzv-endpoint", str(folder / "rendezvous_of_agents")),
+        *("-m", f"tests.frameworks.jobs.{name}", str(folder), json.dumps(options)),
+    ]
+    return run_python(
+        f"from torch.distributed.run import main; main({arguments})",
+        env=os.environ | LOCAL | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
+    )

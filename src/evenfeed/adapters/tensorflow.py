@@ -20,7 +20,7 @@ def as_dataset(loader: Loader) -> Any:
     """A `tf.data.Dataset` of the loader's batches. Each iteration is one pass of the loader.
 
     Every shape is static. The exception is the batch axis where an epoch ends in a short batch,
-    which the loader's `drop_last` or `pad_last` prevents. One batch is computed now, for the shapes.
+    which the loader's `drop_last` or `pad_last` prevents. A batch is made now, for the shapes.
 
     The dataset has a length if the loader stands at the start of an epoch, so load any state first.
     It prefetches nothing itself, and so the loader's state counts the batches that were taken.

@@ -34,9 +34,6 @@ class _Batches(IterableDataset):  # type: ignore[misc]
         if loader._delivery.framework != "torch":
             self._delivery = delivery_for("torch", None)
 
-    def __len__(self) -> int:
-        return len(self.loader)
-
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
             raise ArgumentError(
@@ -45,7 +42,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
             )
         # Trainers cut validation short on purpose, as in Lightning's sanity check.
         is_training = self.loader._workshop.recipe.mode == "train"
-        return self.loader._pass(self._delivery, 1 if is_training else len(self))
+        return self.loader._pass(self._delivery, 1 if is_training else len(self.loader))
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
@@ -53,6 +50,9 @@ class _Batches(IterableDataset):  # type: ignore[misc]
 
 class _DataLoader(DataLoader):  # type: ignore[misc]
     """It keeps the constructor's signature, since Lightning makes it again to predict."""
+
+    def __len__(self) -> int:
+        return len(self.dataset.loader)
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.dataset)

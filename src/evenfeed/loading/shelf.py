@@ -51,7 +51,7 @@ class Shelf:
         self._folder, self._limit = folder / _FOLDER, limit
         self._ledger = self._folder / _LEDGER
         self._has_failed = False
-        # From the latest count: the ledger's length then, and the length at which the cache is full.
+        # From the latest count: the ledger's length then, and its length once the cache is full.
         self._counted: tuple[int, int] | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,105 @@
+import importlib.util
+import os
+import pickle
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.builders import leaves, random_dataset, refused_as_argument, shapes_dataset, valid_rows
+from tests.local_ray import local_ray
+
+pytestmark = pytest.mark.framework
+
+RECIPE = ef.recipes.RetinaNet(128, augment=ef.Augment(color=0.2, copy_paste=0.5))
+
+
+@pytest.fixture(scope="module")
+def ray():
+    if not importlib.util.find_spec("ray"):
+        pytest.skip("needs ray")
+    with local_ray(cores=2) as ray:
+        yield ray
+
+
+def pids(ray, loader):
+    return ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in loader._actors])
+
+
+def has_ended(pid):
+    for _ in range(300):
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_the_stream_and_state_are_the_plain_loaders_though_an_actor_is_killed(ray, small):
+    options = {"strategy": ef.Balanced(small), "seed": 5, "rank": 1, "world_size": 2}
+    plain = ef.Loader(small, RECIPE, 2, **options)
+    with ef.adapters.ray.Loader(small, RECIPE, 2, actors=2, cache="memory", **options) as loader:
+        batches = []
+        for number, batch in enumerate(loader.steps(15)):
+            batches.append(batch)
+            if number == 2:
+                before = pids(ray, loader)
+                os.kill(before[0], signal.SIGKILL)
+        assert valid_rows(*batches) == valid_rows(*plain.steps(15))
+        assert all(array.flags.writeable for array in leaves(batches[0]).values())
+        assert loader.state_dict() == plain.state_dict()
+        assert loader.stats.classes == plain.stats.classes
+        assert pickle.loads(pickle.dumps(loader)).state_dict() == plain.state_dict()
+
+        next(plain.steps(1))
+        loader.load_state_dict(plain.state_dict())
+        assert valid_rows(*loader) == valid_rows(*plain)
+        assert valid_rows(loader.batch(9, 1)) == valid_rows(plain.batch(9, 1))
+        after, unfinished = pids(ray, loader), iter(loader)
+        next(unfinished)
+    assert before[0] != after[0]
+    assert all(map(has_ended, after))
+    with pytest.raises(ef.EvenfeedError, match="closed"):
+        next(unfinished)
+
+
+def test_lists_of_tensors_and_a_dropped_loader(ray):
+    data, recipe = shapes_dataset(6), ef.recipes.Torchvision(128, 160, masks=True)
+    loader = ef.adapters.ray.Loader(data, recipe, 4, workers=2, framework="torch")
+    for batch, expected in zip(loader, ef.Loader(data, recipe, 4), strict=True):
+        assert leaves(batch).keys() == leaves(expected).keys()
+        assert all(np.array_equal(a, leaves(expected)[name]) for name, a in leaves(batch).items())
+    (pid,) = pids(ray, loader)
+    del loader
+    assert has_ended(pid)
+
+
+def test_unreadable_images(ray):
+    data, recipe = random_dataset(8, broken=[5]), ef.recipes.Detection(32, mode="eval")
+    batches = iter(ef.adapters.ray.Loader(data, recipe, 4, actors=1))
+    next(batches)
+    with pytest.raises(ef.DataError, match=r"images\[5\]"):
+        next(batches)
+    streams = []
+    for kind in ef.adapters.ray.Loader, ef.Loader:
+        with pytest.warns(ef.EvenfeedWarning, match="another item"):
+            streams.append(valid_rows(*kind(data, recipe, 4, workers=2, on_error="replace")))
+    assert streams[0] == streams[1]
+
+
+def test_a_batch_that_kills_every_actor_ends_in_an_error(ray, small, monkeypatch):
+    monkeypatch.setattr(ef.adapters.ray, "_RETRIES", 1)
+    loader = ef.adapters.ray.Loader(small, lambda sample, rng: os._exit(1), 4, actors=1)
+    with pytest.raises(ef.EvenfeedError, match="No Ray actor could make step 2 of epoch 0"):
+        loader.batch(0, 2)
+
+
+def test_bad_use(ray, small, monkeypatch):
+    with refused_as_argument("actors must be at least 1"):
+        ef.adapters.ray.Loader(small, RECIPE, 4, actors=0)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    with pytest.raises(ef.EvenfeedError, match="ray.init"):
+        next(iter(ef.adapters.ray.Loader(small, RECIPE, 4)))

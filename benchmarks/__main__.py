@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from benchmarks.balance import balance
-from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.commands import inspecting
+from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.memory import memory
 from benchmarks.reading import reading
 from benchmarks.results import print_ratios
@@ -26,7 +26,8 @@ BY_FOLDER = {
         scaling,
         memory,
         startup,
-        reading, inspecting,
+        reading,
+        inspecting,
         yolo_labels,
         growth,
         tfrecords,

@@ -10,7 +10,7 @@ import evenfeed as ef
 from evenfeed.cli.main import main
 from tests import builders
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+SHARED = Path(os.getenv("EVENFEED_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 OFFLINE = {
     "YOLO_OFFLINE": "true",
     "YOLO_AUTOINSTALL": "false",
@@ -58,7 +58,7 @@ def isolated_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip("needs the real data in ../shared/data")
+        pytest.skip("needs the real data in $EVENFEED_TEST_DATA or ../shared/data")
     return SHARED
 
 

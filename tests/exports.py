@@ -125,7 +125,8 @@ def long_tail(root, names=("common", "usual", "rare", "unused"), count=40):
             for item in range(count)
         ],
         "annotations": [
-            annotation(n, 100 + item, label + 1, box) for n, ((item, label), box) in enumerate(records)
+            annotation(n, 100 + item, label + 1, box)
+            for n, ((item, label), box) in enumerate(records)
         ],
         "categories": [{"id": label + 1, "name": name} for label, name in enumerate(names)],
     }

@@ -11,9 +11,9 @@ from werkzeug.serving import make_server
 class S3Server:
     """`before()` runs at each request, and may give a status to answer with."""
 
-    def __init__(self, set_variable):
+    def __init__(self, set_variable, bucket="data"):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.before = None
+        self.before, self._bucket = None, bucket
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         self._thread = threading.Thread(target=self._server.serve_forever, daemon=True)
@@ -31,7 +31,7 @@ class S3Server:
     def __enter__(self):
         self._thread.start()
         self._client = boto3.client("s3")
-        self._client.create_bucket(Bucket="data")
+        self._client.create_bucket(Bucket=self._bucket)
         return self
 
     def __exit__(self, *_):
@@ -41,8 +41,8 @@ class S3Server:
     def upload(self, folder):
         for file in filter(lambda path: path.is_file(), folder.rglob("*")):
             key = file.relative_to(folder.parent).as_posix()
-            self._client.put_object(Bucket="data", Key=key, Body=file.read_bytes())
-        return f"s3://data/{folder.name}"
+            self._client.put_object(Bucket=self._bucket, Key=key, Body=file.read_bytes())
+        return f"s3://{self._bucket}/{folder.name}"
 
     def _answer(self, request, respond):
         if self.before and (status := self.before()):

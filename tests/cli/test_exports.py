@@ -124,13 +124,13 @@ def test_only_force_overwrites_and_a_stale_part_is_pointed_out(command, tmp_path
 def test_ultralytics_reads_what_is_written(result, tmp_path, elsewhere, name, sizes):
     from ultralytics.data import YOLODataset
     from ultralytics.data.utils import check_det_dataset
+    from ultralytics.utils import USER_CONFIG_DIR
 
     exports.yolo_project(tmp_path / "in")
     result(name, "in", "--split", "train", "-o", "out")
     elsewhere()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ultralytics.data.utils.check_font", lambda *_: None)  # it would download
-        config = check_det_dataset(str(tmp_path / "out/data.yaml"), autodownload=False)
+    (USER_CONFIG_DIR / "Arial.ttf").touch()  # or it would download one
+    config = check_det_dataset(str(tmp_path / "out/data.yaml"), autodownload=False)
     for split, size in zip(("train", "val"), sizes, strict=True):
         theirs = YOLODataset(config[split], data=config, augment=False).labels
         ours = ef.load_dataset(tmp_path / "out", split=split)

@@ -33,12 +33,16 @@ def test_every_recipes_boxes_and_masks_are_drawn_where_its_objects_are(name, mon
 
 @pytest.mark.parametrize(
     ("path", "recipe"),
-    [("masks.json", "MaskRCNN(128)"), ("boxes", "RetinaNet(128)"), ("folders", "Classification(128)")],
+    [
+        ("masks.json", "MaskRCNN(128)"),
+        ("boxes", "RetinaNet(128)"),
+        ("folders", "Classification(128)"),
+    ],
 )
 def test_preview_chooses_a_recipe_that_shows_the_annotations(result, tmp_path, path, recipe):
     shapes_dataset(5).save(tmp_path / "masks.json")
     exports.long_tail(tmp_path / "boxes", exports.ODD_NAMES)
-    exports.write(tmp_path, {f"folders/{name}/{n}.jpg": None for name in "aб" for n in range(3)})
+    exports.write(tmp_path, {f"folders/{name}/{n}.jpg": None for name in "aж" for n in range(3)})
     done = result("preview", path, "-o", "p.png", "--size", 128, "--count", 5)
     assert (done["recipe"], len(done["ids"])) == (recipe, 5)
     with Image.open(tmp_path / "p.png") as sheet:

@@ -94,7 +94,9 @@ def test_classes_that_always_come_together_get_loss_weights(result, tmp_path):
 def test_an_epoch_that_misses_a_class_is_still_valid_json(result, tmp_path):
     lines = [f"{n}.jpg {' '.join(map(str, range(n * 9, n * 9 + 9)))}\n" for n in range(50)]
     exports.write(tmp_path, {"list.txt": "".join(lines)})
-    missing = [each for each in result("inspect", "list.txt")["strategies"] if each["missed_classes"]]
+    missing = [
+        each for each in result("inspect", "list.txt")["strategies"] if each["missed_classes"]
+    ]
     assert missing
     assert {(each["imbalance"], each["ratio"]) for each in missing} == {(None, None)}
 

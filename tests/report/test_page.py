@@ -73,7 +73,9 @@ def test_the_table_sorts_and_filters_with_the_examples(report, tmp_path):
     assert page.locator("#gallery img").count() == 5
     assert page.locator("#pairs td").all_text_contents() == ["common with usual", "4"]
     assert page.locator(".matrix td[style]").all_text_contents() == ["11", "", "80", "", "", ""]
-    assert "annotations.json" in page.locator("#problems details", has_text="empty_box").inner_text()
+    assert (
+        "annotations.json" in page.locator("#problems details", has_text="empty_box").inner_text()
+    )
 
 
 def test_switching_the_strategy_changes_the_chart_and_the_table(report, tmp_path):

@@ -9,9 +9,7 @@ from evenfeed.report.advice import cost_of, try_strategy
 from evenfeed.report.survey import describe
 
 
-def run(
-    source: Source, folder: str, name: str, seed: int, *, force: bool, as_json: bool
-) -> None:
+def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_json: bool) -> None:
     subject = sources.load(source)
     if not len(subject.ranking):
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
@@ -24,7 +22,8 @@ def run(
     if unseen := trial.forecast.unseen:
         warn(
             f"The file is one epoch, so a trainer never sees the "
-            f"{display.counted(unseen, subject.noun)} that it leaves out. --strategy repeat-factor keeps every one."
+            f"{display.counted(unseen, subject.noun)} that it leaves out. "
+            "--strategy repeat-factor keeps every one."
         )
 
     if as_json:

@@ -1,0 +1,136 @@
+"""What each page of the manual takes for granted: the reader's files, models and variables.
+
+A function named after a page writes that page's files into the working folder, and gives its names.
+"""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import evenfeed as ef
+from tests import exports
+from tests.builders import shapes_dataset
+from tests.s3_server import S3Server
+
+DATA = shapes_dataset(16)
+Y = [0] * 90 + [1] * 10
+
+
+def assumed_by(page, stack):
+    """`stack` ends what a page needs running."""
+    common = {"ef": ef, "np": np, "json": json, "torch": torch, "DataLoader": DataLoader}
+    common |= {"data": DATA, "recipe": ef.recipes.RetinaNet(128, flat=True), "y": Y}
+    return common | (globals().get(page.lower(), lambda _: {})(stack) or {})
+
+
+def write_coco():
+    for split in "train2017", "val2017":
+        DATA.save(f"coco/annotations/instances_{split}.json")
+
+
+def readme(_):
+    write_coco()
+    return {"model": lambda image, classes, boxes: image.mean(), "my_dataset": range(len(Y))}
+
+
+def cli(_):
+    exports.yolo_project(Path("aquarium"))
+
+
+def data(_):
+    write_coco()
+    return {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
+
+
+def formats(stack):
+    exports.yolo_project(Path("aquarium"))
+    voc = Path("VOCdevkit/VOC2007")
+    exports.as_voc(DATA, voc)
+    exports.write(voc, {"ImageSets/Main/trainval.txt": "0\n1\n"})
+    exports.as_tfrecord(DATA, Path("records"))
+    Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
+    write_coco()
+    patch = stack.enter_context(pytest.MonkeyPatch.context())
+    stack.enter_context(S3Server(patch.setenv, "bucket")).upload(Path("coco").resolve())
+
+
+def augmentation(_):
+    import albumentations
+
+    return {"A": albumentations}
+
+
+def evaluation(_):
+    pixels = np.zeros((8, 8, 3), np.uint8)
+    people = ef.Dataset.from_arrays([pixels] * 1000, labels=["person", "other"] * 500)
+    for folder in "coco", "moved/coco":
+        people.save(f"{folder}/annotations/instances_val2017.json")
+    return {"model": torch.mean, "report": print}
+
+
+def loader(_):
+    saved = ef.Loader(DATA, ef.recipes.RetinaNet(128), 16, strategy=ef.RepeatFactor(DATA))
+    saved.set_epoch(10)
+    return {"checkpoint": {"loader": saved.state_dict()}}
+
+
+def recipes(_):
+    def model(*lists, **padded):
+        """tests/frameworks/test_models.py gives such batches to the real models."""
+        assert len({len(each) for each in (*lists, *padded.values())}) == 1
+        return SimpleNamespace(loss=0)
+
+    def predict(batch):
+        """A perfect RetinaNet."""
+        return batch["box_targets"], batch["cls_targets"]
+
+    def suppress(boxes, logits):
+        return boxes[:, :5], np.ones((len(boxes), 5)), np.zeros((len(boxes), 5), int)
+
+    return {"model": model, "predict": predict, "suppress": suppress}
+
+
+def samplers(_):
+    import ultralytics
+    from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
+
+    class Untrained(ultralytics.YOLO):
+        """It needs no download, and trains briefly."""
+
+        def __init__(self, weights):
+            super().__init__(weights.replace(".pt", ".yaml"))
+
+        def train(self, **given):
+            brief = {"epochs": 1, "imgsz": 32, "plots": False, "amp": False, "val": False}
+            return super().train(project=str(Path.cwd()), device="cpu", **brief, **given)
+
+    (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
+    exports.yolo_project(Path())
+    exports.write(Path(), {"dump/raw/train/utt2spk": "".join(f"u{n} s{n}\n" for n in range(64))})
+    names = {"dataset": range(len(Y)), "collate": list}
+    return names | {"YOLO": Untrained, "SequenceIterFactory": SequenceIterFactory}
+
+
+def streams(_):
+    rng, iou = np.random.default_rng(0), torch.linspace(0, 1, 9)
+    shapes = {"observation": (64, 17), "action": 64, "reward": 64}
+    return {
+        "model": torch.nn.Conv2d(3, 4, 1),
+        "images": torch.zeros(2, 3, 8, 8),
+        "ids": torch.arange(128).reshape(2, 8, 8) // 32,
+        "seed": 0,
+        "step": 0,
+        "contrastive_loss": lambda ids, points: points[ids == 0].var(),
+        "stream": [{name: rng.random(shape) for name, shape in shapes.items()}] * 2,
+        "learn": len,
+        "writer": print,
+        "compute_loss": len,
+        "box_loss": 0.5,
+        "iou": iou,
+        "positive": iou > 0.5,
+    }

@@ -72,5 +72,6 @@ def test_every_public_object_has_a_repr_of_its_own():
     classes = {value for name in ef.__all__ if isinstance(value := getattr(ef, name), type)}
     assert {kind for kind in classes if not issubclass(kind, Exception)} <= set(map(type, objects))
     for value in objects:
-        assert re.fullmatch(rf"<?{type(value).__name__}\b.{{1,600}}", repr(value)), repr(value)
+        name = type(value).__name__.removeprefix("Loaded")
+        assert re.fullmatch(rf"<?{name}\b.{{1,600}}", repr(value)), repr(value)
         assert " at 0x" not in repr(value)

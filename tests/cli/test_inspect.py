@@ -7,7 +7,7 @@ import evenfeed as ef
 from evenfeed.cli import options
 from evenfeed.report.advice import STRATEGIES
 from tests import exports
-from tests.builders import coco_file, load_with_problems, write_coco
+from tests.builders import coco_file, load_with_problems, noise, write_coco
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*problems. lists them")
 
@@ -84,8 +84,10 @@ def test_the_advice_follows_the_tail(result, tmp_path, sizes, advised):
 
 
 def test_classes_that_always_come_together_get_loss_weights(result, tmp_path):
-    exports.write(tmp_path, {"list.txt": "".join(f"{n}.jpg 0 0 0 0 1\n" for n in range(30))})
-    advice, names = result("inspect", "list.txt")["recommendation"], {}
+    ef.Dataset.from_arrays([noise(8, 8)] * 30, labels=[list("aaaab")] * 30).save(
+        tmp_path / "a.json"
+    )
+    advice, names = result("inspect", "a.json")["recommendation"], {}
     exec(advice["code"], names)
     assert advice["strategy"] == "shuffle"
     assert names["loss_weights"] == pytest.approx([2 / 3, 4 / 3])

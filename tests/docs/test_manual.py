@@ -1,4 +1,4 @@
-"""The README and docs/ are true: their code runs, their links lead somewhere, and none is missing."""
+"""The README and docs/ are true: their code runs, their links work, and nothing is missing."""
 
 import inspect
 import operator

@@ -10,7 +10,7 @@ from evenfeed.report.anchor_fit import THRESHOLD, best_ious, fit_anchors
 from evenfeed.report.crops import example_crops
 from evenfeed.targets.anchors import anchor_grid
 from tests import exports
-from tests.builders import random_dataset, shapes_dataset
+from tests.builders import encoded, random_dataset
 
 
 def untracked(results, *_):
@@ -49,16 +49,21 @@ def test_objects_of_unknown_size_are_counted_apart(tmp_path):
     assert len(example_crops(data, untracked, has_boxes=True).faults) == 1
 
 
-@pytest.mark.parametrize("scale", [1, 12])
-def test_each_crop_shows_an_object_of_its_class(scale):
-    crops = example_crops(shapes_dataset(10, scale=scale), untracked, has_boxes=True)
-    assert (sorted(crops.by_label), len(crops.by_label[0])) == ([0, 1, 2], 6)
+@pytest.mark.parametrize("side", [30, 400])
+def test_each_crop_frames_an_object_of_its_class(side):
+    """Squares of class c are bright in channel c. Large ones are decoded at a smaller size."""
+    pixels = np.zeros((3 * side, 6 * side, 3), np.uint8)
+    boxes = side * np.array([[0, 0, 1, 1], [2, 1, 3, 2], [4, 1, 5, 2]])
+    for label, (x0, y0, x1, y1) in enumerate(boxes):
+        pixels[y0:y1, x0:x1, label] = 255
+    data = ef.Dataset.from_arrays([encoded(pixels)] * 8, labels=[[0, 1, 2]] * 8, boxes=[boxes] * 8)
+    crops = example_crops(data, untracked, has_boxes=True)
+    assert sorted(crops.by_label) == [0, 1, 2]
     for label, examples in crops.by_label.items():
-        assert len({name for _, name in examples}) == len(examples)
-        for url, _ in examples:
-            crop = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
-            centre = crop.getpixel((crop.width // 2, crop.height // 2))
-            assert np.array_equal(np.array(centre) > 128, np.arange(3) == label)
+        assert len({name for _, name in examples}) == len(examples) == 6
+        crop = Image.open(io.BytesIO(base64.b64decode(examples[0][0].partition(",")[2])))
+        is_object = ((np.array(crop) > 128) == (np.arange(3) == label)).all(axis=2)
+        assert is_object.mean() == pytest.approx(1 / 1.25**2, abs=0.05)
 
 
 def test_the_report_for_1203_classes_is_under_10_mb_with_a_crop_of_each(result, tmp_path):

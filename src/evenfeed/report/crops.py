@@ -16,6 +16,7 @@ from evenfeed.report.survey import Track, read_each
 
 _SIDE = 96
 _CONTEXT = 1.25
+_QUALITIES = (72, 45, 20)
 _MOST_PER_CLASS = 6
 _MOST_CROPS = 2500
 _MOST_BYTES = 7_500_000
@@ -37,13 +38,14 @@ class _Pick(NamedTuple):
 
 
 def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
-    by_item = defaultdict(list)
-    for pick in _picks(data):
+    picks, by_item = _picks(data), defaultdict(list)
+    for pick in picks:
         by_item[pick.item].append(pick)
+    room = 0.95 * _MOST_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)  # the rest is names
 
     def cut(item: int) -> list[tuple[_Pick, str]] | DataError:
         try:
-            return _cut(data[item], by_item[item], has_boxes)
+            return _cut(data[item], by_item[item], has_boxes, room)
         except DataError as error:
             return error
 
@@ -75,7 +77,10 @@ def _picks(data: Dataset) -> list[_Pick]:
     return list(itertools.starmap(_Pick, np.transpose(columns).tolist()))
 
 
-def _cut(sample: Sample, picks: list[_Pick], has_boxes: bool) -> list[tuple[_Pick, str]]:
+def _cut(
+    sample: Sample, picks: list[_Pick], has_boxes: bool, room: float
+) -> list[tuple[_Pick, str]]:
+    """A crop is coarsened if it takes more than `room`, the bytes that each class can count on."""
     boxes = sample.boxes[[pick.number for pick in picks]]
     # Large objects need only a reduced image, which decodes much sooner.
     spare = int((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min() / _SIDE)
@@ -95,5 +100,8 @@ def _cut(sample: Sample, picks: list[_Pick], has_boxes: bool) -> list[tuple[_Pic
             pen = ImageDraw.Draw(crop)
             pen.rectangle(np.add(edges, [-1, -1, 1, 1]).tolist(), outline=INK)
             pen.rectangle(edges.tolist(), outline="white")
-        crops.append((pick, data_url(crop, quality=72)))
+        for quality in _QUALITIES:
+            if len(url := data_url(crop, quality)) <= room:
+                break
+        crops.append((pick, url))
     return crops

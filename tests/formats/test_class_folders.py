@@ -50,6 +50,7 @@ def test_an_image_outside_the_classes_is_reported(tmp_path):
         ["train/a.jpg", "val/a.jpg"],
         ["images/a.jpg", "masks/a.png"],
         ["train/images/a.jpg"],
+        ["train_images/a.jpg", "extra/a.jpg"],
     ],
 )
 def test_other_folders_of_images_are_not_classes(tmp_path, names):
@@ -64,3 +65,17 @@ def test_annotations_win_unless_the_format_is_given(tmp_path):
     )
     assert ef.load_dataset(tmp_path).classes == ("x",)
     assert ef.load_dataset(tmp_path, format="folder").classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize("split", ["seg_{0}/seg_{0}", "{0}/{0}", "{0}ing_set", "Fruits/{0}"])
+def test_splits_as_archives_have_them(tmp_path, split):
+    images(tmp_path, f"{split.format('train')}/ant/a.jpg", f"{split.format('train')}/bee/a.jpg")
+    images(tmp_path, f"{split.format('test')}/bee/a.jpg", "papers/a.png")
+    data = ef.load_dataset(tmp_path, split="test")
+    assert (data.classes, data.objects.labels.tolist()) == (("ant", "bee"), [1])
+
+
+@pytest.mark.parametrize(("name", "kind"), [("day/a.json", "LabelMe"), ("labels.csv", "CSV")])
+def test_annotations_of_another_kind_are_not_passed_over(tmp_path, name, kind):
+    with pytest.raises(ef.DataError, match=kind):
+        ef.load_dataset(write(tmp_path, {"day/a.jpg": None, name: "{}"}))

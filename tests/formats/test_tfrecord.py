@@ -138,8 +138,8 @@ def test_classes_come_from_the_map_the_text_or_the_number(tmp_path):
     assert load(tmp_path / "b", example([], [], class__label=[2]))[0].boxes.tolist() == [
         [0, 0, 60, 40]
     ]
-    with pytest.warns(ef.EvenfeedWarning, match="call it 'dog'; kept the label map's 'cat'"):
-        load(tmp_path / "b", example(object__class__text=["dog"]))
+    with pytest.warns(ef.EvenfeedWarning, match="call it 'cow'; kept the label map's 'cat'"):
+        load(tmp_path / "b", example(object__class__text=["cow"]))
 
 
 @pytest.mark.parametrize(
@@ -184,3 +184,14 @@ def test_tensorflows_own_file_gives_its_coco_originals_batches(shared):
         )
         for name in theirs:
             assert np.array_equal(ours[name], theirs[name]), name
+
+
+@pytest.mark.parametrize("copy", ["a-0-of-1.record.gz", "a-0-of-2.record"])
+def test_a_copy_is_not_another_shard(tmp_path, copy):
+    with pytest.raises(ef.DataError, match="several splits"):
+        ef.load_dataset(write(tmp_path, {"a-0-of-1.record": WHOLE, copy: WHOLE}))
+
+
+def test_imagenets_boxes_take_their_images_class(tmp_path):
+    data = load(tmp_path, example([[0, 0, 1, 1]] * 2, [], class__label=[2]))
+    assert data.objects.labels.tolist() == [1, 1]

@@ -42,7 +42,14 @@ def test_a_list_as_people_save_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("xml", "images"), [("{}", "{}"), ("{}/xml", "{}/images"), ("annotations/{}", "images/{}")]
+    ("xml", "images"),
+    [
+        ("{}", "{}"),
+        ("{}_annotations", "{}_images"),
+        ("{0}_zip/{0}", "{0}_zip/{0}"),
+        ("{}/xml", "{}/images"),
+        ("annotations/{}", "images/{}"),
+    ],
 )
 def test_a_folder_for_each_split(tmp_path, xml, images):
     for split, label in ("train", "dog"), ("valid", "cat"):
@@ -60,6 +67,7 @@ def test_a_folder_for_each_split(tmp_path, xml, images):
         f'\r\n<?xml version="1.0"?>\r\n{CAT}',
         f"\ufeff{CAT}".encode(),
         CAT.encode("utf-16"),
+        voc_file(f"<objects>{voc_object()}</objects>"),
         CAT.replace("<annotation>", '<annotation xmlns="urn:voc" verified="yes">'),
         CAT.replace("<xmin>4</xmin>", "").replace("</bndbox>", "<xmin>\n 4,0 </xmin></bndbox>"),
         CAT.replace("a.jpg", "C:\\scans\\b"),
@@ -111,3 +119,14 @@ def test_a_repair_is_reported(tmp_path, files, kind, place):
 def test_a_bad_file_is_named_and_never_skipped(tmp_path, text, message):
     with pytest.raises(ef.DataError, match=message):
         ef.load_dataset(write(tmp_path, {"a.xml": CAT, "b.xml": text}))
+
+
+def test_a_line_never_takes_another_folders_item(tmp_path):
+    files = {f"Annotations/{name}.xml": CAT for name in ("v1/a", "v2/b", "train/c")}
+    lists = {"val": "v2/a\nv2/b", "train_val": "v1/a"}
+    write(tmp_path, files | {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()})
+    assert load_with_problems(tmp_path, ["missing_annotations"], split="val").ids.tolist() == [
+        "v2/b"
+    ]
+    assert ef.load_dataset(tmp_path, split="train_val").ids.tolist() == ["v1/a"]
+    assert len(ef.load_dataset(tmp_path, split="all")) == 3

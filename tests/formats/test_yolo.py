@@ -203,3 +203,96 @@ def test_a_split_with_anothers_images_is_reported(tmp_path):
     load_with_problems(
         with_labels(tmp_path, ROW, f"{YAML}val: images"), ["shared_images"], split="val"
     )
+
+
+def named(data):
+    return [[data.classes[label] for label in sample.labels] for sample in data]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"data.yaml": YAML, "images/license_1.jpg": None, "labels/license_1.txt": ROW},
+        {"data.yaml": YAML, "images/labels.jpg": None, "labels/labels.txt": ROW},
+        {
+            "data.yaml": YAML.replace("train", "Validation"),
+            "images/a.jpg": None,
+            "labels/a.txt": ROW,
+        },
+        {
+            "data.yaml": "train: images\nnc: 2",
+            "classes.txt": "cat\ndog",
+            "images/a.jpg": None,
+            "labels/a.txt": ROW,
+        },
+        {
+            "../data.yaml": "train: x\nnames: [a, b]",
+            "classes.txt": "cat\ndog",
+            "a.jpg": None,
+            "a.txt": ROW,
+        },
+        {"coco.names": "a\nb", "obj.names": "cat\ndog", "obj/a.jpg": None, "obj/a.txt": ROW},
+        {
+            "classes.txt": '# note\nClasses:\n"cat",\n"dog",',
+            "images/a.jpg": None,
+            "label/a.txt": ROW,
+        },
+        {
+            "train.txt": "images/a.jpg",
+            "labels/classes.txt": "cat\ndog",
+            "images/a.jpg": None,
+            "labels/a.txt": ROW,
+        },
+        {"train.txt": "/content/set/a.jpg", "obj.names": "cat\ndog", "a.jpg": None, "a.txt": ROW},
+        {"classes.txt": "cat\ndog", "JPEGImages/a.png": None, "yolo/a.txt": ROW},
+    ],
+)
+def test_the_right_names_and_files_are_paired(tmp_path, files):
+    (tmp_path / "set").mkdir()
+    data = ef.load_dataset(write(tmp_path / "set", files))
+    assert (named(data), data[0].boxes.tolist()) == ([["dog"]], [BOX])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"data.yaml": YAML, "labels/a.txt": ROW},
+        {
+            "data.yaml": YAML.replace("images", "t.txt"),
+            "t.txt": "data/images/x/a.png",
+            "labels/x/a.txt": ROW,
+        },
+        {"obj.names": "cat\ndog", "train.txt": "data/obj/a.png", "obj/a.txt": ROW},
+        {"obj.names": "cat\ndog", "train.txt": "/old/a.jpg", "../pictures/a.txt": ROW},
+    ],
+)
+def test_the_images_argument_moves_the_images_and_not_the_labels(tmp_path, files):
+    write(tmp_path, {"pictures/a.jpg": None, "set/README": ""})
+    data = ef.load_dataset(write(tmp_path / "set", files), images=tmp_path / "pictures")
+    assert (named(data), data.paths) == ([["dog"]], (str(tmp_path / "pictures/a.jpg"),))
+
+
+def test_rare_labels_are_found_among_empty_files(tmp_path):
+    files = {f"frames/{n:03}.{x}": "" for n in range(200) for x in ("jpg", "txt")}
+    write(tmp_path, files | {"frames/101.txt": ROW, "classes.txt": "cat\ndog"})
+    assert ef.Labels(ef.load_dataset(tmp_path)).instance_counts.tolist() == [0, 1]
+
+
+def test_no_label_file_is_lost(tmp_path):
+    with_labels(tmp_path, ROW, "train: [images, more]\nnames: [cat, dog]")
+    write(
+        tmp_path,
+        {"images/b.jpg": None, "images/b.txt": ROW, "labels/x/c.txt": ROW, "more/d.jpg": None},
+    )
+    data = load_with_problems(tmp_path, ["unknown_image", "missing_annotations"])
+    assert named(data) == [["dog"], ["dog"], []]
+
+
+def test_a_missing_entry_and_clashing_names_are_errors(tmp_path):
+    with_labels(tmp_path / "a", ROW, "train: [../one/images, ../two/images]\nnc: 2")
+    with pytest.raises(ef.DataError, match="gives '../one/images' for train"):
+        ef.load_dataset(tmp_path / "a")
+    for name in "cat", "dog":
+        write(tmp_path / "b" / name, {"a.jpg": None, "a.txt": ROW, "classes.txt": name})
+    with pytest.raises(ef.DataError, match="name the classes differently"):
+        ef.load_dataset(tmp_path / "b")

@@ -266,6 +266,7 @@ def test_keep_filters_every_field(load):
         (lambda s: s.replace(labels=[0, 3]), r"labels\[1\] is 3"),
         (lambda s: s.labels.fill(-1) or s, r"labels\[0\] is -1"),
         (lambda s: s.replace(masks=np.ones((2, 4, 4))), r"\[objects, 40, 60\], got"),
+        (lambda s: s.replace(labels=[0, 1], keep=[1, 0]), "keep that reorders"),
         (lambda s: s.replace(keep=[2]), "keep must be 2 flags, or indices below 2"),
     ],
 )
@@ -273,6 +274,18 @@ def test_a_transforms_mistake_is_named_with_its_file(load, transform, message):
     recipe = Detection(32, True, augment=ef.Augment(transform=lambda sample, _: transform(sample)))
     with refused_as_argument(f"(?s)(?=.*a.jpg).*{message}"):
         recipe(load(coco_file())[0])
+
+
+def test_masks_are_needed_after_a_transform_only_if_the_recipe_uses_them():
+    def halve(sample, _):
+        return sample.replace(image=sample.image[::2, ::2], boxes=sample.boxes / 2)
+
+    augment, data = ef.Augment(scale=(1, 1), copy_paste=1, transform=halve), shapes_dataset()
+    assert Detection(64, augment=augment)(data[0])["num_boxes"] > len(data[0].labels)
+    with refused_as_argument("masks of item 0 no longer fit"):
+        Detection(64, True, augment=augment)(data[0])
+    with pytest.raises(ef.DataError, match="no object in .* has a mask"):
+        Detection(64, True, augment=augment)(shapes_dataset(with_masks=False)[0])
 
 
 def photo(format="JPEG", **options):

@@ -45,6 +45,11 @@ class Annotations(NamedTuple):
         if keep is None and given.keys() >= {"boxes", "labels"} and lengths - {count}:
             return self._others(len(given["labels"]), name).changed(given, slice(None), name)
         rows = np.arange(count) if keep is None or isinstance(keep, slice) else _rows(keep, count)
+        if given and len(rows) == count and (rows != np.arange(count)).any():
+            raise ArgumentError(
+                f"replace got a keep that reorders the objects of {name}, so it cannot tell which "
+                "order the other fields are in. Reorder them in a call of its own."
+            )
         new: dict[str, Any] = {}
         for field, values in given.items():
             if len(values) not in (count, len(rows)):

@@ -14,36 +14,52 @@ from evenfeed.formats.folders import Folder, other_splits, walk
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
 from evenfeed.formats.naming import IMAGE_WORDS, is_split_name, split_words, words
 
-_NO_CLASSES = IMAGE_WORDS | {"annotations", "labels"}
-_SPLIT_FILLERS = IMAGE_WORDS | {"data", "set", "seg"}
+_NO_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
 _MOST_WRAPPERS = 3
 
 
 def find(folder: Folder) -> Iterator[Source]:
-    """A subfolder "train" that holds images itself, beside others, is the class of trains."""
-    for _ in range(_MOST_WRAPPERS):
-        splits = [Folder.read(folder / name) for name in folder.subfolders if _is_split(name)]
-        if any(split.subfolders for split in splits):
-            for split in filter(_has_classes, splits):
-                yield Source(split.path, storage.name_of(split.path), is_folder=True)
+    folder = _unwrapped(folder)
+    children = [_unwrapped(Folder.read(folder / name)) for name in folder.subfolders]
+    for holder in folder, *children:  # the splits may lie beside other things, one level down
+        if splits := _splits_in(holder):
+            named = [(name, _unwrapped(split)) for name, split in splits.items()]
+            yield from (
+                Source(f.path, name, is_folder=True) for name, f in named if _has_classes(f)
+            )
             return
-        only = Folder.read(folder / folder.subfolders[0]) if len(folder.subfolders) == 1 else None
-        if only is None or not only.subfolders:
+    is_labelled_otherwise = len(children) == 1 and folder.paths(".csv", ".tsv", ".json")
+    are_splits = all(map(split_words, folder.subfolders))
+    if not (is_labelled_otherwise or are_splits) and _has_classes(folder):
+        own = storage.name_of(folder.path)
+        yield Source(folder.path, own if split_words(own) else "all", is_folder=True)
+
+
+def _splits_in(folder: Folder) -> dict[str, Folder]:
+    """A subfolder "train" that holds only images is the class of trains."""
+    named = {name: Folder.read(folder / name) for name in folder.subfolders if split_words(name)}
+    splits = {name: split for name, split in named.items() if split.subfolders}
+    is_sure = any(map(is_split_name, splits)) or 2 * len(named) >= len(folder.subfolders)
+    return splits if is_sure else {}
+
+
+def _unwrapped(folder: Folder) -> Folder:
+    """Archives put a dataset, or a split, into a folder of its own, often of the same name."""
+    for _ in range(_MOST_WRAPPERS):
+        if len(folder.subfolders) != 1:
+            break
+        only = Folder.read(folder / folder.subfolders[0])
+        is_namesake = folder.subfolders[0] == storage.name_of(folder.path)
+        is_wrapper = is_namesake or (only.subfolders and not split_words(folder.subfolders[0]))
+        if not is_wrapper or (only.by_suffix.keys() & IMAGE_SUFFIXES and not is_namesake):
             break
         folder = only
-    if len(splits) < len(folder.subfolders) and _has_classes(folder):
-        own = storage.name_of(folder.path)
-        yield Source(folder.path, own if _is_split(own) else "all", is_folder=True)
-
-
-def _is_split(name: str) -> bool:
-    plain = " ".join(word for word in words(name) if word not in _SPLIT_FILLERS)
-    return bool(split_words(name)) and is_split_name(plain)
+    return folder
 
 
 def _has_classes(folder: Folder) -> bool:
     """Not images/ beside masks/: those are annotations of a kind that no reader has claimed."""
-    if _NO_CLASSES.intersection(map(str.lower, folder.subfolders)):
+    if any(set(words(name)) - split_words(name) in _NO_CLASSES for name in folder.subfolders):
         return False
     return any(walk(folder / name, IMAGE_SUFFIXES) for name in folder.subfolders)
 
@@ -58,13 +74,16 @@ def read(request: Request) -> Contents:
     names = walk(top, IMAGE_SUFFIXES)
     gatherer = Gatherer(top, lambda item, _: Place(top, names[item]), in_pixels=False)
     for item, name in enumerate(names):
-        label, is_inside, _ = name.partition("/")
+        label, is_inside, rest = name.partition("/")
+        if "/" in rest and is_split_name(rest.partition("/")[0]):
+            message = "is in a split's folder inside its class; kept all splits together."
+            gatherer.note("mixed_splits", item, 0, message)
         if is_inside:
             gatherer.add(item, 0, label, WHOLE_IMAGE)
         else:
             gatherer.note("missing_class", item, 0, "is in no class's folder; kept it without one.")
-    splits = [top] if request.classes else [top, *other_splits(top)]
-    classes = named_classes(name for split in splits for name in Folder.read(split).subfolders)
+    others = [] if request.classes else filter(_has_classes, map(Folder.read, other_splits(top)))
+    classes = named_classes(n for split in (Folder.read(top), *others) for n in split.subfolders)
     # There are no boxes to misplace, so the default needs no warning.
     images = ImageFiles.of(top, names, ExifRule(request.exif != "ignore"))
     return gatherer.finish(id_array(names), images, classes, request.classes)

@@ -14,6 +14,7 @@ from evenfeed.formats.folders import Folder
 from evenfeed.formats.naming import is_annotation_folder, split_words, words
 
 _MAX_DEPTH = 3
+_SIDECARS = "sidecars"
 
 
 class Source(NamedTuple):
@@ -97,6 +98,11 @@ def _listed(formats: Sequence[Format]) -> str:
 
 
 def _advice(suffixes: set[str]) -> str:
+    if _SIDECARS in suffixes:
+        return (
+            "The files beside the images are of a kind that is not supported, such as LabelMe's. "
+            "Export them as COCO, or pass format='folder' to take the folders as classes."
+        )
     if suffixes & {".csv", ".tsv"}:
         return "CSV tables are not supported as annotations; ef.load_labels reads their labels."
     if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
@@ -123,7 +129,7 @@ def _in_file(file: str, formats: Sequence[Format]) -> Iterator[list[Found]]:
 def _in_folder(root: str, formats: Sequence[Format], seen: set[str]) -> Iterator[list[Found]]:
     """By falling preference: level by level, with side files after the others.
 
-    `seen` gathers the suffixes of the files that are passed.
+    `seen` gathers the suffixes of the files that are passed, and `_SIDECARS` if there are any.
     """
     paths, annotated = [root], [format for format in formats if not format.is_last_resort]
     for _ in range(_MAX_DEPTH + 1 if annotated else 0):
@@ -132,8 +138,17 @@ def _in_folder(root: str, formats: Sequence[Format], seen: set[str]) -> Iterator
         yield [each for each in found if not each.source.is_side_file]
         yield [each for each in found if each.source.is_side_file]
         seen.update(suffix for folder in folders for suffix in folder.by_suffix)
+        seen.update([_SIDECARS] if any(map(_has_sidecars, folders)) else [])
         paths = [folder / name for folder in folders for name in folder.subfolders]
-    yield _recognised([Folder.read(root)], [f for f in formats if f.is_last_resort])
+    if _SIDECARS not in seen:
+        yield _recognised([Folder.read(root)], [f for f in formats if f.is_last_resort])
+
+
+def _has_sidecars(folder: Folder) -> bool:
+    """Whether most of its images have a file of their own name that may annotate them."""
+    others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}
+    images = folder.paths(*IMAGE_SUFFIXES) if others else []
+    return 2 * sum(storage.stem_of(image) in others for image in images) > len(images)
 
 
 def _recognised(folders: Sequence[Folder], formats: Sequence[Format]) -> list[Found]:

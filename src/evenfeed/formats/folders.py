@@ -1,5 +1,6 @@
 """Listing folders, without hidden files and the litter of archives."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -9,7 +10,7 @@ from typing import Self
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.formats.naming import is_split_name
+from evenfeed.formats.naming import is_split_name, split_words, words
 
 _LITTER = (".", "__MACOSX", "@eaDir", "__pycache__")
 
@@ -78,16 +79,35 @@ def walk(
     return sorted(found)
 
 
+def walk_split(top: str, suffixes: Collection[str]) -> list[str]:
+    """`walk`, without train/ and val/ where they lie beside the files, of which they are copies."""
+    names = walk(top, suffixes)
+    if all("/" in name for name in names):
+        return names
+    return [name for name in names if "/" not in name or not is_split_name(name.partition("/")[0])]
+
+
 def other_splits(folder: str) -> list[str]:
     """The folders that are to their splits what this one is to its own: val/xml for train/xml."""
-    holder, rest = folder, ""
-    if not is_split_name(storage.name_of(holder)):
-        holder, rest = storage.parent(folder), storage.name_of(folder)
-    if not is_split_name(storage.name_of(holder)):
-        return []
-    above = Folder.look_into(storage.parent(holder))
-    others = [above / name for name in above.subfolders if is_split_name(name)]
-    return [storage.join(other, rest) for other in others if other != holder]
+
+    def essence(name: str) -> list[str]:
+        return [word for word in words(name) if not (split_words(word) or word.isdigit())]
+
+    def is_counterpart(name: str, own: str) -> bool:
+        is_other_split = split_words(name) not in (set(), split_words(own))
+        return name == own or (is_other_split and essence(name) == essence(own))
+
+    parts = [storage.name_of(storage.join(folder, "../" * level)) for level in (2, 1, 0)]
+    parts = list(itertools.dropwhile(lambda part: not split_words(part), parts))
+    found = [storage.join(folder, "../" * len(parts))]
+    for part in parts:
+        found = [
+            above / name
+            for above in map(Folder.look_into, found)
+            for name in above.subfolders
+            if (is_counterpart(name, part) if split_words(part) else name == part)
+        ]
+    return [path for path in found if path != folder]
 
 
 def upwards(folder: str, levels: int) -> list[Folder]:

@@ -48,8 +48,9 @@ def find(folder: Folder) -> Iterator[Source]:
         for name in () if is_known and suffix not in (".gz", ".bin") else names:
             base = _COUNTER.sub("", _ENDING.sub("", _NUMBERING.sub("", name)))
             # One look serves a whole series, and a damaged shard in it gets the reader's error.
-            groups[base].append(name)
-    for base, names in groups.items():
+            total = _NUMBERING.search(name)
+            groups[base, total and total[2], suffix in (".gz", ".zlib")].append(name)
+    for (base, *_), names in groups.items():
         shards = tuple(sorted(folder / name for name in names))
         is_named = _USUAL_NAME.search(names[0])
         if is_named or ("tfevents" not in base and is_shard(peek(shards[0], 0, SNIFFED_BYTES))):
@@ -115,7 +116,8 @@ class _Index:
             numbers = [key for key in self.gatherer.keys if isinstance(key, int)]
             return numbered_classes({n: self._texts.get(n) or str(n) for n in numbers})
         for number, text in self._texts.items():
-            if text in names.values() and names.get(number, text) != text:
+            # A text such as /m/01g317 is the map's `name`, beside its `display_name`.
+            if names.get(number, text).casefold() != text.casefold() and not text.startswith("/"):
                 message = f"the records call it {text!r}; kept the label map's {names[number]!r}."
                 self.gatherer.log.add("class_conflict", f"class {number}", message)
         return numbered_classes(names)
@@ -172,12 +174,13 @@ def _objects_of(example: Example) -> list[dict[str, Any]]:
     sides = [f"bbox/{corner}" for corner in _CORNERS]
     columns = {key: example.numbers(f"object/{key}") for key in (*sides, *_NUMERIC_KEYS)}
     columns |= {key: example.strings(f"object/{key}") for key in ("class/text", "mask")}
-    if not any(columns.values()):
+    if not (columns["class/label"] or columns["class/text"]):
         labels, texts = example.numbers("class/label"), example.strings("class/text")
-        columns = {
-            key: [at] * len(labels or texts) for key, at in zip(sides, WHOLE_IMAGE, strict=True)
-        }
-        columns |= {"class/label": labels, "class/text": texts}
+        if not any(columns.values()):
+            count = len(labels or texts)
+            columns = {key: [at] * count for key, at in zip(sides, WHOLE_IMAGE, strict=True)}
+        repeats = len(columns["bbox/xmin"]) if len(labels or texts) == 1 else 1  # as in ImageNet's
+        columns |= {"class/label": [*labels] * repeats, "class/text": [*texts] * repeats}
     count = len(columns["bbox/xmin"])
     needed = {*sides, "class/text" if columns["class/text"] else "class/label"}
     columns = {key: values for key, values in columns.items() if values or key in needed}

@@ -15,13 +15,14 @@ from evenfeed.data.images import ImageFiles
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery import Request, Source
 from evenfeed.formats.documents import read_xml
-from evenfeed.formats.folders import Folder, head, other_splits, spread, upwards, walk
+from evenfeed.formats.folders import Folder, head, other_splits, spread, upwards, walk, walk_split
 from evenfeed.formats.gathering import WHOLE_ITEM, Gatherer, ids_of_files, named_classes
 from evenfeed.formats.image_index import bare, folded
 from evenfeed.formats.image_search import locate_images
-from evenfeed.formats.naming import is_split_name, split_of
+from evenfeed.formats.naming import split_of, split_words
 
 _TELLTALE = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
+_FLAGGED = re.compile(rb"\S +-?[01]\s*(\n|$)")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -40,7 +41,9 @@ def _lists(folder: Folder) -> Iterator[Source]:
     """Beside val.txt, the likes of cat_val.txt say which images show one class."""
     lists = {storage.stem_of(file): file for file in folder.paths(".txt")}
     for name, file in lists.items():
-        if "_" not in name or name.rpartition("_")[2] not in lists:
+        prefix, _, split = name.rpartition("_")
+        is_of_class = prefix and split in lists
+        if not is_of_class or (split_words(prefix) and not _FLAGGED.search(head(file))):
             yield Source(file, name)
 
 
@@ -71,7 +74,7 @@ def read(request: Request) -> Contents:
         if sizes[-1][0] < 0:
             message = "no usable width and height; they will be read from the image."
             gatherer.note("missing_size", item, WHOLE_ITEM, message)
-        for number, element in enumerate(root.iterfind("object")):
+        for number, element in enumerate(root.iter("object")):
             _add_object(gatherer, item, number, element)
 
     def as_its_file(item: int) -> str:
@@ -98,7 +101,7 @@ def read(request: Request) -> Contents:
 def _files_of(source: Source) -> tuple[str, list[str]]:
     """The folder of the XML files, and their names under it."""
     if source.is_folder:
-        return source.path, walk(source.path, {".xml"}, is_split_name)
+        return source.path, walk_split(source.path, {".xml"})
     holder = storage.parent(source.path)
     if storage.suffix_of(source.path) != ".txt":
         return holder, [storage.name_of(source.path)]
@@ -118,7 +121,9 @@ def _listed(file: str, every: list[str], log: ProblemLog) -> list[str]:
     files: dict[str, None] = {}
     for number, line in enumerate(map(str.strip, storage.read_text(file).split("\n")), start=1):
         key = bare(folded(line.replace("\\", "/")).removesuffix(".xml"))
-        alike = by_name.get(key) or by_name.get(storage.name_of(key), set())
+        alike = by_name.get(key) or {
+            n for n in by_name.get(storage.name_of(key), ()) if "/" not in n
+        }
         fits = {f"{line}.xml"} & exact or alike
         if len(fits) > 1:
             listed = " or ".join(sorted(fits)[:2])
@@ -169,18 +174,18 @@ def _size(root: Element) -> tuple[int, int]:
 
 def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) -> None:
     """Only its own children are read: parts and attributes have names and boxes too."""
-    box = [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
-    outline, mask = _outline(element), b""
-    if outline:
-        mask, xs, ys = msgspec.json.encode([outline]), outline[::2], outline[1::2]
-        box = [min(xs), min(ys), max(xs), max(ys)] if any(map(math.isnan, box)) else box
-    if not (name := _text(element, "name")):
-        gatherer.drop("unknown_class", item, number, "no <name>")
-    elif any(map(math.isnan, box)):
-        gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers")
-    else:
-        difficult = _text(element, "difficult").lower() in ("1", "true", "yes")
-        gatherer.add(item, number, name, box, mask=mask, difficult=difficult)
+    name, outline = _text(element, "name"), _outline(element)
+    difficult = _text(element, "difficult").lower() in ("1", "true", "yes")
+    mask = msgspec.json.encode([outline]) if outline else b""
+    boxes = [[_number(box, corner) for corner in _CORNERS] for box in element.iterfind("bndbox")]
+    xs, ys = outline[::2] or [math.nan], outline[1::2] or [math.nan]
+    for box in boxes or [[min(xs), min(ys), max(xs), max(ys)]]:
+        if not name:
+            gatherer.drop("unknown_class", item, number, "no <name>")
+        elif any(map(math.isnan, box)):
+            gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers")
+        else:
+            gatherer.add(item, number, name, box, mask=mask, difficult=difficult)
 
 
 def _outline(element: Element) -> list[float]:
@@ -192,7 +197,7 @@ def _outline(element: Element) -> list[float]:
 
 
 def _classes_in(files: list[str]) -> set[str]:
-    elements = (element for root in _documents(files) for element in root.iterfind("object"))
+    elements = (element for root in _documents(files) for element in root.iter("object"))
     return {_text(element, "name") for element in elements} - {""}
 
 
@@ -207,8 +212,11 @@ def _declared_classes(folder: str) -> set[str]:
 def _report_unannotated(folder: str, names: list[str], log: ProblemLog) -> None:
     """Such an image may show nothing or may not be labelled yet, so it is not made background."""
     used = set(names)
-    images = Folder.look_into(folder).files
-    left = [n for n in images if n not in used and storage.suffix_of(n) in IMAGE_SUFFIXES]
+    holders = dict.fromkeys(name[: name.rfind("/") + 1] for name in names)
+    files = (h + file for h in holders for file in Folder.look_into(storage.join(folder, h)).files)
+    left = [
+        name for name in files if name not in used and storage.suffix_of(name) in IMAGE_SUFFIXES
+    ]
     if left:
         message = "the image has no XML file; left it out."
         log.add_first("missing_annotations", Place(folder, left[0]), len(left), message)

@@ -1,5 +1,7 @@
 """The reader of YOLO datasets: a text file for each image, with a row for each object."""
 
+import itertools
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -7,7 +9,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.images import ImageFiles
-from evenfeed.data.problems import Place
+from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery import Request, Source
 from evenfeed.formats.folders import Folder, head, spread, upwards
 from evenfeed.formats.gathering import Gatherer, ids_of_files, numbered_classes
@@ -19,7 +21,7 @@ from evenfeed.formats.yolo_config import (
     listed_names,
     read_config,
 )
-from evenfeed.formats.yolo_files import Pairing, common_folder, is_label_file
+from evenfeed.formats.yolo_files import Pairing, is_label_file
 from evenfeed.formats.yolo_rows import add_rows
 
 _ROW = re.compile(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*\d+(?:\.0*)?(?:[ \t,;]+-?\.?\d[\d.eE+-]*){4}")
@@ -34,57 +36,74 @@ def find(folder: Folder) -> Iterator[Source]:
         for name in texts:
             if len(name) < 20 and split_words(name) and _IMAGE_LINE.search(head(folder / name)):
                 yield Source(folder / name, storage.stem_of(name), is_side_file=True)
-    if any(_ROW.search(head(folder / name)) for name in spread(texts, 50)):
+    # Files may be empty, as most are where objects are rare.
+    starts = filter(bytes.strip, (head(folder / name) for name in spread(texts, 50) + texts))
+    if any(map(_ROW.search, itertools.islice(starts, 50))):
         yield Source(folder.path, split_of(folder.path), is_folder=True)
 
 
 def read(request: Request) -> Contents:
     source = request.source
-    is_config = not source.is_folder and storage.suffix_of(source.path) in (".yaml", ".yml")
-    here = source.path if source.is_folder else storage.parent(source.path)
-    nearby = upwards(here, 2 if source.is_folder else 0)
-    found = (config for folder in nearby for config in configs_in(folder))
-    config = read_config(source.path) if is_config else next(found, None)
 
     def place(item: int, line: int) -> Place:
         return Place(pairing.labels[item] or source.path, f"line {line}")
 
     gatherer = Gatherer(source.path, place, in_pixels=False)
-    pairing = Pairing(source.split, gatherer.log)
-    if config and is_config:
-        _pair_split(pairing, config, request, gatherer)
-    elif source.is_folder:
-        pairing.add_labels(source.path, request.images)
+    pairing = Pairing(source.split, request.images, gatherer.log)
+    config = None
+    if source.is_folder:
+        pairing.add_labels(source.path)
+    elif storage.suffix_of(source.path) in (".yaml", ".yml"):
+        config = _checked_config(source, gatherer.log)
+        pairing.add_config(config)
     else:
-        pairing.add_list(source.path, [request.images] if request.images else [])
-    _read_labels(pairing, gatherer, has_keypoints=bool(config and config.has_keypoints))
+        pairing.add_list(source.path)
 
-    names = (config and config.names) or next(filter(None, map(listed_names, nearby)), None)
-    names = names or dict(enumerate(request.classes or ()))
+    nearby = (
+        upwards(source.path, 2) if source.is_folder else upwards(storage.parent(source.path), 0)
+    )
+    config, names = _described(config, pairing, nearby, request.classes)
+    _read_labels(pairing, gatherer, has_keypoints=bool(config and config.has_keypoints))
     if not names:
-        message = "no data.yaml or classes.txt names the classes; called each by its number."
-        gatherer.log.add("missing_categories", "the dataset", message)
-        names = {n: str(n) for n in range(max(gatherer.keys, default=-1) + 1)}
-    top = common_folder(pairing.images)
+        count = config.count if config else None
+        if count is None:
+            message = "no data.yaml or classes.txt names the classes; called each by its number."
+            gatherer.log.add("missing_categories", "the dataset", message)
+        names = {n: str(n) for n in range(count or max(gatherer.keys, default=-1) + 1)}
+    top = posixpath.commonprefix(pairing.images).rpartition("/")[0] or "/"
     files = [image[len(top) :].lstrip("/") for image in pairing.images]
     images = ImageFiles.of(top, files, request.exif_rule("apply"))
     classes = numbered_classes(names)
     return gatherer.finish(ids_of_files(files), images, classes, request.classes, clips=True)
 
 
-def _pair_split(pairing: Pairing, config: Config, request: Request, gatherer: Gatherer) -> None:
-    split = request.source.split
-    if split not in config.splits:
+def _checked_config(source: Source, log: ProblemLog) -> Config:
+    config = read_config(source.path)
+    if source.split not in config.splits:
         raise DataError(
             f"{config.file} is not a YOLO data.yaml with a split. It needs `train:` or `val:` with "
             "the path of the images, and `names:` or `nc:`."
         )
-    for entry in [request.images] if request.images else config.splits[split]:
-        pairing.add_entry(entry, pairing.bases_of(config), config.file)
-    first = next(name for name, entries in config.splits.items() if entries == config.splits[split])
-    if first != split and not request.images:
+    first = next(name for name, own in config.splits.items() if own == config.splits[source.split])
+    if first != source.split:
         message = f"has the same images as {first}, so it cannot test a model; kept them."
-        gatherer.log.add("shared_images", split, message)
+        log.add("shared_images", source.split, message)
+    return config
+
+
+def _described(
+    config: Config | None, pairing: Pairing, nearby: list[Folder], given: tuple[str, ...] | None
+) -> tuple[Config | None, dict[int, str]]:
+    """The YAML that applies, and the class names that lie nearest to the label files."""
+    if config and config.names:
+        return config, config.names
+    holders = dict.fromkeys(file.rpartition("/")[0] for file in pairing.labels if file)
+    names = listed_names(list(map(pairing.paths.folder, holders)))
+    for folder in nearby:
+        config = config or next(configs_in(folder), None)
+        if names := names or (config and config.names) or listed_names([folder]):
+            break
+    return config, names or dict(enumerate(given or ()))
 
 
 def _read_labels(pairing: Pairing, gatherer: Gatherer, *, has_keypoints: bool) -> None:

@@ -1,5 +1,6 @@
 """YOLO's data.yaml and lists of class names."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from evenfeed.formats.yolo_rows import MAX_CLASS
 
 _TELLTALES = [
     re.compile(rb"(?im)(?:^|[\r{,\xbf\xfe\xff])\s{0,8}[\"']?(?:%s)[\"']?\s*:" % keys)
-    for keys in (b"names|nc", b"train|val|valid|test")
+    for keys in (b"names|nc", b"(?:train|val|test)[a-z0-9]*")
 ]
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
+_NO_NAME = re.compile(r"|#.*|sep=.?|classes|names|labels|.*:", re.IGNORECASE)
 _NUMBERED_NAME = re.compile(r"(\d{1,6})[\s:,;]+(\S.*)")
 
 
@@ -29,6 +31,7 @@ class Config:
     splits: dict[str, list[str]]
     """Each split's image folders and lists, as written."""
     names: dict[int, str] | None
+    count: int | None
     has_keypoints: bool
 
 
@@ -48,24 +51,24 @@ def read_config(file: str) -> Config:
         paths = fields[key] if isinstance(fields[key], list) else [fields[key]]
         if paths and all(isinstance(path, str) for path in paths):
             splits[key] = paths
-    root = fields.get("path", "")
+    root, count = fields.get("path", ""), as_int64(fields.get("nc"))
     return Config(
         file,
         root if isinstance(root, str) else "",
         splits,
-        _names(file, fields),
+        _names(file, fields.get("names"), count),
+        count if count and 0 < count <= MAX_CLASS else None,
         has_keypoints="kpt_shape" in fields,
     )
 
 
-def _names(file: str, fields: dict[str, Any]) -> dict[int, str] | None:
-    names, count = fields.get("names"), as_int64(fields.get("nc"))
+def _names(file: str, names: Any, count: int | None) -> dict[int, str] | None:
     if names is None:
-        return None if count is None or count > MAX_CLASS else {n: str(n) for n in range(count)}
+        return None
     keyed = dict(enumerate(names)) if isinstance(names, list) else names
     numbered = {as_int64(key): keyed[key] for key in keyed} if isinstance(keyed, dict) else {}
     sound = {n: name for n, name in numbered.items() if n is not None and isinstance(name, str)}
-    if not sound or len(sound) != len(names):
+    if not sound or len(sound) != len(names) or not all(sound.values()):
         raise DataError(
             f"{file} has names: {checks.show(names)}. Write a list, as in `names: [cat, dog]`, or "
             "a line for each class, as in `0: cat`."
@@ -80,13 +83,28 @@ def is_name_list(name: str) -> bool:
     return name in ("classes.txt", "labels.txt") or name.endswith((".names", ".labels"))
 
 
-def listed_names(folder: Folder) -> dict[int, str] | None:
-    """From a file with a name on each line, which may follow its number."""
-    for name in filter(is_name_list, folder.files):
-        lines = list(filter(None, map(str.strip, storage.read_text(folder / name).split("\n"))))
-        matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]
-        numbered = {int(match[1]): match[2] for match in matches if match}
-        if lines:
-            is_numbered = sorted(numbered) == list(range(len(lines)))
-            return numbered if is_numbered else dict(enumerate(lines))
-    return None
+def listed_names(folders: list[Folder]) -> dict[int, str] | None:
+    """From the files in these folders that have a name on each line. They must agree."""
+    files = []
+    for folder in folders:
+        names = list(filter(is_name_list, folder.files))
+        # Darknet comes with the lists of other datasets, and calls the user's own obj.names.
+        files += [folder / name for name in (["obj.names"] if "obj.names" in names else names)]
+    lists = {file: listed for file in files if (listed := _read_names(file))}
+    first = next(iter(lists), None)
+    for file in lists:
+        if first and lists[file] != lists[first]:
+            raise DataError(
+                f"{first} and {file} name the classes differently. Keep one, or write a data.yaml. "
+                "If each folder numbers its own classes, load them apart and join them with concat."
+            )
+    return lists[first] if first else None
+
+
+def _read_names(file: str) -> dict[int, str]:
+    """A name may follow its number. Comments and a heading are not names."""
+    lines = [line.strip(" \t,;").strip("\"'") for line in storage.read_text(file).split("\n")]
+    lines = [line for line in itertools.dropwhile(_NO_NAME.fullmatch, lines) if line]
+    matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    return numbered if sorted(numbered) == list(range(len(lines))) else dict(enumerate(lines))

@@ -1,200 +1,174 @@
-"""Finding a YOLO split's images, and the label file of each, wherever the dataset has moved to."""
+"""Finding a YOLO split's images, and the label file of each."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.decoding import IMAGE_SUFFIXES
 from evenfeed.data.problems import Place, ProblemLog
-from evenfeed.formats.folders import Folder, walk
+from evenfeed.formats.folders import walk, walk_split
 from evenfeed.formats.image_index import bare, folded, mend_names
-from evenfeed.formats.naming import IMAGE_WORDS, is_split_name, split_words, words
-from evenfeed.formats.yolo_config import Config, is_name_list
+from evenfeed.formats.naming import IMAGE_WORDS, is_split_name
+from evenfeed.formats.yolo_config import Config
+from evenfeed.formats.yolo_paths import Paths, parts_of, swapped
 
-_LABEL_WORDS = ("labels", "annotations")
+_LABEL_WORDS = ("labels", "label", "annotations")
+_NO_LABEL_FILE = re.compile(r"(classes|labels|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 
 
 def is_label_file(name: str) -> bool:
-    is_other = is_name_list(name) or name.lower().startswith(("readme", "license"))
-    return storage.suffix_of(name) == ".txt" and not is_other
+    """Of a text file that has no image to speak for it."""
+    return not _NO_LABEL_FILE.fullmatch(name)
 
 
 class Pairing:
     """The images of a split, each with its label file or None.
 
-    An image is known by its folder and its name, since there are few folders and many names.
+    `chosen` is the user's image folder. The labels are still those that the annotations lead to.
     """
 
-    def __init__(self, split: str, log: ProblemLog) -> None:
+    def __init__(self, split: str, chosen: str | None, log: ProblemLog) -> None:
         self.images: list[str] = []
         self.labels: list[str | None] = []
-        self._split, self._log = split, log
-        self._look_into = cache(Folder.look_into)
+        self.paths = Paths()
+        self._split, self._chosen, self._log = split, chosen, log
 
-    def resolve(self, written: str, bases: Sequence[str]) -> str | None:
-        """The file or folder that a path means: as written, else by its tail under one of `bases`.
+    def add_config(self, config: Config) -> None:
+        here, entries = storage.parent(config.file), config.splits[self._split]
+        bases = list(dict.fromkeys([self.paths.resolve(config.root, [here]) or here, here]))
+        # What tells the entries apart is never left off: siteA/images is not siteB/images.
+        shared = len(posixpath.commonprefix([parts_of(entry) for entry in entries]))
+        for entry in entries:
+            least, start = max(len(parts_of(entry)) - shared, 1), len(self.labels)
+            path = self.paths.resolve(entry, bases, least)
+            labels = self.paths.resolve(swapped(entry, IMAGE_WORDS, "labels"), bases, least)
+            if path and storage.is_file(path):
+                self.add_list(path, bases)
+            elif self._chosen:
+                self._add_images(self._chosen, labels)
+            elif path:
+                self._add_images(path)
+            elif labels:
+                self.add_labels(labels)
+            else:
+                raise DataError(
+                    f"{config.file} gives {entry!r} for {self._split}, which is neither there nor "
+                    "beside that file. Correct the path, or give the images' folder as images=."
+                )
+            if not any(self.labels[start:]):
+                message = f"found no label file for {entry!r}; its images are background."
+                self._log.add("missing_annotations", self._split, message)
 
-        A tail keeps the split's name, so that train/images never becomes images.
-        """
-        written = written.replace("\\", "/")
-        parts = [part for part in written.split("/") if part not in ("", ".", "..")]
-        named = [n for n, part in enumerate(parts) if split_words(part)]
-        tails = [parts[start:] for start in range(named[-1] + 1 if named else len(parts))]
-        for base in bases:
-            path = storage.join(base, written)
-            if storage.is_folder(path) or storage.is_file(path):
-                return path
-        found = (self._follow(base, tail) for tail in tails for base in bases)
-        return next(filter(None, found), None)
-
-    def bases_of(self, config: Config) -> list[str]:
-        here = storage.parent(config.file)
-        return list(dict.fromkeys([self.resolve(config.root, [here]) or here, here]))
-
-    def add_entry(self, written: str, bases: Sequence[str], origin: str) -> None:
-        """One of a data.yaml's paths: a folder of images, or a list of them."""
-        path = self.resolve(written, bases)
-        if path is not None and storage.is_file(path):
-            self.add_list(path, bases)
-        elif path is not None:
-            self.add_images(path)
-        elif labels := self.resolve(_swapped(written, IMAGE_WORDS, "labels"), bases):
-            self.add_labels(labels, None)
+    def add_labels(self, folder: str) -> None:
+        if top := self._chosen or next(self._image_folders(folder), None):
+            self._add_images(top, folder)
         else:
-            raise DataError(
-                f"{origin} gives {written!r} for {self._split}, which is neither there nor beside "
-                "that file. Correct the path, or give the images' folder as images=."
-            )
+            self._add_without_images(folder, swapped(folder, _LABEL_WORDS, "images"))
 
-    def add_images(self, top: str, labels: str | None = None) -> None:
-        """`labels` is the folder that mirrors `top`, if that is known."""
-        names = walk(top, IMAGE_SUFFIXES, is_split_name if labels else lambda _: False)
-        if not names and (labels := labels or next(self._twins(top, _LABEL_WORDS), None)):
-            self._add_without_images(labels, top)
-            return
-        start, found = len(self.labels), {}
-        for holder, files in _by_folder(names).items():
-            folder = storage.join(top, holder)
-            mirrors = [storage.join(labels, holder)] if labels else self._label_folders(folder)
-            found[holder] = self._pair(folder, files, mirrors)
-        for holder, _, name in (name.rpartition("/") for name in names):
-            self.labels.append(found[holder][1].get(name))
-        self.images += [f"{top}/{name}" for name in names]
-        used = set(self.labels[start:])
-        for folder in dict.fromkeys(each[0] for each in found.values() if each[0]):
-            self._report_orphans(self._look_into(folder), used)
-
-    def add_labels(self, folder: str, images: str | None) -> None:
-        beside = self._look_into(folder).by_suffix.keys() & IMAGE_SUFFIXES
-        twins = [folder] if beside else self._twins(folder, sorted(IMAGE_WORDS), _LABEL_WORDS)
-        if top := images or next(iter(twins), None):
-            self.add_images(top, folder)
-        elif walk(folder, IMAGE_SUFFIXES):
-            self.add_images(folder, folder)
-        else:
-            self._add_without_images(folder, _swapped(folder, _LABEL_WORDS, "images"))
-
-    def add_list(self, file: str, bases: Sequence[str]) -> None:
-        lines = [line.strip().strip("\"'") for line in storage.read_text(file).split("\n")]
-        listed: dict[str, None] = {}
-        for number, line in enumerate(lines, start=1):
+    def add_list(self, file: str, bases: Sequence[str] = ()) -> None:
+        """A line may repeat on purpose, as in a list that was resampled."""
+        listed = []
+        for number, line in enumerate(storage.read_text(file).split("\n"), start=1):
+            line = line.strip().strip("\"'")
             if storage.suffix_of(line) in IMAGE_SUFFIXES and "\0" not in line:
-                listed[line.replace("\\", "/")] = None
+                listed.append(line.replace("\\", "/"))
             elif line and not line.startswith("#"):
                 message = f"{line[:100]!r} is not an image's path; left it out."
                 self._log.add("invalid_row", Place(file, f"line {number}"), message)
-        bases, pairs = [storage.parent(file), *bases], {}
-        for holder, names in _by_folder(list(listed)).items():
-            folder = self.resolve(holder, bases) or storage.join(bases[0], holder)
-            if not holder and (images := self._look_into(folder).child("images")):
-                folder = images
-            files = mend_names(folder, names, self._split, file)
-            labels = self._pair(folder, files, self._label_folders(folder))[1]
-            for name, own in zip(names, files, strict=True):
-                pairs[holder, name] = f"{folder}/{own}", labels.get(own)
-        # A line may repeat on purpose, as in a list that was resampled.
-        for line in (line.replace("\\", "/") for line in lines):
-            if line in listed:
-                image, label = pairs[line.rpartition("/")[::2]]
-                self.images.append(image)
-                self.labels.append(label)
+        bases, pairs, groups = [storage.parent(file), *bases], {}, _by_folder(listed)
+        for holder, names in groups.items():
+            own = self._listed_folder(holder, bases, is_only=len(groups) == 1)
+            folder = own
+            if self._chosen:
+                folder = self.paths.resolve(holder.lstrip("/"), [self._chosen]) or self._chosen
+            files = mend_names(folder, names, self._split, file, is_chosen=bool(self._chosen))
+            mirror = self.paths.resolve(swapped(holder, IMAGE_WORDS, "labels"), bases)
+            places = [*self._label_folders(own), *filter(None, [mirror]), folder]
+            labels = self._pair(files, places, own)
+            for name, image in zip(names, files, strict=True):
+                pairs[holder, name] = f"{folder}/{image}", labels.get(image)
+        for image, label in (pairs[line.rpartition("/")[::2]] for line in listed):
+            self.images.append(image)
+            self.labels.append(label)
+
+    def _listed_folder(self, holder: str, bases: Sequence[str], *, is_only: bool) -> str:
+        found = self.paths.resolve(holder, bases) if holder else None
+        if found is None and is_only:  # the list's own folder, by the name that it had elsewhere
+            here = self.paths.folder(bases[0])
+            found = here.path if here.by_suffix.keys() & IMAGE_SUFFIXES else None
+            found = found or (None if holder else here.child("images"))
+        return found or storage.join(bases[0], holder)
+
+    def _add_images(self, top: str, mirror: str | None = None) -> None:
+        """`mirror` has the label files in the layout of `top`, if that is known."""
+        names = walk_split(top, IMAGE_SUFFIXES) if mirror else walk(top, IMAGE_SUFFIXES)
+        twin = mirror or next(self.paths.twins(top, IMAGE_WORDS, _LABEL_WORDS), None)
+        if twin and not names:
+            self._add_without_images(twin, top)
+            return
+        labels: dict[str, str] = {}
+        for holder, files in _by_folder(names).items():
+            folder = storage.join(top, holder)
+            places = [storage.join(mirror, holder)] if mirror else self._label_folders(folder)
+            prefix = f"{holder}/" if holder else ""
+            labels |= {prefix + n: file for n, file in self._pair(files, places, folder).items()}
+        self.images += [f"{top}/{name}" for name in names]
+        self.labels += map(labels.get, names)
+        self._report_orphans(twin or top, set(labels.values()))
 
     def _add_without_images(self, labels: str, images: str) -> None:
-        for name in filter(lambda n: is_label_file(storage.name_of(n)), walk(labels, {".txt"})):
-            self.images.append(f"{images}/{bare(name[:-4])}.jpg")
-            self.labels.append(f"{labels}/{name}")
+        for name in walk_split(labels, {".txt"}):
+            if is_label_file(storage.name_of(name)):
+                self.images.append(f"{images}/{bare(name[:-4])}.jpg")
+                self.labels.append(f"{labels}/{name}")
 
-    def _pair(
-        self, images: str, names: list[str], folders: Sequence[str]
-    ) -> tuple[str | None, dict[str, str]]:
-        """The folder that has the most of these images' label files, and those files."""
-        best: tuple[str | None, dict[str, str]] = None, {}
-        for folder in map(self._look_into, folders):
-            files = set(filter(is_label_file, folder.by_suffix.get(".txt", ())))
-            labels = {n: own for n in names if (own := f"{n.rpartition('.')[0]}.txt") in files}
-            if len(labels) < len(names):
-                spare = {folded(bare(f[:-4])): f for f in sorted(files.difference(labels.values()))}
-                others = {n: spare.get(folded(bare(n))) for n in names if n not in labels}
-                labels |= {name: file for name, file in others.items() if file}
-            if len(labels) > len(best[1]):
-                best = folder.path, {name: folder / file for name, file in labels.items()}
-            if len(labels) == len(names):
-                break
-        return best
+    def _pair(self, names: list[str], places: Sequence[str], beside: str) -> dict[str, str]:
+        """Label files by image: from the place that has the most, and else from `beside` them."""
+        best: dict[str, str] = {}
+        for place in dict.fromkeys(places):
+            best = max(best, self._labels_in(place, names), key=len)
+            if len(best) == len(names):
+                return best
+        return self._labels_in(beside, names) | best
+
+    def _labels_in(self, path: str, names: list[str]) -> dict[str, str]:
+        folder = self.paths.folder(path)
+        files = set(folder.by_suffix.get(".txt", ()))
+        labels = {n: own for n in names if (own := f"{n.rpartition('.')[0]}.txt") in files}
+        if len(labels) < len(names) and len(labels) < len(files):
+            spare = {folded(bare(f[:-4])): f for f in sorted(files.difference(labels.values()))}
+            others = {n: spare.get(folded(bare(n))) for n in names if n not in labels}
+            labels |= {name: file for name, file in others.items() if file}
+        return {name: folder / file for name, file in labels.items()}
 
     def _label_folders(self, images: str) -> list[str]:
-        near = (self._follow(f, ["labels"]) for f in (images, storage.parent(images)))
-        # The last serves a list whose images are not there.
-        absent = _swapped(images, IMAGE_WORDS, "labels")
-        return [*self._twins(images, _LABEL_WORDS), images, *filter(None, near), absent]
+        near = (self.paths.follow(f, ["labels"]) for f in (images, storage.parent(images)))
+        return [*self.paths.twins(images, IMAGE_WORDS, _LABEL_WORDS), images, *filter(None, near)]
 
-    def _twins(
-        self, folder: str, new: Sequence[str], old: Sequence[str] = tuple(IMAGE_WORDS)
-    ) -> Iterator[str]:
-        """The folders that have one of `new` in place of one of `old`, from the deepest."""
-        holder, rest = folder, ""
-        while (above := storage.parent(holder)) != holder:
-            name = storage.name_of(holder)
-            for word in new if set(words(name)) & set(old) else ():
-                twin = [word if each in old else each for each in words(name)]
-                if found := self._follow(above, [" ".join(twin), *filter(None, rest.split("/"))]):
-                    yield found
-            holder, rest = above, f"{name}/{rest}"
+    def _image_folders(self, labels: str) -> Iterator[str]:
+        """Likeliest first."""
+        if self.paths.folder(labels).by_suffix.keys() & IMAGE_SUFFIXES:
+            yield labels
+        yield from self.paths.twins(labels, _LABEL_WORDS, sorted(IMAGE_WORDS))
+        if walk(labels, IMAGE_SUFFIXES):
+            yield labels
+        above = self.paths.folder(storage.parent(labels))
+        yield from filter(None, map(above.child, sorted(IMAGE_WORDS)))
+        if above.by_suffix.keys() & IMAGE_SUFFIXES:
+            yield above.path
 
-    def _follow(self, base: str, parts: Sequence[str]) -> str | None:
-        """Each part matches in any letter case, and "val" matches "valid"."""
-        for part in parts:
-            folder = self._look_into(base)
-            names = folder.subfolders + (folder.by_suffix.get(".txt", []) if "." in part else [])
-            fits = [part] if part in names else [n for n in names if words(n) == words(part)]
-            if len(fits) != 1:
-                return None
-            base = folder / fits[0]
-        return base
-
-    def _report_orphans(self, folder: Folder, used: set[str | None]) -> None:
-        for name in filter(is_label_file, folder.by_suffix.get(".txt", ())):
-            if folder / name not in used and not is_split_name(name[:-4]):
+    def _report_orphans(self, folder: str, used: set[str]) -> None:
+        for name in walk_split(folder, {".txt"}):
+            file, own = f"{folder}/{name}", storage.name_of(name)
+            if file not in used and is_label_file(own) and not is_split_name(own[:-4]):
                 message = "no image has its name; dropped its objects."
-                self._log.add("unknown_image", Place(folder / name, "the file"), message)
-
-
-def _swapped(path: str, old: Sequence[str] | set[str], new: str) -> str:
-    """The path with its last part that is in `old` replaced."""
-    parts = path.replace("\\", "/").split("/")
-    for n in [n for n, part in enumerate(parts) if part.lower() in old][-1:]:
-        parts[n] = new
-    return "/".join(parts)
+                self._log.add("unknown_image", Place(file, "the file"), message)
 
 
 def _by_folder(paths: list[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
-    for holder, _, name in (path.rpartition("/") for path in paths):
+    for holder, _, name in (path.rpartition("/") for path in dict.fromkeys(paths)):
         groups.setdefault(holder, []).append(name)
     return groups
-
-
-def common_folder(paths: Sequence[str]) -> str:
-    return posixpath.commonprefix(list(paths)).rpartition("/")[0] or "/"

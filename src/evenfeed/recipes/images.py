@@ -50,7 +50,7 @@ class ImageRecipe(Recipe):
     def bind(self, dataset: Dataset) -> Self:
         """A copy with the dataset's class ids, and all else that depends on the dataset."""
         contents, pastes = check_dataset("dataset", dataset)._contents, self._active.copy_paste
-        if self._uses_masks and self._active.transform is None:
+        if self._uses_masks and self._active.transform is None:  # which may supply them
             require_masks(contents, f"{type(self).__name__}'s masks")
         bound, donors = copy.copy(self), Donors(contents, pastes) if pastes else None
         checks.settle(bound, _binding=self._binding_for(dataset), _donors=donors)
@@ -101,6 +101,8 @@ class ImageRecipe(Recipe):
         augment = self._active
         if augment.transform or self._donors:
             sample = augment._transformed(sample, key)
+            if self._uses_masks and len(sample.labels) and not sample.has_mask.any():
+                require_masks(sample._contents, f"{type(self).__name__}'s masks")
             sample = self._donors.paste_into(sample, key) if self._donors else sample
             watch.lap("augment")
         picture = sample._picture(self._reduction if self._may_reduce else None, depth)

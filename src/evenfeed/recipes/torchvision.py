@@ -23,7 +23,7 @@ class Torchvision(FreeSizeRecipe):
 
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`. Give the
-            model the same two, so that it has nothing left to resize.
+            model the same two, so that it resizes only the images that `augment` has shrunk.
         max_size: The greatest longer side.
         masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each target.
         mode: "train", "eval" or "predict". Only "train" augments.

@@ -70,12 +70,17 @@ class _Scene:
         self._size = sample._size()
         self._boxes, self._labels = sample.boxes.tolist(), sample.labels.tolist()
         self._is_crowd, self._has_mask = sample.is_crowd.tolist(), sample.has_mask.tolist()
-        self._shapes = [_shape_of(sample, number) for number in range(len(self._labels))]
+        # Masks that a transform has left behind stay an error, but only for recipes that use them.
+        self._stale_masks = sample._edits.stale_masks if sample._edits else ""
+        self._shapes = [
+            _shape_of(sample, number, None if self._stale_masks else sample._patch(number))
+            for number in range(len(self._labels))
+        ]
         self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
 
     def paste(self, donor: Sample, number: int, key: int) -> None:
         """The object keeps its size relative to the image, and lies wholly inside it."""
-        image, shape = donor.image, _shape_of(donor, number)
+        image, shape = donor.image, _shape_of(donor, number, donor._patch(number))
         if not shape.pixels.size:
             return
         (height, width), (rows, columns) = self._size, shape.pixels.shape
@@ -95,10 +100,8 @@ class _Scene:
         pasted = Patch.around(inside.view(np.uint8), top, left)
         for other, covered in enumerate(self._shapes):
             if (rest := _without(covered, pasted)) is not covered:
-                self._shapes[other], self._boxes[other] = (
-                    rest,
-                    _shrunk(self._boxes[other], covered, rest),
-                )
+                self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
+                self._shapes[other] = rest
         self._shapes.append(pasted)
         self._boxes.append(list(pasted.box))
         self._labels.append(int(donor.labels[number]))
@@ -117,13 +120,13 @@ class _Scene:
                 shape if has else None
                 for shape, has in zip(self._shapes, self._has_mask, strict=True)
             ],
+            stale_masks=self._stale_masks,
         )
         is_visible = areas >= _LEAST_VISIBLE * np.array(self._whole_areas)
         return self._sample._with(self._image, objects.changed({}, is_visible, self._sample._name))
 
 
-def _shape_of(sample: Sample, number: int) -> Patch:
-    patch = sample._patch(number)
+def _shape_of(sample: Sample, number: int, patch: Patch | None) -> Patch:
     if patch is not None and patch.pixels.size:
         return patch
     (height, width), (x0, y0, x1, y1) = sample._size(), sample.boxes[number].tolist()

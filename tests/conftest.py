@@ -78,11 +78,11 @@ def load(tmp_path):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Run `evenfeed` in the test's folder, on 80 columns. Gives its status and its two outputs."""
+    """Run `evenfeed` in the test's folder. Gives its status and its two outputs."""
 
-    def run(*arguments):
+    def run(*arguments, columns=80):
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setenv("COLUMNS", "80")
+        monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setattr(sys, "argv", ["evenfeed", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:

@@ -56,6 +56,12 @@ def test_many_classes_fit_80_columns_and_two_screens(command, tmp_path):
     assert not any("…" in line for line in lines)
 
 
+def test_a_narrow_terminal_loses_the_bars_and_no_figure(command, tmp_path):
+    out = command("inspect", exports.long_tail(tmp_path), columns=50)[1]
+    assert ["common", "72", "38", "92.3%"] in [line.split()[:4] for line in out.splitlines()]
+    assert not set("█…") & set(out)
+
+
 @pytest.mark.parametrize("arguments", [["inspect"], ["split", "-o", "[bold]"]])
 def test_names_show_as_typed(command, tmp_path, arguments):
     exports.long_tail(tmp_path, (*exports.ODD_NAMES, "[/]"))

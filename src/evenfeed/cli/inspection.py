@@ -94,7 +94,7 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
 
 def _print_problems(found: dict[str, Any]) -> None:
     problems, is_checked = found["problems"], found["images_checked"]
-    hint = "Every image was decoded." if is_checked else "--check-images decodes the images too."
+    hint = "Every image was checked." if is_checked else "--check-images decodes the images too."
     if not problems:
         terminal.say(f"No problems in the annotations. {hint}", "")
         return

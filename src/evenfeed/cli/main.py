@@ -186,5 +186,6 @@ def main() -> None:
 
 def _tell(message: str) -> None:
     """The library's remedies name keywords, such as split=, which are options here."""
+    message = message.replace("ef.load_labels reads their labels", "name one to read its labels")
     with_options = _KEYWORD.sub(lambda m: f"{m[1] or ''}--{m[2]} {m[3] or ''}".rstrip(), message)
     print(f"evenfeed: {printable(with_options)}", file=sys.stderr)

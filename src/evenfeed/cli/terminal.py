@@ -15,6 +15,7 @@ from evenfeed.core.display import printable
 T = TypeVar("T")
 
 _WIDEST = 100
+_TABLE_WIDTH = 80
 _NAME_WIDTH = 26
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
@@ -51,16 +52,18 @@ def print_code(code: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """Names come first, and figures are never cut. The heading "" is for `bar`s."""
+    """Names come first. The heading "" is for `bar`s, which a narrow terminal does without."""
+    out = console()
+    kept = [n for n, heading in enumerate(headings) if heading or out.width >= _TABLE_WIDTH]
+    out.width = max(out.width, _TABLE_WIDTH)  # or figures would be cut
     table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold", max_width=_NAME_WIDTH)
-    for heading in headings[1:]:
-        table.add_column(
-            heading and f" {heading}", justify="right" if heading else "left", no_wrap=True
-        )
+    for heading in (headings[n] for n in kept[1:]):
+        table.add_column(f" {heading}", justify="right" if heading else "left", no_wrap=True)
     for row in rows:
-        table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
-    console().print("", table, "")
+        cells = (row[n] for n in kept if n < len(row))
+        table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in cells))
+    out.print("", table, "")
 
 
 def bar(length: float, width: int, style: str = "cyan") -> Text:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
+from evenfeed.core.display import counted
 from evenfeed.core.errors import ArgumentTypeError, EvenfeedError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
@@ -82,9 +83,9 @@ class Dataset:
         return (Sample(self._contents, item) for item in range(len(self)))
 
     def __repr__(self) -> str:
-        objects, classes = len(self._contents.objects.labels), len(self.classes)
-        problems = f", {len(self.problems):,} problems" if self.problems else ""
-        return f"<Dataset: {len(self):,} items, {objects:,} objects, {classes:,} classes{problems}>"
+        counts = {"item": len(self), "object": len(self.objects), "class": len(self.classes)}
+        counts |= {"problem": len(self.problems)} if self.problems else {}
+        return f"<Dataset: {', '.join(counted(n, noun) for noun, n in counts.items())}>"
 
     def _repr_html_(self) -> str:
         from evenfeed.data.notebook import dataset_html

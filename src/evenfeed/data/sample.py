@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.display import counted
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.annotations import Annotations, MaskSource, checked_fields, checked_image
 from evenfeed.data.contents import Contents
@@ -33,7 +34,7 @@ class Sample:
         self._edits: Annotations | None = None
 
     def __repr__(self) -> str:
-        return f"<Sample {self.id!r}: {len(self.labels)} objects>"
+        return f"<Sample {self.id!r}: {counted(len(self.labels), 'object')}>"
 
     def _repr_html_(self) -> str:
         from evenfeed.data.notebook import sample_html

@@ -86,7 +86,10 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
                 sample._patch(number)
         except DataError as error:
             if isinstance(error.__cause__, FileNotFoundError):
-                kind = "missing_image"
+                message = (
+                    "no such file. If the images are in another folder, name it with --images."
+                )
+                return Problem("missing_image", sample._name, f"item {item}", message)
             return Problem(kind, sample._name, f"item {item}", str(error))
         return None
 

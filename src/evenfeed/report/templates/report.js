@@ -118,7 +118,7 @@ byId("theme").onclick = () => {
   style.colorScheme = (style.colorScheme || system) === "dark" ? "light" : "dark";
 };
 if (ranked.length) {
-  byId("log").checked = ranked[0].objects > 50 * ranked.at(-1).objects;
+  byId("log").checked = ranked[0].objects > 200 * ranked.at(-1).objects;
   byId("log").onchange = window.onresize = drawCharts;
 }
 choose(recommended);

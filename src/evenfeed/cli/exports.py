@@ -52,6 +52,8 @@ class Export:
                 map(_is_line, self._keys)
             )
             self.form = "ids" if is_named else "rows"
+        if self.form == "yolo" and source.classes is not None:
+            warn("YOLO's label files stay as they are, so --classes only guides the choice.")
 
     def write(self, parts: Parts, *, keeps_other_splits: bool = False) -> list[Path]:
         """Gives the files. `keeps_other_splits` lists a YOLO dataset's val and test beside them."""
@@ -60,7 +62,7 @@ class Export:
         if data is not None and self.form == "yolo":
             contents = dict(self._yolo_files(data, parts, keeps_other_splits))
         elif data is not None and self.form == "coco":
-            data.objects.boxes  # noqa: B018 - a missing image must fail before any file is written
+            _ = data.objects.boxes  # if they need an image that is missing, no file is written
             contents = {f"{name}.json": data.subset(items) for name, items in parts.items()}
         else:
             names = self._keys if self.form == "ids" else range(len(self._subject.labels))
@@ -81,7 +83,7 @@ class Export:
                     save_text(content, path)
         others = {paths[0].with_stem(name) for name in _PARTS}.difference(paths)
         for path in sorted(filter(os.path.lexists, () if keeps_other_splits else others)):
-            warn(f"{path} is not part of this split, and may share items with it. Remove it.")
+            warn(f"{path} is not part of this split. If an earlier one wrote it, the two overlap.")
         return paths
 
     def usage(self, files: list[Path]) -> str:

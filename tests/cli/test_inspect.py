@@ -7,7 +7,7 @@ import evenfeed as ef
 from evenfeed.cli import options
 from evenfeed.report.advice import STRATEGIES
 from tests import exports
-from tests.builders import coco_file, load_with_problems, noise, write_coco
+from tests.builders import coco_file, load_with_problems, noise, run_python, write_coco
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*problems. lists them")
 
@@ -142,6 +142,17 @@ def test_the_options_of_both_loaders_are_passed_on(result, tmp_path):
     assert [each["name"] for each in found["classes"]] == ["rare", "common"]
     kaldi(tmp_path / "k/data/train", [3, 2]), kaldi(tmp_path / "k/data/valid", [1, 1])
     assert result("inspect", "k", "--split", "val")["items"] == 2
+
+
+def test_a_dataset_of_middling_size_does_not_wait_for_numba(tmp_path):
+    done = run_python(f"""
+        import atexit, sys
+        from evenfeed.cli.main import main
+        atexit.register(lambda: print("numba" in sys.modules))
+        sys.argv[1:] = "inspect", {str(kaldi(tmp_path, [20_000, 3000, 100]))!r}
+        main()
+    """)
+    assert done.stdout.splitlines()[-1] == "False", done.stderr
 
 
 def test_every_strategy_and_recipe_has_its_name():

@@ -6,7 +6,9 @@ passes one dtype and layout so that the kernel compiles once.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
@@ -20,6 +22,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Python takes about a tenth of a second for this many items, and loading Numba several times that.
 _COMPILED_FROM = 20_000
 _INT64_MAX = 2**63 - 1
+_patience = ContextVar("patience", default=1)
 
 
 def kernel(function: F) -> F:
@@ -62,7 +65,7 @@ def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[
 
         @wraps(function)
         def run(work: int, *arguments: Any) -> None:
-            if work >= _COMPILED_FROM:
+            if work >= _COMPILED_FROM * _patience.get():
                 compiled()(*arguments)
             else:  # a memoryview gives Python's own integers, which are faster and never overflow
                 function(
@@ -72,6 +75,16 @@ def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[
         return run
 
     return decorate
+
+
+@contextmanager
+def done_once() -> Iterator[None]:
+    """Work that will not be repeated never repays compiling, so more of it runs as plain Python."""
+    token = _patience.set(3)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
 
 
 def wrapping_product(a: int, b: int) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfeed.core import display
+from evenfeed.core import display, kernels
 from evenfeed.core.errors import ArgumentError, EvenfeedWarning
 from evenfeed.data.labels import Labels
 from evenfeed.report.subject import Subject
@@ -90,7 +90,8 @@ class Advice(NamedTuple):
 
 def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
     strategy = STRATEGIES[name].make(labels)
-    first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
+    with kernels.done_once():
+        first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
     return Trial(name, strategy, first, strategy._plan_length(batch_size))
 
 

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -84,6 +85,7 @@ def command(tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setattr(sys, "argv", ["evenfeed", *map(str, arguments)])
+        monkeypatch.setattr(logging.getLogger("evenfeed"), "disabled", False)  # to restore it
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
             main()

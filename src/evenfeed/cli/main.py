@@ -1,6 +1,7 @@
 """The commands and their options. Each imports its work late, so that --help is quick."""
 
 import io
+import logging
 import re
 import sys
 import warnings
@@ -164,6 +165,8 @@ def main() -> None:
     """A mistake prints one line, and exits with 2. Warnings wait for success, and come last."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Its one message, that kernels are compiling, is progress.
+    logging.getLogger("evenfeed").disabled = not sys.stderr.isatty()
     try:
         with warnings.catch_warnings(
             record=True, action="always", category=EvenfeedWarning

@@ -11,7 +11,7 @@ from benchmarks.memory import memory
 from benchmarks.reading import reading
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
-from benchmarks.startup import startup
+from benchmarks.startup import first_run, startup
 from benchmarks.streams import points, reservoirs, splits
 from benchmarks.throughput import detection, masks, other_models, retinanet, scaling
 
@@ -25,6 +25,7 @@ BY_FOLDER = {
         scaling,
         memory,
         startup,
+        first_run,
         reading,
         yolo_labels,
         growth,

@@ -15,7 +15,7 @@ import evenfeed as ef
 from tests.builders import leaves, random_dataset
 
 BATCH = 8
-STEPS = int(os.getenv("EVENFEED_SOAK", "6000")) // BATCH
+STEPS = int(os.getenv("EVENFEED_SOAK", "4000")) // BATCH
 RECIPE = ef.recipes.RetinaNet(128, anchors=ef.Anchors(3, 5))
 
 

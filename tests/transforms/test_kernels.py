@@ -12,7 +12,7 @@ from evenfeed.transforms.antialias import resize_window
 from evenfeed.transforms.augment import Draw
 from evenfeed.transforms.color import recolor
 from evenfeed.transforms.geometry import place
-from evenfeed.transforms.masks import crop_into, resize_mask_into
+from evenfeed.transforms.masks import crop_into, resize_masks_into
 from tests.builders import noise
 from tests.reference import masks as reference
 from tests.reference.pixels import placed_image
@@ -25,27 +25,37 @@ shares = st.floats(0, 0.99)
 draws = st.builds(Draw, st.booleans(), st.floats(0.3, 2), st.tuples(shares, shares))
 
 
-@given(masks, sizes, draws, st.integers(0, 2**32), st.integers(1, 9), st.booleans())
+@given(masks, sizes, draws, st.integers(0, 2**32), st.integers(1, 19), st.booleans())
 def test_crops(mask, output, draw, seed, side, compat):
-    placement = place(mask.shape, output, draw)
-    box = np.sort(np.random.default_rng(seed).uniform(-3, 43, (2, 2)), 0).ravel().astype(np.float32)
-    crop = np.full((side, side), np.nan, np.float32)
-    crop_into(crop, Patch.around(mask), box, placement, compat=compat)
-    assert crop == pytest.approx(reference.crop(mask, box, placement, side, compat), abs=1e-3)
+    placement, planes = place(mask.shape, output, draw), [mask, mask * 0, 1 - mask]
+    corners = np.random.default_rng(seed).uniform(-3, 43, (3, 2, 2))
+    boxes = np.sort(corners, 1).reshape(3, 4).astype(np.float32)
+    crops = np.full((3, side, side), np.nan, np.float32)
+    crop_into(
+        crops, [Patch.around(mask), None, Patch.around(1 - mask)], boxes, placement, compat=compat
+    )
+    for crop, plane, box in zip(crops, planes, boxes, strict=True):
+        assert crop == pytest.approx(reference.crop(plane, box, placement, side, compat), abs=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @given(masks, arrays(np.float32, 4), st.booleans())
 def test_any_box_is_safe(mask, box, compat):
     crop = np.full((5, 5), np.nan, np.float32)
-    crop_into(crop, Patch.around(mask), box, place(mask.shape, (9, 9), Draw(True)), compat=compat)
+    crop_into(
+        crop[None],
+        [Patch.around(mask)],
+        box[None],
+        place(mask.shape, (9, 9), Draw(True)),
+        compat=compat,
+    )
     assert ((crop >= 0) & (crop <= 1)).all()
 
 
 @given(masks, sizes, draws)
 def test_a_whole_mask_moves_as_its_pixels_do(mask, output, draw):
     placement, resized = place(mask.shape, output, draw), np.full(output, 7, np.uint8)
-    resize_mask_into(resized, Patch.around(mask), placement)
+    resize_masks_into(resized[None], [Patch.around(mask)], placement)
     blended = placed_image(mask[..., None], placement, output, normalise=False)[..., 0]
     is_clear = np.abs(blended - 0.5) > 1e-3
     assert resized.max() <= 1

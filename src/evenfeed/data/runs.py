@@ -16,13 +16,14 @@ def paint_runs(counts: list[int] | str, size: Size, name: str) -> Patch:
         lengths = _unpack(np.frombuffer(counts.encode(), np.uint8))
     else:  # as floats, since a number in a file may not fit int64
         lengths = np.array(counts, np.float64)
-    if min(size) < 0 or not _fills(lengths, height * width):
+    pixels, top, left = _paint(lengths, height, width) if min(size) > 0 else (None, -1, -1)
+    if pixels is None or top < 0:
         raise DataError(
             f"{name} has RLE runs that do not fill {height} x {width} pixels: they must not be "
             f"negative and must sum to {height * width}, not {lengths.sum():.0f}. "
             "Export the mask again."
         )
-    return Patch(*_paint(lengths, max(height, 1)))
+    return Patch(pixels, top, left)
 
 
 @kernel
@@ -44,14 +45,18 @@ def _unpack(text: NDArray[np.uint8]) -> NDArray[np.float64]:
 
 
 @kernel
-def _fills(lengths: NDArray[np.float64], pixels: int) -> bool:
-    return bool((lengths >= 0).all() and lengths.sum() == pixels)
-
-
-@kernel
-def _paint(lengths: NDArray[np.float64], height: int) -> tuple[NDArray[np.uint8], int, int]:
-    """The pixels of the rectangle that the runs touch, and its top and left."""
-    ends = np.cumsum(lengths).astype(np.int64)
+def _paint(
+    lengths: NDArray[np.float64], height: int, width: int
+) -> tuple[NDArray[np.uint8], int, int]:
+    """The pixels of the rectangle that the runs touch, and its top and left; -1 for bad runs."""
+    ends, total, most = np.empty(len(lengths), np.int64), 0, height * width
+    for run in range(len(lengths)):
+        if not 0 <= lengths[run] <= most:
+            total = -1
+            break
+        ends[run] = total = total + int(lengths[run])
+    if total != most:
+        return np.zeros((0, 0), np.uint8), -1, -1
     top, bottom, left, right = height, 0, 0, 0
     for run in range(1, len(ends), 2):
         if ends[run] > ends[run - 1]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from evenfeed.core import checks
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.decoding import Size
+from evenfeed.data.patches import Patch
 from evenfeed.data.sample import Sample
 from evenfeed.recipes.base import Buffers, Fields
 from evenfeed.recipes.binding import CLASS_IDS, Binding, bind_padding
@@ -24,10 +26,11 @@ from evenfeed.recipes.images import (
     write_placement,
 )
 from evenfeed.transforms.geometry import Pair, Placement, place
-from evenfeed.transforms.masks import resize_mask_into
+from evenfeed.transforms.masks import resize_masks_into
 from evenfeed.transforms.resize import resize_into
 
 MAX_CROP_SIZE = 2**12
+_PATCHES_AT_ONCE = 16
 _MAX_INSTANCES = 2**24
 _COSTLY_PADDING_BYTES = 2**23
 
@@ -138,9 +141,18 @@ def write_masks(
 ) -> NDArray[np.bool_]:
     """Overwrite `masks` with those of `rows`, then zeros. Returns which slots have a mask."""
     has_mask = np.zeros(len(masks), bool)
-    for slot, number in enumerate(rows[: len(masks)].tolist()):
-        if (patch := sample._patch(number)) is not None:
-            resize_mask_into(masks[slot], patch, placement)
-            has_mask[slot] = True
-    masks[~has_mask] = 0
+    for slots, patches in patches_of(sample, rows[: len(masks)]):
+        resize_masks_into(masks[slots], patches, placement)
+        has_mask[slots] = [patch is not None for patch in patches]
+    masks[len(rows) :] = 0
     return has_mask
+
+
+def patches_of(
+    sample: Sample, rows: NDArray[np.int64]
+) -> Iterator[tuple[slice, list[Patch | None]]]:
+    """The masks of these objects, a few at a time so that hundreds of large ones take no room."""
+    for start in range(0, len(rows), _PATCHES_AT_ONCE):
+        numbers = rows[start : start + _PATCHES_AT_ONCE].tolist()
+        patches = {number: sample._patch(number) for number in dict.fromkeys(numbers)}
+        yield slice(start, start + len(numbers)), [patches[number] for number in numbers]

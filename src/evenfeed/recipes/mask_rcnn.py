@@ -11,7 +11,7 @@ from evenfeed.data.sample import Sample
 from evenfeed.recipes import model_garden
 from evenfeed.recipes.anchored import AnchoredRecipe, Matched
 from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import MAX_CROP_SIZE, write_padded
+from evenfeed.recipes.canvas import MAX_CROP_SIZE, patches_of, write_padded
 from evenfeed.targets.anchors import Anchors
 from evenfeed.targets.encoding import write_dense_targets
 from evenfeed.targets.subsampling import sample_anchors
@@ -147,8 +147,7 @@ class MaskRCNN(AnchoredRecipe):
 
     def _write_crops(self, crops: NDArray[np.float32], matched: Matched) -> None:
         crops[len(matched.rows) :] = -1
-        for crop, number, box in zip(crops, matched.rows.tolist(), matched.boxes, strict=False):
-            if (patch := matched.sample._patch(number)) is None:
-                crop[:] = -1
-            else:
-                crop_into(crop, patch, box, matched.placement, compat=self.compat)
+        for slots, patches in patches_of(matched.sample, matched.rows[: len(crops)]):
+            boxes, placement = matched.boxes[slots], matched.placement
+            crop_into(crops[slots], patches, boxes, placement, compat=self.compat)
+            crops[slots][[patch is None for patch in patches]] = -1

@@ -11,7 +11,7 @@ from evenfeed.data.sample import Sample
 from evenfeed.recipes import model_garden
 from evenfeed.recipes.anchored import AnchoredRecipe, Matched
 from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import MAX_CROP_SIZE
+from evenfeed.recipes.canvas import MAX_CROP_SIZE, patches_of
 from evenfeed.targets.subsampling import jitter_boxes, sample_objects, scale_boxes
 from evenfeed.transforms.geometry import Placement
 from evenfeed.transforms.masks import crop_into
@@ -148,14 +148,10 @@ class ShapeMask(AnchoredRecipe):
         slots["mask_boxes"][:], slots["mask_outer_boxes"][:] = boxes, outer
         slots["mask_classes"][:] = classes[drawn]
 
-        split, numbers = _SPLITS[self.mask_train_class], matched.rows[drawn].tolist()
-        source_ids = sample._contents.class_ids[matched.labels[drawn]].tolist()
-        patches = {number: sample._patch(number) for number in set(numbers)}
-        for slot, patch in enumerate(map(patches.get, numbers)):
-            in_split = split is None or source_ids[slot] in split
-            slots["mask_is_valid"][slot] = in_split and patch is not None
-            for crop in slots["mask_targets"][slot], slots["fine_mask_targets"][slot]:
-                if patch is None:
-                    crop[:] = 0
-                else:
-                    crop_into(crop, patch, outer[slot], placement, compat=self.compat, binary=True)
+        for some, patches in patches_of(sample, matched.rows[drawn]):
+            slots["mask_is_valid"][some] = [patch is not None for patch in patches]
+            for crops in slots["mask_targets"][some], slots["fine_mask_targets"][some]:
+                crop_into(crops, patches, outer[some], placement, compat=self.compat, binary=True)
+        if split := _SPLITS[self.mask_train_class]:
+            source_ids = sample._contents.class_ids[matched.labels[drawn]].tolist()
+            slots["mask_is_valid"] &= [source_id in split for source_id in source_ids]

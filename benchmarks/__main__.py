@@ -13,7 +13,8 @@ from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.startup import startup
 from benchmarks.streams import points, reservoirs, splits
-from benchmarks.throughput import detection, masks, other_models, retinanet, scaling
+from benchmarks.throughput import cached, detection, masks, other_models, retinanet, scaling
+from benchmarks.training import cost, frameworks, interference, ray, resuming
 
 # Each is called with its folder, the number of cores, and the number of rounds.
 BY_FOLDER = {
@@ -30,6 +31,12 @@ BY_FOLDER = {
         growth,
         tfrecords,
         s3,
+        cached,
+        ray,
+        frameworks,
+        resuming,
+        interference,
+        cost,
     ),
     "longtail": (balance, samplers, sampler_scale, points, reservoirs, splits),
 }

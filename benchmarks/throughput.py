@@ -56,7 +56,9 @@ def cached(coco, cores, rounds):
         runners = _start(stack, ("ours", *PEERS), "retinanet", coco, cores)
         for cache in "memory", stack.enter_context(tempfile.TemporaryDirectory()):
             runner = Runner("ours", "retinanet", coco, cores, {"cache": cache})
-            runners["memory" if cache == "memory" else "disk"] = stack.enter_context(closing(runner))
+            runners["memory" if cache == "memory" else "disk"] = stack.enter_context(
+                closing(runner)
+            )
         rates = take_turns("Caches", runners, rounds)
     fastest_peer = max((rates[peer] for peer in PEERS), key=median)
     return [

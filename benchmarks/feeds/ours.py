@@ -28,10 +28,13 @@ def settings(cores):
     return [{}]
 
 
-def make_loader(job, coco, workers=None, source=None):
-    parts = [ef.load_dataset(coco, split=split) for split in work.SPLITS]
-    data = ef.load_dataset(source) if source else ef.concat(parts)
-    return ef.Loader(data, JOBS[job][0], work.BATCH, workers=workers)
+def read(coco):
+    return ef.concat([ef.load_dataset(coco, split=split) for split in work.SPLITS])
+
+
+def make_loader(job, coco, workers=None, source=None, cache=None):
+    data = ef.load_dataset(source) if source else read(coco)
+    return ef.Loader(data, JOBS[job][0], work.BATCH, workers=workers, cache=cache)
 
 
 def batches(job, coco, cores, **options):

@@ -31,7 +31,7 @@ def digests(batch):
 
 
 def train(folder, loader, rank, take_step, killed_at):
-    """`take_step` gives the batch's rows on this rank, and returns once every rank has called it."""
+    """`take_step` gives this rank's rows, and returns once every rank has called it."""
     checkpoint = folder / "checkpoint.json"
     if checkpoint.exists():
         loader.load_state_dict(json.loads(checkpoint.read_text()))

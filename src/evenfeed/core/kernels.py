@@ -78,9 +78,9 @@ def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[
 
 
 @contextmanager
-def done_once() -> Iterator[None]:
-    """Work that will not be repeated never repays compiling, so more of it runs as plain Python."""
-    token = _patience.set(3)
+def patience(times: int) -> Iterator[None]:
+    """Run `times` as much work as plain Python, for a job too short to repay compiling."""
+    token = _patience.set(times)
     try:
         yield
     finally:

@@ -21,6 +21,7 @@ from evenfeed.sampling.uniform import Shuffle
 from evenfeed.sampling.weighted import Weighted
 
 BATCH_SIZE = 64
+_QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
 _LEAST_ESS = 0.5
 _WORTH_A_CHANGE = 0.9
@@ -90,7 +91,7 @@ class Advice(NamedTuple):
 
 def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
     strategy = STRATEGIES[name].make(labels)
-    with kernels.done_once():
+    with kernels.patience(20 if len(labels) < _QUICK_IN_PYTHON else 1):
         first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
     return Trial(name, strategy, first, strategy._plan_length(batch_size))
 

@@ -38,6 +38,16 @@ def test_a_coco_split_loads_anywhere(result, tmp_path, elsewhere):
     assert sorted(path.name for path in out.iterdir()) == ["test.json", "train.json", "val.json"]
 
 
+def test_images_are_found_from_a_linked_folder(result, tmp_path):
+    exports.long_tail(tmp_path / "in")
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("far/away")
+    result("split", "in", "-o", "link/out")
+    for out in Path("link/out"), Path("far/away/out"):
+        assert all((out / i["file_name"]).is_file() for i in COCO(out / "val.json").imgs.values())
+        assert ef.load_dataset(out, split="val")[0].image.shape == (40, 60, 3)
+
+
 @pytest.mark.parametrize("strategy", ["repeat-factor", "Balanced", "square_root", "solved"])
 def test_a_resampled_coco_file_is_the_strategys_epoch(result, tmp_path, elsewhere, strategy):
     data = load_with_problems(exports.long_tail(tmp_path / "in"), ["empty_box"])

@@ -74,9 +74,7 @@ def _file_for(sample: Sample, target: Path) -> str:
         and depends_on_exif(content, sample._name, sample._size())
     )
     if path is not None and not is_turned:
-        return (
-            path if storage.is_url(path) else Path(os.path.relpath(path, target.parent)).as_posix()
-        )
+        return path if storage.is_url(path) else _seen_from(target.parent, path)
     if is_turned or not isinstance(content, bytes):
         file = io.BytesIO()
         Image.fromarray(sample.image).save(file, "PNG", compress_level=1)
@@ -87,6 +85,14 @@ def _file_for(sample: Sample, target: Path) -> str:
     with staged(target.parent / name) as draft:
         draft.write_bytes(content)
     return name
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    """Relative, unless `..` would leave a linked folder for another place."""
+    relative = os.path.relpath(path, folder)
+    holder = os.path.dirname(relative)
+    is_true = os.path.realpath(folder / holder) == os.path.realpath(os.path.dirname(path))
+    return Path(relative).as_posix() if is_true else path
 
 
 def _objects(sample: Sample) -> Iterator[dict[str, Any]]:

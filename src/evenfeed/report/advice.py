@@ -23,7 +23,7 @@ from evenfeed.sampling.weighted import Weighted
 BATCH_SIZE = 64
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
-_LEAST_ESS = 0.5
+_LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this
 _WORTH_A_CHANGE = 0.9
 
 
@@ -114,8 +114,8 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
     """From the gentlest on, a strategy wins if it is a tenth more even at a bearable cost."""
     best = natural = trials["shuffle"]
     is_lopsided = (natural.ratio or 1) >= _EVEN_ENOUGH
-    stronger = ["solved"] if subject.is_multi_label else ["square-root", "balanced"]
-    for trial in (trials[name] for name in ["repeat-factor", *stronger] if is_lopsided):
+    names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]
+    for trial in (trials[name] for name in names if is_lopsided):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
         if is_better and trial.forecast.ess >= _LEAST_ESS:
             best = trial

@@ -1,5 +1,7 @@
 import pickle
 import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -58,6 +60,19 @@ def test_globs_label_files_and_new_uploads(server, tmp_path):
     assert ef.load_labels(f"{url}/y.csv").classes == ("cat",)
     (tmp_path / "more.tfrecord").write_bytes((tmp_path / "all.tfrecord").read_bytes())
     assert len(ef.load_dataset(f"{server.upload(tmp_path)}/*.tfrecord")) == 16
+
+
+def test_a_coco_file_on_a_plain_web_server(tmp_path):
+    as_coco(SHAPES, tmp_path / "set")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            data = ef.load_dataset(f"http://127.0.0.1:{web.server_port}/set/instances.json")
+            assert data.fingerprint == ef.load_dataset(tmp_path / "set").fingerprint
+            assert np.array_equal(data[5].image, SHAPES[5].image)
+        finally:
+            web.shutdown()
 
 
 def test_reads_overlap_even_with_one_worker(server, remote):

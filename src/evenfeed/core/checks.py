@@ -91,7 +91,7 @@ def location(name: str, value: object) -> str:
         raise ArgumentError(f"{name} cannot hold a NUL character, got {show(value)}.")
     if storage.is_url(text):
         return text.rstrip("/")
-    return storage.join(os.getcwd(), os.path.expanduser(text))
+    return Path(os.path.abspath(os.path.expanduser(text))).as_posix()
 
 
 def path(name: str, value: object) -> Path:

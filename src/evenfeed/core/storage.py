@@ -35,7 +35,8 @@ def join(folder: str, name: str) -> str:
     host = _URL.match(folder)
     if not host:
         return posixpath.normpath(os.path.join(folder, name).replace(os.sep, "/"))
-    return host[0] + posixpath.normpath(f"/{folder[host.end() :]}/{name}".replace("//", "/"))
+    inside = f"{folder[host.end() :]}/{name}".lstrip("/")
+    return host[0] + posixpath.normpath(f"/{inside}").rstrip("/")
 
 
 def parent(location: str) -> str:
@@ -70,8 +71,12 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
         try:
             if is_url(folder):
                 system, path = _remote(folder)
-                listed = [each for each in system.ls(path, detail=True) if each["name"] != path]
-                kinds = [(name_of(each["name"]), each["type"] == "directory") for each in listed]
+                # Consoles mark a folder with an empty object of its name and a slash.
+                kinds = [
+                    (name_of(each["name"]), each["type"] == "directory")
+                    for each in system.ls(path, detail=True)
+                    if each["name"].rstrip("/") != path.rstrip("/")
+                ]
             else:
                 # A broken link counts as a file, so that reading it fails aloud. A pipe does not.
                 kinds = [

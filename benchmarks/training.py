@@ -63,7 +63,7 @@ def ray(coco, cores, rounds):
 def resuming(coco, cores, rounds):
     """The images differ from step to step, so the items here are all one image."""
     data = read(coco).subset([0] * 100_000)
-    strategy, recipe = ef.RepeatFactor(data, threshold=1), ef.recipes.RetinaNet(work.SIZE)
+    strategy, recipe = ef.Balanced(data), ef.recipes.RetinaNet(work.SIZE)
 
     def seconds_to_first_batch(epoch, step):
         loader = ef.Loader(data, recipe, work.BATCH, strategy=strategy)
@@ -75,7 +75,7 @@ def resuming(coco, cores, rounds):
 
     places = {"early": (0, 1), "late": (10**6, 6000)}
     seconds = in_turns(
-        {n: partial(seconds_to_first_batch, *at) for n, at in places.items()}, rounds
+        {n: partial(seconds_to_first_batch, *at) for n, at in places.items()}, 4 * rounds
     )
     print_table("Resuming", ("", "ms"), [(n, f"{1e3 * median(seconds[n]):.0f}") for n in places])
     return [Ratio("Resuming late / early", divide(seconds["late"], seconds["early"]), at_most=1.1)]

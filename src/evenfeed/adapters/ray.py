@@ -80,7 +80,7 @@ class Loader(loader.Loader):
             raise EvenfeedError("Ray is not running. Call ray.init(...) before the first batch.")
         if not self._actors:
             self._start_actors(world_size)
-        return _Dispatcher(self._actors, self._workshop.pool)
+        return _Dispatcher(self._actors, self._sent, self._workshop.pool)
 
     def _start_actors(self, world_size: int) -> None:
         threads = 1 if self._worker_count is None else self._worker_count
@@ -90,11 +90,11 @@ class Loader(loader.Loader):
             warn("The Ray cluster has no CPUs. The first batch will wait for a node with some.")
         if isinstance(images := self._workshop.dataset._contents.images, MemoryCache):
             images.sharers = count
-        self._sent = ray.put(self._workshop)  # kept, since a restarted actor reads it again
+        self._sent = [ray.put(self._workshop)]  # in a list, or Ray would unpack it for every call
         # They reserve no CPU, so that an idle validation loader does not keep training waiting.
         kind = ray.remote(max_restarts=-1, max_task_retries=_RETRIES, scheduling_strategy="SPREAD")
         actor = kind(_Actor)
-        self._actors = [actor.remote(self._sent, threads) for _ in range(count)]
+        self._actors = [actor.remote(threads) for _ in range(count)]
 
 
 class _Parcel(NamedTuple):
@@ -109,11 +109,15 @@ class _Parcel(NamedTuple):
 class _Actor:
     """Has no position, so a restart loses nothing."""
 
-    def __init__(self, workshop: Workshop, threads: int) -> None:
-        self._workshop, self._threads = workshop, threads
-        workshop.recipe._compile()
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._workshop: Workshop | None = None
 
-    def make(self, step: Step) -> _Parcel:
+    def make(self, sent: list[Any], step: Step) -> _Parcel:
+        """The workshop is not given to the constructor, where Ray warns of large arguments."""
+        if self._workshop is None:
+            self._workshop = workshop = ray.get(sent[0])
+            workshop.recipe._compile()
         with (
             warnings.catch_warnings(record=True) as caught,
             closing(Workers(self._workshop, self._threads)) as workers,
@@ -160,8 +164,8 @@ class _Received:
 class _Dispatcher:
     """The actors' work in one pass. Each step goes to the actor that has least left to do."""
 
-    def __init__(self, actors: list[Any], pool: BufferPool) -> None:
-        self._actors, self._pool = actors, pool
+    def __init__(self, actors: list[Any], sent: list[Any], pool: BufferPool) -> None:
+        self._actors, self._sent, self._pool = actors, sent, pool
         self._orders: dict[Step, _Order] = {}
 
     def prepare(self, steps: Sequence[Step]) -> None:
@@ -175,7 +179,7 @@ class _Dispatcher:
         for step in steps:
             if step not in self._orders:
                 actor = loads.index(min(loads))
-                reference = actors[actor].make.remote(step)
+                reference = actors[actor].make.remote(self._sent, step)
                 self._orders[step] = _Order(actor, reference, reference.future())
                 loads[actor] += 1
 

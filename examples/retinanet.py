@@ -4,7 +4,7 @@
     torchrun --nproc-per-node 2 examples/retinanet.py [DATA] --checkpoint run.pt
 
 DATA is a folder with "train" and "val" splits, by default the demo dataset. A run that is stopped
-goes on from its checkpoint with the same batches, on any number of processes.
+goes on from its checkpoint with the same batches, on any number of processes that divides 16.
 """
 
 import argparse

@@ -2,6 +2,7 @@ import importlib.util
 import os
 import pickle
 import signal
+import sys
 import time
 
 import numpy as np
@@ -72,7 +73,9 @@ def test_lists_of_tensors_and_a_dropped_loader(ray):
     for batch, expected in zip(loader, ef.Loader(data, recipe, 4), strict=True):
         assert leaves(batch).keys() == leaves(expected).keys()
         assert all(np.array_equal(a, leaves(expected)[name]) for name, a in leaves(batch).items())
-    (pid,) = pids(ray, loader)
+    (actor,), (pid,) = loader._actors, pids(ray, loader)
+    assert not ray.get(actor.__ray_call__.remote(lambda _: "torch" in sys.modules))
+    del actor
     del loader
     assert has_ended(pid)
 

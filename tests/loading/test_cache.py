@@ -11,7 +11,15 @@ from PIL import ExifTags, Image
 import evenfeed as ef
 from evenfeed.data import images
 from evenfeed.loading import shelf
-from tests.builders import encoded, noise, refused_as_argument, run_python, valid_rows
+from tests import exports
+from tests.builders import (
+    encoded,
+    noise,
+    refused_as_argument,
+    run_python,
+    shapes_dataset,
+    valid_rows,
+)
 
 COUNT, PICTURE_BYTES = 12, 90 * 120 * 3
 PLAIN = ef.recipes.Detection(128)
@@ -81,6 +89,12 @@ def test_no_output_changes(files, cache, recipe, limit):
 def test_no_output_changes_on_real_data(shared, cache, name):
     data = ef.load_dataset(shared / name, split="val").subset(range(8))
     recipe = ef.recipes.MaskRCNN(128, masks=name == "coco")
+    assert epochs(data, recipe, cache=cache) == epochs(data, recipe)
+
+
+def test_no_output_changes_for_records_that_hold_their_masks(tmp_path, cache):
+    data = ef.load_dataset(exports.as_tfrecord(shapes_dataset(6), tmp_path / "records"))
+    recipe = ef.recipes.Detection(24, masks=True)
     assert epochs(data, recipe, cache=cache) == epochs(data, recipe)
 
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from evenfeed.core import checks
@@ -90,7 +90,9 @@ class Loader(loader.Loader):
             warn("The Ray cluster has no CPUs. The first batch will wait for a node with some.")
         if isinstance(images := self._workshop.dataset._contents.images, MemoryCache):
             images.sharers = count
-        self._sent = [ray.put(self._workshop)]  # in a list, or Ray would unpack it for every call
+        # This machine's pool may lend pinned memory, for which an actor would need a GPU.
+        workshop = replace(self._workshop, pool=BufferPool(spares=1))
+        self._sent = [ray.put(workshop)]  # in a list, or Ray would unpack it for every call
         # They reserve no CPU, so that an idle validation loader does not keep training waiting.
         kind = ray.remote(max_restarts=-1, max_task_retries=_RETRIES, scheduling_strategy="SPREAD")
         actor = kind(_Actor)

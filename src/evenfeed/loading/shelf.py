@@ -74,7 +74,8 @@ class Shelf:
             return pixels.reshape(shape)
         with suppress(OSError):
             self._path(name).unlink()
-            self._counted = None  # its room is free again
+            if counted := self._counted:  # its room is free again
+                self._counted = counted[0], counted[1] + _blocks(count)
         return None
 
     def write(self, name: str, pixels: NDArray[np.uint8]) -> None:
@@ -99,8 +100,8 @@ class Shelf:
         return self._folder / name[:2] / name
 
     def _add(self, path: Path, pixels: NDArray[np.uint8]) -> None:
+        counted = self._counted  # before the length, which then cannot seem to have shrunk
         blocks, length = _blocks(len(pixels) + _CHECKSUM_BYTES), self._ledger_length()
-        counted = self._counted
         if counted is None or length < counted[0]:
             counted = self._counted = length, length + self._free_blocks()
         if length + blocks > counted[1]:

@@ -4,18 +4,17 @@ A function named after a page writes that page's files into the working folder, 
 """
 
 import json
+import os
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
-import pytest
-import torch
-from torch.utils.data import DataLoader
 
 import evenfeed as ef
 from tests import exports
 from tests.builders import shapes_dataset
-from tests.s3_server import S3Server
+from tests.local_ray import local_ray
 
 DATA = shapes_dataset(16)
 Y = [0] * 90 + [1] * 10
@@ -23,8 +22,8 @@ Y = [0] * 90 + [1] * 10
 
 def assumed_by(page, stack):
     """`stack` ends what a page needs running."""
-    common = {"ef": ef, "np": np, "json": json, "torch": torch, "DataLoader": DataLoader}
-    common |= {"data": DATA, "recipe": ef.recipes.RetinaNet(128, flat=True), "y": Y}
+    common = {"ef": ef, "np": np, "json": json, "data": DATA, "y": Y}
+    common["recipe"] = ef.recipes.RetinaNet(128, flat=True)
     return common | (globals().get(page.lower(), lambda _: {})(stack) or {})
 
 
@@ -34,8 +33,11 @@ def write_coco():
 
 
 def readme(_):
+    from torch.utils.data import DataLoader
+
     write_coco()
-    return {"model": lambda image, classes, boxes: image.mean(), "my_dataset": range(len(Y))}
+    names = {"DataLoader": DataLoader, "my_dataset": range(len(Y))}
+    return names | {"model": lambda image, classes, boxes: image.mean()}
 
 
 def cli(_):
@@ -48,6 +50,8 @@ def data(_):
 
 
 def formats(stack):
+    from tests.s3_server import S3Server
+
     exports.yolo_project(Path("aquarium"))
     voc = Path("VOCdevkit/VOC2007")
     exports.as_voc(DATA, voc)
@@ -55,8 +59,7 @@ def formats(stack):
     exports.as_tfrecord(DATA, Path("records"))
     Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
     write_coco()
-    patch = stack.enter_context(pytest.MonkeyPatch.context())
-    stack.enter_context(S3Server(patch.setenv, "bucket")).upload(Path("coco").resolve())
+    stack.enter_context(S3Server(os.environ.__setitem__, "bucket")).upload(Path("coco").resolve())
 
 
 def augmentation(_):
@@ -70,7 +73,7 @@ def evaluation(_):
     people = ef.Dataset.from_arrays([pixels] * 1000, labels=["person", "other"] * 500)
     for folder in "coco", "moved/coco":
         people.save(f"{folder}/annotations/instances_val2017.json")
-    return {"model": torch.mean, "report": print}
+    return {"model": lambda image: image.mean(), "report": print}
 
 
 def loader(_):
@@ -98,6 +101,7 @@ def recipes(_):
 def samplers(_):
     import ultralytics
     from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
+    from torch.utils.data import DataLoader
 
     class Untrained(ultralytics.YOLO):
         """It needs no download, and trains briefly."""
@@ -112,11 +116,23 @@ def samplers(_):
     (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
     exports.yolo_project(Path())
     exports.write(Path(), {"dump/raw/train/utt2spk": "".join(f"u{n} s{n}\n" for n in range(64))})
-    names = {"dataset": range(len(Y)), "collate": list}
+    names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
     return names | {"YOLO": Untrained, "SequenceIterFactory": SequenceIterFactory}
 
 
+def training(stack):
+    import jax
+    import torch
+
+    # The block only makes its Loader, so a GPU that is merely counted will do.
+    stack.enter_context(mock.patch.object(torch.cuda, "device_count", lambda: 1))
+    ray = SimpleNamespace(init=lambda address: stack.enter_context(local_ray(cores=1)))
+    return {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
+
+
 def streams(_):
+    import torch
+
     rng, iou = np.random.default_rng(0), torch.linspace(0, 1, 9)
     shapes = {"observation": (64, 17), "action": 64, "reward": 64}
     return {

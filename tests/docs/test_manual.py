@@ -3,9 +3,6 @@
 import inspect
 import operator
 import re
-import shlex
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import typer.main
@@ -13,48 +10,18 @@ import typer.main
 import evenfeed as ef
 from evenfeed.cli.main import app
 from tests import exports
+from tests.builders import run_python
+from tests.docs.pages import BLOCK, PAGES, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ROWS = re.findall(r"^\| `ef\.([\w.]+)(?:\((.*?)\))?` \|", PAGES["api"].read_text(), re.MULTILINE)
 
 
-def blocks(page):
-    """Each block's language, and its code at the lines where the page has it."""
-    text = PAGES[page].read_text()
-    return [(m[1], "\n" * text.count("\n", 0, m.start(2)) + m[2]) for m in BLOCK.finditer(text)]
-
-
 @pytest.mark.framework
-@pytest.mark.filterwarnings("default::evenfeed.EvenfeedWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_the_code_blocks_run(page, command, tmp_path, monkeypatch):
-    """A page's blocks share their names and their folder."""
-    from tests.docs.assumed import assumed_by
-
-    monkeypatch.chdir(tmp_path)
-    with ExitStack() as stack:
-        names = assumed_by(page, stack)
-        for language, code in blocks(page):
-            assert language in ("python", "sh", "text")
-            if language == "python":
-                exec(compile(code, PAGES[page], "exec"), names)
-            for line in code.splitlines() if language == "sh" else ():
-                run_line(shlex.split(line, comments=True), command)
-
-
-def run_line(words, command):
-    """Other programs take minutes, and have checks of their own. What they are given must exist."""
-    if words[:1] == ["evenfeed"]:
-        status, _, error = command(*words[1:])
-        assert status == 0, error
-    elif words[:1] == ["make"]:
-        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
-    elif words:
-        scripts = [word for word in words if word.endswith(".py")]
-        assert scripts, f"Nothing checks the line {words}"
-        assert all((ROOT / script).is_file() for script in scripts)
+def test_the_code_blocks_run(page, tmp_path):
+    """In a process of its own, since frameworks read their settings when first imported."""
+    done = run_python(f"from tests.docs.pages import run; run({page!r}, {str(tmp_path)!r})")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -81,23 +48,27 @@ def test_the_api_page_has_every_public_name():
     assert public <= {".".join(name.split(".")[:2]) for name, _ in ROWS}
 
 
-@pytest.mark.parametrize(
-    ("name", "written"),
-    [
-        pytest.param(*row, id=row[0], marks=[pytest.mark.framework] * ("adapters" in row[0]))
-        for row in ROWS
-        if row[1]
-    ],
-)
-def test_the_api_page_has_the_real_arguments(name, written):
+def assert_real_arguments(*, of_adapters):
     def described(function):
-        return [
-            (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
-        ]
+        parameters = inspect.signature(function).parameters.values()
+        return [(each.name, each.kind, each.default) for each in parameters]
 
-    shown = described(eval(f"lambda {written.removesuffix(', ...')}: None"))
-    real = described(operator.attrgetter(name)(ef))
-    assert shown == (real[: len(shown)] if written.endswith("...") else real)
+    rows = [row for row in ROWS if row[1] and row[0].startswith("adapters") == of_adapters]
+    assert rows
+    for name, written in rows:
+        shown = described(eval(f"lambda {written.removesuffix(', ...')}: None"))
+        real = described(operator.attrgetter(name)(ef))
+        assert shown == (real[: len(shown)] if written.endswith("...") else real), name
+
+
+def test_the_api_page_has_the_real_arguments():
+    assert_real_arguments(of_adapters=False)
+
+
+@pytest.mark.framework
+def test_the_api_page_has_the_adapters_real_arguments():
+    done = run_python(f"import {__name__} as own; own.assert_real_arguments(of_adapters=True)")
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_command_line_page_has_every_option():

@@ -125,7 +125,7 @@ def training(stack):
     import torch
 
     # The block only makes its Loader, so a GPU that is merely counted will do.
-    stack.enter_context(mock.patch.object(torch.cuda, "device_count", lambda: 1))
+    stack.enter_context(mock.patch.object(torch.cuda, "device_count", return_value=1))
     ray = SimpleNamespace(init=lambda address: stack.enter_context(local_ray(cores=1)))
     return {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
 

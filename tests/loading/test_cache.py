@@ -93,7 +93,8 @@ def test_no_output_changes_on_real_data(shared, cache, name):
 
 
 def test_no_output_changes_for_records_that_hold_their_masks(tmp_path, cache):
-    data = ef.load_dataset(exports.as_tfrecord(shapes_dataset(6), tmp_path / "records"))
+    exports.as_tfrecord(shapes_dataset(6), tmp_path / "records")
+    data = ef.load_dataset(tmp_path / "records")
     recipe = ef.recipes.Detection(24, masks=True)
     assert epochs(data, recipe, cache=cache) == epochs(data, recipe)
 

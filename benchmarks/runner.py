@@ -74,6 +74,9 @@ def _rate(batches, seconds):
 
 def _check(job, images, classes):
     """Confirm the batch's size and type, and count its positive anchors or boxes per image."""
+    images, classes = (  # DALI's tensors have no length
+        each if hasattr(each, "__len__") else np.asarray(each) for each in (images, classes)
+    )
     assert len(images) == work.BATCH
     for image in map(np.asarray, images):
         channels, short, long = sorted(image.shape)

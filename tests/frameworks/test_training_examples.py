@@ -18,7 +18,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture
 def run(monkeypatch, capsys):
     """What an example prints. It runs here, since a new process spends longer on its imports."""
-    pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # on a busy machine, torch's threads mostly wait for one another
     monkeypatch.syspath_prepend(EXAMPLES)
 
     def run(example, *arguments):
@@ -27,7 +29,8 @@ def run(monkeypatch, capsys):
             runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
         return capsys.readouterr().out
 
-    return run
+    yield run
+    torch.set_num_threads(threads)
 
 
 def figures(output, name):

@@ -86,7 +86,7 @@ class Shelf:
             self._add(self._path(name), pixels.reshape(-1))
         except _NoRoomError:
             pass
-        except FileNotFoundError:  # the folder is being deleted, which is allowed
+        except (FileNotFoundError, FileExistsError):  # the folder is being deleted, as it may be
             self._counted = None
         except OSError as error:
             has_warned, self._has_failed = self._has_failed, True

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.balance import balance
+from benchmarks.commands import inspecting
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.memory import memory
 from benchmarks.reading import reading
@@ -28,6 +29,7 @@ BY_FOLDER = {
         startup,
         first_run,
         reading,
+        inspecting,
         yolo_labels,
         growth,
         tfrecords,

@@ -1,13 +1,17 @@
+import json
+import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import evenfeed as ef
+from evenfeed.cli.main import main
 from tests import builders
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+SHARED = Path(os.getenv("EVENFEED_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 OFFLINE = {
     "YOLO_OFFLINE": "true",
     "YOLO_AUTOINSTALL": "false",
@@ -55,7 +59,7 @@ def isolated_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip("needs the real data in ../shared/data")
+        pytest.skip("needs the real data in $EVENFEED_TEST_DATA or ../shared/data")
     return SHARED
 
 
@@ -71,3 +75,32 @@ def small():
 def load(tmp_path):
     """Write a COCO file, with its images, and load it."""
     return lambda file, **options: ef.load_dataset(builders.write_coco(tmp_path, file), **options)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run `evenfeed` in the test's folder. Gives its status and its two outputs."""
+
+    def run(*arguments, columns=80):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("COLUMNS", str(columns))
+        monkeypatch.setattr(sys, "argv", ["evenfeed", *map(str, arguments)])
+        monkeypatch.setattr(logging.getLogger("evenfeed"), "disabled", False)  # to restore it
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def result(command):
+    """The JSON of a command that must succeed. Nothing else may be on standard output."""
+
+    def run(*arguments):
+        status, out, error = command(*arguments, "--json")
+        assert status == 0, error
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return run

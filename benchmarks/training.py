@@ -3,7 +3,7 @@
 import os
 import time
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from statistics import median
 
 import evenfeed as ef
@@ -25,7 +25,8 @@ def in_turns(jobs, rounds):
     """Each job's results, after a warm-up round."""
     results = {name: [] for name in jobs}
     for number in range(rounds + 1):
-        for name in list(jobs)[:: -1 if number % 2 else 1]:
+        # Rotated, not reversed, or the first and last jobs alone would follow themselves, warm.
+        for name in islice(cycle(jobs), number, number + len(jobs)):
             results[name].append(jobs[name]())
     return {name: each[1:] for name, each in results.items()}
 

@@ -38,7 +38,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--fail-on-skip"):
+    lacks_data = "shared" in item.fixturenames and not SHARED.is_dir()
+    if report.skipped and item.config.getoption("--fail-on-skip") and not lacks_data:
         report.outcome, report.longrepr = "failed", f"Must not be skipped: {report.longrepr[-1]}"
     return report
 

@@ -18,9 +18,8 @@ from evenfeed.cli.sources import quietly_load_dataset
 from evenfeed.core import checks, display, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset
-from evenfeed.formats.folders import upwards
 from evenfeed.formats.naming import split_words
-from evenfeed.formats.yolo_config import Config, configs_in, read_config
+from evenfeed.formats.yolo_config import Config, configs_in, folders_near, read_config
 from evenfeed.report.subject import Subject
 
 Parts = dict[str, NDArray[np.int64]]
@@ -154,8 +153,7 @@ def _config_of(data: Dataset) -> Config | None:
     origin = data._contents.origin
     if storage.suffix_of(origin) in (".yaml", ".yml"):
         return read_config(origin)
-    nearby = upwards(origin, 2) if storage.is_folder(origin) else upwards(storage.parent(origin), 0)
-    return next((config for folder in nearby for config in configs_in(folder)), None)
+    return next((config for folder in folders_near(origin) for config in configs_in(folder)), None)
 
 
 def _other_splits(config: Config, data: Dataset) -> dict[str, list[str | None]]:

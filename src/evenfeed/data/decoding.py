@@ -145,6 +145,13 @@ def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
         return (np.atleast_3d(np.asarray(image))[..., 0] != 0).view(np.uint8)
 
 
+def encode_png(pixels: NDArray[np.uint8]) -> bytes:
+    """Quickly rather than tightly."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
 def suffix_for(encoded: bytes) -> str:
     """Empty for what is not an image."""
     with suppress(DataError), _opened(encoded, "") as image:

@@ -47,9 +47,11 @@ def lacks_exif(encoded: bytes) -> bool:
 
 def _segments(encoded: bytes) -> dict[int, int] | None:
     """Where each kind of segment before the pixels begins, if they can be followed."""
+    if not encoded.startswith(_START):
+        return None
     segments: dict[int, int] = {}
     at = len(_START)
-    while encoded.startswith(_START) and at + 4 <= len(encoded):
+    while at + 4 <= len(encoded):
         if encoded[at] != 0xFF or encoded[at + 1] == 0xFF:
             break
         if encoded[at + 1] == _SCAN:

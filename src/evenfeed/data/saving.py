@@ -1,20 +1,18 @@
 """Writing a dataset as COCO JSON."""
 
 import hashlib
-import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from PIL import Image
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError, EvenfeedError, warn
 from evenfeed.core.files import staged
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import depends_on_exif, suffix_for
+from evenfeed.data.decoding import depends_on_exif, encode_png, suffix_for
 from evenfeed.data.ids import plain_id
 from evenfeed.data.masks import as_coco
 from evenfeed.data.sample import Sample
@@ -76,9 +74,7 @@ def _file_for(sample: Sample, target: Path) -> str:
     if path is not None and not is_turned:
         return path if storage.is_url(path) else _seen_from(target.parent, path)
     if is_turned or not isinstance(content, bytes):
-        file = io.BytesIO()
-        Image.fromarray(sample.image).save(file, "PNG", compress_level=1)
-        content = file.getvalue()
+        content = encode_png(sample.image)
     # Named by content, so that saving again never changes an image that an earlier file names.
     name = f"{target.stem}_images/{hashlib.sha256(content).hexdigest()[:32]}{suffix_for(content)}"
     (target.parent / name).parent.mkdir(exist_ok=True)

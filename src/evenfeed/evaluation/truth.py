@@ -1,15 +1,13 @@
 """Each item's annotations, as the Model Garden's evaluators read them."""
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.decoding import refuse_oversize
+from evenfeed.data.decoding import encode_png, refuse_oversize
 from evenfeed.data.ids import as_int64
 from evenfeed.data.sample import Sample, require_masks
 from evenfeed.recipes.groundtruths import areas_of
@@ -48,8 +46,7 @@ def _truth_of(sample: Sample, masks: bool) -> dict[str, Any]:
 
 
 def _png(sample: Sample, number: int) -> bytes:
-    mask, file = np.zeros(sample._size(), np.uint8), io.BytesIO()
+    mask = np.zeros(sample._size(), np.uint8)
     if (patch := sample._patch(number)) is not None:
         mask[patch.window] = patch.pixels
-    Image.fromarray(mask).save(file, "PNG", compress_level=1)
-    return file.getvalue()
+    return encode_png(mask)

@@ -29,7 +29,6 @@ class ImageIndex:
 
     def __init__(self, folder: str, split: str, *, is_chosen: bool = False) -> None:
         """Subfolders are searched only if the user chose the folder, or its name speaks for it."""
-        self._folder = folder
         is_deep = is_chosen or is_image_folder(folder) or is_split_name(storage.name_of(folder))
         own = split_words(split)
 

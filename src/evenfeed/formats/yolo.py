@@ -11,12 +11,13 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.images import ImageFiles
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery import Request, Source
-from evenfeed.formats.folders import Folder, head, spread, upwards
+from evenfeed.formats.folders import Folder, head, spread
 from evenfeed.formats.gathering import Gatherer, ids_of_files, numbered_classes
 from evenfeed.formats.naming import split_of, split_words
 from evenfeed.formats.yolo_config import (
     Config,
     configs_in,
+    folders_near,
     is_name_list,
     listed_names,
     read_config,
@@ -59,10 +60,7 @@ def read(request: Request) -> Contents:
     else:
         pairing.add_list(source.path)
 
-    nearby = (
-        upwards(source.path, 2) if source.is_folder else upwards(storage.parent(source.path), 0)
-    )
-    config, names = _described(config, pairing, nearby, request.classes)
+    config, names = _described(config, pairing, source.path, request.classes)
     _read_labels(pairing, gatherer, has_keypoints=bool(config and config.has_keypoints))
     if not names:
         count = config.count if config else None
@@ -92,14 +90,14 @@ def _checked_config(source: Source, log: ProblemLog) -> Config:
 
 
 def _described(
-    config: Config | None, pairing: Pairing, nearby: list[Folder], given: tuple[str, ...] | None
+    config: Config | None, pairing: Pairing, source: str, given: tuple[str, ...] | None
 ) -> tuple[Config | None, dict[int, str]]:
     """The YAML that applies, and the class names that lie nearest to the label files."""
     if config and config.names:
         return config, config.names
     holders = dict.fromkeys(file.rpartition("/")[0] for file in pairing.labels if file)
     names = listed_names(list(map(pairing.paths.folder, holders)))
-    for folder in nearby:
+    for folder in folders_near(source):
         config = config or next(configs_in(folder), None)
         if names := names or (config and config.names) or listed_names([folder]):
             break

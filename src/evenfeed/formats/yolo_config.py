@@ -10,7 +10,7 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import as_int64
 from evenfeed.formats.documents import read_yaml
-from evenfeed.formats.folders import Folder, head
+from evenfeed.formats.folders import Folder, head, upwards
 from evenfeed.formats.naming import is_split_name
 from evenfeed.formats.yolo_rows import MAX_CLASS
 
@@ -40,6 +40,11 @@ def configs_in(folder: Folder) -> Iterator[Config]:
         start = head(file, 2**20)
         if all(telltale.search(start) for telltale in _TELLTALES):
             yield read_config(file)
+
+
+def folders_near(source: str) -> list[Folder]:
+    """Where the YAML and class names of a label folder or an image list may lie, nearest first."""
+    return upwards(source, 2) if storage.is_folder(source) else upwards(storage.parent(source), 0)
 
 
 def read_config(file: str) -> Config:

@@ -3,7 +3,7 @@ PYTHON ?= python3
 COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
 
-.PHONY: demo test lint test-browser test-frameworks test-install test-lowest bench clean
+.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases bench clean
 
 demo: .venv/.ready
 	.venv/bin/evenfeed demo
@@ -30,6 +30,9 @@ test-install: .venv-lint/.ready
 
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/pytest -m "not framework and not browser"
+
+test-releases: .venv/.ready
+	EVENFEED_LONG=1 .venv/bin/pytest tests/releases
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(ARGS)

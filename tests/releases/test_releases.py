@@ -1,0 +1,75 @@
+"""The working tree gives the same results as each release, bit for bit.
+
+One program runs on both, in this environment. `make test-releases` runs the long form, which has
+more settings and adds the real data.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import SHARED
+from tests.releases.checkouts import RELEASES, ROOT, environment_for, has_commit, source_of
+from tests.releases.inputs import write_inputs
+
+IS_LONG = bool(os.getenv("EVENFEED_LONG"))
+ROUNDS = 330 if IS_LONG else 44
+
+# By release, the results that were wrong there and have been corrected on purpose. Each is a
+# pattern for "case: line" and the reason, which also belongs in the upgrade notes.
+CORRECTIONS = {"58d172e": {}}
+
+
+def run(source, inputs):
+    shared = SHARED if IS_LONG and SHARED.is_dir() else ""
+    command = [sys.executable, "-m", "tests.releases.program", inputs, shared, str(ROUNDS)]
+    done = subprocess.run(command, env=environment_for(source), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    printed = json.loads(done.stdout)
+    assert Path(printed["package"]).is_relative_to(source)
+    return printed["results"]
+
+
+def differences(released, ours, corrections):
+    """The first uncorrected difference of each case, and each correction that explains none."""
+    found, unused = [], set(corrections)
+    for case in released | ours:
+        faults = []
+        for before, now in zip_longest(released.get(case, ()), ours.get(case, ())):
+            if before != now:
+                fitting = {p for p in corrections if re.search(p, f"{case}: {before or now}")}
+                unused -= fitting
+                faults += [] if fitting else [f"{case}\n  was {before}\n  now {now}"]
+        found += faults[:1]
+    return found + [f"The correction {pattern!r} changes nothing." for pattern in sorted(unused)]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+@pytest.mark.parametrize("commit", RELEASES)
+def test_results_equal_those_of_the_release(commit, tmp_path):
+    if not has_commit(commit):
+        pytest.skip(f"needs a clone that has the commit {commit}")
+    write_inputs(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        released, ours = pool.map(run, [source_of(commit), ROOT / "src"], [tmp_path] * 2)
+    with_batches = [lines for lines in released.values() if "/batches: list" in lines]
+    assert len(with_batches) > 5 * ROUNDS  # so that the cases are not merely equal in failing
+    found = differences(released, ours, CORRECTIONS[commit])
+    assert not found, f"{len(found)} of {len(released)} cases differ:\n" + "\n".join(found[:20])
+
+
+def test_only_a_listed_difference_is_allowed():
+    released = {"Detr": ["/boxes: 1", "/image: 2"], "RetinaNet": ["/boxes: 3"]}
+    ours = released | {"Detr": ["/boxes: 4", "/image: 2"]}
+    assert differences(released, ours, {"Detr.*/boxes": "A reason"}) == []
+    assert differences(released, ours, {"RetinaNet": "A reason"}) == [
+        "Detr\n  was /boxes: 1\n  now /boxes: 4",
+        "The correction 'RetinaNet' changes nothing.",
+    ]

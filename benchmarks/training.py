@@ -10,7 +10,7 @@ import evenfeed as ef
 from benchmarks import work
 from benchmarks.feeds.ours import read
 from benchmarks.results import Ratio, divide, print_table
-from evenfeed.core.trees import named_leaves
+from evenfeed.frameworks.trees import named_leaves
 from tests.local_ray import local_ray
 
 BATCHES_PER_TURN = 24

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
-from evenfeed.data.drawing import colour
+from evenfeed.display.drawing import colour
 from tests.builders import every_strategy, labelled, shapes_dataset
 from tests.exports import ODD_NAMES
 

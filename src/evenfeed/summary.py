@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.arrays import on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.trees import named_leaves
+from evenfeed.frameworks.arrays import on_host, uncompiled
+from evenfeed.frameworks.trees import named_leaves
 
 __all__ = ["mean", "record_if", "scalar", "scope", "writing_to"]
 

@@ -10,7 +10,7 @@ from evenfeed.core import kernels, vectors
 from tests.builders import run_python
 
 PROGRAM = """
-from evenfeed.data.runs import paint_runs
+from evenfeed.data.masks.runs import paint_runs
 print(paint_runs([1, 2, 3], (2, 3), "a mask").box)
 """
 

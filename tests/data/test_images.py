@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import evenfeed as ef
-from evenfeed.data import jpeg
-from evenfeed.data.decoding import decode_image, measure_image
+from evenfeed.images import jpeg
+from evenfeed.images.decoding import decode_image, measure_image
 from tests.builders import coco_file, encoded, noise
 
 PIXELS = noise(24, 40)

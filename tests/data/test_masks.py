@@ -9,8 +9,8 @@ from pycocotools import mask as codec
 from pycocotools.coco import COCO
 
 import evenfeed as ef
-from evenfeed.data.masks import encode_mask, rasterise
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.segmentations import encode_mask, rasterise
 from tests.builders import coco_file
 
 pytestmark = pytest.mark.kernel

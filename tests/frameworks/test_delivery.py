@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from evenfeed.core.arrays import find_backend
+from evenfeed.frameworks.arrays import find_backend
 from evenfeed.loading import buffers
 from tests.builders import leaves, refused_as_argument, run_python, shapes_dataset
 
@@ -59,7 +59,8 @@ def test_a_batch_equals_numpys_and_is_not_copied(framework, small, dtype, monkey
 def test_what_is_kept_never_changes_and_the_rest_is_reused(framework, small, dtype, monkeypatch):
     recipe, blocks = ef.recipes.RetinaNet(256, dtype=dtype), []
     monkeypatch.setattr(
-        "evenfeed.loading.delivery.new_block", lambda n: blocks.append(n) or np.empty(n, np.uint8)
+        "evenfeed.frameworks.delivery.new_block",
+        lambda n: blocks.append(n) or np.empty(n, np.uint8),
     )
     loader, kept = ef.Loader(small, recipe, 4, framework=framework), []
     for number, batch in enumerate(loader.steps(60)):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from evenfeed.core.frameworks import to_numpy
+from evenfeed.frameworks.conversion import to_numpy
 from tests.builders import refused_as_argument, run_python
 
 pytestmark = pytest.mark.framework

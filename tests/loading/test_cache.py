@@ -9,8 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import evenfeed as ef
-from evenfeed.data import images
-from evenfeed.loading import shelf
+from evenfeed.images import disk_cache, stores
 from tests import exports
 from tests.builders import (
     encoded,
@@ -62,9 +61,9 @@ def cache(request, tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the images that have been decoded."""
-    names, decode = [], images.decode_picture
+    names, decode = [], stores.decode_picture
     monkeypatch.setattr(
-        images, "decode_picture", lambda *a, **k: names.append(a[1]) or decode(*a, **k)
+        stores, "decode_picture", lambda *a, **k: names.append(a[1]) or decode(*a, **k)
     )
     return names
 
@@ -194,7 +193,7 @@ def test_a_full_disk_warns_once_and_leaves_nothing(files, tmp_path, monkeypatch)
     def full(pixels):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(shelf, "_checksum", full)  # after the pixels have been written
+    monkeypatch.setattr(disk_cache, "_checksum", full)  # after the pixels have been written
     with pytest.warns(ef.EvenfeedWarning, match="No space left.*cache_bytes") as caught:
         assert epochs(dataset_of(files), cache=tmp_path / "cache") == epochs(dataset_of(files))
     assert len(caught) == 1

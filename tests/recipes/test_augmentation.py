@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 import evenfeed as ef
-from evenfeed.data import decoding, jpeg
+from evenfeed.images import decoding, jpeg
 from evenfeed.recipes import (
     Classification,
     Detection,

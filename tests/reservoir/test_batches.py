@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from evenfeed.core.trees import named_leaves
+from evenfeed.frameworks.trees import named_leaves
 from tests.builders import feed, refused_as_argument
 
 Observation = namedtuple("Observation", "pixels speed")

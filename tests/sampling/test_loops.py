@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.core import kernels
-from evenfeed.sampling import loops
-from evenfeed.sampling.rounding import Repeats, quotas
+from evenfeed.sampling.strategies import loops
+from evenfeed.sampling.strategies.rounding import Repeats, quotas
 from tests.builders import assert_fair, assert_floor_or_ceil, by_sizes, seeds
 
 expected_counts = st.lists(st.floats(0, 3) | st.sampled_from([1e-12, 0.5, 1 - 1e-12]), max_size=30)

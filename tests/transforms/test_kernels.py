@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
 from evenfeed.transforms.antialias import resize_window
 from evenfeed.transforms.augment import Draw
 from evenfeed.transforms.color import recolor

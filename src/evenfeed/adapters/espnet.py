@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evenfeed.core.frameworks import needing
+from evenfeed.frameworks.conversion import needing
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.samplers import BatchSampler
-from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.strategies.strategy import Strategy
 
 with needing("espnet"):
     from espnet2.samplers.abs_sampler import AbsSampler

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from evenfeed.core import checks
 from evenfeed.core.errors import EvenfeedError, EvenfeedWarning, warn
-from evenfeed.core.frameworks import needing
-from evenfeed.core.trees import map_leaves
 from evenfeed.data.dataset import Dataset
+from evenfeed.frameworks.conversion import needing
+from evenfeed.frameworks.trees import map_leaves
 from evenfeed.loading import loader
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.cache import MemoryCache

@@ -5,8 +5,8 @@ from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import needing
-from evenfeed.loading.delivery import Batch, Delivery, is_text
+from evenfeed.frameworks.conversion import needing
+from evenfeed.frameworks.delivery import Batch, Delivery, is_text
 from evenfeed.loading.loader import Loader
 from evenfeed.sampling.schedule import Step
 

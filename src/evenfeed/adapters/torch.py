@@ -5,8 +5,8 @@ from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import needing
-from evenfeed.loading.delivery import Batch, delivery_for
+from evenfeed.frameworks.conversion import needing
+from evenfeed.frameworks.delivery import Batch, delivery_for
 from evenfeed.loading.loader import Loader
 
 with needing("torch"):

@@ -7,11 +7,11 @@ import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.frameworks import needing
-from evenfeed.data.labels import Labels
+from evenfeed.frameworks.conversion import needing
+from evenfeed.labels.labels import Labels
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 
 with needing("ultralytics"):
     from ultralytics.data.build import InfiniteDataLoader

@@ -6,7 +6,8 @@ from typing import Any
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.recipes import make_recipe
-from evenfeed.core import checks, display
+from evenfeed.core import checks
+from evenfeed.display import wording
 from evenfeed.loading.loader import Loader
 from evenfeed.sampling.ranks import cores_per_rank
 
@@ -58,7 +59,7 @@ def _print(result: dict[str, Any], dataset_size: int) -> None:
     terminal.say(f"{rate:,.0f} images/s", style="bold green")
     terminal.say(
         f"{result['recipe']} in batches of {result['batch_size']} on "
-        f"{display.counted(result['workers'], 'worker')}: {images:,} images in "
+        f"{wording.counted(result['workers'], 'worker')}: {images:,} images in "
         f"{result['seconds']:.1f} s. An epoch of {dataset_size:,} takes "
         f"{dataset_size / rate:,.1f} s."
     )

@@ -6,14 +6,14 @@ from typing import Any
 
 from evenfeed.cli import terminal
 from evenfeed.cli.output import PICTURES, checked_file, free_name, save_picture
-from evenfeed.core import display
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.labels import Labels
 from evenfeed.demo import demo_dataset
+from evenfeed.display import wording
+from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader
 from evenfeed.recipes import RetinaNet
 from evenfeed.report.picture import draw_batch
-from evenfeed.sampling.repeat_factor import RepeatFactor
+from evenfeed.sampling.strategies.repeat_factor import RepeatFactor
 
 _SIZE = 256
 _BATCH_SIZE = 16
@@ -75,8 +75,8 @@ def _print(result: dict[str, Any]) -> None:
     terminal.say(f"Objects per class in {result['images']} images, and in one balanced epoch:")
     terminal.print_table(["class", "before", "", "after", "", "gain"], rows)
     terminal.say(
-        f"Commonest to rarest: {display.ratio(max(before) / min(before))} before, "
-        f"{display.ratio(max(after) / min(after))} after.",
+        f"Commonest to rarest: {wording.ratio(max(before) / min(before))} before, "
+        f"{wording.ratio(max(after) / min(after))} after.",
         f"Fed {result['epoch_images']:,} images with RetinaNet targets in {result['seconds']:.2f} "
         f"s: {result['images_per_second']:,.0f} images/s.",
         f"Drew the first batch in {result['picture']}.",

@@ -15,12 +15,13 @@ from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import checked_folder, refuse_to_overwrite, save_text
 from evenfeed.cli.sources import quietly_load_dataset, without_warning
-from evenfeed.core import checks, display, storage
+from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import writing
 from evenfeed.data.dataset import Dataset
-from evenfeed.formats.naming import split_words
-from evenfeed.formats.yolo_config import Config, configs_in, folders_near, read_config
+from evenfeed.display import wording
+from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.yolo.config import Config, configs_in, folders_near, read_config
 from evenfeed.report.subject import Subject
 
 Parts = dict[str, NDArray[np.int64]]
@@ -185,6 +186,6 @@ def _warn_of_hidden_labels(data: Dataset) -> None:
     places = ("/labels/".join(path.rsplit("/images/", 1)).rpartition(".")[0] for path in labelled)
     if absent := [place for place in places if not os.path.isfile(f"{place}.txt")]:
         warn(
-            f"Ultralytics will not find the labels of {display.counted(len(absent), 'image')}. "
+            f"Ultralytics will not find the labels of {wording.counted(len(absent), 'image')}. "
             f"Move them to where it looks, such as {absent[0]}.txt."
         )

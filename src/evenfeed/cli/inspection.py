@@ -5,8 +5,8 @@ from typing import Any
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PAGES, checked_file, save_text
-from evenfeed.core import display
 from evenfeed.core.errors import ArgumentError
+from evenfeed.display import wording
 from evenfeed.report.advice import BATCH_SIZE, unused_note
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import by_kind, check_images, survey
@@ -57,16 +57,16 @@ def run(
 def _print_heading(subject: Subject, found: dict[str, Any]) -> None:
     terminal.say(f"{subject.name} ({subject.format})", style="bold")
     counts = [
-        display.counted(found["items"], subject.noun),
-        display.counted(found["objects"], "object" if subject.has_boxes else "label"),
-        f"{display.counted(len(subject.ranking), 'class')} in use",
+        wording.counted(found["items"], subject.noun),
+        wording.counted(found["objects"], "object" if subject.has_boxes else "label"),
+        f"{wording.counted(len(subject.ranking), 'class')} in use",
     ]
-    lopsided = f" Commonest to rarest: {display.ratio(found['ratio'])}." if found["ratio"] else ""
+    lopsided = f" Commonest to rarest: {wording.ratio(found['ratio'])}." if found["ratio"] else ""
     terminal.say(f"{', '.join(counts)}.{lopsided}")
     if found["crowds"]:
-        terminal.say(f"Not counted: {display.counted(found['crowds'], 'crowd')}.")
+        terminal.say(f"Not counted: {wording.counted(found['crowds'], 'crowd')}.")
     if subject.background:
-        terminal.say(f"Without a class: {display.counted(subject.background, subject.noun)}.")
+        terminal.say(f"Without a class: {wording.counted(subject.background, subject.noun)}.")
 
 
 def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
@@ -82,7 +82,7 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
         cells: terminal.Row = [str(own["name"]), *(f"{own[key]:,}" for key in counts.values())]
         for name, style in zip(shown, ("cyan", "green"), strict=False):
             share = shares[name][label]
-            cells += [display.percent(share), terminal.bar(share / most, _BAR, style)]
+            cells += [wording.percent(share), terminal.bar(share / most, _BAR, style)]
         return cells
 
     rows = terminal.class_rows(subject.ranking, row)
@@ -96,7 +96,7 @@ def _print_problems(found: dict[str, Any]) -> None:
     if not problems:
         terminal.say(f"No problems in the annotations. {hint}", "")
         return
-    count = display.counted(len(problems), "problem")
+    count = wording.counted(len(problems), "problem")
     terminal.say(f"{count}, with the first of each kind:", style="bold yellow")
     for kind, (first, *others) in by_kind(problems).items():
         file = "/".join(first["file"].split("/")[-2:])
@@ -113,9 +113,9 @@ def _print_strategies(found: dict[str, Any]) -> None:
         [
             each["name"],
             f"{each['epoch_size']:,}",
-            display.ratio(each["ratio"])
+            wording.ratio(each["ratio"])
             if each["ratio"]
-            else f"misses {display.counted(each['missed_classes'], 'class')}",
+            else f"misses {wording.counted(each['missed_classes'], 'class')}",
             "-" if each["imbalance"] is None else f"{each['imbalance']:.2f}",
             f"{each['ess']:.2f}",
             f"{each['max_repeats']:,}",

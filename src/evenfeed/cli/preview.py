@@ -4,7 +4,7 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PICTURES, checked_file, save_picture
 from evenfeed.cli.recipes import make_recipe
-from evenfeed.core import display
+from evenfeed.display import wording
 from evenfeed.loading.loader import Loader
 from evenfeed.report.advice import STRATEGIES, recommend, try_all
 from evenfeed.report.picture import draw_batch
@@ -47,7 +47,7 @@ def run(
         result = {"picture": str(path), "recipe": code, "strategy": strategy_name, "ids": ids}
         terminal.print_json(result)
     else:
-        images = display.counted(len(ids), "image")
+        images = wording.counted(len(ids), "image")
         terminal.say(f"Drew {images} from {code} and {strategy_name} in {path}.")
 
 

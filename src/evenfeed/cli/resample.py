@@ -3,8 +3,8 @@
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.exports import Export
 from evenfeed.cli.options import Source
-from evenfeed.core import display
 from evenfeed.core.errors import DataError, warn
+from evenfeed.display import wording
 from evenfeed.report.advice import cost_of, try_strategy
 from evenfeed.report.survey import describe
 
@@ -22,7 +22,7 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
     if unseen := trial.forecast.unseen:
         warn(
             f"The file is one epoch, so a trainer never sees the "
-            f"{display.counted(unseen, subject.noun)} that it leaves out. "
+            f"{wording.counted(unseen, subject.noun)} that it leaves out. "
             "--strategy repeat-factor keeps every one."
         )
 
@@ -33,9 +33,9 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         )
         return
     counts = subject.labels.instance_counts[subject.ranking]
-    after = display.ratio(trial.ratio) if trial.ratio else f"{trial.missed:,} missed"
+    after = wording.ratio(trial.ratio) if trial.ratio else f"{trial.missed:,} missed"
     terminal.say(
-        f"Commonest to rarest class: {display.ratio(counts[0] / counts[-1])} before, {after} with "
+        f"Commonest to rarest class: {wording.ratio(counts[0] / counts[-1])} before, {after} with "
         f"{name}.",
         style="bold",
     )

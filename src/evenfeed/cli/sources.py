@@ -8,16 +8,17 @@ from typing import Any
 
 from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
-from evenfeed.core import checks, display, storage
+from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, EvenfeedWarning, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import plain_id
-from evenfeed.data.labels import Labels
 from evenfeed.data.problems import Problem
-from evenfeed.formats import discovery
-from evenfeed.formats.folders import Folder
-from evenfeed.formats.label_files import KALDI_FILES, load_labels
+from evenfeed.display import wording
+from evenfeed.formats.discovery import search
+from evenfeed.formats.discovery.folders import Folder
 from evenfeed.formats.load import load_dataset
+from evenfeed.labels.files.load import KALDI_FILES, load_labels
+from evenfeed.labels.labels import Labels
 from evenfeed.report.advice import literal
 from evenfeed.report.subject import Subject
 
@@ -38,7 +39,7 @@ def load(source: Source, *, warns: bool = True) -> Subject:
     problems = subject.dataset.problems if subject.dataset else ()
     refuse_problems(source, problems)
     if problems and warns:
-        count = display.counted(len(problems), "problem")
+        count = wording.counted(len(problems), "problem")
         warn(f"{count} repaired or dropped on loading; evenfeed inspect lists each.")
     return subject
 
@@ -57,7 +58,7 @@ def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
     if source.strict and problems:
         raise DataError(
             f"{problems[0]} --strict allows none, and evenfeed inspect without it lists "
-            f"{display.counted(len(problems), 'problem')}."
+            f"{wording.counted(len(problems), 'problem')}."
         )
 
 
@@ -137,16 +138,16 @@ def _kaldi_folder(source: Source) -> str | None:
     """PATH, or the split's folder below it, found as annotations are. None if there are none."""
     root, seen = checks.location("PATH", source.path), []
 
-    def find(folder: Folder) -> Iterator[discovery.Source]:
+    def find(folder: Folder) -> Iterator[search.Source]:
         if set(folder.files) & set(KALDI_FILES):
             seen.append(folder)
-            yield discovery.Source(folder.path, storage.name_of(folder.path))
+            yield search.Source(folder.path, storage.name_of(folder.path))
 
     if not storage.is_folder(root):
         return None
     try:
-        kaldi = discovery.Format("kaldi", find, read=NotImplemented)
-        below = discovery.find_annotations(root, [kaldi], source.split).source.path[len(root) :]
+        kaldi = search.Format("kaldi", find, read=NotImplemented)
+        below = search.find_annotations(root, [kaldi], source.split).source.path[len(root) :]
     except DataError:
         if seen:
             raise

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evenfeed.core.display import ends, printable
+from evenfeed.display.wording import ends, printable
 
 T = TypeVar("T")
 Row = list[str | Text]

@@ -138,7 +138,7 @@ def format_version(what: str, found: object, known: int) -> None:
         )
 
 
-def settle(frozen: object, **fields: object) -> None:
+def set_frozen_fields(frozen: object, **fields: object) -> None:
     """Store checked values on a frozen dataclass that is still being built."""
     for name, value in fields.items():
         object.__setattr__(frozen, name, value)

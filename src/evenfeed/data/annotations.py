@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import to_numpy
-from evenfeed.data.decoding import Size
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.images.decoding import Size
 
 MaskSource = bytes | Patch | None
 """A mask as `data.masks` keeps it, a drawn mask, or None for an object without one."""

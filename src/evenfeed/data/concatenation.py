@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.ids import distinct_class_ids, id_array
-from evenfeed.data.images import ImageChain
 from evenfeed.data.objects import ObjectTable
-from evenfeed.data.packed import Packed, offsets_from
+from evenfeed.images.stores import ImageChain
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

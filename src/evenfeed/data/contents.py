@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.images import ImageStore
 from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
 from evenfeed.data.problems import Problem
+from evenfeed.images.stores import ImageStore
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
-from evenfeed.core.display import counted
 from evenfeed.core.errors import ArgumentTypeError, ItemIndexError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
@@ -20,7 +19,8 @@ from evenfeed.data.in_memory import read_arrays
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
-from evenfeed.data.saving import save_coco
+from evenfeed.display.markup import html_heading
+from evenfeed.display.wording import counted
 
 
 class Dataset:
@@ -86,7 +86,7 @@ class Dataset:
     def _repr_html_(self) -> str:
         from evenfeed.data.notebook import dataset_html
 
-        return dataset_html(self)
+        return html_heading(self) + dataset_html(self._contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._contents,)
@@ -187,7 +187,14 @@ class Dataset:
         Image files are named by relative paths, and not copied. Other images, and those that are
         upright only by their EXIF tag, are written to the folder `<name>_images` beside it.
         """
+        from evenfeed.formats.coco.writer import save_coco  # late, since formats lie above data
+
         save_coco(self._contents, checks.path("path", path))
+
+
+def contents_of(dataset: Dataset) -> Contents:
+    """The columns behind a Dataset, for evenfeed's other packages."""
+    return dataset._contents
 
 
 def check_dataset(name: str, value: object) -> Dataset:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.frameworks import to_numpy
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, native
-from evenfeed.data.images import ImageList
-from evenfeed.data.masks import box_around, encode_mask
+from evenfeed.data.masks.segmentations import box_around, encode_mask
 from evenfeed.data.objects import ObjectTable, mend_boxes
-from evenfeed.data.packed import Packed, offsets_from
 from evenfeed.data.problems import ProblemLog
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.images.stores import ImageList
 
 _ORIGIN = "Dataset.from_arrays"
 

@@ -1,37 +1,28 @@
-"""How notebooks show datasets, samples and labels."""
+"""How notebooks show a dataset and a sample."""
 
 from collections import Counter
 
 import numpy as np
 
-from evenfeed.core import display
 from evenfeed.core.errors import EvenfeedError
-from evenfeed.data.dataset import Dataset
-from evenfeed.data.drawing import Mask, Scene, data_url, draw_scene
-from evenfeed.data.labels import Labels
+from evenfeed.data.contents import Contents
 from evenfeed.data.problems import tally
 from evenfeed.data.sample import Sample
+from evenfeed.display import markup, wording
+from evenfeed.display.drawing import Mask, Scene, data_url, draw_scene
 
 _THUMBNAILS = 4
 
 
-def dataset_html(data: Dataset) -> str:
-    kinds = tally(data.problems)
-    items = sorted({n * len(data) // _THUMBNAILS for n in range(_THUMBNAILS) if len(data)})
+def dataset_html(contents: Contents) -> str:
+    count, kinds = len(contents.ids), tally(contents.problems)
+    items = sorted({n * count // _THUMBNAILS for n in range(_THUMBNAILS) if count})
     try:
-        pictures = "".join(_picture(data[item], 220) for item in items)
+        pictures = "".join(_picture(Sample(contents, item), 220) for item in items)
     except EvenfeedError as error:
-        pictures = display.html_paragraphs(f"No pictures: {error}")
-    return (
-        _heading(data)
-        + pictures
-        + _classes(Labels(data))
-        + display.html_paragraphs(kinds and f"Listed in .problems: {kinds}.")
-    )
-
-
-def labels_html(labels: Labels) -> str:
-    return _heading(labels) + _classes(labels)
+        pictures = markup.html_paragraphs(f"No pictures: {error}")
+    problems = markup.html_paragraphs(kinds and f"Listed in .problems: {kinds}.")
+    return pictures + _classes(contents) + problems
 
 
 def sample_html(sample: Sample) -> str:
@@ -39,32 +30,21 @@ def sample_html(sample: Sample) -> str:
     try:
         picture = _picture(sample, 560)
     except EvenfeedError as error:
-        picture = display.html_paragraphs(f"No picture: {error}")
+        picture = markup.html_paragraphs(f"No picture: {error}")
     counts = Counter(sample._contents.classes[label] for label in sample.labels.tolist())
     names = [f"{name} ({count})" for name, count in counts.most_common()]
-    return _heading(sample) + picture + display.html_paragraphs(display.some(names, 20))
+    return markup.html_heading(sample) + picture + markup.html_paragraphs(wording.some(names, 20))
 
 
-def _heading(value: object) -> str:
-    return f"<p><b>{display.html_text(repr(value)[1:-1])}</b></p>"
-
-
-def _classes(labels: Labels) -> str:
-    objects, items = labels.instance_counts, labels.item_counts
-    order = np.argsort(-objects, kind="stable")
-    used, unused = order[objects[order] > 0], order[objects[order] == 0]
-    shown = display.ends(len(used))
-
-    def row(rank: int | None) -> list[object]:
-        if rank is None:
-            return [f"({len(used) - len(shown) + 1:,} more)", "", "", ""]
-        label = used[rank]
-        bar = display.Bar(objects[label] / objects[used[0]])
-        return [labels.classes[label], f"{objects[label]:,}", f"{items[label]:,}", bar]
-
-    names = display.some([labels.classes[label] for label in unused], 10)
-    table = display.html_table(["class", "objects", "items", ""], map(row, shown))
-    return table + display.html_paragraphs(names and f"Unused: {names}.")
+def _classes(contents: Contents) -> str:
+    """Crowds do not count, as in `Labels`."""
+    table, width = contents.objects, max(len(contents.classes), 1)
+    labels, items = table.labels[~table.is_crowd], table.items()[~table.is_crowd]
+    pairs = np.unique(items * width + labels)
+    counts = (
+        np.bincount(each, minlength=len(contents.classes)) for each in (labels, pairs % width)
+    )
+    return markup.html_classes(contents.classes, *counts)
 
 
 def _picture(sample: Sample, side: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.packed import Packed
+from evenfeed.core.packed import Packed
 from evenfeed.data.problems import Place, ProblemLog
 
 A = TypeVar("A", bound=NDArray[Any])

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.display import counted
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.annotations import Annotations, MaskSource, checked_fields, checked_image
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import Depth, Picture, Reduction, Size, reduce_pixels, refuse_oversize
 from evenfeed.data.ids import as_int64
-from evenfeed.data.images import Stored
-from evenfeed.data.masks import IMAGE, WITH_IMAGE, rasterise
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.segmentations import IMAGE, WITH_IMAGE, rasterise
+from evenfeed.display.wording import counted
+from evenfeed.images.decoding import Depth, Picture, Reduction, Size, reduce_pixels, refuse_oversize
+from evenfeed.images.stores import Stored
 
 
 class Sample:

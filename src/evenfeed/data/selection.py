@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.frameworks import to_numpy
+from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, native, positions_of
-from evenfeed.data.images import ImageSelection
-from evenfeed.data.packed import offsets_from, rows_of_runs
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.images.stores import ImageSelection
 
 
 def take(contents: Contents, items: NDArray[np.int64]) -> Contents:

@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import checked_backend
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import plain_id
-from evenfeed.data.labels import Labels
 from evenfeed.data.objects import read_only
 from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
 from evenfeed.evaluation.undersampling import draw_evenly
 from evenfeed.formats.load import load_dataset
+from evenfeed.frameworks.arrays import checked_backend
+from evenfeed.labels.labels import Labels
 from evenfeed.recipes.classification import Classification
 
 Source = Dataset | str | os.PathLike[str]
@@ -52,7 +52,7 @@ class Pool:
 
     def __post_init__(self) -> None:
         split = None if self.split is None else _text("split", self.split, "a name such as 'val'")
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             name=_text("name", self.name, "text, such as 'person-val'"),
             split=split,

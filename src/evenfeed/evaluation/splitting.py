@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from evenfeed.core import checks, display, keys
-from evenfeed.core.arrays import find_backend, on_host
+from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
-from evenfeed.data.cells import Cells, count_objects
-from evenfeed.data.labels import Labels
-from evenfeed.data.packed import offsets_from
+from evenfeed.core.packed import offsets_from
+from evenfeed.display import wording
 from evenfeed.evaluation.search import Float64, Int64, Problem, improve
-from evenfeed.sampling.groups import Groups
-from evenfeed.sampling.rounding import snap
+from evenfeed.frameworks.arrays import find_backend, on_host
+from evenfeed.labels.counts import CountTable, count_objects
+from evenfeed.labels.labels import Labels
+from evenfeed.sampling.strategies.groups import Groups
+from evenfeed.sampling.strategies.rounding import snap
 
 # Without groups, staying within one of the fractions comes before having a class in every part.
 _ABSENCE = 1 / 1024
@@ -108,7 +109,7 @@ def _group_numbers(groups: Any, count: int) -> Int64:
     return numbers
 
 
-def _unit_cells(table: Labels, unit_of_item: Int64, units: int) -> Cells:
+def _unit_cells(table: Labels, unit_of_item: Int64, units: int) -> CountTable:
     """Each unit's items of each class in use, and in a last column all its items."""
     is_used = table.item_counts > 0
     used, column_of_label = int(is_used.sum()), np.cumsum(is_used) - 1
@@ -117,7 +118,7 @@ def _unit_cells(table: Labels, unit_of_item: Int64, units: int) -> Cells:
     return count_objects(tuple(range(used + 1)), units, owners, columns)
 
 
-def _problem(cells: Cells, fractions: Float64, is_grouped: bool) -> Problem:
+def _problem(cells: CountTable, fractions: Float64, is_grouped: bool) -> Problem:
     units = np.repeat(np.arange(cells.length, dtype=np.int32), np.diff(cells.offsets))
     by_column, totals = Groups.of(units, cells.labels), np.bincount(cells.labels, cells.counts)
     targets = snap(np.outer(totals, fractions))
@@ -178,7 +179,7 @@ def _warn_of_absences(
         if not column[-1]:
             faults.append(f"{name!r} is empty")
         elif absent:
-            listed = display.some(absent, 20)
+            listed = wording.some(absent, 20)
             faults.append(f"{name!r} lacks {len(absent)} of {len(classes)} classes: {listed}")
     if faults:
         warn(

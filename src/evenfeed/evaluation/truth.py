@@ -7,8 +7,8 @@ import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.decoding import encode_png, refuse_oversize
 from evenfeed.data.sample import Sample, require_masks
+from evenfeed.images.decoding import encode_png, refuse_oversize
 from evenfeed.recipes.groundtruths import areas_of
 from evenfeed.transforms.boxes import original_boxes
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
-from evenfeed.data.labels import Labels
+from evenfeed.labels.labels import Labels
 
 
 def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import IMAGE_SUFFIXES
 from evenfeed.data.ids import id_array
-from evenfeed.data.images import ExifRule, ImageFiles
 from evenfeed.data.problems import Place
-from evenfeed.formats.discovery import Request, Source
-from evenfeed.formats.folders import Folder, other_splits, walk
+from evenfeed.formats.discovery.folders import Folder, other_splits, walk
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, split_words, words
+from evenfeed.formats.discovery.search import Request, Source
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
-from evenfeed.formats.naming import IMAGE_WORDS, is_split_name, split_words, words
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.stores import ExifRule, ImageFiles
 
 _NO_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
 _MOST_WRAPPERS = 3

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import Size
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
-from evenfeed.data.images import ImageStore
 from evenfeed.data.objects import ObjectTable, mend_boxes
-from evenfeed.data.packed import Packed, offsets_from
 from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.images.decoding import Size
+from evenfeed.images.stores import ImageStore
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 UNKNOWN_SIZE = (-1, -1)

@@ -7,11 +7,14 @@ from dataclasses import replace
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import IMAGE_SUFFIXES
 from evenfeed.data.problems import announce
-from evenfeed.formats import class_folders, coco, tfrecord, voc, yolo
-from evenfeed.formats.discovery import Format, Found, Request, Source, find_annotations
-from evenfeed.formats.folders import listing_once
+from evenfeed.formats import class_folders, voc
+from evenfeed.formats.coco import reader as coco
+from evenfeed.formats.discovery.folders import listing_once
+from evenfeed.formats.discovery.search import Format, Found, Request, Source, find_annotations
+from evenfeed.formats.tfrecord import reader as tfrecord
+from evenfeed.formats.yolo import reader as yolo
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _FORMATS = {
     format.name: format

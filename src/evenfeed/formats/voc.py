@@ -10,12 +10,21 @@ import msgspec
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import IMAGE_SUFFIXES
-from evenfeed.data.images import ImageFiles
 from evenfeed.data.problems import Place, ProblemLog
-from evenfeed.formats.discovery import Request, Source
+from evenfeed.formats.discovery.folders import (
+    Folder,
+    head,
+    other_splits,
+    spread,
+    upwards,
+    walk,
+    walk_split,
+)
+from evenfeed.formats.discovery.image_index import bare, folded
+from evenfeed.formats.discovery.image_search import locate_images
+from evenfeed.formats.discovery.naming import split_of, split_words
+from evenfeed.formats.discovery.search import Request, Source
 from evenfeed.formats.documents import read_xml
-from evenfeed.formats.folders import Folder, head, other_splits, spread, upwards, walk, walk_split
 from evenfeed.formats.gathering import (
     CORNERS,
     UNKNOWN_SIZE,
@@ -25,9 +34,8 @@ from evenfeed.formats.gathering import (
     named_classes,
     written_size,
 )
-from evenfeed.formats.image_index import bare, folded
-from evenfeed.formats.image_search import locate_images
-from evenfeed.formats.naming import split_of, split_words
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.stores import ImageFiles
 
 _TELLTALE = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
 _FLAGGED = re.compile(rb"\S +-?[01]\s*(\n|$)")

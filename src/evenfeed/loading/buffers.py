@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from evenfeed.frameworks.delivery import new_block
+
 _SMALLEST_POOLED_BYTES = 2**17
 _ALIGNMENT = 64
-
-
-def new_block(size: int) -> NDArray[np.uint8]:
-    return np.empty(size, np.uint8)
 
 
 class _Lease:

@@ -16,9 +16,9 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import Depth, Picture, Reduction, Size
-from evenfeed.data.images import ImageChain, ImageStore, Stored
-from evenfeed.loading.shelf import Shelf, entry_name
+from evenfeed.images.decoding import Depth, Picture, Reduction, Size
+from evenfeed.images.disk_cache import Shelf, entry_name
+from evenfeed.images.stores import ImageChain, ImageStore, Stored
 from evenfeed.sampling.ranks import ranks_per_machine
 
 _MEMORY_SHARE = 0.25

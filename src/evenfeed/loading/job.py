@@ -13,7 +13,7 @@ from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.substitutes import Substitutes
 from evenfeed.recipes.base import Buffers, Fields, Finish, Recipe, Written
 from evenfeed.sampling.schedule import Rows, Schedule, Step
-from evenfeed.sampling.strategy import epoch_key
+from evenfeed.sampling.strategies.strategy import epoch_key
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.labels import Labels
+from evenfeed.frameworks.delivery import Batch, Delivery, delivery_for
+from evenfeed.labels.labels import Labels
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.cache import with_cache
-from evenfeed.loading.delivery import Batch, Delivery, delivery_for
 from evenfeed.loading.job import Finished, Outcome, Workshop
 from evenfeed.loading.results import coco_results
 from evenfeed.loading.stats import Stats
@@ -27,8 +27,8 @@ from evenfeed.recipes.function import as_recipe
 from evenfeed.sampling.position import Position, Walk
 from evenfeed.sampling.ranks import Ranks, cores_per_rank
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategy import Strategy, check_strategy
-from evenfeed.sampling.uniform import Sequential, Shuffle
+from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.uniform import Sequential, Shuffle
 
 _MAX_THREADS_OR_BATCHES = 1024
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import to_numpy
 from evenfeed.data.dataset import Dataset
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.recipes.base import Recipe
 from evenfeed.transforms.geometry import to_original
 

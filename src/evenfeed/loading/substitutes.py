@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evenfeed.core import keys
-from evenfeed.data.labels import Labels
+from evenfeed.labels.labels import Labels
 
 
 class Substitutes:

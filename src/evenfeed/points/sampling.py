@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import backend_of, beside, on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.trees import map_leaves
+from evenfeed.frameworks.arrays import backend_of, beside, on_host, uncompiled
+from evenfeed.frameworks.trees import map_leaves
 from evenfeed.points.grouping import Grouping, Int64, shuffled
 
 Seed = int | tuple[int, ...]

@@ -45,7 +45,7 @@ class AnchoredRecipe(CanvasRecipe):
                 f"thresholds must be {meaning}, the second above 0 and not below the first, "
                 f"got {self.thresholds}."
             )
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             thresholds=(low, high),
             flat=checks.flag("flat", self.flat),

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import Size
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
 from evenfeed.data.sample import Sample
+from evenfeed.images.decoding import Size
 from evenfeed.recipes.base import Buffers, Fields, Finish, Written
 from evenfeed.recipes.binding import CLASS_IDS, Binding, bind_padding
 from evenfeed.recipes.images import (
@@ -67,8 +67,8 @@ class CanvasRecipe(ImageRecipe):
         super().__post_init__()
         if self.max_instances is not None:
             limit = checks.integer("max_instances", self.max_instances, 1, _MAX_INSTANCES)
-            checks.settle(self, max_instances=limit)
-        checks.settle(
+            checks.set_frozen_fields(self, max_instances=limit)
+        checks.set_frozen_fields(
             self,
             size=check_size(self.size),
             class_ids=checks.choice("class_ids", self.class_ids, CLASS_IDS),
@@ -80,7 +80,7 @@ class CanvasRecipe(ImageRecipe):
     def bind(self, dataset: Dataset) -> Self:
         """A copy with the dataset's class ids and, unless given, its largest object count."""
         bound = super().bind(dataset)
-        checks.settle(bound, max_instances=bound._bound.instances)
+        checks.set_frozen_fields(bound, max_instances=bound._bound.instances)
         return bound
 
     @abstractmethod

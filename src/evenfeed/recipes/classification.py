@@ -9,9 +9,9 @@ from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import Size
-from evenfeed.data.labels import Labels
 from evenfeed.data.sample import Sample
+from evenfeed.images.decoding import Size
+from evenfeed.labels.labels import Labels
 from evenfeed.recipes.base import Buffers, Fields, Written
 from evenfeed.recipes.binding import Binding, bind_classes
 from evenfeed.recipes.images import ImageRecipe, check_dtype, check_size, image_field
@@ -56,7 +56,7 @@ class Classification(ImageRecipe):
             raise ArgumentError(
                 "copy_paste adds objects, which would change an image's class. Use 0."
             )
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             size=check_size(self.size),
             dtype=check_dtype(self.dtype),

@@ -39,7 +39,7 @@ class Detection(CanvasRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(self, masks=checks.flag("masks", self.masks))
+        checks.set_frozen_fields(self, masks=checks.flag("masks", self.masks))
 
     @property
     def _uses_masks(self) -> bool:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.decoding import Size
 from evenfeed.data.sample import Sample
+from evenfeed.images.decoding import Size
 from evenfeed.recipes.base import Buffers
 from evenfeed.recipes.binding import Binding, bind_classes
 from evenfeed.recipes.canvas import write_masks
@@ -41,7 +41,9 @@ class FreeSizeRecipe(ImageRecipe):
         if most < least:
             raise ArgumentError(f"max_size must be at least min_size, {least}, got {most}.")
         check_size((least, most), "(min_size, max_size)")
-        checks.settle(self, min_size=least, max_size=most, masks=checks.flag("masks", self.masks))
+        checks.set_frozen_fields(
+            self, min_size=least, max_size=most, masks=checks.flag("masks", self.masks)
+        )
 
     @abstractmethod
     def _sides_for(self, short: int, long: int) -> Pair:

@@ -8,10 +8,10 @@ import numpy as np
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.frameworks import to_numpy
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.sample import Sample
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.recipes.base import Buffers, Fields, Recipe, Written
 
 

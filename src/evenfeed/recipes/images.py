@@ -14,9 +14,9 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.decoding import Depth, Picture, Size
-from evenfeed.data.masks import rasterise
+from evenfeed.data.masks.segmentations import rasterise
 from evenfeed.data.sample import Sample, require_masks
+from evenfeed.images.decoding import Depth, Picture, Size
 from evenfeed.recipes.base import MODES, Buffers, Fields, Recipe
 from evenfeed.recipes.binding import Binding
 from evenfeed.transforms.augment import Augment
@@ -53,7 +53,7 @@ class ImageRecipe(Recipe):
         if self._uses_masks and self._active.transform is None:  # which may supply them
             require_masks(contents, f"{type(self).__name__}'s masks")
         bound, donors = copy.copy(self), Donors(contents, pastes) if pastes else None
-        checks.settle(bound, _binding=self._binding_for(dataset), _donors=donors)
+        checks.set_frozen_fields(bound, _binding=self._binding_for(dataset), _donors=donors)
         return bound
 
     @abstractmethod

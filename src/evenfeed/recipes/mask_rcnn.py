@@ -48,7 +48,7 @@ class MaskRCNN(AnchoredRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             masks=checks.flag("masks", self.masks),
             mask_crop_size=checks.integer("mask_crop_size", self.mask_crop_size, 1, MAX_CROP_SIZE),

@@ -51,7 +51,7 @@ class ShapeMask(AnchoredRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         side = checks.integer("mask_crop_size", self.mask_crop_size, 1, MAX_CROP_SIZE)
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             use_category=checks.flag("use_category", self.use_category),
             outer_box_scale=checks.number("outer_box_scale", self.outer_box_scale, 1, 100),

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfeed.core import display, kernels
+from evenfeed.core import kernels
 from evenfeed.core.errors import ArgumentError, EvenfeedWarning
-from evenfeed.data.labels import Labels
+from evenfeed.display import wording
+from evenfeed.labels.labels import Labels
 from evenfeed.report.subject import Subject
-from evenfeed.sampling.balanced import Balanced
-from evenfeed.sampling.capped import Capped
 from evenfeed.sampling.forecasting import Forecast, forecast
-from evenfeed.sampling.repeat_factor import RepeatFactor
-from evenfeed.sampling.strategy import Strategy
-from evenfeed.sampling.uniform import Shuffle
-from evenfeed.sampling.weighted import Weighted
+from evenfeed.sampling.strategies.balanced import Balanced
+from evenfeed.sampling.strategies.capped import Capped
+from evenfeed.sampling.strategies.repeat_factor import RepeatFactor
+from evenfeed.sampling.strategies.strategy import Strategy
+from evenfeed.sampling.strategies.uniform import Shuffle
+from evenfeed.sampling.strategies.weighted import Weighted
 
 BATCH_SIZE = 64
 _QUICK_IN_PYTHON = 40_000
@@ -35,7 +36,7 @@ class Choice(NamedTuple):
 
 
 def _solved(labels: Labels) -> Strategy:
-    from evenfeed.sampling.solver import solve_weights  # SciPy is slow to import
+    from evenfeed.sampling.strategies.solver import solve_weights  # SciPy is slow to import
 
     return Weighted(solve_weights(labels))
 
@@ -146,8 +147,8 @@ def cost_of(trial: Trial, subject: Subject) -> str:
         return f"Every {noun} occurs once an epoch: no repeats, and an effective sample size of 1."
     unseen = f", and {first.unseen:,} not at all" if first.unseen else ""
     return (
-        f"An epoch has {display.counted(trial.epoch_size, noun)}. With repeats, one occurs up to "
-        f"{display.counted(first.max_repeats, 'time')}{unseen}. The effective sample size is "
+        f"An epoch has {wording.counted(trial.epoch_size, noun)}. With repeats, one occurs up to "
+        f"{wording.counted(first.max_repeats, 'time')}{unseen}. The effective sample size is "
         f"{first.ess:.0%} of the data."
     )
 
@@ -156,7 +157,7 @@ def unused_note(subject: Subject, most: int) -> str:
     """Empty if every class is used."""
     if not (unused := subject.unused):
         return ""
-    note = f"{display.counted(len(unused), 'unused class')}: {display.some(unused, most)}. "
+    note = f"{wording.counted(len(unused), 'unused class')}: {wording.some(unused, most)}. "
     if subject.dataset is None:
         return note + "Strategies leave them out."
     return note + (

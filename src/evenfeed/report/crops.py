@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.drawing import INK, data_url
 from evenfeed.data.sample import Sample
+from evenfeed.display.drawing import INK, data_url
 from evenfeed.report.survey import Track, read_each
 
 _SIDE = 96

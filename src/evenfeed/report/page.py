@@ -6,7 +6,7 @@ import jinja2
 import numpy as np
 
 import evenfeed
-from evenfeed.core import display
+from evenfeed.display import wording
 from evenfeed.report import anchor_fit
 from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
 from evenfeed.report.crops import Crops, example_crops
@@ -22,7 +22,7 @@ _BINS_PER_OCTAVE = 2
 def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> str:
     """`found` is the subject's `survey`, and `size` the input for which anchors are tried."""
     rows = [
-        row | {"name": display.printable(row["name"]), "label": label}
+        row | {"name": wording.printable(row["name"]), "label": label}
         for label, row in enumerate(found["classes"])
     ]
     crops, sizes = Crops({}, []), None
@@ -31,7 +31,7 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
         if subject.has_boxes:
             sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size, track), rows)
     for label, examples in crops.by_label.items():
-        rows[label]["crops"] = [(url, display.printable(name)) for url, name in examples]
+        rows[label]["crops"] = [(url, wording.printable(name)) for url, name in examples]
     together = _together(subject, rows)
     strategies = [
         each
@@ -49,10 +49,10 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
         lstrip_blocks=True,
     )
     environment.filters.update(
-        text=display.printable,
-        counted=display.counted,
-        percent=display.percent,
-        ratio=display.ratio,
+        text=wording.printable,
+        counted=wording.counted,
+        percent=wording.percent,
+        ratio=wording.ratio,
         number="{:,}".format,
     )
     return environment.get_template("report.html").render(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from evenfeed.data.drawing import INK, Box, Mask, Scene, draw_scene
+from evenfeed.display.drawing import INK, Box, Mask, Scene, draw_scene
 from evenfeed.targets.decoding import decode_boxes
 from evenfeed.transforms.resize import MEAN, STD
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.labels import Labels
+from evenfeed.labels.labels import Labels
 
 
 @dataclass(frozen=True)

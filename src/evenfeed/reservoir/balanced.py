@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import Index, beside, on_host, uncompiled
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.frameworks.arrays import Index, beside, on_host, uncompiled
 from evenfeed.reservoir.base import ReservoirBase
 from evenfeed.reservoir.eviction import Ledger
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from evenfeed.core import checks, keys, trees
-from evenfeed.core.arrays import Index, uncompiled
+from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
+from evenfeed.frameworks import trees
+from evenfeed.frameworks.arrays import Index, uncompiled
 from evenfeed.reservoir import layout
 from evenfeed.reservoir.store import Store
 

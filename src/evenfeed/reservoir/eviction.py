@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.arrays import Index
 from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.frameworks.arrays import Index
 
 Int32 = NDArray[np.int32]
 Priorities = NDArray[np.uint64]

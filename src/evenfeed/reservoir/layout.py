@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from evenfeed.core import trees
-from evenfeed.core.arrays import backend_of, find_backend
 from evenfeed.core.checks import show
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.frameworks import trees
+from evenfeed.frameworks.arrays import backend_of, find_backend
 
 _SAME = "Every batch must be like the first; the reservoir is unchanged."
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from evenfeed.core import trees
-from evenfeed.core.arrays import Index, backend_of, on_host
 from evenfeed.core.errors import ArgumentError
+from evenfeed.frameworks import trees
+from evenfeed.frameworks.arrays import Index, backend_of, on_host
 from evenfeed.reservoir.layout import Field, layout_of
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.core.arrays import Index, uncompiled
+from evenfeed.frameworks.arrays import Index, uncompiled
 from evenfeed.reservoir.base import ReservoirBase
 
 # Enough items to spread NumPy's cost per call thin, and few enough that no `add` stalls.

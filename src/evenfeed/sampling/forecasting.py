@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import display
-from evenfeed.data.cells import ClassName
 from evenfeed.data.objects import ReadOnlyColumns
-from evenfeed.sampling.strategy import Strategy, check_strategy, labels_with_items
+from evenfeed.display import markup, wording
+from evenfeed.labels.counts import ClassName
+from evenfeed.sampling.strategies.strategy import Strategy, check_strategy, labels_with_items
 
 _MOST_ROWS = 30
 _HEADINGS = ("class", "natural", "epoch", "gain")
@@ -60,18 +60,18 @@ class Forecast(ReadOnlyColumns):
         rows = []
         for label, (name, before, after, gain) in self._rows():
             bars = [
-                "" if label is None else display.Bar(shares[label] / most)
+                "" if label is None else markup.Bar(shares[label] / most)
                 for shares in (self.natural_share, self.share)
             ]
             rows.append([name, before, bars[0], after, bars[1], gain])
-        table = display.html_table(["class", "natural", "", "epoch", "", "gain"], rows)
-        return table + display.html_paragraphs(*self._notes())
+        table = markup.html_table(["class", "natural", "", "epoch", "", "gain"], rows)
+        return table + markup.html_paragraphs(*self._notes())
 
     def _rows(self) -> Iterator[tuple[int | None, list[str]]]:
         """The labels in use, commonest first, with their cells. A long list keeps its two ends."""
         used = np.count_nonzero(self.natural_share)
         labels = np.argsort(-self.natural_share, kind="stable").tolist()
-        for rank in display.ends(int(used), _MOST_ROWS):
+        for rank in wording.ends(int(used), _MOST_ROWS):
             if rank is None:
                 yield None, [f"({used - _MOST_ROWS:,} more)", "", "", ""]
             else:
@@ -80,7 +80,7 @@ class Forecast(ReadOnlyColumns):
                 shares = f"{before:.3%}", f"{after:.3%}"
                 yield (
                     label,
-                    [display.printable(self.classes[label]), *shares, f"{after / before:.2f}x"],
+                    [wording.printable(self.classes[label]), *shares, f"{after / before:.2f}x"],
                 )
 
     def _notes(self) -> Iterator[str]:
@@ -94,7 +94,7 @@ class Forecast(ReadOnlyColumns):
             ("Left out for having no items", ~is_used),
         ]:
             if names := [self.classes[label] for label in np.flatnonzero(is_listed)]:
-                yield f"{heading}: {display.some(names, _MOST_ROWS)}"
+                yield f"{heading}: {wording.some(names, _MOST_ROWS)}"
 
 
 def forecast(

@@ -13,7 +13,7 @@ from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.sampling.position import Pass, Position
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 
 _MOST_PEEKS = 2  # in a row; a prefetching host makes a peek look like a short pass
 _PASS_VERSION = 1

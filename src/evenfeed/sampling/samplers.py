@@ -10,7 +10,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.sampling.position import Pass
 from evenfeed.sampling.sampler_base import SamplerBase
-from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.strategies.strategy import Strategy
 
 
 class _Unstated(int):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.strategy import Strategy
+from evenfeed.sampling.strategies.strategy import Strategy
 
 _INDICES_PER_CHUNK = 4096
 

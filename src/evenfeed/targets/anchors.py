@@ -39,7 +39,7 @@ class Anchors:
         ratios = checks.sequence("aspect_ratios", self.aspect_ratios, "a list of numbers")
         if not ratios:
             raise ArgumentError("aspect_ratios is empty. Give at least one, such as (1.0,).")
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             min_level=min_level,
             max_level=checks.integer("max_level", self.max_level, min_level, _MAX_LEVEL),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import in_one_namespace
+from evenfeed.frameworks.conversion import in_one_namespace
 
 
 def decode_boxes(deltas: Any, anchors: Any) -> Any:

@@ -55,7 +55,7 @@ class Augment:
             raise ArgumentTypeError(
                 f"transform must be a function (sample, rng), got {checks.show(self.transform)}."
             )
-        checks.settle(
+        checks.set_frozen_fields(
             self,
             flip=checks.number("flip", self.flip, 0, 1),
             scale=(low, high),

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.core import keys
+from evenfeed.core.packed import offsets_from
 from evenfeed.data.annotations import Annotations
 from evenfeed.data.contents import Contents
-from evenfeed.data.decoding import Size
-from evenfeed.data.packed import offsets_from
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
 from evenfeed.data.sample import Sample
+from evenfeed.images.decoding import Size
 
 _LEAST_VISIBLE = 0.1
 _TRIES = 4

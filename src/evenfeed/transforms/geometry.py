@@ -9,7 +9,7 @@ from ctypes import c_float
 from typing import Any, NamedTuple
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.frameworks import in_one_namespace
+from evenfeed.frameworks.conversion import in_one_namespace
 from evenfeed.transforms.augment import Draw
 
 Pair = tuple[int, int]

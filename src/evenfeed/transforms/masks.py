@@ -12,7 +12,7 @@ from numpy import float32, uint32
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, kernel, subkernel
-from evenfeed.data.patches import Patch
+from evenfeed.data.masks.patches import Patch
 from evenfeed.transforms.geometry import Pair, Placement
 
 _Taps = tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]

@@ -1,0 +1,1 @@
+"""Showing plain values to people: as words, as HTML and as pictures."""

@@ -1,0 +1,100 @@
+"""Drawing objects on an image, for people to look at."""
+
+import base64
+import colorsys
+import functools
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from evenfeed.display.wording import printable
+
+INK = (18, 20, 28)
+_MASK_OPACITY = 115
+_LONGEST_NAME = 28
+# Pillow's own font has only Latin letters.
+_WIDER_FONTS = ("Arial Unicode.ttf", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf", "arial.ttf")
+
+Box = Sequence[float]
+"""(x0, y0, x1, y1)."""
+
+
+class Mask(NamedTuple):
+    """`pixels` [rows, columns], from 0 to 1, are stretched over `box`."""
+
+    pixels: NDArray[Any]
+    box: Box
+    label: int
+
+
+class Scene(NamedTuple):
+    """An image and what to draw on it, all in the pixels of an image of `size` (height, width)."""
+
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]
+    boxes: Sequence[tuple[int, Box]] = ()
+    """Each with its label."""
+    masks: Sequence[Mask] = ()
+    dots: Sequence[Sequence[float]] = ()
+    """(x, y)."""
+    title: str = ""
+
+
+def draw_scene(scene: Scene, classes: Sequence[str], side: int) -> Image.Image:
+    """The longer side becomes `side`. Lines and names are drawn after that, so they stay sharp."""
+    scale = side / max(scene.size)
+    height, width = (max(round(length * scale), 1) for length in scene.size)
+    tile = Image.fromarray(scene.pixels).resize((width, height), Image.Resampling.LANCZOS)
+    for mask in scene.masks:
+        x0, y0, x1, y1 = (round(edge * scale) for edge in mask.box)
+        if x1 > x0 and y1 > y0 and mask.pixels.size:
+            opacity = Image.fromarray((mask.pixels.clip(0, 1) * _MASK_OPACITY).astype(np.uint8))
+            tile.paste(colour(mask.label), (x0, y0), opacity.resize((x1 - x0, y1 - y0)))
+    pen = ImageDraw.Draw(tile)
+    for x, y in scene.dots:
+        pen.circle((x * scale, y * scale), 1.6, fill="white", outline=INK)
+    boxes = [(label, [edge * scale for edge in box]) for label, box in scene.boxes]
+    for label, (left, top, right, bottom) in boxes:
+        corners = left, top, max(right - 1, left), max(bottom - 1, top)
+        pen.rectangle(corners, outline=colour(label), width=1 + (side > 300))
+    # In a crowd, names would hide the objects, so each class is then named once.
+    for label, box in dict(boxes).items() if len(boxes) > 10 else boxes:
+        _tag(tile, printable(classes[label]), box[0], box[1] - 14, colour(label), _LONGEST_NAME)
+    if scene.title:
+        _tag(tile, printable(scene.title), 0, 0, (255, 255, 255), width // 6)
+    return tile
+
+
+def colour(label: int) -> tuple[int, ...]:
+    """Golden-ratio steps round the hues keep neighbouring labels apart."""
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(0.5 + label * 0.618, 0.6, 1))
+
+
+def data_url(picture: Image.Image, quality: int = 85) -> str:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=quality, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _tag(
+    tile: Image.Image, text: str, x: float, y: float, fill: tuple[int, ...], longest: int
+) -> None:
+    text = text if len(text) <= longest else text[: max(longest - 3, 1)] + "..."
+    pen, font = ImageDraw.Draw(tile), _font(text.isascii())
+    length = pen.textlength(text, font) + 4
+    x, y = max(min(x, tile.width - length), 0), max(y, 0)
+    pen.rectangle((x, y, x + length, y + 14), fill=fill)
+    pen.text((x + 2, y), text, INK, font)
+
+
+@functools.cache
+def _font(is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in () if is_ascii else _WIDER_FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, 11)
+    return ImageFont.load_default(12)

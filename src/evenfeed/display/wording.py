@@ -1,0 +1,40 @@
+"""Numbers and names as people read them. Users' text stays text, whatever it contains."""
+
+import re
+from collections.abc import Sequence
+
+# Control characters, those that reverse or break a line, and bytes that were never Unicode.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """The value as text, with what would steer a terminal spelled as in Python: \\x1b."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 class" and "1,203 classes"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def some(names: Sequence[object], most: int) -> str:
+    """The first names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(printable, names[:most])) + more
+
+
+def percent(share: float) -> str:
+    """With enough digits to tell rare classes apart."""
+    return f"{share:.{1 if share >= 0.01 or share == 0 else 2 if share >= 0.001 else 3}%}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:,.{0 if value >= 10 else 1}f}:1"
+
+
+def ends(count: int, most: int = 20) -> list[int | None]:
+    """The rows to show of a long table: its two ends, with None for those in between."""
+    if count <= most + 1:
+        return list(range(count))
+    return [*range(most // 2), None, *range(count - most // 2, count)]

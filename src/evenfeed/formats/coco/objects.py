@@ -1,0 +1,123 @@
+"""From a COCO file's annotation records to an object table."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError
+from evenfeed.core.packed import Packed, offsets_from
+from evenfeed.data.masks.segmentations import bounding_box
+from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.problems import ProblemLog
+from evenfeed.formats.coco.schema import AnnotationRecord
+
+_NO_BOX = (np.nan,) * 4
+_LONGEST_BLANK = 64
+
+
+def place_of(records: Sequence[AnnotationRecord], row: int) -> str:
+    own_id = records[row].id
+    return f"annotations[{row}]" + ("" if own_id is None else f" (id {own_id!r})")
+
+
+def read_objects(
+    records: Sequence[AnnotationRecord],
+    items: NDArray[np.int64],
+    labels: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    log: ProblemLog,
+    *,
+    has_crowd_flags: bool,
+) -> ObjectTable:
+    """Group the records by item, in file order. Those with an item or label of -1 are left out."""
+    keep = (items >= 0) & (labels >= 0)
+    segmentations = _segmentations(records)
+    boxes = _boxes(records, segmentations, keep, log)
+    sizes_or_none = np.vstack([sizes, [[-1, -1]]])
+    mend_boxes(boxes, sizes_or_none[items], keep, log, lambda row: place_of(records, row))
+
+    def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
+        log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
+
+    area = np.array([record.area for record in records], np.float64)
+    lacks_area = ~(np.isfinite(area) & (area >= 0))
+    report(lacks_area, "missing_area", "no area; used the box's.")
+    filled = lacks_area & keep
+    area[filled] = (boxes[filled, 2:] - boxes[filled, :2]).prod(axis=1)
+
+    crowd_flags = [record.iscrowd for record in records]
+    if has_crowd_flags and None in crowd_flags:
+        unflagged = np.array([flag is None for flag in crowd_flags])
+        report(unflagged, "missing_iscrowd", "no iscrowd; taken as 0.")
+    _check_own_ids(records, log)
+
+    rows = np.flatnonzero(keep)
+    rows = rows[np.argsort(items[rows], kind="stable")]
+    boxes, area = boxes[rows], area[rows]  # frees the originals before the masks are copied
+    return ObjectTable(
+        offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
+        labels=labels[rows],
+        boxes=boxes,
+        area=area,
+        is_crowd=np.array(crowd_flags, bool)[rows],
+        difficult=np.array([record.difficult == 1 for record in records], bool)[rows],
+        fractional=np.zeros(len(rows), bool),
+        masks=Packed.of([segmentations[row] for row in rows.data]),
+    )
+
+
+def _segmentations(records: Sequence[AnnotationRecord]) -> list[bytes]:
+    """Each record's JSON, unparsed and uncopied; empty for null, [], [[]] and the like."""
+    texts: list[bytes] = [record.segmentation for record in records]
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    for row in np.flatnonzero((lengths > 0) & (lengths <= _LONGEST_BLANK)).tolist():
+        if bytes(texts[row]).strip(b'[]{}", \t\r\n') in (b"", b"null"):
+            texts[row] = b""
+    return texts
+
+
+def _boxes(
+    records: Sequence[AnnotationRecord],
+    segmentations: Sequence[bytes],
+    keep: NDArray[np.bool_],
+    log: ProblemLog,
+) -> NDArray[np.float64]:
+    """(x0, y0, x1, y1) per record. Clears `keep` where neither bbox nor mask gives one."""
+    written = [box if (box := record.bbox) and len(box) == 4 else _NO_BOX for record in records]
+    numbers = itertools.chain.from_iterable(written)
+    boxes = np.fromiter(numbers, np.float64, 4 * len(records)).reshape(-1, 4)
+
+    derived = []
+    for row in np.flatnonzero(np.isnan(boxes).any(axis=1) & keep).tolist():
+        box, fault = None, "no mask to take one from"
+        if segmentations[row]:
+            try:
+                box = bounding_box(bytes(segmentations[row]), f"{log.file}: annotations[{row}]")
+            except DataError:
+                fault = "its mask cannot be read"
+        if box is None:
+            message = f"no bbox of four numbers, and {fault}; dropped the object."
+            log.add("missing_box", place_of(records, row), message)
+            keep[row] = False
+        else:
+            boxes[row] = box
+            derived.append(row)
+    log.add_many("box_from_mask", "annotations", derived, "no bbox; took the box around the mask.")
+
+    with np.errstate(over="ignore", invalid="ignore"):  # mend_boxes reports what is not finite
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def _check_own_ids(records: Sequence[AnnotationRecord], log: ProblemLog) -> None:
+    """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
+    ids = [record.id for record in records]
+    if set(map(type, ids)) == {int} and np.diff(np.sort(np.array(ids))).all():
+        return  # the usual case, settled without a large set
+    rows = [row for row, value in enumerate(ids) if value is None]
+    log.add_many("missing_id", "annotations", rows, "no id; kept the object.")
+    first = {value: row for row, value in reversed(list(enumerate(ids)))}
+    rows = [row for row, value in enumerate(ids) if value is not None and first[value] != row]
+    log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.")

@@ -1,0 +1,174 @@
+"""The reader of COCO and LVIS instance files."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import as_int64, id_array
+from evenfeed.data.problems import ProblemLog
+from evenfeed.formats.coco.ids import IdTable
+from evenfeed.formats.coco.objects import place_of, read_objects
+from evenfeed.formats.coco.schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
+from evenfeed.formats.discovery.folders import Folder, peek
+from evenfeed.formats.discovery.image_search import locate_images
+from evenfeed.formats.discovery.naming import is_annotation_folder, is_split_name, split_words
+from evenfeed.formats.discovery.search import Request, Source
+from evenfeed.formats.gathering import DeclaredClass, settle_classes
+from evenfeed.images.stores import ImageFiles
+
+_KIND_PREFIX = re.compile(
+    r"(?:instances|panoptic|(captions|person_keypoints|stuff|labels|images?_info))[_-](?=.)", re.I
+)
+_USUAL_NAME = re.compile(r"instances|_?annotations(\.coco)?$", re.I)
+_TELLTALE_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|coco_url)"\s*:')
+_LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
+_SNIFFED_BYTES = 2**16
+
+
+def find(folder: Folder) -> Iterator[Source]:
+    """Judge by a file's name and its two ends: it may be too large to parse on the off chance."""
+    holder = storage.parent(folder.path) if is_annotation_folder(folder.path) else folder.path
+    around = [name for name in map(storage.name_of, (folder.path, holder)) if is_split_name(name)]
+    for file in folder.paths(".json"):
+        stem, ends = storage.stem_of(file), _ends(file)
+        # A usual name is enough, so that a damaged file gets the reader's error.
+        is_likely = _USUAL_NAME.match(stem) or _TELLTALE_KEYS.search(ends)
+        if is_likely and not _LIST_AT_TOP.match(ends):  # a bare list holds a model's results
+            prefix = _KIND_PREFIX.match(stem)
+            split = stem[prefix.end() :] if prefix else stem
+            is_side_file = bool(prefix and prefix[1]) or b"segments_info" in ends
+            split = around[0] if around and not split_words(split) else split
+            yield Source(file, split, is_side_file=is_side_file)
+
+
+def _ends(file: str) -> bytes:
+    """The start and the end of a file, without the NULs of UTF-16."""
+    ends = peek(file, 0, _SNIFFED_BYTES)
+    if len(ends) == _SNIFFED_BYTES:
+        ends += peek(file, storage.size_of(file) - _SNIFFED_BYTES, _SNIFFED_BYTES)
+    return ends.replace(b"\0", b"")
+
+
+def read(request: Request) -> Contents:
+    file = parse(request.source.path)
+    log = ProblemLog(request.source.path)
+    if file.annotations is None:
+        log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
+    annotations = file.annotations or []
+
+    image_table = IdTable("images", _image_ids(file.images, log), log)
+    sizes = _sizes(file.images, image_table.records, log)
+    items = image_table.look_up("image_id", [record.image_id for record in annotations])
+    for row in np.flatnonzero(items < 0).tolist():
+        message = f"no image has the id {annotations[row].image_id!r}; dropped the object."
+        log.add("unknown_image", place_of(annotations, row), message)
+
+    categories = _categories(file, log)
+    class_table = IdTable("categories", [record.id for record in categories], log)
+    classes, class_ids, label_of = _classes(categories, class_table, request.classes, log)
+    declared = class_table.look_up("category_id", [record.category_id for record in annotations])
+    labels = np.append(label_of, -1)[declared]
+    for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
+        fault = f"no category has the id {annotations[row].category_id!r}"
+        if declared[row] >= 0:
+            fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
+        log.add("unknown_class", place_of(annotations, row), f"{fault}; dropped the object.")
+
+    is_lvis = any(record.frequency for record in categories)
+    objects = read_objects(annotations, items, labels, sizes, log, has_crowd_flags=not is_lvis)
+    images = _image_files(file.images, image_table.records, request, log)
+    return Contents(
+        origin=log.file,
+        ids=id_array(image_table.ids),
+        images=images,
+        sizes=sizes,
+        classes=classes,
+        class_ids=class_ids,
+        objects=objects,
+        problems=tuple(log.problems),
+        quoted_ids=image_table.quoted,
+        quoted_class_ids=class_table.quoted,
+    )
+
+
+def _image_ids(images: Sequence[ImageRecord], log: ProblemLog) -> list[Id]:
+    ids = [record.id for record in images]
+    unnamed = [row for row, value in enumerate(ids) if value is None]
+    for row in unnamed:
+        ids[row] = images[row].file_name or f"images[{row}]"
+    log.add_many("missing_id", "images", unnamed, "no id; used the file name.")
+    return ids
+
+
+def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> NDArray[np.int64]:
+    written = [[images[row].height for row in rows], [images[row].width for row in rows]]
+    sizes = np.array(written, np.float64).T
+    unknown = ~((sizes >= 1) & (sizes < 2**31) & (sizes == np.floor(sizes))).all(axis=1)
+    sizes[unknown] = -1
+    log.add_many(
+        "missing_size",
+        "images",
+        [rows[item] for item in np.flatnonzero(unknown)],
+        "no usable width and height; they will be read from the image.",
+    )
+    return sizes.astype(np.int64, order="C")
+
+
+def _image_files(
+    images: Sequence[ImageRecord], rows: list[int], request: Request, log: ProblemLog
+) -> ImageFiles:
+    def from_url(item: int) -> str:
+        """LVIS names its images only by a URL that ends in val2017/000000000139.jpg."""
+        return "/".join((images[rows[item]].coco_url or "").split("/")[-2:])
+
+    def as_written(item: int) -> str:
+        name = (images[rows[item]].file_name or "").replace("\\", "/")
+        return name or from_url(item) or f"<images[{rows[item]}] has no file_name>"
+
+    nameless = [row for row in rows if not (images[row].file_name or images[row].coco_url)]
+    log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
+    here = storage.parent(request.source.path)
+    folder, names = locate_images(request, here, [as_written, from_url], len(rows))
+    return ImageFiles.of(folder, names, request.exif_rule("ignore"))
+
+
+def _categories(file: CocoFile, log: ProblemLog) -> list[CategoryRecord]:
+    if not file.categories and file.annotations:
+        log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
+        used = dict.fromkeys(record.category_id for record in file.annotations)
+        return [CategoryRecord(value, str(value)) for value in used if value is not None]
+    categories = file.categories or []
+    for row, record in enumerate(categories):
+        if record.name is None:
+            record.name = f"categories[{row}]" if record.id is None else str(record.id)
+            log.add("missing_name", f"categories[{row}]", f"no name; called it {record.name!r}.")
+        if record.id is None:
+            record.id = record.name
+    return categories
+
+
+def _classes(
+    categories: Sequence[CategoryRecord],
+    table: IdTable,
+    forced: tuple[str, ...] | None,
+    log: ProblemLog,
+) -> tuple[tuple[str, ...], NDArray[np.int64], NDArray[np.int64]]:
+    """Names and ids by dense label, and the label of each entry of `table` (-1 if left out)."""
+    names = [str(categories[row].name) for row in table.records]
+    numbers = [as_int64(value) for value in table.ids]
+    log.add_many(
+        "id_spelling",
+        "categories",
+        [row for row, number in zip(table.records, numbers, strict=True) if number is None],
+        "the id is absent or not a whole number; gave the class a new one.",
+    )
+    order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
+    declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
+    classes, class_ids, labels = settle_classes(
+        declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
+    )
+    return classes, class_ids, labels[np.argsort(np.array(order, np.int64))]

@@ -1,0 +1,105 @@
+"""Writing a dataset as COCO JSON."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import staged, writing
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import plain_id
+from evenfeed.data.masks.segmentations import as_coco
+from evenfeed.data.sample import Sample
+from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
+
+
+def save_coco(contents: Contents, target: Path) -> None:
+    """The JSON appears last, so a save that fails leaves an earlier one whole."""
+    ids = _distinct_ids(contents)
+    class_ids = [str(n) if contents.quoted_class_ids else n for n in contents.class_ids.tolist()]
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for item, image_id in enumerate(ids):
+            sample = Sample(contents, item)
+            images.append({"id": image_id, "file_name": _file_for(sample, target), **_size(sample)})
+            for label, fields in zip(sample.labels.tolist(), _objects(sample), strict=True):
+                owners = {"image_id": image_id, "category_id": class_ids[label]}
+                annotations.append({"id": len(annotations) + 1, **owners, **fields})
+        categories = [
+            {"id": n, "name": c} for n, c in zip(class_ids, contents.classes, strict=True)
+        ]
+        file = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        with staged(target) as draft:
+            draft.write_bytes(_encoded(file))
+
+
+def _encoded(file: dict[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(file)
+    except UnicodeError as error:
+        message = f"JSON cannot hold the name {error.args[1]!r}, which is not Unicode. Rename it."
+        raise DataError(message) from error
+
+
+def _distinct_ids(contents: Contents) -> list[Any]:
+    ids = contents.ids.tolist()
+    if len(set(ids)) < len(ids):
+        warn("Some items share an id, which COCO does not allow. Saved them all as 0, 1, 2, ...")
+        return list(range(len(ids)))
+    return list(map(str if contents.quoted_ids else plain_id, ids))
+
+
+def _size(sample: Sample) -> dict[str, int]:
+    try:
+        height, width = sample._size()
+    except DataError:  # the image is missing, and annotations in pixels can be saved without it
+        return {}
+    return {"height": height, "width": width}
+
+
+def _file_for(sample: Sample, target: Path) -> str:
+    """The image's name from beside `target`. One that no file holds as it is used gets a file."""
+    images, item = sample._contents.images, sample._item
+    path = images.path(item)
+    content = sample._stored().content if path is None or images.applies_exif(item) else None
+    is_turned = (
+        isinstance(content, bytes)
+        and images.applies_exif(item)
+        and depends_on_exif(content, sample._name, sample._size())
+    )
+    if path is not None and not is_turned:
+        return path if storage.is_url(path) else _seen_from(target.parent, path)
+    if is_turned or not isinstance(content, bytes):
+        content = encode_png(sample.image)
+    # Named by content, so that saving again never changes an image that an earlier file names.
+    name = f"{target.stem}_images/{hashlib.sha256(content).hexdigest()[:32]}{suffix_for(content)}"
+    (target.parent / name).parent.mkdir(exist_ok=True)
+    with staged(target.parent / name) as draft:
+        draft.write_bytes(content)
+    return name
+
+
+def _seen_from(folder: Path, path: str) -> str:
+    """Relative, unless `..` would leave a linked folder for another place."""
+    relative = os.path.relpath(path, folder)
+    holder = os.path.dirname(relative)
+    is_true = os.path.realpath(folder / holder) == os.path.realpath(os.path.dirname(path))
+    return Path(relative).as_posix() if is_true else path
+
+
+def _objects(sample: Sample) -> Iterator[dict[str, Any]]:
+    difficult = sample._contents.objects.difficult[sample._rows].tolist()
+    rows = zip(sample.boxes.tolist(), sample.area.tolist(), sample.is_crowd.tolist(), strict=True)
+    for number, ((x0, y0, x1, y1), area, is_crowd) in enumerate(rows):
+        fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}
+        if isinstance(source := sample._mask_source(number), bytes):
+            name = f"Object {number} of {sample._name}"
+            fields["segmentation"] = msgspec.Raw(as_coco(source, sample._size, name))
+        yield fields | {"difficult": 1} if difficult[number] else fields

@@ -1,0 +1,1 @@
+"""Finding annotation files and their images under a path."""

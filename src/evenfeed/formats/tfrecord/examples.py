@@ -1,0 +1,119 @@
+"""The tf.Example in each record, read without TensorFlow, and the images that they hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.formats.tfrecord.shards import Shard
+from evenfeed.images.stores import ExifRule, ImageStore, Stored
+
+_KINDS = {"bytes_list": "text or bytes", "float_list": "floats", "int64_list": "integers"}
+
+
+class Example:
+    """Its features, by their keys without the leading "image/"."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self.name = name
+        message, error_type = _message_type()
+        try:
+            entries = message.FromString(data).features.feature
+        except error_type as error:
+            raise DataError(f"{name} is not a tf.Example, the only kind supported.") from error
+        self._features = {entry.key: entry.value for entry in entries}
+
+    def keys(self) -> list[str]:
+        return sorted(key.decode(errors="replace") for key in self._features)
+
+    def strings(self, key: str) -> Sequence[bytes]:
+        return self.values(key, "bytes_list")
+
+    def numbers(self, key: str) -> Sequence[Any]:
+        return self.values(key, "float_list", "int64_list")
+
+    def values(self, key: str, *kinds: str) -> Sequence[Any]:
+        feature = self._features.get(b"image/" + key.encode())
+        for kind in _KINDS if feature is not None else ():
+            if values := getattr(feature, kind).value:
+                if kind not in kinds:
+                    raise DataError(
+                        f"{self.name} has {_KINDS[kind]} in image/{key}. Write {_KINDS[kinds[0]]}."
+                    )
+                return values
+        return ()
+
+    @property
+    def image(self) -> bytes:
+        return next(iter(self.strings("encoded")), b"")
+
+
+@cache
+def _message_type() -> tuple[Any, type[Exception]]:
+    """Declared here, in a pool of its own, so that it cannot clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
+    layout: dict[str, list[tuple[str, Any, Any]]] = {
+        "Bytes": [("value", many, field.TYPE_BYTES)],
+        "Floats": [("value", many, field.TYPE_FLOAT)],
+        "Integers": [("value", many, field.TYPE_INT64)],
+        "Feature": [
+            (kind, one, name)
+            for kind, name in zip(_KINDS, ("Bytes", "Floats", "Integers"), strict=True)
+        ],
+        "Entry": [("key", one, field.TYPE_BYTES), ("value", one, "Feature")],
+        "Features": [("feature", many, "Entry")],
+        "Example": [("features", one, "Features")],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, fields in layout.items():
+        declared = file.message_type.add(name=name)
+        for number, (own_name, label, kind) in enumerate(fields, start=1):
+            is_message = isinstance(kind, str)
+            typed = (
+                {"type": field.TYPE_MESSAGE, "type_name": kind} if is_message else {"type": kind}
+            )
+            declared.field.add(name=own_name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    example = message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return example, message.DecodeError
+
+
+@dataclass(frozen=True, eq=False)
+class RecordImages(ImageStore):
+    shards: tuple[Shard, ...]
+    places: NDArray[np.int64]
+    """[items, 4] of (shard, number in it, offset, length)."""
+    exif: ExifRule
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(storage.is_url(shard.path) and not shard.copy for shard in self.shards)
+
+    def name(self, item: int) -> str:
+        shard, number, _, _ = self.places[item].tolist()
+        return self.shards[shard].name(number)
+
+    def fetch(self, item: int) -> Stored:
+        shard, *place = self.places[item].tolist()
+        example = Example(self.shards[shard].read(*place), self.name(item))
+        if not example.image:
+            raise DataError(
+                f"{example.name} has no image/encoded. Records that only name their image are not "
+                "supported: export them with the images inside."
+            )
+        return Stored(example.image, example.name, self.exif, example.strings("object/mask"))
+
+    def applies_exif(self, item: int) -> bool:
+        return self.exif.applies

@@ -1,0 +1,114 @@
+"""YOLO's data.yaml and lists of class names."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.ids import MAX_CLASSES, as_int64
+from evenfeed.formats.discovery.folders import Folder, head, upwards
+from evenfeed.formats.discovery.naming import is_split_name
+from evenfeed.formats.documents import read_yaml
+
+_TELLTALES = [
+    re.compile(rb"(?im)(?:^|[\r{,\xbf\xfe\xff])\s{0,8}[\"']?(?:%s)[\"']?\s*:" % keys)
+    for keys in (b"names|nc", b"(?:train|val|test)[a-z0-9]*")
+]
+_NOTHING = ("", "~", "null", "Null", "NULL", "None")
+_NO_NAME = re.compile(r"|#.*|sep=.?|classes|names|labels|.*:", re.IGNORECASE)
+_NUMBERED_NAME = re.compile(r"(\d{1,6})[\s:,;]+(\S.*)")
+
+
+@dataclass(frozen=True)
+class Config:
+    file: str
+    root: str
+    """Its `path`, as written."""
+    splits: dict[str, list[str]]
+    """Each split's image folders and lists, as written."""
+    names: dict[int, str] | None
+    count: int | None
+    has_keypoints: bool
+
+
+def configs_in(folder: Folder) -> Iterator[Config]:
+    for file in folder.paths(".yaml", ".yml"):
+        start = head(file, 2**20)
+        if all(telltale.search(start) for telltale in _TELLTALES):
+            yield read_config(file)
+
+
+def folders_near(source: str) -> list[Folder]:
+    """Where the YAML and class names of a label folder or an image list may lie, nearest first."""
+    return upwards(source, 2) if storage.is_folder(source) else upwards(storage.parent(source), 0)
+
+
+def read_config(file: str) -> Config:
+    document = read_yaml(file)
+    entries = document.items() if isinstance(document, dict) else ()
+    fields = {key.strip().lower(): value for key, value in entries if value not in _NOTHING}
+    splits = {}
+    for key in filter(is_split_name, fields):
+        paths = fields[key] if isinstance(fields[key], list) else [fields[key]]
+        if paths and all(isinstance(path, str) for path in paths):
+            splits[key] = paths
+    root, count = fields.get("path", ""), as_int64(fields.get("nc"))
+    return Config(
+        file,
+        root if isinstance(root, str) else "",
+        splits,
+        _names(file, fields.get("names"), count),
+        count if count and 0 < count <= MAX_CLASSES else None,
+        has_keypoints="kpt_shape" in fields,
+    )
+
+
+def _names(file: str, names: Any, count: int | None) -> dict[int, str] | None:
+    if names is None:
+        return None
+    keyed = dict(enumerate(names)) if isinstance(names, list) else names
+    numbered = {as_int64(key): keyed[key] for key in keyed} if isinstance(keyed, dict) else {}
+    sound = {n: name for n, name in numbered.items() if n is not None and isinstance(name, str)}
+    if not sound or len(sound) != len(names) or not all(sound.values()):
+        raise DataError(
+            f"{file} has names: {checks.show(names)}. Write a list, as in `names: [cat, dog]`, or "
+            "a line for each class, as in `0: cat`."
+        )
+    if count not in (None, len(sound)):
+        raise DataError(f"{file} has nc: {count}, but {len(sound)} names. Make them agree.")
+    return sound
+
+
+def is_name_list(name: str) -> bool:
+    name = name.lower()
+    return name in ("classes.txt", "labels.txt") or name.endswith((".names", ".labels"))
+
+
+def listed_names(folders: list[Folder]) -> dict[int, str] | None:
+    """From the files in these folders that have a name on each line. They must agree."""
+    files = []
+    for folder in folders:
+        names = list(filter(is_name_list, folder.files))
+        # Darknet comes with the lists of other datasets, and calls the user's own obj.names.
+        files += [folder / name for name in (["obj.names"] if "obj.names" in names else names)]
+    lists = {file: listed for file in files if (listed := _read_names(file))}
+    first = next(iter(lists), None)
+    for file in lists:
+        if first and lists[file] != lists[first]:
+            raise DataError(
+                f"{first} and {file} name the classes differently. Keep one, or write a data.yaml. "
+                "If each folder numbers its own classes, load them apart and join them with concat."
+            )
+    return lists[first] if first else None
+
+
+def _read_names(file: str) -> dict[int, str]:
+    """A name may follow its number. Comments and a heading are not names."""
+    lines = [line.strip(" \t,;").strip("\"'") for line in storage.read_text(file).split("\n")]
+    lines = [line for line in itertools.dropwhile(_NO_NAME.fullmatch, lines) if line]
+    matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    return numbered if sorted(numbered) == list(range(len(lines))) else dict(enumerate(lines))

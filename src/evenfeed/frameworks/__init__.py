@@ -1,0 +1,1 @@
+"""What knows torch, JAX or TensorFlow: their arrays, nested batches, and delivery."""

@@ -1,0 +1,253 @@
+"""Where a dataset's images are kept. Nothing is read until an image or its size is asked for."""
+
+import bisect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError, warn
+from evenfeed.core.packed import Packed
+from evenfeed.images.decoding import (
+    Depth,
+    Picture,
+    Reduction,
+    Size,
+    decode_picture,
+    depends_on_exif,
+    measure_image,
+    reduce_pixels,
+)
+
+_HEADER_BYTES = 2**16
+_MISSING_IMAGE = (
+    "Put the image there or, if the images are in another folder, pass it to load_dataset as "
+    "images=."
+)
+
+
+@dataclass(eq=False)
+class ExifRule:
+    """What is done with an orientation that the annotated size does not settle."""
+
+    applies: bool = False
+    is_to_be_announced: bool = False
+    """The user has not chosen, and is told so at the first image where it matters."""
+
+    def announce(self, encoded: bytes, name: str, annotated: Size | None) -> None:
+        if self.is_to_be_announced and depends_on_exif(encoded, name, annotated):
+            self.is_to_be_announced = False
+            done, other = ("apply", "ignore") if self.applies else ("ignore", "apply")
+            warn(
+                f"{name} has an EXIF orientation, and its annotations do not say which way up it "
+                f"was labelled. This format's default is to {done} it, here and in other images. "
+                f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}."
+            )
+
+
+class Stored(NamedTuple):
+    """One image as it is kept: the bytes of a file, or RGB pixels."""
+
+    content: bytes | NDArray[np.uint8]
+    name: str
+    exif: ExifRule = ExifRule()
+    masks: Sequence[bytes] = ()
+    """PNGs that are kept with the image."""
+
+    def decode(
+        self, annotated: Size | None, reduction: Reduction | None, depth: Depth | None = None
+    ) -> Picture:
+        """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
+        if isinstance(self.content, np.ndarray):
+            return reduce_pixels(self.content.copy(), reduction)
+        picture = decode_picture(
+            self.content,
+            self.name,
+            reduction,
+            depth,
+            annotated=annotated,
+            apply_exif=self.exif.applies,
+        )
+        self.exif.announce(self.content, self.name, annotated)
+        return picture
+
+    def measure(self) -> Size:
+        if isinstance(self.content, np.ndarray):
+            return self.content.shape[0], self.content.shape[1]
+        return measure_image(self.content, self.name, apply_exif=self.exif.applies)
+
+
+class ImageStore(ABC):
+    """Images by item number. Picklable, and safe to read from several threads."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def is_remote(self) -> bool: ...
+
+    @abstractmethod
+    def fetch(self, item: int) -> Stored: ...
+
+    def path(self, item: int) -> str | None:
+        """The image's file, if it is one."""
+        return None
+
+    def name(self, item: int) -> str | None:
+        """Where messages say that the image is."""
+        return self.path(item)
+
+    def measure(self, item: int) -> Size:
+        return self.fetch(item).measure()
+
+    def applies_exif(self, item: int) -> bool:
+        return False
+
+    def picture(
+        self,
+        item: int,
+        stored: Callable[[], Stored],
+        annotated: Size | None,
+        reduction: Reduction | None,
+        depth: Depth | None,
+    ) -> Picture:
+        """The decoded image. `stored` fetches it once, which a cache may have no need to."""
+        return stored().decode(annotated, reduction, depth)
+
+    def holds(self, item: int) -> bool:
+        """Whether a cache has the image, so that fetching it ahead would be wasted."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles(ImageStore):
+    """Image files. `names` are relative to `folder`, or absolute."""
+
+    folder: str
+    names: Packed
+    exif: ExifRule
+
+    @classmethod
+    def of(cls, folder: str, names: Sequence[str], exif: ExifRule) -> "ImageFiles":
+        return cls(folder, Packed.of([name.encode(errors="surrogatepass") for name in names]), exif)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def is_remote(self) -> bool:
+        return storage.is_url(self.folder)
+
+    def path(self, item: int) -> str:
+        return storage.join(self.folder, self.names[item].decode(errors="surrogatepass"))
+
+    def fetch(self, item: int) -> Stored:
+        path = self.path(item)
+        return Stored(storage.read(path, remedy=_MISSING_IMAGE), path, self.exif)
+
+    def measure(self, item: int) -> Size:
+        path = self.path(item)
+        head = storage.read(path, 0, _HEADER_BYTES, remedy=_MISSING_IMAGE)
+        if head.startswith((b"\xff\xd8", b"\x89PNG")):  # other kinds may keep their tags at the end
+            with suppress(DataError):  # a longer header
+                return Stored(head, path, self.exif).measure()
+        return super().measure(item)
+
+    def applies_exif(self, item: int) -> bool:
+        return self.exif.applies
+
+
+@dataclass(frozen=True, eq=False)
+class ImageList(ImageStore):
+    """The caller's own images: each a location, the bytes of a file, or RGB pixels."""
+
+    images: Sequence[str | bytes | NDArray[np.uint8]]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(isinstance(image, str) and storage.is_url(image) for image in self.images)
+
+    def path(self, item: int) -> str | None:
+        image = self.images[item]
+        return image if isinstance(image, str) else None
+
+    def fetch(self, item: int) -> Stored:
+        image = self.images[item]
+        if isinstance(image, str):
+            return Stored(storage.read(image), image)
+        return Stored(image, f"images[{item}]")
+
+
+class _View(ImageStore):
+    """The images of other stores, numbered anew."""
+
+    _stores: tuple[ImageStore, ...]
+
+    @abstractmethod
+    def _locate(self, item: int) -> tuple[ImageStore, int]: ...
+
+    @property
+    def is_remote(self) -> bool:
+        return any(store.is_remote for store in self._stores)
+
+    def fetch(self, item: int) -> Stored:
+        store, there = self._locate(item)
+        return store.fetch(there)
+
+    def path(self, item: int) -> str | None:
+        store, there = self._locate(item)
+        return store.path(there)
+
+    def name(self, item: int) -> str | None:
+        store, there = self._locate(item)
+        return store.name(there)
+
+    def measure(self, item: int) -> Size:
+        store, there = self._locate(item)
+        return store.measure(there)
+
+    def applies_exif(self, item: int) -> bool:
+        store, there = self._locate(item)
+        return store.applies_exif(there)
+
+
+class ImageChain(_View):
+    """Several stores, one after another."""
+
+    def __init__(self, parts: Sequence[ImageStore]) -> None:
+        self._stores = tuple(parts)
+        self._starts = list(itertools.accumulate(map(len, parts), initial=0))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def _locate(self, item: int) -> tuple[ImageStore, int]:
+        number = bisect.bisect_right(self._starts, item) - 1
+        return self._stores[number], item - self._starts[number]
+
+
+class ImageSelection(_View):
+    """Some of a store's images, in any order."""
+
+    def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
+        self._stores = (whole,)
+        self._items: NDArray[np.int64] = items
+        if isinstance(whole, ImageSelection):
+            self._stores, self._items = whole._stores, whole._items[items]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def _locate(self, item: int) -> tuple[ImageStore, int]:
+        return self._stores[0], self._items.item(item)

@@ -1,0 +1,1 @@
+"""The item-by-class counts that strategies read, and the inputs that give them."""

@@ -1,0 +1,82 @@
+"""The nonzero cells of an item-by-class table, as bare CSR arrays. They need no SciPy."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.core.packed import offsets_from, rows_of_runs
+
+ClassName = str | int
+
+
+class CountTable(NamedTuple):
+    """Item i owns cells offsets[i]:offsets[i + 1], in the order of their labels."""
+
+    classes: tuple[ClassName, ...]
+    offsets: NDArray[np.int64]
+    labels: NDArray[np.int32]
+    counts: NDArray[np.int64]
+    keys: NDArray[Any] | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.offsets) - 1
+
+    def with_keys(self, keys: Sequence[str]) -> "CountTable":
+        return self._replace(keys=np.array(keys, np.dtypes.StringDType()))
+
+    def take(self, items: NDArray[np.int64]) -> "CountTable":
+        starts = self.offsets[items]
+        offsets = offsets_from(self.offsets[items + 1] - starts)
+        cells = rows_of_runs(starts, offsets)
+        return CountTable(self.classes, offsets, self.labels[cells], self.counts[cells])
+
+    def without(self, name: object) -> "CountTable":
+        """The class stays declared, so that the other labels do not shift."""
+        if name is None:
+            return self
+        if not isinstance(name, str | numbers.Real) or name not in self.classes:
+            raise ArgumentError(
+                f"ignore must be one of the classes {checks.show(self.classes)}, "
+                f"got {checks.show(name)}."
+            )
+        kept = np.array([known != name for known in self.classes])[self.labels]
+        offsets = offsets_from(kept)[self.offsets]
+        return self._replace(offsets=offsets, labels=self.labels[kept], counts=self.counts[kept])
+
+
+def count_objects(
+    classes: tuple[ClassName, ...], length: int, items: NDArray[Any], labels: NDArray[Any]
+) -> CountTable:
+    """From the item and the dense label of each object. Those with the label -1 do not count."""
+    width = max(len(classes), 1)
+    places = (items.astype(np.int64) * width + labels)[labels >= 0]
+    cells, counts = np.unique(places, return_counts=True)
+    offsets = offsets_from(np.bincount(cells // width, minlength=length))
+    return CountTable(classes, offsets, (cells % width).astype(np.int32), counts)
+
+
+def join(parts: Sequence[CountTable]) -> CountTable:
+    """One part's items after another's. Classes that differ are merged by name, and sorted."""
+    classes = parts[0].classes
+    if any(part.classes != classes for part in parts):
+        names = {name for part in parts for name in part.classes}
+        if len({isinstance(name, str) for name in names}) > 1:
+            raise ArgumentError(
+                "Some of the joined datasets name their classes, and others number them. "
+                "Pass the labels themselves, in one of these ways."
+            )
+        classes = tuple(sorted(names))
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = np.concatenate(
+        [np.array([label_of[n] for n in part.classes], np.int32)[part.labels] for part in parts]
+    )
+    lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+    order = np.lexsort((labels, np.repeat(np.arange(len(lengths)), lengths)))
+    counts = np.concatenate([part.counts for part in parts])
+    return CountTable(classes, offsets_from(lengths), labels[order], counts[order])

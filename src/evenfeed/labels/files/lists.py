@@ -1,0 +1,120 @@
+"""Labels as lines of words: Kaldi's files, and lists of paths."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from evenfeed.core import checks
+from evenfeed.core.errors import DataError
+from evenfeed.core.files import is_file_name
+from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.files.tables import is_heading
+from evenfeed.labels.files.words import count_words
+from evenfeed.labels.inputs import read_cells
+
+_ID = re.compile(r"-?\d+(\.\d+)?")
+
+
+class _Entry(NamedTuple):
+    path: str
+    classes: list[str]
+
+
+def _lines(text: str) -> dict[int, str]:
+    """The lines that are not blank, by number."""
+    numbered = enumerate(map(str.strip, text.split("\n")), start=1)
+    return {number: line for number, line in numbered if line}
+
+
+def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: bool) -> CountTable:
+    """Both keys and categories stay text, even where they are all digits."""
+    members: dict[str, list[str]] = {}
+    line_of: dict[str, int] = {}
+    for number, line in _lines(text).items():
+        first, *rest = line.split()
+        if not by_category and len(rest) != 1:
+            raise DataError(
+                f"{file}, line {number}: expected an utterance and its label with a space between, "
+                f"got {checks.show(line)}. Correct or remove the line."
+            )
+        category, keys = (first, rest) if by_category else (rest[0], [first])
+        members.setdefault(category, []).extend(keys)
+        for key in keys:
+            if key in line_of:
+                raise DataError(
+                    f"{file}, line {number}: the utterance {checks.show(key)} is also on line "
+                    f"{line_of[key]}. List each once."
+                )
+            line_of[key] = number
+    if not line_of:
+        raise DataError(f"{file} lists no utterances. Each line needs two words or more.")
+    return read_cells(members, None if ignore is None else str(ignore))
+
+
+def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
+    """Every line below the title must have the form that most of the last ones have."""
+    lines = {number: line for number, line in _lines(text).items() if line.split()[0] != "#"}
+    last = list(lines.values())[len(lines) // 3 :][-20:]
+    forms = {_with_ids: "path id id ...", _with_name: "path class", _class_first: "class path"}
+    form = max(forms, key=lambda read: sum(bool(e and e.classes) for e in map(read, last)))
+    has_files = all(any(map(is_file_name, line.split())) for line in last)
+
+    paths: list[str] = []
+    rows, numbers = [], []
+    for number, line in lines.items():
+        entry = form(line)
+        if not paths and _is_title(line, entry, has_files):
+            continue
+        if entry is None:
+            raise DataError(
+                f"{file}, line {number}: expected `{forms[form]}`, got {checks.show(line)}. "
+                "Correct or remove the line. For class names with spaces, use a CSV table."
+            )
+        paths.append(entry.path)
+        rows.append(entry.classes)
+        numbers.append(number)
+
+    words, lengths = [word for row in rows for word in row], list(map(len, rows))
+    if set(words) == {"0", "1"} and min(lengths) == max(lengths) > 1:
+        raise DataError(
+            f"{file}: every line has {lengths[0]} values of 0 or 1, which could be class numbers "
+            "or multi-hot. For multi-hot, save it as CSV with a header that names the classes."
+        )
+    items, word_lines = np.repeat(np.arange(len(rows)), lengths), np.repeat(numbers, lengths)
+    return count_words(file, words, word_lines.tolist(), items, len(rows), ignore).with_keys(paths)
+
+
+def _is_title(line: str, entry: _Entry | None, has_files: bool) -> bool:
+    """Only a line that cannot be an item is one."""
+    words = line.split()
+    if any(map(is_file_name, words)):
+        return False
+    if entry is None or is_heading(words[0]):
+        return True
+    return has_files and not (len(entry.path.split()) == 1 and entry.classes and _with_ids(line))
+
+
+def _with_ids(line: str) -> _Entry | None:
+    words = line.split()
+    end = len(words)
+    while end > 1 and _ID.fullmatch(words[end - 1]):
+        end -= 1
+    path = line.rsplit(None, len(words) - end)[0]
+    if end == 1 or is_file_name(path):
+        return _Entry(path, words[end:])
+    is_name_with_spaces = end < len(words) and not any(map(is_file_name, words))
+    return _Entry(path, words[end:]) if is_name_with_spaces else None
+
+
+def _with_name(line: str) -> _Entry | None:
+    if is_file_name(line):
+        return _Entry(line, [])
+    path, *name = line.rsplit(None, 1)
+    return _Entry(path, name) if is_file_name(path) or len(line.split()) == 2 else None
+
+
+def _class_first(line: str) -> _Entry | None:
+    """As in VoxCeleb's lists."""
+    words = line.split()
+    return _Entry(words[1], words[:1]) if len(words) == 2 and is_file_name(words[1]) else None

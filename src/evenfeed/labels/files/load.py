@@ -1,0 +1,72 @@
+"""`load_labels`: Kaldi's files, lists of paths, and tables."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.labels.counts import ClassName
+from evenfeed.labels.files import lists, tables
+from evenfeed.labels.labels import Labels
+
+KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
+_KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
+
+
+def load_labels(
+    path: str | os.PathLike[str],
+    column: str | Sequence[str] | None = None,
+    *,
+    ignore: ClassName | None = None,
+) -> Labels:
+    """Read a file of labels. The items' names, where it has them, are the result's `keys`.
+
+    Args:
+        path: One of these.
+            A CSV or TSV table with a label column, or with a column of 0 and 1 per class. Items
+            are its rows, in order; if it has box columns, its files.
+            A list with lines `path id id ...`. Items are its lines, in order.
+            Kaldi's `category2utt`, `spk2utt` or `utt2spk`, or their folder. Items are in key order.
+        column: The table's label column. By default, the one with a name such as "label". A list
+            names the multi-hot columns, in a table that has others too.
+        ignore: A label that means no class, such as -1.
+
+    Raises:
+        DataError: If the file cannot be read, or can be read in more than one way.
+    """
+    file = checks.location("path", path)
+    if column is not None and not isinstance(column, str):
+        wanted = "a column's name, or a list of them"
+        names = checks.sequence("column", column, wanted) or [column]
+        column = [checks.instance("column", name, str, wanted) for name in names]
+    if storage.is_folder(file):
+        file = _kaldi_file_in(file)
+    text = _read_text(file)
+    is_table = storage.suffix_of(file) in (".csv", ".tsv")
+    if not is_table and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
+        if column is not None:
+            raise ArgumentError(f"column={column!r} is for tables, and {file} is a Kaldi file.")
+        return Labels(lists.read_kaldi(file, text, ignore, by_category=bool(kaldi["by_category"])))
+    if is_table or column is not None or tables.looks_like_table(text):
+        return Labels(tables.read(file, text, column, ignore))
+    return Labels(lists.read_list(file, text, ignore))
+
+
+def _kaldi_file_in(folder: str) -> str:
+    for name in KALDI_FILES:
+        if storage.is_file(file := storage.join(folder, name)):
+            return file
+    raise DataError(
+        f"{folder} has none of {', '.join(KALDI_FILES)}. Name the file of labels; for a folder of "
+        "annotated images, use ef.load_dataset."
+    )
+
+
+def _read_text(file: str) -> str:
+    text = storage.read_text(file)
+    if storage.suffix_of(file) in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
+        raise DataError(
+            f"{file} is not a table, list or Kaldi file. For annotations, use ef.load_dataset."
+        )
+    return text

@@ -1,0 +1,224 @@
+"""Labels in a CSV table: one column of classes, or a column of 0 and 1 per class."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+
+from evenfeed.core import checks
+from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import is_file_name
+from evenfeed.labels.counts import ClassName, CountTable, count_objects
+from evenfeed.labels.files.csv_files import read_sheet, sniff, width_of
+from evenfeed.labels.files.words import MISSING, count_words, number_in
+
+# Column names, as `_plain` leaves them.
+_LABEL = re.compile(r"(label|class|classe|category|target|speaker|spk)(s|id|name)?")
+_ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
+_ID = re.compile(r"id")
+_OTHER_ID = re.compile(r"name|index|unnamed0|")
+_GEOMETRY = re.compile(r"bbox|(bbox)?([xy](min|max|center|[0-2])?|w|h|width|height)")
+
+_TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
+_TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkeys(MISSING, False)
+
+
+def is_heading(cell: str) -> bool:
+    return any(pattern.fullmatch(_plain(cell)) for pattern in (_LABEL, _ITEM, _ID))
+
+
+def looks_like_table(text: str) -> bool:
+    """For a file whose name does not say. Tabs may also stand between the words of a list."""
+    separator, head = sniff(text)
+    rows = [row for row in head if len(row) > 1]
+    if separator != "\t":
+        return 2 * len(rows) > len(head)
+    return bool(rows) and any(map(is_heading, rows[0])) and not any(map(is_file_name, rows[0]))
+
+
+def read(
+    file: str, text: str, column: str | list[str] | None, ignore: ClassName | None
+) -> CountTable:
+    table = _Table(file, text, [column] if isinstance(column, str) else column or [])
+    if isinstance(column, str):
+        return table.by_label(table.wanted[0], ignore)
+    if column is not None:
+        return table.by_multi_hot(table.wanted).without(ignore)
+
+    others, known = table.possible_labels(), table.matching(_LABEL)
+    fault = table.fault_as_multi_hot(others)
+    if len(others) > 1 and not fault:
+        if not known:
+            return table.by_multi_hot(others).without(ignore)
+    elif len(candidates := known or others) == 1:
+        return table.by_label(candidates[0], ignore)
+    raise DataError(
+        f"{file}: which column holds the labels? Pass column= with one of {table.names}, or with a "
+        f"list of multi-hot ones.{fault and f' Not all are multi-hot: {fault}.'} If those are not "
+        "names, add a header."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _truth(word: str) -> bool | None:
+    number = number_in(word.replace(",", "."))
+    return bool(number) if number in (0, 1) else _TRUTH.get(word.lower())
+
+
+class _Table:
+    """A header, the rows below it, and the column that names the items, if there is one."""
+
+    def __init__(self, file: str, text: str, wanted: list[str]) -> None:
+        self._file = file
+        plain = set(map(_plain, wanted))
+        sheet = read_sheet(file, text, lambda cell: _plain(cell) in plain or is_heading(cell))
+        self._rows, self._lines = sheet.rows, sheet.lines
+        self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
+        if wanted or self._has_header():
+            first = self._rows[0]
+            repeats = [len(first) > 1 and row == first for row in self._rows]  # in joined files
+            self._keep(at for at in range(1, len(self._rows)) if not repeats[at])
+        else:
+            self.header = ["file", "label"] if any(map(is_file_name, self.header)) else ["label"]
+        if not self._rows:
+            raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
+
+        self.names = ", ".join(map(checks.show, self.header[:40]))
+        self.wanted = self._named(wanted)
+        self._column = cache(self._read_column)
+        self._key, self._has_files = self._find_key()
+        self._refuse_rows_that_are_no_items()
+        if sheet.gaps and self._key is None:
+            warn(
+                f"{file}: {len(sheet.gaps):,} empty row(s), from line {sheet.gaps[0]}, are not "
+                "read as items. If they are items without a class, add a column `id`."
+            )
+
+    def _has_header(self) -> bool:
+        first = self.header
+        if any(map(is_file_name, first)):
+            if len(first) > 2 or not is_file_name(first[0]):
+                raise self._refuse(0, "is not a header. Add a line that names the columns")
+            return False
+        if len(first) > 1 or is_heading(first[0]):
+            return True
+        # One column, whose first cell could be a name or a label. pandas names a column 0.
+        below = {row[0].strip() for row in self._rows[1:]}
+        are_numbers = all(number_in(word) is not None for word in below)
+        if (number_in(first[0]) is not None) != are_numbers and first[0] not in below:
+            return True
+        is_header = not are_numbers and first[0] not in below
+        if is_header or first[0] == "0":
+            warn(
+                f"{self._file}: {checks.show(first[0])}, on line {self._lines[0]}, is read as "
+                f"{'the header' if is_header else 'a label'}. To be sure, head the column `label`."
+            )
+        return is_header
+
+    def _keep(self, rows: Iterable[int]) -> None:
+        kept = list(rows)
+        self._rows, self._lines = [self._rows[at] for at in kept], [self._lines[at] for at in kept]
+
+    def _read_column(self, at: int) -> list[str]:
+        return [row[at].strip() if at < len(row) else "" for row in self._rows]
+
+    def _named(self, names: list[str]) -> list[int]:
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for at, name in enumerate(self.header):
+            exact.setdefault(name, []).append(at)
+            loose.setdefault(_plain(name), []).append(at)
+        found = [exact.get(name) or loose.get(_plain(name), []) for name in names]
+        for name, columns in zip(names, found, strict=True):
+            if len(columns) != 1:
+                raise DataError(
+                    f"{self._file} has {'several columns' if columns else 'no column'} {name!r}. "
+                    f"Its columns are {self.names}. Pass one of them as column=."
+                )
+        return [columns[0] for columns in found]
+
+    def _find_key(self) -> tuple[int | None, bool]:
+        """The column that names the items, and whether it names their files."""
+        head, labels = self._rows[:20], set(self.wanted or self.matching(_LABEL))
+        of_files = Counter(at for row in head for at, cell in enumerate(row) if is_file_name(cell))
+        files = [at for at in range(len(self.header)) if 2 * of_files[at] > len(head)]
+        items = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
+        key = next((at for at in (*files, *items, *self.matching(_ID)) if at not in labels), None)
+        return key, key in (*files, *items)
+
+    def _refuse_rows_that_are_no_items(self) -> None:
+        """A total or a footnote would shift the items after it, or add one."""
+        width = len(self.header)
+        for at, row in enumerate(self._rows):
+            if len(row) > width and width_of(row) > width:
+                raise self._refuse(at, f"has over {width} cell(s). Quote any that has a separator")
+            if len(row) == 1 < width and not is_file_name(row[0]):
+                raise self._refuse(at, f"has 1 cell, not {width}. Remove or complete it")
+        if self._key is not None and "" in self._column(self._key):
+            raise self._refuse(self._column(self._key).index(""), "names no item. Remove it")
+        last = self._rows[-1]
+        is_note = width_of(last) == 1 and is_file_name(self._rows[0][0])
+        is_total = _TOTAL.fullmatch(last[0].strip()) and 0 not in self.matching(_LABEL)
+        if width > 1 and (is_note or is_total) and not is_file_name(last[0]):
+            raise self._refuse(-1, "names no item. Remove it")
+
+    def _refuse(self, row: int, fault: str) -> DataError:
+        cells = checks.show(list(self._rows[row]))
+        return DataError(f"{self._file}, line {self._lines[row]}: {cells} {fault}.")
+
+    def matching(self, pattern: re.Pattern[str]) -> list[int]:
+        return [at for at, name in enumerate(self.header) if pattern.fullmatch(_plain(name))]
+
+    def _box_columns(self) -> list[int]:
+        columns = self.matching(_GEOMETRY)
+        names = {_plain(self.header[at]) for at in columns}
+        is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
+        return columns if is_box else []
+
+    def possible_labels(self) -> list[int]:
+        names = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
+        excluded = {self._key, *names, *self.matching(_OTHER_ID), *self._box_columns()}
+        excluded.update(self.matching(_ID))
+        return [at for at in range(len(self.header)) if at not in excluded]
+
+    def fault_as_multi_hot(self, columns: list[int]) -> str:
+        """The first cell that is not 0 or 1, or nothing."""
+        for at in columns:
+            words = self._column(at)
+            for word in dict.fromkeys(words):
+                if _truth(word) is None:
+                    line, name = self._lines[words.index(word)], checks.show(self.header[at])
+                    return f"line {line} has {checks.show(word)} under {name}"
+        return ""
+
+    def by_label(self, column: int, ignore: ClassName | None) -> CountTable:
+        keys = None if self._key is None else self._column(self._key)
+        items = np.arange(len(self._rows))
+        if self._box_columns() and keys and self._has_files:  # a row per object
+            item_of = {key: item for item, key in enumerate(dict.fromkeys(keys))}
+            items, keys = np.array([item_of[key] for key in keys]), list(item_of)
+        elif self._box_columns():
+            warn(
+                f"{self._file} has boxes, but no column of files, so each row is an item. To count "
+                "by image, name that column `file`."
+            )
+        length = int(items.max()) + 1
+        cells = count_words(self._file, self._column(column), self._lines, items, length, ignore)
+        return cells if keys is None else cells.with_keys(keys)
+
+    def by_multi_hot(self, columns: list[int]) -> CountTable:
+        if fault := self.fault_as_multi_hot(columns):
+            raise DataError(f"{self._file}: {fault}. A multi-hot column holds only 0 and 1.")
+        classes = tuple(self.header[at] for at in columns)
+        name, count = Counter(classes).most_common(1)[0]
+        if count > 1:
+            raise DataError(f"{self._file} has {count} columns {name!r}. Name each class once.")
+        truth = cache(_truth)
+        labels, items = np.nonzero([list(map(truth, self._column(at))) for at in columns])
+        cells = count_objects(classes, len(self._rows), items, labels)
+        return cells if self._key is None else cells.with_keys(self._column(self._key))

@@ -1,0 +1,99 @@
+"""From the words in a file of labels to classes."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import DataError, warn
+from evenfeed.labels.counts import ClassName, CountTable, count_objects
+from evenfeed.labels.inputs import ClassList, read_cells
+
+MISSING = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null", "<na>", "[]"})
+"""What stands for an empty cell among numbers. Among names, any of these could be a class."""
+
+_NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
+_SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
+_UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
+
+
+def number_in(word: str) -> Decimal | None:
+    return Decimal(word) if _NUMBER.fullmatch(word) else None
+
+
+def count_words(
+    file: str,
+    words: Sequence[str],
+    lines: Sequence[int],
+    items: NDArray[np.int64],
+    length: int,
+    ignore: ClassName | None,
+) -> CountTable:
+    """Each word has its line and its item. Classes are numbers if all of them are, else text."""
+    first_line = dict.fromkeys(words, 0)
+    first_line.update(zip(reversed(words), reversed(lines), strict=True))
+    skipped = ("", "" if ignore is None else str(ignore))
+    counted = {word: line for word, line in first_line.items() if word not in skipped}
+    if not counted:
+        raise DataError(
+            f"{file} has no labels. It must be a table with a label column, or have lines "
+            "`path id id ...`."
+        )
+    stated = [word for word in counted if word.lower() not in MISSING]
+    patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
+    texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
+    if stated and not texts:
+        classes_of = {word: _numbers(file, counted[word], word, ignore) for word in stated}
+    else:
+        names = {word: " ".join(unicodedata.normalize("NFC", word).split()) for word in counted}
+        doubt = _doubt_about({names[word]: line for word, line in counted.items()})
+        if texts and 3 * len(texts) <= len(stated):
+            doubt = (
+                f"line {counted[texts[0]]}: {checks.show(texts[0])} is not a number, unlike most "
+                "labels, so all are read as text. If it is a mistake, correct it."
+            )
+        if doubt:
+            warn(f"{file}, {doubt}")
+        classes_of = {word: ClassList([name]) for word, name in names.items()}
+
+    # Each distinct word is read once, as a row of its own, and the items take those rows.
+    row_of = {word: row for row, word in enumerate(first_line)}
+    by_word = read_cells([classes_of.get(word, ClassList()) for word in row_of], ignore)
+    taken = by_word.take(np.fromiter(map(row_of.__getitem__, words), np.int64, len(words)))
+    owners = np.repeat(np.repeat(items, np.diff(taken.offsets)), taken.counts)
+    return count_objects(taken.classes, length, owners, np.repeat(taken.labels, taken.counts))
+
+
+def _numbers(file: str, line: int, word: str, ignore: ClassName | None) -> ClassList:
+    if _SEVERAL_NUMBERS.fullmatch(word):
+        return ClassList(map(int, re.findall(r"\d+", word)))
+    number = None if _UNCLEAR_NUMBER.fullmatch(word) else number_in(word)
+    if number is None or number != int(number) or (number < 0 and number != ignore):
+        raise DataError(
+            f"{file}, line {line}: {checks.show(word)} is not a class. Write whole numbers from 0, "
+            "with spaces between several. If it means no class, pass it as ignore=."
+        )
+    return ClassList([int(number)])
+
+
+def _doubt_about(first_line: dict[str, int]) -> str:
+    """Names are never merged or split, because "K" and "k" can be two chess pieces."""
+    seen: dict[str, str] = {}
+    for name, line in first_line.items():
+        loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := seen.setdefault(loosely, name)) != name:
+            return (
+                f"lines {first_line[other]} and {line}: {checks.show(other)} and "
+                f"{checks.show(name)} are read as two classes. If they are one, spell them alike."
+            )
+        parts = re.split(r"[ ,;|]+", name)
+        if len(parts) > 1 and ("|" in name or name[0] == "[" or first_line.keys() >= {*parts}):
+            return (
+                f"line {line}: {checks.show(name)} is read as one class. If it lists several, "
+                "split the cells yourself, and give the lists to ef.Labels."
+            )
+    return ""

@@ -1,0 +1,111 @@
+"""Finding the labels of a torch dataset, without importing torch or loading an item."""
+
+import sys
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
+from evenfeed.data.dataset import Dataset
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.counts import CountTable, join
+from evenfeed.labels.inputs import ClassList, read_cells
+
+_PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
+
+
+def is_torch_dataset(x: object) -> bool:
+    """A map-style dataset need not derive from torch's class, so its attributes count too."""
+    if hasattr(x, "shape") or isinstance(x, Mapping):
+        return False
+    torch_class = getattr(sys.modules.get("torch.utils.data"), "Dataset", ())
+    marks = ("targets", "labels", "coco", "dataset", "datasets")
+    return isinstance(x, torch_class) or any(hasattr(x, name) for name in marks)
+
+
+def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
+    """A row for each of the dataset's own indices. A Subset keeps all the classes of its whole."""
+    leaves: dict[int, CountTable] = {}  # many Subsets may share one dataset
+    class_lists: set[tuple[str, ...]] = set()
+
+    def read(part: Any) -> CountTable:
+        if _is_subset(part):
+            whole = read(part.dataset)
+            cells = whole.take(_checked_indices(part.indices, whole.length))
+        elif hasattr(part, "datasets") and hasattr(part, "cumulative_sizes"):
+            cells = join([read(each) for each in part.datasets])
+        elif (known := leaves.get(id(part))) is not None:
+            return known
+        else:
+            stored = part if isinstance(part, Dataset) else _stored_labels(part)
+            cells = leaves[id(part)] = read_cells(stored, ignore)
+            if not isinstance(part, Dataset) and isinstance(getattr(part, "classes", 0), list):
+                class_lists.add(tuple(map(str, part.classes)))
+        if isinstance(part, Sized) and cells.length != len(part):
+            raise ArgumentError(
+                f"The {type(part).__name__} has {len(part):,} items, but lists labels for "
+                f"{cells.length:,}. {_PASS_THEM}"
+            )
+        return cells
+
+    cells = read(dataset)
+    if len(class_lists) > 1:
+        warn(
+            f"The joined datasets number different classes, {checks.show(sorted(class_lists))}, "
+            "and equal numbers count as one class. If they are not, pass each item's class name."
+        )
+    return cells
+
+
+def _own_labels(dataset: Any) -> Any:
+    targets = getattr(dataset, "targets", None)
+    return getattr(dataset, "labels", None) if targets is None else targets
+
+
+def _is_subset(dataset: Any) -> bool:
+    """Not if it has labels of its own. Some only pass on those of the whole, unselected."""
+    if getattr(dataset, "indices", None) is None or not hasattr(dataset, "dataset"):
+        return False
+    own = _own_labels(dataset)
+    return own is None or own is _own_labels(dataset.dataset)
+
+
+def _checked_indices(indices: Any, length: int) -> NDArray[np.int64]:
+    array = to_numpy(indices)
+    is_list = array.ndim == 1 and (array.dtype.kind in "iu" or not len(array))
+    if not is_list or ((array < -length) | (array >= length)).any():
+        raise ArgumentError(
+            f"The Subset's indices must be a list of whole numbers below {length:,}, "
+            f"got {checks.show(indices)}."
+        )
+    return array.astype(np.int64) % max(length, 1)
+
+
+def _stored_labels(dataset: Any) -> Any:
+    if hasattr(dataset, "coco") and hasattr(dataset, "ids"):
+        by_image = (dataset.coco.imgToAnns.get(image, ()) for image in dataset.ids)
+        return [
+            ClassList(each.get("category_id") for each in objects if not each.get("iscrowd"))
+            for objects in by_image
+        ]
+    stored, name = _own_labels(dataset), type(dataset).__name__
+    if stored is None:
+        raise ArgumentTypeError(
+            f"The {name} has no `targets` or `labels`, and loading every item to find them would "
+            f"be slow. {_PASS_THEM}"
+        )
+    if not hasattr(stored, "shape"):
+        entries = checks.sequence(f"The labels of the {name}", stored, "a list or an array")
+        if entries and isinstance(entries[0], Mapping) and "cls" in entries[0]:  # Ultralytics
+            return [ClassList(np.ravel(entry["cls"]).tolist()) for entry in entries]
+        return entries
+    width, classes = tuple(stored.shape)[1:], getattr(dataset, "classes", None)
+    if isinstance(classes, list) and width not in ((), (1,), (len(classes),)):  # as in QMNIST
+        raise ArgumentError(
+            f"The {name} has {len(classes)} classes, but its labels have the shape "
+            f"{list(stored.shape)}, so they are not counts. {_PASS_THEM}"
+        )
+    return stored

@@ -1,0 +1,1 @@
+"""The strategies, which decide what an epoch holds."""

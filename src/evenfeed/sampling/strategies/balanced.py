@@ -1,0 +1,149 @@
+"""Class-balanced sampling: pick a class, then that class's next item."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from evenfeed.core import checks, keys
+from evenfeed.core.errors import ArgumentError
+from evenfeed.core.hashing import digest
+from evenfeed.sampling.strategies import loops
+from evenfeed.sampling.strategies.loops import Int64
+from evenfeed.sampling.strategies.rounding import HORIZON, Repeats, quotas, snap
+from evenfeed.sampling.strategies.shares import class_groups, given_shares, shares_by_strength
+from evenfeed.sampling.strategies.strategy import (
+    Strategy,
+    checked_epoch_size,
+    epoch_key,
+    labels_with_items,
+    refuse_long_epoch,
+)
+
+
+class Balanced(Strategy):
+    """Every batch holds each class in its share.
+
+    A class gets floor or ceil of share x picks, in every global batch and in the epoch, and that
+    number on average. Which classes meet is random. A class goes through all its items before it
+    repeats one, and carries on across epochs. Classes without items are left out, and the items
+    without a class keep their natural share.
+
+    On multi-label data this is class-aware sampling. It favours items with many classes, and can
+    be less even than no sampling: check with `forecast`, and see `solve_weights`.
+
+    Args:
+        labels: Anything that `Labels` takes.
+        strength: A class's share is in proportion to item_count ** (1 - strength): 0 is natural,
+            0.5 square root and 1 equal. A sequence gives one per epoch, and its last repeats.
+        shares: Instead of `strength`, a share for each class; None names the items without one.
+            If it names every class it is normalised. Otherwise its values are fractions of the
+            batch, and the other items divide the rest naturally.
+        per_class: Makes each pick a run of this many adjacent items (P x K batches), distinct if
+            the class has that many. It must divide the batch size per rank.
+        epoch_size: Items per epoch, rounded up to whole batches. By default, as many as there are.
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        *,
+        strength: float | Sequence[float] = 1.0,
+        shares: Mapping[Any, float] | None = None,
+        per_class: int = 1,
+        epoch_size: int | None = None,
+    ) -> None:
+        strengths = _checked_strengths(strength)
+        self._run = checks.integer("per_class", per_class, 1, checks.MAX_EPOCH_ITEMS)
+        table = labels_with_items(labels)
+        self._item_count, self._keys = len(table), table.keys
+        self._epoch_size = checked_epoch_size(epoch_size, len(table))
+        self._unused = [table.classes[label] for label in np.flatnonzero(table.item_counts == 0)]
+        self._class_count = len(table.classes) - len(self._unused)
+        self._shown = (
+            f"shares={checks.show(shares)}" if shares else f"strength={checks.show(strength)}"
+        )
+        if shares is None:
+            self._groups = class_groups(table)
+            self._stages = [shares_by_strength(table, each) for each in strengths]
+            named = strengths[0] if len(strengths) == 1 else digest(np.array(strengths))
+            # The groups alone do not tell the items without a class from a last class.
+            has_bare_items = len(self._groups.sizes) > self._class_count
+            self._setting = f"strength={named}{', bare=True' if has_bare_items else ''}"
+        elif strengths == [1]:
+            self._groups, stage, asked = given_shares(table, shares)
+            self._stages, self._setting = [stage], f"shares={digest(asked)}"
+        else:
+            raise ArgumentError("strength and shares both set the shares. Give only one of them.")
+
+    def __repr__(self) -> str:
+        unused = f", left out for having no items: {checks.show(self._unused)}"
+        return (
+            f"<Balanced: {self._item_count:,} items in {self._class_count:,} classes, "
+            f"{self._shown}, per_class={self._run}, {self._epoch_size:,} per epoch"
+            f"{unused if self._unused else ''}>"
+        )
+
+    @property
+    def _needs_batch_size(self) -> bool:
+        return self._run > 1
+
+    def _check_batch_size(self, batch_size: int) -> None:
+        if batch_size % self._run:
+            raise ArgumentError(
+                f"per_class={self._run} must divide the batch size per rank, which is {batch_size}."
+            )
+
+    def _plan_length(self, batch_size: int) -> int:
+        length = -(-self._epoch_size // batch_size) * batch_size
+        refuse_long_epoch(length, "Lower epoch_size or batch_size.")
+        return length
+
+    def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
+        length, run, groups = self._plan_length(batch_size), self._run, self._groups
+        picks, before, era = self._picks(length // run, seed, epoch)
+        queue_key = epoch_key(seed, era, keys.Purpose.QUEUE)
+        items = loops.take_turns(
+            groups.members, groups.sizes, before * run, picks * run, run, queue_key
+        )
+        order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
+        return loops.deal(items, picks, length // batch_size, run, order_key)
+
+    def _picks(self, total: int, seed: int, epoch: int) -> tuple[Int64, Int64, int]:
+        """Each group's picks in the epoch, its picks before that in the era, and the era.
+
+        An era is 2^31 epochs. The queues start again with each, so that their places fit an int64.
+        """
+        *ramp, final = self._stages
+        early = [
+            Repeats(snap(shares * total), total).counts(
+                epoch_key(seed, number, keys.Purpose.ROUNDING)
+            )
+            for number, shares in enumerate(ramp[: epoch + 1])
+        ]
+        nothing = np.zeros(len(final), np.int64)
+        if epoch < len(ramp):
+            return early[-1], sum(early[:-1], nothing), 0
+        era, number = divmod(epoch - len(ramp), HORIZON)
+        key = epoch_key(seed, era, keys.Purpose.QUOTAS)
+        picks, before = quotas(snap(final * total), total, key, number)
+        return picks, sum(early, before), era
+
+    @cached_property
+    def _identity(self) -> str:
+        return (
+            f"Balanced(labels={self._groups.fingerprint()}, {self._setting}, "
+            f"per_class={self._run}, epoch_size={self._epoch_size})"
+        )
+
+
+def _checked_strengths(strength: object) -> list[float]:
+    wanted = "a number from 0 to 1, or a list with one per epoch"
+    values = (
+        [strength] if isinstance(strength, Real) else checks.sequence("strength", strength, wanted)
+    )
+    if not values:
+        raise ArgumentError(f"strength must be {wanted}, got {checks.show(strength)}.")
+    return [checks.number("strength", value, 0, 1) for value in values]

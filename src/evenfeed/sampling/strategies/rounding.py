@@ -1,0 +1,86 @@
+"""Turning expected counts into whole ones with a fixed total."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import keys
+from evenfeed.sampling.strategies.loops import FRACTION_BITS, Int64, choose_items, shuffled
+
+_ONE = 2**FRACTION_BITS
+
+HORIZON = _ONE
+"""The epochs over which every expected count, in units of 2^-31, adds up to a whole number."""
+
+
+def snap(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Remove rounding noise from whole counts, in place: the ceiling of 1.0000000000000002 is 2."""
+    nearest = np.rint(counts)
+    np.copyto(counts, nearest, where=np.abs(counts - nearest) <= 1e-12 * nearest)
+    return counts
+
+
+def _fixed_point(expected: NDArray[np.float64], total: int) -> Int64:
+    """The counts in units of 2^-31, summing exactly to `total`, which is their sum rounded.
+
+    That one rounding is spread over the fractional counts, and none passes its floor or ceil.
+    """
+    units = np.ceil(expected * _ONE).astype(np.int64)
+    excess = int(units.sum()) - total * _ONE
+    # The low 31 bits are the room down to the floor, and those of the negative up to the ceil.
+    room = (units if excess > 0 else -units).astype(np.int32) & (_ONE - 1)
+    shares = _apportion(abs(excess), room)
+    return np.subtract(units, shares, out=units) if excess > 0 else np.add(units, shares, out=units)
+
+
+def _apportion(amount: int, room: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Whole shares of `amount`, in proportion to `room` and never above it."""
+    scale = amount / max(int(room.sum(dtype=np.int64)), 1) * (1 - 1e-12)
+    shares = (room * scale).astype(np.int32)
+    while (left := amount - int(shares.sum(dtype=np.int64))) > 0:
+        shares[np.flatnonzero(shares < room)[:left]] += 1
+    return shares
+
+
+def quotas(expected: NDArray[np.float64], total: int, key: int, epoch: int) -> tuple[Int64, Int64]:
+    """An epoch's counts, and the sum of those before it, without visiting the earlier epochs.
+
+    Each count is floor or ceil of the expected one, and that on average; they sum to `total`.
+    The horizon's counts are halved down to the epoch. Odd counts cannot be halved, so a keyed
+    half of them round up on each side. `epoch` is below HORIZON.
+    """
+    counts = _fixed_point(expected, total)
+    before = np.zeros_like(counts)
+    for level in reversed(range(FRACTION_BITS)):
+        odd = np.flatnonzero(counts & 1)
+        early = counts >> 1
+        if len(odd):
+            order = keys.permutation(keys.derive(key, level, epoch >> level + 1), len(odd))
+            early[odd[order[: len(odd) // 2]]] += 1
+        if epoch >> level & 1:
+            before += early
+            counts -= early
+        else:
+            counts = early
+    return counts, before
+
+
+class Repeats:
+    """Draws `total` items: each floor or ceil of its expected count, and that on average."""
+
+    def __init__(self, expected: NDArray[np.float64], total: int) -> None:
+        units = _fixed_point(expected, total)
+        self._total = total
+        self.wholes = (units >> FRACTION_BITS).astype(np.uint32)
+        units &= _ONE - 1
+        units += np.arange(0, len(units) * _ONE, _ONE)
+        self.chances = units
+
+    def counts(self, key: int) -> Int64:
+        return np.bincount(self._chosen(key), minlength=len(self.wholes))
+
+    def plan(self, key: int) -> Int64:
+        """The items drawn, in random order."""
+        return shuffled(self._chosen(keys.derive(key, 1)), key)
+
+    def _chosen(self, key: int) -> Int64:
+        return choose_items(self.wholes, self.chances, self._total, key)

@@ -1,0 +1,132 @@
+"""Which groups `Balanced` picks from, and each one's share of the picks."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.labels.counts import ClassName
+from evenfeed.labels.labels import Labels
+from evenfeed.sampling.strategies.groups import Groups
+
+Shares = NDArray[np.float64]
+
+
+def effective_number_shares(labels: Any, beta: float = 0.999) -> dict[ClassName, float]:
+    """Shares for `Balanced` that draw each item by 1 / its class's effective number.
+
+    A class of n items has the effective number (1 - beta^n) / (1 - beta) (Cui et al., 2019), and a
+    share in proportion to n over that. `beta` 0 is natural, and near 1 is equal. The shares sum to
+    1, and classes without items are left out.
+    """
+    beta = checks.number("beta", beta, 0, 1)
+    if beta == 1:
+        raise ArgumentError("beta must be below 1, got 1. For equal shares, use Balanced(labels).")
+    table = Labels(labels)
+    sizes = zip(table.classes, table.item_counts.tolist(), strict=True)
+    weights = {name: size / (1 - beta**size) for name, size in sizes if size}
+    total = math.fsum(weights.values())
+    return {name: weight / total for name, weight in weights.items()}
+
+
+def class_groups(table: Labels) -> Groups:
+    """A group for each class, and after them one for the items without any."""
+    items, groups = table._cell_items(), table._cells.labels
+    bare = np.flatnonzero(table._classes_per_item == 0).astype(np.int32)
+    if len(bare):
+        items = np.concatenate([items, bare])
+        groups = np.concatenate([groups, np.full(len(bare), len(table.classes), np.int32)])
+    return Groups.of(items, groups)
+
+
+def shares_by_strength(table: Labels, strength: float) -> Shares:
+    """One for each of `class_groups`."""
+    sizes, size_of_class = np.unique(table.item_counts[table.item_counts > 0], return_inverse=True)
+    # NumPy's power differs in the last bit between processors, and ranks must agree.
+    weights = np.array([math.pow(size, 1 - strength) for size in sizes.tolist()])
+    return _beside_bare_items(table, weights[size_of_class])
+
+
+def given_shares(table: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shares, Shares]:
+    """The groups and their shares; and what was asked by group number, or -1 where nothing was."""
+    asked = _asked_shares(table, shares)
+    is_named = asked >= 0
+    bare_items = np.count_nonzero(table._classes_per_item == 0)
+    has_items = np.append(table.item_counts, bare_items) > 0
+    if not (has_items[:-1].any() and is_named[:-1][has_items[:-1]].all()):
+        for number in np.flatnonzero((asked > 0) & ~has_items):
+            name = (*table.classes, None)[number]
+            raise ArgumentError(f"shares asks for {checks.show(name)}, which has no items.")
+        return *_fractions_of_the_batch(table, asked), asked
+
+    weights = asked[has_items & is_named]
+    if not weights.any():
+        raise ArgumentError("shares are all 0. Give a share to a class that has items.")
+    if bare_items and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
+        warn(
+            "shares names every class, so it is normalised, and the items without a class keep "
+            f"their natural share. For fractions of the batch, add None: {1 - total:g}."
+        )
+    weights = weights / weights.max()
+    normalised = (
+        weights / math.fsum(weights) if is_named[-1] else _beside_bare_items(table, weights)
+    )
+    return class_groups(table), normalised, asked
+
+
+def _asked_shares(table: Labels, shares: Mapping[Any, Any]) -> Shares:
+    checks.instance("shares", shares, Mapping, "a dict from class to share, such as {'cat': 0.5}")
+    number_of = {name: number for number, name in enumerate((*table.classes, None))}
+    asked = np.full(len(number_of), -1.0)
+    for name, share in shares.items():
+        if name not in number_of:
+            raise ArgumentError(
+                f"shares names {checks.show(name)}, which is not one of the classes "
+                f"{checks.show(table.classes)}. None names the items without a class."
+            )
+        asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", share)
+    return asked
+
+
+def _beside_bare_items(table: Labels, weights: Shares) -> Shares:
+    """The items without a class keep their natural share, and `weights` divide the rest."""
+    bare = np.count_nonzero(table._classes_per_item == 0)
+    shares = weights * ((len(table) - bare) / len(table) / (math.fsum(weights) or 1))
+    return np.append(shares, bare / len(table)) if bare else shares
+
+
+def _fractions_of_the_batch(table: Labels, asked: Shares) -> tuple[Groups, Shares]:
+    """The items outside the named groups are equally likely, so each is kept in one group only."""
+    every = class_groups(table)
+    items, numbers = every.members, np.repeat(every.numbers.astype(np.int32), every.sizes)
+    is_kept = asked[numbers] >= 0
+    if len(items) == len(table):
+        groups = every
+    else:
+        others = np.flatnonzero(~np.isin(items, items[is_kept]))
+        rarest_first = np.argsort(np.repeat(every.sizes, every.sizes)[others], kind="stable")
+        others = others[rarest_first]
+        is_kept[others[np.unique(items[others], return_index=True)[1]]] = True
+        groups = Groups.of(items[is_kept], numbers[is_kept])
+
+    shares = asked[groups.numbers]
+    is_other = shares < 0
+    named = math.fsum(shares[~is_other])
+    rest = 0.0 if math.isclose(named, 1) else 1 - named
+    if rest < 0:
+        raise ArgumentError(
+            f"shares leaves some classes out, so its values are fractions of the batch, but they "
+            f"sum to {named:g}. Keep the sum at most 1, or name every class to have it normalised."
+        )
+    if rest and not is_other.any():
+        raise ArgumentError(
+            f"shares leaves {rest:g} of the batch to the other items, but every item is in a class "
+            "that it names. Make the shares sum to 1, or name every class."
+        )
+    other_sizes = groups.sizes[is_other]
+    shares[is_other] = other_sizes * (rest / max(other_sizes.sum(), 1))
+    return groups, shares / math.fsum(shares)

@@ -1,0 +1,97 @@
+"""What every strategy has in common."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, keys
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.labels.labels import Labels
+
+
+class Strategy(ABC):
+    """Decides which items an epoch holds. Immutable and picklable: it has no position."""
+
+    _item_count: int
+    """How many items there are to choose from."""
+    _keys: NDArray[Any] | None = None
+    """The items' names, if its labels had any."""
+
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
+        """The epoch's item indices, to be cut into global batches in order.
+
+        It is a pure function of the arguments, the same in every process and release, and its
+        length is the same in every epoch.
+        """
+        batch_size = checks.integer("batch_size", batch_size, 1)
+        self._check_batch_size(batch_size)
+        return self._plan(batch_size, checks.seed(seed), checks.integer("epoch", epoch))
+
+    # A DataLoader that is given a strategy as its sampler calls one of these two.
+    def __iter__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            f"{type(self).__name__} is a strategy, not a sampler. Wrap it: "
+            "DataLoader(dataset, batch_sampler=ef.BatchSampler(strategy, batch_size))."
+        )
+
+    __len__ = __iter__
+
+    def __bool__(self) -> bool:
+        return True
+
+    @abstractmethod
+    def _plan(self, batch_size: int, seed: int, epoch: int) -> NDArray[np.int64]: ...
+
+    def _plan_length(self, batch_size: int) -> int:
+        return self._item_count
+
+    @property
+    def _needs_batch_size(self) -> bool:
+        """Whether its guarantee is lost if the plan is cut into batches of another size."""
+        return False
+
+    def _check_batch_size(self, batch_size: int) -> None:  # noqa: B027
+        """Refuse a size that a plan cannot be cut into."""
+
+    @property
+    def _identity(self) -> str:
+        """Equal for strategies with equal plans. Saved states hold it, so it never changes."""
+        return repr(self)
+
+
+def check_strategy(value: object, item_count: int | None = None, owner: str = "") -> Strategy:
+    """`item_count` is the number of items in `owner`, which the strategy must have too."""
+    strategy = checks.instance(
+        "strategy", value, Strategy, "a strategy, such as ef.Balanced(labels)"
+    )
+    if item_count not in (None, strategy._item_count):
+        raise ArgumentError(
+            f"strategy was made for {strategy._item_count:,} items, but {owner} has "
+            f"{item_count:,}. Make it with a label or weight for each item, not for each class."
+        )
+    return strategy
+
+
+def labels_with_items(labels: Any) -> Labels:
+    table = Labels(labels)
+    if not len(table):
+        raise ArgumentError("labels is empty. It needs an entry for each item.")
+    return table
+
+
+def checked_epoch_size(epoch_size: int | None, item_count: int) -> int:
+    size = item_count if epoch_size is None else checks.integer("epoch_size", epoch_size, 1)
+    refuse_long_epoch(size, "Lower epoch_size.")
+    return size
+
+
+def epoch_key(seed: int, epoch: int, purpose: keys.Purpose) -> int:
+    return keys.derive(seed, epoch, purpose)
+
+
+def refuse_long_epoch(items: float, remedy: str) -> None:
+    if not items <= checks.MAX_EPOCH_ITEMS:
+        size = f"{items:,.0f}" if items < 1e18 else "more than 10^18"
+        raise ArgumentError(f"An epoch of {size} items is over the limit of 2^31. {remedy}")

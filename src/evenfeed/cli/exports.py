@@ -14,14 +14,17 @@ from numpy.typing import NDArray
 from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import checked_folder, refuse_to_overwrite, save_text
-from evenfeed.cli.sources import quietly_load_dataset, without_warning
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import writing
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display import wording
+from evenfeed.formats.coco.writer import save_coco
+from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
-from evenfeed.formats.yolo.config import Config, configs_in, folders_near, read_config
+from evenfeed.formats.load import load_quietly
+from evenfeed.formats.yolo.config import Config
+from evenfeed.formats.yolo.config_search import find_config
 from evenfeed.report.subject import Subject
 
 Parts = dict[str, NDArray[np.int64]]
@@ -43,10 +46,10 @@ class Export:
         self._inputs = [checks.location("PATH", source.path)]
         data, keys = subject.dataset, subject.labels.keys
         if data is not None:
-            self._inputs.append(data._contents.origin)
+            self._inputs.append(contents_of(data).origin)
             keys = data.ids
         self._keys = [] if keys is None else list(map(str, keys.tolist()))
-        if data is not None and None not in data.paths and not data._contents.images.is_remote:
+        if data is not None and None not in data.paths and not contents_of(data).images.is_remote:
             self.form = "yolo" if subject.format == "yolo" else "coco"
         else:
             is_named = len(set(self._keys)) == len(subject.labels) and all(
@@ -63,7 +66,8 @@ class Export:
         if data is not None and self.form == "yolo":
             contents = dict(self._yolo_files(data, parts, keeps_other_splits))
         elif data is not None and self.form == "coco":
-            _ = data.objects.boxes  # if they need an image that is missing, no file is written
+            # If the boxes need an image that is missing, this fails before a file is written.
+            _ = data.objects.boxes
             contents = {f"{name}.json": data.subset(items) for name, items in parts.items()}
         else:
             names = self._keys if self.form == "ids" else range(len(self._subject.labels))
@@ -109,7 +113,7 @@ class Export:
 
     def _yolo_files(self, data: Dataset, parts: Parts, keeps_other_splits: bool) -> dict[str, str]:
         """Paths are absolute, which Ultralytics needs for images outside the list's folder."""
-        config = _config_of(data)
+        config = find_config(Listing(), contents_of(data).origin)
         self._inputs += _files_of(config) if config else []
         lists = {name: [data.paths[n] for n in items.tolist()] for name, items in parts.items()}
         if keeps_other_splits and config:
@@ -125,7 +129,8 @@ class Export:
         ids = data.class_ids.tolist()
         names = (config and config.names) or dict(zip(ids, data.classes, strict=True))
         document["names"] = {n: names.get(n, str(n)) for n in range(max(names, default=-1) + 1)}
-        with suppress(yaml.YAMLError, ValueError):  # tags that only the reader of text passes over
+        # The dataset's reader takes every value as text, so it accepts tags that safe_load refuses.
+        with suppress(yaml.YAMLError, ValueError):
             given = yaml.safe_load(storage.read_text(config.file)) if config else {}
             document |= {key: given[key] for key in _KEYPOINT_KEYS if key in given}
         files = {f"{name}.txt": _lines(map(str, paths)) for name, paths in lists.items()}
@@ -144,17 +149,10 @@ def _lines(names: Iterable[str]) -> str:
 
 
 def _save_coco(data: Dataset, path: Path) -> None:
-    with without_warning("share an id"):  # as repeats are bound to
-        data.save(path)
+    # Repeated items are bound to share their ids, so that is not worth a warning.
+    save_coco(contents_of(data), checks.path("path", path), warns_of_shared_ids=False)
     if os.path.isdir(copies := path.with_name(f"{path.stem}_images")):
         warn(f"COCO cannot turn an image by its EXIF tag, so {copies} has upright copies of those.")
-
-
-def _config_of(data: Dataset) -> Config | None:
-    origin = data._contents.origin
-    if storage.suffix_of(origin) in (".yaml", ".yml"):
-        return read_config(origin)
-    return next((config for folder in folders_near(origin) for config in configs_in(folder)), None)
 
 
 def _files_of(config: Config) -> list[str]:
@@ -165,14 +163,14 @@ def _files_of(config: Config) -> list[str]:
 
 
 def _other_splits(config: Config, data: Dataset) -> dict[str, list[str | None]]:
-    """Those that share no image with `data`."""
+    """The image paths of the YAML's val and test, where they share no image with `data`."""
     lists: dict[str, list[str | None]] = {}
     own = set(data.paths)
     for name in _PARTS[1:]:
         if not any(name in split_words(split) for split in config.splits):
             continue
         try:
-            paths = quietly_load_dataset(config.file, split=name).paths
+            paths = load_quietly(config.file, split=name).paths
         except DataError as error:
             warn(f"Left {name} out of {_YAML}. {error}")
         else:

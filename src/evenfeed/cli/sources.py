@@ -1,22 +1,22 @@
 """From a command's PATH and options to the data: annotated images, or labels alone."""
 
 import csv
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentError, DataError, EvenfeedWarning, warn
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import plain_id
 from evenfeed.data.problems import Problem
 from evenfeed.display import wording
-from evenfeed.formats.discovery import search
-from evenfeed.formats.discovery.folders import Folder
-from evenfeed.formats.load import load_dataset
+from evenfeed.formats.discovery.answers import Absent, require_found
+from evenfeed.formats.discovery.evidence import Evidence, FolderWith
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.search import discover_in_folder
+from evenfeed.formats.load import load_quietly
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
 from evenfeed.labels.labels import Labels
 from evenfeed.report.advice import literal
@@ -25,15 +25,16 @@ from evenfeed.report.subject import Subject
 _DATASET_OPTIONS = ("images", "format", "classes", "exif")
 _LABEL_OPTIONS = ("column", "ignore")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
+_KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
 _LINE = 80
 
 
 def load(source: Source, *, warns: bool = True) -> Subject:
-    """`warns` sums the dataset's problems up in a warning."""
+    """If `warns` is true, the dataset's problems are summed up in one warning."""
     if not source.path:
         raise ArgumentError("PATH is empty. Give a dataset's folder or file, such as `.`.")
     with terminal.status("Reading the annotations"):
-        subject = _either(source)
+        subject = _dataset_or_labels(source)
     if not len(subject.labels):
         raise DataError(f"{subject.name} has no items. Check the path and the split.")
     problems = subject.dataset.problems if subject.dataset else ()
@@ -62,21 +63,8 @@ def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
         )
 
 
-@contextmanager
-def without_warning(pattern: str) -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", f"(?s).*{pattern}", EvenfeedWarning)
-        yield
-
-
-def quietly_load_dataset(path: str, **arguments: Any) -> Dataset:
-    """The commands tell of its problems in their own words."""
-    with without_warning("`.problems` lists them"):
-        return load_dataset(path, **arguments)
-
-
-def _either(source: Source) -> Subject:
-    """The options and the name decide. Where they do not, annotations come first."""
+def _dataset_or_labels(source: Source) -> Subject:
+    """The options and the file's name decide. Where they do not, annotations are tried first."""
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
     if for_dataset and for_labels:
         raise ArgumentError(
@@ -117,7 +105,7 @@ def _dataset(source: Source) -> Subject:
     if source.classes is not None:
         names = next(csv.reader([source.classes.replace("\n", " ")], skipinitialspace=True), [])
         arguments["classes"] = [name.strip() for name in names]
-    data = quietly_load_dataset(source.path, **arguments)
+    data = load_quietly(source.path, **arguments)
     name = source.path if source.split is None else f"{source.path}, {source.split}"
     return Subject(name, Labels(data), data, _call("load_dataset", source.path, arguments))
 
@@ -135,23 +123,22 @@ def _labels(source: Source, path: str) -> Subject:
 
 
 def _kaldi_folder(source: Source) -> str | None:
-    """PATH, or the split's folder below it, found as annotations are. None if there are none."""
-    root, seen = checks.location("PATH", source.path), []
+    """The Kaldi folder of the wanted split, at or below PATH. It is None if PATH has no such data.
 
-    def find(folder: Folder) -> Iterator[search.Source]:
-        if set(folder.files) & set(KALDI_FILES):
-            seen.append(folder)
-            yield search.Source(folder.path, storage.name_of(folder.path))
-
+    Once there is any Kaldi folder, a split that is missing or ambiguous is an error.
+    """
+    root, listing = checks.location("PATH", source.path), Listing()
     if not storage.is_folder(root):
         return None
     try:
-        kaldi = search.Format("kaldi", find, read=NotImplemented)
-        below = search.find_annotations(root, [kaldi], source.split).source.path[len(root) :]
-    except DataError:
-        if seen:
-            raise
+        answer = discover_in_folder(listing, root, [_KALDI])
+    except DataError:  # A folder cannot be listed, so the caller's own error stands.
         return None
+    if isinstance(answer, Absent):
+        return None
+    if source.split is not None:
+        answer = discover_in_folder(listing, root, [_KALDI], source.split)
+    below = require_found(answer).source.path[len(root) :]
     return f"{source.path.rstrip('/')}/{below.lstrip('/')}" if below else source.path
 
 

@@ -21,7 +21,7 @@ def too_deep(file: str) -> DataError:
 
 
 def read_yaml(file: str) -> Any:
-    """Lists, dicts and text: `no` and `007` stay as they are written."""
+    """Gives only lists, dicts and text, so that `no` and `007` stay as they are written."""
     import yaml
 
     text, loader = storage.read_text(file), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -84,7 +84,7 @@ def refuse_deep_json(text: bytes, file: str) -> None:
     codes, depth, most = np.frombuffer(text, np.uint8), 0, 0
     for start in range(0, len(codes) - _BLOCK + 1, _CHUNK):
         chunk = codes[start : start + _CHUNK]
-        curly = chunk[: len(chunk) // _BLOCK * _BLOCK] | 32  # square brackets become curly ones
+        curly = chunk[: len(chunk) // _BLOCK * _BLOCK] | 32  # Square brackets become curly ones.
         opened, closed = (np.bitwise_count(np.packbits(curly == c).view(np.uint64)) for c in b"{}")
         depths = depth + np.cumsum(opened.astype(np.int64) - closed)
         depth, most = int(depths[-1]), max(most, int(depths.max()))

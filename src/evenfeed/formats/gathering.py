@@ -21,7 +21,7 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 UNKNOWN_SIZE = (-1, -1)
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 WHOLE_ITEM = -1
-"""In place of an object's number."""
+"""This stands in place of an object's number, for a problem of the whole item."""
 PIXELS_FROM = 2.0
 """A value this large is no fraction of an image, even of one that a box overhangs."""
 _ROUNDING = 1e-3
@@ -29,13 +29,13 @@ _ROUNDING = 1e-3
 
 class DeclaredClass(NamedTuple):
     key: Hashable
-    """What objects call it."""
+    """Objects refer to the class by this value."""
     name: str
     id: int | None
 
 
 def named_classes(names: Iterable[str]) -> list[DeclaredClass]:
-    """For formats without class ids."""
+    """Numbers the classes in the order of their names, for formats that have no class ids."""
     return [DeclaredClass(name, name, label) for label, name in enumerate(sorted(set(names)))]
 
 
@@ -43,7 +43,7 @@ def numbered_classes(names: Mapping[int, str]) -> list[DeclaredClass]:
     return [DeclaredClass(number, names[number], number) for number in sorted(names)]
 
 
-def settle_classes(
+def assign_labels(
     declared: Sequence[DeclaredClass],
     forced: tuple[str, ...] | None,
     log: ProblemLog,
@@ -52,7 +52,7 @@ def settle_classes(
     """Names and ids by dense label, and each declared class's label (-1 if `forced` omits it)."""
     names, ids = [each.name for each in declared], [each.id for each in declared]
     taken: set[str] = set()
-    # From the last, since Roboflow's unused parent comes first and may share its child's name.
+    # The last class keeps a name, since Roboflow's unused parent comes before its namesake.
     for n in reversed(range(len(names))):
         while names[n] in taken:
             names[n] = f"{names[n]} (id {declared[n].key})"
@@ -137,7 +137,7 @@ class Gatherer:
         boxes, area = floats[:, :4], floats[:, 4]
         known = np.array(sizes or [UNKNOWN_SIZE] * len(ids), np.int64).reshape(-1, 2)
 
-        names, class_ids, declared_labels = settle_classes(
+        names, class_ids, declared_labels = assign_labels(
             declared, forced, self.log, lambda n: f"class {declared[n].key}"
         )
         label_of = {each.key: label for each, label in zip(declared, declared_labels, strict=True)}

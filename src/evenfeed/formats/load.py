@@ -1,32 +1,41 @@
 """`load_dataset`: from a path to a Dataset."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.core.errors import ArgumentError
+from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.problems import announce
-from evenfeed.formats import class_folders, voc
+from evenfeed.formats.class_folders import reader as class_folders
+from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
-from evenfeed.formats.discovery.folders import listing_once
-from evenfeed.formats.discovery.search import Format, Found, Request, Source, find_annotations
+from evenfeed.formats.coco.evidence import COCO
+from evenfeed.formats.discovery.answers import require_found
+from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.search import discover
+from evenfeed.formats.request import Request
 from evenfeed.formats.tfrecord import reader as tfrecord
+from evenfeed.formats.tfrecord.evidence import TFRECORD
+from evenfeed.formats.voc import reader as voc
+from evenfeed.formats.voc.evidence import VOC
 from evenfeed.formats.yolo import reader as yolo
-from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.formats.yolo.evidence import YOLO
 
-_FORMATS = {
-    format.name: format
-    for format in (
-        Format("coco", coco.find, coco.read, (".json",)),
-        Format("yolo", yolo.find, yolo.read, (".yaml", ".yml", ".txt"), mirror="labels"),
-        Format("voc", voc.find, voc.read, (".xml",)),
-        Format("tfrecord", tfrecord.find, tfrecord.read),
-        Format("folder", class_folders.find, class_folders.read, is_last_resort=True),
-    )
-}
-_NO_SHARDS = IMAGE_SUFFIXES.union(*(format.suffixes for format in _FORMATS.values()))
+# Messages name the formats in this order.
+_FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
+    (COCO, coco.read),
+    (YOLO, yolo.read),
+    (VOC, voc.read),
+    (TFRECORD, tfrecord.read),
+    (CLASS_FOLDERS, class_folders.read),
+]
+EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
+_READERS = {evidence.format: read for evidence, read in _FORMATS}
 
 
 def load_dataset(
@@ -58,43 +67,53 @@ def load_dataset(
     Raises:
         DataError: If the annotations cannot be found or read.
     """
-    root = checks.location("path", path)
-    if split is not None:
-        checks.instance("split", split, str, "a name such as 'train'")
-    image_folder = None if images is None else checks.location("images", images)
-    names = list(_FORMATS) if format is None else [checks.choice("format", format, _FORMATS)]
-    class_order = None if classes is None else checks.class_names(classes)
-    if exif is not None:
-        checks.choice("exif", exif, ("apply", "ignore"))
+    arguments = _checked(path, split, images, format, classes, exif)
     strict = checks.flag("strict", strict)
-
-    with listing_once(root, image_folder):
-        if image_folder is not None and not storage.is_folder(image_folder):
-            raise ArgumentError(f"images must be an existing folder, got {image_folder!r}.")
-        if storage.is_folder(root) or storage.is_file(root):
-            found = find_annotations(root, [_FORMATS[name] for name in names], split)
-        else:
-            found = _shards(root, names, split)
-        contents = found.format.read(Request(found.source, image_folder, class_order, exif))
-    announce(contents.problems, strict=strict)
-    return Dataset(replace(contents, format=found.format.name))
+    data = _load(arguments)
+    announce(data.problems, strict=strict)
+    return data
 
 
-def _shards(pattern: str, formats: list[str], split: str | None) -> Found:
-    shards = list(filter(storage.is_file, storage.matching(pattern)))
-    if not shards:
-        raise DataError(
-            f"{pattern} does not exist. Give an annotation file, a dataset's folder, or a glob "
-            "that matches TFRecord shards."
-        )
-    if "tfrecord" not in formats or split is not None:
-        raise ArgumentError(
-            f"{pattern} is a glob, which chooses TFRecord shards itself. "
-            "Leave split= and format= out, or give a folder."
-        )
-    if storage.suffix_of(shards[0]) in _NO_SHARDS:
-        raise DataError(
-            f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord shards. Give one "
-            "annotation file, or the dataset's folder."
-        )
-    return Found(_FORMATS["tfrecord"], Source(shards[0], "all", shards=tuple(shards)))
+def load_quietly(
+    path: str,
+    *,
+    split: str | None = None,
+    images: str | None = None,
+    format: str | None = None,
+    classes: Iterable[str] | None = None,
+    exif: str | None = None,
+) -> Dataset:
+    """`load_dataset` without its warning, for callers that report the `problems` themselves."""
+    return _load(_checked(path, split, images, format, classes, exif))
+
+
+class _Arguments(NamedTuple):
+    path: str
+    split: str | None
+    images: str | None
+    format: str | None
+    classes: tuple[str, ...] | None
+    exif: str | None
+
+
+def _checked(
+    path: object, split: object, images: object, format: object, classes: object, exif: object
+) -> _Arguments:
+    return _Arguments(
+        checks.location("path", path),
+        None if split is None else checks.instance("split", split, str, "a name such as 'train'"),
+        None if images is None else checks.location("images", images),
+        None if format is None else checks.choice("format", format, _READERS),
+        None if classes is None else checks.class_names(classes),
+        None if exif is None else checks.choice("exif", exif, ("apply", "ignore")),
+    )
+
+
+def _load(arguments: _Arguments) -> Dataset:
+    path, split, images, format, classes, exif = arguments
+    listing = Listing.refreshed(path, images)
+    if images is not None and not storage.is_folder(images):
+        raise ArgumentError(f"images must be an existing folder, got {images!r}.")
+    found = require_found(discover(listing, path, EVIDENCE, split=split, format=format))
+    contents = _READERS[found.format](Request(found.source, listing, images, classes, exif))
+    return Dataset(replace(contents, format=found.format))

@@ -1,7 +1,6 @@
 """The reader of COCO and LVIS instance files."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,44 +12,9 @@ from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco.ids import IdTable
 from evenfeed.formats.coco.objects import place_of, read_objects
 from evenfeed.formats.coco.schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
-from evenfeed.formats.discovery.folders import Folder, peek
-from evenfeed.formats.discovery.image_search import locate_images
-from evenfeed.formats.discovery.naming import is_annotation_folder, is_split_name, split_words
-from evenfeed.formats.discovery.search import Request, Source
-from evenfeed.formats.gathering import DeclaredClass, settle_classes
+from evenfeed.formats.gathering import DeclaredClass, assign_labels
+from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
-
-_KIND_PREFIX = re.compile(
-    r"(?:instances|panoptic|(captions|person_keypoints|stuff|labels|images?_info))[_-](?=.)", re.I
-)
-_USUAL_NAME = re.compile(r"instances|_?annotations(\.coco)?$", re.I)
-_TELLTALE_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|coco_url)"\s*:')
-_LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
-_SNIFFED_BYTES = 2**16
-
-
-def find(folder: Folder) -> Iterator[Source]:
-    """Judge by a file's name and its two ends: it may be too large to parse on the off chance."""
-    holder = storage.parent(folder.path) if is_annotation_folder(folder.path) else folder.path
-    around = [name for name in map(storage.name_of, (folder.path, holder)) if is_split_name(name)]
-    for file in folder.paths(".json"):
-        stem, ends = storage.stem_of(file), _ends(file)
-        # A usual name is enough, so that a damaged file gets the reader's error.
-        is_likely = _USUAL_NAME.match(stem) or _TELLTALE_KEYS.search(ends)
-        if is_likely and not _LIST_AT_TOP.match(ends):  # a bare list holds a model's results
-            prefix = _KIND_PREFIX.match(stem)
-            split = stem[prefix.end() :] if prefix else stem
-            is_side_file = bool(prefix and prefix[1]) or b"segments_info" in ends
-            split = around[0] if around and not split_words(split) else split
-            yield Source(file, split, is_side_file=is_side_file)
-
-
-def _ends(file: str) -> bytes:
-    """The start and the end of a file, without the NULs of UTF-16."""
-    ends = peek(file, 0, _SNIFFED_BYTES)
-    if len(ends) == _SNIFFED_BYTES:
-        ends += peek(file, storage.size_of(file) - _SNIFFED_BYTES, _SNIFFED_BYTES)
-    return ends.replace(b"\0", b"")
 
 
 def read(request: Request) -> Contents:
@@ -132,7 +96,7 @@ def _image_files(
     nameless = [row for row in rows if not (images[row].file_name or images[row].coco_url)]
     log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
     here = storage.parent(request.source.path)
-    folder, names = locate_images(request, here, [as_written, from_url], len(rows))
+    folder, names = request.locate_images(here, [as_written, from_url], len(rows))
     return ImageFiles.of(folder, names, request.exif_rule("ignore"))
 
 
@@ -168,7 +132,7 @@ def _classes(
     )
     order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
     declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
-    classes, class_ids, labels = settle_classes(
+    classes, class_ids, labels = assign_labels(
         declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
     )
     return classes, class_ids, labels[np.argsort(np.array(order, np.int64))]

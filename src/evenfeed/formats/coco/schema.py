@@ -97,7 +97,7 @@ def _decode(text: bytes) -> CocoFile:
         raise ValueError(complaint if text.strip() else "it is empty")
     at = int(offset[1])
     if text.startswith((b"NaN", b"Infinity"), at):
-        # Not JSON, but Python writes them and pycocotools reads them. They count as absent.
+        # These are not JSON, but Python writes them and pycocotools reads them. They become null.
         return _DECODER.decode(msgspec.json.encode(json.loads(text, parse_constant=lambda _: None)))
     line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)
     near = text[max(at - 20, 0) : at + 20].decode(errors="replace")

@@ -18,9 +18,9 @@ from evenfeed.data.sample import Sample
 from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
 
 
-def save_coco(contents: Contents, target: Path) -> None:
+def save_coco(contents: Contents, target: Path, *, warns_of_shared_ids: bool = True) -> None:
     """The JSON appears last, so a save that fails leaves an earlier one whole."""
-    ids = _distinct_ids(contents)
+    ids = _distinct_ids(contents, warns_of_shared_ids)
     class_ids = [str(n) if contents.quoted_class_ids else n for n in contents.class_ids.tolist()]
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
@@ -48,10 +48,13 @@ def _encoded(file: dict[str, Any]) -> bytes:
         raise DataError(message) from error
 
 
-def _distinct_ids(contents: Contents) -> list[Any]:
+def _distinct_ids(contents: Contents, warns: bool) -> list[Any]:
     ids = contents.ids.tolist()
     if len(set(ids)) < len(ids):
-        warn("Some items share an id, which COCO does not allow. Saved them all as 0, 1, 2, ...")
+        if warns:
+            warn(
+                "Some items share an id, which COCO does not allow. Saved them all as 0, 1, 2, ..."
+            )
         return list(range(len(ids)))
     return list(map(str if contents.quoted_ids else plain_id, ids))
 

@@ -1,1 +1,5 @@
-"""Finding annotation files and their images under a path."""
+"""Finding annotation files and their images under a path.
+
+Each format states its `Evidence`, and `search.discover` weighs that of all formats. Nothing in this
+package imports a format.
+"""

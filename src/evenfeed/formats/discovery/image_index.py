@@ -7,18 +7,18 @@ from collections.abc import Sequence
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.formats.discovery.folders import Folder, walk
+from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import is_image_folder, is_split_name, split_words
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 
-def folded(name: str) -> str:
-    """Alike for names that Windows or macOS would take for one file."""
+def fold_case(name: str) -> str:
+    """Gives the same text for names that Windows or macOS would take for one file."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
-def bare(name: str) -> str:
-    """Without image suffixes, of which a renamed file may have two."""
+def without_image_suffix(name: str) -> str:
+    """Removes every image suffix, since a renamed file may have two."""
     while (suffix := storage.suffix_of(name)) in IMAGE_SUFFIXES:
         name = name[: -len(suffix)]
     return name
@@ -27,7 +27,7 @@ def bare(name: str) -> str:
 class ImageIndex:
     """The images of one split under a folder, by name in any case and with any suffix."""
 
-    def __init__(self, folder: str, split: str, *, is_chosen: bool = False) -> None:
+    def __init__(self, listing: Listing, folder: str, split: str, *, is_chosen: bool) -> None:
         """Subfolders are searched only if the user chose the folder, or its name speaks for it."""
         is_deep = is_chosen or is_image_folder(folder) or is_split_name(storage.name_of(folder))
         own = split_words(split)
@@ -36,40 +36,43 @@ class ImageIndex:
             return not is_deep or (is_split_name(name) and not split_words(name) <= own)
 
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        for image in walk(folder, IMAGE_SUFFIXES, skips):
-            self._by_name[folded(bare(storage.name_of(image)))].append(image)
+        for image in listing.walk(folder, IMAGE_SUFFIXES, skips):
+            self._by_name[fold_case(without_image_suffix(storage.name_of(image)))].append(image)
 
     def candidates(self, written: str) -> list[str]:
         """The images that fit best. batch_1/a.jpg never stands in for batch_2/a.jpg."""
-        *folders, name = folded(written).split("/")
+        *folders, name = fold_case(written).split("/")
 
         def fit(image: str) -> tuple[int, bool] | None:
-            *own_folders, own_name = folded(image).split("/")
+            *own_folders, own_name = fold_case(image).split("/")
             pairs = list(zip(folders[::-1], own_folders[::-1], strict=False))
             return None if any(a != b for a, b in pairs) else (len(pairs), own_name == name)
 
-        fits = {image: fit(image) for image in self._by_name.get(bare(name), ())}
+        fits = {image: fit(image) for image in self._by_name.get(without_image_suffix(name), ())}
         best = max(filter(None, fits.values()), default=())
         return [image for image in fits if fits[image] == best]
 
 
-def mend_names(
-    folder: str, names: Sequence[str], split: str, origin: str, *, is_chosen: bool = False
+def correct_names(
+    listing: Listing, folder: str, names: Sequence[str], split: str, origin: str, *, is_chosen: bool
 ) -> list[str]:
-    """Each name that is no file under `folder`, replaced by that of the image which it means."""
+    """Replaces each name that is no file under `folder` by that of the image which it means.
+
+    `origin` is the file that gives the names, and `is_chosen` says that the user chose `folder`.
+    """
     listed: dict[str, set[str]] = {}
     missing = []
     for item, name in enumerate(names):
         holder, own = posixpath.split(name)
         if holder not in listed:
-            listed[holder] = set(Folder.look_into(storage.join(folder, holder)).files)
+            listed[holder] = set(listing.folder_or_empty(storage.join(folder, holder)).files)
         if own not in listed[holder]:
             missing.append(item)
-    mended = list(names)
+    corrected = list(names)
     if not missing:
-        return mended
+        return corrected
 
-    index, written = ImageIndex(folder, split, is_chosen=is_chosen), set(names)
+    index, written = ImageIndex(listing, folder, split, is_chosen=is_chosen), set(names)
     claims: dict[str, list[int]] = defaultdict(list)
     for item in missing:
         candidates = [image for image in index.candidates(names[item]) if image not in written]
@@ -81,7 +84,7 @@ def mend_names(
         for image in candidates:
             claims[image].append(item)
     for image, items in claims.items():
-        if len({names[item] for item in items}) == 1:  # two names must not become one image
+        if len({names[item] for item in items}) == 1:  # Two names must not become one image.
             for item in items:
-                mended[item] = image
-    return mended
+                corrected[item] = image
+    return corrected

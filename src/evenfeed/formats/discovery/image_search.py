@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenfeed.core.errors import DataError
 from evenfeed.core.storage import is_file, is_url, join, name_of, parent
-from evenfeed.formats.discovery.folders import Folder
-from evenfeed.formats.discovery.image_index import ImageIndex, mend_names
+from evenfeed.formats.discovery.evidence import Source
+from evenfeed.formats.discovery.image_index import ImageIndex, correct_names
+from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import (
     IMAGE_WORDS,
     is_annotation_folder,
@@ -15,13 +17,12 @@ from evenfeed.formats.discovery.naming import (
     split_words,
     words,
 )
-from evenfeed.formats.discovery.search import Request
 
 _PROBES = 16
 _LONGEST_TAIL = 4
 
 Spelling = Callable[[int], str]
-"""One way to write each item's image name, with forward slashes."""
+"""Gives an item's image name, with forward slashes, in one of the ways that it may be written."""
 
 
 class _Tier(NamedTuple):
@@ -32,61 +33,126 @@ class _Tier(NamedTuple):
     """Nothing in the folders' names speaks for them, so the images' names must fit as written."""
 
 
-def locate_images(
-    request: Request, here: str, spellings: Sequence[Spelling], count: int
-) -> tuple[str, list[str]]:
-    """The image folder for annotations that lie in `here`, and the `count` names under it.
+@dataclass(frozen=True)
+class ImageSearch:
+    """The search for the images of one source.
 
-    A sample of the names is tried in each likely folder, in each spelling, whole and without its
-    leading folders. A name that is not found stands as written, and reading its image will say so.
+    Attributes:
+        here: The folder in which the annotation files lie.
+        chosen: The image folder that the user gave, if any.
     """
-    split, origin = request.source.split, request.source.path
-    if request.images is not None:
-        spellings = [_confined(spell, request.images) for spell in spellings]
-    written = spellings[0]
-    tails = [_tail(spell, parts) for parts in range(_LONGEST_TAIL, 0, -1) for spell in spellings]
-    probes = range(0, count, max(1, count // _PROBES))
-    leads_elsewhere = all("/" in written(item) for item in probes)
 
-    def attempts() -> Iterator[tuple[list[str], Spelling]]:
-        if leads_elsewhere and request.images is None:
-            yield [here], written
-        for tier in _tiers(request, here):
-            for candidate in spellings if tier.is_guess else [*spellings, *tails]:
-                yield tier.folders, candidate
+    listing: Listing
+    source: Source
+    here: str
+    chosen: str | None
 
-    most, way, folders = 0, written, [request.images or here]
-    tried: dict[str, bool] = {}
-    for places, candidate in attempts():
-        paths = [[join(folder, candidate(item)) for item in probes] for folder in places]
-        tried |= {path: is_file(path) for each in paths for path in each if path not in tried}
-        hits = [sum(map(tried.__getitem__, each)) for each in paths]
-        if max(hits, default=0) > most and _keeps_names_apart(candidate, written, count):
-            most, way = max(hits), candidate
-            folders = [folder for folder, found in zip(places, hits, strict=True) if found == most]
-        if most == len(probes):
-            break
-    if len(folders) > 1 and len({os.path.realpath(join(f, way(0))) for f in folders}) > 1:
-        raise DataError(
-            f"The images that {origin} names are in several folders: "
-            f"{', '.join(folders)}. Choose one with images=."
+    def locate(self, spellings: Sequence[Spelling], count: int) -> tuple[str, list[str]]:
+        """The image folder, and the names under it of all `count` items.
+
+        A sample of the names is tried in each likely folder, in each spelling, whole and without
+        its leading folders. A name that is not found stays as written, and reading its image will
+        say so.
+        """
+        if self.chosen is not None:
+            spellings = [_confined(spell, self.chosen) for spell in spellings]
+        written, probes = spellings[0], range(0, count, max(1, count // _PROBES))
+        most, best, folders = 0, written, [self.chosen or self.here]
+        tried: dict[str, bool] = {}
+        for places, spelling in self._attempts(spellings, probes):
+            paths = [[join(folder, spelling(item)) for item in probes] for folder in places]
+            tried |= {path: is_file(path) for each in paths for path in each if path not in tried}
+            hits = [sum(map(tried.__getitem__, each)) for each in paths]
+            if max(hits, default=0) > most and _keeps_names_apart(spelling, written, count):
+                most, best = max(hits), spelling
+                folders = [place for place, hit in zip(places, hits, strict=True) if hit == most]
+            if most == len(probes):
+                break
+        if len(folders) > 1 and len({os.path.realpath(join(f, best(0))) for f in folders}) > 1:
+            raise DataError(
+                f"The images that {self.source.path} names are in several folders: "
+                f"{', '.join(folders)}. Choose one with images=."
+            )
+
+        folder = folders[0] if most else self._with_similar_names(list(map(written, probes)))
+        names = [best(item) for item in range(count)]
+        # Listing a bucket takes long, so remote names are trusted if every probe was found.
+        if folder is None or (is_url(folder) and most == len(probes)):
+            return folders[0], names
+        is_chosen = folder == self.chosen
+        return folder, correct_names(
+            self.listing, folder, names, self.source.split, self.source.path, is_chosen=is_chosen
         )
 
-    folder = folders[0] if most else _by_likeness(request, here, list(map(written, probes)))
-    names = [way(item) for item in range(count)]
-    if folder is None or (is_url(folder) and most == len(probes)):  # listing a bucket takes long
-        return folders[0], names
-    return folder, mend_names(folder, names, split, origin, is_chosen=folder == request.images)
+    def _attempts(
+        self, spellings: Sequence[Spelling], probes: range
+    ) -> Iterator[tuple[list[str], Spelling]]:
+        """Each group of folders with each spelling to try in it, likeliest first."""
+        written = spellings[0]
+        if self.chosen is None and all("/" in written(item) for item in probes):
+            yield [self.here], written
+        tails = [_tail(spell, n) for n in range(_LONGEST_TAIL, 0, -1) for spell in spellings]
+        for tier in self._tiers():
+            for spelling in spellings if tier.is_guess else [*spellings, *tails]:
+                yield tier.folders, spelling
+
+    def _with_similar_names(self, names: list[str]) -> str | None:
+        """The first likely folder that has one of these images in another case or suffix."""
+        likely = (f for tier in self._tiers() if not tier.is_guess for f in tier.folders)
+        for folder in dict.fromkeys(likely):
+            is_chosen = folder == self.chosen
+            index = ImageIndex(self.listing, folder, self.source.split, is_chosen=is_chosen)
+            if any(map(index.candidates, names)):
+                return folder
+        return None
+
+    def _tiers(self) -> Iterator[_Tier]:
+        """The best come first. Splits often share file names, so no other split's is offered."""
+        if self.chosen is not None:
+            yield _Tier([self.chosen])
+            yield from self._named_for_split(self.chosen)
+            return
+
+        here, split = self.here, self.source.split
+        annotations = next(filter(is_annotation_folder, (here, parent(here))), None)
+        top = here if annotations is None else parent(annotations)
+        if is_split_name(name_of(here)):
+            yield from (_Tier([folder]) for folder in (here, *self._image_folders(here)))
+        holders = [*self._image_folders(top), top]
+        for holder in holders:
+            yield from self._named_for_split(holder)
+        yield from (_Tier([folder]) for folder in (*holders, here))
+
+        own = split_words(split)
+        for below in map(self._subfolders, holders):
+            others = [f for f in below if not own or split_words(name_of(f)) <= own]
+            yield _Tier(others, is_guess=True)
+        if annotations is None:
+            above = parent(here)
+            yield _Tier([join(above, f"images/{split}"), join(above, split)], is_guess=True)
+            if self.source.is_folder:  # A folder such as xml/ may lie beside images/.
+                yield from (_Tier([folder]) for folder in self._image_folders(above))
+
+    def _named_for_split(self, holder: str) -> Iterator[_Tier]:
+        """For the split "train", this gives train, and then such as train2017 and train_images."""
+        split, subfolders = self.source.split, self._subfolders(holder)
+        wanted = split_words(split) or _distinctive_words(split)
+        for folders in (
+            [f for f in subfolders if words(name_of(f)) == words(split)],
+            [f for f in subfolders if wanted and _distinctive_words(name_of(f)) == wanted],
+        ):
+            yield _Tier(folders)
+            yield _Tier([images for folder in folders for images in self._image_folders(folder)])
+
+    def _image_folders(self, holder: str) -> list[str]:
+        return [f for f in self._subfolders(holder) if name_of(f).lower() in IMAGE_WORDS]
+
+    def _subfolders(self, holder: str) -> list[str]:
+        return self.listing.folder_or_empty(holder).subfolder_paths()
 
 
-def _by_likeness(request: Request, here: str, names: list[str]) -> str | None:
-    """The first likely folder that has one of these images in another spelling."""
-    likely = (f for tier in _tiers(request, here) if not tier.is_guess for f in tier.folders)
-    for folder in dict.fromkeys(likely):
-        index = ImageIndex(folder, request.source.split, is_chosen=folder == request.images)
-        if any(map(index.candidates, names)):
-            return folder
-    return None
+def _distinctive_words(name: str) -> set[str]:
+    return {word for word in words(name) if word not in IMAGE_WORDS and not word.isdigit()}
 
 
 def _confined(spell: Spelling, folder: str) -> Spelling:
@@ -98,59 +164,7 @@ def _tail(spell: Spelling, parts: int) -> Spelling:
     return lambda item: "/".join(spell(item).split("/")[-parts:])
 
 
-def _keeps_names_apart(way: Spelling, written: Spelling, count: int) -> bool:
+def _keeps_names_apart(spell: Spelling, written: Spelling, count: int) -> bool:
     """Without their folders, batch_1/001.jpg and batch_2/001.jpg would become one image."""
     items = range(count)
-    return way is written or len(set(map(way, items))) >= len(set(map(written, items)))
-
-
-def _tiers(request: Request, here: str) -> Iterator[_Tier]:
-    """Best first. Splits often share file names, so another split's folder is not offered."""
-    split = request.source.split
-    if request.images is not None:
-        yield _Tier([request.images])
-        yield from _named_for(split, request.images)
-        return
-
-    holder = next(filter(is_annotation_folder, (here, parent(here))), None)
-    top = here if holder is None else parent(holder)
-    if is_split_name(name_of(here)):
-        yield from (_Tier([folder]) for folder in (here, *_image_folders(here)))
-    holders = [*_image_folders(top), top]
-    for folder in holders:
-        yield from _named_for(split, folder)
-    yield from (_Tier([folder]) for folder in (*holders, here))
-
-    own = split_words(split)
-    for folder in holders:
-        others = [f for f in _subfolders(folder) if not own or split_words(name_of(f)) <= own]
-        yield _Tier(others, is_guess=True)
-    if holder is None:
-        above = parent(here)
-        yield _Tier([join(above, f"images/{split}"), join(above, split)], is_guess=True)
-        if request.source.is_folder:  # such as xml beside images
-            yield from (_Tier([folder]) for folder in _image_folders(above))
-
-
-def _named_for(split: str, holder: str) -> Iterator[_Tier]:
-    """For the split "train": train itself, then the likes of train2017 and train_images."""
-
-    def essence(name: str) -> set[str]:
-        return {word for word in words(name) if word not in IMAGE_WORDS and not word.isdigit()}
-
-    subfolders, wanted = _subfolders(holder), split_words(split) or essence(split)
-    for folders in (
-        [folder for folder in subfolders if words(name_of(folder)) == words(split)],
-        [folder for folder in subfolders if wanted and essence(name_of(folder)) == wanted],
-    ):
-        yield _Tier(folders)
-        yield _Tier([images for folder in folders for images in _image_folders(folder)])
-
-
-def _image_folders(holder: str) -> list[str]:
-    return [folder for folder in _subfolders(holder) if name_of(folder).lower() in IMAGE_WORDS]
-
-
-def _subfolders(path: str) -> list[str]:
-    folder = Folder.look_into(path)
-    return [folder / name for name in folder.subfolders]
+    return spell is written or len(set(map(spell, items))) >= len(set(map(written, items)))

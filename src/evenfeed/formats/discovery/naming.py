@@ -21,7 +21,7 @@ def split_words(name: str) -> set[str]:
 
 
 def is_split_name(name: str) -> bool:
-    """True of "val" and "train2017", but not of "my_test_project"."""
+    """This is true of "val" and "train2017", but not of "my_test_project"."""
     own = split_words(name)
     return bool(own) and all(word in own or word.isdigit() for word in words(name))
 

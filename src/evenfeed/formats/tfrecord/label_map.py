@@ -8,35 +8,29 @@ import re
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import as_int64
-from evenfeed.formats.discovery.folders import head, upwards
 
 _VALUE = r""""((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|((?:[^\s{}#,;:]|[ ](?![ ]|\w+[ ]?:))+)"""
 _TOKEN = re.compile(r"#.*|[{}]|(?<!\w)(\w+)[ \t]*:\s*(?:" + _VALUE + ")")
-_TELLTALE = re.compile(rb"\bitem\s*:?\s*\{", re.IGNORECASE)
 
 
-def names_for(shard: str) -> dict[int, str] | None:
-    """From the label map beside a shard, or else one folder up. Several must agree."""
-    for folder in upwards(storage.parent(shard), 1):
-        files = [file for file in folder.paths(".pbtxt") if _TELLTALE.search(head(file))]
-        maps = [read_label_map(file) for file in files]
-        if any(each != maps[0] for each in maps):
-            raise DataError(
-                f"The label maps {', '.join(files)} differ, and any could be that of {shard}. "
-                "Keep only its own beside it."
-            )
-        if maps:
-            return maps[0]
-    return None
+def read_label_maps(files: list[str], shard: str) -> dict[int, str] | None:
+    """The class names by id, from the label maps that may be those of `shard`. They must agree."""
+    maps = [_read_label_map(file) for file in files]
+    if any(each != maps[0] for each in maps):
+        raise DataError(
+            f"The label maps {', '.join(files)} differ, and any could be that of {shard}. "
+            "Keep only its own beside it."
+        )
+    return maps[0] if maps else None
 
 
-def read_label_map(file: str) -> dict[int, str]:
+def _read_label_map(file: str) -> dict[int, str]:
     names: dict[int, str] = {}
     fields: dict[str, str] = {}
     depth = 0
     for token in _TOKEN.finditer(storage.read_text(file)):
         depth += (token[0] == "{") - (token[0] == "}")
-        if token[1] and depth == 1:  # deeper fields describe keypoints
+        if token[1] and depth == 1:  # Deeper fields describe keypoints.
             fields[token[1].lower()] = _unescaped(token[2] or token[3] or token[4] or "").strip()
         elif token[0] == "}" and depth == 0:
             number = as_int64(fields.get("id"))

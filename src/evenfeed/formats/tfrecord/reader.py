@@ -1,9 +1,7 @@
 """The reader of TFRecords with the keys of the Model Garden and the Object Detection API."""
 
 import math
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,14 +9,10 @@ import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks.segmentations import WITH_IMAGE
 from evenfeed.data.problems import Place
-from evenfeed.formats.discovery.folders import Folder, other_splits, peek
-from evenfeed.formats.discovery.naming import split_of, split_words
-from evenfeed.formats.discovery.search import Request, Source
 from evenfeed.formats.gathering import (
     CORNERS,
     PIXELS_FROM,
@@ -31,59 +25,38 @@ from evenfeed.formats.gathering import (
     numbered_classes,
     written_size,
 )
-from evenfeed.formats.tfrecord import label_map
+from evenfeed.formats.request import Request
+from evenfeed.formats.tfrecord.evidence import (
+    expected_shard_count,
+    has_other_splits,
+    label_maps_near,
+)
 from evenfeed.formats.tfrecord.examples import Example, RecordImages
-from evenfeed.formats.tfrecord.shards import SNIFFED_BYTES, is_shard, scan
-from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, measure_image
+from evenfeed.formats.tfrecord.label_map import read_label_maps
+from evenfeed.formats.tfrecord.shards import scan
+from evenfeed.images.decoding import Size, measure_image
 
-_USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?\b", re.IGNORECASE)
-_NUMBERING = re.compile(r"[-_.]?(\d+)-of-(\d+)")
-_ENDING = re.compile(r"(\.(tf)?rec(ord)?s?|\.gz|\.zlib|\.bin|\.\d+)+$", re.IGNORECASE)
-_COUNTER = re.compile(r"(?:[-_.]?(?<!\d)(?!20\d\d(?!\d))\d+)+$")
 _SIDES = [f"bbox/{corner}" for corner in CORNERS]
 _NUMERIC_KEYS = ("class/label", "is_crowd", "area", "difficult")
-
-
-def find(folder: Folder) -> Iterator[Source]:
-    groups = defaultdict(list)
-    for suffix, names in folder.by_suffix.items():
-        is_known = suffix in IMAGE_SUFFIXES or is_file_name(suffix)
-        for name in () if is_known and suffix not in (".gz", ".bin") else names:
-            base = _COUNTER.sub("", _ENDING.sub("", _NUMBERING.sub("", name)))
-            # One look serves a whole series, and a damaged shard in it gets the reader's error.
-            total = _NUMBERING.search(name)
-            groups[base, total and total[2], suffix in (".gz", ".zlib")].append(name)
-    for (base, *_), names in groups.items():
-        shards = tuple(sorted(folder / name for name in names))
-        is_named = _USUAL_NAME.search(names[0])
-        if is_named or ("tfevents" not in base and is_shard(peek(shards[0], 0, SNIFFED_BYTES))):
-            split = base if split_words(base) or split_of(folder.path) == "all" else None
-            yield Source(shards[0], split or split_of(folder.path), shards=shards, is_series=True)
 
 
 def read(request: Request) -> Contents:
     paths = request.source.shards or (request.source.path,)
     index = _Index(paths)
     shards = tuple(scan(path, partial(index.add, number)) for number, path in enumerate(paths))
-    numbering = _NUMBERING.search(storage.name_of(paths[0]))
-    if numbering and len(paths) < int(numbering[2]) and request.source.is_series:
-        message = f"only {len(paths)} of {int(numbering[2])} are there; read those."
+    if len(paths) < (expected := expected_shard_count(request.source)):
+        message = f"only {len(paths)} of {expected} are there; read those."
         index.gatherer.log.add("missing_shard", "the shards", message)
     places = np.array(index.places, np.int64).reshape(-1, 4)
     images = RecordImages(shards, places, request.exif_rule("ignore"))
-    names = label_map.names_for(paths[0])
-    if names is None and request.classes is None and _has_other_splits(paths[0]):
+    names = read_label_maps(label_maps_near(request.listing, paths[0]), paths[0])
+    if names is None and request.classes is None and has_other_splits(request.listing, paths[0]):
         message = "no label map, so splits may number their classes differently. Pass classes=."
         index.gatherer.log.add("missing_categories", "the shards", message)
     classes = index.classes(names)
     return index.gatherer.finish(
         id_array(index.ids), images, classes, request.classes, sizes=index.sizes
     )
-
-
-def _has_other_splits(shard: str) -> bool:
-    folder = Folder.look_into(storage.parent(shard))
-    return len(list(find(folder))) > 1 or bool(other_splits(folder.path))
 
 
 class _Index:
@@ -131,13 +104,13 @@ class _Index:
         return Place(self._paths[shard], f"record {record}{part}")
 
     def _size_of(self, example: Example, item: int) -> Size:
-        """The image's own: the boxes are fractions of it, whatever size the record gives."""
+        """The image's own size wins over the record's, since the boxes are fractions of it."""
         annotated = written_size(*example.numbers("height")[:1], *example.numbers("width")[:1])
         try:
             size = measure_image(example.image, example.name, apply_exif=False)
             if annotated == size[::-1] != size:
                 size = measure_image(example.image, example.name, apply_exif=True)
-        except DataError:  # it matters only when the image is read
+        except DataError:  # A broken image matters only when it is read.
             return annotated
         if annotated not in (UNKNOWN_SIZE, size):
             message = "image/height and image/width are not the image's; used the image's."

@@ -38,7 +38,7 @@ def _is_header(header: bytes) -> bool:
 
 
 def is_shard(start: bytes) -> bool:
-    """By the first `SNIFFED_BYTES` of a file, which may be compressed."""
+    """Judges by the first `SNIFFED_BYTES` of a file, which may be compressed."""
     try:
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         return _is_header(start) or _is_header(inflater.decompress(start, _HEADER_BYTES))
@@ -58,7 +58,7 @@ class Shard:
 
     def read(self, number: int, offset: int, length: int) -> bytes:
         file = self.path if self.copy is None else cache_folder() / self.copy
-        if isinstance(file, Path) and not file.exists():  # deleted, or made on another machine
+        if isinstance(file, Path) and not file.exists():  # It was deleted, or made elsewhere.
             scan(self.path, lambda *_: None)
         framed = storage.read(str(file), offset, length + _FOOTER_BYTES)
         return _verified(framed[:length], framed[length:], self.name(number))
@@ -113,7 +113,7 @@ def _scan_compressed(
 def _records(
     read: Callable[[int], bytes], size: int | None, shard: Shard
 ) -> Iterator[tuple[int, bytes, bytes, bytes]]:
-    """The data's offset, then the header, the data and the footer."""
+    """Yields for each record the data's offset, the header, the data and the footer."""
     offset = number = 0
     try:
         while header := read(_HEADER_BYTES):

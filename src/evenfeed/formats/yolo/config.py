@@ -1,22 +1,16 @@
-"""YOLO's data.yaml and lists of class names."""
+"""Reading YOLO's data.yaml and lists of class names."""
 
 import itertools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import MAX_CLASSES, as_int64
-from evenfeed.formats.discovery.folders import Folder, head, upwards
 from evenfeed.formats.discovery.naming import is_split_name
 from evenfeed.formats.documents import read_yaml
 
-_TELLTALES = [
-    re.compile(rb"(?im)(?:^|[\r{,\xbf\xfe\xff])\s{0,8}[\"']?(?:%s)[\"']?\s*:" % keys)
-    for keys in (b"names|nc", b"(?:train|val|test)[a-z0-9]*")
-]
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 _NO_NAME = re.compile(r"|#.*|sep=.?|classes|names|labels|.*:", re.IGNORECASE)
 _NUMBERED_NAME = re.compile(r"(\d{1,6})[\s:,;]+(\S.*)")
@@ -26,24 +20,12 @@ _NUMBERED_NAME = re.compile(r"(\d{1,6})[\s:,;]+(\S.*)")
 class Config:
     file: str
     root: str
-    """Its `path`, as written."""
+    """This is the YAML's `path`, as written."""
     splits: dict[str, list[str]]
-    """Each split's image folders and lists, as written."""
+    """These are each split's image folders and lists, as written."""
     names: dict[int, str] | None
     count: int | None
     has_keypoints: bool
-
-
-def configs_in(folder: Folder) -> Iterator[Config]:
-    for file in folder.paths(".yaml", ".yml"):
-        start = head(file, 2**20)
-        if all(telltale.search(start) for telltale in _TELLTALES):
-            yield read_config(file)
-
-
-def folders_near(source: str) -> list[Folder]:
-    """Where the YAML and class names of a label folder or an image list may lie, nearest first."""
-    return upwards(source, 2) if storage.is_folder(source) else upwards(storage.parent(source), 0)
 
 
 def read_config(file: str) -> Config:
@@ -82,31 +64,8 @@ def _names(file: str, names: Any, count: int | None) -> dict[int, str] | None:
     return sound
 
 
-def is_name_list(name: str) -> bool:
-    name = name.lower()
-    return name in ("classes.txt", "labels.txt") or name.endswith((".names", ".labels"))
-
-
-def listed_names(folders: list[Folder]) -> dict[int, str] | None:
-    """From the files in these folders that have a name on each line. They must agree."""
-    files = []
-    for folder in folders:
-        names = list(filter(is_name_list, folder.files))
-        # Darknet comes with the lists of other datasets, and calls the user's own obj.names.
-        files += [folder / name for name in (["obj.names"] if "obj.names" in names else names)]
-    lists = {file: listed for file in files if (listed := _read_names(file))}
-    first = next(iter(lists), None)
-    for file in lists:
-        if first and lists[file] != lists[first]:
-            raise DataError(
-                f"{first} and {file} name the classes differently. Keep one, or write a data.yaml. "
-                "If each folder numbers its own classes, load them apart and join them with concat."
-            )
-    return lists[first] if first else None
-
-
-def _read_names(file: str) -> dict[int, str]:
-    """A name may follow its number. Comments and a heading are not names."""
+def read_name_list(file: str) -> dict[int, str]:
+    """Each line is a name, which may follow its number. Comments and a heading are not names."""
     lines = [line.strip(" \t,;").strip("\"'") for line in storage.read_text(file).split("\n")]
     lines = [line for line in itertools.dropwhile(_NO_NAME.fullmatch, lines) if line]
     matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from evenfeed.core import storage
-from evenfeed.formats.discovery.folders import follow
+from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.discovery.related_folders import follow
 
 
-def resolve(written: str, bases: Sequence[str], least: int = 1) -> str | None:
+def resolve(listing: Listing, written: str, bases: Sequence[str], least: int = 1) -> str | None:
     """The file or folder that a path means: as written, else by its tail under one of `bases`.
 
     A tail has at `least` so many parts, and keeps the split's name: train/images never becomes
@@ -21,7 +22,7 @@ def resolve(written: str, bases: Sequence[str], least: int = 1) -> str | None:
     parts = parts_of(written)
     named = [n for n, part in enumerate(parts) if split_words(part)]
     last = min([len(parts) - least, *named[-1:]])
-    found = (follow(base, parts[n:]) for n in range(last + 1) for base in bases)
+    found = (follow(listing, base, parts[n:]) for n in range(last + 1) for base in bases)
     return next(filter(None, found), None)
 
 

@@ -1,0 +1,1 @@
+"""Datasets that have a subfolder of images for each class."""

@@ -1,0 +1,37 @@
+"""The reader of folders that have a subfolder of images for each class."""
+
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import id_array
+from evenfeed.data.problems import Place
+from evenfeed.formats.class_folders.evidence import classes_of_other_splits
+from evenfeed.formats.discovery.naming import is_split_name
+from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
+from evenfeed.formats.request import Request
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.stores import ExifRule, ImageFiles
+
+
+def read(request: Request) -> Contents:
+    top, listing = request.source.path, request.listing
+    if not request.source.is_folder or request.images is not None:
+        raise DataError(
+            f"{top} cannot be read as class folders. Give the folder that holds them, and leave "
+            "images= out."
+        )
+    names = listing.walk(top, IMAGE_SUFFIXES)
+    gatherer = Gatherer(top, lambda item, _: Place(top, names[item]), in_pixels=False)
+    for item, name in enumerate(names):
+        label, is_inside, rest = name.partition("/")
+        if "/" in rest and is_split_name(rest.partition("/")[0]):
+            message = "is in a split's folder inside its class; kept all splits together."
+            gatherer.note("mixed_splits", item, 0, message)
+        if is_inside:
+            gatherer.add(item, 0, label, WHOLE_IMAGE)
+        else:
+            gatherer.note("missing_class", item, 0, "is in no class's folder; kept it without one.")
+    others = [] if request.classes else classes_of_other_splits(listing, top)
+    classes = named_classes([*listing.folder(top).subfolders, *others])
+    # There are no boxes to misplace, so the default needs no warning.
+    images = ImageFiles.of(top, names, ExifRule(request.exif != "ignore"))
+    return gatherer.finish(id_array(names), images, classes, request.classes)

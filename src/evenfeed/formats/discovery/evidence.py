@@ -1,0 +1,88 @@
+"""How a format states what its files look like."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+from evenfeed.core import storage
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import split_of
+from evenfeed.formats.discovery.sniffing import Signature, evenly_spaced
+
+
+class Source(NamedTuple):
+    """Where the annotations of one split are.
+
+    Attributes:
+        is_folder: `path` is a folder with a file for each image.
+        is_secondary: It is chosen only if nothing else fits at its depth. COCO's captions are an
+            example.
+        shards: All the files, for a format that has several. `path` is the first of them.
+        is_series: The shards are all that a folder has of one name, and not the user's choice.
+    """
+
+    path: str
+    split: str
+    is_folder: bool = False
+    is_secondary: bool = False
+    shards: tuple[str, ...] = ()
+    is_series: bool = False
+
+
+Rule = Callable[[Folder, Listing], Iterable[Source]]
+"""Gives the sources that one folder's entries show, and lists any other folder through the Listing.
+
+When the user names a single file, the rule gets a Folder that holds only that file.
+"""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that discovery knows about a format.
+
+    Attributes:
+        format: The name that `format=` takes.
+        rules: Each is applied to every folder that is searched.
+        suffixes: If the user names a file with one of these, and no rule recognises it, it still
+            goes to this format's reader. The reader can then say what is wrong with it.
+        parallel_folder: The word that replaces "images" in the path of an image folder to give
+            that of its annotations. It lets the user name the image folder.
+        is_sharded: A glob may choose this format's files.
+        is_last_resort: The rules are applied only to the folder that the user names, and only if
+            there is no sign of other annotations.
+    """
+
+    format: str
+    rules: tuple[Rule, ...]
+    _: KW_ONLY
+    suffixes: tuple[str, ...] = ()
+    parallel_folder: str | None = None
+    is_sharded: bool = False
+    is_last_resort: bool = False
+
+
+@dataclass(frozen=True)
+class FilePerImage:
+    """The rule that a folder is a source if it has files with this suffix and signature.
+
+    About `samples` of the files are opened, and one match is enough.
+    """
+
+    suffix: str
+    signature: Signature
+    samples: int = 8
+
+    def __call__(self, folder: Folder, listing: Listing) -> Iterator[Source]:
+        if any(map(self.signature.matches, evenly_spaced(folder.paths(self.suffix), self.samples))):
+            yield Source(folder.path, split_of(folder.path), is_folder=True)
+
+
+@dataclass(frozen=True)
+class FolderWith:
+    """The rule that a folder is the split of its own name if it has a file with one of `names`."""
+
+    names: Collection[str]
+
+    def __call__(self, folder: Folder, listing: Listing) -> Iterator[Source]:
+        if any(name in folder.files for name in self.names):
+            yield Source(folder.path, storage.name_of(folder.path))

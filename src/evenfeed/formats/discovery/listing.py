@@ -1,0 +1,134 @@
+"""Listing folders, each only once, without hidden files and what archivers leave behind."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.formats.discovery.naming import is_split_name, words
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+_IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The names in a folder, sorted."""
+
+    path: str
+    files: list[str]
+    subfolders: list[str]
+
+    @cached_property
+    def by_suffix(self) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in self.files:
+            groups[storage.suffix_of(name)].append(name)
+        return dict(groups)
+
+    @cached_property
+    def by_words(self) -> dict[tuple[str, ...], list[str]]:
+        """The subfolders and text files, grouped by the words of their names."""
+        groups = defaultdict(list)
+        for name in self.subfolders + self.by_suffix.get(".txt", []):
+            groups[tuple(words(name))].append(name)
+        return dict(groups)
+
+    @property
+    def has_images(self) -> bool:
+        return not self.by_suffix.keys().isdisjoint(IMAGE_SUFFIXES)
+
+    def paths(self, *suffixes: str) -> list[str]:
+        """The paths of the files that have one of these suffixes."""
+        return [self / name for suffix in suffixes for name in self.by_suffix.get(suffix, ())]
+
+    def subfolder_paths(self) -> list[str]:
+        return [self / name for name in self.subfolders]
+
+    def child(self, name: str) -> str | None:
+        """The path of the subfolder whose name, in lower case, is `name`."""
+        return next((self / each for each in self.subfolders if each.lower() == name), None)
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.path.removesuffix('/')}/{name}"
+
+
+class Listing:
+    """Remembers the folders that have been listed, so that one load lists none of them twice.
+
+    It does not notice later changes to those folders, so each load makes its own.
+    """
+
+    def __init__(self) -> None:
+        self._folders: dict[str, Folder] = {}
+
+    @classmethod
+    def refreshed(cls, *locations: str | None) -> Self:
+        """A Listing that sees these locations as they are now, even if fsspec has cached them."""
+        for location in filter(None, locations):
+            storage.forget_listings(location)
+        return cls()
+
+    def folder(self, path: str) -> Folder:
+        """A folder that does not exist is empty. One that cannot be listed is a `DataError`."""
+        if path not in self._folders:
+            files, subfolders = (
+                sorted(name for name in names if not name.startswith(_IGNORED_PREFIXES))
+                for names in storage.entries(path)
+            )
+            self._folders[path] = Folder(path, files, subfolders)
+        return self._folders[path]
+
+    def folder_or_empty(self, path: str) -> Folder:
+        """Takes a folder that may not be listed, such as lost+found, for empty.
+
+        Searches use this, since they pass folders that are no part of the dataset. A failure of
+        the network is still raised.
+        """
+        try:
+            return self.folder(path)
+        except DataError as error:
+            if storage.is_url(path) and not isinstance(error.__cause__, PermissionError):
+                raise
+            return Folder(path, [], [])
+
+    def upwards(self, path: str, levels: int) -> list[Folder]:
+        """A folder and up to `levels` folders above it, nearest first."""
+        paths = dict.fromkeys(storage.join(path, "../" * level) for level in range(levels + 1))
+        return list(map(self.folder_or_empty, paths))
+
+    def walk(
+        self, top: str, suffixes: Collection[str], skips: Callable[[str], bool] = lambda _: False
+    ) -> list[str]:
+        """The files with these suffixes at any depth, relative to `top` and sorted.
+
+        A subfolder is left out if `skips` is true of its name.
+        """
+        found: list[str] = []
+        pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
+        while pending:
+            prefix, ancestors = pending.pop()
+            path = storage.join(top, prefix)
+            folder = self.folder(path)
+            real = path if storage.is_url(path) else os.path.realpath(path)
+            if real in ancestors:  # This is a link back up the tree.
+                continue
+            for suffix in suffixes:
+                found += [prefix + name for name in folder.by_suffix.get(suffix, ())]
+            below = [name for name in folder.subfolders if not skips(name)]
+            pending += [(f"{prefix}{name}/", (*ancestors, real)) for name in below]
+        return sorted(found)
+
+    def walk_split(self, top: str, suffixes: Collection[str]) -> list[str]:
+        """Like `walk`, but if `top` has such files itself, its train/ and val/ are left out.
+
+        In that layout, the splits' folders hold copies of the files that lie beside them.
+        """
+        names = self.walk(top, suffixes)
+        if all("/" in name for name in names):
+            return names
+        return [n for n in names if "/" not in n or not is_split_name(n.partition("/")[0])]

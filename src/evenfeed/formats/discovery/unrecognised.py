@@ -1,0 +1,60 @@
+"""What to tell the user when no format recognises anything."""
+
+from collections.abc import Iterable, Sequence
+
+from evenfeed.core import storage
+from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.listing import Folder
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+_SIDECAR_ADVICE = (
+    "The files beside the images are of a kind that is not supported, such as LabelMe's. "
+    "Export them as COCO, or pass format='folder' to take the folders as classes."
+)
+
+
+def reason_for_file(file: str, formats: Sequence[Evidence]) -> str:
+    advice = _advice({storage.suffix_of(file)}) or "Export the annotations in one of those."
+    return f"{file} is not in any of {_format_list(formats)}. {advice}"
+
+
+def reason_for_folder(
+    root: str, depth: int, formats: Sequence[Evidence], searched: Sequence[Folder]
+) -> str:
+    """The advice depends on what the `searched` folders hold instead of annotations."""
+    if has_sidecars(searched):
+        advice = _SIDECAR_ADVICE
+    else:
+        advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
+    return (
+        f"Found no annotations in {root} or {depth} levels below it, in {_format_list(formats)}. "
+        + (advice or "Give the path of the annotation file itself.")
+    )
+
+
+def has_sidecars(folders: Iterable[Folder]) -> bool:
+    """Whether, in any folder, most images have a file of their own name that may annotate them."""
+    for folder in folders:
+        others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}
+        images = folder.paths(*IMAGE_SUFFIXES) if others else []
+        if 2 * sum(storage.stem_of(image) in others for image in images) > len(images):
+            return True
+    return False
+
+
+def _format_list(formats: Sequence[Evidence]) -> str:
+    names = ", ".join(repr(each.format) for each in formats)
+    return f"the format{'s' * (len(formats) > 1)} {names}"
+
+
+def _advice(suffixes: set[str]) -> str:
+    if suffixes & {".csv", ".tsv"}:
+        return "CSV tables are not supported as annotations; ef.load_labels reads their labels."
+    if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
+        return "Archives are not supported: unpack them."
+    if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:
+        return (
+            "If the annotations lie elsewhere, give their path. For images without any, make a "
+            "subfolder for each class."
+        )
+    return ""

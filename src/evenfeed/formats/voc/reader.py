@@ -1,0 +1,114 @@
+"""The reader of Pascal VOC: an XML file for each image, and lists of them in ImageSets/Main."""
+
+import math
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+import msgspec
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Place
+from evenfeed.formats.documents import read_xml
+from evenfeed.formats.gathering import (
+    CORNERS,
+    UNKNOWN_SIZE,
+    WHOLE_ITEM,
+    Gatherer,
+    ids_of_files,
+    named_classes,
+    written_size,
+)
+from evenfeed.formats.request import Request
+from evenfeed.formats.voc.files import VocFiles
+from evenfeed.images.stores import ImageFiles
+
+
+def read(request: Request) -> Contents:
+    def place(item: int, number: int) -> Place:
+        part = "<size>" if number == WHOLE_ITEM else f"object {number + 1}"
+        return Place(files.path(files.names[item]), part)
+
+    gatherer = Gatherer(request.source.path, place, in_pixels=True)
+    files = VocFiles(request, gatherer.log)
+
+    sizes, written = [], []
+    for item, root in enumerate(_documents(list(map(files.path, files.names)))):
+        written.append(_text(root, "filename").replace("\\", "/"))
+        sizes.append(written_size(_number(root, "size/height"), _number(root, "size/width")))
+        if sizes[-1] == UNKNOWN_SIZE:
+            message = "no usable width and height; they will be read from the image."
+            gatherer.note("missing_size", item, WHOLE_ITEM, message)
+        for number, element in enumerate(root.iter("object")):
+            _add_object(gatherer, item, number, element)
+
+    image_folder, names = files.locate_images(written)
+    if request.source.is_folder and (left := files.unannotated_images(image_folder, names)):
+        # Such an image may show nothing or may not be labelled yet, so it is not made background.
+        first, message = Place(image_folder, left[0]), "the image has no XML file; left it out."
+        gatherer.log.add_first("missing_annotations", first, len(left), message)
+    classes = set(gatherer.keys)
+    if request.classes is None:
+        classes |= _classes_in(files.of_other_splits()) | _declared_classes(files.label_map())
+    images = ImageFiles.of(image_folder, names, request.exif_rule("ignore"))
+    ids = ids_of_files(files.names)
+    return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
+
+
+def _documents(files: list[str]) -> Iterator[Element]:
+    roots = storage.each(read_xml, files, is_remote=any(map(storage.is_url, files[:1])))
+    for file, root in zip(files, roots, strict=True):
+        if root.tag != "annotation":
+            raise DataError(
+                f"{file} is not Pascal VOC: it has <{root.tag}> in place of <annotation>. "
+                "Export the annotations as VOC or COCO, or move this file away."
+            )
+        yield root
+
+
+def _text(element: Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _number(element: Element, path: str) -> float:
+    try:
+        return float(_text(element, path).replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) -> None:
+    """Only its own children are read: parts and attributes have names and boxes too."""
+    name, outline = _text(element, "name"), _outline(element)
+    difficult = _text(element, "difficult").lower() in ("1", "true", "yes")
+    mask = msgspec.json.encode([outline]) if outline else b""
+    boxes = [[_number(box, corner) for corner in CORNERS] for box in element.iterfind("bndbox")]
+    xs, ys = outline[::2] or [math.nan], outline[1::2] or [math.nan]
+    for box in boxes or [[min(xs), min(ys), max(xs), max(ys)]]:
+        if not name:
+            gatherer.drop("unknown_class", item, number, "no <name>")
+        elif any(map(math.isnan, box)):
+            gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers")
+        else:
+            gatherer.add(item, number, name, box, mask=mask, difficult=difficult)
+
+
+def _outline(element: Element) -> list[float]:
+    """Reads Roboflow's and CVAT's <polygon>, which holds <x1>, <y1>, <x2> and so on."""
+    points = {child.tag: _number(child, ".") for child in element.iterfind("polygon/*")}
+    count = len(points) // 2
+    outline = [points.get(f"{axis}{n + 1}", math.nan) for n in range(count) for axis in "xy"]
+    return outline if count >= 3 and all(map(math.isfinite, outline)) else []
+
+
+def _classes_in(files: list[str]) -> set[str]:
+    elements = (element for root in _documents(files) for element in root.iter("object"))
+    return {_text(element, "name") for element in elements} - {""}
+
+
+def _declared_classes(label_map: str | None) -> set[str]:
+    """CVAT's labelmap.txt has lines `name:colour:parts:actions`."""
+    lines = storage.read_text(label_map).split("\n") if label_map else []
+    entries = [line for line in lines if line.count(":") >= 3 and not line.startswith("#")]
+    return {line.rsplit(":", 3)[0].strip() for line in entries} - {"background", "ignored", ""}

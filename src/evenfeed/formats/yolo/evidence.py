@@ -1,0 +1,80 @@
+"""How YOLO datasets are recognised: by a data.yaml, a list of images, or label files."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from evenfeed.core import storage
+from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import split_of, split_words
+from evenfeed.formats.discovery.related_folders import parallel_folders
+from evenfeed.formats.discovery.sniffing import Signature, evenly_spaced, head
+from evenfeed.formats.yolo.config import Config, read_config
+
+# The bytes \xbf, \xfe and \xff are the ends of byte-order marks.
+_YAML_KEY = rb"(?im)(?:^|[\r{,\xbf\xfe\xff])\s{0,8}[\"']?(?:%s)[\"']?\s*:"
+_DATA_YAML = Signature(
+    _YAML_KEY % b"names|nc", _YAML_KEY % b"(?:train|val|test)[a-z0-9]*", within=2**20
+)
+_IMAGE_LIST = Signature(rb"(?i)\.(?:jpe?g|png|bmp|webp|tiff?)[\"' \t]*(?:[\r\n]|\Z)")
+_ROW = re.compile(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*\d+(?:\.0*)?(?:[ \t,;]+-?\.?\d[\d.eE+-]*){4}")
+_NO_LABEL_FILE = re.compile(r"(classes|labels|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
+_SAMPLES = 50
+
+
+def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
+    for config in configs_in(folder):
+        yield from (Source(config.file, split) for split in config.splits)
+
+
+def _image_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """A list such as train.txt counts only beside a folder of labels or a list of class names."""
+    if folder.child("labels") or any(map(is_name_list, folder.files)):
+        for name in _text_files(folder):
+            if len(name) < 20 and split_words(name) and _IMAGE_LIST.matches(folder / name):
+                yield Source(folder / name, storage.stem_of(name), is_secondary=True)
+
+
+def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """Empty files are passed over, since most label files are empty where objects are rare."""
+    texts = _text_files(folder)
+    heads = (head(folder / name) for name in evenly_spaced(texts, _SAMPLES) + texts)
+    filled = itertools.islice(filter(bytes.strip, heads), _SAMPLES)
+    if first := next(filled, None):
+        has_labels = any(map(_ROW.search, itertools.chain([first], filled)))
+    else:  # Files that are all empty are the labels of background images, if there are images.
+        images = parallel_folders(listing, folder.path, ["labels"], ["images"])
+        has_labels = bool(texts) and any(images)
+    if has_labels:
+        yield Source(folder.path, split_of(folder.path), is_folder=True)
+
+
+YOLO = Evidence(
+    "yolo",
+    (_yaml_splits, _image_lists, _label_files),
+    suffixes=(".yaml", ".yml", ".txt"),
+    parallel_folder="labels",
+)
+
+
+def configs_in(folder: Folder) -> Iterator[Config]:
+    return map(read_config, filter(_DATA_YAML.matches, folder.paths(".yaml", ".yml")))
+
+
+def is_yaml(file: str) -> bool:
+    return storage.suffix_of(file) in (".yaml", ".yml")
+
+
+def is_name_list(name: str) -> bool:
+    name = name.lower()
+    return name in ("classes.txt", "labels.txt") or name.endswith((".names", ".labels"))
+
+
+def is_label_file(name: str) -> bool:
+    """Whether a text file may hold labels, judged by its name alone."""
+    return not _NO_LABEL_FILE.fullmatch(name)
+
+
+def _text_files(folder: Folder) -> list[str]:
+    return list(filter(is_label_file, folder.by_suffix.get(".txt", ())))

@@ -1,12 +1,10 @@
 import os
-import zlib
-from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
-from evenfeed.core import kernels, vectors
+from evenfeed.core import vectors
 from tests.builders import run_python
 
 PROGRAM = """
@@ -20,11 +18,6 @@ def test_compiling_is_announced_once_and_never_from_the_cache(tmp_path):
     cold, warm = (run_python(PROGRAM, env=environment) for _ in range(2))
     assert cold.stdout == warm.stdout == "(0, 0, 2, 2)\n"
     assert (cold.stderr.count("evenfeed is compiling"), warm.stderr) == (1, "")
-
-
-def test_a_change_to_the_vector_instructions_empties_the_cache():
-    checksum = zlib.crc32(Path(vectors.__file__).read_text().encode())
-    assert f"{checksum:08x}" == kernels._VECTORS_CHECKSUM
 
 
 def test_workers_have_no_kernel_left_to_load(shared):

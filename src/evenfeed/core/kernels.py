@@ -1,12 +1,15 @@
 """The one way that functions are compiled.
 
-Numba keys its cache by the caller's file alone, so a kernel's callees live in the same file, or in
-`vectors.py`, whose checksum is added to the key.
+A kernel may use subkernels, intrinsics and constants from any evenfeed module that is imported at
+the top of its file. Numba renews a cached kernel only when that one file changes, so `kernel` adds
+the imported modules and the compile options to the cache's key.
+
 Kernels check no bounds: the Python function beside each one validates what it is given, and
 passes one dtype and layout so that the kernel compiles once.
 """
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,12 +18,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from evenfeed.core.dependencies import dependency_checksum
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No fastmath: it would reorder or fuse float32 operations, and rounding decides IoU ties.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-# A test keeps it equal to that file's CRC-32.
-_VECTORS_CHECKSUM = "a7131bad"
 
 # Python takes about a tenth of a second for this many items, and loading Numba several times that.
 _COMPILED_FROM = 20_000
@@ -33,11 +36,14 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     import numba
 
     _explain_compiling()
-    function.__qualname__ += f"_{_VECTORS_CHECKSUM}"  # which names the cache's files
+    options = _OPTIONS | {"nogil": nogil}
+    key = dependency_checksum(function.__module__), options, bool(numba.config.BOUNDSCHECK)
+    # Numba names the cache's files after the function, so a new key gives new files.
+    function.__qualname__ += f"_{zlib.crc32(repr(key).encode()):08x}"
     try:
-        return cast(F, numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(F, numba.njit(nogil=nogil, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # No folder is writable, or the function has no source file.
+        return cast(F, numba.njit(**options)(function))
 
 
 def brief_kernel(function: F) -> F:

@@ -34,10 +34,10 @@ def as_dataset(loader: Loader) -> Any:
         name: _spec(name, output, None if name in loader._shared else [rows])
         for name, output in loader._compute(Step(loader.epoch, 0), plain).items()
     }
-    has_length = loader._position.start.number == 0
+    has_length = loader._passes.start.number == 0
 
     def batches() -> Iterator[Batch]:
-        if has_length and loader._position.start.number:
+        if has_length and loader._passes.start.number:
             raise ArgumentError(
                 "The loader was moved into the middle of an epoch after as_dataset had given its "
                 "length to TensorFlow. Call load_state_dict first, and then as_dataset."

@@ -24,7 +24,8 @@ from evenfeed.loading.substitutes import Substitutes
 from evenfeed.loading.workers import Makers, Workers
 from evenfeed.recipes.base import Recipe
 from evenfeed.recipes.function import as_recipe
-from evenfeed.sampling.position import Position, Walk
+from evenfeed.sampling.passes import Passes, Walk
+from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks, cores_per_rank
 from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
@@ -117,7 +118,7 @@ class Loader:
         substitutes = Substitutes(Labels(dataset)) if replaces else None
         pool = BufferPool(self._prefetch + 1, self._delivery.new_block)
         self._workshop = Workshop(dataset, recipe, schedule, pool, substitutes)
-        self._position = Position(schedule, partial(getattr, dataset, "fingerprint"))
+        self._passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
         self._shared = recipe._shared()
         self._stats = Stats(dataset.classes)
         self._is_compiled = False
@@ -139,7 +140,7 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        workshop, (epoch, step) = self._workshop, self._position.current
+        workshop, (epoch, step) = self._workshop, self._passes.position.current
         return (
             f"<Loader: {type(workshop.recipe).__name__} in batches of "
             f"{workshop.schedule.batch_size}, {workshop.schedule.strategy!r}, "
@@ -156,7 +157,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
-        return self._position.current.epoch
+        return self._passes.position.epoch
 
     @property
     def stats(self) -> Stats:
@@ -165,23 +166,23 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
-        self._position.set_epoch(epoch)
+        self._passes.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
-        return self._position.state_dict()
+        return self._passes.position.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue a saved stream at the next pass, on any number of ranks and workers.
 
         A state of another dataset, strategy, seed or global batch size is refused.
         """
-        self._position.load_state_dict(state)
+        self._passes.load_state_dict(state)
 
     def steps(self, n: int | None = None) -> Iterator[Batch]:
         """`n` full batches across epochs, or endless ones. The next call goes on from there."""
         count = None if n is None else checks.integer("n", n)
-        return self._stream(partial(self._position.across_epochs, count), self._delivery)
+        return self._stream(partial(self._passes.across_epochs, count), self._delivery)
 
     def batch(self, epoch: int, step: int) -> Batch:
         """Compute any batch directly. It does not move the position, or count as delivered."""
@@ -239,7 +240,7 @@ class Loader:
         def begin() -> Walk:
             for rows in self._workshop.schedule.batch_sizes:  # now, and not an epoch from now
                 delivery.check_rows(rows)
-            return self._position.one_pass(peek)
+            return self._passes.one_pass(peek)
 
         return self._stream(begin, delivery)
 

@@ -1,66 +1,49 @@
-"""How far a run has come: the only state that a loader or sampler has."""
+"""How far a run has come, which is all that a loader or sampler saves in a checkpoint."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.schedule import Schedule, Step
 
 STATE_FORMAT = "evenfeed.position"
 STATE_VERSION = 1
 
 
-class Walk(Protocol):
-    """A run over steps that keeps a Position up to date."""
-
-    def ahead(self, count: int) -> list[Step]:
-        """The next `count` steps, or as many as are left."""
-
-    def advance(self) -> None:
-        """Count the next step as delivered."""
-
-
 class Position:
     """The next step of the global stream. It is the same on every rank.
 
     Attributes:
-        start: Where a new pass begins. It trails `current` while a pass is unfinished.
-        reached: The steps of that epoch that have been delivered.
-        jumps: How often the position has been set from outside.
+        epoch: The epoch of the next step.
+        step: How many steps of that epoch have been delivered.
     """
 
     def __init__(self, schedule: Schedule, dataset_fingerprint: Callable[[], str | None]) -> None:
         self.schedule = schedule
         self._dataset_fingerprint = dataset_fingerprint
-        self.start = Step(0, 0)
-        self.reached = self.jumps = 0
-        self._restored_end: int | None = None
-        """Until the next pass, the epoch that a loaded state had just finished."""
-        self._next_pass_is_empty = False
-        """Whether `set_epoch` has since named that epoch."""
+        self.epoch = self.step = 0
 
     @property
     def current(self) -> Step:
         """The step after the last one delivered."""
-        return Step(self.start.epoch, self.reached)
+        return Step(self.epoch, self.step)
 
     def move_to(self, step: Step) -> None:
-        self.start, self.reached = step, step.number
+        self.epoch, self.step = step
 
-    def set_epoch(self, epoch: int) -> None:
-        epoch = checks.integer("epoch", epoch)
-        # A state saved on an epoch's last batch already says "the next epoch". A trainer that
-        # resumes inside the old one must find it finished, not start it again.
-        self._next_pass_is_empty = epoch == self._restored_end
-        if epoch != self.current.epoch and not self._next_pass_is_empty:
-            self._jump(Step(epoch, 0))
+    def set_epoch(self, epoch: int) -> bool:
+        """Move to the start of `epoch`, unless already in it. Returns whether it moved."""
+        if epoch == self.epoch:
+            return False
+        self.move_to(Step(epoch, 0))
+        return True
 
     def state_dict(self, step: Step | None = None) -> dict[str, Any]:
         """The state from which `step` comes next: by default, the current one."""
-        epoch, number = _carried(step or self.current, self.schedule.steps)
+        epoch, number = _normalised(step or self.current, self.schedule.steps)
         header = {"format": STATE_FORMAT, "version": STATE_VERSION}
-        return header | self._stream() | {"epoch": epoch, "step": number}
+        return header | self._stream_identity() | {"epoch": epoch, "step": number}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT:
@@ -68,8 +51,9 @@ class Position:
                 f"state must be a dict that state_dict() gave, got {checks.show(state)}."
             )
         checks.format_version("The state", state.get("version"), STATE_VERSION)
-        stream = self._stream()
-        if None in (stream["dataset"], state.get("dataset", "")):  # a sampler knows no dataset
+        stream = self._stream_identity()
+        # A sampler knows no dataset, so its state fits a Loader of any dataset, and the reverse.
+        if None in (stream["dataset"], state.get("dataset", "")):
             del stream["dataset"]
         differences = [
             f"{name} is {state.get(name)!r} in the state and {ours!r} here"
@@ -84,37 +68,10 @@ class Position:
             )
         epoch = checks.integer("The state's epoch", state.get("epoch"))
         step = checks.integer("The state's step", state.get("step"), 0, self.schedule.full_steps)
-        self._jump(_carried(Step(epoch, step), self.schedule.steps))
-        if self.current.number == 0:
-            self._restored_end = self.current.epoch - 1
+        self.move_to(_normalised(Step(epoch, step), self.schedule.steps))
 
-    def one_pass(self, peek: int = 1) -> "Pass":
-        """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
-        if self.schedule.drop_last:
-            self.schedule.require_full_step("drop_last=True")
-        is_empty = self._next_pass_is_empty
-        self._rewind(peek)
-        return self.finished_pass() if is_empty else Pass(self, self.start)
-
-    def finished_pass(self) -> "Pass":
-        """The nothing that is left of the epoch before."""
-        return Pass(self, Step(self.start.epoch - 1, self.schedule.steps))
-
-    def across_epochs(self, count: int | None) -> Walk:
-        """`count` full batches, or endless ones, after all that was delivered but a peek."""
-        self.schedule.require_full_step("steps()")
-        if self._unfinished > 1:
-            self.move_to(self.current)
-        self._rewind(peek=1)
-        return _Steps(self, count)
-
-    @property
-    def _unfinished(self) -> int:
-        """The batches delivered by a pass that has not ended. One is a peek."""
-        return self.reached - self.start.number
-
-    def _stream(self) -> dict[str, Any]:
-        """All that decides which items come at which step."""
+    def _stream_identity(self) -> dict[str, Any]:
+        """The settings that decide which items come at which step."""
         return {
             "dataset": self._dataset_fingerprint(),
             "strategy": self.schedule.strategy._identity,
@@ -122,71 +79,7 @@ class Position:
             "global_batch_size": self.schedule.global_batch_size,
         }
 
-    def _jump(self, step: Step) -> None:
-        self.move_to(step)
-        self.jumps += 1
-        self._restored_end, self._next_pass_is_empty = None, False
 
-    def _rewind(self, peek: int) -> None:
-        repeated, self.reached = self._unfinished, self.start.number
-        self._restored_end, self._next_pass_is_empty = None, False
-        if repeated > peek:
-            warn(
-                f"The last pass over epoch {self.start.epoch} stopped after {repeated} batches, "
-                "and this one repeats them. To move to a new epoch, call set_epoch. To go on "
-                "from where you stop, keep the iterator, or use a Loader's steps(n)."
-            )
-
-
-def _carried(step: Step, steps_per_epoch: int) -> Step:
-    """The end of an epoch is the start of the next."""
+def _normalised(step: Step, steps_per_epoch: int) -> Step:
+    """Write the end of an epoch as the start of the next one."""
     return Step(step.epoch + 1, 0) if 0 < steps_per_epoch <= step.number else step
-
-
-class Pass:
-    """Finishes the epoch that it began, even if the position is set elsewhere meanwhile.
-
-    Attributes:
-        first: The step that it began with.
-        reached: The steps of its epoch that have been delivered.
-    """
-
-    def __init__(self, position: Position, first: Step) -> None:
-        self.first = first
-        self._epoch, self.reached = first
-        self._position = position
-        self._jumps = position.jumps
-        self._steps = position.schedule.steps
-
-    def ahead(self, count: int) -> list[Step]:
-        end = min(self.reached + count, self._steps)
-        return [Step(self._epoch, number) for number in range(self.reached, end)]
-
-    def advance(self) -> None:
-        position = self._position
-        self.reached = reached = self.reached + 1
-        if position.jumps == self._jumps and position.start.epoch == self._epoch:
-            position.reached = reached
-            if reached == self._steps:
-                position.move_to(Step(self._epoch + 1, 0))
-
-
-class _Steps:
-    """Follows the position wherever it is set, and is never rewound."""
-
-    def __init__(self, position: Position, count: int | None) -> None:
-        self._position = position
-        self._left = count
-        self._steps = position.schedule.full_steps
-
-    def ahead(self, count: int) -> list[Step]:
-        epoch, number = _carried(self._position.start, self._steps)
-        count = count if self._left is None else min(count, self._left)
-        first = epoch * self._steps + number
-        return [Step(*divmod(n, self._steps)) for n in range(first, first + count)]
-
-    def advance(self) -> None:
-        if self._left is not None:
-            self._left -= 1
-        epoch, number = _carried(self._position.start, self._steps)
-        self._position.move_to(_carried(Step(epoch, number + 1), self._steps))

@@ -8,16 +8,17 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.sampling.position import Pass
+from evenfeed.sampling.hosts.lightning import set_epoch_proxy
+from evenfeed.sampling.passes import Pass
 from evenfeed.sampling.sampler_base import SamplerBase
 from evenfeed.sampling.strategies.strategy import Strategy
 
 
-class _Unstated(int):
-    """A default that can be told from the same number given."""
+class _Default(int):
+    """A default value, which can be told apart from the same number passed by the caller."""
 
 
-_ITEM_BY_ITEM = _Unstated(1)
+_DEFAULT_BATCH_SIZE = _Default(1)
 
 
 class BatchSampler(SamplerBase):
@@ -67,12 +68,12 @@ class BatchSampler(SamplerBase):
     @property
     def sampler(self) -> SimpleNamespace:
         """Where Lightning and Accelerate look for `set_epoch`."""
-        return SimpleNamespace(set_epoch=self.set_epoch)
+        return set_epoch_proxy(self.set_epoch)
 
-    def _walk(self, walk: Pass) -> Iterator[list[Any]]:
-        for chunk in self._chunks(walk):
+    def _items(self, steps: Pass) -> Iterator[list[Any]]:
+        for chunk in self._chunks(steps):
             for batch in (chunk if self._names is None else self._names[chunk]).tolist():
-                walk.advance()
+                steps.advance()
                 yield batch
 
 
@@ -92,16 +93,16 @@ class IndexSampler(SamplerBase):
         self,
         strategy: Strategy,
         *,
-        batch_size: int = _ITEM_BY_ITEM,
+        batch_size: int = _DEFAULT_BATCH_SIZE,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | str | None = None,
     ) -> None:
-        self._knows_batches = not isinstance(batch_size, _Unstated)
+        self._has_batch_size = not isinstance(batch_size, _Default)
         if (
             isinstance(strategy, Strategy)
             and strategy._needs_batch_size
-            and not self._knows_batches
+            and not self._has_batch_size
         ):
             raise ArgumentError(
                 f"This {type(strategy).__name__} arranges whole batches, so it needs the host's "
@@ -116,17 +117,17 @@ class IndexSampler(SamplerBase):
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """As for `BatchSampler`. A step is `batch_size` indices."""
-        if steps_done and not self._knows_batches:
+        if steps_done and not self._has_batch_size:
             warn("steps_done counts single items, as the IndexSampler was given no batch_size.")
         return super().state_dict(steps_done)
 
-    def _walk(self, walk: Pass) -> Iterator[int]:
-        for chunk in self._chunks(walk):
+    def _items(self, steps: Pass) -> Iterator[int]:
+        for chunk in self._chunks(steps):
             leading = chunk[:, :-1].tolist() if chunk.shape[1] > 1 else None
             for row, last in enumerate(chunk[:, -1].tolist()):
                 if leading:
                     yield from leading[row]
-                walk.advance()
+                steps.advance()
                 yield last
 
 
@@ -136,4 +137,5 @@ def _keys_of(strategy: Strategy) -> NDArray[Any]:
             f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
             "them: ef.load_labels(path), or a mapping from category to item keys."
         )
-    return strategy._keys.astype(object)  # many times faster to gather from than NumPy's strings
+    # Indexing an array of Python objects is many times faster than indexing NumPy's strings.
+    return strategy._keys.astype(object)

@@ -1,0 +1,62 @@
+"""A torch DataLoader with workers takes batches from its sampler ahead of the trainer.
+
+So the sampler's position is not the trainer's, and may even be in the next epoch. And when a user
+peeks at one batch of the DataLoader, the sampler sees a pass of many.
+"""
+
+import multiprocessing
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.sampling.passes import Pass, Passes
+from evenfeed.sampling.schedule import Step
+
+# A peek looks like a pass that was cut short, so only this many in a row are taken for peeks.
+_MOST_PEEKS = 2
+
+
+def worker_count() -> int:
+    """A sampler cannot see its DataLoader, so every child process counts as a worker."""
+    return len(multiprocessing.active_children())
+
+
+class DataLoaderPrefetch:
+    """Begins a sampler's passes, and remembers the one that the trainer may still be in."""
+
+    def __init__(self, passes: Passes) -> None:
+        self._passes = passes
+        self._latest_pass: Pass | None = None
+        self._longest_peek = 1
+        self._abandoned_in_a_row = 0
+
+    def begin_pass(self) -> Pass:
+        was_abandoned = self._passes.position.current != self._passes.start
+        self._abandoned_in_a_row = self._abandoned_in_a_row + 1 if was_abandoned else 0
+        may_be_peek = self._abandoned_in_a_row <= _MOST_PEEKS
+        self._latest_pass = self._passes.one_pass(self._longest_peek if may_be_peek else 1)
+        # When a user peeks, the host looks a batch ahead, and takes a few more for each worker.
+        self._longest_peek = 2 + 4 * worker_count()
+        return self._latest_pass
+
+    def on_set_epoch(self, epoch: int) -> None:
+        if self._latest_pass and self._latest_pass.first.epoch != epoch:
+            self._latest_pass = None
+
+    def on_load(self) -> None:
+        self._latest_pass = None
+
+    def trainer_step(self, steps_done: int) -> Step:
+        """The trainer's next step, given how many batches of its epoch it has finished."""
+        done, latest = checks.integer("steps_done", steps_done), self._latest_pass
+        steps = self._passes.position.schedule.steps
+        if latest and (done or latest.reached < steps):
+            (epoch, first), reached = latest.first, latest.reached
+        else:
+            epoch, first = self._passes.start
+            reached = first
+        if not (first <= done <= reached or done == steps):
+            raise ArgumentError(
+                f"steps_done must be from {first} to {reached}, got {done}. It counts the finished "
+                f"batches of epoch {epoch} from its start, including any before a resume."
+            )
+        return Step(epoch, done)

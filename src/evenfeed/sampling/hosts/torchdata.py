@@ -1,0 +1,93 @@
+"""torchdata's StatefulDataLoader saves the state of a sampler, and that of its iterator too.
+
+To resume, it loads the sampler's state, makes an iterator, and loads the iterator's state. If the
+state was saved on an epoch's last batch, it expects that iterator to be empty. But Lightning then
+resumes in the next epoch, and would lose that epoch to the empty pass. So a trainer that calls
+`set_epoch` gets the epoch that it names, and any other trainer gets the empty pass.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from evenfeed.core import checks
+from evenfeed.sampling.passes import Pass, Passes
+
+_ITERATOR_STATE_VERSION = 1
+
+
+@dataclass
+class NamedEpoch:
+    """What a sampler's iterators need to know of the latest call of `set_epoch`.
+
+    Attributes:
+        epoch: The epoch that was named, or None if `set_epoch` has never been called.
+        must_be_set_again: Whether a resumed iterator has begun that epoch. StatefulDataLoader may
+            prefetch the whole epoch and then drop the iterator, so the next pass must name the
+            epoch again.
+    """
+
+    epoch: int | None = None
+    must_be_set_again: bool = False
+
+    def on_set_epoch(self, epoch: int) -> None:
+        self.epoch, self.must_be_set_again = epoch, False
+
+
+class StatefulPass:
+    """One pass of a sampler, which begins when its first item is taken or its state is loaded.
+
+    A DataLoader with workers calls `iter` twice and drops the first iterator, so making one must
+    move nothing.
+
+    Args:
+        passes: The sampler's passes.
+        named: The sampler's latest `set_epoch`.
+        begin: Begins a new pass.
+        items_of: Gives the items of a pass.
+    """
+
+    def __init__(
+        self,
+        passes: Passes,
+        named: NamedEpoch,
+        begin: Callable[[], Pass],
+        items_of: Callable[[Pass], Iterator[Any]],
+    ) -> None:
+        self._passes, self._named = passes, named
+        self._begin, self._items_of = begin, items_of
+        self._pass: Pass | None = None
+
+    def run(self) -> Iterator[Iterator[Any]]:
+        """Yields one iterator, over all the items."""
+        self._pass = self._pass or self._begin()
+        yield self._items_of(self._pass)
+
+    def state_dict(self) -> dict[str, Any]:
+        begun = self._pass
+        return {
+            "version": _ITERATOR_STATE_VERSION,
+            "finished": begun is not None and not begun.ahead(1),
+            "named": begun is not None and begun.first.epoch == self._named.epoch,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        checks.format_version("The pass's state", state.get("version"), _ITERATOR_STATE_VERSION)
+        if not state["finished"]:
+            return
+        epoch = self._passes.position.epoch
+        if self._named.epoch == epoch:
+            self._pass = self._begin()
+            self._named.must_be_set_again = True
+        elif not state["named"] or self._named.epoch == epoch - 1:
+            self._pass = self._passes.empty_pass()
+
+
+class StatefulIterator(itertools.chain[Any]):
+    """The items of a pass, with its state methods. A `chain` adds no Python call per item."""
+
+    def __new__(cls, source: StatefulPass) -> Self:
+        self: Any = cls.from_iterable(source.run())
+        self.state_dict, self.load_state_dict = source.state_dict, source.load_state_dict
+        return self

@@ -10,7 +10,7 @@ passes one dtype and layout so that the kernel compiles once.
 
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -62,20 +62,30 @@ def subkernel(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
 
 
-def kernel_when_large(*callees: Callable[..., Any]) -> Callable[[Any], Callable[..., None]]:
+def kernel_when_large(
+    *callees: Callable[..., Any],
+    compiled_as: Mapping[Callable[..., Any], Callable[..., Any]] | None = None,
+) -> Callable[[Any], Callable[..., None]]:
     """Run as plain Python for little work, so that small jobs never wait for Numba.
 
     The result takes the number of items to work on, and then the function's own arguments. The
-    function writes to 1-D arrays that it is given, and calls only the plain `callees` and
-    `wrapping_product`.
+    function writes to 1-D arrays that it is given, and calls only `wrapping_product` and the
+    functions named here.
+
+    Args:
+        callees: Plain functions, which are compiled along with it.
+        compiled_as: Plain functions that are written for Python alone, each with an equivalent
+            that is compiled in its place.
     """
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @cache
         def compiled() -> Callable[..., None]:
-            _let_kernels_wrap()
+            _let_kernels_call(wrapping_product, _unsigned_product)
             for callee in callees:
-                _let_kernels_call(callee)
+                _let_kernels_call(callee, callee)
+            for callee, equivalent in (compiled_as or {}).items():
+                _let_kernels_call(callee, equivalent)
             return kernel(function)
 
         @wraps(function)
@@ -107,6 +117,11 @@ def wrapping_product(a: int, b: int) -> int:
     return a * b & _INT64_MAX
 
 
+def _unsigned_product(a: int, b: int) -> Any:
+    """What kernels run for `wrapping_product`. Unsigned integers may overflow."""
+    return np.int64(np.uint64(a) * np.uint64(b)) & _INT64_MAX
+
+
 @cache
 def _explain_compiling() -> None:
     """Numba sends this event only when its cache lacks a kernel."""
@@ -130,17 +145,8 @@ def _explain_compiling() -> None:
 
 
 @cache
-def _let_kernels_wrap() -> None:
+def _let_kernels_call(function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    """Have Numba compile `body` wherever a kernel calls `function`."""
     from numba.extending import overload
 
-    def unsigned(a: int, b: int) -> Any:
-        return np.int64(np.uint64(a) * np.uint64(b)) & _INT64_MAX
-
-    overload(wrapping_product, strict=False)(lambda a, b: unsigned)
-
-
-@cache
-def _let_kernels_call(function: Callable[..., Any]) -> None:
-    from numba.extending import register_jitable
-
-    register_jitable(error_model="numpy")(function)
+    overload(function, jit_options={"error_model": "numpy"}, strict=False)(lambda *_: body)

@@ -52,7 +52,7 @@ class Schedule:
             raise ArgumentError("drop_last and pad_last are both True. Choose one of them.")
         self._latest_plan: tuple[int, NDArray[np.int64]] | None = None
 
-    @property
+    @cached_property
     def global_batch_size(self) -> int:
         return self.batch_size * self.ranks.place().world_size
 
@@ -60,7 +60,7 @@ class Schedule:
     def epoch_items(self) -> int:
         return self.strategy._plan_length(self.global_batch_size)
 
-    @property
+    @cached_property
     def full_steps(self) -> int:
         """The steps of an epoch whose global batch is whole."""
         return self.epoch_items // self.global_batch_size

@@ -4,6 +4,8 @@ Both ways must give the same plan. So arithmetic stays within 63 bits, where int
 integers agree, and arrays have one axis and are only indexed. Any change here changes users' plans.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,14 +19,19 @@ FRACTION_BITS = 31
 
 _KEY_MASK = 2**62 - 1
 _DRAWS_PER_CHUNK = 256
+# In plain Python, NumPy is faster than a loop from this many draws on.
+_LEAST_DRAWS_FOR_NUMPY = 8
 _VALUES_PER_PILE = 2**20
 # How many picks the average class has in one round of dealing. Classes that share a lane cannot
 # meet in that round, so rounds are short; but each costs a pass over the classes.
 _PICKS_PER_ROUND = 4
 
 
-def _bits(key: int, counter: int) -> int:
-    """62 random bits: SplitMix64, cut to what an int64 holds."""
+def _bits(key: int, counter: Any) -> Any:
+    """62 random bits, from SplitMix64 cut down to fit an int64.
+
+    `counter` is an integer, or an int64 array for a draw per element.
+    """
     bits = key + (wrapping_product(counter, 0x1E3779B97F4A7C15) & _KEY_MASK)
     bits = wrapping_product(bits ^ bits >> 30, 0x3F58476D1CE4E5B9)
     return wrapping_product(bits ^ bits >> 27, 0x14D049BB133111EB) >> 1
@@ -34,18 +41,33 @@ def _below(key: int, counter: int, bound: int) -> int:
     return int((_bits(key, counter) >> 10) * (bound / 2**52))
 
 
+def _draw_swaps_in_loop(key: int, first: int, count: int, start: int, draws: Int64) -> None:
+    """For `count` steps of Fisher-Yates from step `first`, the index that each swaps with."""
+    for at in range(count):
+        draws[at] = start + _below(key, first + at, first + at + 1)
+
+
+def _draw_swaps(key: int, first: int, count: int, start: int, draws: Int64) -> None:
+    """The same draws for plain Python, where the loop costs five function calls a draw."""
+    if count < _LEAST_DRAWS_FOR_NUMPY:
+        _draw_swaps_in_loop(key, first, count, start, draws)
+    else:
+        counters = np.arange(first, first + count, dtype=np.int64)
+        offsets = (_bits(key, counters) >> 10) * ((counters + 1) / 2**52)
+        np.asarray(draws)[:count] = start + offsets.astype(np.int64)
+
+
 def _shuffle(values: Int64, start: int, end: int, key: int, draws: Int64) -> None:
     """Fisher-Yates on values[start:end]. Drawing apart from swapping lets it vectorise."""
     for first in range(1, end - start, len(draws)):
         count = min(len(draws), end - start - first)
-        for at in range(count):
-            draws[at] = start + _below(key, first + at, first + at + 1)
+        _draw_swaps(key, first, count, start, draws)
         for at in range(count):
             here, there = start + first + at, draws[at]
             values[here], values[there] = values[there], values[here]
 
 
-_loop = kernel_when_large(_bits, _below, _shuffle)
+_loop = kernel_when_large(_bits, _below, _shuffle, compiled_as={_draw_swaps: _draw_swaps_in_loop})
 
 
 def _scratch(length: int = _DRAWS_PER_CHUNK) -> Int64:

@@ -36,6 +36,7 @@ class Sampler(AbsSampler):  # type: ignore[misc]
         rank: int | None = None,
         world_size: int | str = 1,
     ) -> None:
+        self._strategy = strategy
         self._ranks = Ranks(rank, world_size)
         self._batches = BatchSampler(
             strategy, batch_size, seed=seed, world_size=1, drop_last=drop_last, keys=True
@@ -49,8 +50,7 @@ class Sampler(AbsSampler):  # type: ignore[misc]
         return iter(self.generate(0))
 
     def __repr__(self) -> str:
-        schedule = self._batches._schedule
-        return f"<Sampler: batches of {schedule.batch_size}, {schedule.strategy!r}>"
+        return f"<Sampler: batches of {self._batches.batch_size}, {self._strategy!r}>"
 
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""

@@ -21,7 +21,7 @@ from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
 from evenfeed.evaluation.undersampling import draw_evenly
 from evenfeed.formats.load import load_dataset
 from evenfeed.frameworks.arrays import checked_backend
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.recipes.classification import Classification
 
 Source = Dataset | str | os.PathLike[str]
@@ -280,7 +280,7 @@ def _dataset_of(source: Source, pool: Pool) -> Dataset:
 
 def _labels_of(dataset: Dataset, name: str) -> NDArray[np.int64]:
     labels = np.zeros(len(dataset), np.int64)
-    labels[Labels(dataset)._items_with(dataset.classes.index(name))] = 1
+    labels[count_table_of(Labels(dataset)).items_with(dataset.classes.index(name))] = 1
     return labels
 
 

@@ -14,7 +14,7 @@ from evenfeed.display import wording
 from evenfeed.evaluation.search import Float64, Int64, Problem, improve
 from evenfeed.frameworks.arrays import find_backend, on_host
 from evenfeed.labels.counts import CountTable, count_objects
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.sampling.strategies.groups import Groups
 from evenfeed.sampling.strategies.rounding import snap
 
@@ -43,11 +43,11 @@ def split(
     Returns:
         By name, the part's item indices as sorted int64.
     """
-    table, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.SPLIT)
+    labels, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.SPLIT)
     shares = _checked_fractions(fractions)
     names = [name for name, share in shares.items() if share]
     wanted = np.array([shares[name] for name in names])
-    unit_of_item = np.arange(len(table)) if groups is None else _group_numbers(groups, len(table))
+    unit_of_item = np.arange(len(labels)) if groups is None else _group_numbers(groups, len(labels))
     units = int(unit_of_item.max(initial=-1)) + 1
     if units < len(names):
         raise ArgumentError(
@@ -57,11 +57,11 @@ def split(
 
     # Units are numbered at random, so that nothing below depends on the order of the file.
     unit_of_item = keys.permutation(keys.derive(key, 1), units)[unit_of_item]
-    is_grouped = units < len(table)
-    problem = _problem(_unit_cells(table, unit_of_item, units), wanted, is_grouped)
+    is_grouped = units < len(labels)
+    problem = _problem(_unit_table(labels, unit_of_item, units), wanted, is_grouped)
     parts = _dealt(problem, _sizes(wanted, units, at_least_one=is_grouped), keys.derive(key, 2))
     counts = improve(problem, parts, keys.derive(key, 3))
-    used = [table.classes[label] for label in np.flatnonzero(table.item_counts)]
+    used = [labels.classes[label] for label in np.flatnonzero(labels.item_counts)]
     _warn_of_absences(used, names, counts, is_grouped)
 
     part_of_item, part_of_name = parts[unit_of_item], dict(zip(names, itertools.count()))
@@ -109,18 +109,18 @@ def _group_numbers(groups: Any, count: int) -> Int64:
     return numbers
 
 
-def _unit_cells(table: Labels, unit_of_item: Int64, units: int) -> CountTable:
+def _unit_table(labels: Labels, unit_of_item: Int64, units: int) -> CountTable:
     """Each unit's items of each class in use, and in a last column all its items."""
-    is_used = table.item_counts > 0
+    table, is_used = count_table_of(labels), labels.item_counts > 0
     used, column_of_label = int(is_used.sum()), np.cumsum(is_used) - 1
-    owners = np.concatenate([unit_of_item[table._cell_items()], unit_of_item])
-    columns = np.concatenate([column_of_label[table._cells.labels], np.full(len(table), used)])
+    owners = np.concatenate([unit_of_item[table.cell_items()], unit_of_item])
+    columns = np.concatenate([column_of_label[table.labels], np.full(len(labels), used)])
     return count_objects(tuple(range(used + 1)), units, owners, columns)
 
 
-def _problem(cells: CountTable, fractions: Float64, is_grouped: bool) -> Problem:
-    units = np.repeat(np.arange(cells.length, dtype=np.int32), np.diff(cells.offsets))
-    by_column, totals = Groups.of(units, cells.labels), np.bincount(cells.labels, cells.counts)
+def _problem(table: CountTable, fractions: Float64, is_grouped: bool) -> Problem:
+    by_column = Groups.of(table.cell_items(), table.labels)
+    totals = np.bincount(table.labels, table.counts)
     targets = snap(np.outer(totals, fractions))
     if is_grouped:  # counts cannot be exact, so what matters is the error in each class's share
         weights, absences = 1 / totals**2, np.tile(1 + fractions, (len(totals), 1))
@@ -130,9 +130,9 @@ def _problem(cells: CountTable, fractions: Float64, is_grouped: bool) -> Problem
         weights, absences = np.ones(len(totals)), np.tile(_ABSENCE * fractions, (len(totals), 1))
         weights[-1] = absences[-1] = 0  # exchanges keep the sizes
     return Problem(
-        cells.offsets,
-        cells.labels.astype(np.int64),
-        cells.counts,
+        table.offsets,
+        table.labels.astype(np.int64),
+        table.counts,
         offsets_from(by_column.sizes),
         by_column.members.astype(np.int64),
         np.floor(targets).astype(np.int64),

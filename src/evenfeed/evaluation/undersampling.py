@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 
 
 def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
@@ -16,16 +16,17 @@ def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
     `labels` is anything that `Labels` takes, with at most one class per item. Items without a
     class, and classes without items, are left out. Equal seeds give equal indices in every release.
     """
-    table, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.UNDERSAMPLING)
-    for item in np.flatnonzero(table._classes_per_item > 1)[:1]:
-        classes = [table.classes[label] for label in table._classes_of(item)]
+    labels, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.UNDERSAMPLING)
+    table = count_table_of(labels)
+    for item in np.flatnonzero(table.classes_per_item() > 1)[:1]:
+        classes = [table.classes[label] for label in table.labels_of(item)]
         raise ArgumentError(
             f"labels must have one class per item, but item {item} has {checks.show(classes)}. "
             "For one class against the rest, use ef.Pool."
         )
-    sizes = table.item_counts[table.item_counts > 0]
-    cells = draw_evenly(table._cells.labels, int(sizes.min(initial=len(table))), key)
-    chosen = table._cell_items()[cells].astype(np.int64)
+    sizes = labels.item_counts[labels.item_counts > 0]
+    cells = draw_evenly(table.labels, int(sizes.min(initial=len(labels))), key)
+    chosen = table.cell_items()[cells].astype(np.int64)
     return chosen[keys.permutation(keys.derive(key, 1), len(chosen))]
 
 

@@ -1,4 +1,4 @@
-"""The nonzero cells of an item-by-class table, as bare CSR arrays. They need no SciPy."""
+"""A sparse item-by-class table of counts, kept as plain CSR arrays so that it needs no SciPy."""
 
 import numbers
 from collections.abc import Sequence
@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.core.hashing import digest
 from evenfeed.core.packed import offsets_from, rows_of_runs
 
 ClassName = str | int
 
 
 class CountTable(NamedTuple):
-    """Item i owns cells offsets[i]:offsets[i + 1], in the order of their labels."""
+    """How many objects of each class each item has. Only the nonzero cells are stored.
+
+    Item i has the cells offsets[i]:offsets[i + 1], sorted by label. A label is an index into
+    `classes`. `labels` and `counts` have an entry per cell, and `keys` has one per item.
+    """
 
     classes: tuple[ClassName, ...]
     offsets: NDArray[np.int64]
@@ -27,6 +32,24 @@ class CountTable(NamedTuple):
     def length(self) -> int:
         return len(self.offsets) - 1
 
+    def classes_per_item(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def cell_items(self) -> NDArray[np.int32]:
+        """The item of each nonzero cell."""
+        return np.repeat(np.arange(self.length, dtype=np.int32), self.classes_per_item())
+
+    def labels_of(self, item: int) -> NDArray[np.int32]:
+        return self.labels[self.offsets[item] : self.offsets[item + 1]]
+
+    def items_with(self, label: int) -> NDArray[np.int64]:
+        cells = np.flatnonzero(self.labels == label)
+        return np.searchsorted(self.offsets, cells, side="right") - 1
+
+    def fingerprint(self) -> str:
+        """A hash of the counts, but not of any names. Saved states hold it, so it never changes."""
+        return digest(self.offsets, self.labels, self.counts)
+
     def with_keys(self, keys: Sequence[str]) -> "CountTable":
         return self._replace(keys=np.array(keys, np.dtypes.StringDType()))
 
@@ -37,7 +60,7 @@ class CountTable(NamedTuple):
         return CountTable(self.classes, offsets, self.labels[cells], self.counts[cells])
 
     def without(self, name: object) -> "CountTable":
-        """The class stays declared, so that the other labels do not shift."""
+        """Drop the cells of a class. It stays in `classes`, so that no other label changes."""
         if name is None:
             return self
         if not isinstance(name, str | numbers.Real) or name not in self.classes:
@@ -53,7 +76,7 @@ class CountTable(NamedTuple):
 def count_objects(
     classes: tuple[ClassName, ...], length: int, items: NDArray[Any], labels: NDArray[Any]
 ) -> CountTable:
-    """From the item and the dense label of each object. Those with the label -1 do not count."""
+    """Build a table from each object's item and label. Objects with the label -1 are skipped."""
     width = max(len(classes), 1)
     places = (items.astype(np.int64) * width + labels)[labels >= 0]
     cells, counts = np.unique(places, return_counts=True)
@@ -62,7 +85,7 @@ def count_objects(
 
 
 def join(parts: Sequence[CountTable]) -> CountTable:
-    """One part's items after another's. Classes that differ are merged by name, and sorted."""
+    """Concatenate the tables' items. If their classes differ, merge them by name and sort them."""
     classes = parts[0].classes
     if any(part.classes != classes for part in parts):
         names = {name for part in parts for name in part.classes}
@@ -76,7 +99,7 @@ def join(parts: Sequence[CountTable]) -> CountTable:
     labels = np.concatenate(
         [np.array([label_of[n] for n in part.classes], np.int32)[part.labels] for part in parts]
     )
-    lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+    lengths = np.concatenate([part.classes_per_item() for part in parts])
     order = np.lexsort((labels, np.repeat(np.arange(len(lengths)), lengths)))
     counts = np.concatenate([part.counts for part in parts])
     return CountTable(classes, offsets_from(lengths), labels[order], counts[order])

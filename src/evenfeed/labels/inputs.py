@@ -13,7 +13,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.files import is_file_name
 from evenfeed.core.packed import offsets_from
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import native
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
@@ -25,7 +25,7 @@ class ClassList(list[Any]):
     """One item's classes, where the source leaves no doubt that this is not a multi-hot row."""
 
 
-def read_cells(x: Any, ignore: object) -> CountTable:
+def read_labels(x: Any, ignore: object) -> CountTable:
     if not isinstance(ignore, str | numbers.Real | np.bool_ | None):
         raise ArgumentTypeError(f"ignore must be one label, such as -1, got {checks.show(ignore)}.")
     if isinstance(x, str | os.PathLike):
@@ -34,22 +34,22 @@ def read_cells(x: Any, ignore: object) -> CountTable:
             "or ef.load_dataset."
         )
     if isinstance(x, Dataset):
-        table = x._contents.objects
-        labels = np.where(table.is_crowd, -1, table.labels)
-        return count_objects(x.classes, len(x), table.items(), labels).without(ignore)
+        objects = contents_of(x).objects
+        labels = np.where(objects.is_crowd, -1, objects.labels)
+        return count_objects(x.classes, len(x), objects.items(), labels).without(ignore)
     if hasattr(x, "shape"):
-        cells = _from_array(x, ignore)
+        table = _from_array(x, ignore)
     elif isinstance(x, Mapping):
-        cells = _from_mapping(x, ignore)
+        table = _from_mapping(x, ignore)
     else:
-        cells = _from_entries(checks.sequence("labels", x, _WANTED), ignore)
-    if len(cells.classes) >= cells.length > 1:
-        for name in filter(is_file_name, map(str, cells.classes)):
+        table = _from_entries(checks.sequence("labels", x, _WANTED), ignore)
+    if len(table.classes) >= table.length > 1:
+        for name in filter(is_file_name, map(str, table.classes)):
             raise ArgumentError(
                 f"labels has file names, such as {checks.show(name)}, in place of classes. Pass "
                 "each item's classes alone. To read annotation files, use ef.load_dataset."
             )
-    return cells
+    return table
 
 
 def _from_array(x: Any, ignore: object) -> CountTable:

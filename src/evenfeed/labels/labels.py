@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.hashing import digest
 from evenfeed.data.objects import ReadOnlyColumns, read_only
 from evenfeed.display import markup
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.inputs import read_cells
+from evenfeed.labels.inputs import read_labels
 from evenfeed.labels.torch_datasets import is_torch_dataset, read_torch_dataset
 
 if TYPE_CHECKING:
@@ -39,17 +38,17 @@ class Labels(ReadOnlyColumns):
     """
 
     def __init__(self, x: Any, ignore: ClassName | None = None) -> None:
-        self._cells = cells = _cells_of(x, ignore)
-        self.classes: tuple[ClassName, ...] = cells.classes
-        self.keys: NDArray[Any] | None = None if cells.keys is None else read_only(cells.keys)
-        self.item_counts = read_only(np.bincount(cells.labels, minlength=len(cells.classes)))
+        self._table = table = _read_table(x, ignore)
+        self.classes: tuple[ClassName, ...] = table.classes
+        self.keys: NDArray[Any] | None = None if table.keys is None else read_only(table.keys)
+        self.item_counts = read_only(np.bincount(table.labels, minlength=len(table.classes)))
         self.instance_counts = self.item_counts
-        if cells.counts.max(initial=1) > 1:
-            totals = np.bincount(cells.labels, cells.counts, len(cells.classes))
+        if table.counts.max(initial=1) > 1:
+            totals = np.bincount(table.labels, table.counts, len(table.classes))
             self.instance_counts = read_only(totals.astype(np.int64))
 
     def __len__(self) -> int:
-        return self._cells.length
+        return self._table.length
 
     def __repr__(self) -> str:
         used = np.count_nonzero(self.item_counts)
@@ -64,7 +63,7 @@ class Labels(ReadOnlyColumns):
         """SciPy CSR [items, classes]: the objects of each class in each item."""
         from scipy.sparse import csr_array
 
-        arrays = (self._cells.counts, self._cells.labels, self._cells.offsets)
+        arrays = (self._table.counts, self._table.labels, self._table.offsets)
         return csr_array(arrays, shape=(len(self), len(self.classes)), copy=True)
 
     def class_weights(self, power: float = 1.0) -> NDArray[np.float64]:
@@ -80,27 +79,17 @@ class Labels(ReadOnlyColumns):
             weights[used] = relative / relative.mean()
         return weights
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        return digest(self._cells.offsets, self._cells.labels, self._cells.counts)
-
     @property
     def _classes_per_item(self) -> NDArray[np.int64]:
-        return np.diff(self._cells.offsets)
-
-    def _cell_items(self) -> NDArray[np.int32]:
-        """The item of each nonzero cell."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), self._classes_per_item)
-
-    def _classes_of(self, item: int) -> NDArray[np.int32]:
-        return self._cells.labels[self._cells.offsets[item] : self._cells.offsets[item + 1]]
-
-    def _items_with(self, label: int) -> NDArray[np.int64]:
-        cells = np.flatnonzero(self._cells.labels == label)
-        return np.searchsorted(self._cells.offsets, cells, side="right") - 1
+        return self._table.classes_per_item()
 
 
-def _cells_of(x: Any, ignore: ClassName | None) -> CountTable:
+def count_table_of(labels: Labels) -> CountTable:
+    """The table behind a Labels, for evenfeed's other packages."""
+    return labels._table
+
+
+def _read_table(x: Any, ignore: ClassName | None) -> CountTable:
     if isinstance(x, Labels | CountTable):
-        return (x._cells if isinstance(x, Labels) else x).without(ignore)
-    return read_torch_dataset(x, ignore) if is_torch_dataset(x) else read_cells(x, ignore)
+        return (x._table if isinstance(x, Labels) else x).without(ignore)
+    return read_torch_dataset(x, ignore) if is_torch_dataset(x) else read_labels(x, ignore)

@@ -12,7 +12,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import CountTable, join
-from evenfeed.labels.inputs import ClassList, read_cells
+from evenfeed.labels.inputs import ClassList, read_labels
 
 _PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
 
@@ -34,30 +34,30 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
     def read(part: Any) -> CountTable:
         if _is_subset(part):
             whole = read(part.dataset)
-            cells = whole.take(_checked_indices(part.indices, whole.length))
+            table = whole.take(_checked_indices(part.indices, whole.length))
         elif hasattr(part, "datasets") and hasattr(part, "cumulative_sizes"):
-            cells = join([read(each) for each in part.datasets])
+            table = join([read(each) for each in part.datasets])
         elif (known := leaves.get(id(part))) is not None:
             return known
         else:
             stored = part if isinstance(part, Dataset) else _stored_labels(part)
-            cells = leaves[id(part)] = read_cells(stored, ignore)
+            table = leaves[id(part)] = read_labels(stored, ignore)
             if not isinstance(part, Dataset) and isinstance(getattr(part, "classes", 0), list):
                 class_lists.add(tuple(map(str, part.classes)))
-        if isinstance(part, Sized) and cells.length != len(part):
+        if isinstance(part, Sized) and table.length != len(part):
             raise ArgumentError(
                 f"The {type(part).__name__} has {len(part):,} items, but lists labels for "
-                f"{cells.length:,}. {_PASS_THEM}"
+                f"{table.length:,}. {_PASS_THEM}"
             )
-        return cells
+        return table
 
-    cells = read(dataset)
+    table = read(dataset)
     if len(class_lists) > 1:
         warn(
             f"The joined datasets number different classes, {checks.show(sorted(class_lists))}, "
             "and equal numbers count as one class. If they are not, pass each item's class name."
         )
-    return cells
+    return table
 
 
 def _own_labels(dataset: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evenfeed.core import keys
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 
 
 class Substitutes:
@@ -18,10 +18,11 @@ class Substitutes:
     def for_item(self, item: int, item_key: int) -> Iterator[int]:
         """Every other item once, in an order that depends on the key alone."""
         labels, key = self._labels, keys.derive(item_key, keys.Purpose.SUBSTITUTE)
-        classes = labels._classes_of(item)
+        table = count_table_of(labels)
+        classes = table.labels_of(item)
         kin = np.array([item])
         if len(classes):
-            kin = labels._items_with(classes[labels.item_counts[classes].argmin()])
+            kin = table.items_with(classes[labels.item_counts[classes].argmin()])
         shuffled = kin[keys.permutation(key, len(kin))]
         yield from map(int, shuffled[shuffled != item])
         shuffled = keys.permutation(keys.derive(key, 1), len(labels))

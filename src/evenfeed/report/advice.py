@@ -17,7 +17,7 @@ from evenfeed.sampling.forecasting import Forecast, forecast
 from evenfeed.sampling.strategies.balanced import Balanced
 from evenfeed.sampling.strategies.capped import Capped
 from evenfeed.sampling.strategies.repeat_factor import RepeatFactor
-from evenfeed.sampling.strategies.strategy import Strategy
+from evenfeed.sampling.strategies.strategy import Strategy, plan_length
 from evenfeed.sampling.strategies.uniform import Shuffle
 from evenfeed.sampling.strategies.weighted import Weighted
 
@@ -94,7 +94,7 @@ def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: 
     strategy = STRATEGIES[name].make(labels)
     with kernels.patience(20 if len(labels) < _QUICK_IN_PYTHON else 1):
         first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
-    return Trial(name, strategy, first, strategy._plan_length(batch_size))
+    return Trial(name, strategy, first, plan_length(strategy, batch_size))
 
 
 def try_all(subject: Subject) -> dict[str, Trial]:

@@ -7,6 +7,7 @@ import numpy as np
 
 import evenfeed
 from evenfeed.display import wording
+from evenfeed.labels.labels import count_table_of
 from evenfeed.report import anchor_fit
 from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
 from evenfeed.report.crops import Crops, example_crops
@@ -112,7 +113,7 @@ def _sizes(fit: anchor_fit.Fit, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _together(subject: Subject, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
     """Which classes share items, or None if none do. Each row gets its commonest `partner`."""
-    if subject.labels._classes_per_item.max(initial=0) < 2:
+    if count_table_of(subject.labels).classes_per_item().max(initial=0) < 2:
         return None
     has = (subject.labels.counts > 0).astype(np.int64)
     shared = (has.T @ has).tocsr()

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from evenfeed.data.dataset import Dataset
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Subject:
     @property
     def background(self) -> int:
         """The items without a class."""
-        return len(self.labels) - int(np.count_nonzero(self.labels._classes_per_item))
+        return int(np.count_nonzero(count_table_of(self.labels).classes_per_item() == 0))
 
     @cached_property
     def ranking(self) -> list[int]:

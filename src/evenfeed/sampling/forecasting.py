@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.display import markup, wording
 from evenfeed.labels.counts import ClassName
+from evenfeed.labels.labels import count_table_of
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy, labels_with_items
 
 _MOST_ROWS = 30
@@ -109,20 +110,20 @@ def forecast(
         seed: As for the sampler or Loader.
         epoch: The epoch to count.
     """
-    table = labels_with_items(labels)
-    plan = check_strategy(strategy, len(table), "labels").plan(batch_size, seed=seed, epoch=epoch)
-    repeats = np.bincount(plan, minlength=len(table))
-    cells = table._cells
+    labels = labels_with_items(labels)
+    plan = check_strategy(strategy, len(labels), "labels").plan(batch_size, seed=seed, epoch=epoch)
+    repeats = np.bincount(plan, minlength=len(labels))
+    table = count_table_of(labels)
     objects = np.bincount(
-        cells.labels, repeats[table._cell_items()] * cells.counts, len(cells.classes)
+        table.labels, repeats[table.cell_items()] * table.counts, len(table.classes)
     )
     share = objects / max(objects.sum(), 1)
     return Forecast(
-        classes=table.classes,
-        natural_share=table.instance_counts / max(table.instance_counts.sum(), 1),
+        classes=labels.classes,
+        natural_share=labels.instance_counts / max(labels.instance_counts.sum(), 1),
         share=share,
-        imbalance=imbalance(share[table.item_counts > 0]),
-        ess=len(plan) ** 2 / (len(table) * int(repeats @ repeats)),
+        imbalance=imbalance(share[labels.item_counts > 0]),
+        ess=len(plan) ** 2 / (len(labels) * int(repeats @ repeats)),
         max_repeats=int(repeats.max()),
         unseen=int(np.count_nonzero(repeats == 0)),
     )

@@ -11,7 +11,7 @@ from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.files.tables import is_heading
 from evenfeed.labels.files.words import count_words
-from evenfeed.labels.inputs import read_cells
+from evenfeed.labels.inputs import read_labels
 
 _ID = re.compile(r"-?\d+(\.\d+)?")
 
@@ -49,7 +49,7 @@ def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: b
             line_of[key] = number
     if not line_of:
         raise DataError(f"{file} lists no utterances. Each line needs two words or more.")
-    return read_cells(members, None if ignore is None else str(ignore))
+    return read_labels(members, None if ignore is None else str(ignore))
 
 
 def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:

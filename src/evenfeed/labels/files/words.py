@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.inputs import ClassList, read_cells
+from evenfeed.labels.inputs import ClassList, read_labels
 
 MISSING = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null", "<na>", "[]"})
 """What stands for an empty cell among numbers. Among names, any of these could be a class."""
@@ -62,7 +62,7 @@ def count_words(
 
     # Each distinct word is read once, as a row of its own, and the items take those rows.
     row_of = {word: row for row, word in enumerate(first_line)}
-    by_word = read_cells([classes_of.get(word, ClassList()) for word in row_of], ignore)
+    by_word = read_labels([classes_of.get(word, ClassList()) for word in row_of], ignore)
     taken = by_word.take(np.fromiter(map(row_of.__getitem__, words), np.int64, len(words)))
     owners = np.repeat(np.repeat(items, np.diff(taken.offsets)), taken.counts)
     return count_objects(taken.classes, length, owners, np.repeat(taken.labels, taken.counts))

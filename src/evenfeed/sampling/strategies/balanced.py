@@ -57,23 +57,23 @@ class Balanced(Strategy):
     ) -> None:
         strengths = _checked_strengths(strength)
         self._run = checks.integer("per_class", per_class, 1, checks.MAX_EPOCH_ITEMS)
-        table = labels_with_items(labels)
-        self._item_count, self._keys = len(table), table.keys
-        self._epoch_size = checked_epoch_size(epoch_size, len(table))
-        self._unused = [table.classes[label] for label in np.flatnonzero(table.item_counts == 0)]
-        self._class_count = len(table.classes) - len(self._unused)
+        labels = labels_with_items(labels)
+        self._item_count, self._keys = len(labels), labels.keys
+        self._epoch_size = checked_epoch_size(epoch_size, len(labels))
+        self._unused = [labels.classes[label] for label in np.flatnonzero(labels.item_counts == 0)]
+        self._class_count = len(labels.classes) - len(self._unused)
         self._shown = (
             f"shares={checks.show(shares)}" if shares else f"strength={checks.show(strength)}"
         )
         if shares is None:
-            self._groups = class_groups(table)
-            self._stages = [shares_by_strength(table, each) for each in strengths]
+            self._groups = class_groups(labels)
+            self._stages = [shares_by_strength(labels, each) for each in strengths]
             named = strengths[0] if len(strengths) == 1 else digest(np.array(strengths))
             # The groups alone do not tell the items without a class from a last class.
             has_bare_items = len(self._groups.sizes) > self._class_count
             self._setting = f"strength={named}{', bare=True' if has_bare_items else ''}"
         elif strengths == [1]:
-            self._groups, stage, asked = given_shares(table, shares)
+            self._groups, stage, asked = given_shares(labels, shares)
             self._stages, self._setting = [stage], f"shares={digest(asked)}"
         else:
             raise ArgumentError("strength and shares both set the shares. Give only one of them.")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.labels.labels import count_table_of
 from evenfeed.sampling.strategies import loops
 from evenfeed.sampling.strategies.loops import Int32, Int64
 from evenfeed.sampling.strategies.rounding import HORIZON, quotas, snap
@@ -35,15 +36,16 @@ class Capped(Strategy):
 
     def __init__(self, labels: Any, *, cap: int | None = None) -> None:
         self._cap = None if cap is None else checks.integer("cap", cap, 1)
-        table = labels_with_items(labels)
-        for item in np.flatnonzero(table._classes_per_item != 1)[:1]:
-            name = item if table.keys is None else table.keys[item]
+        labels = labels_with_items(labels)
+        table = count_table_of(labels)
+        for item in np.flatnonzero(table.classes_per_item() != 1)[:1]:
+            name = item if labels.keys is None else labels.keys[item]
             raise ArgumentError(
                 f"Capped needs exactly one class per item, but item {checks.show(name)} has "
-                f"{len(table._classes_of(item))}. Give it one, or use ef.Balanced(labels)."
+                f"{len(table.labels_of(item))}. Give it one, or use ef.Balanced(labels)."
             )
-        self._item_count, self._keys = len(table), table.keys
-        self._groups = class_groups(table)
+        self._item_count, self._keys = len(labels), labels.keys
+        self._groups = class_groups(labels)
 
     def __repr__(self) -> str:
         return (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import warn
 from evenfeed.data.objects import read_only
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.sampling.strategies.rounding import Repeats, snap
 from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, refuse_long_epoch
 
@@ -46,23 +46,24 @@ class RepeatFactor(Strategy):
         self._power = checks.number("power", power)
         self._instance_aware = checks.flag("instance_aware", instance_aware)
         self._round_up = checks.flag("round_up", round_up)
-        table = Labels(labels)
-        self._labels_fingerprint = table._fingerprint
-        self._item_count, self._keys = len(table), table.keys
+        labels = Labels(labels)
+        table = count_table_of(labels)
+        self._labels_fingerprint = table.fingerprint()
+        self._item_count, self._keys = len(labels), labels.keys
 
-        present = table.item_counts > 0
-        frequency = table.item_counts[present] / len(table)
+        present = labels.item_counts > 0
+        frequency = labels.item_counts[present] / len(labels)
         if instance_aware:
-            object_share = table.instance_counts[present] / table.instance_counts.sum()
+            object_share = labels.instance_counts[present] / labels.instance_counts.sum()
             frequency = np.sqrt(frequency * object_share)
         mean = math.fsum(frequency) / max(len(frequency), 1)
         self._threshold = self._given_threshold or mean
 
-        class_factors = np.ones(len(table.classes))
+        class_factors = np.ones(len(labels.classes))
         with np.errstate(over="ignore", invalid="ignore"):  # refused below, as a long epoch
             class_factors[present] = snap((self._threshold / frequency) ** self._power)
-        factors = np.ones(len(table))
-        np.maximum.at(factors, table._cell_items(), class_factors[table._cells.labels])
+        factors = np.ones(len(labels))
+        np.maximum.at(factors, table.cell_items(), class_factors[table.labels])
         self._factors = read_only(factors)
 
         expected = np.ceil(factors) if round_up else factors
@@ -70,7 +71,7 @@ class RepeatFactor(Strategy):
         refuse_long_epoch(length, "Lower the threshold or the power.")
         self._length = round(length)
         self._repeats = Repeats(expected, self._length)
-        if self._given_threshold and self._power and self._length == len(table) and present.any():
+        if self._given_threshold and self._power and self._length == len(labels) and present.any():
             useful = max(mean, frequency.min() * 2 ** min(1 / self._power, 16))
             warn(
                 f"RepeatFactor repeats nothing with threshold={self._threshold:g}: the rarest "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.labels.counts import ClassName
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.sampling.strategies.groups import Groups
 
 Shares = NDArray[np.float64]
@@ -26,42 +26,45 @@ def effective_number_shares(labels: Any, beta: float = 0.999) -> dict[ClassName,
     beta = checks.number("beta", beta, 0, 1)
     if beta == 1:
         raise ArgumentError("beta must be below 1, got 1. For equal shares, use Balanced(labels).")
-    table = Labels(labels)
-    sizes = zip(table.classes, table.item_counts.tolist(), strict=True)
+    labels = Labels(labels)
+    sizes = zip(labels.classes, labels.item_counts.tolist(), strict=True)
     weights = {name: size / (1 - beta**size) for name, size in sizes if size}
     total = math.fsum(weights.values())
     return {name: weight / total for name, weight in weights.items()}
 
 
-def class_groups(table: Labels) -> Groups:
+def class_groups(labels: Labels) -> Groups:
     """A group for each class, and after them one for the items without any."""
-    items, groups = table._cell_items(), table._cells.labels
-    bare = np.flatnonzero(table._classes_per_item == 0).astype(np.int32)
+    table = count_table_of(labels)
+    items, groups = table.cell_items(), table.labels
+    bare = np.flatnonzero(table.classes_per_item() == 0).astype(np.int32)
     if len(bare):
         items = np.concatenate([items, bare])
-        groups = np.concatenate([groups, np.full(len(bare), len(table.classes), np.int32)])
+        groups = np.concatenate([groups, np.full(len(bare), len(labels.classes), np.int32)])
     return Groups.of(items, groups)
 
 
-def shares_by_strength(table: Labels, strength: float) -> Shares:
+def shares_by_strength(labels: Labels, strength: float) -> Shares:
     """One for each of `class_groups`."""
-    sizes, size_of_class = np.unique(table.item_counts[table.item_counts > 0], return_inverse=True)
+    sizes, size_of_class = np.unique(
+        labels.item_counts[labels.item_counts > 0], return_inverse=True
+    )
     # NumPy's power differs in the last bit between processors, and ranks must agree.
     weights = np.array([math.pow(size, 1 - strength) for size in sizes.tolist()])
-    return _beside_bare_items(table, weights[size_of_class])
+    return _beside_bare_items(labels, weights[size_of_class])
 
 
-def given_shares(table: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shares, Shares]:
+def given_shares(labels: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shares, Shares]:
     """The groups and their shares; and what was asked by group number, or -1 where nothing was."""
-    asked = _asked_shares(table, shares)
+    asked = _asked_shares(labels, shares)
     is_named = asked >= 0
-    bare_items = np.count_nonzero(table._classes_per_item == 0)
-    has_items = np.append(table.item_counts, bare_items) > 0
+    bare_items = _count_unlabelled(labels)
+    has_items = np.append(labels.item_counts, bare_items) > 0
     if not (has_items[:-1].any() and is_named[:-1][has_items[:-1]].all()):
         for number in np.flatnonzero((asked > 0) & ~has_items):
-            name = (*table.classes, None)[number]
+            name = (*labels.classes, None)[number]
             raise ArgumentError(f"shares asks for {checks.show(name)}, which has no items.")
-        return *_fractions_of_the_batch(table, asked), asked
+        return *_fractions_of_the_batch(labels, asked), asked
 
     weights = asked[has_items & is_named]
     if not weights.any():
@@ -73,38 +76,42 @@ def given_shares(table: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shar
         )
     weights = weights / weights.max()
     normalised = (
-        weights / math.fsum(weights) if is_named[-1] else _beside_bare_items(table, weights)
+        weights / math.fsum(weights) if is_named[-1] else _beside_bare_items(labels, weights)
     )
-    return class_groups(table), normalised, asked
+    return class_groups(labels), normalised, asked
 
 
-def _asked_shares(table: Labels, shares: Mapping[Any, Any]) -> Shares:
+def _asked_shares(labels: Labels, shares: Mapping[Any, Any]) -> Shares:
     checks.instance("shares", shares, Mapping, "a dict from class to share, such as {'cat': 0.5}")
-    number_of = {name: number for number, name in enumerate((*table.classes, None))}
+    number_of = {name: number for number, name in enumerate((*labels.classes, None))}
     asked = np.full(len(number_of), -1.0)
     for name, share in shares.items():
         if name not in number_of:
             raise ArgumentError(
                 f"shares names {checks.show(name)}, which is not one of the classes "
-                f"{checks.show(table.classes)}. None names the items without a class."
+                f"{checks.show(labels.classes)}. None names the items without a class."
             )
         asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", share)
     return asked
 
 
-def _beside_bare_items(table: Labels, weights: Shares) -> Shares:
+def _count_unlabelled(labels: Labels) -> int:
+    return int(np.count_nonzero(count_table_of(labels).classes_per_item() == 0))
+
+
+def _beside_bare_items(labels: Labels, weights: Shares) -> Shares:
     """The items without a class keep their natural share, and `weights` divide the rest."""
-    bare = np.count_nonzero(table._classes_per_item == 0)
-    shares = weights * ((len(table) - bare) / len(table) / (math.fsum(weights) or 1))
-    return np.append(shares, bare / len(table)) if bare else shares
+    bare = _count_unlabelled(labels)
+    shares = weights * ((len(labels) - bare) / len(labels) / (math.fsum(weights) or 1))
+    return np.append(shares, bare / len(labels)) if bare else shares
 
 
-def _fractions_of_the_batch(table: Labels, asked: Shares) -> tuple[Groups, Shares]:
+def _fractions_of_the_batch(labels: Labels, asked: Shares) -> tuple[Groups, Shares]:
     """The items outside the named groups are equally likely, so each is kept in one group only."""
-    every = class_groups(table)
+    every = class_groups(labels)
     items, numbers = every.members, np.repeat(every.numbers.astype(np.int32), every.sizes)
     is_kept = asked[numbers] >= 0
-    if len(items) == len(table):
+    if len(items) == len(labels):
         groups = every
     else:
         others = np.flatnonzero(~np.isin(items, items[is_kept]))

@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import warn
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.counts import CountTable
+from evenfeed.labels.labels import count_table_of
 from evenfeed.sampling.strategies.strategy import labels_with_items
 
 Vector = NDArray[np.float64]
@@ -45,15 +46,16 @@ def solve_weights(
     low = checks.number("The least of bounds", low, 0, 1)
     high = high if high == np.inf else checks.number("The greatest of bounds", high, 1)
     keep_objects = checks.flag("keep_objects", keep_objects)
-    table = labels_with_items(labels)
+    labels = labels_with_items(labels)
 
-    weights, labelled = np.ones(len(table)), np.flatnonzero(table._classes_per_item)
-    if np.count_nonzero(table.item_counts) < 2 or 1 in (ess, low, high):
+    table = count_table_of(labels)
+    weights, labelled = np.ones(len(labels)), np.flatnonzero(table.classes_per_item())
+    if np.count_nonzero(labels.item_counts) < 2 or 1 in (ess, low, high):
         return weights
     # Items without a class have their part of the sum of squares, which leaves this for the rest.
-    variance = (1 / ess - 1) * len(table) / len(labelled)
+    variance = (1 / ess - 1) * len(labels) / len(labelled)
     examples, kind_of, sizes = _kinds(table, labelled)
-    rows = table.counts[examples][:, np.flatnonzero(table.item_counts)]
+    rows = labels.counts[examples][:, np.flatnonzero(labels.item_counts)]
     # BLAS adds in another order on another number of threads, and processes must agree.
     with threadpool_limits(1, "blas"):
         problem = _Problem(rows, sizes / len(labelled), variance, keep_objects)
@@ -61,11 +63,10 @@ def solve_weights(
     return weights
 
 
-def _kinds(table: Labels, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
+def _kinds(table: CountTable, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
     """Items with equal rows share one weight: an example of each kind, each item's, and sizes."""
-    cells = table._cells
-    terms = keys.random_bits(0, len(cells.classes))[cells.labels] * cells.counts.astype(np.uint64)
-    hashes = np.add.reduceat(terms, cells.offsets[items])
+    terms = keys.random_bits(0, len(table.classes))[table.labels] * table.counts.astype(np.uint64)
+    hashes = np.add.reduceat(terms, table.offsets[items])
     _, first, kind_of, sizes = np.unique(hashes, True, True, True)
     return items[first], kind_of, sizes
 

@@ -74,11 +74,16 @@ def check_strategy(value: object, item_count: int | None = None, owner: str = ""
     return strategy
 
 
+def plan_length(strategy: Strategy, batch_size: int) -> int:
+    """How many items an epoch has with this global batch size, without making a plan."""
+    return strategy._plan_length(batch_size)
+
+
 def labels_with_items(labels: Any) -> Labels:
-    table = Labels(labels)
-    if not len(table):
+    checked = Labels(labels)
+    if not len(checked):
         raise ArgumentError("labels is empty. It needs an entry for each item.")
-    return table
+    return checked
 
 
 def checked_epoch_size(epoch_size: int | None, item_count: int) -> int:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import on_host, uncompiled
+from evenfeed.frameworks.arrays import on_host
+from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.frameworks.trees import named_leaves
 
 __all__ = ["mean", "record_if", "scalar", "scope", "writing_to"]
@@ -62,7 +63,7 @@ def record_if(condition: Any) -> Iterator[None]:
         yield
 
 
-@uncompiled
+@outside_torch_compile
 def scalar(name: str, value: Any, step: Any = None) -> None:
     """Write one number.
 
@@ -75,7 +76,7 @@ def scalar(name: str, value: Any, step: Any = None) -> None:
         write(float(_single(f"The value of {name!r}", value)), step)
 
 
-@uncompiled
+@outside_torch_compile
 def mean(name: str, value: Any, step: Any = None) -> None:
     """Write the mean of all of an array's numbers, in float64. An empty array writes nothing.
 

@@ -59,7 +59,7 @@ def test_a_batch_equals_numpys_and_is_not_copied(framework, small, dtype, monkey
 def test_what_is_kept_never_changes_and_the_rest_is_reused(framework, small, dtype, monkeypatch):
     recipe, blocks = ef.recipes.RetinaNet(256, dtype=dtype), []
     monkeypatch.setattr(
-        "evenfeed.frameworks.delivery.new_block",
+        "evenfeed.frameworks.delivery_base.new_block",
         lambda n: blocks.append(n) or np.empty(n, np.uint8),
     )
     loader, kept = ef.Loader(small, recipe, 4, framework=framework), []

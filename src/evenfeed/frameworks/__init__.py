@@ -1,1 +1,1 @@
-"""What knows torch, JAX or TensorFlow: their arrays, nested batches, and delivery."""
+"""All that knows torch, JAX or TensorFlow: arrays, nested batches, delivery and ranks."""

@@ -24,7 +24,7 @@ def require(framework: str) -> None:
 
 @contextmanager
 def needing(package: str) -> Iterator[None]:
-    """Around the imports of an adapter's host."""
+    """Wrap an adapter's imports, so that a missing package says how to install it."""
     try:
         yield
     except ImportError as error:
@@ -44,24 +44,27 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def in_one_namespace(leader: Any, *others: Any) -> tuple[Any, ...]:
-    """The array namespace of `leader`, then every argument as its arrays on its device."""
+def in_one_namespace(reference: Any, *others: Any) -> tuple[Any, ...]:
+    """The array namespace of `reference`, followed by all the arguments as its arrays.
+
+    They are moved to the device of `reference`.
+    """
     from array_api_compat import array_namespace, is_array_api_obj, to_device
     from array_api_compat import device as device_of
 
-    if not is_array_api_obj(leader):
+    if not is_array_api_obj(reference):
         try:
-            leader = np.asarray(leader, np.float64)
+            reference = np.asarray(reference, np.float64)
         except (ValueError, TypeError) as error:
             raise ArgumentError(
-                f"Expected one array of numbers, got {show(leader)}. Pad a list of arrays to one "
-                "shape, or make a call for each."
+                f"Expected one array of numbers, got {show(reference)}. Pad a list of arrays to "
+                "one shape, or make a call for each."
             ) from error
-    xp, device = array_namespace(leader), device_of(leader)
+    xp, device = array_namespace(reference), device_of(reference)
 
     def moved(other: Any) -> Any:
         if is_array_api_obj(other) and xp is array_namespace(other):
             return other if device is None else to_device(other, device)
         return xp.asarray(to_numpy(other).copy(), device=device)
 
-    return xp, leader, *map(moved, others)
+    return xp, reference, *map(moved, others)

@@ -1,5 +1,40 @@
 """Recognising the classes of `torch.utils.data`, without importing torch."""
 
+import sys
+from collections.abc import Mapping
+from typing import Any
+
 
 def is_torch_sampler(x: object) -> bool:
     return any(kind.__module__ == "torch.utils.data.sampler" for kind in type(x).__mro__)
+
+
+def is_torch_dataset(x: object) -> bool:
+    """A map-style dataset need not derive from torch's class, so its attributes count too."""
+    if hasattr(x, "shape") or isinstance(x, Mapping):
+        return False
+    torch_class = getattr(sys.modules.get("torch.utils.data"), "Dataset", ())
+    marks = ("targets", "labels", "coco", "dataset", "datasets")
+    return isinstance(x, torch_class) or any(hasattr(x, name) for name in marks)
+
+
+def own_labels(dataset: Any) -> Any:
+    targets = getattr(dataset, "targets", None)
+    return getattr(dataset, "labels", None) if targets is None else targets
+
+
+def is_subset(dataset: Any) -> bool:
+    """Whether it selects from a parent dataset, whose labels must then be selected too.
+
+    That is not so if it has labels of its own. But some subsets only forward the attribute to their
+    parent, and so show the labels of all the parent's items.
+    """
+    if getattr(dataset, "indices", None) is None or not hasattr(dataset, "dataset"):
+        return False
+    own = own_labels(dataset)
+    return own is None or own is own_labels(dataset.dataset)
+
+
+def is_concatenation(dataset: Any) -> bool:
+    """Whether it is a ConcatDataset, or has the attributes of one."""
+    return hasattr(dataset, "datasets") and hasattr(dataset, "cumulative_sizes")

@@ -47,7 +47,7 @@ def build(kind: type[Any], contents: dict[Any, Any]) -> Any:
 
 
 def map_leaves(function: Callable[[str, Any], Any], node: Any, name: str, depth: int = 0) -> Any:
-    """The same containers around function(name, leaf), with names such as "batch['obs'].rgb"."""
+    """Replace each leaf by function(name, leaf). Names look like "batch['obs'].rgb"."""
     contents = branches(node)
     if contents is None:
         return function(name, node)
@@ -63,14 +63,15 @@ def map_leaves(function: Callable[[str, Any], Any], node: Any, name: str, depth:
         return (list if isinstance(node, list) else tuple)(contents.values())
     if not isinstance(node, dict) or type(node) is dict:
         return contents
-    twin = copy.copy(node)  # keeps what a subclass holds beside its items, such as a default
+    # Copying keeps what a subclass of dict holds beside its items, such as a default factory.
+    duplicate = copy.copy(node)
     for key, branch in contents.items():
-        twin[key] = branch
-    return twin
+        duplicate[key] = branch
+    return duplicate
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """For our own batches, which are plain dicts and lists: ten times as fast as `map_leaves`."""
+    """Like `map_leaves`, and ten times as fast, but only for plain dicts and lists."""
     if isinstance(tree, list):
         return [map_arrays(function, branch) for branch in tree]
     if isinstance(tree, dict):
@@ -85,6 +86,6 @@ def named_leaves(tree: Any, name: str) -> dict[str, Any]:
 
 
 def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
-    """The same containers around other leaves, given in the order of `named_leaves`."""
+    """A copy of `tree` with other leaves, which are given in the order of `named_leaves`."""
     remaining = iter(leaves)
     return map_leaves(lambda *_: next(remaining), tree, "")

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.data.objects import ReadOnlyColumns, read_only
 from evenfeed.display import markup
+from evenfeed.frameworks.torch_data import is_torch_dataset
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.inputs import read_labels
-from evenfeed.labels.torch_datasets import is_torch_dataset, read_torch_dataset
+from evenfeed.labels.torch_datasets import read_torch_dataset
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -1,6 +1,5 @@
 """Finding the labels of a torch dataset, without importing torch or loading an item."""
 
-import sys
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -11,31 +10,23 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.frameworks.torch_data import is_concatenation, is_subset, own_labels
 from evenfeed.labels.counts import CountTable, join
 from evenfeed.labels.inputs import ClassList, read_labels
 
 _PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
 
 
-def is_torch_dataset(x: object) -> bool:
-    """A map-style dataset need not derive from torch's class, so its attributes count too."""
-    if hasattr(x, "shape") or isinstance(x, Mapping):
-        return False
-    torch_class = getattr(sys.modules.get("torch.utils.data"), "Dataset", ())
-    marks = ("targets", "labels", "coco", "dataset", "datasets")
-    return isinstance(x, torch_class) or any(hasattr(x, name) for name in marks)
-
-
 def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
-    """A row for each of the dataset's own indices. A Subset keeps all the classes of its whole."""
-    leaves: dict[int, CountTable] = {}  # many Subsets may share one dataset
+    """A row for each of the dataset's own indices. A Subset keeps all of its parent's classes."""
+    leaves: dict[int, CountTable] = {}  # Many Subsets may share one dataset, which is read once.
     class_lists: set[tuple[str, ...]] = set()
 
     def read(part: Any) -> CountTable:
-        if _is_subset(part):
+        if is_subset(part):
             whole = read(part.dataset)
             table = whole.take(_checked_indices(part.indices, whole.length))
-        elif hasattr(part, "datasets") and hasattr(part, "cumulative_sizes"):
+        elif is_concatenation(part):
             table = join([read(each) for each in part.datasets])
         elif (known := leaves.get(id(part))) is not None:
             return known
@@ -60,19 +51,6 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
     return table
 
 
-def _own_labels(dataset: Any) -> Any:
-    targets = getattr(dataset, "targets", None)
-    return getattr(dataset, "labels", None) if targets is None else targets
-
-
-def _is_subset(dataset: Any) -> bool:
-    """Not if it has labels of its own. Some only pass on those of the whole, unselected."""
-    if getattr(dataset, "indices", None) is None or not hasattr(dataset, "dataset"):
-        return False
-    own = _own_labels(dataset)
-    return own is None or own is _own_labels(dataset.dataset)
-
-
 def _checked_indices(indices: Any, length: int) -> NDArray[np.int64]:
     array = to_numpy(indices)
     is_list = array.ndim == 1 and (array.dtype.kind in "iu" or not len(array))
@@ -91,7 +69,7 @@ def _stored_labels(dataset: Any) -> Any:
             ClassList(each.get("category_id") for each in objects if not each.get("iscrowd"))
             for objects in by_image
         ]
-    stored, name = _own_labels(dataset), type(dataset).__name__
+    stored, name = own_labels(dataset), type(dataset).__name__
     if stored is None:
         raise ArgumentTypeError(
             f"The {name} has no `targets` or `labels`, and loading every item to find them would "
@@ -99,11 +77,13 @@ def _stored_labels(dataset: Any) -> Any:
         )
     if not hasattr(stored, "shape"):
         entries = checks.sequence(f"The labels of the {name}", stored, "a list or an array")
-        if entries and isinstance(entries[0], Mapping) and "cls" in entries[0]:  # Ultralytics
+        # Ultralytics keeps a dict per image, with the classes of its objects under "cls".
+        if entries and isinstance(entries[0], Mapping) and "cls" in entries[0]:
             return [ClassList(np.ravel(entry["cls"]).tolist()) for entry in entries]
         return entries
     width, classes = tuple(stored.shape)[1:], getattr(dataset, "classes", None)
-    if isinstance(classes, list) and width not in ((), (1,), (len(classes),)):  # as in QMNIST
+    # Some datasets, such as QMNIST, keep other columns beside the class.
+    if isinstance(classes, list) and width not in ((), (1,), (len(classes),)):
         raise ArgumentError(
             f"The {name} has {len(classes)} classes, but its labels have the shape "
             f"{list(stored.shape)}, so they are not counts. {_PASS_THEM}"

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import backend_of, beside, on_host, uncompiled
+from evenfeed.frameworks.arrays import as_array_like, backend_of, on_host
+from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.frameworks.trees import map_leaves
 from evenfeed.points.grouping import Grouping, Int64, shuffled
 
@@ -17,17 +18,19 @@ Seed = int | tuple[int, ...]
 _MAX_POINTS = 2**30  # so that counts of points fit an int32 with room to spare
 
 
-@uncompiled
+@outside_torch_compile
 def relabel(ids: Any) -> Any:
     """Ids of 0 or more become their rank 0..n-1 among the distinct ids, and negative ones -1.
 
     The result is int64, of the same shape and kind of array, on the same device.
     """
     values = _checked_ids("ids", ids)
-    return beside(ids, Grouping.of(values.ravel(), None, False).numbers().reshape(values.shape))
+    return as_array_like(
+        ids, Grouping.of(values.ravel(), None, False).numbers().reshape(values.shape)
+    )
 
 
-@uncompiled
+@outside_torch_compile
 def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False) -> Any:
     """`n` random points of each instance, as int64 [n, instances] indices into the flattened ids.
 
@@ -41,10 +44,10 @@ def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False)
         include_ignored: Give the points with negative ids, if there are any, a first column.
     """
     keep_ignored = checks.flag("include_ignored", include_ignored)
-    return beside(ids, _per_instance(_checked_ids("ids", ids), n, seed, keep_ignored)[1])
+    return as_array_like(ids, _per_instance(_checked_ids("ids", ids), n, seed, keep_ignored)[1])
 
 
-@uncompiled
+@outside_torch_compile
 def sample_instances(ids: Any, fields: Any, n: int, *, seed: Seed) -> tuple[Any, Any]:
     """The dense ids and the fields at `per_instance(ids, n, seed=seed).ravel()`.
 
@@ -77,10 +80,10 @@ def sample_instances(ids: Any, fields: Any, n: int, *, seed: Seed) -> tuple[Any,
             f"{list(values.shape)}{flat}. Give a value for each point, with any channels last."
         )
 
-    return beside(ids, instances), map_leaves(gathered, fields, "fields")
+    return as_array_like(ids, instances), map_leaves(gathered, fields, "fields")
 
 
-@uncompiled
+@outside_torch_compile
 def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
     """`n` random points, as int64 [n] indices into the flattened labels, in random order.
 
@@ -100,7 +103,7 @@ def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
     grouping = Grouping.of(values.ravel(), flags, False)
     order = shuffled(np.arange(grouping.group_count), keys.derive(key, 1))
     classes = shuffled(np.resize(order, n if len(order) else 0), keys.derive(key, 2))
-    return beside(labels, grouping.draw(classes, key))
+    return as_array_like(labels, grouping.draw(classes, key))
 
 
 def _per_instance(ids: NDArray[Any], n: int, seed: Seed, keep_ignored: bool) -> tuple[Int64, Int64]:

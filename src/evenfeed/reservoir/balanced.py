@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import Index, beside, on_host, uncompiled
+from evenfeed.frameworks.arrays import as_array_like, on_host
+from evenfeed.frameworks.backend import Index
+from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
 from evenfeed.reservoir.eviction import Ledger
 
@@ -39,7 +41,7 @@ class BalancedReservoir(ReservoirBase):
         held = self._ledger.counts[self._classes.numbers]
         return dict(zip(self._classes.names.tolist(), held.tolist(), strict=True))
 
-    @uncompiled
+    @outside_torch_compile
     def add(self, batch: Any, labels: Any) -> None:
         """Offer a batch's items, in order. Those that enter are copied, without gradients.
 
@@ -67,7 +69,7 @@ class BalancedReservoir(ReservoirBase):
             table = np.empty((size, 3), np.int32)
             table[:, 0] = np.argsort(self._classes.numbers)[self._ledger.owners[:size]]
             table[:, 1:] = self._ledger.priorities[:size, None].astype("<u8").view("<i4")
-            state["arrays"]["ledger"] = beside(next(iter(state["arrays"].values())), table)
+            state["arrays"]["ledger"] = as_array_like(next(iter(state["arrays"].values())), table)
         return state
 
     def _restore(self, state: Mapping[str, Any], size: int) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks import trees
-from evenfeed.frameworks.arrays import Index, uncompiled
+from evenfeed.frameworks.backend import Index
+from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir import layout
 from evenfeed.reservoir.store import Store
 
@@ -46,7 +47,7 @@ class ReservoirBase(ABC):
         """The items added since it was made or cleared, kept or not."""
         return self._seen
 
-    @uncompiled
+    @outside_torch_compile
     def items(self) -> Any:
         """A copy of all the items held, as one batch."""
         if self._store is None:
@@ -55,7 +56,7 @@ class ReservoirBase(ABC):
             )
         return self._store.read(np.arange(len(self)))
 
-    @uncompiled
+    @outside_torch_compile
     def sample(self, n: int, replace: bool = True) -> Any:
         """A batch of `n` items, copied uniformly from those held. Each call makes new draws.
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.frameworks.arrays import Index
+from evenfeed.frameworks.backend import Index
 
 Int32 = NDArray[np.int32]
 Priorities = NDArray[np.uint64]

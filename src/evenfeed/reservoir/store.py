@@ -6,7 +6,8 @@ import numpy as np
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks import trees
-from evenfeed.frameworks.arrays import Index, backend_of, on_host
+from evenfeed.frameworks.arrays import in_backend
+from evenfeed.frameworks.backend import Index
 from evenfeed.reservoir.layout import Field, layout_of
 
 
@@ -57,15 +58,9 @@ class Store:
         """Copy a whole batch, which may be of other frameworks, to the first slots."""
         arrays = self.arrays_of(batch, any_framework=True)
         if count := arrays[0].shape[0]:
-            moved = list(map(_converted, self.fields, arrays))
+            moved = [
+                in_backend(field.name, array, field.backend, field.dtype_name)
+                for field, array in zip(self.fields, arrays, strict=True)
+            ]
             self.write(np.arange(count), moved, np.arange(count))
         return self
-
-
-def _converted(field: Field, array: Any) -> Any:
-    """As an array of the field's framework."""
-    if backend_of(field.name, array).name == field.backend.name:
-        return array
-    import ml_dtypes  # noqa: F401  (it teaches NumPy the name bfloat16)
-
-    return field.backend.from_host(on_host(field.name, array).astype(field.dtype_name), None)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.frameworks.arrays import Index, uncompiled
+from evenfeed.frameworks.backend import Index
+from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
 
 # Enough items to spread NumPy's cost per call thin, and few enough that no `add` stalls.
@@ -37,7 +38,7 @@ class Reservoir(ReservoirBase):
         self._speed = math.inf if is_infinite else checks.positive("speed", speed)
         super().__init__(capacity, seed)
 
-    @uncompiled
+    @outside_torch_compile
     def add(self, batch: Any) -> None:
         """Offer a batch's items, in order. Those that enter are copied, without gradients.
 

@@ -1,17 +1,19 @@
 """Which of a job's processes this is."""
 
 import os
-import sys
 from typing import NamedTuple
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, EvenfeedError
+from evenfeed.frameworks import distributed
 
 _LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 _USUAL_RANKS_PER_MACHINE = 8
 
 
 class Place(NamedTuple):
+    """Where a process stands in its job."""
+
     rank: int
     world_size: int
 
@@ -19,7 +21,8 @@ class Place(NamedTuple):
 class Ranks:
     """A rank and world size: as given, or read from the running job at first use.
 
-    With `host_may_shard`, a job with several processes must say who divides the batches.
+    Samplers set `host_may_shard`, because a trainer may divide their batches among the ranks
+    itself. A job with several processes must then give `world_size`, which says who divides them.
     """
 
     def __init__(
@@ -36,11 +39,11 @@ class Ranks:
         self._first: Place | None = None
 
     def place(self) -> Place:
-        """The place as it was at first use."""
+        """The rank and world size, as they were at first use."""
         return self._first or self.confirm()
 
     def confirm(self) -> Place:
-        """Read the place again. A change raises, since steps counted so far would not hold."""
+        """Read them again. A change raises, since the steps counted so far would be wrong."""
         self._refuse_undecided()
         now = self._read()
         self._first = self._first or now
@@ -79,11 +82,9 @@ class Ranks:
 
 
 def _job_place() -> Place:
-    """From torch.distributed, JAX, or RANK and WORLD_SIZE. No framework is imported or started."""
-    torch = sys.modules.get("torch.distributed")
-    if torch is not None and torch.is_available() and torch.is_initialized():
-        return Place(torch.get_rank(), torch.get_world_size())
-    return _jax_place() or _environment_place()
+    """From torch.distributed, JAX, or RANK and WORLD_SIZE. The first that is set up decides."""
+    found = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
+    return Place(*found) if found else _environment_place()
 
 
 def cores_per_rank(world_size: int) -> int:
@@ -97,22 +98,15 @@ def ranks_per_machine(world_size: int) -> int:
     stated = [int(n) for name in _LOCAL_SIZE_VARIABLES if (n := os.getenv(name, "")).isdecimal()]
     if stated:
         return max(stated[0], 1)
-    if _jax_place():  # JAX runs one process per machine
+    if distributed.runs_one_process_per_machine():
         return 1
     return min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
 
 
 def _job_size() -> int:
-    """Some launchers set WORLD_SIZE long before the rank is known."""
+    """The number of processes. Some launchers set WORLD_SIZE long before the rank is known."""
     launched = os.getenv("WORLD_SIZE", "")
     return int(launched) if launched.isdecimal() and int(launched) > 1 else _job_place().world_size
-
-
-def _jax_place() -> Place | None:
-    jax = sys.modules.get("jax")
-    if jax is None or not getattr(jax.distributed, "is_initialized", bool)():
-        return None
-    return Place(jax.process_index(), jax.process_count())
 
 
 def _environment_place() -> Place:

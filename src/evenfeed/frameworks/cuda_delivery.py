@@ -1,0 +1,86 @@
+"""Delivering batches to a CUDA device through torch."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.frameworks.arrays import BACKENDS
+from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text
+from evenfeed.frameworks.trees import map_arrays
+
+
+class CudaDelivery(Delivery):
+    """The threads write into pinned memory, from which a side stream copies.
+
+    The consumer's stream waits for the copy, but its thread does not, so the copy overlaps with
+    whatever of the previous step is still running on the GPU.
+    """
+
+    def __init__(self, framework: str, device: Any) -> None:
+        super().__init__(framework, device)
+        self._stream: Any = None
+        self._in_flight: list[tuple[Any, Batch]] = []
+        weakref.finalize(self, _finish_copies, self._in_flight).atexit = False
+
+    def new_block(self, size: int) -> NDArray[np.uint8]:
+        import torch
+
+        # Without choosing the device, every rank would also open a context on GPU 0.
+        with torch.cuda.device(self._stream.device):
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+
+    def begin(self) -> None:
+        """Make the stream only now: "cuda" means the current device, which trainers set late."""
+        import torch
+
+        if self._stream is None:
+            self._stream = torch.cuda.Stream(self._device)
+
+    def _check_device(self) -> None:
+        """This must not start CUDA, because the process could not fork after that."""
+        import torch
+
+        try:
+            count = torch.cuda.device_count()
+            number = self._device if type(self._device) is int else torch.device(self._device).index
+            if not 0 <= (number or 0) < count:
+                raise RuntimeError(f"it sees {count} CUDA devices")
+        except RuntimeError as error:
+            raise ArgumentError(
+                f"device={checks.show(self._device)} cannot be used with torch ({error})."
+            ) from error
+
+    def _place(self, batch: Batch) -> Batch:
+        import torch
+
+        side, consumer = self._stream, torch.cuda.current_stream(self._stream.device)
+
+        def copy(array: NDArray[Any]) -> Any:
+            if is_text(array):
+                return array
+            # Large arrays come from `new_block`, so they are pinned already and are not copied.
+            pinned = BACKENDS["torch"].from_host(array, None).pin_memory()
+            tensor = pinned.to(side.device, non_blocking=True)
+            # This stops the side stream from reusing the memory while the consumer reads it.
+            tensor.record_stream(consumer)
+            return tensor
+
+        _finish_copies(self._in_flight)
+        try:
+            with torch.cuda.stream(side):
+                return map_arrays(copy, batch)
+        finally:
+            copied = side.record_event()
+            self._in_flight.append((copied, batch))
+            consumer.wait_event(copied)
+
+
+def _finish_copies(in_flight: list[tuple[Any, Batch]]) -> None:
+    """Wait for the copies, and then release their batches, so that the pool may reuse them."""
+    for copied, _ in in_flight:
+        copied.synchronize()
+    in_flight.clear()

@@ -87,7 +87,7 @@ def mean(name: str, value: Any, step: Any = None) -> None:
         leaves = {what: None} if tree is None else named_leaves(tree, what)
         arrays = [_numbers(*leaf) for leaf in leaves.items()]
         if count := sum(array.size for array in arrays):
-            with np.errstate(all="ignore"):  # a diverged value is logged as it is
+            with np.errstate(all="ignore"):  # A value that has diverged is logged as it is.
                 total = sum(float(array.sum(dtype=np.float64)) for array in arrays)
             write(total / count, step)
 

@@ -32,15 +32,15 @@ def test_compiled_plans_equal_interpreted_ones(sizes, run, seed):
     def plans(compiled_from):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(kernels, "_COMPILED_FROM", compiled_from)
-            patch.setattr(loops, "_VALUES_PER_PILE", 500)
+            patch.setattr(loops, "_VALUES_PER_BUCKET", 500)
             return [each.plan(3 * run, seed=seed, epoch=10**9).tolist() for each in strategies]
 
     assert plans(0) == plans(math.inf)
 
 
-@pytest.mark.parametrize("pile", [2, 100])
-def test_every_order_is_equally_likely(monkeypatch, pile):
-    monkeypatch.setattr(loops, "_VALUES_PER_PILE", pile)
+@pytest.mark.parametrize("bucket", [2, 100])
+def test_every_order_is_equally_likely(monkeypatch, bucket):
+    monkeypatch.setattr(loops, "_VALUES_PER_BUCKET", bucket)
     orders = Counter(tuple(loops.shuffled(np.arange(4), key)) for key in range(6000))
     assert_fair(list(orders.values()), np.full(24, 1 / 24))
 

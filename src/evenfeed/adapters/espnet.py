@@ -56,5 +56,5 @@ class Sampler(AbsSampler):  # type: ignore[misc]
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""
         self._batches.set_epoch(seed)
         rank, world_size = self._ranks.confirm()
-        # A batch with fewer keys than ranks wraps round, since no rank may go without.
+        # A batch with fewer keys than ranks wraps round, since every rank needs a key.
         return [batch[rank % len(batch) :: world_size] for batch in self._batches]

@@ -94,11 +94,15 @@ def _resampled(stock: Any, make: Callable[[Labels], Strategy], host: Any, ranks:
         pad_last=False,
     )
     settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
-    return _Loader(dataset, sampler=_Epochs(schedule, host), **settings)
+    return _Loader(dataset, sampler=_EpochSampler(schedule, host), **settings)
 
 
-class _Epochs:
-    """Each pass is the next epoch. The loader's one iterator runs on, ahead of the trainer."""
+class _EpochSampler:
+    """Gives the next epoch on each pass.
+
+    Ultralytics keeps one iterator for all epochs, and it prefetches ahead of the trainer. So this
+    sampler counts the epochs itself.
+    """
 
     def __init__(self, schedule: Schedule, host: Any) -> None:
         self._schedule, self._host, self._epoch = schedule, host, 0
@@ -112,14 +116,14 @@ class _Epochs:
             yield from chunk.ravel().tolist()
 
     def set_epoch(self, epoch: int) -> None:
-        """It comes after that epoch has begun, so there is nothing to do."""
+        """Do nothing, because Ultralytics calls this only after the epoch has begun."""
 
-    def return_to_host(self) -> None:
+    def reset_to_trainer_epoch(self) -> None:
         self._epoch = getattr(self._host, "epoch", 0)
 
 
 class _Loader(InfiniteDataLoader):  # type: ignore[misc]
     def _get_iterator(self) -> Any:
         """Called at the start, after a resume, and when mosaic ends and prefetching is dropped."""
-        self.sampler.return_to_host()
+        self.sampler.reset_to_trainer_epoch()
         return super()._get_iterator()

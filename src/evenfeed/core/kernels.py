@@ -22,20 +22,21 @@ from evenfeed.core.dependencies import dependency_checksum
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# No fastmath: it would reorder or fuse float32 operations, and rounding decides IoU ties.
+# fastmath is off, because it would reorder or fuse float32 operations,
+# and rounding decides which of two equal IoUs wins.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 # Python takes about a tenth of a second for this many items, and loading Numba several times that.
 _COMPILED_FROM = 20_000
 _INT64_MAX = 2**63 - 1
-_patience = ContextVar("patience", default=1)
+_threshold_factor = ContextVar("threshold_factor", default=1)
 
 
 def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile on first call, run without the GIL, and cache on disk where a folder is writable."""
     import numba
 
-    _explain_compiling()
+    _announce_compiling()
     options = _OPTIONS | {"nogil": nogil}
     key = dependency_checksum(function.__module__), options, bool(numba.config.BOUNDSCHECK)
     # Numba names the cache's files after the function, so a new key gives new files.
@@ -47,15 +48,15 @@ def kernel(function: F, *, nogil: bool = True) -> F:
 
 
 def brief_kernel(function: F) -> F:
-    """A kernel that keeps the GIL, since it is done sooner than it could get the GIL back."""
+    """A kernel that keeps the GIL, because getting it back would take longer than the work."""
     return kernel(function, nogil=False)
 
 
 def subkernel(function: F) -> F:
     """A function that only kernels call, and that is cached as a part of them. Hot loops go here.
 
-    It cannot allocate or return arrays. In exchange its slices count no references, which takes an
-    atomic instruction each and stalls on every store that is still on its way to memory.
+    It cannot allocate or return arrays. In exchange, slicing an array in it counts no references.
+    Each count would take an atomic instruction, which waits for all pending stores to memory.
     """
     import numba
 
@@ -90,9 +91,10 @@ def kernel_when_large(
 
         @wraps(function)
         def run(work: int, *arguments: Any) -> None:
-            if work >= _COMPILED_FROM * _patience.get():
+            if work >= _COMPILED_FROM * _threshold_factor.get():
                 compiled()(*arguments)
-            else:  # a memoryview gives Python's own integers, which are faster and never overflow
+            else:
+                # A memoryview gives Python's own integers, which are faster and never overflow.
                 function(
                     *(each.data if isinstance(each, np.ndarray) else each for each in arguments)
                 )
@@ -103,13 +105,13 @@ def kernel_when_large(
 
 
 @contextmanager
-def patience(times: int) -> Iterator[None]:
-    """Run `times` as much work as plain Python, for a job too short to repay compiling."""
-    token = _patience.set(times)
+def raised_compile_threshold(factor: int) -> Iterator[None]:
+    """Run `factor` times as much work as plain Python, in a job too short to repay compiling."""
+    token = _threshold_factor.set(factor)
     try:
         yield
     finally:
-        _patience.reset(token)
+        _threshold_factor.reset(token)
 
 
 def wrapping_product(a: int, b: int) -> int:
@@ -123,17 +125,17 @@ def _unsigned_product(a: int, b: int) -> Any:
 
 
 @cache
-def _explain_compiling() -> None:
-    """Numba sends this event only when its cache lacks a kernel."""
+def _announce_compiling() -> None:
+    """Tell the user, once, why they wait. Numba sends the event only on a cache miss."""
     from numba.core import event
 
     class Listener(event.Listener):  # type: ignore[misc]
-        has_spoken = False
+        has_warned = False
 
         def on_start(self, started: Any) -> None:
             module = started.data["dispatcher"].py_func.__module__ or ""
-            if module.startswith("evenfeed.") and not self.has_spoken:
-                self.has_spoken = True
+            if module.startswith("evenfeed.") and not self.has_warned:
+                self.has_warned = True
                 logging.getLogger("evenfeed").warning(
                     "evenfeed is compiling its kernels. This takes some seconds, the first time."
                 )

@@ -60,7 +60,8 @@ def finish_streaming(_: Any) -> Any:
     """Make what was streamed visible to other threads."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if builder.module.triple.startswith("x86"):  # where LLVM's fence leaves such stores out
+        # On x86, LLVM's own fence does not cover stores that bypass the caches.
+        if builder.module.triple.startswith("x86"):
             kind = ir.FunctionType(ir.VoidType(), [])
             name = "llvm.x86.sse.sfence"
             builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])

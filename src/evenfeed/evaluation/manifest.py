@@ -37,7 +37,7 @@ def write_manifest(file: Path, **fields: Any) -> None:
 def read_manifest(file: Path) -> Manifest:
     remedy = "Give a file that a pool's save() wrote."
     try:
-        contents = json.loads(file.read_bytes())  # which finds the encoding, and skips a BOM
+        contents = json.loads(file.read_bytes())  # From bytes, it detects the encoding and a BOM.
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
             raise DataError(f"{file} is not a saved pool. {remedy}")
         checks.format_version(str(file), contents.get("version"), VERSION)

@@ -141,7 +141,7 @@ class LoadedPool:
         )
 
     def _plain_ids(self) -> list[int | str]:
-        """Numbers as numbers, although one text id anywhere in a dataset makes all its ids text."""
+        """Numeric ids as ints, even if one text id has made all the dataset's ids text."""
         return list(map(plain_id, self.ids.tolist()))
 
 
@@ -295,5 +295,5 @@ def _fingerprint(label: str, ids: list[Any], labels: list[int]) -> str:
 
 
 def _text(name: str, value: object, wanted: str) -> str:
-    """As plain text: an enum member's own str() may be its name."""
+    """Return a plain str. For a member of a str enum, str() may give its name instead."""
     return str.__str__(checks.instance(name, value, str, wanted))

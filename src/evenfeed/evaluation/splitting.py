@@ -19,8 +19,8 @@ from evenfeed.sampling.strategies.groups import Groups
 from evenfeed.sampling.strategies.rounding import snap
 
 # Without groups, staying within one of the fractions comes before having a class in every part.
-_ABSENCE = 1 / 1024
-# With groups, the weight of an error in a part's size against that error in every class.
+_ABSENCE_COST = 1 / 1024
+# With groups, an error in a part's size weighs this many times the same error in every class.
 _SIZE_WEIGHT = 25
 
 
@@ -59,7 +59,9 @@ def split(
     unit_of_item = keys.permutation(keys.derive(key, 1), units)[unit_of_item]
     is_grouped = units < len(labels)
     problem = _problem(_unit_table(labels, unit_of_item, units), wanted, is_grouped)
-    parts = _dealt(problem, _sizes(wanted, units, at_least_one=is_grouped), keys.derive(key, 2))
+    parts = _initial_parts(
+        problem, _sizes(wanted, units, at_least_one=is_grouped), keys.derive(key, 2)
+    )
     counts = improve(problem, parts, keys.derive(key, 3))
     used = [labels.classes[label] for label in np.flatnonzero(labels.item_counts)]
     _warn_of_absences(used, names, counts, is_grouped)
@@ -82,7 +84,7 @@ def _checked_fractions(fractions: object) -> dict[str, float]:
 
 
 def _group_numbers(groups: Any, count: int) -> Int64:
-    """In the order of first appearance, so that renaming the groups changes nothing."""
+    """Number the groups in order of first appearance, so that renaming them changes nothing."""
     plain = groups
     if find_backend(groups) or len(getattr(groups, "shape", ())) == 2:
         plain = on_host("groups", groups)
@@ -93,7 +95,8 @@ def _group_numbers(groups: Any, count: int) -> Int64:
     )
     if len(entries) != count:
         raise ArgumentError(f"groups has {len(entries)} entries, but labels has {count} items.")
-    if any(hasattr(kind, "shape") for kind in set(map(type, entries))):  # tensors hash by identity
+    # Tensors hash by identity, so equal ones would count as different groups.
+    if any(hasattr(kind, "shape") for kind in set(map(type, entries))):
         entries = [on_host("groups", entry).tolist() for entry in entries]
     try:
         number_of = dict(zip(dict.fromkeys(entries), itertools.count()))
@@ -122,13 +125,18 @@ def _problem(table: CountTable, fractions: Float64, is_grouped: bool) -> Problem
     by_column = Groups.of(table.cell_items(), table.labels)
     totals = np.bincount(table.labels, table.counts)
     targets = snap(np.outer(totals, fractions))
-    if is_grouped:  # counts cannot be exact, so what matters is the error in each class's share
-        weights, absences = 1 / totals**2, np.tile(1 + fractions, (len(totals), 1))
+    if is_grouped:
+        # The counts cannot be exact, so what matters is the error in each class's share.
+        weights, absence_costs = 1 / totals**2, np.tile(1 + fractions, (len(totals), 1))
         weights[-1] *= _SIZE_WEIGHT * len(totals)
-        absences[-1] = 4 * (_SIZE_WEIGHT + 2) * len(totals)  # more than all else, so none is empty
+        # An empty part costs more than all other errors together, so no part ends up empty.
+        absence_costs[-1] = 4 * (_SIZE_WEIGHT + 2) * len(totals)
     else:
-        weights, absences = np.ones(len(totals)), np.tile(_ABSENCE * fractions, (len(totals), 1))
-        weights[-1] = absences[-1] = 0  # exchanges keep the sizes
+        weights, absence_costs = (
+            np.ones(len(totals)),
+            np.tile(_ABSENCE_COST * fractions, (len(totals), 1)),
+        )
+        weights[-1] = absence_costs[-1] = 0  # Exchanges never change the parts' sizes.
     return Problem(
         table.offsets,
         table.labels.astype(np.int64),
@@ -138,8 +146,8 @@ def _problem(table: CountTable, fractions: Float64, is_grouped: bool) -> Problem
         np.floor(targets).astype(np.int64),
         np.ceil(targets).astype(np.int64),
         weights,
-        absences,
-        nudge=float(_ABSENCE * fractions.min() / 8),
+        absence_costs,
+        near_weight=float(_ABSENCE_COST * fractions.min() / 8),
         may_resize=is_grouped,
     )
 
@@ -155,8 +163,8 @@ def _sizes(fractions: Float64, count: int, at_least_one: bool) -> Int64:
     return sizes
 
 
-def _dealt(problem: Problem, sizes: Int64, key: int) -> Int64:
-    """A first split: the units, lined up by their rarest column, are dealt evenly to the parts."""
+def _initial_parts(problem: Problem, sizes: Int64, key: int) -> Int64:
+    """A first split. Units are sorted by their rarest column, and go to the parts in turn."""
     columns = len(problem.weights)
     rarity = np.diff(problem.member_offsets) * columns + keys.permutation(key, columns)
     rarest = np.minimum.reduceat(rarity[problem.columns], problem.offsets[:-1])

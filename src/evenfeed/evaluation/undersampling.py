@@ -31,7 +31,7 @@ def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
 
 
 def draw_evenly(labels: NDArray[Any], each: int, key: int) -> NDArray[np.int64]:
-    """`each` random positions of every label that occurs, which has at least that many."""
+    """Draw `each` random positions of every label that occurs. None may have fewer than that."""
     order = keys.permutation(key, len(labels))
     order = order[np.argsort(labels[order], kind="stable")]
     sizes = np.bincount(labels)

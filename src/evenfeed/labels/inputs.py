@@ -63,7 +63,8 @@ def _from_array(x: Any, ignore: object) -> CountTable:
     column = (array.toarray() if is_sparse else array).reshape(-1)
     if np.ma.is_masked(x):
         return _from_entries(x.reshape(-1).tolist(), ignore)
-    if column.dtype.kind == "f" and hasattr(x, "to_list"):  # ints with gaps, which floats round
+    # A Series of integers with missing values converts to floats, which would round large ones.
+    if column.dtype.kind == "f" and hasattr(x, "to_list"):
         return _from_entries(x.to_list(), ignore)
     if column.dtype.kind in "biuf":
         return _from_column(column, ignore)

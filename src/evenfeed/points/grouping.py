@@ -21,14 +21,18 @@ Fractions = NDArray[np.float64]
 _FIRST_TABLE_BITS = 12
 _EMPTY = -2
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_NEVER = 2**31 - 1
+_UNREACHABLE = 2**31 - 1
 # In an image most neighbours share an id. A block of points that all do is handled as one.
 _BLOCK = 32
-_STRETCH = 64 * _BLOCK
+_SEGMENT = 64 * _BLOCK
 
 
 class Grouping(NamedTuple):
-    """Groups are numbered by ascending id. Each has a cell in a table."""
+    """Points grouped by id. Groups are numbered by ascending id.
+
+    The ids are counted in a table, which is indexed directly if they are small and hashed
+    otherwise. A *cell* is an index into that table.
+    """
 
     point_cells: NDArray[Any]
     is_uniform: Flags
@@ -70,27 +74,30 @@ class Grouping(NamedTuple):
     def draw(self, groups: Int64, key: int) -> Int64:
         """A random point of each of `groups`. A group gives all its points before any repeats.
 
-        Each group's distinct points are chosen by *place*, where they would stand if the points
-        were sorted by group. One pass then finds them, and they are dealt in random order.
+        Each group's distinct points are chosen by *rank*, the index that they would have if the
+        points were sorted by group. One pass finds them, and they are then drawn in random order.
         """
         sizes = self.cell_sizes[self.group_cells].astype(np.int64)
         firsts = np.cumsum(sizes) - sizes
         distinct = np.minimum(np.bincount(groups, minlength=self.group_count), sizes)
         ends = np.cumsum(distinct)
         starts, fractions = ends - distinct, keys.fractions(key, 2 * len(groups))
-        places = _choose(firsts, sizes, distinct, fractions[: len(groups)])
+        ranks = _choose_ranks(firsts, sizes, distinct, fractions[: len(groups)])
 
-        waits, nexts = np.full((2, len(self.cell_sizes)), _NEVER, np.int32)
-        waits[self.group_cells], nexts[self.group_cells] = places[starts] - firsts + 1, starts
-        found = np.empty(len(places) - 1, np.int64)
-        _find(self.point_cells, self.is_uniform, places, waits, nexts, found)
-        return _deal(found, starts, ends, groups, fractions[len(groups) :])
+        countdowns, next_entries = np.full((2, len(self.cell_sizes)), _UNREACHABLE, np.int32)
+        countdowns[self.group_cells], next_entries[self.group_cells] = (
+            ranks[starts] - firsts + 1,
+            starts,
+        )
+        found = np.empty(len(ranks) - 1, np.int64)
+        _find_points(self.point_cells, self.is_uniform, ranks, countdowns, next_entries, found)
+        return _draw_from_groups(found, starts, ends, groups, fractions[len(groups) :])
 
 
 def shuffled(values: Int64, key: int) -> Int64:
     """In random order, several times as fast as by a permutation. It overwrites `values`."""
     first, end, groups = np.zeros(1, np.int64), np.full(1, len(values)), np.zeros_like(values)
-    return _deal(values, first, end, groups, keys.fractions(key, len(values)))
+    return _draw_from_groups(values, first, end, groups, keys.fractions(key, len(values)))
 
 
 def _for_kernel(array: NDArray[Any], dtype: type[Any]) -> NDArray[Any]:
@@ -103,9 +110,9 @@ def _for_kernel(array: NDArray[Any], dtype: type[Any]) -> NDArray[Any]:
 def _count_small(
     ids: NDArray[Any], valid: Flags, cell_sizes: Int32, point_cells: NDArray[Any], is_uniform: Flags
 ) -> bool:
-    """With id + 1 as the cell, which vectorises. Gives up at an id that is too large for that."""
-    for first in range(0, len(ids), _STRETCH):
-        end, highest = min(first + _STRETCH, len(ids)), np.int64(0)
+    """Count with id + 1 as the cell, which vectorises. Returns False if an id is too large."""
+    for first in range(0, len(ids), _SEGMENT):
+        end, highest = min(first + _SEGMENT, len(ids)), np.int64(0)
         for point in range(np.uint64(first), np.uint64(end)):
             id_ = _id_of(ids, valid, point)
             point_cells[point], highest = id_ + 1, max(highest, id_)
@@ -136,11 +143,12 @@ def _count_hashed(
     cell_sizes: Int32,
     point_cells: NDArray[Any],
 ) -> bool:
-    """For any ids. Gives up once the table is half full."""
+    """Count any ids in a hash table. Returns False once the table is half full."""
     room, last = len(cell_ids) // 2, np.uint64(len(cell_ids) - 1)
     for point in range(len(ids)):
         id_ = _id_of(ids, valid, np.uint64(point))
-        bits = np.uint64(id_) * _GOLDEN_RATIO  # alone, it piles up the multiples of some numbers
+        # One multiplication alone would make the multiples of some numbers collide.
+        bits = np.uint64(id_) * _GOLDEN_RATIO
         cell = (bits ^ bits >> np.uint64(32)) * _GOLDEN_RATIO >> shift
         while cell_ids[cell] != id_:
             if cell_ids[cell] != _EMPTY:
@@ -157,7 +165,10 @@ def _count_hashed(
 
 @subkernel
 def _is_uniform(values: NDArray[Any], start: int) -> bool:
-    """False for a short last block. The loop vectorises only with no exit and no fixed length."""
+    """Whether a whole block has one value. It is False for a short last block.
+
+    LLVM vectorises the loop only if it has no early exit and no constant length.
+    """
     end = min(start + _BLOCK, len(values))
     first, differences = values[start], values[start] ^ values[end - 1]
     if not differences:
@@ -167,59 +178,63 @@ def _is_uniform(values: NDArray[Any], start: int) -> bool:
 
 
 @kernel
-def _choose(firsts: Int64, sizes: Int64, counts: Int64, fractions: Fractions) -> Int32:
-    """Distinct places in each group by Floyd's method, ascending, and then one never reached."""
-    taken = np.zeros(sizes.sum() // 32 + 1, np.uint32)  # a bit per place
+def _choose_ranks(firsts: Int64, sizes: Int64, counts: Int64, fractions: Fractions) -> Int32:
+    """Distinct ranks in each group by Floyd's method, ascending, and a sentinel after them."""
+    taken = np.zeros(sizes.sum() // 32 + 1, np.uint32)  # It has a bit for each rank.
     at = 0
     for first, size, count in zip(firsts, sizes, counts):  # noqa: B905
         for last in range(size - count, size):
-            place = first + int(fractions[at] * (last + 1))
-            place = first + last if taken[place >> 5] >> (place & 31) & 1 else place
-            taken[place >> 5] |= 1 << (place & 31)
+            rank = first + int(fractions[at] * (last + 1))
+            rank = first + last if taken[rank >> 5] >> (rank & 31) & 1 else rank
+            taken[rank >> 5] |= 1 << (rank & 31)
             at += 1
-    places, at = np.full(at + 1, _NEVER - 1, np.int32), 0
+    ranks, at = np.full(at + 1, _UNREACHABLE - 1, np.int32), 0
     for word in range(len(taken)):
         bits = np.int64(taken[word])
         while bits:
-            places[at] = 32 * word + math.frexp(float(bits & -bits))[1] - 1
+            ranks[at] = 32 * word + math.frexp(float(bits & -bits))[1] - 1
             bits, at = bits & bits - 1, at + 1
-    return places
+    return ranks
 
 
 @kernel
-def _find(
+def _find_points(
     point_cells: NDArray[Any],
     is_uniform: Flags,
-    places: Int32,
-    waits: Int32,
-    nexts: Int32,
+    ranks: Int32,
+    countdowns: Int32,
+    next_entries: Int32,
     found: Int64,
 ) -> None:
-    """By cell, `nexts` is its next entry of `places`, which is `waits` of its points away.
+    """Write to `found` the point that has each of `ranks`.
 
-    After a group's last place comes another group's, which is further off than its last point.
+    For each cell, `next_entries` is the index of its next wanted rank, and `countdowns` is how many
+    more of its points come up to that one. After a group's last wanted rank comes that of another
+    group, which is beyond the group's last point, so that countdown never ends.
     """
     for block in range(len(is_uniform)):
         start = block * _BLOCK
         if is_uniform[block]:
             cell = point_cells[start]
-            waits[cell] -= _BLOCK
-            while waits[cell] <= 0:
-                at = nexts[cell]
-                found[at], nexts[cell] = start + _BLOCK - 1 + waits[cell], at + 1
-                waits[cell] += places[at + 1] - places[at]
+            countdowns[cell] -= _BLOCK
+            while countdowns[cell] <= 0:
+                at = next_entries[cell]
+                found[at], next_entries[cell] = start + _BLOCK - 1 + countdowns[cell], at + 1
+                countdowns[cell] += ranks[at + 1] - ranks[at]
             continue
         for point in range(np.uint64(start), np.uint64(min(start + _BLOCK, len(point_cells)))):
             cell = point_cells[point]
-            waits[cell] -= 1
-            if not waits[cell]:
-                at = nexts[cell]
-                found[at], nexts[cell] = point, at + 1
-                waits[cell] = places[at + 1] - places[at]
+            countdowns[cell] -= 1
+            if not countdowns[cell]:
+                at = next_entries[cell]
+                found[at], next_entries[cell] = point, at + 1
+                countdowns[cell] = ranks[at + 1] - ranks[at]
 
 
 @kernel
-def _deal(found: Int64, starts: Int64, ends: Int64, groups: Int64, fractions: Fractions) -> Int64:
+def _draw_from_groups(
+    found: Int64, starts: Int64, ends: Int64, groups: Int64, fractions: Fractions
+) -> Int64:
     """A step of Fisher-Yates on the group's points for each draw, starting again when they end."""
     drawn, cursors = np.empty(len(groups), np.int64), starts.copy()
     for at, group in enumerate(groups):

@@ -15,7 +15,8 @@ from evenfeed.points.grouping import Grouping, Int64, shuffled
 
 Seed = int | tuple[int, ...]
 
-_MAX_POINTS = 2**30  # so that counts of points fit an int32 with room to spare
+# Counts of points must fit an int32, with room to spare.
+_MAX_POINTS = 2**30
 
 
 @outside_torch_compile
@@ -65,7 +66,7 @@ def sample_instances(ids: Any, fields: Any, n: int, *, seed: Seed) -> tuple[Any,
     values = _checked_ids("ids", ids)
     instances, table = _per_instance(values, n, seed, False)
     points = table.ravel()
-    # A field is indexed as it lies, because flattening a permuted one would copy all of it.
+    # A field is indexed in its own shape, because flattening a permuted one would copy it.
     coordinates = tuple(map(np.ascontiguousarray, np.unravel_index(points, values.shape)))
 
     def gathered(name: str, field: Any) -> Any:

@@ -92,7 +92,7 @@ class Advice(NamedTuple):
 
 def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
     strategy = STRATEGIES[name].make(labels)
-    with kernels.patience(20 if len(labels) < _QUICK_IN_PYTHON else 1):
+    with kernels.raised_compile_threshold(20 if len(labels) < _QUICK_IN_PYTHON else 1):
         first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
     return Trial(name, strategy, first, plan_length(strategy, batch_size))
 

@@ -12,7 +12,7 @@ from evenfeed.frameworks.arrays import as_array_like, on_host
 from evenfeed.frameworks.backend import Index
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
-from evenfeed.reservoir.eviction import Ledger
+from evenfeed.reservoir.eviction import ClassHeaps
 
 
 class BalancedReservoir(ReservoirBase):
@@ -30,7 +30,7 @@ class BalancedReservoir(ReservoirBase):
 
     _format = "evenfeed.BalancedReservoir"
     _classes: "_Classes"
-    _ledger: Ledger
+    _heaps: ClassHeaps
 
     def __init__(self, capacity: int, *, seed: int = 0) -> None:
         super().__init__(capacity, seed)
@@ -38,7 +38,7 @@ class BalancedReservoir(ReservoirBase):
     @property
     def counts(self) -> dict[Any, int]:
         """The items held of each class seen, in the order of the classes."""
-        held = self._ledger.counts[self._classes.numbers]
+        held = self._heaps.counts[self._classes.numbers]
         return dict(zip(self._classes.names.tolist(), held.tolist(), strict=True))
 
     @outside_torch_compile
@@ -51,11 +51,11 @@ class BalancedReservoir(ReservoirBase):
         """
         store, arrays = self._prepare(batch)
         count = arrays[0].shape[0]
-        self._classes, owners = self._classes.numbering(_checked_labels(labels, count))
-        self._ledger = self._ledger.with_room(len(self._classes.names), len(self))
+        self._classes, numbers = self._classes.numbering(_checked_labels(labels, count))
+        self._heaps = self._heaps.with_room(len(self._classes.names), len(self))
         key = keys.derive(self._seed, keys.Purpose.ADMISSION)
         priorities = keys.random_bits(key, count, skip=self._seen)
-        slots, rows = self._ledger.admit(len(self), owners, priorities)
+        slots, rows = self._heaps.admit(len(self), numbers, priorities)
         if len(slots):
             store.write(slots, arrays, rows)
         self._accept(store, count)
@@ -65,10 +65,11 @@ class BalancedReservoir(ReservoirBase):
         state = super().state_dict()
         state["classes"] = self._classes.names.tolist()
         if size := len(self):
-            # As int32, which every framework keeps: each item's class, and its priority's halves.
+            # A row has the item's class and the two halves of its priority. It is int32, because
+            # JAX would truncate 64 bits.
             table = np.empty((size, 3), np.int32)
-            table[:, 0] = np.argsort(self._classes.numbers)[self._ledger.owners[:size]]
-            table[:, 1:] = self._ledger.priorities[:size, None].astype("<u8").view("<i4")
+            table[:, 0] = np.argsort(self._classes.numbers)[self._heaps.labels[:size]]
+            table[:, 1:] = self._heaps.priorities[:size, None].astype("<u8").view("<i4")
             state["arrays"]["ledger"] = as_array_like(next(iter(state["arrays"].values())), table)
         return state
 
@@ -81,16 +82,18 @@ class BalancedReservoir(ReservoirBase):
         if ((table[:, 0] < 0) | (table[:, 0] >= len(names))).any():
             raise ValueError("its ledger has a class that it does not list")
         priorities = table[:, 1:].astype("<i4", order="C").view("<u8").ravel().astype(np.uint64)
-        self._ledger = Ledger.of(self._capacity, len(names), numbers[table[:, 0]], priorities)
+        self._heaps = ClassHeaps.of(self._capacity, len(names), numbers[table[:, 0]], priorities)
         self._classes = classes
 
     def _restart(self) -> None:
         self._classes = _Classes()
-        self._ledger = Ledger.of(self._capacity, 1, np.empty(0, np.int64), np.empty(0, np.uint64))
+        self._heaps = ClassHeaps.of(
+            self._capacity, 1, np.empty(0, np.int64), np.empty(0, np.uint64)
+        )
 
 
 class _Classes:
-    """The classes seen, sorted, and the number that each has in the ledger. Immutable."""
+    """The classes seen, sorted, and the number that each has in the heaps. Immutable."""
 
     def __init__(self, names: NDArray[Any] | None = None, numbers: Index | None = None) -> None:
         self.names = np.empty(0, np.int64) if names is None else names
@@ -112,13 +115,14 @@ class _Classes:
             return self, self.numbers[places]
         new = np.unique(new)
         before = np.searchsorted(known, new)
-        names = np.insert(known.astype(np.result_type(known, new)), before, new)  # text may widen
+        # New names may be longer, and so need a wider string dtype.
+        names = np.insert(known.astype(np.result_type(known, new)), before, new)
         numbers = np.insert(self.numbers, before, np.arange(len(known), len(names)))
         return _Classes(names, numbers).numbering(labels)
 
 
 def _checked_labels(labels: Any, count: int) -> NDArray[Any]:
-    """int64 or text [count]."""
+    """Validate the labels, and return them as an int64 or text array of shape [count]."""
     values = on_host("labels", labels)
     if values.shape not in ((count,), (count, 1)):
         raise ArgumentError(
@@ -137,8 +141,8 @@ def _checked_labels(labels: Any, count: int) -> NDArray[Any]:
 
 def _text(label: object) -> str:
     if isinstance(label, str):
-        return str.__str__(label)  # an enum member's own str() may be its name
-    if isinstance(label, bytes):  # as TensorFlow's text is
+        return str.__str__(label)  # For an enum member, str() may give its name instead.
+    if isinstance(label, bytes):  # TensorFlow holds text as bytes.
         return label.decode(errors="backslashreplace")
     raise ArgumentTypeError(
         f"labels must be all integers or all text, but it holds {checks.show(label)}. "

@@ -90,7 +90,7 @@ class ReservoirBase(ABC):
             "seed": self._seed,
             "seen": self._seen,
             "samples": self._samples,
-            "structure": None if self._store is None else layout.to_json(self._store.skeleton),
+            "structure": None if self._store is None else layout.to_json(self._store.structure),
             "arrays": arrays,
         }
 
@@ -168,7 +168,7 @@ def _any_slots(key: int, count: int, size: int) -> Index:
 
 
 def _distinct_slots(key: int, count: int, size: int) -> Index:
-    """In time that follows `count`, however large the reservoir is."""
+    """Draw distinct slots, in time proportional to `count` however large the reservoir is."""
     draws = 2 * count
     while draws < size // 2:
         slots = _any_slots(key, draws, size)

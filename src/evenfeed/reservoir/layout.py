@@ -12,7 +12,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks import trees
 from evenfeed.frameworks.arrays import backend_of, find_backend
 
-_SAME = "Every batch must be like the first; the reservoir is unchanged."
+_REMEDY = "Every batch must be like the first; the reservoir is unchanged."
 
 
 class Field:
@@ -48,7 +48,7 @@ class Field:
         ):
             if found != wanted:
                 raise ArgumentError(
-                    f"{self.name} has {what} {found}, but the reservoir's has {wanted}. {_SAME}"
+                    f"{self.name} has {what} {found}, but the reservoir's has {wanted}. {_REMEDY}"
                 )
 
 
@@ -56,22 +56,23 @@ class Container:
     """A dict, list, tuple, named tuple or dataclass of a batch, or a None."""
 
     def __init__(self, name: str, node: Any, contents: dict[Any, Any]) -> None:
-        self.name, self.kind, self.family = name, type(node), _family(node)
+        self.name, self.kind, self.container_kind = name, type(node), _container_kind(node)
         self.names = {key: trees.branch_name(name, node, key) for key in contents}
         self.parts = {key: layout_of(self.names[key], contents[key]) for key in contents}
 
     def collect(self, node: Any, arrays: list[Any], any_framework: bool) -> None:
         """Append the arrays of `node` in this layout's order, or raise at the first difference."""
-        if type(node) is not self.kind and _family(node) != self.family:
+        if type(node) is not self.kind and _container_kind(node) != self.container_kind:
             raise ArgumentError(
-                f"{self.name} is {_family(node)}, but the reservoir's is {self.family}. {_SAME}"
+                f"{self.name} is {_container_kind(node)}, but the reservoir's is "
+                f"{self.container_kind}. {_REMEDY}"
             )
         contents = node if type(node) is dict else trees.branches(node) or {}
         if contents.keys() != self.parts.keys():
             missing = [name for key, name in self.names.items() if key not in contents]
             new = [trees.branch_name(self.name, node, k) for k in contents if k not in self.parts]
             faults = [f"{name} is missing" for name in missing] + [f"{n} is new" for n in new]
-            raise ArgumentError(f"{', and '.join(faults[:5])}. {_SAME}")
+            raise ArgumentError(f"{', and '.join(faults[:5])}. {_REMEDY}")
         for key, part in self.parts.items():
             part.collect(contents[key], arrays, any_framework)
 
@@ -81,7 +82,7 @@ def layout_of(name: str, node: Any) -> Field | Container:
     return Field(name, node) if contents is None else Container(name, node, contents)
 
 
-def _family(node: Any) -> str:
+def _container_kind(node: Any) -> str:
     if trees.branches(node) is None:
         return "an array" if find_backend(node) else show(node)
     if trees.has_named_fields(node):
@@ -91,18 +92,18 @@ def _family(node: Any) -> str:
     return "None" if node is None else "a dict"
 
 
-def to_json(skeleton: Any) -> Any:
-    """Of containers whose leaves are the fields' names."""
-    contents = trees.branches(skeleton)
-    if contents is None or skeleton is None:
-        return skeleton
+def to_json(structure: Any) -> Any:
+    """Describe nested containers as JSON values. Their leaves are the fields' names."""
+    contents = trees.branches(structure)
+    if contents is None or structure is None:
+        return structure
     described = {
-        "kind": _family(skeleton).removeprefix("a "),
+        "kind": _container_kind(structure).removeprefix("a "),
         "keys": list(map(_json_key, contents)),
         "values": list(map(to_json, contents.values())),
     }
-    if trees.has_named_fields(skeleton):
-        described["class"] = [type(skeleton).__module__, type(skeleton).__qualname__]
+    if trees.has_named_fields(structure):
+        described["class"] = [type(structure).__module__, type(structure).__qualname__]
     return described
 
 
@@ -113,11 +114,11 @@ def _json_key(key: Any) -> Any:
             f"The batches have the key {show(key)}, which a state cannot hold. "
             "Use text or integers as keys."
         )
-    return json.loads(json.dumps(plain))  # an enum member becomes its value
+    return json.loads(json.dumps(plain))  # This turns an enum member into its value.
 
 
 def from_json(described: Any, arrays: Mapping[str, Any]) -> Any:
-    """The containers that `to_json` described, around `arrays`."""
+    """Rebuild the containers that `to_json` described, with `arrays` as their leaves."""
     if described is None or isinstance(described, str):
         return None if described is None else arrays[described]
     values = [from_json(value, arrays) for value in described["values"]]

@@ -15,11 +15,11 @@ class Store:
     """Room for `capacity` items like those of `batch`, on its devices.
 
     Attributes:
-        skeleton: The batch's containers, around the names of its fields.
+        structure: The batch's containers, with each array replaced by its name.
     """
 
     def __init__(self, batch: Any, capacity: int) -> None:
-        self.skeleton = trees.map_leaves(lambda name, _: name, batch, "batch")
+        self.structure = trees.map_leaves(lambda name, _: name, batch, "batch")
         leaves = trees.named_leaves(batch, "batch")
         if not leaves:
             raise ArgumentError("batch holds no array. Give arrays with a row per item.")
@@ -52,7 +52,7 @@ class Store:
     def read(self, slots: Index) -> Any:
         """A batch of copies."""
         pairs = zip(self.fields, self._arrays, strict=True)
-        return trees.with_leaves(self.skeleton, (f.backend.gather(a, slots) for f, a in pairs))
+        return trees.with_leaves(self.structure, (f.backend.gather(a, slots) for f, a in pairs))
 
     def fill(self, batch: Any) -> Self:
         """Copy a whole batch, which may be of other frameworks, to the first slots."""

@@ -11,7 +11,8 @@ from evenfeed.frameworks.backend import Index
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
 
-# Enough items to spread NumPy's cost per call thin, and few enough that no `add` stalls.
+# Admissions are drawn for this many items ahead. That is enough to make NumPy's cost per call
+# negligible, and few enough that no single `add` is slow.
 _LOOKAHEAD = 2**15
 _BELOW_ONE = 1 - 2**-53
 
@@ -31,7 +32,7 @@ class Reservoir(ReservoirBase):
     """
 
     _format = "evenfeed.Reservoir"
-    _entries: "_Entries | None"
+    _admissions: "_Admissions | None"
 
     def __init__(self, capacity: int, *, seed: int = 0, speed: float = 1) -> None:
         is_infinite = isinstance(speed, float | np.floating) and speed == math.inf
@@ -48,12 +49,14 @@ class Reservoir(ReservoirBase):
         """
         store, arrays = self._prepare(batch)
         start, count = self._seen, arrays[0].shape[0]
-        entries = self._entries
-        if entries is None or start + count > entries.end:
+        admissions = self._admissions
+        if admissions is None or start + count > admissions.end:
             key = keys.derive(self._seed, keys.Purpose.ADMISSION)
             end = start + count + min(start, _LOOKAHEAD)
-            entries = self._entries = _Entries(key, self._capacity, self._speed, start, end)
-        if found := entries.among(start, count):
+            admissions = self._admissions = _Admissions(
+                key, self._capacity, self._speed, start, end
+            )
+        if found := admissions.among(start, count):
             store.write(found[0], arrays, found[1])
         self._accept(store, count)
 
@@ -61,11 +64,11 @@ class Reservoir(ReservoirBase):
         return super()._settings() | {"speed": "inf" if self._speed == math.inf else self._speed}
 
     def _restart(self) -> None:
-        self._entries = None
+        self._admissions = None
 
 
-class _Entries:
-    """The items of a stretch of the stream that enter, and their slots. Items count from 0.
+class _Admissions:
+    """The items in a range of the stream that enter, and their slots. Items count from 0.
 
     These depend on no item's contents, so they are worked out for many batches at once.
     """
@@ -74,11 +77,11 @@ class _Entries:
         # An item draws a place in a range of length t / speed, and enters if that is a slot. The
         # draw's first byte alone rules out most items, and takes an eighth of a random word.
         words = keys.random_bits(keys.derive(key, 1), end // 8 - start // 8 + 1, skip=start // 8)
-        leads = words.astype("<u8", copy=False).view(np.uint8)[start % 8 :][: end - start]
+        first_bytes = words.astype("<u8", copy=False).view(np.uint8)[start % 8 :][: end - start]
         chance = 1 if start < capacity else min(1, speed * capacity / (start + 1))
-        hopefuls = np.flatnonzero(leads <= min(255, int(256 * chance)))
-        items = hopefuls + start
-        draws = (leads[hopefuls] + keys.fractions(key, items)) / 256
+        candidates = np.flatnonzero(first_bytes <= min(255, int(256 * chance)))
+        items = candidates + start
+        draws = (first_bytes[candidates] + keys.fractions(key, items)) / 256
         places = np.minimum(draws, _BELOW_ONE) * np.maximum((items + 1) / speed, capacity)
         filling = max(capacity - start, 0)
         places[:filling] = items[:filling]
@@ -87,7 +90,7 @@ class _Entries:
         self.end = end
         self._items, self._slots = items[entering], places[entering].astype(np.int64)
         self._replaced_by = _next_with_same(self._slots)
-        self._first_clash = np.minimum.accumulate(self._replaced_by[::-1])[::-1]
+        self._first_collision = np.minimum.accumulate(self._replaced_by[::-1])[::-1]
 
     def among(self, start: int, count: int) -> tuple[Index, Index] | None:
         """The distinct slots that a batch fills, and the last row for each; or None."""
@@ -97,7 +100,7 @@ class _Entries:
         if first == last:
             return None
         slots, rows = self._slots[first:last], self._items[first:last] - start
-        if self._first_clash[first] >= last:
+        if self._first_collision[first] >= last:
             return slots, rows
         stays = self._replaced_by[first:last] >= last
         return slots[stays], rows[stays]
@@ -107,7 +110,7 @@ def _next_with_same(slots: Index) -> Index:
     """For each position, the next that has the same slot, or else len(slots)."""
     shift = len(slots).bit_length()
     words = np.sort(slots << shift | np.arange(len(slots)))
-    clashes = np.flatnonzero((words[1:] ^ words[:-1]) >> shift == 0)
+    collisions = np.flatnonzero((words[1:] ^ words[:-1]) >> shift == 0)
     following, positions = np.full(len(slots), len(slots)), (1 << shift) - 1
-    following[words[clashes] & positions] = words[clashes + 1] & positions
+    following[words[collisions] & positions] = words[collisions + 1] & positions
     return following

@@ -69,7 +69,7 @@ class Forecast(ReadOnlyColumns):
         return table + markup.html_paragraphs(*self._notes())
 
     def _rows(self) -> Iterator[tuple[int | None, list[str]]]:
-        """The labels in use, commonest first, with their cells. A long list keeps its two ends."""
+        """Each label in use with its text, commonest first. A long list loses its middle."""
         used = np.count_nonzero(self.natural_share)
         labels = np.argsort(-self.natural_share, kind="stable").tolist()
         for rank in wording.ends(int(used), _MOST_ROWS):

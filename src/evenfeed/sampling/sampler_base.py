@@ -1,4 +1,4 @@
-"""What both samplers share: a position that a host, and not the user, moves along."""
+"""What both samplers share: their position, and the calls to the workarounds in `hosts`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
     items: NDArray[np.int64]
     positions: NDArray[np.int64]
-    """Each row's place in the epoch. It keys the row's draws, so ranks cannot change them."""
+    """Each row's index in the epoch. It keys the row's draws, so they are the same on any rank."""
     valid: NDArray[np.bool_]
 
 
@@ -86,10 +86,10 @@ class Schedule:
             self.batch_size if left and self.pad_last else -(-left // self.ranks.place().world_size)
         )
 
-    def require_full_step(self, asker: str) -> None:
+    def require_full_step(self, caller: str) -> None:
         if not self.full_steps:
             raise ArgumentError(
-                f"{asker} leaves out short batches, and an epoch of {self.epoch_items} items does "
+                f"{caller} leaves out short batches, and an epoch of {self.epoch_items} items does "
                 f"not fill one global batch of {self.global_batch_size}. Lower batch_size."
             )
 
@@ -108,7 +108,7 @@ class Schedule:
         return Rows(plan[positions], positions, positions < len(plan))
 
     def chunks(self, first: Step) -> list[NDArray[np.int64]]:
-        """This rank's items to the end of the epoch, as [steps, rows] arrays of a handy size."""
+        """This rank's items to the end of the epoch, as [steps, rows] arrays of bounded size."""
         if first.number >= self.steps:
             return []
         (rank, world_size), full = self.ranks.place(), self.full_steps
@@ -123,7 +123,8 @@ class Schedule:
     def _plan(self, epoch: int) -> NDArray[np.int64]:
         latest = self._latest_plan
         if latest is None or latest[0] != epoch:
-            latest = self._latest_plan = None  # frees the old plan before the new one is made
+            # Free the old plan first, so that two are never in memory together.
+            latest = self._latest_plan = None
             plan = self.strategy.plan(self.global_batch_size, seed=self.seed, epoch=epoch)
             latest = self._latest_plan = epoch, plan
         return latest[1]

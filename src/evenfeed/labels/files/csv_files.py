@@ -18,7 +18,7 @@ Row = tuple[str, ...]
 
 
 class Sheet(NamedTuple):
-    """The rows that have text, from the first below any title. CountTable are not stripped."""
+    """The rows that have text, from the first below any title. Their cells are not stripped."""
 
     rows: list[Row]
     lines: list[int]
@@ -27,7 +27,7 @@ class Sheet(NamedTuple):
 
 
 def width_of(row: Row) -> int:
-    """Without the empty cells that spreadsheets add at the end."""
+    """The number of cells, without the empty ones that spreadsheets add at the end."""
     return max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
 
 
@@ -63,7 +63,8 @@ def read_sheet(file: str, text: str, is_heading: Callable[[str], bool]) -> Sheet
     first, *later = (at for at, has in has_files.items() if has or width_of(rows[at]) >= usual)
     if later and not (has_files[first] or has_files[later[0]] or any(map(is_heading, rows[first]))):
         headings = sum(map(is_heading, rows[later[0]]))
-        if headings > 1 or (headings and later[0] > first + 1):  # a title often stands apart
+        # A title is often followed by a blank line.
+        if headings > 1 or (headings and later[0] > first + 1):
             first = later[0]
         elif headings:
             warn(

@@ -86,7 +86,7 @@ def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
 
 
 def _is_title(line: str, entry: _Entry | None, has_files: bool) -> bool:
-    """Only a line that cannot be an item is one."""
+    """A line counts as a title only if it cannot be an item."""
     words = line.split()
     if any(map(is_file_name, words)):
         return False
@@ -115,6 +115,6 @@ def _with_name(line: str) -> _Entry | None:
 
 
 def _class_first(line: str) -> _Entry | None:
-    """As in VoxCeleb's lists."""
+    """Read a line of the form `class path`, as in VoxCeleb's lists."""
     words = line.split()
     return _Entry(words[1], words[:1]) if len(words) == 2 and is_file_name(words[1]) else None

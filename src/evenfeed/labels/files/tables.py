@@ -30,7 +30,7 @@ def is_heading(cell: str) -> bool:
 
 
 def looks_like_table(text: str) -> bool:
-    """For a file whose name does not say. Tabs may also stand between the words of a list."""
+    """Guess for a file whose name does not say. Tabs prove nothing, since lists use them too."""
     separator, head = sniff(text)
     rows = [row for row in head if len(row) > 1]
     if separator != "\t":
@@ -81,7 +81,8 @@ class _Table:
         self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
         if wanted or self._has_header():
             first = self._rows[0]
-            repeats = [len(first) > 1 and row == first for row in self._rows]  # in joined files
+            # Files that were concatenated repeat their header.
+            repeats = [len(first) > 1 and row == first for row in self._rows]
             self._keep(at for at in range(1, len(self._rows)) if not repeats[at])
         else:
             self.header = ["file", "label"] if any(map(is_file_name, self.header)) else ["label"]
@@ -92,7 +93,7 @@ class _Table:
         self.wanted = self._named(wanted)
         self._column = cache(self._read_column)
         self._key, self._has_files = self._find_key()
-        self._refuse_rows_that_are_no_items()
+        self._refuse_non_item_rows()
         if sheet.gaps and self._key is None:
             warn(
                 f"{file}: {len(sheet.gaps):,} empty row(s), from line {sheet.gaps[0]}, are not "
@@ -151,7 +152,7 @@ class _Table:
         key = next((at for at in (*files, *items, *self.matching(_ID)) if at not in labels), None)
         return key, key in (*files, *items)
 
-    def _refuse_rows_that_are_no_items(self) -> None:
+    def _refuse_non_item_rows(self) -> None:
         """A total or a footnote would shift the items after it, or add one."""
         width = len(self.header)
         for at, row in enumerate(self._rows):
@@ -187,7 +188,7 @@ class _Table:
         return [at for at in range(len(self.header)) if at not in excluded]
 
     def fault_as_multi_hot(self, columns: list[int]) -> str:
-        """The first cell that is not 0 or 1, or nothing."""
+        """Describe the first cell that is not 0 or 1. The text is empty if there is none."""
         for at in columns:
             words = self._column(at)
             for word in dict.fromkeys(words):
@@ -199,7 +200,8 @@ class _Table:
     def by_label(self, column: int, ignore: ClassName | None) -> CountTable:
         keys = None if self._key is None else self._column(self._key)
         items = np.arange(len(self._rows))
-        if self._box_columns() and keys and self._has_files:  # a row per object
+        if self._box_columns() and keys and self._has_files:
+            # Each row is an object, so the rows of one file make one item.
             item_of = {key: item for item, key in enumerate(dict.fromkeys(keys))}
             items, keys = np.array([item_of[key] for key in keys]), list(item_of)
         elif self._box_columns():

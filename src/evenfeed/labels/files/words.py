@@ -50,14 +50,14 @@ def count_words(
         classes_of = {word: _numbers(file, counted[word], word, ignore) for word in stated}
     else:
         names = {word: " ".join(unicodedata.normalize("NFC", word).split()) for word in counted}
-        doubt = _doubt_about({names[word]: line for word, line in counted.items()})
+        warning = _warning_about({names[word]: line for word, line in counted.items()})
         if texts and 3 * len(texts) <= len(stated):
-            doubt = (
+            warning = (
                 f"line {counted[texts[0]]}: {checks.show(texts[0])} is not a number, unlike most "
                 "labels, so all are read as text. If it is a mistake, correct it."
             )
-        if doubt:
-            warn(f"{file}, {doubt}")
+        if warning:
+            warn(f"{file}, {warning}")
         classes_of = {word: ClassList([name]) for word, name in names.items()}
 
     # Each distinct word is read once, as a row of its own, and the items take those rows.
@@ -80,8 +80,11 @@ def _numbers(file: str, line: int, word: str, ignore: ClassName | None) -> Class
     return ClassList([int(number)])
 
 
-def _doubt_about(first_line: dict[str, int]) -> str:
-    """Names are never merged or split, because "K" and "k" can be two chess pieces."""
+def _warning_about(first_line: dict[str, int]) -> str:
+    """A warning about names that look misspelt or look like lists, or "" if none do.
+
+    Names are never merged or split, because "K" and "k" can be two chess pieces.
+    """
     seen: dict[str, str] = {}
     for name, line in first_line.items():
         loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")

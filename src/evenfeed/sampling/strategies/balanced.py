@@ -12,7 +12,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
 from evenfeed.sampling.strategies import loops
 from evenfeed.sampling.strategies.loops import Int64
-from evenfeed.sampling.strategies.rounding import HORIZON, Repeats, quotas, snap
+from evenfeed.sampling.strategies.rounding import EPOCHS_PER_PERIOD, Repeats, quotas, snap
 from evenfeed.sampling.strategies.shares import class_groups, given_shares, shares_by_strength
 from evenfeed.sampling.strategies.strategy import (
     Strategy,
@@ -70,8 +70,8 @@ class Balanced(Strategy):
             self._stages = [shares_by_strength(labels, each) for each in strengths]
             named = strengths[0] if len(strengths) == 1 else digest(np.array(strengths))
             # The groups alone do not tell the items without a class from a last class.
-            has_bare_items = len(self._groups.sizes) > self._class_count
-            self._setting = f"strength={named}{', bare=True' if has_bare_items else ''}"
+            has_unlabelled = len(self._groups.sizes) > self._class_count
+            self._setting = f"strength={named}{', bare=True' if has_unlabelled else ''}"
         elif strengths == [1]:
             self._groups, stage, asked = given_shares(labels, shares)
             self._stages, self._setting = [stage], f"shares={digest(asked)}"
@@ -103,18 +103,19 @@ class Balanced(Strategy):
 
     def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
         length, run, groups = self._plan_length(batch_size), self._run, self._groups
-        picks, before, era = self._picks(length // run, seed, epoch)
-        queue_key = epoch_key(seed, era, keys.Purpose.QUEUE)
-        items = loops.take_turns(
+        picks, before, period = self._picks(length // run, seed, epoch)
+        queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
+        items = loops.take_from_queues(
             groups.members, groups.sizes, before * run, picks * run, run, queue_key
         )
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
-        return loops.deal(items, picks, length // batch_size, run, order_key)
+        return loops.arrange_batches(items, picks, length // batch_size, run, order_key)
 
     def _picks(self, total: int, seed: int, epoch: int) -> tuple[Int64, Int64, int]:
-        """Each group's picks in the epoch, its picks before that in the era, and the era.
+        """Each group's picks in the epoch, its picks before that in the period, and the period.
 
-        An era is 2^31 epochs. The queues start again with each, so that their places fit an int64.
+        A period is 2^31 epochs. The queues start again with each, so that indices into them fit an
+        int64.
         """
         *ramp, final = self._stages
         early = [
@@ -123,13 +124,13 @@ class Balanced(Strategy):
             )
             for number, shares in enumerate(ramp[: epoch + 1])
         ]
-        nothing = np.zeros(len(final), np.int64)
+        zeros = np.zeros(len(final), np.int64)
         if epoch < len(ramp):
-            return early[-1], sum(early[:-1], nothing), 0
-        era, number = divmod(epoch - len(ramp), HORIZON)
-        key = epoch_key(seed, era, keys.Purpose.QUOTAS)
+            return early[-1], sum(early[:-1], zeros), 0
+        period, number = divmod(epoch - len(ramp), EPOCHS_PER_PERIOD)
+        key = epoch_key(seed, period, keys.Purpose.QUOTAS)
         picks, before = quotas(snap(final * total), total, key, number)
-        return picks, sum(early, before), era
+        return picks, sum(early, before), period
 
     @cached_property
     def _identity(self) -> str:

@@ -12,11 +12,11 @@ from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.labels.labels import count_table_of
 from evenfeed.sampling.strategies import loops
 from evenfeed.sampling.strategies.loops import Int32, Int64
-from evenfeed.sampling.strategies.rounding import HORIZON, quotas, snap
+from evenfeed.sampling.strategies.rounding import EPOCHS_PER_PERIOD, quotas, snap
 from evenfeed.sampling.strategies.shares import class_groups
 from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, labels_with_items
 
-_LEAST_QUIET_USE = 0.9
+_WARN_BELOW_USE = 0.9
 _REMEDY = "Raise cap or lower batch_size, or use ef.Balanced(labels), which repeats rare items."
 
 
@@ -82,7 +82,7 @@ class Capped(Strategy):
 
     def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
         length = self._plan_length(batch_size)
-        if length < _LEAST_QUIET_USE * self._item_count:
+        if length < _WARN_BELOW_USE * self._item_count:
             warn(
                 f"Capped uses {length:,} of {self._item_count:,} items in an epoch "
                 f"({length * 100 // self._item_count}%), since a batch of {batch_size} may hold at "
@@ -90,28 +90,32 @@ class Capped(Strategy):
             )
         batches, (_, sizes, members) = length // batch_size, self._groups
         most = self._cap_for(batch_size) * batches
-        era, number = divmod(epoch, HORIZON)
-        queue_key = epoch_key(seed, era, keys.Purpose.QUEUE)
+        period, number = divmod(epoch, EPOCHS_PER_PERIOD)
+        queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
 
-        # A class that needs two epochs or more gives the most that it may, as one run of its queue.
+        # A class that takes two epochs or more to use up gives as many items as the cap allows.
+        # They are one run of its queue, so they are distinct.
         is_large = sizes >= 2 * most
         runs = is_large * most
-        from_queues = loops.take_turns(members, sizes, runs * number, runs, most, queue_key)
+        from_queues = loops.take_from_queues(members, sizes, runs * number, runs, most, queue_key)
 
-        # The others share what is left, which they can always fill. Each is a ring with one order
-        # in all epochs, so a stretch never repeats an item; and it is long, so all its items meet.
+        # The other classes share the rest of the epoch, which they can always fill. Each has one
+        # cyclic order for all epochs, and gives the next window of it, which repeats no item.
+        # The windows are long, so the items still mix well in spite of the fixed order.
         usable, left = np.minimum(sizes, most) * ~is_large, length - len(from_queues)
         expected = snap(usable * (left / usable.sum()))
-        counts, before = quotas(expected, left, epoch_key(seed, era, keys.Purpose.QUOTAS), number)
-        rings = _shuffled(members, sizes, queue_key)
-        from_rings = rings[_in_stretch(sizes, before % sizes, counts)]
+        counts, before = quotas(
+            expected, left, epoch_key(seed, period, keys.Purpose.QUOTAS), number
+        )
+        cycles = _shuffled(members, sizes, queue_key)
+        from_cycles = cycles[_window_mask(sizes, before % sizes, counts)]
 
         counts += runs
         items, is_queued = np.empty(length, np.int32), np.repeat(is_large, counts)
-        items[is_queued], items[~is_queued] = from_queues, from_rings
+        items[is_queued], items[~is_queued] = from_queues, from_cycles
         items = _shuffled(items, counts[counts > 0], keys.derive(order_key, 1))
-        return loops.deal(items, counts, batches, 1, order_key)
+        return loops.arrange_batches(items, counts, batches, 1, order_key)
 
     @cached_property
     def _identity(self) -> str:
@@ -119,11 +123,11 @@ class Capped(Strategy):
 
 
 def _shuffled(members: Int32, sizes: Int64, key: int) -> Int32:
-    return loops.take_turns(members, sizes, np.zeros_like(sizes), sizes, 1, key)
+    return loops.take_from_queues(members, sizes, np.zeros_like(sizes), sizes, 1, key)
 
 
-def _in_stretch(sizes: Int64, starts: Int64, counts: Int64) -> NDArray[np.bool_]:
-    """A mask over rings laid end to end, of the `counts` places from `starts` in each."""
+def _window_mask(sizes: Int64, starts: Int64, counts: Int64) -> NDArray[np.bool_]:
+    """Over cycles laid end to end, mark `counts` entries of each, from `starts` and wrapping."""
     wrapped = np.maximum(starts + counts - sizes, 0)
     straight = counts - wrapped
     spans = np.stack([wrapped, starts - wrapped, straight, sizes - starts - straight], axis=1)

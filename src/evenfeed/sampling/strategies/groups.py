@@ -9,7 +9,11 @@ from evenfeed.sampling.strategies.loops import Int32, Int64
 
 
 class Groups(NamedTuple):
-    """Only groups that have items. `members` lists each one's items, ascending, group by group."""
+    """The groups that have items.
+
+    `numbers` and `sizes` have an entry per group. `members` lists the first group's items in
+    ascending order, then the second group's, and so on.
+    """
 
     numbers: Int64
     sizes: Int64

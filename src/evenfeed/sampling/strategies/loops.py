@@ -21,13 +21,14 @@ _KEY_MASK = 2**62 - 1
 _DRAWS_PER_CHUNK = 256
 # In plain Python, NumPy is faster than a loop from this many draws on.
 _LEAST_DRAWS_FOR_NUMPY = 8
-_VALUES_PER_PILE = 2**20
-# How many picks the average class has in one round of dealing. Classes that share a lane cannot
-# meet in that round, so rounds are short; but each costs a pass over the classes.
+_VALUES_PER_BUCKET = 2**20
+# How many picks the average class has in one round of `_assign_extras`. Classes that fill the same
+# slot cannot share a batch in that round, so short rounds mix better. But each round costs a pass
+# over the classes.
 _PICKS_PER_ROUND = 4
 
 
-def _bits(key: int, counter: Any) -> Any:
+def _random_bits(key: int, counter: Any) -> Any:
     """62 random bits, from SplitMix64 cut down to fit an int64.
 
     `counter` is an integer, or an int64 array for a draw per element.
@@ -37,14 +38,14 @@ def _bits(key: int, counter: Any) -> Any:
     return wrapping_product(bits ^ bits >> 27, 0x14D049BB133111EB) >> 1
 
 
-def _below(key: int, counter: int, bound: int) -> int:
-    return int((_bits(key, counter) >> 10) * (bound / 2**52))
+def _random_below(key: int, counter: int, bound: int) -> int:
+    return int((_random_bits(key, counter) >> 10) * (bound / 2**52))
 
 
 def _draw_swaps_in_loop(key: int, first: int, count: int, start: int, draws: Int64) -> None:
     """For `count` steps of Fisher-Yates from step `first`, the index that each swaps with."""
     for at in range(count):
-        draws[at] = start + _below(key, first + at, first + at + 1)
+        draws[at] = start + _random_below(key, first + at, first + at + 1)
 
 
 def _draw_swaps(key: int, first: int, count: int, start: int, draws: Int64) -> None:
@@ -53,12 +54,12 @@ def _draw_swaps(key: int, first: int, count: int, start: int, draws: Int64) -> N
         _draw_swaps_in_loop(key, first, count, start, draws)
     else:
         counters = np.arange(first, first + count, dtype=np.int64)
-        offsets = (_bits(key, counters) >> 10) * ((counters + 1) / 2**52)
+        offsets = (_random_bits(key, counters) >> 10) * ((counters + 1) / 2**52)
         np.asarray(draws)[:count] = start + offsets.astype(np.int64)
 
 
 def _shuffle(values: Int64, start: int, end: int, key: int, draws: Int64) -> None:
-    """Fisher-Yates on values[start:end]. Drawing apart from swapping lets it vectorise."""
+    """Fisher-Yates on values[start:end]. The draws are made in chunks, so that they vectorise."""
     for first in range(1, end - start, len(draws)):
         count = min(len(draws), end - start - first)
         _draw_swaps(key, first, count, start, draws)
@@ -67,7 +68,9 @@ def _shuffle(values: Int64, start: int, end: int, key: int, draws: Int64) -> Non
             values[here], values[there] = values[there], values[here]
 
 
-_loop = kernel_when_large(_bits, _below, _shuffle, compiled_as={_draw_swaps: _draw_swaps_in_loop})
+_plan_kernel = kernel_when_large(
+    _random_bits, _random_below, _shuffle, compiled_as={_draw_swaps: _draw_swaps_in_loop}
+)
 
 
 def _scratch(length: int = _DRAWS_PER_CHUNK) -> Int64:
@@ -75,66 +78,76 @@ def _scratch(length: int = _DRAWS_PER_CHUNK) -> Int64:
 
 
 def shuffled(values: Int64, key: int) -> Int64:
-    """A copy in random order. Many values are first dealt into random piles that fit the cache."""
-    ends = np.zeros(len(values) // _VALUES_PER_PILE + 1, np.int64)
+    """A copy in random order. A large array is first split into cache-sized random buckets."""
+    ends = np.zeros(len(values) // _VALUES_PER_BUCKET + 1, np.int64)
     result = np.empty_like(values)
-    _shuffle_in_piles(len(values), values, key & _KEY_MASK, ends, _scratch(), result)
+    _shuffle_in_buckets(len(values), values, key & _KEY_MASK, ends, _scratch(), result)
     return result
 
 
-@_loop
-def _shuffle_in_piles(values: Int64, key: int, ends: Int64, draws: Int64, result: Int64) -> None:
-    piles = len(ends)
-    if piles == 1:
+@_plan_kernel
+def _shuffle_in_buckets(values: Int64, key: int, ends: Int64, draws: Int64, result: Int64) -> None:
+    buckets = len(ends)
+    if buckets == 1:
         for at in range(len(values)):
             result[at] = values[at]
         ends[0] = len(values)
     else:
         for at in range(len(values)):
-            ends[_below(key, at, piles)] += 1
+            ends[_random_below(key, at, buckets)] += 1
         start = 0
-        for pile in range(piles):
-            ends[pile], start = start, start + ends[pile]
+        for bucket in range(buckets):
+            ends[bucket], start = start, start + ends[bucket]
         for at in range(len(values)):
-            pile = _below(key, at, piles)
-            result[ends[pile]] = values[at]
-            ends[pile] += 1
-    for pile in range(piles):
-        _shuffle(result, ends[pile - 1] if pile else 0, ends[pile], _bits(key, ~pile), draws)
+            bucket = _random_below(key, at, buckets)
+            result[ends[bucket]] = values[at]
+            ends[bucket] += 1
+    for bucket in range(buckets):
+        _shuffle(
+            result,
+            ends[bucket - 1] if bucket else 0,
+            ends[bucket],
+            _random_bits(key, ~bucket),
+            draws,
+        )
 
 
-def choose_items(wholes: NDArray[np.uint32], chances: Int64, total: int, key: int) -> Int64:
-    """Each item `wholes` times, and then once more with its chance. They come to `total`.
+def choose_items(floors: NDArray[np.uint32], fractions: Int64, total: int, key: int) -> Int64:
+    """Choose `total` items: each `floors` times, and once more with its fraction as probability.
 
-    Each of `chances` is an item, shifted up by 31 bits, plus its chance in units of 2^-31. They are
-    sampled systematically in random order, so no two items are tied together.
+    An entry of `fractions` holds an item in its high bits, and the item's fraction, in units of
+    2^-31, in its low 31 bits. The entries are shuffled and then sampled systematically, so that
+    choosing one item never fixes the outcome for another.
     """
     chosen = np.zeros(total + 1, np.int64)
-    start = _below(key & _KEY_MASK, 0, 1 << FRACTION_BITS)
-    _choose_items(max(total, len(wholes)), wholes, shuffled(chances, ~key), start, chosen)
+    start = _random_below(key & _KEY_MASK, 0, 1 << FRACTION_BITS)
+    _choose_items(max(total, len(floors)), floors, shuffled(fractions, ~key), start, chosen)
     return chosen[:total]
 
 
-@_loop
-def _choose_items(wholes: NDArray[np.uint32], chances: Int64, reached: int, chosen: Int64) -> None:
-    # Counts are unpredictable, so nothing branches on them: a skipped item is written over.
+@_plan_kernel
+def _choose_items(
+    floors: NDArray[np.uint32], fractions: Int64, cumulative: int, chosen: Int64
+) -> None:
+    # A branch on the counts would often be mispredicted. So every item is written, and one that is
+    # not chosen is overwritten by the next.
     written = 0
-    for item in range(len(wholes)):
+    for item in range(len(floors)):
         chosen[written] = item
-        written += wholes[item]
+        written += floors[item]
     item = 0
     for at in range(written):
         item = max(item, chosen[at])
         chosen[at] = item
-    for packed in chances:
-        chosen[written + (reached >> FRACTION_BITS)] = packed >> FRACTION_BITS
-        reached += packed & (1 << FRACTION_BITS) - 1
+    for packed in fractions:
+        chosen[written + (cumulative >> FRACTION_BITS)] = packed >> FRACTION_BITS
+        cumulative += packed & (1 << FRACTION_BITS) - 1
 
 
-def take_turns(
+def take_from_queues(
     members: Int32, sizes: Int64, starts: Int64, counts: Int64, run: int, key: int
 ) -> Int32:
-    """Group by group, `counts` items from place `starts` of the group's endless queue.
+    """For each group in turn, take `counts` items from its endless queue, from index `starts`.
 
     A queue is one keyed permutation of the group after another. In a group that has `run` items,
     each aligned run of that many is distinct, even where it spans two permutations.
@@ -142,12 +155,12 @@ def take_turns(
     taken, largest = np.empty(int(counts.sum()), np.int32), int(sizes.max())
     scratch = _scratch(largest), np.zeros(largest, np.uint8), _scratch()
     work = max(len(members), len(taken))
-    _take_turns(work, members, sizes, starts, counts, run, key & _KEY_MASK, *scratch, taken)
+    _take_from_queues(work, members, sizes, starts, counts, run, key & _KEY_MASK, *scratch, taken)
     return taken
 
 
-@_loop
-def _take_turns(
+@_plan_kernel
+def _take_from_queues(
     members: Int32,
     sizes: Int64,
     starts: Int64,
@@ -161,10 +174,11 @@ def _take_turns(
 ) -> None:
     base = written = 0
     for group in range(len(sizes)):
-        size, start, group_key = sizes[group], starts[group], _bits(key, group)
+        size, start, group_key = sizes[group], starts[group], _random_bits(key, group)
         end = start + counts[group]
-        # A permutation's first run depends on the end of the one before. In a small group that
-        # end can lie in its first run too, back to a permutation that began with a whole run.
+        # A run can span two permutations, so the start of one depends on the end of the one before.
+        # In a small group that end depends on its own start in turn, so the replay must begin at
+        # a permutation that starts on a run boundary.
         first = start // size
         if run <= size < 2 * run:
             first -= first % run
@@ -174,7 +188,7 @@ def _take_turns(
         for place in range(first * size, end if counts[group] else 0, size):
             for at in range(size):
                 order[at] = at
-            _shuffle(order, 0, size, _bits(group_key, place), draws)
+            _shuffle(order, 0, size, _random_bits(group_key, place), draws)
 
             if carried:
                 spare = run - carried
@@ -194,52 +208,55 @@ def _take_turns(
         base += size
 
 
-def deal(items: Int32, picks: Int64, batches: int, run: int, key: int) -> Int64:
+def arrange_batches(items: Int32, picks: Int64, batches: int, run: int, key: int) -> Int64:
     """A plan in which each batch has floor or ceil of picks / batches runs from each group.
 
     `items` holds each group's picks x run items, group by group, and they keep that order. The
     picks sum to a multiple of `batches`. Which groups meet, and their order in a batch, is random.
     """
     whole, left = np.divmod(picks, batches)
-    groups, lanes = np.flatnonzero(left), int(left.sum()) // batches
-    extras = np.empty(batches * lanes, np.int32)
-    if lanes:
-        width = min(batches, -(-_PICKS_PER_ROUND * len(groups) // lanes))
+    groups, slots = np.flatnonzero(left), int(left.sum()) // batches
+    extras = np.empty(batches * slots, np.int32)
+    if slots:
+        width = min(batches, -(-_PICKS_PER_ROUND * len(groups) // slots))
         scratch = _scratch(width), _scratch(width), _scratch()
-        _deal_extras(len(items), groups, left, batches, key & _KEY_MASK, *scratch, extras)
+        _assign_extras(len(items), groups, left, batches, key & _KEY_MASK, *scratch, extras)
 
-    regulars = np.repeat(np.arange(len(picks)), whole)
+    in_every_batch = np.repeat(np.arange(len(picks)), whole)
     cursors = (np.cumsum(picks) - picks) * run
     plan, work = _scratch(len(items)), len(items)
-    row, draws = _scratch(lanes + len(regulars)), _scratch()
-    _fill_batches(work, items, cursors, regulars, extras, run, ~key & _KEY_MASK, row, draws, plan)
+    row, draws = _scratch(slots + len(in_every_batch)), _scratch()
+    _fill_batches(
+        work, items, cursors, in_every_batch, extras, run, ~key & _KEY_MASK, row, draws, plan
+    )
     return plan
 
 
-@_loop
-def _deal_extras(
+@_plan_kernel
+def _assign_extras(
     groups: Int64,
     left: Int64,
     batches: int,
     key: int,
-    route: Int64,
-    holder: Int64,
+    batch_order: Int64,
+    last_group: Int64,
     draws: Int64,
     extras: Int32,
 ) -> None:
-    """Fill extras [batches, lanes] with each group `left` times, at most once in a batch.
+    """Fill extras [batches, slots] with each group `left` times, at most once in a batch.
 
-    A round covers a few batches. The groups, in random order, take their systematically rounded
-    part of it, and fill it lane by lane. Each lane visits the batches by a random route.
+    The batches are filled in rounds of a few at a time. In each round the groups come in random
+    order, and each gets its part of the round by systematic rounding. They fill the first slot of
+    all the round's batches, then the second slot, and so on, each time in a new random batch order.
     """
-    lanes = len(extras) // batches
-    for first in range(0, batches, len(route)):
-        remaining, round_key = batches - first, _bits(key, first)
-        width = min(len(route), remaining)
+    slots = len(extras) // batches
+    for first in range(0, batches, len(batch_order)):
+        remaining, round_key = batches - first, _random_bits(key, first)
+        width = min(len(batch_order), remaining)
         for at in range(width):
-            route[at], holder[at] = at, -1
-        _shuffle(groups, 0, len(groups), _bits(round_key, -1), draws)
-        carry, lane, filled, spare = _below(round_key, -2, remaining), -1, width, 0
+            batch_order[at], last_group[at] = at, -1
+        _shuffle(groups, 0, len(groups), _random_bits(round_key, -1), draws)
+        carry, slot, filled, spare = _random_below(round_key, -2, remaining), -1, width, 0
         for group in groups:
             carry += left[group] * width
             part = carry // remaining
@@ -247,21 +264,25 @@ def _deal_extras(
             left[group] -= part
             for _ in range(part):
                 if filled == width:
-                    lane, filled, spare = lane + 1, 0, 0
-                    _shuffle(route, 0, width, _bits(round_key, lane), draws)
-                while holder[route[filled]] == group:  # it began in the lane before
+                    slot, filled, spare = slot + 1, 0, 0
+                    _shuffle(batch_order, 0, width, _random_bits(round_key, slot), draws)
+                # A group that began in the previous slot must skip the batches that it is in.
+                while last_group[batch_order[filled]] == group:
                     spare = max(spare, filled) + 1
-                    route[filled], route[spare] = route[spare], route[filled]
-                holder[route[filled]] = group
-                extras[(first + route[filled]) * lanes + lane] = group
+                    batch_order[filled], batch_order[spare] = (
+                        batch_order[spare],
+                        batch_order[filled],
+                    )
+                last_group[batch_order[filled]] = group
+                extras[(first + batch_order[filled]) * slots + slot] = group
                 filled += 1
 
 
-@_loop
+@_plan_kernel
 def _fill_batches(
     items: Int32,
     cursors: Int64,
-    regulars: Int64,
+    in_every_batch: Int64,
     extras: Int32,
     run: int,
     key: int,
@@ -270,13 +291,13 @@ def _fill_batches(
     plan: Int64,
 ) -> None:
     """Shuffle each batch's groups, and write the next `run` items of each."""
-    picks, lanes = len(row), len(row) - len(regulars)
+    picks, slots = len(row), len(row) - len(in_every_batch)
     for batch in range(len(plan) // (picks * run)):
-        for at in range(lanes):
-            row[at] = extras[batch * lanes + at]
-        for at in range(len(regulars)):
-            row[lanes + at] = regulars[at]
-        _shuffle(row, 0, picks, _bits(key, batch), draws)
+        for at in range(slots):
+            row[at] = extras[batch * slots + at]
+        for at in range(len(in_every_batch)):
+            row[slots + at] = in_every_batch[at]
+        _shuffle(row, 0, picks, _random_bits(key, batch), draws)
         for at in range(picks):
             group = row[at]
             row[at] = cursors[group]

@@ -60,7 +60,8 @@ class RepeatFactor(Strategy):
         self._threshold = self._given_threshold or mean
 
         class_factors = np.ones(len(labels.classes))
-        with np.errstate(over="ignore", invalid="ignore"):  # refused below, as a long epoch
+        # A factor that overflows is refused below, because it makes the epoch too long.
+        with np.errstate(over="ignore", invalid="ignore"):
             class_factors[present] = snap((self._threshold / frequency) ** self._power)
         factors = np.ones(len(labels))
         np.maximum.at(factors, table.cell_items(), class_factors[table.labels])

@@ -8,8 +8,8 @@ from evenfeed.sampling.strategies.loops import FRACTION_BITS, Int64, choose_item
 
 _ONE = 2**FRACTION_BITS
 
-HORIZON = _ONE
-"""The epochs over which every expected count, in units of 2^-31, adds up to a whole number."""
+EPOCHS_PER_PERIOD = _ONE
+"""Over this many epochs, every expected count, in units of 2^-31, adds up to a whole number."""
 
 
 def snap(counts: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -22,11 +22,12 @@ def snap(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 def _fixed_point(expected: NDArray[np.float64], total: int) -> Int64:
     """The counts in units of 2^-31, summing exactly to `total`, which is their sum rounded.
 
-    That one rounding is spread over the fractional counts, and none passes its floor or ceil.
+    The difference that this rounding makes is spread over the counts that have a fraction, and
+    none is moved past its floor or ceil.
     """
     units = np.ceil(expected * _ONE).astype(np.int64)
     excess = int(units.sum()) - total * _ONE
-    # The low 31 bits are the room down to the floor, and those of the negative up to the ceil.
+    # A count's low 31 bits are its distance to the floor, and its negative's that to the ceil.
     room = (units if excess > 0 else -units).astype(np.int32) & (_ONE - 1)
     shares = _apportion(abs(excess), room)
     return np.subtract(units, shares, out=units) if excess > 0 else np.add(units, shares, out=units)
@@ -45,8 +46,9 @@ def quotas(expected: NDArray[np.float64], total: int, key: int, epoch: int) -> t
     """An epoch's counts, and the sum of those before it, without visiting the earlier epochs.
 
     Each count is floor or ceil of the expected one, and that on average; they sum to `total`.
-    The horizon's counts are halved down to the epoch. Odd counts cannot be halved, so a keyed
-    half of them round up on each side. `epoch` is below HORIZON.
+    The counts of the whole period are split between its two halves, and so on down to the epoch.
+    At each split, a random half of the odd counts round up in the early half, and the others in
+    the late half. `epoch` is below EPOCHS_PER_PERIOD.
     """
     counts = _fixed_point(expected, total)
     before = np.zeros_like(counts)
@@ -70,17 +72,17 @@ class Repeats:
     def __init__(self, expected: NDArray[np.float64], total: int) -> None:
         units = _fixed_point(expected, total)
         self._total = total
-        self.wholes = (units >> FRACTION_BITS).astype(np.uint32)
+        self.floors = (units >> FRACTION_BITS).astype(np.uint32)
         units &= _ONE - 1
         units += np.arange(0, len(units) * _ONE, _ONE)
-        self.chances = units
+        self.fractions = units
 
     def counts(self, key: int) -> Int64:
-        return np.bincount(self._chosen(key), minlength=len(self.wholes))
+        return np.bincount(self._chosen(key), minlength=len(self.floors))
 
     def plan(self, key: int) -> Int64:
         """The items drawn, in random order."""
         return shuffled(self._chosen(keys.derive(key, 1)), key)
 
     def _chosen(self, key: int) -> Int64:
-        return choose_items(self.wholes, self.chances, self._total, key)
+        return choose_items(self.floors, self.fractions, self._total, key)

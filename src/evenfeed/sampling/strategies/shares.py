@@ -37,29 +37,29 @@ def class_groups(labels: Labels) -> Groups:
     """A group for each class, and after them one for the items without any."""
     table = count_table_of(labels)
     items, groups = table.cell_items(), table.labels
-    bare = np.flatnonzero(table.classes_per_item() == 0).astype(np.int32)
-    if len(bare):
-        items = np.concatenate([items, bare])
-        groups = np.concatenate([groups, np.full(len(bare), len(labels.classes), np.int32)])
+    unlabelled = np.flatnonzero(table.classes_per_item() == 0).astype(np.int32)
+    if len(unlabelled):
+        items = np.concatenate([items, unlabelled])
+        groups = np.concatenate([groups, np.full(len(unlabelled), len(labels.classes), np.int32)])
     return Groups.of(items, groups)
 
 
 def shares_by_strength(labels: Labels, strength: float) -> Shares:
-    """One for each of `class_groups`."""
+    """The share of each group of `class_groups`."""
     sizes, size_of_class = np.unique(
         labels.item_counts[labels.item_counts > 0], return_inverse=True
     )
     # NumPy's power differs in the last bit between processors, and ranks must agree.
     weights = np.array([math.pow(size, 1 - strength) for size in sizes.tolist()])
-    return _beside_bare_items(labels, weights[size_of_class])
+    return _with_unlabelled_share(labels, weights[size_of_class])
 
 
 def given_shares(labels: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shares, Shares]:
-    """The groups and their shares; and what was asked by group number, or -1 where nothing was."""
+    """The groups, their shares, and by group number the share asked for, or -1 if none was."""
     asked = _asked_shares(labels, shares)
     is_named = asked >= 0
-    bare_items = _count_unlabelled(labels)
-    has_items = np.append(labels.item_counts, bare_items) > 0
+    unlabelled = _count_unlabelled(labels)
+    has_items = np.append(labels.item_counts, unlabelled) > 0
     if not (has_items[:-1].any() and is_named[:-1][has_items[:-1]].all()):
         for number in np.flatnonzero((asked > 0) & ~has_items):
             name = (*labels.classes, None)[number]
@@ -69,14 +69,14 @@ def given_shares(labels: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Sha
     weights = asked[has_items & is_named]
     if not weights.any():
         raise ArgumentError("shares are all 0. Give a share to a class that has items.")
-    if bare_items and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
+    if unlabelled and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
         warn(
             "shares names every class, so it is normalised, and the items without a class keep "
             f"their natural share. For fractions of the batch, add None: {1 - total:g}."
         )
     weights = weights / weights.max()
     normalised = (
-        weights / math.fsum(weights) if is_named[-1] else _beside_bare_items(labels, weights)
+        weights / math.fsum(weights) if is_named[-1] else _with_unlabelled_share(labels, weights)
     )
     return class_groups(labels), normalised, asked
 
@@ -99,23 +99,31 @@ def _count_unlabelled(labels: Labels) -> int:
     return int(np.count_nonzero(count_table_of(labels).classes_per_item() == 0))
 
 
-def _beside_bare_items(labels: Labels, weights: Shares) -> Shares:
+def _with_unlabelled_share(labels: Labels, weights: Shares) -> Shares:
     """The items without a class keep their natural share, and `weights` divide the rest."""
-    bare = _count_unlabelled(labels)
-    shares = weights * ((len(labels) - bare) / len(labels) / (math.fsum(weights) or 1))
-    return np.append(shares, bare / len(labels)) if bare else shares
+    unlabelled = _count_unlabelled(labels)
+    shares = weights * ((len(labels) - unlabelled) / len(labels) / (math.fsum(weights) or 1))
+    return np.append(shares, unlabelled / len(labels)) if unlabelled else shares
 
 
 def _fractions_of_the_batch(labels: Labels, asked: Shares) -> tuple[Groups, Shares]:
-    """The items outside the named groups are equally likely, so each is kept in one group only."""
-    every = class_groups(labels)
-    items, numbers = every.members, np.repeat(every.numbers.astype(np.int32), every.sizes)
+    """The groups and their shares, where only some classes were given a share.
+
+    The items outside those classes must be equally likely, so each stays in its rarest group only.
+    """
+    all_groups = class_groups(labels)
+    items, numbers = (
+        all_groups.members,
+        np.repeat(all_groups.numbers.astype(np.int32), all_groups.sizes),
+    )
     is_kept = asked[numbers] >= 0
     if len(items) == len(labels):
-        groups = every
+        groups = all_groups
     else:
         others = np.flatnonzero(~np.isin(items, items[is_kept]))
-        rarest_first = np.argsort(np.repeat(every.sizes, every.sizes)[others], kind="stable")
+        rarest_first = np.argsort(
+            np.repeat(all_groups.sizes, all_groups.sizes)[others], kind="stable"
+        )
         others = others[rarest_first]
         is_kept[others[np.unique(items[others], return_index=True)[1]]] = True
         groups = Groups.of(items[is_kept], numbers[is_kept])

@@ -15,10 +15,12 @@ from evenfeed.sampling.strategies.strategy import labels_with_items
 
 Vector = NDArray[np.float64]
 
-_LEAST_WEIGHT = 1e-6  # keeps every class's share above 0, and so its logarithm finite
-_FEASIBLE = 2e-5
+# This keeps every class's share above 0, so that its logarithm is finite.
+_LEAST_WEIGHT = 1e-6
+_TOLERANCE = 2e-5
 _ROUNDS = 40
-_MAGNIFICATION = 1e6  # L-BFGS-B's tolerance is relative only for values above 1
+# L-BFGS-B's tolerance is relative only for values above 1, so the objective is scaled up.
+_OBJECTIVE_SCALE = 1e6
 
 
 def solve_weights(
@@ -52,30 +54,35 @@ def solve_weights(
     weights, labelled = np.ones(len(labels)), np.flatnonzero(table.classes_per_item())
     if np.count_nonzero(labels.item_counts) < 2 or 1 in (ess, low, high):
         return weights
-    # Items without a class have their part of the sum of squares, which leaves this for the rest.
+    # `ess` limits the variance of the weights. Items without a class keep the weight 1, so the
+    # others may use all of it.
     variance = (1 / ess - 1) * len(labels) / len(labelled)
-    examples, kind_of, sizes = _kinds(table, labelled)
+    examples, row_of_item, sizes = _distinct_rows(table, labelled)
     rows = labels.counts[examples][:, np.flatnonzero(labels.item_counts)]
     # BLAS adds in another order on another number of threads, and processes must agree.
     with threadpool_limits(1, "blas"):
         problem = _Problem(rows, sizes / len(labelled), variance, keep_objects)
-        weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[kind_of]
+        weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[row_of_item]
     return weights
 
 
-def _kinds(table: CountTable, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
-    """Items with equal rows share one weight: an example of each kind, each item's, and sizes."""
+def _distinct_rows(table: CountTable, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
+    """Group the items that have equal counts, since they get equal weights.
+
+    Returns an item of each distinct row, each item's distinct row, and how many items have each.
+    """
     terms = keys.random_bits(0, len(table.classes))[table.labels] * table.counts.astype(np.uint64)
     hashes = np.add.reduceat(terms, table.offsets[items])
-    _, first, kind_of, sizes = np.unique(hashes, True, True, True)
-    return items[first], kind_of, sizes
+    _, first, row_of_item, sizes = np.unique(hashes, True, True, True)
+    return items[first], row_of_item, sizes
 
 
 class _Problem:
     """An augmented Lagrangian around L-BFGS-B, which keeps the bounds itself.
 
-    The unknowns are x = sqrt(mass) x weight, where a kind's mass is its share of the items. In them
-    the limit on the effective sample size is a ball, so the problem is well scaled at any size.
+    The unknowns are x = sqrt(mass) x weight, where a distinct row's mass is its share of the items.
+    In terms of x, the limit on the effective sample size is a ball, so the problem is well scaled
+    at any size.
     """
 
     def __init__(self, rows: Any, mass: Vector, variance: float, keep_objects: bool) -> None:
@@ -98,17 +105,17 @@ class _Problem:
                 bounds=optimize.Bounds(low * root, high * root),
                 options={"maxcor": 6, "ftol": 1e-10, "gtol": 1e-5, "maxiter": 1000},
             ).x
-            pulls = self._pulls(x, multipliers, penalty)
-            error = float(np.abs(pulls - multipliers).max() / penalty)
-            if error < _FEASIBLE:
+            updated = self._next_multipliers(x, multipliers, penalty)
+            error = float(np.abs(updated - multipliers).max() / penalty)
+            if error < _TOLERANCE:
                 break
-            multipliers, penalty, worst = pulls, penalty * (4 if error > worst / 4 else 1), error
+            multipliers, penalty, worst = updated, penalty * (4 if error > worst / 4 else 1), error
         else:
             warn(f"solve_weights did not converge: its limits hold only to {error:.1g}.")
         return _with_mean_one(x / root, root**2, low, high)
 
-    def _pulls(self, x: Vector, multipliers: Vector, penalty: float) -> Vector:
-        """How hard each constraint pulls: the mean weight, the spread, and the objects per item."""
+    def _next_multipliers(self, x: Vector, multipliers: Vector, penalty: float) -> Vector:
+        """The multipliers of the limits on the mean weight, the spread and the objects per item."""
         spread = x - self._root
         excess = [
             self._root @ spread,
@@ -119,12 +126,12 @@ class _Problem:
 
     def _lagrangian(self, x: Vector, multipliers: Vector, penalty: float) -> tuple[float, Vector]:
         objects = self._rows.T @ x
-        total, pulls = objects.sum(), self._pulls(x, multipliers, penalty)
+        total, updated = objects.sum(), self._next_multipliers(x, multipliers, penalty)
         value = -np.log(objects * (len(objects) / total)).mean()
-        gradient = self._rows @ (1 / total - pulls[2] - 1 / (len(objects) * objects))
-        gradient += pulls[0] * self._root + pulls[1] / self._radius * (x - self._root)
-        value += (pulls - multipliers) @ (pulls + multipliers) / (2 * penalty)
-        return value * _MAGNIFICATION, gradient * _MAGNIFICATION
+        gradient = self._rows @ (1 / total - updated[2] - 1 / (len(objects) * objects))
+        gradient += updated[0] * self._root + updated[1] / self._radius * (x - self._root)
+        value += (updated - multipliers) @ (updated + multipliers) / (2 * penalty)
+        return value * _OBJECTIVE_SCALE, gradient * _OBJECTIVE_SCALE
 
 
 def _with_mean_one(weights: Vector, mass: Vector, low: float, high: float) -> Vector:

@@ -57,12 +57,12 @@ class Strategy(ABC):
 
     @property
     def _identity(self) -> str:
-        """Equal for strategies with equal plans. Saved states hold it, so it never changes."""
+        """Text that is equal for equal plans. Saved states hold it, so it must never change."""
         return repr(self)
 
 
 def check_strategy(value: object, item_count: int | None = None, owner: str = "") -> Strategy:
-    """`item_count` is the number of items in `owner`, which the strategy must have too."""
+    """Check that it is a strategy, and that it was made for the `item_count` items of `owner`."""
     strategy = checks.instance(
         "strategy", value, Strategy, "a strategy, such as ef.Balanced(labels)"
     )

@@ -14,7 +14,7 @@ from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, refuse_lo
 class _EveryItemOnce(Strategy):
     def __init__(self, n: int | Sized) -> None:
         count = n
-        with suppress(TypeError):  # sparse arrays, and those without axes, refuse len()
+        with suppress(TypeError):  # Sparse and 0-d arrays refuse len().
             count = len(n) if isinstance(n, Sized) and not isinstance(n, str) else n
         wanted = "n (a number of items, or anything with a length)"
         self._item_count = checks.integer(wanted, count)

@@ -28,7 +28,7 @@ class Weighted(Strategy):
         expected = _checked_weights(weights)
         self._item_count = len(expected)
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
-        expected /= expected.max()  # so that the sum cannot overflow
+        expected /= expected.max()  # This keeps the sum from overflowing.
         expected *= self._epoch_size / expected.sum()
         self._repeats = Repeats(snap(expected), self._epoch_size)
 
@@ -43,12 +43,12 @@ class Weighted(Strategy):
 
     @cached_property
     def _identity(self) -> str:
-        weights = digest(self._repeats.wholes, self._repeats.chances)
+        weights = digest(self._repeats.floors, self._repeats.fractions)
         return f"Weighted(weights={weights}, epoch_size={self._epoch_size})"
 
 
 def _checked_weights(weights: Any) -> NDArray[np.float64]:
-    """A copy, as float64."""
+    """Validate the weights, and return a float64 copy."""
     wanted = "weights must be a list or 1-D array with a number for each item"
     try:
         array = to_numpy(weights)

@@ -69,11 +69,10 @@ def test_kernels_run_where_no_cache_can_be_written():
             raise PermissionError
         caching._CacheLocator.ensure_cache_path = refuse
         import numpy as np
-        from evenfeed.transforms import boxes, geometry
-        placement = geometry.Placement((10, 10), (20, 20), (20, 20), (0, 0), False)
-        placed = boxes.place_boxes(np.array([[1.0, 2, 3, 4]]), None, placement, compat=False)
-        print(placed.boxes.tolist())
-        print(type(boxes._place._cache).__name__)
+        from evenfeed.core import keys
+        from evenfeed.pipeline import draws
+        drawn = draws.uniforms(np.array([5], np.uint64), keys.Purpose.GEOMETRY, 3)
+        print(drawn[0, 2], type(draws._fill._cache).__name__)
         """,
     )
-    assert done.stdout.split("\n")[:2] == ["[[4.0, 2.0, 8.0, 6.0]]", "NullCache"], done.stderr
+    assert done.stdout.split() == ["0.8464590311050415", "NullCache"], done.stderr

@@ -19,6 +19,8 @@ from .formats.load import load_dataset as load_dataset
 from .labels.files.load import load_labels as load_labels
 from .labels.labels import Labels as Labels
 from .loading.loader import Loader as Loader
+from .ops.augment import Augment as Augment
+from .pipeline.original import to_original as to_original
 from .reservoir.balanced import BalancedReservoir as BalancedReservoir
 from .reservoir.uniform import Reservoir as Reservoir
 from .sampling.forecasting import forecast as forecast
@@ -34,7 +36,5 @@ from .sampling.strategies.uniform import Shuffle as Shuffle
 from .sampling.strategies.weighted import Weighted as Weighted
 from .targets.anchors import Anchors as Anchors
 from .targets.decoding import decode_boxes as decode_boxes
-from .transforms.augment import Augment as Augment
-from .transforms.geometry import to_original as to_original
 
 __version__: str

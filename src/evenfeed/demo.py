@@ -18,7 +18,7 @@ from evenfeed.core import checks, keys
 from evenfeed.core.errors import EvenfeedError
 from evenfeed.core.files import cache_folder, staged
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.masks.segmentations import box_around, encode_mask
+from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.formats.load import load_dataset
 
 Outline = NDArray[np.complex128]

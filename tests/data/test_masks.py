@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from pycocotools import mask as codec
 from pycocotools.coco import COCO
 
 import evenfeed as ef
+from evenfeed.data.masks import shapes, store
+from evenfeed.data.masks.coco import encode_mask, parse_segmentation
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.segmentations import encode_mask, rasterise
-from tests.builders import coco_file
+from tests.builders import coco_file, noise
 
 pytestmark = pytest.mark.kernel
 
@@ -20,7 +22,8 @@ SQUARE = [2, 2, 6, 2, 6, 6, 2, 6]
 
 def draw(segmentation, size=(8, 10)):
     text = segmentation if isinstance(segmentation, bytes) else json.dumps(segmentation).encode()
-    patch, mask = rasterise(text, size, "Object 0 of a.jpg"), np.zeros(size, np.uint8)
+    shape, _ = parse_segmentation(text, "Object 0 of a.jpg")
+    patch, mask = shapes.draw(shape, size, "Object 0 of a.jpg"), np.zeros(size, np.uint8)
     mask[patch.window] = patch.pixels
     assert patch.box == Patch.around(mask).box
     return mask
@@ -111,3 +114,27 @@ def test_no_masks_at_all_names_the_file(load):
     del file["annotations"][1]["segmentation"]
     with pytest.raises(ef.DataError, match="no object in .*annotations.json has a mask"):
         _ = load(file)[0].masks
+
+
+def test_a_mask_is_parsed_once_within_a_limit_and_a_repaired_one_warns_each_time(monkeypatch):
+    parsed, texts = [], [json.dumps(each).encode() for each in ([SQUARE], [SQUARE, [1, 2]])]
+    monkeypatch.setattr(store, "_MOST_PARSED_BYTES", 1)
+    monkeypatch.setattr(
+        store, "parse_segmentation", lambda *a: parsed.append(a[1]) or parse_segmentation(*a)
+    )
+    masks = store.Masks.of([texts[1], texts[0], texts[0], b""])
+    size = len(pickle.dumps(masks))
+    for column in masks, masks[np.arange(4)]:
+        with pytest.warns(ef.EvenfeedWarning, match="left out 1 of 2"):
+            found = [column.shape(row, str(row), None, None) for row in range(4)]
+        assert [shape and shape.parts() for shape in found] == [[SQUARE]] * 3 + [None]
+    assert parsed == ["0", "1", "2", "0", "2"]
+    assert len(pickle.dumps(masks)) == size
+
+
+def test_a_subset_holds_only_its_own_masks():
+    masks = [noise(64, 64, seed)[None, ..., 0] > 127 for seed in range(20)]
+    data = ef.Dataset.from_arrays([b""] * 20, labels=[0] * 20, masks=masks)
+    part = data.subset([7])
+    assert np.array_equal(part[0].masks, masks[7])
+    assert len(pickle.dumps(part)) < len(pickle.dumps(data)) / 5

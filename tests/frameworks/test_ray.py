@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
+from evenfeed.loading.loader import stream_of
 from tests.builders import leaves, random_dataset, refused_as_argument, shapes_dataset, valid_rows
 from tests.local_ray import local_ray
 
@@ -26,7 +27,12 @@ def ray():
 
 
 def pids(ray, loader):
-    return ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in loader._actors])
+    return ray.get(
+        [
+            actor.__ray_call__.remote(lambda _: os.getpid())
+            for actor in stream_of(loader).executors.actors
+        ]
+    )
 
 
 def has_ended(pid):
@@ -73,7 +79,7 @@ def test_lists_of_tensors_and_a_dropped_loader(ray):
     for batch, expected in zip(loader, ef.Loader(data, recipe, 4), strict=True):
         assert leaves(batch).keys() == leaves(expected).keys()
         assert all(np.array_equal(a, leaves(expected)[name]) for name, a in leaves(batch).items())
-    (actor,), (pid,) = loader._actors, pids(ray, loader)
+    (actor,), (pid,) = stream_of(loader).executors.actors, pids(ray, loader)
     assert not ray.get(actor.__ray_call__.remote(lambda _: "torch" in sys.modules))
     del actor
     del loader

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 import evenfeed as ef
 from evenfeed.images import disk_cache, stores
+from evenfeed.loading.loader import stream_of
 from tests import exports
 from tests.builders import (
     encoded,
@@ -126,7 +127,7 @@ def test_the_memory_cache_spares_remote_reads(files, tmp_path):
     system.rm(urls)
     loader.set_epoch(0)
     assert valid_rows(*loader) == first
-    assert len(pickle.dumps(loader._workshop.dataset)) < PICTURE_BYTES
+    assert len(pickle.dumps(stream_of(loader).context.contents)) < PICTURE_BYTES
 
 
 def test_a_change_is_noticed_even_with_the_same_size_and_time(tmp_path):
@@ -210,7 +211,7 @@ def fill_elsewhere(files, folder, prelude="", **options):
 
 
 def test_a_kill_while_writing_leaves_a_usable_cache(files, tmp_path):
-    folder, kill = tmp_path / "cache", "shelf._checksum = lambda _: os.kill(os.getpid(), 9)"
+    folder, kill = tmp_path / "cache", "disk_cache._checksum = lambda _: os.kill(os.getpid(), 9)"
     assert fill_elsewhere(files, folder, kill, workers=0).returncode == -9
     (draft,) = folder.glob("*/*/.*")
     assert not entries(folder)

@@ -9,17 +9,17 @@ import pytest
 
 import evenfeed as ef
 from tests.builders import loader_threads, run_python
+from tests.loading.hooks import hooked
 
 RECIPE = ef.recipes.Detection(24)
 PRELUDE = """
 import os, signal, sys, threading, time
 import evenfeed as ef
 from tests.builders import loader_threads, random_dataset, valid_rows
+from tests.loading.hooks import hooked
 
-class Slow(ef.recipes.Detection):
-    def _write(self, *arguments, **options):
-        time.sleep(0.02)
-        return super()._write(*arguments, **options)
+def slow(size):
+    return hooked(lambda item: time.sleep(0.02), size)
 
 data = random_dataset(21)
 """
@@ -71,14 +71,12 @@ def test_close_ends_a_pass_but_not_the_loader(small, workers):
 
 
 def test_close_from_another_thread_wakes_the_consumer(small):
-    class Closing(ef.recipes.Detection):
-        def _write(self, *arguments, **options):
-            if threading.current_thread() in loader_threads():
-                closer.start()
-                closer.join(0.5)
-            return super()._write(*arguments, **options)
+    def close(item):
+        if threading.current_thread() in loader_threads():
+            closer.start()
+            closer.join(0.5)
 
-    loader = ef.Loader(small, Closing(24), 4, workers=1)
+    loader = ef.Loader(small, hooked(close, 24), 4, workers=1)
     closer = threading.Thread(target=loader.close)
     with pytest.raises(ef.EvenfeedError, match="closed during this pass"):
         list(loader)
@@ -88,13 +86,12 @@ def test_close_from_another_thread_wakes_the_consumer(small):
 @pytest.mark.parametrize("workers", [0, 3])
 @pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, KeyboardInterrupt])
 def test_an_exception_in_a_worker_reaches_the_caller_at_its_batch(small, workers, error):
-    class Faulty(ef.recipes.Detection):
-        def _write(self, buffers, row, sample, *rest, **options):
-            if sample.id == 9:
-                raise error("item 9")
-            return super()._write(buffers, row, sample, *rest, **options)
+    def fail(item):
+        if item == 9:
+            raise error("item 9")
 
-    loader = ef.Loader(small, Faulty(24, mode="eval"), 4, workers=workers, on_error="replace")
+    recipe = hooked(fail, 24, mode="eval")
+    loader = ef.Loader(small, recipe, 4, workers=workers, on_error="replace")
     with pytest.raises(error, match="item 9"):
         list(loader)
     assert loader.stats.batches == 2
@@ -104,7 +101,7 @@ def test_an_exception_in_a_worker_reaches_the_caller_at_its_batch(small, workers
 @pytest.mark.parametrize("workers", [0, 3])
 def test_ctrl_c_stops_at_once_and_loses_no_batch(workers):
     assert run(f"""
-loader, seen = ef.Loader(data, Slow(24), 4, workers={workers}, prefetch=1000), []
+loader, seen = ef.Loader(data, slow(24), 4, workers={workers}, prefetch=1000), []
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     for batch in loader.steps():
@@ -114,7 +111,7 @@ try:
 except KeyboardInterrupt:
     print(len(loader_threads()))
 seen += map(valid_rows, loader.steps(3))
-print(seen == list(map(valid_rows, ef.Loader(data, Slow(24), 4).steps(len(seen)))))
+print(seen == list(map(valid_rows, ef.Loader(data, slow(24), 4).steps(len(seen)))))
 """) == ["0", "True"]
 
 
@@ -123,8 +120,8 @@ def test_after_a_fork_both_processes_go_on():
     assert run("""
 import warnings
 warnings.simplefilter("ignore", DeprecationWarning)
-expected = list(map(valid_rows, ef.Loader(data, Slow(24), 4).steps(8)))
-loader = ef.Loader(data, Slow(24), 4, workers=3)
+expected = list(map(valid_rows, ef.Loader(data, slow(24), 4).steps(8)))
+loader = ef.Loader(data, slow(24), 4, workers=3)
 steps = loader.steps(5)
 seen = [valid_rows(next(steps))]
 child = os.fork()
@@ -138,7 +135,7 @@ print(seen == expected, os.waitpid(child, 0)[1])
 def test_exit_does_not_work_through_the_queue():
     # The 20,000 queued rows would take several times longer than `run_python` allows.
     assert run("""
-steps = ef.Loader(data, Slow(24), 20, workers=1, prefetch=1000).steps()
+steps = ef.Loader(data, slow(24), 20, workers=1, prefetch=1000).steps()
 print(len(next(steps)["index"]))
 """) == ["20"]
 
@@ -148,7 +145,7 @@ def test_exit_is_quiet_while_a_daemon_thread_reads():
         """
 started = threading.Event()
 def consume():
-    for _ in ef.Loader(data, Slow(24), 4, workers=2).steps():
+    for _ in ef.Loader(data, slow(24), 4, workers=2).steps():
         started.set()
 threading.Thread(target=consume, daemon=True).start()
 print(started.wait())
@@ -159,13 +156,9 @@ print(started.wait())
 
 def test_exit_does_not_wait_for_ever_for_a_stuck_read():
     assert run("""
-from evenfeed.loading import workers
-workers._PATIENCE_SECONDS = 0.1
-class Stuck(ef.recipes.Detection):
-    def _write(self, buffers, row, sample, *rest, **options):
-        if sample.id == 1:
-            threading.Event().wait()
-        return super()._write(buffers, row, sample, *rest, **options)
-batches = iter(ef.Loader(data, Stuck(24, mode="eval"), 1, workers=2))
+from evenfeed.loading import threads
+threads._PATIENCE_SECONDS = 0.1
+stuck = hooked(lambda item: item == 1 and threading.Event().wait(), 24, mode="eval")
+batches = iter(ef.Loader(data, stuck, 1, workers=2))
 print(next(batches)["index"][0])
 """) == ["0"]

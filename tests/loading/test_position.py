@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import evenfeed as ef
+from evenfeed.data.source import Source
 from tests.builders import coco_file, random_dataset, valid_rows
 
 RECIPE = ef.recipes.Detection(24)
@@ -70,9 +71,9 @@ def test_a_trainer_that_counts_its_own_epochs_resumes_at_any_step(small):
 def test_a_resume_reads_no_earlier_item_or_plan(small, monkeypatch):
     state = make(small).state_dict() | {"epoch": 10**9, "step": 3}
     loader, read, planned = make(small, workers=0), [], []
-    get, plan = ef.Dataset.__getitem__, ef.RepeatFactor.plan
+    get, plan = Source.__init__, ef.RepeatFactor.plan
     loader.batch(0, 0)
-    monkeypatch.setattr(ef.Dataset, "__getitem__", lambda s, i: read.append(i) or get(s, i))
+    monkeypatch.setattr(Source, "__init__", lambda s, c, i: read.append(i) or get(s, c, i))
     monkeypatch.setattr(ef.RepeatFactor, "plan", lambda *a, **k: planned.append(k) or plan(*a, **k))
     loader.load_state_dict(state)
     assert next(iter(loader))["index"].tolist() == read

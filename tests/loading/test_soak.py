@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import evenfeed as ef
+from evenfeed.data.sample import source_of
 from tests.builders import leaves, random_dataset
 
 BATCH = 8
@@ -40,7 +41,7 @@ def data(tmp_path):
     source = random_dataset(60, broken=[7])
     paths = [tmp_path / f"{item}.jpg" for item in range(len(source))]
     for item in set(range(len(source))) - {11}:
-        paths[item].write_bytes(source[item]._stored().content)
+        paths[item].write_bytes(source_of(source[item]).stored().content)
     boxes = [source.objects.boxes[a:b] for a, b in itertools.pairwise(source.objects.offsets)]
     return ef.Dataset.from_arrays(paths, labels=[s.labels for s in source], boxes=boxes)
 

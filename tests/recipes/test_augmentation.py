@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 import evenfeed as ef
 from evenfeed.images import decoding, jpeg
+from evenfeed.pipeline.render.pixels import MEAN, STD
 from evenfeed.recipes import (
     Classification,
     Detection,
@@ -20,7 +21,6 @@ from evenfeed.recipes import (
     ShapeMask,
     Torchvision,
 )
-from evenfeed.transforms.resize import MEAN, STD
 from tests.builders import (
     coco_file,
     encoded,
@@ -337,10 +337,10 @@ def test_the_decoder_reduces_an_upright_jpeg_only_as_far_as_every_draw_allows(mo
 
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    turned = decoding.decode_picture(
-        photo(exif=exif), "x", lambda _: 4, annotated=None, apply_exif=True
+    pixels, size = decoding.decode_picture(
+        photo(exif=exif), "x", 4, annotated=None, apply_exif=True
     )
-    assert (turned.size, turned.pixels.shape) == ((1301, 1003), (326, 251, 3))
+    assert (size, pixels.shape) == ((1301, 1003), (326, 251, 3))
 
 
 @pytest.mark.parametrize(

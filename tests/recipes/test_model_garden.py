@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
-from evenfeed.transforms.augment import Draw
+from evenfeed.pipeline.draft import Draft
 from tests.builders import leaves
+from tests.pipeline.placing import fixed_draws
 
 PARSER = {
     "output_size": [640, 640], "min_level": 3, "max_level": 7, "num_scales": 3,
@@ -19,9 +20,11 @@ PARSER = {
 }  # fmt: skip
 
 
-class FixedDraws(ef.Augment):
-    def _draw(self, item_key):
-        return Draw(flip=True, scale=1.17, offset=(0.37, 0.81))
+@pytest.fixture
+def fixed_augment(monkeypatch):
+    """The draws with which the expected results were made."""
+    monkeypatch.setattr(Draft, "draws", staticmethod(fixed_draws((0.37, 0.81))))
+    return ef.Augment(flip=1, scale=(1.17, 1.17))
 
 
 def group(file, name, key, image):
@@ -59,12 +62,12 @@ def test_inputs(coco):
 
 
 @pytest.mark.parametrize("name", ["retinanet", "retinanet_aug"])
-def test_outputs(shared, coco, name):
+def test_outputs(shared, coco, fixed_augment, name):
     data, _, items = coco
     expected = dict(np.load(shared / f"expected/{name}.npz"))
     recipe = ef.recipes.RetinaNet.from_model_garden(**PARSER, use_bfloat16=False)
     if name == "retinanet_aug":
-        recipe = replace(recipe, augment=FixedDraws())
+        recipe = replace(recipe, augment=fixed_augment)
         items = [items[image] for image in expected["image_index"]]
     recipe, lenient = (
         recipe.bind(data),
@@ -100,14 +103,14 @@ RPN_PARSER = PARSER | {
 
 
 @pytest.mark.parametrize("name", ["rpn", "rpn_aug"])
-def test_region_proposal_targets(shared, coco, name):
+def test_region_proposal_targets(shared, coco, fixed_augment, name):
     data, _, items = coco
     expected = dict(np.load(shared / f"expected/{name}.npz"))
     # A batch of all the anchors draws each one that is not ignored.
     everything = {"rpn_batch_size_per_im": 261_888, "use_bfloat16": False}
     recipe = ef.recipes.MaskRCNN.from_model_garden(**RPN_PARSER | everything)
     if name == "rpn_aug":
-        recipe = replace(recipe, augment=FixedDraws())
+        recipe = replace(recipe, augment=fixed_augment)
         items = [items[image] for image in expected["image_index"]]
     recipe = recipe.bind(data)
     anchors = flatten(recipe(data[0])["anchor_boxes"], 4)
@@ -128,11 +131,11 @@ def test_region_proposal_targets(shared, coco, name):
 
 
 @pytest.mark.parametrize(("rows", "prefix"), [("object", "rcnn"), ("aug", "aug")])
-def test_mask_crops(shared, coco, rows, prefix):
+def test_mask_crops(shared, coco, fixed_augment, rows, prefix):
     data, _, items = coco
     expected = dict(np.load(shared / "expected/masks.npz"))
     recipe = ef.recipes.MaskRCNN.from_model_garden(**RPN_PARSER, include_mask=True)
-    recipe = (replace(recipe, augment=FixedDraws()) if prefix == "aug" else recipe).bind(data)
+    recipe = (replace(recipe, augment=fixed_augment) if prefix == "aug" else recipe).bind(data)
     for image, index in enumerate(expected["image_index"]):
         row, crops = recipe(data[items[index]]), group(expected, rows, f"{prefix}_crops", image)
         assert np.array_equal(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
+from evenfeed.data.sample import source_of
 from evenfeed.recipes import Classification, Detr, Torchvision
 from tests.builders import coco_file, encoded, leaves, noise, random_dataset, refused_as_argument
 
@@ -94,7 +95,7 @@ def test_rows_below_a_crop_are_not_decoded_and_change_nothing(options):
         recipe = Classification(size, dtype="uint8")
         for seed in range(40):
             assert np.array_equal(recipe(lazy[0], seed)["image"], recipe(whole[0], seed)["image"])
-    rows = len(lazy[0]._picture(lambda _: 1, lambda _: 50).pixels)
+    rows = len(source_of(lazy[0]).picture(depth=50)[0])
     assert rows == 203 if "progressive" in options else 50 <= rows < 60
     for seed in range(10):
         with pytest.raises(ef.DataError, match="cannot be decoded"):

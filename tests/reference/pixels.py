@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy import float32
+from scipy.ndimage import map_coordinates
 
 MEAN = np.array([0.485, 0.456, 0.406], float32)
 STD = np.array([0.229, 0.224, 0.225], float32)
@@ -30,7 +31,7 @@ def placed_image(image, placement, canvas, normalise=True):
     if placement.flip:
         image = image[:, ::-1]
     image = stretch(stretch(image, placement.resized[1], 1), placement.resized[0], 0)
-    (top, left), (height, width) = placement.offset, placement.output
+    (top, left), (height, width) = placement.offset, placement.canvas
     image = image[top : top + height, left : left + width]
     return np.pad(image, [(0, canvas[0] - image.shape[0]), (0, canvas[1] - image.shape[1]), (0, 0)])
 
@@ -38,10 +39,20 @@ def placed_image(image, placement, canvas, normalise=True):
 def placed_boxes(boxes_xyxy, placement, compat):
     original, output, resized, offset = (
         np.array(pair * 2, float32)
-        for pair in (placement.original, placement.output, placement.resized, placement.offset)
+        for pair in (placement.original, placement.canvas, placement.resized, placement.offset)
     )
     fractions = (boxes_xyxy[:, [1, 0, 3, 2]] / original).astype(float32)
     if placement.flip:
         fractions[:, [1, 3]] = 1 - fractions[:, [3, 1]]
     limit = output - 1 if compat else np.minimum(resized - offset, output)
     return (fractions * original * (resized / original) - offset).clip(0, limit)
+
+
+def warped(image, matrix, window, size):
+    """Bilinear at each pixel's centre, in float64, and zero where that lies outside the window."""
+    centres = np.concatenate([np.indices(size) + 0.5, np.ones((1, *size))])
+    ys, xs, _ = np.tensordot(np.linalg.inv(matrix), centres, 1)
+    is_inside = (ys >= window[0]) & (xs >= window[1]) & (ys <= window[2]) & (xs <= window[3])
+    channels = np.moveaxis(image, 2, 0).astype(float)
+    planes = [map_coordinates(c, [ys - 0.5, xs - 0.5], order=1, mode="nearest") for c in channels]
+    return np.stack(planes, axis=2) * is_inside[..., None]

@@ -3,7 +3,7 @@
 import sys
 
 import evenfeed as ef
-from evenfeed.sampling.passes import Passes
+from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule

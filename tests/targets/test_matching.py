@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.targets.anchors import anchor_grid
-from evenfeed.targets.encoding import write_dense_targets
-from evenfeed.targets.matching import match_anchors
+from evenfeed.targets.encoding import AnchorRule, label_anchors
 from tests.reference import anchors as reference
 
 pytestmark = pytest.mark.kernel
@@ -31,6 +30,13 @@ lengths = st.sampled_from([1e-4, 1, 4, 8, 16, 32, 64]) | st.floats(0.25, 96, wid
 box = st.builds(lambda y, x, h, w: [y, x, y + h, x + w], coordinates, coordinates, lengths, lengths)
 
 
+def match_anchors(grid, boxes, crowds, thresholds, *, compat):
+    count, classes = len(grid.boxes), np.arange(len(boxes))
+    targets = np.empty((1, count), np.int32), np.empty((1, count, 4), np.float32)
+    rule = AnchorRule(grid, thresholds, compat, flat=True)
+    return label_anchors(targets, 0, rule, boxes, classes, crowds)[0]
+
+
 @st.composite
 def box_lists(draw, most):
     boxes = draw(st.lists(box, max_size=most))
@@ -41,7 +47,7 @@ def box_lists(draw, most):
 @settings(max_examples=600)
 @given(grids, box_lists(8), box_lists(1), thresholds, st.booleans())
 def test_matches_equal_the_dense_twin(grid, boxes, crowds, thresholds, compat):
-    expected = reference.match(grid.boxes, boxes, crowds, thresholds, compat)
+    expected = reference.match(grid.boxes, boxes, NONE if compat else crowds, thresholds, compat)
     assert np.array_equal(match_anchors(grid, boxes, crowds, thresholds, compat=compat), expected)
 
 
@@ -75,9 +81,9 @@ def test_no_value_takes_the_kernel_out_of_bounds(values, compat):
 @given(grids, box_lists(5), st.booleans())
 def test_targets_equal_the_twin_and_decode_to_their_boxes(grid, boxes, flat):
     classes, count = np.arange(len(boxes)) * 3, len(grid.boxes)
-    matches = match_anchors(grid, boxes, NONE, (0.3, 0.5), compat=False)
+    rule = AnchorRule(grid, (0.3, 0.5), compat=False, flat=flat)
     buffers = np.full((3, count), 99, np.int32), np.full((3, count, 4), 99, np.float32)
-    positives = write_dense_targets(*buffers, 1, grid, matches, boxes, classes, flat=flat)
+    matches, positives = label_anchors(buffers, 1, rule, boxes, classes, NONE)
 
     if not flat:
         levels = [grid.by_level(buffer, 3).values() for buffer in buffers]

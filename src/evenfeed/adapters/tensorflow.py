@@ -7,7 +7,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, Delivery, is_text
-from evenfeed.loading.loader import Loader
+from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.sampling.schedule import Step
 
 with needing("tensorflow"):
@@ -25,24 +25,24 @@ def as_dataset(loader: Loader) -> Any:
     The dataset has a length if the loader stands at the start of an epoch, so load any state first.
     It prefetches nothing itself, and so the loader's state counts the batches that were taken.
     """
-    checks.instance("loader", loader, Loader, "an ef.Loader")
-    schedule, plain = loader._workshop.schedule, Delivery()
+    stream = stream_of(checks.instance("loader", loader, Loader, "an ef.Loader"))
+    schedule, plain = stream.context.schedule, Delivery()
     if not len(loader):
         schedule.require_full_step("drop_last=True")
     rows = min(schedule.batch_sizes) if len(schedule.batch_sizes) == 1 else None
     signature = {
-        name: _spec(name, output, None if name in loader._shared else [rows])
-        for name, output in loader._compute(Step(loader.epoch, 0), plain).items()
+        name: _spec(name, output, None if name in stream.shared else [rows])
+        for name, output in stream.compute(Step(loader.epoch, 0), plain).items()
     }
-    has_length = loader._passes.start.number == 0
+    has_length = stream.passes.start.number == 0
 
     def batches() -> Iterator[Batch]:
-        if has_length and loader._passes.start.number:
+        if has_length and stream.passes.start.number:
             raise ArgumentError(
                 "The loader was moved into the middle of an epoch after as_dataset had given its "
                 "length to TensorFlow. Call load_state_dict first, and then as_dataset."
             )
-        return loader._pass(plain)
+        return stream.one_pass(plain)
 
     dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
     if has_length:

@@ -7,7 +7,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, delivery_for
-from evenfeed.loading.loader import Loader
+from evenfeed.loading.loader import Loader, stream_of
 
 with needing("torch"):
     from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -30,8 +30,8 @@ class _Batches(IterableDataset):  # type: ignore[misc]
 
     def __init__(self, loader: Loader) -> None:
         self.loader = checks.instance("loader", loader, Loader, "an ef.Loader")
-        self._delivery = loader._delivery
-        if loader._delivery.framework != "torch":
+        self._delivery = stream_of(loader).delivery
+        if self._delivery.framework != "torch":
             self._delivery = delivery_for("torch", None)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -41,8 +41,9 @@ class _Batches(IterableDataset):  # type: ignore[misc]
                 "num_workers at 0, and set the Loader's workers."
             )
         # Trainers cut validation short on purpose, as in Lightning's sanity check.
-        is_training = self.loader._workshop.recipe.mode == "train"
-        return self.loader._pass(self._delivery, 1 if is_training else len(self.loader))
+        stream = stream_of(self.loader)
+        is_training = stream.context.recipe.mode == "train"
+        return stream.one_pass(self._delivery, 1 if is_training else len(self.loader))
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)

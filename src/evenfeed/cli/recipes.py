@@ -3,9 +3,7 @@
 from typing import Any
 
 from evenfeed import recipes
-from evenfeed.recipes.anchored import AnchoredRecipe
 from evenfeed.recipes.base import Recipe
-from evenfeed.recipes.free_size import FreeSizeRecipe
 
 _BY_NAME = {name.lower(): getattr(recipes, name) for name in recipes.__all__}
 
@@ -16,7 +14,7 @@ def make_recipe(
     """The recipe and its Python. Options apply where it has them; masks=None is its default."""
     kind = _BY_NAME[name]
     arguments: dict[str, Any] = {}
-    if issubclass(kind, FreeSizeRecipe):
+    if hasattr(kind, "min_size"):
         short = size or kind.min_size
         arguments = {"min_size": short, "max_size": short * kind.max_size // kind.min_size}
     else:
@@ -24,5 +22,5 @@ def make_recipe(
     if masks is not None and getattr(kind, "masks", masks) != masks:
         arguments["masks"] = masks
     written = ", ".join(f"{key}={value}" for key, value in arguments.items())
-    layout = {"flat": flat} if issubclass(kind, AnchoredRecipe) else {}
+    layout = {"flat": flat} if hasattr(kind, "flat") else {}
     return kind(**arguments, **layout), f"{kind.__name__}({written.removeprefix('size=')})"

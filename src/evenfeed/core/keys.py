@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
-_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MULTIPLIERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 class Purpose(IntEnum):
@@ -43,10 +44,10 @@ class Purpose(IntEnum):
 def _scramble(bits: Any) -> Any:
     """A bijection on 64 bits, for a Python int or, in place, a uint64 array."""
     bits ^= bits >> 30
-    bits *= 0xBF58476D1CE4E5B9
+    bits *= MULTIPLIERS[0]
     bits &= _MASK
     bits ^= bits >> 27
-    bits *= 0x94D049BB133111EB
+    bits *= MULTIPLIERS[1]
     bits &= _MASK
     bits ^= bits >> 31
     return bits
@@ -55,13 +56,18 @@ def _scramble(bits: Any) -> Any:
 def derive(key: int, *parts: int) -> int:
     """A new key. Parts are mixed in one by one, so (0, 1) and (1, 0) are unrelated."""
     for part in parts:
-        key = _scramble((_scramble((key + _GOLDEN_GAMMA) & _MASK) + part) & _MASK)
+        key = _scramble((_scramble((key + GOLDEN_GAMMA) & _MASK) + part) & _MASK)
     return key
+
+
+def derive_each(key: int, parts: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """`derive(key, part)` for each of `parts`, which are not negative."""
+    return _scramble(parts.astype(np.uint64) + _scramble((key + GOLDEN_GAMMA) & _MASK))
 
 
 def uniform(key: int, counter: int) -> float:
     """A draw from [0, 1) with 24 bits, so that it stays below 1 as a float32."""
-    return (_scramble((key + (counter + 1) * _GOLDEN_GAMMA) & _MASK) >> 40) / 2**24
+    return (_scramble((key + (counter + 1) * GOLDEN_GAMMA) & _MASK) >> 40) / 2**24
 
 
 def random_bits(key: int, count: int, skip: int = 0) -> NDArray[np.uint64]:
@@ -71,7 +77,7 @@ def random_bits(key: int, count: int, skip: int = 0) -> NDArray[np.uint64]:
 
 def _outputs(key: int, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """In place. The first output has the number 1."""
-    numbers *= np.uint64(_GOLDEN_GAMMA)
+    numbers *= np.uint64(GOLDEN_GAMMA)
     numbers += np.uint64(key)
     return _scramble(numbers)
 

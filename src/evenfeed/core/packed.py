@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 _CHUNK = 256
 
 
-def offsets_from(counts: ArrayLike) -> NDArray[np.int64]:
+def offsets_from(counts: Sequence[int] | NDArray[Any]) -> NDArray[np.int64]:
     """[n + 1] boundaries of n consecutive runs with the given lengths."""
-    offsets = np.zeros(np.size(counts) + 1, np.int64)
+    offsets = np.zeros(len(counts) + 1, np.int64)
     offsets[1:] = counts
-    return np.cumsum(offsets, out=offsets)
+    return offsets.cumsum(out=offsets)
 
 
 def rows_of_runs(starts: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
     """Runs of consecutive numbers, joined: run r begins at starts[r] and has the length that
     `offsets` gives it."""
-    return np.repeat(starts - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
+    return (starts - offsets[:-1]).repeat(offsets[1:] - offsets[:-1]) + np.arange(offsets[-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,7 +69,7 @@ def is_folder(location: str) -> bool:
 
 def entries(folder: str) -> tuple[list[str], list[str]]:
     """The names of the files and of the subfolders; none if there is no such folder."""
-    with _Explained(folder):
+    with _explained(folder):
         try:
             if is_url(folder):
                 system, path = _remote(folder)
@@ -94,7 +94,7 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
 def matching(pattern: str) -> list[str]:
     if not is_url(pattern):
         return sorted(join("/", path) for path in glob.glob(pattern, recursive=True))
-    with _Explained(pattern):
+    with _explained(pattern):
         system, path = _remote(pattern)
         return sorted(map(system.unstrip_protocol, system.glob(path)))
 
@@ -102,13 +102,13 @@ def matching(pattern: str) -> list[str]:
 def forget_listings(location: str) -> None:
     """fsspec remembers what a folder held, which would hide files that were added since."""
     if is_url(location):
-        with _Explained(location):
+        with _explained(location):
             _remote(location)[0].invalidate_cache()
 
 
 @contextmanager
 def opened(location: str) -> Iterator[BinaryIO]:
-    with _Explained(location):
+    with _explained(location):
         if is_url(location):
             system, path = _remote(location)
             file = system.open(path, "rb")
@@ -122,22 +122,29 @@ def read(
     location: str, start: int = 0, count: int | None = None, *, remedy: str = _CHECK_PATH
 ) -> bytes:
     """The whole file, or up to `count` bytes from `start`, in one request."""
-    with _Explained(location, remedy):
-        if is_url(location):
-            system, path = _remote(location)
-            try:  # with a start, s3fs does not first ask for the size
-                data = system.cat_file(path, start=start, end=count and start + count)
-            except OSError:
-                if system.size(path) > start:
-                    raise
-                return b""  # servers refuse any range of an empty file
-            # A plain web server ignores the range, and sends the whole file.
-            return data[start : start + count] if count and len(data) > count else data
+    try:  # A context manager here would cost a loader several calls for each image.
+        if "://" in location and is_url(location):
+            return _read_remote(location, start, count)
         with open(location, "rb", buffering=0) as file:
             if count is None:
                 return file.read()
             file.seek(start)
             return file.read(count)
+    except Exception:
+        with _explained(location, remedy):
+            raise
+
+
+def _read_remote(url: str, start: int, count: int | None) -> bytes:
+    system, path = _remote(url)
+    try:  # Given a start, s3fs does not first ask for the size.
+        data = system.cat_file(path, start=start, end=count and start + count)
+    except OSError:
+        if system.size(path) > start:
+            raise
+        return b""  # Servers refuse any range of an empty file.
+    # A plain web server ignores the range, and sends the whole file.
+    return data[start : start + count] if count and len(data) > count else data
 
 
 def read_text(location: str) -> str:
@@ -174,7 +181,7 @@ def each(
 
 
 def _kind(url: str) -> str | None:
-    with _Explained(url):
+    with _explained(url):
         system, path = _remote(url)
         try:
             return system.info(path)["type"]
@@ -193,22 +200,17 @@ def _remote(url: str) -> tuple[Any, str]:
         raise MissingPackageError(f"{url} needs another package. {advice}") from error
 
 
-class _Explained:
-    """Turns a failure to read into a `DataError`. A class is cheaper to enter than a generator."""
-
-    def __init__(self, location: str, remedy: str = _CHECK_PATH) -> None:
-        self._location, self._remedy = location, remedy
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error is None or isinstance(error, _CLEAR_ALREADY):
-            return
-        location, remedy = self._location, self._remedy
+@contextmanager
+def _explained(location: str, remedy: str = _CHECK_PATH) -> Iterator[None]:
+    """Turns a failure to read into a `DataError`."""
+    try:
+        yield
+    except _CLEAR_ALREADY:
+        raise
+    except Exception as error:
         # ValueError is a NUL in a name. Each remote client has exceptions of its own.
-        if not isinstance(error, Exception if is_url(location) else OSError | ValueError):
-            return
+        if not (is_url(location) or isinstance(error, OSError | ValueError)):
+            raise
         is_missing = isinstance(error, FileNotFoundError)
         reason = "No such file" if is_missing else getattr(error, "strerror", None) or error
         if is_url(location) and not is_missing:

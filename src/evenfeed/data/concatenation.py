@@ -1,14 +1,12 @@
 """Joining datasets."""
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.ids import distinct_class_ids, id_array
@@ -34,22 +32,10 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
             id_of.setdefault(name, class_id)
     label_of = {name: label for label, name in enumerate(id_of)}
 
-    def merged_labels(part: Contents) -> NDArray[np.int64]:
-        return np.array([label_of[name] for name in part.classes], np.int64)[part.objects.labels]
+    def relabelled(part: Contents) -> ObjectTable:
+        labels = np.array([label_of[name] for name in part.classes], np.int64)
+        return replace(part.objects, labels=labels[part.objects.labels])
 
-    def joined(column: str) -> NDArray[Any]:
-        return np.concatenate([getattr(part.objects, column) for part in parts])
-
-    objects = ObjectTable(
-        offsets=offsets_from(np.concatenate([np.diff(part.objects.offsets) for part in parts])),
-        labels=np.concatenate([merged_labels(part) for part in parts]),
-        boxes=joined("boxes"),
-        area=joined("area"),
-        is_crowd=joined("is_crowd"),
-        difficult=joined("difficult"),
-        fractional=joined("fractional"),
-        masks=Packed.join([part.objects.masks for part in parts]),
-    )
     contents = Contents(
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
         ids=id_array([value for part in parts for value in part.ids.tolist()]),
@@ -57,7 +43,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         sizes=np.concatenate([part.sizes for part in parts]),
         classes=tuple(id_of),
         class_ids=distinct_class_ids(list(id_of.values())),
-        objects=objects,
+        objects=ObjectTable.concat([relabelled(part) for part in parts]),
         problems=tuple(problem for part in parts for problem in part.problems),
         sources=np.repeat(np.arange(len(parts), dtype=np.int64), [len(p.ids) for p in parts]),
         quoted_ids=all(part.quoted_ids for part in parts),

@@ -32,6 +32,11 @@ class Contents(ReadOnlyColumns):
     format: str | None = None
     """The format that `load_dataset` found."""
 
+    def __post_init__(self) -> None:
+        # A part of a dataset must not keep all of the whole's masks alive.
+        self.objects.masks = self.objects.masks.compacted()
+        super().__post_init__()
+
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()
         return (height, width) if height > 0 else None

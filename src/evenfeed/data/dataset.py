@@ -19,6 +19,7 @@ from evenfeed.data.in_memory import read_arrays
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
+from evenfeed.data.source import Source
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
 
@@ -73,10 +74,10 @@ class Dataset:
         count = len(self._contents.ids)
         if not -count <= item < count:
             raise ItemIndexError(f"Item {item} is outside a dataset of {count} items.")
-        return Sample(self._contents, item % count)
+        return Sample(Source(self._contents, item % count))
 
     def __iter__(self) -> Iterator[Sample]:
-        return (Sample(self._contents, item) for item in range(len(self)))
+        return (Sample(Source(self._contents, item)) for item in range(len(self)))
 
     def __repr__(self) -> str:
         counts = {"item": len(self), "object": len(self.objects), "class": len(self.classes)}
@@ -153,7 +154,7 @@ class Dataset:
             (table.area, "<f8"),
             (table.is_crowd, "u1"),
             (table.difficult, "u1"),
-            (table.masks.lengths > 0, "u1"),
+            (table.masks.is_present, "u1"),
         ):
             digest.update(column.astype(dtype, copy=False).tobytes())
         return digest.hexdigest()[:32]

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.packed import Packed, offsets_from
+from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, native
-from evenfeed.data.masks.segmentations import box_around, encode_mask
+from evenfeed.data.masks.coco import box_around, encode_mask
+from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, mend_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
@@ -79,7 +80,7 @@ def read_arrays(
         is_crowd=np.zeros(len(corners), bool),
         difficult=np.zeros(len(corners), bool),
         fractional=fractional[keep],
-        masks=Packed.of([segmentations[row] for row in np.flatnonzero(keep)]),
+        masks=Masks.of([segmentations[row] for row in np.flatnonzero(keep)]),
     )
     return Contents(
         origin=_ORIGIN,

@@ -7,7 +7,7 @@ import numpy as np
 from evenfeed.core.errors import EvenfeedError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import tally
-from evenfeed.data.sample import Sample
+from evenfeed.data.source import Source
 from evenfeed.display import markup, wording
 from evenfeed.display.drawing import Mask, Scene, data_url, draw_scene
 
@@ -18,28 +18,28 @@ def dataset_html(contents: Contents) -> str:
     count, kinds = len(contents.ids), tally(contents.problems)
     items = sorted({n * count // _THUMBNAILS for n in range(_THUMBNAILS) if count})
     try:
-        pictures = "".join(_picture(Sample(contents, item), 220) for item in items)
+        pictures = "".join(_picture(Source(contents, item), 220) for item in items)
     except EvenfeedError as error:
         pictures = markup.html_paragraphs(f"No pictures: {error}")
     problems = markup.html_paragraphs(kinds and f"Listed in .problems: {kinds}.")
     return pictures + _classes(contents) + problems
 
 
-def sample_html(sample: Sample) -> str:
+def source_html(source: Source) -> str:
     """Without its image, a sample still shows its classes."""
     try:
-        picture = _picture(sample, 560)
+        picture = _picture(source, 560)
     except EvenfeedError as error:
         picture = markup.html_paragraphs(f"No picture: {error}")
-    counts = Counter(sample._contents.classes[label] for label in sample.labels.tolist())
+    counts = Counter(source.contents.classes[label] for label in source.labels.tolist())
     names = [f"{name} ({count})" for name, count in counts.most_common()]
-    return markup.html_heading(sample) + picture + markup.html_paragraphs(wording.some(names, 20))
+    return picture + markup.html_paragraphs(wording.some(names, 20))
 
 
 def _classes(contents: Contents) -> str:
     """Crowds do not count, as in `Labels`."""
     table, width = contents.objects, max(len(contents.classes), 1)
-    labels, items = table.labels[~table.is_crowd], table.items()[~table.is_crowd]
+    labels, items = table.labels[~table.is_crowd], table.groups()[~table.is_crowd]
     pairs = np.unique(items * width + labels)
     counts = (
         np.bincount(each, minlength=len(contents.classes)) for each in (labels, pairs % width)
@@ -47,12 +47,12 @@ def _classes(contents: Contents) -> str:
     return markup.html_classes(contents.classes, *counts)
 
 
-def _picture(sample: Sample, side: int) -> str:
-    pixels, labels = sample.image, sample.labels.tolist()
-    patches = zip(map(sample._patch, range(len(labels))), labels, strict=True)
+def _picture(source: Source, side: int) -> str:
+    pixels, labels = source.image(), source.labels.tolist()
+    patches = zip(source.patches(range(len(labels))), labels, strict=True)
     masks = [Mask(patch.pixels, patch.box, label) for patch, label in patches if patch is not None]
-    boxes = list(zip(labels, sample.boxes.tolist(), strict=True))
+    boxes = list(zip(labels, source.boxes().tolist(), strict=True))
     scene = Scene(pixels, (pixels.shape[0], pixels.shape[1]), boxes, masks)
-    url = data_url(draw_scene(scene, sample._contents.classes, side))
+    url = data_url(draw_scene(scene, source.contents.classes, side))
     style = "display:inline-block;max-width:100%;margin:0 6px 6px 0;vertical-align:top"
     return f'<img src="{url}" alt="The image with its objects" style="{style}">'

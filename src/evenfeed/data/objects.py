@@ -1,14 +1,15 @@
 """The annotations of a dataset, one flat array per field."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.packed import Packed
+from evenfeed.core.table import Table
+from evenfeed.data.masks.store import Masks
 from evenfeed.data.problems import Place, ProblemLog
 
 A = TypeVar("A", bound=NDArray[Any])
@@ -20,45 +21,58 @@ def read_only(array: A) -> A:
 
 
 class ReadOnlyColumns:
-    """Makes an object's arrays read-only, in unpickled copies too."""
+    """Makes an object's arrays read-only, with those of its tables, in unpickled copies too."""
 
     def __post_init__(self) -> None:
-        for column in vars(self).values():
-            if isinstance(column, np.ndarray):
-                read_only(column)
+        _freeze(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.__post_init__()
 
 
-@dataclass(frozen=True, eq=False)
-class ObjectTable(ReadOnlyColumns):
-    """Objects as a reader leaves them. Item i owns rows offsets[i]:offsets[i + 1]."""
+def _freeze(holder: object) -> None:
+    for column in vars(holder).values():
+        if isinstance(column, np.ndarray):
+            read_only(column)
+        elif isinstance(column, Table):
+            _freeze(column)
 
-    offsets: NDArray[np.int64]
+
+@dataclass(eq=False)
+class ObjectTable(Table):
+    """The objects of a dataset, of an edited image or of a plan. Each image is a group."""
+
     labels: NDArray[np.int64]
     boxes: NDArray[np.float64]
+    """[n, 4] of (x0, y0, x1, y1)."""
     area: NDArray[np.float64]
     is_crowd: NDArray[np.bool_]
     difficult: NDArray[np.bool_]
     fractional: NDArray[np.bool_]
     """Whether box and area are shares of the image, which is measured only when they are used."""
-    masks: Packed
-    """As `data.masks` describes them; empty for an object without a mask."""
+    masks: Masks
 
-    def items(self) -> NDArray[np.int64]:
-        """The item of each object."""
-        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
-
-    def take(self, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> "ObjectTable":
-        """These rows, divided among items by `offsets`."""
-        columns = {name: column for name, column in vars(self).items() if name != "offsets"}
-        return ObjectTable(
-            offsets,
-            masks=columns.pop("masks").take(rows),
-            **{n: c[rows] for n, c in columns.items()},
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        """One group of objects whose fields are all zero, and that have no masks."""
+        return cls(
+            offsets=np.array([0, count], np.int64),
+            labels=np.zeros(count, np.int64),
+            boxes=np.zeros((count, 4)),
+            area=np.zeros(count),
+            is_crowd=np.zeros(count, bool),
+            difficult=np.zeros(count, bool),
+            fractional=np.zeros(count, bool),
+            masks=Masks.drawn([None] * count),
         )
+
+    def with_sizes(self, sizes: Callable[[], Any]) -> Self:
+        """The table in pixels. `sizes` gives one (height, width), or one for each object."""
+        if not self.fractional.any():
+            return self
+        boxes, area = map(np.array, self.in_pixels(slice(None), sizes))
+        return replace(self, boxes=boxes, area=area, fractional=np.zeros_like(self.fractional))
 
     def in_pixels(
         self, rows: slice, sizes: Callable[[], Any]
@@ -107,7 +121,7 @@ class Objects:
 
     @cached_property
     def _in_pixels(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self._table.in_pixels(slice(None), lambda: self._item_sizes()[self._table.items()])
+        return self._table.in_pixels(slice(None), lambda: self._item_sizes()[self._table.groups()])
 
 
 def mend_boxes(

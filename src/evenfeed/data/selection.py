@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, native, positions_of
 from evenfeed.frameworks.conversion import to_numpy
@@ -16,14 +15,12 @@ from evenfeed.images.stores import ImageSelection
 
 
 def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
-    table = contents.objects
-    offsets = offsets_from(np.diff(table.offsets)[items])
     return replace(
         contents,
         ids=contents.ids[items],
         images=ImageSelection(contents.images, items),
         sizes=contents.sizes[items],
-        objects=table.take(rows_of_runs(table.offsets[items], offsets), offsets),
+        objects=contents.objects.take_groups(items),
         sources=None if contents.sources is None else contents.sources[items],
     )
 

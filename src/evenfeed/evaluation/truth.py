@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.sample import Sample, require_masks
+from evenfeed.data.dataset import Dataset, check_dataset, contents_of
+from evenfeed.data.sample import Sample, source_of
+from evenfeed.data.source import Source, require_masks, source_ids
 from evenfeed.images.decoding import encode_png, refuse_oversize
-from evenfeed.recipes.groundtruths import areas_of
-from evenfeed.transforms.boxes import original_boxes
+from evenfeed.targets.ground_truth import float32_areas, original_boxes
 
 
 def ground_truth(dataset: Dataset, masks: bool = False) -> Iterator[dict[str, Any]]:
@@ -20,32 +20,33 @@ def ground_truth(dataset: Dataset, masks: bool = False) -> Iterator[dict[str, An
     [n, 4] of (y0, x0, y1, x1) in original pixels), `classes` (the file's ids), `is_crowds` and
     `areas`. `masks` adds the bytes of n grey PNGs of 0 and 1; all 0 for an object without a mask.
     """
-    contents = check_dataset("dataset", dataset)._contents
+    contents = contents_of(check_dataset("dataset", dataset))
     if checks.flag("masks", masks):
         require_masks(contents, "The ground truth's masks")
     return (_truth_of(sample, masks) for sample in dataset)
 
 
 def _truth_of(sample: Sample, masks: bool) -> dict[str, Any]:
-    size = sample._size()
+    source = source_of(sample)
+    size = source.size()
     truth = {
-        "source_id": np.int64(sample._source_id),
+        "source_id": np.int64(source_ids([source])[0]),
         "height": np.int64(size[0]),
         "width": np.int64(size[1]),
         "num_detections": np.int32(len(sample.labels)),
         "boxes": original_boxes(sample.boxes, size),
-        "classes": sample._contents.class_ids[sample.labels],
+        "classes": source.contents.class_ids[sample.labels],
         "is_crowds": sample.is_crowd.copy(),
-        "areas": areas_of(sample),
+        "areas": float32_areas(sample.area),
     }
     if masks:
-        refuse_oversize(size, sample._name)
-        truth["masks"] = [_png(sample, number) for number in range(len(sample.labels))]
+        refuse_oversize(size, source.name)
+        truth["masks"] = [_png(source, number) for number in range(len(sample.labels))]
     return truth
 
 
-def _png(sample: Sample, number: int) -> bytes:
-    mask = np.zeros(sample._size(), np.uint8)
-    if (patch := sample._patch(number)) is not None:
+def _png(source: Source, number: int) -> bytes:
+    mask = np.zeros(source.size(), np.uint8)
+    if (patch := source.patches([number])[0]) is not None:
         mask[patch.window] = patch.pixels
     return encode_png(mask)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.packed import Packed, offsets_from
+from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
+from evenfeed.data.masks.store import MaskKind, Masks
 from evenfeed.data.objects import ObjectTable, mend_boxes
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.images.decoding import Size
@@ -94,6 +95,7 @@ class Gatherer:
         self._in_pixels = in_pixels
         self._integers, self._floats = array("q"), array("d")
         self._masks: list[bytes] = []
+        self._mask_kinds = array("B")
         self._habits: dict[tuple[str, str], list[int]] = {}
 
     def add(
@@ -104,6 +106,7 @@ class Gatherer:
         box: Sequence[float],
         *,
         mask: bytes = b"",
+        mask_kind: MaskKind = MaskKind.COCO,
         area: float = math.nan,
         is_crowd: bool = False,
         difficult: bool = False,
@@ -113,6 +116,7 @@ class Gatherer:
         self._integers.extend((item, number, class_number, is_crowd, difficult))
         self._floats.extend((*box, area))
         self._masks.append(mask)
+        self._mask_kinds.append(mask_kind)
 
     def drop(self, kind: str, item: int, number: int, fault: str) -> None:
         self.log.add(kind, self.place(item, number), f"{fault}; dropped the object.")
@@ -174,7 +178,9 @@ class Gatherer:
             is_crowd=is_crowd[rows] != 0,
             difficult=difficult[rows] != 0,
             fractional=np.full(len(rows), not self._in_pixels),
-            masks=Packed.of([self._masks[row] for row in rows.data]),
+            masks=Masks.of(
+                [self._masks[row] for row in rows.data], np.array(self._mask_kinds)[rows]
+            ),
         )
         problems = tuple(self.log.problems)
         return Contents(self.log.file, ids, images, known, names, class_ids, objects, problems)

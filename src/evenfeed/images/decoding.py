@@ -2,9 +2,8 @@
 
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +16,8 @@ from evenfeed.images import jpeg
 Size = tuple[int, int]
 """(height, width) in pixels."""
 
-Reduction = Callable[[Size], int]
-"""The power of two by which an image of that size may be shrunk."""
-
-Depth = Callable[[Size], int]
-"""How many rows, from the top, are used of an image of that size."""
+Picture = tuple[NDArray[np.uint8], Size]
+"""RGB pixels, which may be reduced or cut short, and the size of the whole image."""
 
 _LARGEST_JPEG_REDUCTION = 8
 # Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
@@ -48,52 +44,39 @@ _ORIENTATIONS = {
 }
 
 
-class Picture(NamedTuple):
-    """Each of `pixels` stands for `factor` x `factor` of an image of `size`, from the top left.
-
-    Rows below the `Depth` that was asked for may be left out.
-    """
-
-    pixels: NDArray[np.uint8]
-    size: Size
-    factor: int = 1
-
-
 def decode_picture(
     encoded: bytes,
     name: str,
-    reduction: Reduction | None,
-    depth: Depth | None = None,
+    factor: int = 1,
+    depth: int | None = None,
     *,
     annotated: Size | None,
     apply_exif: bool,
 ) -> Picture:
-    """`decode_image`, reduced. For an upright JPEG, the decoder skips what is not needed."""
-    size = _plain_jpeg_size(encoded, name) if reduction else None
-    is_as_stored = size and annotated in (None, size)
-    if reduction and size and is_as_stored and not (apply_exif and _is_turned(encoded, name)):
-        if (factor := reduction(size)) > 1:
+    """`decode_image`, with each pixel standing for `factor` x `factor`, from the top left.
+
+    `factor` is a power of two. For an upright JPEG the decoder does the reducing, and may leave
+    out the rows below `depth`.
+    """
+    size = jpeg.plain_size(encoded)
+    is_as_stored = size and size[0] * size[1] <= MAX_PIXELS and annotated in (None, size)
+    if size and is_as_stored and not (apply_exif and _turn_of(encoded, name) != _UPRIGHT):
+        if factor > 1:
             first = min(factor, _LARGEST_JPEG_REDUCTION)
-            height, width = (-(-side // first) for side in size)
+            height, width = -(-size[0] // first), -(-size[1] // first)
             pixels = jpeg.decode(encoded, min_height=height, min_width=width)
             if pixels is not None and pixels.shape[:2] == (height, width):
-                return Picture(_shrink(pixels, factor // first), size, factor)
+                return shrink(pixels, factor // first), size
         else:
-            rows = depth(size) + _SPARE_ROWS if depth else size[0]
+            rows = size[0] if depth is None else depth + _SPARE_ROWS
             pixels = jpeg.decode_top(encoded, rows) if rows < size[0] else jpeg.decode(encoded)
             if pixels is not None:
-                return Picture(pixels, size)
+                return pixels, size
     pixels = decode_image(encoded, name, annotated=annotated, apply_exif=apply_exif)
-    return reduce_pixels(pixels, reduction)
+    return shrink(pixels, factor), (pixels.shape[0], pixels.shape[1])
 
 
-def reduce_pixels(pixels: NDArray[np.uint8], reduction: Reduction | None) -> Picture:
-    size = pixels.shape[0], pixels.shape[1]
-    factor = reduction(size) if reduction else 1
-    return Picture(_shrink(pixels, factor), size, factor)
-
-
-def _shrink(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
+def shrink(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
     return pixels if factor == 1 else np.array(Image.fromarray(pixels).reduce(factor))
 
 
@@ -126,7 +109,7 @@ def decode_image(
 
 def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
     """The size that `decode_image` gives without an annotated one, from the header alone."""
-    if not apply_exif and (size := _plain_jpeg_size(encoded, name)):
+    if (not apply_exif or jpeg.is_upright(encoded)) and (size := _plain_jpeg_size(encoded, name)):
         return size
     with _opened(encoded, name) as image:
         width, height = image.size
@@ -182,10 +165,6 @@ def _turn_of(encoded: bytes, name: str) -> tuple[bool, int, int]:
         return _UPRIGHT
     with _opened(encoded, name) as image:
         return _orientation(image)
-
-
-def _is_turned(encoded: bytes, name: str) -> bool:
-    return _turn_of(encoded, name) != _UPRIGHT
 
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:

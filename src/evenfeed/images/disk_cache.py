@@ -44,7 +44,7 @@ class _NoRoomError(Exception):
     """Another process took the room while this one was writing."""
 
 
-class Shelf:
+class DiskCache:
     """Keeps to a subfolder of its own. `limit` defaults to half of the room that the disk has."""
 
     def __init__(self, folder: Path, limit: int | None) -> None:

@@ -39,19 +39,19 @@ def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
     The frame's header is made to say that the image ends there. The decoder must then forgive the
     rest of the data, so it would forgive a truncated file too; hence the look at the end.
     """
-    frame = dict(_segments(encoded) or ()).get(_BASELINE_FRAME)
-    if frame is None or not encoded.endswith(_END):
+    frames = (_segments(encoded) or {}).get(_BASELINE_FRAME)
+    if frames is None or not encoded.endswith(_END):
         return None
-    view = memoryview(encoded)
+    view, frame = memoryview(encoded), frames[-1]
     return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]), strict=False)
 
 
 def is_upright(encoded: bytes) -> bool:
     """True only of a JPEG that EXIF surely leaves as it is. Asking Pillow costs ten times more."""
     segments = _segments(encoded)
-    if segments is None:
-        return False
-    tagged = [at for kind, at in segments if kind == _APP1 and encoded.startswith(_EXIF, at + 4)]
+    if segments is None or _APP1 not in segments:
+        return segments is not None
+    tagged = [at for at in segments[_APP1] if encoded.startswith(_EXIF, at + 4)]
     if len(tagged) != 1:
         return not tagged
     at = tagged[0] + 2
@@ -60,19 +60,20 @@ def is_upright(encoded: bytes) -> bool:
         order = _BYTE_ORDERS[tags[:4]]
         (table,) = struct.unpack_from(f"{order}I", tags, 4)
         (count,) = struct.unpack_from(f"{order}H", tags, table)
-        entries = [
-            struct.unpack_from(f"{order}HHIH", tags, table + 2 + 12 * n) for n in range(count)
-        ]
+        for at in range(table + 2, table + 2 + 12 * count, 12):
+            entry = struct.unpack_from(f"{order}HHIH", tags, at)
+            if entry[0] == _ORIENTATION and entry[1:] != _UPRIGHT:
+                return False
     except (KeyError, struct.error):
         return False
-    return all(entry[0] != _ORIENTATION or entry[1:] == _UPRIGHT for entry in entries)
+    return True
 
 
-def _segments(encoded: bytes) -> list[tuple[int, int]] | None:
-    """The kind and start of each segment before the pixels, if they can be followed."""
+def _segments(encoded: bytes) -> dict[int, list[int]] | None:
+    """By kind, where the segments before the pixels start, if they can be followed."""
     if not encoded.startswith(_START):
         return None
-    segments: list[tuple[int, int]] = []
+    segments: dict[int, list[int]] = {}
     at = len(_START)
     while at + 4 <= len(encoded):
         mark, kind, high, low = encoded[at : at + 4]
@@ -80,6 +81,6 @@ def _segments(encoded: bytes) -> list[tuple[int, int]] | None:
             break
         if kind == _SCAN:
             return segments
-        segments.append((kind, at))
+        segments.setdefault(kind, []).append(at)
         at += 2 + (high << 8 | low)
     return None

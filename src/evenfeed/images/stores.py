@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,18 +16,18 @@ from numpy.typing import NDArray
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.packed import Packed
+from evenfeed.images import jpeg
 from evenfeed.images.decoding import (
-    Depth,
     Picture,
-    Reduction,
     Size,
     decode_picture,
     depends_on_exif,
     measure_image,
-    reduce_pixels,
+    shrink,
 )
 
 _HEADER_BYTES = 2**16
+_PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
     "images=."
@@ -61,21 +62,16 @@ class Stored(NamedTuple):
     masks: Sequence[bytes] = ()
     """PNGs that are kept with the image."""
 
-    def decode(
-        self, annotated: Size | None, reduction: Reduction | None, depth: Depth | None = None
-    ) -> Picture:
-        """New, contiguous RGB pixels [height, width, 3], or a `DataError`."""
-        if isinstance(self.content, np.ndarray):
-            return reduce_pixels(self.content.copy(), reduction)
+    def decode(self, annotated: Size | None, factor: int = 1, depth: int | None = None) -> Picture:
+        """New, contiguous pixels as `decode_picture` describes them, or a `DataError`."""
+        content, name, exif, _ = self
+        if isinstance(content, np.ndarray):
+            return shrink(content.copy(), factor), self.measure()
         picture = decode_picture(
-            self.content,
-            self.name,
-            reduction,
-            depth,
-            annotated=annotated,
-            apply_exif=self.exif.applies,
+            content, name, factor, depth, annotated=annotated, apply_exif=exif.applies
         )
-        self.exif.announce(self.content, self.name, annotated)
+        if exif.is_to_be_announced and not jpeg.is_upright(content):
+            exif.announce(content, name, annotated)
         return picture
 
     def measure(self) -> Size:
@@ -86,6 +82,8 @@ class Stored(NamedTuple):
 
 class ImageStore(ABC):
     """Images by item number. Picklable, and safe to read from several threads."""
+
+    is_cached = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -112,15 +110,10 @@ class ImageStore(ABC):
         return False
 
     def picture(
-        self,
-        item: int,
-        stored: Callable[[], Stored],
-        annotated: Size | None,
-        reduction: Reduction | None,
-        depth: Depth | None,
+        self, item: int, stored: Callable[[], Stored], annotated: Size | None, factor: int
     ) -> Picture:
         """The decoded image. `stored` fetches it once, which a cache may have no need to."""
-        return stored().decode(annotated, reduction, depth)
+        return stored().decode(annotated, factor)
 
     def holds(self, item: int) -> bool:
         """Whether a cache has the image, so that fetching it ahead would be wasted."""
@@ -147,7 +140,15 @@ class ImageFiles(ImageStore):
         return storage.is_url(self.folder)
 
     def path(self, item: int) -> str:
-        return storage.join(self.folder, self.names[item].decode(errors="surrogatepass"))
+        start, end = self.names.offsets[item : item + 2].tolist()
+        name = self.names.buffer[start:end].decode(errors="surrogatepass")
+        # Joining properly takes ten times as long, and for a plain name gives the same.
+        is_plain = _PLAIN_NAME.fullmatch(name)
+        return self._prefix + name if is_plain else storage.join(self.folder, name)
+
+    @cached_property
+    def _prefix(self) -> str:
+        return storage.join(self.folder, "x").removesuffix("x")
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)

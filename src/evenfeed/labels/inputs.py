@@ -36,7 +36,7 @@ def read_labels(x: Any, ignore: object) -> CountTable:
     if isinstance(x, Dataset):
         objects = contents_of(x).objects
         labels = np.where(objects.is_crowd, -1, objects.labels)
-        return count_objects(x.classes, len(x), objects.items(), labels).without(ignore)
+        return count_objects(x.classes, len(x), objects.groups(), labels).without(ignore)
     if hasattr(x, "shape"):
         table = _from_array(x, ignore)
     elif isinstance(x, Mapping):

@@ -80,10 +80,6 @@ class Labels(ReadOnlyColumns):
             weights[used] = relative / relative.mean()
         return weights
 
-    @property
-    def _classes_per_item(self) -> NDArray[np.int64]:
-        return self._table.classes_per_item()
-
 
 def count_table_of(labels: Labels) -> CountTable:
     """The table behind a Labels, for evenfeed's other packages."""

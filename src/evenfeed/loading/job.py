@@ -3,24 +3,32 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
 from evenfeed.core.stopwatch import Stopwatch
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.contents import Contents
+from evenfeed.data.source import Source
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.recipes.base import Buffers, Fields, Finish, Recipe, Written
+from evenfeed.pipeline.runner import Inputs
+from evenfeed.recipes.base import Recipe, runner_of
 from evenfeed.sampling.schedule import Rows, Schedule, Step
 from evenfeed.sampling.strategies.strategy import epoch_key
 
 
 @dataclass(frozen=True)
-class Workshop:
-    """All that threads need to make batches. It has no way back to the Loader, which may die."""
+class BatchContext:
+    """All that threads need to make batches.
 
-    dataset: Dataset
+    It holds no reference to the Loader, so that dropping the Loader stops the threads.
+    """
+
+    contents: Contents
     recipe: Recipe
     schedule: Schedule
     pool: BufferPool
@@ -28,121 +36,118 @@ class Workshop:
 
 
 @dataclass
-class Outcome:
-    """What happened to one row."""
+class Fault:
+    """What went wrong in one row.
 
-    item: int
-    watch: Stopwatch = field(default_factory=Stopwatch)
-    written: Written | None = None
+    Attributes:
+        failures: The message for each file that was tried and could not be read.
+        error: What is to be raised at this batch.
+        is_replaced: Whether a substitute has filled the row.
+    """
+
     failures: dict[str, str] = field(default_factory=dict)
-    """The message for each file that was tried and could not be read."""
     error: BaseException | None = None
+    is_replaced: bool = False
 
 
-class Finished(Protocol):
-    """A batch whose rows have all been tried, in this process or in another."""
+@dataclass
+class BatchResult:
+    """A batch whose rows have been tried, in this process or in another.
+
+    Attributes:
+        items: The item in each row, which differs from that in `rows` for a substitute.
+        faults: By row, in order.
+        seconds: For each row, the time that each stage took.
+        outputs: What the recipe made. It and the rest are empty unless every row was filled.
+        labels: By row, the dense labels of the objects that the model gets.
+        overflow: By row, the objects that did not fit in padded outputs.
+    """
 
     rows: Rows
-    outcomes: dict[int, Outcome]
-
-    def outputs(self) -> dict[str, Any]:
-        """What the recipe made. Only for a batch in which every row was written."""
+    items: list[int]
+    faults: dict[int, Fault]
+    seconds: list[dict[str, float]]
+    outputs: dict[str, Any] = field(default_factory=dict)
+    labels: list[NDArray[np.int64]] = field(default_factory=list)
+    overflow: list[int] = field(default_factory=list)
 
 
 class Job:
-    """One batch. Threads share nothing but its buffers, in which each writes only its own row."""
+    """One batch. Its rows may be run in any order, each once."""
 
-    def __init__(self, workshop: Workshop, step: Step) -> None:
-        self.step = step
-        self.rows = workshop.schedule.rows(step)
-        self._global_rows = workshop.schedule.global_rows(step)
-        self.outcomes: dict[int, Outcome] = {}
-        self._workshop = workshop
-        self._key = epoch_key(workshop.schedule.seed, step.epoch, keys.Purpose.ITEM)
-        self._items: list[int] = self.rows.items.tolist()
-        # A row's entries are dropped when it is made, and its image with them.
-        self._samples = {row: workshop.dataset[item] for row, item in enumerate(self._items)}
-        self._begun: dict[int, Finish] = {}
-        self._buffers: Buffers | None = None
-        self._beginning = threading.Lock()
+    def __init__(self, context: BatchContext, step: Step) -> None:
+        self.step, self._context = step, context
+        self._rows = rows = context.schedule.rows(step)
+        self._items: list[int] = rows.items.tolist()
+        self.size = len(self._items)
+        key = epoch_key(context.schedule.seed, step.epoch, keys.Purpose.ITEM)
+        sources = [Source(context.contents, item) for item in self._items]
+        self._inputs, everyone = Inputs(sources, keys.derive_each(key, rows.positions)), None
+        runner = runner_of(context.recipe)
+        if runner.needs_global_batch:
+            items, positions, _ = context.schedule.global_rows(step)
+            own = dict(zip(self._items, sources, strict=True))
+            all_sources = [
+                own.get(item) or Source(context.contents, item) for item in items.tolist()
+            ]
+            everyone = Inputs(all_sources, keys.derive_each(key, positions))
+        self._batch = runner.begin(self._inputs, everyone, context.pool.empty)
+        self._seconds: dict[int, dict[str, float]] = {}
+        self._faults: dict[int, Fault] = {}
         self.cancelled = False
         self.finished = threading.Event()
-
-    def __len__(self) -> int:
-        return len(self._items)
 
     def cancel(self) -> None:
         """Have the rows that are still queued pass without work."""
         self.cancelled = True
 
-    def outputs(self) -> dict[str, Any]:
-        return self._workshop.recipe._present(self._begin())
-
     def fetch(self, row: int) -> None:
         """Get a row's image ahead of `run`, which meets any failure again and reports it."""
-        images = self._workshop.dataset._contents.images
         with suppress(Exception):
-            if not (self.cancelled or images.holds(self._items[row])):
-                self._samples[row]._stored()
-
-    def run(self, row: int) -> None:
-        """Make one row. An exception is kept for the consumer, to be raised at this batch."""
-        outcome = Outcome(self._items[row])
-        try:
             if not self.cancelled:
-                self._fill(row, outcome)
-        except BaseException as error:
-            outcome.error = error
-        self.outcomes[row] = outcome
-        if len(self.outcomes) == len(self._items):
-            self.finished.set()
+                self._batch.fetch(row)
 
-    def _begin(self) -> Buffers:
-        # Done by the first row, as late as possible: by then the caller has usually let go of an
-        # earlier batch, whose memory can serve.
-        with self._beginning:
-            if self._buffers is None:
-                recipe, samples = self._workshop.recipe, self._samples
-                buffers = Buffers(self._fields(), len(self), self._workshop.pool.empty)
-                self._begun = {
-                    row: recipe._begin(buffers, row, samples[row], self._key_at(position))
-                    for row, position in enumerate(self.rows.positions.tolist())
-                }
-                self._buffers = buffers
-            return self._buffers
-
-    def _fields(self) -> Fields:
-        dataset, (items, positions, _) = self._workshop.dataset, self._global_rows
-        own = dict(zip(self._items, self._samples.values(), strict=True))
-        return self._workshop.recipe._fields_for(
-            (own.get(item) or dataset[item], self._key_at(position))
-            for item, position in zip(items.tolist(), positions.tolist(), strict=True)
-        )
-
-    def _key_at(self, position: int) -> int:
-        return keys.derive(self._key, position)
-
-    def _fill(self, row: int, outcome: Outcome) -> None:
-        self._begin()
-        del self._samples[row]
-        if not self._try(self._begun.pop(row), outcome):
-            self._substitute(row, outcome)
-
-    def _try(self, finish: Finish, outcome: Outcome) -> bool:
+    def run(self, row: int) -> bool:
+        """Make one row. Returns False if it has raised, which the consumer does at this batch."""
+        watch, source, is_sound = Stopwatch(), self._inputs.sources[row], True
         try:
-            outcome.written = finish(outcome.watch)
-        except DataError as error:
-            outcome.failures[self._workshop.dataset._contents.name(outcome.item)] = str(error)
-            if self._workshop.substitutes is None:
-                raise
-        return outcome.written is not None
+            try:
+                if not self.cancelled:
+                    self._batch.make(row, source, watch)
+            except DataError as error:
+                self._faults[row] = Fault({source.name: str(error)})
+                if self._context.substitutes is None:
+                    raise
+            if row in self._faults:
+                self._substitute(row, watch)
+        except BaseException as error:
+            self._faults.setdefault(row, Fault()).error, is_sound = error, False
+        source.fetched = None  # The batch may wait for long, and need not hold its files.
+        self._seconds[row] = watch.seconds
+        if len(self._seconds) == self.size:
+            self.finished.set()
+        return is_sound
 
-    def _substitute(self, row: int, outcome: Outcome) -> None:
-        workshop, key = self._workshop, self._key_at(int(self.rows.positions[row]))
-        assert workshop.substitutes is not None
-        for item in workshop.substitutes.for_item(outcome.item, key):
-            if self.cancelled or len(outcome.failures) > workshop.substitutes.failure_limit:
+    def result(self) -> BatchResult:
+        faults = dict(sorted(self._faults.items()))
+        seconds = [*map(self._seconds.__getitem__, sorted(self._seconds))]
+        result = BatchResult(self._rows, self._items, faults, seconds)
+        if all(fault.is_replaced for fault in faults.values()):
+            result.outputs, buffers = self._batch.outputs(), self._batch.buffers
+            result.labels, result.overflow = buffers.labels, buffers.overflow
+        return result
+
+    def _substitute(self, row: int, watch: Stopwatch) -> None:
+        contents, substitutes = self._context.contents, self._context.substitutes
+        assert substitutes is not None
+        fault = self._faults[row]
+        for item in substitutes.for_item(self._items[row], self._inputs.keys.item(row)):
+            if self.cancelled or len(fault.failures) > substitutes.failure_limit:
                 return
-            outcome.item, sample = item, workshop.dataset[item]
-            if self._try(workshop.recipe._begin(self._begin(), row, sample, key), outcome):
+            try:
+                self._batch.make(row, Source(contents, item), watch)
+            except DataError as error:
+                fault.failures[contents.name(item)] = str(error)
+            else:
+                self._items[row], fault.is_replaced = item, True
                 return

@@ -1,32 +1,27 @@
 """The Loader: batches of a dataset, chosen by a strategy and made by a recipe."""
 
 import os
-import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.frameworks.delivery import Batch, Delivery, delivery_for
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.data.dataset import Dataset, check_dataset, contents_of
+from evenfeed.frameworks.delivery import Batch, delivery_for
 from evenfeed.labels.labels import Labels
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.cache import with_cache
-from evenfeed.loading.job import Finished, Outcome, Workshop
+from evenfeed.loading.job import BatchContext
 from evenfeed.loading.results import coco_results
 from evenfeed.loading.stats import Stats
+from evenfeed.loading.stream import BatchStream
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.loading.workers import Makers, Workers
-from evenfeed.recipes.base import Recipe
+from evenfeed.recipes.base import Recipe, runner_of
 from evenfeed.recipes.function import as_recipe
-from evenfeed.sampling.passes import Passes, Walk
+from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.position import Position
-from evenfeed.sampling.ranks import Ranks, cores_per_rank
+from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 from evenfeed.sampling.strategies.uniform import Sequential, Shuffle
@@ -92,7 +87,7 @@ class Loader:
     ) -> None:
         if not len(check_dataset("dataset", dataset)):
             raise ArgumentError(
-                f"dataset has no items: {dataset._contents.origin} lists no images."
+                f"dataset has no items: {contents_of(dataset).origin} lists no images."
             )
         recipe = as_recipe(recipe)
         schedule = Schedule(
@@ -105,33 +100,30 @@ class Loader:
         )
         if workers is not None:
             workers = checks.integer("workers", workers, 0, _MAX_THREADS_OR_BATCHES)
-        self._worker_count = workers
-        self._prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
+        prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
         replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
-        self._delivery = delivery_for(framework, device)
-        self._delivery.check_rows(schedule.batch_size)
+        delivery = delivery_for(framework, device)
+        delivery.check_rows(schedule.batch_size)
 
         dataset = with_cache(dataset, cache, cache_bytes)
         recipe = recipe.bind(dataset)
-        if message := recipe._padding_warning(schedule.batch_size):
+        if message := runner_of(recipe).padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
-        pool = BufferPool(self._prefetch + 1, self._delivery.new_block)
-        self._workshop = Workshop(dataset, recipe, schedule, pool, substitutes)
-        self._passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
-        self._shared = recipe._shared()
-        self._stats = Stats(dataset.classes)
-        self._is_compiled = False
-        self._running: weakref.WeakSet[Makers] = weakref.WeakSet()
+        pool = BufferPool(prefetch + 1, delivery.new_block)
+        context = BatchContext(contents_of(dataset), recipe, schedule, pool, substitutes)
+        passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
+        self._stream = BatchStream(context, passes, delivery, workers, prefetch)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, wherever the loader stands. It is equal on all ranks."""
-        self._workshop.schedule.ranks.confirm()
-        return self._workshop.schedule.steps
+        schedule = self._stream.context.schedule
+        schedule.ranks.confirm()
+        return schedule.steps
 
     def __iter__(self) -> Iterator[Batch]:
         """The rest of the epoch. A pass that is abandoned starts again from where it began."""
-        return self._pass(self._delivery)
+        return self._stream.one_pass(self._stream.delivery)
 
     def __enter__(self) -> Self:
         return self
@@ -140,56 +132,49 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        workshop, (epoch, step) = self._workshop, self._passes.position.current
+        context, (epoch, step) = self._stream.context, self._stream.passes.position.current
         return (
-            f"<Loader: {type(workshop.recipe).__name__} in batches of "
-            f"{workshop.schedule.batch_size}, {workshop.schedule.strategy!r}, "
+            f"<Loader: {type(context.recipe).__name__} in batches of "
+            f"{context.schedule.batch_size}, {context.schedule.strategy!r}, "
             f"at epoch {epoch}, step {step}>"
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has the position, but no threads, and must load its own kernels."""
-        return vars(self) | {"_is_compiled": False, "_running": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _running=weakref.WeakSet())
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
-        return self._passes.position.epoch
+        return self._stream.passes.position.epoch
 
     @property
     def stats(self) -> Stats:
         """Running totals of what has been delivered, and of the time that it took."""
-        return self._stats
+        return self._stream.stats
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
-        self._passes.set_epoch(epoch)
+        self._stream.passes.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
-        return self._passes.position.state_dict()
+        return self._stream.passes.position.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue a saved stream at the next pass, on any number of ranks and workers.
 
         A state of another dataset, strategy, seed or global batch size is refused.
         """
-        self._passes.load_state_dict(state)
+        self._stream.passes.load_state_dict(state)
 
     def steps(self, n: int | None = None) -> Iterator[Batch]:
         """`n` full batches across epochs, or endless ones. The next call goes on from there."""
         count = None if n is None else checks.integer("n", n)
-        return self._stream(partial(self._passes.across_epochs, count), self._delivery)
+        return self._stream.across_epochs(count)
 
     def batch(self, epoch: int, step: int) -> Batch:
         """Compute any batch directly. It does not move the position, or count as delivered."""
         wanted = Step(
             checks.integer("epoch", epoch), checks.integer("step", step, 0, len(self) - 1)
         )
-        return self._compute(wanted, self._delivery)
+        return self._stream.compute(wanted, self._stream.delivery)
 
     def to_coco(
         self, batch: Mapping[str, Any], boxes: Any, scores: Any, classes: Any
@@ -204,91 +189,18 @@ class Loader:
             scores: [n] per image.
             classes: [n] per image, numbered as the recipe does. Negative ones are padding.
         """
-        workshop = self._workshop
-        return coco_results(workshop.dataset, workshop.recipe, batch, boxes, scores, classes)
+        context = self._stream.context
+        class_of_label = runner_of(context.recipe).class_of_label
+        return coco_results(context.contents, class_of_label, batch, boxes, scores, classes)
 
     def close(self) -> None:
         """End the threads of any unfinished pass, and free spare memory. A new pass still works."""
-        for workers in list(self._running):
-            workers.close()
-        self._workshop.pool.clear()
+        self._stream.close()
 
-    @property
-    def _ahead(self) -> int:
-        """The batches that are made ahead of the caller."""
-        return self._prefetch
 
-    def _new_workers(self, world_size: int) -> Makers:
-        if not self._is_compiled:
-            self._workshop.recipe._compile()
-            self._is_compiled = True
-        count = cores_per_rank(world_size) if self._worker_count is None else self._worker_count
-        return Workers(self._workshop, count)
-
-    def _start(self) -> closing[Makers]:
-        self._delivery.begin()
-        workers = self._new_workers(self._workshop.schedule.ranks.confirm().world_size)
-        self._running.add(workers)
-        return closing(workers)
-
-    def _compute(self, step: Step, delivery: Delivery) -> Batch:
-        with self._start() as workers:
-            job = workers.take([step])
-        return delivery.deliver(self._assemble(job, self._review(job)), self._shared)
-
-    def _pass(self, delivery: Delivery, peek: int = 1) -> Iterator[Batch]:
-        def begin() -> Walk:
-            for rows in self._workshop.schedule.batch_sizes:  # now, and not an epoch from now
-                delivery.check_rows(rows)
-            return self._passes.one_pass(peek)
-
-        return self._stream(begin, delivery)
-
-    def _stream(self, begin: Callable[[], Walk], delivery: Delivery) -> Iterator[Batch]:
-        # No local here may hold a batch, or its memory could not be reused in time.
-        with self._start() as workers:
-            walk = begin()
-            while steps := walk.ahead(self._ahead + 1):
-                yield self._deliver(workers, walk, steps, delivery)
-
-    def _deliver(self, workers: Makers, walk: Walk, steps: list[Step], delivery: Delivery) -> Batch:
-        started = time.perf_counter()
-        job = workers.take(steps[: max(self._ahead, 1)])
-        waited = time.perf_counter() - started
-        outcomes = self._review(job)
-        batch = self._assemble(job, outcomes)
-        self._stats._add_batch(outcomes, batch["valid"].tolist(), waited)
-        batch = delivery.deliver(batch, self._shared)
-        workers.prepare(steps[1:])
-        walk.advance()
-        return batch
-
-    def _review(self, job: Finished) -> list[Outcome]:
-        """Warn and raise for the rows in order, so that threads' timing changes neither."""
-        substitutes, errors = self._workshop.substitutes, self._stats.errors
-        outcomes = [job.outcomes[row] for row in range(len(job.outcomes))]
-        for outcome in outcomes:
-            new = {file: text for file, text in outcome.failures.items() if file not in errors}
-            errors.update(new)
-            if outcome.error is not None:
-                raise outcome.error
-            if not (substitutes and outcome.failures):
-                continue
-            if outcome.written is None or len(errors) > substitutes.failure_limit:
-                raise DataError(
-                    f"{len(errors):,} of {len(self._workshop.dataset):,} files could not be read, "
-                    "too many for on_error='replace'. Check the image folder; loader.stats.errors "
-                    f"has each file's fault. The latest is {[*outcome.failures][-1]}."
-                )
-            for text in new.values():
-                warn(f"Using another item in place of one that cannot be read. {text}")
-        return outcomes
-
-    def _assemble(self, job: Finished, outcomes: list[Outcome]) -> Batch:
-        recipe = self._workshop.recipe
-        items = np.array([outcome.item for outcome in outcomes], np.int64)
-        counts = True if recipe.mode == "train" else items == job.rows.items
-        return job.outputs() | {"index": items, "valid": job.rows.valid & counts}
+def stream_of(loader: Loader) -> BatchStream:
+    """A Loader's inside, for evenfeed's other packages."""
+    return loader._stream
 
 
 def _strategy_for(dataset: Dataset, recipe: Recipe, strategy: Strategy | None) -> Strategy:

@@ -8,17 +8,16 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.contents import Contents
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.recipes.base import Recipe
-from evenfeed.transforms.geometry import to_original
+from evenfeed.pipeline.original import to_original
 
 _BATCH_KEYS = ("index", "valid", "image_info", "flipped")
 
 
 def coco_results(
-    dataset: Dataset,
-    recipe: Recipe,
+    contents: Contents,
+    class_of_label: NDArray[np.int64] | None,
     batch: Mapping[str, Any],
     boxes: Any,
     scores: Any,
@@ -33,10 +32,15 @@ def coco_results(
         _per_image(name, value, len(items))
         for name, value in (("boxes", boxes), ("scores", scores), ("classes", classes))
     ]
-    contents, results = dataset._contents, []
+    if class_of_label is None:
+        raise ArgumentError(
+            "to_coco needs a detection recipe, which says how classes are numbered."
+        )
+    label_of = {class_id: label for label, class_id in enumerate(class_of_label.tolist())}
+    results = []
     for row in np.flatnonzero(valid).tolist():
         row_boxes, row_scores, row_classes = _detections(row, *(each[row] for each in per_image))
-        labels = recipe._labels_of(row_classes)
+        labels = np.array([label_of.get(each, -1) for each in row_classes.tolist()], np.int64)
         if (labels < 0).any():
             raise ArgumentError(
                 f"classes[{row}] holds {row_classes[labels < 0][0]}, which this recipe never "

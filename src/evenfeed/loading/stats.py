@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from evenfeed.loading.job import Outcome
+from evenfeed.loading.job import BatchResult
 
 
 class Stats:
@@ -45,15 +46,13 @@ class Stats:
             totals[name] += count
         return dict(totals)
 
-    def _add_batch(self, outcomes: Sequence[Outcome], valid: Sequence[bool], waited: float) -> None:
+    def _add_batch(self, result: BatchResult, valid: Sequence[bool], waited: float) -> None:
         self.batches += 1
         self.waited += waited
-        labels = [self._objects[:0]]
-        for outcome, is_valid in zip(outcomes, valid, strict=True):
-            for stage, seconds in outcome.watch.seconds.items():
+        for stages in result.seconds:
+            for stage, seconds in stages.items():
                 self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
-            if is_valid and outcome.written:
-                self.images += 1
-                self.overflow += outcome.written.overflow
-                labels.append(outcome.written.labels)
-        np.add.at(self._objects, np.concatenate(labels), 1)
+        self.images += sum(valid)
+        self.overflow += sum(compress(result.overflow, valid))
+        labels = np.concatenate([self._objects[:0], *compress(result.labels, valid)])
+        np.add.at(self._objects, labels, 1)

@@ -1,65 +1,28 @@
-"""What the Loader asks of every recipe."""
+"""What all recipes have: binding to a dataset, and making one item's outputs."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError
 from evenfeed.core.stopwatch import Stopwatch
-from evenfeed.data.dataset import Dataset
-from evenfeed.data.sample import Sample
-
-MODES = ("train", "eval", "predict")
-
-Allocator = Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]
-Fields = dict[str, tuple[tuple[int, ...], DTypeLike]]
-"""By name, the shape and dtype that one row has in each buffer."""
-
-
-class Buffers(dict[str, NDArray[Any]]):
-    """A batch's arrays. A field of dtype object is given to the user as a list.
-
-    Attributes:
-        empty: Lends uninitialised memory by name, for arrays whose shape differs from row to row.
-    """
-
-    def __init__(self, fields: Fields, rows: int, empty: Allocator) -> None:
-        super().__init__(
-            (
-                name,
-                np.empty(rows, object) if dtype is object else empty(name, (rows, *shape), dtype),
-            )
-            for name, (shape, dtype) in fields.items()
-        )
-        self.empty = empty
-
-
-class Written(NamedTuple):
-    """What went into one row, for the Loader's statistics."""
-
-    labels: NDArray[np.int64]
-    """The dense labels of the objects that the model gets."""
-    overflow: int = 0
-    """The objects that did not fit in the padded outputs."""
-
-
-Finish = Callable[[Stopwatch], Written]
-"""The rest of the work on a row."""
+from evenfeed.data.dataset import Dataset, check_dataset
+from evenfeed.data.masks.shapes import Polygons, draw
+from evenfeed.data.sample import Sample, source_of
+from evenfeed.ops.augment import Augment
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.runner import Inputs, Runner
+from evenfeed.recipes.arguments import check_common_arguments
 
 
 class Recipe(ABC):
-    """Turns one item into what a model needs. Immutable and picklable.
-
-    A batch is made in four steps: buffers are allocated from `_fields_for`, one thread `_begin`s
-    all rows, any thread finishes each, and `_present` arranges the buffers as the user gets them.
-    """
+    """Turns one item into what a model needs. Immutable and picklable."""
 
     mode: str
+    _runner: Runner | None
 
     @abstractmethod
     def bind(self, dataset: Dataset) -> Self:
@@ -68,60 +31,66 @@ class Recipe(ABC):
     def __call__(self, sample: Sample, seed: int = 0) -> dict[str, Any]:
         """One item's outputs, without a batch axis. Equal seeds give equal augmentation."""
         checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
-        key = keys.derive(checks.seed(seed), keys.Purpose.ITEM)
-        bound = self if self._is_bound else self.bind(Dataset(sample._contents))
-        fields = bound._fields_for([(sample, key)])
-        buffers = Buffers(fields, 1, lambda _, shape, dtype: np.empty(shape, dtype))
-        bound._write(buffers, 0, sample, key, Stopwatch())
-        return _first_row(bound._present(buffers)) | bound._shared()
+        source, key = source_of(sample), keys.derive(checks.seed(seed), keys.Purpose.ITEM)
+        runner = self._runner or runner_of(self.bind(Dataset(source.contents)))
+        inputs = Inputs([source], np.array([key], np.uint64))
+        everyone = inputs if runner.needs_global_batch else None
+        batch = runner.begin(inputs, everyone, lambda _, shape, dtype: np.empty(shape, dtype))
+        batch.make(0, source, Stopwatch())
+        return _first_row(batch.outputs()) | runner.shared()
 
-    def _fields_for(self, batch: Iterable[tuple[Sample, int]]) -> Fields:
-        """The fields, given each item of the global batch and its key."""
-        return self._fields()
 
-    def _compile(self) -> None:  # noqa: B027
-        """Load the kernels in the calling thread, where Ctrl-C and a later fork are safe."""
+@dataclass(frozen=True, kw_only=True)
+class ImageRecipe(Recipe):
+    """A subclass is a dataclass of arguments, with `_build` as its one hook.
 
-    @property
+    Arguments that several recipes have are checked here, by their names.
+    """
+
+    mode: str = "train"
+    augment: Augment | None = field(default_factory=Augment)
+    _runner: Runner | None = field(default=None, init=False, repr=False, compare=False)
+    _unbound: Self | None = field(default=None, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_common_arguments(self)
+
+    def bind(self, dataset: Dataset) -> Self:
+        """A copy with the dataset's class ids and, unless given, its largest object count."""
+        unbound, bound = self._unbound or self, copy.copy(self)
+        pipeline = unbound._build(check_dataset("dataset", dataset))
+        checks.set_frozen_fields(bound, _runner=pipeline, _unbound=unbound)
+        if pipeline.padding:
+            checks.set_frozen_fields(bound, max_instances=pipeline.padding.slots)
+        return bound
+
     @abstractmethod
-    def _is_bound(self) -> bool: ...
+    def _build(self, dataset: Dataset) -> Pipeline:
+        """The ops, the image format and the targets, for this dataset and this mode."""
 
-    @abstractmethod
-    def _fields(self) -> Fields: ...
 
-    @abstractmethod
-    def _write(
-        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
-    ) -> Written:
-        """Overwrite all of one row, drawing only from `key`. The buffers hold an earlier batch."""
+def runner_of(recipe: Recipe) -> Runner:
+    """What makes a bound recipe's batches, for evenfeed's other packages."""
+    assert recipe._runner is not None
+    return recipe._runner
 
-    def _begin(self, buffers: Buffers, row: int, sample: Sample, key: int) -> Finish:
-        """`_write` in two parts. The first is quick, and reads no file.
 
-        Python runs several times faster in a loop over a batch's rows than between two images,
-        which push it out of the processor's caches.
-        """
-        return partial(self._write, buffers, row, sample, key)
-
-    def _labels_of(self, classes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Dense labels for class ids as this recipe writes them; -1 for those it never does."""
-        raise ArgumentError(
-            "to_coco needs a detection recipe, which says how classes are numbered."
-        )
-
-    def _present(self, buffers: Buffers) -> dict[str, Any]:
-        return {name: a.tolist() if a.dtype == object else a for name, a in buffers.items()}
-
-    def _shared(self) -> dict[str, Any]:
-        """New copies of the outputs that are the same for every item."""
-        return {}
-
-    def _padding_warning(self, batch_size: int) -> str | None:
-        """A message, if a few unusual items make every batch much larger."""
-        return None
+def load_kernels(recipe: Recipe) -> None:
+    """Run a recipe on a tiny image in this thread, where Ctrl-C and a later fork are safe."""
+    if not isinstance(recipe, ImageRecipe):
+        return
+    masks = [np.ones((1, 4, 4))]
+    tiny = Dataset.from_arrays([np.zeros((4, 4, 3), np.uint8)], labels=[0], masks=masks)
+    augment = recipe.augment if recipe.augment and recipe.mode == "train" else Augment()
+    plain = replace(recipe, augment=Augment(0, (1, 1), augment.color)).bind(tiny)
+    plain(tiny[0])
+    assert isinstance(plain._runner, Pipeline)
+    if augment.copy_paste or any(target.uses_masks for target in plain._runner.targets):
+        source_of(tiny[0]).patches([0])
+        draw(Polygons.of([[0, 0, 0, 1, 1, 1]]), (4, 4), "A tiny image")
 
 
 def _first_row(batch: Any) -> Any:
-    return (
-        {name: _first_row(batch[name]) for name in batch} if isinstance(batch, dict) else batch[0]
-    )
+    if isinstance(batch, dict):
+        return {name: _first_row(branch) for name, branch in batch.items()}
+    return batch[0]

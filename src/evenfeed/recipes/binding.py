@@ -1,62 +1,73 @@
-"""What a detection recipe takes from its dataset."""
+"""The parts of a pipeline that recipes take from their dataset and their `Augment`."""
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.source import require_masks
+from evenfeed.ops.augment import Augment
+from evenfeed.ops.color import ColorJitter
+from evenfeed.ops.copy_paste import CopyPaste
+from evenfeed.ops.flip import Flip
+from evenfeed.ops.transform import Transform
+from evenfeed.pipeline.draft import Op, SourceOp
+from evenfeed.pipeline.padding import Padding
+from evenfeed.recipes.base import ImageRecipe
 
-CLASS_IDS = ("dense", "from_one", "source")
-
-
-@dataclass(frozen=True, eq=False)
-class Binding:
-    class_of_label: NDArray[np.int64]
-    """The class id that is written for each dense label."""
-    asked_instances: int | None = None
-    """The user's `max_instances`, kept so that binding again starts from it."""
-    instances: int = 0
-    """The most objects, or for a classifier classes, that an item's outputs can hold."""
-    usual_instances: int = 0
-    """The object count that 99% of the items stay within."""
-
-    def labels_of(self, classes: NDArray[np.int64]) -> NDArray[np.int64]:
-        label_of = {value: label for label, value in enumerate(self.class_of_label.tolist())}
-        return np.array([label_of.get(value, -1) for value in classes.tolist()], np.int64)
+_NO_AUGMENT = Augment(flip=0, scale=(1, 1))
 
 
-def bind_classes(dataset: Dataset, class_ids: str) -> Binding:
-    return Binding(_class_ids(dataset, class_ids))
+def active_augment(recipe: ImageRecipe) -> Augment:
+    """The augmentation that the recipe's mode applies."""
+    return recipe.augment if recipe.augment and recipe.mode == "train" else _NO_AUGMENT
+
+
+def augment_ops(
+    recipe: ImageRecipe, dataset: Dataset, *, uses_masks: bool = False
+) -> list[Op | SourceOp]:
+    """All steps of the active `Augment` but its `scale`, which each recipe reads in its own way."""
+    augment, contents = active_augment(recipe), contents_of(dataset)
+    masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
+    ops: list[Op | SourceOp] = []
+    if augment.transform is not None:
+        ops.append(Transform(augment.transform, masks_for))
+    elif masks_for:
+        require_masks(contents, masks_for)
+    if augment.copy_paste:
+        ops.append(CopyPaste(contents, augment.copy_paste))
+    if augment.color:
+        ops.append(ColorJitter(augment.color))
+    return [*ops, Flip(augment.flip)] if augment.flip else ops
 
 
 def bind_padding(
+    recipe: ImageRecipe,
     dataset: Dataset,
-    class_ids: str,
     max_instances: int | None,
-    padded: NDArray[np.bool_],
-    pastes: int,
-) -> Binding:
-    """`padded` says which of the dataset's objects can appear in the recipe's padded outputs.
-
-    `pastes` is the most objects that augmentation adds to an item.
-    """
-    table = dataset._contents.objects
-    counts = np.bincount(table.items()[padded], minlength=len(dataset))
+    is_padded: NDArray[np.bool_] | bool,
+) -> Padding:
+    """`is_padded` says which of the dataset's objects can appear in the recipe's padded outputs."""
+    contents = contents_of(dataset)
+    items = contents.objects.groups()
+    counts = np.bincount(items[np.broadcast_to(is_padded, len(items))], minlength=len(dataset))
     if max_instances is not None and (crowded := np.count_nonzero(counts > max_instances)):
         warn(
             f"{crowded:,} item(s) have more than max_instances={max_instances} objects, up to "
-            f"{counts.max():,} in {dataset._contents.name(int(counts.argmax()))}. Padded outputs "
+            f"{counts.max():,} in {contents.name(int(counts.argmax()))}. Padded outputs "
             "keep the first ones, and loader.stats.overflow counts the rest. Leave max_instances "
             "out to keep them all."
         )
-    largest = int(np.diff(table.offsets).max(initial=1)) + pastes
+    pastes = math.ceil(active_augment(recipe).copy_paste)
+    largest = int(np.diff(contents.objects.offsets).max(initial=1)) + pastes
     usual = int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
-    return Binding(_class_ids(dataset, class_ids), max_instances, max_instances or largest, usual)
+    return Padding(max_instances or largest, max_instances is not None, usual)
 
 
-def _class_ids(dataset: Dataset, scheme: str) -> NDArray[np.int64]:
+def bind_classes(dataset: Dataset, scheme: str) -> NDArray[np.int64]:
+    """The class id that is written for each dense label."""
     if scheme != "source":
         return np.arange(len(dataset.classes), dtype=np.int64) + (scheme == "from_one")
     for name, class_id in zip(dataset.classes, dataset.class_ids.tolist(), strict=True):

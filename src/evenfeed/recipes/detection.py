@@ -1,20 +1,22 @@
 """Images with padded boxes, for models that assign their own targets."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from evenfeed.core import checks
-from evenfeed.data.sample import Sample
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import CanvasRecipe, Layout, write_masks, write_padded
-from evenfeed.transforms.boxes import PlacedBoxes, place_boxes
-from evenfeed.transforms.geometry import Placement
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSize
+from evenfeed.pipeline.boxes import BoxRule
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
+from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.targets.image_info import ImageInfo
+from evenfeed.targets.padded_objects import BoxCount, PaddedBoxes, PaddedMasks
 
 
 @dataclass(frozen=True)
-class Detection(CanvasRecipe):
+class Detection(ImageRecipe):
     """Resized images and their boxes, with no anchors.
 
     In every mode a row has `image`, `image_info` [4, 2], `source_id`, `flipped`, `boxes`
@@ -35,36 +37,27 @@ class Detection(CanvasRecipe):
         channels_first: Give images as [3, height, width].
     """
 
+    size: int | Pair = 640
     masks: bool = False
+    _: KW_ONLY
+    class_ids: str = "dense"
+    max_instances: int | None = None
+    skip_crowds: bool = True
+    dtype: str = "float32"
+    channels_first: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.set_frozen_fields(self, masks=checks.flag("masks", self.masks))
-
-    @property
-    def _uses_masks(self) -> bool:
-        return self.masks
-
-    def _padded_objects(self, is_crowd: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return ~(is_crowd & self.skip_crowds)
-
-    def _object_fields(self) -> Fields:
-        fields: Fields = {"boxes": ((4,), np.float32), "classes": ((), np.int64)}
-        masks: Fields = {"masks": (self._canvas, np.uint8), "has_mask": ((), np.bool_)}
-        return fields | masks if self.masks else fields
-
-    def _fields(self) -> Fields:
-        return super()._fields() | {"num_boxes": ((), np.int32)}
-
-    def _place_boxes(self, sample: Sample, placement: Placement) -> PlacedBoxes:
-        skipped = sample.is_crowd if self.skip_crowds else None
-        return place_boxes(sample.boxes, skipped, placement, compat=False)
-
-    def _write_objects(self, buffers: Buffers, row: int, layout: Layout, key: int) -> Written:
-        write_padded(buffers["boxes"][row], layout.boxes)
-        buffers["num_boxes"][row] = count = write_padded(buffers["classes"][row], layout.classes)
-        if self.masks:
-            buffers["has_mask"][row] = write_masks(
-                buffers["masks"][row], layout.sample, layout.rows, layout.placement
-            )
-        return Written(layout.labels[:count], overflow=len(layout.labels) - count)
+    def _build(self, dataset: Dataset) -> Pipeline:
+        size, scale = as_pair(self.size), active_augment(self).scale
+        ops = augment_ops(self, dataset, uses_masks=self.masks)
+        is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
+        padding = bind_padding(self, dataset, self.max_instances, is_kept)
+        classes, slots = bind_classes(dataset, self.class_ids), padding.slots
+        masks = [PaddedMasks(slots)] if self.masks else []
+        return Pipeline(
+            [*ops, FitToSize(size, scale)],
+            ImageFormat(size, self.dtype, self.channels_first),
+            [ImageInfo(), PaddedBoxes(slots, classes), *masks, BoxCount(slots)],
+            boxes=BoxRule(sets_crowds_aside=self.skip_crowds),
+            class_of_label=classes,
+            padding=padding,
+        )

@@ -1,23 +1,26 @@
 """Padded images and normalised boxes, as the DETR models of Transformers take them."""
 
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evenfeed.core.errors import DataError
-from evenfeed.core.stopwatch import Stopwatch
-from evenfeed.data.sample import Sample
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.free_size import FreeSizeRecipe
-from evenfeed.recipes.images import PLACEMENT_FIELDS, write_placement
-from evenfeed.transforms.geometry import Pair, place, stretch
-from evenfeed.transforms.resize import resize_into
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSides
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
+from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes
+from evenfeed.targets.image_info import ImageInfo, PixelMask
+from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
 
 
 @dataclass(frozen=True)
-class Detr(FreeSizeRecipe):
+class Detr(ImageRecipe):
     """Batches with `pixel_values`, `pixel_mask` and `labels`, as Transformers' processor gives.
 
     Images are normalised, and padded to the largest in the global batch. Each of `labels` has dense
@@ -32,51 +35,29 @@ class Detr(FreeSizeRecipe):
         augment: The augmentation, or None for none.
     """
 
-    _CLASS_IDS = "dense"
+    min_size: int = 800
+    max_size: int = 1333
+    masks: bool = False
 
-    def _sides_for(self, short: int, long: int) -> Pair:
-        """It rounds as the processor does, so the longer side may be a pixel under `max_size`."""
-        is_long = long / short * self.min_size > self.max_size
-        side = self.max_size * short / long if is_long else self.min_size
-        return (short, long) if round(side) == short else (round(side), int(side * long / short))
+    def _build(self, dataset: Dataset) -> Pipeline:
+        ops = augment_ops(self, dataset, uses_masks=self.masks)
+        sides_for = partial(_sides_for, self.min_size, self.max_size)
+        classes, square = bind_classes(dataset, "dense"), as_pair(self.min_size)
+        return Pipeline(
+            [*ops, FitToSides(sides_for, active_augment(self).scale)],
+            ImageFormat(square, channels_first=True, name="pixel_values", pads_to_largest=True),
+            [PixelMask(), ObjectLists("labels", _labels, classes, self.masks), ImageInfo()],
+            boxes=NO_SLIVERS,
+            class_of_label=classes,
+        )
 
-    def _fields(self) -> Fields:
-        return {"labels": ((), object), **PLACEMENT_FIELDS}
 
-    def _fields_for(self, batch: Iterable[tuple[Sample, int]]) -> Fields:
-        sizes = []
-        for sample, key in batch:
-            with suppress(DataError):  # its own row reports it
-                size = sample._size()
-                sizes.append(stretch(size, self._output_for(size), self._active._draw(key)).visible)
-        canvas = tuple(np.max(sizes, axis=0).tolist()) if sizes else (self.min_size,) * 2
-        images: Fields = {
-            "pixel_values": ((3, *canvas), np.float32),
-            "pixel_mask": (canvas, np.int64),
-        }
-        return images | self._fields()
+def _sides_for(min_size: int, max_size: int, short: int, long: int) -> Pair:
+    """It rounds as the processor does, so the longer side may be a pixel under `max_size`."""
+    side = max_size * short / long if long / short * min_size > max_size else min_size
+    return (short, long) if round(side) == short else (round(side), int(side * long / short))
 
-    def _write(
-        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
-    ) -> Written:
-        sample, (pixels, size, factor) = self._read(sample, key, watch)
-        draw = self._active._draw(key)
-        image, is_real = buffers["pixel_values"][row], buffers["pixel_mask"][row]
-        placement = stretch(size, self._output_for(size), draw)
-        # A substitute, or an image that a transform has reshaped, may not fit.
-        if np.greater(placement.visible, is_real.shape).any():
-            placement = place(size, is_real.shape, draw)
-        pixels = self._recolored(pixels, key, watch)
-        resize_into(image, pixels, placement, channels_first=True, factor=factor)
-        height, width = placement.visible
-        is_real[:height, :width], is_real[:height, width:], is_real[height:] = 1, 0, 0
-        write_placement(buffers, row, sample, placement)
-        watch.lap("resize")
 
-        boxes, labels, masks = self._objects(buffers, row, sample, placement, is_real.shape)
-        low, high = boxes[:, :2], boxes[:, 2:]
-        extents = np.array(is_real.shape[::-1] * 2, np.float32)
-        fractions = np.hstack([(low + high) / 2, high - low]) / extents
-        buffers["labels"][row] = {"class_labels": labels, "boxes": fractions, **masks}
-        watch.lap("targets")
-        return Written(labels.copy())
+def _labels(boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair) -> dict[str, Any]:
+    low, high, extents = boxes[:, :2], boxes[:, 2:], np.array(size[::-1] * 2, np.float32)
+    return {"class_labels": classes, "boxes": np.hstack([(low + high) / 2, high - low]) / extents}

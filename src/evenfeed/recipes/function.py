@@ -1,7 +1,7 @@
 """The user's own function as a recipe."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,13 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.sample import Sample
+from evenfeed.data.source import Source
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.recipes.base import Buffers, Fields, Recipe, Written
+from evenfeed.pipeline.outputs import RAGGED, Allocator, Buffers
+from evenfeed.pipeline.runner import Inputs, OpenBatch, Runner
+from evenfeed.recipes.base import Recipe
+
+_Function = Callable[[Sample, np.random.Generator], Mapping[str, Any]]
 
 
 def as_recipe(recipe: object) -> Recipe:
@@ -30,40 +35,49 @@ def as_recipe(recipe: object) -> Recipe:
 class Function(Recipe):
     """Stacks what `function(sample, rng)` gives. It counts as train mode."""
 
-    function: Callable[[Sample, np.random.Generator], Mapping[str, Any]]
+    function: _Function
     mode: str = "train"
+    _runner: Runner | None = field(default=None, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        checks.set_frozen_fields(self, _runner=_FunctionRunner(self.function))
 
     def bind(self, dataset: Dataset) -> Self:
         return self
 
-    @property
-    def _is_bound(self) -> bool:
-        return True
 
-    def _fields(self) -> Fields:
-        return {"outputs": ((), object), "names": ((), object)}
+@dataclass(frozen=True)
+class _FunctionRunner(Runner):
+    function: _Function
 
-    def _write(
-        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
-    ) -> Written:
+    def begin(self, own: Inputs, everyone: Inputs | None, empty: Allocator) -> OpenBatch:
+        return _FunctionBatch(self.function, own, empty)
+
+
+class _FunctionBatch(OpenBatch):
+    def __init__(self, function: _Function, own: Inputs, empty: Allocator) -> None:
+        super().__init__(own.sources)
+        self._function, self._keys = function, own.keys.tolist()
+        self.buffers = Buffers({"outputs": RAGGED, "names": RAGGED}, len(own.keys), empty)
+
+    def make(self, row: int, source: Source, watch: Stopwatch) -> None:
         try:
-            outputs = self.function(sample._own_copy(), keys.generator(key))
+            outputs = self._function(Sample(source.own_copy()), keys.generator(self._keys[row]))
             checks.instance("What the recipe returns", outputs, Mapping, "a dict of arrays")
             for name in outputs.keys() & {"index", "valid"}:
                 raise ArgumentError(f"The recipe returns {name!r}, as the Loader does. Rename it.")
-            # Copied now, since the function may write into the same arrays for its next item.
-            buffers["outputs"][row] = _copied({"flipped": False, **outputs})
+            # They are copied now, since the function may use the same arrays for its next item.
+            self.buffers["outputs"][row] = _copied({"flipped": False, **outputs})
         except Exception as error:
-            error.add_note(f"In the recipe, on {sample._name}.")
+            error.add_note(f"In the recipe, on {source.name}.")
             raise
-        buffers["names"][row] = sample._name
+        self.buffers["names"][row] = source.name
+        self.buffers.labels[row] = source.labels[~source.table.is_crowd[source.rows]]
         watch.lap("recipe")
-        return Written(sample.labels[~sample.is_crowd])
 
-    def _present(self, buffers: Buffers) -> dict[str, Any]:
-        return _stacked(
-            buffers["outputs"].tolist(), buffers["names"].tolist(), "The recipe's output"
-        )
+    def outputs(self) -> dict[str, Any]:
+        rows, names = self.buffers["outputs"].tolist(), self.buffers["names"].tolist()
+        return _stacked(rows, names, "The recipe's output")
 
 
 def _copied(output: Any) -> Any:

@@ -3,25 +3,27 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from evenfeed.core import checks, keys
+from evenfeed.core import checks
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSize
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.outputs import Target
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
 from evenfeed.recipes import model_garden
-from evenfeed.recipes.anchored import AnchoredRecipe
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import MAX_CROP_SIZE, Layout, patches_of, write_padded
-from evenfeed.targets.anchors import Anchors
-from evenfeed.targets.encoding import write_dense_targets
-from evenfeed.targets.subsampling import sample_anchors
-from evenfeed.transforms.geometry import Pair
-from evenfeed.transforms.masks import crop_into
-
-_NOT_DRAWN = -1
+from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.targets.anchor_targets import AnchorBoxes, ProposalTargets
+from evenfeed.targets.anchors import Anchors, anchor_grid
+from evenfeed.targets.encoding import AnchorRule
+from evenfeed.targets.ground_truth import GroundTruth
+from evenfeed.targets.image_info import ImageInfo
+from evenfeed.targets.padded_objects import MaskCrops, PaddedBoxes
 
 
 @dataclass(frozen=True)
-class MaskRCNN(AnchoredRecipe):
+class MaskRCNN(ImageRecipe):
     """Resized images with targets for a two-stage detector. Boxes are (y0, x0, y1, x1).
 
     Every mode gives `image`, `image_info`, `source_id`, `flipped` and `anchor_boxes`. "train" adds
@@ -39,8 +41,15 @@ class MaskRCNN(AnchoredRecipe):
 
     size: int | Pair = 1024
     _: KW_ONLY
+    class_ids: str = "dense"
+    max_instances: int | None = None
+    skip_crowds: bool = True
+    dtype: str = "float32"
+    channels_first: bool = False
     anchors: Anchors = field(default=Anchors(2, 6, 1, size=8.0))
     thresholds: tuple[float, float] = (0.3, 0.7)
+    flat: bool = False
+    compat: bool = False
     masks: bool = True
     mask_crop_size: int = 112
     rpn_batch_size_per_im: int = 256
@@ -50,7 +59,6 @@ class MaskRCNN(AnchoredRecipe):
         super().__post_init__()
         checks.set_frozen_fields(
             self,
-            masks=checks.flag("masks", self.masks),
             mask_crop_size=checks.integer("mask_crop_size", self.mask_crop_size, 1, MAX_CROP_SIZE),
             rpn_batch_size_per_im=checks.integer(
                 "rpn_batch_size_per_im", self.rpn_batch_size_per_im, 1, 2**24
@@ -83,67 +91,30 @@ class MaskRCNN(AnchoredRecipe):
             **model_garden.shared_arguments(parser_arguments),
         )
 
-    @property
-    def _uses_masks(self) -> bool:
-        return self.masks and self.mode == "train"
-
-    def _padded_objects(self, is_crowd: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        if self.mode == "train":
-            return ~(is_crowd & self.skip_crowds)
-        return super()._padded_objects(is_crowd)
-
-    def _object_fields(self) -> Fields:
-        if self.mode != "train":
-            return super()._object_fields()
-        fields: Fields = {"gt_boxes": ((4,), np.float32), "gt_classes": ((), np.int64)}
-        if self.masks:
-            fields["gt_masks"] = ((self.mask_crop_size,) * 2, np.float32)
-        return fields
-
-    def _target_fields(self) -> Fields:
-        if self.mode != "train":
-            return {}
-        anchors = len(self._grid.boxes)
-        return {
-            "rpn_score_targets": ((anchors,), np.int32),
-            "rpn_box_targets": ((anchors, 4), np.float32),
-        }
-
-    def _write_targets(self, buffers: Buffers, row: int, layout: Layout, key: int) -> Written:
-        if self.mode != "train":
-            return Written(layout.sample.labels[~layout.sample.is_crowd])
-        self._write_proposals(buffers, row, layout, key)
-        write_padded(buffers["gt_boxes"][row], layout.boxes)
-        count = write_padded(buffers["gt_classes"][row], layout.classes)
-        if self.masks:
-            self._write_crops(buffers["gt_masks"][row], layout)
-        return Written(layout.labels[:count], overflow=len(layout.labels) - count)
-
-    def _write_proposals(self, buffers: Buffers, row: int, layout: Layout, key: int) -> None:
-        scores, deltas, grid = buffers["rpn_score_targets"], buffers["rpn_box_targets"], self._grid
-        matches, undrawn = self._match(grid, layout), np.full(len(layout.boxes), _NOT_DRAWN)
-        write_dense_targets(
-            scores,
-            deltas,
-            row,
-            grid,
-            matches,
-            layout.boxes,
-            undrawn,
-            flat=self.flat,
-            lowest=_NOT_DRAWN,
+    def _build(self, dataset: Dataset) -> Pipeline:
+        size, scale = as_pair(self.size), active_augment(self).scale
+        is_training = self.mode == "train"
+        ops = augment_ops(self, dataset, uses_masks=self.masks and is_training)
+        is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
+        is_padded = is_kept if is_training else self.mode == "eval"
+        padding = bind_padding(self, dataset, self.max_instances, is_padded)
+        classes = bind_classes(dataset, self.class_ids)
+        rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
+        targets: list[Target] = [ImageInfo(), AnchorBoxes(rule)]
+        if is_training:
+            targets.append(PaddedBoxes(padding.slots, classes, prefix="gt_"))
+            if self.masks:
+                targets.append(MaskCrops(padding.slots, self.mask_crop_size, self.compat))
+            targets.append(ProposalTargets(rule, self.rpn_batch_size_per_im, self.rpn_fg_fraction))
+        elif self.mode == "eval":
+            targets.append(GroundTruth(padding.slots, classes, is_counted=True))
+        return Pipeline(
+            [*ops, FitToSize(size, scale)],
+            ImageFormat(
+                rule.grid.canvas, self.dtype, self.channels_first, may_reduce=not self.compat
+            ),
+            targets,
+            boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
+            class_of_label=classes,
+            padding=padding,
         )
-        key = keys.derive(key, keys.Purpose.ANCHORS)
-        drawn = sample_anchors(matches, self.rpn_batch_size_per_im, self.rpn_fg_fraction, key)
-        for anchors, score in zip(drawn, (1, 0), strict=True):
-            if self.flat:
-                scores[row, anchors] = score
-            else:
-                scores.reshape(-1)[grid.places(anchors, row, len(scores))] = score
-
-    def _write_crops(self, crops: NDArray[np.float32], layout: Layout) -> None:
-        crops[len(layout.rows) :] = -1
-        for slots, patches in patches_of(layout.sample, layout.rows[: len(crops)]):
-            boxes, placement = layout.boxes[slots], layout.placement
-            crop_into(crops[slots], patches, boxes, placement, compat=self.compat)
-            crops[slots][[patch is None for patch in patches]] = -1

@@ -1,4 +1,4 @@
-"""Translates the arguments that the Model Garden's legacy detection parsers share."""
+"""What the Model Garden's legacy detection parsers share: their arguments and their box rule."""
 
 import inspect
 from collections.abc import Sequence
@@ -6,10 +6,19 @@ from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentTypeError
+from evenfeed.ops.augment import Augment
+from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.targets.anchors import Anchors
-from evenfeed.transforms.augment import Augment
 
 _MODES = {"train": "train", "eval": "eval", "predict_with_gt": "eval", "predict": "predict"}
+
+
+def box_rule(mode: str, skip_crowds: bool, compat: bool) -> BoxRule | None:
+    """Predict mode uses no boxes, so they need not fit the image. The parsers skip crowds only in
+    training."""
+    if mode == "predict":
+        return None
+    return BoxRule(skip_crowds and (mode == "train" or not compat), clips_short=compat)
 
 
 def shared_arguments(given: dict[str, Any]) -> dict[str, Any]:

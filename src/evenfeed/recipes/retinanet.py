@@ -1,17 +1,28 @@
 """Images with a class and box target for every anchor (Lin et al., "Focal Loss", 2017)."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 from evenfeed.core.errors import warn
-from evenfeed.recipes import groundtruths, model_garden
-from evenfeed.recipes.anchored import AnchoredRecipe
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import Layout
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSize
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.outputs import Target
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
+from evenfeed.recipes import model_garden
+from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.targets.anchor_targets import AnchorBoxes, DenseTargets
+from evenfeed.targets.anchors import Anchors, anchor_grid
+from evenfeed.targets.encoding import AnchorRule
+from evenfeed.targets.ground_truth import GroundTruth
+from evenfeed.targets.image_info import ImageInfo
 
 
 @dataclass(frozen=True)
-class RetinaNet(AnchoredRecipe):
+class RetinaNet(ImageRecipe):
     """Resized images and dense anchor targets. Boxes are (y0, x0, y1, x1).
 
     Every mode gives `image`, `image_info`, `source_id`, `flipped` and `anchor_boxes`. "train" adds
@@ -39,7 +50,17 @@ class RetinaNet(AnchoredRecipe):
             and mask coordinates, and never reduce a large photo before resizing it.
     """
 
-    _TRUTH_FIELDS = groundtruths.ITEM_FIELDS
+    size: int | Pair = 640
+    _: KW_ONLY
+    class_ids: str = "dense"
+    max_instances: int | None = None
+    skip_crowds: bool = True
+    dtype: str = "float32"
+    channels_first: bool = False
+    anchors: Anchors = field(default_factory=Anchors)
+    thresholds: tuple[float, float] = (0.5, 0.5)
+    flat: bool = False
+    compat: bool = False
 
     @classmethod
     def from_model_garden(
@@ -62,9 +83,24 @@ class RetinaNet(AnchoredRecipe):
         shared = model_garden.shared_arguments(parser_arguments)
         return cls(thresholds=(unmatched_threshold, match_threshold), **shared)
 
-    def _target_fields(self) -> Fields:
-        return self._dense_fields()
-
-    def _write_targets(self, buffers: Buffers, row: int, layout: Layout, key: int) -> Written:
-        self._write_dense(buffers, row, layout, layout.classes)
-        return Written(layout.labels)
+    def _build(self, dataset: Dataset) -> Pipeline:
+        size, scale = as_pair(self.size), active_augment(self).scale
+        ops = augment_ops(self, dataset)
+        padding = bind_padding(self, dataset, self.max_instances, self.mode == "eval")
+        classes = bind_classes(dataset, self.class_ids)
+        rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
+        targets: list[Target] = [ImageInfo(), AnchorBoxes(rule)]
+        if self.mode != "predict":
+            targets.append(DenseTargets(rule, classes))
+        if self.mode == "eval":
+            targets.append(GroundTruth(padding.slots, classes, has_sizes=False))
+        return Pipeline(
+            [*ops, FitToSize(size, scale)],
+            ImageFormat(
+                rule.grid.canvas, self.dtype, self.channels_first, may_reduce=not self.compat
+            ),
+            targets,
+            boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
+            class_of_label=classes,
+            padding=padding,
+        )

@@ -1,18 +1,27 @@
 """Dense anchor targets, and coarse and fine masks in jittered boxes (Kuo et al., 2019)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evenfeed.core import checks, keys
+from evenfeed.core import checks
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSize
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.outputs import Target
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
 from evenfeed.recipes import model_garden
-from evenfeed.recipes.anchored import AnchoredRecipe
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.canvas import MAX_CROP_SIZE, Layout, patches_of
-from evenfeed.targets.subsampling import jitter_boxes, sample_objects, scale_boxes
-from evenfeed.transforms.masks import crop_into
+from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.targets.anchor_targets import AnchorBoxes, DenseTargets
+from evenfeed.targets.anchors import Anchors, anchor_grid
+from evenfeed.targets.encoding import AnchorRule
+from evenfeed.targets.ground_truth import GroundTruth
+from evenfeed.targets.image_info import ImageInfo
+from evenfeed.targets.sampled_masks import SampledMasks
 
 _COCO_IDS = frozenset(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 _VOC_IDS = frozenset({*range(1, 8), 9, *range(16, 22), 44, 62, 63, 64, 67, 72})
@@ -20,7 +29,7 @@ _SPLITS = {"all": None, "voc": _VOC_IDS, "nonvoc": _COCO_IDS - _VOC_IDS}
 
 
 @dataclass(frozen=True)
-class ShapeMask(AnchoredRecipe):
+class ShapeMask(ImageRecipe):
     """All that `RetinaNet` gives, and in "train" the masks of a few objects drawn at random.
 
     Each of `num_sampled_masks` slots has `mask_boxes`, `mask_outer_boxes`, `mask_classes`,
@@ -39,7 +48,17 @@ class ShapeMask(AnchoredRecipe):
             are valid. An object without a mask never is.
     """
 
+    size: int | Pair = 640
     _: KW_ONLY
+    class_ids: str = "dense"
+    max_instances: int | None = None
+    skip_crowds: bool = True
+    dtype: str = "float32"
+    channels_first: bool = False
+    anchors: Anchors = field(default_factory=Anchors)
+    thresholds: tuple[float, float] = (0.5, 0.5)
+    flat: bool = False
+    compat: bool = False
     use_category: bool = True
     outer_box_scale: float = 1.0
     box_jitter_scale: float = 0.025
@@ -98,54 +117,39 @@ class ShapeMask(AnchoredRecipe):
             **model_garden.shared_arguments(parser_arguments),
         )
 
-    @property
-    def _uses_masks(self) -> bool:
-        return self.mode == "train"
-
-    def _mask_fields(self) -> Fields:
-        slots, coarse = self.num_sampled_masks, self.mask_crop_size
-        fine = coarse * max(self.upsample_factor, 1)
-        return {
-            "mask_boxes": ((slots, 4), np.float32),
-            "mask_outer_boxes": ((slots, 4), np.float32),
-            "mask_classes": ((slots,), np.int64 if self.use_category else np.float32),
-            "mask_targets": ((slots, coarse, coarse), np.float32),
-            "fine_mask_targets": ((slots, fine, fine), np.float32),
-            "mask_is_valid": ((slots,), np.int32),
-        }
-
-    def _target_fields(self) -> Fields:
-        return self._dense_fields() | (self._mask_fields() if self._uses_masks else {})
-
-    def _write_targets(self, buffers: Buffers, row: int, layout: Layout, key: int) -> Written:
-        classes = layout.classes if self.use_category else np.ones_like(layout.classes)
-        self._write_dense(buffers, row, layout, classes)
-        if self._uses_masks:
-            slots = {name: buffers[name][row] for name in self._mask_fields()}
-            self._write_slots(slots, layout, classes, key)
-        return Written(layout.labels)
-
-    def _write_slots(
-        self, slots: dict[str, NDArray[Any]], layout: Layout, classes: NDArray[np.int64], key: int
-    ) -> None:
-        if not len(classes):
-            for values in slots.values():
-                values[:] = 0
-            return
-        sample, placement = layout.sample, layout.placement
-        limit = placement.box_limit(compat=self.compat)
-        objects_key = keys.derive(key, keys.Purpose.OBJECTS)
-        jitter_key = keys.derive(key, keys.Purpose.JITTER)
-        drawn = sample_objects(len(classes), self.num_sampled_masks, objects_key)
-        boxes = jitter_boxes(layout.boxes[drawn], self.box_jitter_scale, limit, jitter_key)
-        outer = scale_boxes(boxes, self.outer_box_scale, limit)
-        slots["mask_boxes"][:], slots["mask_outer_boxes"][:] = boxes, outer
-        slots["mask_classes"][:] = classes[drawn]
-
-        for some, patches in patches_of(sample, layout.rows[drawn]):
-            slots["mask_is_valid"][some] = [patch is not None for patch in patches]
-            for crops in slots["mask_targets"][some], slots["fine_mask_targets"][some]:
-                crop_into(crops, patches, outer[some], placement, compat=self.compat, binary=True)
-        if split := _SPLITS[self.mask_train_class]:
-            source_ids = sample._contents.class_ids[layout.labels[drawn]].tolist()
-            slots["mask_is_valid"] &= [source_id in split for source_id in source_ids]
+    def _build(self, dataset: Dataset) -> Pipeline:
+        size, scale = as_pair(self.size), active_augment(self).scale
+        ops = augment_ops(self, dataset, uses_masks=self.mode == "train")
+        padding = bind_padding(self, dataset, self.max_instances, self.mode == "eval")
+        classes = bind_classes(dataset, self.class_ids)
+        rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
+        targets: list[Target] = [ImageInfo(), AnchorBoxes(rule)]
+        if self.mode != "predict":
+            targets.append(
+                DenseTargets(rule, classes if self.use_category else np.ones_like(classes))
+            )
+        if self.mode == "train":
+            split, coarse = _SPLITS[self.mask_train_class], self.mask_crop_size
+            is_trained = [not split or each in split for each in dataset.class_ids.tolist()]
+            sampled = SampledMasks(
+                slots=self.num_sampled_masks,
+                sides=(coarse, coarse * max(self.upsample_factor, 1)),
+                jitter=self.box_jitter_scale,
+                outer_scale=self.outer_box_scale,
+                class_of_label=classes if self.use_category else np.ones(len(classes), np.float32),
+                is_trained=np.array(is_trained, bool),
+                compat=self.compat,
+            )
+            targets.append(sampled)
+        elif self.mode == "eval":
+            targets.append(GroundTruth(padding.slots, classes))
+        return Pipeline(
+            [*ops, FitToSize(size, scale)],
+            ImageFormat(
+                rule.grid.canvas, self.dtype, self.channels_first, may_reduce=not self.compat
+            ),
+            targets,
+            boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
+            class_of_label=classes,
+            padding=padding,
+        )

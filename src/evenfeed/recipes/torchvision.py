@@ -1,20 +1,25 @@
 """Lists of images and targets, as torchvision's detection models take them."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evenfeed.core.stopwatch import Stopwatch
-from evenfeed.data.sample import Sample
-from evenfeed.recipes.base import Buffers, Fields, Written
-from evenfeed.recipes.free_size import FreeSizeRecipe
-from evenfeed.recipes.images import PLACEMENT_FIELDS, write_placement
-from evenfeed.transforms.geometry import Pair, stretch
-from evenfeed.transforms.resize import resize_into
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops.scale_jitter import FitToSides
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes
+from evenfeed.targets.image_info import ImageInfo
+from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
 
 
 @dataclass(frozen=True)
-class Torchvision(FreeSizeRecipe):
+class Torchvision(ImageRecipe):
     """Batches for `model(batch["images"], batch["targets"])`. Crowds are left out.
 
     `images` is a list of float32 [3, height, width] from 0 to 1, which the model normalises. Each
@@ -30,30 +35,28 @@ class Torchvision(FreeSizeRecipe):
         augment: The augmentation, or None for none.
     """
 
-    _CLASS_IDS = "from_one"
+    min_size: int = 800
+    max_size: int = 1333
+    masks: bool = False
 
-    def _sides_for(self, short: int, long: int) -> Pair:
-        if long * self.min_size > short * self.max_size:
-            return short * self.max_size // long, self.max_size
-        return self.min_size, long * self.min_size // short
+    def _build(self, dataset: Dataset) -> Pipeline:
+        ops = augment_ops(self, dataset, uses_masks=self.masks)
+        sides_for = partial(_sides_for, self.min_size, self.max_size)
+        classes = bind_classes(dataset, "from_one")
+        return Pipeline(
+            [*ops, FitToSides(sides_for, active_augment(self).scale)],
+            ImageFormat(None, channels_first=True, name="images", zero_to_one=True),
+            [ObjectLists("targets", _target, classes, self.masks), ImageInfo()],
+            boxes=NO_SLIVERS,
+            class_of_label=classes,
+        )
 
-    def _fields(self) -> Fields:
-        return {"images": ((), object), "targets": ((), object), **PLACEMENT_FIELDS}
 
-    def _write(
-        self, buffers: Buffers, row: int, sample: Sample, key: int, watch: Stopwatch
-    ) -> Written:
-        sample, (pixels, size, factor) = self._read(sample, key, watch)
-        placement = stretch(size, self._output_for(size), self._active._draw(key))
-        pixels = self._recolored(pixels, key, watch)
-        image = buffers.empty(f"image {row}", (3, *placement.visible), np.float32)
-        resize_into(image, pixels, placement, channels_first=True, factor=factor, zero_to_one=True)
-        buffers["images"][row] = image
-        write_placement(buffers, row, sample, placement)
-        watch.lap("resize")
+def _sides_for(min_size: int, max_size: int, short: int, long: int) -> Pair:
+    if long * min_size > short * max_size:
+        return short * max_size // long, max_size
+    return min_size, long * min_size // short
 
-        boxes, labels, masks = self._objects(buffers, row, sample, placement, placement.visible)
-        classes = self._bound.class_of_label[labels]
-        buffers["targets"][row] = {"boxes": boxes, "labels": classes, **masks}
-        watch.lap("targets")
-        return Written(labels)
+
+def _target(boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair) -> dict[str, Any]:
+    return {"boxes": boxes, "labels": classes}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.report.survey import Track, read_each
 from evenfeed.targets.anchors import AnchorGrid, Anchors, anchor_grid
 
@@ -28,8 +28,8 @@ class Fit(NamedTuple):
 
 def fit_anchors(data: Dataset, size: int, track: Track) -> Fit:
     """Each image is placed as `RetinaNet(size)` places it without augmentation."""
-    table = data._contents.objects
-    sizes = _sizes(data, track)[table.items()]
+    table = contents_of(data).objects
+    sizes = _sizes(data, track)[table.groups()]
     is_kept = ~table.is_crowd & (sizes[:, 0] > 0)
     boxes = table.in_pixels(slice(None), lambda: sizes)[0][is_kept][:, [1, 0, 3, 2]]
     sizes = sizes[is_kept]
@@ -63,10 +63,10 @@ def _sizes(data: Dataset, track: Track) -> NDArray[np.int64]:
 
     def measure(item: int) -> tuple[int, int]:
         with suppress(DataError):
-            return data._contents.images.measure(item)
+            return contents_of(data).images.measure(item)
         return -1, -1
 
-    sizes = data._contents.sizes.copy()
+    sizes = contents_of(data).sizes.copy()
     if unknown := np.flatnonzero(sizes[:, 0] < 0).tolist():
         measured = read_each(measure, unknown, data)
         sizes[unknown] = list(track(measured, len(unknown), "Measuring the images"))

@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
-from evenfeed.data.dataset import Dataset
-from evenfeed.data.sample import Sample
+from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.sample import Sample, source_of
 from evenfeed.display.drawing import INK, data_url
 from evenfeed.report.survey import Track, read_each
 
@@ -53,7 +53,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     crops = Crops({}, [str(result) for result in results if isinstance(result, DataError)])
     spent = 0
     for pick, url in sorted(itertools.chain(*(r for r in results if isinstance(r, list)))):
-        name = data._contents.name(pick.item).rpartition("/")[2]
+        name = contents_of(data).name(pick.item).rpartition("/")[2]
         spent += len(url) + len(name)
         if spent <= _MOST_BYTES:
             crops.by_label.setdefault(pick.label, []).append((url, name))
@@ -62,8 +62,8 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
 
 def _picks(data: Dataset) -> list[_Pick]:
     """Objects at random, so that they are typical, and each of a class from another image."""
-    table = data._contents.objects
-    items, rows = table.items(), keys.permutation(0, len(table.labels))
+    table = contents_of(data).objects
+    items, rows = table.groups(), keys.permutation(0, len(table.labels))
     rows = rows[~table.is_crowd[rows]]
     firsts = np.unique(table.labels[rows] * len(data) + items[rows], return_index=True)[1]
     rows = rows[np.sort(firsts)]
@@ -84,9 +84,10 @@ def _cut(
     boxes = sample.boxes[[pick.number for pick in picks]]
     # Large objects need only a reduced image, which decodes much sooner.
     spare = int((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min() / _SIDE)
-    picture = sample._picture(lambda _: 1 << min(max(spare.bit_length() - 1, 0), 3))
-    image, crops = Image.fromarray(picture.pixels), []
-    for pick, box in zip(picks, boxes / picture.factor, strict=True):
+    factor = 1 << min(max(spare.bit_length() - 1, 0), 3)
+    pixels, _ = source_of(sample).picture(factor)
+    image, crops = Image.fromarray(pixels), []
+    for pick, box in zip(picks, boxes / factor, strict=True):
         box = box.clip(0, image.size * 2)
         side = max((box[2:] - box[:2]).max() * (_CONTEXT if has_boxes else 1), 24)
         extent = np.minimum(side, image.size)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from evenfeed.display.drawing import INK, Box, Mask, Scene, draw_scene
+from evenfeed.pipeline.render.pixels import MEAN, STD
 from evenfeed.targets.decoding import decode_boxes
-from evenfeed.transforms.resize import MEAN, STD
 
 Batch = Mapping[str, Any]
 

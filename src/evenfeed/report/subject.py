@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.labels.labels import Labels, count_table_of
 
 
@@ -22,7 +22,7 @@ class Subject:
 
     @property
     def format(self) -> str:
-        return "labels" if self.dataset is None else self.dataset._contents.format or "arrays"
+        return "labels" if self.dataset is None else contents_of(self.dataset).format or "arrays"
 
     @property
     def variable(self) -> str:
@@ -39,7 +39,7 @@ class Subject:
 
     @property
     def has_masks(self) -> bool:
-        return self.dataset is not None and bool(self.dataset._contents.objects.masks.buffer)
+        return self.dataset is not None and contents_of(self.dataset).objects.masks.has_any
 
     @property
     def is_multi_label(self) -> bool:

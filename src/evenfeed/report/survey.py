@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Problem
+from evenfeed.data.sample import source_of
 from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.ranks import cores_per_rank
@@ -77,19 +78,19 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
     """Decode every image and draw every mask. Each item that fails is one problem."""
 
     def check(item: int) -> Problem | None:
-        sample, kind = data[item], "unreadable_image"
+        source, kind = source_of(data[item]), "unreadable_image"
         try:
-            sample._picture(None)
+            source.picture()
             kind = "unreadable_mask"
-            for number in range(len(sample.labels)):
-                sample._patch(number)
+            for number in range(len(source.labels)):
+                source.patches([number])
         except DataError as error:
             if isinstance(error.__cause__, FileNotFoundError):
                 message = (
                     "no such file. If the images are in another folder, name it with --images."
                 )
-                return Problem("missing_image", sample._name, f"item {item}", message)
-            return Problem(kind, sample._name, f"item {item}", str(error))
+                return Problem("missing_image", source.name, f"item {item}", message)
+            return Problem(kind, source.name, f"item {item}", str(error))
         return None
 
     results = read_each(check, range(len(data)), data)
@@ -98,5 +99,5 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
 
 def read_each(function: Callable[[T], R], jobs: Sequence[T], data: Dataset) -> Iterator[R]:
     """`map` on threads, for work that reads the dataset's images."""
-    is_remote = data._contents.images.is_remote
+    is_remote = contents_of(data).images.is_remote
     return storage.each(function, jobs, is_remote=is_remote, local_threads=cores_per_rank(1))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from evenfeed.sampling.hosts import lightning
 from evenfeed.sampling.hosts.accelerate import AccelerateResetCheck
 from evenfeed.sampling.hosts.dataloader import DataLoaderPrefetch, worker_count
+from evenfeed.sampling.hosts.passes import Pass, Passes
 from evenfeed.sampling.hosts.torchdata import NamedEpoch, StatefulIterator, StatefulPass
-from evenfeed.sampling.passes import Pass, Passes
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule

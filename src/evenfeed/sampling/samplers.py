@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.sampling.hosts.lightning import set_epoch_proxy
-from evenfeed.sampling.passes import Pass
+from evenfeed.sampling.hosts.passes import Pass
 from evenfeed.sampling.sampler_base import SamplerBase
 from evenfeed.sampling.strategies.strategy import Strategy
 

@@ -1,1 +1,1 @@
-"""Anchors, matching and box coding."""
+"""What a recipe writes beside the image, and the anchors that some of it rests on."""

@@ -53,6 +53,7 @@ class Anchors:
 class AnchorGrid:
     """The anchors of one canvas. Level number n (from 0) owns boxes[starts[n]:starts[n + 1]]."""
 
+    anchors: Anchors
     canvas: tuple[int, int]
     levels: range
     boxes: NDArray[float32]
@@ -62,6 +63,10 @@ class AnchorGrid:
     """[levels, 3] of (rows, columns, stride)."""
     half_sizes: NDArray[float32]
     """[levels, anchors per cell, 2] of half (height, width)."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A bound recipe's pickle stays small, since the grid is made again."""
+        return anchor_grid, (self.anchors, self.canvas)
 
     def by_level(self, values: NDArray[Any], *batch: int) -> dict[int, NDArray[Any]]:
         """Views [*batch, rows, columns, values per cell] of a buffer laid out level by level."""
@@ -104,7 +109,7 @@ def anchor_grid(anchors: Anchors, size: tuple[int, int]) -> AnchorGrid:
         boxes.append(np.concatenate([centres - halves, centres + halves], axis=2).reshape(-1, 4))
     starts = np.concatenate([[0], counts.cumsum()])
     flat = np.ascontiguousarray(np.concatenate(boxes))
-    return AnchorGrid((height, width), levels, flat, starts, cells, half_sizes)
+    return AnchorGrid(anchors, (height, width), levels, flat, starts, cells, half_sizes)
 
 
 def _half_sizes(anchors: Anchors, stride: int) -> list[tuple[float, float]]:

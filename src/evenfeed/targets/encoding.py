@@ -1,5 +1,7 @@
 """Writing the class and box target of every anchor into a batch."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
@@ -7,73 +9,89 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.core.vectors import finish_streaming, stream
 from evenfeed.targets.anchors import AnchorGrid
-from evenfeed.targets.matching import IGNORED
+from evenfeed.targets.matching import IGNORED, Grid, match_anchors
 
 _EPSILON = float32(1e-8)
 _RUN = 512
 
 
-def write_dense_targets(
-    class_targets: NDArray[np.int32],
-    box_targets: NDArray[float32],
+class AnchorRule(NamedTuple):
+    """The anchors, how `match_anchors` gives them their boxes, and the layout of their targets."""
+
+    grid: AnchorGrid
+    thresholds: tuple[float, float]
+    compat: bool
+    """It also leaves the anchors inside crowds as they are."""
+    flat: bool
+    """If False, a batch's buffers hold level after level instead of image after image, so that the
+    levels that `AnchorGrid.by_level` cuts from them are contiguous."""
+
+
+def label_anchors(
+    targets: tuple[NDArray[np.int32], NDArray[float32]],
     row: int,
-    grid: AnchorGrid,
-    matches: NDArray[np.int32],
+    rule: AnchorRule,
     boxes: NDArray[float32],
     classes: NDArray[np.int64],
-    *,
-    flat: bool,
+    crowds: NDArray[float32],
     lowest: int = IGNORED,
-) -> int:
-    """Overwrite one image's targets, and return its number of positive anchors.
+) -> tuple[NDArray[np.int32], int]:
+    """Overwrite one image's targets. Returns its matches, and its number of positive anchors.
 
     A positive anchor gets its box's class and (dy, dx, dh, dw). The others get their negative
     match, or `lowest` if that is higher, and zeros.
 
     Args:
-        class_targets: The whole batch's, [batch, anchors].
-        box_targets: The whole batch's, [batch, anchors, 4].
-        matches: What `match_anchors` gave for `boxes` [n, 4], whose classes are `classes` [n].
-        flat: If False, the two buffers hold level after level instead of image after image, so
-            that the levels that `AnchorGrid.by_level` cuts from them are contiguous.
+        targets: The whole batch's classes [batch, anchors] and boxes [batch, anchors, 4].
+        boxes: [n, 4] of (y0, x0, y1, x1), whose classes are `classes` [n].
     """
+    (class_targets, box_targets), (grid, thresholds, compat, flat) = targets, rule
     batch, anchors = class_targets.shape
     if not (
         0 <= row < batch
-        and anchors == len(grid.boxes) == len(matches)
+        and anchors == len(grid.boxes)
         and box_targets.shape == (batch, anchors, 4)
         and boxes.shape == (len(classes), 4)
+        and crowds.shape[1:] == (4,)
         and class_targets.flags.c_contiguous
         and box_targets.flags.c_contiguous
     ):
         raise ValueError(f"Row {row} and the targets {class_targets.shape} do not fit the anchors")
-    return _write(
+    matches = np.empty(anchors, np.int32)
+    return matches, _label(
         class_targets.reshape(-1),
         box_targets.reshape(-1),
         row,
         flat,
-        grid.boxes,
-        grid.starts,
+        (grid.boxes, grid.starts, grid.cells, grid.half_sizes),
+        thresholds,
+        compat,
         matches,
         boxes,
         classes,
-        np.int32(lowest),
+        crowds[:0] if compat else crowds,
+        lowest,
     )
 
 
 @kernel
-def _write(
+def _label(
     class_targets: NDArray[np.int32],
     box_targets: NDArray[float32],
     row: int,
     flat: bool,
-    anchors: NDArray[float32],
-    starts: NDArray[np.int64],
+    grid: Grid,
+    thresholds: tuple[float, float],
+    compat: bool,
     matches: NDArray[np.int32],
     boxes: NDArray[float32],
     classes: NDArray[np.int64],
-    lowest: np.int32,
+    crowds: NDArray[float32],
+    lowest: int,
 ) -> int:
+    anchors, starts = grid[0], grid[1]
+    scores, reached = np.empty(len(anchors), float32), np.empty(len(anchors), np.int32)
+    match_anchors(grid, boxes, crowds, thresholds, compat, (scores, reached), matches)
     batch, positives = len(class_targets) // len(anchors), 0
     scratch = np.empty(_RUN, np.int32), np.empty(4 * _RUN, float32)
     for level in range(len(starts) - 1):
@@ -86,7 +104,7 @@ def _write(
             matches[start : start + count],
             boxes,
             classes,
-            lowest,
+            np.int32(lowest),
             scratch,
         )
     finish_streaming()

@@ -10,8 +10,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.targets.anchors import AnchorGrid
+from evenfeed.core.kernels import subkernel
 
 BACKGROUND = -1
 IGNORED = -2
@@ -24,18 +23,21 @@ _EDGE_SLACK = 2.0**-22
 # NumPy scalars, since Numba would compile a callee once for each Python constant passed to it.
 _BY_IOU, _BY_ANCHOR_AREA = np.int8(0), np.int8(1)
 
-_Grid = tuple[NDArray[float32], NDArray[np.int64], NDArray[np.int64], NDArray[float32]]
+Grid = tuple[NDArray[float32], NDArray[np.int64], NDArray[np.int64], NDArray[float32]]
+"""An `AnchorGrid`'s boxes, starts, cells and half sizes."""
 
 
+@subkernel
 def match_anchors(
-    grid: AnchorGrid,
+    grid: Grid,
     boxes: NDArray[float32],
     crowds: NDArray[float32],
     thresholds: tuple[float, float],
-    *,
     compat: bool,
-) -> NDArray[np.int32]:
-    """int32 [anchors]: the row in `boxes` that each anchor learns, or BACKGROUND or IGNORED.
+    scratch: tuple[NDArray[float32], NDArray[np.int32]],
+    matches: NDArray[np.int32],
+) -> None:
+    """Fill `matches` [anchors] with the row in `boxes` that each learns, or BACKGROUND or IGNORED.
 
     1. An anchor takes its best box, the lowest row on ties. It is positive from thresholds[1]
        (which is above 0), background below thresholds[0], and ignored in between.
@@ -44,40 +46,18 @@ def match_anchors(
        `compat`, the lower row wins and the loser gets nothing.
     3. Background anchors that lie at least half inside one of `crowds` are ignored.
 
-    `boxes` and `crowds` are float32 [n, 4] of (y0, x0, y1, x1). Any values are safe.
+    `boxes` and `crowds` are float32 [n, 4] of (y0, x0, y1, x1). Any values are safe. Both `scratch`
+    arrays are [anchors]. Only the entries of reached anchors are touched, which spares the cache.
     """
-    if boxes.shape[1:] != (4,) or crowds.shape[1:] != (4,):
-        raise ValueError(f"Boxes must be [n, 4], got {boxes.shape} and {crowds.shape}")
-    return _match(
-        (grid.boxes, grid.starts, grid.cells, grid.half_sizes),
-        boxes,
-        crowds,
-        thresholds,
-        compat,
-    )
-
-
-@kernel
-def _match(
-    grid: _Grid,
-    boxes: NDArray[float32],
-    crowds: NDArray[float32],
-    thresholds: tuple[float, float],
-    compat: bool,
-) -> NDArray[np.int32]:
-    count = len(grid[0])
-    matches, reached = np.empty(count, np.int32), np.empty(count, np.int32)
-    # Only the entries of reached anchors are ever set or read, which keeps this out of the cache.
-    scores = np.empty(count, float32)
+    scores, reached = scratch
     _match_by_thresholds(grid, boxes, thresholds, scores, matches, reached)
-    _settle_claims(grid, boxes, compat, scores, matches, reached)
+    _resolve_claims(grid, boxes, compat, scores, matches, reached)
     _ignore_crowds(grid, crowds, matches, reached)
-    return matches
 
 
 @subkernel
 def _match_by_thresholds(
-    grid: _Grid,
+    grid: Grid,
     boxes: NDArray[float32],
     thresholds: tuple[float, float],
     scores: NDArray[float32],
@@ -98,8 +78,8 @@ def _match_by_thresholds(
 
 
 @subkernel
-def _settle_claims(
-    grid: _Grid,
+def _resolve_claims(
+    grid: Grid,
     boxes: NDArray[float32],
     compat: bool,
     scores: NDArray[float32],
@@ -121,7 +101,7 @@ def _settle_claims(
 
 @subkernel
 def _ignore_crowds(
-    grid: _Grid, crowds: NDArray[float32], matches: NDArray[np.int32], reached: NDArray[np.int32]
+    grid: Grid, crowds: NDArray[float32], matches: NDArray[np.int32], reached: NDArray[np.int32]
 ) -> None:
     anchors = grid[0]
     for row in range(len(crowds)):
@@ -133,7 +113,7 @@ def _ignore_crowds(
 
 @subkernel
 def _best_claim(
-    grid: _Grid,
+    grid: Grid,
     boxes: NDArray[float32],
     row: int,
     scores: NDArray[float32],
@@ -168,7 +148,7 @@ def _best_claim(
 
 @subkernel
 def _reach(
-    grid: _Grid, box: NDArray[float32], bar: float, measure: np.int8, reached: NDArray[np.int32]
+    grid: Grid, box: NDArray[float32], bar: float, measure: np.int8, reached: NDArray[np.int32]
 ) -> int:
     """List in `reached`, and count, all anchors whose IoU with the box can be `bar` or more.
 

@@ -5,8 +5,6 @@ along its longer axis. Wherever the walk crosses the middle of a pixel column, t
 between outside and inside.
 """
 
-from itertools import accumulate, chain
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,10 +16,9 @@ _FINE = 5
 _MIDDLE = _FINE // 2
 
 
-def paint_polygons(parts: list[list[float]], size: Size) -> Patch:
-    """The union of `parts`, each [x, y, x, y, ...]. They are finite, and not far from the image."""
-    ends = np.array([0, *accumulate(map(len, parts))])
-    return Patch(*_paint(np.fromiter(chain(*parts), np.float64, ends[-1]), ends, *size))
+def paint_polygons(coordinates: NDArray[np.float64], ends: NDArray[np.int64], size: Size) -> Patch:
+    """The union of the parts of a `Polygons`, none of which strays far from the image."""
+    return Patch(*_paint(coordinates, ends, *size))
 
 
 @kernel

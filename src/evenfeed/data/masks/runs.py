@@ -9,13 +9,16 @@ from evenfeed.data.masks.patches import Patch
 from evenfeed.images.decoding import Size
 
 
-def paint_runs(counts: list[int] | str, size: Size, name: str) -> Patch:
-    """`counts` is a list, or COCO's compressed text. `size` is within the pixel limit."""
-    height, width = size
+def run_lengths(counts: list[int] | str) -> NDArray[np.float64]:
+    """From a list, or from COCO's compressed text."""
     if isinstance(counts, str):
-        lengths = _unpack(np.frombuffer(counts.encode(), np.uint8))
-    else:  # as floats, since a number in a file may not fit int64
-        lengths = np.array(counts, np.float64)
+        return _unpack(np.frombuffer(counts.encode(), np.uint8)).copy()
+    return np.array(counts, np.float64)
+
+
+def paint_runs(lengths: NDArray[np.float64], size: Size, name: str) -> Patch:
+    """`size` is within the pixel limit."""
+    height, width = size
     pixels, top, left = _paint(lengths, height, width) if min(size) > 0 else (None, -1, -1)
     if pixels is None or top < 0:
         raise DataError(

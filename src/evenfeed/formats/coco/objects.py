@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
-from evenfeed.core.packed import Packed, offsets_from
-from evenfeed.data.masks.segmentations import bounding_box
+from evenfeed.core.packed import offsets_from
+from evenfeed.data.masks.coco import bounding_box
+from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, mend_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco.schema import AnnotationRecord
@@ -64,7 +65,7 @@ def read_objects(
         is_crowd=np.array(crowd_flags, bool)[rows],
         difficult=np.array([record.difficult == 1 for record in records], bool)[rows],
         fractional=np.zeros(len(rows), bool),
-        masks=Packed.of([segmentations[row] for row in rows.data]),
+        masks=Masks.of([segmentations[row] for row in rows.data]),
     )
 
 

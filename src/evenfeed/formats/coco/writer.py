@@ -13,8 +13,7 @@ from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import staged, writing
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import plain_id
-from evenfeed.data.masks.segmentations import as_coco
-from evenfeed.data.sample import Sample
+from evenfeed.data.source import Source
 from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
 
 
@@ -27,9 +26,9 @@ def save_coco(contents: Contents, target: Path, *, warns_of_shared_ids: bool = T
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         for item, image_id in enumerate(ids):
-            sample = Sample(contents, item)
-            images.append({"id": image_id, "file_name": _file_for(sample, target), **_size(sample)})
-            for label, fields in zip(sample.labels.tolist(), _objects(sample), strict=True):
+            source = Source(contents, item)
+            images.append({"id": image_id, "file_name": _file_for(source, target), **_size(source)})
+            for label, fields in zip(source.labels.tolist(), _objects(source), strict=True):
                 owners = {"image_id": image_id, "category_id": class_ids[label]}
                 annotations.append({"id": len(annotations) + 1, **owners, **fields})
         categories = [
@@ -59,28 +58,28 @@ def _distinct_ids(contents: Contents, warns: bool) -> list[Any]:
     return list(map(str if contents.quoted_ids else plain_id, ids))
 
 
-def _size(sample: Sample) -> dict[str, int]:
+def _size(source: Source) -> dict[str, int]:
     try:
-        height, width = sample._size()
+        height, width = source.size()
     except DataError:  # the image is missing, and annotations in pixels can be saved without it
         return {}
     return {"height": height, "width": width}
 
 
-def _file_for(sample: Sample, target: Path) -> str:
+def _file_for(source: Source, target: Path) -> str:
     """The image's name from beside `target`. One that no file holds as it is used gets a file."""
-    images, item = sample._contents.images, sample._item
+    images, item = source.contents.images, source.item
     path = images.path(item)
-    content = sample._stored().content if path is None or images.applies_exif(item) else None
+    content = source.stored().content if path is None or images.applies_exif(item) else None
     is_turned = (
         isinstance(content, bytes)
         and images.applies_exif(item)
-        and depends_on_exif(content, sample._name, sample._size())
+        and depends_on_exif(content, source.name, source.size())
     )
     if path is not None and not is_turned:
         return path if storage.is_url(path) else _seen_from(target.parent, path)
     if is_turned or not isinstance(content, bytes):
-        content = encode_png(sample.image)
+        content = encode_png(source.image())
     # Named by content, so that saving again never changes an image that an earlier file names.
     name = f"{target.stem}_images/{hashlib.sha256(content).hexdigest()[:32]}{suffix_for(content)}"
     (target.parent / name).parent.mkdir(exist_ok=True)
@@ -97,12 +96,14 @@ def _seen_from(folder: Path, path: str) -> str:
     return Path(relative).as_posix() if is_true else path
 
 
-def _objects(sample: Sample) -> Iterator[dict[str, Any]]:
-    difficult = sample._contents.objects.difficult[sample._rows].tolist()
-    rows = zip(sample.boxes.tolist(), sample.area.tolist(), sample.is_crowd.tolist(), strict=True)
-    for number, ((x0, y0, x1, y1), area, is_crowd) in enumerate(rows):
+def _objects(source: Source) -> Iterator[dict[str, Any]]:
+    table, rows = source.table, source.rows
+    columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
+    objects = zip(*(column.tolist() for column in columns), strict=True)
+    own_name = source.name
+    for number, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
         fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}
-        if isinstance(source := sample._mask_source(number), bytes):
-            name = f"Object {number} of {sample._name}"
-            fields["segmentation"] = msgspec.Raw(as_coco(source, sample._size, name))
-        yield fields | {"difficult": 1} if difficult[number] else fields
+        name = f"Object {number} of {own_name}"
+        if mask := table.masks.as_coco(rows.start + number, name, source.size, source.pngs):
+            fields["segmentation"] = msgspec.Raw(mask)
+        yield fields | {"difficult": 1} if is_difficult else fields

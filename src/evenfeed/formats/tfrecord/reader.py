@@ -11,7 +11,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
-from evenfeed.data.masks.segmentations import WITH_IMAGE
+from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place
 from evenfeed.formats.gathering import (
     CORNERS,
@@ -136,7 +136,8 @@ class _Index:
                 number,
                 key,
                 box,
-                mask=b"%b%d" % (WITH_IMAGE, number) if fields.get("mask") else b"",
+                mask=b"%d" % number if fields.get("mask") else b"",
+                mask_kind=MaskKind.WITH_IMAGE,
                 area=fields.get("area", math.nan) / pixels,
                 is_crowd=bool(fields.get("is_crowd")),
                 difficult=bool(fields.get("difficult")),

@@ -7,7 +7,7 @@ from array import array
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import MAX_CLASSES
-from evenfeed.data.masks.segmentations import FRACTIONS
+from evenfeed.data.masks.store import MaskKind
 from evenfeed.formats.gathering import PIXELS_FROM, Gatherer
 
 _SPLIT_BY_SPACES = re.compile(r"[\s;]+")
@@ -75,5 +75,6 @@ def _add_row(
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         gatherer.add(item, number, int(values[0]), box)
     else:
-        xs, ys, mask = used[::2], used[1::2], FRACTIONS + array("d", used).tobytes()
-        gatherer.add(item, number, int(values[0]), (min(xs), min(ys), max(xs), max(ys)), mask=mask)
+        xs, ys, mask = used[::2], used[1::2], array("d", used).tobytes()
+        box = min(xs), min(ys), max(xs), max(ys)
+        gatherer.add(item, number, int(values[0]), box, mask=mask, mask_kind=MaskKind.FRACTIONS)

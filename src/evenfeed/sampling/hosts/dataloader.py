@@ -8,7 +8,7 @@ import multiprocessing
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.sampling.passes import Pass, Passes
+from evenfeed.sampling.hosts.passes import Pass, Passes
 from evenfeed.sampling.schedule import Step
 
 # A peek looks like a pass that was cut short, so only this many in a row are taken for peeks.

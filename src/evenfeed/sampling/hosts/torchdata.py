@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from evenfeed.core import checks
-from evenfeed.sampling.passes import Pass, Passes
+from evenfeed.sampling.hosts.passes import Pass, Passes
 
 _ITERATOR_STATE_VERSION = 1
 

@@ -1,0 +1,144 @@
+"""`Sample.replace`: a new source from changed fields, and the checks of those fields."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.store import Masks
+from evenfeed.data.objects import ObjectTable
+from evenfeed.data.source import Source
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.images.decoding import Size
+
+
+def replaced(
+    source: Source, image: Any, boxes: Any, labels: Any, masks: Any = None, keep: Any = None
+) -> Source:
+    """`Sample.replace` describes the arguments. None leaves a field as it is."""
+    pixels = source.image().copy() if image is None else _checked_image(image)
+    size = pixels.shape[0], pixels.shape[1]
+    given = _checked_fields(boxes, labels, masks, size, len(source.contents.classes))
+    objects, stale_boxes, stale_masks = source.objects(), source.stale_boxes, source.stale_masks
+    has_masks = bool(stale_masks) or objects.masks.is_present.any()
+    if size != source.size():
+        stale_boxes = f"its image is now {size[1]} x {size[0]} pixels"
+        stale_masks = stale_boxes if has_masks else ""
+
+    is_another_count = any(len(values) != len(objects.labels) for values in given.values())
+    if keep is None and given.keys() >= {"boxes", "labels"} and is_another_count:
+        objects = _other_objects(objects, len(given["labels"]), source.name)
+        stale_masks = "it has other objects" if has_masks else ""
+    return source.edited(
+        pixels,
+        _changed(objects, given, keep, source.name),
+        "" if "boxes" in given else stale_boxes,
+        "" if "masks" in given else stale_masks,
+    )
+
+
+def _other_objects(objects: ObjectTable, count: int, name: str) -> ObjectTable:
+    if count and objects.is_crowd.any():
+        raise ArgumentError(
+            f"replace got {count} objects for the {len(objects.labels)} of {name}, so it cannot "
+            "tell which are crowds. Pass keep=, with the indices of those that stay."
+        )
+    return ObjectTable.blank(count)
+
+
+def _changed(
+    objects: ObjectTable, given: dict[str, NDArray[Any]], keep: Any, name: str
+) -> ObjectTable:
+    """A copy with the `given` fields, and only the objects to `keep`."""
+    count = len(objects.labels)
+    rows = np.arange(count) if keep is None or isinstance(keep, slice) else _rows(keep, count)
+    if given and len(rows) == count and (rows != np.arange(count)).any():
+        raise ArgumentError(
+            f"replace got a keep that reorders the objects of {name}, so it cannot tell which "
+            "order the other fields are in. Reorder them in a call of its own."
+        )
+    new: dict[str, Any] = {}
+    for field, values in given.items():
+        if len(values) not in (count, len(rows)):
+            raise ArgumentError(
+                f"replace got {len(values)} {field} for the {count} objects of {name}. To drop "
+                "objects, pass keep=, which filters every field together."
+            )
+        new[field] = values[rows] if len(values) == count else values
+
+    kept = objects.take(rows, np.array([0, len(rows)], np.int64))
+    if "boxes" in new:
+        new["area"] = (new["boxes"][:, 2:] - new["boxes"][:, :2]).prod(axis=1)
+    if "masks" in new:  # An object without a mask gains none from a plane of zeros.
+        drawn = zip(map(Patch.around, new["masks"]), kept.masks.is_present, strict=True)
+        new["masks"] = Masks.drawn([p if p.pixels.size or had else None for p, had in drawn])
+    return replace(kept, **new)
+
+
+def _checked_image(image: Any) -> NDArray[np.uint8]:
+    pixels = to_numpy(image)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.shape[2:] != (3,)
+        or not 0 < pixels.size <= 3 * checks.MAX_PIXELS
+    ):
+        raise ArgumentError(
+            f"image must be uint8 [height, width, 3], of 1 to 2^28 pixels, got {pixels.dtype} "
+            f"{list(pixels.shape)}. Leave normalising to the recipe."
+        )
+    return np.require(pixels, requirements=["C", "W"])
+
+
+def _checked_fields(
+    boxes: Any, labels: Any, masks: Any, size: Size, class_count: int
+) -> dict[str, NDArray[Any]]:
+    """Copies of those that are given."""
+    fields: dict[str, NDArray[Any]] = {}
+    if boxes is not None:
+        fields["boxes"] = corners = _array("boxes", boxes, (4,)).astype(np.float64)
+        is_sound = (np.abs(corners) < 2**31).all(axis=1) & (corners[:, :2] <= corners[:, 2:]).all(1)
+        for row in np.flatnonzero(~is_sound)[:1]:
+            raise ArgumentError(
+                f"boxes[{row}] is {corners[row].tolist()}. A box must be a finite (x0, y0, x1, y1) "
+                "in pixels, with x0 <= x1 and y0 <= y1."
+            )
+    if labels is not None:
+        values = _array("labels", labels, ())
+        for row in np.flatnonzero(~np.isin(values, np.arange(class_count)))[:1]:
+            raise ArgumentError(
+                f"labels[{row}] is {values[row]}. A label is an index into the dataset's "
+                f"{class_count} classes."
+            )
+        fields["labels"] = values.astype(np.int64)
+    if masks is not None:
+        fields["masks"] = (_array("masks", masks, size) != 0).view(np.uint8)
+    return fields
+
+
+def _array(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    wanted = f"{name} must be numbers of the shape [{', '.join(['objects', *map(str, shape)])}]"
+    try:
+        array = to_numpy(value)
+    except ValueError as error:
+        raise ArgumentError(f"{wanted}: {error}") from error
+    if array.ndim and not len(array):
+        return np.zeros((0, *shape))
+    if array.dtype.kind not in "biuf" or not array.ndim or array.shape[1:] != shape:
+        raise ArgumentError(f"{wanted}, got {array.dtype} {list(array.shape)}.")
+    return array
+
+
+def _rows(keep: Any, count: int) -> NDArray[np.int64]:
+    """Whole floats are indices too, since augmentation libraries carry them beside the boxes."""
+    array = _array("keep", keep, ())
+    if array.dtype == bool and len(array) == count:
+        return np.flatnonzero(array)
+    if array.dtype == bool or not np.isin(array, np.arange(count)).all():
+        raise ArgumentError(
+            f"keep must be {count} flags, or indices below {count}, got {checks.show(keep)}."
+        )
+    return array.astype(np.int64)

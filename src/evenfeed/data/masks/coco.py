@@ -1,0 +1,85 @@
+"""COCO's `segmentation`: the JSON of polygons or of runs."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as codec
+
+from evenfeed.core.errors import DataError, warn
+from evenfeed.data.masks.shapes import Png, Polygons, Runs, draw
+from evenfeed.images.decoding import decode_mask
+
+
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int] | str
+
+
+_DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict=False)
+
+
+def parse_segmentation(segmentation: bytes, name: str) -> tuple[Polygons | Runs, bool]:
+    """The shape, and whether it is whole. Unusable polygon parts are left out with a warning."""
+    try:
+        shape = _DECODER.decode(segmentation)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DataError(
+            f"{name} has a segmentation that is neither polygons nor RLE ({error}). "
+            "Write it as [[x, y, x, y, ...]] or as {'size': [height, width], 'counts': ...}."
+        ) from error
+    if isinstance(shape, _Runs):
+        from evenfeed.data.masks.runs import run_lengths  # late, since it loads Numba
+
+        return Runs(run_lengths(shape.counts), shape.size), True
+    is_one_bare_part = bool(shape) and not any(isinstance(part, list) for part in shape)
+    parts: list[Any] = [shape] if is_one_bare_part else shape
+    sound = [part for part in parts if isinstance(part, list) and _is_polygon(part)]
+    if len(sound) < len(parts):
+        warn(
+            f"{name}: left out {len(parts) - len(sound)} of {len(parts)} polygon parts, "
+            "because a part needs three or more whole (x, y) pairs."
+        )
+    return Polygons.of(sound), len(sound) == len(parts)
+
+
+def encode_mask(mask: NDArray[np.bool_]) -> bytes:
+    """The segmentation of a [height, width] mask."""
+    runs: Any = codec.encode(np.asfortranarray(mask, np.uint8))
+    return msgspec.json.encode(_Runs(tuple(runs["size"]), runs["counts"].decode()))
+
+
+def encode_shape(shape: Polygons | Png, name: str) -> bytes:
+    """The segmentation of a mask that came in another format."""
+    if isinstance(shape, Png):
+        return encode_mask(decode_mask(shape.encoded, f"The mask of {name}").view(bool))
+    return msgspec.json.encode(shape.parts())
+
+
+def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, float] | None:
+    """(x, y, width, height) around a segmentation, or None if it covers nothing."""
+    shape, _ = parse_segmentation(segmentation, name)
+    if isinstance(shape, Runs):
+        x0, y0, x1, y1 = map(float, draw(shape, shape.size, name).box)
+        return (x0, y0, x1 - x0, y1 - y0) if x1 else None
+    if not len(shape.coordinates):
+        return None
+    corners = shape.coordinates.reshape(-1, 2)
+    (x0, y0), (x1, y1) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    return x0, y0, x1 - x0, y1 - y0
+
+
+def box_around(mask: NDArray[np.generic]) -> tuple[float, float, float, float] | None:
+    """(x, y, width, height) around the nonzero pixels of a mask, or None if there are none."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not len(rows):
+        return None
+    x, y = float(columns[0]), float(rows[0])
+    return x, y, float(columns[-1]) + 1 - x, float(rows[-1]) + 1 - y
+
+
+def _is_polygon(part: list[Any]) -> bool:
+    is_whole = len(part) >= 6 and len(part) % 2 == 0 and None not in part
+    return is_whole and (math.isfinite(sum(part)) or all(map(math.isfinite, part)))

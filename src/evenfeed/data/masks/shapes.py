@@ -1,0 +1,110 @@
+"""The forms that a mask has once it is parsed, and drawing them on an image.
+
+The pixels equal those of pycocotools. The kernels check nothing, so all is checked here first.
+"""
+
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError
+from evenfeed.data.masks.patches import Patch
+from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
+
+
+class Polygons(NamedTuple):
+    """A union of parts. Part p is coordinates[ends[p]:ends[p + 1]], as finite (x, y) pairs."""
+
+    coordinates: NDArray[np.float64]
+    ends: NDArray[np.int64]
+    lowest: float
+    highest: float
+    """Bounds on the coordinates of both axes."""
+
+    @classmethod
+    def of(cls, parts: list[list[float]]) -> Self:
+        values = [*chain(*parts)]
+        ends = np.array([0, *accumulate(map(len, parts))], np.int64)
+        bounds = min(values, default=0.0), max(values, default=0.0)
+        return cls(np.array(values, np.float64), ends, *bounds)
+
+    def parts(self) -> list[list[float]]:
+        return [self.coordinates[a:b].tolist() for a, b in pairwise(self.ends.tolist())]
+
+
+class Runs(NamedTuple):
+    """COCO's run lengths, as floats because a number in a file may not fit int64."""
+
+    lengths: NDArray[np.float64]
+    size: Size
+
+
+class Png(NamedTuple):
+    """An image file that is nonzero inside the mask."""
+
+    encoded: bytes
+
+
+Shape = Polygons | Runs | Png | Patch
+
+
+def draw(shape: Shape, size: Size, name: str) -> Patch:
+    """The mask on an image of `size`. `name` is the object's, for messages."""
+    if isinstance(shape, Patch):
+        return shape
+    refuse_oversize(size, name)
+    if isinstance(shape, Png):
+        mask = decode_mask(shape.encoded, f"The mask of {name}")
+        _refuse_other_size(mask.shape, size, name)
+        return Patch.around(mask)
+    # The kernels are imported late, so that loading a dataset needs no Numba.
+    if isinstance(shape, Runs):
+        from evenfeed.data.masks.runs import paint_runs
+
+        _refuse_other_size(shape.size, size, name)
+        return paint_runs(shape.lengths, size, name)
+    from evenfeed.data.masks.polygons import paint_polygons
+
+    if not _is_near_image(shape.lowest, shape.highest, size):
+        shape = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])
+    return paint_polygons(shape.coordinates, shape.ends, size)
+
+
+def _refuse_other_size(own: tuple[int, ...], size: Size, name: str) -> None:
+    if own != size:
+        raise DataError(
+            f"{name} has a mask of (height, width) {own} on an image of {size}. "
+            "Export the mask at the image's size."
+        )
+
+
+def _margin(size: Size) -> int:
+    return max(*size, 64)
+
+
+def _is_near_image(lowest: float, highest: float, size: Size) -> bool:
+    return -(margin := _margin(size)) <= lowest and highest <= min(size) + margin
+
+
+def _cut_near_image(part: list[float], size: Size) -> list[float]:
+    """Cut a polygon where it strays far from the image: drawing costs as much as its outline."""
+    if _is_near_image(min(part), max(part), size):
+        return part
+    corners, margin = np.reshape(part, (-1, 2)).clip(-1e15, 1e15), _margin(size)
+    for axis, extent in enumerate(size[::-1]):
+        for sign, limit in ((-1, margin), (1, extent + margin)):
+            beyond = sign * corners[:, axis] - limit
+            if (beyond <= 0).all():
+                continue
+            kept = []
+            for here in range(len(corners)):
+                before = here - 1
+                if (beyond[before] > 0) != (beyond[here] > 0):
+                    share = beyond[before] / (beyond[before] - beyond[here])
+                    kept.append(corners[before] + share * (corners[here] - corners[before]))
+                if beyond[here] <= 0:
+                    kept.append(corners[here])
+            corners = np.array(kept).reshape(-1, 2)
+    return corners.ravel().tolist()

@@ -1,0 +1,209 @@
+"""One image and its objects, as the pipeline reads them. `Sample` is the user's view of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.ids import as_int64
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.shapes import draw
+from evenfeed.data.masks.store import Masks
+from evenfeed.data.objects import ObjectTable
+from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
+from evenfeed.images.stores import Stored
+
+
+class Source:
+    """An item of a dataset, or what an edit has made of it. Nothing is read before it is needed.
+
+    Attributes:
+        table: Holds its objects, as the group number `group`. It is the dataset's until an edit.
+        pixels: The whole image, once it has been asked for. A user may have written to it.
+        planes: The masks as [n, height, width], on the same terms.
+        fetched: The image's file, once it has been read.
+        stale_boxes: Why the boxes no longer fit the image. That matters only if they are used.
+        stale_masks: The same for the masks.
+    """
+
+    # These are not cached properties, whose lock on Python 3.11 would decode one image at a time.
+    pixels: NDArray[np.uint8] | None = None
+    planes: NDArray[np.uint8] | None = None
+    fetched: Stored | None = None
+    stale_boxes = stale_masks = ""
+    _found_size: Size | None = None
+
+    def __init__(self, contents: Contents, item: int) -> None:
+        self.contents, self.item = contents, item
+        self.table, self.group = contents.objects, item
+
+    def edited(
+        self,
+        pixels: NDArray[np.uint8] | None,
+        objects: ObjectTable,
+        stale_boxes: str,
+        stale_masks: str,
+    ) -> "Source":
+        """The same item with these objects, which are one group and in pixels."""
+        edited = Source(self.contents, self.item)
+        edited.pixels, edited.fetched = pixels, self.fetched
+        edited.table, edited.group = objects, 0
+        edited.stale_boxes, edited.stale_masks = stale_boxes, stale_masks
+        return edited
+
+    def own_copy(self) -> "Source":
+        """With arrays that may be changed, and an image that is still decoded only if read."""
+        pixels = None if self.pixels is None else self.pixels.copy()
+        return self.edited(pixels, self.objects(), self.stale_boxes, self.stale_masks)
+
+    @property
+    def name(self) -> str:
+        return self.contents.name(self.item)
+
+    @property
+    def rows(self) -> slice:
+        """Where its objects are in `table`."""
+        return slice(*self.table.offsets[self.group : self.group + 2].tolist())
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.table.labels[self.rows]
+
+    @property
+    def has_mask(self) -> NDArray[np.bool_]:
+        return self.table.masks[self.rows].is_present
+
+    def boxes(self) -> NDArray[np.float64]:
+        """[n, 4] of (x0, y0, x1, y1) in pixels."""
+        self.refuse_stale_boxes()
+        return self.table.in_pixels(self.rows, self.size)[0]
+
+    def objects(self) -> ObjectTable:
+        """A copy of its objects in pixels, with whatever a user has written to `planes`."""
+        objects = self.table.take_groups(np.array([self.group])).with_sizes(self.size)
+        if self.planes is None:
+            return objects
+        return replace(objects, masks=Masks.drawn(self.patches(range(len(objects.labels)))))
+
+    def stored(self) -> Stored:
+        self.fetched = self.fetched or self.contents.images.fetch(self.item)
+        return self.fetched
+
+    def pngs(self) -> Sequence[bytes]:
+        """The masks that are stored with the image."""
+        return self.stored().masks
+
+    def size(self) -> Size:
+        """The annotated size, or else the one in the image's header."""
+        if self.pixels is not None:
+            return self.pixels.shape[0], self.pixels.shape[1]
+        if self._found_size is None:
+            contents, item, fetched = self.contents, self.item, self.fetched
+            self._found_size = contents.annotated_size(item) or (
+                fetched.measure() if fetched else contents.images.measure(item)
+            )
+        return self._found_size
+
+    def picture(self, factor: int = 1, depth: int | None = None) -> Picture:
+        """The image reduced by `factor`, perhaps without the rows below `depth`. Never write to
+        it, since it may belong to a cache."""
+        if self.pixels is not None:
+            return shrink(self.pixels, factor), self.size()
+        images, (height, width) = self.contents.images, self.contents.sizes[self.item].tolist()
+        annotated = (height, width) if height > 0 else None
+        if images.is_cached:
+            picture = images.picture(self.item, self.stored, annotated, factor)
+        else:
+            self.fetched = self.fetched or images.fetch(self.item)
+            picture = self.fetched.decode(annotated, factor, depth)
+        self._found_size = picture[1]
+        return picture
+
+    def image(self) -> NDArray[np.uint8]:
+        """The whole image, which belongs to this source."""
+        if self.pixels is None:
+            pixels, _ = self.picture()
+            self.pixels = pixels.copy() if self.contents.images.holds(self.item) else pixels
+        return self.pixels
+
+    def patches(self, numbers: Sequence[int]) -> list[Patch | None]:
+        """The masks of these objects, with None for one that has none. No other is drawn."""
+        if not numbers:
+            return []
+        self._refuse_stale("masks", self.stale_masks)
+        if self.planes is not None:
+            has_mask, planes = self.has_mask, self.planes
+            return [
+                Patch.around((planes[n] != 0).view(np.uint8)) if has_mask[n] else None
+                for n in numbers
+            ]
+        masks, first, own_name = self.table.masks, self.rows.start, self.name
+        drawn: dict[int, Patch | None] = {}
+        for number in dict.fromkeys(numbers):
+            name = f"Object {number} of {own_name}"
+            shape = masks.shape(first + number, name, self.size, self.pngs)
+            drawn[number] = None if shape is None else draw(shape, self.size(), name)
+        return [drawn[number] for number in numbers]
+
+    def whole_masks(self) -> NDArray[np.uint8]:
+        """[n, height, width], which belongs to this source."""
+        if self.planes is None:
+            self.require_masks(f"The masks of {self.name}")
+            size = self.size()
+            refuse_oversize(size, self.name)
+            planes = np.zeros((len(self.labels), *size), np.uint8)
+            for number, plane in enumerate(planes):
+                if patch := self.patches([number])[0]:
+                    plane[patch.window] = patch.pixels
+            self.planes = planes
+        return self.planes
+
+    def require_masks(self, asked: str) -> None:
+        """Objects without masks are an error if the whole dataset has none."""
+        if len(self.labels) and not self.has_mask.any():
+            require_masks(self.contents, asked)
+
+    def refuse_stale_boxes(self) -> None:
+        if self.stale_boxes and len(self.labels):
+            self._refuse_stale("boxes", self.stale_boxes)
+
+    def _refuse_stale(self, field: str, cause: str) -> None:
+        if cause:
+            raise ArgumentError(
+                f"The {field} of {self.name} no longer fit it, because {cause}. Pass {field}= to "
+                "the same call of replace, even if they stay where they are."
+            )
+
+
+def known_sizes(sources: Sequence[Source]) -> NDArray[np.int64]:
+    """[sources, 2] of the sizes that take no reading, and -1 for the others."""
+    sizes = [s.contents.sizes[s.item] if s.pixels is None else s.size() for s in sources]
+    return np.array(sizes, np.int64)
+
+
+def objects_of(sources: Sequence[Source], sizes: NDArray[np.int64]) -> ObjectTable:
+    """A group of objects in pixels for each source, given their `sizes` [sources, 2]."""
+    if len({source.table for source in sources}) == 1:
+        objects = sources[0].table.take_groups(np.array([source.group for source in sources]))
+    else:
+        objects = ObjectTable.concat([s.table.take_groups(np.array([s.group])) for s in sources])
+    return objects.with_sizes(lambda: sizes[objects.groups()])
+
+
+def source_ids(sources: Sequence[Source]) -> list[int]:
+    """Their items' ids as int64, with -1 for text that is no whole number."""
+    ids = [source.contents.ids.item(source.item) for source in sources]
+    if set(map(type, ids)) == {int}:
+        return ids
+    return [-1 if number is None else number for number in map(as_int64, ids)]
+
+
+def require_masks(contents: Contents, asked: str) -> None:
+    if len(contents.objects.labels) and not contents.objects.masks.has_any:
+        raise DataError(
+            f"{asked} were asked for, but no object in {contents.origin} has a mask. Use the "
+            "boxes, or export the annotations with their segmentations."
+        )

@@ -1,0 +1,126 @@
+"""What a Loader does: moving through the steps, and reviewing and delivering each batch."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evenfeed.core.errors import DataError, warn
+from evenfeed.frameworks.delivery import Batch, Delivery
+from evenfeed.loading.executors import Executor, ExecutorFactory
+from evenfeed.loading.job import BatchContext, BatchResult
+from evenfeed.loading.stats import Stats
+from evenfeed.loading.threads import ThreadFactory
+from evenfeed.recipes.base import runner_of
+from evenfeed.sampling.hosts.passes import Passes, Walk
+from evenfeed.sampling.schedule import Step
+
+
+class BatchStream:
+    """The Loader's inside, which adapters reach through `stream_of`.
+
+    Attributes:
+        delivery: The Loader's own. An adapter may ask for batches through another.
+        shared: The outputs that are the same in every batch.
+    """
+
+    def __init__(
+        self,
+        context: BatchContext,
+        passes: Passes,
+        delivery: Delivery,
+        workers: int | None,
+        prefetch: int,
+    ) -> None:
+        self.context, self.passes, self.delivery = context, passes, delivery
+        self.shared = runner_of(context.recipe).shared()
+        self.stats = Stats(context.contents.classes)
+        self.executors: ExecutorFactory = ThreadFactory()
+        self._workers, self._prefetch = workers, prefetch
+        self._running: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the position, but no running pass."""
+        return vars(self) | {"_running": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _running=weakref.WeakSet())
+
+    def one_pass(self, delivery: Delivery, peek: int = 1) -> Iterator[Batch]:
+        """The rest of the epoch. A pass that is dropped within `peek` batches gives no warning."""
+
+        def begin() -> Walk:
+            # A short last batch is refused now, and not an epoch from now.
+            for rows in self.context.schedule.batch_sizes:
+                delivery.check_rows(rows)
+            return self.passes.one_pass(peek)
+
+        return self._batches(begin, delivery)
+
+    def across_epochs(self, count: int | None) -> Iterator[Batch]:
+        return self._batches(partial(self.passes.across_epochs, count), self.delivery)
+
+    def compute(self, step: Step, delivery: Delivery) -> Batch:
+        """One batch, without moving the position or counting in the statistics."""
+        with self._start() as executor:
+            result = executor.take([step])
+        return delivery.deliver(self._reviewed(result), self.shared)
+
+    def close(self) -> None:
+        for executor in list(self._running):
+            executor.close()
+        self.executors.close()
+        self.context.pool.clear()
+
+    def _start(self) -> closing[Executor]:
+        self.delivery.begin()
+        world_size = self.context.schedule.ranks.confirm().world_size
+        executor = self.executors.start(self.context, self._workers, world_size)
+        self._running.add(executor)
+        return closing(executor)
+
+    def _batches(self, begin: Callable[[], Walk], delivery: Delivery) -> Iterator[Batch]:
+        # No local here may hold a batch, or its memory could not be reused in time.
+        with self._start() as executor:
+            walk, ahead = begin(), self._prefetch * executor.parallel_batches
+            while steps := walk.ahead(ahead + 1):
+                yield self._deliver(executor, walk, steps, ahead, delivery)
+
+    def _deliver(
+        self, executor: Executor, walk: Walk, steps: list[Step], ahead: int, delivery: Delivery
+    ) -> Batch:
+        started = time.perf_counter()
+        result = executor.take(steps[: max(ahead, 1)])
+        waited = time.perf_counter() - started
+        batch = self._reviewed(result)
+        self.stats._add_batch(result, batch["valid"].tolist(), waited)
+        batch = delivery.deliver(batch, self.shared)
+        executor.prepare(steps[1:])
+        walk.advance()
+        return batch
+
+    def _reviewed(self, result: BatchResult) -> Batch:
+        """Warn and raise for the rows in order, so that the threads' timing changes neither."""
+        substitutes, errors = self.context.substitutes, self.stats.errors
+        for fault in result.faults.values():
+            new = {file: text for file, text in fault.failures.items() if file not in errors}
+            errors.update(new)
+            if fault.error is not None:
+                raise fault.error
+            assert substitutes is not None
+            if not fault.is_replaced or len(errors) > substitutes.failure_limit:
+                raise DataError(
+                    f"{len(errors):,} of {len(self.context.contents.ids):,} files could not be "
+                    "read, too many for on_error='replace'. Check the image folder; "
+                    "loader.stats.errors has each file's fault. The latest is "
+                    f"{[*fault.failures][-1]}."
+                )
+            for text in new.values():
+                warn(f"Using another item in place of one that cannot be read. {text}")
+        items = np.array(result.items, np.int64)
+        counts = True if self.context.recipe.mode == "train" else items == result.rows.items
+        return result.outputs | {"index": items, "valid": result.rows.valid & counts}

@@ -1,0 +1,1 @@
+"""The steps of augmentation. Each edits a draft of the plan, or makes a new source."""

@@ -1,0 +1,163 @@
+"""Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evenfeed.core import keys
+from evenfeed.core.packed import offsets_from
+from evenfeed.data.contents import Contents
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.store import Masks
+from evenfeed.data.objects import ObjectTable
+from evenfeed.data.source import Source
+from evenfeed.images.decoding import Size
+from evenfeed.pipeline.draft import SourceOp
+
+_LEAST_VISIBLE = 0.1
+_TRIES = 4
+
+
+class CopyPaste(SourceOp):
+    """Pastes objects of a dataset into each image, `mean` of them on average.
+
+    The pastes of an epoch lift the rarest classes to one common count, as high as they reach.
+    """
+
+    def __init__(self, contents: Contents, mean: float) -> None:
+        self._contents, self._mean = contents, mean
+        table = contents.objects
+        rows = np.flatnonzero(~table.is_crowd)
+        self._rows = rows[np.argsort(table.labels[rows], kind="stable")]
+        counts = np.bincount(table.labels[rows])
+        counts = counts[counts > 0]
+        self._starts = offsets_from(counts)
+        ascending = np.sort(counts)
+        levels = (ascending.cumsum() + mean * len(contents.ids)) / np.arange(1, len(counts) + 1)
+        self._needs = np.maximum(levels.min(initial=np.inf) - counts, 0).cumsum()
+
+    def apply(self, source: Source, key: int) -> Source:
+        """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
+        key = keys.derive(key, keys.Purpose.COPY_PASTE)
+        count = math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
+        scene = None
+        for number in range(count):
+            paste_key = keys.derive(key, number)
+            if donor := self._choose(source.item, paste_key):
+                scene = scene or _Scene(source)
+                scene.paste(*donor, paste_key)
+        return scene.as_source() if scene else source
+
+    def _choose(self, receiver: int, key: int) -> tuple[Source, int] | None:
+        """An object of another item, and its number there."""
+        offsets = self._contents.objects.offsets
+        for attempt in range(_TRIES):
+            need = keys.uniform(key, 2 + attempt) * self._needs[-1]
+            group = min(int(self._needs.searchsorted(need, "right")), len(self._needs) - 1)
+            start, end = self._starts[group : group + 2].tolist()
+            row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
+            item = int(offsets.searchsorted(row, "right")) - 1
+            if item != receiver:
+                return Source(self._contents, item), row - int(offsets[item])
+        return None
+
+
+class _Scene:
+    """An image and its objects' shapes. The shape of an object without a mask is its box."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._image = source, source.image().copy()
+        self._size = source.size()
+        self._boxes, self._labels = source.boxes().tolist(), source.labels.tolist()
+        self._is_crowd = source.table.is_crowd[source.rows].tolist()
+        self._has_mask = source.has_mask.tolist()
+        # Masks that a transform has left behind stay an error, but only for recipes that use them.
+        numbers = range(len(self._labels))
+        patches = [None] * len(numbers) if source.stale_masks else source.patches(numbers)
+        self._shapes = [_shape_of(source, number, patches[number]) for number in numbers]
+        self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
+
+    def paste(self, donor: Source, number: int, key: int) -> None:
+        """The object keeps its size relative to the image, and lies wholly inside it."""
+        image, shape = donor.image(), _shape_of(donor, number, donor.patches([number])[0])
+        if not shape.pixels.size:
+            return
+        (height, width), (rows, columns) = self._size, shape.pixels.shape
+        relative = math.sqrt(height * width / (image.shape[0] * image.shape[1]))
+        scale = min(relative, height / rows, width / columns)
+        rows, columns = max(round(rows * scale), 1), max(round(columns * scale), 1)
+        pixels = _resized(image[shape.window], (rows, columns))
+        inside = _resized(shape.pixels * np.uint8(255), (rows, columns)) >= 128
+        top = int(keys.uniform(key, 0) * (height - rows + 1))
+        left = int(keys.uniform(key, 1) * (width - columns + 1))
+        if not inside.any():
+            return
+        np.copyto(
+            self._image[top : top + rows, left : left + columns], pixels, where=inside[..., None]
+        )
+
+        pasted = Patch.around(inside.view(np.uint8), top, left)
+        for other, covered in enumerate(self._shapes):
+            if (rest := _without(covered, pasted)) is not covered:
+                self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
+                self._shapes[other] = rest
+        self._shapes.append(pasted)
+        self._boxes.append(list(pasted.box))
+        self._labels.append(int(donor.labels[number]))
+        self._is_crowd.append(False)
+        self._has_mask.append(bool(donor.has_mask[number]))
+        self._whole_areas.append(np.count_nonzero(inside))
+
+    def as_source(self) -> Source:
+        areas = np.array([np.count_nonzero(shape.pixels) for shape in self._shapes], np.float64)
+        masks = zip(self._shapes, self._has_mask, strict=True)
+        objects = replace(
+            ObjectTable.blank(len(areas)),
+            labels=np.array(self._labels, np.int64),
+            boxes=np.array(self._boxes, np.float64).reshape(-1, 4),
+            area=areas,
+            is_crowd=np.array(self._is_crowd, bool),
+            masks=Masks.drawn([shape if has_mask else None for shape, has_mask in masks]),
+        )
+        rows = np.flatnonzero(areas >= _LEAST_VISIBLE * np.array(self._whole_areas))
+        visible = objects.take(rows, np.array([0, len(rows)], np.int64))
+        return self._source.edited(self._image, visible, "", self._source.stale_masks)
+
+
+def _shape_of(source: Source, number: int, patch: Patch | None) -> Patch:
+    if patch is not None and patch.pixels.size:
+        return patch
+    (height, width), (x0, y0, x1, y1) = source.size(), source.boxes()[number].tolist()
+    top, left = max(math.floor(y0), 0), max(math.floor(x0), 0)
+    sides = max(min(math.ceil(y1), height) - top, 0), max(min(math.ceil(x1), width) - left, 0)
+    return Patch(np.broadcast_to(np.uint8(patch is None), sides), top, left)
+
+
+def _resized(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def _without(shape: Patch, cover: Patch) -> Patch:
+    """What is left of `shape`; the same object if `cover` does not touch it."""
+    x0, y0 = np.maximum(shape.box, cover.box)[:2].tolist()
+    x1, y1 = np.minimum(shape.box, cover.box)[2:].tolist()
+    if x0 >= x1 or y0 >= y1:
+        return shape
+    here, there = (
+        np.s_[y0 - p.top : y1 - p.top, x0 - p.left : x1 - p.left] for p in (shape, cover)
+    )
+    hidden = shape.pixels[here] & cover.pixels[there]
+    if not hidden.any():
+        return shape
+    pixels = shape.pixels.copy()
+    pixels[here] -= hidden
+    return Patch.around(pixels, shape.top, shape.left)
+
+
+def _shrunk(box: list[float], before: Patch, after: Patch) -> list[float]:
+    """Only the sides on which the shape has drawn back move. The others stay as annotated."""
+    sides = zip(box, before.box, after.box, strict=True)
+    return [side if old == new else new for side, old, new in sides]

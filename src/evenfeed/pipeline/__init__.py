@@ -1,0 +1,1 @@
+"""The one way from items to a batch: plan, read, render, targets."""

@@ -1,0 +1,58 @@
+"""Outputs with a fixed number of slots for each row's objects."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.packed import offsets_from, rows_of_runs
+from evenfeed.pipeline.outputs import Fields
+
+_COSTLY_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Padding:
+    slots: int
+    is_asked: bool
+    """Whether the user chose that number, with `max_instances`."""
+    usual: int
+    """The object count that 99% of the items stay within."""
+
+    def warning(self, fields: Fields, batch_size: int) -> str | None:
+        """A message, if a few unusual items make every batch much larger."""
+        cost = batch_size * sum(
+            math.prod(shape) * np.dtype(dtype).itemsize
+            for shape, dtype, is_padded in fields.values()
+            if is_padded
+        )
+        if self.is_asked or self.slots <= 10 * self.usual or cost < _COSTLY_BYTES:
+            return None
+        return (
+            f"One item has {self.slots:,} objects while 99% have at most {self.usual:,}, and "
+            f"padding to it takes {cost:,} bytes per batch. Set max_instances to pad less."
+        )
+
+
+class Slots:
+    """Puts the first objects of each row, which `offsets` bounds, into that row's `slots`.
+
+    Attributes:
+        counts: By row, the objects that fit.
+        overflow: By row, those that do not.
+    """
+
+    def __init__(self, offsets: NDArray[np.int64], slots: int) -> None:
+        totals = offsets[1:] - offsets[:-1]
+        self.counts = np.minimum(totals, slots)
+        self.overflow: list[int] = (totals - self.counts).tolist()
+        fitting = offsets_from(self.counts)
+        self._objects = rows_of_runs(offsets[:-1], fitting)
+        self._places = rows_of_runs(np.arange(len(totals)) * slots, fitting)
+
+    def write(self, target: NDArray[Any], values: NDArray[Any], padding: int = -1) -> None:
+        """Overwrite the contiguous `target` [rows, slots, ...], given a value for each object."""
+        target.fill(padding)
+        target.reshape(-1, *target.shape[2:])[self._places] = values[self._objects]

@@ -1,0 +1,1 @@
+"""The kernels that write a row's pixels and masks."""

@@ -1,0 +1,175 @@
+"""One pass that normalises, flips, resizes, crops and pads an image straight into its batch.
+
+Each source row is normalised and blended along x once, into a buffer that stays in the cache; two
+such rows then blend into an output row. That is the Model Garden's order of float32 operations,
+so the pixels equal its own bit for bit. Finished rows go straight to memory, past the caches.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import float32, uint32
+from numpy.typing import NDArray
+
+from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.vectors import blend_four, finish_streaming, quotient, stream
+from evenfeed.pipeline.placement import Placement
+from evenfeed.pipeline.render.pixels import BLOCK, PixelFormat, blend_rows, split_channels
+
+_Taps = tuple[NDArray[uint32], NDArray[float32]]
+"""For each output index along an axis: the first of the two neighbours that it blends, and the
+second's weight."""
+
+
+def resize_into(
+    canvas: NDArray[Any],
+    image: NDArray[np.uint8],
+    placement: Placement,
+    pixels: PixelFormat,
+    factor: int = 1,
+) -> None:
+    """Overwrite all of `canvas` with the placed image at its top left, and zeros elsewhere.
+
+    `image` is uint8 [height, width, 3], and may have been reduced by `factor`. `canvas` is
+    contiguous, and has the dtype and layout of `pixels`.
+    """
+    (rows, columns), _, resized, offset, visible, flip, _ = placement
+    dtype, channels_first, planes, storage, encoding, scaling = pixels
+    height, width, channels = (canvas.transpose(1, 2, 0) if channels_first else canvas).shape
+    if not (
+        image.shape == (-(-rows // factor), -(-columns // factor), 3)
+        and image.dtype == np.uint8
+        and image.size
+        and canvas.flags.c_contiguous
+        and canvas.dtype == dtype
+        and channels == 3
+        and 0 < visible[0] <= height
+        and 0 < visible[1] <= width
+    ):
+        raise ValueError(f"{placement} does not lead from {image.shape} to {canvas.shape}")
+    _resize(
+        np.ascontiguousarray(image).reshape(len(image), -1),
+        (rows / factor, columns / factor),
+        resized,
+        offset,
+        visible,
+        flip,
+        scaling,
+        encoding,
+        canvas.view(storage).reshape(planes, height, -1),
+    )
+
+
+@kernel
+def _resize(
+    source: NDArray[np.uint8],
+    extent: tuple[float, float],
+    resized: tuple[int, int],
+    offset: tuple[int, int],
+    visible: tuple[int, int],
+    flip: bool,
+    scaling: NDArray[float32],
+    encoding: int,
+    planes: NDArray[Any],
+) -> None:
+    """`source` is [height, width * 3]; `planes` is [3, height, width] or [1, height, width * 3]."""
+    height, width = visible
+    values, padded = source.shape[1], -(-width // BLOCK) * BLOCK
+    down = np.empty(height, uint32), np.empty(height, float32)
+    across = np.empty(padded, uint32), np.empty(padded, float32)
+    _fill_taps(down, len(source), extent[0], resized[0], offset[0], np.bool_(False), np.int64(1))
+    _fill_taps(across, values // 3, extent[1], resized[1], offset[1], flip, np.int64(3))
+    # Margins give the edge pixels a neighbour, whose weight is 0, and blend_four its fourth value.
+    normalised = np.zeros(values + 2 * BLOCK, float32)
+    stretched = np.empty((3, 3 * (padded + BLOCK)), float32)
+    line = np.zeros(planes.shape[2], planes.dtype)
+    rows = normalised, stretched, line
+    _fill_planes(source, down, across, width, flip, scaling, rows, encoding, planes)
+
+
+@subkernel
+def _fill_planes(
+    source: NDArray[np.uint8],
+    row_taps: _Taps,
+    column_taps: _Taps,
+    width: int,
+    flip: bool,
+    scaling: NDArray[float32],
+    rows: tuple[NDArray[float32], NDArray[float32], NDArray[Any]],
+    encoding: int,
+    planes: NDArray[Any],
+) -> None:
+    """`stretched` holds the latest even and odd source rows, blended along x, and a spare row."""
+    (above, down), (left, across), (normalised, stretched, line) = row_taps, column_taps, rows
+    held_even = held_odd = -1
+    is_planar = len(planes) == 3
+    run, beside = width if is_planar else 3 * width, -3 if flip else 3
+
+    for y in range(len(down)):
+        top = np.int64(above[y])
+        bottom = top + 1 if down[y] else top
+        for row in range(top, bottom + 1):
+            if row == (held_odd if row % 2 else held_even):
+                continue
+            held_even, held_odd = (held_even, row) if row % 2 else (row, held_odd)
+            _normalise(source[row], scaling, normalised[BLOCK:])
+            target = stretched[2 if is_planar else row % 2]
+            for block in range(len(across) // BLOCK):
+                for i in range(BLOCK):
+                    x = BLOCK * block + i
+                    at = left[x] + BLOCK
+                    blend_four(normalised, at, at + beside, across[x], target, 3 * x)
+            if is_planar:
+                split_channels(target, stretched[row % 2], width)
+        for plane in range(len(planes)):
+            start, end = plane * run, (plane + 1) * run
+            upper, lower = stretched[top % 2, start:end], stretched[bottom % 2, start:end]
+            blend_rows(upper, lower, down[y], line, encoding)
+            stream(planes[plane, y], line)
+
+    for i in range(len(line)):
+        line[i] = 0
+    for plane in range(len(planes)):
+        for y in range(len(down), planes.shape[1]):
+            stream(planes[plane, y], line)
+    finish_streaming()
+
+
+@subkernel
+def _fill_taps(
+    taps: _Taps,
+    original: int,
+    extent: float,
+    resized: int,
+    offset: int,
+    flip: bool | np.bool_,
+    unit: np.int64,
+) -> None:
+    """Fill in the taps of one axis, along which a source pixel takes `unit` values.
+
+    The image covers `extent` of the `original` pixels: the last of a reduced one may be partial.
+    """
+    first, weight = taps
+    ratio, unused = float32(extent) / float32(resized), float32(original - extent if flip else 0)
+    for i in range(len(weight)):
+        centre = (float32(i + offset) + float32(0.5)) * ratio - float32(0.5) + unused
+        floor = np.floor(centre)
+        low = min(max(int(floor), 0), original - 1)
+        first[i] = unit * (original - 1 - low if flip else low)
+        weight[i] = centre - floor if 0 <= floor < original - 1 else 0
+
+
+@subkernel
+def _normalise(
+    pixels: NDArray[np.uint8], scaling: NDArray[float32], normalised: NDArray[float32]
+) -> None:
+    gain, mean, std, inverse, rest = scaling[0, 0], scaling[1], scaling[2], scaling[3], scaling[4]
+    whole = len(pixels) // (3 * BLOCK)
+    for block in range(whole):
+        for i in range(3 * BLOCK):
+            at = 3 * BLOCK * block + i
+            centred = float32(pixels[at]) * gain - mean[i]
+            normalised[at] = quotient(centred, std[i], inverse[i], rest[i])
+    for i in range(len(pixels) % (3 * BLOCK)):
+        at = 3 * BLOCK * whole + i
+        normalised[at] = (float32(pixels[at]) * gain - mean[i]) / std[i]

@@ -1,0 +1,41 @@
+"""An image's class, or its several classes."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from evenfeed.core.errors import ArgumentError
+from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
+from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.plan import Plan
+
+
+@dataclass(frozen=True)
+class ClassLabel(Target):
+    """`label`: an int64 dense class or -1, or else float32 multi-hot. Crowds do not count."""
+
+    classes: int
+    is_multi_hot: bool
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        multi_hot = Field((self.classes,), np.float32)
+        return {"label": multi_hot if self.is_multi_hot else Field((), np.int64)}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        objects, target = plan.own_objects(), buffers["label"][plan.rows]
+        counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
+        target.fill(0)
+        for row, (start, end) in enumerate(pairwise(objects.offsets.tolist())):
+            labels = sorted({*counted[start:end]} - {-1})
+            buffers.labels[plan.rows.start + row] = indices = np.array(labels, np.int64)
+            if self.is_multi_hot:
+                target[row, indices] = 1
+            elif len(labels) > 1:
+                name = plan.sources[plan.layers_of[row][0]].name
+                raise ArgumentError(
+                    f"{name} now has the classes {labels}, but the dataset has one per item. "
+                    "Bind the recipe to a multi-label dataset, or have the transform keep one."
+                )
+            else:
+                target[row] = labels[0] if labels else -1

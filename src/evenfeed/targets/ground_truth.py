@@ -1,0 +1,70 @@
+"""The `groundtruths` of eval mode: every object, unfiltered, in original pixels."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy import float32
+from numpy.typing import ArrayLike, NDArray
+
+from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
+from evenfeed.pipeline.padding import Slots
+from evenfeed.pipeline.placement import ORIGINAL, Pair
+from evenfeed.pipeline.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class GroundTruth(Target):
+    """It follows an `ImageInfo`, whose `source_id` it repeats.
+
+    Attributes:
+        has_sizes: Give each image's `height` and `width` too.
+        is_counted: The statistics count these objects, since the recipe has no other targets.
+    """
+
+    slots: int
+    class_of_label: NDArray[np.int64]
+    has_sizes: bool = True
+    is_counted: bool = False
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        fields = {
+            "boxes": Field((self.slots, 4), float32, is_padded=True),
+            "classes": Field((self.slots,), np.int64, is_padded=True),
+            "areas": Field((self.slots,), float32, is_padded=True),
+            "is_crowds": Field((self.slots,), np.int32, is_padded=True),
+            "num_detections": Field((), np.int32),
+        }
+        return fields | dict.fromkeys(("height", "width") * self.has_sizes, Field((), np.int64))
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        objects, rows, sizes = plan.own_objects(), plan.rows, plan.placements.pairs[:, ORIGINAL]
+        slots = Slots(objects.offsets, self.slots)
+        slots.write(buffers["boxes"][rows], original_boxes(objects.boxes, sizes[objects.groups()]))
+        slots.write(buffers["classes"][rows], self.class_of_label[objects.labels])
+        slots.write(buffers["areas"][rows], float32_areas(objects.area))
+        slots.write(buffers["is_crowds"][rows], objects.is_crowd, padding=0)
+        buffers["num_detections"][rows], buffers.overflow[rows] = slots.counts, slots.overflow
+        if self.has_sizes:
+            buffers["height"][rows], buffers["width"][rows] = sizes.T
+        if self.is_counted:
+            spans = pairwise(objects.offsets.tolist())
+            buffers.labels[rows] = [objects.labels[a:b][~objects.is_crowd[a:b]] for a, b in spans]
+
+    def present(self, batch: dict[str, Any]) -> None:
+        truth = {name: batch.pop(name) for name in self.fields(None)}
+        batch["groundtruths"] = truth | {"source_id": batch["source_id"].copy()}
+
+
+def original_boxes(boxes_xyxy: NDArray[np.float64], sizes: ArrayLike) -> NDArray[float32]:
+    """A dataset's boxes as (y0, x0, y1, x1), rounded as if stored as fractions of the image.
+
+    `sizes` is one (height, width), or one for each box.
+    """
+    sides = np.asarray(sizes, float32)[..., [0, 1, 0, 1]]
+    return (boxes_xyxy[:, [1, 0, 3, 2]] / sides).astype(float32) * sides
+
+
+def float32_areas(areas: NDArray[np.float64]) -> NDArray[float32]:
+    return np.minimum(areas, np.finfo(float32).max).astype(float32)

@@ -1,0 +1,50 @@
+"""What says how each image was placed, so that a model's boxes can be mapped back."""
+
+import numpy as np
+
+from evenfeed.data.source import source_ids
+from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
+from evenfeed.pipeline.placement import FLIP, IS_WHOLE, ORIGINAL, RESIZED, VISIBLE, Pair
+from evenfeed.pipeline.plan import Plan
+
+
+class ImageInfo(Target):
+    """`image_info` (original size, canvas, scale and offset), `flipped` and `source_id`."""
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {
+            "image_info": Field((4, 2), np.float32),
+            "flipped": Field((), np.bool_),
+            "source_id": Field((), np.int64),
+        }
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        pairs, flags = plan.placements.pairs, plan.placements.flags
+        if False in flags[:, IS_WHOLE].tolist():
+            raise ValueError("image_info can describe only a flip, a resize and a crop")
+        info = buffers["image_info"][plan.rows]
+        info[:] = pairs[:, :VISIBLE]
+        info[:, RESIZED] = pairs[:, RESIZED] / pairs[:, ORIGINAL]
+        buffers["flipped"][plan.rows] = flags[:, FLIP]
+        buffers["source_id"][plan.rows] = source_ids(plan.sources)
+
+
+class Flipped(Target):
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"flipped": Field((), np.bool_)}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        buffers["flipped"][plan.rows] = plan.placements.flags[:, FLIP]
+
+
+class PixelMask(Target):
+    """`pixel_mask`: 1 on the image, and 0 on its padding."""
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        assert canvas is not None
+        return {"pixel_mask": Field(canvas, np.int64)}
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        is_real = buffers["pixel_mask"][plan.rows.start + row]
+        height, width = plan.placements.pairs[row, VISIBLE].tolist()
+        is_real[:height, :width], is_real[:height, width:], is_real[height:] = 1, 0, 0

@@ -1,0 +1,46 @@
+"""A list with a dict of each image's objects, for models that take any number of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.pipeline.boxes import BoxRule
+from evenfeed.pipeline.outputs import RAGGED, Buffers, Fields, Target
+from evenfeed.pipeline.placement import VISIBLE, Pair
+from evenfeed.pipeline.plan import Plan
+from evenfeed.pipeline.render.masks import write_masks
+
+NO_SLIVERS = BoxRule(least_side=0.01)
+"""A sliver can lose its size when a model rescales it in float32, and torchvision then raises."""
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectLists(Target):
+    """The list is called `name`.
+
+    Attributes:
+        describe: Makes an image's dict from its boxes [n, 4] of (x0, y0, x1, y1) in pixels, its
+            classes, and its size with any padding.
+        uses_masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to that dict.
+    """
+
+    name: str
+    describe: Callable[[NDArray[np.float32], NDArray[np.int64], Pair], dict[str, Any]]
+    class_of_label: NDArray[np.int64]
+    uses_masks: bool
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {self.name: RAGGED}
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        at, span = plan.rows.start + row, plan.placed.spans[row]
+        size = buffers.canvas or tuple(plan.placements.pairs[row, VISIBLE].tolist())
+        boxes = np.ascontiguousarray(plan.placed.boxes[span][:, [1, 0, 3, 2]])
+        entry = self.describe(boxes, self.class_of_label[plan.labels[span]], size)
+        if self.uses_masks:
+            entry["masks"] = masks = buffers.empty(f"masks {at}", (len(boxes), *size), np.uint8)
+            entry["has_mask"] = write_masks(masks, plan, row, plan.placed.objects[span])
+        buffers[self.name][at] = entry

@@ -1,0 +1,87 @@
+"""Each row's boxes, classes and masks, padded to a fixed number of slots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
+from evenfeed.pipeline.padding import Slots
+from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.plan import Plan
+from evenfeed.pipeline.render.masks import write_crops, write_masks
+
+
+@dataclass(frozen=True, eq=False)
+class PaddedBoxes(Target):
+    """`boxes` of (y0, x0, y1, x1) and `classes`, padded with -1. Both names get the `prefix`."""
+
+    slots: int
+    class_of_label: NDArray[np.int64]
+    prefix: str = ""
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {
+            f"{self.prefix}boxes": Field((self.slots, 4), np.float32, is_padded=True),
+            f"{self.prefix}classes": Field((self.slots,), np.int64, is_padded=True),
+        }
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        slots, rows = Slots(plan.placed.offsets, self.slots), plan.rows
+        slots.write(buffers[f"{self.prefix}boxes"][rows], plan.placed.boxes)
+        slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
+        buffers.labels[rows] = [plan.labels[span][: self.slots] for span in plan.placed.spans]
+        buffers.overflow[rows] = slots.overflow
+
+
+@dataclass(frozen=True)
+class BoxCount(Target):
+    """`num_boxes`: the slots that are in use."""
+
+    slots: int
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"num_boxes": Field((), np.int32)}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        offsets = plan.placed.offsets
+        buffers["num_boxes"][plan.rows] = np.minimum(offsets[1:] - offsets[:-1], self.slots)
+
+
+@dataclass(frozen=True)
+class PaddedMasks(Target):
+    """uint8 `masks` of the image's size, padded with zeros, and `has_mask`."""
+
+    slots: int
+    uses_masks = True
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        assert canvas is not None
+        return {
+            "masks": Field((self.slots, *canvas), np.uint8, is_padded=True),
+            "has_mask": Field((self.slots,), np.bool_, is_padded=True),
+        }
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        at, objects = plan.rows.start + row, plan.placed.objects[plan.placed.spans[row]]
+        buffers["has_mask"][at] = write_masks(buffers["masks"][at], plan, row, objects)
+
+
+@dataclass(frozen=True)
+class MaskCrops(Target):
+    """`gt_masks`: each mask on a grid over its box. It is all -1 in a slot without a mask."""
+
+    slots: int
+    side: int
+    compat: bool
+    uses_masks = True
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"gt_masks": Field((self.slots, self.side, self.side), np.float32, is_padded=True)}
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        crops, span = buffers["gt_masks"][plan.rows.start + row], plan.placed.spans[row]
+        objects, boxes = plan.placed.objects[span][: self.slots], plan.placed.boxes[span]
+        has_mask = write_crops([crops], plan, row, objects, boxes, compat=self.compat)
+        crops[: len(objects)][~has_mask] = -1
+        crops[len(objects) :] = -1

@@ -1,1 +1,0 @@
-"""Augmentation, and the placing of an image and its boxes on a canvas."""

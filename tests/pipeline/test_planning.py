@@ -1,0 +1,69 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import evenfeed as ef
+from evenfeed.core import keys, storage
+from evenfeed.images import stores
+from evenfeed.pipeline.draws import uniforms
+from evenfeed.pipeline.plan import Plan
+from tests.builders import encoded, noise, valid_rows
+
+words = st.integers(0, 2**64 - 1)
+
+
+@pytest.mark.kernel
+@given(words, st.lists(st.integers(0, 2**63 - 1), max_size=5), st.sampled_from(keys.Purpose))
+def test_a_batchs_draws_equal_those_made_one_by_one(key, positions, purpose):
+    row_keys = keys.derive_each(key, np.array(positions, np.int64))
+    assert row_keys.tolist() == [keys.derive(key, position) for position in positions]
+    expected = [
+        [keys.uniform(keys.derive(key, at, purpose), n) for n in range(3)] for at in positions
+    ]
+    assert uniforms(row_keys, purpose, 3).tolist() == expected
+
+
+@pytest.fixture
+def unsized(tmp_path):
+    """Image files whose sizes the dataset does not know."""
+    paths = [tmp_path / f"{n}.jpg" for n in range(8)]
+    for n, path in enumerate(paths):
+        path.write_bytes(encoded(noise(30 + n, 50 - n)))
+    return ef.Dataset.from_arrays(paths, labels=[0] * 8)
+
+
+@pytest.mark.parametrize("recipe", [ef.recipes.RetinaNet(64), ef.recipes.Detr(32, 64)])
+def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, monkeypatch):
+    loader, planned, read = ef.Loader(unsized, recipe, 8, workers=3), [], []
+    loader.batch(0, 0)
+    plan, read_file = Plan.__init__, storage.read
+    monkeypatch.setattr(Plan, "__init__", lambda s, *a: planned.append(a[0]) or plan(s, *a))
+    monkeypatch.setattr(storage, "read", lambda *a, **k: read.append(a[0]) or read_file(*a, **k))
+    loader.batch(1, 0)
+    assert [len(draft.keys) for draft in planned] == [8]
+    assert sorted(read) == list(unsized.paths)
+
+
+def test_sizes_are_measured_in_parallel(unsized, monkeypatch):
+    meeting, measure = threading.Barrier(4, timeout=60), stores.measure_image
+    calls = itertools.count()
+
+    def measure_together(*arguments, **options):
+        if next(calls) < 4:
+            meeting.wait()
+        return measure(*arguments, **options)
+
+    monkeypatch.setattr(stores, "measure_image", measure_together)
+    batch = ef.Loader(unsized, ef.recipes.Detection(32, mode="eval"), 8, workers=4).batch(0, 0)
+    assert batch["image_info"][:, 0].tolist() == [[30 + n, 50 - n] for n in range(8)]
+
+
+def test_the_decoder_overrules_a_header_that_gave_another_size(unsized, monkeypatch):
+    loader = ef.Loader(unsized, ef.recipes.Detection(32), 8)
+    expected = valid_rows(loader.batch(0, 0))
+    monkeypatch.setattr(stores, "measure_image", lambda *_, **__: (33, 47))
+    assert valid_rows(loader.batch(0, 0)) == expected

@@ -1,16 +1,17 @@
 """Timing the stages of a piece of work."""
 
-from time import perf_counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+Laps = list[tuple[str, float]]
+"""The start, and then each stage that has ended, with the `perf_counter()` of that moment.
+
+It is a plain list, so that noting a lap costs a row no Python call. A stage may come several times.
+"""
 
 
-class Stopwatch:
-    """Adds the time since the previous lap to a named stage. For use by one thread."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-        self._last = perf_counter()
-
-    def lap(self, stage: str) -> None:
-        now = perf_counter()
-        self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._last
-        self._last = now
+def add_seconds(totals: dict[str, float], pieces: Iterable[Laps]) -> None:
+    """Add the time that each stage took to its total."""
+    for laps in pieces:
+        for (_, start), (stage, end) in pairwise(laps):
+            totals[stage] = totals.get(stage, 0.0) + end - start

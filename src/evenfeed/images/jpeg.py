@@ -39,8 +39,8 @@ def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
     The frame's header is made to say that the image ends there. The decoder must then forgive the
     rest of the data, so it would forgive a truncated file too; hence the look at the end.
     """
-    frames = (_segments(encoded) or {}).get(_BASELINE_FRAME)
-    if frames is None or not encoded.endswith(_END):
+    frames = _segments(encoded, _BASELINE_FRAME)
+    if not frames or not encoded.endswith(_END):
         return None
     view, frame = memoryview(encoded), frames[-1]
     return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]), strict=False)
@@ -48,10 +48,9 @@ def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
 
 def is_upright(encoded: bytes) -> bool:
     """True only of a JPEG that EXIF surely leaves as it is. Asking Pillow costs ten times more."""
-    segments = _segments(encoded)
-    if segments is None or _APP1 not in segments:
-        return segments is not None
-    tagged = [at for at in segments[_APP1] if encoded.startswith(_EXIF, at + 4)]
+    tagged = _segments(encoded, _APP1, _EXIF)
+    if tagged is None:
+        return False
     if len(tagged) != 1:
         return not tagged
     at = tagged[0] + 2
@@ -69,18 +68,19 @@ def is_upright(encoded: bytes) -> bool:
     return True
 
 
-def _segments(encoded: bytes) -> dict[int, list[int]] | None:
-    """By kind, where the segments before the pixels start, if they can be followed."""
+def _segments(encoded: bytes, wanted: int, prefix: bytes = b"") -> list[int] | None:
+    """Where the header's segments of this kind and prefix start, or None if it is malformed."""
     if not encoded.startswith(_START):
         return None
-    segments: dict[int, list[int]] = {}
-    at = len(_START)
-    while at + 4 <= len(encoded):
+    starts: list[int] = []
+    at, last = len(_START), len(encoded) - 4
+    while at <= last:
         mark, kind, high, low = encoded[at : at + 4]
         if mark != 0xFF or kind == 0xFF:
             break
         if kind == _SCAN:
-            return segments
-        segments.setdefault(kind, []).append(at)
+            return starts
+        if kind == wanted and encoded.startswith(prefix, at + 4):
+            starts.append(at)
         at += 2 + (high << 8 | low)
     return None

@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import keys
 from evenfeed.core.errors import DataError
-from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.loading.buffers import BufferPool
@@ -57,7 +58,7 @@ class BatchResult:
     Attributes:
         items: The item in each row, which differs from that in `rows` for a substitute.
         faults: By row, in order.
-        seconds: For each row, the time that each stage took.
+        laps: Those of each row.
         outputs: What the recipe made. It and the rest are empty unless every row was filled.
         labels: By row, the dense labels of the objects that the model gets.
         overflow: By row, the objects that did not fit in padded outputs.
@@ -66,7 +67,7 @@ class BatchResult:
     rows: Rows
     items: list[int]
     faults: dict[int, Fault]
-    seconds: list[dict[str, float]]
+    laps: list[Laps]
     outputs: dict[str, Any] = field(default_factory=dict)
     labels: list[NDArray[np.int64]] = field(default_factory=list)
     overflow: list[int] = field(default_factory=list)
@@ -92,7 +93,7 @@ class Job:
             ]
             everyone = Inputs(all_sources, keys.derive_each(key, positions))
         self._batch = runner.begin(self._inputs, everyone, context.pool.empty)
-        self._seconds: dict[int, dict[str, float]] = {}
+        self._laps: dict[int, Laps] = {}
         self._faults: dict[int, Fault] = {}
         self.cancelled = False
         self.finished = threading.Event()
@@ -109,35 +110,35 @@ class Job:
 
     def run(self, row: int) -> bool:
         """Make one row. Returns False if it has raised, which the consumer does at this batch."""
-        watch, source, is_sound = Stopwatch(), self._inputs.sources[row], True
+        laps, source, is_sound = [("start", perf_counter())], self._inputs.sources[row], True
         try:
             try:
                 if not self.cancelled:
-                    self._batch.make(row, source, watch)
+                    self._batch.make(row, source, laps)
             except DataError as error:
                 self._faults[row] = Fault({source.name: str(error)})
                 if self._context.substitutes is None:
                     raise
             if row in self._faults:
-                self._substitute(row, watch)
+                self._substitute(row, laps)
         except BaseException as error:
             self._faults.setdefault(row, Fault()).error, is_sound = error, False
         source.fetched = None  # The batch may wait for long, and need not hold its files.
-        self._seconds[row] = watch.seconds
-        if len(self._seconds) == self.size:
+        self._laps[row] = laps
+        if len(self._laps) == self.size:
             self.finished.set()
         return is_sound
 
     def result(self) -> BatchResult:
         faults = dict(sorted(self._faults.items()))
-        seconds = [*map(self._seconds.__getitem__, sorted(self._seconds))]
-        result = BatchResult(self._rows, self._items, faults, seconds)
-        if all(fault.is_replaced for fault in faults.values()):
+        laps = [*map(self._laps.__getitem__, sorted(self._laps))]
+        result = BatchResult(self._rows, self._items, faults, laps)
+        if not faults or all(fault.is_replaced for fault in faults.values()):
             result.outputs, buffers = self._batch.outputs(), self._batch.buffers
             result.labels, result.overflow = buffers.labels, buffers.overflow
         return result
 
-    def _substitute(self, row: int, watch: Stopwatch) -> None:
+    def _substitute(self, row: int, laps: Laps) -> None:
         contents, substitutes = self._context.contents, self._context.substitutes
         assert substitutes is not None
         fault = self._faults[row]
@@ -145,7 +146,7 @@ class Job:
             if self.cancelled or len(fault.failures) > substitutes.failure_limit:
                 return
             try:
-                self._batch.make(row, Source(contents, item), watch)
+                self._batch.make(row, Source(contents, item), laps)
             except DataError as error:
                 fault.failures[contents.name(item)] = str(error)
             else:

@@ -6,6 +6,7 @@ from itertools import compress
 
 import numpy as np
 
+from evenfeed.core.laps import add_seconds
 from evenfeed.loading.job import BatchResult
 
 
@@ -49,9 +50,7 @@ class Stats:
     def _add_batch(self, result: BatchResult, valid: Sequence[bool], waited: float) -> None:
         self.batches += 1
         self.waited += waited
-        for stages in result.seconds:
-            for stage, seconds in stages.items():
-                self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+        add_seconds(self.seconds, result.laps)
         self.images += sum(valid)
         self.overflow += sum(compress(result.overflow, valid))
         labels = np.concatenate([self._objects[:0], *compress(result.labels, valid)])

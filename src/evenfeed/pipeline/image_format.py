@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.core.laps import Laps
 from evenfeed.pipeline.outputs import RAGGED, Buffers, Field, Fields
 from evenfeed.pipeline.placement import VISIBLE, Pair
 from evenfeed.pipeline.plan import Plan
@@ -53,7 +54,7 @@ class ImageFormat:
         row: int,
         pictures: list[NDArray[np.uint8]],
         buffers: Buffers,
-        watch: Stopwatch,
+        laps: Laps,
     ) -> None:
         """Overwrite one row's image, given the decoded pixels of each of its layers."""
         at, layers, placement = (
@@ -70,10 +71,10 @@ class ImageFormat:
             window = (plan.layers.window[layers[0]] / factor).tolist()
             pictures, factor = [resize_window(pictures[0], window, placement.resized)], 1
             placement = placement._replace(original=placement.resized, is_whole=True)
-            watch.lap("resize")
+            laps.append(("resize", perf_counter()))
         if plan.color is not None:
             pictures = [recolor(pixels, plan.color[row].tolist()) for pixels in pictures]
-            watch.lap("augment")
+            laps.append(("augment", perf_counter()))
         if placement and placement.is_whole:
             resize_into(image, pictures[0], placement, self._pixels, factor)
         else:
@@ -81,7 +82,7 @@ class ImageFormat:
             own = plan.layers.take_groups(np.array([row]))
             visible = plan.placements.pairs[row, VISIBLE].tolist()
             warp_into(image, pictures, factors, own, visible, self._pixels)
-        watch.lap("resize")
+        laps.append(("resize", perf_counter()))
 
     def _shape(self, size: Pair) -> tuple[int, ...]:
         return (3, *size) if self.channels_first else (*size, 3)

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
-from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.core.laps import Laps
 from evenfeed.data.source import Source, known_sizes
 from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.pipeline.draft import Draft, Op, SourceOp
@@ -100,12 +101,12 @@ class _Batch(OpenBatch):
         self._unknown = (self._sizes[:, 0] < 0).nonzero()[0].tolist() if needs_sizes else []
         self._unclaimed = iter(self._unknown)
 
-    def make(self, row: int, source: Source, watch: Stopwatch) -> None:
+    def make(self, row: int, source: Source, laps: Laps) -> None:
         if not self._planned:
             self._plan_all()
         pipeline, buffers, plan, at = self._pipeline, self.buffers, self._plan, row
         if plan is None or source is not self._planned[row]:
-            plan, at = self._plan_alone(row, source, watch), 0
+            plan, at = self._plan_alone(row, source, laps), 0
 
         pictures = []
         for layer in plan.layers_of[at]:
@@ -113,15 +114,15 @@ class _Batch(OpenBatch):
             if [*size] != plan.layers.size[layer].tolist():
                 # The header gave another size than the decoder, whose word the source now takes.
                 self._planned[row] = None
-                return self.make(row, source, watch)
+                return self.make(row, source, laps)
             pictures.append(pixels)
-        watch.lap("decode")
+        laps.append(("decode", perf_counter()))
 
-        pipeline.image.render(plan, at, pictures, buffers, watch)
+        pipeline.image.render(plan, at, pictures, buffers, laps)
         for target in pipeline.row_targets:
             target.write_row(plan, at, buffers)
         if pipeline.class_of_label is not None:  # A classifier's statistics have no such stage.
-            watch.lap("targets")
+            laps.append(("targets", perf_counter()))
         return None
 
     def outputs(self) -> dict[str, Any]:
@@ -176,12 +177,12 @@ class _Batch(OpenBatch):
         height, width = placements.pairs[:, VISIBLE].max(axis=0).tolist()
         return height, width
 
-    def _plan_alone(self, row: int, source: Source, watch: Stopwatch) -> Plan:
+    def _plan_alone(self, row: int, source: Source, laps: Laps) -> Plan:
         keys = self._own.keys[row : row + 1]
         if self._pipeline.source_ops:
             for op in self._pipeline.source_ops:
                 source = op.apply(source, keys.item())
-            watch.lap("augment")
+            laps.append(("augment", perf_counter()))
         try:
             size = source.size()
         except DataError:  # The decoder says better than the header what is wrong.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.core.laps import Laps
 from evenfeed.data.source import Source
 from evenfeed.pipeline.outputs import Allocator, Buffers
 
@@ -41,7 +41,7 @@ class OpenBatch(ABC):
                 source.stored()
 
     @abstractmethod
-    def make(self, row: int, source: Source, watch: Stopwatch) -> None:
+    def make(self, row: int, source: Source, laps: Laps) -> None:
         """Overwrite a row from its own source or, if that has raised, from a substitute."""
 
     @abstractmethod

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.core.stopwatch import Stopwatch
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.masks.shapes import Polygons, draw
 from evenfeed.data.sample import Sample, source_of
@@ -36,7 +35,7 @@ class Recipe(ABC):
         inputs = Inputs([source], np.array([key], np.uint64))
         everyone = inputs if runner.needs_global_batch else None
         batch = runner.begin(inputs, everyone, lambda _, shape, dtype: np.empty(shape, dtype))
-        batch.make(0, source, Stopwatch())
+        batch.make(0, source, [])
         return _first_row(batch.outputs()) | runner.shared()
 
 

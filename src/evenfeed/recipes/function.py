@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.core.stopwatch import Stopwatch
+from evenfeed.core.laps import Laps
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.sample import Sample
 from evenfeed.data.source import Source
@@ -60,7 +61,7 @@ class _FunctionBatch(OpenBatch):
         self._function, self._keys = function, own.keys.tolist()
         self.buffers = Buffers({"outputs": RAGGED, "names": RAGGED}, len(own.keys), empty)
 
-    def make(self, row: int, source: Source, watch: Stopwatch) -> None:
+    def make(self, row: int, source: Source, laps: Laps) -> None:
         try:
             outputs = self._function(Sample(source.own_copy()), keys.generator(self._keys[row]))
             checks.instance("What the recipe returns", outputs, Mapping, "a dict of arrays")
@@ -73,7 +74,7 @@ class _FunctionBatch(OpenBatch):
             raise
         self.buffers["names"][row] = source.name
         self.buffers.labels[row] = source.labels[~source.table.is_crowd[source.rows]]
-        watch.lap("recipe")
+        laps.append(("recipe", perf_counter()))
 
     def outputs(self) -> dict[str, Any]:
         rows, names = self.buffers["outputs"].tolist(), self.buffers["names"].tolist()

@@ -1,9 +1,9 @@
 """The share of an image's time for which the GIL is held, which limits how far threads scale."""
 
+import os
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
@@ -12,19 +12,20 @@ from benchmarks.results import Ratio, print_table
 SAMPLES_PER_SECOND = 500
 SECONDS = 6
 PROGRAM = """
-import time
+import ctypes, os
 from pathlib import Path
 from benchmarks.feeds import {feed}
 
-def measured(batches):
-    started = time.perf_counter()
-    while time.perf_counter() - started < {seconds}:
-        next(batches)
-    print("Seconds:", time.perf_counter() - started)
+# Many systems let a process watch only its own children, and py-spy is a sibling of this one.
+PR_SET_PTRACER = 0x59616D61
+ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getppid()))
 
 batches = {feed}.batches({job!r}, Path({coco!r}), 1, **{options})
-next(batches)
-measured(batches)
+for _ in range(10):
+    next(batches)
+print("warm", flush=True)
+for _ in batches:
+    pass
 """
 
 
@@ -32,33 +33,34 @@ def gil(coco, cores, rounds):
     """One worker makes the batches, so that the profiler has the other core."""
     feeds = {
         "RetinaNet": ("ours", "retinanet", {"workers": 1}),
-        "MaskRCNN": ("ours", "mask_rcnn", {"workers": 1}),
         "floor": ("floor", "retinanet", {}),
+        "MaskRCNN": ("ours", "mask_rcnn", {"workers": 1}),
     }
     shares = {name: [] for name in feeds}
-    for _ in range(min(rounds, 3)):
+    for _ in range(min(rounds, 5)):
         for name, (feed, job, options) in feeds.items():
-            code = PROGRAM.format(
-                feed=feed, job=job, coco=str(coco), options=options, seconds=SECONDS
-            )
+            code = PROGRAM.format(feed=feed, job=job, coco=str(coco), options=options)
             shares[name].append(100 * share_held(code))
     print_table("The GIL", ("", "% held"), [(n, f"{median(shares[n]):.1f}") for n in shares])
-    return [Ratio("RetinaNet's time with the GIL, %", shares["RetinaNet"], at_most=3)]
+    pairs = zip(shares["RetinaNet"], shares["floor"], strict=True)
+    above = [ours - floor for ours, floor in pairs]
+    return [Ratio("RetinaNet's GIL share, in points over the floor's", above, at_most=3)]
 
 
 def share_held(code):
-    """A sample that could not be read counts as held: only running Python changes a stack."""
-    with tempfile.NamedTemporaryFile("r") as stacks:
-        spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking"]
-        spy += ["--rate", str(SAMPLES_PER_SECOND), "--format", "raw", "--output", stacks.name]
-        # Not checked: py-spy may fail to reap a program that has already ended.
-        said = subprocess.run(
-            [*spy, "--", sys.executable, "-c", code], stdout=subprocess.PIPE, text=True
-        ).stdout
-        held = sum(
-            int(line.split()[-1]) for line in stacks if re.search("measured|_bootstrap_inner", line)
-        )
-    seconds, unread = (
-        float(re.search(rf"{name}: (\S+)", said)[1]) for name in ("Seconds", "Errors")
-    )
-    return (held + unread) / (seconds * SAMPLES_PER_SECOND)
+    """Sampling starts once the program has printed a line, since its imports hold the GIL too.
+
+    A sample that could not be read counts as held: only running Python changes a stack.
+    """
+    spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking"]
+    spy += ["--rate", str(SAMPLES_PER_SECOND), "--duration", str(SECONDS)]
+    spy += ["--format", "raw", "--output", os.devnull]
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as program:
+        try:
+            program.stdout.readline()
+            said = subprocess.check_output([*spy, "--pid", str(program.pid)], text=True)
+            assert program.poll() is None, "the program ended while it was being sampled"
+        finally:
+            program.kill()
+    held, unread = map(int, re.search(r"Samples: (\d+) Errors: (\d+)", said).groups())
+    return (held + unread) / (SECONDS * SAMPLES_PER_SECOND)

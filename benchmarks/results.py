@@ -25,7 +25,7 @@ class Ratio:
 
     @property
     def is_met(self):
-        return (self.at_least or 0) <= self.median <= (self.at_most or math.inf)
+        return (self.at_least or -math.inf) <= self.median <= (self.at_most or math.inf)
 
     @property
     def verdict(self):

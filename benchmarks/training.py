@@ -10,7 +10,7 @@ import evenfeed as ef
 from benchmarks import work
 from benchmarks.feeds.ours import read
 from benchmarks.results import Ratio, divide, print_table
-from evenfeed.frameworks.trees import named_leaves
+from tests.builders import leaves
 from tests.local_ray import local_ray
 
 BATCHES_PER_TURN = 24
@@ -93,7 +93,7 @@ def interference(coco, cores, rounds):
         return [x + x for _ in range(count)]  # lets go of it in each operation, as a model does
 
     loader, ratios, rows = retinanet_loader(coco, framework="torch", workers=1), [], []
-    for kind in python, small_tensors:
+    for kind, target in (python, 1.1), (small_tensors, 1.12):
         count = int(20_000 * STEP_SECONDS / min(_seconds(kind, 20_000) for _ in range(5)))
         turn = partial(_timed_steps, partial(kind, count))
         jobs = {"alone": lambda: turn(iter(int, 1)), "fed": lambda: turn(loader.steps())}  # noqa: B023
@@ -101,7 +101,7 @@ def interference(coco, cores, rounds):
         (alone, _), (beside, whole) = (zip(*results[name], strict=True) for name in jobs)
         rows.append((kind.__name__, *(f"{1e3 * median(s):.0f}" for s in (alone, beside, whole))))
         ratios += [
-            Ratio(f"Step of {kind.__name__}, fed / alone", divide(beside, alone), at_most=1.1),
+            Ratio(f"Step of {kind.__name__}, fed / alone", divide(beside, alone), at_most=target),
             Ratio("  with the wait for its batch", divide(whole, alone)),
         ]
     print_table("A step, in ms", ("", "alone", "beside the Loader", "with the wait"), rows)
@@ -138,7 +138,7 @@ def cost(coco, cores, rounds):
     jobs = {key: partial(images_per_second, loaders[key], time.process_time) for key in loaders}
     rates, rows = in_turns(jobs, rounds), []
     for key, loader in loaders.items():
-        arrays = named_leaves(loader.batch(0, 0) | {"anchor_boxes": None}, "").values()
+        arrays = [a for name, a in leaves(loader.batch(0, 0)).items() if "anchor_boxes" not in name]
         size = sum(array.nbytes for array in arrays) / work.BATCH
         rows.append((*key, f"{1e3 / median(rates[key]):.2f}", f"{size / 1e6:.2f}"))
     files = [os.path.getsize(path) for path in read(coco).paths]

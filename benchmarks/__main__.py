@@ -11,6 +11,13 @@ from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
 from benchmarks.memory import memory
 from benchmarks.reading import reading
+from benchmarks.release import (
+    python_calls,
+    release_cached,
+    release_first_run,
+    release_reading,
+    release_recipes,
+)
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.startup import first_run, startup
@@ -42,6 +49,11 @@ BY_FOLDER = {
         resuming,
         interference,
         cost,
+        release_recipes,
+        release_cached,
+        release_reading,
+        release_first_run,
+        python_calls,
     ),
     "longtail": (balance, samplers, sampler_scale, points, reservoirs, splits),
 }
@@ -51,14 +63,18 @@ BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("coco", type=Path, help="a folder with annotations, train2017 and val2017")
-    parser.add_argument("longtail", type=Path, help="a folder with taco, lvis and coco_voc_lt")
+    parser.add_argument(
+        "longtail", type=Path, nargs="?", help="a folder with taco, lvis and coco_voc_lt"
+    )
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     chosen = [BENCHMARKS[name] for name in arguments.only]
-    folders = {name: getattr(arguments, name).resolve() for _, name in chosen}
+    folders = {name: getattr(arguments, name) for _, name in chosen}
     for name, folder in folders.items():
+        if folder is None:
+            parser.error(f"give the {name} folder, or choose other benchmarks with --only")
         if not folder.is_dir():
             parser.error(f"the {name} folder, {folder}, does not exist")
 
@@ -71,7 +87,7 @@ def main():
     ratios = [
         ratio
         for benchmark, folder in chosen
-        for ratio in benchmark(folders[folder], len(cores), arguments.rounds)
+        for ratio in benchmark(folders[folder].resolve(), len(cores), arguments.rounds)
     ]
     print_ratios(ratios)
     return 0 if all(ratio.is_met for ratio in ratios) else 1

@@ -16,15 +16,16 @@ print([seconds, peak * 1024 / 1e6])
 """
 
 
-def run(code):
+def run(code, environment=None):
     """The JSON value on the last line that `code` prints."""
-    done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True)
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(timed, setup=""):
+def measure(timed, setup="", environment=None):
     """The seconds that `timed` takes, and the process's peak resident megabytes."""
-    return run(_TEMPLATE.format(setup=setup, timed=timed))
+    return run(_TEMPLATE.format(setup=setup, timed=timed), environment)
 
 
 def interleave(programs, rounds):

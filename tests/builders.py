@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 from PIL import Image
-from scipy import stats
 
 import evenfeed as ef
 
@@ -110,6 +109,8 @@ def assert_floor_or_ceil(counts, expected, noise=1e-9):
 
 def assert_fair(counts, shares=None):
     """A chi-square test of counts against shares, which are equal by default."""
+    from scipy import stats  # it takes a second, and many child processes import this module
+
     assert stats.chisquare(counts, None if shares is None else shares * np.sum(counts))[1] > 1e-4
 
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -20,6 +21,8 @@ OFFLINE = {
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# By default the threads of OpenMP and OpenBLAS spin while they wait, on cores that other tests need.
+SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
 settings.register_profile(
     "seeded",
@@ -33,6 +36,16 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_configure():
+    os.environ.update(SLEEP_WHEN_IDLE | os.environ)
+
+
+def pytest_collection_finish():
+    """Spare each `gc.collect()` in a test from walking through all the imported modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.builders import run_python
+from tests.frameworks.forks import run_module
 
 PROGRAM = """
 import evenfeed as ef
@@ -28,16 +29,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def on_processes(count, program_for, variables_for=lambda rank: {}):
-    """Each rank's output."""
-
-    def one(rank):
-        done = run_python(program_for(rank), env=os.environ | LOCAL | variables_for(rank))
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
+def on_ranks(count, run_rank):
+    """Each rank's result. The ranks wait for one another, so they must run at the same time."""
     with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(one, range(count)))
+        return list(pool.map(run_rank, range(count)))
 
 
 @pytest.fixture
@@ -46,31 +41,33 @@ def on_two_processes():
 
     def run(start, finish):
         parts = {"port": free_port(), "start": start, "finish": finish}
-        outputs = on_processes(2, lambda rank: PROGRAM.format(rank=rank, **parts))
-        return [json.loads(output.splitlines()[-1]) for output in outputs]
+
+        def run_rank(rank):
+            done = run_python(PROGRAM.format(rank=rank, **parts), env=os.environ | LOCAL)
+            assert done.returncode == 0, done.stderr
+            return json.loads(done.stdout.splitlines()[-1])
+
+        return on_ranks(2, run_rank)
 
     return run
 
 
 @pytest.fixture
 def run_job(tmp_path):
-    """Each rank's result, from a module of `jobs` that is started as torchrun would."""
+    """Each rank's result, from a module of `jobs` that has the variables that torchrun sets."""
 
     def run(name, processes, **options):
         folder = tempfile.mkdtemp(dir=tmp_path)
-        program = f"""
-            import runpy, sys
-            sys.argv[1:] = {[folder, json.dumps(options)]!r}
-            runpy.run_module("tests.frameworks.jobs.{name}", run_name="__main__")
-        """
+        module, arguments = f"tests.frameworks.jobs.{name}", [folder, json.dumps(options)]
 
-        def variables(rank):
+        def run_rank(rank):
             place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": processes}
             place |= {"LOCAL_WORLD_SIZE": processes, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
-            return {name: str(value) for name, value in place.items() if processes > 1}
+            variables = {name: str(value) for name, value in place.items() if processes > 1}
+            run_module(module, arguments, os.environ | LOCAL | variables)
+            return json.loads(Path(folder, f"{rank}.json").read_text())
 
-        on_processes(processes, lambda rank: program, variables)
-        return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(processes)]
+        return on_ranks(processes, run_rank)
 
     return run
 

@@ -2,16 +2,25 @@
 PYTHON ?= python3
 COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
+# What `bench-release` runs: the benchmarks of the pipeline that need no peer.
+ONLY ?= release_recipes release_cached release_reading python_calls gil interference release_first_run
+# A process for each core. One that has finished its share takes tests from the others.
+PARALLEL ?= --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases bench clean
+# uv installs no bytecode, so Python must be allowed to keep what it compiles on the first import.
+unexport PYTHONDONTWRITEBYTECODE
+# Trust the same certificates as the rest of the system, instead of uv's own list.
+export UV_SYSTEM_CERTS ?= true
+
+.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases bench bench-release clean
 
 demo: .venv/.ready
 	.venv/bin/evenfeed demo
 
 test: .venv/.ready
-	.venv/bin/pytest -m "not framework and not browser"
+	.venv/bin/pytest $(PARALLEL) -m "not framework and not browser"
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest -m kernel
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest $(PARALLEL) -m kernel
 
 lint: .venv-lint/.ready
 	.venv-lint/bin/ruff check .
@@ -23,13 +32,13 @@ test-browser: .venv/.ready
 	.venv/bin/pytest -m browser --fail-on-skip
 
 test-frameworks: .venv-frameworks/.ready
-	.venv-frameworks/bin/pytest -m framework --fail-on-skip
+	.venv-frameworks/bin/pytest $(PARALLEL) -m framework --fail-on-skip
 
 test-install: .venv-lint/.ready
 	bash .ci/install-test .venv-lint/bin/python
 
 test-lowest: .venv-lowest/.ready
-	.venv-lowest/bin/pytest -m "not framework and not browser"
+	.venv-lowest/bin/pytest $(PARALLEL) -m "not framework and not browser"
 
 test-releases: .venv/.ready
 	EVENFEED_LONG=1 .venv/bin/pytest tests/releases
@@ -37,34 +46,53 @@ test-releases: .venv/.ready
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(ARGS)
 
-clean:
-	rm -rf .venv .venv-lint .venv-frameworks .venv-lowest .venv-bench
+bench-release: .venv-bench-release/.ready
+	.venv-bench-release/bin/python -m benchmarks $(COCO) --only $(ONLY) $(ARGS)
 
-define environment
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet $(1)
+clean:
+	rm -rf .venv .venv-lint .venv-frameworks .venv-lowest .venv-bench .venv-bench-release
+
+# uv installs several times as fast as pip. It does not read pip's settings, so pip takes over where
+# uv fails, as it does behind a private index.
+define install
+	.venv/bin/uv pip install --quiet --python $(@D) $(1) || \
+	.venv/bin/python -m pip --python $(@D)/bin/python install --quiet $(1)
 endef
 
-.venv/.ready: pyproject.toml
-	$(call environment,--editable ".[test]")
+define environment
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(call install,$(1))
+endef
+
+.venv/.uv:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet uv
 	touch $@
 
-.venv-lint/.ready: pyproject.toml
+.venv/.ready: pyproject.toml | .venv/.uv
+	$(call install,--editable ".[test]")
+	touch $@
+
+.venv-lint/.ready: pyproject.toml | .venv/.uv
 	$(call environment,--editable ".[lint]")
 	touch $@
 
-.venv-frameworks/.ready: pyproject.toml tests/requirements-frameworks.txt tests/requirements-no-deps.txt
+.venv-frameworks/.ready: pyproject.toml $(wildcard tests/requirements*.txt) | .venv/.uv
 	$(call environment,--editable ".[test]" --requirement tests/requirements-frameworks.txt)
-	$(@D)/bin/python -m pip install --quiet --no-deps --requirement tests/requirements-no-deps.txt
+	$(call install,--no-deps --requirement tests/requirements-no-deps.txt)
 	touch $@
 
-# pip cannot choose the lowest versions, and uv can.
-.venv-lowest/.ready: pyproject.toml
-	$(call environment,uv)
-	$(@D)/bin/uv pip install --quiet --python $(@D) --upgrade --resolution lowest-direct --editable ".[test]"
+# Only uv can choose the lowest versions.
+.venv-lowest/.ready: pyproject.toml | .venv/.uv
+	$(PYTHON) -m venv --without-pip $(@D)
+	.venv/bin/uv pip install --quiet --python $(@D) --upgrade --resolution lowest-direct --editable ".[test]"
 	touch $@
 
-.venv-bench/.ready: pyproject.toml benchmarks/requirements.txt benchmarks/requirements-no-deps.txt
+.venv-bench/.ready: pyproject.toml $(wildcard benchmarks/requirements*.txt) | .venv/.uv
 	$(call environment,--editable ".[test]" --requirement benchmarks/requirements.txt)
-	$(@D)/bin/python -m pip install --quiet --no-deps --requirement benchmarks/requirements-no-deps.txt
+	$(call install,--no-deps --requirement benchmarks/requirements-no-deps.txt)
+	touch $@
+
+.venv-bench-release/.ready: pyproject.toml benchmarks/requirements-release.txt | .venv/.uv
+	$(call environment,--editable ".[test]" --requirement benchmarks/requirements-release.txt)
 	touch $@

@@ -21,7 +21,7 @@ OFFLINE = {
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# By default the threads of OpenMP and OpenBLAS spin while they wait, on cores that other tests need.
+# Left alone, idle threads of OpenMP and OpenBLAS spin on the cores that other tests need.
 SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
 settings.register_profile(

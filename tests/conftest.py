@@ -20,6 +20,9 @@ OFFLINE = {
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
+    # Ray reads these when it is imported, which another test may do before `local_ray` can.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
 }
 # Left alone, idle threads of OpenMP and OpenBLAS spin on the cores that other tests need.
 SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}

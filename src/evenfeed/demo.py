@@ -82,7 +82,7 @@ def demo_dataset(split: str = "train") -> Dataset:
             with staged(folder) as draft:
                 _generate(split, draft / annotations.name)
         except OSError as error:
-            if not annotations.exists():  # otherwise another process has finished first
+            if not annotations.exists():  # If they exist, another process has finished first.
                 raise EvenfeedError(
                     f"Cannot write the demo dataset to {folder}: {error.strerror}. Delete that "
                     "folder if it exists, or set EVENFEED_CACHE to a writable one."
@@ -158,7 +158,7 @@ def _layout(count: int, height: int, width: int, draw: Draw) -> list[tuple[compl
             centre = complex(draw(margin, width - margin), draw(margin, height - margin))
             if all(abs(centre - other) > 0.55 * (radius + size) for other, size in placed):
                 break
-            radius *= 0.99  # so that a crowded image ends too
+            radius *= 0.99  # The shape shrinks until it fits in a crowded image.
         placed.append((centre, radius))
     return placed
 

@@ -32,7 +32,7 @@ def run(
         with terminal.status("Warming up (the first run compiles the kernels)"):
             loader.batch(epoch=0, step=0)
         with terminal.status(f"Feeding for {seconds:g} s"):
-            # The clock starts before the threads do, so no batch is made ahead for free.
+            # The clock starts before the threads do, so that prefetched batches are timed too.
             started, elapsed, batches = time.perf_counter(), 0.0, loader.steps()
             while elapsed < seconds:
                 next(batches)

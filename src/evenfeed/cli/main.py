@@ -165,7 +165,7 @@ def main() -> None:
     """A mistake prints one line, and exits with 2. Warnings wait for success, and come last."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Its one message, that kernels are compiling, is progress.
+    # The logger's only message is that kernels are compiling, which matters only in a terminal.
     logging.getLogger("evenfeed").disabled = not sys.stderr.isatty()
     try:
         with warnings.catch_warnings(

@@ -15,7 +15,7 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
     export = Export(source, subject, folder, force)
     with terminal.status("Planning the epoch"):
-        # Batches of one, so that the epoch is not rounded up.
+        # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
     files = export.write({"train": items}, keeps_other_splits=True)

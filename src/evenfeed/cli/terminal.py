@@ -57,7 +57,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     """Names come first. The heading "" is for `bar`s, which a narrow terminal does without."""
     out = _console()
     kept = [n for n, heading in enumerate(headings) if heading or out.width >= _TABLE_WIDTH]
-    out.width = max(out.width, _TABLE_WIDTH)  # or figures would be cut
+    out.width = max(out.width, _TABLE_WIDTH)  # A narrower table would cut off figures.
     table = Table(box=None, header_style="bold", pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold", max_width=_NAME_WIDTH)
     for heading in (headings[n] for n in kept[1:]):
@@ -90,7 +90,7 @@ def track(results: Iterable[T], total: int, doing: str) -> Iterator[T]:
     from rich import progress
 
     out = Console(stderr=True)
-    if not out.is_terminal:  # older releases of rich print a blank line even when disabled
+    if not out.is_terminal:  # Older releases of rich print a blank line even when disabled.
         yield from results
         return
     columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()

@@ -105,7 +105,7 @@ def sequence(name: str, value: object, wanted: str) -> list[Any]:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set):
         try:
             items = iter(value)
-        except TypeError:  # arrays and tensors without axes
+        except TypeError:  # Arrays and tensors without axes cannot be iterated.
             pass
         else:
             return list(items)
@@ -127,7 +127,7 @@ def class_names(value: object) -> tuple[str, ...]:
         if instance("each of classes", name, str, "a name") in seen:
             raise ArgumentError(f"classes lists {show(name)} twice. Name each class once.")
         seen.add(name)
-    return tuple(map(str.__str__, names))  # str() would give an enum member's name
+    return tuple(map(str.__str__, names))  # str() would give an enum member's name.
 
 
 def format_version(what: str, found: object, known: int) -> None:

@@ -35,7 +35,7 @@ class Packed:
         """Pack bytes-like objects."""
         offsets = offsets_from(np.fromiter(map(len, entries), np.int64, len(entries)))
         buffer = bytearray(int(offsets[-1]))
-        # In chunks, since join keeps 80 bytes of bookkeeping for each entry.
+        # Join in chunks, since `join` keeps 80 bytes of bookkeeping for each entry.
         for start in range(0, len(entries), _CHUNK):
             chunk = b"".join(entries[start : start + _CHUNK])
             buffer[offsets[start] : offsets[start] + len(chunk)] = chunk

@@ -73,7 +73,7 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
         try:
             if is_url(folder):
                 system, path = _remote(folder)
-                # Consoles mark a folder with an empty object of its name and a slash.
+                # An object store may mark a folder with an empty object of its name and a slash.
                 kinds = [
                     (name_of(each["name"]), each["type"] == "directory")
                     for each in system.ls(path, detail=True)
@@ -174,7 +174,7 @@ def each(
         return
     pool = ThreadPoolExecutor(threads, "evenfeed-reader")
     try:
-        while some := list(islice(items, 4096)):  # `map` would hold a future for every item
+        while some := list(islice(items, 4096)):  # `map` would hold a future for every item.
             yield from pool.map(function, some)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -188,7 +188,8 @@ class Dataset:
         Image files are named by relative paths, and not copied. Other images, and those that are
         upright only by their EXIF tag, are written to the folder `<name>_images` beside it.
         """
-        from evenfeed.formats.coco.writer import save_coco  # late, since formats lie above data
+        # It is imported late, because the formats import this module.
+        from evenfeed.formats.coco.writer import save_coco
 
         save_coco(self._contents, checks.path("path", path))
 

@@ -14,7 +14,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, native
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.masks.store import Masks
-from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.images.stores import ImageList
@@ -70,7 +70,7 @@ def read_arrays(
     def where(row: int) -> str:
         return f"object {row - offsets[items[row]]} of item {items[row]}"
 
-    mend_boxes(corners, sizes[items], keep, log, where)
+    repair_boxes(corners, sizes[items], keep, log, where)
     corners, area = corners[keep], area[keep]
     table = ObjectTable(
         offsets=offsets_from(np.bincount(items[keep], minlength=len(stored))),

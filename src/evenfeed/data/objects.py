@@ -124,7 +124,7 @@ class Objects:
         return self._table.in_pixels(slice(None), lambda: self._item_sizes()[self._table.groups()])
 
 
-def mend_boxes(
+def repair_boxes(
     boxes: NDArray[np.float64],
     sizes: NDArray[np.int64],
     keep: NDArray[np.bool_],

@@ -37,7 +37,7 @@ def checked_items(indices: object, count: int) -> NDArray[np.int64]:
     listed = indices if is_array else checks.sequence("indices", indices, wanted)
     try:
         items = to_numpy(listed)
-    except ValueError:  # ragged
+    except ValueError:  # The lists have different lengths.
         items = np.array(None)
     if items.ndim != 1 or (items.size and items.dtype.kind not in "biu"):
         raise ArgumentTypeError(

@@ -13,7 +13,7 @@ from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
 from evenfeed.data.masks.store import MaskKind, Masks
-from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
@@ -157,7 +157,7 @@ class Gatherer:
 
         keep = labels >= 0
         extents = known[items] if self._in_pixels else np.ones((len(items), 2), np.int64)
-        mend_boxes(boxes, extents, keep, self.log, where, in_pixels=self._in_pixels)
+        repair_boxes(boxes, extents, keep, self.log, where, in_pixels=self._in_pixels)
         if clips:
             overhanging = (np.abs(boxes - 0.5) > 0.5 + _ROUNDING).any(axis=1) & keep
             for row in np.flatnonzero(overhanging).tolist():

@@ -55,13 +55,14 @@ class MemoryCachedStore(ImageChain):
         return picture
 
     def _keep(self, item: int, factor: int, picture: Picture) -> None:
-        """Takes the room first and gives it back after, so that it needs no lock across a fork."""
+        """Reserves the bytes first, and releases them if they do not fit. It takes no lock,
+        because a fork could copy one while it is held."""
         limit = self._limit
         self._limit = limit = limit() if callable(limit) else limit
         pixels, size = picture
         self._used += pixels.nbytes
         if self._used <= limit // self.sharers:
-            self._sizes[item] = size  # This comes first, since `holds` says who must copy.
+            self._sizes[item] = size  # Set it first, since callers copy what the cache `holds`.
             if self._pictures.setdefault((item, factor), picture) is picture:
                 return
         self._used -= pixels.nbytes

@@ -94,7 +94,7 @@ def decode_image(
     stored = pixels.shape[:2]
     if apply_exif or annotated not in (None, stored):
         swap, row_step, column_step = _turn_of(encoded, name)
-        if (annotated != stored) if _size_settles(swap, annotated) else apply_exif:
+        if (annotated != stored) if _size_decides(swap, annotated) else apply_exif:
             turned = pixels.swapaxes(0, 1) if swap else pixels
             pixels = np.ascontiguousarray(turned[::row_step, ::column_step])
     if annotated not in (None, pixels.shape[:2]):
@@ -119,7 +119,7 @@ def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
 def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
     """Whether `apply_exif` makes a difference to this image."""
     turn = _turn_of(encoded, name)
-    return turn != _UPRIGHT and not _size_settles(turn[0], annotated)
+    return turn != _UPRIGHT and not _size_decides(turn[0], annotated)
 
 
 def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
@@ -156,7 +156,7 @@ def _plain_jpeg_size(encoded: bytes, name: str) -> Size | None:
     return size
 
 
-def _size_settles(swaps_axes: bool, annotated: Size | None) -> bool:
+def _size_decides(swaps_axes: bool, annotated: Size | None) -> bool:
     return swaps_axes and annotated is not None and annotated[0] != annotated[1]
 
 
@@ -171,7 +171,7 @@ def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
     with _opened(encoded, name) as image:
         if image.mode in ("I", "F") and image.format != "PPM":
             raise DataError(f"{name} has 32-bit pixels, whose range is unknown. Save it in 8 bits.")
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
             grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
             return np.repeat(grey[..., None], 3, axis=2)
         unpacked = image.convert("RGBA") if image.mode == "P" else image
@@ -181,7 +181,8 @@ def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
 def _orientation(image: Image.Image) -> tuple[bool, int, int]:
     """From the header alone: `getexif` would decode a whole PNG. Pillow turns TIFFs itself."""
     tags = Image.Exif()
-    with suppress(SyntaxError, ValueError, struct.error):  # damaged tags leave the pixels sound
+    # Damaged tags are ignored, because the pixels can still be decoded.
+    with suppress(SyntaxError, ValueError, struct.error):
         tags.load(image.info.get("exif", b""))
         return _ORIENTATIONS.get(tags.get(ExifTags.Base.Orientation, 1), _UPRIGHT)
     return _UPRIGHT
@@ -200,5 +201,5 @@ def _opened(encoded: bytes, name: str) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         fault = "is not an image in a known format" if encoded else "is empty"
         raise DataError(f"{name} {fault}. {_REMEDY}") from None
-    except Exception as error:  # Pillow's plug-ins raise many types for a damaged file
+    except Exception as error:  # Pillow's plug-ins raise many types for a damaged file.
         raise DataError(f"{name} cannot be decoded: {error}. {_REMEDY}") from error

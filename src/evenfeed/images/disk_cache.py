@@ -53,8 +53,8 @@ class DiskCache:
         self._has_failed = False
         # From the latest count: the ledger's length then, and its length once the cache is full.
         self._counted: tuple[int, int] | None = None
-        # An entry that takes up counted room. If it goes, the count was made during a deletion.
-        self._witness: str | Path | None = None
+        # One entry of the latest count. If it is gone, the folder was deleted during that count.
+        self._known_entry: str | Path | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -76,7 +76,7 @@ class DiskCache:
             return pixels.reshape(shape)
         with suppress(OSError):
             self._path(name).unlink()
-            if counted := self._counted:  # its room is free again
+            if counted := self._counted:  # The entry's room is free again.
                 self._counted = counted[0], counted[1] + _blocks(count)
         return None
 
@@ -88,7 +88,7 @@ class DiskCache:
             self._add(self._path(name), pixels.reshape(-1))
         except _NoRoomError:
             pass
-        except (FileNotFoundError, FileExistsError):  # the folder is being deleted, as it may be
+        except (FileNotFoundError, FileExistsError):  # A user may delete the folder at any time.
             self._counted = None
         except OSError as error:
             has_warned, self._has_failed = self._has_failed, True
@@ -102,14 +102,15 @@ class DiskCache:
         return self._folder / name[:2] / name
 
     def _add(self, path: Path, pixels: NDArray[np.uint8]) -> None:
-        counted = self._counted  # before the length, which then cannot seem to have shrunk
+        # Read this before the ledger, or another thread's write would look like a deletion.
+        counted = self._counted
         blocks, length = _blocks(len(pixels) + _CHECKSUM_BYTES), self._ledger_length()
-        is_stale = self._witness is not None and not os.path.exists(self._witness)
+        is_stale = self._known_entry is not None and not os.path.exists(self._known_entry)
         if counted is None or length < counted[0] or is_stale:
             counted = self._counted = length, length + self._free_blocks()
         if length + blocks > counted[1]:
             return
-        self._counted = length, counted[1]  # so that a ledger that shrinks is noticed
+        self._counted = length, counted[1]  # A ledger that is shorter next time has been deleted.
         path.parent.mkdir(parents=True, exist_ok=True)
         with staged(path) as draft:
             with open(draft, "wb") as file:
@@ -119,7 +120,7 @@ class DiskCache:
                 ledger.write(bytes(blocks))
                 if ledger.tell() > counted[1]:
                     raise _NoRoomError
-        self._witness = self._witness or path
+        self._known_entry = self._known_entry or path
 
     def _ledger_length(self) -> int:
         try:
@@ -128,16 +129,16 @@ class DiskCache:
             return 0
 
     def _free_blocks(self) -> int:
-        """Counts what is there, and clears away the drafts that killed writers left long ago."""
+        """Counts what is there, and deletes old drafts, which killed writers have left."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        used, self._witness = 0, None
+        used, self._known_entry = 0, None
         for folder, _, names in os.walk(self._folder):
             is_draft = os.path.basename(folder).startswith(".")
-            with suppress(FileNotFoundError):  # a draft that was finished meanwhile
+            with suppress(FileNotFoundError):  # A draft may have been finished meanwhile.
                 if is_draft and time.time() - os.stat(folder).st_mtime > _ABANDONED_SECONDS:
                     shutil.rmtree(folder, ignore_errors=True)
             if names and not is_draft:
-                self._witness = os.path.join(folder, names[-1])
+                self._known_entry = os.path.join(folder, names[-1])
             for name in names:
                 with suppress(FileNotFoundError):
                     used += _blocks(os.stat(os.path.join(folder, name)).st_size)

@@ -21,7 +21,7 @@ def plain_size(encoded: bytes) -> tuple[int, int] | None:
         return None
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded)
-    except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
+    except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
         return None
     return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
 

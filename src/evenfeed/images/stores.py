@@ -157,8 +157,9 @@ class ImageFiles(ImageStore):
     def measure(self, item: int) -> Size:
         path = self.path(item)
         head = storage.read(path, 0, _HEADER_BYTES, remedy=_MISSING_IMAGE)
-        if head.startswith((b"\xff\xd8", b"\x89PNG")):  # other kinds may keep their tags at the end
-            with suppress(DataError):  # a longer header
+        # Formats other than JPEG and PNG may keep their tags at the end.
+        if head.startswith((b"\xff\xd8", b"\x89PNG")):
+            with suppress(DataError):  # The header may be longer than what was read.
                 return Stored(head, path, self.exif).measure()
         return super().measure(item)
 

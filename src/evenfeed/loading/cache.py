@@ -42,7 +42,7 @@ def _default_limit() -> int:
 def _memory_bytes() -> int:
     """The machine's memory, or its container's if that is less."""
     limits = []
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf.
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

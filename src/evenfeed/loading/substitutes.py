@@ -20,10 +20,10 @@ class Substitutes:
         labels, key = self._labels, keys.derive(item_key, keys.Purpose.SUBSTITUTE)
         table = count_table_of(labels)
         classes = table.labels_of(item)
-        kin = np.array([item])
+        same_class = np.array([item])
         if len(classes):
-            kin = table.items_with(classes[labels.item_counts[classes].argmin()])
-        shuffled = kin[keys.permutation(key, len(kin))]
+            same_class = table.items_with(classes[labels.item_counts[classes].argmin()])
+        shuffled = same_class[keys.permutation(key, len(same_class))]
         yield from map(int, shuffled[shuffled != item])
         shuffled = keys.permutation(keys.derive(key, 1), len(labels))
-        yield from map(int, shuffled[~np.isin(shuffled, kin)])
+        yield from map(int, shuffled[~np.isin(shuffled, same_class)])

@@ -24,7 +24,7 @@ from evenfeed.sampling.strategies.weighted import Weighted
 BATCH_SIZE = 64
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
-_LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this
+_LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this.
 _WORTH_A_CHANGE = 0.9
 
 
@@ -36,7 +36,7 @@ class Choice(NamedTuple):
 
 
 def _solved(labels: Labels) -> Strategy:
-    from evenfeed.sampling.strategies.solver import solve_weights  # SciPy is slow to import
+    from evenfeed.sampling.strategies.solver import solve_weights  # SciPy is slow to import.
 
     return Weighted(solve_weights(labels))
 
@@ -78,7 +78,7 @@ class Trial(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        """Objects of the commonest class for one of the rarest; None if there is no such one."""
+        """The commonest class's objects divided by the rarest's, or None if that has none."""
         shares = self.forecast.share[self.forecast.natural_share > 0]
         return None if self.missed or not len(shares) else float(shares.max() / shares.min())
 
@@ -102,7 +102,7 @@ def try_all(subject: Subject) -> dict[str, Trial]:
     names = list(STRATEGIES) if len(subject.ranking) > 1 else ["shuffle"]
     trials = {name: try_strategy(name, subject.labels) for name in names if name != "capped"}
     if "capped" in names:
-        # It needs one class per item, and enough of them. What it would warn of is in its forecast.
+        # Capped needs one class per item, and enough classes. Its forecast shows what it warns of.
         with (
             suppress(ArgumentError),
             warnings.catch_warnings(action="ignore", category=EvenfeedWarning),
@@ -112,7 +112,8 @@ def try_all(subject: Subject) -> dict[str, Trial]:
 
 
 def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
-    """From the gentlest on, a strategy wins if it is a tenth more even at a bearable cost."""
+    """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
+    tenth more even, and keeps enough of the effective sample size."""
     best = natural = trials["shuffle"]
     is_lopsided = (natural.ratio or 1) >= _EVEN_ENOUGH
     names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]

@@ -41,7 +41,8 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     picks, by_item = _picks(data), defaultdict(list)
     for pick in picks:
         by_item[pick.item].append(pick)
-    room = 0.95 * _MOST_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)  # the rest is names
+    # A twentieth of the bytes is left for the names.
+    room = 0.95 * _MOST_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)
 
     def cut(item: int) -> list[tuple[_Pick, str]] | DataError:
         try:
@@ -61,7 +62,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
 
 
 def _picks(data: Dataset) -> list[_Pick]:
-    """Objects at random, so that they are typical, and each of a class from another image."""
+    """Picks objects at random, so that they are typical. A class's are from different images."""
     table = contents_of(data).objects
     items, rows = table.groups(), keys.permutation(0, len(table.labels))
     rows = rows[~table.is_crowd[rows]]

@@ -121,7 +121,7 @@ def _classification(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
     return _scene(batch["image"][row], title=", ".join(names) or "(no class)")
 
 
-# By a key that tells the recipe from those below it.
+# A batch is drawn by the first entry whose key it has.
 _READERS: dict[str, Callable[[Batch, int, Sequence[str]], Scene]] = {
     "mask_targets": _shapemask,
     "cls_targets": _retinanet,

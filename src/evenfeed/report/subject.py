@@ -26,7 +26,7 @@ class Subject:
 
     @property
     def variable(self) -> str:
-        """What lines of Python call it."""
+        """Its name in the code that is printed."""
         return "labels" if self.dataset is None else "data"
 
     @property

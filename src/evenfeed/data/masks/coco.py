@@ -31,7 +31,8 @@ def parse_segmentation(segmentation: bytes, name: str) -> tuple[Polygons | Runs,
             "Write it as [[x, y, x, y, ...]] or as {'size': [height, width], 'counts': ...}."
         ) from error
     if isinstance(shape, _Runs):
-        from evenfeed.data.masks.runs import run_lengths  # late, since it loads Numba
+        # It is imported late, because it loads Numba.
+        from evenfeed.data.masks.runs import run_lengths
 
         return Runs(run_lengths(shape.counts), shape.size), True
     is_one_bare_part = bool(shape) and not any(isinstance(part, list) for part in shape)

@@ -10,7 +10,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.masks.coco import bounding_box
 from evenfeed.data.masks.store import Masks
-from evenfeed.data.objects import ObjectTable, mend_boxes
+from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco.schema import AnnotationRecord
 
@@ -37,7 +37,7 @@ def read_objects(
     segmentations = _segmentations(records)
     boxes = _boxes(records, segmentations, keep, log)
     sizes_or_none = np.vstack([sizes, [[-1, -1]]])
-    mend_boxes(boxes, sizes_or_none[items], keep, log, lambda row: place_of(records, row))
+    repair_boxes(boxes, sizes_or_none[items], keep, log, lambda row: place_of(records, row))
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
         log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
@@ -56,7 +56,7 @@ def read_objects(
 
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(items[rows], kind="stable")]
-    boxes, area = boxes[rows], area[rows]  # frees the originals before the masks are copied
+    boxes, area = boxes[rows], area[rows]  # This frees the originals before the masks are copied.
     return ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
         labels=labels[rows],
@@ -107,7 +107,7 @@ def _boxes(
             derived.append(row)
     log.add_many("box_from_mask", "annotations", derived, "no bbox; took the box around the mask.")
 
-    with np.errstate(over="ignore", invalid="ignore"):  # mend_boxes reports what is not finite
+    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
         boxes[:, 2:] += boxes[:, :2]
     return boxes
 
@@ -116,7 +116,7 @@ def _check_own_ids(records: Sequence[AnnotationRecord], log: ProblemLog) -> None
     """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
     ids = [record.id for record in records]
     if set(map(type, ids)) == {int} and np.diff(np.sort(np.array(ids))).all():
-        return  # the usual case, settled without a large set
+        return  # The ids are distinct integers, which is checked without building a large set.
     rows = [row for row, value in enumerate(ids) if value is None]
     log.add_many("missing_id", "annotations", rows, "no id; kept the object.")
     first = {value: row for row, value in reversed(list(enumerate(ids)))}

@@ -61,13 +61,13 @@ def _distinct_ids(contents: Contents, warns: bool) -> list[Any]:
 def _size(source: Source) -> dict[str, int]:
     try:
         height, width = source.size()
-    except DataError:  # the image is missing, and annotations in pixels can be saved without it
+    except DataError:  # Annotations in pixels can be saved even if their image is missing.
         return {}
     return {"height": height, "width": width}
 
 
 def _file_for(source: Source, target: Path) -> str:
-    """The image's name from beside `target`. One that no file holds as it is used gets a file."""
+    """The image's path, relative to `target`. It is written out if no file has it as it is used."""
     images, item = source.contents.images, source.item
     path = images.path(item)
     content = source.stored().content if path is None or images.applies_exif(item) else None
@@ -80,7 +80,7 @@ def _file_for(source: Source, target: Path) -> str:
         return path if storage.is_url(path) else _seen_from(target.parent, path)
     if is_turned or not isinstance(content, bytes):
         content = encode_png(source.image())
-    # Named by content, so that saving again never changes an image that an earlier file names.
+    # The name is a hash, so that saving again never changes an image that an earlier file names.
     name = f"{target.stem}_images/{hashlib.sha256(content).hexdigest()[:32]}{suffix_for(content)}"
     (target.parent / name).parent.mkdir(exist_ok=True)
     with staged(target.parent / name) as draft:

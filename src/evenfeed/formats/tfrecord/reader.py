@@ -153,7 +153,8 @@ def _objects_of(example: Example) -> list[dict[str, Any]]:
         if not any(columns.values()):
             count = len(labels or texts)
             columns = {key: [at] * count for key, at in zip(_SIDES, WHOLE_IMAGE, strict=True)}
-        repeats = len(columns["bbox/xmin"]) if len(labels or texts) == 1 else 1  # as in ImageNet's
+        # ImageNet's records have one class for all of their boxes.
+        repeats = len(columns["bbox/xmin"]) if len(labels or texts) == 1 else 1
         columns |= {"class/label": [*labels] * repeats, "class/text": [*texts] * repeats}
     count = len(columns["bbox/xmin"])
     needed = {*_SIDES, "class/text" if columns["class/text"] else "class/label"}

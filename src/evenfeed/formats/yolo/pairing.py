@@ -31,7 +31,7 @@ class Pairing:
     def add_config(self, config: Config) -> None:
         here, entries = storage.parent(config.file), config.splits[self._split]
         bases = list(dict.fromkeys([resolve(self._listing, config.root, [here]) or here, here]))
-        # What tells the entries apart is never left off: siteA/images is not siteB/images.
+        # Keep the parts that tell the entries apart, since siteA/images is not siteB/images.
         shared = len(shared_parts(map(parts_of, entries)))
         for entry in entries:
             least, start = max(len(parts_of(entry)) - shared, 1), len(self.labels)

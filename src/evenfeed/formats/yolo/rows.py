@@ -38,7 +38,7 @@ def add_rows(gatherer: Gatherer, item: int, text: str, *, has_keypoints: bool) -
 
 
 def _respelled(line: str) -> tuple[float, ...]:
-    """Commas part the numbers, or are decimal ones if something else does. Empty if neither."""
+    """Commas are separators, or decimal commas beside another separator. Empty if that fails."""
     cells = _SPLIT_BY_SPACES.split(line.strip(",; \t"))
     if len(cells) >= 5 and "." not in line and not any(cell.endswith(",") for cell in cells):
         cells = [cell.replace(",", ".") for cell in cells]

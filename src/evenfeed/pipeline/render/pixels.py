@@ -47,7 +47,7 @@ def pixel_format(dtype: str, channels_first: bool, zero_to_one: bool = False) ->
 
 def _pixel_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes  # late, since it takes longer to import than Numba
+        import ml_dtypes  # It is imported late, because it takes longer than Numba.
 
         return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(name)

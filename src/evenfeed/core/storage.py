@@ -24,6 +24,7 @@ REMOTE_READERS = 32
 """Requests in flight at once: enough to hide 50 ms of latency at 600 files a second."""
 
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*")
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHECK_PATH = "Check the path and its permissions."
 _CLEAR_ALREADY = (DataError, MissingPackageError, MemoryError, Warning)
 
@@ -125,11 +126,22 @@ def read(
     try:  # A context manager here would cost a loader several calls for each image.
         if "://" in location and is_url(location):
             return _read_remote(location, start, count)
-        with open(location, "rb", buffering=0) as file:
-            if count is None:
-                return file.read()
-            file.seek(start)
-            return file.read(count)
+        if count is not None:
+            with open(location, "rb", buffering=0) as file:
+                file.seek(start)
+                return file.read(count)
+        # `open` and its `read` let go of the GIL seven times, and this four times. Each time that
+        # a loader takes it back, a training step may have to wait.
+        descriptor, parts = os.open(location, _READ_ONLY), []
+        try:
+            size = os.fstat(descriptor).st_size
+            parts.append(os.read(descriptor, size + 1))
+            if len(parts[0]) != size:
+                while parts[-1]:
+                    parts.append(os.read(descriptor, 2**20))
+            return b"".join(parts)
+        finally:
+            os.close(descriptor)
     except Exception:
         with _explained(location, remedy):
             raise

@@ -11,6 +11,8 @@ from typing import Any
 from evenfeed.core.checks import MAX_NESTING, set_frozen_fields
 from evenfeed.core.errors import ArgumentError
 
+_PLAIN = dict, list
+
 
 def branches(node: Any) -> dict[Any, Any] | None:
     """A container's contents by key, position or field name; None for a leaf.
@@ -75,7 +77,10 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, list):
         return [map_arrays(function, branch) for branch in tree]
     if isinstance(tree, dict):
-        return {key: map_arrays(function, branch) for key, branch in tree.items()}
+        return {
+            key: map_arrays(function, branch) if isinstance(branch, _PLAIN) else function(branch)
+            for key, branch in tree.items()
+        }
     return function(tree)
 
 

@@ -54,7 +54,7 @@ class BufferPool:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_POOLED_BYTES:
             return np.empty(shape, dtype)
-        idle = self._idle.setdefault(name, deque(maxlen=self._spares))
+        idle = self._idle.get(name) or self._idle.setdefault(name, deque(maxlen=self._spares))
         try:
             block = idle.pop()
         except IndexError:

@@ -111,7 +111,7 @@ class _Batch(OpenBatch):
         pictures = []
         for layer in plan.layers_of[at]:
             pixels, size = plan.sources[layer].picture(*plan.placements.reads[layer])
-            if [*size] != plan.layers.size[layer].tolist():
+            if size != plan.sizes[layer]:
                 # The header gave another size than the decoder, whose word the source now takes.
                 self._planned[row] = None
                 return self.make(row, source, laps)

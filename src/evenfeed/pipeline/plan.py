@@ -22,6 +22,7 @@ class Plan:
         rows: Where its rows are in the batch's buffers.
         layers_of: By row, the numbers of its layers.
         sources: By layer.
+        sizes: By layer, the (height, width) that its image was planned for.
         objects: All objects of each layer, in the pixels of that layer's image.
         placed: Those that are left on the canvas, by row, with their boxes there.
         labels: The dense labels of `placed`.
@@ -37,6 +38,7 @@ class Plan:
         bounds = self.layers.offsets.tolist()
         self.layers_of = [*map(range, bounds, bounds[1:])]
         self.sources = [*map(draft.sources.__getitem__, self.layers.source.tolist())]
+        self.sizes = [*map(tuple, self.layers.size.tolist())]
         for source in self.sources if rule else ():
             if source.stale_boxes:
                 source.refuse_stale_boxes()

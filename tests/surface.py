@@ -21,8 +21,10 @@ HOSTS = (
     "ray",
     "tensorflow",
     "torch.utils.data",
+    "ultralytics",
     "ultralytics.data.build",
     "ultralytics.models",
+    "ultralytics.utils.torch_utils",
 )
 MADE_BY_US = (ef.Dataset, ef.Sample)  # their constructors are private
 PROTOCOLS = ("__call__", "__enter__", "__getitem__", "__iter__", "__len__")

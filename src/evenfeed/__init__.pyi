@@ -1,4 +1,5 @@
 from . import adapters as adapters
+from . import ops as ops
 from . import points as points
 from . import recipes as recipes
 from . import summary as summary

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,13 +16,14 @@ from tests.builders import shapes_dataset
 def test_every_recipes_boxes_and_masks_are_drawn_where_its_objects_are(name, monkeypatch):
     """An object of class c is bright in channel c alone."""
     data, scenes = shapes_dataset(4, scale=2), []
-    batch = ef.Loader(data, make_recipe(name, 256, masks=True, flat=True)[0], 4).batch(0, 0)
+    recipe = replace(make_recipe(name, 256, masks=True, flat=True)[0], augment=ef.Augment())
+    batch = ef.Loader(data, recipe, 4).batch(0, 0)
     draw = picture.draw_scene
     monkeypatch.setattr(picture, "draw_scene", lambda *a: scenes.append(a[0]) or draw(*a))
     picture.draw_batch(batch, data.classes, "caption", 128)
 
     assert sum(len(scene.boxes) for scene in scenes) == len(data.objects)
-    assert any(scene.masks for scene in scenes) == (name != "retinanet")
+    assert any(scene.masks for scene in scenes) == (name not in ("retinanet", "rtdetr"))
     assert any(scene.dots for scene in scenes) == (name in ("retinanet", "maskrcnn", "shapemask"))
     for scene in scenes:
         image = Image.fromarray(scene.pixels)

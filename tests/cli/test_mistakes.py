@@ -41,7 +41,7 @@ MISTAKES = {
     "inspect coco --size 0": "--size",
     "preview coco": "--output",
     "preview coco -o a.pdf": ".png",
-    "preview coco -o a.png --recipe yolo": "retinanet, maskrcnn",
+    "preview coco -o a.png --recipe yolox": "retinanet, maskrcnn",
     "preview coco -o a.png --recipe shapemask": "has a mask",
     "preview coco -o a.png --strategy capped": "Capped",
     "preview coco -o a.png --count many": "--count",

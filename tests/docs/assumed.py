@@ -98,10 +98,8 @@ def recipes(_):
     return {"model": model, "predict": predict, "suppress": suppress}
 
 
-def samplers(_):
+def untrained_yolo():
     import ultralytics
-    from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
-    from torch.utils.data import DataLoader
 
     class Untrained(ultralytics.YOLO):
         """It needs no download, and trains briefly."""
@@ -115,9 +113,27 @@ def samplers(_):
 
     (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
     exports.yolo_project(Path())
+    return Untrained
+
+
+def detectors(_):
+    """tests/frameworks/test_detectors.py gives such batches to the real models."""
+
+    def rtdetr(pixels, labels):
+        assert len(pixels) == len(labels)
+        return SimpleNamespace(loss=0)
+
+    yolo = SimpleNamespace(loss=lambda batch: (batch["img"].mean(), batch["bboxes"]))
+    return {"YOLO": untrained_yolo(), "yolo": yolo, "rtdetr": rtdetr}
+
+
+def samplers(_):
+    from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
+    from torch.utils.data import DataLoader
+
     exports.write(Path(), {"dump/raw/train/utt2spk": "".join(f"u{n} s{n}\n" for n in range(64))})
     names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
-    return names | {"YOLO": Untrained, "SequenceIterFactory": SequenceIterFactory}
+    return names | {"YOLO": untrained_yolo(), "SequenceIterFactory": SequenceIterFactory}
 
 
 def training(stack):

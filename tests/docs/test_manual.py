@@ -42,7 +42,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_api_page_has_every_public_name():
-    modules = {name: getattr(ef, name) for name in ("recipes", "points", "summary", "adapters")}
+    modules = {
+        name: getattr(ef, name) for name in ("recipes", "ops", "points", "summary", "adapters")
+    }
     public = {name for name in ef.__all__ if name not in modules}
     public |= {f"{name}.{each}" for name, module in modules.items() for each in module.__all__}
     assert public <= {".".join(name.split(".")[:2]) for name, _ in ROWS}

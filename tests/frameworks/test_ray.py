@@ -45,6 +45,12 @@ def has_ended(pid):
     return False
 
 
+def test_rows_with_partners_are_the_plain_loaders(ray, small):
+    recipe = ef.recipes.Detection(48, augment=ef.ops.yolo(mixup=0.5, degrees=20))
+    with ef.adapters.ray.Loader(small, recipe, 2, actors=2) as loader:
+        assert valid_rows(*loader) == valid_rows(*ef.Loader(small, recipe, 2))
+
+
 def test_the_stream_and_state_are_the_plain_loaders_though_an_actor_is_killed(ray, small):
     options = {"strategy": ef.Balanced(small), "seed": 5, "rank": 1, "world_size": 2}
     plain = ef.Loader(small, RECIPE, 2, **options)

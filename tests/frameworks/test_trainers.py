@@ -100,20 +100,23 @@ def yolo_plan(epoch):
     return ef.Balanced(yolo_train.LABELS).plan(6, seed=5, epoch=epoch).reshape(-1, 6).tolist()
 
 
-def test_ultralytics_keeps_its_epochs_through_prefetching_the_end_of_mosaic_and_a_resume(run_job):
-    (received,) = run_job("yolo_train", 1, task="detect")
+@pytest.mark.parametrize("feed", [False, True])
+def test_ultralytics_keeps_its_epochs_through_the_end_of_mosaic_and_a_resume(run_job, feed):
+    (received,) = run_job("yolo_train", 1, task="detect", feed=feed)
     assert received == {str(epoch): yolo_plan(epoch) for epoch in range(4)}
     assert np.bincount(yolo_train.LABELS[np.ravel(received["3"])]).tolist() == [8, 8, 8]
 
 
-def test_ultralytics_ranks_take_their_parts(run_job):
-    ranks = run_job("yolo_train", 2, task="detect")
+@pytest.mark.parametrize("feed", [False, True])
+def test_ultralytics_ranks_take_their_parts(run_job, feed):
+    ranks = run_job("yolo_train", 2, task="detect", feed=feed)
     for epoch in range(2):
         assert np.hstack([rank[str(epoch)] for rank in ranks]).tolist() == yolo_plan(epoch)
 
 
 def test_ultralytics_trains_the_models_own_task(run_job):
     assert run_job("yolo_train", 1, task="segment") == [{"0": yolo_plan(0)}]
+    assert run_job("yolo_train", 1, task="segment", feed=True) == [{"0": yolo_plan(0)}]
     (received,) = run_job("yolo_train", 1, task="classify")
     assert [sorted(classes) for classes in received["0"]] == [[0, 0, 1, 1, 2, 2]] * 4
 

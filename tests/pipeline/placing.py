@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfeed.ops.flip import Flip
+from evenfeed.ops.augment_steps import Mirror
 from evenfeed.ops.scale_jitter import FitToSize
 from evenfeed.pipeline.draft import Draft
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.placement import Placements
 
 
@@ -22,9 +23,9 @@ def fixed_draws(offset):
 
 
 def drafted(original, output, draw):
-    draft = Draft([None], np.array([original]), np.zeros(1, np.uint64))
+    draft = Draft([None], np.array([original]), np.zeros(1, np.uint64), Frame(output))
     draft.draws = fixed_draws(draw.offset)
-    for op in Flip(float(draw.flip)), FitToSize(output, (draw.scale or 1.0,) * 2):
+    for op in Mirror(float(draw.flip)), FitToSize((draw.scale or 1.0,) * 2):
         op.edit(draft)
     return draft, Placements(draft, may_reduce=False, antialias=False)
 

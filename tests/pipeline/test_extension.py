@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.core.keys import Purpose
-from evenfeed.data.dataset import contents_of
-from evenfeed.data.source import Source, known_sizes
 from evenfeed.ops.scale_jitter import FitToSize
 from evenfeed.pipeline.boxes import BoxRule
-from evenfeed.pipeline.draft import Op, scaling
+from evenfeed.pipeline.draft import Cuts, MixingOp, Op, scaling
+from evenfeed.pipeline.drafting import Ops
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.image_format import ImageFormat
 from evenfeed.pipeline.outputs import RAGGED, Target
 from evenfeed.pipeline.pipeline import Pipeline
@@ -41,21 +41,19 @@ class Rotate(Op):
         draft.move(scaling(rows, 1, centres) @ turns @ scaling(rows, 1, -centres))
 
 
-@dataclass(frozen=True, eq=False)
-class AddPartner(Op):
-    """Lays the top half of a random item over each row, at a quarter of the weight."""
+class AddPartner(MixingOp):
+    """Lays the top half of a partner over each row, at a quarter of the weight."""
 
-    dataset: ef.Dataset
+    seats = (1,)
 
-    def edit(self, draft):
-        rows = np.arange(len(draft.keys))
-        items = (draft.draws(Purpose.OBJECTS, 1)[:, 0] * len(self.dataset)).astype(int)
-        partners = [Source(contents_of(self.dataset), item) for item in items.tolist()]
-        draft.layers = layers = draft.layers.take(rows.repeat(2), 2 * draft.layers.offsets)
-        layers.source[1::2], layers.size[1::2] = len(draft.sources) + rows, known_sizes(partners)
-        layers.window[1::2, 2:] = layers.size[1::2] * (0.5, 1)
-        layers.weight[::2], layers.weight[1::2] = 0.75, 0.25
-        draft.sources += partners
+    def choose(self, draft):
+        return np.ones(len(draft.keys), bool)
+
+    def arrange(self, parts, count):
+        layers = parts.layers
+        layers.window[count:, 2] = layers.size[count:, 0] / 2
+        layers.matrix[count:] = layers.matrix[:count]
+        layers.weight[:count], layers.weight[count:] = 0.75, 0.25
 
 
 class Geometry(Target):
@@ -81,10 +79,10 @@ class Turned(ImageRecipe):
     channels_first: bool = False
 
     def _build(self, dataset):
-        ops = [AddPartner(dataset)] * self.blends + [FitToSize(self.size, (1, 1))]
+        ops = [AddPartner()] * self.blends + [FitToSize(), Rotate(self.degrees)]
         boxes = PaddedBoxes(2, np.arange(len(dataset.classes)))
         return Pipeline(
-            [*ops, Rotate(self.degrees)],
+            Ops(ops, [Frame(self.size)], Cuts()),
             ImageFormat(self.size, self.dtype, self.channels_first, may_reduce=not self.blends),
             [Geometry(), boxes, PaddedMasks(2), MaskCrops(2, 9, compat=False)],
             boxes=BoxRule(),

@@ -9,10 +9,11 @@ from scipy import stats
 
 import evenfeed as ef
 from evenfeed.data.objects import ObjectTable
-from evenfeed.ops.flip import Flip
+from evenfeed.ops.augment_steps import Mirror
 from evenfeed.ops.scale_jitter import FitToSize
 from evenfeed.pipeline.boxes import BoxRule, place_boxes
 from evenfeed.pipeline.draft import Draft
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.placement import Placement, Placements
 from evenfeed.pipeline.render.pixels import DTYPES, pixel_format
 from evenfeed.pipeline.render.resize import resize_into
@@ -86,8 +87,8 @@ def test_boxes_equal_the_twin_bit_for_bit(original, output, draw, compat, seed):
     )
     is_crowd = np.arange(20) % 3 == 0
     objects = replace(ObjectTable.blank(20), boxes=corners, is_crowd=is_crowd)
-    draft, placements = drafted(original, output, draw)
-    kept, crowds, _ = place_boxes(objects, draft.layers, placements, BoxRule(clips_short=compat))
+    _, placements = drafted(original, output, draw)
+    kept, crowds, _ = place_boxes(objects, placements, BoxRule(clips_short=compat))
     expected = reference.placed_boxes(corners, placements.each[0], compat)
     has_area = (expected[:, 2:] > expected[:, :2]).all(axis=1)
     assert np.array_equal(kept.objects, np.flatnonzero(has_area & ~is_crowd))
@@ -128,7 +129,9 @@ def test_to_original_takes_a_batch(small):
 
 
 def placed_by_keys(keys, size, *ops):
-    draft = Draft([None] * len(keys), np.tile(size, (len(keys), 1)), np.array(keys, np.uint64))
+    draft = Draft(
+        [None] * len(keys), np.tile(size, (len(keys), 1)), np.array(keys, np.uint64), Frame(size)
+    )
     for op in ops:
         op.edit(draft)
     return Placements(draft, may_reduce=False, antialias=False).each
@@ -136,16 +139,16 @@ def placed_by_keys(keys, size, *ops):
 
 def test_draws_have_their_distributions():
     size = (10_000, 10_000)
-    rows = placed_by_keys(range(4000), size, Flip(0.25), FitToSize(size, (1.5, 3)))
+    rows = placed_by_keys(range(4000), size, Mirror(0.25), FitToSize((1.5, 3)))
     assert stats.binomtest(sum(row.flip for row in rows), 4000, 0.25).pvalue > 0.001
     assert stats.kstest([row.resized[0] / 15_000 - 1 for row in rows], "uniform").pvalue > 0.001
     shares = [np.divide(row.offset, np.subtract(row.resized, size)) for row in rows]
     assert stats.kstest(np.ravel(shares), "uniform").pvalue > 0.001
     unchanged = Placement(size, size, size, (0, 0), size, False)
-    assert set(placed_by_keys(range(50), size, Flip(0), FitToSize(size, (1, 1)))) == {unchanged}
+    assert set(placed_by_keys(range(50), size, Mirror(0), FitToSize((1, 1)))) == {unchanged}
 
 
 def test_a_keys_draw_never_changes():
     draw = Draw(True, 2.8113373517990112, (0.8464590311050415, 0.4334180951118469))
-    size, ops = (2**16, 2**16), (Flip(0.5), FitToSize((2**16, 2**16), (2.8, 3.2)))
+    size, ops = (2**16, 2**16), (Mirror(0.5), FitToSize((2.8, 3.2)))
     assert placed_by_keys([5], size, *ops) == [place(size, size, draw)]

@@ -23,9 +23,9 @@ def test_torchvisions_targets(load):
         (0, 80, 80),
     ]
 
-    boxes = [target["boxes"][:, [1, 0, 3, 2]] for target in batch["targets"]]
+    boxes = [target["boxes"] for target in batch["targets"]]
     labels = [target["labels"] for target in batch["targets"]]
-    result = loader.to_coco(batch, boxes, labels, labels)[0]
+    result = loader.to_coco(batch, boxes, labels, labels, box_format="xyxy")[0]
     assert (result["category_id"], result["bbox"]) == (3, pytest.approx([4, 6, 10, 12]))
 
 

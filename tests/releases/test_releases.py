@@ -24,7 +24,13 @@ ROUNDS = 330 if IS_LONG else 44
 
 # By release, the results that were wrong there and have been corrected on purpose. Each is a
 # pattern for "case: line" and the reason, which also belongs in the upgrade notes.
-CORRECTIONS = {"58d172e": {}}
+CORRECTIONS = {
+    "58d172e": {
+        "'augment': '(paste|all)'.*'dataset': 'broken_": (
+            "An unreadable image that copy-paste borrowed from was blamed on the row's own."
+        ),
+    }
+}
 
 
 def run(source, inputs):

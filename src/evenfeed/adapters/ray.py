@@ -4,7 +4,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,7 +18,8 @@ from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult
 from evenfeed.loading.threads import ThreadExecutor
-from evenfeed.recipes.base import Recipe, load_kernels
+from evenfeed.recipes.base import Recipe
+from evenfeed.recipes.warm_up import load_kernels
 from evenfeed.sampling.schedule import Step
 
 with needing("ray"):
@@ -109,21 +109,19 @@ class _Actor:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._context: BatchContext | None = None
+        self._executor: ThreadExecutor | None = None
 
     def make(self, sent: list[Any], step: Step) -> tuple[BatchResult, list[str]]:
         """The batch, and the warnings that making it gave.
 
         The context is not given to the constructor, where Ray warns of large arguments.
         """
-        if self._context is None:
-            self._context = context = ray.get(sent[0])
+        if self._executor is None:
+            context = ray.get(sent[0])
             load_kernels(context.recipe)
-        with (
-            warnings.catch_warnings(record=True) as caught,
-            closing(ThreadExecutor(self._context, self._threads)) as executor,
-        ):
-            result = executor.take([step])
+            self._executor = ThreadExecutor(context, self._threads)
+        with warnings.catch_warnings(record=True) as caught:
+            result = self._executor.take([step])
         for error in (fault.error for fault in result.faults.values() if fault.error):
             frames = "".join(traceback.format_tb(error.__traceback__))
             error.add_note(f"On a Ray actor:\n{frames}")  # A traceback is not sent.

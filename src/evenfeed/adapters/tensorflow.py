@@ -8,6 +8,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, Delivery, is_text
 from evenfeed.loading.loader import Loader, stream_of
+from evenfeed.recipes.base import runner_of
 from evenfeed.sampling.schedule import Step
 
 with needing("tensorflow"):
@@ -27,6 +28,11 @@ def as_dataset(loader: Loader) -> Any:
     """
     stream = stream_of(checks.instance("loader", loader, Loader, "an ef.Loader"))
     schedule, plain = stream.context.schedule, Delivery()
+    if joined := runner_of(stream.context.recipe).joined:
+        raise ArgumentError(
+            f"as_dataset needs static shapes, but this recipe's {joined[0]!r} joins the objects "
+            "of all images. Use Detection with augment=ef.ops.yolo()."
+        )
     if not len(loader):
         schedule.require_full_step("drop_last=True")
     rows = min(schedule.batch_sizes) if len(schedule.batch_sizes) == 1 else None

@@ -1,21 +1,27 @@
-"""Strategies inside the Ultralytics trainers."""
+"""Strategies, and the Loader, inside the Ultralytics trainers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from evenfeed.adapters.ultralytics_feed import Feed, check_run, check_version
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.labels.labels import Labels
+from evenfeed.ops.base import ListOp
+from evenfeed.ops.lists import OpList, check_ops
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.uniform import Shuffle
 
 with needing("ultralytics"):
+    import ultralytics
     from ultralytics.data.build import InfiniteDataLoader
     from ultralytics.models import yolo
+    from ultralytics.utils.torch_utils import torch_distributed_zero_first
 
 __all__ = ["trainer"]
 
@@ -38,7 +44,13 @@ _LOADER_SETTINGS = (
 )
 
 
-def trainer(strategy: Callable[[Labels], Strategy], *, base: type | None = None) -> type:
+def trainer(
+    strategy: Callable[[Labels], Strategy] | None = None,
+    *,
+    base: type | None = None,
+    feed: bool = False,
+    ops: Sequence[ListOp] = (),
+) -> type:
     """A trainer class for `YOLO(...).train(trainer=...)` that samples its training set by strategy.
 
     Validation is unchanged. The run's `seed` keys the order, and a resumed run keeps its epochs.
@@ -46,15 +58,31 @@ def trainer(strategy: Callable[[Labels], Strategy], *, base: type | None = None)
     Args:
         strategy: A function from the training set's Labels, whose classes are the data's class
             numbers, to a strategy: `ef.RepeatFactor`, or `lambda y: ef.Balanced(y, strength=0.5)`.
+            By default, a shuffle.
         base: The trainer class to extend, such as `RTDETRTrainer`. By default, YOLO's for the task.
+        feed: Have evenfeed's Loader make the training batches, for "detect" and "segment". The
+            run's own settings choose the ops, and one that cannot be honoured is refused.
+        ops: More ops for the feed, which follow the run's own.
     """
-    if not callable(strategy):
+    choose = Shuffle if strategy is None else strategy
+    if not callable(choose):
         raise ArgumentTypeError(
             f"strategy must be a function from Labels to a strategy, got {checks.show(strategy)}. "
             "Ultralytics orders the images itself, so pass ef.RepeatFactor without calling it."
         )
     if base is not None:
         checks.instance("base", base, type, "an Ultralytics trainer class")
+    own_ops = check_ops("ops", ops)
+    if checks.flag("feed", feed):
+        check_version(ultralytics.__version__)
+    elif own_ops:
+        raise ArgumentError("ops need evenfeed to make the batches. Pass feed=True too.")
+    return _trainer(choose, base, feed, own_ops)
+
+
+def _trainer(
+    choose: Callable[[Labels], Strategy], base: type | None, feed: bool, ops: OpList
+) -> type:
     parent: Any = base or _TRAINERS["detect"]
 
     class EvenfeedTrainer(parent):  # type: ignore[misc]
@@ -64,18 +92,34 @@ def trainer(strategy: Callable[[Labels], Strategy], *, base: type | None = None)
             if base is not None or task == "detect":
                 return super().__new__(cls)
             of_task = _TRAINERS[checks.choice("Without base=, the model's task", task, _TRAINERS)]
-            return trainer(strategy, base=of_task)(*given, **named)
+            return _trainer(choose, of_task, feed, ops)(*given, **named)
+
+        def __init__(self, *given: Any, **named: Any) -> None:
+            super().__init__(*given, **named)
+            if feed:
+                check_run(self, ops)
 
         def get_dataloader(
             self, dataset_path: Any, batch_size: int = 16, rank: int = 0, mode: str = "train"
         ) -> Any:
-            stock = super().get_dataloader(dataset_path, batch_size, rank, mode)
-            if mode != "train":
-                return stock
             ranks = Ranks(None, 1 if rank == -1 else "auto")
-            return _resampled(stock, strategy, self, ranks)
+            if feed and mode == "train":
+                dataset = _uncached_dataset(self, dataset_path, batch_size, rank)
+                return Feed(self, dataset, batch_size, ranks.place().world_size, choose, ops)
+            stock = super().get_dataloader(dataset_path, batch_size, rank, mode)
+            return _resampled(stock, choose, self, ranks) if mode == "train" else stock
 
     return EvenfeedTrainer
+
+
+def _uncached_dataset(host: Any, path: Any, batch_size: int, rank: int) -> Any:
+    """The host's training set. It must not cache the images, since the Loader does that."""
+    cache, host.args.cache = host.args.cache, False
+    try:
+        with torch_distributed_zero_first(rank):
+            return host.build_dataset(path, "train", batch_size)
+    finally:
+        host.args.cache = cache
 
 
 def _resampled(stock: Any, make: Callable[[Labels], Strategy], host: Any, ranks: Ranks) -> Any:

@@ -10,7 +10,8 @@ import typer
 
 STRATEGIES = ("shuffle", "repeat-factor", "square-root", "balanced", "solved", "capped")
 RECIPES = (
-    "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr", "classification"
+    "yolo", "rtdetr", "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr",
+    "classification",
 )  # fmt: skip
 
 

@@ -21,6 +21,8 @@ def make_recipe(
         arguments = {"size": size or kind.size}
     if masks is not None and getattr(kind, "masks", masks) != masks:
         arguments["masks"] = masks
-    written = ", ".join(f"{key}={value}" for key, value in arguments.items())
+    if masks and hasattr(kind, "task"):
+        arguments["task"] = "segment"
+    written = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
     layout = {"flat": flat} if hasattr(kind, "flat") else {}
     return kind(**arguments, **layout), f"{kind.__name__}({written.removeprefix('size=')})"

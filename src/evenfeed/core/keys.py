@@ -33,12 +33,26 @@ class Purpose(IntEnum):
     OBJECTS = 12
     JITTER = 13
     CROP = 14
+    PARTNERS = 15
+    SEAT = 16
+    BATCH = 17
     POINTS = 20
     ADMISSION = 21
     REPLAY = 22
     SPLIT = 23
     UNDERSAMPLING = 24
     POOL = 25
+    FLIP = 30
+    ROTATE_90 = 31
+    AFFINE = 32
+    PLAIN_CROP = 33
+    RESIZED_CROP = 34
+    ZOOM_OUT = 35
+    IOU_CROP = 36
+    MOSAIC = 37
+    MIX_UP = 38
+    HSV = 39
+    PHOTOMETRIC = 40
 
 
 def _scramble(bits: Any) -> Any:

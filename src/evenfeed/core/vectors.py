@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _LINE_BYTES = 64
-_FLOATS, _INDEX = types.float32[::1], types.intp
+_BYTES, _FLOATS, _INDEX = types.uint8[::1], types.float32[::1], types.intp
 _FOUR_FLOATS = ir.VectorType(ir.FloatType(), 4)
 
 
@@ -94,6 +94,52 @@ def blend_four(
         return context.get_dummy_value()
 
     return types.void(_FLOATS, _INDEX, _INDEX, types.float32, _FLOATS, _INDEX), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def use_widest_vectors(_: Any) -> Any:
+    """Let the calling function's loops use AVX-512 where there is any. It changes no result.
+
+    LLVM otherwise keeps to half that width, which costs a fifth in loops of much arithmetic.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own `add` takes only the attributes that it knows by name.
+        if isinstance(attributes := builder.function.attributes, set):
+            set.add(attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return types.void(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_eight(_: Any, values: Any, at: Any) -> Any:
+    """The bytes values[at:at + 8] as one uint64. The first is its lowest, as on every supported
+    processor."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, at = context.make_array(_BYTES)(context, builder, arguments[0]), arguments[1]
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, builder.add(at, at.type(7)), array.nitems)
+        address = builder.bitcast(builder.gep(array.data, [at]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint64(_BYTES, types.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, values: Any, at: Any) -> Any:
+    """Start to bring values[at] into the cache. It reads nothing, so any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, number = context.make_array(_BYTES)(context, builder, arguments[0]), cgutils.int32_t
+        address = cgutils.pointer_add(builder, array.data, arguments[1], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, number(0), number(2), number(1)])  # Data, into level 2.
+        return context.get_dummy_value()
+
+    return types.void(_BYTES, _INDEX), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -33,12 +33,14 @@ def replaced(
     if keep is None and given.keys() >= {"boxes", "labels"} and is_another_count:
         objects = _other_objects(objects, len(given["labels"]), source.name)
         stale_masks = "it has other objects" if has_masks else ""
-    return source.edited(
+    edited = source.edited(
         pixels,
         _changed(objects, given, keep, source.name),
         "" if "boxes" in given else stale_boxes,
         "" if "masks" in given else stale_masks,
     )
+    edited.are_masks_given = source.are_masks_given or "masks" in given
+    return edited
 
 
 def _other_objects(objects: ObjectTable, count: int, name: str) -> ObjectTable:

@@ -10,7 +10,7 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import draw
+from evenfeed.data.masks.shapes import draw_all
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
@@ -27,6 +27,8 @@ class Source:
         fetched: The image's file, once it has been read.
         stale_boxes: Why the boxes no longer fit the image. That matters only if they are used.
         stale_masks: The same for the masks.
+        are_boxes_moved: A user's function has changed boxes, and has left the masks as they were.
+        are_masks_given: `Sample.replace` has been given masks, since a function got its copy.
     """
 
     # These are not cached properties, whose lock on Python 3.11 would decode one image at a time.
@@ -34,6 +36,7 @@ class Source:
     planes: NDArray[np.uint8] | None = None
     fetched: Stored | None = None
     stale_boxes = stale_masks = ""
+    are_boxes_moved = are_masks_given = False
     _found_size: Size | None = None
 
     def __init__(self, contents: Contents, item: int) -> None:
@@ -76,6 +79,10 @@ class Source:
     def has_mask(self) -> NDArray[np.bool_]:
         return self.table.masks[self.rows].is_present
 
+    @property
+    def masks_fit_boxes(self) -> bool:
+        return not (self.stale_masks or self.are_boxes_moved)
+
     def boxes(self) -> NDArray[np.float64]:
         """[n, 4] of (x0, y0, x1, y1) in pixels."""
         self.refuse_stale_boxes()
@@ -89,8 +96,9 @@ class Source:
         return replace(objects, masks=Masks.drawn(self.patches(range(len(objects.labels)))))
 
     def stored(self) -> Stored:
-        self.fetched = self.fetched or self.contents.images.fetch(self.item)
-        return self.fetched
+        # Several rows share a partner's source, and any of them may let its file go meanwhile.
+        self.fetched = fetched = self.fetched or self.contents.images.fetch(self.item)
+        return fetched
 
     def pngs(self) -> Sequence[bytes]:
         """The masks that are stored with the image."""
@@ -117,8 +125,8 @@ class Source:
         if images.is_cached:
             picture = images.picture(self.item, self.stored, annotated, factor)
         else:
-            self.fetched = self.fetched or images.fetch(self.item)
-            picture = self.fetched.decode(annotated, factor, depth)
+            self.fetched = fetched = self.fetched or images.fetch(self.item)
+            picture = fetched.decode(annotated, factor, depth)
         self._found_size = picture[1]
         return picture
 
@@ -126,7 +134,7 @@ class Source:
         """The whole image, which belongs to this source."""
         if self.pixels is None:
             pixels, _ = self.picture()
-            self.pixels = pixels.copy() if self.contents.images.holds(self.item) else pixels
+            self.pixels = pixels.copy() if self.contents.images.is_cached else pixels
         return self.pixels
 
     def patches(self, numbers: Sequence[int]) -> list[Patch | None]:
@@ -141,12 +149,14 @@ class Source:
                 for n in numbers
             ]
         masks, first, own_name = self.table.masks, self.rows.start, self.name
-        drawn: dict[int, Patch | None] = {}
+        shapes, names = {}, []
         for number in dict.fromkeys(numbers):
             name = f"Object {number} of {own_name}"
-            shape = masks.shape(first + number, name, self.size, self.pngs)
-            drawn[number] = None if shape is None else draw(shape, self.size(), name)
-        return [drawn[number] for number in numbers]
+            if (shape := masks.shape(first + number, name, self.size, self.pngs)) is not None:
+                shapes[number] = shape
+                names.append(name)
+        drawn = draw_all([*shapes.values()], self.size(), names) if shapes else []
+        return [*map(dict(zip(shapes, drawn, strict=True)).get, numbers)]
 
     def whole_masks(self) -> NDArray[np.uint8]:
         """[n, height, width], which belongs to this source."""

@@ -40,6 +40,9 @@ class Delivery:
     def check_rows(self, rows: int) -> None:
         """Refuse a batch size that the device cannot take."""
 
+    def check_joined(self, names: tuple[str, ...]) -> None:
+        """Refuse outputs that have no batch axis, if the device needs one."""
+
     def deliver(self, batch: Batch, shared: Batch) -> Batch:
         """Convert and merge both. `shared` is the same in every call, so it is copied only once."""
         if self._device is None and self.framework != "jax":

@@ -26,6 +26,13 @@ class JaxDelivery(Delivery):
                     "batch_size a multiple of the devices, and set pad_last or drop_last."
                 ) from error
 
+    def check_joined(self, names: tuple[str, ...]) -> None:
+        if names and self._is_sharded:
+            raise ArgumentError(
+                f"The batch's {names[0]!r} joins the objects of all images, which a Sharding "
+                "cannot divide. Use Detection with augment=ef.ops.yolo(), or one device."
+            )
+
     @property
     def _is_sharded(self) -> bool:
         import jax

@@ -62,7 +62,7 @@ class MemoryCachedStore(ImageChain):
         pixels, size = picture
         self._used += pixels.nbytes
         if self._used <= limit // self.sharers:
-            self._sizes[item] = size  # Set it first, since callers copy what the cache `holds`.
+            self._sizes[item] = size
             if self._pictures.setdefault((item, factor), picture) is picture:
                 return
         self._used -= pixels.nbytes

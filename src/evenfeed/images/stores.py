@@ -152,7 +152,10 @@ class ImageFiles(ImageStore):
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)
-        return Stored(storage.read(path, remedy=_MISSING_IMAGE), path, self.exif)
+        # Stored's own constructor is written in Python, and would take three times as long.
+        return tuple.__new__(
+            Stored, (storage.read(path, remedy=_MISSING_IMAGE), path, self.exif, ())
+        )
 
     def measure(self, item: int) -> Size:
         path = self.path(item)
@@ -237,6 +240,11 @@ class ImageChain(_View):
     def _locate(self, item: int) -> tuple[ImageStore, int]:
         number = bisect.bisect_right(self._starts, item) - 1
         return self._stores[number], item - self._starts[number]
+
+    def fetch(self, item: int) -> Stored:
+        """It runs for every image, and so does without the call of `_locate`."""
+        number = bisect.bisect_right(self._starts, item) - 1
+        return self._stores[number].fetch(item - self._starts[number])
 
 
 class ImageSelection(_View):

@@ -1,10 +1,11 @@
 """The making of one batch, row by row, on any number of threads."""
 
-import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,13 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
+from evenfeed.images.window import WindowStore
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.pipeline.runner import Inputs
+from evenfeed.pipeline.blame import blamed_item
+from evenfeed.pipeline.runner import Inputs, Partners
 from evenfeed.recipes.base import Recipe, runner_of
+from evenfeed.sampling.partners import NEARBY_STEPS, has_nearby_steps
 from evenfeed.sampling.schedule import Rows, Schedule, Step
 from evenfeed.sampling.strategies.strategy import epoch_key
 
@@ -27,6 +31,9 @@ class BatchContext:
     """All that threads need to make batches.
 
     It holds no reference to the Loader, so that dropping the Loader stops the threads.
+
+    Attributes:
+        window_bytes: The most that the window of decoded images may hold.
     """
 
     contents: Contents
@@ -34,6 +41,19 @@ class BatchContext:
     schedule: Schedule
     pool: BufferPool
     substitutes: Substitutes | None
+    window_bytes: int
+    window: WindowStore | None = None
+
+    def with_window(self, threads: int) -> Self:
+        """For one pass: a copy that keeps the images which its rows will borrow, if they do."""
+        schedule, images = self.schedule, self.contents.images
+        if not runner_of(self.recipe).borrows(0):
+            return self
+        count = schedule.epoch_items
+        if has_nearby_steps(count, schedule.global_batch_size):
+            count = (NEARBY_STEPS + 2) * schedule.batch_size + threads
+        window = WindowStore(images, count, self.window_bytes)
+        return replace(self, contents=replace(self.contents, images=window), window=window)
 
 
 @dataclass
@@ -81,22 +101,22 @@ class Job:
         self._rows = rows = context.schedule.rows(step)
         self._items: list[int] = rows.items.tolist()
         self.size = len(self._items)
-        key = epoch_key(context.schedule.seed, step.epoch, keys.Purpose.ITEM)
         sources = [Source(context.contents, item) for item in self._items]
-        self._inputs, everyone = Inputs(sources, keys.derive_each(key, rows.positions)), None
-        runner = runner_of(context.recipe)
+        self._runner = runner = runner_of(context.recipe)
+        self._inputs, everyone = self._inputs_of(sources, rows.positions), None
         if runner.needs_global_batch:
             items, positions, _ = context.schedule.global_rows(step)
             own = dict(zip(self._items, sources, strict=True))
             all_sources = [
                 own.get(item) or Source(context.contents, item) for item in items.tolist()
             ]
-            everyone = Inputs(all_sources, keys.derive_each(key, positions))
+            everyone = self._inputs_of(all_sources, positions)
         self._batch = runner.begin(self._inputs, everyone, context.pool.empty)
         self._laps: dict[int, Laps] = {}
         self._faults: dict[int, Fault] = {}
-        self.cancelled = False
-        self.finished = threading.Event()
+        self.cancelled = self.is_finished = False
+        # The last row wakes the consumer through this queue, which costs far less than an Event.
+        self.finished: SimpleQueue[bool] = SimpleQueue()
 
     def cancel(self) -> None:
         """Have the rows that are still queued pass without work."""
@@ -112,21 +132,20 @@ class Job:
         """Make one row. Returns False if it has raised, which the consumer does at this batch."""
         laps, source, is_sound = [("start", perf_counter())], self._inputs.sources[row], True
         try:
+            if (window := self._context.window) is not None:
+                window.renew(source.item)
             try:
                 if not self.cancelled:
-                    self._batch.make(row, source, laps)
+                    self._batch.make(row, source, laps, {})
             except DataError as error:
-                self._faults[row] = Fault({source.name: str(error)})
-                if self._context.substitutes is None:
-                    raise
-            if row in self._faults:
-                self._substitute(row, laps)
+                self._recover(row, source, error, laps)
         except BaseException as error:
             self._faults.setdefault(row, Fault()).error, is_sound = error, False
         source.fetched = None  # The batch may wait for long, and need not hold its files.
         self._laps[row] = laps
         if len(self._laps) == self.size:
-            self.finished.set()
+            self.is_finished = True
+            self.finished.put(True)
         return is_sound
 
     def result(self) -> BatchResult:
@@ -138,17 +157,40 @@ class Job:
             result.labels, result.overflow = buffers.labels, buffers.overflow
         return result
 
-    def _substitute(self, row: int, laps: Laps) -> None:
+    def _inputs_of(self, sources: list[Source], positions: NDArray[np.int64]) -> Inputs:
+        context, (epoch, number) = self._context, self.step
+        key, partners = epoch_key(context.schedule.seed, epoch, keys.Purpose.ITEM), None
+        if self._runner.borrows(epoch):
+            partners = Partners(context.contents, context.schedule.partners(epoch, positions))
+        return Inputs(sources, keys.derive_each(key, positions), epoch, (key, number), partners)
+
+    def _recover(self, row: int, source: Source, error: DataError, laps: Laps) -> None:
+        """Make the row again, with a substitute for each image that fails: its own or borrowed."""
         contents, substitutes = self._context.contents, self._context.substitutes
-        assert substitutes is not None
-        fault = self._faults[row]
-        for item in substitutes.for_item(self._items[row], self._inputs.keys.item(row)):
-            if self.cancelled or len(fault.failures) > substitutes.failure_limit:
+        fault = self._faults[row] = Fault()
+        key, stand_ins = self._inputs.keys.item(row), dict[int, int]()
+        if substitutes is None:
+            fault.failures[contents.name(blamed_item(error, source.item))] = str(error)
+            raise error
+        own = substitutes.for_item(source.item, key)
+
+        def first_readable(items: Iterator[int]) -> int:
+            return next((item for item in items if item not in stand_ins), -1)
+
+        while True:
+            failed = blamed_item(error, source.item)
+            fault.failures[contents.name(failed)], stand_ins[failed] = str(error), failed
+            for item in [item for item, stand_in in stand_ins.items() if stand_in == failed]:
+                stand_ins[item] = first_readable(substitutes.for_item(item, keys.derive(key, item)))
+            if failed == source.item:
+                source = Source(contents, first_readable(own))
+            is_hopeless = source.item < 0 or len(fault.failures) > substitutes.failure_limit
+            if self.cancelled or is_hopeless:
                 return
             try:
-                self._batch.make(row, Source(contents, item), laps)
-            except DataError as error:
-                fault.failures[contents.name(item)] = str(error)
+                self._batch.make(row, source, laps, stand_ins)
+            except DataError as another:
+                error = another
             else:
-                self._items[row], fault.is_replaced = item, True
+                self._items[row], fault.is_replaced = source.item, True
                 return

@@ -63,6 +63,8 @@ class Loader:
         cache: "memory" or a folder, in which to keep decoded images. It changes no output.
         cache_bytes: The most that the cache holds. By default, this rank's share of a quarter of
             the memory, or half of the room on the disk.
+        window_bytes: The most that is kept of the latest decoded images, which `Mosaic` and `MixUp`
+            borrow. It changes no output.
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class Loader:
         device: Any = None,
         cache: str | os.PathLike[str] | None = None,
         cache_bytes: int | None = None,
+        window_bytes: int = 2**29,
     ) -> None:
         if not len(check_dataset("dataset", dataset)):
             raise ArgumentError(
@@ -102,16 +105,20 @@ class Loader:
             workers = checks.integer("workers", workers, 0, _MAX_THREADS_OR_BATCHES)
         prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
         replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
+        window_bytes = checks.integer("window_bytes", window_bytes)
         delivery = delivery_for(framework, device)
         delivery.check_rows(schedule.batch_size)
 
         dataset = with_cache(dataset, cache, cache_bytes)
         recipe = recipe.bind(dataset)
+        delivery.check_joined(runner_of(recipe).joined)
         if message := runner_of(recipe).padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
         pool = BufferPool(prefetch + 1, delivery.new_block)
-        context = BatchContext(contents_of(dataset), recipe, schedule, pool, substitutes)
+        context = BatchContext(
+            contents_of(dataset), recipe, schedule, pool, substitutes, window_bytes
+        )
         passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
         self._stream = BatchStream(context, passes, delivery, workers, prefetch)
 
@@ -177,7 +184,13 @@ class Loader:
         return self._stream.compute(wanted, self._stream.delivery)
 
     def to_coco(
-        self, batch: Mapping[str, Any], boxes: Any, scores: Any, classes: Any
+        self,
+        batch: Mapping[str, Any],
+        boxes: Any,
+        scores: Any,
+        classes: Any,
+        *,
+        box_format: str | None = None,
     ) -> list[dict[str, Any]]:
         """COCO result dicts for a batch's valid rows, in original pixels and the file's own ids.
 
@@ -185,13 +198,16 @@ class Loader:
 
         Args:
             batch: The batch that the model was given.
-            boxes: [n, 4] per image, (y0, x0, y1, x1) in the pixels of the batch's `image`.
+            boxes: [n, 4] per image, in the pixels of the batch's images.
             scores: [n] per image.
             classes: [n] per image, numbered as the recipe does. Negative ones are padding.
+            box_format: "yxyx", "xyxy", "xywh" or "cxcywh". By default it is `Detection`'s own, xyxy
+                for `Yolo` and `RTDetr`, and else yxyx. `Torchvision` and `Detr` warn without it,
+                since their models never give that.
         """
         context = self._stream.context
-        class_of_label = runner_of(context.recipe).class_of_label
-        return coco_results(context.contents, class_of_label, batch, boxes, scores, classes)
+        runner = runner_of(context.recipe)
+        return coco_results(context.contents, runner, batch, (boxes, scores, classes), box_format)
 
     def close(self) -> None:
         """End the threads of any unfinished pass, and free spare memory. A new pass still works."""

@@ -7,22 +7,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.data.contents import Contents
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.pipeline.box_formats import BOX_FORMATS, to_corners
 from evenfeed.pipeline.original import to_original
+from evenfeed.pipeline.runner import Runner
 
 _BATCH_KEYS = ("index", "valid", "image_info", "flipped")
 
 
 def coco_results(
     contents: Contents,
-    class_of_label: NDArray[np.int64] | None,
+    runner: Runner,
     batch: Mapping[str, Any],
-    boxes: Any,
-    scores: Any,
-    classes: Any,
+    detections: tuple[Any, Any, Any],
+    box_format: str | None,
 ) -> list[dict[str, Any]]:
+    """`Loader.to_coco` describes the arguments. `detections` is its boxes, scores and classes."""
+    (boxes, scores, classes), class_of_label = detections, runner.class_of_label
+    if isinstance(batch, Mapping) and "matrix" in batch:
+        raise ArgumentError(
+            "This batch was augmented by a list of ops, so its boxes need not lie in its own "
+            "images. Score the batches of a recipe with mode='eval'."
+        )
     if not isinstance(batch, Mapping) or any(key not in batch for key in _BATCH_KEYS):
         raise ArgumentError(
             f"batch must be one that this loader gave, with the keys {_BATCH_KEYS}."
@@ -36,6 +44,13 @@ def coco_results(
         raise ArgumentError(
             "to_coco needs a detection recipe, which says how classes are numbered."
         )
+    if box_format is None and runner.box_format is None:
+        warn(
+            "to_coco reads these boxes as (y0, x0, y1, x1), which this recipe's models never give. "
+            "Pass box_format='xyxy', or box_format='yxyx' if you have reordered them."
+        )
+    box_format = (runner.box_format or "yxyx") if box_format is None else box_format
+    checks.choice("box_format", box_format, BOX_FORMATS)
     label_of = {class_id: label for label, class_id in enumerate(class_of_label.tolist())}
     results = []
     for row in np.flatnonzero(valid).tolist():
@@ -46,6 +61,7 @@ def coco_results(
                 f"classes[{row}] holds {row_classes[labels < 0][0]}, which this recipe never "
                 "writes. Number the classes as its class_ids does, and mark padding with -1."
             )
+        row_boxes = np.stack(to_corners(row_boxes.T, box_format), axis=1)
         corners = to_original(row_boxes, info[row], flipped[row]).tolist()
         image_id = contents.ids.item(int(items[row]))
         results += [

@@ -5,14 +5,15 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from evenfeed.core.errors import EvenfeedError
 from evenfeed.core.storage import REMOTE_READERS
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult, Job
-from evenfeed.recipes.base import load_kernels
+from evenfeed.recipes.warm_up import load_kernels
 from evenfeed.sampling.ranks import cores_per_rank
 from evenfeed.sampling.schedule import Step
 
@@ -46,7 +47,7 @@ class ThreadExecutor(Executor):
     """
 
     def __init__(self, context: BatchContext, count: int) -> None:
-        self._context = context
+        self._shared = context
         self._count = count
         self._readers = REMOTE_READERS if context.contents.images.is_remote else 0
         self._is_closed = False
@@ -80,10 +81,11 @@ class ThreadExecutor(Executor):
     def take(self, steps: Sequence[Step]) -> BatchResult:
         job = self.prepare(steps)
         if job is None:
-            self._refuse_if_closed()
             return self._make_here(steps[0])
         # Waking now and then lets Ctrl-C through on every system, and notices a close.
-        while not job.finished.wait(0.1):
+        while not job.is_finished:
+            with suppress(Empty):
+                job.finished.get(timeout=0.1)
             self._refuse_if_closed()
         self._refuse_if_closed()
         self._jobs.pop(job.step, None)
@@ -95,6 +97,7 @@ class ThreadExecutor(Executor):
 
     def _reset(self) -> None:
         self._process = os.getpid()
+        self._context = self._shared.with_window(self._count)
         self._to_fetch: _Queue = SimpleQueue()
         self._to_make: _Queue = SimpleQueue()
         self._jobs: dict[Step, Job] = {}

@@ -1,1 +1,10 @@
-"""The steps of augmentation. Each edits a draft of the plan, or makes a new source."""
+"""The steps of augmentation, for a list that any image recipe takes as `augment=`.
+
+A row starts as its image, on a canvas of that size. The ops run in order, and the recipe then fits
+the canvas into its output. All but `Apply` and `CopyPaste` only change a plan, so that the pixels
+go once from the decoder to the batch.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,8 +9,8 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.sample import Sample
 
-_MAX_SCALE = 64
-_MAX_PASTES = 100
+LEAST_SCALE, MOST_SCALE = 0.001, 64
+MAX_PASTES = 100
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Augment:
         if isinstance(self.flip, bool):
             raise ArgumentError(f"flip is a chance, got {self.flip}. Use 0.5 to flip, or 0 not to.")
         limits = checks.pair("scale", self.scale, "(low, high)")
-        low, high = (checks.positive("scale", limit, _MAX_SCALE) for limit in limits)
+        low, high = (checks.positive("scale", limit, MOST_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
         if self.transform is not None and not callable(self.transform):
@@ -49,5 +49,5 @@ class Augment:
             flip=checks.number("flip", self.flip, 0, 1),
             scale=(low, high),
             color=checks.number("color", self.color, 0, 1),
-            copy_paste=checks.number("copy_paste", self.copy_paste, 0, _MAX_PASTES),
+            copy_paste=checks.number("copy_paste", self.copy_paste, 0, MAX_PASTES),
         )

@@ -1,16 +1,74 @@
-"""Random brightness, contrast and saturation."""
+"""Changes of colour. They reach each image before it is blended, and never the padding."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from evenfeed.core.keys import Purpose
-from evenfeed.pipeline.draft import Draft, Op
+from evenfeed.ops.base import PlanOp
+from evenfeed.pipeline.draft import COLOR_TERMS, Draft
+from evenfeed.pipeline.render.color_steps import GAIN, GREY, HUE, MEAN, SATURATION, VALUE
 
 
-@dataclass(frozen=True)
-class ColorJitter(Op):
-    """Each gets a factor from 1 - strength to 1 + strength."""
+@dataclass(frozen=True, repr=False)
+class HSV(PlanOp):
+    """Ultralytics' change of colour. All three draws are uniform.
 
-    strength: float
+    Args:
+        hue: The most that the hue turns either way, as a share of the circle.
+        saturation: The saturation gets a factor from 1 - saturation to 1 + saturation.
+        value: The same for the value.
+        until: The epoch from which it is skipped.
+    """
 
-    def edit(self, draft: Draft) -> None:
-        draft.color = 1 + self.strength * (2 * draft.draws(Purpose.COLOR, 3) - 1)
+    hue: float = 0.015
+    saturation: float = 0.7
+    value: float = 0.4
+    _purpose = Purpose.HSV
+
+    def _checked(self) -> dict[str, object]:
+        return {name: self._number(name) for name in ("hue", "saturation", "value")}
+
+    def _edit(self, draft: Draft, purpose: int) -> None:
+        changes = (2 * draft.draws(purpose, 3) - 1) * (self.hue, self.saturation, self.value)
+        steps = np.zeros((len(changes), 1, COLOR_TERMS))
+        steps[:, 0, [HUE, SATURATION, VALUE]] = changes
+        draft.recolor(steps)
+
+
+@dataclass(frozen=True, repr=False)
+class Photometric(PlanOp):
+    """torchvision's `RandomPhotometricDistort`, without its permutation of the channels.
+
+    The changes come in the order of the arguments, except that half of the time contrast is last.
+
+    Args:
+        brightness: The values get a uniform factor from 1 - brightness to 1 + brightness.
+        contrast: The same for their distance from the image's mean grey.
+        saturation: The same for their distance from their pixel's grey.
+        hue: The most that the hue turns either way, as a share of the circle.
+        p: The chance of each of the four.
+        until: The epoch from which it is skipped.
+    """
+
+    brightness: float = 0.125
+    contrast: float = 0.5
+    saturation: float = 0.5
+    hue: float = 0.05
+    p: float = 0.5
+    _purpose = Purpose.PHOTOMETRIC
+
+    def _checked(self) -> dict[str, object]:
+        names = "brightness", "contrast", "saturation", "hue", "p"
+        return {name: self._number(name) for name in names}
+
+    def _edit(self, draft: Draft, purpose: int) -> None:
+        draws = draft.draws(purpose, 9)
+        limits = self.brightness, self.contrast, self.saturation, self.hue
+        changes = (2 * draws[:, :4] - 1) * limits * (draws[:, 4:8] < self.p)
+        (brightness, contrast, saturation, hue), rows = changes.T, np.arange(len(draws))
+        steps, place = np.zeros((len(draws), 4, COLOR_TERMS)), np.where(draws[:, 8] < 0.5, 1, 3)
+        steps[:, 0, GAIN] = brightness
+        steps[rows, place, GAIN], steps[rows, place, MEAN] = contrast, -contrast
+        steps[:, 2, GAIN], steps[:, 2, GREY], steps[:, 2, HUE] = saturation, -saturation, hue
+        draft.recolor(steps)

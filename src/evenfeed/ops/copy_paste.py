@@ -1,13 +1,15 @@
 """Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
 
 import math
-from dataclasses import replace
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.core import keys
+from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.patches import Patch
@@ -15,20 +17,45 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
 from evenfeed.images.decoding import Size
-from evenfeed.pipeline.draft import SourceOp
+from evenfeed.ops.augment import MAX_PASTES
+from evenfeed.ops.base import ListOp, Setting
+from evenfeed.pipeline.blame import blame
+from evenfeed.pipeline.draft import SourceOp, Step
 
 _LEAST_VISIBLE = 0.1
 _TRIES = 4
 
 
-class CopyPaste(SourceOp):
+@dataclass(frozen=True, repr=False)
+class CopyPaste(ListOp):
+    """Pastes objects from other images into the row's own, rare classes first.
+
+    It runs first, wherever it stands, and is `Augment`'s `copy_paste`.
+
+    Args:
+        count: The mean number of objects that it pastes.
+        until: The epoch from which it is skipped.
+    """
+
+    count: float
+
+    def _checked(self) -> dict[str, object]:
+        return {"count": self._number("count", 0, MAX_PASTES)}
+
+    def _step(self, setting: Setting) -> Step:
+        return Paster(setting.contents, self.count, self.until)
+
+
+class Paster(SourceOp):
     """Pastes objects of a dataset into each image, `mean` of them on average.
 
     The pastes of an epoch lift the rarest classes to one common count, as high as they reach.
     """
 
-    def __init__(self, contents: Contents, mean: float) -> None:
-        self._contents, self._mean = contents, mean
+    is_for_partners = False
+
+    def __init__(self, contents: Contents, mean: float, until: int | None = None) -> None:
+        self._contents, self._mean, self.until = contents, mean, until
         table = contents.objects
         rows = np.flatnonzero(~table.is_crowd)
         self._rows = rows[np.argsort(table.labels[rows], kind="stable")]
@@ -39,19 +66,25 @@ class CopyPaste(SourceOp):
         levels = (ascending.cumsum() + mean * len(contents.ids)) / np.arange(1, len(counts) + 1)
         self._needs = np.maximum(levels.min(initial=np.inf) - counts, 0).cumsum()
 
-    def apply(self, source: Source, key: int) -> Source:
+    def apply(self, source: Source, key: int, unreadable: Container[int]) -> Source:
         """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
         key = keys.derive(key, keys.Purpose.COPY_PASTE)
         count = math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
         scene = None
         for number in range(count):
             paste_key = keys.derive(key, number)
-            if donor := self._choose(source.item, paste_key):
+            if donor := self._choose(source.item, paste_key, unreadable):
                 scene = scene or _Scene(source)
-                scene.paste(*donor, paste_key)
+                try:
+                    scene.paste(*donor, paste_key)
+                except DataError as error:
+                    blame(error, donor[0])
+                    raise
         return scene.as_source() if scene else source
 
-    def _choose(self, receiver: int, key: int) -> tuple[Source, int] | None:
+    def _choose(
+        self, receiver: int, key: int, unreadable: Container[int]
+    ) -> tuple[Source, int] | None:
         """An object of another item, and its number there."""
         offsets = self._contents.objects.offsets
         for attempt in range(_TRIES):
@@ -60,7 +93,7 @@ class CopyPaste(SourceOp):
             start, end = self._starts[group : group + 2].tolist()
             row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
             item = int(offsets.searchsorted(row, "right")) - 1
-            if item != receiver:
+            if item != receiver and item not in unreadable:
                 return Source(self._contents, item), row - int(offsets[item])
         return None
 

@@ -3,6 +3,7 @@
 The arithmetic is float32 in the Model Garden's order, since its rounding decides sizes and offsets.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,21 +14,24 @@ from numpy.typing import NDArray
 
 from evenfeed.core.keys import Purpose
 from evenfeed.pipeline.draft import Draft, Op, scaling
+from evenfeed.pipeline.frame import Frame, Zoom
 from evenfeed.pipeline.placement import Pair
 
 
 @dataclass(frozen=True)
 class FitToSize(Op):
-    """Fits each image into `size` times a draw from `scale`, with its aspect ratio kept."""
+    """Fits each canvas into the output times a draw from `scale`, as the draft's frame says."""
 
-    size: Pair
-    scale: tuple[float, float]
+    scale: tuple[float, float] = (1.0, 1.0)
 
     def edit(self, draft: Draft) -> None:
-        sizes, output = draft.canvas, np.array(self.size)
+        sizes, frame = draft.canvas, draft.frame
         multiples, shares = _draw(draft, self.scale)
-        most_scale = np.minimum(*(output / sizes).T) * self.scale[1]
-        _crop(draft, _fitted(sizes, output, multiples), output, shares, most_scale)
+        most_scale = np.maximum.reduce(frame.scales(sizes), axis=1) * self.scale[1]
+        _crop(draft, frame.fitted(sizes, multiples), np.array(frame.size), shares, most_scale)
+
+    def zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
+        return [frame.zoom(zoom, self.scale[1])]
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class FitToSides(Op):
     """
 
     sides_for: Callable[[int, int], Pair]
-    scale: tuple[float, float]
+    scale: tuple[float, float] = (1.0, 1.0)
 
     def edit(self, draft: Draft) -> None:
         sizes = draft.canvas
@@ -52,8 +56,13 @@ class FitToSides(Op):
             visible = np.minimum(resized - _offsets(resized, output, shares), output)
             if (rows := (visible > draft.limit).any(axis=1)).any():
                 output[rows] = draft.limit
-                resized[rows] = _fitted(sizes[rows], output[rows], multiples[rows])
+                resized[rows] = Frame(draft.limit).fitted(sizes[rows], multiples[rows])
         _crop(draft, resized, output, shares, most_scale)
+
+    def zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
+        height, width = self._canvas_for(math.ceil(zoom.height), math.ceil(zoom.width))
+        scale = max(height / zoom.height, width / zoom.width) * self.scale[1]
+        return [Zoom(height, width, zoom.scale * scale, True)]
 
     def _canvas_for(self, height: int, width: int) -> Pair:
         short, long = self.sides_for(min(height, width), max(height, width))
@@ -64,12 +73,6 @@ def _draw(draft: Draft, scale: tuple[float, float]) -> tuple[NDArray[Any], NDArr
     """Each row's multiple [rows, 1], and where its window lies as shares [rows, 2] of its room."""
     draws, (low, high) = draft.draws(Purpose.GEOMETRY, 4), scale  # The first draw is Flip's.
     return low + draws[:, 1:2] * (high - low), draws[:, 2:].astype(float32)
-
-
-def _fitted(sizes: NDArray[Any], output: NDArray[Any], multiples: NDArray[Any]) -> NDArray[float32]:
-    room = np.rint(multiples.astype(float32) * output.astype(float32))
-    scale = np.minimum(*(room / sizes).T).astype(float32)
-    return np.maximum(np.rint((sizes * scale[:, None]).astype(float32)), 1)
 
 
 def _offsets(resized: NDArray[Any], output: NDArray[Any], shares: NDArray[Any]) -> NDArray[float32]:
@@ -83,5 +86,7 @@ def _crop(
     shares: NDArray[float32],
     most_scale: NDArray[np.float64],
 ) -> None:
-    matrices = scaling(len(resized), resized / draft.canvas, -_offsets(resized, output, shares))
-    draft.move(matrices, output, most_scale)
+    shifts = -_offsets(resized, output, shares)
+    if draft.frame.fit == "center":
+        shifts = shifts + draft.frame.margins(resized)
+    draft.move(scaling(len(resized), resized / draft.canvas, shifts), output, most_scale)

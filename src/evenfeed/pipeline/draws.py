@@ -5,25 +5,48 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, subkernel
-from evenfeed.core.keys import GOLDEN_GAMMA, MULTIPLIERS, Purpose
+from evenfeed.core.keys import GOLDEN_GAMMA, MULTIPLIERS
 
 _GAMMA, _FIRST, _SECOND = map(uint64, (GOLDEN_GAMMA, *MULTIPLIERS))
 
 
-def uniforms(keys: NDArray[uint64], purpose: Purpose, count: int) -> NDArray[np.float64]:
+def uniforms(keys: NDArray[uint64], purpose: int, count: int) -> NDArray[np.float64]:
     """[rows, count], where entry (r, n) is `uniform(derive(keys[r], purpose), n)`."""
     draws = np.empty((len(keys), count))
     _fill(draws, keys, int(purpose))
     return draws
 
 
+def derived(keys: NDArray[uint64], purpose: int, parts: NDArray[np.int64]) -> NDArray[uint64]:
+    """`derive(keys[r], purpose, parts[r])` for each row."""
+    if len(keys) != len(parts):
+        raise ValueError(f"{len(keys)} keys do not go with {len(parts)} parts")
+    results = np.empty(len(keys), uint64)
+    _derive(results, keys, int(purpose), parts)
+    return results
+
+
+@subkernel
+def uniform(key: uint64, purpose: int, number: int | np.int64) -> float:
+    """For kernels, one entry of `uniforms`."""
+    state = _scramble(_scramble(key + _GAMMA) + uint64(purpose)) + uint64(number + 1) * _GAMMA
+    return float(_scramble(state) >> uint64(40)) / 2**24
+
+
+@brief_kernel
+def _derive(
+    results: NDArray[uint64], keys: NDArray[uint64], purpose: int, parts: NDArray[np.int64]
+) -> None:
+    for row in range(len(keys)):
+        key = _scramble(_scramble(keys[row] + _GAMMA) + uint64(purpose))
+        results[row] = _scramble(_scramble(key + _GAMMA) + uint64(parts[row]))
+
+
 @brief_kernel
 def _fill(draws: NDArray[np.float64], keys: NDArray[uint64], purpose: int) -> None:
     for row in range(len(draws)):
-        state = _scramble(_scramble(keys[row] + _GAMMA) + uint64(purpose))
         for number in range(draws.shape[1]):
-            state += _GAMMA
-            draws[row, number] = (_scramble(state) >> uint64(40)) / 2**24
+            draws[row, number] = uniform(keys[row], purpose, number)
 
 
 @subkernel

@@ -36,6 +36,7 @@ class Buffers(dict[str, NDArray[Any]]):
 
     Attributes:
         empty: Lends memory for the arrays inside ragged fields.
+        extras: The arrays that a target takes only once a row has shown their shape.
         canvas: The size of the batch's images, or None if each has its own.
         labels: By row, the dense labels of the objects that the model gets, for the statistics.
         overflow: By row, the objects that did not fit in padded fields.
@@ -48,6 +49,7 @@ class Buffers(dict[str, NDArray[Any]]):
             is_ragged = dtype is object
             self[name] = np.empty(rows, object) if is_ragged else empty(name, (rows, *shape), dtype)
         self.empty, self.canvas = empty, canvas
+        self.extras: dict[Any, NDArray[Any]] = {}
         self.labels, self.overflow = [_NO_LABELS] * rows, [0] * rows
 
 
@@ -60,6 +62,8 @@ class Target(ABC):
 
     uses_masks = False
     """Whether it draws masks, whose kernels are then loaded before any thread starts."""
+    joined: tuple[str, ...] = ()
+    """Its outputs that have the objects of all rows, and no batch axis."""
 
     @abstractmethod
     def fields(self, canvas: Pair | None) -> Fields:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.pipeline.outputs import Fields
 
-_COSTLY_BYTES = 2**23
+_COSTLY_BYTES, _HUGE_BYTES = 2**23, 2**30
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,31 @@ class Padding:
     """Whether the user chose that number, with `max_instances`."""
     usual: int
     """The object count that 99% of the items stay within."""
+    is_watched: bool = False
+    """Whether a batch warns of its overflow, which the dataset alone could not foretell."""
+
+    def overflow_warning(self) -> str:
+        return (
+            f"The ops have given a row more than max_instances={self.slots} objects. Padded "
+            "outputs keep the first ones, and loader.stats.overflow counts the rest. Raise "
+            "max_instances to keep them all."
+        )
 
     def warning(self, fields: Fields, batch_size: int) -> str | None:
-        """A message, if a few unusual items make every batch much larger."""
+        """A message, if a few unusual items, or the ops, make every batch much larger."""
         cost = batch_size * sum(
             math.prod(shape) * np.dtype(dtype).itemsize
             for shape, dtype, is_padded in fields.values()
             if is_padded
         )
-        if self.is_asked or self.slots <= 10 * self.usual or cost < _COSTLY_BYTES:
+        is_skewed = self.slots > 10 * self.usual and cost >= _COSTLY_BYTES
+        if self.is_watched and not self.is_asked and (is_skewed or cost >= _HUGE_BYTES):
+            return (
+                f"The ops could give a row {self.slots:,} objects, and padding to that takes "
+                f"{cost:,} bytes per batch. Set max_instances to pad less: a row that has more is "
+                "then warned of."
+            )
+        if self.is_asked or not is_skewed:
             return None
         return (
             f"One item has {self.slots:,} objects while 99% have at most {self.usual:,}, and "

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import DataError
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.objects import ObjectTable
-from evenfeed.data.source import objects_of
-from evenfeed.pipeline.boxes import BoxRule, place_boxes
-from evenfeed.pipeline.draft import Draft
+from evenfeed.data.source import Source, objects_of
+from evenfeed.pipeline.blame import blame
+from evenfeed.pipeline.boxes import BoxRule, place_boxes, select_boxes
+from evenfeed.pipeline.cut_boxes import CutBoxes
+from evenfeed.pipeline.draft import Cuts, Draft
 from evenfeed.pipeline.placement import Placements
 
 _MASKS_AT_ONCE = 16
+_MOST_KEPT_MASK_BYTES = 2**24
+
+
+class OtherSizeError(Exception):
+    """An image's header gave another size than the decoder, whose word its source now takes."""
 
 
 class Plan:
@@ -34,18 +42,23 @@ class Plan:
         self, draft: Draft, placements: Placements, rule: BoxRule | None, first_row: int = 0
     ) -> None:
         self.keys, self.color, self.layers = draft.keys, draft.color, draft.layers
+        self.earlier = draft.earlier
         self.placements, self.rows = placements, slice(first_row, first_row + len(draft.keys))
         bounds = self.layers.offsets.tolist()
         self.layers_of = [*map(range, bounds, bounds[1:])]
-        self.sources = [*map(draft.sources.__getitem__, self.layers.source.tolist())]
+        self.sources: list[Source] = self.layers.source.tolist()
         self.sizes = [*map(tuple, self.layers.size.tolist())]
         for source in self.sources if rule else ():
             if source.stale_boxes:
                 source.refuse_stale_boxes()
         self.objects = objects_of(self.sources, self.layers.size)
-        self.placed, self.crowds, self.box_limits = place_boxes(
-            self.objects, self.layers, placements, rule
-        )
+        self._patches: dict[int, Patch | None] = {}
+        if rule and draft.cuts:
+            cut = self._cut_boxes(draft.cuts, rule)
+            placed = select_boxes(cut, self.objects, self.layers, placements, rule, draft.cuts)
+        else:
+            placed = place_boxes(self.objects, placements, rule)
+        self.placed, self.crowds, self.box_limits = placed
         self.labels = self.objects.labels[self.placed.objects]
 
     def own_objects(self) -> ObjectTable:
@@ -54,16 +67,72 @@ class Plan:
             return self.objects
         return self.objects.take_groups(self.layers.offsets[:-1])
 
-    def masks(self, objects: NDArray[np.int64]) -> Iterator[tuple[slice, int, list[Patch | None]]]:
-        """The masks of these rows of `objects`: a part of the list, its layer, and its patches.
+    def own_sources(self) -> list[Source]:
+        return [self.sources[layers[0]] for layers in self.layers_of]
+
+    def matrices(self) -> NDArray[np.float64]:
+        """[rows, 3, 3], from (y, x, 1) in each row's own item to its canvas."""
+        matrices = self.layers.matrix[self.layers.offsets[:-1]]
+        return matrices if self.earlier is None else matrices @ self.earlier
+
+    def pictures(self, row: int) -> list[NDArray[np.uint8] | None]:
+        """Read and decode each layer of the row that is in view."""
+        placements, pictures = self.placements, []
+        is_shown = None if placements.each[row] else placements.warps().is_shown
+        for layer in self.layers_of[row]:
+            source, pixels = self.sources[layer], None
+            if is_shown is None or is_shown[layer]:
+                try:
+                    pixels, size = source.picture(*placements.reads[layer])
+                except DataError as error:
+                    blame(error, source)
+                    raise
+                if size != self.sizes[layer]:
+                    raise OtherSizeError
+            pictures.append(pixels)
+        return pictures
+
+    def masks(
+        self, objects: NDArray[np.int64]
+    ) -> Iterator[tuple[slice, NDArray[np.int64], list[Patch | None]]]:
+        """The masks of these rows of `objects`: a part of the list, its layers, and its patches.
 
         They are drawn a few at a time, so that hundreds of large ones take no room.
         """
         owners = self.objects.offsets.searchsorted(objects, "right") - 1
-        layers, numbers = owners.tolist(), (objects - self.objects.offsets[owners]).tolist()
-        start = 0
-        for end in range(1, len(layers) + 1):
-            if end in (len(layers), start + _MASKS_AT_ONCE) or layers[end] != layers[start]:
-                patches = self.sources[layers[start]].patches(numbers[start:end])
-                yield slice(start, end), layers[start], patches
-                start = end
+        numbers, drawn = (objects - self.objects.offsets[owners]).tolist(), self._patches
+        rows, layers = objects.tolist(), owners.tolist()
+        for start in range(0, len(rows), _MASKS_AT_ONCE):
+            part = slice(start, min(start + _MASKS_AT_ONCE, len(rows)))
+            patches = [drawn.get(row) for row in rows[part]]
+            missing: dict[int, list[int]] = {}
+            for n in range(part.start, part.stop):
+                if rows[n] not in drawn:
+                    missing.setdefault(layers[n], []).append(n)
+            for layer, places in missing.items():
+                try:
+                    new = self.sources[layer].patches([numbers[n] for n in places])
+                except DataError as error:
+                    blame(error, self.sources[layer])
+                    raise
+                for n, patch in zip(places, new, strict=True):
+                    patches[n - start] = patch
+            yield part, owners[part], patches
+
+    def _cut_boxes(self, cuts: Cuts, rule: BoxRule) -> CutBoxes:
+        """The masks that decide a box are kept for the targets, as far as they are small."""
+        objects, room = self.objects, _MOST_KEPT_MASK_BYTES
+        cut = CutBoxes(objects, self.layers, self.placements.warps().borders)
+        if not (cuts.masks_decide or cut.is_rotated.any()):
+            return cut
+        is_decided = objects.masks.is_present & (cut.visible > 0)
+        is_decided &= ~(objects.is_crowd & rule.sets_crowds_aside)
+        has_fitting_masks = [source.masks_fit_boxes for source in self.sources]
+        is_decided &= ((cut.is_rotated | cuts.masks_decide) & has_fitting_masks)[cut.layer]
+        rows = is_decided.nonzero()[0]
+        for part, _, patches in self.masks(rows):
+            cut.fit_to_masks(rows[part], patches)
+            room -= sum(patch.pixels.size for patch in patches if patch)
+            if room > 0 and cuts.masks_decide:
+                self._patches.update(zip(rows[part].tolist(), patches, strict=True))
+        return cut

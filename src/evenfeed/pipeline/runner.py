@@ -2,22 +2,39 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.laps import Laps
+from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.pipeline.outputs import Allocator, Buffers
 
 
+class Partners(NamedTuple):
+    """The items that each row may borrow from `contents`, as int64 [rows, partners]."""
+
+    contents: Contents
+    items: NDArray[np.int64]
+
+
 class Inputs(NamedTuple):
-    """Some rows' sources, and the uint64 key from which each row draws."""
+    """Some rows of a batch.
+
+    Attributes:
+        keys: uint64 [rows], from which each row draws.
+        batch_key: A key and a number, for the draws that all rows of the global batch share.
+        partners: They are given if the runner `borrows`.
+    """
 
     sources: Sequence[Source]
     keys: NDArray[np.uint64]
+    epoch: int = 0
+    batch_key: tuple[int, int] = (0, 0)
+    partners: Partners | None = None
 
 
 class OpenBatch(ABC):
@@ -41,8 +58,11 @@ class OpenBatch(ABC):
                 source.stored()
 
     @abstractmethod
-    def make(self, row: int, source: Source, laps: Laps) -> None:
-        """Overwrite a row from its own source or, if that has raised, from a substitute."""
+    def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:
+        """Overwrite a row from its own source or, if that has raised, from a substitute.
+
+        `substitutes` has the item to borrow in place of each that the row has failed to read.
+        """
 
     @abstractmethod
     def outputs(self) -> dict[str, Any]:
@@ -54,9 +74,17 @@ class Runner(ABC):
 
     Attributes:
         class_of_label: For a detection recipe, the class id that it writes for each dense label.
+        box_format: That of the boxes which its models give; None if `to_coco` must be told.
+        joined: The outputs that have the objects of all rows, and no batch axis.
     """
 
     class_of_label: NDArray[np.int64] | None = None
+    box_format: str | None = "yxyx"
+    joined: tuple[str, ...] = ()
+
+    def borrows(self, epoch: int) -> bool:
+        """Whether rows need partners in this epoch."""
+        return False
 
     @property
     def needs_global_batch(self) -> bool:

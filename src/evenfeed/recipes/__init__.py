@@ -5,15 +5,19 @@ from evenfeed.recipes.detection import Detection
 from evenfeed.recipes.detr import Detr
 from evenfeed.recipes.mask_rcnn import MaskRCNN
 from evenfeed.recipes.retinanet import RetinaNet
+from evenfeed.recipes.rtdetr import RTDetr
 from evenfeed.recipes.shapemask import ShapeMask
 from evenfeed.recipes.torchvision import Torchvision
+from evenfeed.recipes.yolo import Yolo
 
 __all__ = [
     "Classification",
     "Detection",
     "Detr",
     "MaskRCNN",
+    "RTDetr",
     "RetinaNet",
     "ShapeMask",
     "Torchvision",
+    "Yolo",
 ]

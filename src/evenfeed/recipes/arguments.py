@@ -9,20 +9,39 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.augment import Augment
+from evenfeed.ops.base import ListOp
+from evenfeed.ops.lists import OpList, check_ops
+from evenfeed.pipeline.box_formats import BOX_FORMATS
+from evenfeed.pipeline.frame import FITS
 from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import DTYPES
+from evenfeed.pipeline.render.pixels import DTYPES, MEAN, STD, Color
 from evenfeed.targets.anchors import Anchors, anchor_grid
 
 MAX_CROP_SIZE = 2**12
 _MAX_INSTANCES = 2**24
+_PLAIN = ((MEAN, STD), ((0, 0, 0), (1, 1, 1)))
 
 
 def check_common_arguments(recipe: Any) -> None:
     """Check those that the recipe has, by their names, and store them as plain values."""
-    names = [field.name for field in fields(recipe) if field.name in _CHECKS]
+    # A None that is the recipe's own default needs no check.
+    names = [
+        field.name
+        for field in fields(recipe)
+        if field.name in _CHECKS and not (field.default is getattr(recipe, field.name) is None)
+    ]
     checks.set_frozen_fields(recipe, **{n: _CHECKS[n](n, getattr(recipe, n)) for n in names})
+    if (
+        "mean" in names
+        and getattr(recipe, "dtype", "") == "uint8"
+        and (recipe.mean, recipe.std) not in _PLAIN
+    ):
+        raise ArgumentError(
+            "dtype='uint8' is not normalised, so mean and std would do nothing. Leave them out, or "
+            "use dtype='float32'."
+        )
     if "max_size" in names:
         least, most = recipe.min_size, recipe.max_size
         if most < least:
@@ -45,13 +64,50 @@ def as_pair(size: int | Pair) -> Pair:
     return (size, size) if isinstance(size, int) else size
 
 
-def _augment(name: str, value: object) -> Augment | None:
-    wanted = "an ef.Augment(...) or None"
-    return None if value is None else checks.instance(name, value, Augment, wanted)
+def _augment(name: str, value: object) -> Augment | OpList | None:
+    if value is None or isinstance(value, Augment):
+        return value
+    if not isinstance(value, list | tuple | ListOp):
+        raise ArgumentTypeError(
+            f"{name} must be an ef.Augment(...), a list from ef.ops or None, got "
+            f"{checks.show(value)}. For example, write {name}=ef.ops.yolo()."
+        )
+    return check_ops(name, value)
 
 
-def _max_instances(name: str, value: object) -> int | None:
-    return None if value is None else checks.integer(name, value, 1, _MAX_INSTANCES)
+def _color(name: str, value: object, low: float = 0, high: float = 255) -> Color:
+    """One number stands for all three channels."""
+    is_grey = isinstance(value, numbers.Number)
+    values = (
+        [value] * 3 if is_grey else checks.sequence(name, value, "a number, or (red, green, blue)")
+    )
+    if len(values) != 3:
+        raise ArgumentError(
+            f"{name} must be a number, or (red, green, blue), got {checks.show(value)}."
+        )
+    red, green, blue = (checks.number(name, each, low, high) for each in values)
+    return red, green, blue
+
+
+def _normalisation(name: str, value: object, low: float) -> Color:
+    color = _color(name, value, low)
+    if max(color) > 1:
+        divided = tuple(round(each / 255, 4) for each in color)
+        raise ArgumentError(
+            f"{name} is for pixels from 0 to 1, got {checks.show(value)}. If that is for pixels up "
+            f"to 255, write {name}={divided}."
+        )
+    return color
+
+
+def _fill(name: str, value: object) -> Color | None:
+    color = None if value is None else _color(name, value)
+    if color and any(0 < each < 1 for each in color):
+        raise ArgumentError(
+            f"{name} is a colour from 0 to 255, got {checks.show(value)}. If that is for pixels up "
+            f"to 1, write {name}={tuple(round(255 * each) for each in color)}."
+        )
+    return color
 
 
 def _dtype(name: str, value: Any) -> str:
@@ -74,8 +130,14 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mode": partial(checks.choice, allowed=("train", "eval", "predict")),
     "augment": _augment,
     "size": check_size,
+    "mean": partial(_normalisation, low=0),
+    # A smaller deviation could take a pixel beyond float16's range.
+    "std": partial(_normalisation, low=0.001),
+    "fill": _fill,
+    "fit": partial(checks.choice, allowed=FITS),
+    "box_format": partial(checks.choice, allowed=BOX_FORMATS),
     "class_ids": partial(checks.choice, allowed=("dense", "from_one", "source")),
-    "max_instances": _max_instances,
+    "max_instances": partial(checks.integer, low=1, high=_MAX_INSTANCES),
     "dtype": _dtype,
     "anchors": partial(checks.instance, kind=Anchors, wanted="an ef.Anchors(...)"),
     "thresholds": _thresholds,

@@ -1,6 +1,8 @@
-"""The parts of a pipeline that recipes take from their dataset and their `Augment`."""
+"""The parts of a pipeline that recipes take from their dataset and their common arguments."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,38 +11,91 @@ from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
 from evenfeed.ops.augment import Augment
-from evenfeed.ops.color import ColorJitter
-from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.flip import Flip
-from evenfeed.ops.transform import Transform
-from evenfeed.pipeline.draft import Op, SourceOp
+from evenfeed.ops.augment_steps import ColorJitter, Mirror
+from evenfeed.ops.base import Setting
+from evenfeed.ops.copy_paste import CopyPaste, Paster
+from evenfeed.ops.lists import OpList, can_rotate, images_per_row, steps_of
+from evenfeed.ops.scale_jitter import FitToSides, FitToSize
+from evenfeed.ops.transform import Apply, Transform
+from evenfeed.pipeline.draft import Cuts, Op, Step
+from evenfeed.pipeline.drafting import Ops
+from evenfeed.pipeline.frame import Frame
+from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.padding import Padding
+from evenfeed.pipeline.placement import Pair
 from evenfeed.recipes.base import ImageRecipe
+from evenfeed.targets.image_info import ImageInfo, Matrix
 
 _NO_AUGMENT = Augment(flip=0, scale=(1, 1))
+_FORMAT_ARGUMENTS = ("dtype", "channels_first", "mean", "std", "fill")
+# A bilinear sample skips pixels, and so aliases, where an image shrinks to under half.
+_FILTERS_BELOW = 0.5
 
 
 def active_augment(recipe: ImageRecipe) -> Augment:
-    """The augmentation that the recipe's mode applies."""
-    return recipe.augment if recipe.augment and recipe.mode == "train" else _NO_AUGMENT
+    """The `Augment` that the recipe's mode applies. Under a list of ops, it does nothing."""
+    is_active = isinstance(recipe.augment, Augment) and recipe.mode == "train"
+    return recipe.augment if is_active else _NO_AUGMENT  # type: ignore[return-value]
 
 
-def augment_ops(
-    recipe: ImageRecipe, dataset: Dataset, *, uses_masks: bool = False
-) -> list[Op | SourceOp]:
+def active_list(recipe: ImageRecipe) -> OpList | None:
+    """The list of ops that the recipe's mode applies, if it has one."""
+    return recipe.augment if isinstance(recipe.augment, tuple) and recipe.mode == "train" else None
+
+
+def bind_ops(
+    recipe: ImageRecipe,
+    dataset: Dataset,
+    frames: Sequence[Frame],
+    fit: Op | None = None,
+    *,
+    uses_masks: bool = False,
+    uses_boxes: bool = True,
+) -> Ops:
+    """The recipe's augmentation, and then `fit`: by default, into the frame at the drawn scale."""
+    ops, contents = active_list(recipe), contents_of(dataset)
+    masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
+    fit = fit or FitToSize(active_augment(recipe).scale)
+    if ops is None:
+        return Ops([*augment_steps(recipe, dataset, masks_for), fit], frames)
+    if masks_for and not any(isinstance(op, Apply) for op in ops):
+        require_masks(contents, masks_for)
+    exact_fit = FitToSize() if isinstance(fit, FitToSides) else fit
+    steps = steps_of(ops, Setting(contents, exact_fit, masks_for=masks_for))
+    reads_masks = uses_masks or (uses_boxes and can_rotate(ops) and contents.objects.masks.has_any)
+    return Ops([*steps, fit], frames, Cuts(uses_masks, keeps_all=not uses_boxes), reads_masks)
+
+
+def augment_steps(
+    recipe: ImageRecipe, dataset: Dataset, masks_for: str | None = None
+) -> list[Step]:
     """All steps of the active `Augment` but its `scale`, which each recipe reads in its own way."""
     augment, contents = active_augment(recipe), contents_of(dataset)
-    masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
-    ops: list[Op | SourceOp] = []
+    steps: list[Step] = []
     if augment.transform is not None:
-        ops.append(Transform(augment.transform, masks_for))
+        steps.append(Transform(augment.transform, masks_for))
     elif masks_for:
         require_masks(contents, masks_for)
     if augment.copy_paste:
-        ops.append(CopyPaste(contents, augment.copy_paste))
+        steps.append(Paster(contents, augment.copy_paste))
     if augment.color:
-        ops.append(ColorJitter(augment.color))
-    return [*ops, Flip(augment.flip)] if augment.flip else ops
+        steps.append(ColorJitter(augment.color))
+    return [*steps, Mirror(augment.flip)] if augment.flip else steps
+
+
+def image_format(recipe: ImageRecipe, size: Pair | None, **fixed: Any) -> ImageFormat:
+    """From those of `dtype`, `channels_first`, `mean`, `std` and `fill` that the recipe has."""
+    given = {name: getattr(recipe, name) for name in _FORMAT_ARGUMENTS if hasattr(recipe, name)}
+    # An image in the corner is the Model Garden's case, whose pixels have no filter.
+    if active_list(recipe) is not None or getattr(recipe, "fit", "corner") != "corner":
+        given["filters_below"] = _FILTERS_BELOW
+    return ImageFormat(size, **given | fixed)
+
+
+def geometry_target(recipe: ImageRecipe) -> Target:
+    """What says where each row's image went."""
+    return ImageInfo() if active_list(recipe) is None else Matrix()
 
 
 def bind_padding(
@@ -60,10 +115,14 @@ def bind_padding(
             "keep the first ones, and loader.stats.overflow counts the rest. Leave max_instances "
             "out to keep them all."
         )
-    pastes = math.ceil(active_augment(recipe).copy_paste)
-    largest = int(np.diff(contents.objects.offsets).max(initial=1)) + pastes
-    usual = int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
-    return Padding(max_instances or largest, max_instances is not None, usual)
+    ops = active_list(recipe)
+    pastes = active_augment(recipe).copy_paste + sum(
+        op.count for op in ops or () if isinstance(op, CopyPaste)
+    )
+    images = images_per_row(ops or ())
+    largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
+    usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
+    return Padding(max_instances or largest, max_instances is not None, usual, ops is not None)
 
 
 def bind_classes(dataset: Dataset, scheme: str) -> NDArray[np.int64]:

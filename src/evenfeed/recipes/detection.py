@@ -2,17 +2,25 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentTypeError
 from evenfeed.data.dataset import Dataset
-from evenfeed.ops.scale_jitter import FitToSize
 from evenfeed.pipeline.boxes import BoxRule
-from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import MEAN, STD, Color
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
-from evenfeed.targets.image_info import ImageInfo
+from evenfeed.recipes.binding import (
+    bind_classes,
+    bind_ops,
+    bind_padding,
+    geometry_target,
+    image_format,
+)
 from evenfeed.targets.padded_objects import BoxCount, PaddedBoxes, PaddedMasks
+from evenfeed.targets.user_targets import RowFunction, UserTargets
 
 
 @dataclass(frozen=True)
@@ -20,21 +28,28 @@ class Detection(ImageRecipe):
     """Resized images and their boxes, with no anchors.
 
     In every mode a row has `image`, `image_info` [4, 2], `source_id`, `flipped`, `boxes`
-    [max_instances, 4] of (y0, x0, y1, x1) in output pixels, `classes` [max_instances] and
-    `num_boxes`. Boxes and classes are padded with -1.
+    [max_instances, 4], `classes` [max_instances] and `num_boxes`. Boxes and classes are padded
+    with -1. Training with a list of ops gives `matrix` in place of `image_info` and `flipped`.
 
     Args:
-        size: The output's side, or its (height, width). Images keep their aspect ratio and are
-            padded with zeros at the bottom and right.
+        size: The output's side, or its (height, width).
         masks: Add uint8 `masks` [max_instances, height, width], padded with zeros, and `has_mask`.
         mode: "train", "eval" or "predict". Only "train" augments.
-        augment: The augmentation, or None for none.
+        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
         class_ids: "dense" writes 0..C-1, "from_one" 1..C, and "source" the file's ids.
-        max_instances: The length of padded outputs; by default the dataset's largest count.
+        max_instances: The length of padded outputs; by default the most that a row can have.
         skip_crowds: Leave crowd boxes out. If False they are ordinary objects.
-        dtype: "float32", "bfloat16" or "float16", normalised by ImageNet's mean and deviation;
-            or "uint8", not normalised.
+        dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
+            not normalised.
         channels_first: Give images as [3, height, width].
+        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
+        std: What each channel is then divided by.
+        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
+        fit: Where an image lies: in the top left "corner" or in the "center", with its aspect
+            ratio kept, or over the whole output ("stretch").
+        box_format: "yxyx", "xyxy", "xywh" or "cxcywh", always in output pixels.
+        targets: Your own `targets(row) -> dict of arrays`, whose outputs join the batch. It gets
+            one finished row, read-only and without a batch axis, on a worker thread.
     """
 
     size: int | Pair = 640
@@ -45,19 +60,35 @@ class Detection(ImageRecipe):
     skip_crowds: bool = True
     dtype: str = "float32"
     channels_first: bool = False
+    mean: float | Color = MEAN
+    std: float | Color = STD
+    fill: float | Color | None = None
+    fit: str = "corner"
+    box_format: str = "yxyx"
+    targets: RowFunction | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.targets is not None and not callable(self.targets):
+            raise ArgumentTypeError(
+                f"targets must be a function of one row, got {checks.show(self.targets)}."
+            )
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size, scale = as_pair(self.size), active_augment(self).scale
-        ops = augment_ops(self, dataset, uses_masks=self.masks)
+        size = as_pair(self.size)
+        ops = bind_ops(self, dataset, [Frame(size, self.fit)], uses_masks=self.masks)
         is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
         padding = bind_padding(self, dataset, self.max_instances, is_kept)
         classes, slots = bind_classes(dataset, self.class_ids), padding.slots
         masks = [PaddedMasks(slots)] if self.masks else []
+        boxes = PaddedBoxes(slots, classes, box_format=self.box_format)
+        own = [UserTargets(self.targets)] if self.targets else []
         return Pipeline(
-            [*ops, FitToSize(size, scale)],
-            ImageFormat(size, self.dtype, self.channels_first),
-            [ImageInfo(), PaddedBoxes(slots, classes), *masks, BoxCount(slots)],
+            ops,
+            image_format(self, size),
+            [geometry_target(self), boxes, *masks, BoxCount(slots), *own],
             boxes=BoxRule(sets_crowds_aside=self.skip_crowds),
             class_of_label=classes,
             padding=padding,
+            box_format=self.box_format,
         )

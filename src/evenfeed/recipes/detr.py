@@ -1,22 +1,26 @@
 """Padded images and normalised boxes, as the DETR models of Transformers take them."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
 from evenfeed.ops.scale_jitter import FitToSides
-from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import MEAN, STD, Color
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes
-from evenfeed.targets.image_info import ImageInfo, PixelMask
-from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
+from evenfeed.recipes.binding import (
+    active_augment,
+    bind_classes,
+    bind_ops,
+    geometry_target,
+    image_format,
+)
+from evenfeed.targets.image_info import PixelMask
+from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
 
 
 @dataclass(frozen=True)
@@ -32,23 +36,46 @@ class Detr(ImageRecipe):
         max_size: The greatest longer side.
         masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each of `labels`.
         mode: "train", "eval" or "predict". Only "train" augments.
-        augment: The augmentation, or None for none.
+        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
+        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
+        std: What each channel is then divided by.
+        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
+        multiple_of: The padded sides are rounded up to a multiple of this.
     """
 
     min_size: int = 800
     max_size: int = 1333
     masks: bool = False
+    _: KW_ONLY
+    mean: float | Color = MEAN
+    std: float | Color = STD
+    fill: float | Color | None = None
+    multiple_of: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        multiple = checks.integer("multiple_of", self.multiple_of, 1, 2**10)
+        checks.set_frozen_fields(self, multiple_of=multiple)
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        ops = augment_ops(self, dataset, uses_masks=self.masks)
         sides_for = partial(_sides_for, self.min_size, self.max_size)
+        fit = FitToSides(sides_for, active_augment(self).scale)
         classes, square = bind_classes(dataset, "dense"), as_pair(self.min_size)
+        labels = ObjectLists("labels", detr_labels, classes, self.masks)
         return Pipeline(
-            [*ops, FitToSides(sides_for, active_augment(self).scale)],
-            ImageFormat(square, channels_first=True, name="pixel_values", pads_to_largest=True),
-            [PixelMask(), ObjectLists("labels", _labels, classes, self.masks), ImageInfo()],
+            bind_ops(self, dataset, [Frame(square)], fit, uses_masks=self.masks),
+            image_format(
+                self,
+                square,
+                channels_first=True,
+                name="pixel_values",
+                pads_to_largest=True,
+                multiple_of=self.multiple_of,
+            ),
+            [PixelMask(), labels, geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
+            box_format=None,
         )
 
 
@@ -56,8 +83,3 @@ def _sides_for(min_size: int, max_size: int, short: int, long: int) -> Pair:
     """It rounds as the processor does, so the longer side may be a pixel under `max_size`."""
     side = max_size * short / long if long / short * min_size > max_size else min_size
     return (short, long) if round(side) == short else (round(side), int(side * long / short))
-
-
-def _labels(boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair) -> dict[str, Any]:
-    low, high, extents = boxes[:, :2], boxes[:, 2:], np.array(size[::-1] * 2, np.float32)
-    return {"class_labels": classes, "boxes": np.hstack([(low + high) / 2, high - low]) / extents}

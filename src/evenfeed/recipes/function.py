@@ -61,7 +61,7 @@ class _FunctionBatch(OpenBatch):
         self._function, self._keys = function, own.keys.tolist()
         self.buffers = Buffers({"outputs": RAGGED, "names": RAGGED}, len(own.keys), empty)
 
-    def make(self, row: int, source: Source, laps: Laps) -> None:
+    def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:
         try:
             outputs = self._function(Sample(source.own_copy()), keys.generator(self._keys[row]))
             checks.instance("What the recipe returns", outputs, Mapping, "a dict of arrays")

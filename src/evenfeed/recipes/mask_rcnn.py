@@ -5,20 +5,25 @@ from typing import Any, Self
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
-from evenfeed.ops.scale_jitter import FitToSize
-from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import MEAN, STD, Color
 from evenfeed.recipes import model_garden
 from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.recipes.binding import (
+    bind_classes,
+    bind_ops,
+    bind_padding,
+    geometry_target,
+    image_format,
+)
 from evenfeed.targets.anchor_targets import AnchorBoxes, ProposalTargets
 from evenfeed.targets.anchors import Anchors, anchor_grid
 from evenfeed.targets.encoding import AnchorRule
 from evenfeed.targets.ground_truth import GroundTruth
-from evenfeed.targets.image_info import ImageInfo
 from evenfeed.targets.padded_objects import MaskCrops, PaddedBoxes
 
 
@@ -54,6 +59,10 @@ class MaskRCNN(ImageRecipe):
     mask_crop_size: int = 112
     rpn_batch_size_per_im: int = 256
     rpn_fg_fraction: float = 0.5
+    mean: float | Color = MEAN
+    std: float | Color = STD
+    fill: float | Color | None = None
+    fit: str = "corner"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,15 +101,17 @@ class MaskRCNN(ImageRecipe):
         )
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size, scale = as_pair(self.size), active_augment(self).scale
+        size = as_pair(self.size)
         is_training = self.mode == "train"
-        ops = augment_ops(self, dataset, uses_masks=self.masks and is_training)
+        ops = bind_ops(
+            self, dataset, [Frame(size, self.fit)], uses_masks=self.masks and is_training
+        )
         is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
         is_padded = is_kept if is_training else self.mode == "eval"
         padding = bind_padding(self, dataset, self.max_instances, is_padded)
         classes = bind_classes(dataset, self.class_ids)
         rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
-        targets: list[Target] = [ImageInfo(), AnchorBoxes(rule)]
+        targets: list[Target] = [geometry_target(self), AnchorBoxes(rule)]
         if is_training:
             targets.append(PaddedBoxes(padding.slots, classes, prefix="gt_"))
             if self.masks:
@@ -109,10 +120,8 @@ class MaskRCNN(ImageRecipe):
         elif self.mode == "eval":
             targets.append(GroundTruth(padding.slots, classes, is_counted=True))
         return Pipeline(
-            [*ops, FitToSize(size, scale)],
-            ImageFormat(
-                rule.grid.canvas, self.dtype, self.channels_first, may_reduce=not self.compat
-            ),
+            ops,
+            image_format(self, rule.grid.canvas, may_reduce=not self.compat),
             targets,
             boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
             class_of_label=classes,

@@ -7,20 +7,25 @@ import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
-from evenfeed.ops.scale_jitter import FitToSize
-from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import MEAN, STD, Color
 from evenfeed.recipes import model_garden
 from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes, bind_padding
+from evenfeed.recipes.binding import (
+    bind_classes,
+    bind_ops,
+    bind_padding,
+    geometry_target,
+    image_format,
+)
 from evenfeed.targets.anchor_targets import AnchorBoxes, DenseTargets
 from evenfeed.targets.anchors import Anchors, anchor_grid
 from evenfeed.targets.encoding import AnchorRule
 from evenfeed.targets.ground_truth import GroundTruth
-from evenfeed.targets.image_info import ImageInfo
 from evenfeed.targets.sampled_masks import SampledMasks
 
 _COCO_IDS = frozenset(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
@@ -66,6 +71,10 @@ class ShapeMask(ImageRecipe):
     mask_crop_size: int = 32
     upsample_factor: int = 4
     mask_train_class: str = "all"
+    mean: float | Color = MEAN
+    std: float | Color = STD
+    fill: float | Color | None = None
+    fit: str = "corner"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,12 +127,12 @@ class ShapeMask(ImageRecipe):
         )
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size, scale = as_pair(self.size), active_augment(self).scale
-        ops = augment_ops(self, dataset, uses_masks=self.mode == "train")
+        size = as_pair(self.size)
+        ops = bind_ops(self, dataset, [Frame(size, self.fit)], uses_masks=self.mode == "train")
         padding = bind_padding(self, dataset, self.max_instances, self.mode == "eval")
         classes = bind_classes(dataset, self.class_ids)
         rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
-        targets: list[Target] = [ImageInfo(), AnchorBoxes(rule)]
+        targets: list[Target] = [geometry_target(self), AnchorBoxes(rule)]
         if self.mode != "predict":
             targets.append(
                 DenseTargets(rule, classes if self.use_category else np.ones_like(classes))
@@ -144,10 +153,8 @@ class ShapeMask(ImageRecipe):
         elif self.mode == "eval":
             targets.append(GroundTruth(padding.slots, classes))
         return Pipeline(
-            [*ops, FitToSize(size, scale)],
-            ImageFormat(
-                rule.grid.canvas, self.dtype, self.channels_first, may_reduce=not self.compat
-            ),
+            ops,
+            image_format(self, rule.grid.canvas, may_reduce=not self.compat),
             targets,
             boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
             class_of_label=classes,

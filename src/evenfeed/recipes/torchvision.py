@@ -1,6 +1,6 @@
 """Lists of images and targets, as torchvision's detection models take them."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -9,12 +9,19 @@ from numpy.typing import NDArray
 
 from evenfeed.data.dataset import Dataset
 from evenfeed.ops.scale_jitter import FitToSides
-from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.frame import Frame
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import Color
+from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import active_augment, augment_ops, bind_classes
-from evenfeed.targets.image_info import ImageInfo
+from evenfeed.recipes.binding import (
+    active_augment,
+    bind_classes,
+    bind_ops,
+    geometry_target,
+    image_format,
+)
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
 
 
@@ -32,23 +39,29 @@ class Torchvision(ImageRecipe):
         max_size: The greatest longer side.
         masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each target.
         mode: "train", "eval" or "predict". Only "train" augments.
-        augment: The augmentation, or None for none.
+        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
+        fill: The colour of the padding that ops make, from 0 to 255. By default, black.
     """
 
     min_size: int = 800
     max_size: int = 1333
     masks: bool = False
+    _: KW_ONLY
+    fill: float | Color | None = None
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        ops = augment_ops(self, dataset, uses_masks=self.masks)
         sides_for = partial(_sides_for, self.min_size, self.max_size)
+        fit = FitToSides(sides_for, active_augment(self).scale)
         classes = bind_classes(dataset, "from_one")
         return Pipeline(
-            [*ops, FitToSides(sides_for, active_augment(self).scale)],
-            ImageFormat(None, channels_first=True, name="images", zero_to_one=True),
-            [ObjectLists("targets", _target, classes, self.masks), ImageInfo()],
+            bind_ops(self, dataset, [Frame(as_pair(self.min_size))], fit, uses_masks=self.masks),
+            image_format(
+                self, None, channels_first=True, name="images", mean=(0, 0, 0), std=(1, 1, 1)
+            ),
+            [ObjectLists("targets", _target, classes, self.masks), geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
+            box_format=None,
         )
 
 

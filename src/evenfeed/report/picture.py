@@ -23,7 +23,7 @@ _LEAST_WIDTH = 660
 def draw_batch(batch: Batch, classes: Sequence[str], caption: str, side: int) -> Image.Image:
     """Each row of the batch as a tile whose longer side is `side`, above the caption's lines.
 
-    The batch is any built-in recipe's in train mode: NumPy, float32, with the default layout and
+    The batch is any built-in recipe's in train mode: NumPy, with the default dtype, layout and
     class ids, and `flat=True` if it has anchors.
     """
     read = next(reader for key, reader in _READERS.items() if key in batch)
@@ -109,10 +109,26 @@ def _torchvision(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
 
 
 def _detr(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    """RT-DETR's batches have no `pixel_mask`, and are not normalised."""
     image, target = batch["pixel_values"][row].transpose(1, 2, 0), batch["labels"][row]
-    centres, sides = np.hsplit(target["boxes"] * (image.shape[1::-1] * 2), 2)
-    boxes = np.hstack([centres - sides / 2, centres + sides / 2]).tolist()
-    return _with_masks(image, target["class_labels"], boxes, target.get("masks", ()))
+    boxes, masks = _from_shares(target["boxes"], image), target.get("masks", ())
+    return _with_masks(
+        image, target["class_labels"], boxes, masks, is_normalised="pixel_mask" in batch
+    )
+
+
+def _yolo(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    image, own = batch["img"][row].transpose(1, 2, 0) / 255, batch["batch_idx"] == row
+    labels, boxes = batch["cls"][own, 0].astype(np.int64), _from_shares(batch["bboxes"][own], image)
+    numbers = range(1, len(labels) + 1) if "masks" in batch else ()
+    masks = [(batch["masks"][row] == number).view(np.uint8) for number in numbers]
+    return _with_masks(image, labels, boxes, masks, is_normalised=False)
+
+
+def _from_shares(boxes: NDArray[Any], image: NDArray[Any]) -> list[Box]:
+    """From centres and sizes as fractions of the image."""
+    centres, sides = np.hsplit(boxes * (image.shape[1::-1] * 2), 2)
+    return np.hstack([centres - sides / 2, centres + sides / 2]).tolist()
 
 
 def _classification(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
@@ -129,5 +145,6 @@ _READERS: dict[str, Callable[[Batch, int, Sequence[str]], Scene]] = {
     "num_boxes": _detection,
     "targets": _torchvision,
     "pixel_values": _detr,
+    "bboxes": _yolo,
     "label": _classification,
 }

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.core.keys import Purpose
+from evenfeed.sampling.partners import partner_positions
 from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.strategies.strategy import Strategy
+from evenfeed.sampling.strategies.strategy import Strategy, epoch_key
 
 _INDICES_PER_CHUNK = 4096
 
@@ -106,6 +108,11 @@ class Schedule:
         plan, start = self._plan(step.epoch), step.number * self.global_batch_size
         positions = np.arange(start, min(start + self.global_batch_size, len(plan)))
         return Rows(plan[positions], positions, positions < len(plan))
+
+    def partners(self, epoch: int, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """[rows, partners], the items that the rows at these positions may borrow."""
+        plan, key = self._plan(epoch), epoch_key(self.seed, epoch, Purpose.PARTNERS)
+        return plan[partner_positions(positions, key, len(plan), self.global_batch_size)]
 
     def chunks(self, first: Step) -> list[NDArray[np.int64]]:
         """This rank's items to the end of the epoch, as [steps, rows] arrays of bounded size."""

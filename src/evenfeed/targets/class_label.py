@@ -39,3 +39,23 @@ class ClassLabel(Target):
                 )
             else:
                 target[row] = labels[0] if labels else -1
+
+
+@dataclass(frozen=True)
+class MixedLabel(Target):
+    """`label` as float32 [classes]: the summed weights of the row's images that have each class."""
+
+    classes: int
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"label": Field((self.classes,), np.float32)}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        objects, weights = plan.objects, plan.layers.weight.tolist()
+        counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
+        labels = [sorted({*counted[a:b]} - {-1}) for a, b in pairwise(objects.offsets.tolist())]
+        for at, layers in enumerate(plan.layers_of, plan.rows.start):
+            buffers["label"][at] = 0
+            for layer in layers:
+                buffers["label"][at, labels[layer]] += weights[layer]
+            buffers.labels[at] = np.array([n for layer in layers for n in labels[layer]], np.int64)

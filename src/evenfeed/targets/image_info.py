@@ -1,5 +1,7 @@
 """What says how each image was placed, so that a model's boxes can be mapped back."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from evenfeed.data.source import source_ids
@@ -29,6 +31,22 @@ class ImageInfo(Target):
         buffers["source_id"][plan.rows] = source_ids(plan.sources)
 
 
+@dataclass(frozen=True)
+class Matrix(Target):
+    """`matrix` [2, 3], from (x, y, 1) in the row's own image to the output, and `source_id`."""
+
+    has_source_id: bool = True
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        source_id = {"source_id": Field((), np.int64)} if self.has_source_id else {}
+        return {"matrix": Field((2, 3), np.float32), **source_id}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        buffers["matrix"][plan.rows] = plan.matrices()[:, 1::-1][:, :, [1, 0, 2]]
+        if self.has_source_id:
+            buffers["source_id"][plan.rows] = source_ids(plan.own_sources())
+
+
 class Flipped(Target):
     def fields(self, canvas: Pair | None) -> Fields:
         return {"flipped": Field((), np.bool_)}
@@ -38,7 +56,7 @@ class Flipped(Target):
 
 
 class PixelMask(Target):
-    """`pixel_mask`: 1 on the image, and 0 on its padding."""
+    """`pixel_mask`: 1 on the row's canvas, and 0 on the padding around that."""
 
     def fields(self, canvas: Pair | None) -> Fields:
         assert canvas is not None

@@ -44,3 +44,11 @@ class ObjectLists(Target):
             entry["masks"] = masks = buffers.empty(f"masks {at}", (len(boxes), *size), np.uint8)
             entry["has_mask"] = write_masks(masks, plan, row, plan.placed.objects[span])
         buffers[self.name][at] = entry
+
+
+def detr_labels(
+    boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair
+) -> dict[str, Any]:
+    """An image's dict for the DETR family, whose boxes are centres and sizes in shares."""
+    low, high, extents = boxes[:, :2], boxes[:, 2:], np.array(size[::-1] * 2, np.float32)
+    return {"class_labels": classes, "boxes": np.hstack([(low + high) / 2, high - low]) / extents}

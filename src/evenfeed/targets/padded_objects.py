@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.pipeline.box_formats import from_corners
 from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
 from evenfeed.pipeline.padding import Slots
 from evenfeed.pipeline.placement import Pair
@@ -14,11 +15,12 @@ from evenfeed.pipeline.render.masks import write_crops, write_masks
 
 @dataclass(frozen=True, eq=False)
 class PaddedBoxes(Target):
-    """`boxes` of (y0, x0, y1, x1) and `classes`, padded with -1. Both names get the `prefix`."""
+    """`boxes` and `classes`, padded with -1. Both names get the `prefix`."""
 
     slots: int
     class_of_label: NDArray[np.int64]
     prefix: str = ""
+    box_format: str = "yxyx"
 
     def fields(self, canvas: Pair | None) -> Fields:
         return {
@@ -28,7 +30,8 @@ class PaddedBoxes(Target):
 
     def write_batch(self, plan: Plan, buffers: Buffers) -> None:
         slots, rows = Slots(plan.placed.offsets, self.slots), plan.rows
-        slots.write(buffers[f"{self.prefix}boxes"][rows], plan.placed.boxes)
+        boxes = np.stack(from_corners(plan.placed.boxes.T, self.box_format), axis=1)
+        slots.write(buffers[f"{self.prefix}boxes"][rows], boxes)
         slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
         buffers.labels[rows] = [plan.labels[span][: self.slots] for span in plan.placed.spans]
         buffers.overflow[rows] = slots.overflow

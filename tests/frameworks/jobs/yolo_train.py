@@ -36,7 +36,7 @@ def write_data(root, task):
     return root / "data.yaml"
 
 
-def train(folder, task):
+def train(folder, task, feed=False):
     import ultralytics
 
     # It downloads a font for its plots, even when told to stay offline, unless it has one.
@@ -56,7 +56,7 @@ def train(folder, task):
         if host.epoch == 3:
             raise InterruptError
 
-    trainer = ef.adapters.ultralytics.trainer(ef.Balanced)
+    trainer = ef.adapters.ultralytics.trainer(ef.Balanced, feed=feed)
     data = write_data(folder / f"data{os.getenv('RANK', '')}", task)
     settings = {"data": str(data), "imgsz": 64, "batch": 6, "seed": 5, "device": "cpu"}
     settings |= {"project": str(folder), "plots": False, "amp": False, "val": False}

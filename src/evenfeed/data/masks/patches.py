@@ -1,5 +1,6 @@
 """A mask cut down to the rectangle that it touches."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,3 +37,17 @@ class Patch(NamedTuple):
         """(x0, y0, x1, y1)."""
         rows, columns = self.window
         return columns.start, rows.start, columns.stop, rows.stop
+
+
+_NOTHING = Patch(np.zeros((0, 0), np.uint8), 0, 0)
+
+
+def pack(patches: Sequence[Patch | None]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """For a kernel: the pixels one patch after another, and each one's (rows, columns, top, left).
+
+    All then go in one call, since threads lose more by taking turns at the GIL than by this copy.
+    """
+    present = [patch or _NOTHING for patch in patches]
+    pixels = np.concatenate([patch.pixels.ravel() for patch in (*present, _NOTHING)])
+    places = np.array([(*p.pixels.shape, p.top, p.left) for p in present], np.int64)
+    return pixels, places.reshape(-1, 4)

@@ -5,6 +5,8 @@ along its longer axis. Wherever the walk crosses the middle of a pixel column, t
 between outside and inside.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,26 +18,85 @@ _FINE = 5
 _MIDDLE = _FINE // 2
 
 
-def paint_polygons(coordinates: NDArray[np.float64], ends: NDArray[np.int64], size: Size) -> Patch:
-    """The union of the parts of a `Polygons`, none of which strays far from the image."""
-    return Patch(*_paint(coordinates, ends, *size))
+def paint_polygons(
+    shapes: Sequence[tuple[NDArray[np.float64], NDArray[np.int64]]], size: Size
+) -> list[Patch]:
+    """For the coordinates and ends of each `Polygons`, the union of its parts.
+
+    None of them strays far from the image. All go in one call, which spares turns at the GIL.
+    """
+    coordinates, ends = zip(*shapes, strict=True)
+    counts = np.array([*map(len, ends)])
+    pixels, places = _paint(np.concatenate(coordinates), np.concatenate(ends), counts, *size)
+    return [
+        Patch(pixels[start : start + rows * columns].reshape(rows, columns), top, left)
+        for start, rows, columns, top, left in places.tolist()
+    ]
 
 
 @kernel
 def _paint(
-    coordinates: NDArray[np.float64], ends: NDArray[np.int64], height: int, width: int
-) -> tuple[NDArray[np.uint8], int, int]:
-    """The smallest rectangle of pixels that holds the union, and its top and left."""
+    coordinates: NDArray[np.float64],
+    ends: NDArray[np.int64],
+    counts: NDArray[np.int64],
+    height: int,
+    width: int,
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Gives the smallest rectangles of pixels that hold the unions, one after another, and each
+    one's start there, rows, columns, top and left. `counts` has each shape's number of ends."""
     fine = np.empty(len(coordinates), np.int64)
     for i in range(len(fine)):
         fine[i] = int(_FINE * coordinates[i] + 0.5)
-    (top, bottom), (left, right) = _span(fine[1:], height), _span(fine, width)
+    places = np.empty((len(counts), 5), np.int64)
+    first_value = first_end = total = most_words = 0
+    for n in range(len(counts)):
+        first_end += counts[n]
+        own = fine[first_value : first_value + ends[first_end - 1]]
+        (top, bottom), (left, right) = _span(own[1:], height), _span(own, width)
+        places[n, 1], places[n, 2], places[n, 3], places[n, 4] = (
+            bottom - top,
+            right - left,
+            top,
+            left,
+        )
+        total, first_value = total + (bottom - top) * (right - left), first_value + len(own)
+        most_words = max(most_words, (bottom - top + 1) * ((right - left + 7) // 8))
+
+    pixels, spare = np.empty(total, np.uint8), np.empty((2, most_words), np.uint64)
+    first_value = first_end = start = 0
+    for n in range(len(counts)):
+        place, own_ends = places[n], ends[first_end : first_end + counts[n]]
+        place[0], own = start, fine[first_value : first_value + own_ends[-1]]
+        _paint_one(pixels[start:], place, spare, own, own_ends, (height, width))
+        first_value, first_end = first_value + len(own), first_end + counts[n]
+        start += place[1] * place[2]
+    return pixels, places
+
+
+@subkernel
+def _paint_one(
+    pixels: NDArray[np.uint8],
+    place: NDArray[np.int64],
+    spare: NDArray[np.uint64],
+    fine: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    size: Size,
+) -> None:
+    """`place` has the rectangle that the shape can reach, and gets the one that it does."""
     # Rows are combined eight pixels at a time. An edge below the image marks the spare last row.
-    rows, words = bottom - top, (right - left + 7) // 8
-    marks, union = np.empty((rows + 1, words), np.uint64), np.zeros((rows + 1, words), np.uint64)
-    first_row, end_row, first, end = _fill(union, marks, fine, ends, top, left, height, width)
-    tight = union.view(np.uint8)[first_row:end_row, first:end]
-    return (tight, top + first_row, left + first) if end else (tight, 0, 0)
+    rows, words, top, left = place[1] + 1, (place[2] + 7) // 8, place[3], place[4]
+    marks, union = spare[0, : rows * words], spare[1, : rows * words]
+    for i in range(len(union)):
+        union[i] = 0
+    grid = union.reshape(rows, words)
+    hit = _fill(grid, marks.reshape(rows, words), fine, ends, top, left, size[0], size[1])
+    first_row, end_row, first, end = hit if hit[3] else (0, 0, 0, 0)
+    place[1], place[2] = end_row - first_row, end - first
+    place[3], place[4] = (top + first_row, left + first) if end else (0, 0)
+    for y in range(first_row, end_row):
+        line, target = grid[y].view(np.uint8)[first:end], pixels[(y - first_row) * (end - first) :]
+        for x in range(len(line)):
+            target[x] = line[x]
 
 
 @subkernel

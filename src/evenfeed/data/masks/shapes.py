@@ -3,6 +3,7 @@
 The pixels equal those of pycocotools. The kernels check nothing, so all is checked here first.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, Self
 
@@ -52,24 +53,41 @@ Shape = Polygons | Runs | Png | Patch
 
 def draw(shape: Shape, size: Size, name: str) -> Patch:
     """The mask on an image of `size`. `name` is the object's, for messages."""
-    if isinstance(shape, Patch):
-        return shape
-    refuse_oversize(size, name)
+    return draw_all([shape], size, [name])[0]
+
+
+def draw_all(shapes: Sequence[Shape], size: Size, names: Sequence[str]) -> list[Patch]:
+    """The same for several masks of one image."""
+    drawn: dict[int, Patch] = {}
+    polygons: dict[int, tuple[NDArray[np.float64], NDArray[np.int64]]] = {}
+    for n, (shape, name) in enumerate(zip(shapes, names, strict=True)):
+        if isinstance(shape, Patch):
+            drawn[n] = shape
+            continue
+        refuse_oversize(size, name)
+        if not isinstance(shape, Polygons):
+            drawn[n] = _decode(shape, size, name)
+        elif _is_near_image(shape.lowest, shape.highest, size):
+            polygons[n] = shape[:2]
+        else:
+            polygons[n] = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])[:2]
+    if polygons:
+        # The kernels are imported late, so that loading a dataset needs no Numba.
+        from evenfeed.data.masks.polygons import paint_polygons
+
+        drawn.update(zip(polygons, paint_polygons([*polygons.values()], size), strict=True))
+    return [*map(drawn.__getitem__, range(len(shapes)))]
+
+
+def _decode(shape: Png | Runs, size: Size, name: str) -> Patch:
     if isinstance(shape, Png):
         mask = decode_mask(shape.encoded, f"The mask of {name}")
         _refuse_other_size(mask.shape, size, name)
         return Patch.around(mask)
-    # The kernels are imported late, so that loading a dataset needs no Numba.
-    if isinstance(shape, Runs):
-        from evenfeed.data.masks.runs import paint_runs
+    from evenfeed.data.masks.runs import paint_runs
 
-        _refuse_other_size(shape.size, size, name)
-        return paint_runs(shape.lengths, size, name)
-    from evenfeed.data.masks.polygons import paint_polygons
-
-    if not _is_near_image(shape.lowest, shape.highest, size):
-        shape = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])
-    return paint_polygons(shape.coordinates, shape.ends, size)
+    _refuse_other_size(shape.size, size, name)
+    return paint_runs(shape.lengths, size, name)
 
 
 def _refuse_other_size(own: tuple[int, ...], size: Size, name: str) -> None:

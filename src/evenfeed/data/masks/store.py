@@ -117,8 +117,9 @@ class Masks:
             return store.parsed(entry, name)
         payload = store.payloads[entry]
         if kind == MaskKind.FRACTIONS:
-            corners = np.frombuffer(payload).reshape(-1, 2) * size()[::-1]
-            return Polygons.of([corners.ravel().tolist()])
+            values = (np.frombuffer(payload).reshape(-1, 2) * size()[::-1]).ravel()
+            bounds = np.minimum.reduce(values), np.maximum.reduce(values)
+            return Polygons(values, np.array([0, len(values)]), *bounds)
         if kind == MaskKind.WITH_IMAGE:
             return Png(pngs()[int(payload)])
         if kind == MaskKind.DRAWN:

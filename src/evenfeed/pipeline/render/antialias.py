@@ -14,10 +14,10 @@ Window = tuple[float, float, float, float]
 
 
 def resize_window(image: NDArray[np.uint8], window: Window, size: Pair) -> NDArray[np.uint8]:
-    """uint8 [*size, 3] from that window of `image` [height, width, 3]."""
+    """uint8 [*size, 3] from that window of `image` [height, width, 3], which it may overhang."""
     y0, x0, y1, x1 = map(float, window)
-    height, width, channels = image.shape
-    if not (0 <= y0 < y1 <= height + 1 and 0 <= x0 < x1 <= width + 1 and channels == 3):
+    height, _, channels = image.shape
+    if not (-(2**40) < y0 < y1 < 2**40 and -(2**40) < x0 < x1 < 2**40 and channels == 3):
         raise ValueError(f"{window} is not a window of an image of {image.shape}")
     result = np.empty((size[0], size[1] * 3), np.uint8)
     source = np.require(image, requirements=["C", "W"]).reshape(height, -1)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
 
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 
 
 def recolor(image: NDArray[np.uint8], factors: tuple[float, float, float]) -> NDArray[np.uint8]:
@@ -16,7 +16,7 @@ def recolor(image: NDArray[np.uint8], factors: tuple[float, float, float]) -> ND
     saturation their distance from the pixel's own grey. They are clipped once, at the end.
     """
     brightness, contrast, saturation = factors
-    mean_grey = float(image[::4, ::4].mean(axis=0).mean(axis=0) @ _LUMA)
+    mean_grey = float(image[::4, ::4].mean(axis=0).mean(axis=0) @ LUMA)
     gain = brightness * contrast
     terms = gain * saturation, gain * (1 - saturation), brightness * (1 - contrast) * mean_grey
     result = np.empty(image.shape, np.uint8)
@@ -32,7 +32,7 @@ def _recolor(
     for pixel in range(len(source) // 3):
         at = 3 * pixel
         red, green, blue = float32(source[at]), float32(source[at + 1]), float32(source[at + 2])
-        grey = red * float32(_LUMA[0]) + green * float32(_LUMA[1]) + blue * float32(_LUMA[2])
+        grey = red * float32(LUMA[0]) + green * float32(LUMA[1]) + blue * float32(LUMA[2])
         shift = grey * of_grey + offset
         result[at] = _byte(red * own + shift)
         result[at + 1] = _byte(green * own + shift)

@@ -12,11 +12,10 @@ from numpy import float32, uint32
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, kernel, subkernel
-from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.patches import Patch, pack
 from evenfeed.pipeline.placement import Pair, Placement
 
 _Taps = tuple[NDArray[uint32], NDArray[uint32], NDArray[float32]]
-_NOTHING = Patch(np.zeros((0, 0), np.uint8), 0, 0)
 
 
 def crop_into(
@@ -59,19 +58,13 @@ def _sample_into(
     clamps: bool,
     binary: bool,
 ) -> None:
-    """A grid is the first point and the step, each (y, x). The rest of a target becomes 0.
-
-    All go in one call, since threads lose more by taking turns at the lock than by this copy.
-    """
+    """A grid is the first point and the step, each (y, x). The rest of a target becomes 0."""
     count, height, width = targets.shape
     fits = count == len(patches) and counts[0] <= height and counts[1] <= width
     if not (targets.flags.c_contiguous and fits):
         raise ValueError(f"{len(patches)} times {counts} samples do not fit {targets.shape}")
-    present = [patch or _NOTHING for patch in patches]
-    pixels = np.concatenate([patch.pixels for patch in (*present, _NOTHING)], axis=None)
-    places = np.array([(*p.pixels.shape, p.top, p.left) for p in present], np.int64).reshape(-1, 4)
     size, flip = placement.original, placement.flip
-    _sample(targets, pixels, places, size, flip, counts, grids, clamps, binary)
+    _sample(targets, *pack(patches), size, flip, counts, grids, clamps, binary)
 
 
 @brief_kernel

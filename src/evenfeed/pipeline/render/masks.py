@@ -1,33 +1,40 @@
 """The masks of a plan's objects, moved as their layer's pixels are."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.pipeline.placement import VISIBLE
 from evenfeed.pipeline.plan import Plan
 from evenfeed.pipeline.render.mask_sampling import crop_into, resize_masks_into
-from evenfeed.pipeline.render.warp import warp_masks_into
+from evenfeed.pipeline.render.mask_warp import warp_masks_into
+
+# A crop's outermost samples lie on its float32 box, which may be on the very edge of the view.
+_CROP_SLACK = 0.01
 
 
 def write_masks(
-    masks: NDArray[np.uint8], plan: Plan, row: int, objects: NDArray[np.int64]
+    masks: NDArray[np.uint8],
+    plan: Plan,
+    row: int,
+    objects: NDArray[np.int64],
+    stride: tuple[float, float] = (1, 1),
 ) -> NDArray[np.bool_]:
     """Overwrite `masks` [slots, height, width] with those of the first `objects`, then zeros.
 
-    Returns which slots have a mask.
+    Each value stands for `stride` pixels along each axis, and is sampled at their centre. Returns
+    which slots have a mask.
     """
     placement, has_mask = plan.placements.each[row], np.zeros(len(masks), bool)
-    for slots, layer, patches in plan.masks(objects[: len(masks)]):
-        if placement and placement.is_whole:
+    for slots, layers, patches in plan.masks(objects[: len(masks)]):
+        if placement and placement.is_whole and stride == (1, 1) and min(placement.offset) >= 0:
             resize_masks_into(masks[slots], patches, placement)
         else:
-            height, width = plan.placements.pairs[row, VISIBLE].tolist()
-            centres = np.tile([0.5, 0.5, height - 0.5, width - 0.5], (len(patches), 1))
-            warp_masks_into(
-                masks[slots], patches, centres, (height, width), plan.layers, layer, True
-            )
+            grids, sizes = np.empty((len(patches), 2, 2)), plan.layers.size
+            grids[:, 0], grids[:, 1] = np.divide(stride, 2), stride
+            warps = plan.placements.warps()
+            warp_masks_into(masks[slots], patches, layers, grids, sizes, warps, binary=True)
         has_mask[slots] = [patch is not None for patch in patches]
     masks[len(objects) :] = 0
     return has_mask
@@ -48,16 +55,23 @@ def write_crops(
     `crop_into` describes the samples. Returns which objects have a mask; the others get zeros.
     """
     placement, has_mask = plan.placements.each[row], np.zeros(len(objects), bool)
-    for slots, layer, patches in plan.masks(objects):
+    for slots, layers, patches in plan.masks(objects):
         for crops in outputs:
             if placement and placement.is_whole:
                 crop_into(
                     crops[slots], patches, boxes[slots], placement, compat=compat, binary=binary
                 )
             else:
-                sides = crops.shape[1], crops.shape[2]
-                warp_masks_into(
-                    crops[slots], patches, boxes[slots], sides, plan.layers, layer, binary
+                warp = partial(warp_masks_into, binary=binary, slack=_CROP_SLACK)
+                grids = _crop_grids(boxes[slots].astype(np.float64), crops.shape[1])
+                warp(
+                    crops[slots], patches, layers, grids, plan.layers.size, plan.placements.warps()
                 )
         has_mask[slots] = [patch is not None for patch in patches]
     return has_mask
+
+
+def _crop_grids(boxes: NDArray[np.float64], side: int) -> NDArray[np.float64]:
+    """The outermost samples lie on the box's edges, and a single one in its middle."""
+    first, extents = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
+    return np.stack([first + extents / 2 * (side == 1), extents / max(side - 1, 1)], axis=1)

@@ -7,6 +7,9 @@ from numpy import float32, uint32
 from numpy.typing import ArrayLike, NDArray
 
 from evenfeed.core.kernels import subkernel
+from evenfeed.core.vectors import use_widest_vectors
+
+Color = tuple[float, float, float]
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -32,17 +35,24 @@ class PixelFormat(NamedTuple):
     """The dtype that kernels write."""
     encoding: int
     scaling: NDArray[float32]
+    padding: NDArray[float32]
+    """Each channel's value where no image shows."""
 
 
-def pixel_format(dtype: str, channels_first: bool, zero_to_one: bool = False) -> PixelFormat:
-    """uint8 is rounded and not normalised. With `zero_to_one`, floats are only divided by 255."""
+def pixel_format(
+    dtype: str,
+    channels_first: bool,
+    mean: Color = MEAN,
+    std: Color = STD,
+    fill: Color | None = None,
+) -> PixelFormat:
+    """uint8 is rounded and not normalised. `fill` is from 0 to 255, and None gives zeros."""
     encoding, storage = _ENCODINGS[dtype]
-    if encoding == _UINT8:
-        scaling = _scaling(1, 0, 1)
-    else:
-        scaling = _scaling(1 / 255, 0, 1) if zero_to_one else _scaling(1 / 255, MEAN, STD)
-    planes = 3 if channels_first else 1
-    return PixelFormat(_pixel_dtype(dtype), channels_first, planes, storage, encoding, scaling)
+    gain, centre, spread = (1, 0, 1) if encoding == _UINT8 else (1 / 255, mean, std)
+    padding = np.zeros(3) if fill is None else (np.multiply(fill, gain) - centre) / spread
+    planes, scaling = 3 if channels_first else 1, _scaling(gain, centre, spread)
+    stored = _pixel_dtype(dtype), channels_first, planes, storage, encoding
+    return PixelFormat(*stored, scaling, padding.astype(float32))
 
 
 def _pixel_dtype(name: str) -> np.dtype[Any]:
@@ -89,6 +99,33 @@ def blend_rows(
     else:
         for i in range(len(upper)):
             row[i] = _float16_bits(blend(upper[i], lower[i], weight))
+
+
+@subkernel
+def encode_row(values: NDArray[float32], row: NDArray[Any], encoding: int) -> None:
+    """Write them at the start of `row`, rounded to nearest even."""
+    use_widest_vectors()
+    if encoding == _UINT8:
+        for i in range(len(values)):
+            row[i] = np.int32(np.rint(values[i]))
+    else:
+        blend_rows(values, values, float32(0), row, encoding)
+
+
+@subkernel
+def lesser(a: float32, b: float32) -> float32:
+    """Unlike `min`, this is one instruction, since it gives `b` if either is NaN."""
+    return a if a < b else b
+
+
+@subkernel
+def greater(a: float32, b: float32) -> float32:
+    return a if a > b else b
+
+
+@subkernel
+def clamp(value: float32, low: float32, high: float32) -> float32:
+    return lesser(greater(value, low), high)
 
 
 @subkernel

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.core.vectors import blend_four, finish_streaming, quotient, stream
 from evenfeed.pipeline.placement import Placement
-from evenfeed.pipeline.render.pixels import BLOCK, PixelFormat, blend_rows, split_channels
+from evenfeed.pipeline.render.pixels import (
+    BLOCK,
+    PixelFormat,
+    blend_rows,
+    encode_row,
+    split_channels,
+)
 
 _Taps = tuple[NDArray[uint32], NDArray[float32]]
 """For each output index along an axis: the first of the two neighbours that it blends, and the
@@ -28,13 +34,13 @@ def resize_into(
     pixels: PixelFormat,
     factor: int = 1,
 ) -> None:
-    """Overwrite all of `canvas` with the placed image at its top left, and zeros elsewhere.
+    """Overwrite all of `canvas` with the placed image, and the format's padding elsewhere.
 
     `image` is uint8 [height, width, 3], and may have been reduced by `factor`. `canvas` is
     contiguous, and has the dtype and layout of `pixels`.
     """
     (rows, columns), _, resized, offset, visible, flip, _ = placement
-    dtype, channels_first, planes, storage, encoding, scaling = pixels
+    dtype, channels_first, planes, storage, encoding, scaling, padding = pixels
     height, width, channels = (canvas.transpose(1, 2, 0) if channels_first else canvas).shape
     if not (
         image.shape == (-(-rows // factor), -(-columns // factor), 3)
@@ -45,6 +51,8 @@ def resize_into(
         and channels == 3
         and 0 < visible[0] <= height
         and 0 < visible[1] <= width
+        and -offset[0] < visible[0]
+        and -offset[1] < visible[1]
     ):
         raise ValueError(f"{placement} does not lead from {image.shape} to {canvas.shape}")
     _resize(
@@ -55,6 +63,7 @@ def resize_into(
         visible,
         flip,
         scaling,
+        padding,
         encoding,
         canvas.view(storage).reshape(planes, height, -1),
     )
@@ -69,11 +78,13 @@ def _resize(
     visible: tuple[int, int],
     flip: bool,
     scaling: NDArray[float32],
+    padding: NDArray[float32],
     encoding: int,
     planes: NDArray[Any],
 ) -> None:
     """`source` is [height, width * 3]; `planes` is [3, height, width] or [1, height, width * 3]."""
-    height, width = visible
+    top, left = corner = max(-offset[0], 0), max(-offset[1], 0)
+    height, width, offset = visible[0] - top, visible[1] - left, (offset[0] + top, offset[1] + left)
     values, padded = source.shape[1], -(-width // BLOCK) * BLOCK
     down = np.empty(height, uint32), np.empty(height, float32)
     across = np.empty(padded, uint32), np.empty(padded, float32)
@@ -82,9 +93,16 @@ def _resize(
     # Margins give the edge pixels a neighbour, whose weight is 0, and blend_four its fourth value.
     normalised = np.zeros(values + 2 * BLOCK, float32)
     stretched = np.empty((3, 3 * (padded + BLOCK)), float32)
-    line = np.zeros(planes.shape[2], planes.dtype)
-    rows = normalised, stretched, line
-    _fill_planes(source, down, across, width, flip, scaling, rows, encoding, planes)
+    # For each plane, a line of padding, and a second one whose middle is overwritten.
+    lines = np.empty((2, len(planes), planes.shape[2]), planes.dtype)
+    blank = np.empty(planes.shape[2], float32)
+    for plane in range(len(planes)):
+        for i in range(len(blank)):
+            blank[i] = padding[plane if len(planes) == 3 else i % 3]
+        for copy in range(2):
+            encode_row(blank, lines[copy, plane], encoding)
+    rows = normalised, stretched, lines
+    _fill_planes(source, down, across, corner, width, flip, scaling, rows, encoding, planes)
 
 
 @subkernel
@@ -92,6 +110,7 @@ def _fill_planes(
     source: NDArray[np.uint8],
     row_taps: _Taps,
     column_taps: _Taps,
+    corner: tuple[int, int],
     width: int,
     flip: bool,
     scaling: NDArray[float32],
@@ -100,10 +119,11 @@ def _fill_planes(
     planes: NDArray[Any],
 ) -> None:
     """`stretched` holds the latest even and odd source rows, blended along x, and a spare row."""
-    (above, down), (left, across), (normalised, stretched, line) = row_taps, column_taps, rows
+    (above, down), (left, across), (normalised, stretched, lines) = row_taps, column_taps, rows
     held_even = held_odd = -1
     is_planar = len(planes) == 3
     run, beside = width if is_planar else 3 * width, -3 if flip else 3
+    margin = corner[1] if is_planar else 3 * corner[1]
 
     for y in range(len(down)):
         top = np.int64(above[y])
@@ -124,14 +144,13 @@ def _fill_planes(
         for plane in range(len(planes)):
             start, end = plane * run, (plane + 1) * run
             upper, lower = stretched[top % 2, start:end], stretched[bottom % 2, start:end]
-            blend_rows(upper, lower, down[y], line, encoding)
-            stream(planes[plane, y], line)
+            blend_rows(upper, lower, down[y], lines[1, plane, margin:], encoding)
+            stream(planes[plane, corner[0] + y], lines[1, plane])
 
-    for i in range(len(line)):
-        line[i] = 0
     for plane in range(len(planes)):
-        for y in range(len(down), planes.shape[1]):
-            stream(planes[plane, y], line)
+        for y in range(planes.shape[1]):
+            if not 0 <= y - corner[0] < len(down):
+                stream(planes[plane, y], lines[0, plane])
     finish_streaming()
 
 

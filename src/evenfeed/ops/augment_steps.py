@@ -1,4 +1,4 @@
-"""Mirroring left to right."""
+"""An `Augment`'s flip and colour. They draw and round otherwise than the ops of a list."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from evenfeed.pipeline.draft import Draft, Op, scaling
 
 
 @dataclass(frozen=True)
-class Flip(Op):
+class Mirror(Op):
     chance: float
 
     def edit(self, draft: Draft) -> None:
@@ -16,3 +16,13 @@ class Flip(Op):
         mirrors[is_flipped, 1, 1] = -1
         mirrors[:, 1, 2] = draft.canvas[:, 1] * is_flipped
         draft.move(mirrors)
+
+
+@dataclass(frozen=True)
+class ColorJitter(Op):
+    """Brightness, contrast and saturation each get a factor from 1 - strength to 1 + strength."""
+
+    strength: float
+
+    def edit(self, draft: Draft) -> None:
+        draft.color = 1 + self.strength * (2 * draft.draws(Purpose.COLOR, 3) - 1)

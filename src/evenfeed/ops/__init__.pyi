@@ -1,0 +1,16 @@
+from .affine import Affine as Affine
+from .color import HSV as HSV
+from .color import Photometric as Photometric
+from .copy_paste import CopyPaste as CopyPaste
+from .crops import Crop as Crop
+from .crops import ResizedCrop as ResizedCrop
+from .crops import ZoomOut as ZoomOut
+from .drop import Drop as Drop
+from .iou_crop import IoUCrop as IoUCrop
+from .mixing import MixUp as MixUp
+from .mixing import Mosaic as Mosaic
+from .presets import rtdetr as rtdetr
+from .presets import yolo as yolo
+from .transform import Apply as Apply
+from .turns import Flip as Flip
+from .turns import Rotate90 as Rotate90

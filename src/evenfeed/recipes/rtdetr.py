@@ -1,0 +1,69 @@
+"""Stretched images and normalised boxes, as RT-DETR and D-FINE in Transformers take them."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
+from evenfeed.data.dataset import Dataset
+from evenfeed.ops import presets
+from evenfeed.ops.augment import Augment
+from evenfeed.ops.base import ListOp
+from evenfeed.pipeline.frame import Frame
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.render.pixels import Color
+from evenfeed.recipes.arguments import as_pair, check_size
+from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.binding import bind_classes, bind_ops, geometry_target, image_format
+from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
+
+
+@dataclass(frozen=True)
+class RTDetr(ImageRecipe):
+    """Batches with `pixel_values` and `labels`. Crowds are left out.
+
+    `pixel_values` is float32 [3, height, width], from 0 to 1. Each of `labels` has dense
+    `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of the
+    output.
+
+    Args:
+        size: The output's side, or its (height, width). The models need multiples of 32.
+        sizes: In train mode, each global batch draws one of these in place of `size`.
+        mode: "train", "eval" or "predict". Only "train" augments.
+        augment: The augmentation, or None for none. By default, `ef.ops.rtdetr()`.
+        mean: Subtracted from each channel, on the scale from 0 to 1.
+        std: What each channel is then divided by.
+        fill: The padding's colour, from 0 to 255.
+        fit: "stretch", "corner" or "center".
+    """
+
+    size: int | Pair = 640
+    _: KW_ONLY
+    augment: Augment | Sequence[ListOp] | None = tuple(presets.rtdetr())
+    sizes: Sequence[int | Pair] | None = None
+    mean: float | Color = (0.0, 0.0, 0.0)
+    std: float | Color = (1.0, 1.0, 1.0)
+    fill: float | Color | None = 0
+    fit: str = "stretch"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sizes is not None:
+            sizes = checks.sequence("sizes", self.sizes, "a list of sizes, such as [576, 640, 704]")
+            if not sizes:
+                raise ArgumentError("sizes is empty. Give some, such as [576, 640, 704], or None.")
+            checks.set_frozen_fields(self, sizes=tuple(check_size("sizes", size) for size in sizes))
+
+    def _build(self, dataset: Dataset) -> Pipeline:
+        sizes = self.sizes if self.sizes and self.mode == "train" else [self.size]
+        frames = [Frame(as_pair(size), self.fit) for size in sizes]
+        classes = bind_classes(dataset, "dense")
+        return Pipeline(
+            bind_ops(self, dataset, frames),
+            image_format(self, frames[0].size, channels_first=True, name="pixel_values"),
+            [ObjectLists("labels", detr_labels, classes, False), geometry_target(self)],
+            boxes=NO_SLIVERS,
+            class_of_label=classes,
+            box_format="xyxy",
+        )

@@ -1,0 +1,55 @@
+"""Loading a recipe's kernels before any thread needs them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.masks.shapes import Polygons, draw
+from evenfeed.data.sample import source_of
+from evenfeed.ops import Affine, Apply, CopyPaste, IoUCrop, MixUp
+from evenfeed.ops.augment import Augment
+from evenfeed.ops.base import ListOp
+from evenfeed.ops.lists import OpList, can_rotate, images_per_row
+from evenfeed.pipeline.pipeline import Pipeline
+from evenfeed.pipeline.render.antialias import resize_window
+from evenfeed.recipes.base import ImageRecipe, Recipe, runner_of
+from evenfeed.recipes.binding import active_augment, active_list
+
+
+def load_kernels(recipe: Recipe) -> None:
+    """Run a recipe on a tiny image in this thread, where Ctrl-C and a later fork are safe.
+
+    No function of the user's sees that image.
+    """
+    if not isinstance(recipe, ImageRecipe):
+        return
+    image, masks = np.zeros((4, 4, 3), np.uint8), [np.ones((1, 4, 4))]
+    tiny = Dataset.from_arrays([image], labels=[0], masks=masks)
+    augment, ops = active_augment(recipe), active_list(recipe)
+    # The tiny image's row may overflow a `max_instances` that the real rows do not.
+    unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
+    for plain in [Augment(0, (1, 1), augment.color)] if ops is None else [(), _stand_ins(ops)]:
+        replace(recipe, augment=plain, **unset).bind(tiny)(tiny[0])
+    pipeline = runner_of(recipe)
+    assert isinstance(pipeline, Pipeline)
+    if pipeline.image.filters_below:
+        resize_window(image, (0, 0, 4, 4), (1, 1))
+    pastes = augment.copy_paste or any(isinstance(op, Apply | CopyPaste) for op in ops or ())
+    if pastes or pipeline.ops.reads_masks or any(each.uses_masks for each in pipeline.targets):
+        source_of(tiny[0]).patches([0])
+        draw(Polygons.of([[0, 0, 0, 1, 1, 1]]), (4, 4), "A tiny image")
+
+
+def _stand_ins(ops: OpList) -> OpList:
+    """Ops that are sure to reach the kernels which these may."""
+    kinds = {*map(type, ops)}
+    chosen: list[ListOp] = [Affine(degrees=10 if can_rotate(ops) else 0, translate=0.1)]
+    if Apply in kinds:
+        chosen.append(Apply(lambda sample, _: sample))
+    if IoUCrop in kinds:
+        chosen.append(IoUCrop())
+    if images_per_row(ops) > 1:
+        chosen.append(MixUp(1))
+    return tuple(chosen)

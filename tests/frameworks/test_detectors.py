@@ -1,0 +1,248 @@
+"""`Yolo`, `RTDetr` and the ops, beside the real models and the originals of their augmentation."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from evenfeed import ops
+from evenfeed.loading.loader import stream_of
+from tests import exports
+from tests.builders import noise, refused_as_argument, shapes_dataset
+from tests.frameworks.jobs import yolo_train
+from tests.frameworks.test_models import assert_learns
+from tests.ops.lists import Planned
+
+pytestmark = pytest.mark.framework
+
+DATA = shapes_dataset(4)
+
+
+@pytest.fixture
+def ultralytics():
+    """It downloads a font for its plots, even when told to stay offline, unless it has one."""
+    ultralytics, matplotlib = map(pytest.importorskip, ("ultralytics", "matplotlib"))
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    shutil.copyfile(font, ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf")
+    return ultralytics
+
+
+def smooth(height, width):
+    cv2 = pytest.importorskip("cv2")
+    return cv2.resize(
+        noise(height // 4, width // 4), (width, height), interpolation=cv2.INTER_CUBIC
+    )
+
+
+def test_the_warp_agrees_with_opencvs():
+    cv2, image = pytest.importorskip("cv2"), smooth(120, 160)
+    sample = ef.Dataset.from_arrays([image], labels=[0])[0]
+    recipe = ef.recipes.Detection(128, augment=[ops.Affine((0.8, 2), 180, 0.2, 10)], dtype="uint8")
+    for seed in range(10):
+        row = recipe(sample, seed)
+        matrix = row["matrix"].astype(float)
+        matrix[:, 2] += (matrix[:, :2].sum(axis=1) - 1) / 2  # OpenCV's whole numbers are centres.
+        is_inside = cv2.warpAffine(np.full_like(image, 255), matrix, (128, 128)) == 255
+        differences = row["image"].astype(int) - cv2.warpAffine(image, matrix, (128, 128))
+        assert np.abs(differences[is_inside]).max() <= 3
+
+
+def test_hsv_agrees_with_opencvs():
+    cv2, image = pytest.importorskip("cv2"), noise(40, 40)
+    sample = ef.Dataset.from_arrays([image], labels=[0])[0]
+    for seed in range(10):
+        row = Planned(40, augment=[ops.HSV(0.5)], dtype="uint8")(sample, seed)
+        hue, saturation, value = row["layers"][0]["color"][0, 3:]
+        h, s, v = cv2.split(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2HSV))
+        changed = (
+            (h + 360 * hue) % 360,
+            (s * (1 + saturation)).clip(0, 1),
+            (v * (1 + value)).clip(0, 1),
+        )
+        expected = 255 * cv2.cvtColor(np.dstack(changed).astype(np.float32), cv2.COLOR_HSV2RGB)
+        assert np.abs(row["image"] - expected).max() <= 1
+
+
+def test_photometric_agrees_with_torchvisions():
+    torch, image = pytest.importorskip("torch"), noise(32, 32)
+    from torchvision.transforms.v2 import functional
+
+    sample = ef.Dataset.from_arrays([image], labels=[0])[0]
+    for seed in range(10):
+        row = Planned(32, augment=[ops.Photometric(p=1)], dtype="uint8")(sample, seed)
+        steps, expected = row["layers"][0]["color"], torch.tensor(image).permute(2, 0, 1) / 255
+        expected = functional.adjust_brightness(expected, 1 + steps[0, 0])
+        expected = functional.adjust_contrast(expected, 1 + steps[1, 0])
+        expected = functional.adjust_saturation(expected, 1 + steps[2, 0])
+        expected = functional.adjust_hue(expected, steps[2, 3])
+        expected = functional.adjust_contrast(expected, 1 + steps[3, 0])
+        assert np.abs(row["image"] - 255 * expected.permute(1, 2, 0).numpy()).max() <= 1
+
+
+@pytest.mark.parametrize("size", [64, 160])
+def test_eval_boxes_and_pixels_are_ultralytics_own(ultralytics, tmp_path, size):
+    from ultralytics.data.dataset import YOLODataset
+
+    data = shapes_dataset(24)
+    exports.as_yolo(data, tmp_path)
+    described = {"names": dict(enumerate(data.classes)), "channels": 3}
+    recipe = ef.recipes.Yolo(size, mode="eval").bind(data)
+    for theirs in YOLODataset(str(tmp_path / "images"), imgsz=size, augment=False, data=described):
+        ours = recipe(data[int(Path(theirs["im_file"]).stem)])
+        assert size * ours["bboxes"] == pytest.approx(size * theirs["bboxes"].numpy(), abs=0.01)
+        assert np.array_equal(ours["cls"], theirs["cls"])
+        assert np.abs(ours["img"] - theirs["img"].numpy().astype(int)).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("yolo11n", {}),
+        ("yolo11n-seg", {"task": "segment"}),
+        ("yolo26n-seg", {"task": "segment", "overlap_mask": False, "mask_ratio": 2}),
+    ],
+)
+def test_yolos_losses_take_the_batch(ultralytics, name, options):
+    from ultralytics.nn import tasks
+
+    kind = tasks.SegmentationModel if options else tasks.DetectionModel
+    model = kind(f"{name}.yaml", nc=3, verbose=False)
+    model.args = ultralytics.cfg.get_cfg(overrides=options)
+    batch = ef.Loader(DATA, ef.recipes.Yolo(128, **options), 4, framework="torch").batch(0, 0)
+    losses = model.loss(batch | {"img": batch["img"] / 255})[0]
+    assert (losses[:3] > 0).all()
+    assert_learns(model, losses.sum())
+
+
+@pytest.mark.parametrize("name", ["RTDetr", "DFine"])
+def test_transformers_losses_take_the_batch(name):
+    transformers = pytest.importorskip("transformers")
+    config = getattr(transformers, f"{name}Config")(num_labels=3, decoder_layers=2, num_queries=30)
+    model = getattr(transformers, f"{name}ForObjectDetection")(config).train()
+    batch = ef.Loader(DATA, ef.recipes.RTDetr(96), 4, framework="torch").batch(0, 0)
+    assert_learns(model, model(batch["pixel_values"], labels=batch["labels"]).loss)
+
+
+def test_batches_without_a_batch_axis_are_refused_where_one_is_needed():
+    jax = pytest.importorskip("jax")
+    sharding = jax.NamedSharding(jax.make_mesh((1,), ("data",)), jax.P("data"))
+    with refused_as_argument("joins the objects"):
+        ef.Loader(DATA, ef.recipes.Yolo(32), 2, framework="jax", device=sharding)
+    with refused_as_argument("joins the objects"):
+        ef.adapters.tensorflow.as_dataset(ef.Loader(DATA, ef.recipes.Yolo(32), 2))
+
+
+@pytest.fixture
+def host_for(ultralytics, tmp_path):
+    def make(task="detect", adapter=None, **settings):
+        data = yolo_train.write_data(tmp_path / task, task)
+        model = settings.pop("model", yolo_train.MODELS[task])
+        usual = {"data": str(data), "model": model, "task": task, "imgsz": 64, "device": "cpu"}
+        kind = ef.adapters.ultralytics.trainer(feed=True, **adapter or {})
+        return kind(overrides=usual | {"project": str(tmp_path), "amp": False} | settings)
+
+    return make
+
+
+def feed_of(host, batch_size=6):
+    host.setup_model()
+    return host.get_dataloader(host.data["train"], batch_size, -1)
+
+
+def recipe_of(feed):
+    return stream_of(feed._loader).context.recipe
+
+
+def test_the_runs_settings_choose_the_ops(host_for):
+    settings = {"mosaic": 0.5, "mixup": 0.2, "degrees": 9, "translate": 0.3, "scale": 0.25}
+    settings |= {"shear": 2, "flipud": 0.1, "fliplr": 0.3, "hsv_h": 0.1, "hsv_s": 0.2, "hsv_v": 0.3}
+    own = {"ops": [ops.CopyPaste(2)]}
+    host = host_for("segment", own, epochs=30, overlap_mask=False, mask_ratio=2, **settings)
+    feed = feed_of(host)
+    assert recipe_of(feed).augment == (
+        *ops.yolo(task="segment", until=20, **settings),
+        ops.CopyPaste(2),
+    )
+    batch = next(iter(feed))
+    assert batch["masks"].shape == (len(batch["cls"]), 32, 32)
+
+    host.epochs, host.epoch = 12, 2  # As `time=` does.
+    next(iter(feed))
+    assert recipe_of(feed).augment[0] == ops.Mosaic(0.5, until=2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "classes", "count"),
+    [
+        ({"classes": [1]}, {1}, 24),
+        ({"single_cls": True}, {0}, 24),
+        ({"fraction": 0.4}, {0, 1, 2}, 9),
+    ],
+)
+def test_the_runs_choice_of_data_holds(host_for, settings, classes, count):
+    batches = list(feed_of(host_for(**settings)))
+    assert {int(each) for batch in batches for each in batch["cls"]} == classes
+    assert len({file for batch in batches for file in batch["im_file"]}) == count
+
+
+def test_the_seed_the_workers_and_the_cache_hold(host_for):
+    def images(workers=0, **settings):
+        host = host_for(**settings)
+        host.args.workers = workers  # On the CPU, the trainer has turned them off.
+        feed = feed_of(host)
+        assert feed.num_workers == workers
+        assert not any(image is not None for image in feed.dataset.ims)
+        store = stream_of(feed._loader).context.contents.images
+        return b"".join(batch["img"].numpy().tobytes() for batch in feed), type(store).__name__
+
+    plain, _ = images()
+    assert images(1, cache=True) == (plain, "MemoryCachedStore")
+    assert images(cache="disk") == (plain, "DiskCachedStore")
+    assert images(seed=1)[0] != plain
+
+
+def test_rtdetrs_trainer_gets_stretched_images(host_for):
+    from ultralytics.models.rtdetr.train import RTDETRTrainer
+
+    host = host_for(adapter={"base": RTDETRTrainer}, model="rtdetr-l.yaml")
+    assert recipe_of(host.get_dataloader(host.data["train"], 6, -1)).fit == "stretch"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"copy_paste": 0.1}, "copy_paste=0.1. .* ops=\\[ef.ops.CopyPaste\\(2\\)\\]"),
+        ({"perspective": 0.001, "bgr": 0.5}, "perspective=0.001.*bgr=0.5"),
+        ({"cutmix": 0.5}, "cutmix=0.5"),
+        ({"rect": True}, "rect=True"),
+        ({"shear": 60}, "shear"),
+        ({"task": "classify"}, "task='classify'"),
+        ({"adapter": {"ops": [ops.Mosaic()]}}, "2 of Mosaic"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_refused_by_name(host_for, settings, message):
+    with refused_as_argument(message):
+        host_for(**settings)
+
+
+def test_ops_need_the_feed(ultralytics):
+    with refused_as_argument("feed=True"):
+        ef.adapters.ultralytics.trainer(ops=[ops.Flip()])
+
+
+def test_an_untested_version_is_named(ultralytics, monkeypatch):
+    monkeypatch.setattr(ultralytics, "__version__", "9.0.1")
+    with pytest.warns(ef.EvenfeedWarning, match=re.escape("this is 9.0.1")):
+        ef.adapters.ultralytics.trainer(feed=True)
+
+
+def test_the_trainers_plots_and_validation_work(host_for):
+    host = host_for(epochs=1, batch=12)
+    host.train()
+    assert {"train_batch0.jpg", "labels.jpg", "results.csv"} <= {
+        f.name for f in host.save_dir.iterdir()
+    }
+    assert "metrics/mAP50(B)" in host.metrics

@@ -1,0 +1,62 @@
+"""Rendering a plan's layers, slowly and in float64."""
+
+import colorsys
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+
+LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def source_points(layer, size):
+    """(y, x, 1) in the layer's image, under the centre of each output pixel."""
+    centres = np.concatenate([np.indices(size) + 0.5, np.ones((1, *size))])
+    return np.tensordot(np.linalg.inv(layer["matrix"]), centres, 1)
+
+
+def depth(layer, size):
+    """How far each pixel's centre lies inside the layer, in its image's pixels."""
+    points, (y0, x0, y1, x1) = source_points(layer, size), layer["window"]
+    edges = [[1, 0, -y0], [0, 1, -x0], [-1, 0, y1], [0, -1, x1], *layer["edges"]]
+    distances = [np.tensordot(e, points, 1) / np.hypot(*e[:2]) for e in edges if any(e[:2])]
+    return np.min(distances, axis=0)
+
+
+def sampled(image, layer, size):
+    ys, xs, _ = source_points(layer, size) - 0.5
+    ys, xs = ys.clip(0, image.shape[0] - 1), xs.clip(0, image.shape[1] - 1)
+    channels = np.moveaxis(image, 2, 0).astype(float)
+    return np.stack([map_coordinates(c, [ys, xs], order=1, mode="nearest") for c in channels], 2)
+
+
+def turned(pixel, hue, saturation, value):
+    h, s, v = colorsys.rgb_to_hsv(*pixel)
+    return colorsys.hsv_to_rgb(
+        (h + hue) % 1, min(s * (1 + saturation), 1), min(v * (1 + value), 255)
+    )
+
+
+def recolored(pixels, steps, image):
+    """`pixels` are samples of `image`, whose mean grey is that of a grid of 32 x 32."""
+    rows, columns = ((2 * np.arange(32) + 1) * side // 64 for side in image.shape[:2])
+    flat = np.concatenate(
+        [image[rows][:, columns].reshape(-1, 3), pixels.reshape(-1, 3)], dtype=float
+    )
+    for gain, of_grey, of_mean, *changes in steps:
+        grey = flat @ LUMA
+        flat = flat * (1 + gain) + (grey * of_grey + grey[:1024].mean() * of_mean)[:, None]
+        flat = flat.clip(0, 255)
+        if any(changes):
+            flat = np.array([turned(pixel, *changes) for pixel in flat.tolist()])
+    return flat[1024:].reshape(pixels.shape)
+
+
+def rendered(images, layers, size, fill):
+    """The image, and which of its pixels lie too near a border to say."""
+    result, is_unsure = np.full((*size, 3), fill, float), np.zeros(size, bool)
+    for image, layer in zip(images, layers, strict=True):
+        inside, pixels = depth(layer, size), sampled(image, layer, size)
+        change = recolored(pixels, layer["color"], image) - fill
+        result += layer["weight"] * change * (inside > 0)[..., None]
+        is_unsure |= np.abs(inside) < 1e-5 * np.abs(np.linalg.inv(layer["matrix"])[:2, :2]).max()
+    return result, is_unsure

@@ -17,6 +17,12 @@ def test_balanced_replay_beats_uniform_replay():
     assert balanced > uniform + 0.1
 
 
+def test_the_heat_map_has_a_peak_for_each_object():
+    peaks, objects = (figures("centernet", name) for name in (r"\):", "peaks for"))
+    assert len(peaks) == 3
+    assert peaks == pytest.approx(objects, abs=2)  # Two centres may share a cell.
+
+
 @pytest.mark.framework
 def test_the_pixel_embedding_learns():
     first, *_, last = figures("pixel_embedding", "train/loss")

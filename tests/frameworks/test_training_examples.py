@@ -1,3 +1,4 @@
+import json
 import math
 import os
 import re
@@ -76,6 +77,17 @@ def test_the_others_train(run, own_data, example, options):
     assert losses[-1] < losses[0]
     (loss,) = figures(run(example, own_data, *options[:-1], 1), "loss")
     assert 0 < loss != losses[0]
+
+
+@pytest.mark.parametrize("example", ["yolo", "rtdetr"])
+def test_todays_detectors_train_and_write_coco_results(run, own_data, tmp_path, example):
+    file = tmp_path / "results.json"
+    output = run(example, own_data, "--size", 96, "--steps", 4, "--results", file)
+    assert len(figures(output, "loss")) == 4
+    assert all(map(math.isfinite, figures(output, "loss")))
+    results = json.loads(file.read_text())
+    assert {result["image_id"] for result in results} == set(range(32))
+    assert f"from {len(results):,} results" in output
 
 
 def test_lightning_goes_on_from_its_checkpoint(run, own_data, tmp_path):

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from benchmarks.balance import balance
 from benchmarks.commands import inspecting
+from benchmarks.detectors import rtdetr, yolo, yolo_memory, yolo_ranks, yolo_resuming
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
+from benchmarks.likeness import likeness
 from benchmarks.memory import memory
 from benchmarks.reading import reading
 from benchmarks.release import (
@@ -28,6 +30,12 @@ from benchmarks.training import cost, frameworks, interference, ray, resuming
 # Each is called with its folder, the number of cores, and the number of rounds.
 BY_FOLDER = {
     "coco": (
+        yolo,
+        rtdetr,
+        yolo_ranks,
+        yolo_memory,
+        yolo_resuming,
+        likeness,
         retinanet,
         detection,
         masks,

@@ -56,7 +56,7 @@ def _serve(pipe, feed, job, coco, cores, options):
     settings = module.settings(cores)
     options = settings[0] if options is None else options
     with closing(module.batches(job, coco, cores, **options)) as batches:
-        pipe.send((settings, options, np.mean([_check(job, *next(batches)) for _ in range(10)])))
+        pipe.send((settings, options, np.mean([_check(job, *next(batches)) for _ in range(30)])))
         while seconds := pipe.recv():
             for _ in range(DRAINED_BATCHES):
                 next(batches)
@@ -80,7 +80,8 @@ def _check(job, images, classes):
     assert len(images) == work.BATCH
     for image in map(np.asarray, images):
         channels, short, long = sorted(image.shape)
-        assert (image.dtype, channels) == (np.float32, 3), (image.dtype, image.shape)
+        dtype = np.uint8 if job.startswith("yolo") else np.float32
+        assert (image.dtype, channels) == (dtype, 3), (image.dtype, image.shape)
         assert short == long == work.SIDES[job] if job in work.SIDES else 640 <= long <= 1333
     parts = classes.values() if isinstance(classes, dict) else classes
     return sum(np.count_nonzero(np.asarray(part) >= 0) for part in parts) / work.BATCH

@@ -32,11 +32,11 @@ def other_models(coco, cores, rounds):
     return [duel(job, "torch_hosts", target, coco, cores, rounds) for job, target in jobs.items()]
 
 
-def duel(job, peer, target, coco, cores, rounds):
+def duel(job, peer, target, coco, cores, rounds, ours="ours"):
     with ExitStack() as stack:
-        runners = _start(stack, ("ours", peer), job, coco, cores)
+        runners = _start(stack, (ours, peer), job, coco, cores)
         rates = take_turns(job, runners, rounds)
-    return Ratio(f"{job} / {peer}", divide(rates["ours"], rates[peer]), at_least=target)
+    return Ratio(f"{job} / {peer}", divide(rates[ours], rates[peer]), at_least=target)
 
 
 def scaling(coco, cores, rounds):
@@ -87,8 +87,9 @@ def race(job, coco, cores, rounds):
 
 def _start(stack, feeds, job, coco, cores):
     runners = {f: stack.enter_context(closing(at_its_best(f, job, coco, cores))) for f in feeds}
+    ours = next(runner for name, runner in runners.items() if name.startswith("ours"))
     for name in runners.keys() - {"floor"}:
-        share = runners[name].objects_per_image / runners["ours"].objects_per_image
+        share = runners[name].objects_per_image / ours.objects_per_image
         assert 0.8 < share < 1.25, f"{name} gives {share:.2f} times our positives"
     return runners
 

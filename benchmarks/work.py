@@ -23,6 +23,7 @@ SIDES = {
     "shapemask": SIZE,
     "mask_rcnn": 1024,
     "classification": 224,
+    **dict.fromkeys(("yolo", "yolo_cached", "yolo_segment", "yolo_rotated", "rtdetr"), SIZE),
 }
 TARGETS_PER_IMAGE = {"retinanet": ANCHORS, "detection": MAX_BOXES}
 

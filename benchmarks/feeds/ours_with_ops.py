@@ -1,0 +1,33 @@
+"""evenfeed's recipes with a list of ops, with their defaults. YOLO's read the peer's own files."""
+
+import evenfeed as ef
+from benchmarks import work
+from benchmarks.feeds.ours import read, settings
+
+__all__ = ["batches", "make_loader", "settings"]
+
+RECIPES = {
+    "yolo": ef.recipes.Yolo(work.SIZE),
+    "yolo_cached": ef.recipes.Yolo(work.SIZE),
+    "yolo_segment": ef.recipes.Yolo(work.SIZE, task="segment"),
+    "yolo_rotated": ef.recipes.Yolo(work.SIZE, augment=ef.ops.yolo(degrees=180)),
+    "rtdetr": ef.recipes.RTDetr(work.SIZE),
+}
+
+
+def make_loader(job, folder, copies=1, **options):
+    recipe = RECIPES[job]
+    data = read(folder) if job == "rtdetr" else ef.load_dataset(folder / recipe.task)
+    cache = "memory" if job == "yolo_cached" else None
+    loader = ef.Loader(ef.concat([data] * copies), recipe, work.BATCH, cache=cache, **options)
+    if cache:  # The peer fills its cache when it is made.
+        sum(1 for _ in loader)
+    return loader
+
+
+def batches(job, folder, cores, **options):
+    for batch in make_loader(job, folder, **options).steps():
+        if job == "rtdetr":
+            yield batch["pixel_values"], [each["class_labels"] for each in batch["labels"]]
+        else:
+            yield batch["img"], [batch["cls"]]

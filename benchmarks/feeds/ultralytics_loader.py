@@ -1,0 +1,56 @@
+"""Ultralytics' own training loader, with its defaults. `folder` is what `write_yolo` has made."""
+
+import contextlib
+import io
+import os
+import tempfile
+
+from benchmarks import work
+
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1")
+os.environ.setdefault("YOLO_CONFIG_DIR", tempfile.gettempdir())
+
+CLASSES = 91
+SETTINGS = {
+    "yolo": {},
+    "yolo_cached": {"cache": "ram"},
+    "yolo_segment": {"task": "segment"},
+    "yolo_rotated": {"degrees": 180},
+}
+
+
+def settings(cores):
+    """With no worker, OpenCV and torch may use every core."""
+    return [{"workers": n} for n in (cores, cores + 1, 0)]
+
+
+def training_set(folder, mode="train", size=work.SIZE, **overrides):
+    """Without Albumentations, which it uses only if that is installed, and which costs time."""
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data.build import build_yolo_dataset
+
+    config = get_cfg(overrides={"imgsz": size, "task": "detect", "augmentations": [], **overrides})
+    data = {"names": {n: str(n) for n in range(CLASSES)}, "nc": CLASSES, "channels": 3}
+    return build_yolo_dataset(config, str(folder / config.task / "images"), work.BATCH, data, mode)
+
+
+def batches(job, folder, cores, workers):
+    from ultralytics.data.build import InfiniteDataLoader, seed_worker
+
+    with contextlib.redirect_stdout(io.StringIO()):  # Its cache draws a progress bar.
+        dataset = training_set(folder, **SETTINGS[job])
+    # Its `build_dataloader` makes the same, but allows no more workers than cores.
+    loader = InfiniteDataLoader(
+        dataset,
+        work.BATCH,
+        shuffle=True,
+        num_workers=workers,
+        prefetch_factor=2 if workers else None,
+        collate_fn=dataset.collate_fn,
+        worker_init_fn=seed_worker,
+        drop_last=True,
+    )
+    while True:
+        for batch in loader:
+            yield batch["img"], [batch["cls"]]

@@ -1,13 +1,12 @@
 """RT-DETR's augmentation as its authors run it, with torchvision's v2 transforms."""
 
 import torch
-from torch.utils.data import DataLoader
 from torchvision import tv_tensors
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
 from torchvision.transforms import v2
 
 from benchmarks import work
-from benchmarks.feeds.torch_hosts import Batches, on_threads, settings
+from benchmarks.feeds.torch_hosts import made_by, settings
 
 __all__ = ["batches", "settings"]
 
@@ -46,12 +45,4 @@ class Maker:
 
 
 def batches(job, coco, cores, workers, late, threads=False):
-    torch.set_num_threads(1)
-    maker, items = Maker(late), work.read_items(coco)
-    source, order = Batches(maker, items), work.endless_batches(len(items))
-    if threads:
-        stream = on_threads(source, order, workers)
-    else:
-        stream = DataLoader(source, None, sampler=order, num_workers=workers, collate_fn=tuple)
-    for images, labels in stream:
-        yield maker.finish(images) if late else images, labels
+    return made_by(Maker(late), coco, workers, threads)

@@ -67,6 +67,7 @@ class Detr:
     def __init__(self, late):
         from transformers import DetrImageProcessor
 
+        self.late = late
         self.process = DetrImageProcessor(do_rescale=not late, do_normalize=not late)
 
     def make(self, items):
@@ -117,9 +118,9 @@ def on_threads(source, order, workers):
                 yield pending.popleft().result()
 
 
-def batches(job, coco, cores, workers, late, threads=False):
+def made_by(maker, coco, workers, threads):
+    """Endless images and labels, from worker processes or from threads."""
     torch.set_num_threads(1)
-    maker = {"torchvision": Detector, "detr": Detr, "classification": Classifier}[job](late)
     items = work.read_items(coco)
     source, order = Batches(maker, items), work.endless_batches(len(items))
     if threads:
@@ -127,5 +128,10 @@ def batches(job, coco, cores, workers, late, threads=False):
     else:
         stream = DataLoader(source, None, sampler=order, num_workers=workers, collate_fn=tuple)
     for images, labels in stream:
-        images = maker.finish(images) if late else images
+        yield maker.finish(images) if maker.late else images, labels
+
+
+def batches(job, coco, cores, workers, late, threads=False):
+    maker = {"torchvision": Detector, "detr": Detr, "classification": Classifier}[job](late)
+    for images, labels in made_by(maker, coco, workers, threads):
         yield images[0] if job == "detr" else images, labels

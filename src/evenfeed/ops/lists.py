@@ -1,5 +1,6 @@
 """A list of ops: the check of its order, and the steps that it stands for."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from evenfeed.ops.copy_paste import CopyPaste
 from evenfeed.ops.drop import Drop
 from evenfeed.ops.mixing import MixUp, Mosaic
 from evenfeed.ops.transform import Apply
-from evenfeed.pipeline.draft import Op, Step
+from evenfeed.pipeline.draft import Step
 
 OpList = tuple[ListOp, ...]
 _IMAGES = {Mosaic: 4, MixUp: 2}
@@ -38,10 +39,7 @@ def check_ops(name: str, value: object) -> OpList:
 
 def images_per_row(ops: OpList) -> int:
     """The most that a row can show."""
-    count = 1
-    for op in ops:
-        count *= _IMAGES.get(type(op), 1)
-    return count
+    return math.prod(_IMAGES.get(type(op), 1) for op in ops)
 
 
 def can_rotate(ops: OpList) -> bool:
@@ -73,6 +71,6 @@ def _remedy(value: object) -> str:
         return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
     if getattr(value, "__module__", "") == "evenfeed.ops.presets":
         return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
-    if callable(value) and not isinstance(value, Op):
+    if callable(value):
         return "Wrap a function (sample, rng) -> sample of your own: ef.ops.Apply(function)."
     return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from evenfeed.core.errors import ArgumentError
+from evenfeed.data.objects import ObjectTable
 from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.plan import Plan
@@ -23,11 +24,9 @@ class ClassLabel(Target):
         return {"label": multi_hot if self.is_multi_hot else Field((), np.int64)}
 
     def write_batch(self, plan: Plan, buffers: Buffers) -> None:
-        objects, target = plan.own_objects(), buffers["label"][plan.rows]
-        counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
+        target = buffers["label"][plan.rows]
         target.fill(0)
-        for row, (start, end) in enumerate(pairwise(objects.offsets.tolist())):
-            labels = sorted({*counted[start:end]} - {-1})
+        for row, labels in enumerate(_classes_by_image(plan.own_objects())):
             buffers.labels[plan.rows.start + row] = indices = np.array(labels, np.int64)
             if self.is_multi_hot:
                 target[row, indices] = 1
@@ -51,11 +50,15 @@ class MixedLabel(Target):
         return {"label": Field((self.classes,), np.float32)}
 
     def write_batch(self, plan: Plan, buffers: Buffers) -> None:
-        objects, weights = plan.objects, plan.layers.weight.tolist()
-        counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
-        labels = [sorted({*counted[a:b]} - {-1}) for a, b in pairwise(objects.offsets.tolist())]
+        labels, weights = _classes_by_image(plan.objects), plan.layers.weight.tolist()
         for at, layers in enumerate(plan.layers_of, plan.rows.start):
             buffers["label"][at] = 0
             for layer in layers:
                 buffers["label"][at, labels[layer]] += weights[layer]
             buffers.labels[at] = np.array([n for layer in layers for n in labels[layer]], np.int64)
+
+
+def _classes_by_image(objects: ObjectTable) -> list[list[int]]:
+    """Each image's distinct labels, in order. Crowds do not count."""
+    counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
+    return [sorted({*counted[a:b]} - {-1}) for a, b in pairwise(objects.offsets.tolist())]

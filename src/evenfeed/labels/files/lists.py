@@ -10,6 +10,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.files.tables import is_heading
+from evenfeed.labels.files.text import numbered_lines
 from evenfeed.labels.files.words import count_words
 from evenfeed.labels.inputs import read_labels
 
@@ -21,17 +22,11 @@ class _Entry(NamedTuple):
     classes: list[str]
 
 
-def _lines(text: str) -> dict[int, str]:
-    """The lines that are not blank, by number."""
-    numbered = enumerate(map(str.strip, text.split("\n")), start=1)
-    return {number: line for number, line in numbered if line}
-
-
 def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: bool) -> CountTable:
     """Both keys and categories stay text, even where they are all digits."""
     members: dict[str, list[str]] = {}
     line_of: dict[str, int] = {}
-    for number, line in _lines(text).items():
+    for number, line in numbered_lines(text).items():
         first, *rest = line.split()
         if not by_category and len(rest) != 1:
             raise DataError(
@@ -54,7 +49,9 @@ def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: b
 
 def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
     """Every line below the title must have the form that most of the last ones have."""
-    lines = {number: line for number, line in _lines(text).items() if line.split()[0] != "#"}
+    lines = {
+        number: line for number, line in numbered_lines(text).items() if line.split()[0] != "#"
+    }
     last = list(lines.values())[len(lines) // 3 :][-20:]
     forms = {_with_ids: "path id id ...", _with_name: "path class", _class_first: "class path"}
     form = max(forms, key=lambda read: sum(bool(e and e.classes) for e in map(read, last)))

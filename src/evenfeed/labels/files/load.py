@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.labels.counts import ClassName
-from evenfeed.labels.files import lists, tables
+from evenfeed.labels.files import lists, manifests, tables
+from evenfeed.labels.files.text import plain_name, read_text
 from evenfeed.labels.labels import Labels
 
 KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
@@ -42,8 +43,18 @@ def load_labels(
         column = [checks.instance("column", name, str, wanted) for name in names]
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
-    text = _read_text(file)
-    is_table = storage.suffix_of(file) in (".csv", ".tsv")
+    text = read_text(file)
+    if manifests.looks_like_manifest(text):
+        if isinstance(column, list):
+            raise ArgumentError(f"column must name one field of the manifest {file}, got {column}.")
+        return Labels(manifests.read_manifest_labels(manifests.parse(file, text), column, ignore))
+    suffix = storage.suffix_of(plain_name(file))
+    if suffix in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
+        raise DataError(
+            f"{file} is not a table, list, manifest or Kaldi file. For annotations, use "
+            "ef.load_dataset."
+        )
+    is_table = suffix in (".csv", ".tsv")
     if not is_table and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
         if column is not None:
             raise ArgumentError(f"column={column!r} is for tables, and {file} is a Kaldi file.")
@@ -61,12 +72,3 @@ def _kaldi_file_in(folder: str) -> str:
         f"{folder} has none of {', '.join(KALDI_FILES)}. Name the file of labels; for a folder of "
         "annotated images, use ef.load_dataset."
     )
-
-
-def _read_text(file: str) -> str:
-    text = storage.read_text(file)
-    if storage.suffix_of(file) in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
-        raise DataError(
-            f"{file} is not a table, list or Kaldi file. For annotations, use ef.load_dataset."
-        )
-    return text

@@ -10,12 +10,12 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
+from evenfeed.labels.columns import LABEL, plain
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.files.csv_files import read_sheet, sniff, width_of
 from evenfeed.labels.files.words import MISSING, count_words, number_in
 
-# Column names, as `_plain` leaves them.
-_LABEL = re.compile(r"(label|class|classe|category|target|speaker|spk)(s|id|name)?")
+# Column names, as `plain` leaves them.
 _ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
 _ID = re.compile(r"id")
 _OTHER_ID = re.compile(r"name|index|unnamed0|")
@@ -26,7 +26,7 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkey
 
 
 def is_heading(cell: str) -> bool:
-    return any(pattern.fullmatch(_plain(cell)) for pattern in (_LABEL, _ITEM, _ID))
+    return any(pattern.fullmatch(plain(cell)) for pattern in (LABEL, _ITEM, _ID))
 
 
 def looks_like_table(text: str) -> bool:
@@ -47,7 +47,7 @@ def read(
     if column is not None:
         return table.by_multi_hot(table.wanted).without(ignore)
 
-    others, known = table.possible_labels(), table.matching(_LABEL)
+    others, known = table.possible_labels(), table.matching(LABEL)
     fault = table.fault_as_multi_hot(others)
     if len(others) > 1 and not fault:
         if not known:
@@ -61,10 +61,6 @@ def read(
     )
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def _truth(word: str) -> bool | None:
     number = number_in(word.replace(",", "."))
     return bool(number) if number in (0, 1) else _TRUTH.get(word.lower())
@@ -75,8 +71,8 @@ class _Table:
 
     def __init__(self, file: str, text: str, wanted: list[str]) -> None:
         self._file = file
-        plain = set(map(_plain, wanted))
-        sheet = read_sheet(file, text, lambda cell: _plain(cell) in plain or is_heading(cell))
+        asked = set(map(plain, wanted))
+        sheet = read_sheet(file, text, lambda cell: plain(cell) in asked or is_heading(cell))
         self._rows, self._lines = sheet.rows, sheet.lines
         self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
         if wanted or self._has_header():
@@ -133,8 +129,8 @@ class _Table:
         loose: dict[str, list[int]] = {}
         for at, name in enumerate(self.header):
             exact.setdefault(name, []).append(at)
-            loose.setdefault(_plain(name), []).append(at)
-        found = [exact.get(name) or loose.get(_plain(name), []) for name in names]
+            loose.setdefault(plain(name), []).append(at)
+        found = [exact.get(name) or loose.get(plain(name), []) for name in names]
         for name, columns in zip(names, found, strict=True):
             if len(columns) != 1:
                 raise DataError(
@@ -145,7 +141,7 @@ class _Table:
 
     def _find_key(self) -> tuple[int | None, bool]:
         """The column that names the items, and whether it names their files."""
-        head, labels = self._rows[:20], set(self.wanted or self.matching(_LABEL))
+        head, labels = self._rows[:20], set(self.wanted or self.matching(LABEL))
         of_files = Counter(at for row in head for at, cell in enumerate(row) if is_file_name(cell))
         files = [at for at in range(len(self.header)) if 2 * of_files[at] > len(head)]
         items = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
@@ -164,7 +160,7 @@ class _Table:
             raise self._refuse(self._column(self._key).index(""), "names no item. Remove it")
         last = self._rows[-1]
         is_note = width_of(last) == 1 and is_file_name(self._rows[0][0])
-        is_total = _TOTAL.fullmatch(last[0].strip()) and 0 not in self.matching(_LABEL)
+        is_total = _TOTAL.fullmatch(last[0].strip()) and 0 not in self.matching(LABEL)
         if width > 1 and (is_note or is_total) and not is_file_name(last[0]):
             raise self._refuse(-1, "names no item. Remove it")
 
@@ -173,11 +169,11 @@ class _Table:
         return DataError(f"{self._file}, line {self._lines[row]}: {cells} {fault}.")
 
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
-        return [at for at, name in enumerate(self.header) if pattern.fullmatch(_plain(name))]
+        return [at for at, name in enumerate(self.header) if pattern.fullmatch(plain(name))]
 
     def _box_columns(self) -> list[int]:
         columns = self.matching(_GEOMETRY)
-        names = {_plain(self.header[at]) for at in columns}
+        names = {plain(self.header[at]) for at in columns}
         is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
         return columns if is_box else []
 

@@ -1,6 +1,7 @@
 """A cached kernel is renewed exactly when something that it could depend on has changed."""
 
 import compileall
+import errno
 import importlib
 import shutil
 import sys
@@ -87,6 +88,23 @@ def test_a_change_to_a_dependency_renews_the_cache(package, name, old, new, resu
     assert [run(), run()] == [(31, False), (31, True)]
     edit(package, name, old, new)
     assert [run(), run()] == [(result, False), (result, True)]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("length", [0, 5, 100])
+def test_a_truncated_cache_is_made_again(package, tmp_path, suffix, length):
+    run()
+    (file,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:length])
+    assert [run(), run()] == [(31, False), (31, True)]
+
+
+def test_a_full_disk_costs_only_the_cache(package, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "_open_for_write", refuse)
+    assert [run(), run()] == [(31, False), (31, False)]
 
 
 def test_other_modules_may_change_or_be_imported(package):

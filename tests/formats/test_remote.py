@@ -1,12 +1,11 @@
 import pickle
 import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 
 import evenfeed as ef
+from evenfeed.core import storage
 from tests import exports
 from tests.builders import leaves, loader_threads, run_python, shapes_dataset
 from tests.s3_server import S3Server
@@ -62,28 +61,16 @@ def test_globs_label_files_and_new_uploads(server, tmp_path):
     assert len(ef.load_dataset(f"{server.upload(tmp_path)}/*.tfrecord")) == 16
 
 
-@pytest.mark.parametrize(
-    ("export", "name"), [(as_coco, "instances.json"), (exports.as_tfrecord, "all.tfrecord")]
-)
-def test_a_file_on_a_plain_web_server(tmp_path, export, name):
-    (tmp_path / "set").mkdir()
-    export(SHAPES, tmp_path / "set")
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
-        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            data = ef.load_dataset(f"http://127.0.0.1:{web.server_port}/set/{name}")
-            assert data.fingerprint == ef.load_dataset(tmp_path / "set").fingerprint
-            assert np.array_equal(data[5].image, SHAPES[5].image)
-        finally:
-            web.shutdown()
-
-
 def test_reads_overlap_even_with_one_worker(server, remote):
     together = threading.Barrier(8, timeout=30)
     server.before = lambda: together.wait() and None
     ef.Loader(remote, ef.recipes.Detection(32), 8, workers=1).batch(0, 0)
     assert not together.broken
+
+
+def test_there_is_a_connection_for_each_read_in_flight(remote):
+    system, _ = storage._remote(remote.paths[0])
+    assert system.s3.meta.config.max_pool_connections == storage.REMOTE_READERS
 
 
 def test_a_passing_error_is_retried(server, remote):

@@ -12,8 +12,7 @@ import typer
 import evenfeed
 from evenfeed.cli import options
 from evenfeed.cli.options import AsJson, Folder, Force, Seed, Size, Source, reads_data
-from evenfeed.core.errors import EvenfeedError, EvenfeedWarning
-from evenfeed.display.wording import printable
+from evenfeed.core.errors import EvenfeedError, EvenfeedWarning, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

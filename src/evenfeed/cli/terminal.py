@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evenfeed.display.wording import ends, printable
+from evenfeed.core.errors import printable
+from evenfeed.display.wording import ends
 
 T = TypeVar("T")
 Row = list[str | Text]

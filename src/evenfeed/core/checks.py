@@ -90,7 +90,8 @@ def location(name: str, value: object) -> str:
     if "\0" in text:
         raise ArgumentError(f"{name} cannot hold a NUL character, got {show(value)}.")
     if storage.is_url(text):
-        return text.rstrip("/")
+        address, query = storage.split_query(text)
+        return address.rstrip("/") + query
     return Path(os.path.abspath(os.path.expanduser(text))).as_posix()
 
 

@@ -1,19 +1,37 @@
 """The exceptions and the warning that evenfeed raises."""
 
 import os
+import re
 import sys
 import warnings
 from types import FrameType
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Control characters, those that reverse or break a line, and bytes that were never Unicode.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: object) -> str:
+    """The value as text, with what would steer a terminal spelled as in Python: \\x1b."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 class EvenfeedError(Exception):
-    """The base of every error that evenfeed raises on purpose."""
+    """The base of every error that evenfeed raises on purpose. Its message is one safe line."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(printable(a) if isinstance(a, str) else a for a in arguments))
 
 
 class DataError(EvenfeedError):
     """A file or record that cannot be used. The message names it, and the remedy."""
+
+
+class UnavailableError(DataError):
+    """A file that may be sound, but that the network or the system did not deliver this time.
+
+    Nothing stands in for it, since the same run would then give other batches on another day.
+    """
 
 
 class ArgumentError(EvenfeedError, ValueError):
@@ -36,10 +54,15 @@ class EvenfeedWarning(UserWarning):
     """Something was repaired, replaced or left out, or a setting has no effect."""
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """Say where an error of the user's own arose."""
+    error.add_note(printable(note))
+
+
 def warn(message: str) -> None:
     """Issue an `EvenfeedWarning` that points at the user's line, not at ours."""
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, EvenfeedWarning, stacklevel=level)
+    warnings.warn(printable(message), EvenfeedWarning, stacklevel=level)

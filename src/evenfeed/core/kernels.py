@@ -11,7 +11,7 @@ passes one dtype and layout so that the kernel compiles once.
 import logging
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
@@ -36,15 +36,17 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile on first call, run without the GIL, and cache on disk where a folder is writable."""
     import numba
 
+    from evenfeed.core.kernel_cache import KernelCache
+
     _announce_compiling()
     options = _OPTIONS | {"nogil": nogil}
     key = dependency_checksum(function.__module__), options, bool(numba.config.BOUNDSCHECK)
     # Numba names the cache's files after the function, so a new key gives new files.
     function.__qualname__ += f"_{zlib.crc32(repr(key).encode()):08x}"
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No folder is writable, or the function has no source file.
-        return cast(F, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # No folder is writable, or the function has no source file.
+        compiled._cache = KernelCache(function)
+    return cast(F, compiled)
 
 
 def brief_kernel(function: F) -> F:

@@ -1,21 +1,23 @@
 """Reading from local paths and fsspec URLs alike.
 
 A location is text with forward slashes: an absolute path, or a URL. `pathlib` would turn
-s3://bucket into s3:/bucket, and is slow for a million names.
+s3://bucket into s3:/bucket, and is slow for a million names. A web address may end
+in a query, such as a signature, which stays at the end of the locations that are made from it.
 """
 
+import errno
 import glob
 import json
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
-from evenfeed.core.errors import DataError, MissingPackageError
+from evenfeed.core.errors import DataError, MissingPackageError, UnavailableError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,20 +28,57 @@ REMOTE_READERS = 32
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*")
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHECK_PATH = "Check the path and its permissions."
+_CHECK_ADDRESS = "Check the address, the connection and the credentials."
 _CLEAR_ALREADY = (DataError, MissingPackageError, MemoryError, Warning)
+# These say nothing about the file: a network disk has failed, or the system is short of something.
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
+_PASSING |= {errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+_NO_FAULT_OF_THE_RANGE = (FileNotFoundError, PermissionError, TimeoutError, ConnectionError)
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 
 def is_url(location: str) -> bool:
     return "://" in location and bool(_URL.match(location))
 
 
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def split_query(location: str) -> tuple[str, str]:
+    """The location without its query, and the query with its "?". Only the web has queries."""
+    at = location.find("?")
+    return (location[:at], location[at:]) if at >= 0 and is_web(location) else (location, "")
+
+
 def join(folder: str, name: str) -> str:
     """An absolute `name` stands alone beside a local folder, and cannot leave a remote host."""
-    host = "://" in folder and _URL.match(folder)
-    if not host:
-        return posixpath.normpath(os.path.join(folder, name).replace(os.sep, "/"))
-    inside = f"{folder[host.end() :]}/{name}".lstrip("/")
-    return host[0] + posixpath.normpath(f"/{inside}").rstrip("/")
+    if not is_url(folder):
+        return os.path.normpath(os.path.join(folder, name)).replace(os.sep, "/")
+    folder, query = split_query(folder)
+    if is_web(folder):
+        name, mark, own_query = name.replace("#", "%23").partition("?")
+        query = mark + own_query or query
+    scheme, _, rest = folder.partition("://")
+    host, _, path = rest.partition("/")
+    inside = f"{path}/{name}".lstrip("/")
+    return f"{scheme}://{host}" + posixpath.normpath(f"/{inside}").rstrip("/") + query
+
+
+def inside(folder: str, name: str) -> str:
+    """The name as one that is relative to `folder`, even if it is absolute or on another drive."""
+    name = name.removeprefix(f"{split_query(folder)[0].rstrip('/')}/")
+    return os.path.splitdrive(name)[1].lstrip("/")
+
+
+def common_folder(files: Sequence[str]) -> tuple[str, list[str]]:
+    """The deepest folder that holds all the files, and their names under it."""
+    holders = {file.rpartition("/")[0] + "/" for file in files}
+    if len({os.path.splitdrive(holder)[0] for holder in holders}) > 1:
+        return parent(files[0]), list(files)
+    # `commonpath` would break the two slashes of a URL.
+    top = os.path.commonprefix([*holders]).rpartition("/")[0]  # noqa: RUF071
+    return join(f"{top}/", ""), [file[len(top) :].lstrip("/") for file in files]
 
 
 def parent(location: str) -> str:
@@ -47,7 +86,7 @@ def parent(location: str) -> str:
 
 
 def name_of(location: str) -> str:
-    return location.rstrip("/").rpartition("/")[2]
+    return split_query(location)[0].rstrip("/").rpartition("/")[2]
 
 
 def stem_of(location: str) -> str:
@@ -56,6 +95,8 @@ def stem_of(location: str) -> str:
 
 def suffix_of(name: str) -> str:
     """In lower case, with its dot."""
+    if "?" in name:
+        name = split_query(name)[0]
     at = name.rfind(".")
     return name[at:].lower() if at > name.rfind("/") + 1 else ""
 
@@ -70,6 +111,8 @@ def is_folder(location: str) -> bool:
 
 def entries(folder: str) -> tuple[list[str], list[str]]:
     """The names of the files and of the subfolders; none if there is no such folder."""
+    if split_query(folder)[1]:
+        return [], []
     with _explained(folder):
         try:
             if is_url(folder):
@@ -89,12 +132,18 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
                 ]
         except (FileNotFoundError, NotADirectoryError):
             kinds = []
+        except PermissionError:
+            if not is_web(folder):  # Most web servers serve files, and refuse to list them.
+                raise
+            kinds = []
     return [n for n, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
 
 
 def matching(pattern: str) -> list[str]:
     if not is_url(pattern):
         return sorted(join("/", path) for path in glob.glob(pattern, recursive=True))
+    if split_query(pattern)[1]:
+        return []
     with _explained(pattern):
         system, path = _remote(pattern)
         return sorted(map(system.unstrip_protocol, system.glob(path)))
@@ -151,8 +200,8 @@ def _read_remote(url: str, start: int, count: int | None) -> bytes:
     system, path = _remote(url)
     try:  # Given a start, s3fs does not first ask for the size.
         data = system.cat_file(path, start=start, end=count and start + count)
-    except OSError:
-        if system.size(path) > start:
+    except OSError as error:
+        if isinstance(error, _NO_FAULT_OF_THE_RANGE) or system.size(path) > start:
             raise
         return b""  # Servers refuse any range of an empty file.
     # A plain web server ignores the range, and sends the whole file.
@@ -174,6 +223,17 @@ def read_text(location: str) -> str:
 def size_of(location: str) -> int:
     with opened(location) as file:
         return file.seek(0, os.SEEK_END)
+
+
+def stamp(location: str) -> str:
+    """Text that changes when the file does. It reads none of the file."""
+    if not is_url(location):
+        with suppress(OSError):  # A context manager of ours would take longer than the call.
+            status = os.stat(location)
+            return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    with _explained(location):
+        system, path = _remote(location)
+        return repr(sorted(system.info(path).items()))
 
 
 def each(
@@ -205,16 +265,25 @@ def _remote(url: str) -> tuple[Any, str]:
     """fsspec reuses its file systems, which have their own retries and settings."""
     import fsspec
 
+    extra = _EXTRAS.get(url.partition("://")[0])
     try:
+        if extra == "http":
+            from evenfeed.core.web import WebFileSystem
+
+            return WebFileSystem(), url
+        if extra == "s3":
+            own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            settings = {"max_pool_connections": REMOTE_READERS} | own
+            return fsspec.url_to_fs(url, config_kwargs=settings)
         return fsspec.url_to_fs(url)
     except ImportError as error:
-        advice = 'Run pip install "evenfeed[s3]".' if url.startswith("s3") else f"{error}."
+        advice = f'Run pip install "evenfeed[{extra}]".' if extra else f"{error}."
         raise MissingPackageError(f"{url} needs another package. {advice}") from error
 
 
 @contextmanager
 def _explained(location: str, remedy: str = _CHECK_PATH) -> Iterator[None]:
-    """Turns a failure to read into a `DataError`."""
+    """Turns a failure to read into a `DataError`, or an `UnavailableError` if it may pass."""
     try:
         yield
     except _CLEAR_ALREADY:
@@ -223,8 +292,12 @@ def _explained(location: str, remedy: str = _CHECK_PATH) -> Iterator[None]:
         # ValueError is a NUL in a name. Each remote client has exceptions of its own.
         if not (is_url(location) or isinstance(error, OSError | ValueError)):
             raise
-        is_missing = isinstance(error, FileNotFoundError)
-        reason = "No such file" if is_missing else getattr(error, "strerror", None) or error
-        if is_url(location) and not is_missing:
-            remedy = "Check the address, the connection and the credentials."
-        raise DataError(f"Cannot read {location}: {reason}. {remedy}") from error
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        kind: type[DataError] = DataError
+        if isinstance(error, FileNotFoundError):
+            reason = "No such file"
+        elif is_url(location):
+            kind, remedy = UnavailableError, _CHECK_ADDRESS
+        elif getattr(error, "errno", None) in _PASSING:
+            kind, remedy = UnavailableError, "Check the disk and the system's limits."
+        raise kind(f"Cannot read {location}: {reason}. {remedy}") from error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError, printable, warn
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.where}: {self.message}"
+        return printable(f"{self.file}: {self.where}: {self.message}")
 
 
 class Place(NamedTuple):

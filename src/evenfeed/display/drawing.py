@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from evenfeed.display.wording import printable
+from evenfeed.core.errors import printable
 
 INK = (18, 20, 28)
 _MASK_OPACITY = 115

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.display.wording import ends, printable, some
+from evenfeed.core.errors import printable
+from evenfeed.display.wording import ends, some
 
 
 class Bar(NamedTuple):

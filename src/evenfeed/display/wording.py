@@ -1,15 +1,8 @@
 """Numbers and names as people read them. Users' text stays text, whatever it contains."""
 
-import re
 from collections.abc import Sequence
 
-# Control characters, those that reverse or break a line, and bytes that were never Unicode.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(value: object) -> str:
-    """The value as text, with what would steer a terminal spelled as in Python: \\x1b."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+from evenfeed.core.errors import printable
 
 
 def counted(count: int, noun: str) -> str:

@@ -112,7 +112,7 @@ def _checked(
 def _load(arguments: _Arguments) -> Dataset:
     path, split, images, format, classes, exif = arguments
     listing = Listing.refreshed(path, images)
-    if images is not None and not storage.is_folder(images):
+    if images is not None and not (storage.is_web(images) or storage.is_folder(images)):
         raise ArgumentError(f"images must be an existing folder, got {images!r}.")
     found = require_found(discover(listing, path, EVIDENCE, split=split, format=format))
     contents = _READERS[found.format](Request(found.source, listing, images, classes, exif))

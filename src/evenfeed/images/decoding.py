@@ -77,6 +77,7 @@ def decode_picture(
 
 
 def shrink(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
+    factor = min(factor, MAX_PIXELS)  # Any more also leaves one pixel, but overflows in Pillow.
     return pixels if factor == 1 else np.array(Image.fromarray(pixels).reduce(factor))
 
 

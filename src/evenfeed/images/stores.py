@@ -144,11 +144,13 @@ class ImageFiles(ImageStore):
         name = self.names.buffer[start:end].decode(errors="surrogatepass")
         # Joining properly takes ten times as long, and for a plain name gives the same.
         is_plain = _PLAIN_NAME.fullmatch(name)
-        return self._prefix + name if is_plain else storage.join(self.folder, name)
+        return name.join(self._around) if is_plain else storage.join(self.folder, name)
 
     @cached_property
-    def _prefix(self) -> str:
-        return storage.join(self.folder, "x").removesuffix("x")
+    def _around(self) -> tuple[str, str]:
+        """What stands before a name in its path, and what stands after it."""
+        path, query = storage.split_query(storage.join(self.folder, "x"))
+        return path.removesuffix("x"), query
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)

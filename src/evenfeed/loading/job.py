@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
@@ -169,7 +169,7 @@ class Job:
         contents, substitutes = self._context.contents, self._context.substitutes
         fault = self._faults[row] = Fault()
         key, stand_ins = self._inputs.keys.item(row), dict[int, int]()
-        if substitutes is None:
+        if substitutes is None or isinstance(error, UnavailableError):
             fault.failures[contents.name(blamed_item(error, source.item))] = str(error)
             raise error
         own = substitutes.for_item(source.item, key)
@@ -189,6 +189,8 @@ class Job:
                 return
             try:
                 self._batch.make(row, source, laps, stand_ins)
+            except UnavailableError:
+                raise
             except DataError as another:
                 error = another
             else:

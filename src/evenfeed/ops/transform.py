@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentTypeError
+from evenfeed.core.errors import ArgumentTypeError, add_note
 from evenfeed.data.edits import replaced
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import Source
@@ -67,7 +67,7 @@ class Transform(SourceOp):
             boxes = None if result.stale_boxes else result.boxes()
             result = replaced(result, result.image(), boxes, result.labels)
         except Exception as error:
-            error.add_note(f"In {self.name or _IN_AUGMENT}, on {source.name}.")
+            add_note(error, f"In {self.name or _IN_AUGMENT}, on {source.name}.")
             raise
         if self.masks_for:
             result.require_masks(self.masks_for)

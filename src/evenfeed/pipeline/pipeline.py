@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.laps import Laps
 from evenfeed.data.source import Source, known_sizes
+from evenfeed.pipeline.blame import blame
 from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.pipeline.draft import Draft, MixingOp, SourceOp, Step
 from evenfeed.pipeline.drafting import Drafter, Ops
@@ -182,12 +182,16 @@ class _Batch(OpenBatch):
     def _measure(self, index: int) -> None:
         """An image that cannot be read gets the size 0. Its own row reports the fault."""
         if self._sizes[index, 0] < 0:
-            size = (0, 0)
-            with suppress(DataError):
+            try:
                 if index < len(self._own.sources):  # Its row will need the whole file anyway.
                     self.fetch(index)
-                size = self._measured[index].size()
-            self._sizes[index] = size
+                self._sizes[index] = self._measured[index].size()
+            except DataError as error:
+                # The batch's size must not depend on a fault that may pass.
+                if self._everyone and isinstance(error, UnavailableError):
+                    blame(error, self._measured[index])
+                    raise
+                self._sizes[index] = 0
 
     def _canvas(self) -> Pair | None:
         """The size of this batch's images."""

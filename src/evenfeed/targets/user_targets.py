@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
 from evenfeed.data.objects import read_only
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.pipeline.outputs import RAGGED, Buffers, Fields, Target
@@ -41,7 +41,7 @@ class UserTargets(Target):
             values = {name: read_only(buffers[name][at, ...])[()] for name in own}
             outputs = _checked(self.function(values), own)
         except Exception as error:
-            error.add_note(f"In Detection's targets, on {image}.")
+            add_note(error, f"In Detection's targets, on {image}.")
             raise
         arrays = {}
         for name, value in outputs.items():

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.files import staged, writing
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import plain_id
@@ -61,6 +61,8 @@ def _distinct_ids(contents: Contents, warns: bool) -> list[Any]:
 def _size(source: Source) -> dict[str, int]:
     try:
         height, width = source.size()
+    except UnavailableError:
+        raise
     except DataError:  # Annotations in pixels can be saved even if their image is missing.
         return {}
     return {"height": height, "width": width}
@@ -77,7 +79,9 @@ def _file_for(source: Source, target: Path) -> str:
         and depends_on_exif(content, source.name, source.size())
     )
     if path is not None and not is_turned:
-        return path if storage.is_url(path) else _seen_from(target.parent, path)
+        # A query may be a signature, which is a secret and expires.
+        is_url = storage.is_url(path)
+        return storage.split_query(path)[0] if is_url else _seen_from(target.parent, path)
     if is_turned or not isinstance(content, bytes):
         content = encode_png(source.image())
     # The name is a hash, so that saving again never changes an image that an earlier file names.
@@ -90,6 +94,8 @@ def _file_for(source: Source, target: Path) -> str:
 
 def _seen_from(folder: Path, path: str) -> str:
     """Relative, unless `..` would leave a linked folder for another place."""
+    if os.path.splitdrive(path)[0].lower() != os.path.splitdrive(folder.as_posix())[0].lower():
+        return path
     relative = os.path.relpath(path, folder)
     holder = os.path.dirname(relative)
     is_true = os.path.realpath(folder / holder) == os.path.realpath(os.path.dirname(path))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evenfeed.core.errors import DataError
-from evenfeed.core.storage import is_file, is_url, join, name_of, parent
+from evenfeed.core.errors import DataError, UnavailableError
+from evenfeed.core.storage import inside, is_file, is_url, is_web, join, name_of, parent
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_index import ImageIndex, correct_names
 from evenfeed.formats.discovery.listing import Listing
@@ -61,7 +61,7 @@ class ImageSearch:
         tried: dict[str, bool] = {}
         for places, spelling in self._attempts(spellings, probes):
             paths = [[join(folder, spelling(item)) for item in probes] for folder in places]
-            tried |= {path: is_file(path) for each in paths for path in each if path not in tried}
+            tried |= {p: _is_there(p) for each in paths for p in each if p not in tried}
             hits = [sum(map(tried.__getitem__, each)) for each in paths]
             if max(hits, default=0) > most and _keeps_names_apart(spelling, written, count):
                 most, best = max(hits), spelling
@@ -111,6 +111,7 @@ class ImageSearch:
         if self.chosen is not None:
             yield _Tier([self.chosen])
             yield from self._named_for_split(self.chosen)
+            yield from self._unlisted(self.chosen)
             return
 
         here, split = self.here, self.source.split
@@ -132,6 +133,15 @@ class ImageSearch:
             yield _Tier([join(above, f"images/{split}"), join(above, split)], is_guess=True)
             if self.source.is_folder:  # A folder such as xml/ may lie beside images/.
                 yield from (_Tier([folder]) for folder in self._image_folders(above))
+        else:  # A folder such as my_annotations/ may hold a whole dataset.
+            yield from (_Tier([folder]) for folder in self._image_folders(here))
+        yield from self._unlisted(top)
+
+    def _unlisted(self, top: str) -> Iterator[_Tier]:
+        """A web server need not list its folders, so the usual names are tried there."""
+        split = self.source.split
+        for name in (split, f"images/{split}", "images") if is_web(top) else ():
+            yield _Tier([join(top, name)], is_guess=True)
 
     def _named_for_split(self, holder: str) -> Iterator[_Tier]:
         """For the split "train", this gives train, and then such as train2017 and train_images."""
@@ -151,13 +161,23 @@ class ImageSearch:
         return self.listing.folder_or_empty(holder).subfolder_paths()
 
 
+def _is_there(path: str) -> bool:
+    """A server that may not list its files answers 403 for one that it lacks."""
+    try:
+        return is_file(path)
+    except UnavailableError as error:
+        if isinstance(error.__cause__, PermissionError):
+            return False
+        raise
+
+
 def _distinctive_words(name: str) -> set[str]:
     return {word for word in words(name) if word not in IMAGE_WORDS and not word.isdigit()}
 
 
 def _confined(spell: Spelling, folder: str) -> Spelling:
     """An absolute name must not lead out of the folder that the user chose."""
-    return lambda item: spell(item).removeprefix(f"{folder}/").lstrip("/")
+    return lambda item: inside(folder, spell(item))
 
 
 def _tail(spell: Spelling, parts: int) -> Spelling:

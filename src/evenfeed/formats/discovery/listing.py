@@ -54,6 +54,8 @@ class Folder:
         return next((self / each for each in self.subfolders if each.lower() == name), None)
 
     def __truediv__(self, name: str) -> str:
+        if "?" in self.path:
+            return storage.join(self.path, name)
         return f"{self.path.removesuffix('/')}/{name}"
 
 

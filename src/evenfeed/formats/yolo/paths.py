@@ -31,7 +31,7 @@ def parts_of(written: str) -> list[str]:
 
 
 def shared_parts(paths: Iterable[list[str]]) -> list[str]:
-    """The parts with which all begin. `commonpath` would break a URL's two slashes."""
+    """The parts with which all begin."""
     columns = zip(*paths, strict=False)
     return [part for part, *_ in itertools.takewhile(lambda each: len(set(each)) == 1, columns)]
 

@@ -11,7 +11,6 @@ from evenfeed.formats.yolo.config import Config, read_config
 from evenfeed.formats.yolo.config_search import find_class_names
 from evenfeed.formats.yolo.evidence import is_yaml
 from evenfeed.formats.yolo.pairing import Pairing
-from evenfeed.formats.yolo.paths import shared_parts
 from evenfeed.formats.yolo.rows import add_rows
 from evenfeed.images.stores import ImageFiles
 
@@ -23,7 +22,8 @@ def read(request: Request) -> Contents:
         return Place(pairing.labels[item] or source.path, f"line {line}")
 
     gatherer = Gatherer(source.path, place, in_pixels=False)
-    pairing = Pairing(request.listing, source.split, request.images, gatherer.log)
+    chosen, query = storage.split_query(request.images or "")
+    pairing = Pairing(request.listing, source.split, chosen or None, gatherer.log)
     config = None
     if source.is_folder:
         pairing.add_labels(source.path)
@@ -42,10 +42,8 @@ def read(request: Request) -> Contents:
             message = "no data.yaml or classes.txt names the classes; called each by its number."
             gatherer.log.add("missing_categories", "the dataset", message)
         names = {n: str(n) for n in range(count or max(gatherer.keys, default=-1) + 1)}
-    holders = {image.rpartition("/")[0] for image in pairing.images}
-    top = "/".join(shared_parts(holder.split("/") for holder in holders)) or "/"
-    files = [image[len(top) :].lstrip("/") for image in pairing.images]
-    images = ImageFiles.of(top, files, request.exif_rule("apply"))
+    top, files = storage.common_folder(pairing.images)
+    images = ImageFiles.of(top + query, files, request.exif_rule("apply"))
     classes = numbered_classes(names)
     return gatherer.finish(ids_of_files(files), images, classes, request.classes, clips=True)
 

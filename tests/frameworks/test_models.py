@@ -99,8 +99,12 @@ def assert_as_the_processor(data, **sizes):
             return_tensors="pt",
         )
         assert np.array_equal(batch["pixel_mask"], theirs["pixel_mask"])
-        for ours, expected in zip(batch["labels"], theirs["labels"], strict=True):
-            assert ours["boxes"] == pytest.approx(expected["boxes"].numpy(), abs=1e-5)
+        for ours, expected, mask in zip(
+            batch["labels"], theirs["labels"], batch["pixel_mask"], strict=True
+        ):
+            # The processor divides by the padded size, which the model does not expect.
+            share = np.tile([mask[0].mean(), mask[:, 0].mean()], 2)
+            assert ours["boxes"] * share == pytest.approx(expected["boxes"].numpy(), abs=1e-5)
             assert ours["class_labels"].tolist() == expected["class_labels"].tolist()
     return np.abs(batch["pixel_values"] - theirs["pixel_values"].numpy()).mean()
 

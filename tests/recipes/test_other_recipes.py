@@ -29,13 +29,13 @@ def test_torchvisions_targets(load):
     assert (result["category_id"], result["bbox"]) == (3, pytest.approx([4, 6, 10, 12]))
 
 
-def test_detrs_boxes_are_fractions_of_the_padded_size(load):
+def test_detrs_boxes_are_fractions_of_each_images_own_size(load):
     batch = ef.Loader(load(coco_file()), Detr(60, 200, mode="eval"), 2).batch(0, 0)
     assert batch["pixel_values"].shape == (2, 3, 100, 90)
     assert batch["pixel_mask"].sum(axis=(1, 2)).tolist() == [60 * 90, 100 * 60]
     assert not (batch["pixel_values"] * (1 - batch["pixel_mask"][:, None])).any()
     first = batch["labels"][0]
-    assert first["boxes"] == pytest.approx(np.array([[13.5 / 90, 18 / 100, 15 / 90, 18 / 100]]))
+    assert first["boxes"] == pytest.approx(np.array([[9 / 60, 12 / 40, 10 / 60, 12 / 40]]))
     assert first["class_labels"].tolist() == [1]
 
 

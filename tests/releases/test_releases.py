@@ -29,6 +29,7 @@ CORRECTIONS = {
         "'augment': '(paste|all)'.*'dataset': 'broken_": (
             "An unreadable image that copy-paste borrowed from was blamed on the row's own."
         ),
+        r"^Detr.*/labels(/\d+)?/boxes": "The boxes were fractions of the padded size.",
     }
 }
 

@@ -11,6 +11,8 @@ from evenfeed.data.sample import Sample
 
 LEAST_SCALE, MOST_SCALE = 0.001, 64
 MAX_PASTES = 100
+_NO_PIXEL = 2**-16
+"""The share of the largest output's side that one pixel is."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Augment:
         low, high = (checks.positive("scale", limit, MOST_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
+        if high < _NO_PIXEL:
+            raise ArgumentError(
+                f"scale={self.scale} would shrink every image to less than a pixel. It is a "
+                "multiple of the output's size, such as (0.8, 1.2)."
+            )
         if self.transform is not None and not callable(self.transform):
             raise ArgumentTypeError(
                 f"transform must be a function (sample, rng), got {checks.show(self.transform)}."

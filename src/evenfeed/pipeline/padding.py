@@ -22,10 +22,12 @@ class Padding:
     """The object count that 99% of the items stay within."""
     is_watched: bool = False
     """Whether a batch warns of its overflow, which the dataset alone could not foretell."""
+    is_for_list: bool = False
+    """Whether a list of ops makes the rows."""
 
     def overflow_warning(self) -> str:
         return (
-            f"The ops have given a row more than max_instances={self.slots} objects. Padded "
+            f"Augmentation has given a row more than max_instances={self.slots} objects. Padded "
             "outputs keep the first ones, and loader.stats.overflow counts the rest. Raise "
             "max_instances to keep them all."
         )
@@ -38,7 +40,7 @@ class Padding:
             if is_padded
         )
         is_skewed = self.slots > 10 * self.usual and cost >= _COSTLY_BYTES
-        if self.is_watched and not self.is_asked and (is_skewed or cost >= _HUGE_BYTES):
+        if self.is_for_list and not self.is_asked and (is_skewed or cost >= _HUGE_BYTES):
             return (
                 f"The ops could give a row {self.slots:,} objects, and padding to that takes "
                 f"{cost:,} bytes per batch. Set max_instances to pad less: a row that has more is "

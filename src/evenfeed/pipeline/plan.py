@@ -28,6 +28,7 @@ class Plan:
 
     Attributes:
         rows: Where its rows are in the batch's buffers.
+        is_of_list: Whether a list of ops made it, and not an `Augment`.
         layers_of: By row, the numbers of its layers.
         sources: By layer.
         sizes: By layer, the (height, width) that its image was planned for.
@@ -42,7 +43,7 @@ class Plan:
         self, draft: Draft, placements: Placements, rule: BoxRule | None, first_row: int = 0
     ) -> None:
         self.keys, self.color, self.layers = draft.keys, draft.color, draft.layers
-        self.earlier = draft.earlier
+        self.earlier, self.is_of_list = draft.earlier, draft.cuts is not None
         self.placements, self.rows = placements, slice(first_row, first_row + len(draft.keys))
         bounds = self.layers.offsets.tolist()
         self.layers_of = [*map(range, bounds, bounds[1:])]

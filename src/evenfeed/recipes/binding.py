@@ -108,7 +108,8 @@ def bind_padding(
     contents = contents_of(dataset)
     items = contents.objects.groups()
     counts = np.bincount(items[np.broadcast_to(is_padded, len(items))], minlength=len(dataset))
-    if max_instances is not None and (crowded := np.count_nonzero(counts > max_instances)):
+    crowded = max_instances and np.count_nonzero(counts > max_instances)
+    if crowded:
         warn(
             f"{crowded:,} item(s) have more than max_instances={max_instances} objects, up to "
             f"{counts.max():,} in {contents.name(int(counts.argmax()))}. Padded outputs "
@@ -122,7 +123,9 @@ def bind_padding(
     images = images_per_row(ops or ())
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
-    return Padding(max_instances or largest, max_instances is not None, usual, ops is not None)
+    is_list, adds_objects = ops is not None, bool(pastes or active_augment(recipe).transform)
+    is_watched = is_list or (adds_objects and not crowded)
+    return Padding(max_instances or largest, max_instances is not None, usual, is_watched, is_list)
 
 
 def bind_classes(dataset: Dataset, scheme: str) -> NDArray[np.int64]:

@@ -25,11 +25,12 @@ from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
 
 @dataclass(frozen=True)
 class Detr(ImageRecipe):
-    """Batches with `pixel_values`, `pixel_mask` and `labels`, as Transformers' processor gives.
+    """Batches with `pixel_values`, `pixel_mask` and `labels`, as Transformers' DETR takes them.
 
     Images are normalised, and padded to the largest in the global batch. Each of `labels` has dense
-    `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of the
-    padded size. Crowds are left out. A batch also has `image_info`, `source_id` and `flipped`.
+    `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of its
+    own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `image_info`,
+    `source_id` and `flipped`.
 
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`.

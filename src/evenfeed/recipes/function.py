@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
 from evenfeed.core.laps import Laps
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.sample import Sample
@@ -23,6 +23,13 @@ _Function = Callable[[Sample, np.random.Generator], Mapping[str, Any]]
 
 def as_recipe(recipe: object) -> Recipe:
     if isinstance(recipe, Recipe):
+        if type(recipe).__call__ is not Recipe.__call__:
+            raise ArgumentTypeError(
+                f"{type(recipe).__name__} overrides __call__, which a Loader never runs: it makes "
+                "whole batches. Change the samples with augment=[ef.ops.Apply(function)], add "
+                "outputs with Detection(targets=function), or give the Loader a function: "
+                "lambda sample, rng: recipe(sample, seed=int(rng.integers(2**63)))."
+            )
         return recipe
     if isinstance(recipe, type) or not callable(recipe):
         raise ArgumentTypeError(
@@ -70,7 +77,7 @@ class _FunctionBatch(OpenBatch):
             # They are copied now, since the function may use the same arrays for its next item.
             self.buffers["outputs"][row] = _copied({"flipped": False, **outputs})
         except Exception as error:
-            error.add_note(f"In the recipe, on {source.name}.")
+            add_note(error, f"In the recipe, on {source.name}.")
             raise
         self.buffers["names"][row] = source.name
         self.buffers.labels[row] = source.labels[~source.table.is_crowd[source.rows]]

@@ -59,10 +59,11 @@ class RTDetr(ImageRecipe):
         sizes = self.sizes if self.sizes and self.mode == "train" else [self.size]
         frames = [Frame(as_pair(size), self.fit) for size in sizes]
         classes = bind_classes(dataset, "dense")
+        labels = ObjectLists("labels", detr_labels, classes, uses_masks=False, counts_padding=True)
         return Pipeline(
             bind_ops(self, dataset, frames),
             image_format(self, frames[0].size, channels_first=True, name="pixel_values"),
-            [ObjectLists("labels", detr_labels, classes, False), geometry_target(self)],
+            [labels, geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
             box_format="xyxy",

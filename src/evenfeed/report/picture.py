@@ -111,7 +111,11 @@ def _torchvision(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
 def _detr(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
     """RT-DETR's batches have no `pixel_mask`, and are not normalised."""
     image, target = batch["pixel_values"][row].transpose(1, 2, 0), batch["labels"][row]
-    boxes, masks = _from_shares(target["boxes"], image), target.get("masks", ())
+    own = image
+    if "pixel_mask" in batch:
+        is_real = batch["pixel_mask"][row]
+        own = image[: is_real[:, 0].sum(), : is_real[0].sum()]
+    boxes, masks = _from_shares(target["boxes"], own), target.get("masks", ())
     return _with_masks(
         image, target["class_labels"], boxes, masks, is_normalised="pixel_mask" in batch
     )

@@ -23,23 +23,27 @@ class ObjectLists(Target):
 
     Attributes:
         describe: Makes an image's dict from its boxes [n, 4] of (x0, y0, x1, y1) in pixels, its
-            classes, and its size with any padding.
+            classes, and its size.
         uses_masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to that dict.
+        counts_padding: Whether the size that `describe` gets has the batch's padding in it.
     """
 
     name: str
     describe: Callable[[NDArray[np.float32], NDArray[np.int64], Pair], dict[str, Any]]
     class_of_label: NDArray[np.int64]
     uses_masks: bool
+    counts_padding: bool = False
 
     def fields(self, canvas: Pair | None) -> Fields:
         return {self.name: RAGGED}
 
     def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
         at, span = plan.rows.start + row, plan.placed.spans[row]
-        size = buffers.canvas or tuple(plan.placements.pairs[row, VISIBLE].tolist())
+        own = tuple(plan.placements.pairs[row, VISIBLE].tolist())
+        size = buffers.canvas or own
         boxes = np.ascontiguousarray(plan.placed.boxes[span][:, [1, 0, 3, 2]])
-        entry = self.describe(boxes, self.class_of_label[plan.labels[span]], size)
+        classes = self.class_of_label[plan.labels[span]]
+        entry = self.describe(boxes, classes, size if self.counts_padding else own)
         if self.uses_masks:
             entry["masks"] = masks = buffers.empty(f"masks {at}", (len(boxes), *size), np.uint8)
             entry["has_mask"] = write_masks(masks, plan, row, plan.placed.objects[span])

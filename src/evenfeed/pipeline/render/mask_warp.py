@@ -13,6 +13,9 @@ from evenfeed.pipeline.geometry import Floats, pulled_back, span
 from evenfeed.pipeline.render.pixels import blend
 from evenfeed.pipeline.warps import Warps
 
+# A sample this near to 0.5, or to the line between two pixels, is on it but for rounding.
+_TIE = 1e-4
+
 
 def warp_masks_into(
     targets: NDArray[Any],
@@ -34,7 +37,8 @@ def warp_masks_into(
         grids: [n, 2, 2], each one's first point on the canvas and its step, both as (y, x).
         sizes: By layer, the size of its image.
         warps: The plan's.
-        binary: Give 1 from 0.5 up, and else 0.
+        binary: Give 1 above 0.5 and 0 below it. At 0.5 the pixel under the sample decides, so
+            masks that do not overlap in their image never do on the grid.
         slack: How far outside its layer's borders a sample still counts, in pixels.
     """
     fits = len(targets) == len(patches) == len(layers) and grids.shape == (len(targets), 2, 2)
@@ -111,6 +115,9 @@ def _sample(
                 upper = _along(patch, rows, columns, above, before, across)
                 lower = _along(patch, rows, columns, above + 1, before, across)
             value = blend(upper, lower, down)
+            if binary and 0.5 - _TIE / 2 < value <= 0.5 + _TIE:
+                under = above + (down > 0.5 - _TIE), before + (across > 0.5 - _TIE)
+                value = _along(patch, rows, columns, under[0], under[1], float32(0))
             line[np.uint64(x)] = float32(value >= float32(0.5)) if binary else value
 
 

@@ -27,8 +27,10 @@ def write_masks(
     which slots have a mask.
     """
     placement, has_mask = plan.placements.each[row], np.zeros(len(masks), bool)
+    # A plain resize gives the seam between two masks to both, as the Model Garden does.
+    may_resize = stride == (1, 1) and not plan.is_of_list
     for slots, layers, patches in plan.masks(objects[: len(masks)]):
-        if placement and placement.is_whole and stride == (1, 1) and min(placement.offset) >= 0:
+        if may_resize and placement and placement.is_whole and min(placement.offset) >= 0:
             resize_masks_into(masks[slots], patches, placement)
         else:
             grids, sizes = np.empty((len(patches), 2, 2)), plan.layers.size

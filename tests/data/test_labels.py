@@ -149,3 +149,48 @@ def test_counts_stay_read_only_in_a_pickled_copy():
     assert (labels.item_counts.tolist(), labels.instance_counts.tolist()) == ([1, 1], [2, 1])
     assert not labels.item_counts.flags.writeable
     assert not labels.instance_counts.flags.writeable
+
+
+@given(
+    st.lists(st.lists(st.sampled_from("abc"), max_size=4), max_size=12), st.permutations("abcde")
+)
+def test_classes_fix_the_order_and_keep_the_unused(rows, classes):
+    by_name = ef.Labels(rows, classes=classes)
+    by_place = ef.Labels(
+        [[classes.index(n) for n in row] + [-1] for row in rows], -1, classes=classes
+    )
+    for labels in (by_name, by_place):
+        assert labels.classes == tuple(classes)
+        assert contents(labels) == [Counter(row) for row in rows]
+        assert labels.counts.has_sorted_indices
+
+
+def test_class_weights_fit_the_model_with_classes():
+    labels = ef.Labels(np.array([3, 0, 0, 0, 255]), 255, classes=range(5))
+    assert labels.class_weights().tolist() == pytest.approx([0.5, 0, 0, 1.5, 0])
+    again = ef.Labels(ef.Labels({"x": ["b"], "y": ["a"]}), classes=np.array(["y", "x"]))
+    assert (again.keys.tolist(), contents(again)) == (["a", "b"], [{"y": 1}, {"x": 1}])
+    assert ef.Labels(labelled(["a"], classes=["z", "a"]), classes=["a"]).classes == ("a",)
+    assert contents(ef.Labels([0, 1], "void", classes=["void", "a"])) == [{}, {"a": 1}]
+
+
+@pytest.mark.parametrize(
+    ("x", "classes", "message"),
+    [
+        (["a", "c", "d"], ["a", "b"], r"labels\[1\] is 'c'.*2 missing"),
+        ([0, 2], ["a", "b"], r"labels\[1\] is 2, and classes allows only 0 to 1"),
+        (["a"], range(2), r"labels\[0\] is 'a'"),
+        (["a"], ["a", "a"], "lists 'a' twice"),
+        ([0], [0, 0], "lists a number twice"),
+        *(([0], bad, "classes must be a list") for bad in (3, "ab", {0, 1}, [], [0, "a"], [0.5])),
+    ],
+)
+def test_classes_that_do_not_fit_are_refused(x, classes, message):
+    with refused_as_argument(message):
+        ef.Labels(x, classes=classes)
+
+
+def test_numbers_that_could_be_places_or_names_are_pointed_out():
+    assert contents(ef.Labels([1], classes=["0", "1"])) == [{"1": 1}]
+    with pytest.warns(ef.EvenfeedWarning, match=r"number i stands for classes\[i\]"):
+        assert contents(ef.Labels([2], classes=["0", "1", "10", "2"])) == [{"10": 1}]

@@ -221,3 +221,61 @@ def test_real_files(shared, path, items, classes, most, least):
     labels = ef.load_labels(shared / path)
     assert (len(labels), len(set(labels.keys)), len(labels.classes)) == (items, items, classes)
     assert (labels.instance_counts.max(), labels.instance_counts.min()) == (most, least)
+
+
+def lines(pattern, header="", count=40):
+    return header + "".join(pattern.format(n=n, few=n % 3) + "\n" for n in range(count))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.txt", lines("images/{n}.jpg annotations/{n}.xml"), "line 1.*is a file's name"),
+        ("a.txt", "images/1.jpg annotations/1.xml", "line 1.*is a file's name"),
+        ("a.txt", lines("images/{n}.jpg truth/{n}.mat", count=3), "'truth/0.mat' is a path"),
+        ("a.csv", lines("{n}.jpg,{n}.png"), "line 1: '0.png' is a file's name"),
+        ("a.txt", lines("image{n} mask{n}"), "its own class.*read as `path class`"),
+        ("a.txt", lines("holiday/photo {n}"), "its own class"),
+        ("wav.scp", lines("u{n} /audio/{n}.wav"), "its own class.*read as `class path`"),
+        ("a.csv", lines("{n}.jpg,Photo no {n}", "image,caption\n"), "its own class.*column 2 of"),
+        ("a.csv", lines("{n}.jpg:c{few}", "file:label\n"), "its own class.*by commas"),
+        ("a.csv", lines("{n}.jpg,", "file,note\na.jpg,blurred\n"), "only 1 of 41 items"),
+    ],
+    ids=lambda value: value[:20],
+)
+@pytest.mark.filterwarnings("ignore:.*is read as the header")
+def test_an_absurd_result_of_a_guess_is_refused(read, name, text, message):
+    with pytest.raises(ef.DataError, match=f"{name}.*{message}"):
+        read(text, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "column", "message"),
+    [
+        ("a.txt", lines("{n}.jpg {n}"), None, "its own class"),
+        ("utt2spk", lines("u{n} u{n}"), None, "its own class"),
+        ("a.csv", lines("{n},{n}", "id,target\n"), None, "its own class"),
+        ("a.csv", lines("{n},{n}", "id,person\n"), "person", "its own class"),
+        ("a.csv", lines("{n}.jpg,0,0", "file,a,b\n"), None, "only 0 of 40 items"),
+        ("a.txt", lines("video{n} 1{few}0 {few}"), None, "every line has 2 numbers"),
+        ("utt2dur", lines("u{n} {few}.5"), None, "holds lengths.*ef.load_lengths"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_absurd_result_without_a_guess_is_kept_with_a_warning(read, name, text, column, message):
+    with pytest.warns(ef.EvenfeedWarning, match=f"{name}.*{message}"):
+        assert len(read(text, name, column=column)) == 40
+
+
+def test_a_long_tail_and_few_labelled_items_are_not_absurd(read):
+    assert len(read(lines("a{n} {n}") + lines("b{n} 0", count=10), "a.txt").classes) == 40
+    assert read(lines("{n}.jpg -1") + "a.jpg 3", "a.txt", ignore=-1).classes == (3,)
+
+
+def test_a_kaldi_folder_says_which_of_its_labels_it_took(tmp_path):
+    (tmp_path / "utt2lang").write_text("u1 zu\nu2 ta\n")
+    assert ef.load_labels(tmp_path).classes == ("ta", "zu")
+    (tmp_path / "utt2spk").write_text("u1 ann\nu2 ann\n")
+    with pytest.warns(ef.EvenfeedWarning, match=r"from utt2spk.*load_labels\('.*/utt2lang'\)"):
+        assert ef.load_labels(tmp_path).classes == ("ann",)
+    assert ef.load_labels(tmp_path / "utt2spk").classes == ("ann",)

@@ -141,3 +141,34 @@ def test_a_dataset_whose_labels_are_unknown_is_refused(torch, unreadable):
         ef.Labels(unreadable(30, labels=["cat", "dog"]))
     with refused_as_argument("indices must be a list of whole numbers below 1"):
         ef.Labels(torch.utils.data.Subset(unreadable(1, labels=[0]), [1]))
+
+
+def test_a_categorical_in_another_order_shows_how_to_keep_it():
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    values, order = ["high", "low", "low", "mid"], ["low", "mid", "high"]
+    ordered = pd.Categorical(values, order, ordered=True)
+    for x in (
+        ordered,
+        pd.Series(ordered),
+        pd.DataFrame({"level": ordered}),
+        pd.Categorical(values, order),
+        pl.Series(values, dtype=pl.Enum(order)),
+    ):
+        with pytest.warns(ef.EvenfeedWarning, match=r"classes=\['low', 'mid', 'high'\]"):
+            assert ef.Labels(x).classes == ("high", "low", "mid")
+        assert ef.Labels(x, classes=order).counts.indices.tolist() == ordered.codes.tolist()
+    with pytest.warns(ef.EvenfeedWarning, match=r"classes=\[1, 2, 3\]"):
+        ef.Labels(pd.Categorical([1, 3], [1, 2, 3], ordered=True))
+    for x in (pd.Series(values, dtype="category")[1:], pl.Series(values, dtype=pl.Categorical)[1:]):
+        assert ef.Labels(x).classes == ("low", "mid")
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_that_is_not_of_counts_shows_how_to_pick_a_column(library):
+    frame_of = pytest.importorskip(library).DataFrame
+    for name, shown in [("label", "label"), ("y", "y"), ("patient_id", "label"), ("fold", "label")]:
+        frame = frame_of({name: [0, 2], "site": [1, 0]})
+        with pytest.warns(ef.EvenfeedWarning, match=rf"'{name}' does not.*frame\['{shown}'\]"):
+            assert contents(ef.Labels(frame)) == [{"site": 1}, {name: 2}]
+        assert ef.Labels(frame, classes=frame.columns).classes == (name, "site")
+    assert len(ef.Labels(frame_of({"speaker": [0, 1], "y": [1, 1], "squid": [0, 0]}))) == 2

@@ -1,11 +1,15 @@
 """What the name of a column says about its contents."""
 
 import re
+from collections.abc import Sequence
 
+# These match names as `plain` leaves them.
 LABEL = re.compile(r"(label|class|classe|category|target|speaker|spk)(s|id|name)?")
-"""It matches names as `plain` leaves them."""
-
+ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
+ID = re.compile(r"id")
+OTHER_ID = re.compile(r"name|index|indexlevel0|unnamed0|")
 _LANGUAGE = re.compile(r"lang(uage)?(id)?")
+_GEOMETRY = re.compile(r"bbox|(bbox)?([xy](min|max|center|[0-2])?|w|h|width|height)")
 
 
 def plain(name: object) -> str:
@@ -19,3 +23,11 @@ def is_label_name(name: object) -> bool:
 
 def is_language_name(name: object) -> bool:
     return bool(_LANGUAGE.fullmatch(plain(name)))
+
+
+def box_columns(header: Sequence[str]) -> list[int]:
+    """The columns that hold a box, if there are enough of them for one."""
+    columns = [at for at, name in enumerate(header) if _GEOMETRY.fullmatch(plain(name))]
+    names = {plain(header[at]) for at in columns}
+    is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
+    return columns if is_box else []

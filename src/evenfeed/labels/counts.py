@@ -59,6 +59,14 @@ class CountTable(NamedTuple):
         cells = rows_of_runs(starts, offsets)
         return CountTable(self.classes, offsets, self.labels[cells], self.counts[cells])
 
+    def renumbered(self, classes: tuple[ClassName, ...], places: Sequence[int]) -> "CountTable":
+        """With other classes. `places` has the new label for each old one that is in use."""
+        labels = np.array(places, np.int32)[self.labels]
+        if self.classes_per_item().max(initial=0) <= 1:
+            return self._replace(classes=classes, labels=labels)
+        order = np.lexsort((labels, self.cell_items()))
+        return self._replace(classes=classes, labels=labels[order], counts=self.counts[order])
+
     def without(self, name: object) -> "CountTable":
         """Drop the cells of a class. It stays in `classes`, so that no other label changes."""
         if name is None:

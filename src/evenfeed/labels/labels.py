@@ -1,5 +1,6 @@
 """The item-by-class count table that strategies read."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,10 @@ from evenfeed.core import checks
 from evenfeed.data.objects import ReadOnlyColumns, read_only
 from evenfeed.display import markup
 from evenfeed.frameworks.torch_data import is_torch_dataset
+from evenfeed.labels.classes import with_classes
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.frames import warn_of_misreading
+from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
 from evenfeed.labels.torch_datasets import read_torch_dataset
 
@@ -29,17 +33,33 @@ class Labels(ReadOnlyColumns):
             A 2-D array, tensor, DataFrame or sparse array: counts, a column per class.
             A mapping from category to item keys: the items, sorted by key.
             A torch dataset, inside any Subset or ConcatDataset: its `targets` or `labels`.
+            An Arrow array, or a Hugging Face dataset's column: a class, or a list, per item.
+            An Arrow table or a Hugging Face dataset: its label column. A `ClassLabel` gives the
+            classes, and its -1 means no class.
         ignore: A label that means no class, as None and NaN do.
+        classes: All the classes, in the order of the model's outputs. If they are names and the
+            labels are numbers, number i stands for classes[i]. Any other label is an error.
 
     Attributes:
-        classes: The distinct labels, sorted; or a Dataset's classes, or a table's columns.
+        classes: By default the distinct labels, sorted; a Dataset's classes; or a table's columns.
         item_counts: int64 [classes], the items that have the class.
         instance_counts: int64 [classes], its objects.
         keys: [items], the items' names, or None if they have none.
     """
 
-    def __init__(self, x: Any, ignore: ClassName | None = None) -> None:
-        self._table = table = _read_table(x, ignore)
+    def __init__(
+        self,
+        x: Any,
+        ignore: ClassName | None = None,
+        *,
+        classes: Iterable[ClassName] | None = None,
+    ) -> None:
+        table = _read_table(x, ignore)
+        if classes is None:
+            warn_of_misreading(x, table, ignore)
+        else:
+            table = with_classes(table, classes, ignore)
+        self._table = table
         self.classes: tuple[ClassName, ...] = table.classes
         self.keys: NDArray[Any] | None = None if table.keys is None else read_only(table.keys)
         self.item_counts = read_only(np.bincount(table.labels, minlength=len(table.classes)))
@@ -89,4 +109,6 @@ def count_table_of(labels: Labels) -> CountTable:
 def _read_table(x: Any, ignore: ClassName | None) -> CountTable:
     if isinstance(x, Labels | CountTable):
         return (x._table if isinstance(x, Labels) else x).without(ignore)
-    return read_torch_dataset(x, ignore) if is_torch_dataset(x) else read_labels(x, ignore)
+    if is_torch_dataset(x) and not is_hugging_face(x):
+        return read_torch_dataset(x, ignore)
+    return read_labels(x, ignore)

@@ -11,7 +11,9 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.frameworks.torch_data import is_concatenation, is_subset, own_labels
+from evenfeed.labels.arrow import is_arrow
 from evenfeed.labels.counts import CountTable, join
+from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import ClassList, read_labels
 
 _PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
@@ -31,7 +33,8 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
         elif (known := leaves.get(id(part))) is not None:
             return known
         else:
-            stored = part if isinstance(part, Dataset) else _stored_labels(part)
+            is_readable = isinstance(part, Dataset) or is_hugging_face(part)
+            stored = part if is_readable else _stored_labels(part)
             table = leaves[id(part)] = read_labels(stored, ignore)
             if not isinstance(part, Dataset) and isinstance(getattr(part, "classes", 0), list):
                 class_lists.add(tuple(map(str, part.classes)))
@@ -75,6 +78,8 @@ def _stored_labels(dataset: Any) -> Any:
             f"The {name} has no `targets` or `labels`, and loading every item to find them would "
             f"be slow. {_PASS_THEM}"
         )
+    if is_arrow(stored) or is_hugging_face(stored):
+        return stored
     if not hasattr(stored, "shape"):
         entries = checks.sequence(f"The labels of the {name}", stored, "a list or an array")
         # Ultralytics keeps a dict per image, with the classes of its objects under "cls".

@@ -6,15 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.files.plausibility import ENOUGH_ITEMS, check_plausible
 from evenfeed.labels.files.tables import is_heading
 from evenfeed.labels.files.text import numbered_lines
 from evenfeed.labels.files.words import count_words
 from evenfeed.labels.inputs import read_labels
 
 _ID = re.compile(r"-?\d+(\.\d+)?")
+_PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
+_FILE_IN_FOLDER = re.compile(r"[/\\].*\.[A-Za-z]\w{0,3}$")
 
 
 class _Entry(NamedTuple):
@@ -44,7 +47,9 @@ def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: b
             line_of[key] = number
     if not line_of:
         raise DataError(f"{file} lists no utterances. Each line needs two words or more.")
-    return read_labels(members, None if ignore is None else str(ignore))
+    table = read_labels(members, None if ignore is None else str(ignore))
+    check_plausible(file, table, ignore, None)
+    return table
 
 
 def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
@@ -79,7 +84,24 @@ def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
             "or multi-hot. For multi-hot, save it as CSV with a header that names the classes."
         )
     items, word_lines = np.repeat(np.arange(len(rows)), lengths), np.repeat(numbers, lengths)
-    return count_words(file, words, word_lines.tolist(), items, len(rows), ignore).with_keys(paths)
+    table = count_words(file, words, word_lines.tolist(), items, len(rows), ignore)
+    # Only a file's name, with something unlike a path after it, shows where the item's name ends.
+    is_evident = (
+        form is not _class_first and is_file_name(paths[-1]) and not _PATH.search(words[-1])
+    )
+    guess = (
+        f"Its lines were read as `{forms[form]}`. If that is right, save it as CSV with the header "
+        "`file,label`. For images with annotation files or masks, use ef.load_dataset."
+    )
+    if len(words) == len(table.classes) and all(map(_FILE_IN_FOLDER.search, words)):
+        raise DataError(f"{file}: {checks.show(words[0])} is a path, and not a class. {guess}")
+    check_plausible(file, table, ignore, None if is_evident else guess)
+    if len(rows) >= ENOUGH_ITEMS and min(lengths) == max(lengths) > 1 and ignore is None:
+        warn(
+            f"{file}: every line has {lengths[0]} numbers, and all are read as classes. If they "
+            "are columns, such as a box and then a class, save it as CSV with a header."
+        )
+    return table.with_keys(paths)
 
 
 def _is_title(line: str, entry: _Entry | None, has_files: bool) -> bool:

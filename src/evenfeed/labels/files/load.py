@@ -5,13 +5,16 @@ import re
 from collections.abc import Sequence
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.labels.counts import ClassName
-from evenfeed.labels.files import lists, manifests, tables
+from evenfeed.labels.files import lists, manifests, parquet, tables
 from evenfeed.labels.files.text import plain_name, read_text
 from evenfeed.labels.labels import Labels
 
-KALDI_FILES = ("category2utt", "utt2spk", "spk2utt")
+KALDI_FILES = ("category2utt", "utt2spk", "spk2utt", "utt2lang")
+_OTHER_KIND = "(lang|category|accent|dialect|emo|emotion|gender|age|domain|label|class)"
+_OTHER_KALDI_FILE = re.compile(f"utt2{_OTHER_KIND}|{_OTHER_KIND}2utt")
+_LENGTHS_NAME = re.compile(r"(utt|reco)2(dur|num_frames|num_samples)|(speech|text|feats)_shape")
 _KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
@@ -28,9 +31,12 @@ def load_labels(
             A CSV or TSV table with a label column, or with a column of 0 and 1 per class. Items
             are its rows, in order; if it has box columns, its files.
             A list with lines `path id id ...`. Items are its lines, in order.
-            Kaldi's `category2utt`, `spk2utt` or `utt2spk`, or their folder. Items are in key order.
-        column: The table's label column. By default, the one with a name such as "label". A list
-            names the multi-hot columns, in a table that has others too.
+            A Parquet file, with the same columns or with a Hugging Face `ClassLabel`.
+            A NeMo or Lhotse manifest, which may be gzipped. Items are its lines, in order.
+            Kaldi's `category2utt`, `spk2utt`, `utt2spk` or `utt2lang`, or their folder. Items are
+            in key order.
+        column: The table's label column, or the manifest's field. By default, the one with a name
+            such as "label". A list names the multi-hot columns, in a table that has others too.
         ignore: A label that means no class, such as -1.
 
     Raises:
@@ -43,6 +49,10 @@ def load_labels(
         column = [checks.instance("column", name, str, wanted) for name in names]
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
+    if storage.suffix_of(file) in (".parquet", ".pq"):
+        return Labels(parquet.read(file, column, ignore))
+    if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
+        warn(f"{file} holds lengths, and each is read as a class. Use ef.load_lengths for it.")
     text = read_text(file)
     if manifests.looks_like_manifest(text):
         if isinstance(column, list):
@@ -67,6 +77,14 @@ def load_labels(
 def _kaldi_file_in(folder: str) -> str:
     for name in KALDI_FILES:
         if storage.is_file(file := storage.join(folder, name)):
+            kind = name.removeprefix("utt2").removesuffix("2utt")
+            others = filter(_OTHER_KALDI_FILE.fullmatch, storage.entries(folder)[0])
+            if rivals := sorted(other for other in others if kind not in other):
+                warn(
+                    f"{folder}: the labels are taken from {name}, though it also has "
+                    f"{' and '.join(rivals)}. To choose, name the file: "
+                    f"ef.load_labels({storage.join(folder, rivals[0])!r})."
+                )
             return file
     raise DataError(
         f"{folder} has none of {', '.join(KALDI_FILES)}. Name the file of labels; for a folder of "

@@ -10,7 +10,9 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
 from evenfeed.labels.columns import is_label_name, is_language_name
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.files.plausibility import check_plausible
 from evenfeed.labels.files.text import numbered_lines
+from evenfeed.labels.files.words import about_file
 from evenfeed.labels.inputs import ClassList, read_labels
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -138,11 +140,13 @@ def read_manifest_labels(
         )
     rows = [ClassList(_flattened(row)) for row in values]
     try:
-        return read_labels(rows, ignore).with_keys(keys)
+        table = read_labels(rows, ignore).with_keys(keys)
     except (ArgumentError, ArgumentTypeError) as error:
-        fault = re.sub(r"^labels\[(\d+)\]", lambda at: manifest.places[int(at[1])], str(error))
-        fault = fault.replace("ef.Labels(labels,", "ef.load_labels(path,")
+        fault = about_file(error, lambda item: manifest.places[item])
         raise DataError(f"{manifest.file}, under {field!r}: {fault}") from error
+    if not absent:
+        check_plausible(manifest.file, table, ignore, None)
+    return table
 
 
 def _flattened(values: list[Any]) -> list[Any]:

@@ -10,23 +10,18 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.columns import LABEL, plain
+from evenfeed.labels.columns import ID, ITEM, LABEL, OTHER_ID, box_columns, plain
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.files.csv_files import read_sheet, sniff, width_of
+from evenfeed.labels.files.plausibility import check_plausible
 from evenfeed.labels.files.words import MISSING, count_words, number_in
-
-# Column names, as `plain` leaves them.
-_ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
-_ID = re.compile(r"id")
-_OTHER_ID = re.compile(r"name|index|unnamed0|")
-_GEOMETRY = re.compile(r"bbox|(bbox)?([xy](min|max|center|[0-2])?|w|h|width|height)")
 
 _TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkeys(MISSING, False)
 
 
 def is_heading(cell: str) -> bool:
-    return any(pattern.fullmatch(plain(cell)) for pattern in (LABEL, _ITEM, _ID))
+    return any(pattern.fullmatch(plain(cell)) for pattern in (LABEL, ITEM, ID))
 
 
 def looks_like_table(text: str) -> bool:
@@ -53,7 +48,7 @@ def read(
         if not known:
             return table.by_multi_hot(others).without(ignore)
     elif len(candidates := known or others) == 1:
-        return table.by_label(candidates[0], ignore)
+        return table.by_label(candidates[0], ignore, is_guess=not (known and table.has_header))
     raise DataError(
         f"{file}: which column holds the labels? Pass column= with one of {table.names}, or with a "
         f"list of multi-hot ones.{fault and f' Not all are multi-hot: {fault}.'} If those are not "
@@ -75,7 +70,8 @@ class _Table:
         sheet = read_sheet(file, text, lambda cell: plain(cell) in asked or is_heading(cell))
         self._rows, self._lines = sheet.rows, sheet.lines
         self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
-        if wanted or self._has_header():
+        self.has_header = bool(wanted) or self._has_header()
+        if self.has_header:
             first = self._rows[0]
             # Files that were concatenated repeat their header.
             repeats = [len(first) > 1 and row == first for row in self._rows]
@@ -144,8 +140,8 @@ class _Table:
         head, labels = self._rows[:20], set(self.wanted or self.matching(LABEL))
         of_files = Counter(at for row in head for at, cell in enumerate(row) if is_file_name(cell))
         files = [at for at in range(len(self.header)) if 2 * of_files[at] > len(head)]
-        items = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
-        key = next((at for at in (*files, *items, *self.matching(_ID)) if at not in labels), None)
+        items = [at for at in self.matching(ITEM) if self.fault_as_multi_hot([at])]
+        key = next((at for at in (*files, *items, *self.matching(ID)) if at not in labels), None)
         return key, key in (*files, *items)
 
     def _refuse_non_item_rows(self) -> None:
@@ -171,16 +167,10 @@ class _Table:
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [at for at, name in enumerate(self.header) if pattern.fullmatch(plain(name))]
 
-    def _box_columns(self) -> list[int]:
-        columns = self.matching(_GEOMETRY)
-        names = {plain(self.header[at]) for at in columns}
-        is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
-        return columns if is_box else []
-
     def possible_labels(self) -> list[int]:
-        names = [at for at in self.matching(_ITEM) if self.fault_as_multi_hot([at])]
-        excluded = {self._key, *names, *self.matching(_OTHER_ID), *self._box_columns()}
-        excluded.update(self.matching(_ID))
+        names = [at for at in self.matching(ITEM) if self.fault_as_multi_hot([at])]
+        excluded = {self._key, *names, *self.matching(OTHER_ID), *box_columns(self.header)}
+        excluded.update(self.matching(ID))
         return [at for at in range(len(self.header)) if at not in excluded]
 
     def fault_as_multi_hot(self, columns: list[int]) -> str:
@@ -193,20 +183,25 @@ class _Table:
                     return f"line {line} has {checks.show(word)} under {name}"
         return ""
 
-    def by_label(self, column: int, ignore: ClassName | None) -> CountTable:
+    def by_label(self, column: int, ignore: ClassName | None, is_guess: bool = False) -> CountTable:
         keys = None if self._key is None else self._column(self._key)
         items = np.arange(len(self._rows))
-        if self._box_columns() and keys and self._has_files:
+        if box_columns(self.header) and keys and self._has_files:
             # Each row is an object, so the rows of one file make one item.
             item_of = {key: item for item, key in enumerate(dict.fromkeys(keys))}
             items, keys = np.array([item_of[key] for key in keys]), list(item_of)
-        elif self._box_columns():
+        elif box_columns(self.header):
             warn(
                 f"{self._file} has boxes, but no column of files, so each row is an item. To count "
                 "by image, name that column `file`."
             )
         length = int(items.max()) + 1
         cells = count_words(self._file, self._column(column), self._lines, items, length, ignore)
+        guess = (
+            f"The labels were taken from column {column + 1} of {len(self.header)}. Separate the "
+            "columns by commas, name them in a header, and pass column=."
+        )
+        check_plausible(self._file, cells, ignore, guess if is_guess else None)
         return cells if keys is None else cells.with_keys(keys)
 
     def by_multi_hot(self, columns: list[int]) -> CountTable:
@@ -219,4 +214,5 @@ class _Table:
         truth = cache(_truth)
         labels, items = np.nonzero([list(map(truth, self._column(at))) for at in columns])
         cells = count_objects(classes, len(self._rows), items, labels)
+        check_plausible(self._file, cells, None, None)
         return cells if self._key is None else cells.with_keys(self._column(self._key))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.inputs import ClassList, read_labels
 
@@ -23,6 +24,12 @@ _UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
 
 def number_in(word: str) -> Decimal | None:
     return Decimal(word) if _NUMBER.fullmatch(word) else None
+
+
+def about_file(error: Exception, place_of: Callable[[int], str]) -> str:
+    """The message of an error from `Labels`, for a user who called `load_labels`."""
+    message = re.sub(r"^labels\[(\d+)\]", lambda found: place_of(int(found[1])), str(error))
+    return message.replace("ef.Labels(labels,", "ef.load_labels(path,")
 
 
 def count_words(
@@ -50,6 +57,7 @@ def count_words(
         classes_of = {word: _numbers(file, counted[word], word, ignore) for word in stated}
     else:
         names = {word: " ".join(unicodedata.normalize("NFC", word).split()) for word in counted}
+        _refuse_file_names(file, counted, len(first_line))
         warning = _warning_about({names[word]: line for word, line in counted.items()})
         if texts and 3 * len(texts) <= len(stated):
             warning = (
@@ -66,6 +74,17 @@ def count_words(
     taken = by_word.take(np.fromiter(map(row_of.__getitem__, words), np.int64, len(words)))
     owners = np.repeat(np.repeat(items, np.diff(taken.offsets)), taken.counts)
     return count_objects(taken.classes, length, owners, np.repeat(taken.labels, taken.counts))
+
+
+def _refuse_file_names(file: str, line_of: dict[str, int], distinct_cells: int) -> None:
+    """One file name among empty cells may be a note, but a column of them is not of classes."""
+    files = list(filter(is_file_name, line_of))
+    if files and (len(files) > 1 or len(line_of) == distinct_cells):
+        raise DataError(
+            f"{file}, line {line_of[files[0]]}: {checks.show(files[0])} is a file's name, and not "
+            "a class. For images with annotation files or masks, use ef.load_dataset on their "
+            "folder. In a table, name the labels with column=."
+        )
 
 
 def _numbers(file: str, line: int, word: str, ignore: ClassName | None) -> ClassList:

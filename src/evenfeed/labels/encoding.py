@@ -1,0 +1,93 @@
+"""From values to classes: which values mean a class, which mean none, and which are refused."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.packed import offsets_from
+from evenfeed.data.ids import native
+from evenfeed.labels.counts import ClassName, CountTable
+
+WANTED = "a Dataset, a class per item, a list of classes per item, or a table of counts"
+
+
+class Coded(NamedTuple):
+    """The distinct values, and each value's place among them. Only None may be unused."""
+
+    distinct: list[Any]
+    codes: NDArray[Any]
+
+
+Values = Sequence[Any] | NDArray[Any] | Coded
+
+
+def from_column(values: Values, ignore: object) -> CountTable:
+    """A class per item."""
+    return one_per_item(*encode(values, ignore, lambda item: f"labels[{item}]"))
+
+
+def one_per_item(classes: tuple[ClassName, ...], labels: NDArray[np.int32]) -> CountTable:
+    """From each item's place in `classes`, or -1 for no class."""
+    has_class = labels >= 0
+    labels = labels[has_class]
+    return CountTable(classes, offsets_from(has_class), labels, np.broadcast_to(1, len(labels)))
+
+
+def encode(
+    values: Values, ignore: object, where: Callable[[int], str]
+) -> tuple[tuple[ClassName, ...], NDArray[np.int32]]:
+    """The sorted classes, and each value's place among them, or -1 for no class."""
+    distinct, codes = values if isinstance(values, Coded) else _factorise(values, where)
+
+    def refuse(code: int, remedy: str) -> ArgumentError:
+        place = where(int(np.argmax(codes == code)))
+        return ArgumentError(f"{place} is {checks.show(distinct[code])}. {remedy}")
+
+    names: list[ClassName | None] = []
+    for code, value in enumerate(distinct):
+        value = native(value)
+        value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+        is_missing = value is None or type(value).__name__ == "NAType" or value != value
+        if is_missing or value == ignore:
+            names.append(None)
+        elif isinstance(value, str):
+            names.append(value)
+        elif not isinstance(value, numbers.Real) or value % 1:
+            raise refuse(code, "A class must be a whole number, a bool or a string.")
+        elif value < 0:
+            raise refuse(code, f"If that means no class, use ef.Labels(labels, ignore={value}).")
+        else:
+            names.append(value if isinstance(value, int) else int(float(value)))
+
+    found: dict[Any, int] = {name: code for code, name in enumerate(names) if name is not None}
+    texts = [code for name, code in found.items() if isinstance(name, str)]
+    if 0 < len(texts) < len(found):
+        raise refuse(texts[0], "Other labels are numbers. Use either strings or numbers.")
+    label_of = {name: label for label, name in enumerate(sorted(found))}
+    return tuple(label_of), np.array([label_of.get(name, -1) for name in names], np.int32)[codes]
+
+
+def _factorise(
+    values: Sequence[Any] | NDArray[Any], where: Callable[[int], str]
+) -> tuple[list[Any], NDArray[np.intp]]:
+    """The distinct values, and each value's place among them."""
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < 2**20:
+            is_used = np.bincount(values) > 0
+            return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1)[values]
+        distinct = np.unique(values)
+        return distinct.tolist(), np.searchsorted(distinct, values)
+    try:
+        code_of = dict(zip(dict.fromkeys(values), itertools.count()))
+    except TypeError as error:
+        at = next((at for at, value in enumerate(values) if type(value).__hash__ is None), 0)
+        raise ArgumentTypeError(
+            f"{where(at)} holds {checks.show(values[at])}. labels must be {WANTED}."
+        ) from error
+    return list(code_of), np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))

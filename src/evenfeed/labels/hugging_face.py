@@ -1,0 +1,61 @@
+"""Labels of a Hugging Face dataset, from its Arrow table, so that no audio or image is decoded."""
+
+import sys
+from typing import Any
+
+from evenfeed.core.errors import ArgumentTypeError
+from evenfeed.labels.arrow import Columns
+from evenfeed.labels.arrow_column import read_column
+from evenfeed.labels.counts import CountTable
+
+
+def _is(x: object, module: str, *names: str) -> bool:
+    """By submodule, because many projects have a `datasets` package of their own."""
+    found = sys.modules.get(f"datasets.{module}")
+    return any(isinstance(x, getattr(found, name, ())) for name in names)
+
+
+def _is_of_splits(x: object) -> bool:
+    return _is(x, "dataset_dict", "DatasetDict", "IterableDatasetDict")
+
+
+def _is_stream(x: object) -> bool:
+    return _is(x, "iterable_dataset", "IterableDataset")
+
+
+def _origin(column: Any) -> tuple[Any, tuple[str, ...]]:
+    """A column's dataset, and the names that lead to it: dataset["objects"]["category"]."""
+    path: tuple[str, ...] = ()
+    while _is(column, "arrow_dataset", "Column"):
+        column, path = column.source, (column.column_name, *path)
+    return column, path
+
+
+def is_hugging_face(x: Any) -> bool:
+    """A column under a transform is what the transform makes of it, and is read as a list."""
+    if _is(x, "arrow_dataset", "Column"):
+        return bool(_origin(x)[0].format["type"] != "custom")
+    return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x)
+
+
+def read_hugging_face(x: Any, ignore: object) -> CountTable:
+    if _is_of_splits(x):
+        raise ArgumentTypeError(f"labels has the splits {list(x)}. Pass one, as dataset['train'].")
+    if _is_stream(x):
+        raise ArgumentTypeError(
+            "labels is a streaming dataset, whose items cannot be taken by index. Load it without "
+            "streaming=True."
+        )
+    dataset, path = _origin(x)
+
+    def load(name: str) -> Any:
+        # `select`, `shuffle` and `filter` leave the table as it is, and keep a list of its rows.
+        # The public ways to apply that list take a Python call for each row.
+        column, rows = dataset.data.column(name), dataset._indices
+        return column if rows is None else column.take(rows.column(0))
+
+    if path:
+        return read_column(load(path[0]), ignore, path[1:])
+    how = "Pass dataset.select_columns({!r})"
+    columns = Columns(dataset.features.arrow_schema, load, how, has_features=True)
+    return columns.read(columns.choose(), ignore)

@@ -127,12 +127,26 @@ def detectors(_):
     return {"YOLO": untrained_yolo(), "yolo": yolo, "rtdetr": rtdetr}
 
 
+def tiny_trainer_run():
+    import torch
+    from transformers import TrainingArguments
+
+    class Model(torch.nn.Linear):
+        def forward(self, x, labels):
+            return {"loss": torch.nn.functional.cross_entropy(super().forward(x), labels)}
+
+    arguments = TrainingArguments("run", max_steps=2, use_cpu=True, save_strategy="no")
+    rows = [{"x": [1.0], "label": label} for label in Y]
+    return {"model": Model(1, 2), "arguments": arguments, "rows": rows}
+
+
 def samplers(_):
     from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
     from torch.utils.data import DataLoader
 
     exports.write(Path(), {"dump/raw/train/utt2spk": "".join(f"u{n} s{n}\n" for n in range(64))})
     names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
+    names |= tiny_trainer_run()
     return names | {"YOLO": untrained_yolo(), "SequenceIterFactory": SequenceIterFactory}
 
 
@@ -143,7 +157,10 @@ def training(stack):
     # The block only makes its Loader, so a GPU that is merely counted will do.
     stack.enter_context(mock.patch.object(torch.cuda, "device_count", return_value=1))
     ray = SimpleNamespace(init=lambda address: stack.enter_context(local_ray(cores=1)))
-    return {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
+    # tests/frameworks/jobs/fabric_loop.py has a real mesh of two processes.
+    group = SimpleNamespace(get_local_rank=lambda: 0, size=lambda: 1)
+    names = {"init_device_mesh": lambda *_, **__: {"data": group}, "replicas": 1, "parts": 1}
+    return names | {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
 
 
 def streams(_):

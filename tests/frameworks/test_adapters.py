@@ -1,5 +1,7 @@
 """A Loader as a torch DataLoader and as a tf.data.Dataset."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -46,6 +48,38 @@ def test_dataloader_workers_are_refused(as_dataloader, small, monkeypatch):
     monkeypatch.setattr("torch.utils.data._utils.worker._worker_info", "a worker's")
     with refused_as_argument("num_workers"):
         iter(as_dataloader(ef.Loader(small, RECIPE, 4)).dataset)
+
+
+def test_a_loader_inside_an_iterable_dataset_is_not_repeated_by_workers(small):
+    data = pytest.importorskip("torch").utils.data
+
+    def indices(make, workers=2):
+        class Wrapper(data.IterableDataset):
+            def __iter__(self):
+                try:
+                    for batch in make(data.get_worker_info().id):
+                        yield batch["index"][batch["valid"]].tolist()
+                except ef.EvenfeedError as error:  # torch takes seconds to stop after an error
+                    yield [str(error)]
+
+        batches = data.DataLoader(Wrapper(), None, num_workers=workers)
+        return [item for batch in batches for item in batch]
+
+    def loader(items=small, **options):
+        return ef.Loader(items, lambda sample, rng: {"id": sample.id}, 4, workers=0, **options)
+
+    shared, alone = loader(), loader(rank=0, world_size=1)
+    for make in (
+        lambda _: shared,
+        lambda _: alone.steps(2),
+        lambda _: loader(),
+        lambda _: loader(rank=1, world_size=2),
+    ):
+        assert re.search("2 workers would repeat.*as_dataloader", str(indices(make)))
+    everything, halves = [*range(21)], [small.subset(range(at, 20, 2)) for at in (0, 1)]
+    assert sorted(indices(lambda _: shared, workers=1)) == everything
+    assert sorted(indices(lambda worker: loader(rank=worker, world_size=2))) == everything
+    assert len(indices(lambda worker: loader(halves[worker], rank=0, world_size=1))) == 20
 
 
 def test_lightning_fits_validates_resumes_and_predicts(as_dataloader, small, tmp_path):

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import pickle
 from contextlib import contextmanager, nullcontext
@@ -13,6 +14,7 @@ import pytest
 import evenfeed as ef
 from evenfeed.frameworks.arrays import find_backend
 from evenfeed.loading import buffers
+from evenfeed.loading.loader import stream_of
 from tests.builders import leaves, refused_as_argument, run_python, shapes_dataset
 
 pytestmark = pytest.mark.framework
@@ -208,34 +210,91 @@ class LateStream:
         self.waited_for.append(event)
 
 
-def test_cuda_gets_each_batch_from_pinned_memory_that_outlives_the_copy(small, monkeypatch):
-    torch, side, consumer, pinned = pytest.importorskip("torch"), LateStream(), LateStream(), []
-    empty = torch.empty
+class Registry:
+    """Stands in for CUDA's runtime. Like it, it refuses to pin a page twice."""
+
+    def __init__(self):
+        self.pinned, self.sizes, self.from_torch, self.status = {}, [], [], 0
+
+    def cudaHostRegister(self, address, size, flags):  # noqa: N802
+        assert address % mmap.PAGESIZE == size % mmap.PAGESIZE == 0
+        assert all(
+            address + size <= at or at + n <= address for at, n in self.pinned.copy().items()
+        )
+        if not self.status:
+            self.pinned[address] = size
+            self.sizes.append(size)
+        return self.status
+
+    def cudaHostUnregister(self, address):  # noqa: N802
+        del self.pinned[address]
+
+    def pin(self, tensor):
+        """torch would copy a large tensor that is not pinned, into a power of two of bytes."""
+        start, end = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
+        if not any(at <= start and end <= at + n for at, n in self.pinned.copy().items()):
+            self.from_torch.append(tensor.nbytes)
+        return tensor
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    torch, side, consumer = pytest.importorskip("torch"), LateStream(), LateStream()
+    empty, registry, allocated = torch.empty, Registry(), []
 
     def pinned_empty(size, *, pin_memory, **options):
-        pinned.append(pin_memory)
+        allocated.append(pin_memory)
         return empty(size, **options)
 
     for owner, name, stand_in in [
         (torch, "empty", pinned_empty),
+        (torch.cuda, "cudart", lambda: registry),
         (torch.cuda, "device_count", lambda: 1),
         (torch.cuda, "Stream", lambda device: side),
         (torch.cuda, "current_stream", lambda device: consumer),
         (torch.cuda, "stream", LateStream.current),
         (torch.cuda, "device", nullcontext),
-        (torch.Tensor, "pin_memory", lambda tensor: tensor),
+        (torch.Tensor, "pin_memory", lambda tensor: registry.pin(tensor)),
         (torch.Tensor, "to", lambda *arguments, **options: side.copy(*arguments, **options)),
         (torch.Tensor, "record_stream", lambda tensor, stream: stream.readers.append(tensor)),
     ]:
         monkeypatch.setattr(owner, name, stand_in)
+    yield SimpleNamespace(consumer=consumer, registry=registry, allocated=allocated)
+    gc.collect()  # Blocks must be unpinned while the stand-in is still there.
+
+
+def test_cuda_gets_each_batch_from_pinned_memory_that_outlives_the_copy(small, cuda):
     recipe = ef.recipes.RetinaNet(256, flat=True)
     batches = list(ef.Loader(small, recipe, 4, framework="torch", device="cuda").steps(20))
     gc.collect()  # the loader goes, and waits for the last copy
     for batch, expected in zip(batches, ef.Loader(small, recipe, 4).steps(20), strict=True):
         assert_equal(batch, expected)
-    assert set(pinned) == {True}
-    assert len(pinned) < 20
-    assert len(consumer.waited_for) == 20 + 1  # the anchors go once
+    large = [n for n in cuda.registry.from_torch if n >= buffers._SMALLEST_POOLED_BYTES]
+    assert large == [batches[0]["anchor_boxes"].nbytes]
+    assert 0 < len(cuda.registry.sizes) < 20
+    assert not cuda.registry.pinned
+    assert not cuda.allocated
+    assert len(cuda.consumer.waited_for) == 20 + 1  # the anchors go once
     assert {id(each) for batch in batches for each in batch.values()} == {
-        *map(id, consumer.readers)
+        *map(id, cuda.consumer.readers)
     }
+
+
+def test_a_pinned_block_is_at_most_a_quarter_larger_than_its_array(small, cuda):
+    loader = ef.Loader(small, ef.recipes.Detection(16), 4, framework="torch", device="cuda")
+    stream = stream_of(loader)
+    stream.delivery.begin()
+    # Just over a power of two is the worst case for torch, and growing is the worst for the pool.
+    for size in [2**power + 1 for power in range(17, 24)]:
+        stream.context.pool.empty("image", (size,), np.uint8)
+        (pinned,) = cuda.registry.pinned.values()
+        assert size <= pinned <= 1.25 * size
+
+
+def test_torch_pins_the_memory_where_cuda_will_not(small, cuda):
+    cuda.registry.status, recipe = 801, ef.recipes.Detection(128)
+    with pytest.warns(ef.EvenfeedWarning, match="twice the memory"):
+        batch = ef.Loader(small, recipe, 4, workers=0, framework="torch", device="cuda").batch(0, 0)
+    gc.collect()
+    assert_equal(batch, ef.Loader(small, recipe, 4).batch(0, 0))
+    assert set(cuda.allocated) == {True}

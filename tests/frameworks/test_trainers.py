@@ -73,6 +73,52 @@ def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
     assert ("world_size=1" in ranks[0].get("refusal", "")) == (processes > 1)
 
 
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_loaded_position_holds_under_fabric(run_job, processes):
+    pytest.importorskip("lightning")
+    ranks = run_job("fabric_loop", processes)
+    expected = {
+        "fresh": [planned(0), planned(1)],
+        "within": [planned(3)[5:], planned(4)],
+        "first epoch": [planned(0)[5:], planned(1)],
+        "between": [planned(1), planned(2)],
+        "named": [planned(6), planned(7)],
+        "cut short": [planned(3)[5:8], planned(4)[:3]],
+    }
+    for kind in "batches", "indices", "loader":
+        for name, passes in expected.items():
+            joined = [np.hstack([rank[kind][name][at] for rank in ranks]) for at in (0, 1)]
+            assert [each.tolist() for each in joined] == passes, (kind, name)
+    if processes > 1:
+        assert "divides them again" in ranks[0]["refusal"]
+        assert [rank["data parallel"] for rank in ranks] == [planned(0)] * 2
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_the_hugging_face_trainer_is_balanced_divided_once_and_resumes(run_job, processes):
+    pytest.importorskip("transformers")
+    ranks = run_job("hf_trainer", processes)
+    whole = [batch for epoch in range(3) for batch in planned(epoch)]
+    for kind in "dataset", "loader":
+        for name, done in ("unbroken", 0), ("within", 12 + 5), ("between", 2 * 12):
+            runs = [rank[kind][name] for rank in ranks]
+            assert np.hstack([run["batches"] for run in runs]).tolist() == whole[done:]
+            assert runs[0]["weight"] == ranks[0][kind]["unbroken"]["weight"] != 1
+    first = ranks[0]
+    assert np.hstack([rank["function"] for rank in ranks]).tolist() == planned(0)
+    assert "seed was 0 and is 1" in first["another seed"]
+    afresh = strategy().plan(8, seed=1, epoch=1).reshape(-1, 8)[:10]  # Two updates are left.
+    assert np.hstack([rank["no skip"] for rank in ranks]).tolist() == afresh.tolist()
+    assert "epoch 0's order" in first["stock"]["resumed loader"]
+    if processes > 1:
+        assert "epoch 0's order" in first["stock"]["resumed sampler"]
+        assert "divides them again" in first["stock"]["auto"]
+        assert "world_size=1" in first["stock"]["auto"]
+        assert "Pass rank=0, world_size=2" in first["undivided loader"]
+    for mistake, message in first["mistakes"].items():
+        assert mistake in message
+
+
 def test_espnet_gets_new_global_batches_of_keys_each_epoch(tmp_path):
     factories = pytest.importorskip("espnet2.iterators.sequence_iter_factory")
     speaker_of = {f"{item:03}": f"s{item % 12}" for item in range(96)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evenfeed.core.settings import FixedSettings
 from evenfeed.frameworks.conversion import needing
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.samplers import BatchSampler
@@ -13,7 +14,7 @@ with needing("espnet"):
 __all__ = ["Sampler"]
 
 
-class Sampler(AbsSampler):  # type: ignore[misc]
+class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
     """Global batches of utterance keys, for ESPnet's `SequenceIterFactory`. It has no position.
 
     Args:

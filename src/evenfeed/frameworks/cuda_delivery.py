@@ -1,5 +1,7 @@
 """Delivering batches to a CUDA device through torch."""
 
+import mmap
+import os
 import weakref
 from typing import Any
 
@@ -7,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.frameworks.arrays import BACKENDS
-from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text
+from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text, new_block
 from evenfeed.frameworks.trees import map_arrays
+
+_HOST_REGISTER_PORTABLE = 1
 
 
 class CudaDelivery(Delivery):
@@ -20,17 +24,26 @@ class CudaDelivery(Delivery):
     whatever of the previous step is still running on the GPU.
     """
 
+    block_growth = 1.125  # Pinned memory is taken whole, whether or not it is used.
+
     def __init__(self, framework: str, device: Any) -> None:
         super().__init__(framework, device)
         self._stream: Any = None
+        self._can_register = True
         self._in_flight: list[tuple[Any, Batch]] = []
         weakref.finalize(self, _finish_copies, self._in_flight).atexit = False
 
     def new_block(self, size: int) -> NDArray[np.uint8]:
+        """torch's allocator rounds each size up to a power of two, so this pins its own pages."""
         import torch
 
         # Without choosing the device, every rank would also open a context on GPU 0.
         with torch.cuda.device(self._stream.device):
+            if self._can_register:
+                if (block := _registered_block(size, self._stream.device)) is not None:
+                    return block
+                self._can_register = False
+                warn("CUDA would not pin the batches in place, so they may take twice the memory.")
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
     def begin(self) -> None:
@@ -77,6 +90,30 @@ class CudaDelivery(Delivery):
             copied = side.record_event()
             self._in_flight.append((copied, batch))
             consumer.wait_event(copied)
+
+
+def _registered_block(size: int, device: Any) -> NDArray[np.uint8] | None:
+    """Pinned until it is dropped, or None if CUDA refuses. No two blocks may share a page."""
+    import torch
+
+    size += -size % mmap.PAGESIZE
+    memory = new_block(size + mmap.PAGESIZE)
+    start = -memory.ctypes.data % mmap.PAGESIZE
+    block = memory[start : start + size]
+    address = block.ctypes.data
+    if int(torch.cuda.cudart().cudaHostRegister(address, size, _HOST_REGISTER_PORTABLE)):
+        return None
+    weakref.finalize(block, _unregister, address, memory, device, os.getpid()).atexit = False
+    return block
+
+
+def _unregister(address: int, _memory: object, device: Any, process: int) -> None:
+    """It holds the memory, which must outlive its pinning. A forked process may not call CUDA."""
+    import torch
+
+    if process == os.getpid():
+        with torch.cuda.device(device):
+            torch.cuda.cudart().cudaHostUnregister(address)
 
 
 def _finish_copies(in_flight: list[tuple[Any, Batch]]) -> None:

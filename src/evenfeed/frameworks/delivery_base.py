@@ -22,6 +22,9 @@ def new_block(size: int) -> NDArray[np.uint8]:
 class Delivery:
     """Makes the framework's arrays of a batch. Text stays in NumPy, except in TensorFlow."""
 
+    block_growth: float = 2
+    """The room that a block gets where sizes vary. Plain memory costs nothing until it is used."""
+
     def __init__(self, framework: str = "numpy", device: Any = None) -> None:
         self.framework, self._device = framework, device
         self._placed_shared: Batch | None = None
@@ -36,6 +39,10 @@ class Delivery:
 
     def begin(self) -> None:
         """Prepare for a pass. It is called in the consumer's thread, before any worker starts."""
+
+    def replica_place(self) -> tuple[int, int] | None:
+        """Where several processes need the same rows: this one's part, and the number of parts."""
+        return None
 
     def check_rows(self, rows: int) -> None:
         """Refuse a batch size that the device cannot take."""

@@ -16,6 +16,21 @@ _IDS = ("index", "source_id")
 class JaxDelivery(Delivery):
     """The device may be a Sharding of the batch axis. Each process then supplies its own rows."""
 
+    def replica_place(self) -> tuple[int, int] | None:
+        """Processes whose devices hold the same rows, as along a model axis, are one rank."""
+        if not self._is_sharded or self._device.is_fully_addressable:
+            return None
+        import jax
+
+        starts: dict[int, set[int]] = {}
+        by_rows = self._sharding(tuple(self._device.spec)[:1])
+        for device, (rows,) in by_rows.devices_indices_map((by_rows.num_devices,)).items():
+            starts.setdefault(device.process_index, set()).add(rows.start or 0)
+        parts = sorted({min(own) for own in starts.values()})
+        if len(parts) == len(starts) or jax.process_index() not in starts:
+            return None
+        return parts.index(min(starts[jax.process_index()])), len(parts)
+
     def check_rows(self, rows: int) -> None:
         if self._is_sharded:
             try:
@@ -76,9 +91,13 @@ class JaxDelivery(Delivery):
     def _shard(self, array: NDArray[Any], axes: tuple[Any, ...]) -> Any:
         import jax
 
+        return jax.make_array_from_process_local_data(self._sharding(axes), array)
+
+    def _sharding(self, axes: tuple[Any, ...]) -> Any:
+        import jax
+
         mesh, kind = self._device.mesh, self._device.memory_kind
-        sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes), memory_kind=kind)
-        return jax.make_array_from_process_local_data(sharding, array)
+        return jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes), memory_kind=kind)
 
 
 def _refuse_overflow(name: str, array: NDArray[Any]) -> None:

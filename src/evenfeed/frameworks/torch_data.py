@@ -38,3 +38,12 @@ def is_subset(dataset: Any) -> bool:
 def is_concatenation(dataset: Any) -> bool:
     """Whether it is a ConcatDataset, or has the attributes of one."""
     return hasattr(dataset, "datasets") and hasattr(dataset, "cumulative_sizes")
+
+
+def iterable_dataset_worker() -> tuple[int, int] | None:
+    """(id, number of workers), in a DataLoader's worker that runs an IterableDataset."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    if data is None or worker is None or not isinstance(worker.dataset, data.IterableDataset):
+        return None
+    return worker.id, worker.num_workers

@@ -39,16 +39,21 @@ class BufferPool:
 
     Each array has its own block, so keeping a batch's `index` does not keep its images. There
     are no locks, only atomic deque operations: a lease can end on any thread, at any moment.
+
+    A block that is too small is replaced by one of `growth` times the size that is needed.
     """
 
     def __init__(
-        self, spares: int, allocate: Callable[[int], NDArray[np.uint8]] = new_block
+        self,
+        spares: int,
+        allocate: Callable[[int], NDArray[np.uint8]] = new_block,
+        growth: float = 2,
     ) -> None:
-        self._spares, self._allocate = spares, allocate
+        self._spares, self._allocate, self._growth = spares, allocate, growth
         self._idle: dict[str, deque[NDArray[np.uint8]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._spares, self._allocate)
+        return type(self), (self._spares, self._allocate, self._growth)
 
     def empty(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -60,8 +65,9 @@ class BufferPool:
         except IndexError:
             block = None
         if block is None or len(block) < size + _ALIGNMENT:
-            # Where sizes vary, spare room saves growing again, and costs nothing until it is used.
-            block = self._allocate((size if block is None else 2 * size) + _ALIGNMENT)
+            # Where sizes vary, spare room saves growing again.
+            room = size if block is None else int(self._growth * size)
+            block = self._allocate(room + _ALIGNMENT)
         return np.asarray(_Lease(block, size, idle)).view(dtype).reshape(shape)
 
     def clear(self) -> None:

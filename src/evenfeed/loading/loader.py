@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.settings import FixedSettings
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.frameworks.delivery import Batch, delivery_for
 from evenfeed.labels.labels import Labels
@@ -29,7 +30,7 @@ from evenfeed.sampling.strategies.uniform import Sequential, Shuffle
 _MAX_THREADS_OR_BATCHES = 1024
 
 
-class Loader:
+class Loader(FixedSettings):
     """Iterating gives one epoch of batches, and then the next epoch.
 
     A batch is a pure function of (dataset, strategy, recipe, seed, epoch, step). For one global
@@ -48,7 +49,7 @@ class Loader:
         workers: Threads; by default this rank's share of the cores. 0 works in the caller's.
         prefetch: Batches made ahead of the caller.
         rank: With `world_size`, read at first use from torch.distributed, JAX, or the variables
-            RANK and WORLD_SIZE.
+            RANK and WORLD_SIZE. JAX processes that hold the same part of a Sharding are one rank.
         world_size: The number of ranks. 1 gives this process the whole dataset.
         drop_last: Leave out an epoch's last batch if it is short.
         pad_last: Pad that batch to `batch_size`, instead of to the least that the ranks can share.
@@ -66,6 +67,8 @@ class Loader:
         window_bytes: The most that is kept of the latest decoded images, which `Mosaic` and `MixUp`
             borrow. It changes no output.
     """
+
+    _also_fixed = ("epoch", "shares")
 
     def __init__(
         self,
@@ -92,12 +95,24 @@ class Loader:
             raise ArgumentError(
                 f"dataset has no items: {contents_of(dataset).origin} lists no images."
             )
+        self._given = {
+            "dataset": dataset,
+            "recipe": recipe,
+            "batch_size": batch_size,
+            "strategy": strategy,
+            "seed": seed,
+            "workers": workers,
+            "rank": rank,
+            "world_size": world_size,
+            "drop_last": drop_last,
+        }
         recipe = as_recipe(recipe)
+        delivery = delivery_for(framework, device)
         schedule = Schedule(
             _strategy_for(dataset, recipe, strategy),
             batch_size,
             seed=seed,
-            ranks=Ranks(rank, world_size),
+            ranks=Ranks(rank, world_size, replica_place=delivery.replica_place()),
             drop_last=drop_last,
             pad_last=pad_last,
         )
@@ -106,7 +121,6 @@ class Loader:
         prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
         replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
         window_bytes = checks.integer("window_bytes", window_bytes)
-        delivery = delivery_for(framework, device)
         delivery.check_rows(schedule.batch_size)
 
         dataset = with_cache(dataset, cache, cache_bytes)
@@ -115,7 +129,7 @@ class Loader:
         if message := runner_of(recipe).padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
-        pool = BufferPool(prefetch + 1, delivery.new_block)
+        pool = BufferPool(prefetch + 1, delivery.new_block, delivery.block_growth)
         context = BatchContext(
             contents_of(dataset), recipe, schedule, pool, substitutes, window_bytes
         )

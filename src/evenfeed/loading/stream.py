@@ -16,6 +16,7 @@ from evenfeed.loading.job import BatchContext, BatchResult
 from evenfeed.loading.stats import Stats
 from evenfeed.loading.threads import ThreadFactory
 from evenfeed.recipes.base import runner_of
+from evenfeed.sampling.hosts.dataloader import refuse_repeating_workers
 from evenfeed.sampling.hosts.passes import Passes, Walk
 from evenfeed.sampling.schedule import Step
 
@@ -84,6 +85,7 @@ class BatchStream:
         return closing(executor)
 
     def _batches(self, begin: Callable[[], Walk], delivery: Delivery) -> Iterator[Batch]:
+        refuse_repeating_workers(self.context.schedule.ranks)
         # No local here may hold a batch, or its memory could not be reused in time.
         with self._start() as executor:
             walk, ahead = begin(), self._prefetch * executor.parallel_batches

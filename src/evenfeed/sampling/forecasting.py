@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import printable
 from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.display import markup, wording
 from evenfeed.labels.counts import ClassName
@@ -81,7 +82,7 @@ class Forecast(ReadOnlyColumns):
                 shares = f"{before:.3%}", f"{after:.3%}"
                 yield (
                     label,
-                    [wording.printable(self.classes[label]), *shares, f"{after / before:.2f}x"],
+                    [printable(self.classes[label]), *shares, f"{after / before:.2f}x"],
                 )
 
     def _notes(self) -> Iterator[str]:

@@ -3,11 +3,11 @@
 import os
 from typing import NamedTuple
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, EvenfeedError
+from evenfeed.core import checks, limits
+from evenfeed.core.errors import ArgumentError, EvenfeedError, warn
 from evenfeed.frameworks import distributed
+from evenfeed.sampling import launchers
 
-_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 _USUAL_RANKS_PER_MACHINE = 8
 
 
@@ -23,11 +23,20 @@ class Ranks:
 
     Samplers set `host_may_shard`, because a trainer may divide their batches among the ranks
     itself. A job with several processes must then give `world_size`, which says who divides them.
+
+    Under model parallelism several processes need the same rows. `replica_place` is then this
+    one's place among the groups of such processes.
     """
 
     def __init__(
-        self, rank: int | None, world_size: int | str | None, *, host_may_shard: bool = False
+        self,
+        rank: int | None,
+        world_size: int | str | None,
+        *,
+        host_may_shard: bool = False,
+        replica_place: tuple[int, int] | None = None,
     ) -> None:
+        self._replica_place = replica_place
         self._is_undecided = host_may_shard and world_size is None
         self._refuse_undecided()
         self._rank = None if rank is None else checks.integer("rank", rank)
@@ -37,6 +46,7 @@ class Ranks:
         if self._rank is not None and self._world_size is not None:
             checks.integer(f"rank, with world_size={world_size},", rank, 0, self._world_size - 1)
         self._first: Place | None = None
+        self._made_in = os.getpid()
 
     def place(self) -> Place:
         """The rank and world size, as they were at first use."""
@@ -46,7 +56,10 @@ class Ranks:
         """Read them again. A change raises, since the steps counted so far would be wrong."""
         self._refuse_undecided()
         now = self._read()
-        self._first = self._first or now
+        if self._first is None:
+            self._first = now
+            if now.world_size == 1 and self._world_size is None:
+                _warn_of_other_launcher()
         if now != self._first:
             raise EvenfeedError(
                 f"This process was rank {self._first.rank} of {self._first.world_size} when the "
@@ -54,6 +67,17 @@ class Ranks:
                 f"{now.world_size}. Start the process group first, or pass rank= and world_size=."
             )
         return now
+
+    def separates_workers(self, worker: int, workers: int) -> bool:
+        """Whether the given rank is this worker's own, where each process has `workers` workers."""
+        rank, world_size = self._rank, self._world_size
+        if rank is None or world_size is None:
+            return False
+        if world_size == 1:  # A worker that makes its own loader may have its own data.
+            return self._made_in == os.getpid()
+        processes, left = divmod(world_size, workers)
+        has_enough = not left and processes >= _job_size()
+        return has_enough and worker in (rank % workers, rank // processes)
 
     def _refuse_undecided(self) -> None:
         if self._is_undecided and (size := _job_size()) > 1:
@@ -65,9 +89,16 @@ class Ranks:
             )
 
     def _read(self) -> Place:
+        replica = self._replica_place
+        if replica and self._world_size not in (None, 1, replica[1]):
+            raise ArgumentError(
+                f"world_size={self._world_size}, but device divides the batch into {replica[1]} "
+                "part(s), and processes that hold the same part need the same rows. Leave out "
+                "rank and world_size."
+            )
         if self._world_size is not None and (self._rank is not None or self._world_size == 1):
             return Place(self._rank or 0, self._world_size)
-        job = _job_place()
+        job = Place(*replica) if replica else _job_place()
         if self._world_size not in (None, job.world_size):
             raise ArgumentError(
                 f"world_size={self._world_size}, but this job has {job.world_size} process(es), "
@@ -87,17 +118,30 @@ def _job_place() -> Place:
     return Place(*found) if found else _environment_place()
 
 
+def _warn_of_other_launcher() -> None:
+    """Reading its rank would change the batches of programs that mean to run side by side."""
+    is_set_up = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
+    launch = None if is_set_up or os.getenv("WORLD_SIZE") else launchers.other_launch()
+    if launch and launch.world_size > 1:
+        warn(
+            f"{launch.launcher} makes this process number {launch.rank} of {launch.world_size}, "
+            "but no process group is set up, so every process gets the same batches. To divide "
+            f"them, pass {launch.arguments}. If each is a run of its own, pass world_size=1."
+        )
+
+
 def cores_per_rank(world_size: int) -> int:
-    """This process's share of the cores that it may run on."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(1, cores // ranks_per_machine(world_size))
+    """This process's share of the cores, and of the CPU time, that its machine's ranks may use."""
+    own = limits.own_cores()
+    # Cores that a launcher has bound this process to are its share already.
+    shared = max(own, launchers.cores_of_all_tasks())
+    shared = min(shared, limits.cpu_quota() or shared)
+    return max(1, min(own, shared // ranks_per_machine(world_size)))
 
 
 def ranks_per_machine(world_size: int) -> int:
-    stated = [int(n) for name in _LOCAL_SIZE_VARIABLES if (n := os.getenv(name, "")).isdecimal()]
-    if stated:
-        return max(stated[0], 1)
+    if stated := launchers.local_processes():
+        return stated
     if distributed.runs_one_process_per_machine():
         return 1
     return min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)

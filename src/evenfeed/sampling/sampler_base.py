@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from evenfeed.core.settings import FixedSettings
 from evenfeed.sampling.hosts import lightning
-from evenfeed.sampling.hosts.accelerate import AccelerateResetCheck
 from evenfeed.sampling.hosts.dataloader import DataLoaderPrefetch, worker_count
 from evenfeed.sampling.hosts.passes import Pass, Passes
 from evenfeed.sampling.hosts.torchdata import NamedEpoch, StatefulIterator, StatefulPass
@@ -17,7 +17,9 @@ from evenfeed.sampling.schedule import Schedule
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 
 
-class SamplerBase(ABC):
+class SamplerBase(FixedSettings, ABC):
+    _also_fixed = ("epoch", "shares")
+
     def __init__(
         self,
         strategy: Strategy,
@@ -39,8 +41,9 @@ class SamplerBase(ABC):
         self._position = Position(self._schedule, _no_dataset)
         self._passes = Passes(self._position)
         self._dataloader = DataLoaderPrefetch(self._passes)
-        self._accelerate = AccelerateResetCheck()
         self._named_epoch = NamedEpoch()
+        self._given = {"strategy": strategy, "batch_size": batch_size, "seed": seed}
+        self._given |= {"rank": rank, "world_size": world_size, "drop_last": drop_last}
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
@@ -66,10 +69,8 @@ class SamplerBase(ABC):
         It does nothing if the sampler is already in that epoch. So it is safe to call after
         loading a checkpoint.
         """
-        before = self._position.current
-        self._passes.set_epoch(epoch)
-        self._accelerate.on_set_epoch(epoch, before, self._position.current)
-        self._named_epoch.on_set_epoch(int(epoch))
+        epoch = self._passes.set_epoch(epoch)
+        self._named_epoch.on_set_epoch(epoch)
         self._dataloader.on_set_epoch(epoch)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
@@ -91,13 +92,11 @@ class SamplerBase(ABC):
         """
         self._passes.load_state_dict(state)
         self._dataloader.on_load()
-        self._accelerate.on_load()
 
     def _begin(self) -> Pass:
         self._schedule.ranks.confirm()
         if self._named_epoch.must_be_set_again and self._named_epoch.epoch is not None:
             self.set_epoch(self._named_epoch.epoch)
-        self._accelerate.on_pass()
         return self._dataloader.begin_pass()
 
     def _chunks(self, steps: Pass) -> Iterator[NDArray[Any]]:
@@ -112,6 +111,11 @@ class SamplerBase(ABC):
     @abstractmethod
     def _items(self, steps: Pass) -> Iterator[Any]:
         """Yield what the host takes, and advance `steps` as each batch goes out."""
+
+
+def passes_of(sampler: SamplerBase) -> Passes:
+    """A sampler's inside, for evenfeed's other packages."""
+    return sampler._passes
 
 
 def _no_dataset() -> None:

@@ -3,7 +3,10 @@
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
+
+import numpy as np
 
 import evenfeed as ef
 from tests.builders import by_sizes
@@ -38,3 +41,24 @@ def main(job):
 def _stay_on_this_machine(event, arguments):
     if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
         sys.exit(f"The job tried to reach {arguments[0]}.")
+
+
+def refusal(action):
+    """The message with which evenfeed refuses, or warns of, what `action` does."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ef.EvenfeedWarning)
+            action()
+    except (ef.EvenfeedError, ef.EvenfeedWarning) as error:
+        return str(error)
+    return "Nothing was refused."
+
+
+def numbers_loader(batch_size, **options):
+    """A Loader over `LABELS`, whose recipe gives each item's number as `item`."""
+    data = ef.Dataset.from_arrays([np.zeros((2, 2, 3), np.uint8)] * len(LABELS), labels=LABELS)
+    return ef.Loader(data, _number, batch_size, strategy=strategy(), **options)
+
+
+def _number(sample, rng):
+    return {"item": sample.id}

@@ -8,7 +8,9 @@ import multiprocessing
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.frameworks.torch_data import iterable_dataset_worker
 from evenfeed.sampling.hosts.passes import Pass, Passes
+from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Step
 
 # A peek looks like a pass that was cut short, so only this many in a row are taken for peeks.
@@ -18,6 +20,17 @@ _MOST_PEEKS = 2
 def worker_count() -> int:
     """A sampler cannot see its DataLoader, so every child process counts as a worker."""
     return len(multiprocessing.active_children())
+
+
+def refuse_repeating_workers(ranks: Ranks) -> None:
+    """Each worker runs its own copy of an IterableDataset, and so of a Loader inside it."""
+    worker, workers = iterable_dataset_worker() or (0, 1)
+    if workers > 1 and not ranks.separates_workers(worker, workers):
+        raise ArgumentError(
+            f"Each of this DataLoader's {workers} workers would repeat the same batches. Use "
+            "ef.adapters.torch.as_dataloader(loader), which needs no workers. Or make a Loader in "
+            "each worker, with a rank= of its own and a world_size= that counts all workers."
+        )
 
 
 class DataLoaderPrefetch:

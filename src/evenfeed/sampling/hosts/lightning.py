@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.frameworks.torch_data import is_torch_sampler
+from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.schedule import Step
 
 
@@ -53,6 +54,16 @@ def warn_of_late_set_epoch(epoch_set: int, epoch_begun: int) -> None:
         "does this on a resume: save the sampler's state_dict(steps_done=...) in "
         "on_save_checkpoint, and load it in on_load_checkpoint."
     )
+
+
+def refuse_second_division(world_size: int) -> None:
+    """On several devices, Lightning divides an index sampler unless it is told not to."""
+    if world_size > 1 and calling("lightning", "_DatasetSamplerWrapper") is not None:
+        raise ArgumentError(
+            f"These indices are one rank's part of {world_size}, and Lightning divides them again, "
+            "which would lose part of each epoch. Pass use_distributed_sampler=False to the "
+            "Trainer, or to Fabric's setup_dataloaders."
+        )
 
 
 def refuse_injected_sampler(strategy: object) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from evenfeed.core import checks
-from evenfeed.sampling.hosts.lightning import LightningResume
+from evenfeed.sampling.hosts import accelerate, lightning
+from evenfeed.sampling.hosts.fabric import FabricCount
 from evenfeed.sampling.hosts.peeking import PeekRewinder
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.schedule import Step
@@ -32,29 +33,45 @@ class Passes:
         self.position = position
         self.jumps = 0
         self._rewinder = PeekRewinder(position)
-        self._lightning = LightningResume()
+        self._lightning = lightning.LightningResume()
+        self._accelerate = accelerate.AccelerateResume()
+        self._fabric = FabricCount()
 
     @property
     def start(self) -> Step:
         """Where a new pass would begin. It is behind the position while a pass is unfinished."""
         return self._rewinder.start
 
-    def set_epoch(self, epoch: int) -> None:
-        epoch = checks.integer("epoch", epoch)
+    def set_epoch(self, epoch: int) -> int:
+        """Returns the epoch that the caller meant, which for Fabric is not the one it names."""
+        before = self.position.current
+        epoch = self._fabric.epoch_meant(checks.integer("epoch", epoch), before.epoch)
         self._lightning.on_set_epoch(epoch)
         if not self._lightning.next_pass_is_empty and self.position.set_epoch(epoch):
             self._on_jump()
+        self._accelerate.on_set_epoch(epoch, before, self.position.current)
+        return epoch
+
+    def jump_to(self, step: Step) -> None:
+        """For an adapter whose trainer keeps the count."""
+        before = self.position.current
+        self.position.move_to(step)
+        self._on_jump()
+        self._accelerate.on_set_epoch(step.epoch, before, step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.position.load_state_dict(state)
         self._on_jump()
         self._lightning.on_load(self.position.current)
+        self._accelerate.on_load()
+        self._fabric.on_load()
 
     def one_pass(self, peek: int = 1) -> "Pass":
         """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
         schedule = self.position.schedule
         if schedule.drop_last:
             schedule.require_full_step("drop_last=True")
+        self._check_hosts()
         is_empty = self._lightning.next_pass_is_empty
         self._lightning.clear()
         self._rewinder.rewind(peek)
@@ -71,6 +88,7 @@ class Passes:
         that was a peek, and the batch is delivered again.
         """
         self.position.schedule.require_full_step("steps()")
+        self._check_hosts()
         if self._rewinder.unfinished_steps > 1:
             self._rewinder.commit()
         self._lightning.clear()
@@ -81,6 +99,12 @@ class Passes:
         """Move the position to `step`, and let the next pass begin there."""
         self.position.move_to(step)
         self._rewinder.commit()
+
+    def _check_hosts(self) -> None:
+        world_size = self.position.schedule.ranks.place().world_size
+        accelerate.refuse_second_division(world_size)
+        lightning.refuse_second_division(world_size)
+        self._accelerate.on_pass(self.start)
 
     def _on_jump(self) -> None:
         self.jumps += 1

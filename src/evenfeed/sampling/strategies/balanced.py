@@ -63,7 +63,9 @@ class Balanced(Strategy):
         self._unused = [labels.classes[label] for label in np.flatnonzero(labels.item_counts == 0)]
         self._class_count = len(labels.classes) - len(self._unused)
         self._shown = (
-            f"shares={checks.show(shares)}" if shares else f"strength={checks.show(strength)}"
+            f"strength={checks.show(strength)}"
+            if shares is None
+            else f"shares={checks.show(shares)}"
         )
         if shares is None:
             self._groups = class_groups(labels)

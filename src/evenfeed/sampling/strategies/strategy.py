@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.settings import FixedSettings
 from evenfeed.labels.labels import Labels
 
 
-class Strategy(ABC):
+class Strategy(FixedSettings, ABC):
     """Decides which items an epoch holds. Immutable and picklable: it has no position."""
 
     _item_count: int
@@ -52,7 +53,7 @@ class Strategy(ABC):
         """Whether its guarantee is lost if the plan is cut into batches of another size."""
         return False
 
-    def _check_batch_size(self, batch_size: int) -> None:  # noqa: B027
+    def _check_batch_size(self, batch_size: int) -> None:
         """Refuse a size that a plan cannot be cut into."""
 
     @property

@@ -1,0 +1,127 @@
+"""Trains with the Hugging Face Trainer, and returns the batches that the model received."""
+
+import os
+import warnings
+
+import torch
+import transformers
+
+import evenfeed as ef
+from tests.frameworks.jobs.common import (
+    LABELS,
+    join_the_job,
+    main,
+    numbers_loader,
+    refusal,
+    strategy,
+)
+
+SIZE = int(os.getenv("WORLD_SIZE", "1"))
+ROWS = [{"item": item, "label": int(label)} for item, label in enumerate(LABELS)]
+trainer = ef.adapters.transformers.trainer
+
+
+class Model(torch.nn.Module):
+    """Its weight depends on the order of all the batches."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.batches = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, item, labels=None):
+        self.batches.append(item.tolist())
+        return {"loss": ((self.weight - item / 100) ** 2).mean()}
+
+
+def train(kind, dataset, folder, resume=None, callbacks=None, **settings):
+    """An epoch has 12 batches, which make 3 updates of 5, 5 and 2."""
+    settings = {"num_train_epochs": 3, "seed": 0, "save_strategy": "no"} | settings
+    arguments = transformers.TrainingArguments(
+        folder,
+        per_device_train_batch_size=8 // SIZE,
+        gradient_accumulation_steps=5,
+        learning_rate=0.1,
+        use_cpu=True,
+        disable_tqdm=True,
+        ddp_backend="gloo" if SIZE > 1 else None,
+        **settings,
+    )
+    model = Model()
+    host = kind(model, arguments, train_dataset=dataset, callbacks=callbacks)
+    host.train(resume and str(folder / f"checkpoint-{resume}"))
+    host.accelerator.wait_for_everyone()
+    return {"batches": model.batches, "weight": model.weight.item()}
+
+
+def with_resumes(kind, make_dataset, folder, **settings):
+    saving = {"save_strategy": "steps", "save_steps": 2}
+    return {
+        "unbroken": train(kind, make_dataset(), folder, **saving, **settings),
+        "within": train(kind, make_dataset(), folder, 4, **settings),
+        "between": train(kind, make_dataset(), folder, 6, **settings),
+    }
+
+
+def stock(folder):
+    """What happens without the adapter."""
+
+    def sampling(world_size):
+        class WithSampler(transformers.Trainer):
+            def _get_train_sampler(self, _):
+                return ef.IndexSampler(strategy(), batch_size=8 // SIZE, world_size=world_size)
+
+        return WithSampler
+
+    class WithLoader(transformers.Trainer):
+        def get_train_dataloader(self):
+            return ef.adapters.torch.as_dataloader(numbers_loader(8 // SIZE))
+
+    result = {"resumed loader": refusal(lambda: train(WithLoader, ROWS, folder, 4))}
+    if SIZE > 1:
+        result["resumed sampler"] = refusal(lambda: train(sampling(1), ROWS, folder, 4))
+        result["auto"] = refusal(lambda: train(sampling("auto"), ROWS, folder))
+    return result
+
+
+def mistakes(folder):
+    """By a part of the message that each must give."""
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(ROWS)
+
+    grouped = {"train_sampling_strategy": "group_by_length"}
+    return {
+        "strategy must be a strategy": lambda: trainer("balanced"),
+        "base must be a subclass of Trainer": lambda: trainer(base=dict),
+        "its own strategy": lambda: train(trainer(strategy()), numbers_loader(4), folder),
+        "but train_dataset has 9": lambda: train(trainer(strategy()), ROWS[:9], folder),
+        "both choose the order": lambda: train(trainer(), ROWS, folder, **grouped),
+        "cannot choose from a stream": lambda: train(trainer(), Stream(), folder, max_steps=1),
+        "could not be read": lambda: train(trainer(ef.Balanced), [{"item": 0}], folder),
+    }
+
+
+def run(folder):
+    join_the_job(folder)
+    warnings.simplefilter("error", ef.EvenfeedWarning)
+    balanced, rows = trainer(strategy()), folder / "rows"
+    by_function = trainer(lambda y: ef.Balanced(y, strength=0.5, per_class=2))
+    no_skip = {"seed": 1, "ignore_data_skip": True, "num_train_epochs": 2}
+    result = {
+        "dataset": with_resumes(balanced, lambda: ROWS, rows, dataloader_num_workers=2 - SIZE),
+        "loader": with_resumes(trainer(), lambda: numbers_loader(8 // SIZE), folder / "loader"),
+        "function": train(by_function, ROWS, folder, num_train_epochs=1)["batches"],
+        "another seed": refusal(lambda: train(balanced, ROWS, rows, 4, seed=1)),
+        "no skip": train(balanced, ROWS, rows, 4, **no_skip)["batches"],
+        "stock": stock(rows),
+        "mistakes": {part: refusal(action) for part, action in mistakes(folder).items()},
+    }
+    if SIZE > 1:
+        undivided = numbers_loader(4, world_size=1)
+        result["undivided loader"] = refusal(lambda: train(trainer(), undivided, folder))
+    return result
+
+
+if __name__ == "__main__":
+    main(run)

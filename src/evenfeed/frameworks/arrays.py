@@ -10,12 +10,19 @@ from evenfeed.core.checks import choice, show
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.backend import Backend
 from evenfeed.frameworks.conversion import require, to_numpy
+from evenfeed.frameworks.graph_ops import GraphOps
 from evenfeed.frameworks.jax_backend import JaxBackend
+from evenfeed.frameworks.jax_graph_ops import JaxGraphOps
 from evenfeed.frameworks.tensorflow_backend import TensorFlowBackend
+from evenfeed.frameworks.tensorflow_graph_ops import TensorFlowGraphOps
 from evenfeed.frameworks.torch_backend import TorchBackend
+from evenfeed.frameworks.torch_graph_ops import TorchGraphOps
 
 BACKENDS = {
     each.name: each for each in (Backend(), TorchBackend(), JaxBackend(), TensorFlowBackend())
+}
+_GRAPH_OPS = {
+    each.name: each for each in (GraphOps(), TorchGraphOps(), JaxGraphOps(), TensorFlowGraphOps())
 }
 _ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array"], "tensorflow": ["Tensor", "Variable"]}
 
@@ -60,6 +67,20 @@ def backend_of(name: str, array: Any, *, may_be_traced: bool = False) -> Backend
             "tf.function, and pass arrays in and out."
         )
     return backend
+
+
+def graph_ops_for(arrays: dict[str, Any]) -> tuple[GraphOps, Any]:
+    """The operations of these arrays' framework, and its first array. NumPy joins any other."""
+    chosen, first = "numpy", next(iter(arrays))
+    for name, array in arrays.items():
+        framework = backend_of(name, array, may_be_traced=True).name
+        if chosen == "numpy" != framework:
+            chosen, first = framework, name
+        elif framework not in ("numpy", chosen):
+            raise ArgumentTypeError(
+                f"{first} is an array of {chosen}, and {name} one of {framework}. Use only one."
+            )
+    return _GRAPH_OPS[chosen], arrays[first]
 
 
 def on_host(name: str, value: Any) -> NDArray[Any]:

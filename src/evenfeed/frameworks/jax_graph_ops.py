@@ -1,0 +1,154 @@
+"""`GraphOps` for JAX. They need no 64-bit integers: a word is a uint32, which wraps by itself."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from evenfeed.frameworks.graph_ops import GraphOps
+
+_DIGITS, _LANES = 256, 16
+
+
+class JaxGraphOps(GraphOps):
+    name = "jax"
+
+    def asarray(self, values: Any, like: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.asarray(values)
+
+    def is_wide_unsigned(self, array: Any) -> bool:
+        import jax.numpy as jnp
+
+        return bool(array.dtype == jnp.result_type(jnp.uint))
+
+    def as_integers(self, array: Any) -> Any:
+        return array.astype(int)
+
+    def as_words(self, array: Any) -> Any:
+        return array.astype("uint32")
+
+    def wrap(self, words: Any) -> Any:
+        return words
+
+    def word(self, value: int, like: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.asarray(np.full(1, value, np.uint32))
+
+    def seed_numbers(self, seed: Any) -> Any:
+        import jax
+
+        is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
+        return jax.random.key_data(seed) if is_key else seed
+
+    def halves(self, array: Any) -> tuple[Any, Any]:
+        wide = array if array.dtype.itemsize >= 4 else self.as_integers(array)
+        return self.as_words(wide), self.as_words(wide >> 16 >> 16)
+
+    def arange(self, count: Any, like: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.arange(count)
+
+    def zeros(self, shape: Sequence[Any], like: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.zeros(shape, like.dtype)
+
+    def where(self, condition: Any, chosen: Any, other: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.where(condition, chosen, other)
+
+    def concat(self, arrays: Sequence[Any]) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.concatenate(arrays, axis=-1)
+
+    def cumsum(self, rows: Any) -> Any:
+        return rows.cumsum(axis=-1)
+
+    def sort(self, rows: Any) -> Any:
+        import jax
+
+        return jax.lax.sort(rows)
+
+    def argsort(self, rows: Any) -> Any:
+        return self.as_integers(rows.argsort(axis=-1, stable=True))
+
+    def argsort_ids(self, rows: Any) -> Any:
+        import jax
+
+        # A shorter row is smaller than the radix sort's table of counts.
+        if rows.shape[1] < _DIGITS * _LANES or not len(rows):
+            return self.argsort(rows)
+        return jax.lax.platform_dependent(rows, cpu=_radix_argsort, default=self.argsort)
+
+    def count_below(self, ascending: Any, values: Any) -> Any:
+        import jax
+
+        return self.as_integers(jax.vmap(jax.numpy.searchsorted)(ascending, values))
+
+    def take(self, rows: Any, places: Any) -> Any:
+        import jax.numpy as jnp
+
+        return jnp.take_along_axis(rows, places, axis=-1, mode="promise_in_bounds")
+
+    def take_points(self, field: Any, places: Any) -> Any:
+        import jax
+
+        return jax.vmap(lambda points, chosen: points[chosen])(field, places)
+
+    def run(self, function: Callable[..., Any], sizes: tuple[int, ...], *arrays: Any) -> Any:
+        """Outside a trace, JAX would compile each of the operations by itself."""
+        return _jitted(function, 1 + len(sizes))(self, *sizes, *arrays)
+
+
+@cache
+def _jitted(function: Callable[..., Any], static_count: int) -> Callable[..., Any]:
+    import jax
+
+    return jax.jit(function, static_argnums=tuple(range(static_count)))
+
+
+def _radix_argsort(rows: Any) -> Any:
+    """On a CPU this is several times as fast as XLA's argsort. Ids below 255 take one pass."""
+    import jax
+    import jax.numpy as jnp
+
+    def next_pass(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        order, rest = state
+        digits = jnp.take_along_axis(rest, order, axis=-1) % _DIGITS
+        places = _sorted_places(digits.astype(int))
+        moved = order.at[jnp.arange(len(order))[:, None], places].set(order, unique_indices=True)
+        return moved, rest // _DIGITS
+
+    order = jnp.broadcast_to(jnp.arange(rows.shape[1]), rows.shape)
+    values = (rows + 1).astype(jnp.result_type(jnp.uint))
+    return jax.lax.while_loop(lambda state: state[1].any(), next_pass, (order, values))[0]
+
+
+def _sorted_places(digits: Any) -> Any:
+    """Where a stable counting sort puts each of digits [B, N].
+
+    A row is cut into lanes with their own counters, so that one step can take a digit of each.
+    """
+    import jax
+    import jax.numpy as jnp
+
+    def count(counts: Any, cells: Any) -> tuple[Any, Any]:
+        counts = counts.at[cells].add(1, mode="promise_in_bounds", unique_indices=True)
+        return counts, counts.at[cells].get(mode="promise_in_bounds") - 1
+
+    rows, points = digits.shape
+    steps = -(-points // _LANES)
+    # The padding is sorted to the end, where it moves no point.
+    padded = jnp.pad(digits, ((0, 0), (0, steps * _LANES - points)), constant_values=_DIGITS - 1)
+    cells = padded.reshape(rows, _LANES, steps) + _DIGITS * jnp.arange(rows)[:, None, None]
+    cells = (cells * _LANES + jnp.arange(_LANES)[:, None]).reshape(rows * _LANES, steps)
+    counts, turns = jax.lax.scan(count, jnp.zeros(rows * _DIGITS * _LANES, int), cells.T)
+    starts = counts.reshape(rows, _DIGITS * _LANES).cumsum(axis=1).ravel() - counts
+    return (starts[cells] + turns.T).reshape(rows, steps * _LANES)[:, :points]

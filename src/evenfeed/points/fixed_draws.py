@@ -1,0 +1,120 @@
+"""Choosing points with fixed shapes, and with no loop whose length depends on the data.
+
+Each row's points are sorted by id, so that a group of points with one id is a run. Its *first* is
+where that run starts. Any change to the draws changes users' samples.
+"""
+
+from typing import Any
+
+from evenfeed.frameworks.graph_ops import GraphOps
+from evenfeed.points.words import LARGEST, Draws
+
+
+class _Groups:
+    """The groups of each row of ids [B, N], by ascending id. The id -1 makes no group."""
+
+    def __init__(self, ops: GraphOps, ids: Any) -> None:
+        self._ops, self._order = ops, ops.argsort_ids(ids)
+        ascending = ops.take(ids, self._order)
+        is_first = ops.concat([ascending[:, :1] >= 0, ascending[:, 1:] > ascending[:, :-1]])
+        self._begun = ops.cumsum(ops.as_integers(is_first))
+        self.count = self._begun[:, -1:]
+
+    def firsts_and_sizes(self, groups: Any) -> tuple[Any, Any]:
+        """A group that does not exist is given the first point, to keep indices in range."""
+        ops, exists = self._ops, groups < self.count
+        firsts, ends = (ops.count_below(self._begun, groups + step) for step in (1, 2))
+        return ops.where(exists, firsts, 0), ops.where(exists, ends - firsts, 1)
+
+    def points_at(self, places: Any) -> Any:
+        return self._ops.take(self._order, places)
+
+
+def instance_points(
+    ops: GraphOps, n: int, max_instances: int, ids: Any, seed: Any
+) -> tuple[Any, Any]:
+    """Indices [B, max_instances * n] into the rows of `ids`, and which instances exist."""
+    rows = ops.shape(ids)[0]
+    groups, draws = _Groups(ops, _plain_ids(ops, ids, None)), Draws(ops, seed, rows)
+    slots = ops.arange(max_instances, ids)
+    is_valid = slots < groups.count
+    kept = _subset(ops, draws, _at_least_one(ops, groups.count), slots)
+    firsts, sizes = groups.firsts_and_sizes(kept)
+    ranks = _dealt(ops, draws, sizes[:, :, None], ops.arange(n, ids))
+    places = ops.reshape(firsts[:, :, None] + ranks, [rows, max_instances * n])
+    return groups.points_at(places), is_valid
+
+
+def balanced_points(ops: GraphOps, n: int, labels: Any, seed: Any, valid: Any) -> tuple[Any, Any]:
+    """Indices [B, n] into the rows of `labels`, and which rows have a class."""
+    groups = _Groups(ops, _plain_ids(ops, labels, valid))
+    draws, slots = Draws(ops, seed, ops.shape(labels)[0]), ops.arange(n, labels)
+    classes = _dealt(ops, draws, _at_least_one(ops, groups.count), slots)
+    classes = ops.take(classes, ops.argsort(draws.numbers(classes)))
+
+    # Sorted by class, each class's draws are a run too, in the order in which they are given out.
+    by_class = ops.argsort(classes)
+    classes = ops.take(classes, by_class)
+    starts, ends = ops.count_below(classes, classes), ops.count_below(classes, classes + 1)
+    firsts, sizes = groups.firsts_and_sizes(classes)
+    turns, distinct = slots - starts, _smaller(ops, ends - starts, sizes)
+    gaps = _urn(ops, draws, sizes - distinct + 1, turns, starts)
+    chosen = ops.sort(firsts + gaps) + turns
+    shuffle = ops.argsort(ops.where(turns < distinct, draws.numbers(chosen), LARGEST))
+    shuffle = ops.take(shuffle, ops.argsort(ops.take(starts, shuffle)))
+    places = ops.take(chosen, ops.take(shuffle, starts + turns % distinct))
+
+    has_class = groups.count > 0
+    points = groups.points_at(ops.take(places, ops.argsort(by_class)))
+    return ops.where(has_class, points, 0), has_class[:, 0]
+
+
+def _plain_ids(ops: GraphOps, ids: Any, valid: Any) -> Any:
+    """Signed ids in the same order, with -1 for each point that is skipped."""
+    signed = ops.as_integers(ids)
+    if ops.is_wide_unsigned(ids):
+        # The ids that turned negative are the largest, so their ranks go after the others'.
+        ranks = ops.count_below(ops.sort(signed), signed)
+        signed = ops.where(signed < 0, ranks, ranks - ops.shape(ids)[1]) + ops.shape(ids)[1]
+    is_kept = signed >= 0 if valid is None else (signed >= 0) & (ops.as_integers(valid) > 0)
+    return ops.where(is_kept, signed, -1)
+
+
+def _smaller(ops: GraphOps, first: Any, second: Any) -> Any:
+    return ops.where(first < second, first, second)
+
+
+def _at_least_one(ops: GraphOps, counts: Any) -> Any:
+    return ops.where(counts > 0, counts, 1)
+
+
+def _urn(ops: GraphOps, draws: Draws, colours: Any, turns: Any, starts: Any) -> Any:
+    """Draws from Polya's urn, in which every multiset of colours is equally likely.
+
+    An urn begins with a ball of each colour, and gains a copy of each ball that is drawn. So a draw
+    is either a colour or a pointer to an earlier draw, and all pointers can be followed at once.
+    Each urn has a run of a row: `starts` is where, and `turns` counts along it.
+    """
+    balls = draws.below(colours + turns)
+    sources = starts + ops.where(balls < colours, turns, balls - colours)
+    reach = 1
+    while reach < balls.shape[-1]:
+        sources, reach = ops.take(sources, sources), 2 * reach
+    return ops.take(balls, sources)
+
+
+def _subset(ops: GraphOps, draws: Draws, sizes: Any, slots: Any) -> Any:
+    """For sizes [..., 1], a uniform choice of len(slots) numbers below each, ascending.
+
+    k numbers below s are a multiset of k below s - k + 1, sorted, with 0, 1, 2, ... added. If the
+    size is too small, the result is `slots` itself.
+    """
+    colours = _at_least_one(ops, sizes - slots.shape[0] + 1)
+    return ops.sort(_urn(ops, draws, colours, slots, 0)) + slots
+
+
+def _dealt(ops: GraphOps, draws: Draws, sizes: Any, slots: Any) -> Any:
+    """As `_subset`, in random order. A size that is too small gives that order again and again."""
+    chosen = _subset(ops, draws, sizes, slots)
+    shuffle = ops.argsort(ops.where(slots < sizes, draws.numbers(chosen), LARGEST))
+    return ops.take(chosen, ops.take(shuffle, slots % sizes))

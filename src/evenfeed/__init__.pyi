@@ -10,6 +10,7 @@ from .data.concatenation import concat as concat
 from .data.dataset import Dataset as Dataset
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
+from .evaluation.folds import KFold as KFold
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool
 from .evaluation.pools import restore_pool as restore_pool
@@ -17,6 +18,7 @@ from .evaluation.splitting import split as split
 from .evaluation.truth import ground_truth as ground_truth
 from .evaluation.undersampling import balanced_indices as balanced_indices
 from .formats.load import load_dataset as load_dataset
+from .labels.files.lengths import load_lengths as load_lengths
 from .labels.files.load import load_labels as load_labels
 from .labels.labels import Labels as Labels
 from .loading.loader import Loader as Loader
@@ -25,6 +27,7 @@ from .pipeline.original import to_original as to_original
 from .reservoir.balanced import BalancedReservoir as BalancedReservoir
 from .reservoir.uniform import Reservoir as Reservoir
 from .sampling.forecasting import forecast as forecast
+from .sampling.length_sampler import LengthSampler as LengthSampler
 from .sampling.samplers import BatchSampler as BatchSampler
 from .sampling.samplers import IndexSampler as IndexSampler
 from .sampling.strategies.balanced import Balanced as Balanced

@@ -141,13 +141,16 @@ def tiny_trainer_run():
 
 
 def samplers(_):
-    from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
     from torch.utils.data import DataLoader
 
-    exports.write(Path(), {"dump/raw/train/utt2spk": "".join(f"u{n} s{n}\n" for n in range(64))})
+    speakers = "".join(f"u{n} s{n % 4}\n" for n in range(64))
+    seconds = "".join(f"u{n} {1 + n / 8}\n" for n in range(64))
+    exports.write(Path("data/train"), {"utt2spk": speakers, "utt2dur": seconds})
     names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
     names |= tiny_trainer_run()
-    return names | {"YOLO": untrained_yolo(), "SequenceIterFactory": SequenceIterFactory}
+    names |= {"utterances": range(64), "validation_loss_by_class": lambda: {0: 0.2, 1: 0.9}}
+    # tests/frameworks/jobs/espnet_task.py runs the page's task on ESPnet's real builder.
+    return names | {"YOLO": untrained_yolo(), "ASRTask": object}
 
 
 def training(stack):

@@ -84,7 +84,7 @@ def test_only_an_ordered_dictionary_gives_the_classes(pa):
 
 def test_arrow_that_holds_no_classes_is_refused(pa):
     for x, message in [
-        (pa.array([0, -1]), r"labels\[1\] is -1.*ignore=-1"),
+        (pa.array([None, 0, -1]), r"labels\[2\] is -1.*ignore=-1"),
         (pa.array([[1], [2, 0.5]]), r"labels\[1\] is 0.5"),
         (pa.array([[0, 1], [1, 1]]), "multi-hot"),
         (pa.array([{"a": "b"}]), "values of the type"),

@@ -1,5 +1,6 @@
 """The samplers inside torch's DataLoader and torchdata's."""
 
+import contextlib
 import copy
 import itertools
 
@@ -99,3 +100,46 @@ def test_an_epoch_that_workers_prefetch_whole_is_not_lost_on_a_resume():
 def test_a_strategy_in_place_of_a_sampler_shows_the_right_line(data, argument):
     with refused_as_argument(r"batch_sampler=ef.BatchSampler\(strategy, batch_size\)"):
         list(data.DataLoader(ITEMS, **{argument: STRATEGY}))
+
+
+LENGTHS = [1 + item % 7 for item in ITEMS]
+
+
+def by_length():
+    return ef.LengthSampler(ef.Balanced(LABELS, lengths=LENGTHS), LENGTHS, 16)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_batches_by_length_resume_in_both_dataloaders(data, workers):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    plain = by_length()
+    expected = [list(plain) for _ in range(3)]
+    first, second = (stateful(ITEMS, batch_sampler=by_length(), num_workers=workers) for _ in "12")
+    assert taken(first) == expected[0]
+    assert taken(itertools.islice(first, 3)) == expected[1][:3]
+    second.load_state_dict(first.state_dict())
+    assert [taken(second), taken(second)] == [expected[1][3:], expected[2]]
+
+    sampler, resumed = by_length(), by_length()
+    sampler.set_epoch(1)
+    loader = data.DataLoader(ITEMS, batch_sampler=sampler, num_workers=workers)
+    for done, _ in enumerate(loader, 1):
+        resumed.load_state_dict(sampler.state_dict(steps_done=done))
+        assert list(resumed) == (expected[1][done:] or expected[2])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_new_shares_survive_a_stateful_dataloaders_late_load(workers):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    samplers = [ef.BatchSampler(ef.Balanced(LABELS), 4) for _ in "12"]
+    first, second = (stateful(ITEMS, batch_sampler=s, num_workers=workers) for s in samplers)
+    taken(first)
+    lost = pytest.warns(ef.EvenfeedWarning, match="lack these shares")
+    with lost if workers else contextlib.nullcontext():
+        samplers[0].set_shares({2: 1})
+    second.load_state_dict(first.state_dict())
+    if workers:
+        samplers[1].set_shares({2: 1})
+    batches = taken(second)
+    assert batches == taken(first)
+    assert {LABELS[item] for batch in batches for item in batch} == {2}

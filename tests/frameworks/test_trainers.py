@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from tests.frameworks.jobs import yolo_train
-from tests.frameworks.jobs.common import LABELS, strategy
+from tests.frameworks.jobs import espnet_task, yolo_train
+from tests.frameworks.jobs.common import LABELS, length_sampler, strategy
 
 pytestmark = pytest.mark.framework
 
@@ -31,6 +31,9 @@ def test_lightning_on_two_processes(run_job):
     for rank in ranks:
         assert not rank["warnings"]
         assert "use_distributed_sampler=False" in rank["refusal"]
+    for number, rank in enumerate(ranks):
+        plain = length_sampler(rank=number, world_size=2, steps=6)
+        assert rank["by length"] == {"epochs": {e: list(plain) for e in "012"}, "warnings": []}
 
 
 @pytest.mark.parametrize(
@@ -68,6 +71,11 @@ def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
             batches = np.hstack([rank[kind][number] for rank in ranks]).reshape(-1, 4)
             assert batches.tolist() == planned(epoch, 4)
             assert_as_forecast(batches, epoch, 4)
+    for number, rank in enumerate(ranks):
+        plain = length_sampler(rank=number, world_size=processes)
+        assert rank["lengths"][:2] == [list(plain), list(plain)]
+    if processes > 1:
+        assert ["divides them again" in each for each in ranks[0]["divided twice"]] == [True] * 2
     rest = np.hstack([rank["resumed"] for rank in ranks]).reshape(-1, 4)
     assert rest.tolist() == planned(1, 4)[5 * processes :]
     assert ("world_size=1" in ranks[0].get("refusal", "")) == (processes > 1)
@@ -105,7 +113,14 @@ def test_the_hugging_face_trainer_is_balanced_divided_once_and_resumes(run_job, 
             assert np.hstack([run["batches"] for run in runs]).tolist() == whole[done:]
             assert runs[0]["weight"] == ranks[0][kind]["unbroken"]["weight"] != 1
     first = ranks[0]
-    assert np.hstack([rank["function"] for rank in ranks]).tolist() == planned(0)
+    for kind in "function", "arrow":
+        assert np.hstack([rank[kind] for rank in ranks]).tolist() == planned(0)
+    for number, rank in enumerate(ranks):
+        plain = length_sampler(rank=number, world_size=processes, steps=7)
+        batches = list(plain)
+        plain.set_shares({3: 0.5})
+        batches += [*plain, *plain]
+        assert rank["by length"] == {"unbroken": batches, "resumed": batches[7 + 5 :]}
     assert "seed was 0 and is 1" in first["another seed"]
     afresh = strategy().plan(8, seed=1, epoch=1).reshape(-1, 8)[:10]  # Two updates are left.
     assert np.hstack([rank["no skip"] for rank in ranks]).tolist() == afresh.tolist()
@@ -140,6 +155,39 @@ def test_espnet_gets_new_global_batches_of_keys_each_epoch(tmp_path):
     parts = factories.SequenceIterFactory(dataset, sampler, num_iters_per_epoch=9)
     taken = [batch for epoch in range(1, 5) for batch in parts.build_iter(epoch)]
     assert taken == [batch for epoch in range(3) for batch in sampler.generate(epoch)]
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_the_manuals_espnet_task_gets_new_epochs_that_are_divided_once(run_job, processes):
+    for package in "espnet2", "humanfriendly":
+        pytest.importorskip(package)
+    ranks = run_job("espnet_task", processes)
+    labels = ef.Labels(espnet_task.UTTERANCES)
+    frames = [espnet_task.FRAMES[key] for key in labels.keys]
+    balanced = ef.Balanced(labels, lengths=frames)
+    for number, rank in enumerate(ranks):
+        for name, steps, epochs in ("whole", None, (4, 5)), ("num_iters_per_epoch", 5, (3, 4)):
+            options = {"rank": number, "world_size": processes, "keys": True, "steps": steps}
+            plain = ef.LengthSampler(balanced, frames, espnet_task.BUDGET, **options)
+            plain.set_epoch(epochs[0])
+            assert rank[name] == [list(plain), list(plain)]
+            assert rank[name][0] != rank[name][1]
+        assert "steps=num_iters_per_epoch" in rank["without steps"]
+        assert "every epoch gets the first one's batches" in rank["stock builder"]
+    assert sorted(key for rank in ranks for batch in rank["valid"] for key in batch) == [
+        *labels.keys
+    ]
+
+
+def test_espnet_takes_weights_with_keys():
+    pytest.importorskip("espnet2")
+    strategy = ef.Weighted([0, 1, 3], keys=["a", "b", "c"], epoch_size=8)
+    for options in {"batch_size": 4}, {"lengths": [1, 2, 3], "budget": 6}:
+        batches = ef.adapters.espnet.Sampler(strategy, **options).generate(3)
+        assert sorted(key for batch in batches for key in batch) == [*"bbcccccc"]
+    for options in {}, {"batch_size": 4, "budget": 6}, {"lengths": [1, 2, 3]}:
+        with pytest.raises(ef.EvenfeedError, match="either batch_size"):
+            ef.adapters.espnet.Sampler(strategy, **options)
 
 
 def yolo_plan(epoch):

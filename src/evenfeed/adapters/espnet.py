@@ -1,9 +1,13 @@
 """Strategies as ESPnet samplers."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.core.settings import FixedSettings
 from evenfeed.frameworks.conversion import needing
+from evenfeed.sampling.hosts.callers import calling
+from evenfeed.sampling.length_sampler import LengthSampler
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.samplers import BatchSampler
 from evenfeed.sampling.strategies.strategy import Strategy
@@ -15,47 +19,84 @@ __all__ = ["Sampler"]
 
 
 class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
-    """Global batches of utterance keys, for ESPnet's `SequenceIterFactory`. It has no position.
+    """Batches of utterance keys, for ESPnet's `SequenceIterFactory`. It has no position.
 
     Args:
         strategy: Made from labels with keys, such as `ef.Capped(ef.load_labels("category2utt"))`.
-        batch_size: The global batch size.
+        batch_size: The global batch size. Give it, or else `lengths` and `budget`.
         seed: Keys the order.
-        drop_last: Leave out an epoch's last batch if it is short.
+        drop_last: With `batch_size`, leave out an epoch's last batch if it is short.
         rank: By default, read from the running job.
-        world_size: With "auto" or the number of ranks, each batch is cut to this rank's part, as
-            ESPnet's task builder would. The factory itself divides nothing.
+        world_size: With "auto" or the number of ranks, this rank gets its part: of each batch of
+            `batch_size`, as in ESPnet's task builder, or of the batches by length. The factory
+            itself divides nothing.
+        lengths: As for `LengthSampler`.
+        budget: The most that one rank's batch holds once it is padded, as for `LengthSampler`.
+        steps: With `lengths`, each epoch's batches for a rank. `num_iters_per_epoch` needs it.
     """
 
     def __init__(
         self,
         strategy: Strategy,
-        batch_size: int,
+        batch_size: int | None = None,
         *,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | str = 1,
+        lengths: Any = None,
+        budget: float | None = None,
+        steps: int | None = None,
     ) -> None:
-        self._strategy = strategy
+        self._strategy, self._steps = strategy, steps
         self._ranks = Ranks(rank, world_size)
-        self._batches = BatchSampler(
-            strategy, batch_size, seed=seed, world_size=1, drop_last=drop_last, keys=True
-        )
+        self._batches: BatchSampler | LengthSampler
+        if batch_size is not None and lengths is None and budget is None and steps is None:
+            self._shown = f"batches of {batch_size}"
+            self._batches = BatchSampler(
+                strategy, batch_size, seed=seed, world_size=1, drop_last=drop_last, keys=True
+            )
+        elif batch_size is None and lengths is not None and budget is not None and not drop_last:
+            self._shown = f"a budget of {budget}"
+            place: dict[str, Any] = {"rank": rank, "world_size": world_size}
+            self._batches = LengthSampler(
+                strategy, lengths, budget, seed=seed, keys=True, steps=steps, **place
+            )
+        else:
+            raise ArgumentError(
+                "Give either batch_size, which drop_last goes with, or both lengths and budget, "
+                "which steps goes with."
+            )
 
     def __len__(self) -> int:
+        """The batches of epoch 0. Only those by length, without `steps`, vary between epochs."""
+        varies = isinstance(self._batches, LengthSampler) and self._steps is None
+        if varies and calling("espnet2.iterators.", "build_iter") is not None:
+            raise ArgumentError(
+                "ESPnet counts num_iters_per_epoch through epochs of equally many batches, and "
+                "these vary. Give the sampler steps=num_iters_per_epoch."
+            )
+        self._batches.set_epoch(0)
         return len(self._batches)
 
     def __iter__(self) -> Iterator[list[str]]:
         """Epoch 0, every time. Only `generate` varies."""
+        if calling("espnet2.tasks.", "build_sequence_iter_factory") is not None:
+            warn(
+                "ESPnet's task builder turns this sampler into a list, so every epoch gets the "
+                "first one's batches. Override build_sequence_iter_factory, and give the sampler "
+                "itself to a SequenceIterFactory."
+            )
         return iter(self.generate(0))
 
     def __repr__(self) -> str:
-        return f"<Sampler: batches of {self._batches.batch_size}, {self._strategy!r}>"
+        return f"<Sampler: {self._shown}, {self._strategy!r}>"
 
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""
         self._batches.set_epoch(seed)
+        if isinstance(self._batches, LengthSampler):
+            return list(self._batches)
         rank, world_size = self._ranks.confirm()
         # A batch with fewer keys than ranks wraps round, since every rank needs a key.
         return [batch[rank % len(batch) :: world_size] for batch in self._batches]

@@ -83,7 +83,7 @@ class _ActorFactory(ExecutorFactory):
             raise EvenfeedError("Ray is not running. Call ray.init(...) before the first batch.")
         if not self.actors:
             self._start_actors(context, 1 if workers is None else workers, world_size)
-        return _RayExecutor(self.actors, self._sent, context.pool)
+        return _RayExecutor(self.actors, self._sent, context)
 
     def close(self) -> None:
         self.actors, self._sent = [], None  # Ray ends an actor when its last handle goes.
@@ -110,16 +110,21 @@ class _Actor:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._executor: ThreadExecutor | None = None
+        self._shares: Any = None
 
     def make(self, sent: list[Any], step: Step) -> tuple[BatchResult, list[str]]:
         """The batch, and the warnings that making it gave.
 
-        The context is not given to the constructor, where Ray warns of large arguments.
+        `sent` refers to the context, and to the changes of shares. The context is not given to the
+        constructor, where Ray warns of large arguments.
         """
         if self._executor is None:
-            context = ray.get(sent[0])
+            self._context = context = ray.get(sent[0])
             load_kernels(context.recipe)
             self._executor = ThreadExecutor(context, self._threads)
+        if self._shares is None or sent[1] != self._shares:
+            self._context.schedule.use_saved_shares(ray.get(sent[1]))
+            self._shares = sent[1]
         with warnings.catch_warnings(record=True) as caught:
             result = self._executor.take([step])
         for error in (fault.error for fault in result.faults.values() if fault.error):
@@ -140,8 +145,10 @@ class _Task(NamedTuple):
 class _RayExecutor(Executor):
     """The actors' work in one pass. Each step goes to the actor that has least left to do."""
 
-    def __init__(self, actors: list[Any], sent: list[Any], pool: BufferPool) -> None:
-        self._actors, self._sent, self._pool = actors, sent, pool
+    def __init__(self, actors: list[Any], sent: list[Any], context: BatchContext) -> None:
+        self._actors, self._sent, self._pool = actors, sent, context.pool
+        self._schedule = context.schedule
+        self._strategy_sent: object = None
         self.parallel_batches = len(actors)
         self._tasks: dict[Step, _Task] = {}
 
@@ -150,6 +157,9 @@ class _RayExecutor(Executor):
         if not actors:
             raise EvenfeedError(CLOSED)
         self._cancel(self._tasks.keys() - set(steps))
+        if self._strategy_sent is not self._schedule.strategy:
+            self._strategy_sent = self._schedule.strategy
+            self._sent = [self._sent[0], ray.put(self._schedule.saved_shares())]
         loads = [0] * len(actors)
         for task in list(self._tasks.values()):
             loads[task.actor] += not task.arrival.done()

@@ -18,9 +18,9 @@ __all__ = ["as_dataloader"]
 def as_dataloader(loader: Loader) -> Any:
     """A `DataLoader` of the loader's batches, as tensors, with no process or prefetch of its own.
 
-    It has the loader's `len`, `epoch`, `set_epoch`, `state_dict` and `load_state_dict`, and moves
-    the loader's position. The loader has divided the batches among the ranks, so the trainer must
-    not: Lightning knows this, but leave it out of Accelerate's `prepare`.
+    It has the loader's `len`, `epoch`, `set_epoch`, `set_shares`, `state_dict` and
+    `load_state_dict`, and moves the loader's position. The loader has divided the batches among the
+    ranks, so the trainer must not. Lightning knows this. Leave it out of Accelerate's `prepare`.
     """
     return _DataLoader(_Batches(loader), batch_size=None)
 
@@ -74,8 +74,11 @@ class _DataLoader(DataLoader):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         self.dataset.set_epoch(epoch)
 
+    def set_shares(self, shares: Mapping[Any, float]) -> None:
+        self.dataset.loader.set_shares(shares)
+
     def state_dict(self) -> dict[str, Any]:
         return self.dataset.loader.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.dataset.loader.load_state_dict(state)
+    def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
+        self.dataset.loader.load_state_dict(state, rescale=rescale)

@@ -12,6 +12,8 @@ from evenfeed.frameworks.conversion import needing
 from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.sampling.hosts.passes import Passes
+from evenfeed.sampling.length_sampler import LengthSampler
+from evenfeed.sampling.length_schedule import LengthSchedule
 from evenfeed.sampling.ranks import Place
 from evenfeed.sampling.sampler_base import passes_of
 from evenfeed.sampling.samplers import BatchSampler
@@ -27,7 +29,7 @@ with needing("accelerate"):
 
 __all__ = ["trainer"]
 
-_Choice = Strategy | Callable[[Labels], Strategy] | None
+_Choice = Strategy | LengthSampler | Callable[[Labels], Strategy] | None
 
 _STATE_KEY = "evenfeed"
 _LABEL_COLUMNS = ("labels", "label")
@@ -55,10 +57,13 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
 
     Args:
         strategy: A strategy for the training set, or a function from its Labels to one, such as
-            `ef.Balanced`. By default, a shuffle.
+            `ef.Balanced`. By default, a shuffle. To batch by length, a `LengthSampler` with
+            `steps` and `world_size="auto"`, which then has its own seed.
         base: The class to extend, such as `Seq2SeqTrainer`. By default, `Trainer`.
     """
-    if not (strategy is None or isinstance(strategy, Strategy) or callable(strategy)):
+    if not (
+        strategy is None or isinstance(strategy, Strategy | LengthSampler) or callable(strategy)
+    ):
         raise ArgumentTypeError(
             "strategy must be a strategy, such as ef.Balanced(labels), or a function from Labels "
             f"to one, got {checks.show(strategy)}."
@@ -124,40 +129,58 @@ class _Feed:
     def __iter__(self) -> Iterator[Any]:
         return map(self._finish, self._batches) if self._finish else iter(self._batches)
 
+    def set_shares(self, shares: Mapping[Any, float]) -> None:
+        """For a callback, which is given this object as `train_dataloader`."""
+        self._begin()
+        self._passes.set_shares(shares)
+
     def skip(self, batches: int) -> None:
         """Have the next `set_epoch` start this far into its epoch."""
         self._skipped = batches
 
     def set_epoch(self, epoch: int) -> None:
-        step, self._skipped = Step(epoch, self._skipped), 0
-        saved = self._host.state.stateful_callbacks.get(_STATE_KEY)
-        if saved is not None and not self._has_begun:
-            self._resume(saved, step)
-        self._has_begun = True
-        self._passes.jump_to(step)
+        self._begin()
+        self._passes.jump_to(Step(epoch, self._skipped))
+        self._skipped = 0
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(epoch)
 
     def trainer_state(self) -> dict[str, Any]:
-        """The state at the step that the Trainer would resume from."""
+        return self._passes.position.state_dict(self._trainer_step())
+
+    def _trainer_step(self) -> Step:
+        """Where the Trainer would resume from a checkpoint that it saved now."""
         accumulated = self._host.args.gradient_accumulation_steps
         epoch, updates = divmod(self._host.state.global_step, math.ceil(len(self) / accumulated))
-        return self._passes.position.state_dict(Step(epoch, updates * accumulated))
+        return Step(epoch, updates * accumulated)
 
-    def _resume(self, saved: Mapping[str, Any], step: Step) -> None:
-        position = self._passes.position
-        ours = position.state_dict(step)
-        differences = [
-            f"{name} was {saved.get(name)!r} and is {value!r}"
-            for name, value in ours.items()
-            if name != "version" and saved.get(name) != value
-        ]
-        if differences and not self._host.args.ignore_data_skip:
-            raise ArgumentError(
-                f"This run cannot go on where the checkpoint stopped: {'; '.join(differences)}. "
-                "Keep the data, strategy, seed, gradient_accumulation_steps, and batch size x "
-                "processes. Or pass ignore_data_skip=True, to start at the beginning of an epoch."
-            )
+    def _begin(self) -> None:
+        """Follow the checkpoint, if there is one. The Trainer reads it after it has made this."""
+        if self._has_begun:
+            return
+        self._has_begun, step = True, self._trainer_step()
+        saved, ours = self._host.state.stateful_callbacks.get(_STATE_KEY), self.trainer_state()
+        if self._host.args.ignore_data_skip:
+            step = Step(step.epoch, 0)
+        elif saved is not None:
+            _refuse_other_stream(saved, ours)
+        if saved is not None and saved.get("strategy") == ours["strategy"]:
+            self._passes.position.schedule.use_saved_shares(saved.get("shares", []))
+        self._passes.jump_to(step)
+
+
+def _refuse_other_stream(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    differences = [
+        f"{name} was {saved.get(name)!r} and is {value!r}"
+        for name, value in ours.items()
+        if name not in ("version", "shares") and saved.get(name) != value
+    ]
+    if differences:
+        raise ArgumentError(
+            f"This run cannot go on where the checkpoint stopped: {'; '.join(differences)}. Keep "
+            "the data, strategy, seed, gradient_accumulation_steps, and batch size x processes. "
+            "Or pass ignore_data_skip=True, to start at the beginning of an epoch."
+        )
 
 
 def _feed_of_loader(host: Any, loader: Loader, strategy: _Choice) -> _Feed:
@@ -188,15 +211,18 @@ def _feed_of_dataset(host: Any, make_stock: Callable[[], Any], strategy: _Choice
             "the order. Leave it out. To batch by length, pass an ef.LengthSampler as strategy."
         )
     stock, place = make_stock(), _data_parallel_place(host)
-    parts = place.world_size if host.accelerator.split_batches else 1
-    sampler = BatchSampler(
-        _strategy_for(dataset, strategy),
-        host._train_batch_size // parts,
-        seed=args.seed if args.data_seed is None else args.data_seed,
-        rank=place.rank,
-        world_size=place.world_size,
-        drop_last=args.dataloader_drop_last,
-    )
+    if isinstance(strategy, LengthSampler):
+        sampler: LengthSampler | BatchSampler = _checked_length_sampler(strategy, place)
+    else:
+        parts = place.world_size if host.accelerator.split_batches else 1
+        sampler = BatchSampler(
+            _strategy_for(dataset, strategy),
+            host._train_batch_size // parts,
+            seed=args.seed if args.data_seed is None else args.data_seed,
+            rank=place.rank,
+            world_size=place.world_size,
+            drop_last=args.dataloader_drop_last,
+        )
     check_strategy(passes_of(sampler).position.schedule.strategy, len(dataset), "train_dataset")
     settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS if hasattr(stock, name)}
     batches = DataLoader(stock.dataset, batch_sampler=sampler, **settings)
@@ -221,7 +247,20 @@ def _check_place(name: str, passes: Passes, needed: Place) -> None:
         )
 
 
-def _strategy_for(dataset: Any, strategy: _Choice) -> Strategy:
+def _checked_length_sampler(sampler: LengthSampler, place: Place) -> LengthSampler:
+    schedule = passes_of(sampler).position.schedule
+    _check_place("LengthSampler", passes_of(sampler), place)
+    if isinstance(schedule, LengthSchedule) and schedule.fixed_steps is None:
+        raise ArgumentError(
+            "The Trainer needs equally many batches in every epoch. Give the LengthSampler steps=, "
+            f"such as steps={len(sampler)}, which this epoch has."
+        )
+    return sampler
+
+
+def _strategy_for(
+    dataset: Any, strategy: Strategy | Callable[[Labels], Strategy] | None
+) -> Strategy:
     if strategy is None:
         return Shuffle(len(dataset))
     return strategy if isinstance(strategy, Strategy) else strategy(_labels_of(dataset))

@@ -61,6 +61,11 @@ def _users(kind: type) -> list[type]:
 
 @cache
 def _fixed_names(kind: Any) -> frozenset[str]:
-    made_by = [vars(each).get("__init__") for each in kind.__mro__ if _is_ours(each)]
-    names = {name for each in made_by if each for name in inspect.signature(each).parameters}
-    return frozenset(names - {"self", "options"}).union(kind._also_fixed)
+    names = set(kind._also_fixed)
+    for each in filter(_is_ours, kind.__mro__):
+        if not inspect.isabstract(each):
+            _, *arguments = inspect.signature(each.__init__).parameters.values()
+            names.update(
+                a.name for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)
+            )
+    return frozenset(names)

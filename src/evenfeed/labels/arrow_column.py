@@ -50,7 +50,7 @@ def read_column(
     if names is not None:
         classes, labels = tuple(names), _places(values, len(names), ignore, where)
     else:
-        classes, labels = encode(_plain_or_coded(values), ignore, where)
+        classes, labels = _encoded(values, ignore, where)
     if items is None:
         table = one_per_item(classes, labels)
     else:
@@ -80,6 +80,22 @@ def _places(values: Any, count: int, ignore: Any, where: Callable[[int], str]) -
             f"means no class, use ef.Labels(labels, ignore={numbers[at]})."
         )
     return numbers.astype(np.int32)
+
+
+def _encoded(
+    values: Any, ignore: object, where: Callable[[int], str]
+) -> tuple[tuple[ClassName, ...], NDArray[np.int32]]:
+    """Integers are counted faster than they are hashed, but NumPy's cannot hold a null."""
+    from pyarrow import types
+
+    if not (types.is_integer(values.type) and 0 < values.null_count < len(values)):
+        return encode(_plain_or_coded(values), ignore, where)
+    is_present = values.is_valid().to_numpy()
+    labels = np.full(len(values), -1, np.int32)
+    classes, labels[is_present] = encode(
+        values.drop_null().to_numpy(), ignore, lambda at: where(np.flatnonzero(is_present)[at])
+    )
+    return classes, labels
 
 
 def _plain_or_coded(values: Any) -> NDArray[Any] | Coded:

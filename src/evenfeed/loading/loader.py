@@ -174,16 +174,32 @@ class Loader(FixedSettings):
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
         self._stream.passes.set_epoch(epoch)
 
+    def set_shares(self, shares: Mapping[Any, float]) -> None:
+        """Give `Balanced` new shares, from the first epoch of which no batch has been delivered.
+
+        Call it on every rank, with the same shares at the same step. Batches that were made ahead
+        are made again. Each class carries on through its items, and the state keeps the shares
+        with their epoch. Shares that are refused change nothing.
+
+        Args:
+            shares: As for `Balanced`.
+        """
+        self._stream.passes.set_shares(shares)
+
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
         return self._stream.passes.position.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
         """Continue a saved stream at the next pass, on any number of ranks and workers.
 
-        A state of another dataset, strategy, seed or global batch size is refused.
+        Args:
+            state: One of another dataset, strategy, seed or global batch size is refused.
+            rescale: Accept another global batch size. Where the order does not depend on it, no
+                item of the epoch is lost, and fewer than a batch repeat. Otherwise the epoch goes
+                on from the same fraction.
         """
-        self._stream.passes.load_state_dict(state)
+        self._stream.passes.load_state_dict(state, rescale)
 
     def steps(self, n: int | None = None) -> Iterator[Batch]:
         """`n` full batches across epochs, or endless ones. The next call goes on from there."""

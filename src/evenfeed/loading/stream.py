@@ -4,7 +4,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,11 @@ class BatchStream:
         return self._batches(begin, delivery)
 
     def across_epochs(self, count: int | None) -> Iterator[Batch]:
-        return self._batches(partial(self.passes.across_epochs, count), self.delivery)
+        def begin() -> Walk:
+            self.context.schedule.require_full_step("steps()")
+            return self.passes.across_epochs(count, self.context.schedule.full_steps)
+
+        return self._batches(begin, self.delivery)
 
     def compute(self, step: Step, delivery: Delivery) -> Batch:
         """One batch, without moving the position or counting in the statistics."""
@@ -89,7 +92,12 @@ class BatchStream:
         # No local here may hold a batch, or its memory could not be reused in time.
         with self._start() as executor:
             walk, ahead = begin(), self._prefetch * executor.parallel_batches
+            schedule = self.context.schedule
+            strategy = schedule.strategy
             while steps := walk.ahead(ahead + 1):
+                if strategy is not schedule.strategy:  # What was made ahead has the old shares.
+                    strategy = schedule.strategy
+                    executor.prepare(())
                 yield self._deliver(executor, walk, steps, ahead, delivery)
 
     def _deliver(

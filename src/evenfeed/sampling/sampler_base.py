@@ -1,49 +1,41 @@
-"""What both samplers share: their position, and the calls to the workarounds in `hosts`."""
+"""What all samplers share: their position, and the calls to the workarounds in `hosts`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import ArgumentError
 from evenfeed.core.settings import FixedSettings
 from evenfeed.sampling.hosts import lightning
 from evenfeed.sampling.hosts.dataloader import DataLoaderPrefetch, worker_count
 from evenfeed.sampling.hosts.passes import Pass, Passes
-from evenfeed.sampling.hosts.torchdata import NamedEpoch, StatefulIterator, StatefulPass
+from evenfeed.sampling.hosts.torchdata import (
+    NamedEpoch,
+    StatefulIterator,
+    StatefulPass,
+    StatefulShares,
+)
 from evenfeed.sampling.position import Position
-from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.schedule import Schedule
+from evenfeed.sampling.schedule import BaseSchedule
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 
+S = TypeVar("S", bound=BaseSchedule)
+T = TypeVar("T")
 
-class SamplerBase(FixedSettings, ABC):
+
+class SamplerBase(FixedSettings, ABC, Generic[S]):
     _also_fixed = ("epoch", "shares")
 
-    def __init__(
-        self,
-        strategy: Strategy,
-        batch_size: int,
-        seed: int,
-        rank: int | None,
-        world_size: int | str | None,
-        drop_last: bool,
-    ) -> None:
-        lightning.refuse_injected_sampler(strategy)
-        self._schedule = Schedule(
-            check_strategy(strategy),
-            batch_size,
-            seed=seed,
-            ranks=Ranks(rank, world_size, host_may_shard=True),
-            drop_last=drop_last,
-            pad_last=False,
-        )
+    def __init__(self, schedule: S, **given: object) -> None:
+        self._schedule = schedule
+        self._given = given | {"strategy": schedule.strategy, "seed": schedule.seed}
         self._position = Position(self._schedule, _no_dataset)
         self._passes = Passes(self._position)
         self._dataloader = DataLoaderPrefetch(self._passes)
         self._named_epoch = NamedEpoch()
-        self._given = {"strategy": strategy, "batch_size": batch_size, "seed": seed}
-        self._given |= {"rank": rank, "world_size": world_size, "drop_last": drop_last}
+        self._stateful_shares = StatefulShares()
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
@@ -52,9 +44,9 @@ class SamplerBase(FixedSettings, ABC):
         )
 
     def __repr__(self) -> str:
-        schedule, (epoch, step) = self._schedule, self._position.current
+        epoch, step = self._position.current
         return (
-            f"<{type(self).__name__}: batches of {schedule.batch_size}, {schedule.strategy!r}, "
+            f"<{type(self).__name__}: {self._describe_batches()}, {self._schedule.strategy!r}, "
             f"at epoch {epoch}, step {step}>"
         )
 
@@ -73,6 +65,19 @@ class SamplerBase(FixedSettings, ABC):
         self._named_epoch.on_set_epoch(epoch)
         self._dataloader.on_set_epoch(epoch)
 
+    def set_shares(self, shares: Mapping[Any, float]) -> None:
+        """Give `Balanced` new shares, from the first epoch of which no batch has been taken.
+
+        Call it on every rank, with the same shares at the same step. Each class carries on through
+        its items, and the state keeps the shares with their epoch. The strategy object that was
+        passed in does not change. Shares that are refused change nothing.
+
+        Args:
+            shares: As for `Balanced`.
+        """
+        self._passes.set_shares(shares)
+        self._stateful_shares.on_set_shares(shares)
+
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The position after the last batch taken: small, JSON-able, and equal on all ranks.
 
@@ -85,35 +90,61 @@ class SamplerBase(FixedSettings, ABC):
         step = None if steps_done is None else self._dataloader.trainer_step(steps_done)
         return self._position.state_dict(step)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
         """Continue a saved stream at the next pass, on any number of ranks.
 
-        A state of another strategy, seed or global batch size is refused.
+        Args:
+            state: One of another strategy, seed, global batch size, lengths or budget is refused.
+            rescale: Accept another global batch size or budget. Where the order does not depend on
+                it, no item of the epoch is lost, and fewer than a batch repeat. Otherwise the epoch
+                goes on from the same fraction.
         """
-        self._passes.load_state_dict(state)
+        self._passes.load_state_dict(state, rescale)
         self._dataloader.on_load()
+        self._stateful_shares.on_load(self._passes)
 
     def _begin(self) -> Pass:
         self._schedule.ranks.confirm()
         if self._named_epoch.must_be_set_again and self._named_epoch.epoch is not None:
             self.set_epoch(self._named_epoch.epoch)
+        self._stateful_shares.on_pass()
         return self._dataloader.begin_pass()
 
-    def _chunks(self, steps: Pass) -> Iterator[NDArray[Any]]:
-        """This rank's items of a pass, as [steps, rows] arrays."""
+    def _watching_for_jumps(self, steps: Pass, chunks: Iterable[T]) -> Iterator[T]:
+        """The chunks of a pass, with a warning if its epoch is named only after it has begun."""
         jumps, may_warn = self._passes.jumps, worker_count() > 0
-        for chunk in self._schedule.chunks(steps.first):
+        for chunk in chunks:
             yield chunk
             if may_warn and self._passes.jumps != jumps:
                 may_warn = False
                 lightning.warn_of_late_set_epoch(self._position.epoch, steps.first.epoch)
 
     @abstractmethod
+    def _describe_batches(self) -> str: ...
+
+    @abstractmethod
     def _items(self, steps: Pass) -> Iterator[Any]:
         """Yield what the host takes, and advance `steps` as each batch goes out."""
 
 
-def passes_of(sampler: SamplerBase) -> Passes:
+def checked_strategy(strategy: object) -> Strategy:
+    lightning.refuse_injected_sampler(strategy)
+    return check_strategy(strategy)
+
+
+def names_of(strategy: Strategy) -> NDArray[Any]:
+    """The items' keys, for a sampler to yield."""
+    if strategy._keys is None:
+        raise ArgumentError(
+            f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
+            "them: ef.load_labels(path), or a mapping from category to item keys. Weighted takes "
+            "keys=labels.keys."
+        )
+    # Indexing an array of Python objects is many times faster than indexing NumPy's strings.
+    return strategy._keys.astype(object)
+
+
+def passes_of(sampler: SamplerBase[Any]) -> Passes:
     """A sampler's inside, for evenfeed's other packages."""
     return sampler._passes
 

@@ -10,7 +10,9 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.sampling.hosts.lightning import set_epoch_proxy
 from evenfeed.sampling.hosts.passes import Pass
-from evenfeed.sampling.sampler_base import SamplerBase
+from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.sampler_base import SamplerBase, checked_strategy, names_of
+from evenfeed.sampling.schedule import Schedule
 from evenfeed.sampling.strategies.strategy import Strategy
 
 
@@ -21,7 +23,37 @@ class _Default(int):
 _DEFAULT_BATCH_SIZE = _Default(1)
 
 
-class BatchSampler(SamplerBase):
+class _FixedSizeSampler(SamplerBase[Schedule]):
+    """A sampler whose batches are cut from the plan in order."""
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        batch_size: int,
+        seed: int,
+        rank: int | None,
+        world_size: int | str | None,
+        drop_last: bool,
+    ) -> None:
+        schedule = Schedule(
+            checked_strategy(strategy),
+            batch_size,
+            seed=seed,
+            ranks=Ranks(rank, world_size, host_may_shard=True),
+            drop_last=drop_last,
+            pad_last=False,
+        )
+        super().__init__(schedule, batch_size=batch_size, rank=rank, world_size=world_size)
+
+    def _describe_batches(self) -> str:
+        return f"batches of {self._schedule.batch_size}"
+
+    def _chunks(self, steps: Pass) -> Iterator[NDArray[Any]]:
+        """This rank's items of a pass, as [steps, rows] arrays."""
+        return self._watching_for_jumps(steps, self._schedule.chunks(steps.first))
+
+
+class BatchSampler(_FixedSizeSampler):
     """Lists of indices, for `DataLoader(dataset, batch_sampler=...)`. A pass is one epoch.
 
     Taking an epoch's last batch moves on to the next, so the order changes without `set_epoch`.
@@ -50,7 +82,7 @@ class BatchSampler(SamplerBase):
         keys: bool = False,
     ) -> None:
         super().__init__(strategy, batch_size, seed, rank, world_size, drop_last)
-        self._names = _keys_of(strategy) if checks.flag("keys", keys) else None
+        self._names = names_of(strategy) if checks.flag("keys", keys) else None
 
     def __len__(self) -> int:
         """The batches in a whole epoch, wherever the sampler stands. It is equal on all ranks."""
@@ -77,7 +109,7 @@ class BatchSampler(SamplerBase):
                 yield batch
 
 
-class IndexSampler(SamplerBase):
+class IndexSampler(_FixedSizeSampler):
     """The batches of `BatchSampler`, flattened, for `DataLoader(dataset, sampler=...)`.
 
     Args:
@@ -129,13 +161,3 @@ class IndexSampler(SamplerBase):
                     yield from leading[row]
                 steps.advance()
                 yield last
-
-
-def _keys_of(strategy: Strategy) -> NDArray[Any]:
-    if strategy._keys is None:
-        raise ArgumentError(
-            f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
-            "them: ef.load_labels(path), or a mapping from category to item keys."
-        )
-    # Indexing an array of Python objects is many times faster than indexing NumPy's strings.
-    return strategy._keys.astype(object)

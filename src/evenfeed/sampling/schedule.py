@@ -1,7 +1,9 @@
 """Cutting a strategy's plans into steps, and each step into the rows of one rank."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +32,66 @@ class Rows(NamedTuple):
     valid: NDArray[np.bool_]
 
 
-class Schedule:
+class BaseSchedule(ABC):
+    """What a Position needs to know of how an epoch is cut into steps.
+
+    Attributes:
+        strategy: `set_shares` replaces it, and batches made from the old one are then stale.
+    """
+
+    size_field: str
+    """The field of `identity` that a rescaled resume may change."""
+
+    def __init__(self, strategy: Strategy, seed: int, ranks: Ranks) -> None:
+        self.strategy, self.seed, self.ranks = strategy, checks.seed(seed), ranks
+
+    def use(self, strategy: Strategy) -> None:
+        """Go on with a copy of the strategy that has other shares."""
+        if strategy is not self.strategy:
+            self.strategy = strategy
+            self._drop_plans()
+
+    def saved_shares(self) -> list[dict[str, Any]]:
+        """The changes of shares, for `use_saved_shares` on a copy in another process."""
+        return self.strategy._saved_shares()
+
+    def use_saved_shares(self, saved: object) -> None:
+        self.use(self.strategy._with_saved_shares(saved))
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """Its own settings that decide which items come at which step."""
+
+    @abstractmethod
+    def steps_in(self, epoch: int) -> int:
+        """How many batches each rank takes."""
+
+    def saved_step(self, step: Step) -> int:
+        """The number that stands for this step in a state."""
+        return step.number
+
+    @abstractmethod
+    def check_saved_step(self, state: Mapping[str, Any]) -> int:
+        """The state's step, once it is sure that `resume` can take it."""
+
+    @abstractmethod
+    def resume(self, saved: Step, state: Mapping[str, Any]) -> Step:
+        """The step to go on from. The state may have another value in `size_field`."""
+
+    def forget_resume(self) -> None:  # noqa: B027
+        """Called when the position is set to the start of an epoch."""
+
+    def check_pass(self) -> None:  # noqa: B027
+        """Refuse to begin a pass that could only be empty."""
+
+    @abstractmethod
+    def _drop_plans(self) -> None: ...
+
+
+class Schedule(BaseSchedule):
     """The rows of every step, as a pure function of the step."""
+
+    size_field = "global_batch_size"
 
     def __init__(
         self,
@@ -43,11 +103,9 @@ class Schedule:
         drop_last: bool,
         pad_last: bool,
     ) -> None:
-        self.strategy = strategy
         self.batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_EPOCH_ITEMS)
         strategy._check_batch_size(self.batch_size)
-        self.seed = checks.seed(seed)
-        self.ranks = ranks
+        super().__init__(strategy, seed, ranks)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.pad_last = checks.flag("pad_last", pad_last)
         if drop_last and pad_last:
@@ -88,6 +146,30 @@ class Schedule:
             self.batch_size if left and self.pad_last else -(-left // self.ranks.place().world_size)
         )
 
+    def identity(self) -> dict[str, Any]:
+        return {"global_batch_size": self.global_batch_size}
+
+    def steps_in(self, epoch: int) -> int:
+        return self.steps
+
+    def check_saved_step(self, state: Mapping[str, Any]) -> int:
+        size = checks.integer("The state's global_batch_size", state.get("global_batch_size"), 1)
+        # A strategy may refuse either batch size, and must do so before anything has changed.
+        most, _ = (self.strategy._plan_length(n) // n for n in (size, self.global_batch_size))
+        return checks.integer("The state's step", state.get("step"), 0, most)
+
+    def resume(self, saved: Step, state: Mapping[str, Any]) -> Step:
+        """With another batch size it rounds down, so that it may repeat items but skips none."""
+        size = state["global_batch_size"]
+        done = saved.number * size
+        if self.strategy._order_needs_batch_size:
+            done = done * self.epoch_items // self.strategy._plan_length(size)
+        return Step(saved.epoch, done // self.global_batch_size)
+
+    def check_pass(self) -> None:
+        if self.drop_last:
+            self.require_full_step("drop_last=True")
+
     def require_full_step(self, caller: str) -> None:
         if not self.full_steps:
             raise ArgumentError(
@@ -126,6 +208,9 @@ class Schedule:
         if self.steps > full:
             chunks.append(self.rows(Step(first.epoch, full)).items[None])
         return chunks
+
+    def _drop_plans(self) -> None:
+        self._latest_plan = None
 
     def _plan(self, epoch: int) -> NDArray[np.int64]:
         latest = self._latest_plan

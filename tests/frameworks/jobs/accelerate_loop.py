@@ -1,12 +1,21 @@
 """Returns the batches that a loop receives from a loader that Accelerate has prepared."""
 
 import itertools
+from functools import partial
 
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
 import evenfeed as ef
-from tests.frameworks.jobs.common import LABELS, join_the_job, main, strategy
+from tests.frameworks.jobs.common import (
+    LABELS,
+    join_the_job,
+    length_sampler,
+    main,
+    numbers_loader,
+    refusal,
+    strategy,
+)
 
 
 def loop(folder):
@@ -19,6 +28,7 @@ def loop(folder):
             "batch_size": 4,
         },
     }
+    samplers["lengths"] = {"batch_sampler": length_sampler(world_size=1)}
     for name, options in samplers.items():
         loader = accelerator.prepare(DataLoader(items, **options))
         result[name] = [[batch.tolist() for batch in loader] for _ in range(2)]
@@ -34,6 +44,14 @@ def loop(folder):
     resumed.load_state_dict(sampler.state_dict(steps_done=5 * accelerator.num_processes))
     later.set_epoch(resumed.epoch)
     result["resumed"] = [batch.tolist() for batch in later]
+
+    if accelerator.num_processes > 1:
+        divided = DataLoader(items, batch_sampler=length_sampler(world_size="auto"))
+        result["divided twice"] = [
+            refusal(partial(list, accelerator.prepare(each)))
+            for each in (divided, ef.adapters.torch.as_dataloader(numbers_loader(4)))
+            if each is divided or accelerator.is_main_process  # Only it reads an iterable dataset.
+        ]
 
     try:
         ef.BatchSampler(strategy(), 4)

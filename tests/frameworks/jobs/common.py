@@ -12,6 +12,7 @@ import evenfeed as ef
 from tests.builders import by_sizes
 
 LABELS = by_sizes([70, 14, 8, 4])
+LENGTHS = 1 + np.arange(len(LABELS)) % 9
 
 
 def strategy():
@@ -62,3 +63,7 @@ def numbers_loader(batch_size, **options):
 
 def _number(sample, rng):
     return {"item": sample.id}
+
+
+def length_sampler(**options):
+    return ef.LengthSampler(ef.Balanced(LABELS, lengths=LENGTHS), LENGTHS, 40, **options)

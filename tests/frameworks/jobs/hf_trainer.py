@@ -3,6 +3,7 @@
 import os
 import warnings
 
+import datasets
 import torch
 import transformers
 
@@ -10,6 +11,7 @@ import evenfeed as ef
 from tests.frameworks.jobs.common import (
     LABELS,
     join_the_job,
+    length_sampler,
     main,
     numbers_loader,
     refusal,
@@ -62,6 +64,22 @@ def with_resumes(kind, make_dataset, folder, **settings):
     }
 
 
+class NewShares(transformers.TrainerCallback):
+    """Only in the first epoch, so a resumed run has them from its checkpoint alone."""
+
+    def on_epoch_end(self, args, state, control, train_dataloader, **_):
+        if state.epoch == 1:
+            train_dataloader.set_shares({3: 0.5})
+
+
+def by_length(folder):
+    def run(resume=None, **settings):
+        kind = trainer(length_sampler(world_size="auto", steps=7))
+        return train(kind, ROWS, folder, resume, [NewShares()], **settings)["batches"]
+
+    return {"unbroken": run(save_strategy="steps", save_steps=3), "resumed": run(3)}
+
+
 def stock(folder):
     """What happens without the adapter."""
 
@@ -98,6 +116,7 @@ def mistakes(folder):
         "but train_dataset has 9": lambda: train(trainer(strategy()), ROWS[:9], folder),
         "both choose the order": lambda: train(trainer(), ROWS, folder, **grouped),
         "cannot choose from a stream": lambda: train(trainer(), Stream(), folder, max_steps=1),
+        "such as steps=": lambda: train(trainer(length_sampler(world_size="auto")), ROWS, folder),
         "could not be read": lambda: train(trainer(ef.Balanced), [{"item": 0}], folder),
     }
 
@@ -107,13 +126,16 @@ def run(folder):
     warnings.simplefilter("error", ef.EvenfeedWarning)
     balanced, rows = trainer(strategy()), folder / "rows"
     by_function = trainer(lambda y: ef.Balanced(y, strength=0.5, per_class=2))
+    table = datasets.Dataset.from_list([row | {"text": "unused"} for row in ROWS])
     no_skip = {"seed": 1, "ignore_data_skip": True, "num_train_epochs": 2}
     result = {
         "dataset": with_resumes(balanced, lambda: ROWS, rows, dataloader_num_workers=2 - SIZE),
         "loader": with_resumes(trainer(), lambda: numbers_loader(8 // SIZE), folder / "loader"),
         "function": train(by_function, ROWS, folder, num_train_epochs=1)["batches"],
+        "arrow": train(by_function, table, folder, num_train_epochs=1)["batches"],
         "another seed": refusal(lambda: train(balanced, ROWS, rows, 4, seed=1)),
         "no skip": train(balanced, ROWS, rows, 4, **no_skip)["batches"],
+        "by length": by_length(folder / "lengths"),
         "stock": stock(rows),
         "mistakes": {part: refusal(action) for part, action in mistakes(folder).items()},
     }

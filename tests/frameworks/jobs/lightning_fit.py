@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import evenfeed as ef
-from tests.frameworks.jobs.common import LABELS, join_the_job, main, strategy
+from tests.frameworks.jobs.common import LABELS, join_the_job, length_sampler, main, strategy
 
 
 class Model(lightning.LightningModule):
@@ -54,9 +54,11 @@ def fit(
     inject=False,
     resume=None,
     callbacks=(),
+    by_length=False,
 ):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
+    sampler = length_sampler(world_size="auto", steps=6) if by_length else sampler
     kind = StatefulDataLoader if stateful else DataLoader
     loader = kind(range(len(LABELS)), batch_sampler=sampler, num_workers=workers)
     trainer = lightning.Trainer(
@@ -83,6 +85,7 @@ def fit(
 def distributed(folder):
     join_the_job(folder)
     result = fit(folder, workers=1)
+    result["by length"] = fit(folder, by_length=True)
     try:
         fit(folder, inject=True)
     except ef.EvenfeedError as error:

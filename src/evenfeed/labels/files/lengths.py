@@ -52,7 +52,7 @@ def load_lengths(
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
     text = read_text(file)
-    is_manifest = manifests.looks_like_manifest(text)
+    is_manifest = manifests.is_manifest(file, text)
     entries = _from_manifest(file, text) if is_manifest else _from_lines(file, text)
     entry_of = _by_key(file, entries, may_repeat=is_manifest)
     chosen = _chosen(file, entry_of, sorted(e.key for e in entries) if wanted is None else wanted)

@@ -54,12 +54,12 @@ def load_labels(
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
         warn(f"{file} holds lengths, and each is read as a class. Use ef.load_lengths for it.")
     text = read_text(file)
-    if manifests.looks_like_manifest(text):
+    if manifests.is_manifest(file, text):
         if isinstance(column, list):
             raise ArgumentError(f"column must name one field of the manifest {file}, got {column}.")
         return Labels(manifests.read_manifest_labels(manifests.parse(file, text), column, ignore))
     suffix = storage.suffix_of(plain_name(file))
-    if suffix in (".json", ".jsonl", ".xml", ".yaml", ".yml") or "\0" in text:
+    if suffix in (".xml", ".yaml", ".yml") or "\0" in text:
         raise DataError(
             f"{file} is not a table, list, manifest or Kaldi file. For annotations, use "
             "ef.load_dataset."

@@ -11,7 +11,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, wa
 from evenfeed.labels.columns import is_label_name, is_language_name
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.files.plausibility import check_plausible
-from evenfeed.labels.files.text import numbered_lines
+from evenfeed.labels.files.text import numbered_lines, plain_name
 from evenfeed.labels.files.words import about_file
 from evenfeed.labels.inputs import ClassList, read_labels
 
@@ -44,8 +44,8 @@ class Manifest(NamedTuple):
         return list(map(_duration_of, self.records))
 
 
-def looks_like_manifest(text: str) -> bool:
-    return bool(_START.match(text))
+def is_manifest(file: str, text: str) -> bool:
+    return plain_name(file).endswith((".json", ".jsonl")) or bool(_START.match(text))
 
 
 def parse(file: str, text: str) -> Manifest:
@@ -57,6 +57,8 @@ def parse(file: str, text: str) -> Manifest:
         lines = numbered_lines(text)
         records = [_decoded(file, line, number) for number, line in lines.items()]
         places = [f"line {number}" for number in lines]
+    if not records:
+        raise DataError(f"{file} is empty. A manifest has a JSON object for each utterance.")
     for record, place in zip(records, places, strict=True):
         if not isinstance(record, dict):
             raise DataError(f"{file}, {place}: {checks.show(record)} is not an object. Remove it.")

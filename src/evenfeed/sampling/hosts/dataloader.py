@@ -61,12 +61,11 @@ class DataLoaderPrefetch:
     def trainer_step(self, steps_done: int) -> Step:
         """The trainer's next step, given how many batches of its epoch it has finished."""
         done, latest = checks.integer("steps_done", steps_done), self._latest_pass
-        steps = self._passes.position.schedule.steps
-        if latest and (done or latest.reached < steps):
-            (epoch, first), reached = latest.first, latest.reached
+        if latest and (done or latest.reached < latest.end):
+            (epoch, first), reached, steps = latest.first, latest.reached, latest.end
         else:
             epoch, first = self._passes.start
-            reached = first
+            reached, steps = first, self._passes.position.schedule.steps_in(epoch)
         if not (first <= done <= reached or done == steps):
             raise ArgumentError(
                 f"steps_done must be from {first} to {reached}, got {done}. It counts the finished "

@@ -36,6 +36,7 @@ class Passes:
         self._lightning = lightning.LightningResume()
         self._accelerate = accelerate.AccelerateResume()
         self._fabric = FabricCount()
+        self._deferred_shares: dict[Any, float] | None = None
 
     @property
     def start(self) -> Step:
@@ -55,12 +56,19 @@ class Passes:
     def jump_to(self, step: Step) -> None:
         """For an adapter whose trainer keeps the count."""
         before = self.position.current
+        self.position.schedule.forget_resume()
         self.position.move_to(step)
         self._on_jump()
         self._accelerate.on_set_epoch(step.epoch, before, step)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.position.load_state_dict(state)
+    def set_shares(self, shares: Mapping[Any, float]) -> None:
+        position, schedule = self.position, self.position.schedule
+        epoch = position.epoch + (not position.is_at_epoch_start)
+        schedule.use(schedule.strategy._with_shares(shares, epoch))
+        self._deferred_shares = dict(shares) if self._rewinder.unfinished_steps else None
+
+    def load_state_dict(self, state: Mapping[str, Any], rescale: bool = False) -> None:
+        self.position.load_state_dict(state, rescale)
         self._on_jump()
         self._lightning.on_load(self.position.current)
         self._accelerate.on_load()
@@ -68,37 +76,44 @@ class Passes:
 
     def one_pass(self, peek: int = 1) -> "Pass":
         """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
-        schedule = self.position.schedule
-        if schedule.drop_last:
-            schedule.require_full_step("drop_last=True")
+        self.position.schedule.check_pass()
         self._check_hosts()
         is_empty = self._lightning.next_pass_is_empty
         self._lightning.clear()
-        self._rewinder.rewind(peek)
+        self._rewind(peek)
         return self.empty_pass() if is_empty else Pass(self, self.start)
 
     def empty_pass(self) -> "Pass":
         """A pass that stands at the end of the previous epoch, and so has no steps."""
-        return Pass(self, Step(self.position.epoch - 1, self.position.schedule.steps))
+        epoch = self.position.epoch - 1
+        return Pass(self, Step(epoch, self.position.schedule.steps_in(epoch)))
 
-    def across_epochs(self, count: int | None) -> Walk:
-        """`count` full batches, or endless ones if it is None.
+    def across_epochs(self, count: int | None, full_steps: int) -> Walk:
+        """`count` full batches, of which an epoch has `full_steps`, or endless ones for None.
 
         They follow the last batch delivered. But if an unfinished pass delivered only one batch,
         that was a peek, and the batch is delivered again.
         """
-        self.position.schedule.require_full_step("steps()")
         self._check_hosts()
         if self._rewinder.unfinished_steps > 1:
-            self._rewinder.commit()
+            self.commit(self.position.current)
         self._lightning.clear()
-        self._rewinder.rewind(peek=1)
-        return _AcrossEpochs(self, count)
+        self._rewind(peek=1)
+        return _AcrossEpochs(self, count, full_steps)
 
     def commit(self, step: Step) -> None:
         """Move the position to `step`, and let the next pass begin there."""
         self.position.move_to(step)
         self._rewinder.commit()
+        self._deferred_shares = None
+
+    def _rewind(self, peek: int) -> None:
+        """A peek, which one rank may make alone, must not put off new shares by an epoch."""
+        shares, self._deferred_shares = self._deferred_shares, None
+        was_peek = self._rewinder.unfinished_steps <= peek
+        self._rewinder.rewind(peek)
+        if shares is not None and was_peek:
+            self.set_shares(shares)
 
     def _check_hosts(self) -> None:
         world_size = self.position.schedule.ranks.place().world_size
@@ -108,6 +123,7 @@ class Passes:
 
     def _on_jump(self) -> None:
         self.jumps += 1
+        self._deferred_shares = None
         self._rewinder.commit()
         self._lightning.clear()
 
@@ -120,6 +136,7 @@ class Pass:
 
     Attributes:
         first: The step that it began with.
+        end: How many steps its epoch has.
         reached: How many steps of its epoch have been delivered.
     """
 
@@ -128,10 +145,10 @@ class Pass:
         self._epoch, self.reached = first
         self._passes, self._position = passes, passes.position
         self._jumps = passes.jumps
-        self._steps = passes.position.schedule.steps
+        self.end = passes.position.schedule.steps_in(first.epoch)
 
     def ahead(self, count: int) -> list[Step]:
-        end = min(self.reached + count, self._steps)
+        end = min(self.reached + count, self.end)
         return [Step(self._epoch, number) for number in range(self.reached, end)]
 
     def advance(self) -> None:
@@ -139,17 +156,17 @@ class Pass:
         self.reached = reached = self.reached + 1
         if self._passes.jumps == self._jumps and position.epoch == self._epoch:
             position.step = reached
-            if reached == self._steps:
+            if reached == self.end:
                 self._passes.commit(Step(self._epoch + 1, 0))
 
 
 class _AcrossEpochs:
     """Full batches only. It follows the position wherever that is set, and is never rewound."""
 
-    def __init__(self, passes: Passes, count: int | None) -> None:
+    def __init__(self, passes: Passes, count: int | None, full_steps: int) -> None:
         self._passes = passes
         self._left = count
-        self._steps = passes.position.schedule.full_steps
+        self._steps = full_steps
 
     def ahead(self, count: int) -> list[Step]:
         count = count if self._left is None else min(count, self._left)

@@ -12,9 +12,42 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from evenfeed.core import checks
+from evenfeed.core.errors import warn
+from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.hosts.passes import Pass, Passes
 
 _ITERATOR_STATE_VERSION = 1
+
+
+class StatefulShares:
+    """Keeps StatefulDataLoader from losing what `set_shares` did, or says where it would.
+
+    It loads a state only when its next pass begins, which is after a `set_shares` that follows the
+    user's load. And with workers, it saves a state that it took when it sent the batch out.
+    """
+
+    def __init__(self) -> None:
+        self._since_last_pass: dict[Any, float] | None = None
+        self._saves_ahead = False
+
+    def on_set_shares(self, shares: Mapping[Any, float]) -> None:
+        self._since_last_pass = dict(shares)
+        if self._saves_ahead:
+            warn(
+                "A StatefulDataLoader with workers saves states that it took earlier, so its next "
+                "ones lack these shares. Save the shares too, and set them again after loading."
+            )
+
+    def on_load(self, passes: Passes) -> None:
+        shares, self._since_last_pass = self._since_last_pass, None
+        if shares is not None and calling("torchdata.", "try_to_deserialize") is not None:
+            passes.set_shares(shares)
+
+    def on_pass(self) -> None:
+        self._since_last_pass = None
+        self._saves_ahead = (
+            calling("torchdata.", "_StatefulMultiProcessingDataLoaderIter") is not None
+        )
 
 
 @dataclass

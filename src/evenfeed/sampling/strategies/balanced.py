@@ -1,19 +1,21 @@
 """Class-balanced sampling: pick a class, then that class's next item."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
+from evenfeed.sampling.lengths import checked_lengths
 from evenfeed.sampling.strategies import loops
 from evenfeed.sampling.strategies.loops import Int64
-from evenfeed.sampling.strategies.rounding import EPOCHS_PER_PERIOD, Repeats, quotas, snap
-from evenfeed.sampling.strategies.shares import class_groups, given_shares, shares_by_strength
+from evenfeed.sampling.strategies.mixes import Change, Mix, picks_after_changes
+from evenfeed.sampling.strategies.shares import Population
 from evenfeed.sampling.strategies.strategy import (
     Strategy,
     checked_epoch_size,
@@ -44,7 +46,13 @@ class Balanced(Strategy):
         per_class: Makes each pick a run of this many adjacent items (P x K batches), distinct if
             the class has that many. It must divide the batch size per rank.
         epoch_size: Items per epoch, rounded up to whole batches. By default, as many as there are.
+        lengths: [items], such as seconds. `strength` and `shares` are then of the classes' total
+            lengths, so a class of short items is picked more often.
     """
+
+    _order_needs_batch_size = True
+    _changes: tuple[Change, ...] = ()
+    """What `set_shares` has done, by epoch. Only the copy inside a sampler or Loader has any."""
 
     def __init__(
         self,
@@ -54,6 +62,7 @@ class Balanced(Strategy):
         shares: Mapping[Any, float] | None = None,
         per_class: int = 1,
         epoch_size: int | None = None,
+        lengths: Any = None,
     ) -> None:
         strengths = _checked_strengths(strength)
         self._run = checks.integer("per_class", per_class, 1, checks.MAX_EPOCH_ITEMS)
@@ -67,24 +76,31 @@ class Balanced(Strategy):
             if shares is None
             else f"shares={checks.show(shares)}"
         )
+        if lengths is not None:
+            lengths = checked_lengths(lengths, len(labels), labels.keys)
+        self._population = population = Population(labels, lengths)
         if shares is None:
-            self._groups = class_groups(labels)
-            self._stages = [shares_by_strength(labels, each) for each in strengths]
+            stages = [population.shares_by_strength(each) for each in strengths]
+            self._mix = Mix(population.groups, stages)
             named = strengths[0] if len(strengths) == 1 else digest(np.array(strengths))
             # The groups alone do not tell the items without a class from a last class.
-            has_unlabelled = len(self._groups.sizes) > self._class_count
-            self._setting = f"strength={named}{', bare=True' if has_unlabelled else ''}"
+            self._setting = f"strength={named}{', bare=True' if population.has_unlabelled else ''}"
         elif strengths == [1]:
-            self._groups, stage, asked = given_shares(labels, shares)
-            self._stages, self._setting = [stage], f"shares={digest(asked)}"
+            asked = population.asked_shares(shares)
+            groups, stage = population.given_shares(asked)
+            self._mix, self._setting = Mix(groups, [stage]), f"shares={digest(asked)}"
         else:
             raise ArgumentError("strength and shares both set the shares. Give only one of them.")
+        if lengths is not None:
+            self._setting += f", lengths={digest(lengths)}"
+            self._shown += " by length"
 
     def __repr__(self) -> str:
         unused = f", left out for having no items: {checks.show(self._unused)}"
+        changed = f", new shares from epoch {self._changes[-1].epoch}" if self._changes else ""
         return (
             f"<Balanced: {self._item_count:,} items in {self._class_count:,} classes, "
-            f"{self._shown}, per_class={self._run}, {self._epoch_size:,} per epoch"
+            f"{self._shown}{changed}, per_class={self._run}, {self._epoch_size:,} per epoch"
             f"{unused if self._unused else ''}>"
         )
 
@@ -104,8 +120,10 @@ class Balanced(Strategy):
         return length
 
     def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
-        length, run, groups = self._plan_length(batch_size), self._run, self._groups
-        picks, before, period = self._picks(length // run, seed, epoch)
+        length, run = self._plan_length(batch_size), self._run
+        groups, (picks, before, period) = picks_after_changes(
+            self._mix, self._changes, length // run, seed, epoch
+        )
         queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
         items = loops.take_from_queues(
             groups.members, groups.sizes, before * run, picks * run, run, queue_key
@@ -113,31 +131,46 @@ class Balanced(Strategy):
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
         return loops.arrange_batches(items, picks, length // batch_size, run, order_key)
 
-    def _picks(self, total: int, seed: int, epoch: int) -> tuple[Int64, Int64, int]:
-        """Each group's picks in the epoch, its picks before that in the period, and the period.
+    def _with_shares(self, shares: Mapping[Any, float], epoch: int) -> Self:
+        asked = self._population.asked_shares(shares)
+        groups, stage = self._population.given_shares(asked)
+        earlier = [change for change in self._changes if change.epoch < epoch]
+        return self._with_changes(*earlier, Change(epoch, Mix(groups, [stage]), asked))
 
-        A period is 2^31 epochs. The queues start again with each, so that indices into them fit an
-        int64.
-        """
-        *ramp, final = self._stages
-        early = [
-            Repeats(snap(shares * total), total).counts(
-                epoch_key(seed, number, keys.Purpose.ROUNDING)
-            )
-            for number, shares in enumerate(ramp[: epoch + 1])
-        ]
-        zeros = np.zeros(len(final), np.int64)
-        if epoch < len(ramp):
-            return early[-1], sum(early[:-1], zeros), 0
-        period, number = divmod(epoch - len(ramp), EPOCHS_PER_PERIOD)
-        key = epoch_key(seed, period, keys.Purpose.QUOTAS)
-        picks, before = quotas(snap(final * total), total, key, number)
-        return picks, sum(early, before), period
+    def _saved_shares(self) -> list[dict[str, Any]]:
+        saved, names = [], self._population.names
+        for change in self._changes:
+            named = np.flatnonzero(change.asked >= 0)
+            classes, shares = [names[at] for at in named.tolist()], change.asked[named].tolist()
+            saved.append({"epoch": change.epoch, "classes": classes, "shares": shares})
+        return saved
+
+    def _with_saved_shares(self, saved: Any) -> Self:
+        if saved == self._saved_shares():
+            return self
+        try:
+            changes = [
+                (dict(zip(each["classes"], each["shares"], strict=True)), each["epoch"])
+                for each in saved
+            ]
+        except (TypeError, KeyError, ValueError) as error:
+            raise ArgumentError(
+                f"The state's shares are not as state_dict() gave them: {checks.show(saved)}."
+            ) from error
+        strategy = self._with_changes()
+        for shares, epoch in changes:
+            strategy = strategy._with_shares(shares, checks.integer("The state's epoch", epoch))
+        return strategy
+
+    def _with_changes(self, *changes: Change) -> Self:
+        changed = copy.copy(self)
+        changed._changes = changes
+        return changed
 
     @cached_property
     def _identity(self) -> str:
         return (
-            f"Balanced(labels={self._groups.fingerprint()}, {self._setting}, "
+            f"Balanced(labels={self._mix.groups.fingerprint()}, {self._setting}, "
             f"per_class={self._run}, epoch_size={self._epoch_size})"
         )
 

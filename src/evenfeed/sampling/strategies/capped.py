@@ -33,6 +33,7 @@ class Capped(Strategy):
     """
 
     _needs_batch_size = True
+    _order_needs_batch_size = True
 
     def __init__(self, labels: Any, *, cap: int | None = None) -> None:
         self._cap = None if cap is None else checks.integer("cap", cap, 1)

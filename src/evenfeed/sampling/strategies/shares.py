@@ -11,6 +11,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.labels.counts import ClassName
 from evenfeed.labels.labels import Labels, count_table_of
+from evenfeed.sampling.lengths import Lengths
 from evenfeed.sampling.strategies.groups import Groups
 
 Shares = NDArray[np.float64]
@@ -44,104 +45,126 @@ def class_groups(labels: Labels) -> Groups:
     return Groups.of(items, groups)
 
 
-def shares_by_strength(labels: Labels, strength: float) -> Shares:
-    """The share of each group of `class_groups`."""
-    sizes, size_of_class = np.unique(
-        labels.item_counts[labels.item_counts > 0], return_inverse=True
-    )
-    # NumPy's power differs in the last bit between processors, and ranks must agree.
-    weights = np.array([math.pow(size, 1 - strength) for size in sizes.tolist()])
-    return _with_unlabelled_share(labels, weights[size_of_class])
+class Population:
+    """The items of each class, and how much there is of it: their count, or their total length.
 
-
-def given_shares(labels: Labels, shares: Mapping[Any, Any]) -> tuple[Groups, Shares, Shares]:
-    """The groups, their shares, and by group number the share asked for, or -1 if none was."""
-    asked = _asked_shares(labels, shares)
-    is_named = asked >= 0
-    unlabelled = _count_unlabelled(labels)
-    has_items = np.append(labels.item_counts, unlabelled) > 0
-    if not (has_items[:-1].any() and is_named[:-1][has_items[:-1]].all()):
-        for number in np.flatnonzero((asked > 0) & ~has_items):
-            name = (*labels.classes, None)[number]
-            raise ArgumentError(f"shares asks for {checks.show(name)}, which has no items.")
-        return *_fractions_of_the_batch(labels, asked), asked
-
-    weights = asked[has_items & is_named]
-    if not weights.any():
-        raise ArgumentError("shares are all 0. Give a share to a class that has items.")
-    if unlabelled and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
-        warn(
-            "shares names every class, so it is normalised, and the items without a class keep "
-            f"their natural share. For fractions of the batch, add None: {1 - total:g}."
-        )
-    weights = weights / weights.max()
-    normalised = (
-        weights / math.fsum(weights) if is_named[-1] else _with_unlabelled_share(labels, weights)
-    )
-    return class_groups(labels), normalised, asked
-
-
-def _asked_shares(labels: Labels, shares: Mapping[Any, Any]) -> Shares:
-    checks.instance("shares", shares, Mapping, "a dict from class to share, such as {'cat': 0.5}")
-    number_of = {name: number for number, name in enumerate((*labels.classes, None))}
-    asked = np.full(len(number_of), -1.0)
-    for name, share in shares.items():
-        if name not in number_of:
-            raise ArgumentError(
-                f"shares names {checks.show(name)}, which is not one of the classes "
-                f"{checks.show(labels.classes)}. None names the items without a class."
-            )
-        asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", share)
-    return asked
-
-
-def _count_unlabelled(labels: Labels) -> int:
-    return int(np.count_nonzero(count_table_of(labels).classes_per_item() == 0))
-
-
-def _with_unlabelled_share(labels: Labels, weights: Shares) -> Shares:
-    """The items without a class keep their natural share, and `weights` divide the rest."""
-    unlabelled = _count_unlabelled(labels)
-    shares = weights * ((len(labels) - unlabelled) / len(labels) / (math.fsum(weights) or 1))
-    return np.append(shares, unlabelled / len(labels)) if unlabelled else shares
-
-
-def _fractions_of_the_batch(labels: Labels, asked: Shares) -> tuple[Groups, Shares]:
-    """The groups and their shares, where only some classes were given a share.
-
-    The items outside those classes must be equally likely, so each stays in its rarest group only.
+    The shares that its methods take are of that amount. Those that they give are of the picks.
     """
-    all_groups = class_groups(labels)
-    items, numbers = (
-        all_groups.members,
-        np.repeat(all_groups.numbers.astype(np.int32), all_groups.sizes),
-    )
-    is_kept = asked[numbers] >= 0
-    if len(items) == len(labels):
-        groups = all_groups
-    else:
-        others = np.flatnonzero(~np.isin(items, items[is_kept]))
-        rarest_first = np.argsort(
-            np.repeat(all_groups.sizes, all_groups.sizes)[others], kind="stable"
-        )
-        others = others[rarest_first]
-        is_kept[others[np.unique(items[others], return_index=True)[1]]] = True
-        groups = Groups.of(items[is_kept], numbers[is_kept])
 
-    shares = asked[groups.numbers]
-    is_other = shares < 0
-    named = math.fsum(shares[~is_other])
-    rest = 0.0 if math.isclose(named, 1) else 1 - named
-    if rest < 0:
-        raise ArgumentError(
-            f"shares leaves some classes out, so its values are fractions of the batch, but they "
-            f"sum to {named:g}. Keep the sum at most 1, or name every class to have it normalised."
+    def __init__(self, labels: Labels, lengths: Lengths | None) -> None:
+        self.names = (*labels.classes, None)
+        self.groups = groups = class_groups(labels)
+        self.has_unlabelled = bool(groups.numbers[-1] == len(labels.classes))
+        self._item_count, self._lengths = len(labels), lengths
+        self._amounts = self._amounts_of(groups)
+        # Sums must add in one order on every processor, since ranks must agree.
+        self._total = len(labels) if lengths is None else float(np.cumsum(lengths)[-1])
+        for number in groups.numbers[self._amounts == 0][:1]:
+            raise ArgumentError(
+                f"lengths are all 0 in the class {checks.show(self.names[number])}, so no number "
+                "of its items would make up a share. Correct them, or leave the class out."
+            )
+
+    def shares_by_strength(self, strength: float) -> Shares:
+        """The share of each of `groups`."""
+        classes = self._amounts[:-1] if self.has_unlabelled else self._amounts
+        amounts, amount_of_class = np.unique(classes, return_inverse=True)
+        # NumPy's power differs in the last bit between processors.
+        weights = np.array([math.pow(amount, 1 - strength) for amount in amounts.tolist()])
+        return self._of_picks(self.groups, self._with_unlabelled_share(weights[amount_of_class]))
+
+    def asked_shares(self, shares: Mapping[Any, Any]) -> Shares:
+        """By group number, the share that a user's dict asks for, or -1 if it asks for none."""
+        wanted = "a dict from class to share, such as {'cat': 0.5}"
+        checks.instance("shares", shares, Mapping, wanted)
+        number_of = {name: number for number, name in enumerate(self.names)}
+        asked = np.full(len(self.names), -1.0)
+        for name, share in shares.items():
+            if name not in number_of:
+                raise ArgumentError(
+                    f"shares names {checks.show(name)}, which is not one of the classes "
+                    f"{checks.show(self.names[:-1])}. None names the items without a class."
+                )
+            asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", share)
+        return asked
+
+    def given_shares(self, asked: Shares) -> tuple[Groups, Shares]:
+        """The groups to pick from, and their shares."""
+        is_named, has_items = asked >= 0, np.zeros(len(asked), np.bool_)
+        has_items[self.groups.numbers] = True
+        if not (has_items[:-1].any() and is_named[:-1][has_items[:-1]].all()):
+            for number in np.flatnonzero((asked > 0) & ~has_items):
+                name = checks.show(self.names[number])
+                raise ArgumentError(f"shares asks for {name}, which has no items.")
+            groups = self._groups_without_overlap(asked)
+            return groups, self._of_picks(groups, self._fractions_of_the_batch(groups, asked))
+
+        weights = asked[has_items & is_named]
+        if not weights.any():
+            raise ArgumentError("shares are all 0. Give a share to a class that has items.")
+        if self.has_unlabelled and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
+            warn(
+                "shares names every class, so it is normalised, and the items without a class keep "
+                f"their natural share. For fractions of the batch, add None: {1 - total:g}."
+            )
+        weights = weights / weights.max()
+        shares = (
+            weights / math.fsum(weights) if is_named[-1] else self._with_unlabelled_share(weights)
         )
-    if rest and not is_other.any():
-        raise ArgumentError(
-            f"shares leaves {rest:g} of the batch to the other items, but every item is in a class "
-            "that it names. Make the shares sum to 1, or name every class."
-        )
-    other_sizes = groups.sizes[is_other]
-    shares[is_other] = other_sizes * (rest / max(other_sizes.sum(), 1))
-    return groups, shares / math.fsum(shares)
+        return self.groups, self._of_picks(self.groups, shares)
+
+    def _amounts_of(self, groups: Groups) -> NDArray[Any]:
+        if self._lengths is None:
+            return groups.sizes
+        group_of_member = np.repeat(np.arange(len(groups.sizes)), groups.sizes)
+        return np.bincount(group_of_member, self._lengths[groups.members])
+
+    def _of_picks(self, groups: Groups, shares: Shares) -> Shares:
+        """A group of short items takes more picks to reach its share of the length."""
+        if self._lengths is None:
+            return shares
+        amounts = self._amounts if groups is self.groups else self._amounts_of(groups)
+        picks = shares * groups.sizes / np.where(amounts > 0, amounts / self._total, 1)
+        return picks / math.fsum(picks)
+
+    def _with_unlabelled_share(self, weights: Shares) -> Shares:
+        """The items without a class keep their natural share, and `weights` divide the rest."""
+        unlabelled, total = self._amounts.item(-1) if self.has_unlabelled else 0, self._total
+        shares = weights * ((total - unlabelled) / total / (math.fsum(weights) or 1))
+        return np.append(shares, unlabelled / total) if unlabelled else shares
+
+    def _groups_without_overlap(self, asked: Shares) -> Groups:
+        """The items outside the named classes must be equally likely, so each keeps one group.
+
+        That is its rarest.
+        """
+        numbers, sizes, items = self.groups
+        if len(items) == self._item_count:
+            return self.groups
+        number_of_member = np.repeat(numbers.astype(np.int32), sizes)
+        is_kept = asked[number_of_member] >= 0
+        others = np.flatnonzero(~np.isin(items, items[is_kept]))
+        others = others[np.argsort(np.repeat(sizes, sizes)[others], kind="stable")]
+        is_kept[others[np.unique(items[others], return_index=True)[1]]] = True
+        return Groups.of(items[is_kept], number_of_member[is_kept])
+
+    def _fractions_of_the_batch(self, groups: Groups, asked: Shares) -> Shares:
+        """The groups' shares, where only some classes were given one."""
+        shares = asked[groups.numbers]
+        is_other = shares < 0
+        named = math.fsum(shares[~is_other])
+        rest = 0.0 if math.isclose(named, 1) else 1 - named
+        if rest < 0:
+            raise ArgumentError(
+                "shares leaves some classes out, so its values are fractions of the batch, but "
+                f"they sum to {named:g}. Keep the sum at most 1, or name every class to have it "
+                "normalised."
+            )
+        others = self._amounts_of(groups)[is_other]
+        if rest and not others.any():
+            raise ArgumentError(
+                f"shares leaves {rest:g} of the batch to the other items, but every item is in a "
+                "class that it names. Make the shares sum to 1, or name every class."
+            )
+        shares[is_other] = others * (rest / (math.fsum(others) or 1))
+        return shares / math.fsum(shares)

@@ -1,7 +1,8 @@
 """What every strategy has in common."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ class Strategy(FixedSettings, ABC):
     """How many items there are to choose from."""
     _keys: NDArray[Any] | None = None
     """The items' names, if its labels had any."""
+    _order_needs_batch_size = False
+    """Whether a plan for another batch size has its items in another order."""
 
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
         """The epoch's item indices, to be cut into global batches in order.
@@ -55,6 +58,24 @@ class Strategy(FixedSettings, ABC):
 
     def _check_batch_size(self, batch_size: int) -> None:
         """Refuse a size that a plan cannot be cut into."""
+
+    def _with_shares(self, shares: Mapping[Any, float], epoch: int) -> Self:
+        """A copy that has these shares from `epoch` on, and the same plans before it."""
+        raise ArgumentError(
+            f"set_shares needs the strategy ef.Balanced(labels), and this is {self!r}."
+        )
+
+    def _saved_shares(self) -> list[dict[str, Any]]:
+        """What `_with_shares` has changed, as a state holds it."""
+        return []
+
+    def _with_saved_shares(self, saved: Any) -> Self:
+        """This strategy with just the changes that `_saved_shares` gave."""
+        if saved != []:
+            raise ArgumentError(
+                f"The state's shares must be [] for {self!r}, got {checks.show(saved)}."
+            )
+        return self
 
     @property
     def _identity(self) -> str:

@@ -1,14 +1,16 @@
 """Sampling by a weight per item."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks, keys
+from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
+from evenfeed.core.keys import Purpose
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.rounding import Repeats, snap
@@ -22,11 +24,13 @@ class Weighted(Strategy):
         weights: One per item, not per class: finite, at least 0, and on any scale.
             `solve_weights` makes them from labels.
         epoch_size: Items per epoch. By default, as many as there are weights.
+        keys: The items' names, such as `labels.keys`, for a sampler that yields keys.
     """
 
-    def __init__(self, weights: Any, *, epoch_size: int | None = None) -> None:
+    def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
         expected = _checked_weights(weights)
         self._item_count = len(expected)
+        self._keys = None if keys is None else _checked_keys(keys, len(expected))
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
         expected /= expected.max()  # This keeps the sum from overflowing.
         expected *= self._epoch_size / expected.sum()
@@ -39,12 +43,28 @@ class Weighted(Strategy):
         return self._epoch_size
 
     def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
-        return self._repeats.plan(epoch_key(seed, epoch, keys.Purpose.ORDER))
+        return self._repeats.plan(epoch_key(seed, epoch, Purpose.ORDER))
 
     @cached_property
     def _identity(self) -> str:
         weights = digest(self._repeats.floors, self._repeats.fractions)
         return f"Weighted(weights={weights}, epoch_size={self._epoch_size})"
+
+
+def _checked_keys(keys: Any, item_count: int) -> NDArray[Any]:
+    wanted = "a list with a name for each item, such as labels.keys"
+    names = checks.sequence("keys", keys.tolist() if hasattr(keys, "tolist") else keys, wanted)
+    if len(names) != item_count:
+        raise ArgumentError(
+            f"keys has {len(names):,} names for {item_count:,} weights. It must be {wanted}."
+        )
+    for name in names:
+        if not isinstance(name, str | int):
+            raise ArgumentError(f"keys must be {wanted}, but it holds {checks.show(name)}.")
+    if len(set(names)) < len(names):
+        name, count = Counter(names).most_common(1)[0]
+        raise ArgumentError(f"keys has {checks.show(name)} {count} times. Name each item once.")
+    return np.array(names, object)
 
 
 def _checked_weights(weights: Any) -> NDArray[np.float64]:

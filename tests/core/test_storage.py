@@ -84,7 +84,7 @@ def test_control_characters_are_spelled_out(tmp_path):
         _ = data[0].image
     with pytest.warns(ef.EvenfeedWarning) as warnings:
         list(ef.Loader(data, ef.recipes.Detection(32), 2, on_error="replace"))
-    with pytest.raises(ZeroDivisionError) as own:
+    with pytest.raises(ef.DataError) as own:
         ef.Loader(data.subset([0]), lambda *_: 1 / 0, 1).batch(0, 0)
     for message in str(error.value), str(warnings[0].message), own.value.__notes__[0]:
         assert spelled in message

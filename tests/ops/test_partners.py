@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed import ops
-from evenfeed.images.stores import ImageList, Stored
+from evenfeed.images.stores import DecodeRule, ImageList, Stored
 from evenfeed.images.window import WindowStore
 from evenfeed.recipes import Detection
 from evenfeed.sampling.partners import NEARBY_STEPS, partner_positions
@@ -131,7 +131,7 @@ def test_each_rank_decodes_about_one_image_a_row(decodes, ranks):
 
 
 def test_the_window_is_bounded_in_bytes_and_items():
-    images = ImageList([encoded(noise(10, 10))] * 9)
+    images = ImageList([encoded(noise(10, 10))] * 9, DecodeRule())
     for most_items, most_bytes, held in (9, 1000, [6, 7, 8]), (2, 10**6, [7, 8]), (9, 299, []):
         window = WindowStore(images, most_items, most_bytes)
         for item in range(9):

@@ -86,7 +86,7 @@ def test_boxes_equal_the_twin_bit_for_bit(original, output, draw, compat, seed):
         -1, 4
     )
     is_crowd = np.arange(20) % 3 == 0
-    objects = replace(ObjectTable.blank(20), boxes=corners, is_crowd=is_crowd)
+    objects = replace(ObjectTable.blank(20, 0), boxes=corners, is_crowd=is_crowd)
     _, placements = drafted(original, output, draw)
     kept, crowds, _ = place_boxes(objects, placements, BoxRule(clips_short=compat))
     expected = reference.placed_boxes(corners, placements.each[0], compat)

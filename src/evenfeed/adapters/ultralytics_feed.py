@@ -11,9 +11,10 @@ from evenfeed.core.files import cache_folder
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
+from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
 from evenfeed.data.masks.store import MaskKind, Masks
 from evenfeed.data.objects import ObjectTable
-from evenfeed.images.stores import ExifRule, ImageFiles
+from evenfeed.images.stores import DecodeRule, ImageFiles
 from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.ops import presets
@@ -46,7 +47,7 @@ def check_version(version: str) -> None:
 def check_run(host: Any, ops: OpList) -> None:
     """Refuse, by name, each of the run's settings that the feed cannot honour."""
     if host.args.task not in presets.LEAST_VISIBLE:
-        tasks = " and ".join(presets.LEAST_VISIBLE)
+        tasks = ", ".join(presets.LEAST_VISIBLE)
         raise ArgumentError(
             f"feed=True makes batches for {tasks}, not for task={host.args.task!r}. Leave it out: "
             "the strategy then still chooses the images."
@@ -87,7 +88,10 @@ class Feed:
         self.num_workers = min(host.args.workers, cores_per_rank(world_size))
         self._host, self._ops, self._world_size, self._epoch = host, ops, world_size, 0
         self._fit = "stretch" if kind == "RTDETRDataset" else "center"
-        self._data = _dataset(dataset.labels, host.data["names"], str(host.args.data))
+        self._data = _dataset(dataset.labels, host.data, str(host.args.data), host.args.task)
+        self._may_flip = host.args.task != "pose" or self._data.flip_order is not None
+        if not self._may_flip and (host.args.fliplr or host.args.flipud):
+            warn(f"{host.args.data} has no usable flip_idx, so images are not mirrored.")
         self._strategy = check_strategy(strategy(Labels(dataset)), len(dataset), "the training set")
         self.drop_last = self._is_mosaic_over = False
         self._open(self._mosaic_end())
@@ -133,7 +137,7 @@ class Feed:
         cache = str(settings.cache).lower()
         self._loader = Loader(
             self._data,
-            _recipe(settings, self._ops, self._until, self._fit),
+            _recipe(settings, self._ops, self._until, self._fit, self._may_flip),
             self.batch_size,
             strategy=self._strategy,
             seed=settings.seed,
@@ -156,8 +160,9 @@ class _Sampler:
         self._feed._epoch = epoch
 
 
-def _recipe(settings: Any, ops: OpList, until: int | None, fit: str) -> Yolo:
+def _recipe(settings: Any, ops: OpList, until: int | None, fit: str, may_flip: bool = True) -> Yolo:
     given = {name: getattr(settings, name) for name in presets.YOLO_DEFAULTS}
+    given |= {} if may_flip else {"fliplr": 0, "flipud": 0}
     return Yolo(
         settings.imgsz,
         task=settings.task,
@@ -168,7 +173,9 @@ def _recipe(settings: Any, ops: OpList, until: int | None, fit: str) -> Yolo:
     )
 
 
-def _dataset(records: list[dict[str, Any]], names: dict[int, str], origin: str) -> Dataset:
+def _dataset(
+    records: list[dict[str, Any]], config: dict[str, Any], origin: str, task: str
+) -> Dataset:
     """From Ultralytics' checked labels, whose boxes are centres and sizes as fractions."""
     labels = np.concatenate([record["cls"].reshape(-1) for record in records]).astype(np.int64)
     boxes = np.concatenate([record["bboxes"].reshape(-1, 4) for record in records], dtype=float)
@@ -178,6 +185,11 @@ def _dataset(records: list[dict[str, Any]], names: dict[int, str], origin: str) 
         for record in records
         for polygon in (record["segments"] or [()] * len(record["cls"]))
     ]
+    names, keypoints, skeleton = config["names"], no_keypoints(len(labels)), None
+    if task == "pose":
+        skeleton = Skeleton.of(config["kpt_shape"][0], order=config.get("flip_idx"))
+        own = [record["keypoints"] for record in records if len(record["cls"])]
+        keypoints = clear_hidden(np.concatenate([no_keypoints(0, len(skeleton.names)), *own]))
     objects = ObjectTable(
         offsets=offsets_from([len(record["cls"]) for record in records]),
         labels=labels,
@@ -187,16 +199,18 @@ def _dataset(records: list[dict[str, Any]], names: dict[int, str], origin: str) 
         difficult=np.zeros(len(labels), bool),
         fractional=np.ones(len(labels), bool),
         masks=Masks.of(polygons, MaskKind.FRACTIONS),
+        keypoints=keypoints,
     )
     files = [checks.location("im_file", record["im_file"]) for record in records]
     numbers = np.arange(max(len(names), labels.max(initial=0) + 1))
     contents = Contents(
         origin,
         np.arange(len(records)),
-        ImageFiles.of("/", files, ExifRule(applies=True)),
+        ImageFiles.of("/", files, DecodeRule(applies_exif=True)),
         np.array([record["shape"] for record in records], np.int64),
         tuple(str(names.get(number, number)) for number in numbers.tolist()),
         numbers,
         objects,
+        skeleton=skeleton,
     )
     return Dataset(contents)

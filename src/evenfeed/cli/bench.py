@@ -7,7 +7,7 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.recipes import make_recipe
 from evenfeed.core import checks
-from evenfeed.display import wording
+from evenfeed.display import progress, wording
 from evenfeed.loading.loader import Loader
 from evenfeed.sampling.ranks import cores_per_rank
 
@@ -24,14 +24,15 @@ def run(
 ) -> None:
     checks.positive("--seconds", seconds, 86_400)
     subject, data = sources.load_images(source, "bench")
-    recipe_name = recipe_name or ("retinanet" if subject.has_boxes else "classification")
+    without_boxes = "segmentation" if subject.has_label_maps else "classification"
+    recipe_name = recipe_name or ("retinanet" if subject.has_boxes else without_boxes)
     recipe, code = make_recipe(recipe_name, size, masks=None if subject.has_masks else False)
     workers = cores_per_rank(1) if workers is None else workers
     batch_size = min(batch_size, len(data))
     with Loader(data, recipe, batch_size, workers=workers, world_size=1) as loader:
-        with terminal.status("Warming up (the first run compiles the kernels)"):
+        with progress.status("Warming up (the first run compiles the kernels)"):
             loader.batch(epoch=0, step=0)
-        with terminal.status(f"Feeding for {seconds:g} s"):
+        with progress.status(f"Feeding for {seconds:g} s"):
             # The clock starts before the threads do, so that prefetched batches are timed too.
             started, elapsed, batches = time.perf_counter(), 0.0, loader.steps()
             while elapsed < seconds:

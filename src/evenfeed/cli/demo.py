@@ -8,7 +8,7 @@ from evenfeed.cli import terminal
 from evenfeed.cli.output import PICTURES, checked_file, free_name, save_picture
 from evenfeed.data.dataset import Dataset
 from evenfeed.demo import demo_dataset
-from evenfeed.display import wording
+from evenfeed.display import progress, wording
 from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader
 from evenfeed.recipes import RetinaNet
@@ -29,15 +29,15 @@ def run(wanted: str | None, *, force: bool, as_json: bool) -> None:
     default = Path("evenfeed-demo.png")
     output = checked_file(wanted or str(default if force else free_name(default)), PICTURES, force)
 
-    with terminal.status("Drawing the demo dataset (first run only)"):
+    with progress.status("Drawing the demo dataset (first run only)"):
         data = demo_dataset()
     strategy = RepeatFactor(data, power=1.0)
     loader = Loader(data, RetinaNet(_SIZE, flat=True), _BATCH_SIZE, strategy=strategy, world_size=1)
-    with terminal.status("Compiling the kernels (first run only)"):
+    with progress.status("Compiling the kernels (first run only)"):
         first_batch = loader.batch(epoch=0, step=0)
 
     started = time.perf_counter()
-    for _ in terminal.track(loader, len(loader), "Feeding an epoch"):
+    for _ in progress.track(loader, len(loader), "Feeding an epoch"):
         pass
     seconds = time.perf_counter() - started
     save_picture(draw_batch(first_batch, data.classes, _CAPTION, _SIZE), output)

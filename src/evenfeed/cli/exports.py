@@ -11,15 +11,14 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
-from evenfeed.cli.output import checked_folder, refuse_to_overwrite, save_text
+from evenfeed.cli.output import checked_folder, refuse_to_overwrite
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.core.files import writing
+from evenfeed.core.files import replace_all, writing
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.display import wording
-from evenfeed.formats.coco.writer import save_coco
+from evenfeed.display import progress, wording
+from evenfeed.formats.coco.writer import encode_coco
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.load import load_quietly
@@ -31,7 +30,7 @@ Parts = dict[str, NDArray[np.int64]]
 
 _PARTS = ("train", "val", "test")
 _YAML = "data.yaml"
-_KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels")
+_KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
 
 
 class Export:
@@ -49,7 +48,10 @@ class Export:
             self._inputs.append(contents_of(data).origin)
             keys = data.ids
         self._keys = [] if keys is None else list(map(str, keys.tolist()))
-        if data is not None and None not in data.paths and not contents_of(data).images.is_remote:
+        has_files = (
+            data is not None and None not in data.paths and not contents_of(data).images.is_remote
+        )
+        if has_files and not subject.has_label_maps:
             self.form = "yolo" if subject.format == "yolo" else "coco"
         else:
             is_named = len(set(self._keys)) == len(subject.labels) and all(
@@ -79,13 +81,9 @@ class Export:
         paths = [self._folder / name for name in contents]
         for path in paths:
             self._check(path)
-        with writing(self._folder), terminal.status("Writing"):
+        with writing(self._folder), progress.status("Writing"):
             self._folder.mkdir(parents=True, exist_ok=True)
-            for path, content in zip(paths, contents.values(), strict=True):
-                if isinstance(content, Dataset):
-                    _save_coco(content, path)
-                else:
-                    save_text(content, path)
+            replace_all(self._folder, {p.name: _encoded(contents[p.name], p) for p in paths})
         others = {paths[0].with_stem(name) for name in _PARTS}.difference(paths)
         for path in sorted(filter(os.path.lexists, () if keeps_other_splits else others)):
             warn(f"{path} is not part of this split. If an earlier one wrote it, the two overlap.")
@@ -148,11 +146,17 @@ def _lines(names: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _save_coco(data: Dataset, path: Path) -> None:
+def _encoded(content: str | Dataset, path: Path) -> bytes:
+    if isinstance(content, str):
+        return content.encode(errors="surrogateescape")  # A name that is not UTF-8 keeps its bytes.
     # Repeated items are bound to share their ids, so that is not worth a warning.
-    save_coco(contents_of(data), checks.path("path", path), warns_of_shared_ids=False)
+    text = encode_coco(contents_of(content), checks.path("path", path), warns_of_ids=False)
     if os.path.isdir(copies := path.with_name(f"{path.stem}_images")):
-        warn(f"COCO cannot turn an image by its EXIF tag, so {copies} has upright copies of those.")
+        warn(
+            f"COCO cannot turn an image by its EXIF tag or choose its bands, so {copies} has "
+            "upright copies of those, in RGB."
+        )
+    return text
 
 
 def _files_of(config: Config) -> list[str]:

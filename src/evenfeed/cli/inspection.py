@@ -6,8 +6,10 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PAGES, checked_file, save_text
 from evenfeed.core.errors import ArgumentError
-from evenfeed.display import wording
+from evenfeed.data.dataset import contents_of
+from evenfeed.display import progress, wording
 from evenfeed.report.advice import BATCH_SIZE, unused_note
+from evenfeed.report.label_maps import stray_classes
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import by_kind, check_images, survey
 
@@ -20,19 +22,20 @@ def run(
 ) -> None:
     page = None if html is None else checked_file(html, PAGES, force)
     subject = sources.load(source, warns=False)
-    problems = list(subject.dataset.problems) if subject.dataset else []
+    data = subject.dataset
+    problems = [*data.problems, *stray_classes(contents_of(data))] if data else []
     if checks_images:
         if subject.dataset is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
-        problems += check_images(subject.dataset, terminal.track)
+        problems += check_images(subject.dataset, progress.track)
         sources.refuse_problems(source, problems)
-    with terminal.status("Trying the strategies"):
+    with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page)}
     if page:
         from evenfeed.report.page import render
 
-        save_text(render(subject, found, size, terminal.track), page)
+        save_text(render(subject, found, size, progress.track), page)
 
     if as_json:
         terminal.print_json(found)
@@ -58,7 +61,7 @@ def _print_heading(subject: Subject, found: dict[str, Any]) -> None:
     terminal.say(f"{subject.name} ({subject.format})", style="bold")
     counts = [
         wording.counted(found["items"], subject.noun),
-        wording.counted(found["objects"], "object" if subject.has_boxes else "label"),
+        wording.counted(found["objects"], subject.unit),
         f"{wording.counted(len(subject.ranking), 'class')} in use",
     ]
     lopsided = f" Commonest to rarest: {wording.ratio(found['ratio'])}." if found["ratio"] else ""
@@ -74,7 +77,11 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
     shares = {each["name"]: each["share"] for each in found["strategies"]}
     shown = list(dict.fromkeys(["shuffle", found["recommendation"]["strategy"]]))
     most = max(max(shares[name]) for name in shown)
-    counts = {"objects": "objects"} if subject.is_multi_label else {}
+    counts = (
+        {"pixels" if subject.has_label_maps else "objects": "objects"}
+        if subject.is_multi_label
+        else {}
+    )
     counts[f"{subject.noun}s"] = "items"
 
     def row(label: int) -> terminal.Row:

@@ -19,8 +19,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 # Typer does not export the class of all mistakes in a command line.
 _UsageError: Any = typer.BadParameter.__base__
 _KEYWORD = re.compile(
-    r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore)="
-    r"(?:'(\w+)'|(?=[ .,;]|$))"
+    r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore|masks|void"
+    r"|bands|value_range)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
 _MOST_WARNINGS = 10
 
@@ -189,5 +189,9 @@ def main() -> None:
 def _tell(message: str) -> None:
     """The library's remedies name keywords, such as split=, which are options here."""
     message = message.replace("ef.load_labels reads their labels", "name one to read its labels")
-    with_options = _KEYWORD.sub(lambda m: f"{m[1] or ''}--{m[2]} {m[3] or ''}".rstrip(), message)
-    print(f"evenfeed: {printable(with_options)}", file=sys.stderr)
+    print(f"evenfeed: {printable(_KEYWORD.sub(_as_option, message))}", file=sys.stderr)
+
+
+def _as_option(keyword: re.Match[str]) -> str:
+    value = (keyword[3] or keyword[4] or keyword[5] or "").replace(" ", "")
+    return f"{keyword[1] or ''}--{keyword[2].replace('_', '-')} {value}".rstrip()

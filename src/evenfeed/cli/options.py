@@ -11,7 +11,7 @@ import typer
 STRATEGIES = ("shuffle", "repeat-factor", "square-root", "balanced", "solved", "capped")
 RECIPES = (
     "yolo", "rtdetr", "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr",
-    "classification",
+    "classification", "segmentation",
 )  # fmt: skip
 
 
@@ -33,9 +33,25 @@ class Source:
     images: Annotated[str | None, _reading("The image folder, if it is not found.", "FOLDER")] = (
         None
     )
-    format: Annotated[str | None, _reading("coco, yolo, voc, tfrecord or folder.", "NAME")] = None
+    format: Annotated[
+        str | None, _reading("coco, yolo, voc, tfrecord, folder, dota or masks.", "NAME")
+    ] = None
     classes: Annotated[str | None, _reading("The classes to keep, in order.", "A,B,...")] = None
     exif: Annotated[str | None, _reading("apply or ignore EXIF orientations.", "RULE")] = None
+    masks: Annotated[str | None, _reading("The label maps, if they are not found.", "FOLDER")] = (
+        None
+    )
+    void: Annotated[str | None, _reading("A map's value, or R,G,B, for no class.", "VALUE")] = None
+    bands: Annotated[str | None, _reading("The bands to show, counted from 0.", "R,G,B")] = None
+    value_range: Annotated[
+        str | None, _reading("The values for black and white, or auto.", "LOW,HIGH")
+    ] = None
+    flip_order: Annotated[str | None, _reading("Each keypoint's twin in a mirror.", "A,B,...")] = (
+        None
+    )
+    ignore_as_crowd: Annotated[
+        bool, _reading("Read COCO's ignore as a crowd.", None, "--ignore-as-crowd")
+    ] = False
     strict: Annotated[bool, _reading("Fail on problems; repair none.", None, "--strict")] = False
     column: Annotated[
         list[str] | None, _reading("A table's label column. Repeat it for multi-hot ones.", "NAME")

@@ -4,7 +4,7 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PICTURES, checked_file, save_picture
 from evenfeed.cli.recipes import make_recipe
-from evenfeed.display import wording
+from evenfeed.display import progress, wording
 from evenfeed.loading.loader import Loader
 from evenfeed.report.advice import STRATEGIES, recommend, try_all
 from evenfeed.report.picture import draw_batch
@@ -28,8 +28,8 @@ def run(
     path = checked_file(output, PICTURES, force)
     subject, data = sources.load_images(source, "preview")
     recipe_name = recipe_name or _default_recipe(subject)
-    recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True)
-    with terminal.status("Making a batch (the first run compiles the kernels)"):
+    recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
+    with progress.status("Making a batch (the first run compiles the kernels)"):
         strategy_name = strategy_name or recommend(subject, try_all(subject)).trial.name
         strategy = STRATEGIES[strategy_name].make(subject.labels)
         loader = Loader(
@@ -53,5 +53,7 @@ def run(
 
 def _default_recipe(subject: Subject) -> str:
     if not subject.has_boxes:
-        return "classification"
+        return "segmentation" if subject.has_label_maps else "classification"
+    if subject.has_keypoints or subject.is_oriented:
+        return "detection"
     return "maskrcnn" if subject.has_masks else "retinanet"

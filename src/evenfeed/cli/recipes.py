@@ -4,14 +4,23 @@ from typing import Any
 
 from evenfeed import recipes
 from evenfeed.recipes.base import Recipe
+from evenfeed.report.subject import Subject
 
 _BY_NAME = {name.lower(): getattr(recipes, name) for name in recipes.__all__}
 
 
 def make_recipe(
-    name: str, size: int | None, *, masks: bool | None, flat: bool = False
+    name: str,
+    size: int | None,
+    *,
+    masks: bool | None,
+    flat: bool = False,
+    shown: Subject | None = None,
 ) -> tuple[Recipe, str]:
-    """The recipe and its Python. Options apply where it has them; masks=None is its default."""
+    """The recipe and its Python. Options apply where it has them; masks=None is its default.
+
+    If it can, it outputs the keypoints or the oriented boxes of the subject that is to be `shown`.
+    """
     kind = _BY_NAME[name]
     arguments: dict[str, Any] = {}
     if hasattr(kind, "min_size"):
@@ -21,8 +30,22 @@ def make_recipe(
         arguments = {"size": size or kind.size}
     if masks is not None and getattr(kind, "masks", masks) != masks:
         arguments["masks"] = masks
+    if name == "segmentation" and shown and len(shown.labels.classes) > kind.ignore:
+        arguments["ignore"] = -1
     if masks and hasattr(kind, "task"):
         arguments["task"] = "segment"
+    if shown and shown.dataset and shown.has_keypoints:
+        arguments |= _with_keypoints(kind, may_flip=shown.dataset.flip_order is not None)
+    elif shown and shown.is_oriented and (hasattr(kind, "oriented") or hasattr(kind, "task")):
+        arguments.pop("masks", None)
+        arguments |= {"oriented": True} if hasattr(kind, "oriented") else {"task": "obb"}
     written = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
     layout = {"flat": flat} if hasattr(kind, "flat") else {}
     return kind(**arguments, **layout), f"{kind.__name__}({written.removeprefix('size=')})"
+
+
+def _with_keypoints(kind: Any, *, may_flip: bool) -> dict[str, Any]:
+    if not (hasattr(kind, "keypoints") or hasattr(kind, "task")):
+        return {}
+    wanted: dict[str, Any] = {"keypoints": True} if hasattr(kind, "keypoints") else {"task": "pose"}
+    return wanted if may_flip else wanted | {"augment": None}

@@ -4,7 +4,7 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.exports import Export
 from evenfeed.cli.options import Source
 from evenfeed.core.errors import DataError, warn
-from evenfeed.display import wording
+from evenfeed.display import progress, wording
 from evenfeed.report.advice import cost_of, try_strategy
 from evenfeed.report.survey import describe
 
@@ -14,7 +14,7 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
     if not subject.ranking:
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
     export = Export(source, subject, folder, force)
-    with terminal.status("Planning the epoch"):
+    with progress.status("Planning the epoch"):
         # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)

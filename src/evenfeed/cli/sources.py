@@ -4,14 +4,13 @@ import csv
 from collections.abc import Sequence
 from typing import Any
 
-from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import plain_id
-from evenfeed.data.problems import Problem
-from evenfeed.display import wording
+from evenfeed.data.problems import Problem, faults_among
+from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Absent, require_found
 from evenfeed.formats.discovery.evidence import Evidence, FolderWith
 from evenfeed.formats.discovery.listing import Listing
@@ -22,7 +21,9 @@ from evenfeed.labels.labels import Labels
 from evenfeed.report.advice import literal
 from evenfeed.report.subject import Subject
 
-_DATASET_OPTIONS = ("images", "format", "classes", "exif")
+_NUMERIC_OPTIONS = ("void", "bands", "value_range", "flip_order")
+_PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd")
+_DATASET_OPTIONS = (*_PLAIN_OPTIONS, *_NUMERIC_OPTIONS)
 _LABEL_OPTIONS = ("column", "ignore")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
 _KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
@@ -33,7 +34,7 @@ def load(source: Source, *, warns: bool = True) -> Subject:
     """If `warns` is true, the dataset's problems are summed up in one warning."""
     if not source.path:
         raise ArgumentError("PATH is empty. Give a dataset's folder or file, such as `.`.")
-    with terminal.status("Reading the annotations"):
+    with progress.status("Reading the annotations"):
         subject = _dataset_or_labels(source)
     if not len(subject.labels):
         raise DataError(f"{subject.name} has no items. Check the path and the split.")
@@ -56,9 +57,9 @@ def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
 
 
 def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
-    if source.strict and problems:
+    if source.strict and (faults := faults_among(problems)):
         raise DataError(
-            f"{problems[0]} --strict allows none, and evenfeed inspect without it lists "
+            f"{faults[0]} --strict allows none, and evenfeed inspect without it lists "
             f"{wording.counted(len(problems), 'problem')}."
         )
 
@@ -68,8 +69,8 @@ def _dataset_or_labels(source: Source) -> Subject:
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
     if for_dataset and for_labels:
         raise ArgumentError(
-            f"--{next(iter(for_dataset))} is for annotated images, and --{next(iter(for_labels))} "
-            "for files of labels. Leave one out."
+            f"--{next(iter(for_dataset)).replace('_', '-')} is for annotated images, and "
+            f"--{next(iter(for_labels))} for files of labels. Leave one out."
         )
     location = checks.location("PATH", source.path)
     suffix, is_file = storage.suffix_of(location), storage.is_file(location)
@@ -105,6 +106,7 @@ def _dataset(source: Source) -> Subject:
     if source.classes is not None:
         names = next(csv.reader([source.classes.replace("\n", " ")], skipinitialspace=True), [])
         arguments["classes"] = [name.strip() for name in names]
+    arguments |= {name: _numbers(arguments[name]) for name in _NUMERIC_OPTIONS if name in arguments}
     data = load_quietly(source.path, **arguments)
     name = source.path if source.split is None else f"{source.path}, {source.split}"
     return Subject(name, Labels(data), data, _call("load_dataset", source.path, arguments))
@@ -142,8 +144,20 @@ def _kaldi_folder(source: Source) -> str | None:
     return f"{source.path.rstrip('/')}/{below.lstrip('/')}" if below else source.path
 
 
+def _numbers(text: str) -> Any:
+    """A number or a list of them. Other text stays, for the library to take or to refuse."""
+    try:
+        numbers = [float(part) for part in text.strip("()[] ").replace(",", " ").split()]
+    except ValueError:
+        return text
+    whole = [int(number) if number.is_integer() else number for number in numbers]
+    return whole[0] if len(whole) == 1 else whole
+
+
 def _given(source: Source, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(source, name)) not in (None, [])}
+    return {
+        name: value for name in names if (value := getattr(source, name)) not in (None, [], False)
+    }
 
 
 def _call(function: str, path: str, arguments: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from evenfeed.cli.exports import Export
 from evenfeed.cli.options import Source
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.display import progress
 from evenfeed.evaluation.splitting import split
 from evenfeed.report.subject import Subject
 
@@ -20,7 +21,7 @@ def run(
     fractions = {"train": 1 - val - test} | {name: share for name, share in held.items() if share}
     subject = sources.load(source)
     export = Export(source, subject, folder, force)
-    with terminal.status("Splitting (the first run compiles the kernels)"):
+    with progress.status("Splitting (the first run compiles the kernels)"):
         parts = split(subject.labels, fractions, groups=_repeats(subject), seed=seed)
     if empty := next((name for name, items in parts.items() if not len(items)), None):
         raise ArgumentError(

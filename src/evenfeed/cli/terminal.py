@@ -2,9 +2,8 @@
 
 import json
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -13,7 +12,6 @@ from rich.text import Text
 from evenfeed.core.errors import printable
 from evenfeed.display.wording import ends
 
-T = TypeVar("T")
 Row = list[str | Text]
 
 _WIDEST = 100
@@ -81,19 +79,3 @@ def bar(length: float, width: int, style: str = "cyan") -> Text:
     is_unicode = _console().encoding.startswith("utf")
     cells = "█" * whole + _EIGHTHS[part] if is_unicode else "#" * (whole + (part > 0))
     return Text(cells.rstrip().ljust(width), style)
-
-
-def status(doing: str) -> AbstractContextManager[Any]:
-    return Console(stderr=True).status(doing)
-
-
-def track(results: Iterable[T], total: int, doing: str) -> Iterator[T]:
-    from rich import progress
-
-    out = Console(stderr=True)
-    if not out.is_terminal:  # Older releases of rich print a blank line even when disabled.
-        yield from results
-        return
-    columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
-    with progress.Progress(*columns, console=out, transient=True) as shown:
-        yield from shown.track(results, total, description=doing)

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.ids import distinct_class_ids, id_array
+from evenfeed.data.keypoints import joined, no_keypoints
+from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
+from evenfeed.data.selection import relabelled_absences
 from evenfeed.images.stores import ImageChain
 
 
@@ -32,9 +37,14 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
             id_of.setdefault(name, class_id)
     label_of = {name: label for label, name in enumerate(id_of)}
 
-    def relabelled(part: Contents) -> ObjectTable:
-        labels = np.array([label_of[name] for name in part.classes], np.int64)
-        return replace(part.objects, labels=labels[part.objects.labels])
+    new_labels = [np.array([label_of[name] for name in part.classes], np.int64) for part in parts]
+    skeleton = joined([part.skeleton for part in parts], [part.origin for part in parts])
+
+    def relabelled(part: Contents, labels: NDArray[np.int64]) -> ObjectTable:
+        table, count = part.objects, len(skeleton.names) if skeleton else 0
+        is_fitting = table.keypoints.shape[1] == count
+        keypoints = table.keypoints if is_fitting else no_keypoints(len(table.labels), count)
+        return replace(table, labels=labels[table.labels], keypoints=keypoints)
 
     contents = Contents(
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
@@ -43,10 +53,45 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         sizes=np.concatenate([part.sizes for part in parts]),
         classes=tuple(id_of),
         class_ids=distinct_class_ids(list(id_of.values())),
-        objects=ObjectTable.concat([relabelled(part) for part in parts]),
+        objects=ObjectTable.concat([*map(relabelled, parts, new_labels)]),
         problems=tuple(problem for part in parts for problem in part.problems),
         sources=np.repeat(np.arange(len(parts), dtype=np.int64), [len(p.ids) for p in parts]),
         quoted_ids=all(part.quoted_ids for part in parts),
         quoted_class_ids=all(part.quoted_class_ids for part in parts),
+        supercategories={k: v for part in parts[::-1] for k, v in part.supercategories.items()},
+        checked_absent=_absences(parts, new_labels, len(id_of)),
+        skeleton=skeleton,
+        label_maps=_label_maps(parts, new_labels),
     )
     return Dataset(contents)
+
+
+def _absences(parts: list[Contents], new_labels: list[NDArray[np.int64]], count: int) -> Any:
+    """A part that is not LVIS is labelled in full, so it was checked for each class that it has."""
+    if all(part.checked_absent is None for part in parts):
+        return None
+    from scipy.sparse import csr_array, vstack
+
+    tables = []
+    for part, labels in zip(parts, new_labels, strict=True):
+        if part.checked_absent is None:
+            is_absent = np.ones((len(part.ids), len(labels)), bool)
+            is_absent[part.objects.groups(), part.objects.labels] = False
+            part = replace(part, checked_absent=csr_array(is_absent))
+        tables.append(relabelled_absences(part, labels, count))
+    return vstack(tables, format="csr")
+
+
+def _label_maps(parts: list[Contents], new_labels: list[NDArray[np.int64]]) -> LabelMaps | None:
+    pairs = zip(parts, new_labels, strict=True)
+    maps = [part.label_maps.relabelled(labels) for part, labels in pairs if part.label_maps]
+    if 0 < len(maps) < len(parts):
+        first, other = (
+            next(part.origin for part in parts if bool(part.label_maps) is has)
+            for has in (True, False)
+        )
+        raise ArgumentError(
+            f"{first} has label maps, and {other} has objects, so they cannot be joined. Save the "
+            "first and load that file, in which each class of a map is a mask."
+        )
+    return LabelMaps.concat(maps) if maps else None

@@ -1,11 +1,14 @@
 """What a reader produces and a Dataset wraps."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.data.keypoints import Skeleton
+from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
 from evenfeed.data.problems import Problem
 from evenfeed.images.stores import ImageStore
@@ -31,6 +34,15 @@ class Contents(ReadOnlyColumns):
     """Whether the file writes its numeric ids as text, as results for it must then do."""
     format: str | None = None
     """The format that `load_dataset` found."""
+    file_ids: NDArray[np.int64] | None = None
+    """The numbers that a saved file has in place of text ids, and that results for it need."""
+    supercategories: Mapping[str, str] = field(default_factory=dict)
+    """COCO's, by class name."""
+    checked_absent: Any = None
+    """For LVIS, a boolean SciPy CSR [items, classes]: where a class was looked for in vain."""
+    skeleton: Skeleton | None = None
+    label_maps: LabelMaps | None = None
+    """A dataset that has them has no objects."""
 
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.

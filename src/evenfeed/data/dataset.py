@@ -5,6 +5,7 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
@@ -15,13 +16,15 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentTypeError, ItemIndexError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
-from evenfeed.data.in_memory import read_arrays
+from evenfeed.data.in_memory import read_images, read_label_maps, read_objects
+from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
 from evenfeed.data.source import Source
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
+from evenfeed.images.bands import Conversion
 
 
 class Dataset:
@@ -40,10 +43,15 @@ class Dataset:
         cls,
         images: Iterable[Any],
         *,
-        labels: Iterable[Any],
+        labels: Iterable[Any] | None = None,
         boxes: Iterable[Any] | None = None,
         masks: Iterable[Any] | None = None,
         classes: Iterable[str] | None = None,
+        keypoints: Iterable[Any] | None = None,
+        flip_order: Iterable[int] | None = None,
+        label_maps: Iterable[Any] | None = None,
+        bands: tuple[int, int, int] | None = None,
+        value_range: tuple[float, float] | str | None = None,
     ) -> Self:
         """A dataset from what is already in memory. Item i has the id i.
 
@@ -57,8 +65,23 @@ class Dataset:
             masks: Per item, [objects, height, width], nonzero inside; or None for no masks.
             classes: The class names, in order. By default the names in `labels`, sorted, or
                 "0", "1", ... up to the largest index.
+            keypoints: Per item, [objects, K, 3] of (x, y, visibility) in pixels, or [objects, K, 2]
+                if all are visible.
+            flip_order: For each keypoint, the one that takes its place in a mirror.
+            label_maps: In place of labels and objects: per item, [height, width] of indices into
+                `classes`, with -1 or 255 for void; or a file of such a map.
+            bands: The bands that become red, green and blue. With this or `value_range`, an array
+                may be [height, width, bands] of any numbers.
+            value_range: The values that become 0 and 255, or "auto" for one range that fits all.
         """
-        contents = read_arrays(images, labels, boxes, masks, classes)
+        store = read_images(images, Conversion.checked(bands, value_range))
+        if label_maps is None:
+            contents = read_objects(store, labels, boxes, masks, classes, keypoints)
+        else:
+            others = {"labels": labels, "boxes": boxes, "masks": masks, "keypoints": keypoints}
+            contents = read_label_maps(store, label_maps, classes, others)
+        skeleton = with_flip_order(contents.skeleton, flip_order, contents.origin)
+        contents = replace(contents, skeleton=skeleton)
         announce(contents.problems, strict=False)
         return cls(contents)
 
@@ -81,6 +104,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         counts = {"item": len(self), "object": len(self.objects), "class": len(self.classes)}
+        if self._contents.label_maps:
+            counts = {"label map": len(self), "class": len(self.classes)}
         counts |= {"problem": len(self.problems)} if self.problems else {}
         return f"<Dataset: {', '.join(counted(n, noun) for noun, n in counts.items())}>"
 
@@ -127,6 +152,25 @@ class Dataset:
         return Objects(self._contents.objects, lambda: self.sizes)
 
     @property
+    def keypoint_names(self) -> tuple[str, ...] | None:
+        """The file's, or else "0", "1", ...; None without keypoints."""
+        skeleton = self._contents.skeleton
+        return skeleton.names if skeleton and skeleton.names else None
+
+    @property
+    def flip_order(self) -> tuple[int, ...] | None:
+        """In a mirror, keypoint k is the one that was flip_order[k]. None if that is unknown."""
+        skeleton = self._contents.skeleton
+        return skeleton.flip_order if skeleton else None
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The pixel values that become 0 and 255, if one `value_range` holds for all items."""
+        rules = set(map(self._contents.images.rule_of, range(len(self))))
+        ranges = {rule.conversion.value_range if rule.conversion else None for rule in rules}
+        return ranges.pop() if len(ranges) == 1 else None
+
+    @property
     def problems(self) -> tuple[Problem, ...]:
         """What was repaired or dropped on loading."""
         return self._contents.problems
@@ -141,20 +185,30 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the ids, the classes, and each object's label, box, area and flags.
 
-        It leaves out paths, pixels and mask outlines, so it stays the same when the folder moves
-        or the file is reformatted. Saved states hold it, so its definition never changes.
+        It leaves out paths, pixels, keypoints and mask outlines, so it stays the same when the
+        folder moves or the file is reformatted. Label maps count by their pixels of each class, and
+        a turned box as the file wrote it. Saved states hold it, so its definition never changes.
         """
-        table = self._contents.objects
+        table, maps = self._contents.objects, self._contents.label_maps
+        boxes, has_mask, (turned, written) = (
+            table.boxes,
+            table.masks.is_present,
+            table.masks.unturned(),
+        )
+        if len(turned):
+            boxes = boxes.copy()
+            boxes[turned], has_mask[turned] = written, False
         digest = hashlib.sha256(json.dumps([self.ids.tolist(), self.classes]).encode())
         for column, dtype in (
             (self.class_ids, "<i8"),
             (table.offsets, "<i8"),
             (table.labels, "<i8"),
-            (table.boxes, "<f8"),
+            (boxes, "<f8"),
             (table.area, "<f8"),
             (table.is_crowd, "u1"),
             (table.difficult, "u1"),
-            (table.masks.is_present, "u1"),
+            (has_mask, "u1"),
+            *((column, "<i8") for column in (maps.counts.merged() if maps else ())),
         ):
             digest.update(column.astype(dtype, copy=False).tobytes())
         return digest.hexdigest()[:32]
@@ -185,8 +239,9 @@ class Dataset:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write COCO JSON, from which `load_dataset` gives back every annotation.
 
-        Image files are named by relative paths, and not copied. Other images, and those that are
-        upright only by their EXIF tag, are written to the folder `<name>_images` beside it.
+        Image files are named by relative paths, and not copied. Other images, and those that EXIF,
+        `bands` or `value_range` change, are written to the folder `<name>_images` beside it. A
+        label map becomes a mask for each of its classes.
         """
         # It is imported late, because the formats import this module.
         from evenfeed.formats.coco.writer import save_coco

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.data.keypoints import clear_hidden
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
@@ -17,22 +18,34 @@ from evenfeed.images.decoding import Size
 
 
 def replaced(
-    source: Source, image: Any, boxes: Any, labels: Any, masks: Any = None, keep: Any = None
+    source: Source,
+    image: Any,
+    boxes: Any,
+    labels: Any,
+    masks: Any = None,
+    keep: Any = None,
+    keypoints: Any = None,
+    label_map: Any = None,
 ) -> Source:
     """`Sample.replace` describes the arguments. None leaves a field as it is."""
     pixels = source.image().copy() if image is None else _checked_image(image)
     size = pixels.shape[0], pixels.shape[1]
     given = _checked_fields(boxes, labels, masks, size, len(source.contents.classes))
     objects, stale_boxes, stale_masks = source.objects(), source.stale_boxes, source.stale_masks
+    if keypoints is not None:
+        given["keypoints"] = _checked_keypoints(keypoints, objects.keypoints.shape[1])
+    stale_keypoints, stale_map = source.stale_keypoints, source.stale_map
     has_masks = bool(stale_masks) or objects.masks.is_present.any()
     if size != source.size():
         stale_boxes = f"its image is now {size[1]} x {size[0]} pixels"
-        stale_masks = stale_boxes if has_masks else ""
+        stale_masks, stale_keypoints = stale_boxes if has_masks else "", stale_boxes
+        stale_map = stale_boxes if source.contents.label_maps or source.own_map is not None else ""
 
     is_another_count = any(len(values) != len(objects.labels) for values in given.values())
     if keep is None and given.keys() >= {"boxes", "labels"} and is_another_count:
         objects = _other_objects(objects, len(given["labels"]), source.name)
-        stale_masks = "it has other objects" if has_masks else ""
+        stale_keypoints = "it has other objects"
+        stale_masks = stale_keypoints if has_masks else ""
     edited = source.edited(
         pixels,
         _changed(objects, given, keep, source.name),
@@ -40,7 +53,39 @@ def replaced(
         "" if "masks" in given else stale_masks,
     )
     edited.are_masks_given = source.are_masks_given or "masks" in given
+    edited.are_keypoints_given = source.are_keypoints_given or "keypoints" in given
+    edited.stale_keypoints = "" if "keypoints" in given else stale_keypoints
+    edited.stale_map = stale_map
+    if label_map is not None:
+        edited.own_map = checked_label_map(label_map, size, len(source.contents.classes))
+        edited.stale_map = ""
     return edited
+
+
+def checked_label_map(label_map: Any, size: Size, class_count: int) -> NDArray[np.int16]:
+    """A copy."""
+    classes = to_numpy(label_map)
+    if classes.shape != size or classes.dtype.kind not in "biu":
+        raise ArgumentError(
+            f"label_map must be whole numbers of the image's shape, {list(size)}, got "
+            f"{classes.dtype} {list(classes.shape)}. Resize it by nearest neighbour."
+        )
+    for value in classes.min(), classes.max():
+        if not -1 <= value < class_count:
+            raise ArgumentError(
+                f"label_map holds {value}. A pixel is an index into the dataset's {class_count} "
+                "classes, or -1 for void."
+            )
+    return classes.astype(np.int16, order="C")
+
+
+def _checked_keypoints(keypoints: Any, count: int) -> NDArray[np.float64]:
+    if not count:
+        raise ArgumentError("replace got keypoints, but the dataset has none. Leave them out.")
+    points = _array("keypoints", keypoints, (count, 3)).astype(np.float64)
+    if not (np.abs(clear_hidden(points)) < 2**31).all():
+        raise ArgumentError("keypoints must be finite. Give a point that is gone the visibility 0.")
+    return points
 
 
 def _other_objects(objects: ObjectTable, count: int, name: str) -> ObjectTable:
@@ -49,7 +94,7 @@ def _other_objects(objects: ObjectTable, count: int, name: str) -> ObjectTable:
             f"replace got {count} objects for the {len(objects.labels)} of {name}, so it cannot "
             "tell which are crowds. Pass keep=, with the indices of those that stay."
         )
-    return ObjectTable.blank(count)
+    return ObjectTable.blank(count, objects.keypoints.shape[1])
 
 
 def _changed(

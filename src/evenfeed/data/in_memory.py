@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,78 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, native
+from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
+from evenfeed.data.label_maps import coding
+from evenfeed.data.label_maps.scan import scan
+from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.images.stores import ImageList
+from evenfeed.images.bands import Conversion
+from evenfeed.images.stores import DecodeRule, ImageList, fit_range
 
 _ORIGIN = "Dataset.from_arrays"
 
 
-def read_arrays(
-    images: Iterable[Any],
-    labels: Iterable[Any],
+def read_images(images: Iterable[Any], conversion: Conversion | None) -> ImageList:
+    """Arrays are converted now, and files when they are read."""
+    listed = checks.sequence("images", images, "a list of paths, bytes or arrays")
+    names, rule = (
+        [f"images[{item}]" for item in range(len(listed))],
+        DecodeRule(conversion=conversion),
+    )
+    if conversion is None:
+        return ImageList([*map(_image, listed, names)], rule)
+    stored = [*map(_bands, listed, names)]
+    if conversion.is_auto:
+        fit_range(conversion, ImageList(stored, rule), _ORIGIN)
+    for item, image in enumerate(stored):
+        if isinstance(image, np.ndarray):
+            stored[item] = conversion.to_rgb(image, np.nan, names[item])
+    return ImageList(stored, rule)
+
+
+def read_label_maps(
+    images: ImageList, label_maps: object, classes: Iterable[str] | None, others: dict[str, Any]
+) -> Contents:
+    """`others` are the arguments that must not be given with them."""
+    for name in (name for name, value in others.items() if value is not None):
+        raise ArgumentError(f"label_maps gives each pixel's class, so leave {name} out.")
+    listed = _per_item("label_maps", label_maps, len(images))
+    files = ImageList(
+        [_map(each, f"label_maps[{n}]") for n, each in enumerate(listed)], DecodeRule()
+    )
+    found, sizes = scan(files), _known_sizes(images)
+    for item in np.flatnonzero((sizes[:, 0] > 0) & (sizes != found.sizes).any(axis=1))[:1]:
+        raise ArgumentError(
+            f"label_maps[{item}] has the shape {found.sizes[item].tolist()}, and its image "
+            f"{sizes[item].tolist()}. Resize the map by nearest neighbour."
+        )
+    if classes is None:
+        largest = max(set(found.cells[:, 0].tolist()) - {255}, default=0)
+        is_binary = largest == 0 and 255 in found.cells[:, 0]
+        classes = ("0", "255") if is_binary else map(str, range(min(largest, 2**15) + 1))
+    names = checks.class_names(classes)
+    legend = {name: coding.Code(value) for value, name in enumerate(names)}
+    codes = coding.find_classes(found.cells, legend, None, None).coding
+    maps = LabelMaps.of(files, found, codes)
+    coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
+    objects = replace(ObjectTable.blank(0, 0), offsets=np.zeros(len(images) + 1, np.int64))
+    parts = np.arange(len(images)), images, found.sizes, names, np.arange(len(names)), objects
+    return Contents(_ORIGIN, *parts, label_maps=maps)
+
+
+def read_objects(
+    images: ImageList,
+    labels: Iterable[Any] | None,
     boxes: Iterable[Any] | None,
     masks: Iterable[Any] | None,
     classes: Iterable[str] | None,
+    keypoints: Iterable[Any] | None,
 ) -> Contents:
-    listed = checks.sequence("images", images, "a list of paths, bytes or arrays")
-    stored = [_image(image, f"images[{item}]") for item, image in enumerate(listed)]
-    sizes = np.full((len(stored), 2), -1, np.int64)
-    for item, image in enumerate(stored):
-        if isinstance(image, np.ndarray):
-            sizes[item] = image.shape[:2]
-
+    stored, sizes = images.images, _known_sizes(images)
     item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, len(stored))]
     if boxes is None and masks is None:
         _refuse_multi_hot(labels, item_classes)
@@ -65,6 +114,9 @@ def read_arrays(
                 x, y, width, height = around or (0, 0, 0, 0)
                 corners[row], fractional[row] = (x, y, x + width, y + height), False
 
+    points = _keypoints(keypoints, offsets)
+    if points.size and fractional.any():
+        raise ArgumentError("keypoints needs each object's place. Give boxes or masks too.")
     log, keep = ProblemLog(_ORIGIN), np.ones(len(items), bool)
 
     def where(row: int) -> str:
@@ -81,17 +133,69 @@ def read_arrays(
         difficult=np.zeros(len(corners), bool),
         fractional=fractional[keep],
         masks=Masks.of([segmentations[row] for row in np.flatnonzero(keep)]),
+        keypoints=points[keep],
     )
     return Contents(
         origin=_ORIGIN,
         ids=np.arange(len(stored), dtype=np.int64),
-        images=ImageList(stored),
+        images=images,
         sizes=sizes,
         classes=names,
         class_ids=np.arange(len(names), dtype=np.int64),
         objects=table,
         problems=tuple(log.problems),
+        skeleton=Skeleton.of(points.shape[1]) if points.shape[1] else None,
     )
+
+
+def _known_sizes(images: ImageList) -> NDArray[np.int64]:
+    sizes = [each.shape[:2] if isinstance(each, np.ndarray) else (-1, -1) for each in images.images]
+    return np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _keypoints(keypoints: object, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
+    points, count = no_keypoints(int(offsets[-1])), len(offsets) - 1
+    for item, entry in enumerate(
+        [] if keypoints is None else _per_item("keypoints", keypoints, count)
+    ):
+        name, (start, end) = f"keypoints[{item}]", offsets[item : item + 2].tolist()
+        if entry is None or not (own := _per_object(name, entry, end - start, (-1, -1))).size:
+            continue
+        points = points if points.size else no_keypoints(len(points), own.shape[1])
+        if own.shape[1] != points.shape[1] or own.shape[2] not in (2, 3):
+            raise ArgumentError(
+                f"{name} must have the shape [{end - start}, {points.shape[1]}, 3], got "
+                f"{list(own.shape)}. Give every object the same number of points."
+            )
+        points[start:end, :, 2] = 2
+        points[start:end, :, : own.shape[2]] = own
+        if not (np.abs(clear_hidden(points[start:end])) < 2**31).all():
+            raise ArgumentError(f"{name} must be finite. Give a missing point the visibility 0.")
+    return points
+
+
+def _bands(image: object, name: str) -> Any:
+    if not hasattr(image, "shape"):
+        return _image(image, name)
+    values = to_numpy(image)
+    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3) or not values.size:
+        raise ArgumentError(
+            f"{name} must be numbers of the shape [height, width, bands], got {values.dtype} "
+            f"{list(values.shape)}."
+        )
+    return np.atleast_3d(values)
+
+
+def _map(label_map: object, name: str) -> Any:
+    if not hasattr(label_map, "shape"):
+        return _image(label_map, name)
+    classes = to_numpy(label_map)
+    if classes.dtype.kind not in "biu" or classes.ndim != 2 or not classes.size:
+        raise ArgumentError(
+            f"{name} must be whole numbers of the shape [height, width], got {classes.dtype} "
+            f"{list(classes.shape)}."
+        )
+    return classes
 
 
 def _per_item(name: str, value: object, count: int) -> list[Any]:
@@ -144,7 +248,7 @@ def _image(image: object, name: str) -> str | bytes | NDArray[np.uint8]:
     if pixels.dtype != np.uint8 or not is_picture:
         raise ArgumentError(
             f"{name} must be uint8 [height, width, 3] or [height, width], with values from 0 to "
-            f"255, got {pixels.dtype} {list(pixels.shape)}."
+            f"255, got {pixels.dtype} {list(pixels.shape)}. For others, give value_range=."
         )
     if pixels.shape[0] * pixels.shape[1] > checks.MAX_PIXELS:
         raise ArgumentError(f"{name} has over 2^28 pixels. Shrink it or cut it into tiles.")

@@ -39,12 +39,18 @@ def source_html(source: Source) -> str:
 def _classes(contents: Contents) -> str:
     """Crowds do not count, as in `Labels`."""
     table, width = contents.objects, max(len(contents.classes), 1)
+    if contents.label_maps:
+        _, labels, pixels = contents.label_maps.counts.merged()
+        totals = np.bincount(labels, pixels, width).astype(np.int64)
+        return markup.html_classes(
+            contents.classes, totals, np.bincount(labels, None, width), "pixels"
+        )
     labels, items = table.labels[~table.is_crowd], table.groups()[~table.is_crowd]
     pairs = np.unique(items * width + labels)
-    counts = (
+    objects, items = (
         np.bincount(each, minlength=len(contents.classes)) for each in (labels, pairs % width)
     )
-    return markup.html_classes(contents.classes, *counts)
+    return markup.html_classes(contents.classes, objects, items)
 
 
 def _picture(source: Source, side: int) -> str:
@@ -53,6 +59,10 @@ def _picture(source: Source, side: int) -> str:
     masks = [Mask(patch.pixels, patch.box, label) for patch, label in patches if patch is not None]
     boxes = list(zip(labels, source.boxes().tolist(), strict=True))
     scene = Scene(pixels, (pixels.shape[0], pixels.shape[1]), boxes, masks)
+    if not source.stale_keypoints:
+        scene = scene._replace(keypoints=source.keypoints())
+    if source.contents.label_maps:
+        scene = scene._replace(label_map=source.label_map())
     url = data_url(draw_scene(scene, source.contents.classes, side))
     style = "display:inline-block;max-width:100%;margin:0 6px 6px 0;vertical-align:top"
     return f'<img src="{url}" alt="The image with its objects" style="{style}">'

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.table import Table
+from evenfeed.data.keypoints import no_keypoints
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.problems import Place, ProblemLog
 
@@ -52,9 +53,11 @@ class ObjectTable(Table):
     fractional: NDArray[np.bool_]
     """Whether box and area are shares of the image, which is measured only when they are used."""
     masks: Masks
+    keypoints: NDArray[np.float64]
+    """[n, K, 3] of (x, y, visibility), in the box's units. K is 0 for a dataset without any."""
 
     @classmethod
-    def blank(cls, count: int) -> Self:
+    def blank(cls, count: int, keypoints: int) -> Self:
         """One group of objects whose fields are all zero, and that have no masks."""
         return cls(
             offsets=np.array([0, count], np.int64),
@@ -65,6 +68,7 @@ class ObjectTable(Table):
             difficult=np.zeros(count, bool),
             fractional=np.zeros(count, bool),
             masks=Masks.drawn([None] * count),
+            keypoints=no_keypoints(count, keypoints),
         )
 
     def with_sizes(self, sizes: Callable[[], Any]) -> Self:
@@ -72,7 +76,18 @@ class ObjectTable(Table):
         if not self.fractional.any():
             return self
         boxes, area = map(np.array, self.in_pixels(slice(None), sizes))
-        return replace(self, boxes=boxes, area=area, fractional=np.zeros_like(self.fractional))
+        fractional, keypoints = np.zeros_like(self.fractional), self.keypoints
+        if keypoints.size:
+            keypoints = np.array(self.keypoints_in_pixels(slice(None), sizes))
+        return replace(self, boxes=boxes, area=area, fractional=fractional, keypoints=keypoints)
+
+    def keypoints_in_pixels(self, rows: slice, sizes: Callable[[], Any]) -> NDArray[np.float64]:
+        points, fractional = self.keypoints[rows], self.fractional[rows]
+        if not fractional.any():
+            return points
+        scale = np.ones((len(points), 1, 3))
+        scale[:, 0, 1::-1] = np.where(fractional[:, None], sizes(), 1)
+        return read_only(points * scale)
 
     def in_pixels(
         self, rows: slice, sizes: Callable[[], Any]
@@ -120,8 +135,18 @@ class Objects:
         return self._in_pixels[1]
 
     @cached_property
+    def keypoints(self) -> NDArray[np.float64] | None:
+        """float64 [n, K, 3] of (x, y, visibility) in pixels, or None if the dataset has none."""
+        if not self._table.keypoints.shape[1]:
+            return None
+        return self._table.keypoints_in_pixels(slice(None), self._sizes)
+
+    @cached_property
     def _in_pixels(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self._table.in_pixels(slice(None), lambda: self._item_sizes()[self._table.groups()])
+        return self._table.in_pixels(slice(None), self._sizes)
+
+    def _sizes(self) -> NDArray[np.int64]:
+        return self._item_sizes()[self._table.groups()]
 
 
 def repair_boxes(

@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 from evenfeed.core.errors import DataError, printable, warn
 
+# These tell of something that may surprise, but that is read as documented. `strict` allows them.
+_NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field", "doubtful_void"}
+_NOTICES |= {"image_labels", "corner_boxes", "stray_pixels"}
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -58,12 +62,18 @@ def tally(problems: Sequence[Problem]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
 
 
+def faults_among(problems: Sequence[Problem]) -> list[Problem]:
+    """Those that `strict` refuses."""
+    return [problem for problem in problems if problem.kind not in _NOTICES]
+
+
 def announce(problems: Sequence[Problem], *, strict: bool) -> None:
     """Sum the problems up in one warning or, if `strict`, one error."""
     if not problems:
         return
-    summary = f"{problems[0]} All problems, by kind: {tally(problems)}."
-    if strict:
+    refused = faults_among(problems) if strict else []
+    summary = f"{(refused or problems)[0]} All problems, by kind: {tally(problems)}."
+    if refused:
         raise DataError(
             f"{summary} Correct the file, or load it without strict=True and read `.problems`."
         )

@@ -22,6 +22,8 @@ class Sample:
         self._source = source
 
     def __repr__(self) -> str:
+        if self._source.contents.label_maps:
+            return f"<Sample {self.id!r}: a label map>"
         return f"<Sample {self.id!r}: {counted(len(self.labels), 'object')}>"
 
     def _repr_html_(self) -> str:
@@ -66,6 +68,22 @@ class Sample:
         """uint8 [n, height, width] of 0 and 1, equal to pycocotools'. Zeros without `has_mask`."""
         return self._source.whole_masks()
 
+    @property
+    def keypoints(self) -> NDArray[np.float64] | None:
+        """float64 [n, K, 3] of (x, y, visibility) in pixels, or None if the dataset has none."""
+        return self._source.keypoints()
+
+    @property
+    def label_map(self) -> NDArray[np.int16]:
+        """int16 [height, width] of dense classes, and -1 for void.
+
+        From instance masks, the smaller object lies on top, and all that no mask covers is void.
+        """
+        source = self._source
+        if source.contents.label_maps:
+            source.own_map = source.label_map()
+        return source.label_map()
+
     def replace(
         self,
         *,
@@ -74,6 +92,8 @@ class Sample:
         labels: Any = None,
         masks: Any = None,
         keep: Any = None,
+        keypoints: Any = None,
+        label_map: Any = None,
     ) -> "Sample":
         """A sample with these fields changed. This one stays as it is.
 
@@ -86,8 +106,12 @@ class Sample:
             keep: The objects that stay, as indices or as n flags. It filters every per-object
                 field; those given here may have all n objects, or only the kept ones. Without it,
                 boxes and labels of another length are new objects, none of them a crowd.
+            keypoints: [n, K, 3] of (x, y, visibility). Give them whenever the boxes move, if the
+                recipe outputs them.
+            label_map: [height, width] of dense classes, and -1 for void.
         """
-        return Sample(replaced(self._source, image, boxes, labels, masks, keep))
+        given = image, boxes, labels, masks, keep, keypoints, label_map
+        return Sample(replaced(self._source, *given))
 
 
 def source_of(sample: Sample) -> Source:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,9 @@ def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
         sizes=contents.sizes[items],
         objects=contents.objects.take_groups(items),
         sources=None if contents.sources is None else contents.sources[items],
+        file_ids=None if contents.file_ids is None else contents.file_ids[items],
+        checked_absent=None if contents.checked_absent is None else contents.checked_absent[items],
+        label_maps=contents.label_maps and contents.label_maps.take(items),
     )
 
 
@@ -100,8 +104,11 @@ def remap(contents: Contents, mapping: object) -> Contents:
     classes = sorted(heir_of, key=heir_of.__getitem__)
     label_of = {name: label for label, name in enumerate(classes)}
 
-    table = contents.objects
-    labels = np.array([label_of.get(name, -1) for name in new_names], np.int64)[table.labels]
+    table, new_labels = (
+        contents.objects,
+        np.array([label_of.get(n, -1) for n in new_names], np.int64),
+    )
+    labels = new_labels[table.labels]
     rows = np.flatnonzero(labels >= 0)
     kept = table.take(rows, np.searchsorted(rows, table.offsets))
     return replace(
@@ -109,4 +116,25 @@ def remap(contents: Contents, mapping: object) -> Contents:
         classes=tuple(classes),
         class_ids=contents.class_ids[[heir_of[name] for name in classes]],
         objects=replace(kept, labels=labels[rows]),
+        supercategories={
+            name: parent
+            for name in classes
+            if (parent := contents.supercategories.get(contents.classes[heir_of[name]]))
+        },
+        checked_absent=relabelled_absences(contents, new_labels, len(classes)),
+        label_maps=contents.label_maps and contents.label_maps.relabelled(new_labels),
     )
+
+
+def relabelled_absences(contents: Contents, new_labels: NDArray[np.int64], count: int) -> Any:
+    """A merged class is known to be absent only where all of its members are."""
+    if contents.checked_absent is None:
+        return None
+    from scipy.sparse import csr_array
+
+    old = np.flatnonzero(new_labels >= 0)
+    members = csr_array((np.ones(len(old)), (old, new_labels[old])), (len(new_labels), count))
+    absent = contents.checked_absent.astype(float) @ members
+    absent.data = absent.data == members.sum(axis=0)[absent.indices]
+    absent.eliminate_zeros()
+    return absent

@@ -10,7 +10,7 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import draw_all
+from evenfeed.data.masks.shapes import Polygons, draw_all
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
@@ -27,16 +27,21 @@ class Source:
         fetched: The image's file, once it has been read.
         stale_boxes: Why the boxes no longer fit the image. That matters only if they are used.
         stale_masks: The same for the masks.
+        stale_keypoints: The same for the keypoints.
+        stale_map: The same for the label map.
+        own_map: The label map, once a user has asked for it or an edit has made it.
         are_boxes_moved: A user's function has changed boxes, and has left the masks as they were.
         are_masks_given: `Sample.replace` has been given masks, since a function got its copy.
+        are_keypoints_given: The same for keypoints.
     """
 
     # These are not cached properties, whose lock on Python 3.11 would decode one image at a time.
     pixels: NDArray[np.uint8] | None = None
     planes: NDArray[np.uint8] | None = None
     fetched: Stored | None = None
-    stale_boxes = stale_masks = ""
-    are_boxes_moved = are_masks_given = False
+    own_map: NDArray[np.int16] | None = None
+    stale_boxes = stale_masks = stale_keypoints = stale_map = ""
+    are_boxes_moved = are_masks_given = are_keypoints_given = False
     _found_size: Size | None = None
 
     def __init__(self, contents: Contents, item: int) -> None:
@@ -55,6 +60,9 @@ class Source:
         edited.pixels, edited.fetched = pixels, self.fetched
         edited.table, edited.group = objects, 0
         edited.stale_boxes, edited.stale_masks = stale_boxes, stale_masks
+        edited.stale_keypoints, edited.stale_map = self.stale_keypoints, self.stale_map
+        if self.own_map is not None:
+            edited.own_map = self.own_map.copy()
         return edited
 
     def own_copy(self) -> "Source":
@@ -87,6 +95,35 @@ class Source:
         """[n, 4] of (x0, y0, x1, y1) in pixels."""
         self.refuse_stale_boxes()
         return self.table.in_pixels(self.rows, self.size)[0]
+
+    def keypoints(self) -> NDArray[np.float64] | None:
+        """[n, K, 3] of (x, y, visibility) in pixels, or None if the dataset has none."""
+        if not self.table.keypoints.shape[1]:
+            return None
+        self.refuse_stale_keypoints()
+        return self.table.keypoints_in_pixels(self.rows, self.size)
+
+    def label_map(self) -> NDArray[np.int16]:
+        """[height, width] of dense classes, and -1 for void. It is made anew unless it is its own.
+
+        Instance masks are painted from the largest to the smallest, and the rest is void.
+        """
+        self._refuse_stale("label_map", self.stale_map)
+        if self.own_map is not None:
+            return self.own_map
+        if maps := self.contents.label_maps:
+            classes = maps.read(self.item)
+            if classes.shape != self.contents.annotated_size(self.item):
+                raise DataError(f"{maps.name(self.item)} has changed its size. Load it again.")
+            return classes
+        self.require_masks(f"The label maps of {self.contents.origin}")
+        refuse_oversize(self.size(), self.name)
+        classes = np.full(self.size(), -1, np.int16)
+        patches = zip(self.patches(range(len(self.labels))), self.labels.tolist(), strict=True)
+        drawn = [(patch, label) for patch, label in patches if patch]
+        for patch, label in sorted(drawn, key=lambda each: -np.count_nonzero(each[0].pixels)):
+            classes[patch.window][patch.pixels != 0] = label
+        return classes
 
     def objects(self) -> ObjectTable:
         """A copy of its objects in pixels, with whatever a user has written to `planes`."""
@@ -158,6 +195,15 @@ class Source:
         drawn = draw_all([*shapes.values()], self.size(), names) if shapes else []
         return [*map(dict(zip(shapes, drawn, strict=True)).get, numbers)]
 
+    def outline(self, number: int) -> NDArray[np.float64]:
+        """[points, 2] of (x, y), whose convex hull is that of an object's mask."""
+        name = f"Object {number} of {self.name}"
+        shape = self.table.masks.shape(self.rows.start + number, name, self.size, self.pngs)
+        if isinstance(shape, Polygons) and self.planes is None:
+            return shape.coordinates.reshape(-1, 2).clip(-(2**31), 2**31)
+        patch = self.patches([number])[0]
+        return np.zeros((0, 2)) if patch is None else patch.outline()
+
     def whole_masks(self) -> NDArray[np.uint8]:
         """[n, height, width], which belongs to this source."""
         if self.planes is None:
@@ -180,11 +226,23 @@ class Source:
         if self.stale_boxes and len(self.labels):
             self._refuse_stale("boxes", self.stale_boxes)
 
+    def refuse_masks_left_behind(self) -> None:
+        """For a recipe that takes its oriented boxes from the masks."""
+        if not self.masks_fit_boxes and (self.stale_masks or self.has_mask.any()):
+            self._refuse_stale("masks", self.stale_masks or "its boxes have moved")
+
+    def refuse_stale_keypoints(self) -> None:
+        if len(self.labels):
+            self._refuse_stale("keypoints", self.stale_keypoints)
+
     def _refuse_stale(self, field: str, cause: str) -> None:
         if cause:
+            fits, stays = ("fit", "they stay where they are")
+            if field == "label_map":
+                fits, stays = "fits", "it stays as it is"
             raise ArgumentError(
-                f"The {field} of {self.name} no longer fit it, because {cause}. Pass {field}= to "
-                "the same call of replace, even if they stay where they are."
+                f"The {field} of {self.name} no longer {fits} it, because {cause}. Pass {field}= "
+                f"to the same call of replace, even if {stays}."
             )
 
 
@@ -209,6 +267,14 @@ def source_ids(sources: Sequence[Source]) -> list[int]:
     if set(map(type, ids)) == {int}:
         return ids
     return [-1 if number is None else number for number in map(as_int64, ids)]
+
+
+def require_objects(contents: Contents, user: str) -> None:
+    if contents.label_maps:
+        raise ArgumentError(
+            f"{user} needs objects, and {contents.origin} has label maps. Use "
+            "ef.recipes.Segmentation, or each sample's label_map."
+        )
 
 
 def require_masks(contents: Contents, asked: str) -> None:

@@ -43,6 +43,12 @@ class Scene(NamedTuple):
     dots: Sequence[Sequence[float]] = ()
     """(x, y)."""
     title: str = ""
+    outlines: Sequence[tuple[int, NDArray[Any]]] = ()
+    """Each with its label, and [corners, 2] of (x, y)."""
+    keypoints: NDArray[Any] | None = None
+    """[objects, K, 3]. Point k has the same colour in every object."""
+    label_map: NDArray[Any] | None = None
+    """[height, width]. Values that are no class are left as they are."""
 
 
 def draw_scene(scene: Scene, classes: Sequence[str], side: int) -> Image.Image:
@@ -55,19 +61,45 @@ def draw_scene(scene: Scene, classes: Sequence[str], side: int) -> Image.Image:
         if x1 > x0 and y1 > y0 and mask.pixels.size:
             opacity = Image.fromarray((mask.pixels.clip(0, 1) * _MASK_OPACITY).astype(np.uint8))
             tile.paste(colour(mask.label), (x0, y0), opacity.resize((x1 - x0, y1 - y0)))
+    names = [] if scene.label_map is None else _tint(tile, scene.label_map, len(classes))
     pen = ImageDraw.Draw(tile)
+    for label, outline in scene.outlines:
+        pen.polygon(
+            (outline * scale).ravel().tolist(), outline=colour(label), width=1 + (side > 300)
+        )
+        names.append((label, (outline[outline[:, 1].argmin()] * scale).tolist()))
     for x, y in scene.dots:
         pen.circle((x * scale, y * scale), 1.6, fill="white", outline=INK)
     boxes = [(label, [edge * scale for edge in box]) for label, box in scene.boxes]
     for label, (left, top, right, bottom) in boxes:
         corners = left, top, max(right - 1, left), max(bottom - 1, top)
         pen.rectangle(corners, outline=colour(label), width=1 + (side > 300))
+    for points in () if scene.keypoints is None else scene.keypoints.tolist():
+        for k, (x, y, visibility) in enumerate(points):
+            if visibility > 0:
+                pen.circle((x * scale, y * scale), 2.5, fill=colour(k), outline=INK)
     # In a crowd, names would hide the objects, so each class is then named once.
-    for label, box in dict(boxes).items() if len(boxes) > 10 else boxes:
+    names += boxes
+    for label, box in dict(names).items() if len(names) > 10 else names:
         _tag(tile, printable(classes[label]), box[0], box[1] - 14, colour(label), _LONGEST_NAME)
     if scene.title:
         _tag(tile, printable(scene.title), 0, 0, (255, 255, 255), width // 6)
     return tile
+
+
+def _tint(tile: Image.Image, label_map: NDArray[Any], count: int) -> list[tuple[int, list[float]]]:
+    """Colour each class's pixels. Returns where to name the classes that cover enough."""
+    resized = Image.fromarray(label_map.astype(np.int32)).resize(
+        tile.size, Image.Resampling.NEAREST
+    )
+    labels, places = np.asarray(resized), []
+    for label in np.unique(labels[(labels >= 0) & (labels < count)]).tolist():
+        is_own = labels == label
+        tile.paste(colour(label), mask=Image.fromarray(is_own * np.uint8(_MASK_OPACITY)))
+        row = is_own.sum(axis=1).argmax()
+        if len(columns := is_own[row].nonzero()[0]) > tile.width // 50:
+            places.append((label, [float(columns[len(columns) // 3]), float(row) + 7]))
+    return places
 
 
 def colour(label: int) -> tuple[int, ...]:

@@ -43,7 +43,10 @@ def html_heading(value: object) -> str:
 
 
 def html_classes(
-    classes: Sequence[object], objects: NDArray[np.int64], items: NDArray[np.int64]
+    classes: Sequence[object],
+    objects: NDArray[np.int64],
+    items: NDArray[np.int64],
+    unit: str = "objects",
 ) -> str:
     """The most and the least frequent classes, given each one's objects and items."""
     order = np.argsort(-objects, kind="stable")
@@ -58,7 +61,7 @@ def html_classes(
         return [classes[label], f"{objects[label]:,}", f"{items[label]:,}", bar]
 
     names = some([classes[label] for label in unused], 10)
-    table = html_table(["class", "objects", "items", ""], map(row, shown))
+    table = html_table(["class", unit, "items", ""], map(row, shown))
     return table + html_paragraphs(names and f"Unused: {names}.")
 
 

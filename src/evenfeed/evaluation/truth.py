@@ -8,7 +8,7 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
-from evenfeed.data.source import Source, require_masks, source_ids
+from evenfeed.data.source import Source, require_masks, require_objects, source_ids
 from evenfeed.images.decoding import encode_png, refuse_oversize
 from evenfeed.targets.ground_truth import float32_areas, original_boxes
 
@@ -21,6 +21,7 @@ def ground_truth(dataset: Dataset, masks: bool = False) -> Iterator[dict[str, An
     `areas`. `masks` adds the bytes of n grey PNGs of 0 and 1; all 0 for an object without a mask.
     """
     contents = contents_of(check_dataset("dataset", dataset))
+    require_objects(contents, "ground_truth")
     if checks.flag("masks", masks):
         require_masks(contents, "The ground truth's masks")
     return (_truth_of(sample, masks) for sample in dataset)

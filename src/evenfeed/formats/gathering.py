@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from evenfeed.core import storage
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
-from evenfeed.data.masks.store import MaskKind, Masks
+from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
+from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.images.decoding import Size
@@ -92,7 +94,11 @@ class Gatherer:
         self.place = place
         self.keys: dict[Any, int] = {}
         """The class keys met so far, numbered."""
+        self.keypoint_fault = ""
+        """What is wrong with the first object whose keypoints are NaN."""
         self._in_pixels = in_pixels
+        self._turns: dict[int, float] = {}
+        self._points, self._rows_with_points = array("d"), array("q")
         self._integers, self._floats = array("q"), array("d")
         self._masks: list[bytes] = []
         self._mask_kinds = array("B")
@@ -110,8 +116,18 @@ class Gatherer:
         area: float = math.nan,
         is_crowd: bool = False,
         difficult: bool = False,
+        keypoints: Sequence[float] | None = None,
+        turn: float = 0.0,
     ) -> None:
-        """`box` is (x0, y0, x1, y1), and `area` is in the same units."""
+        """`box` is (x0, y0, x1, y1), and `area` and `keypoints` are in the same units.
+
+        `turn` is the degrees by which the box is turned clockwise about its centre.
+        """
+        if keypoints is not None:
+            self._points.extend(keypoints)
+            self._rows_with_points.append(len(self._masks))
+        if turn % 180 > 0 and not mask:
+            self._turns[len(self._masks)] = turn
         class_number = self.keys.setdefault(key, len(self.keys))
         self._integers.extend((item, number, class_number, is_crowd, difficult))
         self._floats.extend((*box, area))
@@ -134,6 +150,7 @@ class Gatherer:
         *,
         sizes: Sequence[Size] | None = None,
         clips: bool = False,
+        skeleton: Skeleton | None = None,
     ) -> Contents:
         """`clips` keeps fractions within 0 and 1."""
         items, numbers, classes, is_crowd, difficult = np.array(self._integers).reshape(-1, 5).T
@@ -168,19 +185,27 @@ class Gatherer:
             self.log.add_first(kind, self.place(item, number), count, message)
 
         rows = np.flatnonzero(keep)
-        boxes, area = boxes[rows], area[rows]
-        is_given = np.isfinite(area) & (area >= 0)
+        lacks_area = keep & ~(np.isfinite(area) & (area >= 0))
+        area[lacks_area] = (boxes[lacks_area, 2:] - boxes[lacks_area, :2]).prod(axis=1)
+        for row in filter(keep.item, self._turns):
+            boxes[row], self._masks[row] = turned_box(boxes[row], self._turns[row])
+            self._mask_kinds[row] = MaskKind.TURNED
+        keypoints = no_keypoints(len(keep), len(skeleton.names) if skeleton else 0)
+        if self._points:
+            keypoints[self._rows_with_points] = np.reshape(self._points, (-1, *keypoints.shape[1:]))
         objects = ObjectTable(
             offsets=offsets_from(np.bincount(items[rows], minlength=len(ids))),
             labels=labels[rows],
-            boxes=boxes,
-            area=np.where(is_given, area, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)),
+            boxes=boxes[rows],
+            area=area[rows],
             is_crowd=is_crowd[rows] != 0,
             difficult=difficult[rows] != 0,
             fractional=np.full(len(rows), not self._in_pixels),
             masks=Masks.of(
                 [self._masks[row] for row in rows.data], np.array(self._mask_kinds)[rows]
             ),
+            keypoints=clear_hidden(keypoints[rows]),
         )
-        problems = tuple(self.log.problems)
-        return Contents(self.log.file, ids, images, known, names, class_ids, objects, problems)
+        parts = self.log.file, ids, images, known, names, class_ids, objects
+        skeleton = skeleton and replace(skeleton, fault=skeleton.fault or self.keypoint_fault)
+        return Contents(*parts, tuple(self.log.problems), skeleton=skeleton)

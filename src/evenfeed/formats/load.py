@@ -1,23 +1,31 @@
 """`load_dataset`: from a path to a Dataset."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
+from evenfeed.data.keypoints import with_flip_order
+from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
 from evenfeed.formats.coco.evidence import COCO
-from evenfeed.formats.discovery.answers import require_found
+from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
+from evenfeed.formats.discovery.choice import choose_split
 from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
+from evenfeed.formats.dota import reader as dota
+from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.masks import reader as label_maps
+from evenfeed.formats.masks.evidence import MASKS, photo_folders, sources_in
+from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.request import Request
 from evenfeed.formats.tfrecord import reader as tfrecord
 from evenfeed.formats.tfrecord.evidence import TFRECORD
@@ -25,6 +33,8 @@ from evenfeed.formats.voc import reader as voc
 from evenfeed.formats.voc.evidence import VOC
 from evenfeed.formats.yolo import reader as yolo
 from evenfeed.formats.yolo.evidence import YOLO
+from evenfeed.images.bands import Conversion
+from evenfeed.images.stores import fit_range
 
 # Messages name the formats in this order.
 _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
@@ -33,22 +43,33 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (VOC, voc.read),
     (TFRECORD, tfrecord.read),
     (CLASS_FOLDERS, class_folders.read),
+    (DOTA, dota.read),
+    (MASKS, label_maps.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 _READERS = {evidence.format: read for evidence, read in _FORMATS}
 
+Path = str | os.PathLike[str]
+Colour = tuple[int, int, int]
+
 
 def load_dataset(
-    path: str | os.PathLike[str],
+    path: Path,
     *,
     split: str | None = None,
-    images: str | os.PathLike[str] | None = None,
+    images: Path | None = None,
     format: str | None = None,
-    classes: Iterable[str] | None = None,
+    classes: Iterable[str] | Mapping[str, int | Colour] | None = None,
     exif: str | None = None,
     strict: bool = False,
+    masks: Path | None = None,
+    void: int | Colour | None = None,
+    bands: tuple[int, int, int] | None = None,
+    value_range: tuple[float, float] | str | None = None,
+    flip_order: Iterable[int] | None = None,
+    ignore_as_crowd: bool = False,
 ) -> Dataset:
-    """Read a dataset's annotations. No image file is opened until it is used.
+    """Read a dataset's annotations. No photo is decoded until it is used.
 
     Args:
         path: An annotation file, a folder to search, or a glob of TFRecord shards; local, or an
@@ -56,64 +77,115 @@ def load_dataset(
         split: Which split to take, if there are several. "train" finds "train2017", and
             "val", "valid" and "validation" mean the same.
         images: The image folder. By default it is looked for beside the annotations.
-        format: "coco" (LVIS too), "yolo", "voc", "tfrecord" or "folder" (a subfolder per class).
-            By default it is detected.
+        format: "coco" (LVIS too), "yolo", "voc", "tfrecord", "folder" (a subfolder per class),
+            "dota" or "masks" (label maps). By default it is detected.
         classes: Class names that fix the order of labels, such as `train.classes`. Objects of
-            other classes are dropped and reported.
+            other classes are dropped and reported. For label maps whose files name no classes, a
+            list names the values from 0 up, and a dict gives each name's value or colour.
         exif: "apply" or "ignore" an image's EXIF orientation, where its annotated size does not
             settle the matter. The default is "apply" for YOLO and class folders, else "ignore".
         strict: Raise on the problems that would otherwise be repaired, and listed in `problems`.
+        masks: The folder of the label maps, if it is not found.
+        void: The value or colour of a label map's pixels that have no class. By default 255,
+            unless the maps are binary.
+        bands: The bands that become red, green and blue, counted from 0.
+        value_range: The pixel values that become 0 and 255. "auto" finds one range for the
+            dataset from up to 64 of its images, and `data.value_range` then has it.
+        flip_order: For each keypoint, the one that takes its place in a mirror. By default it
+            comes from the file's `flip_idx`, or from names with left and right.
+        ignore_as_crowd: Make a crowd of each COCO annotation whose `ignore` is set.
 
     Raises:
         DataError: If the annotations cannot be found or read.
     """
-    arguments = _checked(path, split, images, format, classes, exif)
     strict = checks.flag("strict", strict)
-    data = _load(arguments)
+    data = load_quietly(
+        path,
+        split=split,
+        images=images,
+        format=format,
+        classes=classes,
+        exif=exif,
+        masks=masks,
+        void=void,
+        bands=bands,
+        value_range=value_range,
+        flip_order=flip_order,
+        ignore_as_crowd=ignore_as_crowd,
+    )
     announce(data.problems, strict=strict)
     return data
 
 
-def load_quietly(
-    path: str,
-    *,
-    split: str | None = None,
-    images: str | None = None,
-    format: str | None = None,
-    classes: Iterable[str] | None = None,
-    exif: str | None = None,
-) -> Dataset:
+def load_quietly(path: Path, **arguments: Any) -> Dataset:
     """`load_dataset` without its warning, for callers that report the `problems` themselves."""
-    return _load(_checked(path, split, images, format, classes, exif))
+    path = checks.location("path", path)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if isinstance(given.get("classes"), Mapping):
+        given["legend"] = given.pop("classes")
+    given |= {name: check(name, given[name]) for name, check in _CHECKS.items() if name in given}
+    conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
+    listing = Listing.refreshed(path, given.get("images"), given.get("masks"))
+    found = require_found(_find(listing, path, given))
+    _refuse_idle_arguments(given, found)
+    passed = {name: given[name] for name in _FOR_READERS if name in given}
+    contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
+    if conversion and conversion.is_auto:
+        fit_range(conversion, contents.images, contents.origin)
+    skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
+    contents = replace(contents, format=found.format, skeleton=skeleton)
+    problems = (*doubts(contents, "classes" in given), *contents.problems)
+    return Dataset(replace(contents, problems=problems))
 
 
-class _Arguments(NamedTuple):
-    path: str
-    split: str | None
-    images: str | None
-    format: str | None
-    classes: tuple[str, ...] | None
-    exif: str | None
+def _folder(name: str, value: object) -> str:
+    folder = checks.location(name, value)
+    if not (storage.is_web(folder) or storage.is_folder(folder)):
+        raise ArgumentError(f"{name} must be an existing folder, got {folder!r}.")
+    return folder
 
 
-def _checked(
-    path: object, split: object, images: object, format: object, classes: object, exif: object
-) -> _Arguments:
-    return _Arguments(
-        checks.location("path", path),
-        None if split is None else checks.instance("split", split, str, "a name such as 'train'"),
-        None if images is None else checks.location("images", images),
-        None if format is None else checks.choice("format", format, _READERS),
-        None if classes is None else checks.class_names(classes),
-        None if exif is None else checks.choice("exif", exif, ("apply", "ignore")),
-    )
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "split": lambda name, value: checks.instance(name, value, str, "a name such as 'train'"),
+    "format": lambda name, value: checks.choice(name, value, _READERS),
+    "classes": lambda _, value: checks.class_names(value),
+    "legend": lambda _, value: checked_legend(value),
+    "exif": lambda name, value: checks.choice(name, value, ("apply", "ignore")),
+    "void": checked_code,
+    "ignore_as_crowd": checks.flag,
+    "images": _folder,
+    "masks": _folder,
+}
+_FOR_READERS = ("images", "classes", "exif", "legend", "void", "ignore_as_crowd")
+_ONLY_FOR = {"masks": "masks", "void": "masks", "legend": "masks", "ignore_as_crowd": "coco"}
 
 
-def _load(arguments: _Arguments) -> Dataset:
-    path, split, images, format, classes, exif = arguments
-    listing = Listing.refreshed(path, images)
-    if images is not None and not (storage.is_web(images) or storage.is_folder(images)):
-        raise ArgumentError(f"images must be an existing folder, got {images!r}.")
-    found = require_found(discover(listing, path, EVIDENCE, split=split, format=format))
-    contents = _READERS[found.format](Request(found.source, listing, images, classes, exif))
-    return Dataset(replace(contents, format=found.format))
+def _find(listing: Listing, path: str, given: dict[str, Any]) -> Answer:
+    split, format, images, masks = map(given.get, ("split", "format", "images", "masks"))
+    if masks is None or format not in (None, "masks"):
+        answer = discover(listing, path, EVIDENCE, split=split, format=format)
+        is_mask_folder = format == "masks" and images and storage.is_folder(path)
+        if not (isinstance(answer, Absent) and not answer.splits and is_mask_folder):
+            return answer
+    root, masks = listing.folder(path), masks or path
+    if images or root.has_images:
+        photos: tuple[str, ...] = (images or path,)
+    else:
+        photos = tuple(
+            f for f in photo_folders(listing, root, storage.name_of(masks)) if f != masks
+        )
+    is_beside = photos == (masks,)
+    sources = sources_in(listing, root, masks, photos or (path,))
+    candidates = [Found("masks", source._replace(is_folder=is_beside)) for source in sources]
+    is_only = len(candidates) == 1 and candidates[0].source.split == "all"
+    return candidates[0] if is_only and not split else choose_split(candidates, masks, split)
+
+
+def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
+    for name, format in _ONLY_FOR.items():
+        if given.get(name, False) is not False and found.format != format:
+            argument = "A dict as classes" if name == "legend" else name
+            raise ArgumentError(
+                f"{argument} is for the format {format!r}, and {found.source.path} is read as "
+                f"{found.format!r}. Leave it out, or pass format={format!r}."
+            )

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from evenfeed.data.label_maps.coding import Code, Legend
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_search import ImageSearch, Spelling
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.images.stores import ExifRule
+from evenfeed.images.bands import Conversion
+from evenfeed.images.stores import DecodeRule
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,17 @@ class Request:
 
     source: Source
     listing: Listing
-    images: str | None
-    classes: tuple[str, ...] | None
-    exif: str | None
+    conversion: Conversion | None = None
+    images: str | None = None
+    classes: tuple[str, ...] | None = None
+    exif: str | None = None
+    legend: Legend | None = None
+    """`classes`, if it was a dict."""
+    void: Code | None = None
+    ignore_as_crowd: bool = False
 
-    def exif_rule(self, default: str) -> ExifRule:
-        return ExifRule((self.exif or default) == "apply", is_to_be_announced=self.exif is None)
+    def decode_rule(self, default: str) -> DecodeRule:
+        return DecodeRule((self.exif or default) == "apply", self.conversion, self.exif is None)
 
     def locate_images(
         self, here: str, spellings: Sequence[Spelling], count: int

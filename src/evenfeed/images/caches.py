@@ -84,10 +84,11 @@ class DiskCachedStore(ImageChain):
         if isinstance(image.content, np.ndarray):
             return image.decode(annotated, factor)
         size = annotated or image.measure()
-        name = entry_name(image.content, (annotated, image.exif.applies, factor))
+        settings = annotated, image.rule.applies_exif, factor, image.rule.conversion
+        name = entry_name(image.content, settings)
         pixels = self._disk.read(name, (-(-size[0] // factor), -(-size[1] // factor), 3))
         if pixels is not None:
-            image.exif.announce(image.content, image.name, annotated)
+            image.rule.announce(image.content, image.name, annotated, (pixels, size))
             return pixels, size
         picture = image.decode(annotated, factor)
         self._disk.write(name, picture[0])

@@ -2,8 +2,9 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ Size = tuple[int, int]
 Picture = tuple[NDArray[np.uint8], Size]
 """RGB pixels, which may be reduced or cut short, and the size of the whole image."""
 
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
 _LARGEST_JPEG_REDUCTION = 8
 # Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
 _SPARE_ROWS = 4
@@ -30,6 +33,10 @@ IMAGE_SUFFIXES = frozenset(
     | {".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic"}
 )
 _REMEDY = "Replace the file or remove its item; a Loader can go on with on_error='replace'."
+_BANDS = (
+    "Load the dataset with value_range=(low, high) or 'auto', and with bands=(r, g, b) if it has "
+    "many bands."
+)
 
 # By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
 _UPRIGHT = (False, 1, 1)
@@ -82,22 +89,27 @@ def shrink(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
 
 
 def decode_image(
-    encoded: bytes, name: str, *, annotated: Size | None, apply_exif: bool
+    encoded: bytes,
+    name: str,
+    *,
+    annotated: Size | None,
+    apply_exif: bool,
+    decode: Callable[[bytes, str], NDArray[np.uint8]] | None = None,
 ) -> NDArray[np.uint8]:
     """uint8 [height, width, 3], with the `annotated` size if there is one.
 
     The format is judged by content. An EXIF quarter turn is applied if only the turned image has
     the annotated size, and ignored if only the stored one has; otherwise `apply_exif` decides.
+    `decode` takes the place of the usual decoders.
     """
-    pixels = jpeg.decode(encoded) if _plain_jpeg_size(encoded, name) else None
+    pixels = jpeg.decode(encoded) if not decode and _plain_jpeg_size(encoded, name) else None
     if pixels is None:
-        pixels = _decode_with_pillow(encoded, name)
+        pixels = (decode or _decode_with_pillow)(encoded, name)
     stored = pixels.shape[:2]
     if apply_exif or annotated not in (None, stored):
-        swap, row_step, column_step = _turn_of(encoded, name)
-        if (annotated != stored) if _size_decides(swap, annotated) else apply_exif:
-            turned = pixels.swapaxes(0, 1) if swap else pixels
-            pixels = np.ascontiguousarray(turned[::row_step, ::column_step])
+        turn = _turn_of(encoded, name)
+        if (annotated != stored) if _size_decides(turn[0], annotated) else apply_exif:
+            pixels = np.ascontiguousarray(_turned(pixels, *turn))
     if annotated not in (None, pixels.shape[:2]):
         assert annotated is not None
         raise DataError(
@@ -108,11 +120,20 @@ def decode_image(
     return pixels
 
 
+def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """A view that is upright, given an EXIF orientation."""
+    return _turned(pixels, *_ORIENTATIONS.get(orientation, _UPRIGHT))
+
+
+def _turned(pixels: NDArray[Any], swap: bool, row_step: int, column_step: int) -> NDArray[Any]:
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::row_step, ::column_step]
+
+
 def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
     """The size that `decode_image` gives without an annotated one, from the header alone."""
     if (not apply_exif or jpeg.is_upright(encoded)) and (size := _plain_jpeg_size(encoded, name)):
         return size
-    with _opened(encoded, name) as image:
+    with opened(encoded, name) as image:
         width, height = image.size
         return (width, height) if apply_exif and _orientation(image)[0] else (height, width)
 
@@ -125,7 +146,7 @@ def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
 
 def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
     """uint8 [height, width] of 0 and 1, from an image that is nonzero inside."""
-    with _opened(encoded, name) as image:
+    with opened(encoded, name) as image:
         return (np.atleast_3d(np.asarray(image))[..., 0] != 0).view(np.uint8)
 
 
@@ -138,7 +159,7 @@ def encode_png(pixels: NDArray[np.uint8]) -> bytes:
 
 def suffix_for(encoded: bytes) -> str:
     """Empty for what is not an image."""
-    with suppress(DataError), _opened(encoded, "") as image:
+    with suppress(DataError), opened(encoded, "") as image:
         return ".jpg" if image.format in ("JPEG", "MPO") else f".{image.format}".lower()
     return ""
 
@@ -162,16 +183,16 @@ def _size_decides(swaps_axes: bool, annotated: Size | None) -> bool:
 
 
 def _turn_of(encoded: bytes, name: str) -> tuple[bool, int, int]:
-    if jpeg.is_upright(encoded):
+    if jpeg.is_upright(encoded) or encoded.startswith(TIFF_STARTS):
         return _UPRIGHT
-    with _opened(encoded, name) as image:
+    with opened(encoded, name) as image:
         return _orientation(image)
 
 
 def _decode_with_pillow(encoded: bytes, name: str) -> NDArray[np.uint8]:
-    with _opened(encoded, name) as image:
+    with opened(encoded, name) as image:
         if image.mode in ("I", "F") and image.format != "PPM":
-            raise DataError(f"{name} has 32-bit pixels, whose range is unknown. Save it in 8 bits.")
+            raise DataError(f"{name} has signed or 32-bit pixels, whose range is unknown. {_BANDS}")
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
             grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
             return np.repeat(grey[..., None], 3, axis=2)
@@ -190,7 +211,7 @@ def _orientation(image: Image.Image) -> tuple[bool, int, int]:
 
 
 @contextmanager
-def _opened(encoded: bytes, name: str) -> Iterator[Image.Image]:
+def opened(encoded: bytes, name: str) -> Iterator[Image.Image]:
     try:
         Image.init()
         formats = [format for format in _PILLOW_FORMATS if format in Image.OPEN]
@@ -200,6 +221,8 @@ def _opened(encoded: bytes, name: str) -> Iterator[Image.Image]:
     except (DataError, MemoryError):
         raise
     except UnidentifiedImageError:
+        if encoded.startswith(TIFF_STARTS):
+            raise DataError(f"{name} is damaged, or is not a plain TIFF. {_BANDS}") from None
         fault = "is not an image in a known format" if encoded else "is empty"
         raise DataError(f"{name} {fault}. {_REMEDY}") from None
     except Exception as error:  # Pillow's plug-ins raise many types for a damaged file.

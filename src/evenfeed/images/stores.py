@@ -17,9 +17,12 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.packed import Packed
 from evenfeed.images import jpeg
+from evenfeed.images.bands import Conversion, loss_in, measure_tiff, read_values
 from evenfeed.images.decoding import (
+    TIFF_STARTS,
     Picture,
     Size,
+    decode_image,
     decode_picture,
     depends_on_exif,
     measure_image,
@@ -27,6 +30,8 @@ from evenfeed.images.decoding import (
 )
 
 _HEADER_BYTES = 2**16
+_JPEG_START = 0xFF
+_RANGE_SAMPLES = 64
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
@@ -35,22 +40,36 @@ _MISSING_IMAGE = (
 
 
 @dataclass(eq=False)
-class ExifRule:
-    """What is done with an orientation that the annotated size does not settle."""
+class DecodeRule:
+    """How a dataset's files become 8-bit RGB, and what the user has yet to be told about that.
 
-    applies: bool = False
-    is_to_be_announced: bool = False
-    """The user has not chosen, and is told so at the first image where it matters."""
+    Attributes:
+        applies_exif: What is done with an orientation that the annotated size does not settle.
+        announces_exif: The user has not chosen, and is told so at the first image where it matters.
+        announces_loss: The same for an image that loses most of what its file shows.
+    """
 
-    def announce(self, encoded: bytes, name: str, annotated: Size | None) -> None:
-        if self.is_to_be_announced and depends_on_exif(encoded, name, annotated):
-            self.is_to_be_announced = False
-            done, other = ("apply", "ignore") if self.applies else ("ignore", "apply")
+    applies_exif: bool = False
+    conversion: Conversion | None = None
+    announces_exif: bool = False
+    announces_loss: bool = True
+
+    def announce(self, encoded: bytes, name: str, annotated: Size | None, picture: Picture) -> None:
+        if self.announces_exif and depends_on_exif(encoded, name, annotated):
+            self.announces_exif = False
+            done, other = ("apply", "ignore") if self.applies_exif else ("ignore", "apply")
             warn(
                 f"{name} has an EXIF orientation, and its annotations do not say which way up it "
                 f"was labelled. This format's default is to {done} it, here and in other images. "
                 f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}."
             )
+        conversion = self.conversion
+        is_settled = encoded[0] == _JPEG_START or (conversion and conversion.value_range)
+        if self.announces_loss and not is_settled:
+            loss = loss_in(encoded, name, picture[0], conversion is not None)
+            if loss and self.announces_loss:
+                self.announces_loss = False
+                warn(f"{name} {loss} Other images of the dataset may be like it.")
 
 
 class Stored(NamedTuple):
@@ -58,26 +77,36 @@ class Stored(NamedTuple):
 
     content: bytes | NDArray[np.uint8]
     name: str
-    exif: ExifRule = ExifRule()
+    rule: DecodeRule
     masks: Sequence[bytes] = ()
     """PNGs that are kept with the image."""
 
     def decode(self, annotated: Size | None, factor: int = 1, depth: int | None = None) -> Picture:
         """New, contiguous pixels as `decode_picture` describes them, or a `DataError`."""
-        content, name, exif, _ = self
+        content, name, rule, _ = self
         if isinstance(content, np.ndarray):
             return shrink(content.copy(), factor), self.measure()
-        picture = decode_picture(
-            content, name, factor, depth, annotated=annotated, apply_exif=exif.applies
-        )
-        if exif.is_to_be_announced and not jpeg.is_upright(content):
-            exif.announce(content, name, annotated)
+        applies = rule.applies_exif
+        if rule.conversion:
+            decode = rule.conversion.decode
+            whole = decode_image(
+                content, name, annotated=annotated, apply_exif=applies, decode=decode
+            )
+            picture = shrink(whole, factor), (whole.shape[0], whole.shape[1])
+        else:
+            picture = decode_picture(
+                content, name, factor, depth, annotated=annotated, apply_exif=applies
+            )
+        if content[0] != _JPEG_START or (rule.announces_exif and not jpeg.is_upright(content)):
+            rule.announce(content, name, annotated, picture)
         return picture
 
     def measure(self) -> Size:
         if isinstance(self.content, np.ndarray):
             return self.content.shape[0], self.content.shape[1]
-        return measure_image(self.content, self.name, apply_exif=self.exif.applies)
+        if self.rule.conversion and self.content.startswith(TIFF_STARTS):
+            return measure_tiff(self.content, self.name)
+        return measure_image(self.content, self.name, apply_exif=self.rule.applies_exif)
 
 
 class ImageStore(ABC):
@@ -106,8 +135,8 @@ class ImageStore(ABC):
     def measure(self, item: int) -> Size:
         return self.fetch(item).measure()
 
-    def applies_exif(self, item: int) -> bool:
-        return False
+    @abstractmethod
+    def rule_of(self, item: int) -> DecodeRule: ...
 
     def picture(
         self, item: int, stored: Callable[[], Stored], annotated: Size | None, factor: int
@@ -120,17 +149,30 @@ class ImageStore(ABC):
         return False
 
 
+def fit_range(conversion: Conversion, images: ImageStore, origin: str) -> None:
+    """Set value_range="auto" from evenly spaced images, so that every process finds the same."""
+
+    def sample(item: int) -> NDArray[np.float64]:
+        content, name, *_ = images.fetch(item)
+        if isinstance(content, np.ndarray):
+            return conversion.sample(np.atleast_3d(content), np.nan, name)
+        return conversion.sample(*read_values(content, name), name)
+
+    items = range(0, len(images), max(-(-len(images) // _RANGE_SAMPLES), 1))
+    conversion.fit([*storage.each(sample, items, is_remote=images.is_remote)], origin)
+
+
 @dataclass(frozen=True, eq=False)
 class ImageFiles(ImageStore):
     """Image files. `names` are relative to `folder`, or absolute."""
 
     folder: str
     names: Packed
-    exif: ExifRule
+    rule: DecodeRule
 
     @classmethod
-    def of(cls, folder: str, names: Sequence[str], exif: ExifRule) -> "ImageFiles":
-        return cls(folder, Packed.of([name.encode(errors="surrogatepass") for name in names]), exif)
+    def of(cls, folder: str, names: Sequence[str], rule: DecodeRule) -> "ImageFiles":
+        return cls(folder, Packed.of([name.encode(errors="surrogatepass") for name in names]), rule)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -156,7 +198,7 @@ class ImageFiles(ImageStore):
         path = self.path(item)
         # Stored's own constructor is written in Python, and would take three times as long.
         return tuple.__new__(
-            Stored, (storage.read(path, remedy=_MISSING_IMAGE), path, self.exif, ())
+            Stored, (storage.read(path, remedy=_MISSING_IMAGE), path, self.rule, ())
         )
 
     def measure(self, item: int) -> Size:
@@ -165,11 +207,11 @@ class ImageFiles(ImageStore):
         # Formats other than JPEG and PNG may keep their tags at the end.
         if head.startswith((b"\xff\xd8", b"\x89PNG")):
             with suppress(DataError):  # The header may be longer than what was read.
-                return Stored(head, path, self.exif).measure()
+                return Stored(head, path, self.rule).measure()
         return super().measure(item)
 
-    def applies_exif(self, item: int) -> bool:
-        return self.exif.applies
+    def rule_of(self, item: int) -> DecodeRule:
+        return self.rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +219,7 @@ class ImageList(ImageStore):
     """The caller's own images: each a location, the bytes of a file, or RGB pixels."""
 
     images: Sequence[str | bytes | NDArray[np.uint8]]
+    rule: DecodeRule
 
     def __len__(self) -> int:
         return len(self.images)
@@ -192,8 +235,11 @@ class ImageList(ImageStore):
     def fetch(self, item: int) -> Stored:
         image = self.images[item]
         if isinstance(image, str):
-            return Stored(storage.read(image), image)
-        return Stored(image, f"images[{item}]")
+            return Stored(storage.read(image), image, self.rule)
+        return Stored(image, f"images[{item}]", self.rule)
+
+    def rule_of(self, item: int) -> DecodeRule:
+        return self.rule
 
 
 class _View(ImageStore):
@@ -224,9 +270,9 @@ class _View(ImageStore):
         store, there = self._locate(item)
         return store.measure(there)
 
-    def applies_exif(self, item: int) -> bool:
+    def rule_of(self, item: int) -> DecodeRule:
         store, there = self._locate(item)
-        return store.applies_exif(there)
+        return store.rule_of(there)
 
 
 class ImageChain(_View):

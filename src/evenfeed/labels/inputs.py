@@ -35,7 +35,10 @@ def read_labels(x: Any, ignore: object) -> CountTable:
             "or ef.load_dataset."
         )
     if isinstance(x, Dataset):
-        objects = contents_of(x).objects
+        objects, maps = contents_of(x).objects, contents_of(x).label_maps
+        if maps:
+            offsets, classes, pixels = maps.counts.merged()
+            return CountTable(x.classes, offsets, classes.astype(np.int32), pixels).without(ignore)
         labels = np.where(objects.is_crowd, -1, objects.labels)
         return count_objects(x.classes, len(x), objects.groups(), labels).without(ignore)
     if is_hugging_face(x):

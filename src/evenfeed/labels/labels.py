@@ -27,7 +27,7 @@ class Labels(ReadOnlyColumns):
 
     Args:
         x: One of these.
-            A Dataset: its objects, without crowds.
+            A Dataset: its objects, without crowds, or the pixels of its label maps.
             A sequence, array, tensor, Series or single column: a class per item.
             A list of lists: each item's classes.
             A 2-D array, tensor, DataFrame or sparse array: counts, a column per class.

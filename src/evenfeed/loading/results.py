@@ -63,7 +63,9 @@ def coco_results(
             )
         row_boxes = np.stack(to_corners(row_boxes.T, box_format), axis=1)
         corners = to_original(row_boxes, info[row], flipped[row]).tolist()
-        image_id = contents.ids.item(int(items[row]))
+        image_id = (contents.ids if contents.file_ids is None else contents.file_ids).item(
+            int(items[row])
+        )
         results += [
             {
                 "image_id": str(image_id) if contents.quoted_ids else image_id,

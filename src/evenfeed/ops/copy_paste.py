@@ -12,6 +12,7 @@ from evenfeed.core import keys
 from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
+from evenfeed.data.keypoints import clear_hidden, no_keypoints
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
@@ -107,6 +108,7 @@ class _Scene:
         self._boxes, self._labels = source.boxes().tolist(), source.labels.tolist()
         self._is_crowd = source.table.is_crowd[source.rows].tolist()
         self._has_mask = source.has_mask.tolist()
+        self._keypoints = np.array(source.table.keypoints_in_pixels(source.rows, source.size))
         # Masks that a transform has left behind stay an error, but only for recipes that use them.
         numbers = range(len(self._labels))
         patches = [None] * len(numbers) if source.stale_masks else source.patches(numbers)
@@ -137,6 +139,7 @@ class _Scene:
             if (rest := _without(covered, pasted)) is not covered:
                 self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
                 self._shapes[other] = rest
+        self._paste_keypoints(donor, number, shape, Patch(inside.view(np.uint8), top, left))
         self._shapes.append(pasted)
         self._boxes.append(list(pasted.box))
         self._labels.append(int(donor.labels[number]))
@@ -144,20 +147,41 @@ class _Scene:
         self._has_mask.append(bool(donor.has_mask[number]))
         self._whole_areas.append(np.count_nonzero(inside))
 
+    def _paste_keypoints(self, donor: Source, number: int, shape: Patch, pasted: Patch) -> None:
+        """Points that the object covers stay labelled, with COCO's visibility for hidden ones."""
+        points = self._keypoints
+        if not points.shape[1]:
+            self._keypoints = no_keypoints(len(points) + 1)
+            return
+        sides, corner = np.array(pasted.pixels.shape[::-1]), np.array([pasted.left, pasted.top])
+        places = np.floor(np.nan_to_num(points[..., :2], nan=-1)).astype(np.int64) - corner
+        is_near = ((places >= 0) & (places < sides)).all(axis=2) & (points[..., 2] > 1)
+        is_hidden = pasted.pixels[places[is_near][:, 1], places[is_near][:, 0]] > 0
+        points[..., 2][is_near] = np.where(is_hidden, 1, points[..., 2][is_near])
+        own = np.array(donor.table.keypoints_in_pixels(donor.rows, donor.size)[number])
+        own[:, :2] = (own[:, :2] - shape.box[:2]) * (sides / shape.pixels.shape[::-1]) + corner
+        # A point well outside the object's shape has been left behind.
+        own[(np.abs(own[:, :2] - corner - sides / 2) > sides / 2 + 1).any(axis=1)] = 0
+        self._keypoints = np.concatenate([points, clear_hidden(own)[None]])
+
     def as_source(self) -> Source:
         areas = np.array([np.count_nonzero(shape.pixels) for shape in self._shapes], np.float64)
         masks = zip(self._shapes, self._has_mask, strict=True)
         objects = replace(
-            ObjectTable.blank(len(areas)),
+            ObjectTable.blank(len(areas), 0),
             labels=np.array(self._labels, np.int64),
             boxes=np.array(self._boxes, np.float64).reshape(-1, 4),
             area=areas,
             is_crowd=np.array(self._is_crowd, bool),
+            keypoints=self._keypoints,
             masks=Masks.drawn([shape if has_mask else None for shape, has_mask in masks]),
         )
         rows = np.flatnonzero(areas >= _LEAST_VISIBLE * np.array(self._whole_areas))
         visible = objects.take(rows, np.array([0, len(rows)], np.int64))
-        return self._source.edited(self._image, visible, "", self._source.stale_masks)
+        pasted = self._source.edited(self._image, visible, "", self._source.stale_masks)
+        if pasted.own_map is not None:
+            pasted.stale_map = "objects have been pasted over it"
+        return pasted
 
 
 def _shape_of(source: Source, number: int, patch: Patch | None) -> Patch:

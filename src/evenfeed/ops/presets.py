@@ -36,7 +36,7 @@ YOLO_REMEDIES = {
     "ef.ops.CopyPaste(2).",
 }
 """Ultralytics' settings that no op stands for."""
-LEAST_VISIBLE = {"detect": 0.1, "segment": 0.01}
+LEAST_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.1}
 
 
 def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> list[ListOp]:

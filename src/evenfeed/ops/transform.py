@@ -65,7 +65,8 @@ class Transform(SourceOp):
             result = source_of(checks.instance(what, sample, Sample, wanted))
             # Boxes and labels are checked again, since they may have been changed in place.
             boxes = None if result.stale_boxes else result.boxes()
-            result = replaced(result, result.image(), boxes, result.labels)
+            classes = None if result.stale_map else result.own_map
+            result = replaced(result, result.image(), boxes, result.labels, label_map=classes)
         except Exception as error:
             add_note(error, f"In {self.name or _IN_AUGMENT}, on {source.name}.")
             raise
@@ -73,7 +74,16 @@ class Transform(SourceOp):
             result.require_masks(self.masks_for)
         if self.name and not result.are_masks_given:
             result.are_boxes_moved = source.are_boxes_moved or not _boxes(result) <= _boxes(source)
+        has_own_points = result.are_keypoints_given or result.stale_keypoints
+        if result.table.keypoints.size and not has_own_points:
+            # Points that were changed in place count as given.
+            is_left = not _boxes(result) <= _boxes(source) and _points(result) <= _points(source)
+            result.stale_keypoints = "its boxes have moved" if is_left else ""
         return result
+
+
+def _points(source: Source) -> set[bytes]:
+    return {row.tobytes() for row in source.table.keypoints_in_pixels(source.rows, source.size)}
 
 
 def _boxes(source: Source) -> set[tuple[float, ...]]:

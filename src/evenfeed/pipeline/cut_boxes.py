@@ -53,6 +53,11 @@ class CutBoxes:
             if numbers is not None:
                 self.visible[objects.offsets[layer] + numbers] = 0
 
+    def fit_to_corners(self, objects: NDArray[np.int64], corners: Floats) -> None:
+        """Take the boxes and shares of these objects from polygons [n, 4, 2] of (x, y)."""
+        results, geometry = (self.boxes, self.visible), (self._matrices, self._borders)
+        _fit_to_corners(results, objects, self.layer[objects], corners, *geometry)
+
     def fit_to_masks(self, objects: NDArray[np.int64], patches: Sequence[Patch | None]) -> None:
         """Take the boxes and shares of these objects from their masks, unless those are empty."""
         results, geometry = (self.boxes, self.visible), (self._matrices, self._borders)
@@ -81,6 +86,50 @@ def _cut_boxes(
             if y0 < y1 and x0 < x1:
                 set_rectangle(polygon, matrix, (y0, x0, y1, x1))
                 visible[at] = _cut_box(boxes[at], polygon, own, spare)
+
+
+@brief_kernel
+def _fit_to_corners(
+    results: tuple[Floats, Floats],
+    objects: NDArray[np.int64],
+    layers: NDArray[np.int64],
+    corners: Floats,
+    matrices: Floats,
+    borders: Floats,
+) -> None:
+    boxes, visible = results
+    # A cut can add two corners to a polygon that is not convex.
+    polygon, spare = (
+        np.empty((2 * borders.shape[1] + 4, 2)),
+        np.empty((2 * borders.shape[1] + 4, 2)),
+    )
+    for n in range(len(objects)):
+        for k in range(4):
+            polygon[k, 0], polygon[k, 1] = mapped(
+                matrices[layers[n]], corners[n, k, 1], corners[n, k, 0]
+            )
+        _uncross(polygon)
+        if area(polygon, np.int64(4)) > 0:
+            visible[objects[n]] = _cut_box(boxes[objects[n]], polygon, borders[layers[n]], spare)
+
+
+@subkernel
+def _uncross(polygon: Floats) -> None:
+    """Some tools write a box's corners as a Z. The order that encloses the most goes round it."""
+    for first in (1, 2):
+        before = area(polygon, np.int64(4))
+        _swap(polygon, first)
+        if area(polygon, np.int64(4)) <= before:
+            _swap(polygon, first)
+
+
+@subkernel
+def _swap(polygon: Floats, first: int) -> None:
+    for axis in range(2):
+        polygon[first, axis], polygon[first + 1, axis] = (
+            polygon[first + 1, axis],
+            polygon[first, axis],
+        )
 
 
 @subkernel

@@ -56,6 +56,8 @@ class Cuts:
     Attributes:
         masks_decide: Every object with a mask gets the box around its visible mask. Otherwise only
             those that are rotated do.
+        outlines_decide: A polygon of four points, or else any mask, says how much of its object is
+            left, and a flattened row keeps such polygons whole.
         keeps_all: The objects are the image's classes, so a flattened row keeps those that are out
             of view too, with an empty box.
         least_visible: The share of its area that an object needs to stay.
@@ -66,6 +68,7 @@ class Cuts:
     keeps_all: bool = False
     least_visible: float = 0.0
     least_side: float = 0.0
+    outlines_decide: bool = False
 
 
 class Draft:

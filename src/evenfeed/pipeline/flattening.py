@@ -12,7 +12,10 @@ from evenfeed.images.decoding import refuse_oversize
 from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.pipeline.draft import Draft
 from evenfeed.pipeline.image_format import ImageFormat
+from evenfeed.pipeline.keypoints import moved_keypoints
+from evenfeed.pipeline.oriented_boxes import four_corners
 from evenfeed.pipeline.plan import Plan
+from evenfeed.pipeline.render.label_maps import write_label_map
 from evenfeed.pipeline.render.mask_warp import warp_masks_into
 
 _EVERY_BOX = BoxRule(sets_crowds_aside=False)
@@ -36,15 +39,33 @@ def flatten(draft: Draft, image: ImageFormat) -> tuple[Source, NDArray[np.float6
         rows, boxes = np.arange(len(every_box)), every_box
     stale_masks = max(source.stale_masks for source in plan.sources)
     patches = [None] * len(rows) if stale_masks else _masks_on_canvas(plan, rows, size)
+    keeps_corners = draft.cuts and draft.cuts.outlines_decide and not draft.cuts.masks_decide
+    corners = _corners_on_canvas(plan, rows) if keeps_corners and not stale_masks else None
     objects = replace(
         plan.objects.take(rows, np.array([0, len(rows)], np.int64)),
         boxes=boxes,
         area=(boxes[:, 2:] - boxes[:, :2]).prod(axis=1),
-        masks=Masks.drawn(patches),
+        masks=Masks.drawn(patches, corners),
     )
+    if objects.keypoints.size:
+        objects.keypoints = moved_keypoints(plan, rows)
     flat = plan.sources[0].edited(pixels, objects, "", stale_masks)
     flat.are_boxes_moved = any(source.are_boxes_moved for source in plan.sources)
+    flat.stale_keypoints = max(source.stale_keypoints for source in plan.sources)
+    flat.stale_map = max(source.stale_map for source in plan.sources)
+    has_map = flat.contents.label_maps or any(each.own_map is not None for each in plan.sources)
+    if has_map and not flat.stale_map:
+        write_label_map(classes := np.empty(size, np.int64), plan, 0, -1)
+        flat.own_map = classes.astype(np.int16)
     return flat, plan.matrices()[0]
+
+
+def _corners_on_canvas(plan: Plan, objects: NDArray[np.int64]) -> dict[int, NDArray[np.float64]]:
+    """By their place in `objects`, those that are boxes or have four corners, moved and uncut."""
+    corners, others = four_corners(plan, objects)
+    matrices = plan.layers.matrix[plan.layer_of(objects)][:, 1::-1]
+    moved = corners @ matrices[..., 1::-1].swapaxes(1, 2) + matrices[:, None, :, 2]
+    return {n: moved[n] for n in np.delete(np.arange(len(moved)), others).tolist()}
 
 
 def _masks_on_canvas(

@@ -71,6 +71,9 @@ class Plan:
     def own_sources(self) -> list[Source]:
         return [self.sources[layers[0]] for layers in self.layers_of]
 
+    def layer_of(self, objects: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.objects.offsets.searchsorted(objects, "right") - 1
+
     def matrices(self) -> NDArray[np.float64]:
         """[rows, 3, 3], from (y, x, 1) in each row's own item to its canvas."""
         matrices = self.layers.matrix[self.layers.offsets[:-1]]
@@ -100,7 +103,7 @@ class Plan:
 
         They are drawn a few at a time, so that hundreds of large ones take no room.
         """
-        owners = self.objects.offsets.searchsorted(objects, "right") - 1
+        owners = self.layer_of(objects)
         numbers, drawn = (objects - self.objects.offsets[owners]).tolist(), self._patches
         rows, layers = objects.tolist(), owners.tolist()
         for start in range(0, len(rows), _MASKS_AT_ONCE):
@@ -124,12 +127,17 @@ class Plan:
         """The masks that decide a box are kept for the targets, as far as they are small."""
         objects, room = self.objects, _MOST_KEPT_MASK_BYTES
         cut = CutBoxes(objects, self.layers, self.placements.warps().borders)
-        if not (cuts.masks_decide or cut.is_rotated.any()):
+        decide_all = cuts.masks_decide or cuts.outlines_decide
+        if not (decide_all or cut.is_rotated.any()):
             return cut
         is_decided = objects.masks.is_present & (cut.visible > 0)
         is_decided &= ~(objects.is_crowd & rule.sets_crowds_aside)
         has_fitting_masks = [source.masks_fit_boxes for source in self.sources]
-        is_decided &= ((cut.is_rotated | cuts.masks_decide) & has_fitting_masks)[cut.layer]
+        is_decided &= ((cut.is_rotated | decide_all) & has_fitting_masks)[cut.layer]
+        if cuts.outlines_decide and not cuts.masks_decide:
+            rows, corners = objects.masks.quadrilaterals(self.layers.size[cut.layer])
+            cut.fit_to_corners(rows[is_decided[rows]], corners[is_decided[rows]])
+            is_decided[rows] = False
         rows = is_decided.nonzero()[0]
         for part, _, patches in self.masks(rows):
             cut.fit_to_masks(rows[part], patches)

@@ -6,6 +6,7 @@ from evenfeed.recipes.detr import Detr
 from evenfeed.recipes.mask_rcnn import MaskRCNN
 from evenfeed.recipes.retinanet import RetinaNet
 from evenfeed.recipes.rtdetr import RTDetr
+from evenfeed.recipes.segmentation import Segmentation
 from evenfeed.recipes.shapemask import ShapeMask
 from evenfeed.recipes.torchvision import Torchvision
 from evenfeed.recipes.yolo import Yolo
@@ -17,6 +18,7 @@ __all__ = [
     "MaskRCNN",
     "RTDetr",
     "RetinaNet",
+    "Segmentation",
     "ShapeMask",
     "Torchvision",
     "Yolo",

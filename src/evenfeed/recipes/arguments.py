@@ -143,4 +143,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "thresholds": _thresholds,
     **dict.fromkeys(("min_size", "max_size"), partial(checks.integer, low=1)),
     **dict.fromkeys(("masks", "skip_crowds", "channels_first", "flat", "compat"), checks.flag),
+    **dict.fromkeys(("keypoints", "oriented"), checks.flag),
 }

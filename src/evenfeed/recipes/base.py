@@ -12,6 +12,7 @@ from evenfeed.core import checks, keys
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
+from evenfeed.data.source import require_objects
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.base import ListOp
 from evenfeed.pipeline.pipeline import Pipeline
@@ -66,6 +67,7 @@ class ImageRecipe(Recipe):
     _runner: Runner | None = field(default=None, init=False, repr=False, compare=False)
     _contents: Contents | None = field(default=None, init=False, repr=False, compare=False)
     _unbound: Self | None = field(default=None, init=False, repr=False, compare=False)
+    _needs_objects = True
 
     def __post_init__(self) -> None:
         check_common_arguments(self)
@@ -73,7 +75,10 @@ class ImageRecipe(Recipe):
     def bind(self, dataset: Dataset) -> Self:
         """A copy with the dataset's class ids and, unless given, its largest object count."""
         unbound, bound = self._unbound or self, copy.copy(self)
-        pipeline = unbound._build(check_dataset("dataset", dataset))
+        check_dataset("dataset", dataset)
+        if self._needs_objects:
+            require_objects(contents_of(dataset), type(self).__name__)
+        pipeline = unbound._build(dataset)
         checks.set_frozen_fields(bound, _runner=pipeline, _unbound=unbound)
         checks.set_frozen_fields(
             bound, _contents=contents_of(dataset) if pipeline.borrows(0) else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
 from evenfeed.ops.augment import Augment
@@ -17,6 +17,7 @@ from evenfeed.ops.copy_paste import CopyPaste, Paster
 from evenfeed.ops.lists import OpList, can_rotate, images_per_row, steps_of
 from evenfeed.ops.scale_jitter import FitToSides, FitToSize
 from evenfeed.ops.transform import Apply, Transform
+from evenfeed.ops.turns import Flip
 from evenfeed.pipeline.draft import Cuts, Op, Step
 from evenfeed.pipeline.drafting import Ops
 from evenfeed.pipeline.frame import Frame
@@ -52,19 +53,31 @@ def bind_ops(
     *,
     uses_masks: bool = False,
     uses_boxes: bool = True,
+    is_oriented: bool = False,
 ) -> Ops:
     """The recipe's augmentation, and then `fit`: by default, into the frame at the drawn scale."""
     ops, contents = active_list(recipe), contents_of(dataset)
     masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
     fit = fit or FitToSize(active_augment(recipe).scale)
+    cuts, masks = (
+        Cuts(uses_masks, not uses_boxes, outlines_decide=is_oriented),
+        contents.objects.masks,
+    )
+    # Polygons of four points are cut without being drawn.
+    draws_outlines = is_oriented and (masks.is_present & ~masks.four_cornered()).any()
     if ops is None:
-        return Ops([*augment_steps(recipe, dataset, masks_for), fit], frames)
+        steps = [*augment_steps(recipe, dataset, masks_for), fit]
+        return (
+            Ops(steps, frames, cuts, bool(uses_masks or draws_outlines))
+            if is_oriented
+            else Ops(steps, frames)
+        )
     if masks_for and not any(isinstance(op, Apply) for op in ops):
         require_masks(contents, masks_for)
     exact_fit = FitToSize() if isinstance(fit, FitToSides) else fit
     steps = steps_of(ops, Setting(contents, exact_fit, masks_for=masks_for))
-    reads_masks = uses_masks or (uses_boxes and can_rotate(ops) and contents.objects.masks.has_any)
-    return Ops([*steps, fit], frames, Cuts(uses_masks, keeps_all=not uses_boxes), reads_masks)
+    turns_masks = uses_boxes and not is_oriented and can_rotate(ops) and masks.has_any
+    return Ops([*steps, fit], frames, cuts, bool(uses_masks or draws_outlines or turns_masks))
 
 
 def augment_steps(
@@ -126,6 +139,28 @@ def bind_padding(
     is_list, adds_objects = ops is not None, bool(pastes or active_augment(recipe).transform)
     is_watched = is_list or (adds_objects and not crowded)
     return Padding(max_instances or largest, max_instances is not None, usual, is_watched, is_list)
+
+
+def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
+    """Their number for each object, once it is sure that the recipe can output them."""
+    contents = contents_of(dataset)
+    skeleton = contents.skeleton
+    if skeleton is None:
+        raise DataError(
+            f"Keypoints were asked for, but {contents.origin} has none. For COCO, load the "
+            "person_keypoints file; for YOLO, put kpt_shape in the data.yaml."
+        )
+    if not skeleton.names or np.isnan(contents.objects.keypoints).any():
+        raise DataError(skeleton.fault)
+    flips = [op for op in active_list(recipe) or () if isinstance(op, Flip) and op.until != 0]
+    mirrors = active_augment(recipe).flip or any(op.horizontal or op.vertical for op in flips)
+    if mirrors and skeleton.flip_order is None:
+        raise ArgumentError(
+            f"The recipe mirrors images, but {contents.origin} does not say which of its "
+            f"{len(skeleton.names)} keypoints then change places. Pass load_dataset(..., "
+            "flip_order=[0, 2, 1, ...]), with each point's twin or its own number, or do not flip."
+        )
+    return len(skeleton.names)
 
 
 def bind_classes(dataset: Dataset, scheme: str) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ from evenfeed.core.errors import ArgumentTypeError
 from evenfeed.data.dataset import Dataset
 from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.pipeline.frame import Frame
+from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.render.pixels import MEAN, STD, Color
@@ -14,12 +15,19 @@ from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.binding import (
     bind_classes,
+    bind_keypoints,
     bind_ops,
     bind_padding,
     geometry_target,
     image_format,
 )
-from evenfeed.targets.padded_objects import BoxCount, PaddedBoxes, PaddedMasks
+from evenfeed.targets.padded_objects import (
+    BoxCount,
+    PaddedBoxes,
+    PaddedKeypoints,
+    PaddedMasks,
+    PaddedOrientedBoxes,
+)
 from evenfeed.targets.user_targets import RowFunction, UserTargets
 
 
@@ -48,6 +56,9 @@ class Detection(ImageRecipe):
         fit: Where an image lies: in the top left "corner" or in the "center", with its aspect
             ratio kept, or over the whole output ("stretch").
         box_format: "yxyx", "xyxy", "xywh" or "cxcywh", always in output pixels.
+        keypoints: Add `keypoints` [max_instances, K, 3] of (x, y, visibility), padded with zeros.
+        oriented: Add `oriented_boxes` [max_instances, 5] of (centre x, centre y, width, height,
+            radians), padded with -1.
         targets: Your own `targets(row) -> dict of arrays`, whose outputs join the batch. It gets
             one finished row, read-only and without a batch axis, on a worker thread.
     """
@@ -65,6 +76,8 @@ class Detection(ImageRecipe):
     fill: float | Color | None = None
     fit: str = "corner"
     box_format: str = "yxyx"
+    keypoints: bool = False
+    oriented: bool = False
     targets: RowFunction | None = None
 
     def __post_init__(self) -> None:
@@ -76,17 +89,20 @@ class Detection(ImageRecipe):
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size = as_pair(self.size)
-        ops = bind_ops(self, dataset, [Frame(size, self.fit)], uses_masks=self.masks)
+        frames = [Frame(size, self.fit)]
+        ops = bind_ops(self, dataset, frames, uses_masks=self.masks, is_oriented=self.oriented)
         is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
         padding = bind_padding(self, dataset, self.max_instances, is_kept)
         classes, slots = bind_classes(dataset, self.class_ids), padding.slots
-        masks = [PaddedMasks(slots)] if self.masks else []
+        more: list[Target] = [PaddedMasks(slots)] if self.masks else []
+        more += [PaddedKeypoints(slots, bind_keypoints(self, dataset))] if self.keypoints else []
+        more += [PaddedOrientedBoxes(slots)] if self.oriented else []
         boxes = PaddedBoxes(slots, classes, box_format=self.box_format)
         own = [UserTargets(self.targets)] if self.targets else []
         return Pipeline(
             ops,
             image_format(self, size),
-            [geometry_target(self), boxes, *masks, BoxCount(slots), *own],
+            [geometry_target(self), boxes, *more, BoxCount(slots), *own],
             boxes=BoxRule(sets_crowds_aside=self.skip_crowds),
             class_of_label=classes,
             padding=padding,

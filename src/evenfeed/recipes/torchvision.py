@@ -18,6 +18,7 @@ from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.binding import (
     active_augment,
     bind_classes,
+    bind_keypoints,
     bind_ops,
     geometry_target,
     image_format,
@@ -41,6 +42,8 @@ class Torchvision(ImageRecipe):
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
         fill: The colour of the padding that ops make, from 0 to 255. By default, black.
+        keypoints: Add `keypoints` [n, K, 3] of (x, y, visibility) to each target, for Keypoint
+            R-CNN.
     """
 
     min_size: int = 800
@@ -48,17 +51,21 @@ class Torchvision(ImageRecipe):
     masks: bool = False
     _: KW_ONLY
     fill: float | Color | None = None
+    keypoints: bool = False
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sides_for = partial(_sides_for, self.min_size, self.max_size)
         fit = FitToSides(sides_for, active_augment(self).scale)
         classes = bind_classes(dataset, "from_one")
+        if self.keypoints:
+            bind_keypoints(self, dataset)
+        targets = ObjectLists("targets", _target, classes, self.masks, has_keypoints=self.keypoints)
         return Pipeline(
             bind_ops(self, dataset, [Frame(as_pair(self.min_size))], fit, uses_masks=self.masks),
             image_format(
                 self, None, channels_first=True, name="images", mean=(0, 0, 0), std=(1, 1, 1)
             ),
-            [ObjectLists("targets", _target, classes, self.masks), geometry_target(self)],
+            [targets, geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
             box_format=None,

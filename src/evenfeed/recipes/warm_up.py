@@ -8,7 +8,8 @@ import numpy as np
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.masks.shapes import Polygons, draw
 from evenfeed.data.sample import source_of
-from evenfeed.ops import Affine, Apply, CopyPaste, IoUCrop, MixUp
+from evenfeed.images.decoding import encode_png
+from evenfeed.ops import Affine, Apply, CopyPaste, IoUCrop, MixUp, Mosaic
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.base import ListOp
 from evenfeed.ops.lists import OpList, can_rotate, images_per_row
@@ -16,6 +17,7 @@ from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.render.antialias import resize_window
 from evenfeed.recipes.base import ImageRecipe, Recipe, runner_of
 from evenfeed.recipes.binding import active_augment, active_list
+from evenfeed.recipes.segmentation import Segmentation
 
 
 def load_kernels(recipe: Recipe) -> None:
@@ -26,11 +28,15 @@ def load_kernels(recipe: Recipe) -> None:
     if not isinstance(recipe, ImageRecipe):
         return
     image, masks = np.zeros((4, 4, 3), np.uint8), [np.ones((1, 4, 4))]
-    tiny = Dataset.from_arrays([image], labels=[0], masks=masks)
+    has_points = getattr(recipe, "keypoints", False) or getattr(recipe, "task", "") == "pose"
+    points: dict[str, Any] = {"keypoints": [np.ones((1, 1, 3))], "flip_order": [0]}
+    tiny = Dataset.from_arrays([image], labels=[0], masks=masks, **points if has_points else {})
     augment, ops = active_augment(recipe), active_list(recipe)
     # The tiny image's row may overflow a `max_instances` that the real rows do not.
     unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
-    for plain in [Augment(0, (1, 1), augment.color)] if ops is None else [(), _stand_ins(ops)]:
+    for plain in (
+        [Augment(0, (1, 1), augment.color)] if ops is None else [(), _stand_ins(ops, recipe)]
+    ):
         replace(recipe, augment=plain, **unset).bind(tiny)(tiny[0])
     pipeline = runner_of(recipe)
     assert isinstance(pipeline, Pipeline)
@@ -40,9 +46,12 @@ def load_kernels(recipe: Recipe) -> None:
     if pastes or pipeline.ops.reads_masks or any(each.uses_masks for each in pipeline.targets):
         source_of(tiny[0]).patches([0])
         draw(Polygons.of([[0, 0, 0, 1, 1, 1]]), (4, 4), "A tiny image")
+    if isinstance(recipe, Segmentation):
+        for label_map in np.zeros((4, 4), np.uint8), encode_png(image[..., 0]):
+            _ = Dataset.from_arrays([image], label_maps=[label_map])[0].label_map
 
 
-def _stand_ins(ops: OpList) -> OpList:
+def _stand_ins(ops: OpList, recipe: ImageRecipe) -> OpList:
     """Ops that are sure to reach the kernels which these may."""
     kinds = {*map(type, ops)}
     chosen: list[ListOp] = [Affine(degrees=10 if can_rotate(ops) else 0, translate=0.1)]
@@ -51,5 +60,5 @@ def _stand_ins(ops: OpList) -> OpList:
     if IoUCrop in kinds:
         chosen.append(IoUCrop())
     if images_per_row(ops) > 1:
-        chosen.append(MixUp(1))
+        chosen.append(Mosaic() if isinstance(recipe, Segmentation) else MixUp(1))
     return tuple(chosen)

@@ -18,9 +18,15 @@ from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.render.pixels import Color
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import bind_classes, bind_ops, geometry_target, image_format
+from evenfeed.recipes.binding import (
+    bind_classes,
+    bind_keypoints,
+    bind_ops,
+    geometry_target,
+    image_format,
+)
 from evenfeed.targets.object_lists import NO_SLIVERS
-from evenfeed.targets.yolo_objects import YoloBoxes, YoloMasks
+from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
 
 _DEFAULT_OPS = {task: tuple(presets.yolo(task=task)) for task in presets.LEAST_VISIBLE}
 
@@ -35,8 +41,9 @@ class Yolo(ImageRecipe):
 
     Args:
         size: The output's side, or its (height, width).
-        task: "detect", or "segment", which adds `masks`, `sem_masks` (each pixel's class, and 0
-            for the background) and `has_mask` [n].
+        task: "detect"; "segment", which adds `masks`, `sem_masks` (each pixel's class, and 0
+            for the background) and `has_mask` [n]; "pose", which adds `keypoints` [n, K, 3] in
+            fractions; or "obb", whose `bboxes` [n, 5] are oriented boxes with their angle.
         mask_ratio: How many times smaller than the image the masks are.
         overlap_mask: Give one map for each image, of its objects' numbers from 1. They are then
             sorted from the largest to the smallest, which lies on top. If False, `masks` has a
@@ -71,11 +78,17 @@ class Yolo(ImageRecipe):
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size, has_masks = as_pair(self.size), self.task == "segment"
-        ops = bind_ops(self, dataset, [Frame(size, self.fit, rounds_up=True)], uses_masks=has_masks)
+        frames, is_oriented = [Frame(size, self.fit, rounds_up=True)], self.task == "obb"
+        ops = bind_ops(self, dataset, frames, uses_masks=has_masks, is_oriented=is_oriented)
         targets: list[Target] = [YoloBoxes(), geometry_target(self)]
         if has_masks:
             _warn_of_missing_masks(dataset)
             targets.append(YoloMasks(self.mask_ratio, self.overlap_mask))
+        elif is_oriented:
+            targets.append(YoloOrientedBoxes())
+        elif self.task == "pose":
+            bind_keypoints(self, dataset)
+            targets.append(YoloKeypoints())
         return Pipeline(
             ops,
             image_format(self, size, dtype="uint8", channels_first=True, name="img"),

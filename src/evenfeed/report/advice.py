@@ -57,7 +57,7 @@ STRATEGIES = {
     "solved": Choice(
         _solved,
         "ef.Weighted(ef.solve_weights({0}))",
-        "weights the items, allowing for the common objects that come with each rare one",
+        "weights the items, allowing for the common classes that come with each rare one",
     ),
     "capped": Choice(Capped, "ef.Capped({0})", "repeats nothing, and limits each class in a batch"),
 }
@@ -178,6 +178,10 @@ def literal(value: object) -> str:
 
 def _code(subject: Subject, trial: Trial) -> list[str]:
     recipe = "Detection(640)" if subject.has_boxes else "Classification(224)"
+    if subject.has_label_maps:
+        recipe = "Segmentation(512)"
+    elif subject.is_oriented:
+        recipe = "Detection(640, oriented=True)"
     return [
         "import evenfeed as ef",
         f"{subject.variable} = {subject.code}",

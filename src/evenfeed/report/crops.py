@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from evenfeed.core import keys
@@ -12,6 +13,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.display.drawing import INK, data_url
+from evenfeed.report.label_maps import region_box
 from evenfeed.report.survey import Track, read_each
 
 _SIDE = 96
@@ -63,9 +65,10 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
 
 def _picks(data: Dataset) -> list[_Pick]:
     """Picks objects at random, so that they are typical. A class's are from different images."""
-    table = contents_of(data).objects
+    objects, maps = contents_of(data).objects, contents_of(data).label_maps
+    table = maps.counts if maps else objects
     items, rows = table.groups(), keys.permutation(0, len(table.labels))
-    rows = rows[~table.is_crowd[rows]]
+    rows = rows if maps else rows[~objects.is_crowd[rows]]
     firsts = np.unique(table.labels[rows] * len(data) + items[rows], return_index=True)[1]
     rows = rows[np.sort(firsts)]
     rows = rows[np.argsort(table.labels[rows], kind="stable")]
@@ -82,7 +85,11 @@ def _cut(
     sample: Sample, picks: list[_Pick], has_boxes: bool, room: float
 ) -> list[tuple[_Pick, str]]:
     """A crop is coarsened if it takes more than `room`, the bytes that each class can count on."""
-    boxes = sample.boxes[[pick.number for pick in picks]]
+    if source_of(sample).contents.label_maps:
+        classes = sample.label_map
+        boxes = np.array([region_box(classes == pick.label, _SIDE // 2) for pick in picks], float)
+    else:
+        boxes = sample.boxes[[pick.number for pick in picks]]
     # Large objects need only a reduced image, which decodes much sooner.
     spare = int((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min() / _SIDE)
     factor = 1 << min(max(spare.bit_length() - 1, 0), 3)
@@ -97,7 +104,9 @@ def _cut(
         scale = _SIDE / extent.max()
         width, height = np.rint(extent * scale).clip(min=1).astype(int).tolist()
         crop = image.resize((width, height), Image.Resampling.BICUBIC, tuple(window.tolist()))
-        if has_boxes:
+        if source_of(sample).contents.label_maps:
+            _dim_other_classes(crop, classes == pick.label, window * factor)
+        elif has_boxes:
             edges = (box - np.tile(corner, 2)) * scale
             pen = ImageDraw.Draw(crop)
             pen.rectangle(np.add(edges, [-1, -1, 1, 1]).tolist(), outline=INK)
@@ -107,3 +116,11 @@ def _cut(
                 break
         crops.append((pick, url))
     return crops
+
+
+def _dim_other_classes(
+    crop: Image.Image, mask: NDArray[np.bool_], window: NDArray[np.float64]
+) -> None:
+    veil = Image.fromarray(~mask * np.uint8(170))
+    x0, y0, x1, y1 = np.minimum(window, veil.size * 2).tolist()
+    crop.paste(INK, mask=veil.resize(crop.size, Image.Resampling.BILINEAR, (x0, y0, x1, y1)))

@@ -6,6 +6,7 @@ import jinja2
 import numpy as np
 
 import evenfeed
+from evenfeed.core.errors import printable
 from evenfeed.display import wording
 from evenfeed.labels.labels import count_table_of
 from evenfeed.report import anchor_fit
@@ -23,16 +24,16 @@ _BINS_PER_OCTAVE = 2
 def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> str:
     """`found` is the subject's `survey`, and `size` the input for which anchors are tried."""
     rows = [
-        row | {"name": wording.printable(row["name"]), "label": label}
+        row | {"name": printable(row["name"]), "label": label}
         for label, row in enumerate(found["classes"])
     ]
     crops, sizes = Crops({}, []), None
     if subject.dataset is not None:
-        crops = example_crops(subject.dataset, track, has_boxes=subject.has_boxes)
+        crops = example_crops(subject.dataset, track, has_boxes=subject.unit != "label")
         if subject.has_boxes:
             sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size, track), rows)
     for label, examples in crops.by_label.items():
-        rows[label]["crops"] = [(url, wording.printable(name)) for url, name in examples]
+        rows[label]["crops"] = [(url, printable(name)) for url, name in examples]
     together = _together(subject, rows)
     strategies = [
         each
@@ -50,7 +51,7 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
         lstrip_blocks=True,
     )
     environment.filters.update(
-        text=wording.printable,
+        text=printable,
         counted=wording.counted,
         percent=wording.percent,
         ratio=wording.ratio,
@@ -75,6 +76,7 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
             "recommended": found["recommendation"]["strategy"],
             "bins": sizes["bins"] if sizes else [],
             "noun": subject.noun,
+            "unit": "pixel" if subject.has_label_maps else "object",
         },
     )
 

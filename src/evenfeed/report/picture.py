@@ -99,13 +99,31 @@ def _mask_rcnn(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
 def _detection(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
     masks = batch["masks"][row] if "masks" in batch else ()
     boxes = _xyxy(batch["boxes"][row])
-    return _with_masks(batch["image"][row], batch["classes"][row], boxes, masks)
+    scene = _with_masks(batch["image"][row], batch["classes"][row], boxes, masks)
+    if "oriented_boxes" in batch:
+        scene = _with_oriented_boxes(scene, batch["oriented_boxes"][row])
+    return scene._replace(keypoints=batch["keypoints"][row] if "keypoints" in batch else None)
+
+
+def _with_oriented_boxes(scene: Scene, boxes: NDArray[Any]) -> Scene:
+    """They take the place of the scene's boxes."""
+    outlines = []
+    for (label, _), (x, y, width, height, angle) in zip(scene.boxes, boxes.tolist(), strict=False):
+        arms = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2
+        corners = complex(x, y) + (arms.real * width + 1j * arms.imag * height) * np.exp(1j * angle)
+        outlines.append((label, np.stack([corners.real, corners.imag], axis=1)))
+    return scene._replace(boxes=(), outlines=outlines)
+
+
+def _segmentation(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
+    return _scene(batch["image"][row], label_map=batch["label_map"][row])
 
 
 def _torchvision(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
     image, target = batch["images"][row].transpose(1, 2, 0), batch["targets"][row]
     boxes, masks = target["boxes"].tolist(), target.get("masks", ())
-    return _with_masks(image, target["labels"] - 1, boxes, masks, is_normalised=False)
+    parts = {"is_normalised": False, "keypoints": target.get("keypoints")}
+    return _with_masks(image, target["labels"] - 1, boxes, masks, **parts)
 
 
 def _detr(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
@@ -123,10 +141,16 @@ def _detr(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
 
 def _yolo(batch: Batch, row: int, classes: Sequence[str]) -> Scene:
     image, own = batch["img"][row].transpose(1, 2, 0) / 255, batch["batch_idx"] == row
-    labels, boxes = batch["cls"][own, 0].astype(np.int64), _from_shares(batch["bboxes"][own], image)
+    shares, (height, width, _) = batch["bboxes"][own], image.shape
+    labels, boxes = batch["cls"][own, 0].astype(np.int64), _from_shares(shares[:, :4], image)
     numbers = range(1, len(labels) + 1) if "masks" in batch else ()
     masks = [(batch["masks"][row] == number).view(np.uint8) for number in numbers]
-    return _with_masks(image, labels, boxes, masks, is_normalised=False)
+    scene = _with_masks(image, labels, boxes, masks, is_normalised=False)
+    if shares.shape[1] == 5:
+        return _with_oriented_boxes(scene, shares * (width, height, width, height, 1))
+    if "keypoints" in batch:
+        return scene._replace(keypoints=batch["keypoints"][own] * (width, height, 1))
+    return scene
 
 
 def _from_shares(boxes: NDArray[Any], image: NDArray[Any]) -> list[Box]:
@@ -150,5 +174,6 @@ _READERS: dict[str, Callable[[Batch, int, Sequence[str]], Scene]] = {
     "targets": _torchvision,
     "pixel_values": _detr,
     "bboxes": _yolo,
+    "label_map": _segmentation,
     "label": _classification,
 }

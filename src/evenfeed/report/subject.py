@@ -35,7 +35,33 @@ class Subject:
 
     @property
     def has_boxes(self) -> bool:
-        return self.dataset is not None and self.format != "folder"
+        """It is false where each object only stands for a label of its whole image."""
+        if self.dataset is None or self.format == "folder" or self.has_label_maps:
+            return False
+        return not any(problem.kind == "image_labels" for problem in self.dataset.problems)
+
+    @property
+    def has_label_maps(self) -> bool:
+        return self.dataset is not None and contents_of(self.dataset).label_maps is not None
+
+    @property
+    def has_keypoints(self) -> bool:
+        """Whether it has some that a recipe can output."""
+        skeleton = None if self.dataset is None else contents_of(self.dataset).skeleton
+        return bool(skeleton and not skeleton.fault)
+
+    @property
+    def is_oriented(self) -> bool:
+        """Whether its masks are all polygons of four points."""
+        if self.dataset is None or not self.has_masks:
+            return False
+        masks = contents_of(self.dataset).objects.masks
+        return bool((masks.four_cornered() == masks.is_present).all())
+
+    @property
+    def unit(self) -> str:
+        """What its labels count."""
+        return "pixel" if self.has_label_maps else "object" if self.has_boxes else "label"
 
     @property
     def has_masks(self) -> bool:

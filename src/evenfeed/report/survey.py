@@ -82,6 +82,8 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
         try:
             source.picture()
             kind = "unreadable_mask"
+            if source.contents.label_maps:
+                source.label_map()
             for number in range(len(source.labels)):
                 source.patches([number])
         except DataError as error:

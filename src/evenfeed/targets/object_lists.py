@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.pipeline.boxes import BoxRule
+from evenfeed.pipeline.keypoints import placed_keypoints
 from evenfeed.pipeline.outputs import RAGGED, Buffers, Fields, Target
 from evenfeed.pipeline.placement import VISIBLE, Pair
 from evenfeed.pipeline.plan import Plan
@@ -26,6 +27,7 @@ class ObjectLists(Target):
             classes, and its size.
         uses_masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to that dict.
         counts_padding: Whether the size that `describe` gets has the batch's padding in it.
+        has_keypoints: Add `keypoints` [n, K, 3] to the dict.
     """
 
     name: str
@@ -33,6 +35,7 @@ class ObjectLists(Target):
     class_of_label: NDArray[np.int64]
     uses_masks: bool
     counts_padding: bool = False
+    has_keypoints: bool = False
 
     def fields(self, canvas: Pair | None) -> Fields:
         return {self.name: RAGGED}
@@ -44,6 +47,8 @@ class ObjectLists(Target):
         boxes = np.ascontiguousarray(plan.placed.boxes[span][:, [1, 0, 3, 2]])
         classes = self.class_of_label[plan.labels[span]]
         entry = self.describe(boxes, classes, size if self.counts_padding else own)
+        if self.has_keypoints:
+            entry["keypoints"] = placed_keypoints(plan, plan.placed.objects[span])
         if self.uses_masks:
             entry["masks"] = masks = buffers.empty(f"masks {at}", (len(boxes), *size), np.uint8)
             entry["has_mask"] = write_masks(masks, plan, row, plan.placed.objects[span])

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.pipeline.box_formats import from_corners
+from evenfeed.pipeline.keypoints import placed_keypoints
+from evenfeed.pipeline.oriented_boxes import oriented_boxes
 from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
 from evenfeed.pipeline.padding import Slots
 from evenfeed.pipeline.placement import Pair
@@ -35,6 +37,37 @@ class PaddedBoxes(Target):
         slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
         buffers.labels[rows] = [plan.labels[span][: self.slots] for span in plan.placed.spans]
         buffers.overflow[rows] = slots.overflow
+
+
+@dataclass(frozen=True)
+class PaddedKeypoints(Target):
+    """`keypoints` [slots, K, 3], padded with zeros, which are points that are not visible."""
+
+    slots: int
+    count: int
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"keypoints": Field((self.slots, self.count, 3), np.float32, is_padded=True)}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        points = placed_keypoints(plan, plan.placed.objects)
+        Slots(plan.placed.offsets, self.slots).write(buffers["keypoints"][plan.rows], points, 0)
+
+
+@dataclass(frozen=True)
+class PaddedOrientedBoxes(Target):
+    """`oriented_boxes` [slots, 5], padded with -1."""
+
+    slots: int
+    uses_masks = True
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"oriented_boxes": Field((self.slots, 5), np.float32, is_padded=True)}
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        objects = plan.placed.objects[plan.placed.spans[row]][: self.slots]
+        boxes = buffers["oriented_boxes"][plan.rows.start + row]
+        boxes[: len(objects)], boxes[len(objects) :] = oriented_boxes(plan, objects), -1
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.pipeline.box_formats import from_corners
+from evenfeed.pipeline.keypoints import placed_keypoints
+from evenfeed.pipeline.oriented_boxes import oriented_boxes
 from evenfeed.pipeline.outputs import RAGGED, Buffers, Field, Fields, Target
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.plan import Plan
@@ -35,6 +37,40 @@ class YoloBoxes(Target):
         counts = [*map(len, batch["cls"])]
         batch["batch_idx"] = np.arange(len(counts), dtype=float32).repeat(counts)
         batch["cls"], batch["bboxes"] = map(np.concatenate, (batch["cls"], batch["bboxes"]))
+
+
+class YoloKeypoints(Target):
+    """`keypoints` [n, K, 3], whose x and y are shares of the output."""
+
+    joined = ("keypoints",)
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {"keypoints": RAGGED}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        assert buffers.canvas is not None
+        points = placed_keypoints(plan, plan.placed.objects)
+        points /= np.array([*buffers.canvas[::-1], 1], float32)
+        for at, span in enumerate(plan.placed.spans, plan.rows.start):
+            buffers["keypoints"][at] = points[span]
+
+    def present(self, batch: dict[str, Any]) -> None:
+        batch["keypoints"] = np.concatenate(batch["keypoints"])
+
+
+class YoloOrientedBoxes(Target):
+    """Makes the `bboxes` of a `YoloBoxes` [n, 5]: each oriented box in shares, and its angle."""
+
+    uses_masks = True
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {}
+
+    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+        assert buffers.canvas is not None
+        boxes = oriented_boxes(plan, plan.placed.objects[plan.placed.spans[row]])
+        boxes /= np.array([*buffers.canvas[::-1] * 2, 1], float32)
+        buffers["bboxes"][plan.rows.start + row] = boxes
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,16 @@ class Patch(NamedTuple):
             mask[:, columns[0] : columns[-1] + 1], top + int(rows[0]), left + int(columns[0])
         )
 
+    def outline(self) -> NDArray[np.float64]:
+        """[points, 2] of (x, y): the outer corners of each row's first and last pixel."""
+        rows = np.flatnonzero(self.pixels.any(axis=1))
+        if not len(rows):
+            return np.zeros((0, 2))
+        lines = self.pixels[rows]
+        ends = lines.argmax(axis=1), lines.shape[1] - lines[:, ::-1].argmax(axis=1)
+        corners = [np.stack([x, rows + down], axis=1) for x in ends for down in (0, 1)]
+        return np.concatenate(corners) + np.array([self.left, self.top], np.float64)
+
     @property
     def window(self) -> tuple[slice, slice]:
         """Where it lies in the image."""

@@ -4,7 +4,7 @@ COCO's JSON is parsed on first use and not on loading, since most runs never use
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Self
@@ -21,6 +21,8 @@ from evenfeed.images.decoding import Size
 # Parsed shapes are kept up to this size, so that no process grows with a large dataset.
 _MOST_PARSED_BYTES = 2**25
 _SHAPE_OVERHEAD_BYTES = 512
+_FOUR_POINTS = 64
+"""The bytes of their payload."""
 _PATCH_HEADER = struct.Struct("4q")
 
 
@@ -36,6 +38,22 @@ class MaskKind(IntEnum):
     """In decimal digits, the mask's number among the PNGs that are stored with its image."""
     DRAWN = 4
     """A patch's rows, columns, top and left, and then its pixels."""
+    POINTS = 5
+    """One polygon, as float64 (x, y) pairs in pixels."""
+    TURNED = 6
+    """A turned box's four corners as in POINTS, and then its (x0, y0, x1, y1) before the turn."""
+
+
+_POLYGONS = (MaskKind.FRACTIONS, MaskKind.POINTS, MaskKind.TURNED)
+
+
+def turned_box(box: ArrayLike, degrees: float) -> tuple[list[float], bytes]:
+    """For (x0, y0, x1, y1) turned clockwise about its centre: the box around that, and its mask."""
+    low, high = np.reshape(box, (2, 2))
+    cos, sin = np.cos(np.radians(degrees)).round(15), np.sin(np.radians(degrees)).round(15)
+    arms = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (high - low) / 2
+    corners = (low + high) / 2 + arms @ [[cos, sin], [-sin, cos]]
+    return [*corners.min(axis=0), *corners.max(axis=0)], np.append(corners, box).tobytes()
 
 
 class _Store:
@@ -74,12 +92,18 @@ class Masks:
         return cls._owning(np.where(packed.lengths, kinds, MaskKind.NONE).astype(np.uint8), packed)
 
     @classmethod
-    def drawn(cls, patches: Sequence[Patch | None]) -> Self:
+    def drawn(
+        cls, patches: Sequence[Patch | None], polygons: Mapping[int, NDArray[Any]] | None = None
+    ) -> Self:
+        """`polygons` has, by row, float64 [points, 2] in pixels to take a patch's place."""
         payloads = [
             _PATCH_HEADER.pack(*p.pixels.shape, p.top, p.left) + p.pixels.tobytes() if p else b""
             for p in patches
         ]
-        return cls.of(payloads, MaskKind.DRAWN)
+        kinds = np.full(len(payloads), MaskKind.DRAWN)
+        for row, points in (polygons or {}).items():
+            payloads[row], kinds[row] = points.tobytes(), MaskKind.POINTS
+        return cls.of(payloads, kinds)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -107,6 +131,32 @@ class Masks:
         """Whether any object has a mask. It is quick, and only for a compacted column."""
         return bool(self._store.payloads.buffer)
 
+    def unturned(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The rows that are turned boxes, and those boxes before the turn, [rows, 4]."""
+        rows = np.flatnonzero(self._store.kinds[self._entries] == MaskKind.TURNED)
+        payloads = self._store.payloads.take(self._entries[rows]).buffer
+        return rows, np.frombuffer(payloads).reshape(-1, 12)[:, 8:]
+
+    def four_cornered(self) -> NDArray[np.bool_]:
+        """Whether each mask is stored as a polygon of four points."""
+        kinds, offsets = self._store.kinds[self._entries], self._store.payloads.offsets
+        has_four = offsets[self._entries + 1] - offsets[self._entries] == _FOUR_POINTS
+        is_plain = (kinds == MaskKind.FRACTIONS) | (kinds == MaskKind.POINTS)
+        return (is_plain & has_four) | (kinds == MaskKind.TURNED)
+
+    def quadrilaterals(self, sizes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """The rows that are `four_cornered`, and their corners [rows, 4, 2] of (x, y) in pixels.
+
+        `sizes` [masks, 2] are those of their images.
+        """
+        rows, payloads = self.four_cornered().nonzero()[0], self._store.payloads
+        places = payloads.offsets[self._entries[rows], None] + np.arange(_FOUR_POINTS)
+        corners = (
+            np.frombuffer(payloads.buffer, np.uint8)[places].view(np.float64).reshape(-1, 4, 2)
+        )
+        is_share = self._store.kinds[self._entries[rows]] == MaskKind.FRACTIONS
+        return rows, corners * np.where(is_share[:, None], sizes[rows, ::-1], 1)[:, None]
+
     def shape(
         self, row: int, name: str, size: Callable[[], Size], pngs: Callable[[], Sequence[bytes]]
     ) -> Shape | None:
@@ -116,8 +166,10 @@ class Masks:
         if kind == MaskKind.COCO:
             return store.parsed(entry, name)
         payload = store.payloads[entry]
-        if kind == MaskKind.FRACTIONS:
-            values = (np.frombuffer(payload).reshape(-1, 2) * size()[::-1]).ravel()
+        if kind in _POLYGONS:
+            scale = size()[::-1] if kind == MaskKind.FRACTIONS else 1
+            points = np.frombuffer(payload, count=8 if kind == MaskKind.TURNED else -1)
+            values = (points.reshape(-1, 2) * scale).ravel()
             bounds = np.minimum.reduce(values), np.maximum.reduce(values)
             return Polygons(values, np.array([0, len(values)]), *bounds)
         if kind == MaskKind.WITH_IMAGE:

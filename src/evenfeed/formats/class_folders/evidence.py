@@ -1,15 +1,16 @@
 """How a folder with a subfolder of images for each class is recognised."""
 
+import itertools
 from collections.abc import Iterator
 
 from evenfeed.core import storage
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.class_folders.objections import has_role_folder, objection
+from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, split_words, words
+from evenfeed.formats.discovery.naming import is_split_name, split_words
 from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
-_NOT_CLASS_NAMES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
 _MOST_WRAPPERS = 3
 
 
@@ -18,22 +19,24 @@ def _folders_of_classes(folder: Folder, listing: Listing) -> Iterator[Source]:
     children = [_unwrapped(listing, listing.folder(path)) for path in folder.subfolder_paths()]
     for holder in folder, *children:  # The splits may lie one level down, beside other things.
         if splits := _splits_in(listing, holder):
-            for name, split in [(name, _unwrapped(listing, each)) for name, each in splits.items()]:
-                if _has_classes(listing, split):
-                    yield Source(split.path, name, is_folder=True)
+            named = [(name, _unwrapped(listing, each)) for name, each in splits.items()]
+            named = [(name, split) for name, split in named if _has_classes(listing, split)]
+            # A split without labels, such as test/images, may lie beside those that have them.
+            for name, split in [each for each in named if not has_role_folder(each[1])] or named:
+                yield Source(split.path, name, is_folder=True)
             return
-    is_labelled_otherwise = len(children) == 1 and folder.paths(".csv", ".tsv", ".json")
-    are_splits = all(map(split_words, folder.subfolders))
-    if not (is_labelled_otherwise or are_splits) and _has_classes(listing, folder):
+    if _has_classes(listing, folder):
         own = storage.name_of(folder.path)
         yield Source(folder.path, own if split_words(own) else "all", is_folder=True)
 
 
-CLASS_FOLDERS = Evidence("folder", (_folders_of_classes,), is_last_resort=True)
+CLASS_FOLDERS = Evidence(
+    "folder", (_folders_of_classes,), stage=Stage.NAMED_FOLDER, objection=objection
+)
 
 
 def classes_of_other_splits(listing: Listing, top: str) -> list[str]:
-    others = map(listing.folder, other_splits(listing, top))
+    others = itertools.filterfalse(has_role_folder, map(listing.folder, other_splits(listing, top)))
     return [name for split in others if _has_classes(listing, split) for name in split.subfolders]
 
 
@@ -60,7 +63,4 @@ def _unwrapped(listing: Listing, folder: Folder) -> Folder:
 
 
 def _has_classes(listing: Listing, folder: Folder) -> bool:
-    """Folders such as images/ and masks/ are not classes, but annotations of an unknown kind."""
-    if any(set(words(name)) - split_words(name) in _NOT_CLASS_NAMES for name in folder.subfolders):
-        return False
     return any(listing.walk(path, IMAGE_SUFFIXES) for path in folder.subfolder_paths())

@@ -9,7 +9,7 @@ from evenfeed.formats.discovery.naming import is_split_name
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES
-from evenfeed.images.stores import ExifRule, ImageFiles
+from evenfeed.images.stores import DecodeRule, ImageFiles
 
 
 def read(request: Request) -> Contents:
@@ -30,8 +30,14 @@ def read(request: Request) -> Contents:
             gatherer.add(item, 0, label, WHOLE_IMAGE)
         else:
             gatherer.note("missing_class", item, 0, "is in no class's folder; kept it without one.")
+    for name in [] if request.classes else listing.folder(top).subfolders:
+        if name not in gatherer.keys and any(
+            each.files for _, each in listing.tree(f"{top}/{name}")
+        ):
+            message = "has files, but no images; kept it as a class. classes= can leave it out."
+            gatherer.log.add("not_a_class", Place(top, name), message)
     others = [] if request.classes else classes_of_other_splits(listing, top)
     classes = named_classes([*listing.folder(top).subfolders, *others])
     # There are no boxes to misplace, so the default needs no warning.
-    images = ImageFiles.of(top, names, ExifRule(request.exif != "ignore"))
+    images = ImageFiles.of(top, names, DecodeRule(request.exif != "ignore", request.conversion))
     return gatherer.finish(id_array(names), images, classes, request.classes)

@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
+from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import bounding_box
-from evenfeed.data.masks.store import Masks
+from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.coco.schema import AnnotationRecord
+from evenfeed.formats.coco.extras import Extras
+from evenfeed.formats.coco.schema import AnnotationRecord, CategoryRecord
+from evenfeed.formats.gathering import WHOLE_IMAGE
 
 _NO_BOX = (np.nan,) * 4
 _LONGEST_BLANK = 64
+_SAMPLED_BOXES = 10_000
 
 
 def place_of(records: Sequence[AnnotationRecord], row: int) -> str:
@@ -29,44 +33,80 @@ def read_objects(
     labels: NDArray[np.int64],
     sizes: NDArray[np.int64],
     log: ProblemLog,
+    categories: Sequence[CategoryRecord],
     *,
-    has_crowd_flags: bool,
-) -> ObjectTable:
+    ignore_as_crowd: bool,
+) -> tuple[ObjectTable, Skeleton | None]:
     """Group the records by item, in file order. Those with an item or label of -1 are left out."""
     keep = (items >= 0) & (labels >= 0)
-    segmentations = _segmentations(records)
-    boxes = _boxes(records, segmentations, keep, log)
-    sizes_or_none = np.vstack([sizes, [[-1, -1]]])
-    repair_boxes(boxes, sizes_or_none[items], keep, log, lambda row: place_of(records, row))
+    segmentations, extras = _segmentations(records), Extras(records)
+    are_labels = bool(records) and not (any(r.bbox for r in records) or any(segmentations))
+    are_labels = are_labels and not (extras.has_keypoints or extras.has_captions)
+    if are_labels:
+        message = "none has a bbox or a mask; read each as a label of its whole image."
+        log.add("image_labels", "annotations", message)
+        boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
+    else:
+        boxes, own_sizes = (
+            _boxes(records, segmentations, keep, log),
+            np.vstack([sizes, [[-1, -1]]])[items],
+        )
+        _note_corners(boxes, own_sizes, keep, log)
+        repair_boxes(boxes, own_sizes, keep, log, lambda row: place_of(records, row))
+        del own_sizes
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
-        log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
+        if not are_labels:
+            log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
 
     area = np.array([record.area for record in records], np.float64)
-    lacks_area = ~(np.isfinite(area) & (area >= 0))
+    lacks_area = ~(np.isfinite(area) & (area >= 0)) | are_labels
     report(lacks_area, "missing_area", "no area; used the box's.")
     filled = lacks_area & keep
     area[filled] = (boxes[filled, 2:] - boxes[filled, :2]).prod(axis=1)
 
     crowd_flags = [record.iscrowd for record in records]
-    if has_crowd_flags and None in crowd_flags:
+    if None in crowd_flags and not any(record.frequency for record in categories):  # LVIS has none.
         unflagged = np.array([flag is None for flag in crowd_flags])
         report(unflagged, "missing_iscrowd", "no iscrowd; taken as 0.")
     _check_own_ids(records, log)
+    extras.report(keep, log, but_ignore=ignore_as_crowd)
+    is_crowd = np.array(crowd_flags, bool) | (ignore_as_crowd and extras.ignored())
+    kinds = np.full(len(records), MaskKind.COCO, np.uint8)
+    for row, degrees in extras.turns().items():
+        if keep[row] and not segmentations[row] and not are_labels:
+            boxes[row], segmentations[row] = turned_box(boxes[row], degrees)
+            kinds[row] = MaskKind.TURNED
 
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(items[rows], kind="stable")]
     boxes, area = boxes[rows], area[rows]  # This frees the originals before the masks are copied.
-    return ObjectTable(
+    keypoints, skeleton = extras.keypoints(rows, categories, log.file)
+    table = ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
         labels=labels[rows],
         boxes=boxes,
         area=area,
-        is_crowd=np.array(crowd_flags, bool)[rows],
+        is_crowd=is_crowd[rows],
         difficult=np.array([record.difficult == 1 for record in records], bool)[rows],
-        fractional=np.zeros(len(rows), bool),
-        masks=Masks.of([segmentations[row] for row in rows.data]),
+        fractional=np.full(len(rows), are_labels),
+        masks=Masks.of([segmentations[row] for row in rows.data], kinds[rows]),
+        keypoints=keypoints,
     )
+    return table, skeleton
+
+
+def _note_corners(
+    boxes: NDArray[np.float64], sizes: NDArray[np.int64], keep: NDArray[np.bool_], log: ProblemLog
+) -> None:
+    """Converters often write (x0, y0, x1, y1), which then reaches far out of the image."""
+    rows = np.flatnonzero(keep & (sizes[:, 0] > 0))[:_SAMPLED_BOXES]
+    with np.errstate(invalid="ignore"):
+        low, high, limits = boxes[rows, :2], boxes[rows, 2:], sizes[rows, ::-1] + 2
+        fit_as_corners = ((low < high - low) & (high - low <= limits)).all()
+    if len(rows) >= 10 and fit_as_corners and (high > limits).any(axis=1).mean() > 0.2:
+        message = "each fits as (x0, y0, x1, y1), but many do not as COCO's (x, y, width, height), "
+        log.add("corner_boxes", "the boxes", f"{message}as which they were read. Convert them.")
 
 
 def _segmentations(records: Sequence[AnnotationRecord]) -> list[bytes]:

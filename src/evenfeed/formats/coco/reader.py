@@ -1,6 +1,8 @@
 """The reader of COCO and LVIS instance files."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,12 +44,19 @@ def read(request: Request) -> Contents:
             fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
         log.add("unknown_class", place_of(annotations, row), f"{fault}; dropped the object.")
 
-    is_lvis = any(record.frequency for record in categories)
-    objects = read_objects(annotations, items, labels, sizes, log, has_crowd_flags=not is_lvis)
+    objects, skeleton = read_objects(
+        annotations, items, labels, sizes, log, categories, ignore_as_crowd=request.ignore_as_crowd
+    )
+    records, ids = [file.images[row] for row in image_table.records], id_array(image_table.ids)
+    texts = [record.text_id if isinstance(record.text_id, str) else None for record in records]
+    has_texts = any(texts) and ids.dtype == np.int64
+    parents = (categories[row].supercategory for row in class_table.records)
     images = _image_files(file.images, image_table.records, request, log)
     return Contents(
         origin=log.file,
-        ids=id_array(image_table.ids),
+        ids=id_array([t or n for t, n in zip(texts, image_table.ids, strict=True)])
+        if has_texts
+        else ids,
         images=images,
         sizes=sizes,
         classes=classes,
@@ -56,7 +65,34 @@ def read(request: Request) -> Contents:
         problems=tuple(log.problems),
         quoted_ids=image_table.quoted,
         quoted_class_ids=class_table.quoted,
+        file_ids=ids if has_texts else None,
+        supercategories={
+            classes[label]: parent
+            for label, parent in zip(label_of.tolist(), parents, strict=True)
+            if label >= 0 and parent and isinstance(parent, str)
+        },
+        checked_absent=_absences(records, class_table, label_of, len(classes)),
+        skeleton=skeleton,
     )
+
+
+def _absences(
+    images: Sequence[ImageRecord], table: IdTable, label_of: NDArray[np.int64], classes: int
+) -> Any:
+    """LVIS lists for each image the classes that were looked for in vain. Other files give None."""
+    if not any(len(record.neg_category_ids) for record in images):
+        return None
+    from scipy.sparse import csr_array
+
+    label_by_id = dict(zip(table.ids, label_of.tolist(), strict=True))
+    cells = {
+        (item, label)
+        for item, record in enumerate(images)
+        for number in re.findall(rb"-?\d{1,18}", record.neg_category_ids)
+        if (label := label_by_id.get(int(number), -1)) >= 0
+    }
+    places = tuple(np.array(sorted(cells), np.int64).reshape(-1, 2).T)
+    return csr_array((np.ones(len(cells), bool), places), (len(images), classes))
 
 
 def _image_ids(images: Sequence[ImageRecord], log: ProblemLog) -> list[Id]:
@@ -97,10 +133,10 @@ def _image_files(
     log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
     here = storage.parent(request.source.path)
     folder, names = request.locate_images(here, [as_written, from_url], len(rows))
-    return ImageFiles.of(folder, names, request.exif_rule("ignore"))
+    return ImageFiles.of(folder, names, request.decode_rule("ignore"))
 
 
-def _categories(file: CocoFile, log: ProblemLog) -> list[CategoryRecord]:
+def _categories(file: CocoFile[Any], log: ProblemLog) -> list[CategoryRecord]:
     if not file.categories and file.annotations:
         log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
         used = dict.fromkeys(record.category_id for record in file.annotations)

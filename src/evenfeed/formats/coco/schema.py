@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -21,9 +22,14 @@ class ImageRecord(msgspec.Struct, gc=False):
     coco_url: str | None = None
     height: float | None = None
     width: float | None = None
+    text_id: Any = None
+    """The item's own id, where `save` had to write a number in its place."""
+    neg_category_ids: msgspec.Raw = _ABSENT
 
 
-class AnnotationRecord(msgspec.Struct, gc=False):
+class AnnotationRecord(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """It has only the usual fields, so that a large plain file takes the least memory."""
+
     id: Id = None
     image_id: Id = None
     category_id: Id = None
@@ -35,23 +41,45 @@ class AnnotationRecord(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = _ABSENT
 
 
+class FullRecord(AnnotationRecord, gc=False, forbid_unknown_fields=False):
+    """For a file with any other field. `extras.py` reads these."""
+
+    keypoints: msgspec.Raw = _ABSENT
+    attributes: msgspec.Raw = _ABSENT
+    caption: msgspec.Raw = _ABSENT
+    ignore: Any = None
+    isgroup: Any = None
+    bbox_mode: Any = None
+    score: Any = None
+    angle: Any = None
+    rotation: Any = None
+    rbox: Any = None
+
+
+R = TypeVar("R", bound=AnnotationRecord)
+
+
 class CategoryRecord(msgspec.Struct):
     id: Id = None
     name: str | int | None = None
     frequency: msgspec.Raw = _ABSENT
     """Only LVIS has it."""
+    supercategory: Any = None
+    keypoints: Any = None
+    flip_idx: Any = None
 
 
-class CocoFile(msgspec.Struct):
+class CocoFile(msgspec.Struct, Generic[R]):
     images: list[ImageRecord]
-    annotations: list[AnnotationRecord] | None = None
+    annotations: list[R] | None = None
     categories: list[CategoryRecord] | None = None
 
 
-_DECODER = msgspec.json.Decoder(CocoFile, strict=False)
+_PLAIN = msgspec.json.Decoder(CocoFile[AnnotationRecord], strict=False)
+_FULL = msgspec.json.Decoder(CocoFile[FullRecord], strict=False)
 
 
-def parse(file: str) -> CocoFile:
+def parse(file: str) -> CocoFile[Any]:
     """The file's records, or a `DataError` that says where it is broken."""
     text = storage.read(file)
     try:
@@ -85,9 +113,11 @@ def parse(file: str) -> CocoFile:
     return records
 
 
-def _decode(text: bytes) -> CocoFile:
+def _decode(text: bytes) -> CocoFile[Any]:
     try:
-        return _DECODER.decode(text)
+        with suppress(msgspec.ValidationError):
+            return _PLAIN.decode(text)
+        return _FULL.decode(text)
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError as error:
@@ -98,7 +128,7 @@ def _decode(text: bytes) -> CocoFile:
     at = int(offset[1])
     if text.startswith((b"NaN", b"Infinity"), at):
         # These are not JSON, but Python writes them and pycocotools reads them. They become null.
-        return _DECODER.decode(msgspec.json.encode(json.loads(text, parse_constant=lambda _: None)))
+        return _FULL.decode(msgspec.json.encode(json.loads(text, parse_constant=lambda _: None)))
     line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)
     near = text[max(at - 20, 0) : at + 20].decode(errors="replace")
     raise ValueError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from evenfeed.core import storage
@@ -19,6 +20,8 @@ class Source(NamedTuple):
             example.
         shards: All the files, for a format that has several. `path` is the first of them.
         is_series: The shards are all that a folder has of one name, and not the user's choice.
+        photos: For label maps in a folder of their own, the folders that may hold their photos.
+        item_list: A file that lists which of the maps belong to the split.
     """
 
     path: str
@@ -27,6 +30,18 @@ class Source(NamedTuple):
     is_secondary: bool = False
     shards: tuple[str, ...] = ()
     is_series: bool = False
+    photos: tuple[str, ...] = ()
+    item_list: str | None = None
+
+
+class Stage(Enum):
+    """When a format is tried. A later stage is reached only if the earlier ones find nothing."""
+
+    FIRST = 1
+    NAMED_FOLDER = 2
+    """The rules are applied only to the folder that the user names."""
+    LAST = 3
+    """For formats that came later, so that whatever opened before still opens the same."""
 
 
 Rule = Callable[[Folder, Listing], Iterable[Source]]
@@ -48,8 +63,8 @@ class Evidence:
         parallel_folder: The word that replaces "images" in the path of an image folder to give
             that of its annotations. It lets the user name the image folder.
         is_sharded: A glob may choose this format's files.
-        is_last_resort: The rules are applied only to the folder that the user names, and only if
-            there is no sign of other annotations.
+        objection: Says what speaks against reading a source's path in this format, if anything
+            does. It is not asked if the user has named the format.
     """
 
     format: str
@@ -58,7 +73,8 @@ class Evidence:
     suffixes: tuple[str, ...] = ()
     parallel_folder: str | None = None
     is_sharded: bool = False
-    is_last_resort: bool = False
+    stage: Stage = Stage.FIRST
+    objection: Callable[[Listing, str], str | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
@@ -24,6 +25,12 @@ def without_image_suffix(name: str) -> str:
     return name
 
 
+def loose_name(name: str) -> str:
+    """The same for every way of writing an image's name: in any case, with any suffix, and with
+    the escapes of a URL, as in my%20car.jpg."""
+    return fold_case(without_image_suffix(unquote(name).strip()))
+
+
 class ImageIndex:
     """The images of one split under a folder, by name in any case and with any suffix."""
 
@@ -37,18 +44,21 @@ class ImageIndex:
 
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for image in listing.walk(folder, IMAGE_SUFFIXES, skips):
-            self._by_name[fold_case(without_image_suffix(storage.name_of(image)))].append(image)
+            self._by_name[loose_name(storage.name_of(image))].append(image)
 
     def candidates(self, written: str) -> list[str]:
         """The images that fit best. batch_1/a.jpg never stands in for batch_2/a.jpg."""
-        *folders, name = fold_case(written).split("/")
+        *folders, name = fold_case(unquote(written)).split("/")
 
         def fit(image: str) -> tuple[int, bool] | None:
-            *own_folders, own_name = fold_case(image).split("/")
+            *own_folders, own_name = fold_case(unquote(image)).split("/")
             pairs = list(zip(folders[::-1], own_folders[::-1], strict=False))
             return None if any(a != b for a, b in pairs) else (len(pairs), own_name == name)
 
-        fits = {image: fit(image) for image in self._by_name.get(without_image_suffix(name), ())}
+        fits = {
+            image: fit(image)
+            for image in self._by_name.get(loose_name(storage.name_of(written)), ())
+        }
         best = max(filter(None, fits.values()), default=())
         return [image for image in fits if fits[image] == best]
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -110,7 +110,18 @@ class Listing:
 
         A subfolder is left out if `skips` is true of its name.
         """
-        found: list[str] = []
+        folders = self.tree(top, skips)
+        return sorted(
+            prefix + name
+            for prefix, folder in folders
+            for suffix in suffixes
+            for name in folder.by_suffix.get(suffix, ())
+        )
+
+    def tree(
+        self, top: str, skips: Callable[[str], bool] = lambda _: False
+    ) -> Iterator[tuple[str, Folder]]:
+        """`top` and every folder below it, each with the prefix of its files' names under `top`."""
         pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
         while pending:
             prefix, ancestors = pending.pop()
@@ -119,11 +130,9 @@ class Listing:
             real = path if storage.is_url(path) else os.path.realpath(path)
             if real in ancestors:  # This is a link back up the tree.
                 continue
-            for suffix in suffixes:
-                found += [prefix + name for name in folder.by_suffix.get(suffix, ())]
+            yield prefix, folder
             below = [name for name in folder.subfolders if not skips(name)]
             pending += [(f"{prefix}{name}/", (*ancestors, real)) for name in below]
-        return sorted(found)
 
     def walk_split(self, top: str, suffixes: Collection[str]) -> list[str]:
         """Like `walk`, but if `top` has such files itself, its train/ and val/ are left out.

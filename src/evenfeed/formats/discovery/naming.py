@@ -6,7 +6,7 @@ from evenfeed.core.storage import name_of, parent
 
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 _SPLIT_WORDS = {"train", "val", "test", "trainval"}
-_ANNOTATION_WORDS = {"annotation", "annotations", "ann", "anns", "label", "labels"}
+_ANNOTATION_WORDS = {"annotation", "annotations", "ann", "anns", "label", "labels", "labeltxt"}
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages"}
 
 

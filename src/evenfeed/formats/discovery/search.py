@@ -1,14 +1,14 @@
 """`discover`: which annotations a folder, a file or a glob stands for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError
 from evenfeed.formats.discovery import unrecognised
 from evenfeed.formats.discovery.answers import Absent, Answer, Found
 from evenfeed.formats.discovery.choice import choose_split
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
 from evenfeed.formats.discovery.related_folders import parallel_folders
@@ -45,24 +45,38 @@ def discover_in_folder(
 ) -> Answer:
     """The first group of sources in which something fits `split` decides the answer.
 
-    The groups are those under `root` from the shallowest down, then those in the folders that are
-    parallel to it, and then those of the last resort.
+    In each stage, the groups are those under `root` from the shallowest down, and then those in the
+    folders that are parallel to it.
     """
     searched: list[Folder] = []
-    missing_split: Absent | None = None
-    for candidates in filter(None, _groups(listing, root, formats, searched)):
-        answer = choose_split(candidates, root, split)
-        if not isinstance(answer, Absent):
-            return answer
-        missing_split = missing_split or answer
-    if not unrecognised.has_sidecars(searched):
-        last_resorts = [each for each in formats if each.is_last_resort]
-        candidates = _recognise(listing, [listing.folder(root)], last_resorts)
-        if candidates and not missing_split:
-            return choose_split(candidates, root, split)
-    return missing_split or Absent(
-        unrecognised.reason_for_folder(root, _MAX_DEPTH, formats, searched)
-    )
+    objection: str | None = None
+    for stage in Stage:
+        own = [each for each in formats if each.stage is stage]
+        groups: Iterable[list[Found]] = _groups(listing, root, own, searched)
+        if stage is Stage.NAMED_FOLDER:
+            groups = [found := _recognise(listing, [listing.folder(root)], own)]
+            # Whoever names the format has settled the matter.
+            if len(formats) > 1 and (objection := _objection(listing, own, found, searched)):
+                continue
+        missing_split: Absent | None = None
+        for candidates in filter(None, groups):
+            answer = choose_split(candidates, root, split)
+            if not isinstance(answer, Absent):
+                return answer
+            missing_split = missing_split or answer
+        if missing_split:
+            return missing_split
+    return Absent(unrecognised.reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
+
+
+def _objection(
+    listing: Listing, formats: Sequence[Evidence], candidates: list[Found], searched: list[Folder]
+) -> str | None:
+    if candidates and unrecognised.has_sidecars(searched):
+        return unrecognised.SIDECARS
+    asked = {each.format: each.objection for each in formats if each.objection}
+    objections = (asked[f.format](listing, f.source.path) for f in candidates if f.format in asked)
+    return next(filter(None, objections), None)
 
 
 def _discover_in_file(
@@ -111,10 +125,9 @@ def _groups(
     listing: Listing, root: str, formats: Sequence[Evidence], searched: list[Folder]
 ) -> Iterator[list[Found]]:
     """Groups of equally good sources, best first. The folders under `root` join `searched`."""
-    ordinary = [each for each in formats if not each.is_last_resort]
-    for level in _levels(listing, root) if ordinary else ():
+    for level in _levels(listing, root) if formats else ():
         searched += level
-        yield from _groups_in_level(listing, level, ordinary)
+        yield from _groups_in_level(listing, level, formats)
     for evidence in formats:
         if word := evidence.parallel_folder:
             for top in parallel_folders(listing, root, ["images"], [word]):

@@ -16,8 +16,14 @@ class Signature:
         self._within = within
 
     def matches(self, file: str) -> bool:
-        start = head(file, self._within)
+        return self.is_in(head(file, self._within))
+
+    def is_in(self, start: bytes) -> bool:
         return all(pattern.search(start) for pattern in self._patterns)
+
+
+DOTA_ROW = Signature(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*(?:-?\d[\d.]*[ \t,;]+){8}[A-Za-z\x80-\xff]")
+"""Eight numbers and a name. YOLO's evidence must tell these from its own rows."""
 
 
 def peek(file: str, start: int, count: int) -> bytes:

@@ -7,6 +7,7 @@ from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.discovery.listing import Folder
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
+SIDECARS = "its images have files of their own names beside them"
 _SIDECAR_ADVICE = (
     "The files beside the images are of a kind that is not supported, such as LabelMe's. "
     "Export them as COCO, or pass format='folder' to take the folders as classes."
@@ -19,13 +20,23 @@ def reason_for_file(file: str, formats: Sequence[Evidence]) -> str:
 
 
 def reason_for_folder(
-    root: str, depth: int, formats: Sequence[Evidence], searched: Sequence[Folder]
+    root: str,
+    depth: int,
+    formats: Sequence[Evidence],
+    searched: Sequence[Folder],
+    objection: str | None,
 ) -> str:
-    """The advice depends on what the `searched` folders hold instead of annotations."""
+    """The advice depends on what the `searched` folders hold instead of annotations, or on the
+    `objection` to taking them for classes."""
     if has_sidecars(searched):
         advice = _SIDECAR_ADVICE
     else:
         advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
+        if objection:
+            advice = (
+                f"It does not seem to have a folder for each class, since {objection}. If it has, "
+                f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
+            ).rstrip()
     return (
         f"Found no annotations in {root} or {depth} levels below it, in {_format_list(formats)}. "
         + (advice or "Give the path of the annotation file itself.")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.formats.tfrecord.shards import Shard
-from evenfeed.images.stores import ExifRule, ImageStore, Stored
+from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 
 _KINDS = {"bytes_list": "text or bytes", "float_list": "floats", "int64_list": "integers"}
 
@@ -92,7 +92,7 @@ class RecordImages(ImageStore):
     shards: tuple[Shard, ...]
     places: NDArray[np.int64]
     """[items, 4] of (shard, number in it, offset, length)."""
-    exif: ExifRule
+    rule: DecodeRule
 
     def __len__(self) -> int:
         return len(self.places)
@@ -113,7 +113,7 @@ class RecordImages(ImageStore):
                 f"{example.name} has no image/encoded. Records that only name their image are not "
                 "supported: export them with the images inside."
             )
-        return Stored(example.image, example.name, self.exif, example.strings("object/mask"))
+        return Stored(example.image, example.name, self.rule, example.strings("object/mask"))
 
-    def applies_exif(self, item: int) -> bool:
-        return self.exif.applies
+    def rule_of(self, item: int) -> DecodeRule:
+        return self.rule

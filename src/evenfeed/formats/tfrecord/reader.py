@@ -38,6 +38,7 @@ from evenfeed.images.decoding import Size, measure_image
 
 _SIDES = [f"bbox/{corner}" for corner in CORNERS]
 _NUMERIC_KEYS = ("class/label", "is_crowd", "area", "difficult")
+_UNREAD = {"group_of": 0, "weight": 1, "keypoint/x": 0}
 
 
 def read(request: Request) -> Contents:
@@ -48,7 +49,7 @@ def read(request: Request) -> Contents:
         message = f"only {len(paths)} of {expected} are there; read those."
         index.gatherer.log.add("missing_shard", "the shards", message)
     places = np.array(index.places, np.int64).reshape(-1, 4)
-    images = RecordImages(shards, places, request.exif_rule("ignore"))
+    images = RecordImages(shards, places, request.decode_rule("ignore"))
     names = read_label_maps(label_maps_near(request.listing, paths[0]), paths[0])
     if names is None and request.classes is None and has_other_splits(request.listing, paths[0]):
         message = "no label map, so splits may number their classes differently. Pass classes=."
@@ -119,6 +120,10 @@ class _Index:
         return size
 
     def _add_objects(self, example: Example, item: int) -> None:
+        for field, usual in _UNREAD.items():
+            if any(value != usual for value in example.numbers(f"object/{field}")):
+                message = f"image/object/{field} is set; left that out."
+                self.gatherer.note("unread_field", item, WHOLE_ITEM, message)
         pixels = math.prod(self.sizes[item]) if self.sizes[item][0] > 0 else math.nan
         for number, fields in enumerate(_objects_of(example)):
             box = [fields[side] for side in _SIDES]

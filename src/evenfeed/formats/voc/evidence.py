@@ -18,7 +18,9 @@ def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
     sets = folder.child("imagesets")
     if sets and folder.child("annotations"):
         folder = listing.folder_or_empty(listing.folder_or_empty(sets).child("main") or sets)
-    elif not root_of_lists(folder.path):
+    elif not (root := root_of_lists(folder.path)) or _lists_label_maps(
+        folder, listing.folder_or_empty(root)
+    ):
         return
     lists = {storage.stem_of(file): file for file in folder.paths(".txt")}
     for name, file in lists.items():
@@ -27,6 +29,10 @@ def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
         is_of_class = prefix and split in lists
         if not is_of_class or (split_words(prefix) and not _CLASS_LIST.matches(file)):
             yield Source(file, name)
+
+
+def _lists_label_maps(lists: Folder, root: Folder) -> bool:
+    return storage.name_of(lists.path).lower() == "segmentation" and not root.child("annotations")
 
 
 def root_of_lists(folder: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.discovery.image_index import fold_case, without_image_suffix
+from evenfeed.formats.discovery.image_index import loose_name, without_image_suffix
 from evenfeed.formats.discovery.image_search import Spelling
 from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.request import Request
@@ -78,13 +78,13 @@ def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str
     """The XML files that a list means. A line may leave out an image's folder and its suffix."""
     by_name: dict[str, set[str]] = {}
     for name in xml_names:
-        stem = fold_case(without_image_suffix(name[: -len(".xml")]))
+        stem = loose_name(name[: -len(".xml")])
         for key in stem, storage.name_of(stem):
             by_name.setdefault(key, set()).add(name)
     exact = set(xml_names)
     files: dict[str, None] = {}
     for number, line in enumerate(map(str.strip, storage.read_text(file).split("\n")), start=1):
-        key = without_image_suffix(fold_case(line.replace("\\", "/")).removesuffix(".xml"))
+        key = loose_name(line.replace("\\", "/").lower().removesuffix(".xml"))
         alike = by_name.get(key) or {
             n for n in by_name.get(storage.name_of(key), ()) if "/" not in n
         }

@@ -24,6 +24,8 @@ from evenfeed.formats.request import Request
 from evenfeed.formats.voc.files import VocFiles
 from evenfeed.images.stores import ImageFiles
 
+_UNREAD = ("ignore", "iscrowd", "group_of", "rotation", "angle", "bndbox/angle")
+
 
 def read(request: Request) -> Contents:
     def place(item: int, number: int) -> Place:
@@ -51,7 +53,7 @@ def read(request: Request) -> Contents:
     classes = set(gatherer.keys)
     if request.classes is None:
         classes |= _classes_in(files.of_other_splits()) | _declared_classes(files.label_map())
-    images = ImageFiles.of(image_folder, names, request.exif_rule("ignore"))
+    images = ImageFiles.of(image_folder, names, request.decode_rule("ignore"))
     ids = ids_of_files(files.names)
     return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
 
@@ -84,6 +86,18 @@ def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) ->
     difficult = _text(element, "difficult").lower() in ("1", "true", "yes")
     mask = msgspec.json.encode([outline]) if outline else b""
     boxes = [[_number(box, corner) for corner in CORNERS] for box in element.iterfind("bndbox")]
+    turn = _cvat_rotation(element)
+    if not boxes and (turned := element.find("robndbox")) is not None:  # This is roLabelImg's.
+        x, y, width, height, radians = (
+            _number(turned, tag) for tag in ("cx", "cy", "w", "h", "angle")
+        )
+        boxes, turn = (
+            [[x - width / 2, y - height / 2, x + width / 2, y + height / 2]],
+            math.degrees(radians),
+        )
+    for tag in _UNREAD:
+        if _text(element, tag).lower() not in ("", "0", "0.0", "false", "no"):
+            gatherer.note("unread_field", item, number, f"<{tag}> is set; left that out.")
     xs, ys = outline[::2] or [math.nan], outline[1::2] or [math.nan]
     for box in boxes or [[min(xs), min(ys), max(xs), max(ys)]]:
         if not name:
@@ -91,7 +105,13 @@ def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) ->
         elif any(map(math.isnan, box)):
             gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers")
         else:
-            gatherer.add(item, number, name, box, mask=mask, difficult=difficult)
+            gatherer.add(item, number, name, box, mask=mask, difficult=difficult, turn=turn)
+
+
+def _cvat_rotation(element: Element) -> float:
+    attributes = element.iterfind("attributes/attribute")
+    turns = (_number(each, "value") for each in attributes if _text(each, "name") == "rotation")
+    return next(filter(math.isfinite, turns), 0.0)
 
 
 def _outline(element: Element) -> list[float]:

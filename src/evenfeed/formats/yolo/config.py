@@ -8,8 +8,10 @@ from typing import Any
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import MAX_CLASSES, as_int64
+from evenfeed.data.keypoints import MAX_KEYPOINTS, Skeleton
 from evenfeed.formats.discovery.naming import is_split_name
 from evenfeed.formats.documents import read_yaml
+from evenfeed.formats.yolo.columns import Columns
 
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 _NO_NAME = re.compile(r"|#.*|sep=.?|classes|names|labels|.*:", re.IGNORECASE)
@@ -25,7 +27,9 @@ class Config:
     """These are each split's image folders and lists, as written."""
     names: dict[int, str] | None
     count: int | None
-    has_keypoints: bool
+    columns: Columns | None
+    """What `kpt_shape` or `task` says of the rows."""
+    skeleton: Skeleton | None
 
 
 def read_config(file: str) -> Config:
@@ -44,8 +48,27 @@ def read_config(file: str) -> Config:
         splits,
         _names(file, fields.get("names"), count),
         count if count and 0 < count <= MAX_CLASSES else None,
-        has_keypoints="kpt_shape" in fields,
+        *_rows(file, fields),
     )
+
+
+def _rows(file: str, fields: dict[str, Any]) -> tuple[Columns | None, Skeleton | None]:
+    if "kpt_shape" not in fields:
+        return Columns() if fields.get("task") in ("detect", "segment", "obb") else None, None
+    shape, order = (_numbers(fields.get(key)) for key in ("kpt_shape", "flip_idx"))
+    if len(shape) != 2 or not 0 < shape[0] <= MAX_KEYPOINTS or shape[1] not in (2, 3):
+        fault = f"{file} has kpt_shape: {checks.show(fields['kpt_shape'])}. Write it as in [17, 3]."
+        return Columns(are_boxes=True), Skeleton((), fault=fault)
+    names = fields.get("kpt_names", [])
+    by_class = list(names.values()) if isinstance(names, dict) else [names]
+    is_shared = by_class and all(own == by_class[0] and isinstance(own, list) for own in by_class)
+    skeleton = Skeleton.of(shape[0], by_class[0] if is_shared else (), order)
+    return Columns((shape[0], shape[1])), skeleton
+
+
+def _numbers(listed: Any) -> list[int]:
+    numbers = list(map(as_int64, listed)) if isinstance(listed, list) else []
+    return [-1 if number is None else number for number in numbers]
 
 
 def _names(file: str, names: Any, count: int | None) -> dict[int, str] | None:

@@ -48,7 +48,9 @@ def _listed_names(folders: list[Folder]) -> dict[int, str] | None:
     for folder in folders:
         names = list(filter(is_name_list, folder.files))
         # Darknet comes with the lists of other datasets, and calls the user's own obj.names.
-        files += [folder / name for name in (["obj.names"] if "obj.names" in names else names)]
+        files += [
+            folder / name for name in [n for n in names if n.startswith("obj.names")] or names
+        ]
     lists = {file: listed for file in files if (listed := read_name_list(file))}
     first = next(iter(lists), None)
     for file in lists:

@@ -9,7 +9,7 @@ from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, split_words
 from evenfeed.formats.discovery.related_folders import parallel_folders
-from evenfeed.formats.discovery.sniffing import Signature, evenly_spaced, head
+from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature, evenly_spaced, head
 from evenfeed.formats.yolo.config import Config, read_config
 
 # The bytes \xbf, \xfe and \xff are the ends of byte-order marks.
@@ -20,6 +20,8 @@ _DATA_YAML = Signature(
 _IMAGE_LIST = Signature(rb"(?i)\.(?:jpe?g|png|bmp|webp|tiff?)[\"' \t]*(?:[\r\n]|\Z)")
 _ROW = re.compile(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*\d+(?:\.0*)?(?:[ \t,;]+-?\.?\d[\d.eE+-]*){4}")
 _NO_LABEL_FILE = re.compile(r"(classes|labels|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
+_DOUBLED = re.compile(r"(.*\.(names|ya?ml)|(classes|labels)\.txt)\.txt", re.IGNORECASE)
+_SUFFIXES = (".yaml", ".yml", ".txt")
 _SAMPLES = 50
 
 
@@ -42,7 +44,8 @@ def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
     heads = (head(folder / name) for name in evenly_spaced(texts, _SAMPLES) + texts)
     filled = itertools.islice(filter(bytes.strip, heads), _SAMPLES)
     if first := next(filled, None):
-        has_labels = any(map(_ROW.search, itertools.chain([first], filled)))
+        starts = (text for text in itertools.chain([first], filled) if _ROW.search(text))
+        has_labels = any(not DOTA_ROW.is_in(text) for text in starts)
     else:  # Files that are all empty are the labels of background images, if there are images.
         images = parallel_folders(listing, folder.path, ["labels"], ["images"])
         has_labels = bool(texts) and any(images)
@@ -53,27 +56,32 @@ def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
 YOLO = Evidence(
     "yolo",
     (_yaml_splits, _image_lists, _label_files),
-    suffixes=(".yaml", ".yml", ".txt"),
+    suffixes=_SUFFIXES,
     parallel_folder="labels",
 )
 
 
 def configs_in(folder: Folder) -> Iterator[Config]:
-    return map(read_config, filter(_DATA_YAML.matches, folder.paths(".yaml", ".yml")))
+    return map(read_config, filter(_DATA_YAML.matches, filter(is_yaml, folder.paths(*_SUFFIXES))))
 
 
 def is_yaml(file: str) -> bool:
-    return storage.suffix_of(file) in (".yaml", ".yml")
+    return _as_meant(storage.name_of(file)).endswith((".yaml", ".yml"))
 
 
 def is_name_list(name: str) -> bool:
-    name = name.lower()
+    name = _as_meant(name)
     return name in ("classes.txt", "labels.txt") or name.endswith((".names", ".labels"))
 
 
 def is_label_file(name: str) -> bool:
     """Whether a text file may hold labels, judged by its name alone."""
-    return not _NO_LABEL_FILE.fullmatch(name)
+    return not (_NO_LABEL_FILE.fullmatch(name) or _DOUBLED.fullmatch(name))
+
+
+def _as_meant(name: str) -> str:
+    """In lower case, and without the .txt that an editor has added to a name such as obj.names."""
+    return (name[:-4] if _DOUBLED.fullmatch(name) else name).lower()
 
 
 def _text_files(folder: Folder) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.problems import Place, ProblemLog
-from evenfeed.formats.discovery.image_index import correct_names, fold_case, without_image_suffix
+from evenfeed.formats.discovery.image_index import correct_names, loose_name, without_image_suffix
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name
 from evenfeed.formats.discovery.related_folders import follow, parallel_folders
@@ -146,14 +146,15 @@ def _labels_in(folder: Folder, names: list[str]) -> dict[str, str]:
     files = set(folder.by_suffix.get(".txt", ()))
     labels = {n: own for n in names if (own := f"{n.rpartition('.')[0]}.txt") in files}
     if len(labels) < len(names) and len(labels) < len(files):
-        spare = {_loose_name(f[:-4]): f for f in sorted(files.difference(labels.values()))}
-        others = {n: spare.get(_loose_name(n)) for n in names if n not in labels}
+        spare = {_stem_of_label_file(f): f for f in sorted(files.difference(labels.values()))}
+        others = {n: spare.get(loose_name(n)) for n in names if n not in labels}
         labels |= {name: file for name, file in others.items() if file}
     return {name: folder / file for name, file in labels.items()}
 
 
-def _loose_name(name: str) -> str:
-    return fold_case(without_image_suffix(name))
+def _stem_of_label_file(name: str) -> str:
+    """An editor that hides suffixes makes a.txt.txt."""
+    return loose_name(name.lower().removesuffix(".txt").removesuffix(".txt"))
 
 
 def _label_folders(listing: Listing, images: str) -> list[str]:

@@ -3,15 +3,17 @@
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
+from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.gathering import Gatherer, ids_of_files, numbered_classes
 from evenfeed.formats.request import Request
+from evenfeed.formats.yolo.columns import Columns
 from evenfeed.formats.yolo.config import Config, read_config
 from evenfeed.formats.yolo.config_search import find_class_names
 from evenfeed.formats.yolo.evidence import is_yaml
 from evenfeed.formats.yolo.pairing import Pairing
-from evenfeed.formats.yolo.rows import add_rows
+from evenfeed.formats.yolo.rows import Rows
 from evenfeed.images.stores import ImageFiles
 
 
@@ -35,7 +37,8 @@ def read(request: Request) -> Contents:
 
     config, names = find_class_names(request.listing, source.path, config, pairing.labels)
     names = names or dict(enumerate(request.classes or ()))
-    _read_labels(pairing, gatherer, has_keypoints=bool(config and config.has_keypoints))
+    shape = _read_labels(pairing, gatherer, config.columns if config else None).keypoints
+    skeleton = (config and config.skeleton) or (Skeleton.of(shape[0]) if shape else None)
     if not names:
         count = config.count if config else None
         if count is None:
@@ -43,9 +46,10 @@ def read(request: Request) -> Contents:
             gatherer.log.add("missing_categories", "the dataset", message)
         names = {n: str(n) for n in range(count or max(gatherer.keys, default=-1) + 1)}
     top, files = storage.common_folder(pairing.images)
-    images = ImageFiles.of(top + query, files, request.exif_rule("apply"))
+    images = ImageFiles.of(top + query, files, request.decode_rule("apply"))
     classes = numbered_classes(names)
-    return gatherer.finish(ids_of_files(files), images, classes, request.classes, clips=True)
+    ids = ids_of_files(files)
+    return gatherer.finish(ids, images, classes, request.classes, clips=True, skeleton=skeleton)
 
 
 def _checked_config(source: Source, log: ProblemLog) -> Config:
@@ -62,7 +66,7 @@ def _checked_config(source: Source, log: ProblemLog) -> Config:
     return config
 
 
-def _read_labels(pairing: Pairing, gatherer: Gatherer, *, has_keypoints: bool) -> None:
+def _read_labels(pairing: Pairing, gatherer: Gatherer, columns: Columns | None) -> Columns:
     origin = gatherer.log.file
     labelled = {item: file for item, file in enumerate(pairing.labels) if file}
     if not pairing.images:
@@ -77,11 +81,14 @@ def _read_labels(pairing: Pairing, gatherer: Gatherer, *, has_keypoints: bool) -
             "images."
         )
     texts = storage.each(storage.read_text, labelled.values(), is_remote=storage.is_url(origin))
+    rows = Rows(gatherer)
     for item, text in zip(labelled, texts, strict=True):
-        add_rows(gatherer, item, text, has_keypoints=has_keypoints)
+        rows.read(item, text)
+    columns = rows.add(columns)
     faults = [problem for problem in gatherer.log.problems if problem.kind == "invalid_row"]
     if faults and not gatherer.keys:
         raise DataError(
             f"No label file of {origin} has a YOLO row. {faults[0]} Write each object as "
             "`class x_centre y_centre width height`, in fractions of the image."
         )
+    return columns

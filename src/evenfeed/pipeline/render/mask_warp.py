@@ -116,7 +116,7 @@ def _sample(
                 lower = _along(patch, rows, columns, above + 1, before, across)
             value = blend(upper, lower, down)
             if binary and 0.5 - _TIE / 2 < value <= 0.5 + _TIE:
-                under = above + (down > 0.5 - _TIE), before + (across > 0.5 - _TIE)
+                under = above + int(down > 0.5 - _TIE), before + int(across > 0.5 - _TIE)
                 value = _along(patch, rows, columns, under[0], under[1], float32(0))
             line[np.uint64(x)] = float32(value >= float32(0.5)) if binary else value
 

@@ -1,6 +1,6 @@
 const MOST_ROWS = 2000;
 const byId = (id) => document.getElementById(id);
-const { classes, strategies, recommended, bins, noun } = JSON.parse(byId("data").textContent);
+const { classes, strategies, recommended, bins, noun, unit } = JSON.parse(byId("data").textContent);
 const ranked = classes.filter((row) => row.objects).sort((a, b) => b.objects - a.objects);
 const total = ranked.reduce((sum, row) => sum + row.objects, 0);
 const state = { strategy: recommended, column: 1, direction: -1 };
@@ -15,7 +15,7 @@ const gain = (row) => (row.objects ? inEpoch(row) / natural(row) : undefined);
 // Those without `format` are text. A column that no class has a value for is left out.
 const columns = [
   { title: "Class", value: (row) => row.name },
-  { title: "Objects", value: (row) => row.objects, format: number },
+  { title: unit === "pixel" ? "Pixels" : "Objects", value: (row) => row.objects, format: number },
   { title: noun === "image" ? "Images" : "Items", value: (row) => row.items, format: number },
   { title: "Natural", value: natural, format: percent },
   { title: "In the epoch", value: inEpoch, format: percent },
@@ -32,7 +32,7 @@ function drawCharts() {
   drawColumns(byId("tail-chart"), {
     series: [{ values: ranked.map((row) => row.objects), style: "strong" }],
     names, isLog, hint, tick: number,
-    describe: (n) => `${names[n]}: ${number(ranked[n].objects)} objects in ${number(ranked[n].items)} ${noun}s`,
+    describe: (n) => `${names[n]}: ${number(ranked[n].objects)} ${unit}s in ${number(ranked[n].items)} ${noun}s`,
   });
   drawColumns(byId("share-chart"), {
     series: [

@@ -1,0 +1,111 @@
+"""Signs that a tree of images is something else than a folder for each class."""
+
+import re
+
+from evenfeed.core import storage
+from evenfeed.display import wording
+from evenfeed.formats.discovery import roles
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
+from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+_NEVER_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
+_PROJECT_FILES = {"pyproject.toml", "setup.py", "package.json", "Cargo.toml", "CMakeLists.txt"}
+_CODE = (".py", ".ipynb", ".js", ".ts", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java", ".sh")
+_TEXT = (*_CODE, ".md", ".rst", ".html", ".css", ".yaml", ".yml", ".toml", ".cfg")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml")
+_SHAPES = Signature(
+    rb"(?i)\b(?:x_?min|xtl|bbox(?:es)?|box2d|bndbox|shape_attributes|encodedpixels|rectanglelabels"
+    rb"|polygon(?:labels)?|segmentation|coordinates)\b(?:\"?\s*[,;\t:=>\r\n]| label=)",
+    within=2**14,
+)
+_NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|images)[ _-]?\d+$")
+_SAMPLED_TABLES = 8
+
+
+def objection(listing: Listing, top: str) -> str | None:
+    """What was seen, as a clause. Equal stems, or one class called "train" or "mask", are not."""
+    folder = listing.folder(top)
+    trees = [[each for _, each in listing.tree(path)] for path in folder.subfolder_paths()]
+    everything = [folder, *(each for tree in trees for each in tree)]
+    return (
+        _named_for_roles(folder)
+        or _other_files(folder, trees)
+        or _masks_beside_photos(everything)
+        or next(filter(None, (_twin(listing, each, each is folder) for each in everything)), None)
+        or _annotations(everything)
+    )
+
+
+def has_role_folder(folder: Folder) -> bool:
+    """Whether it has a folder such as images/, which is never a class."""
+    return any(set(words(name)) - split_words(name) in _NEVER_CLASSES for name in folder.subfolders)
+
+
+def _named_for_roles(folder: Folder) -> str | None:
+    names = folder.subfolders
+    named = list(filter(roles.is_role_name, names))
+    is_most = len(named) > 1 and 2 * len(named) >= len(names)
+    if is_most or has_role_folder(folder) or all(map(split_words, names)):
+        return f"its folders are named for roles or splits ({wording.some(named or names, 4)})"
+    tables = folder.paths(".csv", ".tsv", ".json")
+    if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
+        return f"its labels seem to be in {storage.name_of(tables[0])}"
+    return None
+
+
+def _other_files(folder: Folder, trees: list[list[Folder]]) -> str | None:
+    """Most folders of a dataset hold mostly images. Those of a program do not."""
+
+    def count(tree: list[Folder], suffixes: frozenset[str] | tuple[str, ...]) -> int:
+        return sum(len(each.by_suffix.get(suffix, ())) for each in tree for suffix in suffixes)
+
+    counts = [(count(tree, IMAGE_SUFFIXES), count(tree, _TEXT)) for tree in trees]
+    others = [
+        n for n, (images, text) in zip(folder.subfolders, counts, strict=True) if text > images
+    ]
+    is_project = not _PROJECT_FILES.isdisjoint(folder.files)
+    if others and (is_project or 2 * len(others) >= sum(map(any, counts))):
+        return f"its folders hold code or documents ({wording.some(others, 4)})"
+    return None
+
+
+def _masks_beside_photos(folders: list[Folder]) -> str | None:
+    pairs = [pair for folder in folders for pair in roles.masks_beside_photos(folder).items()]
+    images = sum(len(each.by_suffix.get(s, ())) for each in folders for s in IMAGE_SUFFIXES)
+    if pairs and 5 * len(pairs) >= images:
+        return f"{pairs[0][0]} seems to be the mask of {pairs[0][1]}"
+    return None
+
+
+def _twin(listing: Listing, folder: Folder, is_top: bool) -> str | None:
+    """At the top, a folder named for masks may be a class, such as that of people who wear one."""
+    for masks in filter(roles.is_mask_name, folder.subfolders):
+        files = listing.walk(folder / masks, IMAGE_SUFFIXES)
+        for name in folder.subfolders if files else ():
+            photos = [] if "mask" in name.lower() else listing.walk(folder / name, IMAGE_SUFFIXES)
+            if not photos or roles.is_mask_name(name):
+                continue
+            is_plain = roles.is_role_name(masks) and masks.lower() != "mask"
+            is_named = roles.without_roles(name) == roles.without_roles(masks)
+            is_lossless = storage.suffix_of(files[0]) != storage.suffix_of(photos[0])
+            if (is_plain and not is_top) or (
+                (is_named or is_lossless) and _are_twins(files, photos)
+            ):
+                return f"{folder / masks} seems to hold the masks of {name}"
+    return None
+
+
+def _are_twins(masks: list[str], photos: list[str]) -> bool:
+    stems, own = (
+        {roles.without_roles(storage.stem_of(n)) for n in each} for each in (masks, photos)
+    )
+    return 2 * len(stems & own) > len(stems)
+
+
+def _annotations(folders: list[Folder]) -> str | None:
+    tables = [path for folder in folders for path in folder.paths(*_TABLES)][:_SAMPLED_TABLES]
+    if table := next(filter(_SHAPES.matches, tables), None):
+        return f"{table} has boxes or outlines, in a format that is not supported"
+    return None

@@ -1,0 +1,75 @@
+"""Names that say what a folder or file is for, and not what it shows: masks/, 7_gt.png."""
+
+import re
+
+from evenfeed.core import storage
+from evenfeed.formats.discovery.listing import Folder
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+
+_MASK = (
+    r"masks?|labels?(?:maps?|(?:train)?ids)?|annot(?:ation)?s?|anns?|gts?(?:fine|coarse)?"
+    r"|(?:ground)?truths?|segs?|segmentations?(?:(?:class|object)[a-z]*)?|semantic|trimaps?"
+)
+_MASK_WORD = re.compile(_MASK)
+_MASK_IN_NAME = re.compile(rf"(?<![a-z])(?:{_MASK})(?![a-z])", re.IGNORECASE)
+_PHOTO_WORDS = IMAGE_WORDS | {"photo", "photos", "frames", "rgb", "leftimg", "input", "inputs"}
+_PHOTO_WORDS |= {"original", "originals", "raw", "sat"}
+_FILLERS = {"dir", "folder", "ground", "bit", "set", "data"}
+_OTHER_ROLES = {"depth", "target", "targets", "output", "outputs", "hr", "lr", "query", "gallery"}
+_OTHER_ROLES |= {"src", "docs", "doc", "assets", "tests", "examples", "scripts", "figures", "figs"}
+_OTHER_ROLES |= {"static", "notebooks", "results", "runs", "demo", "checkpoints", "predictions"}
+_GLUED = re.compile(r"(train|val|test)(annot|labels?|masks?|gt|images?|imgs?|[ab])")
+
+
+def role_words(name: str) -> list[str]:
+    """As `words`, with a split's name parted from a role's: "trainannot" gives two."""
+    parts = ((_GLUED.fullmatch(word), word) for word in words(name))
+    return [part for glued, word in parts for part in (glued.groups() if glued else [word])]
+
+
+def is_mask_name(name: str) -> bool:
+    return any(map(_MASK_WORD.fullmatch, role_words(name)))
+
+
+def is_photo_name(name: str) -> bool:
+    return not _PHOTO_WORDS.isdisjoint(role_words(name)) and not is_mask_name(name)
+
+
+def without_roles(name: str) -> tuple[str, ...]:
+    """The words that a photo's name shares with its mask's."""
+    own = role_words(name)
+    return tuple(w for w in own if w not in _PHOTO_WORDS | _FILLERS and not _MASK_WORD.fullmatch(w))
+
+
+def is_role_name(name: str) -> bool:
+    """Whether it consists of roles, splits and numbers, as train_images does and cat_images not."""
+    rest = [w for w in without_roles(name) if w not in _OTHER_ROLES and not split_words(w)]
+    is_minor = all(word.isdigit() or word in ("a", "b") for word in rest)
+    return is_minor and len(rest) < len(role_words(name))
+
+
+def masks_beside_photos(folder: Folder) -> dict[str, str]:
+    """Each image file that is the mask of another in the folder, with that photo's name.
+
+    A mask has its photo's name with a word such as "mask", or is a PNG beside a JPEG of its name.
+    """
+    names = [name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())]
+    marked = set(filter(_has_mask_word, names)) if _MASK_IN_NAME.search("/".join(names)) else set()
+    if 0 < len(marked) < len(names):
+        photos = {without_roles(storage.stem_of(n)): n for n in sorted(names) if n not in marked}
+        pairs = {name: photos.get(without_roles(storage.stem_of(name))) for name in sorted(marked)}
+        if any(pairs.values()):
+            return {mask: photo for mask, photo in pairs.items() if photo}
+    lossless = folder.by_suffix.get(".png", ())
+    lossy = [n for suffix in LOSSY_SUFFIXES for n in folder.by_suffix.get(suffix, ()) if lossless]
+    by_stem = {storage.stem_of(name): name for name in lossy}
+    return {
+        n: by_stem[stem] for n in lossless if by_stem and (stem := storage.stem_of(n)) in by_stem
+    }
+
+
+def _has_mask_word(name: str) -> bool:
+    return bool(_MASK_IN_NAME.search(name))

@@ -1,0 +1,62 @@
+"""The reader of DOTA's labelTxt: rows of four corners in pixels, a class and a difficulty."""
+
+import math
+import re
+from array import array
+from collections.abc import Iterator
+
+from evenfeed.core import checks, storage
+from evenfeed.data.contents import Contents
+from evenfeed.data.masks.store import MaskKind
+from evenfeed.data.problems import Place
+from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
+from evenfeed.formats.request import Request
+from evenfeed.images.stores import ImageFiles
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_ROW = re.compile(rf"((?:{_NUMBER}[\s,;]+){{8}})([^\d\s,;].*?)(?:[\s,;]+(\d)(?:\.0)?)?")
+_HEADER = re.compile(r"#.*|['\"]?[A-Za-z][\w ]*['\"]?\s*:.*|")
+_NO_LABEL_FILE = re.compile(r"(classes|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
+
+
+def read(request: Request) -> Contents:
+    path, listing = request.source.path, request.listing
+    folder = path if request.source.is_folder else storage.parent(path)
+    names = listing.walk_split(path, {".txt"}) if folder == path else [storage.name_of(path)]
+    names = [name for name in names if not _NO_LABEL_FILE.fullmatch(storage.name_of(name))]
+    files = [storage.join(folder, name) for name in names]
+    gatherer = Gatherer(path, lambda item, line: Place(files[item], f"line {line}"), in_pixels=True)
+    for item, lines in enumerate(_lines(files)):
+        for number, line in enumerate(lines, start=1):
+            if not _HEADER.fullmatch(line):
+                _add_row(gatherer, item, number, line)
+
+    classes = set(gatherer.keys)
+    if request.classes is None and folder == path:
+        others = [
+            f"{o}/{n}" for o in other_splits(listing, path) for n in listing.walk(o, {".txt"})
+        ]
+        classes |= {row[2] for lines in _lines(others) for row in map(_ROW.fullmatch, lines) if row}
+    top, images = request.locate_images(folder, [lambda n: f"{names[n][:-4]}.png"], len(names))
+    store = ImageFiles.of(top, images, request.decode_rule("ignore"))
+    return gatherer.finish(ids_of_files(names), store, named_classes(classes), request.classes)
+
+
+def _lines(files: list[str]) -> Iterator[list[str]]:
+    texts = storage.each(storage.read_text, files, is_remote=any(map(storage.is_url, files[:1])))
+    return ([line.strip(" \t,;") for line in text.split("\n")] for text in texts)
+
+
+def _add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:
+    row = _ROW.fullmatch(line)
+    values = array("d", map(float, re.findall(_NUMBER, row[1]) if row else ()))
+    if row is None or not math.isfinite(sum(values)):
+        fault = f"{checks.show(line)} is not four corners and a class's name"
+        gatherer.drop("invalid_row", item, number, fault)
+        return
+    xs, ys, is_difficult = values[::2], values[1::2], row[3] not in (None, "0")
+    box, mask = (min(xs), min(ys), max(xs), max(ys)), values.tobytes()
+    gatherer.add(
+        item, number, row[2], box, mask=mask, mask_kind=MaskKind.POINTS, difficult=is_difficult
+    )

@@ -1,0 +1,1 @@
+"""Datasets for semantic segmentation: a label map for each photo."""

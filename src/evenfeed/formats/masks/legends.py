@@ -1,0 +1,98 @@
+"""The files that name the classes of label maps."""
+
+import csv
+import re
+
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.label_maps.coding import Code, Legend
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.images.maps import NO_CODE
+
+_FILES = ("labelmap.txt", "_classes.csv", "class_dict.csv", "class_names.txt")
+_LEVELS_UP = 2
+_CVAT_LINE = re.compile(r"([^#].*?)\s*:\s*(?:(\d+)\s*,\s*(\d+)\s*,\s*(\d+))?\s*:[^:]*:[^:]*")
+_NO_NAME = re.compile(r"|#.*|sep=.?|__ignore__|.*:")
+_COLUMNS = {
+    "name": ("name", "class", "class name", "class_name", "class_names", "label"),
+    "value": ("pixel value", "pixel_value", "value", "id", "index"),
+    "red": ("r", "red"),
+    "green": ("g", "green"),
+    "blue": ("b", "blue"),
+}
+_CHANNELS = ("red", "green", "blue")
+
+
+def find_legend(listing: Listing, masks: str) -> Legend | None:
+    """From the file that lies nearest to the maps."""
+    for folder in listing.upwards(masks, _LEVELS_UP):
+        by_name = {name.lower(): folder / name for name in folder.files}
+        for name in (name for name in _FILES if name in by_name):
+            file = by_name[name]
+            lines = [line.strip() for line in storage.read_text(file).split("\n")]
+            read = _from_table if name.endswith(".csv") else _from_lines
+            return _checked(read(file, lines), file)
+    return None
+
+
+def _from_lines(file: str, lines: list[str]) -> list[tuple[str, Code]]:
+    """CVAT's `name:r,g,b:parts:actions`, or a name on each line. Either counts from 0."""
+    if entries := list(filter(None, map(_CVAT_LINE.fullmatch, lines))):
+        return [
+            (each[1], Code(n, _colour(file, [*each.groups()[1:]]) if each[2] else NO_CODE))
+            for n, each in enumerate(entries)
+            if each[1] != "ignored"
+        ]
+    names = (line.strip("\"',;") for line in lines if not _NO_NAME.fullmatch(line))
+    return [(name, Code(value)) for value, name in enumerate(filter(None, names))]
+
+
+def _from_table(file: str, lines: list[str]) -> list[tuple[str, Code]]:
+    """The header is the first row that names the class, and its value or its colour."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in reader]
+        for at, row in enumerate(rows):
+            header = [cell.lower() for cell in row]
+            places = {
+                k: header.index(n) for k, names in _COLUMNS.items() for n in names if n in header
+            }
+            if "name" in places and ("value" in places or places.keys() >= set(_CHANNELS)):
+                body = [row + [""] * len(header) for row in rows[at + 1 :] if any(row)]
+                records = [{key: row[place] for key, place in places.items()} for row in body]
+                return [(own["name"], _code(file, own, n)) for n, own in enumerate(records)]
+    raise DataError(f"{file} has no header. Begin it with `name,r,g,b` or `Pixel Value,Class`.")
+
+
+def _code(file: str, record: dict[str, str], number: int) -> Code:
+    has_colour = record.keys() >= set(_CHANNELS)
+    colour = _colour(file, [record[channel] for channel in _CHANNELS]) if has_colour else NO_CODE
+    return Code(_number(file, record["value"], 2**31) if "value" in record else number, colour)
+
+
+def _colour(file: str, channels: list[str]) -> int:
+    return int.from_bytes(bytes(_number(file, channel, 256) for channel in channels))
+
+
+def _number(file: str, text: str, limit: int) -> int:
+    if (
+        not re.fullmatch(r"[0-9]{1,10}([.,]0*)?", text)
+        or (n := int(re.split("[.,]", text)[0])) >= limit
+    ):
+        raise DataError(f"{file} has {checks.show(text)} in place of a whole number below {limit}.")
+    return n
+
+
+def _checked(entries: list[tuple[str, Code]], file: str) -> Legend:
+    owners: dict[tuple[str, object], str] = {}
+    for name, (value, colour) in entries:
+        for kind, own in ("name", name), ("value", value), ("colour", colour):
+            if own != NO_CODE and (kind, own) in owners:
+                raise DataError(
+                    f"{file} gives {owners[kind, own]!r} and {name!r} the same {kind}. Correct "
+                    "that, or name the classes with classes={'name': value, ...}."
+                )
+            owners[kind, own] = name
+    if not entries:
+        raise DataError(f"{file} names no class. Fill it in, or remove it.")
+    return dict(entries)

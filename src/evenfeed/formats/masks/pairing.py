@@ -1,0 +1,128 @@
+"""Finding each photo's label map."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.formats.discovery import roles
+from evenfeed.formats.discovery.evidence import Source
+from evenfeed.formats.discovery.image_index import loose_name
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.masks.evidence import split_folder
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+# Cityscapes has several maps for each photo. The first of these that is there holds the classes.
+_CITYSCAPES = ("_labeltrainids", "_labelids")
+_LAST_WORD = re.compile(r"[_.-][^\W\d_][^\W_]*$")
+
+
+class Pairs(NamedTuple):
+    """The names of the photos and of their maps, under the two folders."""
+
+    photo_folder: str
+    photos: list[str]
+    maps: list[str]
+
+
+def pair(listing: Listing, source: Source, chosen: str | None, log: ProblemLog) -> Pairs:
+    """`chosen` is the user's folder of photos."""
+    folders = (split_folder(listing, chosen, source.split),) if chosen else source.photos
+    if len(folders) > 1:
+        raise DataError(
+            f"The maps in {source.path} may be for the images in {' or '.join(folders)}. Choose "
+            "one with images=."
+        )
+    top, maps = next(iter(folders), source.path), maps_in(listing, source.path, source.is_folder)
+    taken = {storage.join(source.path, name) for name in maps}
+    photos = [n for n in listing.walk(top, IMAGE_SUFFIXES) if storage.join(top, n) not in taken]
+    ways = [(_keys(way, photos), _keys(way, maps)) for way in _WAYS[source.is_folder :]]
+    photo_keys, map_keys = max(ways, key=lambda keys: len(set(keys[0]) & set(keys[1])))
+    map_of = _by_key(map_keys, maps, source.path, set(photo_keys))
+    photo_of = _by_key(photo_keys, photos, top, set(map_keys))
+    if not map_of.keys() & photo_of.keys():
+        example = f", such as {maps[0]} and {photos[0]}," if maps and photos else ""
+        raise DataError(
+            f"The maps in {source.path} and the images in {top}{example} have no names in common. "
+            "Name each map as its photo is named, or give the folders as masks= and images=."
+        )
+
+    wanted = [*photo_of] if source.item_list is None else _listed(source.item_list, photo_of, log)
+    if unlabelled := [photo_of[key] for key in wanted if key not in map_of]:
+        message = f"has no map; left it out. Put a map of its name in {source.path}, or remove it."
+        log.add_first("missing_annotations", Place(top, unlabelled[0]), len(unlabelled), message)
+    if spare := [name for name, key in zip(maps, map_keys, strict=True) if key not in photo_of]:
+        message = f"has no photo; left it out. Put a photo of its name in {top}, or remove it."
+        log.add_first("unknown_image", Place(source.path, spare[0]), len(spare), message)
+    kept = [key for key in wanted if key in map_of]
+    return Pairs(top, [photo_of[key] for key in kept], [map_of[key] for key in kept])
+
+
+def maps_in(listing: Listing, top: str, are_beside_photos: bool) -> list[str]:
+    if are_beside_photos:
+        names = []
+        for prefix, folder in listing.tree(top):
+            paired = roles.masks_beside_photos(folder)
+            is_marked = any(map(roles.is_mask_name, paired))
+            is_map = roles.is_mask_name if is_marked else paired.__contains__
+            images = (
+                name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())
+            )
+            names += [prefix + name for name in images if is_map(name)]
+        return sorted(names)
+    names = listing.walk(top, IMAGE_SUFFIXES)
+    for ending in _CITYSCAPES:
+        if own := [name for name in names if storage.stem_of(name).lower().endswith(ending)]:
+            return own
+    return names
+
+
+def _without_roles(stems: list[str]) -> list[str]:
+    """Cityscapes' "leftImg8bit" is one word for a role, with a number in it."""
+    return [" ".join(roles.without_roles(stem.removesuffix("leftimg8bit"))) for stem in stems]
+
+
+def _without_shared_ending(stems: list[str]) -> list[str]:
+    """As in 7_L.png for 7.png, and a_LabelHand.tif for a_S2Hand.tif."""
+    endings = {match and match[0] for match in map(_LAST_WORD.search, stems)}
+    ending = endings.pop() if len(endings) == 1 else None
+    return [stem.removesuffix(ending or "") for stem in stems]
+
+
+_WAYS: tuple[Callable[[list[str]], list[str]], ...] = (list, _without_roles, _without_shared_ending)
+
+
+def _keys(way: Callable[[list[str]], list[str]], names: Sequence[str]) -> list[str]:
+    parts = [name.rpartition("/") for name in names]
+    stems = way([loose_name(own) for _, _, own in parts])
+    return [
+        f"{holder.casefold()}/{stem}" for (holder, _, _), stem in zip(parts, stems, strict=True)
+    ]
+
+
+def _by_key(keys: list[str], names: list[str], top: str, used: set[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, name in zip(keys, names, strict=True):
+        if found.setdefault(key, name) != name and key in used:
+            raise DataError(
+                f"{found[key]} and {name} in {top} stand for the same image. Keep one of them."
+            )
+    return found
+
+
+def _listed(file: str, photo_of: dict[str, str], log: ProblemLog) -> list[str]:
+    """A line has a photo's name, with or without its folder and suffix."""
+    key_of = {loose_name(storage.name_of(name)): key for key, name in photo_of.items()}
+    key_of |= {loose_name(name): key for key, name in photo_of.items()}
+    keys: dict[str, None] = {}
+    for number, line in enumerate(map(str.strip, storage.read_text(file).split("\n")), start=1):
+        name = loose_name(line.replace("\\", "/"))
+        first = loose_name(storage.name_of(name.partition(" ")[0]))
+        if key := key_of.get(name) or key_of.get(storage.name_of(name)) or key_of.get(first):
+            keys[key] = None
+        elif line and not line.startswith("#"):
+            message = f"no photo is called {line!r}; left it out."
+            log.add("unknown_image", Place(file, f"line {number}"), message)
+    return list(keys)

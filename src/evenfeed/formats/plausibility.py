@@ -1,0 +1,64 @@
+"""Results that load, but that are unlikely to be what the user means."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Problem
+from evenfeed.display import wording
+
+_DROPPED = "dropped the object."
+_NEARLY_ALL = 0.9
+_ENOUGH = 10
+_NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
+
+
+def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
+    """`has_classes` says that the user gave `classes`."""
+
+    def problem(kind: str, message: str) -> Problem:
+        return Problem(kind, contents.origin, "the dataset", message)
+
+    kept = len(contents.objects.labels)
+    dropped = sum(
+        each.message.endswith(_DROPPED) and not (has_classes and each.kind == "unknown_class")
+        for each in contents.problems
+    )
+    if dropped >= max(_ENOUGH, _NEARLY_ALL * (dropped + kept)):
+        yield problem(
+            "mostly_dropped",
+            f"only {kept:,} of {dropped + kept:,} objects could be used, so the file probably "
+            "means something else than its format says. See the other problems, and correct it.",
+        )
+    used = len(np.unique(contents.objects.labels)) if contents.format == "folder" else 0
+    if used >= max(2 * _ENOUGH, _NEARLY_ALL * kept):
+        yield problem(
+            "single_items",
+            f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
+            "If so, give the images and their labels to Dataset.from_arrays.",
+        )
+    is_sorted_here = contents.format in ("folder", "voc", "dota") and not has_classes
+    if is_sorted_here and (ordered := _by_number(contents.classes)) != contents.classes:
+        name = next(a for a, b in zip(contents.classes, ordered, strict=True) if a != b)
+        pattern = (
+            f'f"{match[1]}{{n}}"' if (match := _NUMBERED.fullmatch(name)) and match[1] else "str(n)"
+        )
+        first, last = (int(re.sub(r"\D", "", each)) for each in (ordered[0], ordered[-1]))
+        is_range = last - first + 1 == len(ordered)
+        listed = f"[{pattern} for n in range({first}, {last + 1})]"
+        yield problem(
+            "numbered_classes",
+            f"the classes are sorted as text, as in torchvision, so {name!r} has the label "
+            f"{contents.classes.index(name)}. For the order of their numbers, pass "
+            f"classes={listed if is_range else f'[{wording.some([*map(repr, ordered)], 12)}]'}.",
+        )
+
+
+def _by_number(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Sorted by their numbers, if the names differ in nothing else."""
+    matches = list(filter(None, map(_NUMBERED.fullmatch, names)))
+    if len(matches) < len(names) or len({match[1] for match in matches}) != 1:
+        return names
+    return tuple(match[0] for match in sorted(matches, key=lambda match: int(match[2])))

@@ -1,0 +1,114 @@
+"""Image files whose pixels are codes for classes: grey values, palette indices or colours."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evenfeed.core.errors import DataError
+from evenfeed.images.decoding import Size, opened
+
+NO_CODE = -(2**40)
+"""The value of a colour that is not grey, and the colour of a value that is not from 0 to 255."""
+
+_GREY = 0x010101
+_FEW_COLOURS = 4096
+
+
+class Tally(NamedTuple):
+    """What a map holds.
+
+    Attributes:
+        cells: int64 [codes, 3]: each code's value, its colour as 0xRRGGBB, and its pixels.
+    """
+
+    size: Size
+    cells: NDArray[np.int64]
+
+
+class Codes(NamedTuple):
+    """A map's pixels as numbers. Where `palette` is given they are indices into it, and else
+    values or, if `are_colours`, colours as 0xBBGGRR."""
+
+    pixels: NDArray[np.uint8] | NDArray[np.int32]
+    palette: NDArray[np.int64] | None = None
+    are_colours: bool = False
+
+
+def tally(content: bytes | NDArray[Any], name: str) -> Tally:
+    if isinstance(content, np.ndarray):
+        return _tally_of_values(content)
+    with opened(content, name) as stored:
+        image, size = _plain(stored, name), (stored.height, stored.width)
+        if image.mode in ("L", "P"):
+            counts = np.array(image.histogram())
+            values = counts.nonzero()[0]
+            return Tally(size, np.stack([values, _palette(image)[values], counts[values]], axis=1))
+        if image.mode != "RGB":
+            return _tally_of_values(_whole(image, name))
+        listed = image.getcolors(_FEW_COLOURS)
+        if listed is None:
+            raise DataError(
+                f"{name} has over {_FEW_COLOURS:,} colours, so it is a photo or a smoothed mask. "
+                "Give masks= the folder of the label maps, and resize those by nearest neighbour."
+            )
+        totals, channels = zip(*listed, strict=True)
+        colours = np.array(channels) @ (2**16, 2**8, 1)
+        return Tally(size, np.stack([values_of(colours), colours, totals], axis=1))
+
+
+def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
+    if isinstance(content, np.ndarray):
+        return Codes(np.ascontiguousarray(content, np.int32))
+    with opened(content, name) as stored:
+        image = _plain(stored, name)
+        if image.mode in ("L", "P"):
+            return Codes(np.asarray(image), _palette(image))
+        if image.mode != "RGB":
+            return Codes(_whole(image, name))
+        words = np.frombuffer(image.tobytes("raw", "RGBX"), "<i4") & 0xFFFFFF
+        return Codes(words.reshape(image.height, image.width), are_colours=True)
+
+
+def values_of(colours: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.where(colours % _GREY == 0, colours // _GREY, NO_CODE)
+
+
+def colours_of(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.where((values >= 0) & (values < 256), values * _GREY, NO_CODE)
+
+
+def _plain(image: Image.Image, name: str) -> Image.Image:
+    """Without alpha, and with black and white as 0 and 255."""
+    if image.format in ("JPEG", "MPO"):
+        raise DataError(
+            f"{name} is a mask saved as JPEG, which blurs the values at every edge. Export the "
+            "masks again as PNG."
+        )
+    if image.mode in ("L", "P", "RGB", "F") or image.mode.startswith("I"):
+        return image
+    return image.convert("L" if image.mode in ("1", "LA") else "RGB")
+
+
+def _palette(image: Image.Image) -> NDArray[np.int64]:
+    """The colour of each of the 256 values."""
+    if image.mode == "L":
+        return np.arange(256) * _GREY
+    channels, listed = np.zeros(768, np.int64), image.getpalette() or []
+    channels[: len(listed)] = listed
+    return channels.reshape(256, 3) @ (2**16, 2**8, 1)
+
+
+def _whole(image: Image.Image, name: str) -> NDArray[np.int32]:
+    values = np.asarray(image)
+    if values.dtype.kind == "f" and not ((values == np.rint(values)) & (abs(values) < 2**31)).all():
+        raise DataError(f"{name} has values that are not whole numbers. Save the classes' numbers.")
+    return values.astype(np.int32)
+
+
+def _tally_of_values(pixels: NDArray[Any]) -> Tally:
+    values, counts = np.unique(pixels, return_counts=True)
+    values = values.astype(np.int64)
+    cells = np.stack([values, colours_of(values), counts], axis=1)
+    return Tally((pixels.shape[0], pixels.shape[1]), cells)

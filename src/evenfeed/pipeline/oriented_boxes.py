@@ -1,0 +1,116 @@
+"""The smallest rectangle around each object's moved outline, before any clipping."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError
+from evenfeed.core.kernels import brief_kernel, subkernel
+from evenfeed.core.packed import offsets_from
+from evenfeed.pipeline.blame import blame
+from evenfeed.pipeline.geometry import Floats, mapped
+from evenfeed.pipeline.plan import Plan
+
+_LEAST_ANGLE = -np.pi / 4
+# Rounding must not turn a box that lies at the very end of the range of angles by half a turn.
+_ROUNDING = 1e-9
+
+
+def four_corners(plan: Plan, objects: NDArray[np.int64]) -> tuple[Floats, NDArray[np.int64]]:
+    """[n, 4, 2] of (x, y) in each object's image: its polygon of four points, or else its box.
+
+    The second result lists those of them that have a mask of any other shape.
+    """
+    corners = plan.objects.boxes[objects][:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+    masks = plan.objects.masks[objects]
+    rows, points = masks.quadrilaterals(plan.layers.size[plan.layer_of(objects)])
+    is_other = masks.is_present
+    corners[rows], is_other[rows] = points, False
+    return corners, is_other.nonzero()[0]
+
+
+def oriented_boxes(plan: Plan, objects: NDArray[np.int64]) -> NDArray[np.float32]:
+    """[n, 5] of (centre x, centre y, width, height, radians) on the canvas.
+
+    The width is the longer side. The angle is that from the x axis to it, clockwise on the screen,
+    from -pi/4 up to 3 pi/4.
+    """
+    layers, (corners, others) = plan.layer_of(objects), four_corners(plan, objects)
+    points, offsets = corners.reshape(-1, 2), np.arange(0, 4 * len(corners) + 1, 4)
+    for layer in set(layers.tolist()):
+        plan.sources[layer].refuse_masks_left_behind()
+    if len(others):
+        outlines = list(corners)
+        for n in others.tolist():
+            source, number = plan.sources[layers[n]], objects[n] - plan.objects.offsets[layers[n]]
+            try:
+                outline = source.outline(int(number))
+            except DataError as error:
+                blame(error, source)
+                raise
+            outlines[n] = outline if len(outline) else outlines[n]
+        points, offsets = np.concatenate(outlines), offsets_from([*map(len, outlines)])
+    boxes = np.empty((len(objects), 5), np.float32)
+    _enclose(boxes, points, offsets, plan.layers.matrix[layers])
+    return boxes
+
+
+@brief_kernel
+def _enclose(
+    boxes: NDArray[np.float32], points: Floats, offsets: NDArray[np.int64], matrices: Floats
+) -> None:
+    moved, hull = np.empty_like(points), np.empty((len(points) + 1, 2))
+    for n in range(len(boxes)):
+        own = moved[offsets[n] : offsets[n + 1]]
+        for k in range(len(own)):
+            point = points[offsets[n] + k]
+            own[k, 1], own[k, 0] = mapped(matrices[n], point[1], point[0])
+        _smallest_rectangle(boxes[n], hull[: _wrap(hull, own)])
+
+
+@subkernel
+def _wrap(hull: Floats, points: Floats) -> int:
+    """Write the convex hull, going round from the leftmost point. Returns its length."""
+    first = 0
+    for k in range(len(points)):
+        if (points[k, 0], points[k, 1]) < (points[first, 0], points[first, 1]):
+            first = k
+    count, x, y = 0, points[first, 0], points[first, 1]
+    while count < len(points):
+        hull[count, 0], hull[count, 1] = x, y
+        count, across, down, best = count + 1, 0.0, 0.0, first
+        for k in range(len(points)):
+            a, b = points[k, 0] - x, points[k, 1] - y
+            turn, length, longest = across * b - down * a, a * a + b * b, across**2 + down**2
+            is_in_line = turn * turn <= _ROUNDING**2 * length * longest
+            if length > longest if is_in_line else turn < 0:
+                across, down, best = a, b, k
+        x, y = points[best, 0], points[best, 1]
+        if x == points[first, 0] and y == points[first, 1]:
+            break
+    return count
+
+
+@subkernel
+def _smallest_rectangle(box: NDArray[np.float32], hull: Floats) -> None:
+    """One of its sides lies along an edge of the hull."""
+    least = np.inf
+    for n in range(len(hull)):
+        p, q = hull[n], hull[(n + 1) % len(hull)]
+        angle = np.arctan2(q[1] - p[1], q[0] - p[0])
+        cos, sin = np.cos(angle), np.sin(angle)
+        start, end, low, high = np.inf, -np.inf, np.inf, -np.inf
+        for k in range(len(hull)):
+            along, off = cos * hull[k, 0] + sin * hull[k, 1], cos * hull[k, 1] - sin * hull[k, 0]
+            start, end, low, high = (
+                min(start, along),
+                max(end, along),
+                min(low, off),
+                max(high, off),
+            )
+        width, height = end - start, high - low
+        if width * height < least * (1 - _ROUNDING):
+            least, along, off = width * height, (start + end) / 2, (low + high) / 2
+            box[0], box[1] = cos * along - sin * off, sin * along + cos * off
+            box[2], box[3] = max(width, height), min(width, height)
+            angle += np.pi / 2 if width < height * (1 - _ROUNDING) else 0.0
+            box[4] = angle - np.pi * np.floor((angle - _LEAST_ANGLE + _ROUNDING) / np.pi)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,31 +43,47 @@ def split(
     Returns:
         By name, the part's item indices as sorted int64.
     """
-    labels, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.SPLIT)
+    labels, seed = Labels(labels), checks.seed(seed)
     shares = _checked_fractions(fractions)
     names = [name for name, share in shares.items() if share]
-    wanted = np.array([shares[name] for name in names])
+    division = divide(labels, np.array([shares[name] for name in names]), groups, seed)
+    _warn_of_absences(division, names)
+    part_of_name = dict(zip(names, itertools.count()))
+    return {name: np.flatnonzero(division.parts == part_of_name.get(name, -1)) for name in shares}
+
+
+class Division(NamedTuple):
+    parts: Int64
+    """[items], each item's part."""
+    classes: list[Any]
+    """The classes that have items."""
+    counts: Int64
+    """[classes + 1, parts], a part's items of each class, and in the last row all its items."""
+    is_grouped: bool
+
+
+def divide(labels: Labels, fractions: Float64, groups: Any, seed: int) -> Division:
+    """Search for the parts. The fractions are positive and sum to 1."""
+    key = keys.derive(seed, keys.Purpose.SPLIT)
     unit_of_item = np.arange(len(labels)) if groups is None else _group_numbers(groups, len(labels))
     units = int(unit_of_item.max(initial=-1)) + 1
-    if units < len(names):
+    if units < len(fractions):
         raise ArgumentError(
-            f"{len(names)} parts need at least as many {'items' if groups is None else 'groups'}, "
-            f"but there are {units}. Ask for fewer parts."
+            f"{len(fractions)} parts need at least as many "
+            f"{'items' if groups is None else 'groups'}, but there are {units}. "
+            "Ask for fewer parts."
         )
 
     # Units are numbered at random, so that nothing below depends on the order of the file.
     unit_of_item = keys.permutation(keys.derive(key, 1), units)[unit_of_item]
     is_grouped = units < len(labels)
-    problem = _problem(_unit_table(labels, unit_of_item, units), wanted, is_grouped)
+    problem = _problem(_unit_table(labels, unit_of_item, units), fractions, is_grouped)
     parts = _initial_parts(
-        problem, _sizes(wanted, units, at_least_one=is_grouped), keys.derive(key, 2)
+        problem, _sizes(fractions, units, at_least_one=is_grouped), keys.derive(key, 2)
     )
     counts = improve(problem, parts, keys.derive(key, 3))
     used = [labels.classes[label] for label in np.flatnonzero(labels.item_counts)]
-    _warn_of_absences(used, names, counts, is_grouped)
-
-    part_of_item, part_of_name = parts[unit_of_item], dict(zip(names, itertools.count()))
-    return {name: np.flatnonzero(part_of_item == part_of_name.get(name, -1)) for name in shares}
+    return Division(parts[unit_of_item], used, counts, is_grouped)
 
 
 def _checked_fractions(fractions: object) -> dict[str, float]:
@@ -178,9 +194,8 @@ def _initial_parts(problem: Problem, sizes: Int64, key: int) -> Int64:
     return parts
 
 
-def _warn_of_absences(
-    classes: list[Any], names: list[str], counts: Int64, is_grouped: bool
-) -> None:
+def _warn_of_absences(division: Division, names: list[str]) -> None:
+    _, classes, counts, is_grouped = division
     faults = []
     for name, column in zip(names, counts.T, strict=True):
         absent = [checks.show(classes[label]) for label in np.flatnonzero(column[:-1] == 0)]

@@ -154,6 +154,55 @@ def test_version_1_files_still_restore_and_are_still_written(load, tmp_path):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(example.read_text())
 
 
+def partly_checked():
+    """As in LVIS: of the images that show no dog, only 2, 8, 14, 20 and 26 were checked for one."""
+    file = kennel()
+    for record in file["images"]:
+        record["neg_category_ids"] = [7] if record["id"] % 6 == 2 else []
+    return file
+
+
+def test_a_verified_pool_leaves_out_images_that_were_never_checked(load, tmp_path):
+    data = load(partly_checked())
+    loaded = ef.load_pool(ef.Pool("dogs", label="dog", verified=True), data)
+    assert loaded.ids.tolist() == [n for n in range(1, 31) if n % 6 != 5]
+    first = ef.load_pool(ef.Pool("dogs", label="dog", verified=True, first=6), data)
+    assert (first.ids.tolist(), first.labels.tolist()) == ([1, 2, 3, 4, 6, 7], [0, 0, 1, 0, 1, 0])
+    loaded.save(tmp_path / "pool.json")
+    assert json.loads((tmp_path / "pool.json").read_text())["pool"]["verified"] is True
+    assert ef.restore_pool(tmp_path / "pool.json", data).provenance() == loaded.provenance()
+    with refused_as_argument("needs 26 verified items, but has 10 with 'dog' and 15 without"):
+        ef.load_pool(ef.Pool("dogs", label="dog", verified=True, n=26), data)
+    assert len(ef.load_pool(ef.Pool("dogs", label="dog", verified=True), load(kennel()))) == 30
+
+
+def test_unchecked_negatives_are_counted_in_a_warning(load):
+    data, example = load(partly_checked()), Path(__file__).with_name("pool_v1.json")
+    for make in lambda: ef.load_pool(DOGS, data), lambda: ef.restore_pool(example, data):
+        with pytest.warns(ef.EvenfeedWarning, match="2 of the 6 images .* 'dog'.*verified=True"):
+            assert make().ids.tolist() == [2, 5, 11, 24, 27, 30]
+
+
+def test_a_verified_pool_of_real_lvis_images(shared):
+    path = shared / "longtail/lvis/lvis_val_100.json"
+    file = json.loads(path.read_text())
+    found = {}
+    for record in file["annotations"]:
+        found.setdefault(record["category_id"], set()).add(record["image_id"])
+
+    def absent(number):
+        return {image["id"] for image in file["images"] if number in image["neg_category_ids"]}
+
+    number = max(found, key=lambda each: len(found[each]) * len(absent(each)))
+    data = ef.load_dataset(path)
+    name = data.classes[data.class_ids.tolist().index(number)]
+    loaded = ef.load_pool(ef.Pool("p", label=name, verified=True), data)
+    assert set(loaded.ids[loaded.labels == 1]) == found[number]
+    assert set(loaded.ids[loaded.labels == 0]) == absent(number) != set()
+    with pytest.warns(ef.EvenfeedWarning, match=f"{100 - len(loaded)} of the 100 images"):
+        ef.load_pool(ef.Pool("p", label=name), data)
+
+
 def test_a_bad_file_is_named(load, tmp_path):
     data, file = load(kennel()), tmp_path / "pool.json"
     text = Path(__file__).with_name("pool_v1.json").read_text()
@@ -186,6 +235,7 @@ def test_bad_arguments_are_named(load, tmp_path):
         "label 'x' is not one of .*'animal', 'cat', 'dog'": loading("x"),
         "label must be a class name": loading(7),
         "n must be even": loading(balanced=True, n=5),
+        "verified must be": loading(verified="yes"),
         "first must be at least 1": loading(first=0),
         "needs 31 items, but has 10 with 'dog' and 20 without. Lower n to 30": loading(n=31),
         "needs 22 items, half of each kind.*Lower n to 20": loading(balanced=True, n=22),

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
-from evenfeed.data.dataset import Dataset
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.objects import read_only
 from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
@@ -39,6 +39,8 @@ class Pool:
         balanced: Take as many positives as negatives.
         n: Draw this many items; if balanced, half of each. Too few is an error.
         selection: Free text for the provenance, such as why this pool was chosen.
+        verified: Before all else, leave out the images that were never checked for the class.
+            Only LVIS has such images.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Pool:
     balanced: bool = False
     n: int | None = None
     selection: str = ""
+    verified: bool = False
 
     def __post_init__(self) -> None:
         split = None if self.split is None else _text("split", self.split, "a name such as 'val'")
@@ -61,6 +64,7 @@ class Pool:
             balanced=checks.flag("balanced", self.balanced),
             n=None if self.n is None else checks.integer("n", self.n, 1),
             selection=_text("selection", self.selection, "text"),
+            verified=checks.flag("verified", self.verified),
         )
         if self.balanced and self.n and self.n % 2:
             raise ArgumentError(f"n must be even for a balanced pool, got {self.n}.")
@@ -83,6 +87,7 @@ class LoadedPool:
         self._pool, self._seed, self._images = pool, seed, images
         self.dataset = dataset
         self.labels = read_only(_labels_of(dataset, pool.label))
+        _warn_of_unchecked(pool, dataset)
         self._kept = list(images.of(dataset)) if preload else None
 
     def __len__(self) -> int:
@@ -131,10 +136,13 @@ class LoadedPool:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the ids, labels, settings and provenance as JSON, for `restore_pool`."""
+        settings = asdict(self._pool)
+        if not self._pool.verified:
+            del settings["verified"]  # Releases that lack this setting can then restore the file.
         write_manifest(
             checks.path("path", path),
             provenance=self.provenance(),
-            pool=asdict(self._pool),
+            pool=settings,
             size=self._images.recipe.size,
             ids=self._plain_ids(),
             labels=self.labels.tolist(),
@@ -192,6 +200,8 @@ def load_pool(
             f"Several items have the id {checks.show(ids[at])}, so a pool could not be restored. "
             "Make it from a dataset whose ids are distinct."
         )
+    if pool.verified:
+        by_id = by_id[_are_checked(dataset, pool.label)[by_id]]
     candidates = by_id[: pool.first]
     labels = _labels_of(dataset, pool.label)[candidates]
     chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL))
@@ -261,7 +271,7 @@ def _choose(pool: Pool, labels: NDArray[np.int64], key: int) -> NDArray[np.int64
     if most < (pool.n or 1):
         remedy = f"Lower n to {most}, or use more items." if most else "Use more items."
         raise ArgumentError(
-            f"The pool {pool.name!r} needs {pool.n or 'some'} items"
+            f"The pool {pool.name!r} needs {pool.n or 'some'} {'verified ' * pool.verified}items"
             f"{', half of each kind' if pool.balanced else ''}, but has {positives} with "
             f"{pool.label!r} and {negatives} without. {remedy}"
         )
@@ -282,6 +292,25 @@ def _labels_of(dataset: Dataset, name: str) -> NDArray[np.int64]:
     labels = np.zeros(len(dataset), np.int64)
     labels[count_table_of(Labels(dataset)).items_with(dataset.classes.index(name))] = 1
     return labels
+
+
+def _are_checked(dataset: Dataset, name: str) -> NDArray[np.bool_]:
+    """Which items someone looked at for the class. LVIS looks for only a few in each image."""
+    contents, label = contents_of(dataset), dataset.classes.index(name)
+    if contents.checked_absent is None:
+        return np.ones(len(dataset), bool)
+    are_checked = contents.checked_absent[:, [label]].toarray().ravel().astype(bool)
+    are_checked[contents.objects.groups()[contents.objects.labels == label]] = True
+    return are_checked
+
+
+def _warn_of_unchecked(pool: Pool, items: Dataset) -> None:
+    if count := np.count_nonzero(~_are_checked(items, pool.label)):
+        warn(
+            f"{count:,} of the {len(items):,} images in the pool {pool.name!r} were never checked "
+            f"for {pool.label!r}. They count as negative, but may show one. To leave them out, "
+            "make the pool with ef.Pool(..., verified=True)."
+        )
 
 
 def _unknown_label(pool: Pool, dataset: Dataset) -> str:

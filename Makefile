@@ -2,6 +2,7 @@
 PYTHON ?= python3
 COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
+SPEECH ?= ../shared/data/speech
 # What `bench-release` runs: the benchmarks of the pipeline that need no peer.
 ONLY ?= release_recipes release_cached release_reading python_calls gil interference release_first_run
 # A process for each core. One that has finished its share takes tests from the others.
@@ -44,7 +45,7 @@ test-releases: .venv/.ready
 	EVENFEED_LONG=1 .venv/bin/pytest tests/releases
 
 bench: .venv-bench/.ready
-	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(ARGS)
 
 bench-release: .venv-bench-release/.ready
 	.venv-bench-release/bin/python -m benchmarks $(COCO) --only $(ONLY) $(ARGS)

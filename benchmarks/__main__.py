@@ -5,11 +5,13 @@ import os
 import sys
 from pathlib import Path
 
+from benchmarks.arrays import arrow_labels, compiled_points
 from benchmarks.balance import balance
 from benchmarks.commands import inspecting
 from benchmarks.detectors import rtdetr, yolo, yolo_memory, yolo_ranks, yolo_resuming
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
+from benchmarks.lengths import length_scale, lengths
 from benchmarks.likeness import likeness
 from benchmarks.memory import memory
 from benchmarks.reading import reading
@@ -63,7 +65,17 @@ BY_FOLDER = {
         release_first_run,
         python_calls,
     ),
-    "longtail": (balance, samplers, sampler_scale, points, reservoirs, splits),
+    "longtail": (
+        balance,
+        samplers,
+        sampler_scale,
+        points,
+        reservoirs,
+        splits,
+        arrow_labels,
+        compiled_points,
+    ),
+    "speech": (lengths, length_scale),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
 
@@ -74,6 +86,7 @@ def main():
     parser.add_argument(
         "longtail", type=Path, nargs="?", help="a folder with taco, lvis and coco_voc_lt"
     )
+    parser.add_argument("speech", type=Path, nargs="?", help="a folder with nchlt_zulu")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)

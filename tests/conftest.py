@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import evenfeed as ef
 from evenfeed.cli.main import main
+from evenfeed.display import progress
 from tests import builders
 
 SHARED = Path(os.getenv("EVENFEED_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
@@ -103,6 +104,7 @@ def command(tmp_path, monkeypatch, capsys):
         monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setattr(sys, "argv", ["evenfeed", *map(str, arguments)])
         monkeypatch.setattr(logging.getLogger("evenfeed"), "disabled", False)  # to restore it
+        progress._console.cache_clear()  # Each command would be a new process.
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
             main()

@@ -12,7 +12,7 @@ from tests import exports
 from tests.builders import shapes_dataset
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "classification"])
+@pytest.mark.parametrize("name", sorted(set(RECIPES) - {"classification", "segmentation"}))
 def test_every_recipes_boxes_and_masks_are_drawn_where_its_objects_are(name, monkeypatch):
     """An object of class c is bright in channel c alone."""
     data, scenes = shapes_dataset(4, scale=2), []

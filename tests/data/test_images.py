@@ -40,7 +40,7 @@ def test_16_bit_grey_is_scaled_not_clipped():
 
 
 def test_32_bit_pixels_are_refused():
-    with pytest.raises(ef.DataError, match="x.jpg has 32-bit pixels"):
+    with pytest.raises(ef.DataError, match="x.jpg has signed or 32-bit pixels.*value_range="):
         decode(encoded(np.ones((2, 2), np.float32), "TIFF"))
 
 
@@ -125,5 +125,7 @@ def test_real_oddities_decode(shared):
     paths = [path for path in sorted(shared.glob("oddities/**/*")) if path.suffix in suffixes]
     data = ef.Dataset.from_arrays(paths, labels=[0] * len(paths))
     assert len(data) > 180
-    for sample, size in zip(data, data.sizes.tolist(), strict=True):
-        assert (sample.image.shape, sample.image.dtype) == ((*size, 3), np.uint8)
+    with pytest.warns(ef.EvenfeedWarning, match="tm3n3p02.png is drawn only in its alpha"):
+        images = [sample.image for sample in data]
+    for image, size in zip(images, data.sizes.tolist(), strict=True):
+        assert (image.shape, image.dtype) == ((*size, 3), np.uint8)

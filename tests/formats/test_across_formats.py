@@ -46,7 +46,8 @@ def test_saving_keeps_masks_flags_and_images_in_memory(tmp_path):
     write_coco(tmp_path / "coco", coco_file())
     parts = [ef.load_dataset(tmp_path / name) for name in ("records", "yolo", "voc", "coco")]
     data = ef.concat([SHAPES.subset([0, 3]), *parts])
-    data.save(tmp_path / "all.json")
+    with pytest.warns(ef.EvenfeedWarning, match="text as ids"):
+        data.save(tmp_path / "all.json")
     again = ef.load_dataset(tmp_path / "all.json", classes=data.classes, strict=True)
     assert_same(again, data)
     for field in "is_crowd", "difficult", "area":

@@ -59,7 +59,7 @@ def test_an_image_outside_the_classes_is_reported(tmp_path):
     [
         ["a.jpg"],
         ["train/a.jpg", "val/a.jpg"],
-        ["images/a.jpg", "masks/a.png"],
+        ["images/a.jpg", "depth/a.png"],
         ["train/images/a.jpg"],
         ["train_images/a.jpg", "extra/a.jpg"],
     ],

@@ -173,12 +173,10 @@ def test_a_repair_is_reported_by_file_and_line(tmp_path, text, kind):
 
 def test_keypoints_are_never_a_polygon(tmp_path):
     text = f"{ROW} 0.4 0.5 2 0.6 0.5 1"
-    with pytest.raises(ef.DataError, match="line 1.*kpt_shape"):
-        ef.load_dataset(with_labels(tmp_path, text))
-    data = load_with_problems(
-        with_labels(tmp_path, text, f"{YAML}kpt_shape: [2, 3]"), ["extra_columns"]
-    )
-    assert (data[0].boxes.tolist(), data[0].has_mask.tolist()) == ([BOX], [False])
+    guessed = load_with_problems(with_labels(tmp_path, text), ["missing_kpt_shape"])
+    for data in guessed, ef.load_dataset(with_labels(tmp_path, text, f"{YAML}kpt_shape: [2, 3]")):
+        assert (data[0].boxes.tolist(), data[0].has_mask.tolist()) == ([BOX], [False])
+        assert data[0].keypoints.tolist() == [[[24, 20, 2], [36, 20, 1]]]
 
 
 def test_boxes_and_polygons_in_one_file(tmp_path):

@@ -11,6 +11,7 @@ import evenfeed as ef
 from evenfeed import ops
 from evenfeed.loading.loader import stream_of
 from tests import exports
+from tests.annotations.painted import corners, faces
 from tests.builders import noise, refused_as_argument, shapes_dataset
 from tests.frameworks.jobs import yolo_train
 from tests.frameworks.test_models import assert_learns
@@ -106,15 +107,57 @@ def test_eval_boxes_and_pixels_are_ultralytics_own(ultralytics, tmp_path, size):
     ],
 )
 def test_yolos_losses_take_the_batch(ultralytics, name, options):
+    from ultralytics.cfg import get_cfg
     from ultralytics.nn import tasks
 
     kind = tasks.SegmentationModel if options else tasks.DetectionModel
     model = kind(f"{name}.yaml", nc=3, verbose=False)
-    model.args = ultralytics.cfg.get_cfg(overrides=options)
+    model.args = get_cfg(overrides=options)
     batch = ef.Loader(DATA, ef.recipes.Yolo(128, **options), 4, framework="torch").batch(0, 0)
     losses = model.loss(batch | {"img": batch["img"] / 255})[0]
     assert (losses[:3] > 0).all()
     assert_learns(model, losses.sum())
+
+
+@pytest.mark.parametrize("task", ["pose", "obb"])
+def test_yolos_pose_and_obb_losses_take_the_batch(ultralytics, task):
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn import tasks
+
+    kind, shape = (
+        (tasks.PoseModel, {"data_kpt_shape": (3, 3)}) if task == "pose" else (tasks.OBBModel, {})
+    )
+    model = kind(f"yolo11n-{task}.yaml", nc=3, verbose=False, **shape)
+    model.args = get_cfg()
+    recipe = ef.recipes.Yolo(128, task=task, augment=ops.yolo(task=task, degrees=45))
+    batch = ef.Loader(faces(4), recipe, 4, framework="torch").batch(0, 0)
+    losses = model.loss(batch | {"img": batch["img"] / 255})[0]
+    assert (losses[:3] > 0).all()
+    assert_learns(model, losses.sum())
+
+
+def test_oriented_boxes_agree_with_opencvs(tmp_path):
+    cv2, rng = pytest.importorskip("cv2"), np.random.default_rng(0)
+    points = corners(30, 20, 30, 12, 0.4) + rng.uniform(-2, 2, (4, 2))
+    row = " ".join(map(str, points.ravel()))
+    exports.write(tmp_path, {"labelTxt/a.txt": f"{row} ship 0", "images/a.png": None})
+    data, augment = ef.load_dataset(tmp_path), [ops.Flip(), ops.Affine((0.5, 2), 180, 0.2, 10)]
+    recipe = ef.recipes.Detection(128, oriented=True, augment=augment).bind(data)
+
+    def points_of(box):
+        return np.rint(5 * cv2.boxPoints(box) + 400).astype(np.int32)
+
+    for seed in range(50):
+        row = recipe(data[0], seed)
+        moved = points @ row["matrix"][:, :2].T + row["matrix"][:, 2]
+        x, y, width, height, angle = row["oriented_boxes"][0].tolist()
+        theirs = cv2.minAreaRect(moved.astype(np.float32))
+        ours = (x, y), (width, height), np.degrees(angle)
+        a, b = (  # OpenCV's exact intersection fails on boxes that nearly coincide.
+            cv2.fillConvexPoly(np.zeros((1500, 1500), np.uint8), points_of(box), 1)
+            for box in (ours, theirs)
+        )
+        assert (a & b).sum() > 0.99 * (a | b).sum()
 
 
 @pytest.mark.parametrize("name", ["RTDetr", "DFine"])
@@ -239,8 +282,20 @@ def test_an_untested_version_is_named(ultralytics, monkeypatch):
         ef.adapters.ultralytics.trainer(feed=True)
 
 
-def test_the_trainers_plots_and_validation_work(host_for):
-    host = host_for(epochs=1, batch=12)
+@pytest.mark.parametrize("task", ["pose", "obb"])
+def test_the_feeds_points_and_oriented_boxes_are_ultralytics_own(host_for, task):
+    """With a mirror as the only augmentation, its own loader gives the same labels."""
+    still = dict.fromkeys(("mosaic", "translate", "scale"), 0)
+    host = host_for(task, fliplr=1.0, **still)
+    ours = next(iter(feed_of(host)))
+    theirs = host.build_dataset(host.data["train"], "train", 6)[0]
+    for key in ("bboxes", "keypoints") if task == "pose" else ("bboxes",):
+        assert ours[key][0].numpy() == pytest.approx(theirs[key][0].numpy(), abs=2e-3)
+
+
+@pytest.mark.parametrize("task", ["detect", "pose", "obb"])
+def test_the_trainers_plots_and_validation_work(host_for, task):
+    host = host_for(task, epochs=1, batch=12)
     host.train()
     assert {"train_batch0.jpg", "labels.jpg", "results.csv"} <= {
         f.name for f in host.save_dir.iterdir()

@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
+from tests import exports
+from tests.annotations.painted import faces, regions
 from tests.builders import noise, shapes_dataset
 from tests.recipes.test_augmentation import core
 
@@ -43,6 +45,38 @@ def test_torchvisions_detectors(torch, name):
     )
     images = plain.batch(0, 0)["images"]
     assert model.transform(images)[0].image_sizes == [image.shape[1:] for image in images]
+
+
+def test_keypoint_rcnn(torch):
+    make = pytest.importorskip("torchvision.models.detection").keypointrcnn_resnet50_fpn
+    sizes = {"min_size": 96, "max_size": 128}
+    model = make(weights_backbone=None, num_keypoints=3, box_batch_size_per_image=8, **sizes)
+    recipe = ef.recipes.Torchvision(**sizes, keypoints=True)
+    batch = next(iter(ef.Loader(faces(2), recipe, 2, framework="torch")))
+    losses = model(batch["images"], batch["targets"])
+    assert losses["loss_keypoint"] > 0
+    assert_learns(model, sum(losses.values()))
+
+
+def test_segformer(torch):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.SegformerConfig(num_labels=4, depths=[1] * 4)
+    model = transformers.SegformerForSemanticSegmentation(config)
+    recipe = ef.recipes.Segmentation(96, channels_first=True)
+    batch = next(iter(ef.Loader(regions(), recipe, 4, framework="torch")))
+    assert (batch["label_map"] == config.semantic_loss_ignore_index).any()
+    assert_learns(model, model(batch["image"], labels=batch["label_map"]).loss)
+
+
+def test_torchvision_opens_a_saved_dataset_whose_ids_were_mixed(torch, tmp_path):
+    from torchvision.datasets import CocoDetection
+
+    files = {"a.xml": exports.voc_file(exports.voc_object()), "a.jpg": None}
+    exports.write(tmp_path / "voc", files)
+    with pytest.warns(ef.EvenfeedWarning, match="to_coco"):
+        ef.concat([DATA, ef.load_dataset(tmp_path / "voc")]).save(tmp_path / "both.json")
+    image, objects = CocoDetection(tmp_path, tmp_path / "both.json")[4]
+    assert (image.size, [each["bbox"] for each in objects]) == ((60, 40), [[4, 6, 10, 12]])
 
 
 @pytest.mark.parametrize("masks", [False, True])

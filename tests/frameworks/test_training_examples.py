@@ -51,6 +51,13 @@ def test_the_detector_learns(run):
     assert figures(run("retinanet", "--steps", 500), "AP50")[0] >= 0.5
 
 
+def test_the_segmenter_learns(run, own_data):
+    output = run("segmenter", own_data, "--size", 64, "--steps", 50)
+    first, *_, last = figures(output, "loss")
+    assert last < first / 2
+    assert figures(output, "mean IoU")[0] > 0.9
+
+
 def test_the_detector_under_torchrun_and_from_its_checkpoint(run, own_data, tmp_path):
     arguments = [str(own_data), "--steps", "50", "--checkpoint", str(tmp_path / "run.pt")]
     job = torchrun(2, "example", tmp_path, name="retinanet", arguments=arguments)

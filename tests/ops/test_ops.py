@@ -183,8 +183,11 @@ def test_copy_paste_runs_first_and_is_augments():
     listed = Detection(64, True, augment=[ops.Flip(1), ops.CopyPaste(2)])
     released = Detection(64, True, augment=ef.Augment(1, (1, 1), copy_paste=2))
     first, second = (ef.Loader(DATA, recipe, 8).batch(0, 0) for recipe in (listed, released))
-    for name in "image", "classes", "masks":
+    for name in "image", "classes":
         assert np.array_equal(first[name], second[name])
+    # Only a list decides who owns a pixel that is exactly half covered.
+    assert (first["masks"] <= second["masks"]).all()
+    assert first["masks"].sum() > 0.999 * second["masks"].sum()
     assert first["num_boxes"].sum() > len(DATA.objects)
 
 
@@ -345,7 +348,7 @@ MISTAKES = {
     "Detection(fit='centre')": "'center'",
     "Detection(box_format='ltrb')": "'xyxy'",
     "Detection(targets='heat')": "targets must be a function",
-    "ef.recipes.Yolo(task='pose')": "'detect', 'segment'",
+    "ef.recipes.Yolo(task='classify')": "'detect', 'segment'",
     "ef.recipes.Yolo(8, task='segment', mask_ratio=9)": "mask_ratio must be at most 8",
     "ef.recipes.RTDetr(sizes=[])": "sizes is empty",
     "ef.recipes.RTDetr(sizes=640)": "a list of sizes",

@@ -60,7 +60,8 @@ def seen(recipe, row):
         )
     if isinstance(recipe, Detr):
         target, image = row["labels"], row["pixel_values"].transpose(1, 2, 0) * STD + MEAN
-        centres, sides = np.split(target["boxes"] * (image.shape[1::-1] * 2), 2, axis=1)
+        width, height = row["pixel_mask"][0].sum(), row["pixel_mask"][:, 0].sum()
+        centres, sides = np.split(target["boxes"] * ((width, height) * 2), 2, axis=1)
         boxes = np.hstack([centres - sides / 2, centres + sides / 2])
         return image * row["pixel_mask"][..., None], boxes, target["class_labels"], target["masks"]
     count = row["num_boxes"]

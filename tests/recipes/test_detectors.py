@@ -121,7 +121,8 @@ def test_rtdetr_draws_a_size_for_each_batch():
 def test_every_recipe_takes_a_list(name):
     kind = getattr(recipes, name)
     size = {"min_size": 64, "max_size": 96} if hasattr(kind, "min_size") else {"size": 128}
-    augment = [ops.MixUp(1), ops.Affine(degrees=30), ops.HSV()]
+    mix = ops.Mosaic() if name == "Segmentation" else ops.MixUp(1)
+    augment = [mix, ops.Affine(degrees=30), ops.HSV()]
     train, other = (batch_of(kind(**size, augment=augment, mode=m)) for m in ("train", "predict"))
     assert (train["matrix"].shape, train["matrix"].dtype) == ((8, 2, 3), np.float32)
     assert not train.keys() & {"image_info", "flipped"}

@@ -94,3 +94,14 @@ def test_a_scale_that_leaves_no_pixel_is_refused():
 def test_any_other_scale_gives_an_image(kind, scale):
     row = kind(1, augment=ef.Augment(scale=scale))(one_image(2, 70000, [[0, 0, 9, 2]])[0])
     assert np.isfinite(row["images" if kind is recipes.Torchvision else "image"]).all()
+
+
+def test_a_dataset_that_overrides_getitem_is_refused():
+    class Darker(ef.Dataset):
+        def __getitem__(self, item):
+            sample = super().__getitem__(item)
+            return sample.replace(image=sample.image // 2)
+
+    data = Darker.from_arrays([np.ones((4, 4, 3), np.uint8)], labels=[0])
+    with pytest.raises(TypeError, match="Darker overrides __getitem__.*Apply"):
+        ef.Loader(data, ef.recipes.Classification(4), 1)

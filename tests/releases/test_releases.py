@@ -30,6 +30,8 @@ CORRECTIONS = {
             "An unreadable image that copy-paste borrowed from was blamed on the row's own."
         ),
         r"^Detr.*/labels(/\d+)?/boxes": "The boxes were fractions of the padded size.",
+        "Warning: Augmentation has given a row more than": "Objects were cut off without a word.",
+        "^saving.*Warning: Some items share an id": "It did not say that to_coco will not match.",
     }
 }
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.core.settings import FixedSettings
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.frameworks.delivery import Batch, delivery_for
@@ -94,6 +94,12 @@ class Loader(FixedSettings):
         if not len(check_dataset("dataset", dataset)):
             raise ArgumentError(
                 f"dataset has no items: {contents_of(dataset).origin} lists no images."
+            )
+        if type(dataset).__getitem__ is not Dataset.__getitem__:
+            raise ArgumentTypeError(
+                f"{type(dataset).__name__} overrides __getitem__, which a Loader never calls. "
+                "Change the samples with the recipe's augment=[ef.ops.Apply(function)], or make "
+                "the dataset with Dataset.from_arrays."
             )
         self._given = {
             "dataset": dataset,

@@ -12,7 +12,10 @@ from tests.frameworks.jobs.common import join_the_job, main
 
 LABELS = by_sizes([18, 4, 2])
 SHAPES = {"detect": "0.5 0.5 0.4 0.4", "segment": "0.2 0.2 0.8 0.2 0.5 0.8"}
+SHAPES["pose"] = "0.5 0.5 0.6 0.6 0.5 0.6 2 0.6 0.4 2 0.4 0.4 1"
+SHAPES["obb"] = "0.3 0.2 0.8 0.45 0.7 0.65 0.2 0.4"
 MODELS = {"detect": "yolo11n.yaml", "segment": "yolo11n-seg.yaml", "classify": "yolo11n-cls.yaml"}
+MODELS |= {"pose": "yolo11n-pose.yaml", "obb": "yolo11n-obb.yaml"}
 
 
 class InterruptError(Exception):
@@ -32,7 +35,9 @@ def write_data(root, task):
     if task == "classify":
         return root
     (root / "train/images/00-corrupt.png").write_bytes(b"Ultralytics drops this one")
-    (root / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [a, b, c]\n")
+    config = "train: train/images\nval: val/images\nnames: [a, b, c]\n"
+    points = "kpt_shape: [3, 3]\nflip_idx: [0, 2, 1]\n" if task == "pose" else ""
+    (root / "data.yaml").write_text(config + points)
     return root / "data.yaml"
 
 

@@ -24,8 +24,11 @@ _NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|image
 _SAMPLED_TABLES = 8
 
 
-def objection(listing: Listing, top: str) -> str | None:
-    """What was seen, as a clause. Equal stems, or one class called "train" or "mask", are not."""
+def objection(listing: Listing, root: str, top: str) -> str | None:
+    """What was seen in `top`, which lies in the folder `root` that the user named, as a clause.
+
+    Equal stems, or one class called "train" or "mask", are no objection.
+    """
     folder = listing.folder(top)
     trees = [[each for _, each in listing.tree(path)] for path in folder.subfolder_paths()]
     everything = [folder, *(each for tree in trees for each in tree)]
@@ -34,6 +37,7 @@ def objection(listing: Listing, top: str) -> str | None:
         or _other_files(folder, trees)
         or _masks_beside_photos(everything)
         or next(filter(None, (_twin(listing, each, each is folder) for each in everything)), None)
+        or _twin_of_splits(listing, root, top)
         or _annotations(everything)
     )
 
@@ -94,6 +98,17 @@ def _twin(listing: Listing, folder: Folder, is_top: bool) -> str | None:
                 (is_named or is_lossless) and _are_twins(files, photos)
             ):
                 return f"{folder / masks} seems to hold the masks of {name}"
+    return None
+
+
+def _twin_of_splits(listing: Listing, root: str, top: str) -> str | None:
+    """As in Cityscapes, whose photos and masks each have a folder of splits, with one per city."""
+    holder = storage.parent(top)
+    above, name = storage.parent(holder), storage.name_of(holder)
+    if len(above) >= len(root.rstrip("/")) and (
+        roles.is_photo_name(name) or roles.is_mask_name(name)
+    ):
+        return _twin(listing, listing.folder(above), is_top=False)
     return None
 
 

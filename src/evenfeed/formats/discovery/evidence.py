@@ -63,7 +63,8 @@ class Evidence:
         parallel_folder: The word that replaces "images" in the path of an image folder to give
             that of its annotations. It lets the user name the image folder.
         is_sharded: A glob may choose this format's files.
-        objection: Says what speaks against reading a source's path in this format, if anything
+        objection: Given the searched folder and a source's path, says what speaks against reading
+            that in this format, if anything
             does. It is not asked if the user has named the format.
     """
 
@@ -74,7 +75,7 @@ class Evidence:
     parallel_folder: str | None = None
     is_sharded: bool = False
     stage: Stage = Stage.FIRST
-    objection: Callable[[Listing, str], str | None] | None = None
+    objection: Callable[[Listing, str, str], str | None] | None = None
 
 
 @dataclass(frozen=True)

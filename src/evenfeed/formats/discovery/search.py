@@ -56,7 +56,7 @@ def discover_in_folder(
         if stage is Stage.NAMED_FOLDER:
             groups = [found := _recognise(listing, [listing.folder(root)], own)]
             # Whoever names the format has settled the matter.
-            if len(formats) > 1 and (objection := _objection(listing, own, found, searched)):
+            if len(formats) > 1 and (objection := _objection(listing, root, own, found, searched)):
                 continue
         missing_split: Absent | None = None
         for candidates in filter(None, groups):
@@ -70,12 +70,18 @@ def discover_in_folder(
 
 
 def _objection(
-    listing: Listing, formats: Sequence[Evidence], candidates: list[Found], searched: list[Folder]
+    listing: Listing,
+    root: str,
+    formats: Sequence[Evidence],
+    candidates: list[Found],
+    searched: list[Folder],
 ) -> str | None:
     if candidates and unrecognised.has_sidecars(searched):
         return unrecognised.SIDECARS
     asked = {each.format: each.objection for each in formats if each.objection}
-    objections = (asked[f.format](listing, f.source.path) for f in candidates if f.format in asked)
+    objections = (
+        asked[f.format](listing, root, f.source.path) for f in candidates if f.format in asked
+    )
     return next(filter(None, objections), None)
 
 

@@ -102,18 +102,21 @@ def _with_many_more(table: Table, example: str) -> Columns:
     if rest.shape[1] == 2 and _are_whole(rest[:, 1]) and rest[:, 1].max() > 1:
         return Columns(are_boxes=True)  # A tracker writes a confidence and an id.
     shapes = [(rest.shape[1] // values, values) for values in (3, 2) if not rest.shape[1] % values]
+    fitting = []
     for count, values in shapes:
         points = rest.reshape(-1, count, values)
         has_flags = values == 3 and np.isin(points[..., 2], (0, 1, 2)).all()
         is_enough = len(table) >= _ENOUGH_OUTLINES and _lie_in(points[..., :2], boxes)
         if has_flags and (is_enough or points[..., 2].max() == 2):
             return Columns((count, values))
-        if is_enough and not _are_outlines(table):
-            raise DataError(
-                f"{example}: every long row has {table.shape[1] + 1} numbers, which fit a box with "
-                f"{count} keypoint(s) as well as a polygon. Say which in a data.yaml: "
-                f"`kpt_shape: [{count}, {values}]`, or `task: segment`."
-            )
+        if is_enough:
+            fitting.insert(0, f"`kpt_shape: [{count}, {values}]`")
+    if fitting and not _are_outlines(table):
+        raise DataError(
+            f"{example}: every long row has {table.shape[1] + 1} numbers, which fit a box with "
+            f"keypoints as well as a polygon. Say which in a data.yaml: {', '.join(fitting)}, or "
+            "`task: segment`."
+        )
     return Columns()
 
 

@@ -1,0 +1,133 @@
+"""Images with more bits or bands than 8-bit RGB."""
+
+import io
+import pickle
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+
+import evenfeed as ef
+from tests.builders import encoded, noise, refused_as_argument
+
+LEVELS = np.random.default_rng(0).integers(0, 256, (20, 30, 6))
+RGB = LEVELS[..., [3, 2, 1]]
+
+
+def tiff(values, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, **{"photometric": "minisblack"} | options)
+    return file.getvalue()
+
+
+def dataset(*images, **options):
+    return ef.Dataset.from_arrays(images, labels=[0] * len(images), **options)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float32", ">u2", "float64"])
+@pytest.mark.parametrize("layout", ["contig", "separate", "pages", "array"])
+def test_bands_and_a_range_give_the_picture(dtype, layout):
+    values = (LEVELS * 16 + 100).astype(dtype)
+    planes = np.moveaxis(values, 2, 0)
+    image = {
+        "contig": lambda: tiff(values, planarconfig="contig"),
+        "separate": lambda: tiff(planes, planarconfig="separate", compression="zlib"),
+        "pages": lambda: tiff(planes),
+        "array": lambda: values,
+    }[layout]()
+    data = dataset(image, bands=(3, 2, 1), value_range=(100, 100 + 255 * 16))
+    assert np.array_equal(data[0].image, RGB)
+    assert data.sizes.tolist() == [[20, 30]]
+
+
+def test_a_png_keeps_its_low_bits():
+    deep = (RGB * 4).astype(np.uint16, order="C")
+    data = dataset(
+        imagecodecs.png_encode(deep), encoded(deep[..., 0], "PNG"), value_range=(0, 1020)
+    )
+    assert np.array_equal(data[0].image, RGB)
+    assert np.array_equal(data[1].image, RGB[..., [0, 0, 0]])
+
+
+def test_auto_is_one_range_that_no_data_and_nan_do_not_set():
+    dark, bright = (LEVELS[..., 0].astype(np.float32) + offset for offset in (0, 255))
+    dark[:5], bright[:5] = -9999, np.nan
+    images = tiff(dark, extratags=[(42113, "s", 0, "-9999")]), tiff(bright)
+    data = dataset(*images, value_range="auto")
+    assert data.value_range == pytest.approx((0, 510), abs=2)
+    assert data[0].image.max() <= 128 <= data[1].image[5:].min() + 1
+    assert not data[0].image[:5].any()
+    assert not data[1].image[:5].any()
+    for other in data.subset([1]), pickle.loads(pickle.dumps(data)):
+        assert other.value_range == data.value_range
+        assert np.array_equal(other[len(other) - 1].image, data[1].image)
+
+
+def test_a_cache_keeps_other_bands_apart(tmp_path):
+    (tmp_path / "a.tif").write_bytes(tiff(LEVELS.astype(np.uint8), planarconfig="contig"))
+    recipe = ef.recipes.Detection((20, 30), mode="eval", dtype="uint8")
+    for bands in (3, 2, 1), (0, 1, 5), (3, 2, 1):
+        data = dataset(tmp_path / "a.tif", bands=bands)
+        (batch,) = ef.Loader(data, recipe, 1, cache=tmp_path / "cache")
+        assert np.array_equal(batch["image"][0], LEVELS[..., bands])
+
+
+def test_save_keeps_the_picture(tmp_path):
+    (tmp_path / "a.tif").write_bytes(tiff(LEVELS.astype(np.uint8), planarconfig="contig"))
+    dataset(tmp_path / "a.tif", bands=(3, 2, 1)).save(tmp_path / "saved.json")
+    assert np.array_equal(ef.load_dataset(tmp_path / "saved.json")[0].image, RGB)
+
+
+@pytest.mark.parametrize(
+    ("image", "argument"),
+    [
+        (encoded((LEVELS[..., 0] * 16).astype(np.uint16), "PNG"), "value_range="),
+        (tiff(np.moveaxis(LEVELS, 2, 0).astype(np.uint8)), "6 pages.*bands="),
+        (encoded(np.dstack([0 * RGB, RGB[..., 0]]).astype(np.uint8), "PNG"), r"bands=\(3, 3, 3\)"),
+    ],
+    ids=["12 bits", "pages", "alpha"],
+)
+def test_losing_the_picture_warns_once(image, argument):
+    with pytest.warns(ef.EvenfeedWarning, match=argument) as caught:
+        _ = [sample.image for sample in dataset(image, image)]
+    assert len(caught) == 1
+
+
+def test_ordinary_images_do_not_warn():
+    full = (LEVELS[..., 0] * 257).astype(np.uint16)
+    images = encoded(full, "PNG"), encoded(noise(8, 8), "TIFF"), encoded(0 * full, "PNG")
+    assert [sample.image.shape[2] for sample in dataset(*images)] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bands": (0, 1, 6), "value_range": (0, 9)}, r"a\.tif has 6 band.*lacks band 6"),
+        ({"value_range": (0, 9)}, r"a\.tif has 6 bands.*bands="),
+        ({"bands": (0, 1, 2)}, r"a\.tif has float32 .*value_range="),
+    ],
+)
+def test_a_file_that_does_not_fit_is_named(tmp_path, options, message):
+    (tmp_path / "a.tif").write_bytes(tiff(LEVELS.astype(np.float32), planarconfig="contig"))
+    with pytest.raises(ef.DataError, match=message):
+        _ = dataset(tmp_path / "a.tif", **options)[0].image
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"bands": (0, 1)}, {"bands": (0, 1, -1)}, {"value_range": (5, 5)}, {"value_range": "all"}],
+)
+def test_bad_arguments(options):
+    with refused_as_argument(next(iter(options))):
+        dataset(noise(4, 4), **options)
+
+
+def test_real_satellite_bands(shared):
+    folder = shared / "tiff/sen1floods11"
+    (photo,), (water,) = (list(folder.rglob(f"*{name}*.tif")) for name in ("S2Hand", "LabelHand"))
+    data = ef.Dataset.from_arrays([photo], label_maps=[water], bands=(3, 2, 1), value_range="auto")
+    assert ef.Labels(data).instance_counts.tolist() == [192010, 70035]
+    low, high = data.value_range
+    values = np.moveaxis(tifffile.imread(photo)[[3, 2, 1]], 0, 2).clip(low, high)
+    assert np.abs(data[0].image - (values - low) / (high - low) * 255).max() <= 0.501

@@ -79,6 +79,29 @@ def test_the_stream_and_state_are_the_plain_loaders_though_an_actor_is_killed(ra
         next(unfinished)
 
 
+def test_actors_follow_new_shares_and_a_rescaled_state(ray, small):
+    recipe, strategy = ef.recipes.Detection(32), ef.Balanced(small)
+    plain, unchanged = (ef.Loader(small, recipe, 4, strategy=strategy) for _ in range(2))
+    with ef.adapters.ray.Loader(small, recipe, 4, strategy=strategy, actors=1) as loader:
+        streams = []
+        for each in loader, plain:
+            streams.append([])
+            # The shares change just after an epoch's last batch, when the next are made ahead.
+            for number, batch in enumerate(each.steps(3 * len(small) // 4), 1):
+                streams[-1].append(batch)
+                if number == len(small) // 4:
+                    each.set_shares({small.classes[0]: 0.9})
+        assert valid_rows(*streams[0]) == valid_rows(*streams[1])
+        assert valid_rows(*streams[0]) != valid_rows(*unchanged.steps(len(streams[0])))
+
+        other = ef.Loader(small, recipe, 2, strategy=strategy)
+        other.set_shares({small.classes[1]: 0.9})
+        list(other.steps(3))
+        for each in loader, plain:
+            each.load_state_dict(other.state_dict(), rescale=True)
+        assert valid_rows(*loader) == valid_rows(*plain)
+
+
 def test_lists_of_tensors_and_a_dropped_loader(ray):
     data, recipe = shapes_dataset(6), ef.recipes.Torchvision(128, 160, masks=True)
     loader = ef.adapters.ray.Loader(data, recipe, 4, workers=2, framework="torch")

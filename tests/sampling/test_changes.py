@@ -188,7 +188,7 @@ def test_the_example_lowers_the_worst_loss():
 @pytest.mark.parametrize(("before", "after"), [(8, 6), (4, 8), (6, 8)])
 def test_rescale_loses_no_item_or_keeps_the_fraction(name, before, after):
     strategy = STRATEGIES[name]
-    saving = ef.BatchSampler(strategy, before // 2, rank=0, world_size=2)
+    saving = ef.BatchSampler(strategy, 2, rank=0, world_size=before // 2)
     saving.set_epoch(1)
     old, new = (strategy.plan(size, epoch=1).tolist() for size in (before, after))
     for done, _ in enumerate(itertools.islice(saving, len(saving) - 1), 1):

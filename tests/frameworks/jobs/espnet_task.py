@@ -1,8 +1,8 @@
 """Runs the task of docs/samplers.md on ESPnet's real builder, and returns each epoch's keys."""
 
 import os
+import sys
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import evenfeed as ef
@@ -10,6 +10,11 @@ from tests import exports
 from tests.docs.pages import blocks
 from tests.frameworks.jobs.common import LABELS, LENGTHS, join_the_job, main, refusal
 
+# ESPnet's task imports these at its top, and only its models and audio readers call them.
+AUDIO_MODULES = (
+    *("kaldiio", "librosa", "soundfile", "torchaudio"),
+    *("torch_complex", "torch_complex.functional", "torch_complex.tensor"),
+)
 BUDGET = 40
 FRAMES = {f"u{item:02}": int(length) for item, length in enumerate(LENGTHS)}
 UTTERANCES = {
@@ -27,16 +32,22 @@ def write_dump(folder):
     exports.write(folder, {name: "\n".join(each) + "\n" for name, each in lines.items()})
 
 
+def collate(rows):
+    return [key for key, _ in rows], {}
+
+
 def run(folder):
+    sys.modules.update({name: mock.MagicMock() for name in AUDIO_MODULES})
+    # ESPnet does without Transformers, which is slow to import and would inspect the stand-ins.
+    sys.modules["transformers"] = None
     from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
     from espnet2.tasks import abs_task
-    from espnet2.train.collate_fn import CommonCollateFn
 
     class Stock(abs_task.AbsTask):
         """All of a task but its model."""
 
         add_task_arguments = build_preprocess_fn = staticmethod(lambda *_, **__: None)
-        build_collate_fn = staticmethod(lambda *_, **__: CommonCollateFn())
+        build_collate_fn = staticmethod(lambda *_, **__: collate)
         required_data_names = staticmethod(lambda *_, **__: ("text",))
         optional_data_names = staticmethod(lambda *_, **__: ())
 
@@ -54,7 +65,7 @@ def run(folder):
         args = task.get_parser().parse_args(
             [*line, "--batch_type", "unsorted", "--batch_size", "4"]
         )
-        job = SimpleNamespace(distributed="WORLD_SIZE" in os.environ)
+        job = abs_task.DistributedOption(distributed="WORLD_SIZE" in os.environ)
         return task.build_iter_factory(args, job, mode)
 
     def keys(made, epoch):

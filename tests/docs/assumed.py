@@ -10,10 +10,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import tifffile
 
 import evenfeed as ef
 from tests import exports
-from tests.builders import shapes_dataset
+from tests.annotations.painted import faces
+from tests.builders import encoded, shapes_dataset
 from tests.local_ray import local_ray
 
 DATA = shapes_dataset(16)
@@ -59,7 +61,29 @@ def formats(stack):
     exports.as_tfrecord(DATA, Path("records"))
     Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
     write_coco()
+    Path("floods/images").mkdir(parents=True)
+    bands = np.random.default_rng(0).random((13, 8, 8), np.float32)
+    tifffile.imwrite(
+        "floods/images/a.tif", bands, photometric="minisblack", planarconfig="separate"
+    )
+    exports.write(Path("floods"), {"masks/a.png": encoded(bands[0] > 0.5, "PNG")})
     stack.enter_context(S3Server(os.environ.__setitem__, "bucket")).upload(Path("coco").resolve())
+
+
+def keypoints(_):
+    faces().save("coco/annotations/person_keypoints_train2017.json")
+    gauge = {"train/labels/a.txt": "0" + " 0.5" * 10, "train/images/a.jpg": None}
+    config = "train: train/images\nnames: [gauge]\nkpt_shape: [3, 2]"
+    exports.write(Path("gauges"), gauge | {"data.yaml": config})
+    ship = {"labelTxt/P1.txt": "9 9 30 9 30 20 9 20 ship 0", "images/P1.png": None}
+    exports.write(Path("dota/train"), ship)
+
+
+def segmentation(_):
+    classes = np.uint8([0, 0, 1, 2, 11]).repeat(480).reshape(40, 60)
+    for n in range(3):
+        files = {f"train/{n}.jpg": None, f"trainannot/{n}.png": encoded(classes, "PNG")}
+        exports.write(Path("camvid"), files)
 
 
 def augmentation(_):
@@ -68,12 +92,34 @@ def augmentation(_):
     return {"A": albumentations}
 
 
+def write_kaldi():
+    speakers = "".join(f"u{n} s{n % 4}\n" for n in range(64))
+    seconds = "".join(f"u{n} {1 + n / 8}\n" for n in range(64))
+    exports.write(Path("data/train"), {"utt2spk": speakers, "utt2dur": seconds})
+
+
+def labels(_):
+    import datasets
+
+    write_kaldi()
+    lines = (json.dumps({"audio_filepath": f"{lang}.wav", "lang": lang}) for lang in ("zu", "ta"))
+    Path("manifest.json").write_text("\n".join(lines))
+    features = datasets.Features(label=datasets.ClassLabel(names=["cat", "lynx"]))
+    return {"dataset": {"train": datasets.Dataset.from_dict({"label": Y}, features)}}
+
+
 def evaluation(_):
+    from sklearn.model_selection import cross_val_score
+    from sklearn.tree import DecisionTreeClassifier
+
     pixels = np.zeros((8, 8, 3), np.uint8)
     people = ef.Dataset.from_arrays([pixels] * 1000, labels=["person", "other"] * 500)
     for folder in "coco", "moved/coco":
         people.save(f"{folder}/annotations/instances_val2017.json")
-    return {"model": lambda image: image.mean(), "report": print}
+    features = np.random.default_rng(0).random((100, 3))
+    names = {"X": features, "tags": features < 0.4, "patients": np.arange(100) // 2}
+    names |= {"cross_val_score": cross_val_score, "classifier": DecisionTreeClassifier()}
+    return names | {"model": lambda image: image.mean(), "report": print}
 
 
 def loader(_):
@@ -143,9 +189,7 @@ def tiny_trainer_run():
 def samplers(_):
     from torch.utils.data import DataLoader
 
-    speakers = "".join(f"u{n} s{n % 4}\n" for n in range(64))
-    seconds = "".join(f"u{n} {1 + n / 8}\n" for n in range(64))
-    exports.write(Path("data/train"), {"utt2spk": speakers, "utt2dur": seconds})
+    write_kaldi()
     names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
     names |= tiny_trainer_run()
     names |= {"utterances": range(64), "validation_loss_by_class": lambda: {0: 0.2, 1: 0.9}}
@@ -167,6 +211,7 @@ def training(stack):
 
 
 def streams(_):
+    import jax
     import torch
 
     rng, iou = np.random.default_rng(0), torch.linspace(0, 1, 9)
@@ -175,6 +220,10 @@ def streams(_):
         "model": torch.nn.Conv2d(3, 4, 1),
         "images": torch.zeros(2, 3, 8, 8),
         "ids": torch.arange(128).reshape(2, 8, 8) // 32,
+        "maps": np.ones((2, 8, 8), np.uint8),
+        "jax": jax,
+        "features": rng.random((2, 50, 4)),
+        "instances": rng.integers(-1, 5, (2, 50)),
         "seed": 0,
         "step": 0,
         "contrastive_loss": lambda ids, points: points[ids == 0].var(),

@@ -3,23 +3,25 @@ PYTHON ?= python3
 COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
 SPEECH ?= ../shared/data/speech
+CAMVID ?= ../shared/data/semantic/camvid
 # What `bench-release` runs: the benchmarks of the pipeline that need no peer.
 ONLY ?= release_recipes release_cached release_reading python_calls gil interference release_first_run
 # A process for each core. One that has finished its share takes tests from the others.
 PARALLEL ?= --numprocesses=logical --maxprocesses=4 --dist=worksteal
+PLAIN = not framework and not browser and not pretrained
 
 # uv installs no bytecode, so Python must be allowed to keep what it compiles on the first import.
 unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases bench bench-release clean
+.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench bench-release clean
 
 demo: .venv/.ready
 	.venv/bin/evenfeed demo
 
 test: .venv/.ready
-	.venv/bin/pytest $(PARALLEL) -m "not framework and not browser"
+	.venv/bin/pytest $(PARALLEL) -m "$(PLAIN)"
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest $(PARALLEL) -m kernel
 
@@ -39,13 +41,19 @@ test-install: .venv-lint/.ready
 	bash .ci/install-test .venv-lint/bin/python
 
 test-lowest: .venv-lowest/.ready
-	.venv-lowest/bin/pytest $(PARALLEL) -m "not framework and not browser"
+	.venv-lowest/bin/pytest $(PARALLEL) -m "$(PLAIN)"
 
 test-releases: .venv/.ready
 	EVENFEED_LONG=1 .venv/bin/pytest tests/releases
 
+weights: .venv-frameworks/.ready
+	.venv-frameworks/bin/hf download facebook/detr-resnet-50 config.json model.safetensors
+
+test-pretrained: .venv-frameworks/.ready
+	.venv-frameworks/bin/pytest -m pretrained --fail-on-skip --capture=no
+
 bench: .venv-bench/.ready
-	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(CAMVID) $(ARGS)
 
 bench-release: .venv-bench-release/.ready
 	.venv-bench-release/bin/python -m benchmarks $(COCO) --only $(ONLY) $(ARGS)

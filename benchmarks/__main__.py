@@ -8,9 +8,17 @@ from pathlib import Path
 from benchmarks.arrays import arrow_labels, compiled_points
 from benchmarks.balance import balance
 from benchmarks.commands import inspecting
-from benchmarks.detectors import rtdetr, yolo, yolo_memory, yolo_ranks, yolo_resuming
+from benchmarks.detectors import (
+    rtdetr,
+    yolo,
+    yolo_memory,
+    yolo_pose_and_obb,
+    yolo_ranks,
+    yolo_resuming,
+)
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
+from benchmarks.label_maps import large_crops, pixel_counts, segmentation
 from benchmarks.lengths import length_scale, lengths
 from benchmarks.likeness import likeness
 from benchmarks.memory import memory
@@ -33,6 +41,7 @@ from benchmarks.training import cost, frameworks, interference, ray, resuming
 BY_FOLDER = {
     "coco": (
         yolo,
+        yolo_pose_and_obb,
         rtdetr,
         yolo_ranks,
         yolo_memory,
@@ -75,6 +84,7 @@ BY_FOLDER = {
         arrow_labels,
         compiled_points,
     ),
+    "camvid": (segmentation, pixel_counts, large_crops),
     "speech": (lengths, length_scale),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
@@ -87,6 +97,7 @@ def main():
         "longtail", type=Path, nargs="?", help="a folder with taco, lvis and coco_voc_lt"
     )
     parser.add_argument("speech", type=Path, nargs="?", help="a folder with nchlt_zulu")
+    parser.add_argument("camvid", type=Path, nargs="?", help="a folder with train and trainannot")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)

@@ -4,10 +4,13 @@ import shutil
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+import yaml
 from PIL import Image
 
 from benchmarks import fresh, work
@@ -42,19 +45,49 @@ def polygon_text(item):
     return "".join(f"{c} {' '.join(f'{v:.6f}' for v in polygon)}\n" for c, polygon in rows)
 
 
+def obb_text(item):
+    import cv2
+
+    outlines = (np.concatenate(parts, dtype=np.float32).reshape(-1, 2) for parts in item.polygons)
+    corners = [[cv2.boxPoints(cv2.minAreaRect(each)).ravel()] for each in outlines]
+    return polygon_text(replace(item, polygons=corners))
+
+
+def pose_text(item):
+    shares = (item.keypoints / (item.width, item.height, 1)).reshape(-1, 51)
+    rows = zip(yolo_text(item).splitlines(), shares, strict=True)
+    return "".join(f"{box} {' '.join(f'{v:.6f}' for v in points)}\n" for box, points in rows)
+
+
+TEXT_OF = {"detect": yolo_text, "segment": polygon_text, "pose": pose_text, "obb": obb_text}
+
+
 @contextmanager
-def write_yolo(coco, copies=COPIES):
-    """A folder with the COCO images as two YOLO datasets, `detect` and `segment`."""
+def write_yolo(coco, copies=COPIES, tasks=("detect", "segment")):
+    """A folder with the COCO images as a YOLO dataset for each task. Pose has those with people."""
     with tempfile.TemporaryDirectory() as name:
-        for task, text_of in ("detect", yolo_text), ("segment", polygon_text):
+        for task in tasks:
             images, labels = Path(name, task, "images"), Path(name, task, "labels")
             images.mkdir(parents=True)
             labels.mkdir()
-            Path(name, task, "classes.txt").write_text("".join(f"class {n}\n" for n in range(91)))
-            for n, item in enumerate(work.read_items(coco) * copies):
+            config = {"train": "images", "names": [f"class {n}" for n in range(91)]}
+            items = work.read_items(coco) * copies
+            if task == "pose":
+                people = [i for i in work.read_items(coco, "person_keypoints") if len(i.classes)]
+                items, config = [*islice(cycle(people), len(items))], config | work.SKELETON
+            Path(name, task, "data.yaml").write_text(yaml.safe_dump(config))
+            for n, item in enumerate(items):
                 shutil.copyfile(item.path, images / f"{n:05}.jpg")
-                (labels / f"{n:05}.txt").write_text(text_of(item))
+                (labels / f"{n:05}.txt").write_text(TEXT_OF[task](item))
         yield Path(name)
+
+
+def yolo_pose_and_obb(coco, cores, rounds):
+    with write_yolo(coco, tasks=("pose", "obb")) as folder:
+        return [
+            duel(job, "ultralytics_loader", 2.5, folder, cores, rounds, ours="ours_with_ops")
+            for job in ("yolo_pose", "yolo_obb")
+        ]
 
 
 def yolo(coco, cores, rounds):

@@ -34,7 +34,7 @@ def other_models(coco, cores, rounds):
 
 def duel(job, peer, target, coco, cores, rounds, ours="ours"):
     with ExitStack() as stack:
-        runners = _start(stack, (ours, peer), job, coco, cores)
+        runners = start(stack, (ours, peer), job, coco, cores)
         rates = take_turns(job, runners, rounds)
     return Ratio(f"{job} / {peer}", divide(rates[ours], rates[peer]), at_least=target)
 
@@ -53,7 +53,7 @@ def scaling(coco, cores, rounds):
 
 def cached(coco, cores, rounds):
     with ExitStack() as stack:
-        runners = _start(stack, ("ours", *PEERS), "retinanet", coco, cores)
+        runners = start(stack, ("ours", *PEERS), "retinanet", coco, cores)
         for cache in "memory", stack.enter_context(tempfile.TemporaryDirectory()):
             runner = Runner("ours", "retinanet", coco, cores, {"cache": cache})
             runners["memory" if cache == "memory" else "disk"] = stack.enter_context(
@@ -79,13 +79,13 @@ def against_rivals(recipe, rates, *, peer_target, diy_target):
 
 def race(job, coco, cores, rounds):
     with ExitStack() as stack:
-        runners = _start(stack, ("floor", "ours", "diy", *PEERS), job, coco, cores)
+        runners = start(stack, ("floor", "ours", "diy", *PEERS), job, coco, cores)
         ring = Runner("diy", job, coco, cores, runners["diy"].options | {"reuse": True})
         runners["diy, ring"] = stack.enter_context(closing(ring))
         return take_turns(job, runners, rounds)
 
 
-def _start(stack, feeds, job, coco, cores):
+def start(stack, feeds, job, coco, cores):
     runners = {f: stack.enter_context(closing(at_its_best(f, job, coco, cores))) for f in feeds}
     ours = next(runner for name, runner in runners.items() if name.startswith("ours"))
     for name in runners.keys() - {"floor"}:

@@ -23,7 +23,13 @@ SIDES = {
     "shapemask": SIZE,
     "mask_rcnn": 1024,
     "classification": 224,
+    "segmentation": 512,
+    **dict.fromkeys(("yolo_pose", "yolo_obb"), SIZE),
     **dict.fromkeys(("yolo", "yolo_cached", "yolo_segment", "yolo_rotated", "rtdetr"), SIZE),
+}
+SKELETON = {
+    "kpt_shape": [17, 3],
+    "flip_idx": [0, *(n + (1 if n % 2 else -1) for n in range(1, 17))],
 }
 TARGETS_PER_IMAGE = {"retinanet": ANCHORS, "detection": MAX_BOXES}
 
@@ -37,12 +43,13 @@ class Item:
     boxes: np.ndarray  # float32 [n, 4] of (x0, y0, x1, y1), without crowds
     classes: np.ndarray
     polygons: list
+    keypoints: np.ndarray  # [n, 17, 3] in a file that has them
 
 
-def read_items(coco: Path) -> list[Item]:
+def read_items(coco: Path, kind: str = "instances") -> list[Item]:
     items = []
     for split in SPLITS:
-        file = json.loads((coco / "annotations" / f"instances_{split}.json").read_bytes())
+        file = json.loads((coco / "annotations" / f"{kind}_{split}.json").read_bytes())
         objects = defaultdict(list)
         for record in file["annotations"]:
             if not record["iscrowd"]:
@@ -54,7 +61,8 @@ def read_items(coco: Path) -> list[Item]:
             classes = np.array([record["category_id"] for record in records], np.int32)
             path = str(coco / split / image["file_name"])
             size, polygons = (image["height"], image["width"]), [r["segmentation"] for r in records]
-            items.append(Item(image["id"], path, *size, boxes, classes, polygons))
+            points = np.reshape([record.get("keypoints", []) for record in records], (-1, 17, 3))
+            items.append(Item(image["id"], path, *size, boxes, classes, polygons, points))
     return items
 
 

@@ -3,6 +3,7 @@
 import evenfeed as ef
 from benchmarks import work
 from benchmarks.feeds.ours import read, settings
+from benchmarks.feeds.segmenters import VOID, labelled
 
 __all__ = ["batches", "make_loader", "settings"]
 
@@ -11,13 +12,19 @@ RECIPES = {
     "yolo_cached": ef.recipes.Yolo(work.SIZE),
     "yolo_segment": ef.recipes.Yolo(work.SIZE, task="segment"),
     "yolo_rotated": ef.recipes.Yolo(work.SIZE, augment=ef.ops.yolo(degrees=180)),
+    "yolo_pose": ef.recipes.Yolo(work.SIZE, task="pose"),
+    "yolo_obb": ef.recipes.Yolo(work.SIZE, task="obb"),
+    "segmentation": ef.recipes.Segmentation(work.SIDES["segmentation"]),
     "rtdetr": ef.recipes.RTDetr(work.SIZE),
 }
 
 
 def make_loader(job, folder, copies=1, **options):
     recipe = RECIPES[job]
-    data = read(folder) if job == "rtdetr" else ef.load_dataset(folder / recipe.task)
+    if job == "segmentation":
+        data = ef.load_dataset(folder, split="train", void=VOID)
+    else:
+        data = read(folder) if job == "rtdetr" else ef.load_dataset(folder / recipe.task)
     cache = "memory" if job == "yolo_cached" else None
     loader = ef.Loader(ef.concat([data] * copies), recipe, work.BATCH, cache=cache, **options)
     if cache:  # The peer fills its cache when it is made.
@@ -29,5 +36,7 @@ def batches(job, folder, cores, **options):
     for batch in make_loader(job, folder, **options).steps():
         if job == "rtdetr":
             yield batch["pixel_values"], [each["class_labels"] for each in batch["labels"]]
+        elif job == "segmentation":
+            yield batch["image"], labelled(batch["label_map"])
         else:
             yield batch["img"], [batch["cls"]]

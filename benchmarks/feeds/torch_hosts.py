@@ -118,10 +118,10 @@ def on_threads(source, order, workers):
                 yield pending.popleft().result()
 
 
-def made_by(maker, coco, workers, threads):
+def made_by(maker, coco, workers, threads, read=work.read_items):
     """Endless images and labels, from worker processes or from threads."""
     torch.set_num_threads(1)
-    items = work.read_items(coco)
+    items = read(coco)
     source, order = Batches(maker, items), work.endless_batches(len(items))
     if threads:
         stream = on_threads(source, order, workers)

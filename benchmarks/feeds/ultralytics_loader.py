@@ -16,6 +16,8 @@ SETTINGS = {
     "yolo": {},
     "yolo_cached": {"cache": "ram"},
     "yolo_segment": {"task": "segment"},
+    "yolo_pose": {"task": "pose"},
+    "yolo_obb": {"task": "obb"},
     "yolo_rotated": {"degrees": 180},
 }
 
@@ -32,6 +34,7 @@ def training_set(folder, mode="train", size=work.SIZE, **overrides):
 
     config = get_cfg(overrides={"imgsz": size, "task": "detect", "augmentations": [], **overrides})
     data = {"names": {n: str(n) for n in range(CLASSES)}, "nc": CLASSES, "channels": 3}
+    data |= work.SKELETON if config.task == "pose" else {}
     return build_yolo_dataset(config, str(folder / config.task / "images"), work.BATCH, data, mode)
 
 

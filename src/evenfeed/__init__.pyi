@@ -14,6 +14,7 @@ from .evaluation.folds import KFold as KFold
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool
 from .evaluation.pools import restore_pool as restore_pool
+from .evaluation.scoring.scorer import evaluate as evaluate
 from .evaluation.splitting import split as split
 from .evaluation.truth import ground_truth as ground_truth
 from .evaluation.undersampling import balanced_indices as balanced_indices

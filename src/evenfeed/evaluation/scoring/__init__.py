@@ -1,0 +1,1 @@
+"""Scoring a detector's results against a Dataset."""

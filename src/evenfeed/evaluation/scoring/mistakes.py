@@ -1,0 +1,130 @@
+"""Telling results in another convention from those of a poor model, since both score near 0.
+
+A convention is blamed only if the annotations or the images' sizes speak for it.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError, warn
+from evenfeed.data.contents import Contents
+from evenfeed.evaluation.scoring import ids
+from evenfeed.evaluation.scoring.masks import codec
+from evenfeed.evaluation.scoring.records import Records
+from evenfeed.evaluation.scoring.regions import Regions, rows_by_key
+
+_NEARLY_ALL = 0.99
+_LARGEST_FRACTION = 2
+"""An unclipped box may reach past its image."""
+_MATCH, _CLOSE_MATCH = 0.5, 0.7
+_ENOUGH_MATCHES = 10
+_ENOUGH_BOXES = 20
+_COCO_BOX = "COCO's bbox is [x, y, width, height] in pixels, from the top left corner"
+
+
+def check_boxes(records: Records, found: Regions, truth: Regions, sizes: NDArray[np.int64]) -> None:
+    """Refuse fractions and corners, and warn of centres. `sizes` [items, 2] may hold -1."""
+    rows = np.flatnonzero(found.boxes[:, 2:].any(axis=1))  # Padding is all zeros in any convention.
+    if not len(rows):
+        return
+    items, boxes = found.items[rows], found.boxes[rows].clip(-1e15, 1e15)
+    subject = f"The boxes of {records.origin}, such as {records.shapes[rows[0]]}, look like"
+    if _lie_in_first_pixel(boxes) and (boxes % 1).any() and not _lie_in_first_pixel(truth.boxes):
+        raise DataError(
+            f"{subject} fractions of the image. {_COCO_BOX}: multiply them by the image's width "
+            "and height."
+        )
+    as_written, _ = _best_matches(items, boxes, truth)
+    limits = np.where(sizes[items] > 0, sizes[items], np.inf)[:, ::-1]
+    if order := _corner_order(items, boxes, limits, as_written, truth):
+        raise DataError(
+            f"{subject} corners, {order}. {_COCO_BOX}: write [x0, y0, x1 - x0, y1 - y0], as "
+            "to_coco does."
+        )
+    centred = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
+    gained = np.count_nonzero(_best_matches(items, centred, truth)[0] >= _CLOSE_MATCH)
+    if gained >= _ENOUGH_MATCHES + 5 * np.count_nonzero(as_written >= _CLOSE_MATCH):
+        warn(f"{subject} centres and sizes, but were scored as they are. {_COCO_BOX}.")
+
+
+def read_labels(
+    records: Records, found: Regions, truth: Regions, contents: Contents
+) -> tuple[NDArray[np.int64], bool]:
+    """Each record's label, and whether the ids were read as Ultralytics' count from 1.
+
+    Ids that are off by one are mostly ids of other classes, so the objects under the boxes decide.
+    """
+    readings = {excess: ids.labels_of(records, contents, excess) for excess in (0, 1, -1)}
+    overlaps, nearest = _best_matches(found.items, found.boxes, truth)
+    on_object = overlaps >= _MATCH
+    beneath = contents.objects.labels[nearest[on_object]]
+    agreeing = {
+        excess: np.count_nonzero(labels[on_object] == beneath)
+        for excess, labels in readings.items()
+        if (labels >= 0).all()
+    }
+    if records.file_names is not None and 1 in agreeing and 0 in contents.class_ids:
+        lead = agreeing[1] - agreeing.get(0, -1)
+        is_clear = 0 not in agreeing or agreeing[1] > 2 * agreeing[0]
+        if is_clear or (lead >= 0 and contents.format == "yolo"):
+            return readings[1], True
+    if 0 not in agreeing:
+        ids.refuse_classes(records, contents)
+    best = max(agreeing, key=agreeing.__getitem__)
+    if agreeing[best] >= max(_ENOUGH_MATCHES + 5 * agreeing[0], len(beneath) / 2):
+        warn(
+            f"Each category_id of {records.origin} looks too {'high' if best > 0 else 'low'} by 1, "
+            f"but was scored as it is: {agreeing[0]:,} detections have the class of the object "
+            f"beneath them, and {agreeing[best]:,} would. Write the dataset's class_ids."
+        )
+    return readings[0], False
+
+
+def _lie_in_first_pixel(boxes: NDArray[np.float64]) -> bool:
+    return bool((np.abs(boxes) <= _LARGEST_FRACTION).all(axis=1).mean() >= _NEARLY_ALL)
+
+
+def _corner_order(
+    items: NDArray[np.int64],
+    boxes: NDArray[np.float64],
+    limits: NDArray[Any],
+    as_written: NDArray[np.float64],
+    truth: Regions,
+) -> str | None:
+    """`limits` [n, 2] is each box's image as (width, height), and `as_written` its best IoU."""
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    if (starts <= ends).all(axis=1).mean() < _NEARLY_ALL:
+        return None
+    overhangs = (starts + ends > 1.05 * limits).any(axis=1)
+    by_size = None
+    for order, axes in ("(x0, y0, x1, y1)", [0, 1]), ("(y0, x0, y1, x1)", [1, 0]):
+        converted = np.hstack([starts[:, axes], (ends - starts)[:, axes]])
+        as_corners, _ = _best_matches(items, converted, truth)
+        is_better = (as_corners >= _CLOSE_MATCH) & (as_corners > as_written + 0.1)
+        gained = is_better & ((as_written < _MATCH) | overhangs)
+        lost = np.count_nonzero((as_written >= _MATCH) & (as_written > as_corners))
+        if gained.sum() > 3 * lost and (gained.sum() >= 3 or (gained & overhangs).any()):
+            return order
+        # A poor model matches nothing in either reading, and then only the images' sizes tell.
+        all_fit = (ends[:, axes] <= 1.05 * limits).all(axis=1).mean() >= _NEARLY_ALL
+        is_varied = len(np.unique(starts, axis=0)) >= _ENOUGH_BOXES
+        if all_fit and is_varied and overhangs.mean() > 0.3 and lost < 0.1 * len(boxes):
+            by_size = by_size or order
+    return by_size
+
+
+def _best_matches(
+    items: NDArray[np.int64], boxes: NDArray[np.float64], truth: Regions
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Each box's highest IoU with an object of any class in its image, and that object's row."""
+    overlaps, nearest = np.zeros(len(items)), np.zeros(len(items), np.int64)
+    for item, rows in rows_by_key(items).items():
+        first, last = np.searchsorted(truth.items, [item, item + 1]).tolist()
+        if first < last:
+            ious = np.nan_to_num(
+                codec.iou(boxes[rows], truth.boxes[first:last], [0] * (last - first))
+            )
+            overlaps[rows], nearest[rows] = ious.max(axis=1), first + ious.argmax(axis=1)
+    return overlaps, nearest

@@ -20,7 +20,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _UsageError: Any = typer.BadParameter.__base__
 _KEYWORD = re.compile(
     r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore|masks|void"
-    r"|bands|value_range)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
+    r"|kind|bands|value_range)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
 _MOST_WARNINGS = 10
 
@@ -158,6 +158,26 @@ def resample(
     from evenfeed.cli.resample import run
 
     run(source, output, strategy, seed, force=force, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def evaluate(
+    source: Source,
+    results: Annotated[
+        list[str], typer.Argument(metavar="RESULTS...", help="JSON files of COCO results.")
+    ],
+    train: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The training data, which says what classes are rare."),
+    ] = None,
+    kind: Annotated[str, options.one_of(("boxes", "masks"), "boxes")] = "boxes",
+    as_json: AsJson = False,
+) -> None:
+    """Score result files side by side: COCO's AP, for each class and for the rare ones."""
+    from evenfeed.cli.evaluate import run
+
+    run(source, results, train, kind, as_json=as_json)
 
 
 def main() -> None:

@@ -109,7 +109,7 @@ def _cells(runs: Sequence[Scores]) -> list[list[str]]:
         cells.append(
             row(f"(all {size})", "", labels) if name == "all" else row(f"({size})", name, labels)
         )
-    third_of = {label: name for name, labels in support.thirds.items() for label in labels.tolist()}
+    third_of = support.third_by_label()
     order = list(third_of)[::-1] or np.argsort(-support.objects, kind="stable").tolist()
     scored = [label for label in order if support.objects[label]]
     for rank in wording.ends(len(scored), _MOST_CLASSES):

@@ -33,6 +33,10 @@ class Support:
         members = {"all": np.arange(len(self.objects)), **self.thirds}
         return {name: labels[self.objects[labels] > 0] for name, labels in members.items()}
 
+    def third_by_label(self) -> dict[int, str]:
+        """From the rarest class to the commonest."""
+        return {label: name for name, own in self.thirds.items() for label in own.tolist()}
+
     def has_too_few(self, labels: Any) -> bool:
         """A mean weighs its classes equally, so an object of the smallest class moves it most."""
         counts = self.objects[labels]

@@ -165,7 +165,7 @@ def resample(
 def evaluate(
     source: Source,
     results: Annotated[
-        list[str], typer.Argument(metavar="RESULTS...", help="JSON files of COCO results.")
+        list[str], typer.Argument(metavar="RESULTS", help="JSON files of COCO results.")
     ],
     train: Annotated[
         str | None,

@@ -61,7 +61,7 @@ def read_labels(
     on_object = overlaps >= _MATCH
     beneath = contents.objects.labels[nearest[on_object]]
     agreeing = {
-        excess: np.count_nonzero(labels[on_object] == beneath)
+        excess: int(np.count_nonzero(labels[on_object] == beneath))
         for excess, labels in readings.items()
         if (labels >= 0).all()
     }

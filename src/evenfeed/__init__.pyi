@@ -11,6 +11,7 @@ from .data.dataset import Dataset as Dataset
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
 from .evaluation.folds import KFold as KFold
+from .evaluation.forecasting import forecast as forecast
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool
 from .evaluation.pools import restore_pool as restore_pool
@@ -27,7 +28,6 @@ from .ops.augment import Augment as Augment
 from .pipeline.original import to_original as to_original
 from .reservoir.balanced import BalancedReservoir as BalancedReservoir
 from .reservoir.uniform import Reservoir as Reservoir
-from .sampling.forecasting import forecast as forecast
 from .sampling.length_sampler import LengthSampler as LengthSampler
 from .sampling.samplers import BatchSampler as BatchSampler
 from .sampling.samplers import IndexSampler as IndexSampler

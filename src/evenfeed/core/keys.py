@@ -53,6 +53,7 @@ class Purpose(IntEnum):
     MIX_UP = 38
     HSV = 39
     PHOTOMETRIC = 40
+    AIM = 41
 
 
 def _scramble(bits: Any) -> Any:

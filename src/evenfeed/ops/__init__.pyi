@@ -1,4 +1,5 @@
 from .affine import Affine as Affine
+from .aim import Aim as Aim
 from .color import HSV as HSV
 from .color import Photometric as Photometric
 from .copy_paste import CopyPaste as CopyPaste

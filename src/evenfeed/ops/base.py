@@ -30,6 +30,9 @@ class Setting(NamedTuple):
     repeat: int = 0
     masks_for: str | None = None
 
+    def purpose(self, first: Purpose) -> int:
+        return first + self.repeat * _PURPOSES_PER_REPEAT
+
 
 @dataclass(frozen=True, repr=False)
 class ListOp(ABC):
@@ -87,7 +90,7 @@ class PlanOp(ListOp):
     _purpose: ClassVar[Purpose]
 
     def _step(self, setting: Setting) -> Step:
-        return _Edit(self, self._purpose + setting.repeat * _PURPOSES_PER_REPEAT, self.until)
+        return _Edit(self, setting.purpose(self._purpose), self.until)
 
     @abstractmethod
     def _edit(self, draft: Draft, purpose: int) -> None:

@@ -1,7 +1,7 @@
 """Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from evenfeed.ops.base import ListOp, Setting
 from evenfeed.pipeline.blame import blame
 from evenfeed.pipeline.draft import SourceOp, Step
 
-_LEAST_VISIBLE = 0.1
+LEAST_VISIBLE = 0.1
 _TRIES = 4
 
 
@@ -69,19 +69,27 @@ class Paster(SourceOp):
 
     def apply(self, source: Source, key: int, unreadable: Container[int]) -> Source:
         """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
-        key = keys.derive(key, keys.Purpose.COPY_PASTE)
-        count = math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
         scene = None
-        for number in range(count):
-            paste_key = keys.derive(key, number)
-            if donor := self._choose(source.item, paste_key, unreadable):
-                scene = scene or _Scene(source)
-                try:
-                    scene.paste(*donor, paste_key)
-                except DataError as error:
-                    blame(error, donor[0])
-                    raise
+        for donor, number, paste_key in self.pastes(source.item, key, unreadable):
+            scene = scene or _Scene(source)
+            try:
+                scene.paste(donor, number, paste_key)
+            except DataError as error:
+                blame(error, donor)
+                raise
         return scene.as_source() if scene else source
+
+    def pastes(
+        self, receiver: int, key: int, unreadable: Container[int] = ()
+    ) -> Iterator[tuple[Source, int, int]]:
+        """For each of a row's pastes, the item, its object's number, and the key of its place."""
+        key = keys.derive(key, keys.Purpose.COPY_PASTE)
+        for number in range(
+            math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
+        ):
+            paste_key = keys.derive(key, number)
+            if donor := self._choose(receiver, paste_key, unreadable):
+                yield *donor, paste_key
 
     def _choose(
         self, receiver: int, key: int, unreadable: Container[int]
@@ -176,7 +184,7 @@ class _Scene:
             keypoints=self._keypoints,
             masks=Masks.drawn([shape if has_mask else None for shape, has_mask in masks]),
         )
-        rows = np.flatnonzero(areas >= _LEAST_VISIBLE * np.array(self._whole_areas))
+        rows = np.flatnonzero(areas >= LEAST_VISIBLE * np.array(self._whole_areas))
         visible = objects.take(rows, np.array([0, len(rows)], np.int64))
         pasted = self._source.edited(self._image, visible, "", self._source.stale_masks)
         if pasted.own_map is not None:

@@ -7,9 +7,11 @@ from dataclasses import replace
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.affine import Affine
+from evenfeed.ops.aim import Aim
 from evenfeed.ops.base import ListOp, Setting
 from evenfeed.ops.copy_paste import CopyPaste
 from evenfeed.ops.drop import Drop
+from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import MixUp, Mosaic
 from evenfeed.ops.transform import Apply
 from evenfeed.pipeline.draft import Step
@@ -27,13 +29,18 @@ def check_ops(name: str, value: object) -> OpList:
             raise ArgumentTypeError(
                 f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {_remedy(op)}"
             )
-    for kind in Mosaic, MixUp, CopyPaste:
+    for kind in Mosaic, MixUp, CopyPaste, Aim:
         same = [op for op in ops if isinstance(op, kind)]
         if len(same) > 1:
             raise ArgumentError(
                 f"{name} has {len(same)} of {kind.__name__}, and may have one. Keep only "
                 f"ef.ops.{same[0]!r}."
             )
+    if {Aim, IoUCrop} <= set(map(type, ops)):
+        raise ArgumentError(
+            f"{name} has Aim and IoUCrop, which each choose what stays in view. Leave one out. Aim "
+            "works with Crop, ResizedCrop, Affine and Mosaic."
+        )
     return tuple(ops)
 
 
@@ -47,17 +54,28 @@ def can_rotate(ops: OpList) -> bool:
 
 
 def steps_of(ops: OpList, setting: Setting) -> list[Step]:
-    """`CopyPaste` comes first, and `Drop` last. `setting.masks_for` goes to the last `Apply`."""
-    drops = [op for op in ops if isinstance(op, Drop)]
-    pastes = [op for op in ops if isinstance(op, CopyPaste)]
-    ordered = [*pastes, *(op for op in ops if not isinstance(op, CopyPaste | Drop)), *drops]
+    """`CopyPaste` comes first, and `Aim` and `Drop` last.
+
+    `setting.masks_for` goes to the last `Apply`.
+    """
+    pastes, aims, drops = (
+        [op for op in ops if isinstance(op, kind)] for kind in (CopyPaste, Aim, Drop)
+    )
+    ordered: list[ListOp] = [*pastes]
+    for op in (op for op in ops if not isinstance(op, CopyPaste | Aim | Drop)):
+        # An image can slide only until it is rendered for a function.
+        has_geometry = bool(ordered) and not isinstance(ordered[-1], Apply | CopyPaste)
+        ordered += [*aims, op] if isinstance(op, Apply) and has_geometry else [op]
+    ordered += [*aims, *drops]
     last_apply = max((n for n, op in enumerate(ordered) if isinstance(op, Apply)), default=None)
     steps: list[Step] = []
     seen: Counter[type] = Counter()
     for n, op in enumerate(ordered):
         if isinstance(op, Apply) and any(not isinstance(o, Apply | CopyPaste) for o in ordered[:n]):
             # The function's objects count as whole, so what was cut away must be judged before it.
-            steps += [replace(drop, side=0)._step(setting) for drop in drops]
+            steps += [
+                replace(each, side=0)._step(setting) for each in ops if isinstance(each, Drop)
+            ]
         masks_for = setting.masks_for if n == last_apply else None
         steps.append(op._step(setting._replace(repeat=seen[type(op)], masks_for=masks_for)))
         seen[type(op)] += 1

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.core.keys import Purpose
+from evenfeed.core.keys import Purpose, derive
 from evenfeed.data.source import Source, known_sizes
 from evenfeed.pipeline.blame import blame
 from evenfeed.pipeline.draft import Cuts, Draft, MixingOp, Op, SourceOp, Step
@@ -39,6 +39,12 @@ class Ops:
     cuts: Cuts | None = None
     reads_masks: bool = False
     _scales: dict[tuple[int, ...], float] = field(default_factory=dict)
+
+    def frame_for(self, key: int, step: int) -> Frame:
+        """That of one global batch, given its epoch's key."""
+        if len(self.frames) == 1:
+            return self.frames[0]
+        return self.frames[derive(key, Purpose.BATCH, step) % len(self.frames)]
 
     def most_scales(self, start: int, end: int, sizes: NDArray[np.int64]) -> list[float]:
         """The most that steps[start:end] can enlarge each image by, in any epoch."""

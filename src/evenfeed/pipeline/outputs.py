@@ -75,6 +75,10 @@ class Target(ABC):
     def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:  # noqa: B027
         """Overwrite row `plan.rows.start + row` of some fields. It runs on any thread."""
 
+    def counted(self, plan: Plan) -> NDArray[np.int64] | None:
+        """For a forecast, all that `write_batch` puts into `Buffers.labels`, if it does."""
+        return None
+
     def present(self, batch: dict[str, Any]) -> None:  # noqa: B027
         """Rearrange the finished fields, in place, as the user gets them."""
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import keys
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.laps import Laps
 from evenfeed.data.source import Source, known_sizes
@@ -100,11 +99,7 @@ class _Batch(OpenBatch):
     ) -> None:
         super().__init__(own.sources)
         self._pipeline, self._own, self._everyone, self._empty = pipeline, own, everyone, empty
-        frames = pipeline.ops.frames
-        self._frame = frames[0]
-        if len(frames) > 1:
-            key, number = own.batch_key
-            self._frame = frames[keys.derive(key, keys.Purpose.BATCH, number) % len(frames)]
+        self._frame = pipeline.ops.frame_for(*own.batch_key)
         self._needs_pixels = own.epoch < pipeline.source_ops_end
         self._planning = threading.Lock()
         self._draft: Draft | None = None

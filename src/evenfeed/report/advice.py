@@ -13,7 +13,7 @@ from evenfeed.core.errors import ArgumentError, EvenfeedWarning
 from evenfeed.display import wording
 from evenfeed.labels.labels import Labels
 from evenfeed.report.subject import Subject
-from evenfeed.sampling.forecasting import Forecast, forecast
+from evenfeed.sampling.forecasts import Forecast, forecast_of
 from evenfeed.sampling.strategies.balanced import Balanced
 from evenfeed.sampling.strategies.capped import Capped
 from evenfeed.sampling.strategies.repeat_factor import RepeatFactor
@@ -93,7 +93,7 @@ class Advice(NamedTuple):
 def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
     strategy = STRATEGIES[name].make(labels)
     with kernels.raised_compile_threshold(20 if len(labels) < _QUICK_IN_PYTHON else 1):
-        first = forecast(strategy, labels, batch_size=batch_size, seed=seed)
+        first = forecast_of(strategy.plan(batch_size, seed=seed), labels)
     return Trial(name, strategy, first, plan_length(strategy, batch_size))
 
 

@@ -1,9 +1,10 @@
 """An image's class, or its several classes."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.objects import ObjectTable
@@ -39,6 +40,9 @@ class ClassLabel(Target):
             else:
                 target[row] = labels[0] if labels else -1
 
+    def counted(self, plan: Plan) -> NDArray[np.int64]:
+        return np.fromiter(chain(*_classes_by_image(plan.own_objects())), np.int64)
+
 
 @dataclass(frozen=True)
 class MixedLabel(Target):
@@ -56,6 +60,9 @@ class MixedLabel(Target):
             for layer in layers:
                 buffers["label"][at, labels[layer]] += weights[layer]
             buffers.labels[at] = np.array([n for layer in layers for n in labels[layer]], np.int64)
+
+    def counted(self, plan: Plan) -> NDArray[np.int64]:
+        return np.fromiter(chain(*_classes_by_image(plan.objects)), np.int64)
 
 
 def _classes_by_image(objects: ObjectTable) -> list[list[int]]:

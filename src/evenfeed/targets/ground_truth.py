@@ -52,6 +52,10 @@ class GroundTruth(Target):
             spans = pairwise(objects.offsets.tolist())
             buffers.labels[rows] = [objects.labels[a:b][~objects.is_crowd[a:b]] for a, b in spans]
 
+    def counted(self, plan: Plan) -> NDArray[np.int64] | None:
+        objects = plan.own_objects()
+        return objects.labels[~objects.is_crowd] if self.is_counted else None
+
     def present(self, batch: dict[str, Any]) -> None:
         truth = {name: batch.pop(name) for name in self.fields(None)}
         batch["groundtruths"] = truth | {"source_id": batch["source_id"].copy()}

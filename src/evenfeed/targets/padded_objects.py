@@ -35,8 +35,13 @@ class PaddedBoxes(Target):
         boxes = np.stack(from_corners(plan.placed.boxes.T, self.box_format), axis=1)
         slots.write(buffers[f"{self.prefix}boxes"][rows], boxes)
         slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
-        buffers.labels[rows] = [plan.labels[span][: self.slots] for span in plan.placed.spans]
-        buffers.overflow[rows] = slots.overflow
+        buffers.labels[rows], buffers.overflow[rows] = self._labels(plan), slots.overflow
+
+    def counted(self, plan: Plan) -> NDArray[np.int64]:
+        return np.concatenate(self._labels(plan))
+
+    def _labels(self, plan: Plan) -> list[NDArray[np.int64]]:
+        return [plan.labels[span][: self.slots] for span in plan.placed.spans]
 
 
 @dataclass(frozen=True)

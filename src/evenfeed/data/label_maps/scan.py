@@ -3,8 +3,9 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,49 +37,67 @@ class Scan(NamedTuple):
 
 
 _Entry = tuple[str, int, int, bytes]
-"""A file's stamp, its height and width, and its cells."""
+"""A file's stamp, its height and width, and its summary."""
 _DECODER = msgspec.msgpack.Decoder(dict[bytes, _Entry])
 
 
 def scan(maps: ImageStore, check: Callable[[int, Size], None] = lambda *_: None) -> Scan:
     """A map is decoded, and `check` gets its size, only if its file is new or has changed."""
-    paths = [*map(maps.path, range(len(maps)))]
-    names = [None if path is None else os.fsencode(path) for path in paths]
-    file = _cache_file(next(filter(None, names), b""))
-    known, stamps = _read(file), [*storage.each(_stamp, paths, is_remote=maps.is_remote)]
-    entries = [known.get(name or b"", ("", 0, 0, b"")) for name in names]
-    stale = [n for n, stamp in enumerate(stamps) if not stamp or entries[n][0] != stamp]
 
-    def count(item: int) -> _Entry:
+    def count(item: int) -> tuple[Size, bytes]:
         stored = maps.fetch(item)
         size, cells = tally(stored.content, stored.name)
         check(item, size)
-        return stamps[item], *size, cells.astype("<i8").tobytes()
+        return size, cells.astype("<i8").tobytes()
 
+    found = summaries(maps, _FOLDER, count)
+    return Scan(
+        np.array([size for size, _ in found], np.int64).reshape(-1, 2),
+        offsets_from([len(cells) // _CELL_BYTES for _, cells in found]),
+        np.frombuffer(b"".join([cells for _, cells in found]), "<i8").reshape(-1, 3),
+    )
+
+
+def summaries(
+    maps: ImageStore,
+    folder: str,
+    summarise: Callable[[int], tuple[Size, bytes]],
+    variants: Sequence[str] | None = None,
+) -> list[tuple[Size, bytes]]:
+    """What `summarise` gives for each map, from this `folder` of the cache if it is there.
+
+    `variants` has, for each map, a name for all else that its summary depends on.
+    """
+    paths = [*map(maps.path, range(len(maps)))]
+    endings = repeat("") if variants is None else (f"\0{variant}" for variant in variants)
+    names = [path and os.fsencode(path + end) for path, end in zip(paths, endings, strict=False)]
+    file = _cache_file(folder, next(filter(None, names), b""))
+    known, stamps = _read(file), [*storage.each(_stamp, paths, is_remote=maps.is_remote)]
+    entries = [known.get(name or b"", ("", 0, 0, b"")) for name in names]
+    stale = [n for n, stamp in enumerate(stamps) if not stamp or entries[n][0] != stamp]
     if stale:
         if len(stale) > _MANY:
-            message = "evenfeed is counting the pixels of %d label maps, and keeps the counts."
+            message = (
+                "evenfeed is reading %d label maps, and keeps what it finds for the next time."
+            )
             logging.getLogger("evenfeed").warning(message, len(stale))
         threads = min(own_cores(), cpu_quota() or _MOST_THREADS, _MOST_THREADS)
-        counted = storage.each(count, stale, is_remote=maps.is_remote, local_threads=threads)
-        for item, entry in zip(stale, progress.track(counted, len(stale), "Counting"), strict=True):
-            entries[item] = entry
+        made = storage.each(summarise, stale, is_remote=maps.is_remote, local_threads=threads)
+        shown = progress.track(made, len(stale), "Reading the label maps")
+        for item, (size, summary) in zip(stale, shown, strict=True):
+            entries[item] = stamps[item], *size, summary
         if new := {name: entries[n] for n in stale if (name := names[n])}:
             _write(file, known | new)
-    return Scan(
-        np.array([entry[1:3] for entry in entries], np.int64).reshape(-1, 2),
-        offsets_from([len(entry[3]) // _CELL_BYTES for entry in entries]),
-        np.frombuffer(b"".join([entry[3] for entry in entries]), "<i8").reshape(-1, 3),
-    )
+    return [((height, width), summary) for _, height, width, summary in entries]
 
 
 def _stamp(path: str | None) -> str:
     return "" if path is None else storage.stamp(path)
 
 
-def _cache_file(first: bytes) -> Path:
+def _cache_file(folder: str, first: bytes) -> Path:
     """Splits whose maps share a folder share a file."""
-    return cache_folder() / _FOLDER / hashlib.sha256(first.rpartition(b"/")[0]).hexdigest()[:32]
+    return cache_folder() / folder / hashlib.sha256(first.rpartition(b"/")[0]).hexdigest()[:32]
 
 
 def _read(file: Path) -> dict[bytes, _Entry]:

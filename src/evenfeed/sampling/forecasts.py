@@ -13,8 +13,7 @@ from evenfeed.core.errors import printable
 from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.display import markup, wording
 from evenfeed.labels.counts import ClassName
-from evenfeed.labels.labels import count_table_of
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy, labels_with_items
+from evenfeed.labels.labels import Labels, count_table_of
 
 _MOST_ROWS = 30
 _HEADINGS = ("class", "natural", "epoch", "gain")
@@ -34,6 +33,9 @@ class Forecast(ReadOnlyColumns):
             an item's share of the epoch.
         max_repeats: The most times that one item occurs.
         unseen: The number of items that do not occur.
+        counts: int64 [classes], each one's objects in the epoch, or its pixels for label maps.
+            With a recipe, those that are left after augmentation.
+        is_estimate: Whether `counts` may be off by a few percent. Otherwise they are exact.
     """
 
     classes: tuple[ClassName, ...]
@@ -43,6 +45,8 @@ class Forecast(ReadOnlyColumns):
     ess: float
     max_repeats: int
     unseen: int
+    counts: NDArray[np.int64]
+    is_estimate: bool
 
     def __repr__(self) -> str:
         from rich.console import Console
@@ -91,6 +95,8 @@ class Forecast(ReadOnlyColumns):
             f"imbalance {self.imbalance:.3f} (natural {imbalance(self.natural_share[is_used]):.3f})"
             f", ess {self.ess:.2f}, max_repeats {self.max_repeats:,}, unseen {self.unseen:,}"
         )
+        if self.is_estimate:
+            yield "The epoch's counts are an estimate, since no pixel was read for them."
         for heading, is_listed in [
             ("Not in this epoch", is_used & (self.share == 0)),
             ("Left out for having no items", ~is_used),
@@ -99,26 +105,19 @@ class Forecast(ReadOnlyColumns):
                 yield f"{heading}: {wording.some(names, _MOST_ROWS)}"
 
 
-def forecast(
-    strategy: Strategy, labels: Any, *, batch_size: int = 64, seed: int = 0, epoch: int = 0
+def forecast_of(
+    plan: NDArray[np.int64],
+    labels: Labels,
+    counts: NDArray[np.int64] | None = None,
+    *,
+    is_estimate: bool = False,
 ) -> Forecast:
-    """Count what `strategy.plan(batch_size, seed=seed, epoch=epoch)` holds. No item is loaded.
-
-    Args:
-        strategy: Any strategy, made for these items.
-        labels: Anything that `Labels` takes.
-        batch_size: The global batch size.
-        seed: As for the sampler or Loader.
-        epoch: The epoch to count.
-    """
-    labels = labels_with_items(labels)
-    plan = check_strategy(strategy, len(labels), "labels").plan(batch_size, seed=seed, epoch=epoch)
+    """`counts` are by default all objects of the plan's items."""
     repeats = np.bincount(plan, minlength=len(labels))
-    table = count_table_of(labels)
-    objects = np.bincount(
-        table.labels, repeats[table.cell_items()] * table.counts, len(table.classes)
-    )
-    share = objects / max(objects.sum(), 1)
+    if counts is None:
+        table, counts = count_table_of(labels), np.zeros(len(labels.classes), np.int64)
+        np.add.at(counts, table.labels, repeats[table.cell_items()] * table.counts)
+    share = counts / max(counts.sum(), 1)
     return Forecast(
         classes=labels.classes,
         natural_share=labels.instance_counts / max(labels.instance_counts.sum(), 1),
@@ -127,6 +126,8 @@ def forecast(
         ess=len(plan) ** 2 / (len(labels) * int(repeats @ repeats)),
         max_repeats=int(repeats.max()),
         unseen=int(np.count_nonzero(repeats == 0)),
+        counts=counts,
+        is_estimate=is_estimate,
     )
 
 

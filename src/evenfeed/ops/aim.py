@@ -1,0 +1,259 @@
+"""Sliding each image under its window, so that a crop keeps the object that it was chosen for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.kernels import brief_kernel, subkernel
+from evenfeed.core.keys import Purpose
+from evenfeed.data.contents import Contents
+from evenfeed.data.label_maps.samples import SAMPLES, PixelSamples
+from evenfeed.data.source import objects_of
+from evenfeed.ops.base import ListOp, Setting
+from evenfeed.pipeline.draft import Draft, Op, Step
+from evenfeed.pipeline.draws import uniform
+from evenfeed.pipeline.geometry import (
+    Floats,
+    area,
+    borders_of,
+    clear_bounds,
+    cut_polygon,
+    is_aligned,
+    pulled_back,
+    widen,
+)
+
+# Each layer draws whether to aim, at what, at which of its pixels, and where along y and x.
+_DRAWS = 5
+_SLACK = 1e-7
+
+
+@dataclass(frozen=True, repr=False)
+class Aim(ListOp):
+    """Slides each image under its window, so that one of its objects is in view, wholly if it fits.
+
+    It runs after the geometry, wherever it stands, and on each image of a `Mosaic` or `MixUp`. The
+    object lands anywhere in the window, and no more padding shows than before. In a label map it
+    draws one of the map's classes, and then a pixel of that.
+
+    Args:
+        p: The chance that it does so, for each image.
+        power: An object is drawn in proportion to its class's count in the dataset, to the power
+            of minus this. At 0 all are alike.
+        until: The epoch from which it is skipped.
+    """
+
+    p: float = 1.0
+    power: float = 1.0
+
+    def _checked(self) -> dict[str, object]:
+        return {"p": self._number("p"), "power": self._number("power", 0, 10)}
+
+    def _step(self, setting: Setting) -> Step:
+        contents, purpose = setting.contents, setting.purpose(Purpose.AIM)
+        # NumPy's power may round by the array's length.
+        weights = np.array([max(count, 1) ** -self.power for count in _class_counts(contents)])
+        samples = contents.label_maps and PixelSamples.of_files(contents.label_maps)
+        return _Aim(self.p, weights, samples, purpose, self.until)
+
+
+def _class_counts(contents: Contents) -> list[float]:
+    if maps := contents.label_maps:
+        return np.bincount(maps.counts.labels, maps.counts.pixels, len(contents.classes)).tolist()
+    labels = contents.objects.labels[~contents.objects.is_crowd]
+    return np.bincount(labels, minlength=len(contents.classes)).astype(np.float64).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class _Aim(Op):
+    chance: float
+    class_weights: Floats
+    samples: PixelSamples | None
+    purpose: int
+    until: int | None
+
+    def edit(self, draft: Draft) -> None:
+        layers, count = draft.layers, len(draft.layers.size)
+        draws, chosen = np.empty((count, _DRAWS)), np.empty(count, np.int64)
+        _draw(draws, draft.keys, layers.offsets, self.purpose)
+        if self.samples is None:
+            objects = objects_of(layers.source.tolist(), layers.size)
+            weights = self.class_weights[objects.labels] * ~objects.is_crowd
+            _choose(chosen, objects.offsets, weights, draws, self.chance)
+            aimed = (chosen >= 0).nonzero()[0]
+            boxes = objects.boxes[chosen[aimed]]
+        else:
+            own = self._samples_of(draft, self.samples)
+            _choose(chosen, own.offsets, self.class_weights[own.labels], draws, self.chance)
+            aimed = (chosen >= 0).nonzero()[0]
+            places = own.places[chosen[aimed], (draws[aimed, 2] * SAMPLES).astype(np.int64)]
+            y, x = np.divmod(places, layers.size[aimed, 1])
+            boxes = np.array([x, y, x + 1, y + 1], np.float64).T.copy()
+        borders, _ = borders_of(layers, draft.canvas)
+        layers.matrix = layers.matrix.copy()
+        layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
+        _slide((layers.matrix, layers.edges), layers.window, borders, aimed, boxes, draws)
+
+    def _samples_of(self, draft: Draft, samples: PixelSamples) -> PixelSamples:
+        """An image that an `Apply` has made has a map of its own."""
+        sources = draft.layers.source.tolist()
+        if all(source.own_map is None for source in sources):
+            return samples.take_groups(np.array([source.item for source in sources]))
+        return PixelSamples.concat([PixelSamples.of_map(each.label_map()) for each in sources])
+
+
+@brief_kernel
+def _draw(
+    draws: Floats, keys: NDArray[np.uint64], offsets: NDArray[np.int64], purpose: int
+) -> None:
+    for row in range(len(keys)):
+        for layer in range(offsets[row], offsets[row + 1]):
+            for n in range(_DRAWS):
+                draws[layer, n] = uniform(keys[row], purpose, (layer - offsets[row]) * _DRAWS + n)
+
+
+@brief_kernel
+def _choose(
+    chosen: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    weights: Floats,
+    draws: Floats,
+    chance: float,
+) -> None:
+    """One of each layer's rows of `weights`, or -1."""
+    for layer in range(len(chosen)):
+        chosen[layer], left = -1, 0.0
+        for at in range(offsets[layer], offsets[layer + 1]):
+            left += weights[at]
+        left *= draws[layer, 1]
+        for at in range(offsets[layer], offsets[layer + 1]):
+            if draws[layer, 0] < chance and weights[at] > 0 and left >= 0:
+                chosen[layer], left = at, left - weights[at]
+
+
+@brief_kernel
+def _slide(
+    results: tuple[Floats, Floats],
+    windows: Floats,
+    borders: Floats,
+    aimed: NDArray[np.int64],
+    boxes: Floats,
+    draws: Floats,
+) -> None:
+    """Move the view of each `aimed` layer over its image, onto its box of (x0, y0, x1, y1).
+
+    All of the work is in the image's own (y, x). The last four edges are for where the image
+    ended before, so that it covers the same part of the canvas.
+    """
+    matrices, edges = results
+    polygon, spare = np.empty((borders.shape[1] + 8, 2)), np.empty((borders.shape[1] + 8, 2))
+    own, view, box, shift = np.empty(borders.shape[1:]), np.empty(4), np.empty(4), np.empty(2)
+    for n in range(len(aimed)):
+        layer = aimed[n]
+        matrix, window = matrices[layer], windows[layer]
+        count = _rectangle(polygon, window)
+        for k in range(len(own)):
+            own[k, 0], own[k, 1], own[k, 2] = pulled_back(borders[layer, k], matrix)
+            count = cut_polygon(polygon, count, own[k], spare) if k >= 4 else count
+        if area(polygon, count) <= _SLACK:
+            continue
+        _bound(view, polygon, count)
+        for k in range(4):
+            box[k] = min(max(boxes[n, k ^ 1], window[k % 2]), window[2 + k % 2])
+        _find_shift(shift, (window, view, box), own, matrix, draws[layer, 3:], (polygon, spare))
+        if shift[0] or shift[1]:
+            _move(matrix, edges[layer], window, shift)
+
+
+@subkernel
+def _find_shift(
+    shift: Floats,
+    rectangles: tuple[Floats, Floats, Floats],
+    borders: Floats,
+    matrix: Floats,
+    draws: Floats,
+    work: tuple[Floats, Floats],
+) -> None:
+    """Draw from the shifts that keep the view on the image, and the box in the view.
+
+    A turned view cannot hold every box that its bounds can. It then gets ever less of the box.
+    """
+    (window, view, box), (polygon, spare) = rectangles, work
+    is_level = is_aligned(matrix[0, 0], matrix[0, 1]) and is_aligned(matrix[1, 0], matrix[1, 1])
+    for attempt in range(4):
+        y0, y1 = _range_of_shifts(window, view, box, np.int64(0))
+        x0, x1 = _range_of_shifts(window, view, box, np.int64(1))
+        shift[0], shift[1] = (y0 + y1) / 2, (x0 + x1) / 2
+        for k in range(4):
+            polygon[k, 0], polygon[k, 1] = (y1 if k >= 2 else y0), (x1 if 0 < k < 3 else x0)
+        count = np.int64(4)
+        for border in borders:
+            if not is_aligned(border[0], border[1]):
+                a, b, c = border[0], border[1], border[2]
+                worst = min(a * box[0], a * box[2]) + min(b * box[1], b * box[3]) + c
+                border[0], border[1], border[2] = -a, -b, worst
+                count = cut_polygon(polygon, count, border, spare)
+                border[0], border[1], border[2] = a, b, c
+        if count:
+            for axis in range(2):
+                low, high = _span(polygon, count, shift[0], axis)
+                # Whole pixels of the output keep a crop from being blurred.
+                scale = abs(matrix[0, axis] + matrix[1, axis]) if is_level else 0.0
+                first, last = np.ceil(low * scale - _SLACK), np.floor(high * scale + _SLACK)
+                if scale and first <= last:
+                    shift[axis] = (first + np.floor(draws[axis] * (last - first + 1))) / scale
+                else:
+                    shift[axis] = low + draws[axis] * (high - low)
+            return
+        for axis in range(2):
+            less = (box[2 + axis] - box[axis]) / (4 if attempt < 2 else 2)
+            box[axis], box[2 + axis] = box[axis] + less, box[2 + axis] - less
+
+
+@subkernel
+def _range_of_shifts(
+    window: Floats, view: Floats, box: Floats, axis: np.int64
+) -> tuple[float, float]:
+    """Along one axis, those that put the box inside the view, or else the view inside the box."""
+    one, other = box[2 + axis] - view[2 + axis], box[axis] - view[axis]
+    least, most = window[axis] - view[axis], window[2 + axis] - view[2 + axis]
+    return min(max(min(one, other), least), most), min(max(max(one, other), least), most)
+
+
+@subkernel
+def _span(polygon: Floats, count: np.int64, y: float, axis: int) -> tuple[float, float]:
+    """The polygon's range of y or, for axis 1, its range of x at this `y`."""
+    low, high = np.inf, -np.inf
+    for n in range(count):
+        p, q = polygon[n], polygon[(n + 1) % count]
+        if axis == 0 or abs(p[0] - y) < 1e-4:
+            low, high = min(low, p[axis]), max(high, p[axis])
+        elif (p[0] < y) != (q[0] < y):
+            x = p[1] + (q[1] - p[1]) * (y - p[0]) / (q[0] - p[0])
+            low, high = min(low, x), max(high, x)
+    return low, high
+
+
+@subkernel
+def _move(matrix: Floats, edges: Floats, window: Floats, shift: Floats) -> None:
+    for axis in range(2):
+        near, far = edges[len(edges) - 4 + axis], edges[len(edges) - 2 + axis]
+        near[axis], near[2], far[axis], far[2] = 1, -window[axis], -1, window[2 + axis]
+        matrix[axis, 2] -= matrix[axis, 0] * shift[0] + matrix[axis, 1] * shift[1]
+    for edge in edges:
+        edge[2] -= edge[0] * shift[0] + edge[1] * shift[1]
+
+
+@subkernel
+def _rectangle(polygon: Floats, window: Floats) -> np.int64:
+    for k in range(4):
+        polygon[k, 0], polygon[k, 1] = window[2 if k >= 2 else 0], window[3 if 0 < k < 3 else 1]
+    return np.int64(4)
+
+
+@subkernel
+def _bound(box: Floats, polygon: Floats, count: np.int64) -> None:
+    clear_bounds(box)
+    for n in range(count):
+        widen(box, polygon[n, 0], polygon[n, 1])

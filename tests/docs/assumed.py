@@ -122,6 +122,16 @@ def evaluation(_):
     return names | {"model": lambda image: image.mean(), "report": print}
 
 
+def scoring(_):
+    def detect(batch):
+        """A perfect detector."""
+        return batch["boxes"], np.ones(batch["classes"].shape), batch["classes"]
+
+    exports.yolo_project(Path("aquarium"))
+    Path("shuffled.json").write_text("[]")
+    return {"detect": detect}
+
+
 def loader(_):
     saved = ef.Loader(DATA, ef.recipes.RetinaNet(128), 16, strategy=ef.RepeatFactor(DATA))
     saved.set_epoch(10)

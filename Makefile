@@ -48,6 +48,7 @@ test-releases: .venv/.ready
 
 weights: .venv-frameworks/.ready
 	.venv-frameworks/bin/hf download facebook/detr-resnet-50 config.json model.safetensors
+	.venv-frameworks/bin/hf download timm/resnet18.a1_in1k config.json model.safetensors
 
 test-pretrained: .venv-frameworks/.ready
 	.venv-frameworks/bin/pytest -m pretrained --fail-on-skip --capture=no

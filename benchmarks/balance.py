@@ -50,8 +50,12 @@ def tuned(labels, instance_aware):
         options = {"threshold": threshold, "power": power, "instance_aware": instance_aware}
         trial = outcome(labels, ef.RepeatFactor(labels, **options).factors)
         if trial.ess >= LEAST_ESS:
-            trials.append((trial, f"t={threshold:.3f}, power={power}"))
-    return min(trials)
+            trials.append((trial, options))
+    return min(trials, key=lambda each: each[0])
+
+
+def described(options):
+    return f"t={options['threshold']:.3f}, power={options['power']}"
 
 
 def compare(name, labels):
@@ -62,8 +66,8 @@ def compare(name, labels):
     rows = {
         "natural": outcome(labels, np.ones(len(labels))),
         "repeat factors, default": outcome(labels, ef.RepeatFactor(labels).factors),
-        f"repeat factors, {plain_settings}": plain,
-        f"instance-aware, {aware_settings}": aware,
+        f"repeat factors, {described(plain_settings)}": plain,
+        f"instance-aware, {described(aware_settings)}": aware,
         "class-aware": outcome(labels, np.bincount(class_aware, minlength=len(labels))),
         "solved": solved,
     }

@@ -1,0 +1,1 @@
+"""What balancing is worth on real photos: a small detector and a small segmenter, trained alike."""

@@ -16,6 +16,8 @@ from evenfeed.evaluation.scoring.records import Records
 from evenfeed.evaluation.scoring.regions import Regions, rows_by_key
 
 _NEARLY_ALL = 0.99
+_MOSTLY = 0.9
+"""A poor model swaps the corners of some boxes."""
 _LARGEST_FRACTION = 2
 """An unclipped box may reach past its image."""
 _MATCH, _CLOSE_MATCH = 0.5, 0.7
@@ -95,24 +97,27 @@ def _corner_order(
 ) -> str | None:
     """`limits` [n, 2] is each box's image as (width, height), and `as_written` its best IoU."""
     starts, ends = boxes[:, :2], boxes[:, 2:]
-    if (starts <= ends).all(axis=1).mean() < _NEARLY_ALL:
+    if (starts <= ends).all(axis=1).mean() < _MOSTLY:
         return None
     overhangs = (starts + ends > 1.05 * limits).any(axis=1)
-    by_size = None
+    # Boxes that all fit their images as written are corners only if most of them say so.
+    enough = 3 if overhangs.any() or np.isinf(limits).any() else max(3, len(boxes) // 2)
+    evidence: dict[str, int] = {}
     for order, axes in ("(x0, y0, x1, y1)", [0, 1]), ("(y0, x0, y1, x1)", [1, 0]):
         converted = np.hstack([starts[:, axes], (ends - starts)[:, axes]])
         as_corners, _ = _best_matches(items, converted, truth)
         is_better = (as_corners >= _CLOSE_MATCH) & (as_corners > as_written + 0.1)
         gained = is_better & ((as_written < _MATCH) | overhangs)
+        gained |= (as_corners >= _MATCH) & (as_corners > 2 * as_written)
         lost = np.count_nonzero((as_written >= _MATCH) & (as_written > as_corners))
-        if gained.sum() > 3 * lost and (gained.sum() >= 3 or (gained & overhangs).any()):
-            return order
+        if gained.sum() > 3 * lost and (gained.sum() >= enough or (is_better & overhangs).any()):
+            evidence[order] = int(gained.sum())
         # A poor model matches nothing in either reading, and then only the images' sizes tell.
         all_fit = (ends[:, axes] <= 1.05 * limits).all(axis=1).mean() >= _NEARLY_ALL
         is_varied = len(np.unique(starts, axis=0)) >= _ENOUGH_BOXES
         if all_fit and is_varied and overhangs.mean() > 0.3 and lost < 0.1 * len(boxes):
-            by_size = by_size or order
-    return by_size
+            evidence.setdefault(order, 0)
+    return max(evidence, key=evidence.__getitem__, default=None)
 
 
 def _best_matches(

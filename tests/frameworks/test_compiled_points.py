@@ -113,6 +113,27 @@ def test_torch():
     assert all(each.is_meta for each in draw(ids.to("meta"), x.to("meta"), torch.tensor(1)))
 
 
+def test_torch_compiles_a_small_graph_for_any_shape():
+    """Inductor takes minutes over the hundreds of operations that make the draws."""
+    torch = pytest.importorskip("torch")
+    sizes = []
+
+    def backend(graph, _):
+        sizes.append(len(graph.graph.nodes))
+        return graph.forward
+
+    def drawn(ids, x, seed):
+        return ef.points.sample_batch(ids, x, 6, max_instances=3, seed=seed)[0]
+
+    compiled = torch.compile(drawn, fullgraph=True, dynamic=True, backend=backend)
+    for points in 9, 17:
+        ids, x = (np.tile(each, (2, 1))[:, :points] for each in (IDS.ravel(), X.ravel()))
+        found = compiled(torch.tensor(ids), torch.tensor(x), torch.tensor(points))
+        np.testing.assert_array_equal(found, drawn(ids, x, points))
+    assert len(sizes) == 1
+    assert sizes[0] < 60
+
+
 def test_tensorflow():
     tf = pytest.importorskip("tensorflow")
 

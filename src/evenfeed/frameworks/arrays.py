@@ -80,7 +80,17 @@ def graph_ops_for(arrays: dict[str, Any]) -> tuple[GraphOps, Any]:
             raise ArgumentTypeError(
                 f"{first} is an array of {chosen}, and {name} one of {framework}. Use only one."
             )
-    return _GRAPH_OPS[chosen], arrays[first]
+    return _torch_ops() if chosen == "torch" else _GRAPH_OPS[chosen], arrays[first]
+
+
+def _torch_ops() -> GraphOps:
+    import torch
+
+    if not torch.compiler.is_compiling():
+        return _GRAPH_OPS["torch"]
+    from evenfeed.frameworks.torch_operator import COMPILING_OPS
+
+    return COMPILING_OPS
 
 
 def on_host(name: str, value: Any) -> NDArray[Any]:

@@ -6,11 +6,23 @@ type. An operation on rows works along the last axis.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 WORD_MASK = 2**32 - 1
+GRAPH_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def graph_function(function: F) -> F:
+    """List a function for `GraphOps.run` by its name, since torch's operators take no functions.
+
+    After the ops and its sizes it takes ids, a seed and perhaps flags, and it gives two arrays.
+    """
+    GRAPH_FUNCTIONS[function.__name__] = function
+    return function
 
 
 class GraphOps:

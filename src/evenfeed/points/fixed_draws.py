@@ -6,7 +6,7 @@ where that run starts. Any change to the draws changes users' samples.
 
 from typing import Any
 
-from evenfeed.frameworks.graph_ops import GraphOps
+from evenfeed.frameworks.graph_ops import GraphOps, graph_function
 from evenfeed.points.words import LARGEST, Draws
 
 
@@ -30,6 +30,7 @@ class _Groups:
         return self._ops.take(self._order, places)
 
 
+@graph_function
 def instance_points(
     ops: GraphOps, n: int, max_instances: int, ids: Any, seed: Any
 ) -> tuple[Any, Any]:
@@ -45,7 +46,10 @@ def instance_points(
     return groups.points_at(places), is_valid
 
 
-def balanced_points(ops: GraphOps, n: int, labels: Any, seed: Any, valid: Any) -> tuple[Any, Any]:
+@graph_function
+def balanced_points(
+    ops: GraphOps, n: int, labels: Any, seed: Any, valid: Any = None
+) -> tuple[Any, Any]:
     """Indices [B, n] into the rows of `labels`, and which rows have a class."""
     groups = _Groups(ops, _plain_ids(ops, labels, valid))
     draws, slots = Draws(ops, seed, ops.shape(labels)[0]), ops.arange(n, labels)

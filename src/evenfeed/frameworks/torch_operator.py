@@ -1,0 +1,36 @@
+"""Each `graph_function` as one operator, which torch.compile calls and does not look into.
+
+Inductor writes the whole chain of hashes into each of its uses, and so takes minutes to compile
+the draws. They are small integer arrays without gradients, which gain little from being fused.
+Importing this module registers the operator.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from evenfeed.frameworks.graph_ops import GRAPH_FUNCTIONS
+from evenfeed.frameworks.torch_graph_ops import TorchGraphOps
+
+
+def _run(
+    name: str, sizes: list[int], ids: torch.Tensor, seed: torch.Tensor, valid: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    arrays = (ids, seed) if valid is None else (ids, seed, valid)
+    points, is_valid = GRAPH_FUNCTIONS[name](TorchGraphOps(), *sizes, *arrays)
+    return points.contiguous(), is_valid.contiguous()
+
+
+_operator = torch.library.custom_op("evenfeed::run", _run, mutates_args=())
+# The functions read no values, so they also give their results' shapes from tensors without any.
+_operator.register_fake(_run)
+
+
+class _CompilingOps(TorchGraphOps):
+    def run(self, function: Callable[..., Any], sizes: tuple[int, ...], *arrays: Any) -> Any:
+        valid = arrays[2] if len(arrays) > 2 else None
+        return _operator(function.__name__, list(sizes), arrays[0], arrays[1], valid)
+
+
+COMPILING_OPS = _CompilingOps()

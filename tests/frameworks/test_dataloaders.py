@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 
+import numpy as np
 import pytest
 
 import evenfeed as ef
@@ -143,3 +144,11 @@ def test_new_shares_survive_a_stateful_dataloaders_late_load(workers):
     batches = taken(second)
     assert batches == taken(first)
     assert {LABELS[item] for batch in batches for item in batch} == {2}
+
+
+def test_shares_may_be_losses_that_are_tensors():
+    torch = pytest.importorskip("torch")
+    y = np.repeat([0, 1], [12, 4])
+    sampler = ef.BatchSampler(ef.Balanced(y), 8)
+    sampler.set_shares(dict(enumerate(torch.tensor([0.5, 1.5], requires_grad=True))))
+    assert [np.bincount(y[batch]).tolist() for batch in sampler] == [[2, 6]] * 2

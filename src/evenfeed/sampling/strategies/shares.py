@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import ClassName
 from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.sampling.lengths import Lengths
@@ -85,7 +86,9 @@ class Population:
                     f"shares names {checks.show(name)}, which is not one of the classes "
                     f"{checks.show(self.names[:-1])}. None names the items without a class."
                 )
-            asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", share)
+            # A loss usually comes as a framework's scalar.
+            plain = to_numpy(share).item() if getattr(share, "shape", None) == () else share
+            asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", plain)
         return asked
 
     def given_shares(self, asked: Shares) -> tuple[Groups, Shares]:

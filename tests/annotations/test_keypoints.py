@@ -190,8 +190,10 @@ def test_points_follow_subset_remap_and_concat(load):
     assert not both[0].keypoints.any()
     mixed = ef.concat([data, load(coco_pose(POINTS[:2], NAMES[:2]))])
     assert len(mixed.objects) == 6
-    with pytest.raises(ef.EvenfeedError, match="same keypoints"):
-        pose().bind(mixed)
+    unnamed = ef.concat([FACES, load(coco_pose(POINTS[:2], []))])
+    for each, names in (mixed, "'right_eye'.*'left_eye'"), (unnamed, r"'2'\).*'1'\)"):
+        with pytest.raises(ef.EvenfeedError, match=f"{names}.*same keypoints"):
+            pose().bind(each)
 
 
 def test_a_function_that_moves_boxes_must_move_the_points():

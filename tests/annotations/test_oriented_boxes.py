@@ -140,6 +140,14 @@ def test_a_bad_dota_row_is_named(tmp_path):
     assert (data.problems[0].file[-6:], data.problems[0].where) == ("P1.txt", "line 2")
 
 
+def test_a_score_is_no_part_of_a_name(tmp_path):
+    endings = "ship 0.93", "ship -1", "737-800 0", "Boeing 747"
+    text = "\n".join(dota_row(ending=ending) for ending in endings)
+    data = load_with_problems(dota(tmp_path, text), ["extra_columns"])
+    assert data.classes == ("737-800", "Boeing 747", "ship")
+    assert not data.objects.difficult.any()
+
+
 def test_real_dota(shared):
     data = ef.load_dataset(shared / "obb/dota_labeltxt")
     counts = Counter(data.classes[label] for label in data.objects.labels)

@@ -94,6 +94,24 @@ def test_losing_the_picture_warns_once(image, argument):
     assert len(caught) == 1
 
 
+def test_chosen_bands_that_come_out_flat_warn_too():
+    image = tiff((LEVELS * 9).astype(np.uint16), planarconfig="contig")
+    with pytest.warns(ef.EvenfeedWarning, match="value_range="):
+        _ = dataset(image, bands=(0, 1, 2))[0].image
+
+
+def test_no_data_may_be_written_with_few_digits():
+    values = LEVELS[..., 0].astype(np.float32)
+    values[:5] = np.finfo(np.float32).min
+    data = dataset(tiff(values, extratags=[(42113, "s", 0, "-3.40282e+38")]), value_range="auto")
+    assert data.value_range == pytest.approx((0, 255), abs=2)
+
+
+def test_bands_that_come_first_are_refused():
+    with refused_as_argument("moveaxis"):
+        dataset(np.moveaxis(LEVELS, 2, 0), bands=(0, 1, 2), value_range="auto")
+
+
 def test_ordinary_images_do_not_warn():
     full = (LEVELS[..., 0] * 257).astype(np.uint16)
     images = encoded(full, "PNG"), encoded(noise(8, 8), "TIFF"), encoded(0 * full, "PNG")

@@ -84,6 +84,7 @@ def segmentation(_):
     for n in range(3):
         files = {f"train/{n}.jpg": None, f"trainannot/{n}.png": encoded(classes, "PNG")}
         exports.write(Path("camvid"), files)
+    exports.write(Path("lanes"), {"images/a.jpg": None, "masks/a.png": encoded(classes > 0, "PNG")})
 
 
 def augmentation(_):

@@ -1,6 +1,7 @@
 """Photos with label maps, as the tools write them."""
 
 import os
+import warnings
 
 import numpy as np
 import pytest
@@ -44,6 +45,10 @@ def folder(root, mask=None, **files):
         ("train_image/a.jpg", "train_label/a_L.png"),
         ("JPEGImages/a.jpg", "SegmentationClass/a.png"),
         ("train/a.jpg", "train/a_mask.png"),
+        ("a.jpg", "a.png"),
+        ("PNGImages/Ped1.png", "PedMasks/Ped1_mask.png"),
+        ("CameraRGB/a.png", "CameraSeg/a.png"),
+        ("CXR_png/a.png", "ManualMask/a.png"),
         ("a_sat.jpg", "a_mask.png"),
         ("Images/My%20A.JPG", "Ground Truth/my a.PNG"),
         ("leftImg8bit/val/ulm/u_1_leftImg8bit.png", "gtFine/val/ulm/u_1_gtFine_labelIds.png"),
@@ -100,17 +105,64 @@ def test_every_kind_of_map_and_legend_gives_the_same(tmp_path, mask, files):
     [
         (png(CLASSES == 1), {}, ("0", "255"), [0, 1, 0]),
         (png(CLASSES == 1), {"classes": ["a", "b"]}, ("a", "b"), [0, 1, 0]),
+        (png(np.dstack([0 * CLASSES] * 3 + [255 * (CLASSES & 1)])), {}, ("0", "255"), [0, 1, 0]),
         (png(np.uint8([0, 1, 255])[CLASSES]), {}, ("0", "1"), [0, 1, -1]),
         (png(), {"void": 0, "classes": ["a", "b"]}, ("a", "b"), [-1, 0, 1]),
         (png(), {"void": 1, "classes": {"b": 2, "a": 0}}, ("b", "a"), [1, -1, 0]),
         (png(COLOURS[CLASSES]), {"void": (0, 0, 0)}, ("#145ac8", "#fa3253"), [-1, 1, 0]),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_void_and_classes(tmp_path, mask, options, classes, labels):
     data = ef.load_dataset(folder(tmp_path, mask), **options)
     assert data.classes == classes
     assert np.array_equal(data[0].label_map, np.array(labels)[CLASSES])
+
+
+@pytest.mark.parametrize(
+    ("maps", "options"),
+    [
+        ([(0, 255, 255), (0, 255, 254)], {}),
+        ([(0, 1, 1), (0, 1, 1), (0, 0, 255)], {}),
+        ([(0, 100, 255)], {}),
+        ([(0, 255, 255)], {"classes": ["road"]}),
+    ],
+)
+def test_a_255_that_looks_like_a_class_is_reported(tmp_path, maps, options):
+    for n, values in enumerate(maps):
+        mask = png(np.uint8(values)[CLASSES])
+        exports.write(tmp_path, {f"images/{n}.jpg": None, f"masks/{n}.png": mask})
+    load_with_problems(tmp_path, ["doubtful_void"], **options)
+    assert not ef.load_dataset(tmp_path, void=255, **options).problems
+
+
+def test_255_means_the_same_in_every_split(tmp_path):
+    for split, values in ("train", (0, 1, 255)), ("val", (0, 0, 255)):
+        files = {f"{split}/masks/a.png": png(np.uint8(values)[CLASSES])}
+        exports.write(tmp_path, files | {f"{split}/images/a.jpg": None})
+    with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
+        data = ef.load_dataset(tmp_path, split="val", classes=["a", "b"])
+    assert np.array_equal(data[0].label_map, np.array([0, 0, -1])[CLASSES])
+
+
+def test_palettes_of_their_own_are_read_by_colour(tmp_path):
+    root = folder(tmp_path, with_palette(CLASSES & 1, [(0, 0, 0), (255, 255, 255)]))
+    white = with_palette(0 * CLASSES, [(255, 255, 255)])
+    exports.write(root, {"images/b.jpg": None, "masks/b.png": white})
+    assert ef.Labels(ef.load_dataset(root)).instance_counts.tolist() == [2000, 2800]
+
+
+def test_a_legends_own_numbers_hold_and_a_bad_line_is_named(tmp_path):
+    data = ef.load_dataset(folder(tmp_path, class_names__txt="1 cat\n2: dog\n3,cow"), void=0)
+    assert (data.classes, data[0].label_map[20, 10]) == (("cat", "dog", "cow"), 0)
+    with pytest.raises(ef.DataError, match=r"labelmap\.txt has the line 'road:250,50,83'"):
+        ef.load_dataset(folder(tmp_path, labelmap__txt=LABELMAP.replace("83::", "83")))
+
+
+def test_two_folders_that_may_hold_the_maps_need_a_choice(tmp_path):
+    exports.write(folder(tmp_path), {"1st_manual/a.png": png()})
+    with pytest.raises(ef.DataError, match="1st_manual.*masks"):
+        ef.load_dataset(tmp_path)
 
 
 def test_a_list_reorders_the_classes_that_a_file_names(tmp_path):

@@ -27,6 +27,9 @@ def tree(root, names):
         ["bus/a.jpg", "car/b.jpg", "train/c.jpg"],
         ["mask/0.jpg", "no_mask/0.jpg"],
         ["with_mask/0.jpg", "without_mask/0.jpg", "README.md"],
+        ["mask/0.png", "normal/0.jpg"],
+        ["FaceMask/0.png", "NoFace/0.jpg"],
+        ["cat/a.jpg", "cat/a.png", "dog/b.jpg"],
         ["cat/a.jpg", "cat/b.png", "dog/a.png", "dog/b.jpg"],
     ],
 )
@@ -41,6 +44,7 @@ def test_ordinary_class_folders_load_in_silence(tmp_path, names):
         (["train/a.jpg", "test/b.jpg"], "roles or splits"),
         (["trainA/a.jpg", "trainB/b.jpg", "testA/c.jpg"], "roles or splits"),
         (["HR/a.jpg", "LR/a.jpg"], "roles or splits"),
+        (["box_train/a.jpg", "box_test/b.jpg", "other/d.jpg"], "roles or splits"),
         (["query/a.jpg", "gallery/b.jpg"], "roles or splits"),
         (["pyproject.toml", "pkg/a.py", "pkg/b.py", "pkg/logo.png", "art/b.png"], "code"),
         (["benign/a.png", "benign/a_mask.png", "bad/b.png", "bad/b_mask.png"], "mask"),
@@ -58,6 +62,12 @@ def test_class_folders_stay_so_beside_masks_that_the_path_leaves_out(tmp_path):
         "cat",
         "dog",
     )
+
+
+def test_a_side_table_without_boxes_is_no_objection(tmp_path):
+    tables = {"places.json": '{"coordinates": [1, 2]}', "tasks.csv": "name,task\na,segmentation\n"}
+    exports.write(tree(tmp_path, ["cat/a.jpg", "dog/b.jpg"]), tables)
+    assert ef.load_dataset(tmp_path).classes == ("cat", "dog")
 
 
 def test_boxes_that_no_reader_understood_are_named(tmp_path):
@@ -149,8 +159,9 @@ POINTS = (LOW[:, None] + SIDES[:, None] * RNG.random((30, 6, 2))).reshape(30, -1
         (np.hstack([LOW, LOW + SIDES]), "x0 y0 x1 y1"),
         (np.hstack([BOXES, RNG.uniform(-1.5, 1.5, (30, 1))]), "angle"),
         (np.hstack([BOXES, POINTS]), r"kpt_shape: \[6, 2\]"),
+        (np.hstack([BOXES, POINTS[:, :4]]), r"kpt_shape: \[2, 2\]"),
     ],
-    ids=["corners", "angle", "keypoints"],
+    ids=["corners", "angle", "keypoints", "two keypoints"],
 )
 def test_yolo_columns_that_fit_another_form_are_refused(tmp_path, rows, message):
     with pytest.raises(ef.DataError, match=rf"a\.txt.*{message}"):

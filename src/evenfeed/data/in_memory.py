@@ -25,6 +25,7 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stores import DecodeRule, ImageList, fit_range
 
+_FEW_BANDS = 16
 _ORIGIN = "Dataset.from_arrays"
 
 
@@ -182,6 +183,11 @@ def _bands(image: object, name: str) -> Any:
         raise ArgumentError(
             f"{name} must be numbers of the shape [height, width, bands], got {values.dtype} "
             f"{list(values.shape)}."
+        )
+    if values.ndim == 3 and len(values) <= _FEW_BANDS < min(values.shape[1:]):
+        raise ArgumentError(
+            f"{name} has the shape {list(values.shape)}, so its bands seem to come first. Put them "
+            "last: np.moveaxis(image, 0, 2)."
         )
     return np.atleast_3d(values)
 

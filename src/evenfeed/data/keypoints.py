@@ -70,7 +70,8 @@ def joined(skeletons: Sequence[Skeleton | None], origins: Sequence[str]) -> Skel
     if not parts:
         return None
     count, numbers = len(parts[0][0].names), Skeleton.of(len(parts[0][0].names)).names
-    first, first_origin = next((part for part in parts if part[0].names != numbers), parts[0])
+    named = (part for part in parts if len(part[0].names) == count and part[0].names != numbers)
+    first, first_origin = next(named, parts[0])
     orders = {each.flip_order for each, _ in parts} - {None}
     fault = next((each.fault for each, _ in parts if each.fault), "")
     for each, origin in parts:

@@ -24,6 +24,10 @@ _QUANTILES = 0.001, 0.999
 _SAMPLED_PIXELS = 2**16
 _FEW_LEVELS = 32
 """An image that is left with fewer of the 256 levels has lost most of what its file shows."""
+_ALMOST_FLAT = (
+    "has 16 bits but uses little of their range, so it comes out almost flat. Give "
+    "value_range=(low, high), or value_range='auto'."
+)
 
 
 @dataclass(eq=False)
@@ -53,7 +57,7 @@ class Conversion:
         pixels = np.empty((*values.shape[:2], 3), np.uint8)
         for channel, band in enumerate(bands):
             levels = values[..., band].astype(np.result_type(values.dtype, np.float32))
-            levels[np.isnan(levels) | (levels == no_data)] = low
+            levels[np.isnan(levels) | _is_no_data(levels, no_data)] = low
             with np.errstate(over="ignore"):
                 pixels[..., channel] = np.rint(
                     (levels.clip(low, high) - low) * (255 / (high - low))
@@ -64,7 +68,7 @@ class Conversion:
         """Evenly spaced values of the bands in use, without those that are no measurement."""
         rows = values.reshape(-1, values.shape[2])
         some = rows[:: -(-len(rows) // _SAMPLED_PIXELS), self._bands_of(values, name)]
-        return some[np.isfinite(some) & (some != no_data)].astype(np.float64)
+        return some[np.isfinite(some) & ~_is_no_data(some, no_data)].astype(np.float64)
 
     def fit(self, samples: Sequence[NDArray[np.float64]], origin: str) -> None:
         """The range holds all but a thousandth at each end, so that hot pixels do not set it."""
@@ -104,6 +108,13 @@ class Conversion:
         return 0, np.iinfo(values.dtype).max
 
 
+def _is_no_data(values: NDArray[Any], no_data: float) -> NDArray[np.bool_]:
+    """Tools write a float's extremes with few digits."""
+    if abs(no_data) > 1e30:
+        return np.copysign(1, no_data) * values >= 0.9999 * abs(no_data)
+    return values == no_data
+
+
 def read_values(encoded: bytes, name: str) -> tuple[NDArray[Any], float]:
     """[height, width, bands] as the file has them, and its value for no data, or NaN.
 
@@ -141,6 +152,10 @@ def measure_tiff(encoded: bytes, name: str) -> Size:
 
 def loss_in(encoded: bytes, name: str, pixels: NDArray[np.uint8], has_bands: bool) -> str | None:
     """What became of the file, if `pixels` lack most of what it shows. Else None."""
+    if has_bands and np.ptp(pixels) < _FEW_LEVELS:  # Pillow cannot open every such file.
+        values, _ = read_values(encoded, name)
+        if values.dtype == np.uint16 and np.ptp(values):
+            return _ALMOST_FLAT
     with suppress(DataError), opened(encoded, name) as image:
         tags = getattr(image, "tag_v2", {})
         bands, pages = tags.get(_SAMPLES_TAG, 0), getattr(image, "n_frames", 1)
@@ -151,10 +166,7 @@ def loss_in(encoded: bytes, name: str, pixels: NDArray[np.uint8], has_bands: boo
         is_deep = image.mode.startswith("I") or _is_deep_colour_png(encoded)
         is_deep = is_deep or max(np.ravel(tags.get(_BITS_TAG, 8))) > 8
         if is_deep and np.ptp(pixels) < _FEW_LEVELS and _varies(image, pixels):
-            return (
-                "has 16 bits but uses little of their range, so it comes out almost flat. Give "
-                "value_range=(low, high), or value_range='auto'."
-            )
+            return _ALMOST_FLAT
         if not has_bands and _is_only_alpha(image, pixels):
             return "is drawn only in its alpha channel, which is dropped. Use bands=(3, 3, 3)."
     return None

@@ -1,11 +1,13 @@
 """Image files whose pixels are codes for classes: grey values, palette indices or colours."""
 
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.images.decoding import Size, opened
 
@@ -14,6 +16,7 @@ NO_CODE = -(2**40)
 
 _GREY = 0x010101
 _FEW_COLOURS = 4096
+_FLAT = 0.85
 
 
 class Tally(NamedTuple):
@@ -71,6 +74,15 @@ def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
         return Codes(words.reshape(image.height, image.width), are_colours=True)
 
 
+def is_flat(file: str) -> bool:
+    """Whether the image consists of areas of one value, as a map does and a photo does not."""
+    with suppress(DataError), opened(storage.read(file), file) as image:
+        pixels = np.atleast_3d(np.asarray(image))
+        is_same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
+        return is_same.sum() >= _FLAT * is_same.size
+    return False
+
+
 def values_of(colours: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.where(colours % _GREY == 0, colours // _GREY, NO_CODE)
 
@@ -80,7 +92,7 @@ def colours_of(values: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _plain(image: Image.Image, name: str) -> Image.Image:
-    """Without alpha, and with black and white as 0 and 255."""
+    """With black and white as 0 and 255, and without alpha, unless only that shows anything."""
     if image.format in ("JPEG", "MPO"):
         raise DataError(
             f"{name} is a mask saved as JPEG, which blurs the values at every edge. Export the "
@@ -88,6 +100,10 @@ def _plain(image: Image.Image, name: str) -> Image.Image:
         )
     if image.mode in ("L", "P", "RGB", "F") or image.mode.startswith("I"):
         return image
+    if image.mode in ("RGBA", "LA"):
+        *colours, (least_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
+        if least_alpha == 0 and all(low == high for low, high in colours):
+            return image.getchannel("A")
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 

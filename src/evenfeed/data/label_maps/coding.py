@@ -11,12 +11,14 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.label_maps.scan import Scan
 from evenfeed.data.problems import ProblemLog
+from evenfeed.display import wording
 from evenfeed.images.maps import NO_CODE, colours_of, values_of
 
 VOID, UNKNOWN = -1, -2
 MAX_CLASSES = 2**15 - 1
 _USUAL_VOID, _VOC_VOID = 255, 0xE0E0C0
 _MOST_CLASSES_IN_A_MAP = 64
+_WIDE_STEP = 8
 _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
@@ -148,18 +150,29 @@ def refuse_instance_ids(found: Scan, name_of: Callable[[int], str]) -> None:
             f"{name_of(int(counts.argmax()))} has {counts.max():,} different values, which look "
             "like the ids of instances, or like smoothed edges, and not like classes. For "
             "instances, give their masks to Dataset.from_arrays(masks=). If they are classes, name "
-            "them with classes=."
+            "them with classes=. If it is a photo in a folder of its class, pass format='folder'."
         )
 
 
-def note_doubtful_void(cells: NDArray[np.int64], log: ProblemLog) -> None:
-    """For unnamed classes. Levels such as 0, 128 and 255 were spread out to be seen."""
-    values = np.unique(cells[:, 0]).tolist()
-    steps = np.diff(values)
-    if len(values) > 2 and values[-1] == _USUAL_VOID and np.ptp(steps) <= 2 < steps[0]:
+def note_doubtful_void(cells: NDArray[np.int64], coding: Coding, log: ProblemLog) -> None:
+    """For a dataset whose user has not said what is void.
+
+    255 is more likely a class where it outweighs all but the background, where the other values
+    were spread out to be seen, or where the maps are binary in two spellings.
+    """
+    values, colours, pixels = cells.T
+    is_white = values == _USUAL_VOID
+    if not (coding.labels_of(values, colours)[is_white] == VOID).any() or coding.is_by_colour:
+        return
+    found, white = np.unique(values).tolist(), pixels[is_white].sum()
+    is_spread = len(found) > 2 and np.diff(found).min() > _WIDE_STEP
+    # If no map has both 1 and 255, those are as many as the maps, and the maps all have 0.
+    is_mixed = found == [0, 1, 255] and np.count_nonzero(values) <= np.count_nonzero(values == 0)
+    if white > pixels[(values > 0) & ~is_white].sum() or is_spread or is_mixed:
         message = (
-            f"the values are {values}, and 255 is taken for void. If it is a class, pass void=-1; "
-            "if not, void=255."
+            f"the values are {wording.some(found, 8)}, and the {white:,} pixels of 255 are taken "
+            "for void. If they are, pass void=255. If they are a class, pass void=-1. Binary maps "
+            "must all have just 0 and 255."
         )
         log.add("doubtful_void", "the maps", message)
 
@@ -180,8 +193,10 @@ def _is_by_colour(
     if names is not None:
         return False
     # Tools that optimise a PNG give each file a palette of its own.
-    pairs = np.unique(np.stack([values, colours], axis=1)[values_of(colours) != values], axis=0)
-    return NO_CODE in values or len(set(pairs[:, 0].tolist())) < len(pairs)
+    pairs = np.unique(np.stack([values, colours], axis=1), axis=0)
+    own = pairs[values_of(pairs[:, 1]) != pairs[:, 0]]
+    is_renumbered = all(len(np.unique(column)) < len(pairs) for column in pairs.T)
+    return NO_CODE in values or is_renumbered or len(np.unique(own[:, 0])) < len(own)
 
 
 def _code_in(code: Code, is_by_colour: bool) -> int:

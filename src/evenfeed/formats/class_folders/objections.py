@@ -9,6 +9,7 @@ from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.maps import is_flat
 
 _NEVER_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
 _PROJECT_FILES = {"pyproject.toml", "setup.py", "package.json", "Cargo.toml", "CMakeLists.txt"}
@@ -17,7 +18,8 @@ _TEXT = (*_CODE, ".md", ".rst", ".html", ".css", ".yaml", ".yml", ".toml", ".cfg
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xml")
 _SHAPES = Signature(
     rb"(?i)\b(?:x_?min|xtl|bbox(?:es)?|box2d|bndbox|shape_attributes|encodedpixels|rectanglelabels"
-    rb"|polygon(?:labels)?|segmentation|coordinates)\b(?:\"?\s*[,;\t:=>\r\n]| label=)",
+    rb"|polygon(?:labels)?)\b(?:\"?\s*[,;\t:=>\r\n]| label=)"
+    rb"|\"segmentation\"\s*:\s*[\[{]|\"coordinates\"\s*:\s*\{",
     within=2**14,
 )
 _NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|images)[ _-]?\d+$")
@@ -50,9 +52,15 @@ def has_role_folder(folder: Folder) -> bool:
 def _named_for_roles(folder: Folder) -> str | None:
     names = folder.subfolders
     named = list(filter(roles.is_role_name, names))
+    # As in bounding_box_train and bounding_box_test.
+    rests = [frozenset(words(name)) - split_words(name) for name in names if split_words(name)]
+    if any(rest and rests.count(rest) > 1 for rest in rests):
+        named = [*{*named, *filter(split_words, names)}]
     is_most = len(named) > 1 and 2 * len(named) >= len(names)
     if is_most or has_role_folder(folder) or all(map(split_words, names)):
-        return f"its folders are named for roles or splits ({wording.some(named or names, 4)})"
+        return (
+            f"its folders are named for roles or splits ({wording.some(sorted(named or names), 4)})"
+        )
     tables = folder.paths(".csv", ".tsv", ".json")
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
@@ -93,9 +101,8 @@ def _twin(listing: Listing, folder: Folder, is_top: bool) -> str | None:
                 continue
             is_plain = roles.is_role_name(masks) and masks.lower() != "mask"
             is_named = roles.without_roles(name) == roles.without_roles(masks)
-            is_lossless = storage.suffix_of(files[0]) != storage.suffix_of(photos[0])
             if (is_plain and not is_top) or (
-                (is_named or is_lossless) and _are_twins(files, photos)
+                _are_twins(files, photos) and (is_named or is_flat(f"{folder / masks}/{files[0]}"))
             ):
                 return f"{folder / masks} seems to hold the masks of {name}"
     return None

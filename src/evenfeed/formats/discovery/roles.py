@@ -6,12 +6,13 @@ from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Folder
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
 from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.maps import is_flat
 
 LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 
 _MASK = (
     r"masks?|labels?(?:maps?|(?:train)?ids)?|annot(?:ation)?s?|anns?|gts?(?:fine|coarse)?"
-    r"|(?:ground)?truths?|segs?|segmentations?(?:(?:class|object)[a-z]*)?|semantic|trimaps?"
+    r"|(?:ground)?truths?|segs?|segmentations?(?:(?:class|object)[a-z]*)?|semantic|trimaps?|manual"
 )
 _MASK_WORD = re.compile(_MASK)
 _MASK_IN_NAME = re.compile(rf"(?<![a-z])(?:{_MASK})(?![a-z])", re.IGNORECASE)
@@ -21,13 +22,24 @@ _FILLERS = {"dir", "folder", "ground", "bit", "set", "data"}
 _OTHER_ROLES = {"depth", "target", "targets", "output", "outputs", "hr", "lr", "query", "gallery"}
 _OTHER_ROLES |= {"src", "docs", "doc", "assets", "tests", "examples", "scripts", "figures", "figs"}
 _OTHER_ROLES |= {"static", "notebooks", "results", "runs", "demo", "checkpoints", "predictions"}
+_CAMEL_CASE = re.compile(r"[A-Za-z]+[A-Z][A-Za-z]+")
+_HUMP = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _GLUED = re.compile(r"(train|val|test)(annot|labels?|masks?|gt|images?|imgs?|[ab])")
 
 
 def role_words(name: str) -> list[str]:
-    """As `words`, with a split's name parted from a role's: "trainannot" gives two."""
-    parts = ((_GLUED.fullmatch(word), word) for word in words(name))
+    """As `words`, with a role's name parted from others: "trainannot" and "PedMasks" give two."""
+    spaced = _CAMEL_CASE.sub(_parted, name)
+    parts = ((_GLUED.fullmatch(word), word) for word in words(spaced))
     return [part for glued, word in parts for part in (glued.groups() if glued else [word])]
+
+
+def _parted(word: re.Match[str]) -> str:
+    def is_role(text: str) -> bool:
+        return text.lower() in _PHOTO_WORDS or bool(_MASK_WORD.fullmatch(text.lower()))
+
+    parts = _HUMP.findall(word[0])
+    return " ".join(parts) if any(map(is_role, parts)) and not is_role(word[0]) else word[0]
 
 
 def is_mask_name(name: str) -> bool:
@@ -55,6 +67,7 @@ def masks_beside_photos(folder: Folder) -> dict[str, str]:
     """Each image file that is the mask of another in the folder, with that photo's name.
 
     A mask has its photo's name with a word such as "mask", or is a PNG beside a JPEG of its name.
+    Such a PNG may be a copy of the photo instead, so the first is looked at.
     """
     names = [name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())]
     marked = set(filter(_has_mask_word, names)) if _MASK_IN_NAME.search("/".join(names)) else set()
@@ -66,9 +79,10 @@ def masks_beside_photos(folder: Folder) -> dict[str, str]:
     lossless = folder.by_suffix.get(".png", ())
     lossy = [n for suffix in LOSSY_SUFFIXES for n in folder.by_suffix.get(suffix, ()) if lossless]
     by_stem = {storage.stem_of(name): name for name in lossy}
-    return {
+    twins = {
         n: by_stem[stem] for n in lossless if by_stem and (stem := storage.stem_of(n)) in by_stem
     }
+    return twins if twins and is_flat(folder / min(twins)) else {}
 
 
 def _has_mask_word(name: str) -> bool:

@@ -15,7 +15,11 @@ from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_ROW = re.compile(rf"((?:{_NUMBER}[\s,;]+){{8}})([^\d\s,;].*?)(?:[\s,;]+(\d)(?:\.0)?)?")
+# A name is followed by its difficulty, or by a score. A larger number belongs to the name.
+_ROW = re.compile(
+    rf"((?:{_NUMBER}[\s,;]+){{8}})(?!{_NUMBER}(?:[\s,;]|$))([^\s,;].*?)"
+    r"(?:[\s,;]+(?:(\d)(?:\.0)?|(-1|\d*\.\d+(?:[eE]-\d+)?)))?"
+)
 _HEADER = re.compile(r"#.*|['\"]?[A-Za-z][\w ]*['\"]?\s*:.*|")
 _NO_LABEL_FILE = re.compile(r"(classes|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 
@@ -55,6 +59,9 @@ def _add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:
         fault = f"{checks.show(line)} is not four corners and a class's name"
         gatherer.drop("invalid_row", item, number, fault)
         return
+    if row[4]:
+        message = "the row ends in a number that is no difficulty, such as a score; left that out."
+        gatherer.note("extra_columns", item, number, message)
     xs, ys, is_difficult = values[::2], values[1::2], row[3] not in (None, "0")
     box, mask = (min(xs), min(ys), max(xs), max(ys)), values.tobytes()
     gatherer.add(

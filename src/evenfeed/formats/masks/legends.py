@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import filterfalse
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
@@ -12,6 +13,7 @@ from evenfeed.images.maps import NO_CODE
 _FILES = ("labelmap.txt", "_classes.csv", "class_dict.csv", "class_names.txt")
 _LEVELS_UP = 2
 _CVAT_LINE = re.compile(r"([^#].*?)\s*:\s*(?:(\d+)\s*,\s*(\d+)\s*,\s*(\d+))?\s*:[^:]*:[^:]*")
+_NUMBERED_LINE = re.compile(r"([0-9]{1,9})[\s:,;=]+[\"']?(.+)")
 _NO_NAME = re.compile(r"|#.*|sep=.?|__ignore__|.*:")
 _COLUMNS = {
     "name": ("name", "class", "class name", "class_name", "class_names", "label"),
@@ -36,15 +38,24 @@ def find_legend(listing: Listing, masks: str) -> Legend | None:
 
 
 def _from_lines(file: str, lines: list[str]) -> list[tuple[str, Code]]:
-    """CVAT's `name:r,g,b:parts:actions`, or a name on each line. Either counts from 0."""
-    if entries := list(filter(None, map(_CVAT_LINE.fullmatch, lines))):
+    """CVAT's `name:r,g,b:parts:actions`, or a name on each line.
+
+    Either counts from 0, unless every name has its value before it.
+    """
+    named = [line for line in lines if _CVAT_LINE.fullmatch(line) or not _NO_NAME.fullmatch(line)]
+    if entries := list(filter(None, map(_CVAT_LINE.fullmatch, named))):
+        for line in filterfalse(_CVAT_LINE.fullmatch, named[named.index(entries[0][0]) :]):
+            raise DataError(f"{file} has the line {checks.show(line)}. Write it as name:r,g,b::.")
         return [
             (each[1], Code(n, _colour(file, [*each.groups()[1:]]) if each[2] else NO_CODE))
             for n, each in enumerate(entries)
             if each[1] != "ignored"
         ]
-    names = (line.strip("\"',;") for line in lines if not _NO_NAME.fullmatch(line))
-    return [(name, Code(value)) for value, name in enumerate(filter(None, names))]
+    names = list(filter(None, (line.strip("\"',;") for line in named)))
+    numbered = list(filter(None, map(_NUMBERED_LINE.fullmatch, names)))
+    if len(numbered) == len(names):
+        return [(each[2], Code(int(each[1]))) for each in numbered]
+    return [(name, Code(value)) for value, name in enumerate(names)]
 
 
 def _from_table(file: str, lines: list[str]) -> list[tuple[str, Code]]:

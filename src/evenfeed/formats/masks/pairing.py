@@ -46,7 +46,8 @@ def pair(listing: Listing, source: Source, chosen: str | None, log: ProblemLog) 
         example = f", such as {maps[0]} and {photos[0]}," if maps and photos else ""
         raise DataError(
             f"The maps in {source.path} and the images in {top}{example} have no names in common. "
-            "Name each map as its photo is named, or give the folders as masks= and images=."
+            "Name each map as its photo is named, or give the folders as masks= and images=. If "
+            "the folders are classes, pass format='folder'."
         )
 
     wanted = [*photo_of] if source.item_list is None else _listed(source.item_list, photo_of, log)

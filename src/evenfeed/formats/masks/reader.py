@@ -32,11 +32,13 @@ def read(request: Request) -> Contents:
     cells, is_unnamed = found.cells, legend is None and request.classes is None
     if is_unnamed:
         coding.refuse_instance_ids(found, files.path)
+    # Whether the maps are binary must not depend on the split either.
+    if is_unnamed or (request.void is None and np.isin(cells[:, 0], (0, 255)).all()):
         cells = np.concatenate([cells, *_cells_of_other_splits(request, pairs.maps)])
     classes = coding.find_classes(cells, legend, request.classes, request.void)
     coding.refuse_unknown(found, classes.coding, files.path)
-    if is_unnamed and request.void is None:
-        coding.note_doubtful_void(cells, log)
+    if request.void is None:
+        coding.note_doubtful_void(cells, classes.coding, log)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None

@@ -134,7 +134,7 @@ def _are_outlines(table: Table) -> bool:
     corners = some[:, ::2] + 1j * some[:, 1::2]
     reach = np.abs(corners - corners[:, :1])
     is_near = reach[:, 1] <= 3 * reach[:, 2:].max(axis=1)
-    return bool(is_near.mean() > _MOST and np.mean([*map(_is_simple, corners)]) > 0.5)
+    return bool(is_near.mean() > _MOST and np.mean([*map(_is_simple, corners)]) > _MOST)
 
 
 def _is_simple(corners: NDArray[np.complex128]) -> bool:

@@ -32,13 +32,14 @@ function axisFor(values, isLog) {
 // `series` is {values, style, from, to}, where from and to are its part of a column's slot.
 // `describe(index)` is shown for the column under the pointer.
 function drawColumns(figure, { series, names, tick, describe, hint, isLog = false, rule }) {
-  const width = figure.clientWidth, left = 52, top = 8, tall = 210, count = names.length;
+  const width = figure.clientWidth, top = 8, tall = 210, count = names.length;
+  const axis = axisFor(series.flatMap((each) => each.values), isLog);
+  const left = Math.max(52, ...axis.ticks.map((value) => 7 * tick(value).length + 8));
   const slot = (width - left) / count;
   const shown = names.map((name) => (name.length > 18 ? `${[...name].slice(0, 17).join("")}…` : name));
   const longest = shown.reduce((most, name) => Math.max(most, name.length), 0) * 6.5;
   const isNamed = slot >= 13, isTurned = isNamed && longest > slot - 4;
   const bottom = top + tall, height = bottom + (isTurned ? longest + 14 : 22);
-  const axis = axisFor(series.flatMap((each) => each.values), isLog);
   const y = (value) => bottom - axis.height(value) * tall;
   const svg = shape("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": hint });
 

@@ -5,17 +5,13 @@ fetches the pretrained ResNet.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import torch
 
-import evenfeed as ef
 from benchmarks.evidence import runs
 from benchmarks.results import print_table
 
@@ -24,18 +20,6 @@ TABLES = {
     "aquarium": ("AP50", list(runs.METHODS)),
     "camvid": ("IoU", [method for method in runs.METHODS if "CopyPaste" not in method]),
 }
-
-
-def run(file, name, folder, method, seed):
-    """The scores from the rarest class to the commonest."""
-    if not file.exists():
-        torch.set_num_threads(1)  # Sums in another order would give other figures.
-        torch.manual_seed(seed)
-        with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
-            scores, counts = getattr(runs, name)(folder, method, seed)
-        file.with_suffix(".part").write_text(json.dumps(scores[counts.argsort()].tolist()))
-        file.with_suffix(".part").replace(file)
-    return json.loads(file.read_text())
 
 
 def summary(by_seed):
@@ -62,7 +46,9 @@ def main():
                         given.results / f"{name}, {method}, {seed}.json",
                         vars(given)[name],
                     )
-                    jobs[name, method, seed] = pool.submit(run, file, name, folder, method, seed)
+                    jobs[name, method, seed] = pool.submit(
+                        runs.run, file, name, folder, method, seed
+                    )
     for name, (figure, methods) in TABLES.items():
         rows = []
         for method in methods:

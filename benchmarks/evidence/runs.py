@@ -3,6 +3,9 @@
 Every setting here was fixed before any run was scored.
 """
 
+import json
+import warnings
+
 import numpy as np
 import torch
 
@@ -88,3 +91,15 @@ def camvid(folder, method, seed):
     confusion = pairs.reshape(count, count)
     union = confusion.sum(0) + confusion.sum(1) - confusion.diagonal()
     return confusion.diagonal() / union, ef.Labels(data).instance_counts
+
+
+def run(file, name, folder, method, seed):
+    """The scores from the rarest class to the commonest, from `file` if it has them."""
+    if not file.exists():
+        torch.set_num_threads(1)  # Sums in another order would give other figures.
+        torch.manual_seed(seed)
+        with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
+            scores, counts = {"aquarium": aquarium, "camvid": camvid}[name](folder, method, seed)
+        file.with_suffix(".part").write_text(json.dumps(scores[counts.argsort()].tolist()))
+        file.with_suffix(".part").replace(file)
+    return json.loads(file.read_text())

@@ -4,6 +4,7 @@ COCO ?= ../shared/data/coco
 LONGTAIL ?= ../shared/data/longtail
 SPEECH ?= ../shared/data/speech
 CAMVID ?= ../shared/data/semantic/camvid
+AQUARIUM ?= ../shared/data/aquarium
 # What `bench-release` runs: the benchmarks of the pipeline that need no peer.
 ONLY ?= release_recipes release_cached release_reading python_calls gil interference release_first_run
 # A process for each core. One that has finished its share takes tests from the others.
@@ -15,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench bench-release clean
+.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench evidence bench-release clean
 
 demo: .venv/.ready
 	.venv/bin/evenfeed demo
@@ -54,7 +55,10 @@ test-pretrained: .venv-frameworks/.ready
 	.venv-frameworks/bin/pytest -m pretrained --fail-on-skip --capture=no
 
 bench: .venv-bench/.ready
-	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(CAMVID) $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(CAMVID) $(AQUARIUM) $(ARGS)
+
+evidence: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks.evidence $(AQUARIUM) $(CAMVID)
 
 bench-release: .venv-bench-release/.ready
 	.venv-bench-release/bin/python -m benchmarks $(COCO) --only $(ONLY) $(ARGS)

@@ -5,6 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+from benchmarks.aiming import (
+    aim_and_forecast,
+    aim_and_forecast_of_maps,
+    aim_on_aquarium,
+    aim_on_taco,
+)
 from benchmarks.arrays import arrow_labels, compiled_points
 from benchmarks.balance import balance
 from benchmarks.commands import inspecting
@@ -43,6 +49,7 @@ BY_FOLDER = {
         yolo,
         yolo_pose_and_obb,
         rtdetr,
+        aim_and_forecast,
         yolo_ranks,
         yolo_memory,
         yolo_resuming,
@@ -76,6 +83,7 @@ BY_FOLDER = {
     ),
     "longtail": (
         balance,
+        aim_on_taco,
         samplers,
         sampler_scale,
         points,
@@ -84,7 +92,8 @@ BY_FOLDER = {
         arrow_labels,
         compiled_points,
     ),
-    "camvid": (segmentation, pixel_counts, large_crops),
+    "camvid": (segmentation, pixel_counts, large_crops, aim_and_forecast_of_maps),
+    "aquarium": (aim_on_aquarium,),
     "speech": (lengths, length_scale),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}
@@ -98,6 +107,7 @@ def main():
     )
     parser.add_argument("speech", type=Path, nargs="?", help="a folder with nchlt_zulu")
     parser.add_argument("camvid", type=Path, nargs="?", help="a folder with train and trainannot")
+    parser.add_argument("aquarium", type=Path, nargs="?", help="Roboflow's Aquarium dataset")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=15)

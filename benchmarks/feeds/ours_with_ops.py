@@ -1,5 +1,7 @@
 """evenfeed's recipes with a list of ops, with their defaults. YOLO's read the peer's own files."""
 
+from dataclasses import replace
+
 import evenfeed as ef
 from benchmarks import work
 from benchmarks.feeds.ours import read, settings
@@ -19,8 +21,9 @@ RECIPES = {
 }
 
 
-def make_loader(job, folder, copies=1, **options):
+def make_loader(job, folder, copies=1, aims=False, **options):
     recipe = RECIPES[job]
+    recipe = replace(recipe, augment=[*recipe.augment, ef.ops.Aim()]) if aims else recipe
     if job == "segmentation":
         data = ef.load_dataset(folder, split="train", void=VOID)
     else:

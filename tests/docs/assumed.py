@@ -156,6 +156,11 @@ def recipes(_):
 
 
 def untrained_yolo():
+    exports.yolo_project(Path())
+    return untrained_yolo_class()
+
+
+def untrained_yolo_class():
     import ultralytics
 
     class Untrained(ultralytics.YOLO):
@@ -169,7 +174,6 @@ def untrained_yolo():
             return super().train(project=str(Path.cwd()), device="cpu", **brief, **given)
 
     (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
-    exports.yolo_project(Path())
     return Untrained
 
 

@@ -60,7 +60,7 @@ def trainer(
             numbers, to a strategy: `ef.RepeatFactor`, or `lambda y: ef.Balanced(y, strength=0.5)`.
             By default, a shuffle.
         base: The trainer class to extend, such as `RTDETRTrainer`. By default, YOLO's for the task.
-        feed: Have evenfeed's Loader make the training batches, for "detect" and "segment". The
+        feed: Have evenfeed's Loader make the training batches, for any task but "classify". The
             run's own settings choose the ops, and one that cannot be honoured is refused.
         ops: More ops for the feed, which follow the run's own.
     """

@@ -6,7 +6,7 @@ from evenfeed.cli.output import PICTURES, checked_file, save_picture
 from evenfeed.cli.recipes import make_recipe
 from evenfeed.display import progress, wording
 from evenfeed.loading.loader import Loader
-from evenfeed.report.advice import STRATEGIES, recommend, try_all
+from evenfeed.report.advice import STRATEGIES, best_strategy, try_all
 from evenfeed.report.picture import draw_batch
 from evenfeed.report.subject import Subject
 
@@ -30,7 +30,7 @@ def run(
     recipe_name = recipe_name or _default_recipe(subject)
     recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
     with progress.status("Making a batch (the first run compiles the kernels)"):
-        strategy_name = strategy_name or recommend(subject, try_all(subject)).trial.name
+        strategy_name = strategy_name or best_strategy(subject, try_all(subject)).name
         strategy = STRATEGIES[strategy_name].make(subject.labels)
         loader = Loader(
             data, recipe, min(count, len(data)), strategy=strategy, seed=seed, world_size=1

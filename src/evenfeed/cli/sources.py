@@ -7,13 +7,14 @@ from typing import Any
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.problems import Problem, faults_among
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Absent, require_found
 from evenfeed.formats.discovery.evidence import Evidence, FolderWith
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.search import discover_in_folder
 from evenfeed.formats.load import load_quietly
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
@@ -109,7 +110,18 @@ def _dataset(source: Source) -> Subject:
     arguments |= {name: _numbers(arguments[name]) for name in _NUMERIC_OPTIONS if name in arguments}
     data = load_quietly(source.path, **arguments)
     name = source.path if source.split is None else f"{source.path}, {source.split}"
-    return Subject(name, Labels(data), data, _call("load_dataset", source.path, arguments))
+    code, config = _call("load_dataset", source.path, arguments), _yolo_config(data, arguments)
+    return Subject(name, Labels(data), data, code, config)
+
+
+def _yolo_config(data: Dataset, arguments: dict[str, Any]) -> str | None:
+    """Ultralytics reads a local YAML's training split, needs a val, and knows no other option."""
+    contents = contents_of(data)
+    is_plain = arguments.keys() == {"split"} and split_words(arguments["split"]) == {"train"}
+    is_local_yaml = storage.suffix_of(contents.origin) in (".yaml", ".yml") and not storage.is_url(
+        contents.origin
+    )
+    return contents.origin if contents.format == "yolo" and is_plain and is_local_yaml else None
 
 
 def _labels(source: Source, path: str) -> Subject:

@@ -12,6 +12,8 @@ from evenfeed.core import kernels
 from evenfeed.core.errors import ArgumentError, EvenfeedWarning
 from evenfeed.display import wording
 from evenfeed.labels.labels import Labels
+from evenfeed.report import feeds
+from evenfeed.report.feeds import OpsTrial
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.forecasts import Forecast, forecast_of
 from evenfeed.sampling.strategies.balanced import Balanced
@@ -26,6 +28,8 @@ _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
 _LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this.
 _WORTH_A_CHANGE = 0.9
+_WORTH_AN_OP = 1.2
+_YOLO_MODELS = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 
 
 class Choice(NamedTuple):
@@ -88,6 +92,9 @@ class Advice(NamedTuple):
     reason: str
     cost: str
     code: str
+    ops: tuple[str, ...]
+    """Those that it adds to the usual augmentation, as Python."""
+    ops_trials: list[OpsTrial]
 
 
 def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
@@ -111,17 +118,37 @@ def try_all(subject: Subject) -> dict[str, Trial]:
     return trials
 
 
-def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
+def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
     tenth more even, and keeps enough of the effective sample size."""
-    best = natural = trials["shuffle"]
-    is_lopsided = (natural.ratio or 1) >= _EVEN_ENOUGH
+    best = trials["shuffle"]
     names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]
-    for trial in (trials[name] for name in names if is_lopsided):
+    for trial in (trials[name] for name in names if _is_lopsided(trials)):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
         if is_better and trial.forecast.ess >= _LEAST_ESS:
             best = trial
+    return best
 
+
+def _is_lopsided(trials: dict[str, Trial]) -> bool:
+    return (trials["shuffle"].ratio or 1) >= _EVEN_ENOUGH
+
+
+def _best_ops(trials: list[OpsTrial]) -> OpsTrial:
+    """More ops must give the rarest classes a fifth more of what the model sees."""
+    best = trials[0]
+    for trial in trials[1:]:
+        if trial.rare_share > _WORTH_AN_OP * best.rare_share:
+            best = trial
+    return best
+
+
+def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
+    best, natural, is_lopsided = (
+        best_strategy(subject, trials),
+        trials["shuffle"],
+        _is_lopsided(trials),
+    )
     extra = []
     if best is not natural:
         before, after = natural.forecast.imbalance, best.forecast.imbalance
@@ -131,15 +158,25 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
         )
     elif is_lopsided:
         reason = "Resampling would cost more here than it evens out, so weight the loss instead."
-        if subject.has_masks:
-            reason += " ef.Augment(copy_paste=2) also adds rare objects, and repeats no image."
         table = "labels" if subject.dataset is None else "ef.Labels(data)"
         extra = [f"loss_weights = {table}.class_weights(power=0.5)"]
     elif len(subject.ranking) > 1:
         reason = f"The classes are within {_EVEN_ENOUGH}:1 of each other, and need no balancing."
     else:
         reason = "With fewer than two classes in use, there is nothing to balance."
-    return Advice(best, reason, cost_of(best, subject), "\n".join(_code(subject, best) + extra))
+    ops_trials = feeds.try_ops(subject, best.strategy) if is_lopsided else []
+    ops = _best_ops(ops_trials).ops if ops_trials else ()
+    if ops:
+        usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
+        shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
+        reason += (
+            f" After augmentation the rarest third has {usual} of the {subject.unit}s, or "
+            f"{', '.join(shares)}."
+        )
+    # Ultralytics' trainer takes no loss weights of ours.
+    is_in_trainer = subject.yolo_config is not None and not extra
+    lines = _trainer_code(subject, best, ops) if is_in_trainer else _code(subject, best, ops)
+    return Advice(best, reason, cost_of(best, subject), "\n".join(lines + extra), ops, ops_trials)
 
 
 def cost_of(trial: Trial, subject: Subject) -> str:
@@ -176,17 +213,29 @@ def literal(value: object) -> str:
     return repr(value)
 
 
-def _code(subject: Subject, trial: Trial) -> list[str]:
-    recipe = "Detection(640)" if subject.has_boxes else "Classification(224)"
-    if subject.has_label_maps:
-        recipe = "Segmentation(512)"
-    elif subject.is_oriented:
-        recipe = "Detection(640, oriented=True)"
-    return [
+def _code(subject: Subject, trial: Trial, ops: tuple[str, ...]) -> list[str]:
+    lines = [
         "import evenfeed as ef",
         f"{subject.variable} = {subject.code}",
         f"strategy = {STRATEGIES[trial.name].code.format(subject.variable)}",
-        f"sampler = ef.BatchSampler(strategy, {BATCH_SIZE})"
-        if subject.dataset is None
-        else f"loader = ef.Loader(data, ef.recipes.{recipe}, 16, strategy=strategy)",
+    ]
+    if subject.dataset is None:
+        return [*lines, f"sampler = ef.BatchSampler(strategy, {BATCH_SIZE})"]
+    feed = feeds.feed_for(subject)
+    return [
+        *lines,
+        f"recipe = {feed.code(ops) if feed else 'ef.recipes.Classification(224)'}",
+        f"loader = ef.Loader(data, recipe, {feeds.BATCH_SIZE}, strategy=strategy)",
+    ]
+
+
+def _trainer_code(subject: Subject, trial: Trial, ops: tuple[str, ...]) -> list[str]:
+    strategy = STRATEGIES[trial.name].code.format("labels")
+    more, model = f", ops=[{', '.join(ops)}]" * bool(ops), _YOLO_MODELS[subject.yolo_task]
+    return [
+        "import evenfeed as ef",
+        "from ultralytics import YOLO",
+        f"strategy = lambda labels: {strategy}",
+        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{more})",
+        f'YOLO("yolo11n{model}.pt").train(data={literal(subject.yolo_config)}, trainer=trainer)',
     ]

@@ -13,7 +13,7 @@ from evenfeed.report import anchor_fit
 from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
 from evenfeed.report.crops import Crops, example_crops
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import Track, by_kind
+from evenfeed.report.survey import Track, by_kind, ops_rows
 
 _MOST_PROBLEMS = 100
 _MATRIX_CLASSES = 14
@@ -59,6 +59,7 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
     )
     return environment.get_template("report.html").render(
         found=found,
+        ops=ops_rows(found, subject.unit),
         subject=subject,
         unused=unused_note(subject, 12),
         crops=crops,

@@ -19,6 +19,8 @@ class Subject:
     dataset: Dataset | None
     code: str
     """The Python expression that loads it."""
+    yolo_config: str | None = None
+    """The YAML from which Ultralytics would train on these very images and labels."""
 
     @property
     def format(self) -> str:
@@ -57,6 +59,13 @@ class Subject:
             return False
         masks = contents_of(self.dataset).objects.masks
         return bool((masks.four_cornered() == masks.is_present).all())
+
+    @property
+    def yolo_task(self) -> str:
+        if self.has_keypoints or self.is_oriented:
+            return "pose" if self.has_keypoints else "obb"
+        is_outlined = self.dataset and contents_of(self.dataset).objects.masks.is_present.all()
+        return "segment" if self.has_masks and is_outlined else "detect"
 
     @property
     def unit(self) -> str:

@@ -10,6 +10,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Problem
 from evenfeed.data.sample import source_of
+from evenfeed.display import wording
 from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.ranks import cores_per_rank
@@ -41,11 +42,16 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
         "unused_classes": subject.unused,
         "problems": [dataclasses.asdict(problem) for problem in problems],
         "strategies": [describe(trial, subject) for trial in trials.values()],
+        "ops": [
+            each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
+            for each in advice.ops_trials
+        ],
         "recommendation": {
             "strategy": advice.trial.name,
             "reason": advice.reason,
             "cost": advice.cost,
             "code": advice.code,
+            "ops": list(advice.ops),
         },
     }
 
@@ -57,13 +63,31 @@ def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
         "code": STRATEGIES[trial.name].code.format(subject.variable),
         "epoch_size": trial.epoch_size,
         "ratio": trial.ratio,
-        "imbalance": first.imbalance if math.isfinite(first.imbalance) else None,
+        "imbalance": _finite_or_none(first.imbalance),
         "missed_classes": trial.missed,
         "ess": first.ess,
         "max_repeats": first.max_repeats,
         "unseen": first.unseen,
         "share": first.share.tolist(),
     }
+
+
+def _finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def ops_rows(found: dict[str, Any], unit: str) -> list[list[str]]:
+    """The forecasts of ops as text, below their headings."""
+    rows = [
+        [
+            " and ".join(each["ops"]).replace("ef.ops.", "") or "the usual",
+            f"{each['rare']:,.{0 if unit == 'pixel' else 2}f}",
+            wording.percent(each["rare_share"]),
+            "-" if each["imbalance"] is None else f"{each['imbalance']:.2f}",
+        ]
+        for each in found["ops"]
+    ]
+    return [["ops", f"rarest third's {unit}s in a row", "their share", "imbalance"], *rows]
 
 
 def by_kind(problems: Iterable[dict[str, str]]) -> dict[str, list[dict[str, str]]]:

@@ -112,9 +112,8 @@ def _twin_of_splits(listing: Listing, root: str, top: str) -> str | None:
     """As in Cityscapes, whose photos and masks each have a folder of splits, with one per city."""
     holder = storage.parent(top)
     above, name = storage.parent(holder), storage.name_of(holder)
-    if len(above) >= len(root.rstrip("/")) and (
-        roles.is_photo_name(name) or roles.is_mask_name(name)
-    ):
+    is_role = (roles.is_photo_name(name) or roles.is_mask_name(name)) and not split_words(name)
+    if is_role and len(above) >= len(root.rstrip("/")):
         return _twin(listing, listing.folder(above), is_top=False)
     return None
 

@@ -36,10 +36,11 @@ def pair(listing: Listing, source: Source, chosen: str | None, log: ProblemLog) 
             "one with images=."
         )
     top, maps = next(iter(folders), source.path), maps_in(listing, source.path, source.is_folder)
-    taken = {storage.join(source.path, name) for name in maps}
-    photos = [n for n in listing.walk(top, IMAGE_SUFFIXES) if storage.join(top, n) not in taken]
-    ways = [(_keys(way, photos), _keys(way, maps)) for way in _WAYS[source.is_folder :]]
-    photo_keys, map_keys = max(ways, key=lambda keys: len(set(keys[0]) & set(keys[1])))
+    photos = listing.walk(top, IMAGE_SUFFIXES)
+    if source.path.startswith(top):
+        taken = {storage.join(source.path, name) for name in maps}
+        photos = [name for name in photos if storage.join(top, name) not in taken]
+    photo_keys, map_keys = _best_keys(photos, maps, _WAYS[source.is_folder :])
     map_of = _by_key(map_keys, maps, source.path, set(photo_keys))
     photo_of = _by_key(photo_keys, photos, top, set(map_keys))
     if not map_of.keys() & photo_of.keys():
@@ -75,7 +76,7 @@ def maps_in(listing: Listing, top: str, are_beside_photos: bool) -> list[str]:
         return sorted(names)
     names = listing.walk(top, IMAGE_SUFFIXES)
     for ending in _CITYSCAPES:
-        if own := [name for name in names if storage.stem_of(name).lower().endswith(ending)]:
+        if own := [name for name in names if f"{ending}." in name.lower()]:
             return own
     return names
 
@@ -92,15 +93,25 @@ def _without_shared_ending(stems: list[str]) -> list[str]:
     return [stem.removesuffix(ending or "") for stem in stems]
 
 
-_WAYS: tuple[Callable[[list[str]], list[str]], ...] = (list, _without_roles, _without_shared_ending)
+_Way = Callable[[list[str]], list[str]]
+_WAYS: tuple[_Way, ...] = (list, _without_roles, _without_shared_ending)
 
 
-def _keys(way: Callable[[list[str]], list[str]], names: Sequence[str]) -> list[str]:
-    parts = [name.rpartition("/") for name in names]
-    stems = way([loose_name(own) for _, _, own in parts])
-    return [
-        f"{holder.casefold()}/{stem}" for (holder, _, _), stem in zip(parts, stems, strict=True)
-    ]
+def _best_keys(photos: list[str], maps: list[str], ways: Sequence[_Way]) -> list[list[str]]:
+    """The keys of the photos and of the maps, in the first way that pairs the most."""
+    sides = [[name.rpartition("/") for name in names] for names in (photos, maps)]
+    stems = [[loose_name(own) for _, _, own in side] for side in sides]
+    most, best = -1, []
+    for way in ways:
+        keys = [
+            [f"{part[0].casefold()}/{stem}" for part, stem in zip(side, way(own), strict=True)]
+            for side, own in zip(sides, stems, strict=True)
+        ]
+        if (paired := len(set(keys[0]) & set(keys[1]))) > most:
+            most, best = paired, keys
+        if most == min(len(photos), len(maps)):
+            break
+    return best
 
 
 def _by_key(keys: list[str], names: list[str], top: str, used: set[str]) -> dict[str, str]:

@@ -30,10 +30,9 @@ class Network(nn.Module):
 
     def forward(self, images):
         self.frozen.eval()
-        with torch.autocast("cpu", torch.bfloat16):
-            fine = self.fine(self.frozen(images.permute(0, 3, 1, 2)))
-            coarse = functional.interpolate(self.from_coarse(self.coarse(fine)), fine.shape[2:])
-            return self.head(self.from_fine(fine) + coarse).float()
+        fine = self.fine(self.frozen(images.permute(0, 3, 1, 2)))
+        coarse = functional.interpolate(self.from_coarse(self.coarse(fine)), fine.shape[2:])
+        return self.head(self.from_fine(fine) + coarse)
 
 
 class Segmenter(Network):

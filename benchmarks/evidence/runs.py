@@ -13,7 +13,7 @@ import evenfeed as ef
 from benchmarks.balance import tuned
 from benchmarks.evidence.networks import Detector, Segmenter
 
-STEPS, BATCH, SIZE, SCALES = 600, 16, 128, (0.5, 1.0)
+STEPS, BATCH, SIZE, SCALES = 400, 16, 128, (0.5, 1.0)
 RATE, BACKBONE_RATE = 3e-3, 1e-3
 # Photos are scored at the middle of the training scales.
 AQUARIUM_SIZE, CAMVID_SIZE = 384, (270, 360)

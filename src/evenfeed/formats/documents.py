@@ -1,9 +1,11 @@
 """Parsing YAML and XML, and screening JSON, within the limits on nesting and expansion."""
 
+import json
 import re
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
+import msgspec
 import numpy as np
 
 from evenfeed.core import storage
@@ -76,6 +78,35 @@ def read_xml(file: str) -> Element:
     except (ParseError, ValueError, LookupError) as error:
         raise DataError(
             f"{file} is not valid XML: {error}. Correct it and save it in UTF-8, or remove it."
+        ) from error
+
+
+def read_json(file: str, kind: Any, what: str) -> Any:
+    """The file's value as the type `kind`. `what` is the sort of file, for messages."""
+    return parse_json(storage.read_text(file), file, kind, what)
+
+
+def parse_json(text: str, name: str, kind: Any, what: str) -> Any:
+    """NaN and Infinity, which Python writes though they are not JSON, become null."""
+    try:
+        encoded = text.encode()
+        if text.count("[") + text.count("{") > MAX_NESTING:
+            refuse_deep_json(encoded, name)
+        if "NaN" in text or "Infinity" in text:
+            value = json.loads(text, parse_constant=lambda _: None)
+            encoded = msgspec.json.encode(value)
+        return msgspec.json.decode(encoded, type=kind, strict=False)
+    except RecursionError:
+        raise too_deep(name) from None
+    except DataError:
+        raise
+    except msgspec.ValidationError as error:
+        raise DataError(
+            f"{name} is not {what}: {error}. Correct that, or save it again."
+        ) from error
+    except (ValueError, OverflowError) as error:
+        raise DataError(
+            f"{name} is not valid JSON: {error}. Correct it, or save it again."
         ) from error
 
 

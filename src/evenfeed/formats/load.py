@@ -23,6 +23,8 @@ from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.dota import reader as dota
 from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.labelme import reader as labelme
+from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.masks import reader as label_maps
 from evenfeed.formats.masks.evidence import MASKS, photo_folders, sources_in
 from evenfeed.formats.plausibility import doubts
@@ -45,6 +47,7 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (CLASS_FOLDERS, class_folders.read),
     (DOTA, dota.read),
     (MASKS, label_maps.read),
+    (LABELME, labelme.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 _READERS = {evidence.format: read for evidence, read in _FORMATS}
@@ -129,6 +132,7 @@ def load_quietly(path: Path, **arguments: Any) -> Dataset:
     found = require_found(_find(listing, path, given))
     _refuse_idle_arguments(given, found)
     passed = {name: given[name] for name in _FOR_READERS if name in given}
+    passed["root"] = path if storage.is_folder(path) else None
     contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
     if conversion and conversion.is_auto:
         fit_range(conversion, contents.images, contents.origin)

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from evenfeed.core import storage
 from evenfeed.data.label_maps.coding import Code, Legend
+from evenfeed.formats.discovery.confinement import confined, leaves_folder, under_root
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_search import ImageSearch, Spelling
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.sniffing import evenly_spaced
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stores import DecodeRule
+
+_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Request:
     """`classes`, if it was a dict."""
     void: Code | None = None
     ignore_as_crowd: bool = False
+    root: str | None = None
+    """The folder that the user named, if it was one."""
 
     def decode_rule(self, default: str) -> DecodeRule:
         return DecodeRule((self.exif or default) == "apply", self.conversion, self.exif is None)
@@ -34,3 +41,16 @@ class Request:
     ) -> tuple[str, list[str]]:
         """The image folder for annotations that lie in `here`, and each item's name under it."""
         return ImageSearch(self.listing, self.source, here, self.images).locate(spellings, count)
+
+    def locate_own_images(self, here: str, written: Sequence[str]) -> tuple[str, list[str]]:
+        """As `locate_images`, but no name leads out of the folders that the user has named."""
+        names = [name.replace("\\", "/") for name in written]
+        if self.images is not None:
+            names = [storage.inside(self.images, name) for name in names]
+        elif leaving := [name for name in names if leaves_folder(name)]:
+            root = self.root or here
+            probes = under_root(root, here, evenly_spaced(leaving, _PROBES))
+            if any(storage.is_file(storage.join(root, name)) for name in probes):
+                here, names = root, under_root(root, here, names)
+        names = list(map(confined, names))
+        return self.locate_images(here, [names.__getitem__], len(names))

@@ -42,6 +42,8 @@ class Stage(Enum):
     """The rules are applied only to the folder that the user names."""
     LAST = 3
     """For formats that came later, so that whatever opened before still opens the same."""
+    IMPORTED = 4
+    """For other tools' own files, which often lie beside an export of the same annotations."""
 
 
 Rule = Callable[[Folder, Listing], Iterable[Source]]

@@ -88,6 +88,8 @@ def _discover_in_file(
         Found(each.format, each.source._replace(path=file, is_folder=False, is_series=False))
         for each in _recognise(listing, [alone], formats)
     ]
+    imported = {each.format for each in formats if each.stage is Stage.IMPORTED}
+    candidates = [each for each in candidates if each.format not in imported] or candidates
     if not candidates:
         suffix = storage.suffix_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]

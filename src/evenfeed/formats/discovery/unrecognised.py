@@ -9,7 +9,7 @@ from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 SIDECARS = "its images have files of their own names beside them"
 _SIDECAR_ADVICE = (
-    "The files beside the images are of a kind that is not supported, such as LabelMe's. "
+    "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
     "Export them as COCO, or pass format='folder' to take the folders as classes."
 )
 

@@ -1,0 +1,196 @@
+"""The reader of LabelMe folders. Shapes with one label and one `group_id` are one object."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.display import progress
+from evenfeed.formats.discovery.image_index import loose_name
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.gathering import (
+    UNKNOWN_SIZE,
+    WHOLE_ITEM,
+    Gatherer,
+    ids_of_files,
+    named_classes,
+    written_size,
+)
+from evenfeed.formats.labelme.files import EmbeddedImages, LabelMeFile, Shape, decoded, parse
+from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
+from evenfeed.formats.request import Request
+from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, decode_mask
+from evenfeed.images.stores import ImageChain, ImageFiles, ImageSelection, ImageStore
+
+_POLYGONS = ("polygon", "rotation", "oriented_rectangle")
+_AREAS = ("rectangle", "circle", "mask", *_POLYGONS)
+_IGNORED = "__ignore__"
+"""LabelMe's own name for a region that is no object."""
+_MANY_FILES = 2000
+
+
+def read(request: Request) -> Contents:
+    path, listing = request.source.path, request.listing
+    folder = path if request.source.is_folder else storage.parent(path)
+    listed = listing.walk_split(path, {".json"}) if folder == path else [storage.name_of(path)]
+    names: list[str] = []
+
+    def place(item: int, number: int) -> Place:
+        return Place(
+            f"{folder}/{names[item]}", "top level" if number == WHOLE_ITEM else f"shapes[{number}]"
+        )
+
+    gatherer = Gatherer(path, place, in_pixels=True)
+    sizes, written, embeds, flags = [], [], [], []
+    for name, file in zip(listed, _parsed([f"{folder}/{n}" for n in listed]), strict=True):
+        if file is None:
+            message = "it has no 'shapes', and so is no LabelMe file; left it out."
+            gatherer.log.add("other_file", Place(f"{folder}/{name}", "top level"), message)
+            continue
+        names.append(name)
+        sizes.append(written_size(file.image_height or 0, file.image_width or 0))
+        written.append((file.image_path or "").replace("\\", "/"))
+        embeds.append(bool(file.image_data))
+        flags.append(_flags(file))
+        if sizes[-1] == UNKNOWN_SIZE:
+            message = "no usable imageWidth and imageHeight; they will be read from the image."
+            gatherer.note("missing_size", len(names) - 1, WHOLE_ITEM, message)
+        _add_shapes(gatherer, len(names) - 1, file.shapes or [], sizes[-1])
+    if not names:
+        raise DataError(f"{path} has no LabelMe file, which is JSON with a list of 'shapes'.")
+    are_labels = not gatherer.keys and any(flags)
+    _add_flags(gatherer, flags, sizes, are_labels)
+
+    classes = set(gatherer.keys)
+    if request.classes is None and folder == path:
+        others = [
+            f"{o}/{n}" for o in other_splits(listing, path) for n in listing.walk(o, {".json"})
+        ]
+        for file in filter(None, _parsed(others)):
+            areas = [shape for shape in file.shapes or [] if _kind(shape) in _AREAS]
+            classes.update(_flags(file) if are_labels else map(_label, areas))
+    images = _images(request, folder, names, written, embeds, gatherer.log)
+    declared = named_classes(classes - {"", _IGNORED})
+    return gatherer.finish(ids_of_files(names), images, declared, request.classes, sizes=sizes)
+
+
+def _parsed(files: list[str]) -> Iterator[LabelMeFile | None]:
+    parsed = storage.each(parse, files, is_remote=any(map(storage.is_url, files[:1])))
+    return progress.track(parsed, len(files), "Reading") if len(files) > _MANY_FILES else parsed
+
+
+def _kind(shape: Shape) -> str:
+    """Early versions had only polygons, and did not say so."""
+    return (shape.shape_type or "polygon").lower()
+
+
+def _label(shape: Shape) -> str:
+    return "" if shape.label is None else str(shape.label).strip()
+
+
+def _flags(file: LabelMeFile) -> list[str]:
+    return [name for name, is_set in (file.flags or {}).items() if is_set and name != _IGNORED]
+
+
+def _add_flags(
+    gatherer: Gatherer, flags: list[list[str]], sizes: list[Size], are_labels: bool
+) -> None:
+    """Flags are how LabelMe classifies whole images."""
+    for item, (own, (height, width)) in enumerate(zip(flags, sizes, strict=True)):
+        if own and not are_labels:
+            gatherer.note("unread_field", item, WHOLE_ITEM, "'flags' are set; left them out.")
+        for name in own if are_labels else ():
+            if height > 0:
+                gatherer.add(item, WHOLE_ITEM, name, (0, 0, width, height))
+            else:
+                gatherer.drop("missing_box", item, WHOLE_ITEM, f"{name!r} needs the image's size")
+
+
+def _add_shapes(gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Size) -> None:
+    objects: dict[object, tuple[int, list[Part]]] = {}
+    for number, shape in enumerate(shapes):
+        kind, label = _kind(shape), _label(shape)
+        if kind not in _AREAS or label == _IGNORED:
+            what = f"is labelled {label}" if kind in _AREAS else f"is a {kind}, which has no area"
+            gatherer.note("unread_shape", item, number, f"the shape {what}; left it out.")
+        elif not label:
+            gatherer.drop("unknown_class", item, number, "no label")
+        elif kind == "mask" and size == UNKNOWN_SIZE:
+            gatherer.drop("missing_box", item, number, "a mask needs imageWidth and imageHeight")
+        elif (part := _part(shape, kind, gatherer.place(item, number))) is None:
+            gatherer.drop("invalid_box", item, number, f"its points do not make a {kind}")
+        else:
+            group = number if shape.group_id is None else (label, shape.group_id)
+            objects.setdefault(group, (number, []))[1].append(part)
+    for number, parts in objects.values():
+        first = shapes[number]
+        add_parts(
+            gatherer, item, number, _label(first), parts, size, difficult=bool(first.difficult)
+        )
+
+
+def _part(shape: Shape, kind: str, place: Place) -> Part | None:
+    if len(shape.points) < 2 or any(len(point) != 2 for point in shape.points):
+        return None
+    points = np.array(shape.points, np.float64)
+    if not are_places(points):
+        return None
+    if kind == "rectangle":
+        return Part(np.stack([points.min(axis=0), points.max(axis=0)]))
+    if kind == "circle":
+        return ellipse(points[0], np.hypot(*(points[1] - points[0])))
+    if kind == "mask" and shape.mask:
+        name = f"The mask of {place.file}: {place.where}"
+        return Part(points.min(axis=0)[None], decode_mask(decoded(shape.mask, name), name))
+    return Part(points) if kind in _POLYGONS and len(points) > 2 else None
+
+
+def _images(
+    request: Request,
+    folder: str,
+    names: list[str],
+    written: list[str],
+    embeds: list[bool],
+    log: ProblemLog,
+) -> ImageStore:
+    """An image's own file is used where it is found, and else the copy in its JSON."""
+    listing, rule = request.listing, request.decode_rule("apply")
+    top, found = request.locate_own_images(folder, _meant(listing, folder, names, written))
+    there = _images_around(listing, top, found)
+    if request.source.is_folder and (left := sorted(there.difference(found))):
+        # Such an image may show nothing or may not be labelled yet, so it is not made background.
+        message = "the image has no JSON file; left it out."
+        log.add_first("missing_annotations", Place(top, left[0]), len(left), message)
+    files = ImageFiles.of(top, found, rule)
+    is_inside = np.array(embeds) & [name not in there for name in found]
+    if not is_inside.any():
+        return files
+    both = ImageChain([files, EmbeddedImages(ImageFiles.of(folder, names, rule))])
+    return ImageSelection(both, np.arange(len(names)) + len(names) * is_inside)
+
+
+def _meant(listing: Listing, folder: str, names: list[str], written: list[str]) -> list[str]:
+    """Each image, from `folder`. People rename an image and its JSON, and leave imagePath stale."""
+    beside = {loose_name(name): name for name in sorted(_images_around(listing, folder, names))}
+    meant = []
+    for name, image in zip(names, written, strict=True):
+        stem = name[: len(name) - len(storage.suffix_of(name))]
+        image = posixpath.join(posixpath.dirname(name), image) if image else f"{stem}.jpg"
+        is_alike = loose_name(image) == loose_name(stem)
+        meant.append(image if is_alike else beside.get(loose_name(stem), image))
+    return meant
+
+
+def _images_around(listing: Listing, top: str, names: list[str]) -> set[str]:
+    """The images in the folders that these names under `top` lie in."""
+    return {
+        prefix + name
+        for prefix in {name[: name.rfind("/") + 1] for name in names}
+        for name in listing.folder_or_empty(storage.join(top, prefix)).files
+        if storage.suffix_of(name) in IMAGE_SUFFIXES
+    }

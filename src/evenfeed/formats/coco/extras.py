@@ -1,5 +1,6 @@
 """The fields of COCO annotations that plain files lack: each is used, or reported once."""
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,42 +30,55 @@ class _Attributes(msgspec.Struct):
     rotation: float = 0.0
 
 
-class Extras:
-    """All by record."""
+_ATTRIBUTES = msgspec.json.Decoder(_Attributes, strict=False)
 
-    def __init__(self, records: Sequence[AnnotationRecord]) -> None:
-        self._count = len(records)
-        self._records: Any = records if records and isinstance(records[0], FullRecord) else ()
+
+class Extras:
+    """All by the number of the record. It keeps only what the records set."""
+
+    def __init__(self) -> None:
+        self.has_captions = False
+        self.turns: dict[int, float] = {}
+        """The degrees by which CVAT turns a box clockwise, where they are not 0."""
+        self._count = 0
+        self._rows = {field: array("q") for field in _UNREAD}
+        self._keypoints: dict[int, bytes] = {}
+
+    def add(self, records: Sequence[AnnotationRecord]) -> None:
+        """Takes the file's next records."""
+        start, self._count = self._count, self._count + len(records)
+        full: Any = records if records and isinstance(records[0], FullRecord) else ()
+        for field, (matters, _) in _UNREAD.items():
+            values = enumerate((getattr(record, field) for record in full), start)
+            self._rows[field].extend(
+                row for row, v in values if v is not None and matters(0 if v == "0" else v)
+            )
+        for row, record in enumerate(full, start):
+            self.has_captions = self.has_captions or len(record.caption) > 0
+            if len(record.keypoints):
+                self._keypoints[row] = bytes(record.keypoints)
+            if b'"rotation"' in (text := bytes(record.attributes)):
+                try:
+                    degrees = _ATTRIBUTES.decode(text).rotation
+                except msgspec.ValidationError:  # It is an attribute of the user's own.
+                    continue
+                if degrees % 180 > 0:
+                    self.turns[row] = degrees
 
     def ignored(self) -> NDArray[np.bool_]:
         flags = np.zeros(self._count, bool)
-        flags[self._rows("ignore")] = True
+        flags[self._rows["ignore"]] = True
         return flags
 
     def report(self, keep: NDArray[np.bool_], log: ProblemLog, *, but_ignore: bool) -> None:
         for field, (_, message) in _UNREAD.items():
             if not (but_ignore and field == "ignore"):
-                rows = [row for row in self._rows(field) if keep[row]]
+                rows = [row for row in self._rows[field] if keep[row]]
                 log.add_many("unread_field", "annotations", rows, f"{field!r} {message}")
-
-    def turns(self) -> dict[int, float]:
-        """The degrees by which CVAT turns a box clockwise, where they are not 0."""
-        turns = {}
-        for row, record in enumerate(self._records):
-            if b'"rotation"' in (text := bytes(record.attributes)):
-                try:
-                    turns[row] = msgspec.json.decode(text, type=_Attributes, strict=False).rotation
-                except msgspec.ValidationError:  # It is an attribute of the user's own.
-                    continue
-        return {row: degrees for row, degrees in turns.items() if degrees % 180 > 0}
-
-    @property
-    def has_captions(self) -> bool:
-        return any(len(record.caption) for record in self._records)
 
     @property
     def has_keypoints(self) -> bool:
-        return any(len(record.keypoints) > len(b"null") for record in self._records)
+        return any(len(text) > len(b"null") for text in self._keypoints.values())
 
     def keypoints(
         self, rows: NDArray[np.int64], categories: Sequence[CategoryRecord], file: str
@@ -72,7 +86,7 @@ class Extras:
         """[rows, K, 3]. A record without points has none visible, and a faulty one has NaN."""
         if not self.has_keypoints:
             return no_keypoints(len(rows)), None
-        written = [_numbers(self._records[row].keypoints) for row in rows.tolist()]
+        written = [_numbers(self._keypoints.get(row, b"")) for row in rows.tolist()]
         lengths = Counter(len(values) for values in written if len(values))
         named = [each for each in categories if isinstance(each.keypoints, list) and each.keypoints]
         fitting = [each for each in named if 3 * len(each.keypoints) in lengths] or named
@@ -98,16 +112,9 @@ class Extras:
             names, order = (), None  # Point k is another thing in each class.
         return clear_hidden(points), Skeleton.of(count, names, order, fault)
 
-    def _rows(self, field: str) -> list[int]:
-        matters = _UNREAD[field][0]
-        values = (getattr(record, field) for record in self._records)
-        return [n for n, v in enumerate(values) if v is not None and matters(0 if v == "0" else v)]
 
-
-def _numbers(text: msgspec.Raw) -> NDArray[np.float64]:
+def _numbers(text: bytes) -> NDArray[np.float64]:
     try:
-        return np.array(
-            _POINTS.decode(text) if bytes(text) not in (b"", b"null") else (), np.float64
-        )
+        return np.array(_POINTS.decode(text) if text not in (b"", b"null") else (), np.float64)
     except msgspec.ValidationError:
         return np.full(1, np.nan)

@@ -1,6 +1,6 @@
 """From a COCO file's annotation records to an object table."""
 
-import itertools
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,22 +13,15 @@ from evenfeed.data.masks.coco import bounding_box
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.coco.extras import Extras
-from evenfeed.formats.coco.schema import AnnotationRecord, CategoryRecord
+from evenfeed.formats.coco.annotations import Annotations
+from evenfeed.formats.coco.schema import CategoryRecord, Id
 from evenfeed.formats.gathering import WHOLE_IMAGE
 
-_NO_BOX = (np.nan,) * 4
-_LONGEST_BLANK = 64
 _SAMPLED_BOXES = 10_000
 
 
-def place_of(records: Sequence[AnnotationRecord], row: int) -> str:
-    own_id = records[row].id
-    return f"annotations[{row}]" + ("" if own_id is None else f" (id {own_id!r})")
-
-
 def read_objects(
-    records: Sequence[AnnotationRecord],
+    records: Annotations,
     items: NDArray[np.int64],
     labels: NDArray[np.int64],
     sizes: NDArray[np.int64],
@@ -37,10 +30,13 @@ def read_objects(
     *,
     ignore_as_crowd: bool,
 ) -> tuple[ObjectTable, Skeleton | None]:
-    """Group the records by item, in file order. Those with an item or label of -1 are left out."""
+    """Group the records by item, in file order. Those with an item or label of -1 are left out.
+
+    It uses up the columns of `records`.
+    """
     keep = (items >= 0) & (labels >= 0)
-    segmentations, extras = _segmentations(records), Extras(records)
-    are_labels = bool(records) and not (any(r.bbox for r in records) or any(segmentations))
+    segmentations, extras = records.segmentations, records.extras
+    are_labels = bool(records) and not (records.has_boxes or any(segmentations))
     are_labels = are_labels and not (extras.has_keypoints or extras.has_captions)
     if are_labels:
         message = "none has a bbox or a mask; read each as a label of its whole image."
@@ -48,39 +44,38 @@ def read_objects(
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
         boxes, own_sizes = (
-            _boxes(records, segmentations, keep, log),
+            _boxes(records, keep, log),
             np.vstack([sizes, [[-1, -1]]])[items],
         )
         _note_corners(boxes, own_sizes, keep, log)
-        repair_boxes(boxes, own_sizes, keep, log, lambda row: place_of(records, row))
+        repair_boxes(boxes, own_sizes, keep, log, records.place)
         del own_sizes
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
         if not are_labels:
             log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
 
-    area = np.array([record.area for record in records], np.float64)
+    area = records.area
     lacks_area = ~(np.isfinite(area) & (area >= 0)) | are_labels
     report(lacks_area, "missing_area", "no area; used the box's.")
     filled = lacks_area & keep
     area[filled] = (boxes[filled, 2:] - boxes[filled, :2]).prod(axis=1)
 
-    crowd_flags = [record.iscrowd for record in records]
-    if None in crowd_flags and not any(record.frequency for record in categories):  # LVIS has none.
-        unflagged = np.array([flag is None for flag in crowd_flags])
-        report(unflagged, "missing_iscrowd", "no iscrowd; taken as 0.")
-    _check_own_ids(records, log)
+    if not any(record.frequency for record in categories):  # LVIS has no crowds.
+        report(records.lacks_iscrowd, "missing_iscrowd", "no iscrowd; taken as 0.")
+    _check_own_ids(records.ids, log)
     extras.report(keep, log, but_ignore=ignore_as_crowd)
-    is_crowd = np.array(crowd_flags, bool) | (ignore_as_crowd and extras.ignored())
+    is_crowd = records.is_crowd | (ignore_as_crowd and extras.ignored())
     kinds = np.full(len(records), MaskKind.COCO, np.uint8)
-    for row, degrees in extras.turns().items():
+    for row, degrees in extras.turns.items():
         if keep[row] and not segmentations[row] and not are_labels:
             boxes[row], segmentations[row] = turned_box(boxes[row], degrees)
             kinds[row] = MaskKind.TURNED
 
     rows = np.flatnonzero(keep)
     rows = rows[np.argsort(items[rows], kind="stable")]
-    boxes, area = boxes[rows], area[rows]  # This frees the originals before the masks are copied.
+    del records.boxes, records.area, records.ids  # They must go before the masks are copied.
+    boxes, area = boxes[rows], area[rows]
     keypoints, skeleton = extras.keypoints(rows, categories, log.file)
     table = ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
@@ -88,7 +83,7 @@ def read_objects(
         boxes=boxes,
         area=area,
         is_crowd=is_crowd[rows],
-        difficult=np.array([record.difficult == 1 for record in records], bool)[rows],
+        difficult=records.difficult[rows],
         fractional=np.full(len(rows), are_labels),
         masks=Masks.of([segmentations[row] for row in rows.data], kinds[rows]),
         keypoints=keypoints,
@@ -109,27 +104,13 @@ def _note_corners(
         log.add("corner_boxes", "the boxes", f"{message}as which they were read. Convert them.")
 
 
-def _segmentations(records: Sequence[AnnotationRecord]) -> list[bytes]:
-    """Each record's JSON, unparsed and uncopied; empty for null, [], [[]] and the like."""
-    texts: list[bytes] = [record.segmentation for record in records]
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    for row in np.flatnonzero((lengths > 0) & (lengths <= _LONGEST_BLANK)).tolist():
-        if bytes(texts[row]).strip(b'[]{}", \t\r\n') in (b"", b"null"):
-            texts[row] = b""
-    return texts
-
-
 def _boxes(
-    records: Sequence[AnnotationRecord],
-    segmentations: Sequence[bytes],
+    records: Annotations,
     keep: NDArray[np.bool_],
     log: ProblemLog,
 ) -> NDArray[np.float64]:
     """(x0, y0, x1, y1) per record. Clears `keep` where neither bbox nor mask gives one."""
-    written = [box if (box := record.bbox) and len(box) == 4 else _NO_BOX for record in records]
-    numbers = itertools.chain.from_iterable(written)
-    boxes = np.fromiter(numbers, np.float64, 4 * len(records)).reshape(-1, 4)
-
+    boxes, segmentations = records.boxes, records.segmentations
     derived = []
     for row in np.flatnonzero(np.isnan(boxes).any(axis=1) & keep).tolist():
         box, fault = None, "no mask to take one from"
@@ -140,7 +121,7 @@ def _boxes(
                 fault = "its mask cannot be read"
         if box is None:
             message = f"no bbox of four numbers, and {fault}; dropped the object."
-            log.add("missing_box", place_of(records, row), message)
+            log.add("missing_box", records.place(row), message)
             keep[row] = False
         else:
             boxes[row] = box
@@ -152,10 +133,9 @@ def _boxes(
     return boxes
 
 
-def _check_own_ids(records: Sequence[AnnotationRecord], log: ProblemLog) -> None:
+def _check_own_ids(ids: Sequence[Id], log: ProblemLog) -> None:
     """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
-    ids = [record.id for record in records]
-    if set(map(type, ids)) == {int} and np.diff(np.sort(np.array(ids))).all():
+    if isinstance(ids, array) and np.diff(np.sort(np.array(ids))).all():
         return  # The ids are distinct integers, which is checked without building a large set.
     rows = [row for row, value in enumerate(ids) if value is None]
     log.add_many("missing_id", "annotations", rows, "no id; kept the object.")

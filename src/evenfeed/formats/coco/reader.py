@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
+from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array
 from evenfeed.data.problems import ProblemLog
+from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.ids import IdTable
-from evenfeed.formats.coco.objects import place_of, read_objects
-from evenfeed.formats.coco.schema import CategoryRecord, CocoFile, Id, ImageRecord, parse
+from evenfeed.formats.coco.objects import read_objects
+from evenfeed.formats.coco.schema import CategoryRecord, CocoFile, Id, ImageRecord, parse, pieces
 from evenfeed.formats.gathering import DeclaredClass, assign_labels
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
@@ -24,25 +26,26 @@ def read(request: Request) -> Contents:
     log = ProblemLog(request.source.path)
     if file.annotations is None:
         log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
-    annotations = file.annotations or []
+    annotations = _annotations(file.annotations or [], log.file)
 
     image_table = IdTable("images", _image_ids(file.images, log), log)
     sizes = _sizes(file.images, image_table.records, log)
-    items = image_table.look_up("image_id", [record.image_id for record in annotations])
+    items = image_table.look_up("image_id", annotations.image_ids)
     for row in np.flatnonzero(items < 0).tolist():
-        message = f"no image has the id {annotations[row].image_id!r}; dropped the object."
-        log.add("unknown_image", place_of(annotations, row), message)
+        message = f"no image has the id {annotations.image_ids[row]!r}; dropped the object."
+        log.add("unknown_image", annotations.place(row), message)
 
-    categories = _categories(file, log)
+    categories = _categories(file, annotations, log)
     class_table = IdTable("categories", [record.id for record in categories], log)
     classes, class_ids, label_of = _classes(categories, class_table, request.classes, log)
-    declared = class_table.look_up("category_id", [record.category_id for record in annotations])
+    declared = class_table.look_up("category_id", annotations.category_ids)
     labels = np.append(label_of, -1)[declared]
     for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
-        fault = f"no category has the id {annotations[row].category_id!r}"
+        fault = f"no category has the id {annotations.category_ids[row]!r}"
         if declared[row] >= 0:
             fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
-        log.add("unknown_class", place_of(annotations, row), f"{fault}; dropped the object.")
+        log.add("unknown_class", annotations.place(row), f"{fault}; dropped the object.")
+    del declared, annotations.image_ids, annotations.category_ids
 
     objects, skeleton = read_objects(
         annotations, items, labels, sizes, log, categories, ignore_as_crowd=request.ignore_as_crowd
@@ -74,6 +77,16 @@ def read(request: Request) -> Contents:
         checked_absent=_absences(records, class_table, label_of, len(classes)),
         skeleton=skeleton,
     )
+
+
+def _annotations(records: list[Any], file: str) -> Annotations:
+    annotations = Annotations(len(records), pieces(records, file))
+    if annotations and all(each is None for each in annotations.category_ids):
+        raise DataError(
+            f"No annotation in {file} has a category_id. COCO captions and panoptic segments are "
+            "not supported: use the instances file."
+        )
+    return annotations
 
 
 def _absences(
@@ -136,10 +149,12 @@ def _image_files(
     return ImageFiles.of(folder, names, request.decode_rule("ignore"))
 
 
-def _categories(file: CocoFile[Any], log: ProblemLog) -> list[CategoryRecord]:
-    if not file.categories and file.annotations:
+def _categories(
+    file: CocoFile[Any], annotations: Annotations, log: ProblemLog
+) -> list[CategoryRecord]:
+    if not file.categories and annotations:
         log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
-        used = dict.fromkeys(record.category_id for record in file.annotations)
+        used = dict.fromkeys(annotations.category_ids)
         return [CategoryRecord(value, str(value)) for value in used if value is not None]
     categories = file.categories or []
     for row, record in enumerate(categories):

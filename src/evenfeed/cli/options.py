@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 STRATEGIES = ("shuffle", "repeat-factor", "square-root", "balanced", "solved", "capped")
+FORMATS_OUT = ("yolo", "coco")
 RECIPES = (
     "yolo", "rtdetr", "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr",
     "classification", "segmentation",
@@ -29,12 +30,17 @@ class Source:
             metavar="PATH", help="A dataset's folder, annotation file or URL, or a file of labels."
         ),
     ]
-    split: Annotated[str | None, _reading("Which split, if there are several.", "NAME")] = None
+    split: Annotated[str | None, _reading("Which of several splits, or all.", "NAME")] = None
     images: Annotated[str | None, _reading("The image folder, if it is not found.", "FOLDER")] = (
         None
     )
     format: Annotated[
-        str | None, _reading("coco, yolo, voc, tfrecord, folder, dota or masks.", "NAME")
+        str | None,
+        _reading(
+            "coco, yolo, voc, tfrecord, folder, dota, masks, labelme, csv, huggingface, cvat, "
+            "labelstudio or kitti.",
+            "NAME",
+        ),
     ] = None
     classes: Annotated[str | None, _reading("The classes to keep, in order.", "A,B,...")] = None
     exif: Annotated[str | None, _reading("apply or ignore EXIF orientations.", "RULE")] = None
@@ -52,6 +58,9 @@ class Source:
     ignore_as_crowd: Annotated[
         bool, _reading("Read COCO's ignore as a crowd.", None, "--ignore-as-crowd")
     ] = False
+    box_format: Annotated[
+        str | None, _reading("xywh, xyxy, cxcywh or yxyx, if a table does not say.", "NAME")
+    ] = None
     strict: Annotated[bool, _reading("Fail on problems; repair none.", None, "--strict")] = False
     column: Annotated[
         list[str] | None, _reading("A table's label column. Repeat it for multi-hot ones.", "NAME")
@@ -59,22 +68,37 @@ class Source:
     ignore: Annotated[str | None, _reading("A label that means no class.", "LABEL")] = None
 
 
+_Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Datasets' folders, annotation files or URLs."),
+]
+
+
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer then offers the fields of `Source` in place of the command's first parameter."""
-    shared = inspect.signature(Source).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    """Typer then offers the fields of `Source` in place of the command's first parameter.
+
+    If that is a list of them, it takes several PATHs, and the options hold for each.
+    """
+    shared = dict(inspect.signature(Source).parameters)
+    first, *own = inspect.signature(command).parameters.values()
+    if takes_several := first.annotation == list[Source]:
+        shared["path"] = shared["path"].replace(annotation=_Paths)
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
 
     @functools.wraps(command)
     def gathering(**given: Any) -> None:
-        command(Source(**{name: given.pop(name) for name in shared}), **given)
+        fields = {name: given.pop(name) for name in shared}
+        if takes_several:
+            command([Source(**fields | {"path": path}) for path in fields["path"]], **given)
+        else:
+            command(Source(**fields), **given)
 
     gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathering.__annotations__ = {each.name: each.annotation for each in parameters}
     return gathering
 
 
-def one_of(names: tuple[str, ...], default: str) -> Any:
+def one_of(names: tuple[str, ...], default: str | None) -> Any:
     """An option that also takes the names as Python spells them: MaskRCNN, repeat_factor."""
 
     def plain(name: str) -> str:
@@ -86,7 +110,7 @@ def one_of(names: tuple[str, ...], default: str) -> Any:
             raise typer.BadParameter(f"{given!r} is not one of {', '.join(names)}.")
         return found[0] if found else None
 
-    help = f"{', '.join(names)}. By default {default}."
+    help = f"{', '.join(names)}." + (f" By default {default}." if default else "")
     return typer.Option(callback=choose, metavar="NAME", help=help, show_default=False)
 
 

@@ -7,43 +7,73 @@ from typing import Any
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.problems import Problem, faults_among
 from evenfeed.display import progress, wording
-from evenfeed.formats.discovery.answers import Absent, require_found
+from evenfeed.formats.discovery.answers import Absent, Found, require_found
 from evenfeed.formats.discovery.evidence import Evidence, FolderWith
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover_in_folder
-from evenfeed.formats.load import load_quietly
+from evenfeed.formats.load import find_splits, load_quietly
+from evenfeed.formats.splits import read_each
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
 from evenfeed.labels.labels import Labels
 from evenfeed.report.advice import literal
 from evenfeed.report.subject import Subject
 
 _NUMERIC_OPTIONS = ("void", "bands", "value_range", "flip_order")
-_PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd")
+_PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd", "box_format")
 _DATASET_OPTIONS = (*_PLAIN_OPTIONS, *_NUMERIC_OPTIONS)
 _LABEL_OPTIONS = ("column", "ignore")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+_TABLE_FORMATS = ("csv", "huggingface")
 _KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
 _LINE = 80
 
 
 def load(source: Source, *, warns: bool = True) -> Subject:
     """If `warns` is true, the dataset's problems are summed up in one warning."""
-    if not source.path:
-        raise ArgumentError("PATH is empty. Give a dataset's folder or file, such as `.`.")
     with progress.status("Reading the annotations"):
         subject = _dataset_or_labels(source)
     if not len(subject.labels):
         raise DataError(f"{subject.name} has no items. Check the path and the split.")
-    problems = subject.dataset.problems if subject.dataset else ()
+    report_problems(source, subject.dataset.problems if subject.dataset else (), warns=warns)
+    return subject
+
+
+def report_problems(source: Source, problems: Sequence[Problem], *, warns: bool = True) -> None:
     refuse_problems(source, problems)
     if problems and warns:
         count = wording.counted(len(problems), "problem")
         warn(f"{count} repaired or dropped on loading; evenfeed inspect lists each.")
-    return subject
+
+
+def find(source: Source) -> list[Found]:
+    """Where the annotations of the chosen splits are. Without --split, every split is chosen."""
+    return find_splits(_path(source), **_arguments(source))
+
+
+def input_files(source: Source) -> list[str]:
+    return [found.source.path for found in find(source)]
+
+
+def load_splits(source: Source) -> list[tuple[Found, Contents]]:
+    """Each of the chosen splits by itself."""
+    arguments = _arguments(source)
+
+    def read(found: Found) -> Contents:
+        return contents_of(load_quietly(source.path, found=found, **arguments))
+
+    return read_each(find(source), read)
+
+
+def _path(source: Source) -> str:
+    if not source.path:
+        raise ArgumentError("PATH is empty. Give a dataset's folder or file, such as `.`.")
+    return source.path
 
 
 def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
@@ -51,7 +81,8 @@ def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
     if subject.dataset is None:
         raise ArgumentError(
             f"{command} needs images, and {subject.name} has only labels. Give annotated images, "
-            "or a folder with a subfolder for each class."
+            "or a folder with a subfolder for each class. A table that has boxes or images needs "
+            "--format csv or --format huggingface."
         )
     return subject, subject.dataset
 
@@ -67,16 +98,18 @@ def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
 def _dataset_or_labels(source: Source) -> Subject:
     """The options and the file's name decide. Where they do not, annotations are tried first."""
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
+    if source.format in _TABLE_FORMATS and len(source.column or ()) == 1:
+        del for_labels["column"]
     if for_dataset and for_labels:
         raise ArgumentError(
             f"--{next(iter(for_dataset)).replace('_', '-')} is for annotated images, and "
             f"--{next(iter(for_labels))} for files of labels. Leave one out."
         )
-    location = checks.location("PATH", source.path)
+    location = checks.location("PATH", _path(source))
     suffix, is_file = storage.suffix_of(location), storage.is_file(location)
     if for_dataset:
         return _dataset(source)
-    if for_labels or (is_file and suffix in (".csv", ".tsv")):
+    if for_labels or (is_file and suffix in _TABLE_SUFFIXES):
         folder = _kaldi_folder(source)
         if not folder and (storage.is_folder(location) or suffix in _ANNOTATION_SUFFIXES):
             raise ArgumentError(
@@ -101,12 +134,22 @@ def _dataset_or_labels(source: Source) -> Subject:
             raise DataError(f"As annotations: {refusal} As labels: {second}") from second
 
 
-def _dataset(source: Source) -> Subject:
+def _arguments(source: Source) -> dict[str, Any]:
+    """Those of `load_dataset`."""
     arguments = _given(source, ("split", *_DATASET_OPTIONS))
+    if source.ignore is not None or len(source.column or ()) > 1:
+        raise ArgumentError("--ignore and a second --column are for labels alone. Leave them out.")
+    if source.column:
+        arguments["column"] = source.column[0]
     if source.classes is not None:
         names = next(csv.reader([source.classes.replace("\n", " ")], skipinitialspace=True), [])
         arguments["classes"] = [name.strip() for name in names]
     arguments |= {name: _numbers(arguments[name]) for name in _NUMERIC_OPTIONS if name in arguments}
+    return arguments
+
+
+def _dataset(source: Source) -> Subject:
+    arguments = _arguments(source)
     data = load_quietly(source.path, **arguments)
     name = source.path if source.split is None else f"{source.path}, {source.split}"
     return Subject(name, Labels(data), data, _call("load_dataset", source.path, arguments))

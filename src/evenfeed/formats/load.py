@@ -12,17 +12,29 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
+from evenfeed.formats.box_tables import reader as box_tables
+from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
 from evenfeed.formats.coco.evidence import COCO
+from evenfeed.formats.conventions import BOX_FORMATS
+from evenfeed.formats.cvat import reader as cvat
+from evenfeed.formats.cvat.evidence import CVAT
 from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
 from evenfeed.formats.discovery.choice import choose_split
-from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.dota import reader as dota
 from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.hugging_face import reader as hugging_face
+from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
+from evenfeed.formats.hugging_face.splits import chosen_split
+from evenfeed.formats.kitti import reader as kitti
+from evenfeed.formats.kitti.evidence import KITTI
+from evenfeed.formats.label_studio import reader as label_studio
+from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
 from evenfeed.formats.labelme import reader as labelme
 from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.masks import reader as label_maps
@@ -37,6 +49,7 @@ from evenfeed.formats.yolo import reader as yolo
 from evenfeed.formats.yolo.evidence import YOLO
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stores import fit_range
+from evenfeed.labels.hugging_face import is_hugging_face
 
 # Messages name the formats in this order.
 _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
@@ -48,6 +61,11 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (DOTA, dota.read),
     (MASKS, label_maps.read),
     (LABELME, labelme.read),
+    (BOX_TABLES, box_tables.read),
+    (HUGGING_FACE, hugging_face.read),
+    (CVAT, cvat.read),
+    (LABEL_STUDIO, label_studio.read),
+    (KITTI, kitti.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 _READERS = {evidence.format: read for evidence, read in _FORMATS}
@@ -57,7 +75,7 @@ Colour = tuple[int, int, int]
 
 
 def load_dataset(
-    path: Path,
+    path: Path | Any,
     *,
     split: str | None = None,
     images: Path | None = None,
@@ -71,22 +89,27 @@ def load_dataset(
     value_range: tuple[float, float] | str | None = None,
     flip_order: Iterable[int] | None = None,
     ignore_as_crowd: bool = False,
+    column: str | None = None,
+    box_format: str | None = None,
 ) -> Dataset:
     """Read a dataset's annotations. No photo is decoded until it is used.
 
     Args:
-        path: An annotation file, a folder to search, or a glob of TFRecord shards; local, or an
-            fsspec URL. In a folder the shallowest match wins.
+        path: An annotation file, a folder to search, or a glob of TFRecord or Parquet shards;
+            local, or an fsspec URL. In a folder the shallowest match wins. It may also be a
+            Hugging Face `Dataset` or `DatasetDict`.
         split: Which split to take, if there are several. "train" finds "train2017", and
             "val", "valid" and "validation" mean the same.
         images: The image folder. By default it is looked for beside the annotations.
         format: "coco" (LVIS too), "yolo", "voc", "tfrecord", "folder" (a subfolder per class),
-            "dota" or "masks" (label maps). By default it is detected.
+            "dota", "masks" (label maps), "labelme", "csv" (a row per box), "huggingface", "cvat",
+            "labelstudio" or "kitti". By default it is detected.
         classes: Class names that fix the order of labels, such as `train.classes`. Objects of
             other classes are dropped and reported. For label maps whose files name no classes, a
             list names the values from 0 up, and a dict gives each name's value or colour.
         exif: "apply" or "ignore" an image's EXIF orientation, where its annotated size does not
-            settle the matter. The default is "apply" for YOLO and class folders, else "ignore".
+            settle the matter. The default is "apply" for YOLO, class folders, LabelMe, CVAT, Label
+            Studio and Hugging Face, else "ignore".
         strict: Raise on the problems that would otherwise be repaired, and listed in `problems`.
         masks: The folder of the label maps, if it is not found.
         void: The value or colour of a label map's pixels that have no class. By default 255,
@@ -97,6 +120,10 @@ def load_dataset(
         flip_order: For each keypoint, the one that takes its place in a mirror. By default it
             comes from the file's `flip_idx`, or from names with left and right.
         ignore_as_crowd: Make a crowd of each COCO annotation whose `ignore` is set.
+        column: The column of the classes in a box table or a Hugging Face dataset, if its name
+            does not give it away.
+        box_format: "xywh", "xyxy", "cxcywh" or "yxyx": what the four numbers of a box mean in
+            those two formats, where neither the columns' names nor the numbers settle it.
 
     Raises:
         DataError: If the annotations cannot be found or read.
@@ -115,25 +142,34 @@ def load_dataset(
         value_range=value_range,
         flip_order=flip_order,
         ignore_as_crowd=ignore_as_crowd,
+        column=column,
+        box_format=box_format,
     )
     announce(data.problems, strict=strict)
     return data
 
 
-def load_quietly(path: Path, **arguments: Any) -> Dataset:
+def load_quietly(path: Path | Any, **arguments: Any) -> Dataset:
     """`load_dataset` without its warning, for callers that report the `problems` themselves."""
-    path = checks.location("path", path)
+    location = None if is_hugging_face(path) else checks.location("path", path)
     given = {name: value for name, value in arguments.items() if value is not None}
     if isinstance(given.get("classes"), Mapping):
         given["legend"] = given.pop("classes")
     given |= {name: check(name, given[name]) for name, check in _CHECKS.items() if name in given}
     conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
-    listing = Listing.refreshed(path, given.get("images"), given.get("masks"))
-    found = require_found(_find(listing, path, given))
-    _refuse_idle_arguments(given, found)
-    passed = {name: given[name] for name in _FOR_READERS if name in given}
-    passed["root"] = path if storage.is_folder(path) else None
-    contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
+    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
+    passed = {name: given[name] for name in (*_FOR_READERS, *_FOR_TABLES) if name in given}
+    if location is None:
+        dataset, split = chosen_split(path, given.get("split"), given.get("format"))
+        found = Found("huggingface", Source("The Hugging Face dataset", split))
+        _refuse_idle_arguments(given, found)
+        request = Request(found.source, listing, conversion, **passed)
+        contents = hugging_face.read_dataset(request, dataset)
+    else:
+        found = require_found(_find(listing, location, given))
+        _refuse_idle_arguments(given, found)
+        passed["root"] = location if storage.is_folder(location) else None
+        contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
     if conversion and conversion.is_auto:
         fit_range(conversion, contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
@@ -157,10 +193,13 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "exif": lambda name, value: checks.choice(name, value, ("apply", "ignore")),
     "void": checked_code,
     "ignore_as_crowd": checks.flag,
+    "column": lambda name, value: checks.instance(name, value, str, "a column's name"),
+    "box_format": lambda name, value: checks.choice(name, value, BOX_FORMATS),
     "images": _folder,
     "masks": _folder,
 }
 _FOR_READERS = ("images", "classes", "exif", "legend", "void", "ignore_as_crowd")
+_FOR_TABLES = ("column", "box_format")
 _ONLY_FOR = {"masks": "masks", "void": "masks", "legend": "masks", "ignore_as_crowd": "coco"}
 
 
@@ -192,4 +231,10 @@ def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
             raise ArgumentError(
                 f"{argument} is for the format {format!r}, and {found.source.path} is read as "
                 f"{found.format!r}. Leave it out, or pass format={format!r}."
+            )
+    for name in _FOR_TABLES:
+        if name in given and found.format not in ("csv", "huggingface"):
+            raise ArgumentError(
+                f"{name} is for the formats 'csv' and 'huggingface', and {found.source.path} is "
+                f"read as {found.format!r}. Leave it out, or pass one of them as format=."
             )

@@ -10,6 +10,7 @@ from evenfeed.data.problems import Problem
 from evenfeed.display import wording
 
 _DROPPED = "dropped the object."
+_SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
 _NEARLY_ALL = 0.9
 _ENOUGH = 10
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
@@ -39,7 +40,7 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
             "If so, give the images and their labels to Dataset.from_arrays.",
         )
-    is_sorted_here = contents.format in ("folder", "voc", "dota") and not has_classes
+    is_sorted_here = contents.format in _SORTED_AS_TEXT and not has_classes
     if is_sorted_here and (ordered := _by_number(contents.classes)) != contents.classes:
         name = next(a for a, b in zip(contents.classes, ordered, strict=True) if a != b)
         pattern = (

@@ -30,6 +30,8 @@ class Request:
     """`classes`, if it was a dict."""
     void: Code | None = None
     ignore_as_crowd: bool = False
+    column: str | None = None
+    box_format: str | None = None
     root: str | None = None
     """The folder that the user named, if it was one."""
 

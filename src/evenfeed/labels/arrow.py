@@ -127,6 +127,16 @@ class Columns:
         return is_number and set(self.load(name).unique().to_pylist()) <= {0, 1, None}
 
 
+def fields_of(schema: Any) -> list[Path]:
+    """The path of every column, or of its fields if it has any."""
+    return list(_leaves(schema, ()))
+
+
+def class_names_in(schema: Any) -> dict[Path, list[str]]:
+    """The names of each `ClassLabel` that Hugging Face has noted in the schema."""
+    return dict(_class_labels(_features(schema), ()))
+
+
 def _leaves(fields: Any, above: Path) -> Iterator[Path]:
     from pyarrow import types
 

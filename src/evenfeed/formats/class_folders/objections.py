@@ -50,6 +50,7 @@ def _named_for_roles(folder: Folder) -> str | None:
     if is_most or has_role_folder(folder) or all(map(split_words, names)):
         return f"its folders are named for roles or splits ({wording.some(named or names, 4)})"
     tables = folder.paths(".csv", ".tsv", ".json")
+    tables += [folder / name for name in folder.files if name == "metadata.jsonl"]
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
     return None

@@ -17,6 +17,8 @@ _USUAL_NAME = re.compile(r"instances|_?annotations(\.coco)?$", re.I)
 _COCO_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|coco_url)"\s*:')
 # A file that is a bare list holds a model's results.
 _LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
+# Hugging Face describes a dataset's columns in these, and one column may be called image_id.
+_NEVER_COCO = ("dataset_info", "dataset_infos")
 _SNIFFED_BYTES = 2**16
 
 
@@ -28,7 +30,7 @@ def _json_files(folder: Folder, listing: Listing) -> Iterator[Source]:
         stem, ends = storage.stem_of(file), head_and_tail(file, _SNIFFED_BYTES)
         # A usual name is enough, so that a damaged file gets the reader's error.
         is_likely = _USUAL_NAME.match(stem) or _COCO_KEYS.search(ends)
-        if is_likely and not _LIST_AT_TOP.match(ends):
+        if is_likely and not _LIST_AT_TOP.match(ends) and stem not in _NEVER_COCO:
             prefix = _KIND_PREFIX.match(stem)
             split = stem[prefix.end() :] if prefix else stem
             is_secondary = bool(prefix and prefix[1]) or b"segments_info" in ends

@@ -115,7 +115,10 @@ def _discover_shards(
             f"{pattern} is a glob, which chooses TFRecord shards itself. "
             "Leave split= and format= out, or give a folder."
         )
-    if storage.suffix_of(shards[0]) in other_suffixes:
+    suffix = storage.suffix_of(shards[0])
+    if own := [each for each in sharded if suffix in each.suffixes]:
+        return Found(own[0].format, Source(shards[0], "all", shards=shards))
+    if suffix in other_suffixes:
         return Absent(
             f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord shards. Give one "
             "annotation file, or the dataset's folder."

@@ -60,7 +60,10 @@ def _format_list(formats: Sequence[Evidence]) -> str:
 
 def _advice(suffixes: set[str]) -> str:
     if suffixes & {".csv", ".tsv"}:
-        return "CSV tables are not supported as annotations; ef.load_labels reads their labels."
+        return (
+            "CSV tables without the columns xmin, ymin, xmax and ymax are not supported as "
+            "annotations; ef.load_labels reads their labels."
+        )
     if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
         return "Archives are not supported: unpack them."
     if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:

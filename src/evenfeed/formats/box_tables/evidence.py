@@ -1,0 +1,31 @@
+"""How a table of boxes is recognised: by its header, or by keras-retinanet's six columns."""
+
+import csv
+from collections.abc import Iterator
+
+from evenfeed.formats.box_tables.columns import has_box_names, is_retinanet_row
+from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.siblings import file_source
+from evenfeed.formats.discovery.sniffing import head
+from evenfeed.labels.files.csv_files import sniff
+
+_SUFFIXES = (".csv", ".tsv")
+_MOST_TITLE_ROWS = 10
+
+
+def first_rows(file: str) -> list[list[str]]:
+    text = "\n".join(head(file).decode(errors="ignore").splitlines())
+    try:
+        return sniff(text)[1][:_MOST_TITLE_ROWS]
+    except csv.Error:
+        return []
+
+
+def _tables(folder: Folder, listing: Listing) -> Iterator[Source]:
+    for file in folder.paths(*_SUFFIXES):
+        if any(has_box_names(row) or is_retinanet_row(row) for row in first_rows(file)):
+            yield file_source(file)
+
+
+BOX_TABLES = Evidence("csv", (_tables,), suffixes=_SUFFIXES, stage=Stage.IMPORTED)

@@ -1,0 +1,125 @@
+"""What four numbers mean as a box, and bare values as classes, where the format does not say."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.formats.gathering import (
+    PIXELS_FROM,
+    UNKNOWN_SIZE,
+    DeclaredClass,
+    named_classes,
+    numbered_classes,
+)
+from evenfeed.images.decoding import Size
+from evenfeed.images.stores import ImageStore
+
+BOX_FORMATS = {
+    "xywh": "left, top, width, height",
+    "xyxy": "left, top, right, bottom",
+    "cxcywh": "centre, width, height",
+    "yxyx": "top, left, bottom, right",
+}
+_MEASURED_IMAGES = 200
+_OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
+_FEW, _MANY = 0.02, 0.03
+_MOST_FILLED_CLASSES = 2**15
+
+
+def are_fractions(boxes: NDArray[np.float64]) -> bool:
+    """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
+    whole = boxes[np.isfinite(boxes).all(axis=1)]
+    small = whole[(np.abs(whole) < PIXELS_FROM).all(axis=1)]
+    return len(small) > 0.9 * len(whole)
+
+
+def to_corners(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
+    """[n, 4] of (x0, y0, x1, y1)."""
+    first, second = boxes[:, :2], boxes[:, 2:]
+    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
+        if box_format == "xywh":
+            return np.hstack([first, first + second])
+        if box_format == "cxcywh":
+            return np.hstack([first - second / 2, first + second / 2])
+    return boxes[:, [1, 0, 3, 2]] if box_format == "yxyx" else boxes
+
+
+def settle_box_format(
+    origin: str,
+    boxes: NDArray[np.float64],
+    items: NDArray[np.int64],
+    sizes: Sequence[Size],
+    images: ImageStore,
+    options: Sequence[str] = tuple(BOX_FORMATS),
+) -> str:
+    """The one of `options` in which the boxes lie inside their images, where no other comes near.
+
+    `items` has each box's image. Some images are measured if the known `sizes` do not decide.
+    """
+    is_finite = np.isfinite(boxes).all(axis=1)
+    boxes, items = boxes[is_finite], items[is_finite]
+    if not len(boxes):
+        return options[0]
+    known, slack = np.array(sizes, np.int64).reshape(-1, 2), _OVERHANG_PIXELS
+    if are_fractions(boxes):
+        known, slack = np.ones_like(known), _OVERHANG_FRACTION
+    else:  # Only TensorFlow puts y first, and it writes fractions.
+        options = [each for each in options if each != "yxyx"]
+    fitting = _fitting(boxes, known[items], slack, options)
+    unmeasured = np.unique(items[known[items, 0] < 0])
+    if len(fitting) != 1 and len(unmeasured):
+        chosen = unmeasured[:: -(-len(unmeasured) // _MEASURED_IMAGES)].tolist()
+        known[chosen] = [
+            *storage.each(lambda n: _measured(images, n), chosen, is_remote=images.is_remote)
+        ]
+        if (rows := known[items, 0] > 0).any():
+            fitting = _fitting(boxes[rows], known[items[rows]], slack, fitting or options)
+    if len(fitting) == 1:
+        return fitting[0]
+    choices = " or ".join(f"{each!r} ({BOX_FORMATS[each]})" for each in fitting or options)
+    raise DataError(
+        f"{origin} does not say what the four numbers of a box such as {boxes[0].tolist()} mean, "
+        f"and they fit their images in {'several ways' if fitting else 'no usual way'}. "
+        f"Pass box_format= with {choices}."
+    )
+
+
+def _measured(images: ImageStore, item: int) -> Size:
+    with suppress(DataError):  # A missing image matters only when it is read.
+        return images.measure(item)
+    return UNKNOWN_SIZE
+
+
+def _fitting(
+    boxes: NDArray[np.float64], sizes: NDArray[np.int64], slack: float, options: Sequence[str]
+) -> list[str]:
+    """The options that the boxes do not rule out. There are none if even the best is poor."""
+    limits = np.where(sizes > 0, sizes, np.inf)[:, ::-1] + slack
+    misfits = {}
+    for option in options:
+        low, high = np.hsplit(to_corners(boxes, option), 2)
+        misfits[option] = ((high < low) | (low < -slack) | (high > limits)).any(axis=1).mean()
+    best = min(misfits.values())
+    return [each for each in options if best <= _FEW and misfits[each] < max(_MANY, 5 * best)]
+
+
+def declare_classes(
+    keys: Collection[str | int], forced: tuple[str, ...] | None
+) -> list[DeclaredClass]:
+    """Names are sorted. Numbers stay the labels, and `forced` may name them from 0 up."""
+    numbers = [key for key in keys if isinstance(key, int)]
+    if not numbers or len(numbers) < len(keys):
+        declared = named_classes(map(str, keys))
+        return [each._replace(key=_as_given(each.name, keys)) for each in declared]
+    if forced and set(forced).isdisjoint(map(str, numbers)):
+        return numbered_classes(dict(enumerate(forced)))
+    is_dense = min(numbers) >= 0 and max(numbers) < _MOST_FILLED_CLASSES
+    return numbered_classes({n: str(n) for n in (range(max(numbers) + 1) if is_dense else numbers)})
+
+
+def _as_given(name: str, keys: Collection[str | int]) -> str | int:
+    return name if name in keys else int(name)

@@ -1,0 +1,137 @@
+"""The reader of "CVAT for images": one XML file, with an <image> for each item."""
+
+import math
+import re
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Place
+from evenfeed.formats.documents import read_xml
+from evenfeed.formats.gathering import (
+    UNKNOWN_SIZE,
+    WHOLE_ITEM,
+    DeclaredClass,
+    Gatherer,
+    ids_of_files,
+    written_size,
+)
+from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
+from evenfeed.formats.request import Request
+from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, refuse_oversize
+from evenfeed.images.stores import ImageFiles
+
+_AREAS = ("box", "polygon", "ellipse", "mask")
+
+
+def read(request: Request) -> Contents:
+    file = request.source.path
+    root = read_xml(file)
+    images = root.findall("image")
+    if root.find("track") is not None or not images:
+        raise DataError(
+            f"{file} has {'no <image>' if root.find('track') is None else 'tracks'}. CVAT's export "
+            "for video is not supported: export the task as 'CVAT for images 1.1' or 'COCO 1.0'."
+        )
+    written = [
+        image.get("name") or f"<image {n + 1} has no name>" for n, image in enumerate(images)
+    ]
+
+    def place(item: int, number: int) -> Place:
+        shape = "" if number == WHOLE_ITEM else f", shape {number + 1}"
+        return Place(file, f"image {written[item]!r}{shape}")
+
+    gatherer = Gatherer(file, place, in_pixels=True)
+    sizes = [written_size(*_numbers(image, "height", "width")) for image in images]
+    are_labels = not any(shape.tag in _AREAS for image in images for shape in image)
+    for item, (image, size) in enumerate(zip(images, sizes, strict=True)):
+        if size == UNKNOWN_SIZE:
+            message = "no usable width and height; they will be read from the image."
+            gatherer.note("missing_size", item, WHOLE_ITEM, message)
+        _add_shapes(gatherer, item, image, size, are_labels)
+    if len(subsets := {image.get("subset") for image in images}) > 1:
+        message = f"the images are in {len(subsets)} subsets; read them as one. Export each task."
+        gatherer.log.add("mixed_splits", "the project", message)
+
+    # The frames of a video have names without a suffix, and a project has a folder for each subset.
+    names = [n if storage.suffix_of(n) in IMAGE_SUFFIXES else f"{n}.png" for n in written]
+    names = [f"{e.get('subset', '')}/{n}".lstrip("/") for e, n in zip(images, names, strict=True)]
+    top, found = request.locate_own_images(storage.parent(file), names)
+    store = ImageFiles.of(top, found, request.decode_rule("apply"))
+    labels = root.iterfind("meta/*/labels/label")
+    listed = [(e.findtext("name") or "").strip() for e in labels if e.find("parent") is None]
+    classes = dict.fromkeys(filter(None, [*listed, *sorted(gatherer.keys)]))
+    declared = [DeclaredClass(name, name, label) for label, name in enumerate(classes)]
+    ids = ids_of_files(written if len(subsets) == 1 else names)
+    return gatherer.finish(ids, store, declared, request.classes, sizes=sizes)
+
+
+def _add_shapes(
+    gatherer: Gatherer, item: int, image: Element, size: Size, are_labels: bool
+) -> None:
+    """Polygons and masks of one label and one group are one object, as in CVAT's COCO export."""
+    objects: dict[object, tuple[int, str, list[Part]]] = {}
+    for number, shape in enumerate(image):
+        label, group = shape.get("label", "").strip(), shape.get("group_id", "0")
+        if shape.tag not in _AREAS and not (are_labels and shape.tag == "tag"):
+            message = f"the shape is a <{shape.tag}>, which is no area; left it out."
+            gatherer.note("unread_shape", item, number, message)
+        elif not label:
+            gatherer.drop("unknown_class", item, number, "no label")
+        elif (part := _part(shape, size, gatherer.place(item, number))) is None:
+            gatherer.drop("invalid_box", item, number, f"its numbers do not make a <{shape.tag}>")
+        elif shape.tag == "box" and (turn := _turn(shape)):
+            gatherer.add(item, number, label, part.points.ravel().tolist(), turn=turn)
+        else:
+            key = number if group == "0" else (label, group)
+            objects.setdefault(key, (number, label, []))[2].append(part)
+    for number, label, parts in objects.values():
+        add_parts(gatherer, item, number, label, parts, size)
+
+
+def _part(shape: Element, size: Size, place: Place) -> Part | None:
+    if shape.tag == "mask":
+        return _mask(shape, place) if size != UNKNOWN_SIZE else None
+    if shape.tag == "tag":
+        return Part(np.array([[0, 0], size[::-1]], float)) if size != UNKNOWN_SIZE else None
+    if shape.tag == "polygon":
+        values = list(map(_number, re.split("[,;]", shape.get("points", ""))))
+    else:
+        names = ("xtl", "ytl", "xbr", "ybr") if shape.tag == "box" else ("cx", "cy", "rx", "ry")
+        values = _numbers(shape, *names)
+    if len(values) % 2 or not are_places(values) or (shape.tag == "polygon" and len(values) < 6):
+        return None
+    points = np.reshape(values, (-1, 2))
+    return ellipse(points[0], points[1], _turn(shape)) if shape.tag == "ellipse" else Part(points)
+
+
+def _mask(shape: Element, place: Place) -> Part | None:
+    """`rle` has the lengths of the runs of 0 and of 1 in turn, by rows of the mask's own box."""
+    left, top, *sides = _numbers(shape, "left", "top", "height", "width")
+    height, width = written_size(*sides)
+    runs = np.array(list(map(_number, shape.get("rle", "").split(","))))
+    is_sound = are_places([left, top, *runs]) and (runs >= 0).all() and not (runs % 1).any()
+    if not (is_sound and height > 0 and runs.sum() == height * width):
+        return None
+    refuse_oversize((height, width), f"The mask of {place.file}: {place.where}")
+    pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs.astype(np.int64))
+    return Part(np.array([[left, top]]), pixels.reshape(height, width))
+
+
+def _turn(shape: Element) -> float:
+    degrees = _number(shape.get("rotation", "0"))
+    return degrees if math.isfinite(degrees) else 0.0
+
+
+def _numbers(element: Element, *names: str) -> list[float]:
+    return [_number(element.get(name, "").replace(",", ".")) for name in names]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,207 @@
+"""Images that lie in a column of an Arrow table or of Parquet files, read one at a time."""
+
+import bisect
+import hashlib
+import itertools
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.core.files import cache_folder, staged
+from evenfeed.core.packed import offsets_from
+from evenfeed.images.stores import DecodeRule, ImageStore, Stored
+
+_BATCH_ROWS = 16
+_BUFFER_BYTES = 2**20
+_unpacking: dict[str, threading.Lock] = {}
+if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it does not have.
+    os.register_at_fork(after_in_child=_unpacking.clear)
+
+
+@contextmanager
+def arrow_errors(name: str) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(
+            f"{name} is damaged, or is not Parquet or Arrow ({error}). Copy it again."
+        ) from error
+
+
+def bytes_of(column: Any) -> Any:
+    """An `Image` column is a struct of bytes and path. Other tables have the bytes alone."""
+    import pyarrow as pa
+
+    is_struct = pa.types.is_struct(column.type)
+    return column.flatten()[column.type.get_field_index("bytes")] if is_struct else column
+
+
+@dataclass(frozen=True, eq=False)
+class _ImageColumn(ImageStore):
+    """A row without bytes names its file, which is then the same item of `files`."""
+
+    column: str
+    rule: DecodeRule
+    files: ImageStore | None
+
+    @abstractmethod
+    def _content(self, item: int) -> bytes | None: ...
+
+    @property
+    def is_remote(self) -> bool:
+        return self.files is not None and self.files.is_remote
+
+    def fetch(self, item: int) -> Stored:
+        if content := self._content(item):
+            return Stored(content, str(self.name(item)), self.rule)
+        if self.files is None:
+            raise DataError(f"{self.name(item)} has no image. Give it one, or remove the row.")
+        return self.files.fetch(item)
+
+    def rule_of(self, item: int) -> DecodeRule:
+        return self.rule
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowImages(_ImageColumn):
+    """`open_table` gives the table. A mapped one is not copied, here or into other processes."""
+
+    origin: str
+    count: int
+    open_table: Callable[[], Any]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_chunks"}
+
+    def name(self, item: int) -> str:
+        return f"{self.origin}, row {item}"
+
+    @cached_property
+    def _chunks(self) -> tuple[list[Any], list[int]]:
+        chunks = bytes_of(self.open_table().column(self.column)).chunks
+        starts = list(itertools.accumulate(map(len, chunks), initial=0))
+        if starts[-1] != self.count:
+            raise DataError(f"{self.origin} has changed since it was loaded. Load it again.")
+        return chunks, starts
+
+    def _content(self, item: int) -> bytes | None:
+        chunks, starts = self._chunks
+        number = bisect.bisect_right(starts, item) - 1
+        return chunks[number][item - starts[number]].as_py()
+
+
+class RowGroup(NamedTuple):
+    file: str
+    stamp: str
+    number: int
+    first_row: int
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetImages(_ImageColumn):
+    """Parquet compresses many rows together, so one image cannot be read without its neighbours.
+
+    Each row group is therefore unpacked once, when it is first needed, into a file in the cache
+    folder: its images end to end, and then their int64 offsets.
+    """
+
+    groups: Sequence[RowGroup]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another machine has another cache."""
+        return {name: value for name, value in vars(self).items() if name != "_copies"}
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(itertools.accumulate((group.rows for group in self.groups), initial=0))
+
+    @cached_property
+    def _copies(self) -> dict[int, tuple[str, NDArray[np.int64]]]:
+        return {}
+
+    def _locate(self, item: int) -> tuple[int, int]:
+        number = bisect.bisect_right(self._starts, item) - 1
+        return number, item - self._starts[number]
+
+    def name(self, item: int) -> str:
+        number, row = self._locate(item)
+        return f"{self.groups[number].file}, row {self.groups[number].first_row + row}"
+
+    def _content(self, item: int) -> bytes:
+        number, row = self._locate(item)
+        if number in self._copies:
+            with suppress(DataError):  # The cache may be deleted at any time.
+                return _entry(*self._copies[number], row)
+        self._copies[number] = self._copy_of(self.groups[number])
+        return _entry(*self._copies[number], row)
+
+    def _copy_of(self, group: RowGroup) -> tuple[str, NDArray[np.int64]]:
+        key = hashlib.sha256(ascii((group, self.column)).encode()).hexdigest()[:32]
+        copy = cache_folder() / "parquet" / key
+        with _unpacking.setdefault(key, threading.Lock()):
+            if (offsets := _offsets_in(copy, group.rows)) is None:
+                offsets = self._unpack(group, copy)
+        return str(copy), offsets
+
+    def _unpack(self, group: RowGroup, copy: Path) -> NDArray[np.int64]:
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with staged(copy) as draft, draft.open("wb") as file:
+                offsets = offsets_from([file.write(each) for each in self._images_in(group)])
+                if len(offsets) != group.rows + 1:
+                    raise DataError(f"{group.file} is damaged: it lacks rows. Copy it again.")
+                file.write(offsets.astype("<i8").tobytes())
+        except OSError as error:
+            raise DataError(
+                f"Cannot unpack {group.file} into {copy.parent}: {error.strerror}. Set "
+                "EVENFEED_CACHE to a writable folder with room for the images."
+            ) from error
+        return offsets
+
+    def _images_in(self, group: RowGroup) -> Iterator[Any]:
+        import pyarrow.parquet as pq
+
+        if storage.stamp(group.file) != group.stamp:
+            raise DataError(f"{group.file} has changed since it was loaded. Load it again.")
+        with storage.opened(group.file) as stream, arrow_errors(group.file):
+            file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            batches = file.iter_batches(
+                _BATCH_ROWS, [group.number], [self.column], use_threads=False
+            )
+            for batch in batches:
+                yield from (each.as_buffer() or b"" for each in bytes_of(batch.column(0)))
+
+
+def _entry(copy: str, offsets: NDArray[np.int64], row: int) -> bytes:
+    start, end = offsets[row : row + 2].tolist()
+    return storage.read(copy, start, end - start)
+
+
+def _offsets_in(copy: Path, rows: int) -> NDArray[np.int64] | None:
+    """None if there is no such copy, or only the part of one that a power cut has left."""
+    with suppress(OSError), copy.open("rb") as file:
+        end = file.seek(-8 * (rows + 1), os.SEEK_END)
+        offsets = np.frombuffer(file.read(), "<i8")
+        if offsets[0] == 0 and offsets[-1] == end:
+            return offsets
+    return None

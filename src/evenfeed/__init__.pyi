@@ -10,6 +10,7 @@ from .data.concatenation import concat as concat
 from .data.dataset import Dataset as Dataset
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
+from .evaluation.duplicates import find_duplicates as find_duplicates
 from .evaluation.folds import KFold as KFold
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool

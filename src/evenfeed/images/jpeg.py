@@ -26,7 +26,7 @@ def plain_size(encoded: bytes) -> tuple[int, int] | None:
     return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
 
 
-def decode(encoded: bytes, **options: int) -> NDArray[np.uint8] | None:
+def decode(encoded: bytes, **options: int | str) -> NDArray[np.uint8] | None:
     try:
         return simplejpeg.decode_jpeg(encoded, **options)
     except ValueError:
@@ -66,6 +66,15 @@ def is_upright(encoded: bytes) -> bool:
     except (KeyError, struct.error):
         return False
     return True
+
+
+def without_tags(encoded: bytes) -> bytes | None:
+    """The same pixels without EXIF and XMP, so that no reader turns them."""
+    starts = _segments(encoded, _APP1)
+    if starts is None:
+        return None
+    ends = [at + 2 + int.from_bytes(encoded[at + 2 : at + 4]) for at in starts]
+    return b"".join(encoded[a:b] for a, b in zip([0, *ends], [*starts, None], strict=True))
 
 
 def _segments(encoded: bytes, wanted: int, prefix: bytes = b"") -> list[int] | None:

@@ -1,0 +1,185 @@
+"""Finding the items that are copies of one photo, which a split must keep on one side."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.data.dataset import Dataset, check_dataset, contents_of
+from evenfeed.display import progress, wording
+from evenfeed.images.stores import ImageStore
+from evenfeed.images.thumbnails import SIDE, thumbnail
+from evenfeed.sampling.ranks import cores_per_rank
+
+R = TypeVar("R")
+Groups = NDArray[np.int64]
+
+# Roboflow calls each augmented copy of cat.jpg by a name such as cat_jpg.rf.<its own hash>.jpg.
+_ROBOFLOW = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]+")
+_BATCH = 32
+
+
+class Copies(NamedTuple):
+    """Groups are numbered from 0 in the order of their first items.
+
+    Attributes:
+        groups: Each item's group, by all the evidence.
+        identical: Each item's group of those with the same path or the same bytes.
+        remote: The items whose images were not fetched.
+        absent: The items whose images could not be read.
+        undecoded: The items whose images were read, but could not be decoded to be compared.
+    """
+
+    groups: Groups
+    identical: Groups
+    remote: list[int]
+    absent: list[int]
+    undecoded: list[int]
+
+
+def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
+    """Group the items that are copies of one photo, for `split(data, ..., groups=)`.
+
+    Identical files are joined, and so are Roboflow's augmented copies, by their names. Absent and
+    remote images are judged by their names alone, with a warning.
+
+    Args:
+        similar: Also join images that were resized, recompressed, mirrored or turned by quarters.
+            It decodes each image at a small size. Crops and changes of colour are not found.
+
+    Returns:
+        int64 [items]: each item's group, numbered from 0 in the order of their first items.
+    """
+    contents = contents_of(check_dataset("data", data))
+    similar, by_folder = checks.flag("similar", similar), contents.format == "folder"
+    copies = find_copies(contents.images, similar=similar, by_folder=by_folder)
+    warn_of_unread(copies, contents.name)
+    return copies.groups
+
+
+def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies:
+    """`by_folder` is for class folders, where cat/1.jpg and dog/1.jpg were different photos."""
+    count = len(images)
+    by_place = numbered(images.name(item) or item for item in range(count))
+    items = _firsts(by_place).tolist()
+    remote = [n for n in items if storage.is_url(images.name(n) or "")] if images.is_remote else []
+    local = sorted(set(items).difference(remote))
+    by_content, absent = _by_content(images, local)
+    identical = merged(by_place, by_content)
+
+    by_name = numbered(_photo_name(images.path(n), by_folder) or n for n in range(count))
+    groups, undecoded = merged(identical, by_name), list[int]()
+    if similar:
+        readable = np.setdiff1d(_firsts(identical), remote + absent).tolist()
+        by_look, undecoded = _by_look(images, readable)
+        groups = merged(groups, by_look)
+    return Copies(groups, identical, remote, absent, undecoded)
+
+
+def warn_of_unread(copies: Copies, name_of: Callable[[int], str]) -> None:
+    by_name = "not hashed, so copies among them are found only by their names"
+    for items, kind, outcome in (
+        (copies.remote, "remote", f"{by_name}. Download them to compare their contents"),
+        (copies.absent, "absent or unreadable", f"{by_name}. Check the images' folder"),
+        (copies.undecoded, "undecodable", "not compared by their pixels. Replace or remove them"),
+    ):
+        if items:
+            first = storage.split_query(name_of(items[0]))[0]
+            warn(f"{wording.counted(len(items), f'{kind} image')}, such as {first}: {outcome}.")
+
+
+def numbered(keys: Iterable[Hashable]) -> Groups:
+    """Equal keys get equal numbers, from 0 in the order in which they first appear."""
+    numbers: dict[Hashable, int] = {}
+    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+
+
+def merged(first: Groups, second: Groups) -> Groups:
+    """The finest groups that divide none of either. Both have numbers below their length."""
+    from scipy.sparse import coo_array, csgraph
+
+    count = len(first)
+    if not count:
+        return first
+    links = coo_array((np.ones(count, bool), (first, second + count)), (2 * count, 2 * count))
+    return numbered(csgraph.connected_components(links, directed=False)[1][first].tolist())
+
+
+def _firsts(groups: Groups) -> NDArray[np.int64]:
+    return np.unique(groups, return_index=True)[1]
+
+
+def _photo_name(path: str | None, by_folder: bool) -> tuple[str, str] | None:
+    if not (path and ".rf." in path and (match := _ROBOFLOW.match(storage.name_of(path)))):
+        return None
+    return storage.name_of(storage.parent(path)) if by_folder else "", match[1]
+
+
+def _by_content(images: ImageStore, items: list[int]) -> tuple[Groups, list[int]]:
+    """Groups of equal bytes, and the unreadable items. A file of a unique size is not read."""
+
+    def digest(item: int) -> tuple[int, bytes]:
+        content = images.fetch(item).content
+        if isinstance(content, bytes):
+            return len(content), hashlib.sha256(content).digest()
+        pixels = hashlib.sha256(np.ascontiguousarray(content).data)
+        return -1, pixels.digest() + repr(content.shape).encode()
+
+    files = {item: _file_size(path) for item in items if (path := images.path(item))}
+    digests = dict(_read_each(digest, [n for n in items if n not in files], "Hashing the images"))
+    sizes = [*files.values(), *(each[0] for each in digests.values() if each)]
+    values, counts = np.unique(sizes, return_counts=True)
+    shared = set(values[(counts > 1) & (values > 0)].tolist())
+    digests |= _read_each(digest, [n for n in files if files[n] in shared], "Hashing the images")
+    absent = [item for item in items if files.get(item) == 0 or digests.get(item, True) is None]
+    return numbered(digests.get(item) or item for item in range(len(images))), absent
+
+
+def _file_size(path: str) -> int:
+    """An absent file counts as empty. Neither is an image."""
+    try:
+        return os.path.getsize(path)
+    except (OSError, ValueError):
+        return 0
+
+
+def _by_look(images: ImageStore, items: list[int]) -> tuple[Groups, list[int]]:
+    """Groups of similar pictures, and the items that cannot be decoded."""
+    from evenfeed.evaluation.similarity import group_similar
+
+    # The other items stay blank, and a blank joins nothing.
+    thumbnails, undecoded = np.zeros((len(images), SIDE, SIDE), np.uint8), []
+    for item, small in _read_each(lambda n: thumbnail(images.fetch(n)), items, "Comparing images"):
+        if small is None:
+            undecoded.append(item)
+        else:
+            thumbnails[item] = small
+    return group_similar(thumbnails), undecoded
+
+
+def _read_each(
+    read: Callable[[int], R], items: list[int], doing: str
+) -> Iterator[tuple[int, R | None]]:
+    """Each item with its result, which is None if the image is at fault. It runs on threads."""
+
+    def attempt(item: int) -> R | None:
+        try:
+            return read(item)
+        except UnavailableError:  # The groups must not depend on the disk's luck.
+            raise
+        except DataError:
+            return None
+
+    def read_batch(start: int) -> list[R | None]:
+        return [attempt(item) for item in items[start : start + _BATCH]]
+
+    starts, threads = range(0, len(items), _BATCH), cores_per_rank(1)
+    batches = storage.each(read_batch, starts, is_remote=False, local_threads=threads)
+    results = (result for batch in batches for result in batch)
+    return zip(items, progress.track(results, len(items), doing), strict=True)

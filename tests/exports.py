@@ -130,7 +130,7 @@ def long_tail(root, names=("common", "usual", "rare", "unused"), count=40):
         ],
         "categories": [{"id": label + 1, "name": name} for label, name in enumerate(names)],
     }
-    images = {f"images/{item}.jpg": None for item in range(count)}
+    images = {f"images/{item}.jpg": encoded(noise(40, 60, item)) for item in range(count)}
     return write(root, images | {"annotations.json": json.dumps(file)})
 
 
@@ -158,6 +158,6 @@ def yolo_project(root, config=""):
     files = {"data.yaml": f"train: train/images\nval: valid/images\nnames: [no, yes]\n{config}"}
     for split, count in ("train", 30), ("valid", 4):
         for n in range(count):
-            files[f"{split}/images/{n}.jpg"] = None
+            files[f"{split}/images/{n}.jpg"] = encoded(noise(40, 60, len(files)))
             files[f"{split}/labels/{n}.txt"] = f"{int(n % 10 == 0)} 0.5 0.5 0.4 0.4"
     return write(root, files)

@@ -2,23 +2,24 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
+from evenfeed.cli import sources
+from evenfeed.cli.conversion import YAML, Conversion, Parts, warn_of_stale_parts
 from evenfeed.cli.options import Source
-from evenfeed.cli.output import checked_folder, refuse_to_overwrite
+from evenfeed.cli.output import checked_folder, refuse_input, refuse_to_overwrite
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.core.files import replace_all, writing
+from evenfeed.core.files import writing
+from evenfeed.core.staging import staging
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.display import progress, wording
-from evenfeed.formats.coco.writer import encode_coco
+from evenfeed.display import wording
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.load import load_quietly
@@ -26,10 +27,7 @@ from evenfeed.formats.yolo.config import Config
 from evenfeed.formats.yolo.config_search import find_config
 from evenfeed.report.subject import Subject
 
-Parts = dict[str, NDArray[np.int64]]
-
 _PARTS = ("train", "val", "test")
-_YAML = "data.yaml"
 _KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
 
 
@@ -40,12 +38,14 @@ class Export:
         form: "yolo", "coco", "ids", or "rows" for items without distinct ids.
     """
 
-    def __init__(self, source: Source, subject: Subject, folder: str, force: bool) -> None:
+    def __init__(
+        self, source: Source, subject: Subject, folder: str, force: bool, to: str | None = None
+    ) -> None:
         self._subject, self._folder, self._force = subject, checked_folder(folder), force
-        self._inputs = [checks.location("PATH", source.path)]
         data, keys = subject.dataset, subject.labels.keys
+        self._inputs = [checks.location("PATH", source.path)]
         if data is not None:
-            self._inputs.append(contents_of(data).origin)
+            self._inputs[:0] = sources.input_files(source)
             keys = data.ids
         self._keys = [] if keys is None else list(map(str, keys.tolist()))
         has_files = (
@@ -58,19 +58,26 @@ class Export:
                 map(_is_line, self._keys)
             )
             self.form = "ids" if is_named else "rows"
-        if self.form == "yolo" and source.classes is not None:
+        if to and data is None:
+            raise ArgumentError(f"{subject.name} has only labels. Leave --to out.")
+        self.form = to or self.form
+        self._conversion = (
+            Conversion(folder, self.form, force) if to or self.form == "coco" else None
+        )
+        self._task: str | None = None
+        if self.form == "yolo" and not to and source.classes is not None:
             warn("YOLO's label files stay as they are, so --classes only guides the choice.")
 
     def write(self, parts: Parts, *, keeps_other_splits: bool = False) -> list[Path]:
         """Gives the files. `keeps_other_splits` lists a YOLO dataset's val and test beside them."""
         data = self._subject.dataset
-        contents: dict[str, str | Dataset]
+        if data is not None and self._conversion:
+            paths, self._task = self._conversion.write(
+                data, parts, self._inputs, warns_of_others=not keeps_other_splits
+            )
+            return paths
         if data is not None and self.form == "yolo":
-            contents = dict(self._yolo_files(data, parts, keeps_other_splits))
-        elif data is not None and self.form == "coco":
-            # If the boxes need an image that is missing, this fails before a file is written.
-            _ = data.objects.boxes
-            contents = {f"{name}.json": data.subset(items) for name, items in parts.items()}
+            contents = self._yolo_files(data, parts, keeps_other_splits)
         else:
             names = self._keys if self.form == "ids" else range(len(self._subject.labels))
             contents = {
@@ -80,38 +87,31 @@ class Export:
 
         paths = [self._folder / name for name in contents]
         for path in paths:
-            self._check(path)
-        with writing(self._folder), progress.status("Writing"):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            replace_all(self._folder, {p.name: _encoded(contents[p.name], p) for p in paths})
-        others = {paths[0].with_stem(name) for name in _PARTS}.difference(paths)
-        for path in sorted(filter(os.path.lexists, () if keeps_other_splits else others)):
-            warn(f"{path} is not part of this split. If an earlier one wrote it, the two overlap.")
+            refuse_input(path, self._inputs)
+            refuse_to_overwrite(path, self._force)
+        with writing(self._folder), staging(self._folder) as drafts:
+            for name, text in contents.items():
+                # A name that is not UTF-8 keeps its bytes.
+                drafts.replace(name).write_bytes(text.encode(errors="surrogateescape"))
+        if not keeps_other_splits:
+            warn_of_stale_parts(paths)
         return paths
 
-    def summary(self, files: list[Path]) -> tuple[str, str]:
+    def summary(self, files: list[Path]) -> Sequence[str]:
         """What was written, and how to use it."""
+        if self._conversion:
+            return self._conversion.summary(files, self._task)
         is_dataset = self._subject.dataset is not None
         usage = {
             "yolo": f'Train with data={files[-1]}, or load that with split="train".',
-            "coco": f"Images are named by their paths from the folder {self._folder}.",
             "ids": f"Each line is an item's id{', for data.select' * is_dataset}.",
             "rows": f"Each line is an item's number, from 0{', for data.subset' * is_dataset}.",
         }
         return f"Wrote {', '.join(map(str, files))}.", usage[self.form]
 
-    def _check(self, path: Path) -> None:
-        if os.path.exists(path) and any(
-            os.path.exists(own) and os.path.samefile(own, path) for own in self._inputs
-        ):
-            raise ArgumentError(
-                f"{path} is the input, and is never overwritten. Choose another -o."
-            )
-        refuse_to_overwrite(path, self._force)
-
     def _yolo_files(self, data: Dataset, parts: Parts, keeps_other_splits: bool) -> dict[str, str]:
         """Paths are absolute, which Ultralytics needs for images outside the list's folder."""
-        config = find_config(Listing(), contents_of(data).origin)
+        config = find_config(Listing(), self._inputs[0])
         self._inputs += _files_of(config) if config else []
         lists = {name: [data.paths[n] for n in items.tolist()] for name, items in parts.items()}
         if keeps_other_splits and config:
@@ -120,7 +120,7 @@ class Export:
         if "val" not in lists:
             document["val"] = document["train"]
             warn(
-                f"Ultralytics insists on val, and there is none, so {_YAML} gives it the training "
+                f"Ultralytics insists on val, and there is none, so {YAML} gives it the training "
                 "images. Its scores will mean nothing: make one with evenfeed split --val."
             )
         _warn_of_hidden_labels(data)
@@ -132,7 +132,7 @@ class Export:
             given = yaml.safe_load(storage.read_text(config.file)) if config else {}
             document |= {key: given[key] for key in _KEYPOINT_KEYS if key in given}
         files = {f"{name}.txt": _lines(map(str, paths)) for name, paths in lists.items()}
-        return files | {_YAML: yaml.safe_dump(document, allow_unicode=True, sort_keys=False)}
+        return files | {YAML: yaml.safe_dump(document, allow_unicode=True, sort_keys=False)}
 
 
 def _is_line(text: str) -> bool:
@@ -144,19 +144,6 @@ def _lines(names: Iterable[str]) -> str:
     if broken := [line for line in lines if not _is_line(line)]:
         raise DataError(f"A list cannot hold {broken[0]!r}, which has a line break. Rename it.")
     return "".join(f"{line}\n" for line in lines)
-
-
-def _encoded(content: str | Dataset, path: Path) -> bytes:
-    if isinstance(content, str):
-        return content.encode(errors="surrogateescape")  # A name that is not UTF-8 keeps its bytes.
-    # Repeated items are bound to share their ids, so that is not worth a warning.
-    text = encode_coco(contents_of(content), checks.path("path", path), warns_of_ids=False)
-    if os.path.isdir(copies := path.with_name(f"{path.stem}_images")):
-        warn(
-            f"COCO cannot turn an image by its EXIF tag or choose its bands, so {copies} has "
-            "upright copies of those, in RGB."
-        )
-    return text
 
 
 def _files_of(config: Config) -> list[str]:
@@ -176,7 +163,7 @@ def _other_splits(config: Config, data: Dataset) -> dict[str, list[str | None]]:
         try:
             paths = load_quietly(config.file, split=name).paths
         except DataError as error:
-            warn(f"Left {name} out of {_YAML}. {error}")
+            warn(f"Left {name} out of {YAML}. {error}")
         else:
             lists |= {name: list(paths)} if own.isdisjoint(paths) else {}
     return lists

@@ -1,14 +1,17 @@
 """`evenfeed inspect`: the classes, the problems, each strategy's forecast, and what to do."""
 
+import dataclasses
 from typing import Any
 
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PAGES, checked_file, save_text
-from evenfeed.core.errors import ArgumentError
-from evenfeed.data.dataset import contents_of
+from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display import progress, wording
+from evenfeed.formats.splits import roles_of
 from evenfeed.report.advice import BATCH_SIZE, unused_note
+from evenfeed.report.duplicates import MEANINGS, Split, duplicates_in, short_names
 from evenfeed.report.label_maps import stray_classes
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import by_kind, check_images, survey
@@ -24,14 +27,16 @@ def run(
     subject = sources.load(source, warns=False)
     data = subject.dataset
     problems = [*data.problems, *stray_classes(contents_of(data))] if data else []
+    duplicates = None
     if checks_images:
         if subject.dataset is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
         problems += check_images(subject.dataset, progress.track)
         sources.refuse_problems(source, problems)
+        duplicates = _duplicates(source, subject.dataset)
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
-    found |= {"images_checked": checks_images, "html": page and str(page)}
+    found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
     if page:
         from evenfeed.report.page import render
 
@@ -47,6 +52,8 @@ def run(
         terminal.say(note, "")
     if subject.dataset is not None:
         _print_problems(found)
+    if duplicates is not None:
+        _print_duplicates(duplicates)
     if len(found["strategies"]) > 1:
         _print_strategies(found)
     if page:
@@ -55,6 +62,34 @@ def run(
     terminal.say(f"Recommended: {advice['strategy']}", style="bold green")
     terminal.say(f"{advice['reason']} {advice['cost']}")
     terminal.print_code(advice["code"])
+
+
+def _duplicates(source: Source, data: Dataset) -> list[dict[str, Any]]:
+    """The dataset's other splits are read too, to see which images they share."""
+    whole, splits = dataclasses.replace(source, split=None), []
+    try:
+        with progress.status("Reading the other splits"):
+            if len(sources.find(whole)) > 1:
+                parts = sources.load_splits(whole)
+                splits = [Split(found.source.split, roles_of(found), own) for found, own in parts]
+    except DataError as error:
+        warn(f"Did not look for duplicates across the splits. {error}")
+    findings, remote = duplicates_in(contents_of(data), splits)
+    if remote:
+        count = wording.counted(remote, "remote image")
+        warn(f"{count}: not hashed, so duplicates among them are found only by their names.")
+    return findings
+
+
+def _print_duplicates(duplicates: list[dict[str, Any]]) -> None:
+    if not duplicates:
+        terminal.say("No duplicates among the images.", "")
+        return
+    terminal.say("Groups of duplicates, with the first of each kind:", style="bold yellow")
+    for kind, (first, *others) in by_kind(duplicates).items():
+        terminal.say(f"  {kind} ({len(others) + 1:,})", style="yellow")
+        terminal.say(f"    {wording.some(short_names(first), 3)}", f"    {MEANINGS[kind]}")
+    terminal.say("--html FILE and --json list them.", "")
 
 
 def _print_heading(subject: Subject, found: dict[str, Any]) -> None:

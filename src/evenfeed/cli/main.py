@@ -20,7 +20,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _UsageError: Any = typer.BadParameter.__base__
 _KEYWORD = re.compile(
     r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore|masks|void"
-    r"|bands|value_range)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
+    r"|bands|value_range|box_format)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
 _MOST_WARNINGS = 10
 
@@ -68,7 +68,7 @@ def inspect(
         str | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
     ] = None,
     check_images: Annotated[
-        bool, typer.Option("--check-images", help="Decode every image and mask.")
+        bool, typer.Option("--check-images", help="Decode every image and mask; find duplicates.")
     ] = False,
     size: Annotated[
         int, options.whole("The input's side, for the report's anchors.", 16, 4096)
@@ -131,14 +131,42 @@ def split(
     output: Folder,
     val: Annotated[float, typer.Option(metavar="SHARE", help="The share to validate on.")] = 0.2,
     test: Annotated[float, typer.Option(metavar="SHARE", help="The share to test on.")] = 0,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="Keep together the names in which it finds the same."),
+    ] = None,
+    similar: Annotated[
+        bool, typer.Option("--similar", help="Keep resized, mirrored or turned copies together.")
+    ] = False,
+    to: Annotated[
+        str | None, options.one_of(options.FORMATS_OUT, "a form like the input's")
+    ] = None,
     seed: Seed = 0,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a split that divides every class by the shares. No image is copied."""
+    """Write a split that divides every class by the shares, and keeps duplicates together."""
     from evenfeed.cli.split import run
 
-    run(source, output, val, test, seed, force=force, as_json=as_json)
+    run(source, output, val, test, seed, group, to, similar=similar, force=force, as_json=as_json)
+
+
+@app.command()
+@reads_data
+def export(
+    sources: list[Source],
+    output: Folder,
+    to: Annotated[str, options.one_of(options.FORMATS_OUT, None)],
+    copy: Annotated[
+        bool, typer.Option("--copy", help="Copy the images, so that the folder stands alone.")
+    ] = False,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Merge datasets by their class names, and write them as YOLO or COCO."""
+    from evenfeed.cli.export import run
+
+    run(sources, output, to, copies=copy, force=force, as_json=as_json)
 
 
 @app.command()

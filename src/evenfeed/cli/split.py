@@ -2,16 +2,26 @@
 
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.exports import Export
+from evenfeed.cli.grouping import checked_pattern, group_items
 from evenfeed.cli.options import Source
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.display import progress
+from evenfeed.display import progress, wording
 from evenfeed.evaluation.splitting import split
-from evenfeed.report.subject import Subject
 
 
 def run(
-    source: Source, folder: str, val: float, test: float, seed: int, *, force: bool, as_json: bool
+    source: Source,
+    folder: str,
+    val: float,
+    test: float,
+    seed: int,
+    group: str | None,
+    to: str | None,
+    *,
+    similar: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
     held = {"val": checks.number("--val", val, 0, 1), "test": checks.number("--test", test, 0, 1)}
     if not 0 < val + test < 1:
@@ -19,10 +29,14 @@ def run(
             f"--val and --test must sum to above 0 and below 1, got {val:g} and {test:g}."
         )
     fractions = {"train": 1 - val - test} | {name: share for name, share in held.items() if share}
+    pattern = checked_pattern(group)
     subject = sources.load(source)
-    export = Export(source, subject, folder, force)
+    export = Export(source, subject, folder, force, to)
+    grouping = group_items(subject, pattern, len(fractions), similar=similar)
+    shared = grouping.shared
     with progress.status("Splitting (the first run compiles the kernels)"):
-        parts = split(subject.labels, fractions, groups=_repeats(subject), seed=seed)
+        groups = grouping.numbers if len(shared) else None
+        parts = split(subject.labels, fractions, groups=groups, seed=seed)
     if empty := next((name for name, items in parts.items() if not len(items)), None):
         raise ArgumentError(
             f"{empty} would be empty: {fractions[empty]:g} of {len(subject.labels):,} items is "
@@ -42,6 +56,9 @@ def run(
                     {"name": own} | {name: counts[name][label] for name in parts}
                     for label, own in enumerate(classes)
                 ],
+                "joined": int(shared.sum()),
+                "groups": len(shared),
+                "not_hashed": grouping.not_hashed,
             }
         )
         return
@@ -51,11 +68,13 @@ def run(
     )
     terminal.say(f"The {subject.noun}s that have each class:", style="bold")
     terminal.print_table(["class", *parts], [totals, *rows])
+    if len(shared):
+        items, count = (
+            wording.counted(shared.sum(), subject.noun),
+            wording.counted(len(shared), "group"),
+        )
+        terminal.say(f"Joined {items} into {count} of up to {shared.max():,}, each in one part.")
+    elif subject.dataset is not None:
+        hint = "" if similar else " --similar also finds resized, mirrored and turned copies."
+        terminal.say(f"Joined 0 images: found no duplicates.{hint}")
     terminal.say(*export.summary(files))
-
-
-def _repeats(subject: Subject) -> list[object] | None:
-    """Groups that keep an item's repeats in one part, if there are any."""
-    keys = subject.labels.keys if subject.dataset is None else subject.dataset.paths
-    names: list[object] = [] if keys is None else list(keys)
-    return names if None not in names and len(set(names)) < len(names) else None

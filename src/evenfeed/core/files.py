@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,29 +35,6 @@ def staged(target: Path) -> Iterator[Path]:
         draft = Path(scratch, target.name)
         yield draft
         os.replace(draft, target)
-
-
-def replace_all(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write these files into the folder: all of them, or none.
-
-    The old ones all leave before any new one comes, so even a kill never leaves the two mixed.
-    """
-    with tempfile.TemporaryDirectory(prefix=".evenfeed.", dir=folder) as scratch:
-        old, new = Path(scratch, "old"), Path(scratch, "new")
-        old.mkdir()
-        new.mkdir()
-        for name, content in files.items():
-            (new / name).write_bytes(content)
-        moves = [(folder / name, old / name) for name in files if os.path.lexists(folder / name)]
-        moves += [(new / name, folder / name) for name in files]
-        try:
-            for source, target in moves:
-                os.replace(source, target)
-        except BaseException:
-            for source, target in reversed(moves):
-                if not os.path.lexists(source):
-                    os.replace(target, source)
-            raise
 
 
 @contextmanager

@@ -217,7 +217,7 @@ def read_text(location: str) -> str:
         raise DataError(
             f"{location} is not Unicode text ({error}). Save it as text, in UTF-8."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def size_of(location: str) -> int:

@@ -236,17 +236,23 @@ class Dataset:
         """
         return type(self)(selection.remap(self._contents, mapping))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write COCO JSON, from which `load_dataset` gives back every annotation.
+    def save(self, path: str | os.PathLike[str], *, copy_images: bool = False) -> None:
+        """Write YOLO if `path` ends in .yaml or .yml, and else COCO JSON. A failure writes nothing.
 
-        Image files are named by relative paths, and not copied. Other images, and those that EXIF,
-        `bands` or `value_range` change, are written to the folder `<name>_images` beside it. A
-        label map becomes a mask for each of its classes.
+        From COCO, `load_dataset` gives back every annotation. Image files are named by relative
+        paths. Other images, and those that EXIF, `bands` or `value_range` change, are written to
+        the folder `<name>_images` beside it. A label map becomes a mask for each of its classes.
+
+        YOLO gets folders under `images` and `labels` beside the YAML, with a link to each image
+        file. One warning counts what it cannot hold, such as crowds.
+
+        Args:
+            copy_images: Copy the image files too, so that the result stands alone.
         """
         # It is imported late, because the formats import this module.
-        from evenfeed.formats.coco.writer import save_coco
+        from evenfeed.formats.save import save
 
-        save_coco(self._contents, checks.path("path", path))
+        save(self._contents, checks.path("path", path), checks.flag("copy_images", copy_images))
 
 
 def contents_of(dataset: Dataset) -> Contents:

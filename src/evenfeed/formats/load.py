@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from evenfeed.core import checks, storage
@@ -17,11 +18,11 @@ from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
-from evenfeed.formats.coco.evidence import COCO
+from evenfeed.formats.coco.evidence import COCO, is_coco_named_yaml
 from evenfeed.formats.conventions import BOX_FORMATS
 from evenfeed.formats.cvat import reader as cvat
 from evenfeed.formats.cvat.evidence import CVAT
-from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
+from evenfeed.formats.discovery.answers import Absent, Answer, Found
 from evenfeed.formats.discovery.choice import choose_split
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Listing
@@ -30,7 +31,7 @@ from evenfeed.formats.dota import reader as dota
 from evenfeed.formats.dota.evidence import DOTA
 from evenfeed.formats.hugging_face import reader as hugging_face
 from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
-from evenfeed.formats.hugging_face.splits import chosen_split
+from evenfeed.formats.hugging_face.splits import chosen_splits
 from evenfeed.formats.kitti import reader as kitti
 from evenfeed.formats.kitti.evidence import KITTI
 from evenfeed.formats.label_studio import reader as label_studio
@@ -41,6 +42,7 @@ from evenfeed.formats.masks import reader as label_maps
 from evenfeed.formats.masks.evidence import MASKS, photo_folders, sources_in
 from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.request import Request
+from evenfeed.formats.splits import chosen_sources, every_source, read_joined
 from evenfeed.formats.tfrecord import reader as tfrecord
 from evenfeed.formats.tfrecord.evidence import TFRECORD
 from evenfeed.formats.voc import reader as voc
@@ -99,7 +101,7 @@ def load_dataset(
             local, or an fsspec URL. In a folder the shallowest match wins. It may also be a
             Hugging Face `Dataset` or `DatasetDict`.
         split: Which split to take, if there are several. "train" finds "train2017", and
-            "val", "valid" and "validation" mean the same.
+            "val", "valid" and "validation" mean the same. "all" joins every split.
         images: The image folder. By default it is looked for beside the annotations.
         format: "coco" (LVIS too), "yolo", "voc", "tfrecord", "folder" (a subfolder per class),
             "dota", "masks" (label maps), "labelme", "csv" (a row per box), "huggingface", "cvat",
@@ -149,33 +151,53 @@ def load_dataset(
     return data
 
 
-def load_quietly(path: Path | Any, **arguments: Any) -> Dataset:
-    """`load_dataset` without its warning, for callers that report the `problems` themselves."""
+def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: Any) -> Dataset:
+    """`load_dataset` without its warning, for callers that report the `problems` themselves.
+
+    `found` is one of the answers of `find_splits`, and takes the place of the search.
+    """
     location = None if is_hugging_face(path) else checks.location("path", path)
-    given = {name: value for name, value in arguments.items() if value is not None}
-    if isinstance(given.get("classes"), Mapping):
-        given["legend"] = given.pop("classes")
-    given |= {name: check(name, given[name]) for name, check in _CHECKS.items() if name in given}
+    given = _checked(arguments)
     conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
     listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
     passed = {name: given[name] for name in (*_FOR_READERS, *_FOR_TABLES) if name in given}
     if location is None:
-        dataset, split = chosen_split(path, given.get("split"), given.get("format"))
-        found = Found("huggingface", Source("The Hugging Face dataset", split))
-        _refuse_idle_arguments(given, found)
-        request = Request(found.source, listing, conversion, **passed)
-        contents = hugging_face.read_dataset(request, dataset)
+        datasets = chosen_splits(path, given.get("split"), given.get("format"))
+        sources = [Found("huggingface", Source(_IN_MEMORY, split)) for split in datasets]
     else:
-        found = require_found(_find(listing, location, given))
-        _refuse_idle_arguments(given, found)
         passed["root"] = location if storage.is_folder(location) else None
-        contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
+        find = partial(_find, listing, location, given)
+        sources = [found] if found else chosen_sources(find, given.get("split"))
+    _refuse_idle_arguments(given, found := sources[0])
+
+    def read(each: Found) -> Contents:
+        request = Request(each.source, listing, conversion, **passed)
+        if location is None:
+            return hugging_face.read_dataset(request, datasets[each.source.split])
+        return _READERS[each.format](request)
+
+    contents = read_joined(sources, read)
     if conversion and conversion.is_auto:
         fit_range(conversion, contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
     contents = replace(contents, format=found.format, skeleton=skeleton)
     problems = (*doubts(contents, "classes" in given), *contents.problems)
     return Dataset(replace(contents, problems=problems))
+
+
+def find_splits(path: Path, **arguments: Any) -> list[Found]:
+    """The sources that `load_dataset` would read or, without a split, those of all splits."""
+    location, given = checks.location("path", path), _checked(arguments)
+    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
+    find = partial(_find, listing, location, given)
+    return chosen_sources(find, given["split"]) if "split" in given else every_source(find(None))
+
+
+def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if isinstance(given.get("classes"), Mapping):
+        given["legend"] = given.pop("classes")
+    return given | {n: check(n, given[n]) for n, check in _CHECKS.items() if n in given}
 
 
 def _folder(name: str, value: object) -> str:
@@ -199,12 +221,14 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "masks": _folder,
 }
 _FOR_READERS = ("images", "classes", "exif", "legend", "void", "ignore_as_crowd")
+_IN_MEMORY = "The Hugging Face dataset"
 _FOR_TABLES = ("column", "box_format")
 _ONLY_FOR = {"masks": "masks", "void": "masks", "legend": "masks", "ignore_as_crowd": "coco"}
 
 
-def _find(listing: Listing, path: str, given: dict[str, Any]) -> Answer:
-    split, format, images, masks = map(given.get, ("split", "format", "images", "masks"))
+def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None) -> Answer:
+    format, images, masks = map(given.get, ("format", "images", "masks"))
+    format = format or ("coco" if is_coco_named_yaml(path) else None)
     if masks is None or format not in (None, "masks"):
         answer = discover(listing, path, EVIDENCE, split=split, format=format)
         is_mask_folder = format == "masks" and images and storage.is_folder(path)

@@ -12,6 +12,7 @@ from evenfeed.labels.labels import count_table_of
 from evenfeed.report import anchor_fit
 from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
 from evenfeed.report.crops import Crops, example_crops
+from evenfeed.report.duplicates import MEANINGS, short_names
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import Track, by_kind
 
@@ -52,6 +53,8 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
     )
     environment.filters.update(
         text=printable,
+        short_names=short_names,
+        some=wording.some,
         counted=wording.counted,
         percent=wording.percent,
         ratio=wording.ratio,
@@ -67,6 +70,8 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
         threshold=anchor_fit.THRESHOLD,
         together=together,
         problems=by_kind(found["problems"]),
+        duplicates=by_kind(found.get("duplicates") or ()),
+        meanings=MEANINGS,
         most_problems=_MOST_PROBLEMS,
         batch_size=BATCH_SIZE,
         version=evenfeed.__version__,

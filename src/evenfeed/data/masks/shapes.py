@@ -110,7 +110,12 @@ def _cut_near_image(part: list[float], size: Size) -> list[float]:
     """Cut a polygon where it strays far from the image: drawing costs as much as its outline."""
     if _is_near_image(min(part), max(part), size):
         return part
-    corners, margin = np.reshape(part, (-1, 2)).clip(-1e15, 1e15), _margin(size)
+    return cut_polygon(np.reshape(part, (-1, 2)), size, _margin(size)).ravel().tolist()
+
+
+def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArray[np.float64]:
+    """The part of a polygon, [points, 2] of (x, y), that is within `margin` of the image."""
+    corners = corners.clip(-1e15, 1e15)
     for axis, extent in enumerate(size[::-1]):
         for sign, limit in ((-1, margin), (1, extent + margin)):
             beyond = sign * corners[:, axis] - limit
@@ -125,4 +130,4 @@ def _cut_near_image(part: list[float], size: Size) -> list[float]:
                 if beyond[here] <= 0:
                     kept.append(corners[here])
             corners = np.array(kept).reshape(-1, 2)
-    return corners.ravel().tolist()
+    return corners

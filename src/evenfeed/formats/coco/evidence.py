@@ -7,7 +7,7 @@ from evenfeed.core import storage
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, is_split_name, split_words
-from evenfeed.formats.discovery.sniffing import head_and_tail
+from evenfeed.formats.discovery.sniffing import Signature, head_and_tail
 
 # The group matches the kinds of file that are secondary to the instances.
 _KIND_PREFIX = re.compile(
@@ -19,6 +19,7 @@ _COCO_KEYS = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*[{\]]|"(image_id|co
 _LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
 # Hugging Face describes a dataset's columns in these, and one column may be called image_id.
 _NEVER_COCO = ("dataset_info", "dataset_infos")
+_SAVED = Signature(rb"\A\s*\{", rb'"images"\s*:\s*\[\s*[{\]]')
 _SNIFFED_BYTES = 2**16
 
 
@@ -36,6 +37,12 @@ def _json_files(folder: Folder, listing: Listing) -> Iterator[Source]:
             is_secondary = bool(prefix and prefix[1]) or b"segments_info" in ends
             split = around[0] if around and not split_words(split) else split
             yield Source(file, split, is_secondary=is_secondary)
+
+
+def is_coco_named_yaml(path: str) -> bool:
+    """`Dataset.save` once wrote JSON whatever the suffix was."""
+    is_yaml = storage.suffix_of(path) in (".yaml", ".yml") and storage.is_file(path)
+    return is_yaml and _SAVED.matches(path)
 
 
 COCO = Evidence("coco", (_json_files,), suffixes=(".json",))

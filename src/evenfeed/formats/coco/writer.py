@@ -1,85 +1,107 @@
-"""Writing a dataset as COCO JSON."""
+"""Writing a dataset as COCO JSON, record by record, so that its size does not matter."""
 
 import hashlib
-import itertools
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
-from evenfeed.core.files import staged, writing
+from evenfeed.core.staging import Staging
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import plain_id
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.source import Source
+from evenfeed.display import progress
+from evenfeed.formats.image_names import distinct_stems
 from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
 
-
-def save_coco(contents: Contents, target: Path) -> None:
-    """The JSON appears last, so a save that fails leaves an earlier one whole."""
-    with writing(target):
-        text = encode_coco(contents, target)
-        with staged(target) as draft:
-            draft.write_bytes(text)
+_OBJECTS_AT_ONCE = 1024
 
 
-def encode_coco(contents: Contents, target: Path, *, warns_of_ids: bool = True) -> bytes:
-    """The JSON for a file at `target`. Images that no file has as they are used are written now."""
+def write_coco(
+    contents: Contents,
+    drafts: Staging,
+    name: str,
+    *,
+    copy_images: bool = False,
+    warns_of_ids: bool = True,
+) -> int:
+    """Draft the file `name`. Gives the number of images that are written beside it."""
     class_ids = [str(n) if contents.quoted_class_ids else n for n in contents.class_ids.tolist()]
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for item, ids in enumerate(_image_ids(contents, warns_of_ids)):
-        source, absent = Source(contents, item), contents.checked_absent
-        images.append({**ids, "file_name": _file_for(source, target), **_size(source)})
-        if absent is not None:
-            labels = absent.indices[absent.indptr[item] : absent.indptr[item + 1]].tolist()
-            images[-1]["neg_category_ids"] = [class_ids[label] for label in sorted(labels)]
-        for label, fields in _regions(source) if contents.label_maps else _objects(source):
-            owners = {"image_id": ids["id"], "category_id": class_ids[label]}
-            annotations.append({"id": len(annotations) + 1, **owners, **fields})
-    categories = [
-        {"id": number, "name": name, **_class_fields(contents, name)}
-        for number, name in zip(class_ids, contents.classes, strict=True)
-    ]
-    file = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    return _encoded(file)
+    files, count = _ImageFiles(contents, drafts, name, copy_images), 0
+    items = enumerate(_image_ids(contents, warns_of_ids))
+    draft, absent = drafts.replace(name), contents.checked_absent
+    # The annotations wait in a file of their own, so that no image is read twice.
+    with draft.open("wb") as file, tempfile.TemporaryFile(dir=draft.parent) as annotations:
+        file.write(b'{"info":{},"images":[')
+        for item, ids in progress.track(items, len(contents.ids), "Writing"):
+            source = Source(contents, item)
+            image = {**ids, "file_name": files.name_for(source), **_size(source)}
+            if absent is not None:
+                labels = absent.indices[absent.indptr[item] : absent.indptr[item + 1]].tolist()
+                image["neg_category_ids"] = [class_ids[label] for label in sorted(labels)]
+            _append(file, item, image)
+            for label, fields in _regions(source) if contents.label_maps else _objects(source):
+                owners = {"id": count + 1, "image_id": ids["id"], "category_id": class_ids[label]}
+                _append(annotations, count, owners | fields)
+                count += 1
+        file.write(b'],"annotations":[')
+        annotations.seek(0)
+        shutil.copyfileobj(annotations, file)
+        file.write(b'],"categories":[')
+        for label, (number, own) in enumerate(zip(class_ids, contents.classes, strict=True)):
+            _append(file, label, {"id": number, "name": own, **_class_fields(contents, own)})
+        file.write(b"]}")
+    return files.written
 
 
-def _encoded(file: dict[str, Any]) -> bytes:
+def _append(file: BinaryIO, position: int, record: dict[str, Any]) -> None:
     try:
-        return msgspec.json.encode(file)
+        file.write(b"," * (position > 0) + msgspec.json.encode(record))
     except UnicodeError as error:
         message = f"JSON cannot hold the name {error.args[1]!r}, which is not Unicode. Rename it."
         raise DataError(message) from error
 
 
-def _image_ids(contents: Contents, warns: bool) -> list[dict[str, Any]]:
+def _image_ids(contents: Contents, warns: bool) -> Iterator[dict[str, Any]]:
     """Distinct ids of one type, since COCO's tools sort them."""
-    own = list(map(str if contents.quoted_ids else plain_id, contents.ids.tolist()))
-    numbers, change = own, ""
-    if len(set(own)) < len(own):
-        numbers, change = list(range(len(own))), "share an id. Saved them all as 0, 1, 2, ..."
-        own = numbers
+    count, spell = len(contents.ids), str if contents.quoted_ids else plain_id
+
+    def own() -> Iterator[Any]:
+        return map(spell, map(contents.ids.item, range(count)))
+
+    numbers, texts, change = own(), own(), ""
+    if _has_repeats(contents.ids):
+        numbers, texts = iter(range(count)), iter(range(count))
+        change = "share an id. Saved them all as 0, 1, 2, ..."
     elif contents.file_ids is not None:
-        numbers = contents.file_ids.tolist()
-    elif len(set(map(type, own))) > 1:
-        taken = {each for each in own if isinstance(each, int)}
-        spares = (number for number in itertools.count() if number not in taken)
-        numbers = [each if each in taken else next(spares) for each in own]
+        numbers = map(contents.file_ids.item, range(count))
+    elif len(set(map(type, own()))) > 1:
+        taken = np.fromiter((each for each in own() if isinstance(each, int)), np.int64)
+        spares = iter(np.setdiff1d(np.arange(count), taken).data)
+        numbers = (each if isinstance(each, int) else next(spares) for each in own())
         change = "have text as ids, and others numbers. Saved a number beside each text."
     if change and warns:
         warn(
             f"Some items {change} The results of to_coco for this dataset will not match the "
             "file: load the file, and give that to the Loader."
         )
-    pairs = zip(numbers, own, strict=True)
-    return [{"id": n} if n == text else {"id": n, "text_id": text} for n, text in pairs]
+    pairs = zip(numbers, texts, strict=True)
+    return ({"id": n} if n == text else {"id": n, "text_id": text} for n, text in pairs)
+
+
+def _has_repeats(ids: NDArray[Any]) -> bool:
+    order = ids.argsort()
+    runs = (ids[order[start : start + 2**16 + 1]] for start in range(0, len(ids), 2**16))
+    return any((run[1:] == run[:-1]).any() for run in runs)
 
 
 def _class_fields(contents: Contents, name: str) -> dict[str, Any]:
@@ -102,30 +124,45 @@ def _size(source: Source) -> dict[str, int]:
     return {"height": height, "width": width}
 
 
-def _file_for(source: Source, target: Path) -> str:
-    """The image's path, relative to `target`. It is written out if no file has it as it is used."""
-    path, rule = (
-        source.contents.images.path(source.item),
-        source.contents.images.rule_of(source.item),
-    )
-    content = source.stored().content if path is None or rule.applies_exif else None
-    is_changed = rule.conversion is not None or (
-        isinstance(content, bytes)
-        and rule.applies_exif
-        and depends_on_exif(content, source.name, source.size())
-    )
-    if path is not None and not is_changed:
-        # A query may be a signature, which is a secret and expires.
-        is_url = storage.is_url(path)
-        return storage.split_query(path)[0] if is_url else _seen_from(target.parent, path)
-    if is_changed or not isinstance(content, bytes):
-        content = encode_png(source.image())
-    # The name is a hash, so that saving again never changes an image that an earlier file names.
-    name = f"{target.stem}_images/{hashlib.sha256(content).hexdigest()[:32]}{suffix_for(content)}"
-    (target.parent / name).parent.mkdir(exist_ok=True)
-    with staged(target.parent / name) as draft:
-        draft.write_bytes(content)
-    return name
+class _ImageFiles:
+    """The images of one JSON file. Those that are written go into the folder `<name>_images`."""
+
+    def __init__(self, contents: Contents, drafts: Staging, name: str, copies: bool) -> None:
+        self.written = 0
+        self._drafts, self._folder = drafts, f"{Path(name).stem}_images"
+        self._stems = distinct_stems(contents) if copies else None
+
+    def name_for(self, source: Source) -> str:
+        """The next item's path from the JSON. It is written out if no file has it as it is used."""
+        images = source.contents.images
+        path, rule = images.path(source.item), images.rule_of(source.item)
+        is_read = path is None or rule.applies_exif or self._stems
+        content = source.stored().content if is_read else None
+        is_changed = rule.conversion is not None or (
+            isinstance(content, bytes)
+            and rule.applies_exif
+            and depends_on_exif(content, source.name, source.size())
+        )
+        if path is not None and not is_changed and not self._stems:
+            if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
+                return storage.split_query(path)[0]
+            return _seen_from(self._drafts.folder, path)
+        if is_changed or not isinstance(content, bytes):
+            path, content = None, encode_png(source.image())
+        name = self._free_name(content, (path and storage.suffix_of(path)) or suffix_for(content))
+        (self._drafts.extend(self._folder) / name).write_bytes(content)
+        self.written += 1
+        return f"{self._folder}/{name}"
+
+    def _free_name(self, content: bytes, suffix: str) -> str:
+        """A hash in it ensures that saving again never changes an image that an old file names."""
+        stem = next(self._stems) if self._stems else ""
+        plain = self._drafts.folder / self._folder / f"{stem}{suffix}"
+        if stem and (
+            not os.path.lexists(plain) or (plain.is_file() and plain.read_bytes() == content)
+        ):
+            return plain.name
+        return f"{stem}{'-' * bool(stem)}{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
 
 
 def _seen_from(folder: Path, path: str) -> str:
@@ -139,20 +176,28 @@ def _seen_from(folder: Path, path: str) -> str:
 
 
 def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
-    table, rows = source.table, source.rows
+    rows = source.rows
+    for start in range(rows.start, rows.stop, _OBJECTS_AT_ONCE):
+        yield from _objects_in(source, slice(start, min(start + _OBJECTS_AT_ONCE, rows.stop)))
+
+
+def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, dict[str, Any]]]:
+    table, own_name, first = source.table, source.name, source.rows.start
     columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
     objects = zip(*(column.tolist() for column in columns), strict=True)
-    own_name, labels, keypoints = source.name, source.labels.tolist(), source.keypoints()
-    for number, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
+    labels, has_mask = table.labels[rows].tolist(), table.masks[rows].is_present.tolist()
+    keypoints = table.keypoints_in_pixels(rows, source.size) if table.keypoints.shape[1] else None
+    for n, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
         fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}
-        name = f"Object {number} of {own_name}"
-        if mask := table.masks.as_coco(rows.start + number, name, source.size, source.pngs):
-            fields["segmentation"] = msgspec.Raw(mask)
+        if has_mask[n]:
+            name = f"Object {rows.start + n - first} of {own_name}"
+            if mask := table.masks.as_coco(rows.start + n, name, source.size, source.pngs):
+                fields["segmentation"] = msgspec.Raw(mask)
         if keypoints is not None:
-            points = [[x, y, int(v) if v % 1 == 0 else v] for x, y, v in keypoints[number].tolist()]
+            points = [[x, y, int(v) if v % 1 == 0 else v] for x, y, v in keypoints[n].tolist()]
             fields["keypoints"] = [value for point in points for value in point]
             fields["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
-        yield labels[number], fields | {"difficult": 1} if is_difficult else fields
+        yield labels[n], fields | {"difficult": 1} if is_difficult else fields
 
 
 def _regions(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:

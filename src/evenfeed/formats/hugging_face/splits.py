@@ -9,7 +9,16 @@ from evenfeed.formats.discovery.choice import choose_split
 from evenfeed.formats.discovery.evidence import Source
 
 
-def chosen_split(dataset: Any, split: str | None, format: str | None) -> tuple[Any, str]:
+def chosen_splits(dataset: Any, split: str | None, format: str | None) -> dict[str, Any]:
+    """The `Dataset` of each split that is wanted, by name."""
+    names = [split]
+    if split == "all":
+        is_dict = isinstance(dataset, Mapping) and dataset
+        names = [None] if not is_dict else [split] if split in dataset else [*map(str, dataset)]
+    return {name: own for own, name in (_chosen_split(dataset, each, format) for each in names)}
+
+
+def _chosen_split(dataset: Any, split: str | None, format: str | None) -> tuple[Any, str]:
     """A `Dataset` and its split's name, from that itself or from a `DatasetDict`."""
     if format not in (None, "huggingface"):
         raise ArgumentError(

@@ -1,0 +1,97 @@
+"""Which items `evenfeed split` keeps in one part."""
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.data.dataset import contents_of
+from evenfeed.display import wording
+from evenfeed.evaluation.duplicates import Groups, find_copies, merged, numbered, warn_of_unread
+from evenfeed.report.subject import Subject
+
+
+class Grouping(NamedTuple):
+    """`numbers` has each item's group. `not_hashed` counts the absent and the remote images."""
+
+    numbers: Groups
+    not_hashed: int
+
+    @property
+    def shared(self) -> Groups:
+        """The sizes of the groups that have several items."""
+        sizes = np.bincount(self.numbers)
+        return sizes[sizes > 1]
+
+
+def checked_pattern(text: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if text is None else re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ArgumentError(
+            f"--group is no regular expression: {error}. Give one such as '^(.*)_frame'."
+        ) from error
+
+
+def group_items(
+    subject: Subject, pattern: re.Pattern[str] | None, parts: int, *, similar: bool
+) -> Grouping:
+    """Repeats of an item, copies of a photo, and names in which `pattern` finds the same."""
+    data, count = subject.dataset, len(subject.labels)
+    if data is None and similar:
+        raise ArgumentError(f"{subject.name} has only labels. Leave --similar out.")
+    keys = subject.labels.keys if data is None else data.paths
+    by_name = numbered(range(count) if keys is None or None in keys else keys)
+    if pattern:
+        by_name = merged(by_name, _by_pattern(subject, pattern))
+    if data is None:
+        return Grouping(by_name, 0)
+
+    contents = contents_of(data)
+    copies = find_copies(contents.images, similar=similar, by_folder=subject.format == "folder")
+    warn_of_unread(copies, contents.name)
+    numbers = merged(by_name, copies.groups)
+    # Placeholder images, which are all alike, must not stop a trial run.
+    if (photos := copies.groups.max() + 1) < parts <= by_name.max() + 1:
+        warn(
+            f"The {count:,} images are copies of only {wording.counted(photos, 'photo')}, too few "
+            f"for {parts} parts. Split them as if they differed, so the parts share copies."
+        )
+        numbers = by_name
+    return Grouping(numbers, len(copies.remote) + len(copies.absent))
+
+
+def _by_pattern(subject: Subject, pattern: re.Pattern[str]) -> Groups:
+    """It is tried on a file's name, and then on its path. One with a slash skips the name."""
+    names = _names(subject)
+
+    def key(name: str) -> Hashable:
+        own = name if "/" in pattern.pattern else name.rpartition("/")[2]
+        match = pattern.search(own) or pattern.search(name)
+        return match and (match.groups() or match[0] or None)
+
+    keys = list(map(key, names))
+    unmatched = [name for name, own in zip(names, keys, strict=True) if own is None]
+    if len(unmatched) == len(names):
+        raise ArgumentError(
+            f"--group {pattern.pattern} matches no name, such as {names[0]}. Give a regular "
+            "expression for the part that the names of a group have in common."
+        )
+    if unmatched:
+        count = wording.counted(len(unmatched), "name")
+        warn(f"--group does not match {count}, such as {unmatched[0]}. Those join no group by it.")
+    return numbered(item if own is None else own for item, own in enumerate(keys))
+
+
+def _names(subject: Subject) -> list[str]:
+    """Image paths from the folder that holds them all, or else ids or keys."""
+    data = subject.dataset
+    if data is not None and None not in data.paths:
+        return storage.common_folder([storage.split_query(str(p))[0] for p in data.paths])[1]
+    keys = subject.labels.keys if data is None else data.ids
+    if keys is None:
+        raise ArgumentError(f"The items of {subject.name} have no names. Leave --group out.")
+    return list(map(str, keys.tolist()))

@@ -1,0 +1,75 @@
+"""Putting an image where Ultralytics finds it, in a form in which it sees the annotated pixels."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from evenfeed.core import storage
+from evenfeed.data.source import Source
+from evenfeed.images import jpeg
+from evenfeed.images.decoding import depends_on_exif, encode_png, measure_image, suffix_for
+
+_JPEG_END = b"\xff\xd9"
+# By the suffix that a file's content asks for, those that its name may have.
+_SUFFIXES = {
+    ".jpg": (".jpg", ".jpeg"),
+    ".png": (".png",),
+    ".webp": (".webp",),
+    ".bmp": (".bmp",),
+    ".tiff": (".tiff", ".tif"),
+}
+
+
+def place_image(source: Source, folder: Path, stem: str, *, copies: bool) -> None:
+    """Link to the item's file if that will do, and otherwise write one."""
+    original, path = source.stored().content, source.contents.images.path(source.item)
+    content, suffix = _as_needed(source)
+    if path and storage.suffix_of(path) in _SUFFIXES[suffix]:
+        suffix = storage.suffix_of(path)
+    target = folder / f"{stem}{suffix}"
+    if path and content is original and not copies and not storage.is_url(path):
+        # Windows allows symbolic links only to some users, and some disks have no links at all.
+        for link in os.symlink, os.link:
+            with suppress(OSError):
+                link(os.path.realpath(path), target)
+                return
+    with target.open("xb") as file:  # It must never write through a link, into an original.
+        file.write(content)
+
+
+def _as_needed(source: Source) -> tuple[bytes, str]:
+    """The file's content and suffix. A JPEG is never compressed again."""
+    content, _, rule, _ = source.stored()
+    if isinstance(content, bytes) and not rule.conversion:
+        suffix = ".jpg" if jpeg.plain_size(content) else suffix_for(content)
+        is_turned = suffix in _SUFFIXES and depends_on_exif(content, source.name, None)
+        if suffix == ".jpg" and (mended := _jpeg_as_needed(source, content, is_turned)):
+            return mended, suffix
+        if (
+            suffix in _SUFFIXES
+            and not is_turned
+            and _upright_size(source, content) == source.size()
+        ):
+            return content, suffix
+    # Decoding also refuses an image that is damaged, or is not of its annotated size.
+    return encode_png(source.image()), ".png"
+
+
+def _jpeg_as_needed(source: Source, content: bytes, is_turned: bool) -> bytes | None:
+    """Ultralytics always applies an EXIF orientation, and rewrites a file with a stray ending."""
+    is_ignored = is_turned and not source.stored().rule.applies_exif
+    needed: bytes | None = content
+    if _upright_size(source, content) != source.size() or (
+        is_ignored and depends_on_exif(content, source.name, source.size())
+    ):
+        needed = jpeg.without_tags(content)
+    if needed is None or _upright_size(source, needed) != source.size():
+        return None
+    if not needed.endswith(_JPEG_END):
+        source.stored().decode(source.size())  # A file that was cut short is refused here.
+        needed += _JPEG_END
+    return needed
+
+
+def _upright_size(source: Source, content: bytes) -> tuple[int, int]:
+    return measure_image(content, source.name, apply_exif=True)

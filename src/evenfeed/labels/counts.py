@@ -1,7 +1,7 @@
 """A sparse item-by-class table of counts, kept as plain CSR arrays so that it needs no SciPy."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from evenfeed.core.hashing import digest
 from evenfeed.core.packed import offsets_from, rows_of_runs
 
 ClassName = str | int
+Keys = NDArray[Any] | Callable[[], NDArray[Any]]
+"""The items' names, or a function for them: millions take longer to convert than to parse."""
 
 
 class CountTable(NamedTuple):
@@ -26,7 +28,7 @@ class CountTable(NamedTuple):
     offsets: NDArray[np.int64]
     labels: NDArray[np.int32]
     counts: NDArray[np.int64]
-    keys: NDArray[Any] | None = None
+    keys: Keys | None = None
 
     @property
     def length(self) -> int:

@@ -61,7 +61,6 @@ class Labels(ReadOnlyColumns):
             table = with_classes(table, classes, ignore)
         self._table = table
         self.classes: tuple[ClassName, ...] = table.classes
-        self.keys: NDArray[Any] | None = None if table.keys is None else read_only(table.keys)
         self.item_counts = read_only(np.bincount(table.labels, minlength=len(table.classes)))
         self.instance_counts = self.item_counts
         if table.counts.max(initial=1) > 1:
@@ -78,6 +77,15 @@ class Labels(ReadOnlyColumns):
     def _repr_html_(self) -> str:
         counts = self.instance_counts, self.item_counts
         return markup.html_heading(self) + markup.html_classes(self.classes, *counts)
+
+    @cached_property
+    def keys(self) -> NDArray[Any] | None:
+        """[items], the items' names, or None if they have none."""
+        keys = self._table.keys
+        if callable(keys):
+            keys = keys()
+            self._table = self._table._replace(keys=keys)
+        return None if keys is None else read_only(keys)
 
     @cached_property
     def counts(self) -> "csr_array[Any, Any]":

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -10,11 +9,13 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
+from evenfeed.core.packed import offsets_from
 from evenfeed.labels.columns import ID, ITEM, LABEL, OTHER_ID, box_columns, plain
-from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.files.csv_files import read_sheet, sniff, width_of
+from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.files.csv_files import sniff, width_of
+from evenfeed.labels.files.grids import read_grid
 from evenfeed.labels.files.plausibility import check_plausible
-from evenfeed.labels.files.words import MISSING, count_words, number_in
+from evenfeed.labels.files.words import MISSING, count_coded, number_in
 
 _TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkeys(MISSING, False)
@@ -67,28 +68,28 @@ class _Table:
     def __init__(self, file: str, text: str, wanted: list[str]) -> None:
         self._file = file
         asked = set(map(plain, wanted))
-        sheet = read_sheet(file, text, lambda cell: plain(cell) in asked or is_heading(cell))
-        self._rows, self._lines = sheet.rows, sheet.lines
-        self.header = [cell.strip() for cell in self._rows[0][: width_of(self._rows[0])]]
+        self._grid, gaps = read_grid(
+            file, text, lambda cell: plain(cell) in asked or is_heading(cell)
+        )
+        first = self._grid.row(0)
+        self.header = [cell.strip() for cell in first[: width_of(first)]]
         self.has_header = bool(wanted) or self._has_header()
         if self.has_header:
-            first = self._rows[0]
-            # Files that were concatenated repeat their header.
-            repeats = [len(first) > 1 and row == first for row in self._rows]
-            self._keep(at for at in range(1, len(self._rows)) if not repeats[at])
+            self._grid = self._grid.body()
         else:
             self.header = ["file", "label"] if any(map(is_file_name, self.header)) else ["label"]
-        if not self._rows:
+        if not len(self._grid):
             raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
 
         self.names = ", ".join(map(checks.show, self.header[:40]))
         self.wanted = self._named(wanted)
-        self._column = cache(self._read_column)
+        self._words = cache(self._grid.words)
         self._key, self._has_files = self._find_key()
+        self._keys = None if self._key is None else self._grid.keys(self._key)
         self._refuse_non_item_rows()
-        if sheet.gaps and self._key is None:
+        if gaps and self._key is None:
             warn(
-                f"{file}: {len(sheet.gaps):,} empty row(s), from line {sheet.gaps[0]}, are not "
+                f"{file}: {len(gaps):,} empty row(s), from line {gaps[0]}, are not "
                 "read as items. If they are items without a class, add a column `id`."
             )
 
@@ -101,24 +102,18 @@ class _Table:
         if len(first) > 1 or is_heading(first[0]):
             return True
         # One column, whose first cell could be a name or a label. pandas names a column 0.
-        below = {row[0].strip() for row in self._rows[1:]}
+        words, codes = self._grid.words(0)
+        below = list(words)[0 if (codes[1:] == 0).any() else 1 :]
         are_numbers = all(number_in(word) is not None for word in below)
         if (number_in(first[0]) is not None) != are_numbers and first[0] not in below:
             return True
         is_header = not are_numbers and first[0] not in below
         if is_header or first[0] == "0":
             warn(
-                f"{self._file}: {checks.show(first[0])}, on line {self._lines[0]}, is read as "
+                f"{self._file}: {checks.show(first[0])}, on line {self._grid.lines[0]}, is read as "
                 f"{'the header' if is_header else 'a label'}. To be sure, head the column `label`."
             )
         return is_header
-
-    def _keep(self, rows: Iterable[int]) -> None:
-        kept = list(rows)
-        self._rows, self._lines = [self._rows[at] for at in kept], [self._lines[at] for at in kept]
-
-    def _read_column(self, at: int) -> list[str]:
-        return [row[at].strip() if at < len(row) else "" for row in self._rows]
 
     def _named(self, names: list[str]) -> list[int]:
         exact: dict[str, list[int]] = {}
@@ -137,7 +132,8 @@ class _Table:
 
     def _find_key(self) -> tuple[int | None, bool]:
         """The column that names the items, and whether it names their files."""
-        head, labels = self._rows[:20], set(self.wanted or self.matching(LABEL))
+        head = [self._grid.row(at) for at in range(min(len(self._grid), 20))]
+        labels = set(self.wanted or self.matching(LABEL))
         of_files = Counter(at for row in head for at, cell in enumerate(row) if is_file_name(cell))
         files = [at for at in range(len(self.header)) if 2 * of_files[at] > len(head)]
         items = [at for at in self.matching(ITEM) if self.fault_as_multi_hot([at])]
@@ -147,22 +143,23 @@ class _Table:
     def _refuse_non_item_rows(self) -> None:
         """A total or a footnote would shift the items after it, or add one."""
         width = len(self.header)
-        for at, row in enumerate(self._rows):
+        for at in self._grid.uneven_rows(width):
+            row = self._grid.row(at)
             if len(row) > width and width_of(row) > width:
                 raise self._refuse(at, f"has over {width} cell(s). Quote any that has a separator")
             if len(row) == 1 < width and not is_file_name(row[0]):
                 raise self._refuse(at, f"has 1 cell, not {width}. Remove or complete it")
-        if self._key is not None and "" in self._column(self._key):
-            raise self._refuse(self._column(self._key).index(""), "names no item. Remove it")
-        last = self._rows[-1]
-        is_note = width_of(last) == 1 and is_file_name(self._rows[0][0])
+        if self._key is not None and (nameless := self._grid.first_empty(self._key)) is not None:
+            raise self._refuse(nameless, "names no item. Remove it")
+        last = self._grid.row(-1)
+        is_note = width_of(last) == 1 and is_file_name(self._grid.row(0)[0])
         is_total = _TOTAL.fullmatch(last[0].strip()) and 0 not in self.matching(LABEL)
         if width > 1 and (is_note or is_total) and not is_file_name(last[0]):
             raise self._refuse(-1, "names no item. Remove it")
 
     def _refuse(self, row: int, fault: str) -> DataError:
-        cells = checks.show(list(self._rows[row]))
-        return DataError(f"{self._file}, line {self._lines[row]}: {cells} {fault}.")
+        cells = checks.show(list(self._grid.row(row)))
+        return DataError(f"{self._file}, line {self._grid.lines[row]}: {cells} {fault}.")
 
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [at for at, name in enumerate(self.header) if pattern.fullmatch(plain(name))]
@@ -176,33 +173,36 @@ class _Table:
     def fault_as_multi_hot(self, columns: list[int]) -> str:
         """Describe the first cell that is not 0 or 1. The text is empty if there is none."""
         for at in columns:
-            words = self._column(at)
-            for word in dict.fromkeys(words):
+            # A column of names fails in its first row, and is too large to be read whole for that.
+            first = self._grid.row(0)[at : at + 1]
+            cells = {cell.strip(): int(self._grid.lines[0]) for cell in first}
+            if None not in map(_truth, cells):
+                cells = self._words(at).first_lines
+            for word, line in cells.items():
                 if _truth(word) is None:
-                    line, name = self._lines[words.index(word)], checks.show(self.header[at])
-                    return f"line {line} has {checks.show(word)} under {name}"
+                    return (
+                        f"line {line} has {checks.show(word)} under {checks.show(self.header[at])}"
+                    )
         return ""
 
     def by_label(self, column: int, ignore: ClassName | None, is_guess: bool = False) -> CountTable:
-        keys = None if self._key is None else self._column(self._key)
-        items = np.arange(len(self._rows))
-        if box_columns(self.header) and keys and self._has_files:
+        keys, items, length = self._keys, None, len(self._grid)
+        if box_columns(self.header) and self._key is not None and self._has_files:
             # Each row is an object, so the rows of one file make one item.
-            item_of = {key: item for item, key in enumerate(dict.fromkeys(keys))}
-            items, keys = np.array([item_of[key] for key in keys]), list(item_of)
+            files, items = self._words(self._key)
+            keys, length = np.array(list(files), np.dtypes.StringDType()), len(files)
         elif box_columns(self.header):
             warn(
                 f"{self._file} has boxes, but no column of files, so each row is an item. To count "
                 "by image, name that column `file`."
             )
-        length = int(items.max()) + 1
-        cells = count_words(self._file, self._column(column), self._lines, items, length, ignore)
+        cells = count_coded(self._file, self._words(column), items, length, ignore)
         guess = (
             f"The labels were taken from column {column + 1} of {len(self.header)}. Separate the "
             "columns by commas, name them in a header, and pass column=."
         )
         check_plausible(self._file, cells, ignore, guess if is_guess else None)
-        return cells if keys is None else cells.with_keys(keys)
+        return cells._replace(keys=keys)
 
     def by_multi_hot(self, columns: list[int]) -> CountTable:
         if fault := self.fault_as_multi_hot(columns):
@@ -211,8 +211,11 @@ class _Table:
         name, count = Counter(classes).most_common(1)[0]
         if count > 1:
             raise DataError(f"{self._file} has {count} columns {name!r}. Name each class once.")
-        truth = cache(_truth)
-        labels, items = np.nonzero([list(map(truth, self._column(at))) for at in columns])
-        cells = count_objects(classes, len(self._rows), items, labels)
+        marked = np.empty((len(self._grid), len(columns)), bool)
+        for label, (words, codes) in enumerate(map(self._words, columns)):
+            marked[:, label] = np.array(list(map(_truth, words)), bool)[codes]
+        labels = marked.nonzero()[1].astype(np.int32)
+        offsets, counts = offsets_from(marked.sum(axis=1)), np.ones(len(labels), np.int64)
+        cells = CountTable(classes, offsets, labels, counts, self._keys)
         check_plausible(self._file, cells, None, None)
-        return cells if self._key is None else cells.with_keys(self._column(self._key))
+        return cells

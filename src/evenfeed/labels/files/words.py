@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,21 @@ MISSING = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null", "<na>"
 _NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
 _UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
+
+
+class Words(NamedTuple):
+    """A column of words: the distinct ones with their first lines, in that order, and each
+    entry's place among them."""
+
+    first_lines: dict[str, int]
+    codes: NDArray[Any]
+
+    @classmethod
+    def of(cls, words: Sequence[str], lines: Sequence[int]) -> Self:
+        first_lines = dict.fromkeys(words, 0)
+        first_lines.update(zip(reversed(words), reversed(lines), strict=True))
+        code_of = {word: code for code, word in enumerate(first_lines)}
+        return cls(first_lines, np.fromiter(map(code_of.__getitem__, words), np.int64, len(words)))
 
 
 def number_in(word: str) -> Decimal | None:
@@ -41,8 +57,14 @@ def count_words(
     ignore: ClassName | None,
 ) -> CountTable:
     """Each word has its line and its item. Classes are numbers if all of them are, else text."""
-    first_line = dict.fromkeys(words, 0)
-    first_line.update(zip(reversed(words), reversed(lines), strict=True))
+    return count_coded(file, Words.of(words, lines), items, length, ignore)
+
+
+def count_coded(
+    file: str, words: Words, items: NDArray[np.int64] | None, length: int, ignore: ClassName | None
+) -> CountTable:
+    """As `count_words`. Without `items`, each word is an item."""
+    first_line = words.first_lines
     skipped = ("", "" if ignore is None else str(ignore))
     counted = {word: line for word, line in first_line.items() if word not in skipped}
     if not counted:
@@ -69,9 +91,14 @@ def count_words(
         classes_of = {word: ClassList([name]) for word, name in names.items()}
 
     # Each distinct word is read once, as a row of its own, and the items take those rows.
-    row_of = {word: row for row, word in enumerate(first_line)}
-    by_word = read_labels([classes_of.get(word, ClassList()) for word in row_of], ignore)
-    taken = by_word.take(np.fromiter(map(row_of.__getitem__, words), np.int64, len(words)))
+    by_word = read_labels([classes_of.get(word, ClassList()) for word in first_line], ignore)
+    is_one_each = (by_word.classes_per_item() == 1).all() and (by_word.counts == 1).all()
+    if items is None and is_one_each:
+        labels, counts = by_word.labels[words.codes], np.broadcast_to(1, length)
+        return CountTable(by_word.classes, np.arange(length + 1), labels, counts)
+    taken = by_word.take(words.codes)
+    if items is None:
+        return taken
     owners = np.repeat(np.repeat(items, np.diff(taken.offsets)), taken.counts)
     return count_objects(taken.classes, length, owners, np.repeat(taken.labels, taken.counts))
 

@@ -9,7 +9,7 @@ from evenfeed.core.errors import DataError, printable, warn
 
 # These tell of something that may surprise, but that is read as documented. `strict` allows them.
 _NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field", "doubtful_void"}
-_NOTICES |= {"image_labels", "corner_boxes", "stray_pixels"}
+_NOTICES |= {"image_labels", "corner_boxes", "stray_pixels", "similar_classes"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Results that load, but that are unlikely to be what the user means."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from evenfeed.display import wording
 
 _DROPPED = "dropped the object."
 _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
+_TYPED_FOR_EACH_OBJECT = ("labelme", "csv", "huggingface", "kitti")
 _NEARLY_ALL = 0.9
 _ENOUGH = 10
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
@@ -40,6 +42,12 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
             "If so, give the images and their labels to Dataset.from_arrays.",
         )
+    if contents.format in _TYPED_FOR_EACH_OBJECT and (twins := _spelled_alike(contents.classes)):
+        yield problem(
+            "similar_classes",
+            f"{twins[0]!r} and {twins[1]!r} are read as two classes. If they are one, spell them "
+            "alike, or join them with remap.",
+        )
     is_sorted_here = contents.format in _SORTED_AS_TEXT and not has_classes
     if is_sorted_here and (ordered := _by_number(contents.classes)) != contents.classes:
         name = next(a for a, b in zip(contents.classes, ordered, strict=True) if a != b)
@@ -55,6 +63,16 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"{contents.classes.index(name)}. For the order of their numbers, pass "
             f"classes={listed if is_range else f'[{wording.some([*map(repr, ordered)], 12)}]'}.",
         )
+
+
+def _spelled_alike(names: tuple[str, ...]) -> tuple[str, str] | None:
+    """They are never merged, because "K" and "k" can be two chess pieces."""
+    seen: dict[str, str] = {}
+    for name in names:
+        loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := seen.setdefault(loosely, name)) != name:
+            return other, name
+    return None
 
 
 def _by_number(names: tuple[str, ...]) -> tuple[str, ...]:

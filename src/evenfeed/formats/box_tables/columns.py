@@ -29,7 +29,7 @@ _BOXES: list[tuple[Sequence[str], tuple[str, ...]]] = [
     (("b?box",), ("xywh", "xyxy", "cxcywh", "yxyx")),
 ]
 _UNREAD = re.compile(r"score|confidence|conf|angle|rotation|ignore|split|subset|set|fold")
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
 RETINANET_HEADER = ("path", "x1", "y1", "x2", "y2", "class")
 
 

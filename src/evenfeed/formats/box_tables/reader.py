@@ -112,6 +112,7 @@ def _sizes(table: BoxTable, items: NDArray[np.int64], count: int, gatherer: Gath
     if not table.columns.size:
         return [UNKNOWN_SIZE] * count
     written, rows = table.sizes(), np.flatnonzero(items >= 0)
+    rows = rows[np.argsort(~(written[rows] > 0).all(axis=1), kind="stable")]  # Usable ones first.
     firsts = rows[np.unique(items[rows], return_index=True)[1]]
     sizes = [written_size(*sides) for sides in written[firsts].tolist()]
     message = "no usable width and height; they will be read from the image."

@@ -20,6 +20,8 @@ _SHAPES = Signature(
     rb"|polygon(?:labels)?|segmentation|coordinates)\b(?:\"?\s*[,;\t:=>\r\n]| label=)",
     within=2**14,
 )
+_METADATA = ("metadata.jsonl", "metadata.parquet")
+_LABELME = Signature(rb'"(shape_type|imagePath|imageData)"\s*:')
 _NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|images)[ _-]?\d+$")
 _SAMPLED_TABLES = 8
 
@@ -50,7 +52,7 @@ def _named_for_roles(folder: Folder) -> str | None:
     if is_most or has_role_folder(folder) or all(map(split_words, names)):
         return f"its folders are named for roles or splits ({wording.some(named or names, 4)})"
     tables = folder.paths(".csv", ".tsv", ".json")
-    tables += [folder / name for name in folder.files if name == "metadata.jsonl"]
+    tables += [folder / name for name in folder.files if name in _METADATA]
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
     return None
@@ -109,4 +111,7 @@ def _annotations(folders: list[Folder]) -> str | None:
     tables = [path for folder in folders for path in folder.paths(*_TABLES)][:_SAMPLED_TABLES]
     if table := next(filter(_SHAPES.matches, tables), None):
         return f"{table} has boxes or outlines, in a format that is not supported"
+    apart = [path for folder in folders if not folder.has_images for path in folder.paths(".json")]
+    if apart and all(map(_LABELME.matches, apart[:_SAMPLED_TABLES])):
+        return f"{apart[0]} is a LabelMe file"
     return None

@@ -7,7 +7,7 @@ from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.siblings import file_source
 from evenfeed.formats.discovery.sniffing import Signature
 
-_ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s>]")
+_ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s/>]")
 
 
 def _xml_files(folder: Folder, listing: Listing) -> Iterator[Source]:

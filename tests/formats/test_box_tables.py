@@ -1,0 +1,152 @@
+"""Tables with a row for each box."""
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.builders import load_with_problems
+from tests.exports import write
+from tests.imports import IMAGES, TABLE
+
+BOXES = [[4, 6.5, 14, 18], [0, 1, 20, 30], [30, 2, 58, 39]]
+HEADER, *ROWS = TABLE.splitlines()
+RETINANET = "a.jpg,4,6.5,14,18,cat\nb.jpg,30,2,58,39,dog\na.jpg,0,1,20,30,dog\n"
+
+
+def table(root, text, **more):
+    return write(root, {"boxes.csv": text, **IMAGES, **more}) / "boxes.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        TABLE.replace(",", ";").replace("6.5", "6,5"),
+        TABLE.replace("6.5", '"6,5"'),
+        TABLE.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+        TABLE.replace(",", " , ").replace(HEADER.replace(",", " , "), HEADER.upper()),
+        f"Boxes of May,,,,,,,\n\n{HEADER}\n{ROWS[0]}\n,,,,,,,\n\n{ROWS[1]}\n{HEADER}\n{ROWS[2]}",
+        RETINANET,
+        RETINANET.replace(",4,", ",4e+00,"),
+        TABLE.replace("60,40,cat", ",,cat"),
+        f"Boxes of May\n\n{RETINANET}",
+        "label,ymax,xmax,image_path,ymin,xmin\ncat,18,14,a.jpg,6.5,4\ndog,39,58,b.jpg,2,30\n"
+        "dog,30,20,a.jpg,1,0",
+        "file,label,left,top,width,height\na.jpg,cat,4,6.5,10,11.5\nb.jpg,dog,30,2,28,37\n"
+        "a.jpg,dog,0,1,20,29",
+        'image_id,label,bbox\na,cat,"[4, 6.5, 14, 18]"\nb,dog,"[30,2,58,39]"\na,dog,0 1 20 30',
+    ],
+)
+def test_every_way_of_saving_gives_the_same(tmp_path, text):
+    data = ef.load_dataset(table(tmp_path, text).parent)
+    assert (data.ids.tolist(), data.classes) == (["a", "b"], ("cat", "dog"))
+    assert (data.objects.boxes.tolist(), data.objects.labels.tolist()) == (BOXES, [0, 1, 1])
+
+
+def test_open_images_has_fractions_groups_and_a_file_of_names(tmp_path):
+    text = (
+        "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf\n"
+        "a,xclick,/m/02,1,0.5,1,0.25,0.5,1\nb,xclick,/m/01,1,0,1,0,1,-1\n"
+    )
+    names = {"class-descriptions-boxable.csv": "/m/01,Person\n/m/02,Bee\n"}
+    data = ef.load_dataset(table(tmp_path, text, **names))
+    assert (data.classes, data.objects.labels.tolist()) == (("Person", "Bee"), [1, 0])
+    assert data.objects.boxes.tolist() == [[30, 10, 60, 20], [0, 0, 60, 40]]
+    assert data.objects.is_crowd.tolist() == [True, False]
+
+
+def test_retinanets_background_rows_and_class_file(tmp_path):
+    more = {"classes.csv": "cat,1\ndog,0\n", "c.jpg": None}
+    data = ef.load_dataset(table(tmp_path, f"c.jpg,,,,,\n{RETINANET}", **more))
+    assert (data.classes, data.objects.offsets.tolist()) == (("dog", "cat"), [0, 0, 2, 3])
+
+
+def test_rows_that_cannot_be_used_are_reported_by_line(tmp_path):
+    more = "a.jpg,60,40,cat,1,two,3,4\nb.jpg,60,40,,1,2,3,4\nTotal,,,,35,11,95,91\n"
+    kinds = ["missing_box", "unknown_class", "invalid_row"]
+    data = load_with_problems(table(tmp_path, TABLE + more), kinds)
+    assert sorted(problem.where for problem in data.problems) == ["line 5", "line 6", "line 7"]
+    assert (len(data), data.objects.boxes.tolist()) == (2, BOXES)
+
+
+def test_a_column_that_may_change_the_meaning_is_reported(tmp_path):
+    text = "file,class,x1,y1,x2,y2,angle,score\na.jpg,cat,1,2,3,4,30,1\n"
+    assert (
+        "'angle'" in load_with_problems(table(tmp_path, text), ["unread_field"]).problems[0].message
+    )
+
+
+def test_classes_that_are_spelled_nearly_alike_stay_apart_and_are_reported(tmp_path):
+    file = table(tmp_path, TABLE.replace("cat", "Dog."))
+    assert load_with_problems(file, ["similar_classes"], strict=True).classes == ("Dog.", "dog")
+
+
+def test_sides_that_are_each_boxs_own_are_not_taken_for_the_images(tmp_path):
+    text = f"{HEADER}\na.jpg,10,12,cat,4,6,14,18\na.jpg,28,37,cat,30,2,58,39\n"
+    data = load_with_problems(table(tmp_path, text), ["wrong_size"])
+    assert (len(data.objects), data[0].image.shape) == (2, (40, 60, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE.replace("class", "kind"), "Pass column= with one of .*'kind'"),
+        (TABLE.replace("filename", "photo"), "Name that of the images `filename`"),
+        (TABLE.replace("width", "label"), "has the columns 'label' and 'class'"),
+        (TABLE.replace("6.5", "6,5"), "line 2: .* has over 8 cells"),
+        (TABLE.replace("6.5", '"1,024"'), "line 2: '1,024' may have decimals or a thousands"),
+        ("a.jpg,30,20,5,5,cat\n", "no header, and its rows do not fit keras-retinanet's"),
+        ("a.jpg,0,4,6,14,18\n", "any of its five numbers could be the class"),
+        ("file,class,x,y,w,h\na.jpg,cat,20,20,8,8\n", "box_format= with 'xywh' .* or 'cxcywh'"),
+        ("file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,cat,0,0,5,0,5,5,0,5\n", "hold polygons"),
+        ("file,label\na.jpg,cat\n", "no columns for boxes.*ef.load_labels"),
+        (HEADER, "has a header, but no rows"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(ef.DataError, match=f"boxes.csv.*{message}"):
+        ef.load_dataset(table(tmp_path, text))
+
+
+def test_the_arguments_settle_it(tmp_path):
+    file = table(tmp_path, "file,kind,x,y,w,h\na.jpg,1,20,20,8,8\n")
+    data = ef.load_dataset(file, column="kind", box_format="cxcywh", classes=["cat", "dog"])
+    assert (data.objects.boxes.tolist(), data.objects.labels.tolist()) == ([[16, 16, 24, 24]], [1])
+    with pytest.raises(ValueError, match="box_format='xyxy' contradicts the columns x, y"):
+        ef.load_dataset(file, column="kind", box_format="xyxy")
+
+
+def test_the_commands_read_a_table_as_labels_unless_told(tmp_path, result):
+    file = table(tmp_path, TABLE.replace("class", "kind"))
+    assert result("inspect", file, "--column", "kind")["format"] == "labels"
+    assert result("inspect", file, "--column", "kind", "--format", "csv")["format"] == "csv"
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "counts"),
+    [
+        ("boxes/csv_tf_road_signs", {"split": "val"}, (3, 5, 10)),
+        ("boxes/csv_deepforest/testfile_multi.csv", {}, (1, 37, 2)),
+        ("boxes/csv_retinanet_seabirds", {}, (62, 1259, 1)),
+        ("boxes/cvat_street", {}, (12, 125, 5)),
+    ],
+)
+def test_real_files(shared, path, options, counts):
+    data = ef.load_dataset(shared / path, **options)
+    assert (len(data), len(data.objects), len(data.classes)) == counts
+
+
+@pytest.mark.parametrize("form", ["openimages_format", "labelme_format", "cvat_format"])
+def test_three_exports_of_the_same_photos_agree_with_voc(shared, form):
+    def boxes(data):
+        rows = [
+            (str(data.ids[n]), data.classes[label], *np.round(box, 3))
+            for n, sample in enumerate(data)
+            for label, box in zip(sample.labels, sample.boxes, strict=True)
+        ]
+        return sorted(rows)
+
+    root = shared / "boxes/voc_three_ways"
+    voc = boxes(ef.load_dataset(root, images=root / "images"))
+    assert len(voc) == 36
+    assert boxes(ef.load_dataset(root / "gts" / form, images=root / "images")) == voc

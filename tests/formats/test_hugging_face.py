@@ -1,0 +1,259 @@
+"""Hugging Face's metadata files, Parquet and Arrow files, and datasets in memory."""
+
+import pickle
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.builders import encoded, load_with_problems, noise, run_python
+from tests.exports import write
+from tests.imports import IMAGES, image_rows, json_lines, table_bytes
+
+CORNERS = [[0, 2, 20, 30], [40, 20, 58, 25], [10, 10, 30, 38]]
+
+
+def metadata(root, *objects):
+    rows = [
+        {"file_name": name, "objects": each} for name, each in zip(IMAGES, objects, strict=False)
+    ]
+    return write(root, {"metadata.jsonl": json_lines(*rows), **IMAGES})
+
+
+def written_as(box_format):
+    low, high = np.hsplit(np.array(CORNERS), 2)
+    halves = {
+        "xyxy": (low, high),
+        "xywh": (low, high - low),
+        "cxcywh": ((low + high) / 2, high - low),
+    }
+    return np.hstack(halves[box_format])
+
+
+@pytest.mark.parametrize(
+    ("box_format", "scale"), [("xyxy", 1), ("xywh", 1), ("cxcywh", 1), ("cxcywh", (60, 40) * 2)]
+)
+def test_the_numbers_settle_the_box_format(tmp_path, box_format, scale):
+    objects = {"bbox": (written_as(box_format) / scale).tolist(), "category": ["cat"] * 3}
+    assert np.allclose(ef.load_dataset(metadata(tmp_path, objects)).objects.boxes, CORNERS)
+
+
+def test_a_box_format_that_they_do_not_settle_is_asked_for(tmp_path):
+    metadata(tmp_path, [{"bbox": [2, 3, 12, 14], "label": "cat"}], [])
+    with pytest.raises(
+        ef.DataError, match="several ways. Pass box_format= with 'xywh'.* or 'xyxy'"
+    ):
+        ef.load_dataset(tmp_path)
+    data = ef.load_dataset(tmp_path, box_format="xywh")
+    assert (data.objects.boxes.tolist(), len(data)) == ([[2, 3, 14, 17]], 2)
+
+
+def test_cocos_other_fields_are_used_or_reported(tmp_path):
+    objects = {"bbox": [[0, 0, 4, 4]], "category": [2], "area": [8], "iscrowd": [1], "angle": [5]}
+    metadata(tmp_path, objects | {"segmentation": [[[0, 0, 4, 0, 4, 4, 0, 4]]]})
+    data = load_with_problems(tmp_path, ["missing_categories", "unread_field"], box_format="xywh")
+    assert (data.classes, data.objects.labels.tolist()) == (("0", "1", "2"), [2])
+    assert (data.objects.area[0], data.objects.is_crowd[0], data[0].masks.sum()) == (8, True, 16)
+
+
+def test_boxes_and_classes_must_pair_up(tmp_path):
+    metadata(tmp_path, {}, {"bbox": CORNERS, "category": ["cat"]})
+    with pytest.raises(ef.DataError, match=r"jsonl: line 2 has 3 box\(es\) and 1 class"):
+        ef.load_dataset(tmp_path)
+
+
+def test_class_labels_are_shared_by_the_splits(tmp_path):
+    rows = (
+        {"file_name": "x/a.jpg", "label": ["dog", "cat"]},
+        {"file_name": "x/b.jpg", "label": None},
+    )
+    files = {
+        "train/metadata.jsonl": json_lines(*rows),
+        "val/metadata.csv": "file_name,label\na.jpg,ant",
+    }
+    write(tmp_path, files | {"train/x/a.jpg": None, "train/x/b.jpg": None, "val/a.jpg": None})
+    train = load_with_problems(tmp_path, ["missing_class"], split="train")
+    assert train.classes == ef.load_dataset(tmp_path, split="val").classes == ("ant", "cat", "dog")
+    assert (train[0].labels.tolist(), train[0].boxes[0].tolist()) == ([2, 1], [0, 0, 60, 40])
+
+
+def test_a_column_of_another_name_is_asked_for(tmp_path):
+    write(
+        tmp_path,
+        {"metadata.jsonl": json_lines({"file_name": "x/a.jpg", "breed": "pug"}), "x/a.jpg": None},
+    )
+    with pytest.raises(ef.DataError, match="Pass column= with one of .*'breed'"):
+        ef.load_dataset(tmp_path)
+    assert ef.load_dataset(tmp_path, column="breed").classes == ("pug",)
+
+
+def test_the_real_metadata_file(shared):
+    data = ef.load_dataset(shared / "hf/objects_organoids", classes=["organoid"])
+    assert (len(data), len(data.objects), data.ids[0]) == (1642, 13004, 63)
+    assert data.objects.boxes[0].tolist() == [108, 214, 196, 300]
+
+
+def test_parquet_without_pyarrow_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(ImportError, match=r"evenfeed\[arrow\]"):
+        ef.load_dataset(write(tmp_path, {"train.parquet": b"PAR1"}))
+
+
+def assert_rows(data, numbers):
+    assert (data.classes, data.ids.tolist()) == (("cat", "dog"), [100 + n for n in numbers])
+    for item in np.random.default_rng(0).permutation(len(numbers)).tolist():
+        assert np.array_equal(data[item].image, noise(40, 60, seed=numbers[item]))
+        assert data[item].boxes.tolist() == [[1, 2, 21, 32], [40, 20, 50, 25 + numbers[item] % 9]]
+
+
+@pytest.fixture
+def shards(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVENFEED_CACHE", str(tmp_path / "cache"))
+
+    def make(suffix=".parquet", rows=None):
+        rows = rows or image_rows(12)
+        parts = {f"data/train-0000{n}-of-00002{suffix}": rows[7 * n :][:7] for n in range(2)}
+        files = {name: table_bytes(own, suffix, row_group_size=3) for name, own in parts.items()}
+        return write(tmp_path / "set", files)
+
+    return make
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_shards_are_read_in_any_order(shards, suffix):
+    root = shards(suffix)
+    data = ef.load_dataset(root, split="train")
+    assert_rows(data, range(12))
+    assert_rows(pickle.loads(pickle.dumps(data)), range(12))
+    assert len(pickle.dumps(data)) < 2 * len(image_rows(1)[0]["image"]["bytes"])
+    assert_rows(ef.load_dataset(root / f"data/*1-of-00002{suffix}"), range(7, 12))
+    (root / f"data/train-00001-of-00002{suffix}").unlink()
+    assert_rows(load_with_problems(root, ["missing_shard"]), range(7))
+
+
+@pytest.mark.framework
+def test_threads_give_the_batches_that_files_give(shards, tmp_path):
+    data = ef.load_dataset(shards())
+    data.save(tmp_path / "files/a.json")
+    loaders = (
+        ef.Loader(each, ef.recipes.Detection(32), 4, seed=1)
+        for each in (ef.load_dataset(shards()), ef.load_dataset(tmp_path / "files/a.json"))
+    )
+    same = [np.array_equal(a["image"], b["image"]) for a, b in zip(*loaders, strict=True)]
+    assert same == [True] * 3
+
+
+@pytest.mark.framework
+def test_the_unpacked_copies_may_be_deleted_or_cut_short(shards, tmp_path):
+    root = shards()
+    data = ef.load_dataset(root, box_format="xywh")
+    assert not (tmp_path / "cache").exists()
+    assert_rows(data, range(12))
+    shutil.rmtree(tmp_path / "cache")
+    assert_rows(data, range(12))
+    for copy in (tmp_path / "cache/parquet").iterdir():
+        copy.write_bytes(copy.read_bytes()[:-100])
+    assert_rows(ef.load_dataset(root), range(12))
+
+
+@pytest.mark.framework
+def test_a_shard_that_changed_since_loading_is_an_error(shards):
+    data = ef.load_dataset(shards(), box_format="xywh")
+    shards(rows=image_rows(12)[::-1])
+    with pytest.raises(ef.DataError, match="00002.parquet has changed since it was loaded"):
+        _ = data[0].image
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_a_row_without_bytes_names_a_file_of_the_dataset(shards, tmp_path, suffix):
+    rows = image_rows(12)
+    write(tmp_path, {"set/data/4.png": rows[4]["image"]["bytes"], "5.png": None})
+    rows[4]["image"]["bytes"] = None
+    rows[5]["image"] = {"bytes": None, "path": str(tmp_path / "5.png")}
+    data = ef.load_dataset(shards(suffix, rows), format="huggingface")
+    assert np.array_equal(data[4].image, noise(40, 60, seed=4))
+    with pytest.raises(ef.DataError, match="Cannot read .*set/.*5.png"):
+        _ = data[5].image
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_the_images_bytes_are_never_all_in_memory(tmp_path, suffix):
+    rng, image = np.random.default_rng(0), encoded(noise(8, 8))
+    rows = [{"image": image + rng.bytes(2**18), "label": "cat"} for _ in range(256)]
+    options = {"write_batch_size": 4, "use_dictionary": False}
+    write(tmp_path, {f"a{suffix}": table_bytes(rows, suffix, **options)})
+    done = run_python(
+        "import evenfeed as ef, pyarrow as pa, tracemalloc\n"
+        f"ef.load_dataset({str(tmp_path)!r})\n"
+        "tracemalloc.start()\n"
+        f"shapes = [sample.image.shape for sample in ef.load_dataset({str(tmp_path)!r})]\n"
+        "peak = pa.default_memory_pool().max_memory() + tracemalloc.get_traced_memory()[1]\n"
+        "print(len(shapes), peak)"
+    )
+    count, peak = map(int, done.stdout.split())
+    assert (count, peak < 2**25) == (256, True), done.stderr
+
+
+@pytest.mark.framework
+class TestInMemory:
+    @pytest.fixture
+    def dataset(self):
+        import datasets
+
+        objects = {
+            "bbox": datasets.List(datasets.List(datasets.Value("float32"))),
+            "category": datasets.List(datasets.ClassLabel(names=["cat", "dog"])),
+        }
+        features = {"image_id": datasets.Value("int64"), "image": datasets.Image()}
+        features = datasets.Features(features | {"objects": objects})
+        return datasets.Dataset.from_list(image_rows(12), features)
+
+    def test_a_selection_keeps_its_order_whatever_its_format(self, dataset):
+        assert_rows(ef.load_dataset(dataset.select([9, 2, 5]).with_format("numpy")), [9, 2, 5])
+
+    def test_what_datasets_saves_opens_the_same(self, dataset, tmp_path):
+        import datasets
+
+        both = datasets.DatasetDict(train=dataset, validation=dataset.select([3, 1]))
+        both.save_to_disk(tmp_path / "disk")
+        both["validation"].to_parquet(tmp_path / "hub/validation/0000.parquet")
+        mapped = datasets.load_from_disk(tmp_path / "disk")
+        for source in both, mapped, tmp_path / "disk", tmp_path / "hub":
+            assert_rows(ef.load_dataset(source, split="val"), [3, 1])
+        copied = pickle.dumps(ef.load_dataset(mapped["train"]))
+        assert len(copied) < dataset.data.nbytes / 4
+        assert_rows(pickle.loads(copied), range(12))
+
+    def test_images_by_path_and_withheld_labels(self, tmp_path):
+        import datasets
+
+        paths = [str(write(tmp_path, IMAGES) / name) for name in IMAGES]
+        features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["b", "a"])}
+
+        def made_of(images):
+            columns = {"image": images, "label": [1, -1]}
+            return datasets.Dataset.from_dict(columns, datasets.Features(features))
+
+        data = load_with_problems(made_of(paths), ["missing_class"])
+        assert (list(data.paths), data.classes, data.objects.labels.tolist()) == (
+            paths,
+            ("b", "a"),
+            [1],
+        )
+        far = made_of(["memory://far/a.jpg", "memory://far/b.jpg"])
+        with pytest.raises(ef.DataError, match="URLs in a dataset are not followed"):
+            ef.load_dataset(far)
+        assert list(load_with_problems(far, ["missing_class"], images=tmp_path).paths) == paths
+
+    def test_what_cannot_be_indexed_or_has_several_splits_is_refused(self, dataset):
+        import datasets
+
+        with pytest.raises(TypeError, match="without streaming=True"):
+            ef.load_dataset(dataset.to_iterable_dataset())
+        with pytest.raises(ef.DataError, match="several splits: 'train', 'test'"):
+            ef.load_dataset(datasets.DatasetDict(train=dataset, test=dataset))

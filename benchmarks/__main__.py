@@ -8,8 +8,10 @@ from pathlib import Path
 from benchmarks.balance import balance
 from benchmarks.commands import inspecting
 from benchmarks.detectors import rtdetr, yolo, yolo_memory, yolo_ranks, yolo_resuming
+from benchmarks.exchange import duplicate_scale, duplicates, save_memory
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
+from benchmarks.importing import many_boxes, many_labels, table_epochs
 from benchmarks.likeness import likeness
 from benchmarks.memory import memory
 from benchmarks.reading import reading
@@ -47,9 +49,15 @@ BY_FOLDER = {
         first_run,
         reading,
         inspecting,
+        save_memory,
+        duplicates,
+        duplicate_scale,
         yolo_labels,
         growth,
         tfrecords,
+        table_epochs,
+        many_boxes,
+        many_labels,
         s3,
         cached,
         ray,

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.formats.gathering import WHOLE_IMAGE
 from evenfeed.labels.labels import Labels, count_table_of
 
 
@@ -37,6 +38,9 @@ class Subject:
     def has_boxes(self) -> bool:
         """It is false where each object only stands for a label of its whole image."""
         if self.dataset is None or self.format == "folder" or self.has_label_maps:
+            return False
+        table = contents_of(self.dataset).objects
+        if self.format == "huggingface" and (table.boxes == WHOLE_IMAGE).all():
             return False
         return not any(problem.kind == "image_labels" for problem in self.dataset.problems)
 

@@ -8,13 +8,14 @@ import numpy as np
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.conversion import Conversion
 from evenfeed.cli.options import Source
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.concatenation import concat
 from evenfeed.data.dataset import Dataset
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.naming import is_split_name
-from evenfeed.formats.splits import ROLES, roles_of, without_repeats
+from evenfeed.formats.splits import ROLES, roles_of, without_aliases, without_repeats
 
 
 def run(
@@ -38,7 +39,7 @@ def run(
     counts = wording.counted(len(whole), "image"), wording.counted(len(whole.classes), "class")
     terminal.say("Exported {} with {}.".format(*counts), style="bold")
     rows: list[terminal.Row] = [
-        [source.path, role, f"{len(data):,}", f"{len(data.objects):,}"]
+        [storage.name_of(source.path), role, f"{len(data):,}", f"{len(data.objects):,}"]
         for source, role, data in pieces
         if len(data)
     ]
@@ -55,7 +56,7 @@ def run(
 
 def _pieces(source: Source) -> list[tuple[str, Dataset]]:
     """The splits of one PATH, each with the part that it becomes."""
-    splits = sources.load_splits(source)
+    splits = sources.load_splits(source, without_aliases(sources.find(source)))
     if source.split is None and len(splits) > 1 and not all(roles_of(f) for f, _ in splits):
         names = ", ".join(repr(found.source.split) for found, _ in splits)
         raise DataError(

@@ -69,8 +69,8 @@ def _duplicates(source: Source, data: Dataset) -> list[dict[str, Any]]:
     whole, splits = dataclasses.replace(source, split=None), []
     try:
         with progress.status("Reading the other splits"):
-            if len(sources.find(whole)) > 1:
-                parts = sources.load_splits(whole)
+            if len(every := sources.find(whole)) > 1:
+                parts = sources.load_splits(whole, every)
                 splits = [Split(found.source.split, roles_of(found), own) for found, own in parts]
     except DataError as error:
         warn(f"Did not look for duplicates across the splits. {error}")

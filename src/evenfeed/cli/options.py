@@ -70,7 +70,7 @@ class Source:
 
 _Paths = Annotated[
     list[str],
-    typer.Argument(metavar="PATH...", help="Datasets' folders, annotation files or URLs."),
+    typer.Argument(metavar="PATH", help="Datasets' folders, annotation files or URLs."),
 ]
 
 

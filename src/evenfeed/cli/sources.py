@@ -60,14 +60,14 @@ def input_files(source: Source) -> list[str]:
     return [found.source.path for found in find(source)]
 
 
-def load_splits(source: Source) -> list[tuple[Found, Contents]]:
-    """Each of the chosen splits by itself."""
+def load_splits(source: Source, splits: Sequence[Found]) -> list[tuple[Found, Contents]]:
+    """Each of these answers of `find` by itself."""
     arguments = _arguments(source)
 
     def read(found: Found) -> Contents:
         return contents_of(load_quietly(source.path, found=found, **arguments))
 
-    return read_each(find(source), read)
+    return read_each(splits, read)
 
 
 def _path(source: Source) -> str:

@@ -30,16 +30,17 @@ def distinct_stems(contents: Contents, is_usable: Callable[[str], bool] = bool) 
         stem = _stem(contents, item, width)
         return stem if stem and is_usable(stem) else f"_{stem}_"
 
-    hashes = np.fromiter((_hash(stem_of(item)) for item in range(count)), np.int64, count)
-    taken, kinds = np.unique(hashes, return_inverse=True)
-    last_number = np.zeros(len(taken), np.int32)
+    taken = np.fromiter((_hash(stem_of(item)) for item in range(count)), np.int64, count)
+    taken.sort()
+    last_number = np.zeros(count, np.int32)
 
     def is_taken(stem: str) -> bool:
         own = _hash(stem)
-        return own in taken[np.searchsorted(taken, own) :][:1]
+        return own in taken[taken.searchsorted(own) :][:1]
 
-    for item, kind in enumerate(kinds.data):
-        stem, number = stem_of(item), last_number.item(kind) + 1
+    for stem in map(stem_of, range(count)):
+        kind = taken.searchsorted(_hash(stem))
+        number = last_number.item(kind) + 1
         if number > 1:
             number = next(n for n in itertools.count(number) if not is_taken(f"{stem}-{n}"))
         last_number[kind] = number

@@ -30,9 +30,10 @@ def chosen_sources(find: Find, split: str | None) -> list[Found]:
     """The one source of `split`. For "all", if no source has that name, it is every split's."""
     answer = find(split)
     if split == "all" and not isinstance(answer, Found):
-        return every_source(find(None))
-    if split is None and isinstance(answer, Ambiguous) and len(own := _distinct(answer)) == 1:
-        return own
+        return without_aliases(every_source(find(None)))
+    if split is None and isinstance(answer, Ambiguous):
+        sources = without_aliases(answer.candidates)
+        answer = sources[0] if len(sources) == 1 else answer
     return [require_found(answer)]
 
 
@@ -41,7 +42,7 @@ def every_source(answer: Answer) -> list[Found]:
     if not isinstance(answer, Ambiguous) or len({each.format for each in answer.candidates}) > 1:
         return [require_found(answer)]
     ranks = {frozenset([role]): rank for rank, role in enumerate(ROLES)}
-    return sorted(_distinct(answer), key=lambda each: ranks.get(roles_of(each), len(ROLES)))
+    return sorted(answer.candidates, key=lambda each: ranks.get(roles_of(each), len(ROLES)))
 
 
 def roles_of(found: Found) -> frozenset[str]:
@@ -50,14 +51,14 @@ def roles_of(found: Found) -> frozenset[str]:
     return frozenset(words - {"trainval"} | ({"train", "val"} if "trainval" in words else set()))
 
 
-def _distinct(answer: Ambiguous) -> list[Found]:
+def without_aliases(candidates: Sequence[Found]) -> list[Found]:
     """Ultralytics insists on val, so a YAML often gives its only split a second name."""
-    sources: dict[object, Found] = {}
-    for found in answer.candidates:
+    places: dict[object, Found] = {}
+    for found in candidates:
         path, split = found.source[:2]
         key = (path, *read_config(path).splits[split]) if _is_in_yaml(found) else found
-        sources.setdefault(key, found)
-    return list(sources.values())
+        places.setdefault(key, found)
+    return list(places.values())
 
 
 def _is_in_yaml(found: Found) -> bool:

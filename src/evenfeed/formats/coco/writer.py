@@ -1,5 +1,6 @@
 """Writing a dataset as COCO JSON, record by record, so that its size does not matter."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -131,6 +132,8 @@ class _ImageFiles:
         self.written = 0
         self._drafts, self._folder = drafts, f"{Path(name).stem}_images"
         self._stems = distinct_stems(contents) if copies else None
+        # Resolving a folder takes longer than writing all of an image's records.
+        self._way_to = functools.lru_cache(2**10)(functools.partial(_seen_from, drafts.folder))
 
     def name_for(self, source: Source) -> str:
         """The next item's path from the JSON. It is written out if no file has it as it is used."""
@@ -146,7 +149,8 @@ class _ImageFiles:
         if path is not None and not is_changed and not self._stems:
             if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
                 return storage.split_query(path)[0]
-            return _seen_from(self._drafts.folder, path)
+            holder, slash, own = path.rpartition("/")
+            return self._way_to(holder + slash) + own
         if is_changed or not isinstance(content, bytes):
             path, content = None, encode_png(source.image())
         name = self._free_name(content, (path and storage.suffix_of(path)) or suffix_for(content))
@@ -165,14 +169,17 @@ class _ImageFiles:
         return f"{stem}{'-' * bool(stem)}{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
 
 
-def _seen_from(folder: Path, path: str) -> str:
-    """Relative, unless `..` would leave a linked folder for another place."""
-    if os.path.splitdrive(path)[0].lower() != os.path.splitdrive(folder.as_posix())[0].lower():
-        return path
-    relative = os.path.relpath(path, folder)
-    holder = os.path.dirname(relative)
-    is_true = os.path.realpath(folder / holder) == os.path.realpath(os.path.dirname(path))
-    return Path(relative).as_posix() if is_true else path
+def _seen_from(folder: Path, other: str) -> str:
+    """What goes before the name of a file in `other`, which ends in a slash.
+
+    It is relative, unless `..` would leave a linked folder for another place.
+    """
+    if os.path.splitdrive(other)[0].lower() != os.path.splitdrive(folder.as_posix())[0].lower():
+        return other
+    relative = os.path.relpath(other, folder)
+    if os.path.realpath(folder / relative) != os.path.realpath(other):
+        return other
+    return "" if relative == "." else f"{Path(relative).as_posix()}/"
 
 
 def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -9,6 +9,7 @@ from evenfeed.data.source import Source
 from evenfeed.images import jpeg
 from evenfeed.images.decoding import depends_on_exif, encode_png, measure_image, suffix_for
 
+_HEAD_BYTES = 2**16
 _JPEG_END = b"\xff\xd9"
 # By the suffix that a file's content asks for, those that its name may have.
 _SUFFIXES = {
@@ -22,19 +23,36 @@ _SUFFIXES = {
 
 def place_image(source: Source, folder: Path, stem: str, *, copies: bool) -> None:
     """Link to the item's file if that will do, and otherwise write one."""
-    original, path = source.stored().content, source.contents.images.path(source.item)
-    content, suffix = _as_needed(source)
+    path = source.contents.images.path(source.item)
+    linked = path if path and not copies and not storage.is_url(path) else None
+    content, suffix = (
+        (None, ".jpg") if linked and _is_plain_jpeg(source, linked) else _as_needed(source)
+    )
     if path and storage.suffix_of(path) in _SUFFIXES[suffix]:
         suffix = storage.suffix_of(path)
     target = folder / f"{stem}{suffix}"
-    if path and content is original and not copies and not storage.is_url(path):
+    if linked and (content is None or content is source.stored().content):
         # Windows allows symbolic links only to some users, and some disks have no links at all.
         for link in os.symlink, os.link:
             with suppress(OSError):
-                link(os.path.realpath(path), target)
+                link(os.path.realpath(linked), target)
                 return
     with target.open("xb") as file:  # It must never write through a link, into an original.
-        file.write(content)
+        file.write(content or _as_needed(source)[0])
+
+
+def _is_plain_jpeg(source: Source, path: str) -> bool:
+    """Whether its two ends show that it will do as it is, which spares reading most photos."""
+    if source.contents.images.rule_of(source.item).conversion:
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(_HEAD_BYTES)
+            file.seek(-len(_JPEG_END), os.SEEK_END)
+            is_whole = file.read() == _JPEG_END
+    except (OSError, ValueError):  # Reading all of it then gives the usual error.
+        return False
+    return is_whole and jpeg.is_upright(head) and jpeg.plain_size(head) == source.size()
 
 
 def _as_needed(source: Source) -> tuple[bytes, str]:

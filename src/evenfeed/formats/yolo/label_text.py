@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.outlines import Ring, joined, rings_of, within_image
+from evenfeed.data.masks.shapes import Polygons, Shape
 from evenfeed.data.source import Source
 from evenfeed.display.wording import counted
 
@@ -50,7 +51,25 @@ def choose_task(parts: Sequence[Contents]) -> str:
     # Among turned boxes, a plain one is a box that is turned by nothing.
     if masks and (turned == masks or four_cornered == objects):
         return "obb"
-    return "segment" if masks and masks == objects else "detect"
+    if not masks or masks < objects:
+        return "detect"
+    return "obb" if all(map(_has_only_four_corners, parts)) else "segment"
+
+
+def _has_only_four_corners(contents: Contents) -> bool:
+    """Oriented boxes that came through COCO are JSON, which must be parsed to tell."""
+    for item in range(len(contents.ids)):
+        source = Source(contents, item)
+        for number in np.flatnonzero(~source.table.is_crowd[source.rows]).tolist():
+            shape = _shape(source, number)
+            if not isinstance(shape, Polygons) or shape.ends.tolist() != [0, 8]:
+                return False
+    return True
+
+
+def _shape(source: Source, number: int) -> Shape | None:
+    name = f"Object {number} of {source.name}"
+    return source.table.masks.shape(source.rows.start + number, name, source.size, source.pngs)
 
 
 class LabelText:
@@ -109,8 +128,7 @@ class LabelText:
 
     def _polygon(self, source: Source, number: int, box: NDArray[np.float64]) -> Ring:
         size, name = source.size(), f"Object {number} of {source.name}"
-        shape = source.table.masks.shape(source.rows.start + number, name, source.size, source.pngs)
-        if shape is None:
+        if (shape := _shape(source, number)) is None:
             rings = [np.stack([box[[0, 1, 1, 0], 0], box[[0, 0, 1, 1], 1]], axis=1)]
         else:
             rings, has_holes = rings_of(shape, size, name)

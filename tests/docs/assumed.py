@@ -49,6 +49,11 @@ def data(_):
     return {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
 
 
+def exporting(_):
+    exports.yolo_project(Path("aquarium"))
+    exports.as_voc(DATA, Path("more_fish"))
+
+
 def formats(stack):
     from tests.s3_server import S3Server
 
@@ -60,6 +65,23 @@ def formats(stack):
     Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
     write_coco()
     stack.enter_context(S3Server(os.environ.__setitem__, "bucket")).upload(Path("coco").resolve())
+
+
+def importing(_):
+    from tests import imports
+
+    files = {"photos/a.json": imports.labelme_file(imports.shape()), "photos/a.jpg": None}
+    files |= {"signs/train/_annotations.csv": imports.TABLE}
+    files |= {"cells.csv": imports.TABLE.replace("class", "cell_type")}
+    files |= {f"{at}{name}": None for at in ("", "signs/train/") for name in imports.IMAGES}
+    files |= {
+        "helmets/data/train-00000-of-00001.parquet": imports.table_bytes(imports.image_rows(4))
+    }
+    exports.write(Path(), files)
+    import datasets
+
+    rows = datasets.Dataset.from_parquet("helmets/data/*.parquet", cache_dir="cache")
+    return {"hub_dataset": datasets.DatasetDict(train=rows)}
 
 
 def augmentation(_):

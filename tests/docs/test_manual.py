@@ -88,6 +88,7 @@ def test_the_command_line_page_has_every_option():
         "preview . -o a.png --size 128",
         "bench . --size 128 --seconds 0.01",
         "split . -o a",
+        "export . -o a --to yolo",
         "resample . -o a",
     ],
 )

@@ -89,6 +89,29 @@ def test_a_column_of_another_name_is_asked_for(tmp_path):
     assert ef.load_dataset(tmp_path, column="breed").classes == ("pug",)
 
 
+def test_a_cell_beyond_the_header_is_not_lost(tmp_path):
+    write(tmp_path, {"metadata.csv": "File Name,Label\na.jpg,cat\nb.jpg,cat,dog\nc.jpg,cat\n"})
+    with pytest.raises(ef.DataError, match="line 3: .* more cells than the header"):
+        ef.load_dataset(tmp_path)
+
+
+def test_numbers_in_quotes_are_numbers(tmp_path):
+    row = {"file_name": "a.jpg", "id": "7", "objects": {"bbox": [list("1235")], "category": ["1"]}}
+    write(tmp_path, {"metadata.jsonl": json_lines(row)})
+    data = ef.load_dataset(tmp_path, classes=["cat", "dog"], box_format="xyxy")
+    assert (data.ids[0], data.objects.labels[0], data.objects.boxes[0].tolist()) == (
+        7,
+        1,
+        [1, 2, 3, 5],
+    )
+
+
+def test_the_commands_take_class_labels_for_classification(tmp_path, command):
+    rows = [{"file_name": name, "label": "cat"} for name in IMAGES]
+    write(tmp_path, {"metadata.jsonl": json_lines(*rows), **IMAGES})
+    assert "Classification" in command("preview", ".", "-o", "a.png", "--size", 32)[1]
+
+
 def test_the_real_metadata_file(shared):
     data = ef.load_dataset(shared / "hf/objects_organoids", classes=["organoid"])
     assert (len(data), len(data.objects), data.ids[0]) == (1642, 13004, 63)
@@ -132,6 +155,14 @@ def test_shards_are_read_in_any_order(shards, suffix):
     assert_rows(ef.load_dataset(root / f"data/*1-of-00002{suffix}"), range(7, 12))
     (root / f"data/train-00001-of-00002{suffix}").unlink()
     assert_rows(load_with_problems(root, ["missing_shard"]), range(7))
+
+
+@pytest.mark.framework
+def test_remote_parquet_is_read(shards, tmp_path):
+    import fsspec
+
+    fsspec.filesystem("memory").put(str(shards()), f"/{tmp_path.name}", recursive=True)
+    assert_rows(ef.load_dataset(f"memory://{tmp_path.name}"), range(12))
 
 
 @pytest.mark.framework

@@ -56,7 +56,9 @@ def test_what_is_left_out_is_reported(tmp_path):
 
 
 def test_flags_alone_are_the_classes_of_whole_images(tmp_path):
-    data = ef.load_dataset(folder(tmp_path, flags={"day": False, "night": True}))
+    data = load_with_problems(
+        folder(tmp_path, flags={"day": False, "night": True}), ["image_labels"]
+    )
     assert (data.classes, data.objects.boxes.tolist()) == (("night",), [[0, 0, 60, 40]])
 
 

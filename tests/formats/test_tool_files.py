@@ -60,7 +60,7 @@ def test_label_studios_results(tmp_path):
     ],
 )
 def test_tags_alone_are_the_classes_of_whole_images(tmp_path, name, text):
-    data = ef.load_dataset(write(tmp_path, {name: text, "a.jpg": None}) / name)
+    data = load_with_problems(write(tmp_path, {name: text, "a.jpg": None}) / name, ["image_labels"])
     assert (data.classes[data[0].labels[0]], data[0].boxes.tolist()) == ("cat", [[0, 0, 60, 40]])
 
 

@@ -47,6 +47,8 @@ def read(request: Request) -> Contents:
     gatherer = Gatherer(file, place, in_pixels=True)
     sizes = [written_size(*_numbers(image, "height", "width")) for image in images]
     are_labels = not any(shape.tag in _AREAS for image in images for shape in image)
+    if are_labels and root.find("image/tag") is not None:
+        gatherer.log.add("image_labels", "the images", "none has a shape; read <tag> as a label.")
     for item, (image, size) in enumerate(zip(images, sizes, strict=True)):
         if size == UNKNOWN_SIZE:
             message = "no usable width and height; they will be read from the image."

@@ -12,7 +12,7 @@ from evenfeed.formats.discovery.sniffing import Signature
 
 TABLE_SUFFIXES = (".parquet", ".pq", ".arrow")
 NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
-_FILE_NAME = Signature(rb"(?i)file_?name")
+_FILE_NAME = Signature(rb"(?i)file[ _-]?name")
 _BOX_COLUMNS = Signature(rb"(?i)\b(x_?min|x1|b?box)\b")
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import as_int64, id_array
+from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.problems import Place
 from evenfeed.display import progress
 from evenfeed.formats.conventions import (
@@ -148,7 +149,7 @@ def _number(value: Any) -> float:
 
 def _key(value: Any) -> str | int | None:
     if isinstance(value, str):
-        return value.strip() or None
+        return plain_id(unicodedata.normalize("NFC", value).strip()) if value.strip() else None
     return int(value) if isinstance(value, bool) else as_int64(value)
 
 
@@ -219,7 +220,7 @@ def _sizes(rows: Rows, count: int) -> list[Size]:
 def _ids(rows: Rows, names: list[str], count: int) -> NDArray[Any]:
     """`image_id` or `id` if it tells the rows apart, else their files' names or their numbers."""
     for path in filter(None, map(rows.find, ("(image|img)id", "id"))):
-        ids = [value for value in rows.values(path) if type(value) in (int, str)]
+        ids = [plain_id(value) for value in rows.values(path) if type(value) in (int, str)]
         if len(set(map(str, ids))) == count:
             return id_array(ids)
     return ids_of_files(names) if names else np.arange(count)

@@ -12,7 +12,7 @@ from evenfeed.data.problems import Place
 from evenfeed.formats.documents import parse_json
 from evenfeed.images.stores import ImageStore
 from evenfeed.labels.columns import is_label_name, plain
-from evenfeed.labels.files.csv_files import read_sheet
+from evenfeed.labels.files.csv_files import read_sheet, width_of
 from evenfeed.labels.files.text import numbered_lines
 
 Path = tuple[str, ...]
@@ -62,6 +62,11 @@ class Rows:
             named = [p for p in near if is_label_name(p[-1]) or _LABEL.fullmatch(plain(p[-1]))]
             usual = [p for p in declared or named if p[-1] in ("label", "labels", "category")]
             options = usual if len(usual) == 1 else declared or named
+        if not self.paths:
+            raise DataError(
+                f"{self.origin} has only images. Add a column `label` or `objects`; columns of "
+                "label maps are not supported."
+            )
         if len(options) != 1:
             raise DataError(
                 f"{self.origin}: which column holds the classes? Pass column= with one of "
@@ -93,6 +98,12 @@ def metadata_rows(file: str) -> Rows:
     if storage.suffix_of(file) == ".csv":
         (header, *cells), (_, *lines), _ = read_sheet(file, text, lambda c: plain(c) == "filename")
         names = [name.strip() for name in header]
+        for row, line in zip(cells, lines, strict=True):
+            if width_of(row) > width_of(header):
+                raise DataError(
+                    f"{file}, line {line}: {checks.show(list(row))} has more cells than the header. "
+                    "Quote any that has a separator."
+                )
         records = [
             {name: plain_id(cell.strip()) for name, cell in zip(names, row, strict=False) if name}
             for row in cells

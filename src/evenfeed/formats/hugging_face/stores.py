@@ -24,6 +24,7 @@ from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 2**20
+_FOOTER_BYTES = 2**16
 _unpacking: dict[str, threading.Lock] = {}
 if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it does not have.
     os.register_at_fork(after_in_child=_unpacking.clear)
@@ -106,9 +107,16 @@ class ArrowImages(_ImageColumn):
         return chunks[number][item - starts[number]].as_py()
 
 
+def footer_digest(file: str) -> str:
+    """The end of a Parquet file says where all its parts are, and is the same on every machine."""
+    start = max(storage.size_of(file) - _FOOTER_BYTES, 0)
+    return hashlib.sha256(storage.read(file, start, _FOOTER_BYTES)).hexdigest()
+
+
 class RowGroup(NamedTuple):
     file: str
-    stamp: str
+    footer: str
+    """The file's `footer_digest` when it was loaded."""
     number: int
     first_row: int
     rows: int
@@ -156,7 +164,8 @@ class ParquetImages(_ImageColumn):
         return _entry(*self._copies[number], row)
 
     def _copy_of(self, group: RowGroup) -> tuple[str, NDArray[np.int64]]:
-        key = hashlib.sha256(ascii((group, self.column)).encode()).hexdigest()[:32]
+        identity = group, self.column, storage.stamp(group.file)
+        key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
         copy = cache_folder() / "parquet" / key
         with _unpacking.setdefault(key, threading.Lock()):
             if (offsets := _offsets_in(copy, group.rows)) is None:
@@ -181,7 +190,7 @@ class ParquetImages(_ImageColumn):
     def _images_in(self, group: RowGroup) -> Iterator[Any]:
         import pyarrow.parquet as pq
 
-        if storage.stamp(group.file) != group.stamp:
+        if footer_digest(group.file) != group.footer:
             raise DataError(f"{group.file} has changed since it was loaded. Load it again.")
         with storage.opened(group.file) as stream, arrow_errors(group.file):
             file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)

@@ -20,6 +20,7 @@ from evenfeed.formats.hugging_face.stores import (
     RowGroup,
     arrow_errors,
     bytes_of,
+    footer_digest,
 )
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import DecodeRule, ImageFiles, ImageSelection, ImageStore
@@ -198,8 +199,8 @@ def _parquet_rows(request: Request, shards: Sequence[str]) -> Rows:
     for file, schema, footer in zip(shards, schemas, footers, strict=True):
         _refuse_other_schema(file, schema, shards[0], schemas[0])
         counts = [footer.row_group(n).num_rows for n in range(footer.num_row_groups)]
-        stamp, firsts = storage.stamp(file), itertools.accumulate(counts, initial=0)
-        groups += [RowGroup(file, stamp, n, next(firsts), rows) for n, rows in enumerate(counts)]
+        digest, firsts = footer_digest(file), itertools.accumulate(counts, initial=0)
+        groups += [RowGroup(file, digest, n, next(firsts), rows) for n, rows in enumerate(counts)]
         starts.append(starts[-1] + sum(counts))
     with arrow_errors(shards[0]):
         rows, column = _rows(shards[0], schemas[0], load, place)

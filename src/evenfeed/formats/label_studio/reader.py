@@ -96,6 +96,8 @@ def read(request: Request) -> Contents:
         sizes.append(max(sides, default=UNKNOWN_SIZE))
         _add_results(gatherer, item, last.result, sizes[-1], are_labels)
 
+    if are_labels and gatherer.keys:
+        gatherer.log.add("image_labels", "the tasks", "none has a shape; read choices as labels.")
     classes = set(gatherer.keys)
     if request.classes is None:
         for other in sibling_sources(request.listing, request.source, LABEL_STUDIO):

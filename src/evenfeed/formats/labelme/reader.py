@@ -1,6 +1,7 @@
 """The reader of LabelMe folders. Shapes with one label and one `group_id` are one object."""
 
 import posixpath
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -90,7 +91,7 @@ def _kind(shape: Shape) -> str:
 
 
 def _label(shape: Shape) -> str:
-    return "" if shape.label is None else str(shape.label).strip()
+    return "" if shape.label is None else unicodedata.normalize("NFC", str(shape.label)).strip()
 
 
 def _flags(file: LabelMeFile) -> list[str]:
@@ -101,6 +102,8 @@ def _add_flags(
     gatherer: Gatherer, flags: list[list[str]], sizes: list[Size], are_labels: bool
 ) -> None:
     """Flags are how LabelMe classifies whole images."""
+    if are_labels:
+        gatherer.log.add("image_labels", "the files", "none has a shape; read 'flags' as labels.")
     for item, (own, (height, width)) in enumerate(zip(flags, sizes, strict=True)):
         if own and not are_labels:
             gatherer.note("unread_field", item, WHOLE_ITEM, "'flags' are set; left them out.")

@@ -22,8 +22,10 @@ from benchmarks.detectors import (
     yolo_ranks,
     yolo_resuming,
 )
+from benchmarks.exchange import duplicate_scale, duplicates, save_memory
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil
+from benchmarks.importing import many_boxes, many_labels, table_epochs
 from benchmarks.label_maps import large_crops, pixel_counts, segmentation
 from benchmarks.lengths import length_scale, lengths
 from benchmarks.likeness import likeness
@@ -65,9 +67,15 @@ BY_FOLDER = {
         first_run,
         reading,
         inspecting,
+        save_memory,
+        duplicates,
+        duplicate_scale,
         yolo_labels,
         growth,
         tfrecords,
+        table_epochs,
+        many_boxes,
+        many_labels,
         s3,
         cached,
         ray,

@@ -51,6 +51,11 @@ def data(_):
     return {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
 
 
+def exporting(_):
+    exports.yolo_project(Path("aquarium"))
+    exports.as_voc(DATA, Path("more_fish"))
+
+
 def formats(stack):
     from tests.s3_server import S3Server
 
@@ -85,6 +90,23 @@ def segmentation(_):
         files = {f"train/{n}.jpg": None, f"trainannot/{n}.png": encoded(classes, "PNG")}
         exports.write(Path("camvid"), files)
     exports.write(Path("lanes"), {"images/a.jpg": None, "masks/a.png": encoded(classes > 0, "PNG")})
+
+
+def importing(_):
+    from tests import imports
+
+    files = {"photos/a.json": imports.labelme_file(imports.shape()), "photos/a.jpg": None}
+    files |= {"signs/train/_annotations.csv": imports.TABLE}
+    files |= {"cells.csv": imports.TABLE.replace("class", "cell_type")}
+    files |= {f"{at}{name}": None for at in ("", "signs/train/") for name in imports.IMAGES}
+    files |= {
+        "helmets/data/train-00000-of-00001.parquet": imports.table_bytes(imports.image_rows(4))
+    }
+    exports.write(Path(), files)
+    import datasets
+
+    rows = datasets.Dataset.from_parquet("helmets/data/*.parquet", cache_dir="cache")
+    return {"hub_dataset": datasets.DatasetDict(train=rows)}
 
 
 def augmentation(_):

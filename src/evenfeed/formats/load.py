@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from evenfeed.core import checks, storage
@@ -12,21 +13,36 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
+from evenfeed.formats.box_tables import reader as box_tables
+from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
-from evenfeed.formats.coco.evidence import COCO
-from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
+from evenfeed.formats.coco.evidence import COCO, is_coco_named_yaml
+from evenfeed.formats.conventions import BOX_FORMATS
+from evenfeed.formats.cvat import reader as cvat
+from evenfeed.formats.cvat.evidence import CVAT
+from evenfeed.formats.discovery.answers import Absent, Answer, Found
 from evenfeed.formats.discovery.choice import choose_split
-from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.dota import reader as dota
 from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.hugging_face import reader as hugging_face
+from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
+from evenfeed.formats.hugging_face.splits import chosen_splits
+from evenfeed.formats.kitti import reader as kitti
+from evenfeed.formats.kitti.evidence import KITTI
+from evenfeed.formats.label_studio import reader as label_studio
+from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
+from evenfeed.formats.labelme import reader as labelme
+from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.masks import reader as label_maps
 from evenfeed.formats.masks.evidence import MASKS, photo_folders, sources_in
 from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.request import Request
+from evenfeed.formats.splits import chosen_sources, every_source, read_joined
 from evenfeed.formats.tfrecord import reader as tfrecord
 from evenfeed.formats.tfrecord.evidence import TFRECORD
 from evenfeed.formats.voc import reader as voc
@@ -35,6 +51,7 @@ from evenfeed.formats.yolo import reader as yolo
 from evenfeed.formats.yolo.evidence import YOLO
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stores import fit_range
+from evenfeed.labels.hugging_face import is_hugging_face
 
 # Messages name the formats in this order.
 _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
@@ -45,6 +62,12 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (CLASS_FOLDERS, class_folders.read),
     (DOTA, dota.read),
     (MASKS, label_maps.read),
+    (LABELME, labelme.read),
+    (BOX_TABLES, box_tables.read),
+    (HUGGING_FACE, hugging_face.read),
+    (CVAT, cvat.read),
+    (LABEL_STUDIO, label_studio.read),
+    (KITTI, kitti.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 _READERS = {evidence.format: read for evidence, read in _FORMATS}
@@ -54,7 +77,7 @@ Colour = tuple[int, int, int]
 
 
 def load_dataset(
-    path: Path,
+    path: Path | Any,
     *,
     split: str | None = None,
     images: Path | None = None,
@@ -68,22 +91,27 @@ def load_dataset(
     value_range: tuple[float, float] | str | None = None,
     flip_order: Iterable[int] | None = None,
     ignore_as_crowd: bool = False,
+    column: str | None = None,
+    box_format: str | None = None,
 ) -> Dataset:
     """Read a dataset's annotations. No photo is decoded until it is used.
 
     Args:
-        path: An annotation file, a folder to search, or a glob of TFRecord shards; local, or an
-            fsspec URL. In a folder the shallowest match wins.
+        path: An annotation file, a folder to search, or a glob of TFRecord or Parquet shards;
+            local, or an fsspec URL. In a folder the shallowest match wins. It may also be a
+            Hugging Face `Dataset` or `DatasetDict`.
         split: Which split to take, if there are several. "train" finds "train2017", and
-            "val", "valid" and "validation" mean the same.
+            "val", "valid" and "validation" mean the same. "all" joins every split.
         images: The image folder. By default it is looked for beside the annotations.
         format: "coco" (LVIS too), "yolo", "voc", "tfrecord", "folder" (a subfolder per class),
-            "dota" or "masks" (label maps). By default it is detected.
+            "dota", "masks" (label maps), "labelme", "csv" (a row per box), "huggingface", "cvat",
+            "labelstudio" or "kitti". By default it is detected.
         classes: Class names that fix the order of labels, such as `train.classes`. Objects of
             other classes are dropped and reported. For label maps whose files name no classes, a
             list names the values from 0 up, and a dict gives each name's value or colour.
         exif: "apply" or "ignore" an image's EXIF orientation, where its annotated size does not
-            settle the matter. The default is "apply" for YOLO and class folders, else "ignore".
+            settle the matter. The default is "apply" for YOLO, class folders, LabelMe, CVAT, Label
+            Studio and Hugging Face, else "ignore".
         strict: Raise on the problems that would otherwise be repaired, and listed in `problems`.
         masks: The folder of the label maps, if it is not found.
         void: The value or colour of a label map's pixels that have no class. By default 255,
@@ -94,6 +122,10 @@ def load_dataset(
         flip_order: For each keypoint, the one that takes its place in a mirror. By default it
             comes from the file's `flip_idx`, or from names with left and right.
         ignore_as_crowd: Make a crowd of each COCO annotation whose `ignore` is set.
+        column: The column of the classes in a box table or a Hugging Face dataset, if its name
+            does not give it away.
+        box_format: "xywh", "xyxy", "cxcywh" or "yxyx": what the four numbers of a box mean in
+            those two formats, where neither the columns' names nor the numbers settle it.
 
     Raises:
         DataError: If the annotations cannot be found or read.
@@ -112,30 +144,60 @@ def load_dataset(
         value_range=value_range,
         flip_order=flip_order,
         ignore_as_crowd=ignore_as_crowd,
+        column=column,
+        box_format=box_format,
     )
     announce(data.problems, strict=strict)
     return data
 
 
-def load_quietly(path: Path, **arguments: Any) -> Dataset:
-    """`load_dataset` without its warning, for callers that report the `problems` themselves."""
-    path = checks.location("path", path)
-    given = {name: value for name, value in arguments.items() if value is not None}
-    if isinstance(given.get("classes"), Mapping):
-        given["legend"] = given.pop("classes")
-    given |= {name: check(name, given[name]) for name, check in _CHECKS.items() if name in given}
+def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: Any) -> Dataset:
+    """`load_dataset` without its warning, for callers that report the `problems` themselves.
+
+    `found` is one of the answers of `find_splits`, and takes the place of the search.
+    """
+    location = None if is_hugging_face(path) else checks.location("path", path)
+    given = _checked(arguments)
     conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
-    listing = Listing.refreshed(path, given.get("images"), given.get("masks"))
-    found = require_found(_find(listing, path, given))
-    _refuse_idle_arguments(given, found)
-    passed = {name: given[name] for name in _FOR_READERS if name in given}
-    contents = _READERS[found.format](Request(found.source, listing, conversion, **passed))
+    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
+    passed = {name: given[name] for name in (*_FOR_READERS, *_FOR_TABLES) if name in given}
+    if location is None:
+        datasets = chosen_splits(path, given.get("split"), given.get("format"))
+        sources = [Found("huggingface", Source(_IN_MEMORY, split)) for split in datasets]
+    else:
+        passed["root"] = location if storage.is_folder(location) else None
+        find = partial(_find, listing, location, given)
+        sources = [found] if found else chosen_sources(find, given.get("split"))
+    _refuse_idle_arguments(given, found := sources[0])
+
+    def read(each: Found) -> Contents:
+        request = Request(each.source, listing, conversion, **passed)
+        if location is None:
+            return hugging_face.read_dataset(request, datasets[each.source.split])
+        return _READERS[each.format](request)
+
+    contents = read_joined(sources, read)
     if conversion and conversion.is_auto:
         fit_range(conversion, contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
     contents = replace(contents, format=found.format, skeleton=skeleton)
     problems = (*doubts(contents, "classes" in given), *contents.problems)
     return Dataset(replace(contents, problems=problems))
+
+
+def find_splits(path: Path, **arguments: Any) -> list[Found]:
+    """The sources that `load_dataset` would read or, without a split, those of all splits."""
+    location, given = checks.location("path", path), _checked(arguments)
+    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
+    find = partial(_find, listing, location, given)
+    return chosen_sources(find, given["split"]) if "split" in given else every_source(find(None))
+
+
+def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if isinstance(given.get("classes"), Mapping):
+        given["legend"] = given.pop("classes")
+    return given | {n: check(n, given[n]) for n, check in _CHECKS.items() if n in given}
 
 
 def _folder(name: str, value: object) -> str:
@@ -153,15 +215,20 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "exif": lambda name, value: checks.choice(name, value, ("apply", "ignore")),
     "void": checked_code,
     "ignore_as_crowd": checks.flag,
+    "column": lambda name, value: checks.instance(name, value, str, "a column's name"),
+    "box_format": lambda name, value: checks.choice(name, value, BOX_FORMATS),
     "images": _folder,
     "masks": _folder,
 }
 _FOR_READERS = ("images", "classes", "exif", "legend", "void", "ignore_as_crowd")
+_IN_MEMORY = "The Hugging Face dataset"
+_FOR_TABLES = ("column", "box_format")
 _ONLY_FOR = {"masks": "masks", "void": "masks", "legend": "masks", "ignore_as_crowd": "coco"}
 
 
-def _find(listing: Listing, path: str, given: dict[str, Any]) -> Answer:
-    split, format, images, masks = map(given.get, ("split", "format", "images", "masks"))
+def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None) -> Answer:
+    format, images, masks = map(given.get, ("format", "images", "masks"))
+    format = format or ("coco" if is_coco_named_yaml(path) else None)
     if masks is None or format not in (None, "masks"):
         answer = discover(listing, path, EVIDENCE, split=split, format=format)
         is_mask_folder = format == "masks" and images and storage.is_folder(path)
@@ -188,4 +255,10 @@ def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
             raise ArgumentError(
                 f"{argument} is for the format {format!r}, and {found.source.path} is read as "
                 f"{found.format!r}. Leave it out, or pass format={format!r}."
+            )
+    for name in _FOR_TABLES:
+        if name in given and found.format not in ("csv", "huggingface"):
+            raise ArgumentError(
+                f"{name} is for the formats 'csv' and 'huggingface', and {found.source.path} is "
+                f"read as {found.format!r}. Leave it out, or pass one of them as format=."
             )

@@ -94,6 +94,8 @@ def _discover_in_file(
         Found(each.format, each.source._replace(path=file, is_folder=False, is_series=False))
         for each in _recognise(listing, [alone], formats)
     ]
+    imported = {each.format for each in formats if each.stage is Stage.IMPORTED}
+    candidates = [each for each in candidates if each.format not in imported] or candidates
     if not candidates:
         suffix = storage.suffix_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
@@ -119,7 +121,10 @@ def _discover_shards(
             f"{pattern} is a glob, which chooses TFRecord shards itself. "
             "Leave split= and format= out, or give a folder."
         )
-    if storage.suffix_of(shards[0]) in other_suffixes:
+    suffix = storage.suffix_of(shards[0])
+    if own := [each for each in sharded if suffix in each.suffixes]:
+        return Found(own[0].format, Source(shards[0], "all", shards=shards))
+    if suffix in other_suffixes:
         return Absent(
             f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord shards. Give one "
             "annotation file, or the dataset's folder."

@@ -9,7 +9,7 @@ from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 SIDECARS = "its images have files of their own names beside them"
 _SIDECAR_ADVICE = (
-    "The files beside the images are of a kind that is not supported, such as LabelMe's. "
+    "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
     "Export them as COCO, or pass format='folder' to take the folders as classes."
 )
 
@@ -60,7 +60,10 @@ def _format_list(formats: Sequence[Evidence]) -> str:
 
 def _advice(suffixes: set[str]) -> str:
     if suffixes & {".csv", ".tsv"}:
-        return "CSV tables are not supported as annotations; ef.load_labels reads their labels."
+        return (
+            "CSV tables without the columns xmin, ymin, xmax and ymax are not supported as "
+            "annotations; ef.load_labels reads their labels."
+        )
     if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
         return "Archives are not supported: unpack them."
     if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:

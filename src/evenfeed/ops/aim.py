@@ -54,7 +54,7 @@ class Aim(ListOp):
         contents, purpose = setting.contents, setting.purpose(Purpose.AIM)
         # NumPy's power may round by the array's length.
         weights = np.array([max(count, 1) ** -self.power for count in _class_counts(contents)])
-        samples = contents.label_maps and PixelSamples.of_files(contents.label_maps)
+        samples = PixelSamples.of_files(contents.label_maps) if contents.label_maps else None
         return _Aim(self.p, weights, samples, purpose, self.until)
 
 

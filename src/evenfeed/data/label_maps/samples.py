@@ -64,7 +64,7 @@ class PixelSamples(Table):
 
 
 def _encoded(classes: NDArray[np.int16]) -> bytes:
-    flat = np.require(classes, np.int16, "CW").reshape(-1)
+    flat = np.require(classes, np.int16, ["C", "W"]).reshape(-1)
     rows = np.zeros((int(flat.max()) + 1, 2 + SAMPLES), np.uint32)
     _sample(rows, flat)
     return rows[rows[:, 1] > 0].astype("<u4").tobytes()

@@ -70,10 +70,12 @@ def summaries(
     """
     paths = [*map(maps.path, range(len(maps)))]
     endings = repeat("") if variants is None else (f"\0{variant}" for variant in variants)
-    names = [path and os.fsencode(path + end) for path, end in zip(paths, endings, strict=False)]
+    names = [
+        os.fsencode(path + end) if path else b"" for path, end in zip(paths, endings, strict=False)
+    ]
     file = _cache_file(folder, next(filter(None, names), b""))
     known, stamps = _read(file), [*storage.each(_stamp, paths, is_remote=maps.is_remote)]
-    entries = [known.get(name or b"", ("", 0, 0, b"")) for name in names]
+    entries = [known.get(name, ("", 0, 0, b"")) for name in names]
     stale = [n for n, stamp in enumerate(stamps) if not stamp or entries[n][0] != stamp]
     if stale:
         if len(stale) > _MANY:

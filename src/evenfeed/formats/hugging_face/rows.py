@@ -101,8 +101,8 @@ def metadata_rows(file: str) -> Rows:
         for row, line in zip(cells, lines, strict=True):
             if width_of(row) > width_of(header):
                 raise DataError(
-                    f"{file}, line {line}: {checks.show(list(row))} has more cells than the header. "
-                    "Quote any that has a separator."
+                    f"{file}, line {line}: {checks.show(list(row))} has more cells than the "
+                    "header. Quote any that has a separator."
                 )
         records = [
             {name: plain_id(cell.strip()) for name, cell in zip(names, row, strict=False) if name}

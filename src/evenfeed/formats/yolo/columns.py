@@ -102,7 +102,7 @@ def _with_many_more(table: Table, example: str) -> Columns:
     if rest.shape[1] == 2 and _are_whole(rest[:, 1]) and rest[:, 1].max() > 1:
         return Columns(are_boxes=True)  # A tracker writes a confidence and an id.
     shapes = [(rest.shape[1] // values, values) for values in (3, 2) if not rest.shape[1] % values]
-    fitting = []
+    fitting: list[str] = []
     for count, values in shapes:
         points = rest.reshape(-1, count, values)
         has_flags = values == 3 and np.isin(points[..., 2], (0, 1, 2)).all()

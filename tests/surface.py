@@ -6,9 +6,11 @@ Whatever a release has listed is promised, so no line may go, or change what it 
 import dataclasses
 import inspect
 import sys
+import warnings
 from types import ModuleType
 from typing import NoReturn
 
+import numpy as np
 import typer.main
 
 import evenfeed as ef
@@ -44,6 +46,17 @@ def examples():
     data = ef.Dataset.from_arrays([b""] * 2, labels=["a", "b"])
     loader = ef.Loader(data, ef.recipes.Classification(), 1)
     strategy = ef.Shuffle(ef.Labels({"a": ["x"]}))
+    boxes = ef.Dataset.from_arrays(
+        [np.zeros((9, 9, 3), "u1")], labels=[[0]], boxes=[[[0, 0, 5, 5]]]
+    )
+    result = {
+        "image_id": 0,
+        "category_id": int(boxes.class_ids[0]),
+        "bbox": [0, 0, 5, 5],
+        "score": 1,
+    }
+    with warnings.catch_warnings(action="ignore"):  # One object is too few to trust.
+        scores = ef.evaluate([result], boxes)
     return [
         *(data, data[0], data.objects, Problem("", "", "", ""), ef.Labels(data)),
         *(each(data) for each in (ef.Balanced, ef.Capped, ef.RepeatFactor, ef.Sequential)),
@@ -51,6 +64,7 @@ def examples():
         *(ef.BatchSampler(strategy, 1), ef.IndexSampler(strategy), loader, loader.stats),
         *(getattr(ef.recipes, name)() for name in ef.recipes.__all__),
         *(ef.Anchors(), ef.Augment(), ef.Reservoir(1), ef.BalancedReservoir(1)),
+        *(ef.KFold(), ef.LengthSampler(strategy, [1], 1), scores),
         *(pool := ef.Pool("", label="a"), ef.load_pool(pool, data)),
     ]
 

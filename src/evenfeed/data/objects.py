@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core.table import Table
 from evenfeed.data.keypoints import no_keypoints
 from evenfeed.data.masks.store import Masks
-from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.data.problems import Place, ProblemLog, Suspect
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -157,6 +157,7 @@ def repair_boxes(
     where: Callable[[int], str | Place],
     *,
     in_pixels: bool = True,
+    suspect: Callable[[int], Suspect] | None = None,
 ) -> None:
     """In place, put swapped corners in order and clear `keep` for boxes that cover nothing.
 
@@ -166,7 +167,9 @@ def repair_boxes(
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
         for row in np.flatnonzero(rows & keep).tolist():
-            log.add(kind, where(row), message.format(boxes[row].tolist()))
+            box = boxes[row].tolist()
+            about = suspect(row)._replace(box=box) if suspect else None
+            log.add(kind, where(row), message.format(box), about)
 
     def drop(rows: NDArray[np.bool_], kind: str, fault: str) -> None:
         report(rows, kind, f"the box (x0, y0, x1, y1) = {{}} {fault}; dropped the object.")

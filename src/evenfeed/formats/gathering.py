@@ -16,7 +16,7 @@ from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
 from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
-from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.data.problems import Place, ProblemLog, Suspect
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
 
@@ -134,8 +134,10 @@ class Gatherer:
         self._masks.append(mask)
         self._mask_kinds.append(mask_kind)
 
-    def drop(self, kind: str, item: int, number: int, fault: str) -> None:
-        self.log.add(kind, self.place(item, number), f"{fault}; dropped the object.")
+    def drop(self, kind: str, item: int, number: int, fault: str, key: Hashable = None) -> None:
+        """`key` is that of the object's class, if it has one."""
+        message = f"{fault}; dropped the object."
+        self.log.add(kind, self.place(item, number), message, Suspect(item, key))
 
     def note(self, kind: str, item: int, number: int, message: str) -> None:
         """A harmless habit, which becomes one problem however often it is noted."""
@@ -167,22 +169,31 @@ class Gatherer:
         for row in np.flatnonzero(labels < 0).tolist():
             key = keys[classes[row]]
             fault = f"{name_of[key]!r} is not in classes=" if key in name_of else None
-            self.drop("unknown_class", items[row], numbers[row], fault or f"no class is {key!r}")
+            fault = fault or f"no class is {key!r}"
+            self.drop("unknown_class", items[row], numbers[row], fault, key)
 
         def where(row: int) -> Place:
             return self.place(items[row], numbers[row])
 
-        keep = labels >= 0
+        def suspect(row: int) -> Suspect:
+            return Suspect(items[row], keys[classes[row]], boxes[row].tolist())
+
+        keep, firsts = labels >= 0, dict[str, Suspect]()
         extents = known[items] if self._in_pixels else np.ones((len(items), 2), np.int64)
-        repair_boxes(boxes, extents, keep, self.log, where, in_pixels=self._in_pixels)
+        repair_boxes(
+            boxes, extents, keep, self.log, where, in_pixels=self._in_pixels, suspect=suspect
+        )
         if clips:
             overhanging = (np.abs(boxes - 0.5) > 0.5 + _ROUNDING).any(axis=1) & keep
             for row in np.flatnonzero(overhanging).tolist():
                 message = "the box reaches out of its image; clipped it."
                 self.note("clipped_box", items[row], numbers[row], message)
+                if not firsts:
+                    firsts["clipped_box"] = suspect(row)
             boxes.clip(0, 1, out=boxes)
         for (kind, message), (item, number, count) in self._habits.items():
-            self.log.add_first(kind, self.place(item, number), count, message)
+            first = firsts.get(kind, Suspect(item))
+            self.log.add_first(kind, self.place(item, number), count, message, first)
 
         rows = np.flatnonzero(keep)
         lacks_area = keep & ~(np.isfinite(area) & (area >= 0))
@@ -208,4 +219,5 @@ class Gatherer:
         )
         parts = self.log.file, ids, images, known, names, class_ids, objects
         skeleton = skeleton and replace(skeleton, fault=skeleton.fault or self.keypoint_fault)
-        return Contents(*parts, tuple(self.log.problems), skeleton=skeleton)
+        problems = self.log.with_culprits(images.name, name_of, in_pixels=self._in_pixels)
+        return Contents(*parts, problems, skeleton=skeleton)

@@ -67,7 +67,7 @@ def add_parts(
     elif polygons:
         mask = msgspec.json.encode([polygon.ravel().tolist() for polygon in polygons])
     if not corners:
-        gatherer.drop("empty_box", item, number, "its mask has no pixel in the image")
+        gatherer.drop("empty_box", item, number, "its mask has no pixel in the image", key)
         return
     points = np.concatenate(corners)
     box = [*points.min(axis=0), *points.max(axis=0)]

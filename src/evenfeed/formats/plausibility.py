@@ -8,13 +8,13 @@ import numpy as np
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Problem
-from evenfeed.display import wording
 
 _DROPPED = "dropped the object."
 _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
 _TYPED_FOR_EACH_OBJECT = ("labelme", "csv", "huggingface", "kitti")
 _NEARLY_ALL = 0.9
 _ENOUGH = 10
+_MOST_NAMES = 12
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 
 
@@ -42,7 +42,8 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
             "If so, give the images and their labels to Dataset.from_arrays.",
         )
-    if contents.format in _TYPED_FOR_EACH_OBJECT and (twins := _spelled_alike(contents.classes)):
+    if contents.format in _TYPED_FOR_EACH_OBJECT and (groups := spelled_alike(contents.classes)):
+        twins = groups[0]
         yield problem(
             "similar_classes",
             f"{twins[0]!r} and {twins[1]!r} are read as two classes. If they are one, spell them "
@@ -57,22 +58,26 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
         first, last = (int(re.sub(r"\D", "", each)) for each in (ordered[0], ordered[-1]))
         is_range = last - first + 1 == len(ordered)
         listed = f"[{pattern} for n in range({first}, {last + 1})]"
+        if not is_range and len(ordered) <= _MOST_NAMES:
+            listed = repr(list(ordered))
+        elif not is_range:
+            digits = f"name[{len(match[1])}:]" if match and match[1] else "name"
+            listed = f"sorted(data.classes, key=lambda name: int({digits}))"
         yield problem(
             "numbered_classes",
             f"the classes are sorted as text, as in torchvision, so {name!r} has the label "
             f"{contents.classes.index(name)}. For the order of their numbers, pass "
-            f"classes={listed if is_range else f'[{wording.some([*map(repr, ordered)], 12)}]'}.",
+            f"classes={listed}.",
         )
 
 
-def _spelled_alike(names: tuple[str, ...]) -> tuple[str, str] | None:
-    """They are never merged, because "K" and "k" can be two chess pieces."""
-    seen: dict[str, str] = {}
+def spelled_alike(names: tuple[str, ...]) -> list[list[str]]:
+    """Groups of such names. They are never merged, because "K" and "k" can be two chess pieces."""
+    groups: dict[str, list[str]] = {}
     for name in names:
         loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if (other := seen.setdefault(loosely, name)) != name:
-            return other, name
-    return None
+        groups.setdefault(loosely, []).append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _by_number(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.contents import Contents
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import Culprit, Problem
 
 _RARE = 0.005
 _SOLID = 3
@@ -23,14 +23,16 @@ def stray_classes(contents: Contents) -> list[Problem]:
     for row in order[np.unique(labels[order], return_index=True)[1]].tolist():
         item, label = int(offsets.searchsorted(row, "right")) - 1, labels[row]
         is_rare = pixels[row] < max(_RARE * contents.sizes[item].prod(), _SOLID**2)
-        if is_rare and not _has_solid_square(maps.read(item) == label):
+        if is_rare and not _has_solid_square(mask := maps.read(item) == label):
             message = (
                 f"occurs only as stray pixels, {pixels[labels == label].sum():,} in all, which "
-                "strategies would take for a rare class. Drop it with data.remap, or make the maps "
-                "again without smoothing."
+                "strategies would take for a rare class. Drop the class, or make the maps again "
+                "without smoothing."
             )
             where = f"class {contents.classes[label]!r}"
-            problems.append(Problem("stray_pixels", maps.name(item), where, message))
+            box = region_box(mask, _SOLID**2)
+            culprit = Culprit(contents.name(item), contents.classes[label], box)
+            problems.append(Problem("stray_pixels", maps.name(item), where, message, culprit))
     return problems
 
 

@@ -1,6 +1,5 @@
 """What `inspect` finds, as plain values: its JSON, and the source of its other views."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
 from evenfeed.display import wording
 from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
@@ -40,7 +39,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             for name, (objects, items) in zip(labels.classes, counts, strict=True)
         ],
         "unused_classes": subject.unused,
-        "problems": [dataclasses.asdict(problem) for problem in problems],
+        "problems": list(map(_record, problems)),
         "strategies": [describe(trial, subject) for trial in trials.values()],
         "ops": [
             each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
@@ -53,6 +52,18 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             "code": advice.code,
             "ops": list(advice.ops),
         },
+    }
+
+
+def _record(problem: Problem) -> dict[str, str | None]:
+    culprit = culprit_of(problem)
+    return {
+        "kind": problem.kind,
+        "file": problem.file,
+        "where": problem.where,
+        "message": problem.message,
+        "image": storage.split_query(culprit.image)[0] or None,
+        "class": culprit.class_name or None,
     }
 
 
@@ -103,20 +114,23 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
 
     def check(item: int) -> Problem | None:
         source, kind = source_of(data[item]), "unreadable_image"
+        culprit = Culprit(source.name)
         try:
             source.picture()
             kind = "unreadable_mask"
             if source.contents.label_maps:
                 source.label_map()
-            for number in range(len(source.labels)):
+            boxes = source.boxes().tolist()
+            for number, label in enumerate(source.labels.tolist()):
+                culprit = Culprit(source.name, data.classes[label], boxes[number])
                 source.patches([number])
         except DataError as error:
             if isinstance(error.__cause__, FileNotFoundError):
                 message = (
                     "no such file. If the images are in another folder, name it with --images."
                 )
-                return Problem("missing_image", source.name, f"item {item}", message)
-            return Problem(kind, source.name, f"item {item}", str(error))
+                return Problem("missing_image", source.name, f"item {item}", message, culprit)
+            return Problem(kind, source.name, f"item {item}", str(error), culprit)
         return None
 
     results = read_each(check, range(len(data)), data)

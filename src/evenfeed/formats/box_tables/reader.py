@@ -75,7 +75,8 @@ def read(request: Request) -> Contents:
             gatherer.drop("unknown_class", item, row, "no class")
         elif not _is_background(table, row, label):
             cells = checks.show([table.rows[row][at] for at in table.columns.box])
-            gatherer.drop("missing_box", item, row, f"{cells} is not a box of four numbers")
+            fault = f"{cells} is not a box of four numbers"
+            gatherer.drop("missing_box", item, row, fault, key_of.get(label))
     _note_unread(table, gatherer)
     ids = ids_of_files(with_suffixes)
     return gatherer.finish(ids, images, declared, request.classes, sizes=sizes)

@@ -1,7 +1,7 @@
 """From a COCO file's annotation records to an object table."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import bounding_box
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
-from evenfeed.data.problems import ProblemLog
+from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.schema import CategoryRecord, Id
 from evenfeed.formats.gathering import WHOLE_IMAGE
@@ -34,6 +34,10 @@ def read_objects(
 
     It uses up the columns of `records`.
     """
+
+    def suspect(row: int) -> Suspect:
+        return Suspect(items[row], ("label", labels.item(row)))
+
     keep = (items >= 0) & (labels >= 0)
     segmentations, extras = records.segmentations, records.extras
     are_labels = bool(records) and not (records.has_boxes or any(segmentations))
@@ -44,16 +48,18 @@ def read_objects(
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
         boxes, own_sizes = (
-            _boxes(records, keep, log),
+            _boxes(records, keep, log, suspect),
             np.vstack([sizes, [[-1, -1]]])[items],
         )
         _note_corners(boxes, own_sizes, keep, log)
-        repair_boxes(boxes, own_sizes, keep, log, records.place)
+        repair_boxes(boxes, own_sizes, keep, log, records.place, suspect=suspect)
         del own_sizes
 
     def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
         if not are_labels:
-            log.add_many(kind, "annotations", np.flatnonzero(rows & keep).tolist(), message)
+            log.add_many(
+                kind, "annotations", np.flatnonzero(rows & keep).tolist(), message, suspect
+            )
 
     area = records.area
     lacks_area = ~(np.isfinite(area) & (area >= 0)) | are_labels
@@ -63,7 +69,7 @@ def read_objects(
 
     if not any(record.frequency for record in categories):  # LVIS has no crowds.
         report(records.lacks_iscrowd, "missing_iscrowd", "no iscrowd; taken as 0.")
-    _check_own_ids(records.ids, log)
+    _check_own_ids(records.ids, log, suspect)
     extras.report(keep, log, but_ignore=ignore_as_crowd)
     is_crowd = records.is_crowd | (ignore_as_crowd and extras.ignored())
     kinds = np.full(len(records), MaskKind.COCO, np.uint8)
@@ -108,6 +114,7 @@ def _boxes(
     records: Annotations,
     keep: NDArray[np.bool_],
     log: ProblemLog,
+    suspect: Callable[[int], Suspect],
 ) -> NDArray[np.float64]:
     """(x0, y0, x1, y1) per record. Clears `keep` where neither bbox nor mask gives one."""
     boxes, segmentations = records.boxes, records.segmentations
@@ -121,24 +128,25 @@ def _boxes(
                 fault = "its mask cannot be read"
         if box is None:
             message = f"no bbox of four numbers, and {fault}; dropped the object."
-            log.add("missing_box", records.place(row), message)
+            log.add("missing_box", records.place(row), message, suspect(row))
             keep[row] = False
         else:
             boxes[row] = box
             derived.append(row)
-    log.add_many("box_from_mask", "annotations", derived, "no bbox; took the box around the mask.")
+    message = "no bbox; took the box around the mask."
+    log.add_many("box_from_mask", "annotations", derived, message, suspect)
 
     with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
         boxes[:, 2:] += boxes[:, :2]
     return boxes
 
 
-def _check_own_ids(ids: Sequence[Id], log: ProblemLog) -> None:
+def _check_own_ids(ids: Sequence[Id], log: ProblemLog, suspect: Callable[[int], Suspect]) -> None:
     """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
     if isinstance(ids, array) and np.diff(np.sort(np.array(ids))).all():
         return  # The ids are distinct integers, which is checked without building a large set.
     rows = [row for row, value in enumerate(ids) if value is None]
-    log.add_many("missing_id", "annotations", rows, "no id; kept the object.")
+    log.add_many("missing_id", "annotations", rows, "no id; kept the object.", suspect)
     first = {value: row for row, value in reversed(list(enumerate(ids)))}
     rows = [row for row, value in enumerate(ids) if value is not None and first[value] != row]
-    log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.")
+    log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.", suspect)

@@ -11,7 +11,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array
-from evenfeed.data.problems import ProblemLog
+from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.ids import IdTable
 from evenfeed.formats.coco.objects import read_objects
@@ -33,7 +33,8 @@ def read(request: Request) -> Contents:
     items = image_table.look_up("image_id", annotations.image_ids)
     for row in np.flatnonzero(items < 0).tolist():
         message = f"no image has the id {annotations.image_ids[row]!r}; dropped the object."
-        log.add("unknown_image", annotations.place(row), message)
+        suspect = Suspect(-1, annotations.category_ids[row])
+        log.add("unknown_image", annotations.place(row), message, suspect)
 
     categories = _categories(file, annotations, log)
     class_table = IdTable("categories", [record.id for record in categories], log)
@@ -44,7 +45,8 @@ def read(request: Request) -> Contents:
         fault = f"no category has the id {annotations.category_ids[row]!r}"
         if declared[row] >= 0:
             fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
-        log.add("unknown_class", annotations.place(row), f"{fault}; dropped the object.")
+        suspect = Suspect(items[row], annotations.category_ids[row])
+        log.add("unknown_class", annotations.place(row), f"{fault}; dropped the object.", suspect)
     del declared, annotations.image_ids, annotations.category_ids
 
     objects, skeleton = read_objects(
@@ -55,6 +57,9 @@ def read(request: Request) -> Contents:
     has_texts = any(texts) and ids.dtype == np.int64
     parents = (categories[row].supercategory for row in class_table.records)
     images = _image_files(file.images, image_table.records, request, log)
+    # Above, a suspect's class is known by its id. `read_objects` knows it by ("label", label).
+    class_names: dict[object, str] = {each.id: str(each.name) for each in categories}
+    class_names |= {("label", label): name for label, name in enumerate(classes)}
     return Contents(
         origin=log.file,
         ids=id_array([t or n for t, n in zip(texts, image_table.ids, strict=True)])
@@ -65,7 +70,7 @@ def read(request: Request) -> Contents:
         classes=classes,
         class_ids=class_ids,
         objects=objects,
-        problems=tuple(log.problems),
+        problems=log.with_culprits(images.name, class_names),
         quoted_ids=image_table.quoted,
         quoted_class_ids=class_table.quoted,
         file_ids=ids if has_texts else None,
@@ -127,6 +132,7 @@ def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> N
         "images",
         [rows[item] for item in np.flatnonzero(unknown)],
         "no usable width and height; they will be read from the image.",
+        lambda row: Suspect(rows.index(row)),
     )
     return sizes.astype(np.int64, order="C")
 

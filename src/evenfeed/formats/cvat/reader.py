@@ -84,7 +84,9 @@ def _add_shapes(
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif (part := _part(shape, size, gatherer.place(item, number))) is None:
-            gatherer.drop("invalid_box", item, number, f"its numbers do not make a <{shape.tag}>")
+            gatherer.drop(
+                "invalid_box", item, number, f"its numbers do not make a <{shape.tag}>", label
+            )
         elif shape.tag == "box" and (turn := _turn(shape)):
             gatherer.add(item, number, label, part.points.ravel().tolist(), turn=turn)
         else:

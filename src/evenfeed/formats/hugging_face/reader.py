@@ -101,7 +101,7 @@ def _contents(request: Request, rows: Rows) -> Contents:
         if key is None:
             gatherer.drop("unknown_class", item, number, "no class")
         elif any(map(math.isnan, box := box.tolist())):
-            gatherer.drop("missing_box", item, number, "no box of four numbers")
+            gatherer.drop("missing_box", item, number, "no box of four numbers", key)
         else:
             if outline and not in_pixels:
                 message = "a segmentation beside a box in fractions; left it out."

@@ -162,7 +162,7 @@ def _add_results(
             gatherer.drop("unknown_class", item, number, "no label")
         elif size == UNKNOWN_SIZE or (part := _part(result, size)) is None:
             fault = f"its numbers and original size do not make a {result.shape}"
-            gatherer.drop("invalid_box", item, number, fault)
+            gatherer.drop("invalid_box", item, number, fault, labels[0])
         else:
             for label in labels:
                 add_parts(gatherer, item, number, label, [part], size)

@@ -111,7 +111,9 @@ def _add_flags(
             if height > 0:
                 gatherer.add(item, WHOLE_ITEM, name, (0, 0, width, height))
             else:
-                gatherer.drop("missing_box", item, WHOLE_ITEM, f"{name!r} needs the image's size")
+                gatherer.drop(
+                    "missing_box", item, WHOLE_ITEM, f"{name!r} needs the image's size", name
+                )
 
 
 def _add_shapes(gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Size) -> None:
@@ -124,9 +126,11 @@ def _add_shapes(gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Si
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif kind == "mask" and size == UNKNOWN_SIZE:
-            gatherer.drop("missing_box", item, number, "a mask needs imageWidth and imageHeight")
+            gatherer.drop(
+                "missing_box", item, number, "a mask needs imageWidth and imageHeight", label
+            )
         elif (part := _part(shape, kind, gatherer.place(item, number))) is None:
-            gatherer.drop("invalid_box", item, number, f"its points do not make a {kind}")
+            gatherer.drop("invalid_box", item, number, f"its points do not make a {kind}", label)
         else:
             group = number if shape.group_id is None else (label, shape.group_id)
             objects.setdefault(group, (number, []))[1].append(part)

@@ -103,7 +103,7 @@ def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) ->
         if not name:
             gatherer.drop("unknown_class", item, number, "no <name>")
         elif any(map(math.isnan, box)):
-            gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers")
+            gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers", name)
         else:
             gatherer.add(item, number, name, box, mask=mask, difficult=difficult, turn=turn)
 

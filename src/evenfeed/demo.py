@@ -71,6 +71,11 @@ def demo_dataset(split: str = "train") -> Dataset:
 
     Colour says nothing about the class. The JPEGs and COCO files are drawn once, into the user's
     cache folder, or into $EVENFEED_CACHE if that is set.
+
+    Example:
+        >>> data = ef.demo_dataset("train")
+        >>> len(data), data.classes[0], data.classes[-1]
+        (600, 'circle', 'flower')
     """
     is_val = str(split) in ("valid", "validation")
     split = checks.choice("split", "val" if is_val else split, _SPLITS)

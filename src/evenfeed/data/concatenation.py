@@ -25,6 +25,11 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     Classes are merged by name: those of the first dataset keep their labels, and new names
     follow. A class keeps the id that it had first, unless another class has taken it. Items keep
     their ids, which may therefore repeat.
+
+    Example:
+        >>> both = ef.concat([ef.demo_dataset("train"), ef.demo_dataset("val")])
+        >>> np.bincount(both.sources).tolist()
+        [600, 150]
     """
     listed = checks.sequence("datasets", datasets, "a list of Datasets")
     parts = [check_dataset(f"datasets[{n}]", part)._contents for n, part in enumerate(listed)]

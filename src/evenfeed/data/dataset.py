@@ -31,6 +31,14 @@ class Dataset:
     """Annotated images: immutable, picklable, and held in flat arrays.
 
     Make one with `load_dataset`, `Dataset.from_arrays`, `concat` or `demo_dataset`.
+
+    Example:
+        >>> data = ef.demo_dataset()
+        >>> data[0].image.shape, data[0].boxes.shape
+        ((256, 192, 3), (4, 4))
+        >>> few = data.subset(range(10)).remap({"star": "spiky", "cross": "spiky", "moon": None})
+        >>> few.classes
+        ('circle', 'square', 'triangle', 'spiky', 'heart', 'flower')
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -73,6 +81,13 @@ class Dataset:
             bands: The bands that become red, green and blue. With this or `value_range`, an array
                 may be [height, width, bands] of any numbers.
             value_range: The values that become 0 and 255, or "auto" for one range that fits all.
+
+        Example:
+            >>> images = [np.zeros((48, 64, 3), np.uint8)] * 2
+            >>> labels, boxes = [["cat"], []], [[[4, 6, 14, 18]], []]
+            >>> data = ef.Dataset.from_arrays(images, labels=labels, boxes=boxes)
+            >>> data[0].boxes.tolist(), data[1].boxes.tolist()
+            ([[4.0, 6.0, 14.0, 18.0]], [])
         """
         store = read_images(images, Conversion.checked(bands, value_range))
         if label_maps is None:

@@ -55,6 +55,10 @@ def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
 
     Returns:
         int64 [items]: each item's group, numbered from 0 in the order of their first items.
+
+    Example:
+        >>> ef.find_duplicates(ef.demo_dataset().subset([0, 1, 0, 2])).tolist()
+        [0, 1, 0, 2]
     """
     contents = contents_of(check_dataset("data", data))
     similar, by_folder = checks.flag("similar", similar), contents.format == "folder"

@@ -28,6 +28,11 @@ class KFold:
     Args:
         n_splits: The number of folds.
         seed: Equal seeds give equal folds, in every process and release.
+
+    Example:
+        >>> y = np.repeat([0, 1], [27, 3])
+        >>> [int(y[test].sum()) for train, test in ef.KFold(3).split(np.zeros((30, 1)), y)]
+        [1, 1, 1]
     """
 
     n_splits: int = 5

@@ -31,6 +31,12 @@ def forecast(
         recipe: Count what is left after its augmentation. That is exactly what a Loader delivers
             for this seed, epoch and global batch size. With copy-paste, and for the pixels of
             `Segmentation`, it is an estimate. A recipe with a function of your own is refused.
+
+    Example:
+        >>> y = ["cat"] * 90 + ["lynx"] * 10
+        >>> epoch = ef.forecast(ef.Balanced(y), y, batch_size=20)
+        >>> epoch.share.tolist(), epoch.max_repeats, epoch.unseen
+        ([0.5, 0.5], 5, 40)
     """
     table = labels_with_items(labels)
     plan = check_strategy(strategy, len(table), "labels").plan(batch_size, seed=seed, epoch=epoch)

@@ -42,6 +42,12 @@ def split(
 
     Returns:
         By name, the part's item indices as sorted int64.
+
+    Example:
+        >>> y = np.repeat([0, 1], [95, 5])
+        >>> parts = ef.split(y, {"train": 0.8, "val": 0.2})
+        >>> np.bincount(y[parts["val"]]).tolist()
+        [19, 1]
     """
     labels, seed = Labels(labels), checks.seed(seed)
     shares = _checked_fractions(fractions)

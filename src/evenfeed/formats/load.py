@@ -129,6 +129,12 @@ def load_dataset(
 
     Raises:
         DataError: If the annotations cannot be found or read.
+
+    Example:
+        >>> ef.demo_dataset("val").save("shapes/val.json")
+        >>> data = ef.load_dataset("shapes", split="val")
+        >>> len(data), data.classes[:3]
+        (150, ('circle', 'square', 'triangle'))
     """
     strict = checks.flag("strict", strict)
     data = load_quietly(

@@ -45,6 +45,11 @@ class Labels(ReadOnlyColumns):
         item_counts: int64 [classes], the items that have the class.
         instance_counts: int64 [classes], its objects.
         keys: [items], the items' names, or None if they have none.
+
+    Example:
+        >>> labels = ef.Labels([["cat", "cat"], ["cat", "lynx"], []])
+        >>> labels.classes, labels.item_counts.tolist(), labels.instance_counts.tolist()
+        (('cat', 'lynx'), [2, 1], [3, 1])
     """
 
     def __init__(

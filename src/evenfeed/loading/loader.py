@@ -66,6 +66,14 @@ class Loader(FixedSettings):
             the memory, or half of the room on the disk.
         window_bytes: The most that is kept of the latest decoded images, which `Mosaic` and `MixUp`
             borrow. It changes no output.
+
+    Example:
+        >>> data = ef.demo_dataset()
+        >>> loader = ef.Loader(data, ef.recipes.Yolo(64), 16, strategy=ef.RepeatFactor(data))
+        >>> [batch["img"].shape for batch in loader.steps(2)]
+        [(16, 3, 64, 64), (16, 3, 64, 64)]
+        >>> loader.state_dict()["step"], len(loader)
+        (2, 49)
     """
 
     _also_fixed = ("epoch", "shares")

@@ -49,6 +49,12 @@ def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> 
         **settings: Under Ultralytics' names, and with its defaults: `mosaic=1`, `mixup=0`,
             `degrees=0`, `translate=0.1`, `scale=0.5`, `shear=0`, `flipud=0`, `fliplr=0.5`,
             `hsv_h=0.015`, `hsv_s=0.7` and `hsv_v=0.4`.
+
+    Example:
+        >>> ops = ef.ops.yolo(mixup=0.1, degrees=10)
+        >>> [type(op).__name__ for op in ops]
+        ['Mosaic', 'Affine', 'MixUp', 'HSV', 'Flip', 'Drop']
+        >>> recipe = ef.recipes.Yolo(640, augment=[*ops, ef.ops.Aim()])
     """
     visible = LEAST_VISIBLE[checks.choice("task", task, LEAST_VISIBLE)]
     for name, value in settings.items():

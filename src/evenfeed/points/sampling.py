@@ -43,6 +43,11 @@ def per_instance(ids: Any, n: int, *, seed: Seed, include_ignored: bool = False)
         n: The points to draw from each instance.
         seed: An int, or a tuple such as (seed, step). Equal seeds give equal points.
         include_ignored: Give the points with negative ids, if there are any, a first column.
+
+    Example:
+        >>> ids = np.array([0, 0, 0, 0, 1, 1, -1])
+        >>> ids[ef.points.per_instance(ids, 2, seed=0)].tolist()
+        [[0, 1], [0, 1]]
     """
     keep_ignored = checks.flag("include_ignored", include_ignored)
     return as_array_like(ids, _per_instance(_checked_ids("ids", ids), n, seed, keep_ignored)[1])
@@ -97,6 +102,11 @@ def balanced(labels: Any, n: int, *, seed: Seed, valid: Any = None) -> Any:
         n: The points to draw in all.
         seed: An int, or a tuple such as (seed, step). Equal seeds give equal points.
         valid: A flag per point. Points where it is false are skipped.
+
+    Example:
+        >>> labels = np.repeat([0, 1], [990, 10])
+        >>> np.bincount(labels[ef.points.balanced(labels, 16, seed=0)]).tolist()
+        [8, 8]
     """
     values, key = _checked_ids("labels", labels), _key(seed)
     n = checks.integer("n", n, 0, _MAX_POINTS)

@@ -56,6 +56,13 @@ class Classification(ImageRecipe):
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         fit: "corner", "center" or "stretch" fits the whole image in, in place of either crop. An
             `Augment`'s `scale` then zooms, as it does for `Detection`.
+
+    Example:
+        >>> images = [np.zeros((48, 64, 3), np.uint8)] * 2
+        >>> data = ef.Dataset.from_arrays(images, labels=["cat", "lynx"])
+        >>> batch = ef.Loader(data, ef.recipes.Classification(32, mode="eval"), 2).batch(0, 0)
+        >>> batch["image"].shape, batch["label"].tolist()
+        ((2, 32, 32, 3), [0, 1])
     """
 
     size: int | Pair = 224

@@ -61,6 +61,12 @@ class Detection(ImageRecipe):
             radians), padded with -1.
         targets: Your own `targets(row) -> dict of arrays`, whose outputs join the batch. It gets
             one finished row, read-only and without a batch axis, on a worker thread.
+
+    Example:
+        >>> recipe = ef.recipes.Detection(64, max_instances=20, box_format="xyxy")
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["image"].shape, batch["boxes"].shape, batch["classes"].shape
+        ((4, 64, 64, 3), (4, 20, 4), (4, 20))
     """
 
     size: int | Pair = 640

@@ -42,6 +42,12 @@ class Detr(ImageRecipe):
         std: What each channel is then divided by.
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         multiple_of: The padded sides are rounded up to a multiple of this.
+
+    Example:
+        >>> recipe = ef.recipes.Detr(64, 96, mode="eval")
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["pixel_values"].shape, batch["pixel_mask"].shape
+        ((4, 3, 85, 64), (4, 85, 64))
     """
 
     min_size: int = 800

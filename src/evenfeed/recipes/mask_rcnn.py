@@ -42,6 +42,12 @@ class MaskRCNN(ImageRecipe):
         mask_crop_size: The side of that grid.
         rpn_batch_size_per_im: The anchors drawn from each image.
         rpn_fg_fraction: The greatest share of them that is positive.
+
+    Example:
+        >>> recipe = ef.recipes.MaskRCNN(128, max_instances=20)
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["gt_boxes"].shape, batch["gt_masks"].shape
+        ((4, 20, 4), (4, 20, 112, 112))
     """
 
     size: int | Pair = 1024

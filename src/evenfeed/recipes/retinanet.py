@@ -58,6 +58,12 @@ class RetinaNet(ImageRecipe):
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         fit: Where an image lies: in the top left "corner" or in the "center", with its aspect
             ratio kept, or over the whole output ("stretch").
+
+    Example:
+        >>> recipe = ef.recipes.RetinaNet(128, flat=True)
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["cls_targets"].shape, batch["box_targets"].shape
+        ((4, 3069), (4, 3069, 4))
     """
 
     size: int | Pair = 640

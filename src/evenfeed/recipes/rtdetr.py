@@ -36,6 +36,12 @@ class RTDetr(ImageRecipe):
         std: What each channel is then divided by.
         fill: The padding's colour, from 0 to 255.
         fit: "stretch", "corner" or "center".
+
+    Example:
+        >>> recipe = ef.recipes.RTDetr(64)
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["pixel_values"].shape, sorted(batch["labels"][0])
+        ((4, 3, 64, 64), ['boxes', 'class_labels'])
     """
 
     size: int | Pair = 640

@@ -52,6 +52,12 @@ class Segmentation(ImageRecipe):
         std: What each channel is then divided by.
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         fit: "corner", "center" or "stretch".
+
+    Example:
+        >>> recipe = ef.recipes.Segmentation(64, channels_first=True)
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["image"].shape, batch["label_map"].shape
+        ((4, 3, 64, 64), (4, 64, 64))
     """
 
     size: int | Pair = 512

@@ -51,6 +51,12 @@ class ShapeMask(ImageRecipe):
         upsample_factor: How many times finer `fine_mask_targets` is.
         mask_train_class: "all", "voc" or "nonvoc": the COCO classes, by the file's ids, whose masks
             are valid. An object without a mask never is.
+
+    Example:
+        >>> recipe = ef.recipes.ShapeMask(128, flat=True)
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["cls_targets"].shape, batch["mask_targets"].shape
+        ((4, 3069), (4, 8, 32, 32))
     """
 
     size: int | Pair = 640

@@ -44,6 +44,12 @@ class Torchvision(ImageRecipe):
         fill: The colour of the padding that ops make, from 0 to 255. By default, black.
         keypoints: Add `keypoints` [n, K, 3] of (x, y, visibility) to each target, for Keypoint
             R-CNN.
+
+    Example:
+        >>> recipe = ef.recipes.Torchvision(64, 96, mode="eval")
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["images"][0].shape, batch["targets"][0]["boxes"].shape
+        ((3, 85, 64), (4, 4))
     """
 
     min_size: int = 800

@@ -52,6 +52,12 @@ class Yolo(ImageRecipe):
         augment: The augmentation, or None for none. By default, `ef.ops.yolo(task=task)`.
         fill: The padding's colour, from 0 to 255.
         fit: "center", "corner" or "stretch".
+
+    Example:
+        >>> recipe = ef.recipes.Yolo(64, mode="eval")
+        >>> batch = ef.Loader(ef.demo_dataset(), recipe, 4).batch(epoch=0, step=0)
+        >>> batch["img"].shape, batch["bboxes"].shape
+        ((4, 3, 64, 64), (15, 4))
     """
 
     size: int | Pair = 640

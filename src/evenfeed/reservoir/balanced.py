@@ -26,6 +26,12 @@ class BalancedReservoir(ReservoirBase):
     Args:
         capacity: The most items to hold. Room for them is made at the first batch, on its devices.
         seed: Decides what is kept and what is sampled.
+
+    Example:
+        >>> memory = ef.BalancedReservoir(20)
+        >>> memory.add(np.zeros((500, 17)), np.repeat([0, 1], [490, 10]))
+        >>> memory.counts
+        {0: 10, 1: 10}
     """
 
     _format = "evenfeed.BalancedReservoir"

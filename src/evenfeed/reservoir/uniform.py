@@ -29,6 +29,12 @@ class Reservoir(ReservoirBase):
         seed: Decides what is kept and what is sampled.
         speed: With 1, every item so far is equally likely to be held. More favours recent items,
             and with `math.inf` every item enters.
+
+    Example:
+        >>> memory = ef.Reservoir(100)
+        >>> memory.add({"state": np.zeros((500, 17)), "reward": np.ones(500)})
+        >>> memory.seen, len(memory), memory.sample(8)["state"].shape
+        (500, 100, (8, 17))
     """
 
     _format = "evenfeed.Reservoir"

@@ -34,6 +34,12 @@ class LengthSampler(SamplerBase[LengthSchedule]):
         keys: Yield the items' keys instead of their indices.
         steps: Cut every epoch to this many batches a rank, or fill it from its own start. Give it
             for a host that reads `len` only once, since epochs differ by a few batches.
+
+    Example:
+        >>> seconds = np.array([1, 8, 1, 8, 1, 1])
+        >>> sampler = ef.LengthSampler(ef.Shuffle(6), seconds, budget=16)
+        >>> sorted(seconds[batch].tolist() for batch in sampler)
+        [[1, 1, 1, 1], [8, 8]]
     """
 
     def __init__(

@@ -68,6 +68,11 @@ class BatchSampler(_FixedSizeSampler):
             rank's part, or 1 if the host divides the batches.
         drop_last: Leave out an epoch's last batch if it is short.
         keys: Yield the items' `Labels.keys` instead of their indices.
+
+    Example:
+        >>> y = np.repeat([0, 1], [9, 3])
+        >>> [int(y[batch].sum()) for batch in ef.BatchSampler(ef.Balanced(y), 4)]
+        [2, 2, 2]
     """
 
     def __init__(
@@ -119,6 +124,10 @@ class IndexSampler(_FixedSizeSampler):
         seed: Keys the order. Give every rank the same.
         rank: By default, read from the running job.
         world_size: As for `BatchSampler`.
+
+    Example:
+        >>> list(ef.IndexSampler(ef.Sequential(8), batch_size=2, rank=1, world_size=2))
+        [2, 3, 6, 7]
     """
 
     def __init__(

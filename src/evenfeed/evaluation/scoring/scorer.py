@@ -42,6 +42,14 @@ def evaluate(results: Results, data: Dataset, *, train: Any = None, kind: str = 
 
     Returns:
         `ap`, `ap50`, `classes`, `class_ap`, `class_ap50` and `groups`. It prints as a table.
+
+    Example:
+        >>> image, box = np.zeros((48, 64, 3), np.uint8), [10, 10, 30, 40]
+        >>> data = ef.Dataset.from_arrays([image] * 40, labels=[["cat"]] * 40, boxes=[[box]] * 40)
+        >>> cat = {"category_id": data.class_ids[0], "bbox": [10, 10, 20, 30], "score": 0.9}
+        >>> half = [cat | {"image_id": image_id} for image_id in data.ids[:20]]
+        >>> round(ef.evaluate(half, data).ap, 2)
+        0.5
     """
     scorer = Scorer(data, train, kind)
     scores = scorer.score(results)

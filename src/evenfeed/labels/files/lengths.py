@@ -46,6 +46,11 @@ def load_lengths(
 
     Raises:
         DataError: If a wanted length is missing, negative or not a finite number.
+
+    Example:
+        >>> np.savetxt("utt2dur", ["u1 2.5", "u2 11.0"], fmt="%s")
+        >>> ef.load_lengths("utt2dur", keys=["u2", "u1"]).tolist()
+        [11.0, 2.5]
     """
     file = checks.location("path", path)
     wanted = None if keys is None else _checked_keys(keys)

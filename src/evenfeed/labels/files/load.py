@@ -41,6 +41,12 @@ def load_labels(
 
     Raises:
         DataError: If the file cannot be read, or can be read in more than one way.
+
+    Example:
+        >>> np.savetxt("utt2spk", ["u1 low", "u2 high", "u3 low"], fmt="%s")
+        >>> labels = ef.load_labels("utt2spk")
+        >>> labels.keys.tolist(), labels.classes, labels.item_counts.tolist()
+        (['u1', 'u2', 'u3'], ('high', 'low'), [1, 2])
     """
     file = checks.location("path", path)
     if column is not None and not isinstance(column, str):

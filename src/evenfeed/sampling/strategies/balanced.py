@@ -48,6 +48,12 @@ class Balanced(Strategy):
         epoch_size: Items per epoch, rounded up to whole batches. By default, as many as there are.
         lengths: [items], such as seconds. `strength` and `shares` are then of the classes' total
             lengths, so a class of short items is picked more often.
+
+    Example:
+        >>> y = np.repeat(["cat", "lynx"], [90, 10])
+        >>> first_batch = ef.Balanced(y).plan(batch_size=4)[:4]
+        >>> sorted(y[first_batch].tolist())
+        ['cat', 'cat', 'lynx', 'lynx']
     """
 
     _order_needs_batch_size = True

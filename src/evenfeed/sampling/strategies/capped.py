@@ -30,6 +30,12 @@ class Capped(Strategy):
         labels: Anything that `Labels` takes, with exactly one class per item.
         cap: By default, as in ESPnet: 1 if there are as many classes as the global batch has
             items, else batch size // classes + 1.
+
+    Example:
+        >>> speakers = np.array(list("aaabbbcccddd"))
+        >>> first_batch = ef.Capped(speakers).plan(batch_size=4)[:4]
+        >>> sorted(speakers[first_batch].tolist())
+        ['a', 'b', 'c', 'd']
     """
 
     _needs_batch_size = True

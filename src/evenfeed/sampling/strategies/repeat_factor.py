@@ -29,6 +29,11 @@ class RepeatFactor(Strategy):
         instance_aware: f is normally the share of items with the class. This makes it the
             geometric mean of that and the class's share of the objects.
         round_up: Always take the ceiling of a factor, as MMDetection does.
+
+    Example:
+        >>> strategy = ef.RepeatFactor(["cat"] * 98 + ["lynx"] * 2)
+        >>> strategy.factors[[0, -1]].tolist(), len(strategy.plan(1))
+        ([1.0, 5.0], 108)
     """
 
     def __init__(

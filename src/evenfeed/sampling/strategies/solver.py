@@ -42,6 +42,12 @@ def solve_weights(
         bounds: The least and the greatest weight.
         keep_objects: Keep the objects per item at least natural. Without it, crowded items tend to
             be avoided.
+
+    Example:
+        >>> data = ef.demo_dataset()
+        >>> solved = ef.Weighted(ef.solve_weights(data))
+        >>> [round(ef.forecast(each, data).imbalance, 1) for each in (ef.Shuffle(data), solved)]
+        [0.9, 0.5]
     """
     ess = checks.positive("ess", ess, 1)
     low, high = checks.pair("bounds", bounds, "(least, greatest)")

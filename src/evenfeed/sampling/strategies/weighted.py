@@ -25,6 +25,10 @@ class Weighted(Strategy):
             `solve_weights` makes them from labels.
         epoch_size: Items per epoch. By default, as many as there are weights.
         keys: The items' names, such as `labels.keys`, for a sampler that yields keys.
+
+    Example:
+        >>> np.bincount(ef.Weighted([1, 1, 4], epoch_size=12).plan(1)).tolist()
+        [2, 2, 8]
     """
 
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:

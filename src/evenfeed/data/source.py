@@ -1,6 +1,6 @@
 """One image and its objects, as the pipeline reads them. `Sample` is the user's view of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import Polygons, draw_all
+from evenfeed.data.masks.shapes import Polygons, draw_all, draw_fractions
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
@@ -185,15 +185,23 @@ class Source:
                 Patch.around((planes[n] != 0).view(np.uint8)) if has_mask[n] else None
                 for n in numbers
             ]
+        distinct = [*dict.fromkeys(numbers)]
+        return [*map(dict(self._draw(distinct)).get, numbers)]
+
+    def _draw(self, numbers: list[int]) -> Iterable[tuple[int, Patch]]:
         masks, first, own_name = self.table.masks, self.rows.start, self.name
+        if payloads := masks.fractions([first + number for number in numbers]):
+            refuse_oversize(size := self.size(), f"Object {numbers[0]} of {own_name}")
+            if patches := draw_fractions(payloads, size):
+                return zip(numbers, patches, strict=True)
         shapes, names = {}, []
-        for number in dict.fromkeys(numbers):
+        for number in numbers:
             name = f"Object {number} of {own_name}"
             if (shape := masks.shape(first + number, name, self.size, self.pngs)) is not None:
                 shapes[number] = shape
                 names.append(name)
         drawn = draw_all([*shapes.values()], self.size(), names) if shapes else []
-        return [*map(dict(zip(shapes, drawn, strict=True)).get, numbers)]
+        return zip(shapes, drawn, strict=True)
 
     def outline(self, number: int) -> NDArray[np.float64]:
         """[points, 2] of (x, y), whose convex hull is that of an object's mask."""

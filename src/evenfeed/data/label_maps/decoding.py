@@ -28,7 +28,8 @@ def decode_map(content: bytes | NDArray[Any], name: str, coding: Coding) -> NDAr
     order, classes = codes.argsort(), np.empty(pixels.shape, np.int16)
     flat = pixels.reshape(-1)
     flat.flags.writeable = False  # The kernel then compiles once for each dtype.
-    if unknown := _look_up(classes.reshape(-1), flat, codes[order], labels[order]):
+    look_up = _look_up_bytes if flat.dtype == np.uint8 else _look_up
+    if unknown := look_up(classes.reshape(-1), flat, codes[order], labels[order]):
         raise DataError(
             f"{name} has changed since it was loaded: {unknown:,} pixel(s) are of no class. Load "
             "the dataset again."
@@ -51,6 +52,24 @@ def _look_up(
             label = _label_of(code, codes, labels)
         classes[n] = label
         unknown += label == UNKNOWN
+    return unknown
+
+
+@kernel
+def _look_up_bytes(
+    classes: NDArray[np.int16],
+    pixels: NDArray[np.uint8],
+    codes: NDArray[np.int64],
+    labels: NDArray[np.int16],
+) -> int:
+    """The same through a table, which has no branch to mispredict at each edge."""
+    table, unknown = np.empty(256, np.int16), 0
+    for code in range(256):
+        table[code] = _label_of(np.int64(code), codes, labels)
+    for n in range(len(pixels)):
+        classes[n] = table[pixels[n]]
+    for n in range(len(classes)):
+        unknown += classes[n] == UNKNOWN
     return unknown
 
 

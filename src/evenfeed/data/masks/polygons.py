@@ -5,8 +5,6 @@ along its longer axis. Wherever the walk crosses the middle of a pixel column, t
 between outside and inside.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,15 +17,14 @@ _MIDDLE = _FINE // 2
 
 
 def paint_polygons(
-    shapes: Sequence[tuple[NDArray[np.float64], NDArray[np.int64]]], size: Size
+    coordinates: NDArray[np.float64], ends: NDArray[np.int64], counts: NDArray[np.int64], size: Size
 ) -> list[Patch]:
-    """For the coordinates and ends of each `Polygons`, the union of its parts.
+    """The union of each shape's parts. None of them strays far from the image.
 
-    None of them strays far from the image. All go in one call, which spares turns at the GIL.
+    `coordinates` and `ends` are those of several `Polygons`, joined, and `counts` has each one's
+    number of ends. All go in one call, which spares turns at the GIL.
     """
-    coordinates, ends = zip(*shapes, strict=True)
-    counts = np.array([*map(len, ends)])
-    pixels, places = _paint(np.concatenate(coordinates), np.concatenate(ends), counts, *size)
+    pixels, places = _paint(coordinates, ends, counts, *size)
     return [
         Patch(pixels[start : start + rows * columns].reshape(rows, columns), top, left)
         for start, rows, columns, top, left in places.tolist()
@@ -43,7 +40,7 @@ def _paint(
     width: int,
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Gives the smallest rectangles of pixels that hold the unions, one after another, and each
-    one's start there, rows, columns, top and left. `counts` has each shape's number of ends."""
+    one's start there, rows, columns, top and left."""
     fine = np.empty(len(coordinates), np.int64)
     for i in range(len(fine)):
         fine[i] = int(_FINE * coordinates[i] + 0.5)

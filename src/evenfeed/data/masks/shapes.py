@@ -72,11 +72,32 @@ def draw_all(shapes: Sequence[Shape], size: Size, names: Sequence[str]) -> list[
         else:
             polygons[n] = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])[:2]
     if polygons:
-        # The kernels are imported late, so that loading a dataset needs no Numba.
-        from evenfeed.data.masks.polygons import paint_polygons
-
-        drawn.update(zip(polygons, paint_polygons([*polygons.values()], size), strict=True))
+        coordinates, ends = zip(*polygons.values(), strict=True)
+        counts = np.array([*map(len, ends)])
+        patches = _paint(np.concatenate(coordinates), np.concatenate(ends), counts, size)
+        drawn.update(zip(polygons, patches, strict=True))
     return [*map(drawn.__getitem__, range(len(shapes)))]
+
+
+def draw_fractions(payloads: Sequence[bytes], size: Size) -> list[Patch] | None:
+    """`draw_all` for polygons of float64 (x, y) in fractions, without a `Polygons` for each.
+
+    It gives None if one strays far from the image.
+    """
+    values = (np.frombuffer(b"".join(payloads)).reshape(-1, 2) * size[::-1]).ravel()
+    if not _is_near_image(np.minimum.reduce(values), np.maximum.reduce(values), size):
+        return None
+    ends = np.array([(0, len(payload) // values.itemsize) for payload in payloads])
+    return _paint(values, ends.ravel(), np.full(len(ends), 2), size)
+
+
+def _paint(
+    coordinates: NDArray[np.float64], ends: NDArray[np.int64], counts: NDArray[np.int64], size: Size
+) -> list[Patch]:
+    # The kernels are imported late, so that loading a dataset needs no Numba.
+    from evenfeed.data.masks.polygons import paint_polygons
+
+    return paint_polygons(coordinates, ends, counts, size)
 
 
 def _decode(shape: Png | Runs, size: Size, name: str) -> Patch:

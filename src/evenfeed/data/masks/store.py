@@ -157,6 +157,13 @@ class Masks:
         is_share = self._store.kinds[self._entries[rows]] == MaskKind.FRACTIONS
         return rows, corners * np.where(is_share[:, None], sizes[rows, ::-1], 1)[:, None]
 
+    def fractions(self, rows: Sequence[int]) -> list[bytes] | None:
+        """The payloads of these rows, if all are of the kind FRACTIONS."""
+        entries, store = [*map(self._entries.item, rows)], self._store
+        if {*map(store.kinds.item, entries)} != {MaskKind.FRACTIONS}:
+            return None
+        return [*map(store.payloads.__getitem__, entries)]
+
     def shape(
         self, row: int, name: str, size: Callable[[], Size], pngs: Callable[[], Sequence[bytes]]
     ) -> Shape | None:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.vectors import finish_streaming, stream
 from evenfeed.pipeline.blame import blame
 from evenfeed.pipeline.geometry import Floats, span
 from evenfeed.pipeline.plan import Plan
@@ -53,15 +54,21 @@ def _sample(
     for x in range(width):
         columns[x] = _pixel(inverse[1, 1] * (x + 0.5) + inverse[1, 2], classes.shape[1])
     is_level = inverse[0, 1] == 0 and inverse[1, 0] == 0
+    line, held = np.empty(width, np.int64), (-1, 0, 0)
     for y in range(len(target)):
         start, end = span(borders, y + 0.5, 0.5, width)
-        if is_first:
-            target[y, :start], target[y, end:] = ignore, ignore
-        if is_level:
-            source = classes[_pixel(inverse[0, 0] * (y + 0.5) + inverse[0, 2], len(classes))]
-            _level_line(target[y, start:end], is_seen, source, columns[start:end], ignore)
-        else:
-            _slanted_line(target[y], is_seen, classes, inverse, (y, start, end), ignore)
+        row = int(_pixel(inverse[0, 0] * (y + 0.5) + inverse[0, 2], len(classes)))
+        # An enlarged map gives the same line several times.
+        if not is_level or held != (row, start, end):
+            held = row, start, end
+            line[:start], line[end:] = ignore, ignore
+            if is_level:
+                _level_line(line[start:end], is_seen, classes[row], columns[start:end], ignore)
+            else:
+                _slanted_line(line, is_seen, classes, inverse, (y, start, end), ignore)
+        first, last = (0, width) if is_first else (start, end)
+        stream(target[y, first:last], line[first:last])
+    finish_streaming()
 
 
 @subkernel

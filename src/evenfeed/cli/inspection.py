@@ -10,11 +10,11 @@ from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display import progress, wording
 from evenfeed.formats.splits import roles_of
-from evenfeed.report.advice import BATCH_SIZE, unused_note
 from evenfeed.report.duplicates import MEANINGS, Split, duplicates_in, short_names
 from evenfeed.report.label_maps import stray_classes
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import by_kind, check_images, survey
+from evenfeed.report.tidying import tidying
 
 _BAR = 10
 _LONGEST_PROBLEM = 300
@@ -27,20 +27,22 @@ def run(
     subject = sources.load(source, warns=False)
     data = subject.dataset
     problems = [*data.problems, *stray_classes(contents_of(data))] if data else []
-    duplicates = None
+    duplicates, splits = None, []
     if checks_images:
         if subject.dataset is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
         problems += check_images(subject.dataset, progress.track)
         sources.refuse_problems(source, problems)
-        duplicates = _duplicates(source, subject.dataset)
+        splits = _every_split(source)
+        duplicates = _duplicates(subject.dataset, splits)
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
     if page:
         from evenfeed.report.page import render
 
-        save_text(render(subject, found, size, progress.track), page)
+        others = [split.contents for split in splits]
+        save_text(render(subject, found, problems, others, size, progress.track), page)
 
     if as_json:
         terminal.print_json(found)
@@ -48,14 +50,18 @@ def run(
     _print_heading(subject, found)
     if subject.ranking:
         _print_classes(subject, found)
-    if note := unused_note(subject, 5):
-        terminal.say(note, "")
+    reasons, code = tidying(subject, problems)
+    if reasons:
+        terminal.say(*reasons)
+        if code:
+            terminal.print_code(code)
+        terminal.say("")
     if subject.dataset is not None:
         _print_problems(found)
     if duplicates is not None:
         _print_duplicates(duplicates)
     if len(found["strategies"]) > 1:
-        _print_strategies(found)
+        _print_strategies(found, subject.batch_size)
     if page:
         terminal.say(f"Wrote the report to {page}.", "")
     advice = found["recommendation"]
@@ -64,16 +70,20 @@ def run(
     terminal.print_code(advice["code"])
 
 
-def _duplicates(source: Source, data: Dataset) -> list[dict[str, Any]]:
-    """The dataset's other splits are read too, to see which images they share."""
-    whole, splits = dataclasses.replace(source, split=None), []
+def _every_split(source: Source) -> list[Split]:
+    """They are read to see which images they share. It is empty if there is only one."""
+    whole = dataclasses.replace(source, split=None)
     try:
         with progress.status("Reading the other splits"):
             if len(every := sources.find(whole)) > 1:
                 parts = sources.load_splits(whole, every)
-                splits = [Split(found.source.split, roles_of(found), own) for found, own in parts]
+                return [Split(found.source.split, roles_of(found), own) for found, own in parts]
     except DataError as error:
         warn(f"Did not look for duplicates across the splits. {error}")
+    return []
+
+
+def _duplicates(data: Dataset, splits: list[Split]) -> list[dict[str, Any]]:
     findings, remote = duplicates_in(contents_of(data), splits)
     if remote:
         count = wording.counted(remote, "remote image")
@@ -144,12 +154,16 @@ def _print_problems(found: dict[str, Any]) -> None:
         file = "/".join(first["file"].split("/")[-2:])
         text = f"{file}, {first['where']}: {first['message']}"
         terminal.say(f"  {kind} ({len(others) + 1:,})", style="yellow")
+        about = [f"class {first['class']}"] * bool(first["class"])
+        about += [f"in {first['image'].rpartition('/')[2]}"] if first["image"] else []
+        if about:
+            terminal.say(f"    {' '.join(about)}")
         terminal.say(f"    {text[:_LONGEST_PROBLEM]}{'...' * (len(text) > _LONGEST_PROBLEM)}")
     terminal.say(f"--html FILE and --json list them. {hint}", "")
 
 
-def _print_strategies(found: dict[str, Any]) -> None:
-    terminal.say(f"The first epoch of each strategy, in batches of {BATCH_SIZE}:", style="bold")
+def _print_strategies(found: dict[str, Any], batch_size: int) -> None:
+    terminal.say(f"The first epoch of each strategy, in batches of {batch_size}:", style="bold")
     terminal.say("An imbalance of 0 is even. An effective sample size (ESS) of 1 wastes no data.")
     rows = [
         [

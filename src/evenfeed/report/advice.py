@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,7 +23,6 @@ from evenfeed.sampling.strategies.strategy import Strategy, plan_length
 from evenfeed.sampling.strategies.uniform import Shuffle
 from evenfeed.sampling.strategies.weighted import Weighted
 
-BATCH_SIZE = 64
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
 _LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this.
@@ -97,7 +96,7 @@ class Advice(NamedTuple):
     ops_trials: list[OpsTrial]
 
 
-def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: int = 0) -> Trial:
+def try_strategy(name: str, labels: Labels, batch_size: int, seed: int = 0) -> Trial:
     strategy = STRATEGIES[name].make(labels)
     with kernels.raised_compile_threshold(20 if len(labels) < _QUICK_IN_PYTHON else 1):
         first = forecast_of(strategy.plan(batch_size, seed=seed), labels)
@@ -107,14 +106,15 @@ def try_strategy(name: str, labels: Labels, batch_size: int = BATCH_SIZE, seed: 
 def try_all(subject: Subject) -> dict[str, Trial]:
     """Each strategy that the labels allow."""
     names = list(STRATEGIES) if len(subject.ranking) > 1 else ["shuffle"]
-    trials = {name: try_strategy(name, subject.labels) for name in names if name != "capped"}
+    labels, batch_size = subject.labels, subject.batch_size
+    trials = {name: try_strategy(name, labels, batch_size) for name in names if name != "capped"}
     if "capped" in names:
         # Capped needs one class per item, and enough classes. Its forecast shows what it warns of.
         with (
             suppress(ArgumentError),
             warnings.catch_warnings(action="ignore", category=EvenfeedWarning),
         ):
-            trials["capped"] = try_strategy("capped", subject.labels)
+            trials["capped"] = try_strategy("capped", labels, batch_size)
     return trials
 
 
@@ -173,10 +173,8 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
             f" After augmentation the rarest third has {usual} of the {subject.unit}s, or "
             f"{', '.join(shares)}."
         )
-    # Ultralytics' trainer takes no loss weights of ours.
-    is_in_trainer = subject.yolo_config is not None and not extra
-    lines = _trainer_code(subject, best, ops) if is_in_trainer else _code(subject, best, ops)
-    return Advice(best, reason, cost_of(best, subject), "\n".join(lines + extra), ops, ops_trials)
+    code = code_for(subject, best.name, ops, extra)
+    return Advice(best, reason, cost_of(best, subject), code, ops, ops_trials)
 
 
 def cost_of(trial: Trial, subject: Subject) -> str:
@@ -191,19 +189,6 @@ def cost_of(trial: Trial, subject: Subject) -> str:
     )
 
 
-def unused_note(subject: Subject, most: int) -> str:
-    """Empty if every class is used."""
-    if not (unused := subject.unused):
-        return ""
-    note = f"{wording.counted(len(unused), 'unused class')}: {wording.some(unused, most)}. "
-    if subject.dataset is None:
-        return note + "Strategies leave them out."
-    return note + (
-        f"Strategies leave them out, but a model still gets an output for each. "
-        f"data.remap({{{literal(unused[0])}: None{', ...' * (len(unused) > 1)}}}) drops them."
-    )
-
-
 def literal(value: object) -> str:
     """The value as Python that is safe to print and to paste."""
     if isinstance(value, list):
@@ -213,29 +198,40 @@ def literal(value: object) -> str:
     return repr(value)
 
 
-def _code(subject: Subject, trial: Trial, ops: tuple[str, ...]) -> list[str]:
+def code_for(
+    subject: Subject, name: str, ops: tuple[str, ...], loss_lines: Sequence[str] = ()
+) -> str:
+    """A whole program that feeds the subject with the named strategy, and these further ops."""
+    # Ultralytics' trainer takes no loss weights of ours.
+    if subject.yolo_config is not None and not loss_lines:
+        return "\n".join(_trainer_code(subject, name, ops))
+    return "\n".join([*_code(subject, name, ops), *loss_lines])
+
+
+def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
     lines = [
         "import evenfeed as ef",
         f"{subject.variable} = {subject.code}",
-        f"strategy = {STRATEGIES[trial.name].code.format(subject.variable)}",
+        f"strategy = {STRATEGIES[name].code.format(subject.variable)}",
     ]
     if subject.dataset is None:
-        return [*lines, f"sampler = ef.BatchSampler(strategy, {BATCH_SIZE})"]
+        return [*lines, f"sampler = ef.BatchSampler(strategy, {subject.batch_size})"]
     feed = feeds.feed_for(subject)
     return [
         *lines,
         f"recipe = {feed.code(ops) if feed else 'ef.recipes.Classification(224)'}",
-        f"loader = ef.Loader(data, recipe, {feeds.BATCH_SIZE}, strategy=strategy)",
+        f"loader = ef.Loader(data, recipe, {subject.batch_size}, strategy=strategy)",
     ]
 
 
-def _trainer_code(subject: Subject, trial: Trial, ops: tuple[str, ...]) -> list[str]:
-    strategy = STRATEGIES[trial.name].code.format("labels")
-    more, model = f", ops=[{', '.join(ops)}]" * bool(ops), _YOLO_MODELS[subject.yolo_task]
+def _trainer_code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
+    config = literal(subject.yolo_config)
     return [
         "import evenfeed as ef",
         "from ultralytics import YOLO",
-        f"strategy = lambda labels: {strategy}",
-        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{more})",
-        f'YOLO("yolo11n{model}.pt").train(data={literal(subject.yolo_config)}, trainer=trainer)',
+        f"strategy = lambda labels: {STRATEGIES[name].code.format('labels')}",
+        *[f"ops = [{', '.join(ops)}]"] * bool(ops),
+        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{', ops=ops' * bool(ops)})",
+        f'model = YOLO("yolo11n{_YOLO_MODELS[subject.yolo_task]}.pt")',
+        f"model.train(data={config}, batch={subject.batch_size}, trainer=trainer)",
     ]

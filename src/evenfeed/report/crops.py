@@ -1,22 +1,28 @@
 """A few small pictures of each class's objects, within a budget of bytes."""
 
 import itertools
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from evenfeed.core import keys
+from evenfeed.core import keys, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.sample import Sample, source_of
+from evenfeed.data.source import Source
 from evenfeed.display.drawing import INK, data_url
 from evenfeed.report.label_maps import region_box
 from evenfeed.report.survey import Track, read_each
 
-_SIDE = 96
+_LEAST_SIDE, _MOST_SIDE = 96, 384
+_ALL_PIXELS = 12_000_000
+_MOST_ZOOM = 4
+_LEAST_VIEW = 32
+_REGION_CELL = 48
 _CONTEXT = 1.25
 _QUALITIES = (72, 45, 20)
 _MOST_PER_CLASS = 6
@@ -43,12 +49,14 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     picks, by_item = _picks(data), defaultdict(list)
     for pick in picks:
         by_item[pick.item].append(pick)
+    # The fewer crops there are, the sharper each can be when it is opened.
+    side = min(max(math.isqrt(_ALL_PIXELS // max(len(picks), 1)), _LEAST_SIDE), _MOST_SIDE)
     # A twentieth of the bytes is left for the names.
     room = 0.95 * _MOST_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)
 
     def cut(item: int) -> list[tuple[_Pick, str]] | DataError:
         try:
-            return _cut(data[item], by_item[item], has_boxes, room)
+            return _cut(Source(contents_of(data), item), by_item[item], side, has_boxes, room)
         except DataError as error:
             return error
 
@@ -56,7 +64,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     crops = Crops({}, [str(result) for result in results if isinstance(result, DataError)])
     spent = 0
     for pick, url in sorted(itertools.chain(*(r for r in results if isinstance(r, list)))):
-        name = contents_of(data).name(pick.item).rpartition("/")[2]
+        name = storage.split_query(contents_of(data).name(pick.item))[0].rpartition("/")[2]
         spent += len(url) + len(name)
         if spent <= _MOST_BYTES:
             crops.by_label.setdefault(pick.label, []).append((url, name))
@@ -82,40 +90,67 @@ def _picks(data: Dataset) -> list[_Pick]:
 
 
 def _cut(
-    sample: Sample, picks: list[_Pick], has_boxes: bool, room: float
+    source: Source, picks: list[_Pick], side: int, has_boxes: bool, room: float
 ) -> list[tuple[_Pick, str]]:
     """A crop is coarsened if it takes more than `room`, the bytes that each class can count on."""
-    if source_of(sample).contents.label_maps:
-        classes = sample.label_map
-        boxes = np.array([region_box(classes == pick.label, _SIDE // 2) for pick in picks], float)
+    if source.contents.label_maps:
+        classes = source.label_map()
+        masks = [classes == pick.label for pick in picks]
+        boxes = np.array([region_box(mask, _REGION_CELL) for mask in masks], float)
+        images = crop_around(source, boxes, side, least=3 * _REGION_CELL, masks=masks)
     else:
-        boxes = sample.boxes[[pick.number for pick in picks]]
-    # Large objects need only a reduced image, which decodes much sooner.
-    spare = int((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min() / _SIDE)
-    factor = 1 << min(max(spare.bit_length() - 1, 0), 3)
-    pixels, _ = source_of(sample).picture(factor)
-    image, crops = Image.fromarray(pixels), []
-    for pick, box in zip(picks, boxes / factor, strict=True):
-        box = box.clip(0, image.size * 2)
-        side = max((box[2:] - box[:2]).max() * (_CONTEXT if has_boxes else 1), 24)
-        extent = np.minimum(side, image.size)
-        corner = ((box[:2] + box[2:] - extent) / 2).clip(0, image.size - extent)
-        window = np.hstack([corner, np.minimum(corner + extent, image.size)])
-        scale = _SIDE / extent.max()
-        width, height = np.rint(extent * scale).clip(min=1).astype(int).tolist()
-        crop = image.resize((width, height), Image.Resampling.BICUBIC, tuple(window.tolist()))
-        if source_of(sample).contents.label_maps:
-            _dim_other_classes(crop, classes == pick.label, window * factor)
-        elif has_boxes:
-            edges = (box - np.tile(corner, 2)) * scale
-            pen = ImageDraw.Draw(crop)
-            pen.rectangle(np.add(edges, [-1, -1, 1, 1]).tolist(), outline=INK)
-            pen.rectangle(edges.tolist(), outline="white")
+        boxes = source.boxes()[[pick.number for pick in picks]]
+        images = crop_around(source, boxes, side, least=_LEAST_VIEW, is_framed=has_boxes)
+    crops = []
+    for pick, image in zip(picks, images, strict=True):
         for quality in _QUALITIES:
-            if len(url := data_url(crop, quality)) <= room:
+            if len(url := data_url(image, quality)) <= room:
                 break
         crops.append((pick, url))
     return crops
+
+
+def reduction(length: float, side: int) -> int:
+    """The factor by which the decoder may reduce an image, if `length` is shown as `side`."""
+    return 1 << min(max(int(length / side).bit_length() - 1, 0), 3)
+
+
+def crop_around(
+    source: Source,
+    boxes: NDArray[np.float64],
+    side: int,
+    *,
+    least: float,
+    is_framed: bool = True,
+    masks: Sequence[NDArray[np.bool_]] = (),
+) -> list[Image.Image]:
+    """A picture of up to `side` for each box, which shows `least` pixels of the image or more.
+
+    With `masks`, what lies outside each one is dimmed, and the box is not drawn.
+    """
+    factor = reduction(max((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min(), least), side)
+    image, crops = Image.fromarray(source.picture(factor)[0]), []
+    for number, box in enumerate((boxes / factor).clip(0, image.size * 2)):
+        view = max((box[2:] - box[:2]).max() * (_CONTEXT if is_framed else 1), least / factor)
+        extent = np.minimum(view, image.size)
+        corner = ((box[:2] + box[2:] - extent) / 2).clip(0, image.size - extent)
+        window = np.hstack([corner, np.minimum(corner + extent, image.size)])
+        scale = min(side / extent.max(), max(_MOST_ZOOM, _LEAST_SIDE / extent.max()))
+        width, height = np.rint(extent * scale).clip(min=1).astype(int).tolist()
+        crop = image.resize((width, height), Image.Resampling.BICUBIC, tuple(window.tolist()))
+        if masks:
+            _dim_other_classes(crop, masks[number], window * factor)
+        elif is_framed:
+            _frame(crop, (box - np.tile(corner, 2)) * scale)
+        crops.append(crop)
+    return crops
+
+
+def _frame(crop: Image.Image, box: NDArray[np.float64]) -> None:
+    """The line is thick enough to show in a thumbnail, and lies outside the box."""
+    pen, line = ImageDraw.Draw(crop), math.ceil(max(crop.size) / 150)
+    for colour, width in (INK, line + 1), ("white", line):
+        pen.rectangle((box + np.multiply(width, [-1, -1, 1, 1])).tolist(), None, colour, width)
 
 
 def _dim_other_classes(

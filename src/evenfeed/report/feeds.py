@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from evenfeed.ops.base import ListOp
 
 AIM, COPY_PASTE = "ef.ops.Aim()", "ef.ops.CopyPaste(2)"
-BATCH_SIZE = 16
 _MOST_ROWS = 2048
 _NOMINAL_SIDE = 640
 
@@ -80,8 +79,8 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     from evenfeed import ops
     from evenfeed.evaluation.counting import Counter
 
-    data, used = _with_sizes(subject.dataset), subject.ranking
-    items, rarest = strategy.plan(BATCH_SIZE)[:_MOST_ROWS], used[-round(len(used) / 3) :]
+    data, used, batch_size = _with_sizes(subject.dataset), subject.ranking, subject.batch_size
+    items, rarest = strategy.plan(batch_size)[:_MOST_ROWS], used[-round(len(used) / 3) :]
     additions: dict[tuple[str, ...], list[ListOp]] = {(): [], (AIM,): [ops.Aim()]}
     if not subject.has_label_maps:
         additions[COPY_PASTE,] = [ops.CopyPaste(2)]
@@ -89,7 +88,7 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     trials = []
     for names, more in additions.items():
         try:
-            counts, _ = Counter(data, _recipe(subject, more)).count(items, BATCH_SIZE, 0, 0)
+            counts, _ = Counter(data, _recipe(subject, more)).count(items, batch_size, 0, 0)
         except DataError:  # An image is missing, which --check-images reports.
             return []
         rare, shares = counts[rarest].sum(), counts / max(counts.sum(), 1)

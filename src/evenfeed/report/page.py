@@ -1,5 +1,6 @@
 """The HTML report: one file, with its data, pictures, style and script inside."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -7,23 +8,36 @@ import numpy as np
 
 import evenfeed
 from evenfeed.core.errors import printable
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Problem
 from evenfeed.display import wording
 from evenfeed.labels.labels import count_table_of
-from evenfeed.report import anchor_fit
-from evenfeed.report.advice import BATCH_SIZE, STRATEGIES, unused_note
+from evenfeed.report import anchor_fit, findings
+from evenfeed.report.advice import STRATEGIES, code_for
 from evenfeed.report.crops import Crops, example_crops
 from evenfeed.report.duplicates import MEANINGS, short_names
+from evenfeed.report.spreadsheet import packed_csv
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import Track, by_kind, ops_rows
+from evenfeed.report.survey import Track
+from evenfeed.report.tidying import tidying
 
-_MOST_PROBLEMS = 100
 _MATRIX_CLASSES = 14
 _MOST_PAIRS = 12
 _BINS_PER_OCTAVE = 2
 
 
-def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> str:
-    """`found` is the subject's `survey`, and `size` the input for which anchors are tried."""
+def render(
+    subject: Subject,
+    found: dict[str, Any],
+    problems: Sequence[Problem],
+    splits: Sequence[Contents],
+    size: int,
+    track: Track,
+) -> str:
+    """`found` is the `survey` of the subject and its `problems`.
+
+    Its duplicates may name images of other `splits`. Anchors are tried on an input of `size`.
+    """
     rows = [
         row | {"name": printable(row["name"]), "label": label}
         for label, row in enumerate(found["classes"])
@@ -36,10 +50,14 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
     for label, examples in crops.by_label.items():
         rows[label]["crops"] = [(url, printable(name)) for url, name in examples]
     together = _together(subject, rows)
+    advice = found["recommendation"]
     strategies = [
         each
         | {
             "does": STRATEGIES[each["name"]].does,
+            "program": advice["code"]
+            if each["name"] == advice["strategy"]
+            else code_for(subject, each["name"], tuple(advice["ops"])),
             "share": [float(f"{s:.4g}") for s in each["share"]],
         }
         for each in found["strategies"]
@@ -54,7 +72,6 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
     environment.filters.update(
         text=printable,
         short_names=short_names,
-        some=wording.some,
         counted=wording.counted,
         percent=wording.percent,
         ratio=wording.ratio,
@@ -62,27 +79,26 @@ def render(subject: Subject, found: dict[str, Any], size: int, track: Track) -> 
     )
     return environment.get_template("report.html").render(
         found=found,
-        ops=ops_rows(found, subject.unit),
         subject=subject,
-        unused=unused_note(subject, 12),
+        tidying=tidying(subject, problems),
         crops=crops,
         sizes=sizes,
         size=size,
         threshold=anchor_fit.THRESHOLD,
         together=together,
-        problems=by_kind(found["problems"]),
-        duplicates=by_kind(found.get("duplicates") or ()),
+        problems=findings.problem_lists(subject, found["problems"], problems, track),
+        duplicates=findings.duplicate_lists(subject, found["duplicates"] or [], splits, track),
         meanings=MEANINGS,
-        most_problems=_MOST_PROBLEMS,
-        batch_size=BATCH_SIZE,
+        most_listed=findings.MOST_LISTED,
         version=evenfeed.__version__,
         script_data={
             "classes": rows,
             "strategies": strategies,
-            "recommended": found["recommendation"]["strategy"],
+            "recommended": advice["strategy"],
+            "csv": packed_csv(found["problems"]),
             "bins": sizes["bins"] if sizes else [],
             "noun": subject.noun,
-            "unit": "pixel" if subject.has_label_maps else "object",
+            "unit": subject.unit,
         },
     )
 

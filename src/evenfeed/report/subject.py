@@ -37,6 +37,11 @@ class Subject:
         return "item" if self.dataset is None else "image"
 
     @property
+    def batch_size(self) -> int:
+        """That of every forecast, and of the code that is printed."""
+        return 64 if self.dataset is None else 16
+
+    @property
     def has_boxes(self) -> bool:
         """It is false where each object only stands for a label of its whole image."""
         if self.dataset is None or self.format == "folder" or self.has_label_maps:

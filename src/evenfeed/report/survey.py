@@ -9,7 +9,6 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
-from evenfeed.display import wording
 from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.ranks import cores_per_rank
@@ -87,23 +86,9 @@ def _finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def ops_rows(found: dict[str, Any], unit: str) -> list[list[str]]:
-    """The forecasts of ops as text, below their headings."""
-    rows = [
-        [
-            " and ".join(each["ops"]).replace("ef.ops.", "") or "the usual",
-            f"{each['rare']:,.{0 if unit == 'pixel' else 2}f}",
-            wording.percent(each["rare_share"]),
-            "-" if each["imbalance"] is None else f"{each['imbalance']:.2f}",
-        ]
-        for each in found["ops"]
-    ]
-    return [["ops", f"rarest third's {unit}s in a row", "their share", "imbalance"], *rows]
-
-
-def by_kind(problems: Iterable[dict[str, str]]) -> dict[str, list[dict[str, str]]]:
+def by_kind(problems: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     """The commonest kind first."""
-    groups: dict[str, list[dict[str, str]]] = {}
+    groups: dict[str, list[dict[str, Any]]] = {}
     for problem in problems:
         groups.setdefault(problem["kind"], []).append(problem)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))

@@ -1,5 +1,7 @@
 "use strict";
 
+const byId = (id) => document.getElementById(id);
+
 // Names only ever go in as text nodes, so they cannot become markup.
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);

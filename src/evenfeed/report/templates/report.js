@@ -1,38 +1,44 @@
 const MOST_ROWS = 2000;
-const byId = (id) => document.getElementById(id);
-const { classes, strategies, recommended, bins, noun, unit } = JSON.parse(byId("data").textContent);
+const { classes, strategies, recommended, bins, noun, unit, csv } = JSON.parse(byId("data").textContent);
 const ranked = classes.filter((row) => row.objects).sort((a, b) => b.objects - a.objects);
 const total = ranked.reduce((sum, row) => sum + row.objects, 0);
-const state = { strategy: recommended, column: 1, direction: -1 };
+const unused = classes.filter((row) => !row.objects);
+// All that the reader has chosen. The page is drawn from it, and so are the controls.
+const state = {
+  strategy: recommended, column: 1, direction: -1, filter: "", theme: "",
+  isLog: ranked.length > 0 && ranked[0].objects > 200 * ranked.at(-1).objects,
+};
 
 const number = (value) => value.toLocaleString("en");
 const percent = (share) => `${number(Number((100 * share).toPrecision(3)))}%`;
 const chosen = () => strategies.find((each) => each.name === state.strategy);
 const natural = (row) => row.objects / (total || 1);
 const inEpoch = (row) => chosen().share[row.label];
-const gain = (row) => (row.objects ? inEpoch(row) / natural(row) : undefined);
+const gain = (row) => inEpoch(row) / natural(row);
+const counted = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
+const heading = (word) => `${word[0].toUpperCase()}${word.slice(1)}s`;
 
 // Those without `format` are text. A column that no class has a value for is left out.
 const columns = [
   { title: "Class", value: (row) => row.name },
-  { title: unit === "pixel" ? "Pixels" : "Objects", value: (row) => row.objects, format: number },
-  { title: noun === "image" ? "Images" : "Items", value: (row) => row.items, format: number },
+  { title: heading(unit), value: (row) => row.objects, format: number },
+  { title: heading(noun), value: (row) => row.items, format: number },
   { title: "Natural", value: natural, format: percent },
   { title: "In the epoch", value: inEpoch, format: percent },
   { title: "Gain", value: gain, format: (value) => `${value.toFixed(2)}×` },
   { title: "Median size", value: (row) => row.side, format: (value) => `${value} px` },
   { title: "No anchor", value: (row) => row.unmatched, format: percent },
   { title: "Most often with", value: (row) => row.partner },
-].filter((column, index) => index < 2 || classes.some((row) => column.value(row) !== undefined));
+].filter((column, index) => index < 2 || ranked.some((row) => column.value(row) !== undefined));
 
 function drawCharts() {
   if (!ranked.length) return;
-  const names = ranked.map((row) => row.name), isLog = byId("log").checked;
+  const names = ranked.map((row) => row.name), { isLog } = state;
   const hint = "Point at a column for its figures.";
   drawColumns(byId("tail-chart"), {
     series: [{ values: ranked.map((row) => row.objects), style: "strong" }],
     names, isLog, hint, tick: number,
-    describe: (n) => `${names[n]}: ${number(ranked[n].objects)} ${unit}s in ${number(ranked[n].items)} ${noun}s`,
+    describe: (n) => `${names[n]}: ${counted(ranked[n].objects, unit)} in ${counted(ranked[n].items, noun)}`,
   });
   drawColumns(byId("share-chart"), {
     series: [
@@ -68,57 +74,93 @@ function tableRow(row) {
 }
 
 function examples(row) {
-  const pictures = row.crops.map(([src, title]) => element("img", { src, title, alt: row.name }));
+  const pictures = row.crops.map(([src, title]) =>
+    element("button", { type: "button", class: "thumbnail", tabindex: -1 },
+      element("img", { src, title, alt: row.name })));
   return element("figure", {}, element("figcaption", {}, row.name), element("div", {}, ...pictures));
 }
 
-function drawClasses() {
-  const wanted = byId("filter").value.trim().toLowerCase();
-  const rows = classes.filter((row) => row.name.toLowerCase().includes(wanted)).sort(compare);
-  const shown = rows.slice(0, MOST_ROWS);
-  byId("class-table").tBodies[0].replaceChildren(...shown.map(tableRow));
-  byId("gallery")?.replaceChildren(...shown.filter((row) => row.crops).map(examples));
-  byId("class-count").textContent =
-    `${number(shown.length)} of ${number(classes.length)} classes. The epoch is that of ${state.strategy}.`;
-  headings.forEach((heading, index) => {
-    if (index !== state.column) heading.removeAttribute("aria-sort");
-    else heading.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
-  });
+// Case, accents and what joins the words do not matter: "traffic light" finds Traffic_Light.
+const wordsOf = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().split(/[\s_-]+/);
+
+function passesFilter(row) {
+  const name = wordsOf(row.name).join("");
+  return wordsOf(state.filter).every((word) => name.includes(word));
 }
 
-function choose(name) {
-  state.strategy = name;
+function drawClasses() {
+  const shown = ranked.filter(passesFilter).sort(compare).slice(0, MOST_ROWS);
+  byId("class-table").tBodies[0].replaceChildren(...shown.map(tableRow));
+  byId("gallery")?.replaceChildren(...shown.filter((row) => row.crops).map(examples));
+  // The gallery is one stop for the Tab key. In the viewer, the arrow keys reach the others.
+  document.querySelector("#gallery button")?.removeAttribute("tabindex");
+  byId("class-count").textContent =
+    `${number(shown.length)} of ${number(ranked.length)} classes in use. The epoch is that of ${state.strategy}.`;
+  headings.forEach((cell, index) => {
+    if (index !== state.column) cell.removeAttribute("aria-sort");
+    else cell.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
+  });
+  if (!unused.length) return;
+  const box = byId("unused"), names = unused.filter(passesFilter).slice(0, MOST_ROWS);
+  const part = names.length < unused.length ? `${number(names.length)} of ` : "";
+  box.firstChild.textContent = `Unused classes: ${part}${number(unused.length)}`;
+  box.lastChild.replaceChildren(...names.map((row) => element("li", {}, row.name)));
+  box.open = names.length > 0 && (names.length <= 20 || !shown.length);
+}
+
+function drawControls() {
   for (const node of document.querySelectorAll("[data-strategy]")) {
-    const isChosen = node.dataset.strategy === name;
+    const isChosen = node.dataset.strategy === state.strategy;
     if (node.tagName === "BUTTON") node.setAttribute("aria-pressed", isChosen);
     else node.classList.toggle("chosen", isChosen);
   }
   byId("strategy-note")?.replaceChildren(element("code", {}, chosen().code), ` ${chosen().does}.`);
-  drawCharts();
-  drawClasses();
+  byId("code-name").textContent = state.strategy;
+  byId("program").textContent = chosen().program;
+  if (byId("filter").value !== state.filter) byId("filter").value = state.filter;
+  if (ranked.length) byId("log").checked = state.isLog;
+  document.documentElement.style.colorScheme = state.theme;
+}
+
+// The history keeps the choices, so that Back and Reload bring them back.
+function remember() {
+  try {
+    history.replaceState(state, "");
+  } catch {
+    // Browsers refuse this in some frames, and when it is done too often. The page still works.
+  }
+}
+
+function change(choices, ...drawings) {
+  Object.assign(state, choices);
+  drawControls();
+  for (const draw of drawings) draw();
+  remember();
 }
 
 const headings = columns.map(({ title, format }, index) => {
   const button = element("button", { type: "button" }, title);
   button.onclick = () => {
-    state.direction = index === state.column ? -state.direction : format ? -1 : 1;
-    state.column = index;
-    drawClasses();
+    const direction = index === state.column ? -state.direction : format ? -1 : 1;
+    change({ column: index, direction }, drawClasses);
   };
   return element("th", format ? { scope: "col" } : { scope: "col", class: "left" }, button);
 });
 byId("class-table").tHead.rows[0].append(...headings);
 for (const button of document.querySelectorAll("button[data-strategy]")) {
-  button.onclick = () => choose(button.dataset.strategy);
+  button.onclick = () => change({ strategy: button.dataset.strategy }, drawCharts, drawClasses);
 }
-byId("filter").oninput = drawClasses;
+byId("filter").oninput = (event) => change({ filter: event.target.value }, drawClasses);
+byId("log")?.addEventListener("change", (event) => change({ isLog: event.target.checked }, drawCharts));
+byId("download")?.addEventListener("click", () => download(csv, "problems.csv"));
 byId("theme").onclick = () => {
-  const style = document.documentElement.style;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  style.colorScheme = (style.colorScheme || system) === "dark" ? "light" : "dark";
+  change({ theme: (state.theme || system) === "dark" ? "light" : "dark" });
 };
-if (ranked.length) {
-  byId("log").checked = ranked[0].objects > 200 * ranked.at(-1).objects;
-  byId("log").onchange = window.onresize = drawCharts;
-}
-choose(recommended);
+window.onresize = drawCharts;
+window.onhashchange = remember;
+
+// The file may have been written anew since the choices were made.
+const saved = history.state;
+const fits = saved && columns[saved.column] && strategies.some((each) => each.name === saved.strategy);
+change(fits ? saved : {}, drawCharts, drawClasses);

@@ -1,0 +1,87 @@
+"""Pictures of the images that problems and duplicates name."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import numpy as np
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.problems import Culprit
+from evenfeed.data.source import Source
+from evenfeed.display.drawing import Scene, data_url, draw_scene
+from evenfeed.report.crops import crop_around, reduction
+from evenfeed.report.survey import Track, read_each
+
+T = TypeVar("T")
+
+_SIDE = 320
+_QUALITY = 65
+# A faulty box may be a mere point, so its crop shows at least this much of the image's side.
+_LEAST_VIEW = 0.25
+
+
+def culprit_pictures(data: Dataset, culprits: Sequence[Culprit], track: Track) -> list[str | None]:
+    """A data URL for each: a crop if its box touches the image, and else the whole image."""
+
+    def draw(source: Source, culprit: Culprit) -> str:
+        height, width = source.size()
+        if culprit.box is not None and np.isfinite(culprit.box).all():
+            corners = np.sort(np.reshape(culprit.box, (2, 2)), axis=0)
+            low, high = corners = corners * (1 if culprit.in_pixels else (width, height))
+            if (high >= 0).all() and (low <= (width, height)).all():
+                least = _LEAST_VIEW * max(height, width)
+                crop = crop_around(source, corners.reshape(1, 4), _SIDE, least=least)[0]
+                return data_url(crop, _QUALITY)
+        return _whole(source, shows_objects=False)
+
+    names = [storage.split_query(culprit.image)[0] for culprit in culprits]
+    return _draw_each(data, [], list(zip(names, culprits, strict=True)), draw, track)
+
+
+def copy_pictures(
+    data: Dataset, splits: Sequence[Contents], names: Sequence[str], track: Track
+) -> list[str | None]:
+    """A data URL for each named image with its annotations. It may be in one of the `splits`."""
+
+    def draw(source: Source, _: None) -> str:
+        return _whole(source, shows_objects=True)
+
+    return _draw_each(data, splits, [(name, None) for name in names], draw, track)
+
+
+def _draw_each(
+    data: Dataset,
+    splits: Sequence[Contents],
+    jobs: Sequence[tuple[str, T]],
+    draw: Callable[[Source, T], str],
+    track: Track,
+) -> list[str | None]:
+    """Each job starts with an image's name. One that cannot be read gives None."""
+    wanted = {name for name, _ in jobs}
+    places = {
+        name: (contents, item)
+        for contents in ([*splits, contents_of(data)] if jobs else [])
+        for item in range(len(contents.ids))
+        if (name := storage.split_query(contents.name(item))[0]) in wanted
+    }
+
+    def attempt(job: tuple[str, T]) -> str | None:
+        with suppress(DataError):
+            return draw(Source(*places[job[0]]), job[1]) if job[0] in places else None
+        return None
+
+    return list(track(read_each(attempt, jobs, data), len(jobs), "Drawing the findings"))
+
+
+def _whole(source: Source, *, shows_objects: bool) -> str:
+    scene = Scene(source.picture(reduction(max(source.size()), _SIDE))[0], source.size())
+    if shows_objects and source.contents.label_maps:
+        scene = scene._replace(label_map=source.label_map())
+    elif shows_objects:
+        boxes = zip(source.labels.tolist(), source.boxes().tolist(), strict=True)
+        scene = scene._replace(boxes=list(boxes))
+    return data_url(draw_scene(scene, source.contents.classes, _SIDE), _QUALITY)

@@ -1,0 +1,79 @@
+"""Advice on classes that should be dropped or merged, with the code that does it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evenfeed.data.problems import Problem, culprit_of
+from evenfeed.display import wording
+from evenfeed.formats.plausibility import spelled_alike
+from evenfeed.report.advice import literal
+from evenfeed.report.subject import Subject
+
+_MOST_NAMES = 5
+_LINE = 80
+
+
+class Tidying(NamedTuple):
+    """Both are empty if the classes are fine. Labels alone have no `remap`, and so no code."""
+
+    reasons: list[str]
+    code: str
+
+
+def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
+    unused, reasons = subject.unused, []
+    if unused:
+        names = wording.some(unused, _MOST_NAMES)
+        reasons.append(f"{wording.counted(len(unused), 'unused class')}: {names}.")
+        if subject.dataset is None or not subject.ranking:
+            return Tidying([f"{reasons[0]} Strategies leave such classes out."], "")
+        reasons[0] += (
+            " A model would get an output for such a class, and no example to learn it from. "
+            "Drop it, unless the model must keep this list of classes."
+        )
+    changes: dict[str, str | None] = dict(_respellings(subject, problems))
+    if changes:
+        pairs = wording.some([f"{a!r} and {b!r}" for a, b in changes.items()], _MOST_NAMES)
+        reasons.append(
+            f"Spelled almost alike: {pairs}. If two names mean one thing, merge them, or the model "
+            "will be punished for not telling them apart."
+        )
+    if stray := [culprit_of(each).class_name for each in problems if each.kind == "stray_pixels"]:
+        changes |= dict.fromkeys(stray)
+        reasons.append(
+            f"Only stray pixels: {wording.some(stray, _MOST_NAMES)}. Strategies would repeat those "
+            "images for nothing. Dropping such a class makes its pixels void."
+        )
+    if not reasons:
+        return Tidying([], "")
+    is_saved = " Ultralytics reads files, so also save the result." * bool(subject.yolo_config)
+    reasons.append(
+        "The code below does that. It renumbers the classes, so make the same changes to every "
+        f"split.{is_saved}"
+    )
+    return Tidying(reasons, _code(subject, changes))
+
+
+def _respellings(subject: Subject, problems: Sequence[Problem]) -> dict[str, str]:
+    """From each rarer spelling of a name to its commonest."""
+    if not any(problem.kind == "similar_classes" for problem in problems):
+        return {}
+    groups = spelled_alike(tuple(str(subject.labels.classes[n]) for n in subject.ranking))
+    return {name: commonest for commonest, *others in groups for name in others}
+
+
+def _code(subject: Subject, changes: dict[str, str | None]) -> str:
+    lines, sign = ["import evenfeed as ef", f"data = {subject.code}"], "="
+    if len(subject.unused) > _MOST_NAMES:
+        lines += [
+            "counts = zip(data.classes, ef.Labels(data).instance_counts)",
+            "changes = {name: None for name, count in counts if count == 0}",
+        ]
+        sign = "|="
+    else:
+        changes = dict.fromkeys(map(str, subject.unused)) | changes
+    if entries := [f"{literal(old)}: {literal(new)}" for old, new in changes.items()]:
+        line = f"changes {sign} {{{', '.join(entries)}}}"
+        listed = "".join(f"    {entry},\n" for entry in entries)
+        lines.append(line if len(line) <= _LINE else f"changes {sign} {{\n{listed}}}")
+    return "\n".join([*lines, "data = data.remap(changes)"])

@@ -279,3 +279,11 @@ def test_a_kaldi_folder_says_which_of_its_labels_it_took(tmp_path):
     with pytest.warns(ef.EvenfeedWarning, match=r"from utt2spk.*load_labels\('.*/utt2lang'\)"):
         assert ef.load_labels(tmp_path).classes == ("ann",)
     assert ef.load_labels(tmp_path / "utt2spk").classes == ("ann",)
+
+
+def test_a_table_of_speakers_and_languages_says_which_it_took(read):
+    text = "file,speaker,lang\na.wav,ann,zu\nb.wav,bo,ta\n"
+    with pytest.warns(ef.EvenfeedWarning, match="from 'speaker'. Pass column='lang'"):
+        assert read(text, "a.csv").classes == ("ann", "bo")
+    assert read(text, "a.csv", column="speaker").classes == ("ann", "bo")
+    assert read(text.replace("ta", "zu"), "a.csv").classes == ("ann", "bo")

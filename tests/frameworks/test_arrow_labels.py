@@ -101,6 +101,49 @@ def test_a_table_gives_its_label_column_or_its_multi_hot_ones(pa):
     assert contents(ef.Labels(batch)) == [{"dog": 1, "key": 1}, {"key": 1}]
 
 
+def test_a_column_that_is_only_left_over_is_not_taken_in_silence(pa, hf, parquet):
+    files, words = [f"{n}.wav" for n in range(30)], [f"word {n}" for n in range(30)]
+    for make in pa.table, hf.Dataset.from_dict:
+        with refused_as_argument("Which column"):
+            ef.Labels(make({"audio": files, "sentence": ["yes", "no"] * 15}))
+        with refused_as_argument("in 'prompt' nearly every item is its own class"):
+            ef.Labels(make({"audio": files, "prompt": words}))
+        with pytest.warns(ef.EvenfeedWarning, match="in 'text' nearly every item"):
+            ef.Labels(make({"text": words}))
+        assert ef.Labels(make({"audio": files, "mood": ["up", "low"] * 15})).classes == (
+            "low",
+            "up",
+        )
+    with pytest.raises(ef.DataError, match="Which column"):
+        parquet({"audio": files, "sentence": ["yes", "no"] * 15})
+
+
+def test_speakers_are_not_taken_for_languages_in_silence(pa, hf, parquet):
+    columns = {"speaker_id": [1, 2], "language": ["zu", "ta"]}
+    for read, how in [
+        (lambda table: ef.Labels(pa.table(table)), r"table\['language'\]"),
+        (lambda table: ef.Labels(hf.Dataset.from_dict(table)), r"select_columns\('language'\)"),
+        (parquet, "column='language'"),
+    ]:
+        with pytest.warns(ef.EvenfeedWarning, match=f"taken from 'speaker_id'.*{how}"):
+            assert read(columns).classes == (1, 2)
+        assert read(columns | {"language": ["zu", "zu"]}).classes == (1, 2)
+
+
+def test_multi_hot_rows_with_gaps_are_pointed_out(pa):
+    rows = [[0, 1, 0], None, [1, 1, 0]] * 10
+    for x in rows, pa.array(rows), pa.chunked_array([rows]):
+        with pytest.warns(ef.EvenfeedWarning, match="lists of 3 values.*multi-hot"):
+            assert ef.Labels(x).classes == (0, 1)
+    assert ef.Labels([set(row or ()) for row in rows]).classes == (0, 1)
+
+
+def test_runs_are_read_as_their_values(pa):
+    runs = pa.RunEndEncodedArray.from_arrays([2, 3], ["b", "a"])
+    for x in runs, pa.table({"label": runs, "site": [1, 2, 3]}):
+        assert contents(ef.Labels(x)) == [{"b": 1}, {"b": 1}, {"a": 1}]
+
+
 def test_a_hugging_face_dataset_after_any_selection(hf, photos):
     odd = photos.filter(lambda n: n % 2, input_columns="n")
     joined = hf.concatenate_datasets([odd, photos.select([4, 2])])
@@ -144,6 +187,7 @@ def test_hugging_face_input_that_gives_no_labels_says_what_to_pass(hf, photos):
     for x, message in [
         (hf.DatasetDict(train=photos), r"has the splits \['train'\]"),
         (photos.to_iterable_dataset(), "streaming"),
+        (photos.select([4, 0]).data, "does not follow select"),
         (photos["image"], "values of the type"),
         (photos["kind"], "ignore=-1"),
         (two, r"select_columns\('kind'\), or another of 'kind', 'n'"),

@@ -172,3 +172,21 @@ def test_a_frame_that_is_not_of_counts_shows_how_to_pick_a_column(library):
             assert contents(ef.Labels(frame)) == [{"site": 1}, {name: 2}]
         assert ef.Labels(frame, classes=frame.columns).classes == (name, "site")
     assert len(ef.Labels(frame_of({"speaker": [0, 1], "y": [1, 1], "squid": [0, 0]}))) == 2
+
+
+def test_lengths_in_a_series_go_by_its_keys_if_it_has_them():
+    pd, labels = pytest.importorskip("pandas"), ef.Labels({"x": ["a", "b"], "y": ["c"]})
+
+    def batches(lengths):
+        return sorted(ef.LengthSampler(ef.Sequential(labels), lengths, 9, keys=True))
+
+    assert batches(pd.Series({"c": 9, "a": 1, "b": 2})) == [["a", "b"], ["c"]]
+    for index in None, list("uvw"):
+        assert batches(pd.Series([9, 1, 2], index)) == [["a"], ["b", "c"]]
+    with refused_as_argument("1 of 3 items. The first is 'b'"):
+        batches(pd.Series({"c": 9, "a": 1, "d": 2}))
+
+
+def test_a_polars_frame_of_one_column_keeps_large_numbers_apart():
+    frame = pytest.importorskip("polars").DataFrame({"speaker": [2**60 + 1, 2**60, None]})
+    assert ef.Labels(frame).classes == (2**60, 2**60 + 1)

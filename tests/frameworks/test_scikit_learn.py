@@ -44,3 +44,14 @@ def test_pandas_and_sparse_inputs_give_the_same_folds():
     grades = ["low", "mid", "high", "low"] * 100
     ordered = pd.Series(pd.Categorical(grades, ["low", "mid", "high"], ordered=True))
     assert tested(pd.DataFrame(ITEMS), ordered, pd.Series(GROUPS)) == tested(ITEMS, grades, GROUPS)
+
+
+def test_minus_one_is_a_class_in_every_kind_of_column():
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    signs = np.repeat([-1, 1], [8, 32])
+    expected = [test.tolist() for _, test in ef.KFold(4).split(signs, signs)]
+    for y in pd.DataFrame(signs), pl.Series(signs), pl.DataFrame({"y": signs}), pa.array(signs):
+        assert [test.tolist() for _, test in ef.KFold(4).split(signs, y)] == expected

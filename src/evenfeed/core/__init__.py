@@ -1,1 +1,1 @@
-"""Errors, argument checks, random keys, the kernel decorator and framework conversion."""
+"""Errors, argument checks, files, random keys, tables and the kernel decorators."""

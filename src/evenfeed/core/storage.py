@@ -209,8 +209,11 @@ def _read_remote(url: str, start: int, count: int | None) -> bytes:
 
 
 def read_text(location: str) -> str:
-    """With "\\n" for every kind of line end."""
-    data = read(location)
+    return as_text(location, read(location))
+
+
+def as_text(location: str, data: bytes) -> str:
+    """A file's contents, with "\\n" for every kind of line end."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeError as error:

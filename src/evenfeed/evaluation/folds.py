@@ -15,6 +15,7 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.display import wording
 from evenfeed.evaluation.search import Int64
 from evenfeed.evaluation.splitting import Division, divide
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.labels import Labels
 
 
@@ -95,8 +96,9 @@ def _as_scikit_learn_reads(y: Any) -> Any:
     if isinstance(y, list | tuple):
         has_negatives = any(isinstance(n, int | float | np.number) and n < 0 for n in y)
         y = np.array(y) if has_negatives else y
-    elif hasattr(y, "to_numpy") and len(getattr(y, "shape", ())) == 1:
-        y = y.to_numpy()  # The order of a categorical's classes does not matter to folds.
+    elif hasattr(y, "__array__") and tuple(getattr(y, "shape", ()))[1:] in ((), (1,)):
+        # The order of a categorical's classes does not matter to folds.
+        y = y if isinstance(y, np.ndarray) else to_numpy(y)
     if isinstance(y, np.ndarray) and y.dtype.kind in "if" and y.size == len(y):
         is_signed = (y < 0).any() and (y == np.floor(y)).all()
         return y.astype(np.int64).astype(str) if is_signed else y

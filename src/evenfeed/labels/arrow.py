@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.labels.arrow_column import is_list_type, read_column
-from evenfeed.labels.columns import ID, ITEM, OTHER_ID, box_columns, is_label_name, plain
+from evenfeed.labels.columns import (
+    ID,
+    ITEM,
+    OTHER_ID,
+    TEXT,
+    box_columns,
+    is_label_name,
+    plain,
+    rival_languages,
+)
 from evenfeed.labels.counts import CountTable
 from evenfeed.labels.matrices import from_matrix
+from evenfeed.labels.plausibility import absurdity
 
 Path = tuple[str, ...]
 
@@ -35,8 +45,7 @@ def is_name_type(kind: Any) -> bool:
 def read_arrow(x: Any, ignore: object) -> CountTable:
     if not hasattr(x, "schema"):
         return read_column(x, ignore)
-    columns = Columns(x.schema, x.column, "Pass table[{!r}]", has_features=False)
-    return columns.read(columns.choose(), ignore)
+    return Columns(x.schema, x.column, "Pass table[{!r}]", has_features=False).find(ignore)
 
 
 class Columns:
@@ -67,6 +76,21 @@ class Columns:
             if name in self._names or is_label_name(path[-1])
         ]
 
+    def find(self, ignore: object) -> CountTable:
+        """The labels of the column that `choose` takes, if they look like labels."""
+        choice = self.choose()
+        table = self.read(choice, ignore)
+        if self.is_guess(choice) and (fault := absurdity(table, ignore)):
+            found = f"No column is named like 'label', and in {choice!r} {fault}."
+            if len(self._schema.names) > 1:
+                raise ArgumentError(f"{found} {self._how.format(choice)} if those are the labels.")
+            warn(f"{found} Check that it holds the labels.")
+        return table
+
+    def is_guess(self, choice: str | list[str]) -> bool:
+        """Whether it was taken only because no other column could hold the labels."""
+        return isinstance(choice, str) and choice not in self.candidates
+
     def choose(self) -> str | list[str]:
         candidates, names = self.candidates, self._schema.names
         if len(names) == 1 and not candidates:
@@ -80,8 +104,10 @@ class Columns:
         others = [name for name in names if name not in boxes and not self._names_items(name)]
         is_multi_hot = len(others) > 1 and all(map(self._is_zero_or_one, others))
         if len(candidates) == 1 and (candidates[0] in self._names or not is_multi_hot):
+            self._warn_of_languages(candidates[0])
             return candidates[0]
-        if not candidates and (is_multi_hot or len(others) == 1):
+        is_alone = len(others) == 1 and not TEXT.fullmatch(plain(others[0]))
+        if not candidates and (is_multi_hot or is_alone):
             return others if is_multi_hot else others[0]
         options = candidates if len(candidates) > 1 else list(self._paths)
         raise ArgumentError(
@@ -110,6 +136,14 @@ class Columns:
                 raise ArgumentError(f"The multi-hot column {name!r} must hold only 0 and 1.")
         columns = [np.asarray(self.load(name).cast("int8").fill_null(0)) for name in choice]
         return from_matrix(np.stack(columns, axis=1), choice, ignore)
+
+    def _warn_of_languages(self, chosen: str) -> None:
+        for rival in rival_languages(chosen, self._schema.names):
+            if is_name_type(self._schema.field(rival).type) and len(self.load(rival).unique()) > 1:
+                warn(
+                    f"The labels are taken from {chosen!r}. {self._how.format(rival)} for the "
+                    f"languages, or name {chosen!r} in that way to keep these."
+                )
 
     def _names_items(self, name: str) -> bool:
         """A key and an image are classes too, where their columns are multi-hot."""

@@ -11,12 +11,14 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.labels.classes import with_classes
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import Coded, encode, one_per_item
+from evenfeed.labels.plausibility import look_multi_hot, warn_if_multi_hot
 
 
 def is_list_type(kind: Any) -> bool:
     from pyarrow import types
 
-    return types.is_nested(kind) and hasattr(kind, "value_type")
+    is_encoded = types.is_run_end_encoded(kind)
+    return types.is_nested(kind) and hasattr(kind, "value_type") and not is_encoded
 
 
 def read_column(
@@ -34,6 +36,8 @@ def read_column(
     import pyarrow.compute as pc
 
     values = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if pa.types.is_run_end_encoded(values.type):
+        values = pc.run_end_decode(values)
     items, fields = None, list(path)
     while is_list_type(values.type) or fields:
         if is_list_type(values.type):
@@ -55,7 +59,7 @@ def read_column(
         table = one_per_item(classes, labels)
     else:
         if names is None and (ignore is None or labels.min(initial=0) >= 0):
-            _refuse_if_multi_hot(classes, np.bincount(items, minlength=len(column)))
+            _check_not_multi_hot(classes, np.bincount(items, minlength=len(column)), column)
         table = count_objects(classes, len(column), items, labels)
 
     if names is not None:
@@ -127,10 +131,14 @@ def _plain_or_coded(values: Any) -> NDArray[Any] | Coded:
     return Coded(distinct, codes)
 
 
-def _refuse_if_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:
-    if len(lengths) and lengths.min() == lengths.max() > 1 and set(classes) <= {0, 1}:
+def _check_not_multi_hot(
+    classes: tuple[ClassName, ...], lengths: NDArray[np.int64], column: Any
+) -> None:
+    if look_multi_hot(classes, lengths):
         raise ArgumentError(
             f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
             "rows, give ef.Labels np.array(rows), where rows is the column as a Python list. If "
             "each lists its item's classes, give it [set(row) for row in rows]."
         )
+    if column.null_count:
+        warn_if_multi_hot(classes, lengths[np.asarray(column.is_valid())])

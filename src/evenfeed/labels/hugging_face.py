@@ -23,6 +23,10 @@ def _is_stream(x: object) -> bool:
     return _is(x, "iterable_dataset", "IterableDataset")
 
 
+def _is_storage(x: object) -> bool:
+    return _is(x, "table", "Table")
+
+
 def _origin(column: Any) -> tuple[Any, tuple[str, ...]]:
     """A column's dataset, and the names that lead to it: dataset["objects"]["category"]."""
     path: tuple[str, ...] = ()
@@ -35,7 +39,7 @@ def is_hugging_face(x: Any) -> bool:
     """A column under a transform is what the transform makes of it, and is read as a list."""
     if _is(x, "arrow_dataset", "Column"):
         return bool(_origin(x)[0].format["type"] != "custom")
-    return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x)
+    return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x) or _is_storage(x)
 
 
 def read_hugging_face(x: Any, ignore: object) -> CountTable:
@@ -45,6 +49,11 @@ def read_hugging_face(x: Any, ignore: object) -> CountTable:
         raise ArgumentTypeError(
             "labels is a streaming dataset, whose items cannot be taken by index. Load it without "
             "streaming=True."
+        )
+    if _is_storage(x):
+        raise ArgumentTypeError(
+            "labels is a dataset's `data`, which does not follow select, shuffle or filter. Pass "
+            "the dataset itself."
         )
     dataset, path = _origin(x)
 
@@ -57,5 +66,4 @@ def read_hugging_face(x: Any, ignore: object) -> CountTable:
     if path:
         return read_column(load(path[0]), ignore, path[1:])
     how = "Pass dataset.select_columns({!r})"
-    columns = Columns(dataset.features.arrow_schema, load, how, has_features=True)
-    return columns.read(columns.choose(), ignore)
+    return Columns(dataset.features.arrow_schema, load, how, has_features=True).find(ignore)

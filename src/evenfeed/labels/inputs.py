@@ -20,6 +20,7 @@ from evenfeed.labels.counts import CountTable, count_objects
 from evenfeed.labels.encoding import WANTED, encode, from_column
 from evenfeed.labels.hugging_face import is_hugging_face, read_hugging_face
 from evenfeed.labels.matrices import from_matrix
+from evenfeed.labels.plausibility import look_multi_hot, warn_if_multi_hot
 
 
 class ClassList(list[Any]):
@@ -60,6 +61,16 @@ def read_labels(x: Any, ignore: object) -> CountTable:
     return table
 
 
+def checked_keys(keys: object) -> list[str | int]:
+    """A `keys` argument, as Python's own text and integers."""
+    wanted = "a list of the items' names, such as labels.keys"
+    listed = checks.sequence("keys", native(keys), wanted)
+    for key in listed:
+        if not isinstance(key, str | numbers.Integral):
+            raise ArgumentTypeError(f"keys must be {wanted}, but it holds {checks.show(key)}.")
+    return list(map(native, listed))
+
+
 def _from_array(x: Any, ignore: object) -> CountTable:
     is_sparse = hasattr(x, "tocsr")
     array: Any = x if is_sparse else to_numpy(x)
@@ -72,8 +83,9 @@ def _from_array(x: Any, ignore: object) -> CountTable:
     if np.ma.is_masked(x):
         return _from_entries(x.reshape(-1).tolist(), ignore)
     # A Series of integers with missing values converts to floats, which would round large ones.
-    if column.dtype.kind == "f" and hasattr(x, "to_list") and _may_be_rounded(column):
-        return _from_entries(x.to_list(), ignore)
+    series = x.to_series() if array.ndim == 2 and hasattr(x, "to_series") else x
+    if column.dtype.kind == "f" and hasattr(series, "to_list") and _may_be_rounded(column):
+        return _from_entries(series.to_list(), ignore)
     if column.dtype.kind in "biuf":
         return from_column(column, ignore)
     return _from_entries(column.tolist(), ignore)
@@ -97,13 +109,15 @@ def _from_entries(entries: list[Any], ignore: object) -> CountTable:
     values = list(itertools.chain.from_iterable(rows))
     items = np.repeat(np.arange(len(rows)), lengths)
     classes, labels = encode(values, ignore, lambda at: f"labels[{items[at]}]")
-    is_table = kinds <= {list, tuple} and lengths.min() == lengths.max() > 1
-    if is_table and set(classes) <= {0, 1} and (ignore is None or labels.min() >= 0):
-        raise ArgumentError(
-            f"labels has equally long lists of only 0 and 1, such as {checks.show(rows[0])}. If "
-            "they are multi-hot rows, pass np.array(labels). If each lists its item's classes, "
-            "pass [set(row) for row in labels], or use class names."
-        )
+    if kinds <= {list, tuple, type(None)} and (ignore is None or labels.min(initial=0) >= 0):
+        if type(None) in kinds:
+            warn_if_multi_hot(classes, lengths[[entry is not None for entry in entries]])
+        elif look_multi_hot(classes, lengths):
+            raise ArgumentError(
+                f"labels has equally long lists of only 0 and 1, such as {checks.show(rows[0])}. "
+                "If they are multi-hot rows, pass np.array(labels). If each lists its item's "
+                "classes, pass [set(row) for row in labels], or use class names."
+            )
     return count_objects(classes, len(rows), items, labels)
 
 

@@ -21,7 +21,7 @@ def checked_lengths(lengths: Any, item_count: int, keys: NDArray[Any] | None) ->
     """A float64 copy, with a finite length of at least 0 for each item.
 
     Args:
-        lengths: One for each item, or a mapping from the items' keys.
+        lengths: One for each item, or a mapping or Series from the items' keys.
         item_count: How many items there are.
         keys: The items' names, for messages.
     """
@@ -47,7 +47,15 @@ def item_name(item: int, keys: NDArray[Any] | None) -> str:
     return f"item {item}" if keys is None else checks.show(keys[item])
 
 
+def _is_indexed_by_text(lengths: Any) -> bool:
+    """A pandas Series may name its items, and then need not have them in the labels' order."""
+    return getattr(getattr(lengths, "index", None), "inferred_type", None) == "string"
+
+
 def _as_floats(lengths: Any, keys: NDArray[Any] | None) -> Lengths:
+    if keys is not None and _is_indexed_by_text(lengths):
+        by_key = lengths.to_dict()
+        lengths = by_key if any(key in by_key for key in keys.tolist()) else lengths
     if isinstance(lengths, Mapping):
         if keys is None:
             raise ArgumentTypeError(f"{_WANTED}. A mapping needs labels that have keys.")

@@ -1,7 +1,6 @@
 """`load_lengths`: how long each utterance is, from Kaldi's, ESPnet's, NeMo's and Lhotse's files."""
 
 import math
-import numbers
 import os
 import re
 from collections.abc import Iterable
@@ -11,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentTypeError, DataError, warn
-from evenfeed.data.ids import native
+from evenfeed.core.errors import DataError, warn
 from evenfeed.labels.files import manifests
 from evenfeed.labels.files.text import numbered_lines, plain_name, read_text
+from evenfeed.labels.inputs import checked_keys
 
 _KALDI_FILES = ("utt2dur", "segments", "utt2num_frames")
 _LABEL_FILE = re.compile(r"2(spk|lang|category|gender|utt)\b")
@@ -53,7 +52,7 @@ def load_lengths(
         [11.0, 2.5]
     """
     file = checks.location("path", path)
-    wanted = None if keys is None else _checked_keys(keys)
+    wanted = None if keys is None else list(map(str, checked_keys(keys)))
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
     text = read_text(file)
@@ -72,15 +71,6 @@ def load_lengths(
             "`audio_filepath` or `id`."
         )
     return lengths
-
-
-def _checked_keys(keys: object) -> list[str]:
-    wanted = "a list of the items' names, such as labels.keys"
-    listed = checks.sequence("keys", native(keys), wanted)
-    for key in listed:
-        if not isinstance(key, str | numbers.Integral):
-            raise ArgumentTypeError(f"keys must be {wanted}, but it holds {checks.show(key)}.")
-    return list(map(str, listed))
 
 
 def _kaldi_file_in(folder: str) -> str:

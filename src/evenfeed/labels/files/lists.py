@@ -9,11 +9,11 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.files.plausibility import ENOUGH_ITEMS, check_plausible
 from evenfeed.labels.files.tables import is_heading
 from evenfeed.labels.files.text import numbered_lines
 from evenfeed.labels.files.words import count_words
 from evenfeed.labels.inputs import read_labels
+from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_plausible
 
 _ID = re.compile(r"-?\d+(\.\d+)?")
 _PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")

@@ -10,10 +10,10 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
 from evenfeed.labels.columns import is_label_name, is_language_name
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.files.plausibility import check_plausible
 from evenfeed.labels.files.text import numbered_lines, plain_name
 from evenfeed.labels.files.words import about_file
 from evenfeed.labels.inputs import ClassList, read_labels
+from evenfeed.labels.plausibility import check_plausible, warn_of_languages
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
@@ -131,10 +131,7 @@ def read_manifest_labels(
     field, values = candidates[0], values_of(candidates[0])
     for other in languages if column is None and named else ():
         if len({str(value) for row in values_of(other) for value in row}) > 1:
-            warn(
-                f"{manifest.file}: the labels are taken from {field!r}. Pass column={other!r} for "
-                f"the languages, or column={field!r} to keep these."
-            )
+            warn_of_languages(manifest.file, field, other)
     if absent := [at for at, row in enumerate(values) if not row]:
         warn(
             f"{manifest.file}: {len(absent):,} of {len(values):,} records have no {field!r}, and "

@@ -9,8 +9,8 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, Mi
 from evenfeed.labels.arrow import Columns, is_name_type
 from evenfeed.labels.columns import ID, ITEM, box_columns, plain
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.files.plausibility import check_plausible
 from evenfeed.labels.files.words import about_file
+from evenfeed.labels.plausibility import check_plausible
 
 
 def read(file: str, column: str | list[str] | None, ignore: ClassName | None) -> CountTable:
@@ -54,7 +54,7 @@ def _read(
         is_by_object = box_columns(schema.names) and ITEM.fullmatch(plain(named[0]))
         table = _joined_by_key(table, keys) if is_by_object else table.with_keys(keys)
 
-    is_guess = column is None and isinstance(chosen, str) and chosen not in columns.candidates
+    is_guess = column is None and columns.is_guess(chosen)
     guess = f"If the labels are in {chosen!r}, pass that as column=."
     check_plausible(file, table, ignore, guess if is_guess else None)
     return table

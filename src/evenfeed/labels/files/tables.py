@@ -10,12 +10,12 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.core.packed import offsets_from
-from evenfeed.labels.columns import ID, ITEM, LABEL, OTHER_ID, box_columns, plain
+from evenfeed.labels.columns import ID, ITEM, LABEL, OTHER_ID, box_columns, plain, rival_languages
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.files.csv_files import sniff, width_of
 from evenfeed.labels.files.grids import read_grid
-from evenfeed.labels.files.plausibility import check_plausible
 from evenfeed.labels.files.words import MISSING, count_coded, number_in
+from evenfeed.labels.plausibility import check_plausible, warn_of_languages
 
 _TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkeys(MISSING, False)
@@ -49,6 +49,7 @@ def read(
         if not known:
             return table.by_multi_hot(others).without(ignore)
     elif len(candidates := known or others) == 1:
+        table.check_languages(candidates[0])
         return table.by_label(candidates[0], ignore, is_guess=not (known and table.has_header))
     raise DataError(
         f"{file}: which column holds the labels? Pass column= with one of {table.names}, or with a "
@@ -184,6 +185,12 @@ class _Table:
                         f"line {line} has {checks.show(word)} under {checks.show(self.header[at])}"
                     )
         return ""
+
+    def check_languages(self, chosen: int) -> None:
+        taken = self.header[chosen]
+        for rival in rival_languages(taken, self.header):
+            if len(self._words(self.header.index(rival)).first_lines) > 1:
+                warn_of_languages(self._file, taken, rival)
 
     def by_label(self, column: int, ignore: ClassName | None, is_guess: bool = False) -> CountTable:
         keys, items, length = self._keys, None, len(self._grid)

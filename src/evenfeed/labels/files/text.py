@@ -1,7 +1,6 @@
 """The text of a file of labels or lengths, which may be gzipped, as Lhotse's manifests are."""
 
 import gzip
-import json
 import zlib
 
 from evenfeed.core import storage
@@ -14,12 +13,11 @@ def read_text(file: str) -> str:
         return storage.read_text(file)
     try:
         data = gzip.decompress(storage.read(file))
-        text = data.decode(json.detect_encoding(data))
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise DataError(
             f"{file} is not gzipped UTF-8 text ({error}). Copy it again, or correct its name."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return storage.as_text(file, data)
 
 
 def plain_name(file: str) -> str:

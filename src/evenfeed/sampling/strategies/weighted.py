@@ -12,6 +12,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
 from evenfeed.core.keys import Purpose
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.inputs import checked_keys
 from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.rounding import Repeats, snap
 from evenfeed.sampling.strategies.strategy import Strategy, checked_epoch_size, epoch_key
@@ -34,7 +35,7 @@ class Weighted(Strategy):
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
         expected = _checked_weights(weights)
         self._item_count = len(expected)
-        self._keys = None if keys is None else _checked_keys(keys, len(expected))
+        self._keys = None if keys is None else _distinct_keys(keys, len(expected))
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
         expected /= expected.max()  # This keeps the sum from overflowing.
         expected *= self._epoch_size / expected.sum()
@@ -55,16 +56,12 @@ class Weighted(Strategy):
         return f"Weighted(weights={weights}, epoch_size={self._epoch_size})"
 
 
-def _checked_keys(keys: Any, item_count: int) -> NDArray[Any]:
-    wanted = "a list with a name for each item, such as labels.keys"
-    names = checks.sequence("keys", keys.tolist() if hasattr(keys, "tolist") else keys, wanted)
+def _distinct_keys(keys: Any, item_count: int) -> NDArray[Any]:
+    names = checked_keys(keys)
     if len(names) != item_count:
         raise ArgumentError(
-            f"keys has {len(names):,} names for {item_count:,} weights. It must be {wanted}."
+            f"keys has {len(names):,} names for {item_count:,} weights. Give one for each."
         )
-    for name in names:
-        if not isinstance(name, str | int):
-            raise ArgumentError(f"keys must be {wanted}, but it holds {checks.show(name)}.")
     if len(set(names)) < len(names):
         name, count = Counter(names).most_common(1)[0]
         raise ArgumentError(f"keys has {checks.show(name)} {count} times. Name each item once.")

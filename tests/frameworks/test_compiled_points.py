@@ -80,6 +80,8 @@ def test_jax_with_keys_and_wide_ids():
     key = jax.random.key(3)
     assert drawn(wide, key) == drawn(IDS, jax.random.key_data(key).tolist())
     assert drawn(jax.numpy.array(unsigned), 1) == drawn(unsigned, 1)
+    with refused_as_argument("fields holds .* which JAX's 32 bits cannot"):
+        ef.points.sample_batch(IDS, wide, 2, max_instances=2, seed=key)
     with jax.enable_x64():
         assert drawn(jax.numpy.array(wide), jax.numpy.array(2**40)) == drawn(wide, 2**40)
 

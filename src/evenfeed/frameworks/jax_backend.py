@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.backend import Backend, Index
 
 
@@ -43,6 +44,18 @@ class JaxBackend(Backend):
         padded = np.full(len(array), len(store))
         padded[rows] = slots
         return _jax_scatter()(store, padded, jax.device_put(array, self.device_of(store)))
+
+
+def refuse_overflow(what: str, array: NDArray[Any], remedy: str) -> None:
+    """JAX would silently truncate 64-bit integers to 32 bits."""
+    import jax
+
+    if array.dtype.kind in "iu" and array.itemsize == 8:
+        narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        if (narrowed != array).any():
+            raise ArgumentError(
+                f"{what} holds {array[narrowed != array][0]}, which JAX's 32 bits cannot. {remedy}"
+            )
 
 
 @cache

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text
+from evenfeed.frameworks.jax_backend import refuse_overflow
 from evenfeed.frameworks.trees import map_arrays
 
 # These outputs stay in NumPy, because JAX has only 32-bit integers by default.
@@ -75,7 +76,8 @@ class JaxDelivery(Delivery):
             return [self._place(branch, name) for branch in batch]
         if name in _IDS and batch.dtype == np.int64:
             return batch
-        _refuse_overflow(name, batch)
+        remedy = "Turn on jax_enable_x64, or name it 'source_id', which stays in NumPy."
+        refuse_overflow(f"The batch's {name!r}", batch, remedy)
         return self._place_array(batch)
 
     def _place_shared(self, shared: Batch) -> Batch:
@@ -98,16 +100,3 @@ class JaxDelivery(Delivery):
 
         mesh, kind = self._device.mesh, self._device.memory_kind
         return jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes), memory_kind=kind)
-
-
-def _refuse_overflow(name: str, array: NDArray[Any]) -> None:
-    """JAX would silently truncate 64-bit integers to 32 bits."""
-    import jax
-
-    if array.dtype.kind in "iu" and array.itemsize == 8:
-        narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-        if (narrowed != array).any():
-            raise ArgumentError(
-                f"The batch's {name!r} holds {array[narrowed != array][0]}, which JAX's 32 bits "
-                "cannot. Turn on jax_enable_x64, or name it 'source_id', which stays in NumPy."
-            )

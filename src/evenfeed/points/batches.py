@@ -8,6 +8,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.arrays import find_backend, graph_ops_for
 from evenfeed.frameworks.graph_ops import GraphOps
+from evenfeed.frameworks.jax_backend import refuse_overflow
 from evenfeed.frameworks.trees import map_leaves, named_leaves
 from evenfeed.points.fixed_draws import balanced_points, instance_points
 
@@ -48,6 +49,8 @@ def sample_batch(
     points, is_valid = ops.run(instance_points, (n, most), rows, _seed_words(ops, seed, rows))
 
     def gathered(name: str, given: Any) -> Any:
+        if isinstance(given, np.ndarray) and ops.name == "jax":
+            refuse_overflow(name, given, "Turn on jax_enable_x64, or number its values from 0.")
         field = ops.asarray(given, rows) if isinstance(given, np.ndarray) else given
         field = _by_point(ops, name, field, ids)
         channels = ops.shape(field)[2:]
@@ -72,7 +75,7 @@ def balanced_batch(labels: Any, n: int, *, seed: Any, valid: Any = None) -> tupl
         labels: [B, ...] integers or bools, each point's class. Negative ones are skipped.
         n: The points to draw from each row.
         seed: As in `sample_batch`.
-        valid: A bool or an integer per point. Points where it is false or 0 are skipped.
+        valid: A bool or an integer per point. Points where it is false, or below 1, are skipped.
 
     Returns:
         Integers [B, n], indices into each row's flattened labels; and bool [B], which is false for

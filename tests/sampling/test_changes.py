@@ -110,10 +110,11 @@ def test_a_state_keeps_the_shares_with_their_epochs(make):
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_saved_state_of_version_2_continues_its_stream_and_is_still_written(name):
-    state, sampler = SAVED[name]["state"], SAMPLERS[name]()
+    state, sampler = SAVED[name]["state"], SAMPLERS.get(name, numbers_loader)()
     sampler.load_state_dict(state)
     assert sampler.state_dict() == state
-    assert [*sampler, *sampler] == SAVED[name]["batches"]
+    batches = [each["id"].tolist() if name == "loader" else each for each in [*sampler, *sampler]]
+    assert batches == SAVED[name]["batches"]
 
 
 def test_a_state_of_version_1_has_no_new_shares():

@@ -56,6 +56,67 @@ def test_a_seeds_large_plans():
     ]
 
 
+def checksum(lists):
+    return zlib.crc32(json.dumps(lists).encode())
+
+
+def test_a_seeds_batches_by_length():
+    few = ef.Balanced([0] * 7 + [1], lengths=range(1, 9))
+    assert list(ef.LengthSampler(few, range(1, 9), 12, seed=3)) == [
+        [4],
+        [7],
+        [0, 2, 3],
+        [7],
+        [7],
+        [6],
+    ]
+    # These fill several windows, and have equal lengths and many copies of the rare items.
+    items = np.arange(12_000)
+    labels, lengths = items**2 % 1009 % (1 + items % 40), 0.5 + items**3 % 997 / 64
+    for strategy, expected in [
+        (ef.Shuffle(labels), (520, 1647759767)),
+        (ef.Balanced(labels, lengths=lengths), (524, 4053607954)),
+    ]:
+        sampler = ef.LengthSampler(strategy, lengths, 200, seed=1)
+        sampler.set_epoch(2)
+        assert (len(sampler), checksum(list(sampler))) == expected
+
+
+def test_a_seeds_folds():
+    (_, test), _ = ef.KFold(2, seed=1).split(COUNTS, COUNTS)
+    assert test.tolist() == [3, 4, 8, 11, 13, 14, 16, 18, 19, 21, 22, 23, 25]
+    table = np.arange(1, 301)[:, None] % [2, 3, 5, 13, 29] == 0
+    for groups, expected in (None, 603175095), (np.arange(300) // 3, 1738632667):
+        folds = ef.KFold(5, seed=2).split(table, table, groups)
+        assert checksum([test.tolist() for _, test in folds]) == expected
+
+
+def test_a_seeds_points_in_a_compiled_step():
+    """Some instances have fewer points than are drawn, and each row has too many instances."""
+    places, seed = np.arange(15_000).reshape(3, -1), (2**40 + 1, 5)
+    ids = places**2 % 1013 % 41 - 1
+    sampled, _ = ef.points.sample_batch(ids, places, 150, max_instances=20, seed=seed)
+    balanced, _ = ef.points.balanced_batch(ids, 3000, seed=seed, valid=places % 3)
+    assert (checksum(sampled.tolist()), checksum(balanced.tolist())) == (2586141414, 1153579945)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_a_version_1_state_is_migrated_to_version_2_without_shares(name):
+    old, sampler = STATES[name]["state"], ef.BatchSampler(STRATEGIES[name], 8, seed=11)
+    if isinstance(STRATEGIES[name], ef.Balanced):
+        other = ef.BatchSampler(STRATEGIES[name], 8, seed=11)
+        other.load_state_dict(old)
+        other.set_shares(shares := {None: 0})
+        saved = other.state_dict()["shares"]
+        assert other.state_dict() == old | {"version": 2, "shares": saved}
+        sampler.set_shares(shares)
+    for state in old, old | {"version": 2, "shares": []}:
+        sampler.load_state_dict(state)
+        assert (sampler.state_dict(), list(sampler)) == (old, STATES[name]["rest"])
+    with refused_as_argument("format version 3.*Upgrade"):
+        sampler.load_state_dict(old | {"version": 3})
+
+
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_a_version_1_state_continues_its_stream_and_is_still_written(name):
     sampler = ef.BatchSampler(STRATEGIES[name], 8, seed=11)

@@ -34,6 +34,7 @@ def test_lightning_on_two_processes(run_job):
     for number, rank in enumerate(ranks):
         plain = length_sampler(rank=number, world_size=2, steps=6)
         assert rank["by length"] == {"epochs": {e: list(plain) for e in "012"}, "warnings": []}
+        assert "skip the validation" in rank["without steps"][0]
 
 
 @pytest.mark.parametrize(
@@ -92,11 +93,16 @@ def test_a_loaded_position_holds_under_fabric(run_job, processes):
         "between": [planned(1), planned(2)],
         "named": [planned(6), planned(7)],
         "cut short": [planned(3)[5:8], planned(4)[:3]],
+        "peeked": [planned(3)[5:], planned(4)],
     }
     for kind in "batches", "indices", "loader":
         for name, passes in expected.items():
             joined = [np.hstack([rank[kind][name][at] for rank in ranks]) for at in (0, 1)]
             assert [each.tolist() for each in joined] == passes, (kind, name)
+    for number, rank in enumerate(ranks):
+        plain = length_sampler(rank=number, world_size=processes)
+        plain.set_epoch(3)
+        assert rank["lengths"] == [list(plain)[4 // processes :], list(plain)]
     if processes > 1:
         assert "divides them again" in ranks[0]["refusal"]
         assert [rank["data parallel"] for rank in ranks] == [planned(0)] * 2
@@ -121,6 +127,8 @@ def test_the_hugging_face_trainer_is_balanced_divided_once_and_resumes(run_job, 
         plain.set_shares({3: 0.5})
         batches += [*plain, *plain]
         assert rank["by length"] == {"unbroken": batches, "resumed": batches[7 + 5 :]}
+    assert np.hstack([rank["wrapped"] for rank in ranks]).tolist() == planned(2)
+    assert "cannot resume within an epoch" in first["wrapped within"]
     assert "seed was 0 and is 1" in first["another seed"]
     afresh = strategy().plan(8, seed=1, epoch=1).reshape(-1, 8)[:10]  # Two updates are left.
     assert np.hstack([rank["no skip"] for rank in ranks]).tolist() == afresh.tolist()
@@ -173,6 +181,8 @@ def test_the_manuals_espnet_task_gets_new_epochs_that_are_divided_once(run_job, 
             assert rank[name] == [list(plain), list(plain)]
             assert rank[name][0] != rank[name][1]
         assert "steps=num_iters_per_epoch" in rank["without steps"]
+        assert ("each gets the same batches" in rank["undivided"]) == (processes > 1)
+        assert rank["undivided on purpose"] == "Nothing was refused."
         assert "every epoch gets the first one's batches" in rank["stock builder"]
     assert sorted(key for rank in ranks for batch in rank["valid"] for key in batch) == [
         *labels.keys

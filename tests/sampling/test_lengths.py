@@ -135,6 +135,16 @@ def test_another_budget_goes_on_from_the_same_fraction_if_asked():
     assert list(resumed) == whole[5 * len(whole) // count :]
 
 
+def test_fixed_steps_keep_the_fraction_too_on_fewer_ranks_with_a_larger_budget():
+    saving, whole = make(budget=12, rank=0, world_size=4, steps=7), list(make(budget=24))
+    list(itertools.islice(saving, 3))
+    resumed = on_ranks(2, budget=24, steps=7)
+    for sampler in resumed:
+        sampler.load_state_dict(saving.state_dict(), rescale=True)
+    done = 3 * 4 * len(whole) // len(make(budget=12))
+    assert in_turn(resumed) == cycled(whole, done, 2 * (7 - done // 2))
+
+
 @pytest.mark.parametrize("rescale", [False, True])
 def test_a_state_of_another_stream_is_refused(rescale):
     by_count = ef.BatchSampler(STRATEGY, 4)
@@ -153,6 +163,11 @@ def test_a_copy_goes_on_alone():
     list(sampler)
     assert list(pickle.loads(pickle.dumps(sampler))) == list(sampler)
     assert "a budget of 25" in repr(sampler)
+
+
+def test_keys_may_be_numpys_numbers():
+    strategy = ef.Weighted([1, 1], keys=list(np.array([7, 9])))
+    assert json.dumps(list(make(strategy, {9: 2, 7: 1}, 4, keys=True))) == "[[7, 9]]"
 
 
 def test_keys_stand_in_for_indices():

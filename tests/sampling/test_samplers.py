@@ -117,6 +117,15 @@ def test_steps_done_gives_the_trainers_position_however_far_the_host_has_read():
         place(1)
 
 
+def test_steps_done_may_count_the_batches_that_fill_a_hosts_last_round(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    sampler = ef.BatchSampler(ef.Shuffle(20), 4, world_size=1)
+    list(sampler)
+    assert sampler.state_dict(steps_done=2 * 4) == sampler.state_dict()
+    with refused_as_argument("steps_done must be from 0 to 5, got 9"):
+        sampler.state_dict(steps_done=9)
+
+
 def test_short_passes_that_keep_repeating_are_no_peeks():
     sampler = ef.BatchSampler(ef.Shuffle(40), 4)
     for _ in range(3):

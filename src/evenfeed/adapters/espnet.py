@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.core.settings import FixedSettings
+from evenfeed.core.settings import DefaultInt, FixedSettings
 from evenfeed.frameworks.conversion import needing
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.length_sampler import LengthSampler
-from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.ranks import Ranks, job_size
 from evenfeed.sampling.samplers import BatchSampler
 from evenfeed.sampling.strategies.strategy import Strategy
 
@@ -16,6 +16,8 @@ with needing("espnet"):
     from espnet2.samplers.abs_sampler import AbsSampler
 
 __all__ = ["Sampler"]
+
+_UNDIVIDED = DefaultInt(1)
 
 
 class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
@@ -43,13 +45,13 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
-        world_size: int | str = 1,
+        world_size: int | str = _UNDIVIDED,
         lengths: Any = None,
         budget: float | None = None,
         steps: int | None = None,
     ) -> None:
         self._strategy, self._steps = strategy, steps
-        self._ranks = Ranks(rank, world_size)
+        self._ranks, self._has_world_size = Ranks(rank, world_size), world_size is not _UNDIVIDED
         self._batches: BatchSampler | LengthSampler
         if batch_size is not None and lengths is None and budget is None and steps is None:
             self._shown = f"batches of {batch_size}"
@@ -71,7 +73,7 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
     def __len__(self) -> int:
         """The batches of epoch 0. Only those by length, without `steps`, vary between epochs."""
         varies = isinstance(self._batches, LengthSampler) and self._steps is None
-        if varies and calling("espnet2.iterators.", "build_iter") is not None:
+        if varies and _is_called_by_factory():
             raise ArgumentError(
                 "ESPnet counts num_iters_per_epoch through epochs of equally many batches, and "
                 "these vary. Give the sampler steps=num_iters_per_epoch."
@@ -94,9 +96,19 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
 
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""
+        if not self._has_world_size and _is_called_by_factory() and (size := job_size()) > 1:
+            warn(
+                f"This job has {size} processes, and ESPnet's factory divides nothing, so each "
+                'gets the same batches. Give the sampler world_size="auto", or world_size=1 if '
+                "that is what you want."
+            )
         self._batches.set_epoch(seed)
         if isinstance(self._batches, LengthSampler):
             return list(self._batches)
         rank, world_size = self._ranks.confirm()
         # A batch with fewer keys than ranks wraps round, since every rank needs a key.
         return [batch[rank % len(batch) :: world_size] for batch in self._batches]
+
+
+def _is_called_by_factory() -> bool:
+    return calling("espnet2.iterators.", "build_iter") is not None

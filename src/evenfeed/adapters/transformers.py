@@ -127,6 +127,7 @@ class _Feed:
         return len(self._batches)
 
     def __iter__(self) -> Iterator[Any]:
+        self._begin()  # A wrapper around this may not pass `set_epoch` on.
         return map(self._finish, self._batches) if self._finish else iter(self._batches)
 
     def set_shares(self, shares: Mapping[Any, float]) -> None:
@@ -151,8 +152,10 @@ class _Feed:
     def _trainer_step(self) -> Step:
         """Where the Trainer would resume from a checkpoint that it saved now."""
         accumulated = self._host.args.gradient_accumulation_steps
-        epoch, updates = divmod(self._host.state.global_step, math.ceil(len(self) / accumulated))
-        return Step(epoch, updates * accumulated)
+        parts = self._host.get_sp_size()  # Sequence parallelism makes several steps of a batch.
+        per_epoch = math.ceil(len(self) * parts / accumulated)
+        epoch, updates = divmod(self._host.state.global_step, per_epoch)
+        return Step(epoch, updates * accumulated // parts)
 
     def _begin(self) -> None:
         """Follow the checkpoint, if there is one. The Trainer reads it after it has made this."""
@@ -272,14 +275,10 @@ def _labels_of(dataset: Any) -> Labels:
         if isinstance(dataset, list | tuple) and dataset and isinstance(dataset[0], Mapping):
             for name in _LABEL_COLUMNS:
                 if name in dataset[0]:
-                    return Labels([_plain(row[name]) for row in dataset])
+                    return Labels([row[name] for row in dataset])
         return Labels(dataset)
     except EvenfeedError as error:
         raise ArgumentError(
             f"The labels of train_dataset could not be read. {error} You can also make the "
             "strategy yourself: trainer(ef.Balanced(labels))."
         ) from error
-
-
-def _plain(label: Any) -> Any:
-    return label.tolist() if hasattr(label, "tolist") else label

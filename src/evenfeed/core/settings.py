@@ -16,6 +16,10 @@ _REMEDIES = {
 _UNKNOWN = object()
 
 
+class DefaultInt(int):
+    """A default value, which can be told apart from the same number passed by the caller."""
+
+
 class FixedSettingError(EvenfeedError, AttributeError):
     """An assignment to a setting that only the constructor takes."""
 

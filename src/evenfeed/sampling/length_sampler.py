@@ -63,7 +63,10 @@ class LengthSampler(SamplerBase[LengthSchedule]):
     def __len__(self) -> int:
         """This rank's batches in the whole of the current epoch. It is equal on all ranks."""
         self._schedule.ranks.confirm()
-        return self._schedule.steps_in(self.epoch)
+        steps = self._schedule.steps_in(self.epoch)
+        if self._schedule.fixed_steps is None:
+            lightning.warn_of_varying_length(steps)
+        return steps
 
     @property
     def batch_size(self) -> None:

@@ -73,7 +73,7 @@ class LengthSchedule(BaseSchedule):
 
     def resume(self, saved: Step, state: Mapping[str, Any]) -> Step:
         epoch, taken = saved
-        if taken and not self.fixed_steps and state["budget"] != self.budget:
+        if taken and state["budget"] != self.budget:
             before = len(self._make_batches(epoch, state["budget"]).starts)
             taken = taken * len(self._batches(epoch).starts) // before
         if taken and not self.fixed_steps and taken >= len(self._batches(epoch).starts):

@@ -76,11 +76,11 @@ class Ranks:
         if world_size == 1:  # A worker that makes its own loader may have its own data.
             return self._made_in == os.getpid()
         processes, left = divmod(world_size, workers)
-        has_enough = not left and processes >= _job_size()
+        has_enough = not left and processes >= job_size()
         return has_enough and worker in (rank % workers, rank // processes)
 
     def _refuse_undecided(self) -> None:
-        if self._is_undecided and (size := _job_size()) > 1:
+        if self._is_undecided and (size := job_size()) > 1:
             raise ArgumentError(
                 f"This job has {size} processes, so the sampler must be told who divides the "
                 'batches among them. Pass world_size="auto" to have it take this rank\'s part '
@@ -144,10 +144,10 @@ def ranks_per_machine(world_size: int) -> int:
         return stated
     if distributed.runs_one_process_per_machine():
         return 1
-    return min(max(_job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
+    return min(max(job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
 
 
-def _job_size() -> int:
+def job_size() -> int:
     """The number of processes. Some launchers set WORLD_SIZE long before the rank is known."""
     launched = os.getenv("WORLD_SIZE", "")
     return int(launched) if launched.isdecimal() and int(launched) > 1 else _job_place().world_size

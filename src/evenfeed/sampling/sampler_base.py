@@ -61,7 +61,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         It does nothing if the sampler is already in that epoch. So it is safe to call after
         loading a checkpoint.
         """
-        epoch = self._passes.set_epoch(epoch)
+        epoch = self._passes.set_epoch(epoch, self._dataloader.longest_peek)
         self._named_epoch.on_set_epoch(epoch)
         self._dataloader.on_set_epoch(epoch)
 

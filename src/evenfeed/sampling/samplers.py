@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.settings import DefaultInt
 from evenfeed.sampling.hosts.lightning import set_epoch_proxy
 from evenfeed.sampling.hosts.passes import Pass
 from evenfeed.sampling.ranks import Ranks
@@ -15,12 +16,7 @@ from evenfeed.sampling.sampler_base import SamplerBase, checked_strategy, names_
 from evenfeed.sampling.schedule import Schedule
 from evenfeed.sampling.strategies.strategy import Strategy
 
-
-class _Default(int):
-    """A default value, which can be told apart from the same number passed by the caller."""
-
-
-_DEFAULT_BATCH_SIZE = _Default(1)
+_DEFAULT_BATCH_SIZE = DefaultInt(1)
 
 
 class _FixedSizeSampler(SamplerBase[Schedule]):
@@ -139,7 +135,7 @@ class IndexSampler(_FixedSizeSampler):
         rank: int | None = None,
         world_size: int | str | None = None,
     ) -> None:
-        self._has_batch_size = not isinstance(batch_size, _Default)
+        self._has_batch_size = not isinstance(batch_size, DefaultInt)
         if (
             isinstance(strategy, Strategy)
             and strategy._needs_batch_size

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -78,6 +79,9 @@ def run(folder):
         "num_iters_per_epoch": [keys(parts, epoch) for epoch in (1, 2)],
         "valid": keys(factory(task, "valid"), 1),
     }
+    for name, options in ("undivided", {}), ("undivided on purpose", {"world_size": 1}):
+        sampler = ef.adapters.espnet.Sampler(ef.Shuffle(ef.Labels(UTTERANCES)), 4, **options)
+        result[name] = refusal(partial(SequenceIterFactory(FRAMES, sampler).build_iter, 1))
     whole.num_iters_per_epoch = 5
     result["without steps"] = refusal(lambda: keys(whole, 1))
     with mock.patch.object(abs_task, "build_batch_sampler", return_value=whole.sampler):

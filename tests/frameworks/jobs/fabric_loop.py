@@ -13,6 +13,7 @@ import evenfeed as ef
 from tests.frameworks.jobs.common import (
     LABELS,
     join_the_job,
+    length_sampler,
     main,
     numbers_loader,
     refusal,
@@ -26,6 +27,7 @@ STARTS = {
     "between": {"epoch": 1, "step": 0},
     "named": 6,
     "cut short": {"epoch": 3, "step": 5},
+    "peeked": {"epoch": 3, "step": 5},
 }
 
 
@@ -54,11 +56,18 @@ def loop(folder):
         elif start:
             source.set_epoch(start)
         loader = fabric.setup_dataloaders(loader, use_distributed_sampler=False)
+        if name == "peeked" and fabric.global_rank == 0:
+            next(iter(loader))
         passes = (itertools.islice(loader, 3 if name == "cut short" else None) for _ in range(2))
         return [[(b["index"] if kind == "loader" else b).tolist() for b in each] for each in passes]
 
     kinds = "batches", "indices", "loader"
     result = {kind: {name: two_passes(kind, name) for name in STARTS} for kind in kinds}
+    by_length = length_sampler(world_size="auto")
+    by_length.load_state_dict(by_length.state_dict() | {"epoch": 3, "step": 4})
+    loader = DataLoader(items, batch_sampler=by_length)
+    loader = fabric.setup_dataloaders(loader, use_distributed_sampler=False)
+    result["lengths"] = [[batch.tolist() for batch in loader] for _ in range(2)]
     if size > 1:
         result["refusal"] = refusal(lambda: list(fabric.setup_dataloaders(make("indices")[1])))
         # As in docs/training.md: both processes hold parts of one model.

@@ -80,6 +80,26 @@ def by_length(folder):
     return {"unbroken": run(save_strategy="steps", save_steps=3), "resumed": run(3)}
 
 
+def wrapped(kind):
+    """As DeepSpeed's sequence parallelism does, it hides the batches' `set_epoch`."""
+
+    class Wrapper:
+        def __init__(self, batches):
+            self.batches = batches
+
+        def __len__(self):
+            return len(self.batches)
+
+        def __iter__(self):
+            return iter(self.batches)
+
+    class Wrapping(kind):
+        def get_train_dataloader(self):
+            return Wrapper(super().get_train_dataloader())
+
+    return Wrapping
+
+
 def stock(folder):
     """What happens without the adapter."""
 
@@ -135,6 +155,8 @@ def run(folder):
         "arrow": train(by_function, table, folder, num_train_epochs=1)["batches"],
         "another seed": refusal(lambda: train(balanced, ROWS, rows, 4, seed=1)),
         "no skip": train(balanced, ROWS, rows, 4, **no_skip)["batches"],
+        "wrapped": train(wrapped(balanced), ROWS, rows, 6)["batches"],
+        "wrapped within": refusal(lambda: train(wrapped(balanced), ROWS, rows, 4)),
         "by length": by_length(folder / "lengths"),
         "stock": stock(rows),
         "mistakes": {part: refusal(action) for part, action in mistakes(folder).items()},

@@ -54,11 +54,11 @@ def fit(
     inject=False,
     resume=None,
     callbacks=(),
-    by_length=False,
+    by_length=None,
 ):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
-    sampler = length_sampler(world_size="auto", steps=6) if by_length else sampler
+    sampler = sampler if by_length is None else length_sampler(world_size="auto", **by_length)
     kind = StatefulDataLoader if stateful else DataLoader
     loader = kind(range(len(LABELS)), batch_sampler=sampler, num_workers=workers)
     trainer = lightning.Trainer(
@@ -85,7 +85,8 @@ def fit(
 def distributed(folder):
     join_the_job(folder)
     result = fit(folder, workers=1)
-    result["by length"] = fit(folder, by_length=True)
+    result["by length"] = fit(folder, by_length={"steps": 6})
+    result["without steps"] = fit(folder, by_length={})["warnings"]
     try:
         fit(folder, inject=True)
     except ef.EvenfeedError as error:

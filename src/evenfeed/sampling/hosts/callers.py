@@ -5,7 +5,7 @@ from types import FrameType
 from typing import Any
 
 
-def calling(package: str, *names: str) -> Any:
+def calling(package: str | tuple[str, ...], *names: str) -> Any:
     """The nearest caller that is a method of one of these classes, or a function of such a name.
 
     Returns its `self`, or True if it has none, or None if there is no such caller. Only code under

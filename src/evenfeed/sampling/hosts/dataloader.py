@@ -10,7 +10,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.torch_data import iterable_dataset_worker
 from evenfeed.sampling.hosts.passes import Pass, Passes
-from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.ranks import Ranks, job_size
 from evenfeed.sampling.schedule import Step
 
 # A peek looks like a pass that was cut short, so only this many in a row are taken for peeks.
@@ -34,21 +34,25 @@ def refuse_repeating_workers(ranks: Ranks) -> None:
 
 
 class DataLoaderPrefetch:
-    """Begins a sampler's passes, and remembers the one that the trainer may still be in."""
+    """Begins a sampler's passes, and remembers the one that the trainer may still be in.
+
+    Attributes:
+        longest_peek: The most batches that a peek at the latest pass would have taken.
+    """
 
     def __init__(self, passes: Passes) -> None:
         self._passes = passes
         self._latest_pass: Pass | None = None
-        self._longest_peek = 1
+        self.longest_peek = 1
         self._abandoned_in_a_row = 0
 
     def begin_pass(self) -> Pass:
         was_abandoned = self._passes.position.current != self._passes.start
         self._abandoned_in_a_row = self._abandoned_in_a_row + 1 if was_abandoned else 0
         may_be_peek = self._abandoned_in_a_row <= _MOST_PEEKS
-        self._latest_pass = self._passes.one_pass(self._longest_peek if may_be_peek else 1)
+        self._latest_pass = self._passes.one_pass(self.longest_peek if may_be_peek else 1)
         # When a user peeks, the host looks a batch ahead, and takes a few more for each worker.
-        self._longest_peek = 2 + 4 * worker_count()
+        self.longest_peek = 2 + 4 * worker_count()
         return self._latest_pass
 
     def on_set_epoch(self, epoch: int) -> None:
@@ -66,6 +70,9 @@ class DataLoaderPrefetch:
         else:
             epoch, first = self._passes.start
             reached, steps = first, self._passes.position.schedule.steps_in(epoch)
+        # A host that deals the batches to its processes fills the last round, and so counts more.
+        dealt_to = job_size() // self._passes.position.schedule.ranks.place().world_size
+        done = steps if steps < done < steps + dealt_to else done
         if not (first <= done <= reached or done == steps):
             raise ArgumentError(
                 f"steps_done must be from {first} to {reached}, got {done}. It counts the finished "

@@ -12,15 +12,20 @@ class FabricCount:
 
     def __init__(self) -> None:
         self._offset: int | None = 0
+        self._is_first_pass = False
 
     def on_load(self) -> None:
         self._offset = None
 
-    def epoch_meant(self, named: int, current: int) -> int:
-        """What `set_epoch(named)` means, from any caller, while the position is in `current`."""
+    def epoch_meant(self, named: int, current: int, was_peek: bool) -> int:
+        """What `set_epoch(named)` means, from any caller, while the position is in `current`.
+
+        Fabric counts a peek as a pass. One that follows a load must not cost the rest of the epoch.
+        """
         if calling("lightning", "_FabricDataLoader") is None:
             self._offset = None
             return named
-        if self._offset is None:
+        follows_first_pass, self._is_first_pass = self._is_first_pass, self._offset is None
+        if self._offset is None or (follows_first_pass and was_peek):
             self._offset = current - named
         return max(named + self._offset, 0)

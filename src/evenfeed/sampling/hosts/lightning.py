@@ -56,6 +56,17 @@ def warn_of_late_set_epoch(epoch_set: int, epoch_begun: int) -> None:
     )
 
 
+def warn_of_varying_length(steps: int) -> None:
+    """Lightning reads the length once, and validates when that many batches have come."""
+    loop = calling(("lightning.", "pytorch_lightning."), "setup_data")
+    if type(loop).__name__ == "_FitLoop" and loop.trainer.reload_dataloaders_every_n_epochs != 1:
+        warn(
+            "Lightning takes this epoch's length for all, and a LengthSampler's epochs vary. It "
+            "would cut the longer ones, and skip the validation after the shorter ones. Give the "
+            f"sampler steps=, such as steps={steps}."
+        )
+
+
 def refuse_second_division(world_size: int) -> None:
     """On several devices, Lightning divides an index sampler unless it is told not to."""
     if world_size > 1 and calling("lightning", "_DatasetSamplerWrapper") is not None:

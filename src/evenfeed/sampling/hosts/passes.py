@@ -43,10 +43,13 @@ class Passes:
         """Where a new pass would begin. It is behind the position while a pass is unfinished."""
         return self._rewinder.start
 
-    def set_epoch(self, epoch: int) -> int:
-        """Returns the epoch that the caller meant, which for Fabric is not the one it names."""
-        before = self.position.current
-        epoch = self._fabric.epoch_meant(checks.integer("epoch", epoch), before.epoch)
+    def set_epoch(self, epoch: int, peek: int = 1) -> int:
+        """Returns the epoch that the caller meant, which for Fabric is not the one it names.
+
+        An unfinished pass of up to `peek` batches was a peek.
+        """
+        before, was_peek = self.position.current, self._rewinder.unfinished_steps <= peek
+        epoch = self._fabric.epoch_meant(checks.integer("epoch", epoch), before.epoch, was_peek)
         self._lightning.on_set_epoch(epoch)
         if not self._lightning.next_pass_is_empty and self.position.set_epoch(epoch):
             self._on_jump()

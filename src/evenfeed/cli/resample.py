@@ -1,8 +1,8 @@
 """`evenfeed resample`: one balanced epoch, as files."""
 
 from evenfeed.cli import sources, terminal
-from evenfeed.cli.exports import Export
 from evenfeed.cli.options import Source
+from evenfeed.cli.subsets import Subsets
 from evenfeed.core.errors import DataError, warn
 from evenfeed.display import progress, wording
 from evenfeed.report.advice import cost_of, try_strategy
@@ -13,12 +13,12 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
     subject = sources.load(source)
     if not subject.ranking:
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
-    export = Export(source, subject, folder, force)
+    subsets = Subsets(source, subject, folder, force)
     with progress.status("Planning the epoch"):
         # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
-    files = export.write({"train": items}, keeps_other_splits=True)
+    files = subsets.write({"train": items}, keeps_other_splits=True)
     if unseen := trial.forecast.unseen:
         warn(
             f"The file is one epoch, so a trainer never sees the "
@@ -27,7 +27,7 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         )
 
     if as_json:
-        result = {"form": export.form, "files": list(map(str, files))}
+        result = {"form": subsets.form, "files": list(map(str, files))}
         terminal.print_json(
             result | {"classes": subject.labels.classes, "strategy": describe(trial, subject)}
         )
@@ -39,4 +39,4 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         f"{name}.",
         style="bold",
     )
-    terminal.say(cost_of(trial, subject), "", *export.summary(files))
+    terminal.say(cost_of(trial, subject), "", *subsets.summary(files))

@@ -1,9 +1,9 @@
 """`evenfeed split`: a stratified split, as files."""
 
 from evenfeed.cli import sources, terminal
-from evenfeed.cli.exports import Export
 from evenfeed.cli.grouping import checked_pattern, group_items
 from evenfeed.cli.options import Source
+from evenfeed.cli.subsets import Subsets
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.display import progress, wording
@@ -31,7 +31,7 @@ def run(
     fractions = {"train": 1 - val - test} | {name: share for name, share in held.items() if share}
     pattern = checked_pattern(group)
     subject = sources.load(source)
-    export = Export(source, subject, folder, force, to)
+    subsets = Subsets(source, subject, folder, force, to)
     grouping = group_items(subject, pattern, len(fractions), similar=similar)
     shared = grouping.shared
     with progress.status("Splitting (the first run compiles the kernels)"):
@@ -42,14 +42,14 @@ def run(
             f"{empty} would be empty: {fractions[empty]:g} of {len(subject.labels):,} items is "
             "less than one. Give it a larger share."
         )
-    files = export.write(parts)
+    files = subsets.write(parts)
 
     classes, has = subject.labels.classes, subject.labels.counts > 0
     counts = {name: has[items].sum(axis=0).tolist() for name, items in parts.items()}
     if as_json:
         terminal.print_json(
             {
-                "form": export.form,
+                "form": subsets.form,
                 "files": list(map(str, files)),
                 "parts": {name: len(items) for name, items in parts.items()},
                 "classes": [
@@ -77,4 +77,9 @@ def run(
     elif subject.dataset is not None:
         hint = "" if similar else " --similar also finds resized, mirrored and turned copies."
         terminal.say(f"Joined 0 images: found no duplicates.{hint}")
-    terminal.say(*export.summary(files))
+    if subject.dataset is None and grouping.not_hashed:
+        terminal.say(
+            "Only the labels were read, so identical images were not looked for. For a table of "
+            "boxes, --format csv reads the images too."
+        )
+    terminal.say(*subsets.summary(files))

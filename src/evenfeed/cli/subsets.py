@@ -1,4 +1,4 @@
-"""Writing some of the items in the form that they came in, as names alone: no image is copied."""
+"""What `split` and `resample` write: some of the items, by default in the form they came in."""
 
 import itertools
 import os
@@ -23,15 +23,15 @@ from evenfeed.display import wording
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.load import load_quietly
+from evenfeed.formats.splits import ROLES
 from evenfeed.formats.yolo.config import Config
 from evenfeed.formats.yolo.config_search import find_config
 from evenfeed.report.subject import Subject
 
-_PARTS = ("train", "val", "test")
-_KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
+_KEPT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
 
 
-class Export:
+class Subsets:
     """Files named after their parts, in one folder.
 
     Attributes:
@@ -130,7 +130,7 @@ class Export:
         # The dataset's reader takes every value as text, so it accepts tags that safe_load refuses.
         with suppress(yaml.YAMLError, ValueError):
             given = yaml.safe_load(storage.read_text(config.file)) if config else {}
-            document |= {key: given[key] for key in _KEYPOINT_KEYS if key in given}
+            document |= {key: given[key] for key in _KEPT_KEYS if key in given}
         files = {f"{name}.txt": _lines(map(str, paths)) for name, paths in lists.items()}
         return files | {YAML: yaml.safe_dump(document, allow_unicode=True, sort_keys=False)}
 
@@ -157,7 +157,7 @@ def _other_splits(config: Config, data: Dataset) -> dict[str, list[str | None]]:
     """The image paths of the YAML's val and test, where they share no image with `data`."""
     lists: dict[str, list[str | None]] = {}
     own = set(data.paths)
-    for name in _PARTS[1:]:
+    for name in ROLES[1:]:
         if not any(name in split_words(split) for split in config.splits):
             continue
         try:

@@ -11,7 +11,8 @@ from evenfeed.formats.discovery.evidence import Evidence, FilePerImage, Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.discovery.sniffing import Signature
-from evenfeed.formats.load import EVIDENCE, load_quietly
+from evenfeed.formats.load import load_quietly
+from evenfeed.formats.registry import EVIDENCE
 from tests import exports
 from tests.builders import coco_file, shapes_dataset, write_coco
 from tests.exports import voc_file, write

@@ -150,3 +150,18 @@ def test_three_exports_of_the_same_photos_agree_with_voc(shared, form):
     voc = boxes(ef.load_dataset(root, images=root / "images"))
     assert len(voc) == 36
     assert boxes(ef.load_dataset(root / "gts" / form, images=root / "images")) == voc
+
+
+def test_two_spellings_of_a_path_are_one_image(tmp_path):
+    rows = (f"{name},1,2,8,9,cat\n" for name in ("a.jpg", "./a.jpg", "x/c.jpg", "x\\c.jpg"))
+    data = ef.load_dataset(table(tmp_path, "".join(rows), **{"x/c.jpg": None}))
+    assert data.objects.offsets.tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("first", "classes"), [("cat", ("cat", "y")), ("x", ("x", "y"))], ids=["sites", "classes"]
+)
+def test_a_table_without_a_header_wins_unless_the_folders_are_its_classes(tmp_path, first, classes):
+    rows = f"x/a.jpg,1,2,8,9,{first}\r\ny/b.jpg,1,2,8,9,y\r\n"
+    data = ef.load_dataset(write(tmp_path, {"boxes.csv": rows, "x/a.jpg": None, "y/b.jpg": None}))
+    assert (data.classes, data[0].boxes[0, 2]) == (classes, 8 if first == "cat" else 60)

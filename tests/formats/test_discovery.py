@@ -139,7 +139,7 @@ def test_images_in_different_folders_are_not_merged_by_name(load):
     [
         ({"path": 3}, "path must be a path, got 3"),
         ({"split": 2017}, "split must be a name"),
-        ({"format": "csv"}, "format must be one of 'coco', .*, got 'csv'"),
+        ({"format": "excel"}, "format must be one of 'coco', .*, got 'excel'"),
         ({"exif": True}, "exif must be one of 'apply', 'ignore'"),
         ({"images": "no-such-folder"}, "images must be an existing folder, got .*no-such-folder"),
         ({"classes": "cat"}, "classes must be a list"),

@@ -288,3 +288,66 @@ class TestInMemory:
             ef.load_dataset(dataset.to_iterable_dataset())
         with pytest.raises(ef.DataError, match="several splits: 'train', 'test'"):
             ef.load_dataset(datasets.DatasetDict(train=dataset, test=dataset))
+
+
+def test_a_box_format_that_fits_only_images_of_any_size_is_not_assumed(tmp_path):
+    centres = [[5, 20, 16, 10], [50, 30, 18, 18], [45, 10, 28, 10]]
+    metadata(tmp_path, {"bbox": centres, "category": ["cat"] * 3})
+    with pytest.raises(ef.DataError, match="no usual way. Pass box_format="):
+        ef.load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "box", [{"bbox_xyxy": [[1, 1, 5, 5]]}, {"xmin": [1], "ymin": [1], "xmax": [5], "ymax": [5]}]
+)
+def test_boxes_in_another_form_are_reported(tmp_path, box):
+    data = load_with_problems(metadata(tmp_path, box | {"label": ["cat"]}), ["unread_field"])
+    assert "seems to hold boxes" in data.problems[0].message
+
+
+def test_multi_hot_rows_are_refused(tmp_path):
+    metadata(tmp_path, {"labels": [0, 1, 0]}, {"labels": [1, 1, 0]})
+    with pytest.raises(ef.DataError, match="multi-hot"):
+        ef.load_dataset(tmp_path)
+
+
+def test_a_row_for_each_box_is_reported(tmp_path):
+    rows = [{"file_name": "a.jpg", "bbox": box, "label": "cat"} for box in CORNERS]
+    write(tmp_path, {"metadata.jsonl": json_lines(*rows), **IMAGES})
+    data = load_with_problems(tmp_path, ["duplicate_id"], box_format="xyxy")
+    assert data.problems[0].where == "line 2 and 1 more"
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("stale", "message"), [("00001", "several splits"), ("00002-0123abcd", "but 3 are there")]
+)
+def test_the_shards_of_an_earlier_version_are_not_read_as_more_rows(tmp_path, stale, message):
+    names = ("train-00000-of-00002", "train-00001-of-00002", f"train-00000-of-{stale}")
+    write(tmp_path, {f"{name}.parquet": table_bytes(image_rows(1)) for name in names})
+    with pytest.raises(ef.DataError, match=message):
+        ef.load_dataset(tmp_path, box_format="xywh")
+
+
+@pytest.mark.framework
+def test_rows_of_one_number_in_two_datasets_are_no_duplicates():
+    import datasets
+
+    rows = image_rows(4)
+    rows[3]["image"] = rows[0]["image"]
+    halves = (datasets.Dataset.from_list(half) for half in (rows[:2], rows[2:]))
+    with pytest.warns(ef.EvenfeedWarning, match="no names"):
+        data = ef.concat([ef.load_dataset(half, box_format="xywh") for half in halves])
+    assert ef.find_duplicates(data).tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_embedded_images_are_known_as_roboflows_copies_even_after_an_export(tmp_path, suffix):
+    rows = image_rows(3)
+    for row, name in zip(rows, ["a_jpg.rf.1f", "b_jpg.rf.2e", "a_jpg.rf.3d"], strict=True):
+        row["image"]["path"] = f"{name}.png"
+    data = ef.load_dataset(write(tmp_path / "in", {f"a{suffix}": table_bytes(rows, suffix)}))
+    assert ef.find_duplicates(data).tolist() == [0, 1, 0]
+    data.save(tmp_path / "out/data.yaml")
+    assert ef.find_duplicates(ef.load_dataset(tmp_path / "out")).tolist() == [0, 0, 1]

@@ -263,3 +263,33 @@ def test_real_ade20k(shared):
     counts = ef.Labels(data).instance_counts
     assert (len(counts), counts.max(), counts.min()) == (15, 248238, 153)
     assert sum((sample.label_map < 0).sum() for sample in data) == 22924
+
+
+VIDEOS = ("bear", "boat", "train")
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks"), [("frames/480p", "truth/480p"), ("frames", "truth"), ("", "truth/480p")]
+)
+def test_mirrored_trees_are_paired_and_a_video_of_a_train_is_no_split(tmp_path, photos, masks):
+    for video in VIDEOS:
+        files = {f"frames/480p/{video}/0.jpg": None, f"truth/480p/{video}/0.png": png()}
+        exports.write(tmp_path, files)
+    data = ef.load_dataset(tmp_path / photos, masks=tmp_path / masks)
+    assert data.ids.tolist() == [f"{'480p/' * (masks == 'truth')}{video}/0" for video in VIDEOS]
+
+
+@pytest.mark.parametrize("photos", ["test", ""])
+def test_a_tree_with_maps_for_only_some_of_its_folders(tmp_path, photos):
+    files = dict.fromkeys(f"{name}/0.jpg" for name in ("train/good", "test/good", "test/crack"))
+    exports.write(tmp_path, files | {"ground_truth/crack/0_mask.png": png()})
+    masks = tmp_path / "ground_truth"
+    data = load_with_problems(tmp_path / photos, ["missing_annotations"], masks=masks)
+    assert data.paths == ((tmp_path / "test/crack/0.jpg").as_posix(),)
+
+
+def test_a_split_of_an_unusual_name_is_not_passed_over(tmp_path):
+    for split in "train", "val", "extra":
+        exports.write(tmp_path, {f"images/{split}/a.jpg": None, f"masks/{split}/a.png": png()})
+    assert len(ef.load_dataset(tmp_path, split="all")) == 3
+    assert ef.load_dataset(tmp_path, split="extra").paths[0].endswith("images/extra/a.jpg")

@@ -259,6 +259,27 @@ def test_a_folder_with_the_users_images_is_never_replaced(tmp_path, case):
     assert [Path(path).parent.name for path in ef.load_dataset(tmp_path).paths] == ["train-2"]
 
 
+def test_a_copy_of_the_yaml_owns_none_of_the_folders(tmp_path):
+    BOXES.save(tmp_path / "data.yaml")
+    BOXES.subset([0]).save(shutil.copy(tmp_path / "data.yaml", tmp_path / "small.yaml"))
+    assert len(ef.load_dataset(tmp_path / "data.yaml", strict=True)) == len(BOXES)
+
+
+def test_labels_that_the_user_has_added_to_are_never_replaced(tmp_path):
+    BOXES.save(tmp_path / "data.yaml")
+    before = state(write(tmp_path / "labels/train", {"notes.md": "Corrected the first ten."}))
+    BOXES.subset([0]).save(tmp_path / "data.yaml")
+    assert state(tmp_path / "labels/train") == before
+
+
+def test_saving_one_split_over_its_own_yaml_deletes_no_other(tmp_path, result):
+    exports.yolo_project(tmp_path / "in")
+    result("export", "in", "-o", "out", "--to", "yolo", "--copy")
+    before = state(tmp_path / "out/images/train")
+    ef.load_dataset(tmp_path / "out", split="val").save(tmp_path / "out/data.yaml")
+    assert state(tmp_path / "out/images/train") == before
+
+
 def test_copying_again_never_changes_an_image_that_an_earlier_file_names(tmp_path):
     for seed in 0, 1:
         write(tmp_path, {"a.jpg": encoded(noise(40, 60, seed))})

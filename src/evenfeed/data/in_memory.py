@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +71,7 @@ def read_label_maps(
     codes = coding.find_classes(found.cells, legend, None, None).coding
     maps = LabelMaps.of(files, found, codes)
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
-    objects = replace(ObjectTable.blank(0, 0), offsets=np.zeros(len(images) + 1, np.int64))
+    objects = ObjectTable.empty(len(images))
     parts = np.arange(len(images)), images, found.sizes, names, np.arange(len(names)), objects
     return Contents(_ORIGIN, *parts, label_maps=maps)
 

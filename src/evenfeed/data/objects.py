@@ -71,6 +71,10 @@ class ObjectTable(Table):
             keypoints=no_keypoints(count, keypoints),
         )
 
+    @classmethod
+    def empty(cls, groups: int) -> Self:
+        return replace(cls.blank(0, 0), offsets=np.zeros(groups + 1, np.int64))
+
     def with_sizes(self, sizes: Callable[[], Any]) -> Self:
         """The table in pixels. `sizes` gives one (height, width), or one for each object."""
         if not self.fractional.any():

@@ -10,7 +10,7 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import Polygons, draw_all, draw_fractions
+from evenfeed.data.masks.shapes import Polygons, Shape, draw_all, draw_fractions
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
@@ -203,10 +203,17 @@ class Source:
         drawn = draw_all([*shapes.values()], self.size(), names) if shapes else []
         return zip(shapes, drawn, strict=True)
 
+    def object_name(self, number: int) -> str:
+        return f"Object {number} of {self.name}"
+
+    def shape(self, number: int) -> Shape | None:
+        """An object's mask as the table has it, not yet drawn."""
+        row, name = self.rows.start + number, self.object_name(number)
+        return self.table.masks.shape(row, name, self.size, self.pngs)
+
     def outline(self, number: int) -> NDArray[np.float64]:
         """[points, 2] of (x, y), whose convex hull is that of an object's mask."""
-        name = f"Object {number} of {self.name}"
-        shape = self.table.masks.shape(self.rows.start + number, name, self.size, self.pngs)
+        shape = self.shape(number)
         if isinstance(shape, Polygons) and self.planes is None:
             return shape.coordinates.reshape(-1, 2).clip(-(2**31), 2**31)
         patch = self.patches([number])[0]

@@ -24,7 +24,7 @@ BOX_FORMATS = {
     "cxcywh": "centre, width, height",
     "yxyx": "top, left, bottom, right",
 }
-_MEASURED_IMAGES = 200
+_CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
 _OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
 _FEW, _MANY = 0.02, 0.03
 _MOST_FILLED_CLASSES = 2**15
@@ -58,7 +58,7 @@ def settle_box_format(
 ) -> str:
     """The one of `options` in which the boxes lie inside their images, where no other comes near.
 
-    `items` has each box's image. Some images are measured if the known `sizes` do not decide.
+    `items` has each box's image. Some images are measured if their `sizes` are unknown.
     """
     is_finite = np.isfinite(boxes).all(axis=1)
     boxes, items = boxes[is_finite], items[is_finite]
@@ -71,13 +71,20 @@ def settle_box_format(
         options = [each for each in options if each != "yxyx"]
     fitting = _fitting(boxes, known[items], slack, options)
     unmeasured = np.unique(items[known[items, 0] < 0])
-    if len(fitting) != 1 and len(unmeasured):
-        chosen = unmeasured[:: -(-len(unmeasured) // _MEASURED_IMAGES)].tolist()
+
+    def after_measuring(chosen: list[int], among: Sequence[str]) -> list[str]:
         known[chosen] = [
             *storage.each(lambda n: _measured(images, n), chosen, is_remote=images.is_remote)
         ]
-        if (rows := known[items, 0] > 0).any():
-            fitting = _fitting(boxes[rows], known[items[rows]], slack, fitting or options)
+        rows = known[items, 0] > 0
+        return _fitting(boxes[rows], known[items[rows]], slack, among) if rows.any() else fitting
+
+    # Without a size, any box fits as xywh. Neighbours are cheap to measure, even in Parquet.
+    if len(unmeasured) and not (
+        len(fitting) == 1 and after_measuring(unmeasured[:_CHECKED_IMAGES].tolist(), fitting)
+    ):
+        spaced = unmeasured[:: -(-len(unmeasured) // _MEASURED_IMAGES)]
+        fitting = after_measuring(spaced.tolist(), fitting or options)
     if len(fitting) == 1:
         return fitting[0]
     choices = " or ".join(f"{each!r} ({BOX_FORMATS[each]})" for each in fitting or options)

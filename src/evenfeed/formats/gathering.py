@@ -78,6 +78,14 @@ def written_size(*sides: float) -> Size:
     return (int(sides[0]), int(sides[1])) if is_usable else UNKNOWN_SIZE
 
 
+def decimal(text: str) -> float:
+    """A number with a point or a comma. Any other text gives NaN."""
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
 def ids_of_files(names: Sequence[str]) -> NDArray[Any]:
     """The names without suffixes: as numbers if all are, and whole if they would not differ."""
     stems = [name[: len(name) - len(storage.suffix_of(name))] for name in names]
@@ -142,6 +150,15 @@ class Gatherer:
     def note(self, kind: str, item: int, number: int, message: str) -> None:
         """A harmless habit, which becomes one problem however often it is noted."""
         self._habits.setdefault((kind, message), [item, number, 0])[2] += 1
+
+    def checked_size(
+        self, item: int, height: float, width: float, number: int = WHOLE_ITEM
+    ) -> Size:
+        """`written_size`, with a note if it is unusable."""
+        if (size := written_size(height, width)) == UNKNOWN_SIZE:
+            message = "no usable width and height; they will be read from the image."
+            self.note("missing_size", item, number, message)
+        return size
 
     def finish(
         self,

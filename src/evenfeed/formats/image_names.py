@@ -49,6 +49,8 @@ def distinct_stems(contents: Contents, is_usable: Callable[[str], bool] = bool) 
 
 def _stem(contents: Contents, item: int, width: int) -> str:
     path = contents.images.path(item)
+    if path is None and ".rf." in (original := contents.images.original_name(item) or ""):
+        path = original  # Only their names show which images are Roboflow's copies of one photo.
     if path is None:
         stem = str(contents.ids.item(item)).zfill(width)
         stem = stem.rpartition(".")[0] if storage.suffix_of(stem) in IMAGE_SUFFIXES else stem

@@ -13,64 +13,22 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
-from evenfeed.formats.box_tables import reader as box_tables
-from evenfeed.formats.box_tables.evidence import BOX_TABLES
-from evenfeed.formats.class_folders import reader as class_folders
-from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
-from evenfeed.formats.coco import reader as coco
-from evenfeed.formats.coco.evidence import COCO, is_coco_named_yaml
+from evenfeed.formats.coco.evidence import is_coco_named_yaml
 from evenfeed.formats.conventions import BOX_FORMATS
-from evenfeed.formats.cvat import reader as cvat
-from evenfeed.formats.cvat.evidence import CVAT
 from evenfeed.formats.discovery.answers import Absent, Answer, Found
-from evenfeed.formats.discovery.choice import choose_split
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
-from evenfeed.formats.dota import reader as dota
-from evenfeed.formats.dota.evidence import DOTA
 from evenfeed.formats.hugging_face import reader as hugging_face
-from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
-from evenfeed.formats.hugging_face.splits import chosen_splits
-from evenfeed.formats.kitti import reader as kitti
-from evenfeed.formats.kitti.evidence import KITTI
-from evenfeed.formats.label_studio import reader as label_studio
-from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
-from evenfeed.formats.labelme import reader as labelme
-from evenfeed.formats.labelme.evidence import LABELME
-from evenfeed.formats.masks import reader as label_maps
-from evenfeed.formats.masks.evidence import MASKS, photo_folders, sources_in
+from evenfeed.formats.hugging_face.splits import chosen_splits, origin_of
+from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.plausibility import doubts
+from evenfeed.formats.registry import EVIDENCE, READERS
 from evenfeed.formats.request import Request
 from evenfeed.formats.splits import chosen_sources, every_source, read_joined
-from evenfeed.formats.tfrecord import reader as tfrecord
-from evenfeed.formats.tfrecord.evidence import TFRECORD
-from evenfeed.formats.voc import reader as voc
-from evenfeed.formats.voc.evidence import VOC
-from evenfeed.formats.yolo import reader as yolo
-from evenfeed.formats.yolo.evidence import YOLO
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stores import fit_range
 from evenfeed.labels.hugging_face import is_hugging_face
-
-# Messages name the formats in this order.
-_FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
-    (COCO, coco.read),
-    (YOLO, yolo.read),
-    (VOC, voc.read),
-    (TFRECORD, tfrecord.read),
-    (CLASS_FOLDERS, class_folders.read),
-    (DOTA, dota.read),
-    (MASKS, label_maps.read),
-    (LABELME, labelme.read),
-    (BOX_TABLES, box_tables.read),
-    (HUGGING_FACE, hugging_face.read),
-    (CVAT, cvat.read),
-    (LABEL_STUDIO, label_studio.read),
-    (KITTI, kitti.read),
-]
-EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
-_READERS = {evidence.format: read for evidence, read in _FORMATS}
 
 Path = str | os.PathLike[str]
 Colour = tuple[int, int, int]
@@ -166,10 +124,10 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
     given = _checked(arguments)
     conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
     listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
-    passed = {name: given[name] for name in (*_FOR_READERS, *_FOR_TABLES) if name in given}
+    passed = {name: given[name] for name in _FOR_READERS if name in given}
     if location is None:
         datasets = chosen_splits(path, given.get("split"), given.get("format"))
-        sources = [Found("huggingface", Source(_IN_MEMORY, split)) for split in datasets]
+        sources = [Found("huggingface", Source(origin_of(split), split)) for split in datasets]
     else:
         passed["root"] = location if storage.is_folder(location) else None
         find = partial(_find, listing, location, given)
@@ -180,7 +138,7 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
         request = Request(each.source, listing, conversion, **passed)
         if location is None:
             return hugging_face.read_dataset(request, datasets[each.source.split])
-        return _READERS[each.format](request)
+        return READERS[each.format](request)
 
     contents = read_joined(sources, read)
     if conversion and conversion.is_auto:
@@ -215,7 +173,7 @@ def _folder(name: str, value: object) -> str:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "split": lambda name, value: checks.instance(name, value, str, "a name such as 'train'"),
-    "format": lambda name, value: checks.choice(name, value, _READERS),
+    "format": lambda name, value: checks.choice(name, value, READERS),
     "classes": lambda _, value: checks.class_names(value),
     "legend": lambda _, value: checked_legend(value),
     "exif": lambda name, value: checks.choice(name, value, ("apply", "ignore")),
@@ -226,10 +184,15 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "images": _folder,
     "masks": _folder,
 }
-_FOR_READERS = ("images", "classes", "exif", "legend", "void", "ignore_as_crowd")
-_IN_MEMORY = "The Hugging Face dataset"
-_FOR_TABLES = ("column", "box_format")
-_ONLY_FOR = {"masks": "masks", "void": "masks", "legend": "masks", "ignore_as_crowd": "coco"}
+_ONLY_FOR = {
+    "masks": ("masks",),
+    "void": ("masks",),
+    "legend": ("masks",),
+    "ignore_as_crowd": ("coco",),
+    "column": ("csv", "huggingface"),
+    "box_format": ("csv", "huggingface"),
+}
+_FOR_READERS = {"images", "classes", "exif", *_ONLY_FOR} - {"masks"}
 
 
 def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None) -> Answer:
@@ -240,31 +203,15 @@ def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None)
         is_mask_folder = format == "masks" and images and storage.is_folder(path)
         if not (isinstance(answer, Absent) and not answer.splits and is_mask_folder):
             return answer
-    root, masks = listing.folder(path), masks or path
-    if images or root.has_images:
-        photos: tuple[str, ...] = (images or path,)
-    else:
-        photos = tuple(
-            f for f in photo_folders(listing, root, storage.name_of(masks)) if f != masks
-        )
-    is_beside = photos == (masks,)
-    sources = sources_in(listing, root, masks, photos or (path,))
-    candidates = [Found("masks", source._replace(is_folder=is_beside)) for source in sources]
-    is_only = len(candidates) == 1 and candidates[0].source.split == "all"
-    return candidates[0] if is_only and not split else choose_split(candidates, masks, split)
+    return find_maps(listing, path, masks or path, images, split)
 
 
 def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
-    for name, format in _ONLY_FOR.items():
-        if given.get(name, False) is not False and found.format != format:
+    for name, formats in _ONLY_FOR.items():
+        if given.get(name, False) is not False and found.format not in formats:
             argument = "A dict as classes" if name == "legend" else name
             raise ArgumentError(
-                f"{argument} is for the format {format!r}, and {found.source.path} is read as "
-                f"{found.format!r}. Leave it out, or pass format={format!r}."
-            )
-    for name in _FOR_TABLES:
-        if name in given and found.format not in ("csv", "huggingface"):
-            raise ArgumentError(
-                f"{name} is for the formats 'csv' and 'huggingface', and {found.source.path} is "
-                f"read as {found.format!r}. Leave it out, or pass one of them as format=."
+                f"{argument} is for the format {' or '.join(map(repr, formats))}, and "
+                f"{found.source.path} is read as {found.format!r}. Leave it out, or pass "
+                f"format={formats[0]!r}."
             )

@@ -132,6 +132,10 @@ class ImageStore(ABC):
         """Where messages say that the image is."""
         return self.path(item)
 
+    def original_name(self, item: int) -> str | None:
+        """The path of its file, or what a table or record says that its file was called."""
+        return self.path(item)
+
     def measure(self, item: int) -> Size:
         return self.fetch(item).measure()
 
@@ -265,6 +269,10 @@ class _View(ImageStore):
     def name(self, item: int) -> str | None:
         store, there = self._locate(item)
         return store.name(there)
+
+    def original_name(self, item: int) -> str | None:
+        store, there = self._locate(item)
+        return store.original_name(there)
 
     def measure(self, item: int) -> Size:
         store, there = self._locate(item)

@@ -83,10 +83,8 @@ def _masks_of(data: Dataset) -> list[Any]:
     for item in range(len(data)):
         source = Source(contents, item)
         for number, row in enumerate(range(source.rows.start, source.rows.stop)):
-            name = f"Object {number} of {source.name}"
-            shape = contents.objects.masks.shape(row, name, source.size, source.pngs)
-            if shape is None:
+            if (shape := source.shape(number)) is None:
                 x0, y0, x1, y1 = data.objects.boxes[row].tolist()
                 shape = Polygons.of([[x0, y0, x1, y0, x1, y1, x0, y1]])
-            encoded.append(masks.encode(shape, source.size(), name))
+            encoded.append(masks.encode(shape, source.size(), source.object_name(number)))
     return encoded

@@ -30,6 +30,7 @@ _BOXES: list[tuple[Sequence[str], tuple[str, ...]]] = [
 ]
 _UNREAD = re.compile(r"score|confidence|conf|angle|rotation|ignore|split|subset|set|fold")
 _NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
+MOST_TITLE_ROWS = 10
 RETINANET_HEADER = ("path", "x1", "y1", "x2", "y2", "class")
 
 

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 
-from evenfeed.formats.box_tables.columns import has_box_names, is_retinanet_row
+from evenfeed.formats.box_tables.columns import MOST_TITLE_ROWS, has_box_names, is_retinanet_row
 from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.siblings import file_source
@@ -11,13 +11,12 @@ from evenfeed.formats.discovery.sniffing import head
 from evenfeed.labels.files.csv_files import sniff
 
 _SUFFIXES = (".csv", ".tsv")
-_MOST_TITLE_ROWS = 10
 
 
 def first_rows(file: str) -> list[list[str]]:
     text = "\n".join(head(file).decode(errors="ignore").splitlines())
     try:
-        return sniff(text)[1][:_MOST_TITLE_ROWS]
+        return sniff(text)[1][:MOST_TITLE_ROWS]
     except csv.Error:
         return []
 

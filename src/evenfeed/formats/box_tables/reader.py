@@ -28,7 +28,6 @@ from evenfeed.formats.gathering import (
     DeclaredClass,
     Gatherer,
     ids_of_files,
-    written_size,
 )
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import Size
@@ -91,7 +90,8 @@ def _items(
     table: BoxTable, has_box: NDArray[np.bool_], gatherer: Gatherer
 ) -> tuple[list[str], NDArray[np.int64]]:
     """The images in the order of their first rows, and each row's image, or -1 for a note's."""
-    names = table.texts(table.columns.image)
+    # Rows that spell one path in two ways are for one image.
+    names = [n.replace("\\", "/").removeprefix("./") for n in table.texts(table.columns.image)]
     are_files = any(map(is_file_name, names[:20]))
     labels = table.texts(table.columns.label)
     item_of: dict[str, int] = {}
@@ -115,10 +115,10 @@ def _sizes(table: BoxTable, items: NDArray[np.int64], count: int, gatherer: Gath
     written, rows = table.sizes(), np.flatnonzero(items >= 0)
     rows = rows[np.argsort(~(written[rows] > 0).all(axis=1), kind="stable")]  # Usable ones first.
     firsts = rows[np.unique(items[rows], return_index=True)[1]]
-    sizes = [written_size(*sides) for sides in written[firsts].tolist()]
-    message = "no usable width and height; they will be read from the image."
-    for item in (item for item, size in enumerate(sizes) if size == UNKNOWN_SIZE):
-        gatherer.note("missing_size", item, firsts[item], message)
+    sizes = [
+        gatherer.checked_size(item, written.item(row, 0), written.item(row, 1), row)
+        for item, row in enumerate(firsts.tolist())
+    ]
     own = written[rows]
     differing = rows[((own != written[firsts[items[rows]]]) & (own > 0)).any(axis=1)]
     for row in differing.tolist():

@@ -13,6 +13,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.formats.box_tables.columns import (
+    MOST_TITLE_ROWS,
     RETINANET_HEADER,
     find_columns,
     has_box_names,
@@ -25,7 +26,6 @@ from evenfeed.labels.files.text import read_text
 _GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
 _LISTED_NUMBER = re.compile(r"[^\s,;\[\]()]+")
 _NOT_DIGITS = re.compile(r"[\s'\u2019]")
-_MOST_TITLE_ROWS = 10
 
 
 class BoxTable:
@@ -34,7 +34,7 @@ class BoxTable:
     def __init__(self, file: str, label_column: str | None) -> None:
         self.file = file
         rows, lines, _ = read_sheet(file, read_text(file), is_heading)
-        top = rows[:_MOST_TITLE_ROWS]
+        top = rows[:MOST_TITLE_ROWS]
         start = next((n for n, r in enumerate(top) if has_box_names(r) or is_retinanet_row(r)), 0)
         first = rows[start]
         self.has_header = not is_retinanet_row(first)

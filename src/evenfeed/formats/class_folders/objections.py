@@ -22,6 +22,10 @@ _SHAPES = Signature(
     rb"|\"segmentation\"\s*:\s*[\[{]|\"coordinates\"\s*:\s*\{",
     within=2**14,
 )
+# A row of keras-retinanet's, whose class is not the folder of its image.
+_BOX_ROW = Signature(
+    rb"(?m)(?:^|[/\\])([^/\\,\n]+)[/\\][^/\\,\n]+(?:,[\d.]+){4},(?!\1\s*$)[A-Za-z]"
+)
 _METADATA = ("metadata.jsonl", "metadata.parquet")
 _LABELME = Signature(rb'"(shape_type|imagePath|imageData)"\s*:')
 _NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|images)[ _-]?\d+$")
@@ -38,6 +42,7 @@ def objection(listing: Listing, root: str, top: str) -> str | None:
     everything = [folder, *(each for tree in trees for each in tree)]
     return (
         _named_for_roles(folder)
+        or _split_with_metadata(trees)
         or _other_files(folder, trees)
         or _masks_beside_photos(everything)
         or next(filter(None, (_twin(listing, each, each is folder) for each in everything)), None)
@@ -67,6 +72,14 @@ def _named_for_roles(folder: Folder) -> str | None:
     tables += [folder / name for name in folder.files if name in _METADATA]
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
+    return None
+
+
+def _split_with_metadata(trees: list[list[Folder]]) -> str | None:
+    """As in Hugging Face's train/metadata.jsonl, beside a split such as dev."""
+    for folder, *_ in trees:
+        if split_words(storage.name_of(folder.path)) and "metadata.jsonl" in folder.files:
+            return f"its labels seem to be in {folder / 'metadata.jsonl'}"
     return None
 
 
@@ -132,6 +145,8 @@ def _annotations(folders: list[Folder]) -> str | None:
     tables = [path for folder in folders for path in folder.paths(*_TABLES)][:_SAMPLED_TABLES]
     if table := next(filter(_SHAPES.matches, tables), None):
         return f"{table} has boxes or outlines, in a format that is not supported"
+    if table := next(filter(_BOX_ROW.matches, folders[0].paths(".csv")[:_SAMPLED_TABLES]), None):
+        return f"{table} has boxes"
     apart = [path for folder in folders if not folder.has_images for path in folder.paths(".json")]
     if apart and all(map(_LABELME.matches, apart[:_SAMPLED_TABLES])):
         return f"{apart[0]} is a LabelMe file"

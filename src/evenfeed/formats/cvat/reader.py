@@ -16,6 +16,7 @@ from evenfeed.formats.gathering import (
     WHOLE_ITEM,
     DeclaredClass,
     Gatherer,
+    decimal,
     ids_of_files,
     written_size,
 )
@@ -45,14 +46,11 @@ def read(request: Request) -> Contents:
         return Place(file, f"image {written[item]!r}{shape}")
 
     gatherer = Gatherer(file, place, in_pixels=True)
-    sizes = [written_size(*_numbers(image, "height", "width")) for image in images]
+    sizes = [gatherer.checked_size(n, *_sides(e)) for n, e in enumerate(images)]
     are_labels = not any(shape.tag in _AREAS for image in images for shape in image)
     if are_labels and root.find("image/tag") is not None:
         gatherer.log.add("image_labels", "the images", "none has a shape; read <tag> as a label.")
     for item, (image, size) in enumerate(zip(images, sizes, strict=True)):
-        if size == UNKNOWN_SIZE:
-            message = "no usable width and height; they will be read from the image."
-            gatherer.note("missing_size", item, WHOLE_ITEM, message)
         _add_shapes(gatherer, item, image, size, are_labels)
     if len(subsets := {image.get("subset") for image in images}) > 1:
         message = f"the images are in {len(subsets)} subsets; read them as one. Export each task."
@@ -102,7 +100,7 @@ def _part(shape: Element, size: Size, place: Place) -> Part | None:
     if shape.tag == "tag":
         return Part(np.array([[0, 0], size[::-1]], float)) if size != UNKNOWN_SIZE else None
     if shape.tag == "polygon":
-        values = list(map(_number, re.split("[,;]", shape.get("points", ""))))
+        values = list(map(decimal, re.split("[,;]", shape.get("points", ""))))
     else:
         names = ("xtl", "ytl", "xbr", "ybr") if shape.tag == "box" else ("cx", "cy", "rx", "ry")
         values = _numbers(shape, *names)
@@ -114,9 +112,8 @@ def _part(shape: Element, size: Size, place: Place) -> Part | None:
 
 def _mask(shape: Element, place: Place) -> Part | None:
     """`rle` has the lengths of the runs of 0 and of 1 in turn, by rows of the mask's own box."""
-    left, top, *sides = _numbers(shape, "left", "top", "height", "width")
-    height, width = written_size(*sides)
-    runs = np.array(list(map(_number, shape.get("rle", "").split(","))))
+    (left, top), (height, width) = _numbers(shape, "left", "top"), written_size(*_sides(shape))
+    runs = np.array(list(map(decimal, shape.get("rle", "").split(","))))
     is_sound = are_places([left, top, *runs]) and (runs >= 0).all() and not (runs % 1).any()
     if not (is_sound and height > 0 and runs.sum() == height * width):
         return None
@@ -126,16 +123,13 @@ def _mask(shape: Element, place: Place) -> Part | None:
 
 
 def _turn(shape: Element) -> float:
-    degrees = _number(shape.get("rotation", "0"))
+    degrees = decimal(shape.get("rotation", "0"))
     return degrees if math.isfinite(degrees) else 0.0
 
 
 def _numbers(element: Element, *names: str) -> list[float]:
-    return [_number(element.get(name, "").replace(",", ".")) for name in names]
+    return [decimal(element.get(name, "")) for name in names]
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+def _sides(element: Element) -> tuple[float, float]:
+    return decimal(element.get("height", "")), decimal(element.get("width", ""))

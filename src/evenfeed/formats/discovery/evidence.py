@@ -22,6 +22,7 @@ class Source(NamedTuple):
         is_series: The shards are all that a folder has of one name, and not the user's choice.
         photos: For label maps in a folder of their own, the folders that may hold their photos.
         item_list: A file that lists which of the maps belong to the split.
+        peers: For a split such as "dev", whose name leads to no others, the ones beside it.
     """
 
     path: str
@@ -32,6 +33,7 @@ class Source(NamedTuple):
     is_series: bool = False
     photos: tuple[str, ...] = ()
     item_list: str | None = None
+    peers: tuple["Source", ...] = ()
 
 
 class Stage(Enum):
@@ -66,8 +68,7 @@ class Evidence:
             that of its annotations. It lets the user name the image folder.
         is_sharded: A glob may choose this format's files.
         objection: Given the searched folder and a source's path, says what speaks against reading
-            that in this format, if anything
-            does. It is not asked if the user has named the format.
+            that in this format, if anything does. It is not asked if the user has named the format.
     """
 
     format: str

@@ -119,14 +119,17 @@ class Listing:
         )
 
     def tree(
-        self, top: str, skips: Callable[[str], bool] = lambda _: False
+        self, top: str, skips: Callable[[str], bool] = lambda _: False, *, is_lenient: bool = False
     ) -> Iterator[tuple[str, Folder]]:
-        """`top` and every folder below it, each with the prefix of its files' names under `top`."""
+        """`top` and every folder below it, each with the prefix of its files' names under `top`.
+
+        `is_lenient` lists them as `folder_or_empty` does.
+        """
         pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
         while pending:
             prefix, ancestors = pending.pop()
             path = storage.join(top, prefix)
-            folder = self.folder(path)
+            folder = self.folder_or_empty(path) if is_lenient else self.folder(path)
             real = path if storage.is_url(path) else os.path.realpath(path)
             if real in ancestors:  # This is a link back up the tree.
                 continue

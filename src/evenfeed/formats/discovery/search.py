@@ -12,6 +12,7 @@ from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
 from evenfeed.formats.discovery.related_folders import parallel_folders
+from evenfeed.formats.discovery.siblings import named_apart
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _MAX_DEPTH = 3
@@ -58,6 +59,8 @@ def discover_in_folder(
             # Whoever names the format has settled the matter.
             if len(formats) > 1 and (objection := _objection(listing, root, own, found, searched)):
                 continue
+        if stage in (Stage.LAST, Stage.IMPORTED):
+            groups = map(named_apart, groups)
         missing_split: Absent | None = None
         for candidates in filter(None, groups):
             answer = choose_split(candidates, root, split)

@@ -9,8 +9,9 @@ from evenfeed.core import checks, storage
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place
-from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.dota.evidence import DOTA
 from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
+from evenfeed.formats.item_files import ItemFiles, read_files
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
 
@@ -21,34 +22,29 @@ _ROW = re.compile(
     r"(?:[\s,;]+(?:(\d)(?:\.0)?|(-1|\d*\.\d+(?:[eE]-\d+)?)))?"
 )
 _HEADER = re.compile(r"#.*|['\"]?[A-Za-z][\w ]*['\"]?\s*:.*|")
-_NO_LABEL_FILE = re.compile(r"(classes|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 
 
 def read(request: Request) -> Contents:
-    path, listing = request.source.path, request.listing
-    folder = path if request.source.is_folder else storage.parent(path)
-    names = listing.walk_split(path, {".txt"}) if folder == path else [storage.name_of(path)]
-    names = [name for name in names if not _NO_LABEL_FILE.fullmatch(storage.name_of(name))]
-    files = [storage.join(folder, name) for name in names]
-    gatherer = Gatherer(path, lambda item, line: Place(files[item], f"line {line}"), in_pixels=True)
-    for item, lines in enumerate(_lines(files)):
+    files = ItemFiles(request, ".txt")
+    folder, names = files.folder, files.names
+    gatherer = Gatherer(
+        request.source.path, lambda item, n: Place(files.paths[item], f"line {n}"), in_pixels=True
+    )
+    for item, lines in enumerate(_lines(files.paths)):
         for number, line in enumerate(lines, start=1):
             if not _HEADER.fullmatch(line):
                 _add_row(gatherer, item, number, line)
 
-    classes = set(gatherer.keys)
-    if request.classes is None and folder == path:
-        others = [
-            f"{o}/{n}" for o in other_splits(listing, path) for n in listing.walk(o, {".txt"})
-        ]
-        classes |= {row[2] for lines in _lines(others) for row in map(_ROW.fullmatch, lines) if row}
+    files.report_others(DOTA, gatherer.log)
+    others = (_ROW.fullmatch(line) for lines in _lines(files.of_other_splits()) for line in lines)
+    classes = {*gatherer.keys, *(row[2] for row in others if row)}
     top, images = request.locate_images(folder, [lambda n: f"{names[n][:-4]}.png"], len(names))
     store = ImageFiles.of(top, images, request.decode_rule("ignore"))
     return gatherer.finish(ids_of_files(names), store, named_classes(classes), request.classes)
 
 
 def _lines(files: list[str]) -> Iterator[list[str]]:
-    texts = storage.each(storage.read_text, files, is_remote=any(map(storage.is_url, files[:1])))
+    texts = read_files(storage.read_text, files)
     return ([line.strip(" \t,;") for line in text.split("\n")] for text in texts)
 
 

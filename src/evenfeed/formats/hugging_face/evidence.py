@@ -30,8 +30,10 @@ def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
     series = defaultdict(list)
     for file in folder.paths(*TABLE_SUFFIXES):
         if not (stem := storage.stem_of(file)).startswith("cache-"):
-            series[NUMBERING.sub("", stem), storage.suffix_of(file)].append(file)
-    for (stem, _), shards in series.items():
+            # Saving again in another number of shards leaves the earlier ones behind.
+            total = (numbering := NUMBERING.search(stem)) and numbering[1]
+            series[NUMBERING.sub("", stem), total, storage.suffix_of(file)].append(file)
+    for (stem, *_), shards in series.items():
         split = stem if split_words(stem) else split_of(folder.path)
         shards.sort(key=lambda file: (len(file), file))
         yield Source(shards[0], split, shards=tuple(shards), is_series=True)

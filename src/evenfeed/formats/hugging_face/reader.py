@@ -45,6 +45,7 @@ from evenfeed.images.stores import ImageFiles, ImageStore
 from evenfeed.labels.columns import plain
 
 _UNREAD = re.compile(r"keypoints|scores?|confidences?|angles?|rotations?|ignore|masks?|isgroupof")
+_BOX_LIKE = re.compile(r"(b|bounding)?box.*|.*(bbox|boxes)|(xmin|x1|xcent(er|re)|polygon)s?")
 _NO_BOX = (math.nan,) * 4
 _MANY_OBJECTS = 200_000
 
@@ -117,6 +118,7 @@ def _contents(request: Request, rows: Rows) -> Contents:
                 difficult=difficult == 1,
             )
     _report(request, rows, gatherer, counts, box_path)
+    _report_repeats(rows, names, gatherer)
     declared = _classes(request, rows, label_path, gatherer)
     ids = _ids(rows, names, len(counts))
     return gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
@@ -184,9 +186,20 @@ def _objects(rows: Rows, box_path: Path | None, label_path: Path) -> _Objects:
             numbers.extend(
                 map(_number, box) if isinstance(box, list) and len(box) == 4 else _NO_BOX
             )
+    if box_path is None:
+        _refuse_multi_hot(rows, label_path, counts, keys)
     if len({type(key) for key in keys if key is not None}) > 1:
         keys = [None if key is None else str(key) for key in keys]
     return _Objects(counts, keys, np.array(numbers).reshape(-1, 4))
+
+
+def _refuse_multi_hot(rows: Rows, path: Path, counts: list[int], keys: list[Any]) -> None:
+    """Read as lists of classes, such rows would become the classes 0 and 1, over and over."""
+    if len(set(counts)) == 1 and counts[0] > 2 and set(keys) <= {0, 1}:
+        raise DataError(
+            f"{rows.origin} has equally long rows of 0 and 1 in {'.'.join(path)!r}, which look "
+            "multi-hot. List the names or the numbers of each image's classes instead."
+        )
 
 
 def _by_object(rows: Rows, path: Path | None, counts: list[int]) -> Iterator[Any]:
@@ -251,10 +264,31 @@ def _report(
     if numbering and numbering[1] and len(source.shards) < int(numbering[1]):
         message = f"only {len(source.shards)} of {int(numbering[1])} are there; read those."
         log.add("missing_shard", "the shards", message)
+    if numbering and numbering[1] and len(source.shards) > int(numbering[1]):
+        raise DataError(
+            f"{source.path} is one of {int(numbering[1])} shards, but {len(source.shards)} are "
+            "there. Remove those of the earlier version, or choose the shards with a glob."
+        )
     if box_path is None and 0 in counts:
         first, message = rows.place(counts.index(0)), "the image has no class; kept it without."
         log.add_first("missing_class", first, counts.count(0), message)
+    for path in rows.paths if box_path is None else ():
+        if any(_BOX_LIKE.fullmatch(plain(part)) for part in path):
+            message = (
+                "it seems to hold boxes; left it out, and read each class as the whole image's. "
+                "Boxes must be lists of four numbers in `bbox`, beside their classes."
+            )
+            log.add("unread_field", f"column {'.'.join(path)!r}", message)
+            break
     beside = [path for path in rows.paths if box_path and path[:-1] == box_path[:-1]]
     for path in (each for each in beside if _UNREAD.fullmatch(plain(each[-1]))):
         if any(any(_listed(values)) for values in rows.values(path)):
             log.add("unread_field", f"column {'.'.join(path)!r}", "it is set; left that out.")
+
+
+def _report_repeats(rows: Rows, names: list[str], gatherer: Gatherer) -> None:
+    """With a row for each box, every copy of an image would lack its other objects."""
+    first: dict[str, int] = {}
+    if repeats := [row for row, name in enumerate(names) if first.setdefault(name, row) != row]:
+        message = "an earlier row has its image; kept both. Put an image's objects in one row."
+        gatherer.log.add_first("duplicate_id", rows.place(repeats[0]), len(repeats), message)

@@ -18,6 +18,11 @@ def chosen_splits(dataset: Any, split: str | None, format: str | None) -> dict[s
     return {name: own for own, name in (_chosen_split(dataset, each, format) for each in names)}
 
 
+def origin_of(split: str) -> str:
+    """What messages call it."""
+    return "The Hugging Face dataset" + ("" if split == "all" else f"'s split {split!r}")
+
+
 def _chosen_split(dataset: Any, split: str | None, format: str | None) -> tuple[Any, str]:
     """A `Dataset` and its split's name, from that itself or from a `DatasetDict`."""
     if format not in (None, "huggingface"):

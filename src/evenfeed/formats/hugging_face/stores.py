@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import cache_folder, staged
-from evenfeed.core.packed import offsets_from
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 
 _BATCH_ROWS = 16
@@ -57,6 +57,8 @@ class _ImageColumn(ImageStore):
     column: str
     rule: DecodeRule
     files: ImageStore | None
+    paths: Packed | None
+    """Each row's `path`, if the column has that field."""
 
     @abstractmethod
     def _content(self, item: int) -> bytes | None: ...
@@ -64,6 +66,9 @@ class _ImageColumn(ImageStore):
     @property
     def is_remote(self) -> bool:
         return self.files is not None and self.files.is_remote
+
+    def original_name(self, item: int) -> str | None:
+        return None if self.paths is None else self.paths[item].decode()
 
     def fetch(self, item: int) -> Stored:
         if content := self._content(item):

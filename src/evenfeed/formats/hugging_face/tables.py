@@ -4,7 +4,6 @@ import bisect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, MissingPackageError
+from evenfeed.core.packed import Packed
 from evenfeed.data.problems import Place
 from evenfeed.formats.hugging_face.rows import Path, Rows, value_at
 from evenfeed.formats.hugging_face.stores import (
@@ -157,14 +157,23 @@ def _arrow_images(
     locate: Callable[[list[str], DecodeRule], ImageFiles],
 ) -> ImageStore:
     table, rule = open_table(), request.decode_rule("apply")
-    contents, files = bytes_of(table.column(column)), None
-    if contents.null_count and _has_paths(table.schema, column):
-        paths = _narrowed(table.column(column), ("path",))[0].to_pylist()
-        pairs = zip(paths, contents.is_null().to_pylist(), strict=True)
-        files = locate([str(path) if path and lacks else _NAMELESS for path, lacks in pairs], rule)
-        if contents.null_count == len(table):
-            return files
-    return ArrowImages(column, rule, files, rows.origin, len(table), open_table)
+    contents, files, paths = bytes_of(table.column(column)), None, None
+    if _has_paths(table.schema, column):
+        paths = _paths_in(table.column(column))
+        if contents.null_count:
+            pairs = zip(paths, contents.is_null().to_pylist(), strict=True)
+            files = locate([path if path and lacks else _NAMELESS for path, lacks in pairs], rule)
+            if contents.null_count == len(table):
+                return files
+    return ArrowImages(column, rule, files, _packed(paths), rows.origin, len(table), open_table)
+
+
+def _paths_in(column: Any) -> list[str]:
+    return [str(path or "") for path in _narrowed(column, ("path",))[0].to_pylist()]
+
+
+def _packed(paths: list[str] | None) -> Packed | None:
+    return Packed.of([path.encode() for path in paths]) if paths and any(paths) else None
 
 
 def _files_beside(request: Request, shard: str, names: list[str], rule: DecodeRule) -> ImageFiles:
@@ -205,14 +214,15 @@ def _parquet_rows(request: Request, shards: Sequence[str]) -> Rows:
     with arrow_errors(shards[0]):
         rows, column = _rows(shards[0], schemas[0], load, place)
     if column is not None:
-        rule = request.decode_rule("apply")
-        rows.images = images = ParquetImages(column, rule, None, groups)
+        rule, files, paths = request.decode_rule("apply"), None, None
         with arrow_errors(shards[0]):
             lacking = _lacking_bytes(footers, column)
-        if lacking != 0 and _has_paths(schemas[0], column):
-            paths = _narrowed(load(f"{column}.path"), ("path",))[0].to_pylist()
-            files = _files_beside(request, shards[0], [str(p or _NAMELESS) for p in paths], rule)
-            rows.images = files if lacking == starts[-1] else replace(images, files=files)
+            if _has_paths(schemas[0], column):
+                paths = _paths_in(load(f"{column}.path"))
+        if lacking != 0 and paths is not None:
+            files = _files_beside(request, shards[0], [path or _NAMELESS for path in paths], rule)
+        embedded = ParquetImages(column, rule, files, _packed(paths), groups)
+        rows.images = files if files is not None and lacking == starts[-1] else embedded
     return rows
 
 

@@ -61,6 +61,9 @@ class EmbeddedImages(ImageStore):
     def name(self, item: int) -> str:
         return f"the imageData of {self.files.path(item)}"
 
+    def original_name(self, item: int) -> str:
+        return self.files.path(item)
+
     def fetch(self, item: int) -> Stored:
         file, name = parse(self.files.path(item)), self.name(item)
         if file is None or not file.image_data:

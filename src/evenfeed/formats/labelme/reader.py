@@ -2,7 +2,7 @@
 
 import posixpath
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,18 +10,17 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog
-from evenfeed.display import progress
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
     WHOLE_ITEM,
     Gatherer,
     ids_of_files,
     named_classes,
-    written_size,
 )
+from evenfeed.formats.item_files import ItemFiles, read_files
+from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.labelme.files import EmbeddedImages, LabelMeFile, Shape, decoded, parse
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
 from evenfeed.formats.request import Request
@@ -32,13 +31,11 @@ _POLYGONS = ("polygon", "rotation", "oriented_rectangle")
 _AREAS = ("rectangle", "circle", "mask", *_POLYGONS)
 _IGNORED = "__ignore__"
 """LabelMe's own name for a region that is no object."""
-_MANY_FILES = 2000
 
 
 def read(request: Request) -> Contents:
-    path, listing = request.source.path, request.listing
-    folder = path if request.source.is_folder else storage.parent(path)
-    listed = listing.walk_split(path, {".json"}) if folder == path else [storage.name_of(path)]
+    files = ItemFiles(request, ".json")
+    path, folder = request.source.path, files.folder
     names: list[str] = []
 
     def place(item: int, number: int) -> Place:
@@ -48,41 +45,31 @@ def read(request: Request) -> Contents:
 
     gatherer = Gatherer(path, place, in_pixels=True)
     sizes, written, embeds, flags = [], [], [], []
-    for name, file in zip(listed, _parsed([f"{folder}/{n}" for n in listed]), strict=True):
+    for name, file in zip(files.names, read_files(parse, files.paths), strict=True):
         if file is None:
             message = "it has no 'shapes', and so is no LabelMe file; left it out."
             gatherer.log.add("other_file", Place(f"{folder}/{name}", "top level"), message)
             continue
+        item = len(names)
         names.append(name)
-        sizes.append(written_size(file.image_height or 0, file.image_width or 0))
+        sizes.append(gatherer.checked_size(item, file.image_height or 0, file.image_width or 0))
         written.append((file.image_path or "").replace("\\", "/"))
         embeds.append(bool(file.image_data))
         flags.append(_flags(file))
-        if sizes[-1] == UNKNOWN_SIZE:
-            message = "no usable imageWidth and imageHeight; they will be read from the image."
-            gatherer.note("missing_size", len(names) - 1, WHOLE_ITEM, message)
-        _add_shapes(gatherer, len(names) - 1, file.shapes or [], sizes[-1])
+        _add_shapes(gatherer, item, file.shapes or [], sizes[-1])
     if not names:
         raise DataError(f"{path} has no LabelMe file, which is JSON with a list of 'shapes'.")
     are_labels = not gatherer.keys and any(flags)
     _add_flags(gatherer, flags, sizes, are_labels)
 
     classes = set(gatherer.keys)
-    if request.classes is None and folder == path:
-        others = [
-            f"{o}/{n}" for o in other_splits(listing, path) for n in listing.walk(o, {".json"})
-        ]
-        for file in filter(None, _parsed(others)):
-            areas = [shape for shape in file.shapes or [] if _kind(shape) in _AREAS]
-            classes.update(_flags(file) if are_labels else map(_label, areas))
+    for file in filter(None, read_files(parse, files.of_other_splits())):
+        areas = [shape for shape in file.shapes or [] if _kind(shape) in _AREAS]
+        classes.update(_flags(file) if are_labels else map(_label, areas))
+    files.report_others(LABELME, gatherer.log)
     images = _images(request, folder, names, written, embeds, gatherer.log)
     declared = named_classes(classes - {"", _IGNORED})
     return gatherer.finish(ids_of_files(names), images, declared, request.classes, sizes=sizes)
-
-
-def _parsed(files: list[str]) -> Iterator[LabelMeFile | None]:
-    parsed = storage.each(parse, files, is_remote=any(map(storage.is_url, files[:1])))
-    return progress.track(parsed, len(files), "Reading") if len(files) > _MANY_FILES else parsed
 
 
 def _kind(shape: Shape) -> str:

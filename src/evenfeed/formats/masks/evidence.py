@@ -54,7 +54,12 @@ def sources_in(
     listing: Listing, root: Folder, masks: str, photos: tuple[str, ...]
 ) -> Iterator[Source]:
     """The splits are subfolders of `masks`, or else lists as Pascal VOC has them in `root`."""
-    splits = list(filter(is_split_name, listing.folder(masks).subfolders))
+    subfolders = listing.folder(masks).subfolders
+    splits = list(filter(is_split_name, subfolders))
+    twins = {name for each in photos for name in listing.folder(each).subfolders}
+    others = [name for name in subfolders if name in twins and name not in splits]
+    # Among many, one folder called train is a video of a train, as in DAVIS.
+    splits = splits + others if len(splits) > 1 or len(splits) >= len(others) else []
     for split in splits:
         own = tuple(split_folder(listing, each, split) for each in photos)
         yield Source(storage.join(masks, split), split, photos=own)
@@ -74,7 +79,9 @@ def split_folder(listing: Listing, top: str, split: str) -> str:
     names = [
         n for n in folder.subfolders if is_split_name(n) and split_words(n) == split_words(split)
     ]
-    return folder / (split if split in names else names[0]) if names else top
+    if split != "all" and split in folder.subfolders:
+        return folder / split
+    return folder / names[0] if names else top
 
 
 def of_other_splits(masks: str) -> list[str]:

@@ -1,7 +1,6 @@
 """The reader of photos with label maps. It counts each map's pixels, unless that is cached."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +47,6 @@ def read(request: Request) -> Contents:
         if pixels := maps.counts.pixels[maps.counts.labels == label].sum():
             message = f"is not in classes=; made its {pixels:,} pixels void."
             log.add("unknown_class", f"class {classes.names[label]!r}", message)
-    objects = replace(ObjectTable.blank(0, 0), offsets=np.zeros(len(files) + 1, np.int64))
     return Contents(
         log.file,
         ids_of_files(pairs.photos),
@@ -56,7 +54,7 @@ def read(request: Request) -> Contents:
         found.sizes,
         names,
         ids,
-        objects,
+        ObjectTable.empty(len(files)),
         tuple(log.problems),
         label_maps=maps.relabelled(labels),
     )

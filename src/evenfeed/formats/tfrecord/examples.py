@@ -92,6 +92,8 @@ class RecordImages(ImageStore):
     shards: tuple[Shard, ...]
     places: NDArray[np.int64]
     """[items, 4] of (shard, number in it, offset, length)."""
+    ids: NDArray[Any]
+    """Where a record has no source_id, as in Roboflow's, its id is its file's name."""
     rule: DecodeRule
 
     def __len__(self) -> int:
@@ -104,6 +106,9 @@ class RecordImages(ImageStore):
     def name(self, item: int) -> str:
         shard, number, _, _ = self.places[item].tolist()
         return self.shards[shard].name(number)
+
+    def original_name(self, item: int) -> str:
+        return str(self.ids.item(item))
 
     def fetch(self, item: int) -> Stored:
         shard, *place = self.places[item].tolist()

@@ -49,15 +49,14 @@ def read(request: Request) -> Contents:
         message = f"only {len(paths)} of {expected} are there; read those."
         index.gatherer.log.add("missing_shard", "the shards", message)
     places = np.array(index.places, np.int64).reshape(-1, 4)
-    images = RecordImages(shards, places, request.decode_rule("ignore"))
+    ids = id_array(index.ids)
+    images = RecordImages(shards, places, ids, request.decode_rule("ignore"))
     names = read_label_maps(label_maps_near(request.listing, paths[0]), paths[0])
     if names is None and request.classes is None and has_other_splits(request.listing, paths[0]):
         message = "no label map, so splits may number their classes differently. Pass classes=."
         index.gatherer.log.add("missing_categories", "the shards", message)
     classes = index.classes(names)
-    return index.gatherer.finish(
-        id_array(index.ids), images, classes, request.classes, sizes=index.sizes
-    )
+    return index.gatherer.finish(ids, images, classes, request.classes, sizes=index.sizes)
 
 
 class _Index:

@@ -13,13 +13,13 @@ from evenfeed.data.problems import Place
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
     CORNERS,
-    UNKNOWN_SIZE,
     WHOLE_ITEM,
     Gatherer,
+    decimal,
     ids_of_files,
     named_classes,
-    written_size,
 )
+from evenfeed.formats.item_files import read_files
 from evenfeed.formats.request import Request
 from evenfeed.formats.voc.files import VocFiles
 from evenfeed.images.stores import ImageFiles
@@ -38,10 +38,8 @@ def read(request: Request) -> Contents:
     sizes, written = [], []
     for item, root in enumerate(_documents(list(map(files.path, files.names)))):
         written.append(_text(root, "filename").replace("\\", "/"))
-        sizes.append(written_size(_number(root, "size/height"), _number(root, "size/width")))
-        if sizes[-1] == UNKNOWN_SIZE:
-            message = "no usable width and height; they will be read from the image."
-            gatherer.note("missing_size", item, WHOLE_ITEM, message)
+        sides = _number(root, "size/height"), _number(root, "size/width")
+        sizes.append(gatherer.checked_size(item, *sides))
         for number, element in enumerate(root.iter("object")):
             _add_object(gatherer, item, number, element)
 
@@ -59,8 +57,7 @@ def read(request: Request) -> Contents:
 
 
 def _documents(files: list[str]) -> Iterator[Element]:
-    roots = storage.each(read_xml, files, is_remote=any(map(storage.is_url, files[:1])))
-    for file, root in zip(files, roots, strict=True):
+    for file, root in zip(files, read_files(read_xml, files), strict=True):
         if root.tag != "annotation":
             raise DataError(
                 f"{file} is not Pascal VOC: it has <{root.tag}> in place of <annotation>. "
@@ -74,10 +71,7 @@ def _text(element: Element, path: str) -> str:
 
 
 def _number(element: Element, path: str) -> float:
-    try:
-        return float(_text(element, path).replace(",", "."))
-    except ValueError:
-        return math.nan
+    return decimal(_text(element, path))
 
 
 def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.outlines import Ring, joined, rings_of, within_image
-from evenfeed.data.masks.shapes import Polygons, Shape
+from evenfeed.data.masks.shapes import Polygons
 from evenfeed.data.source import Source
 from evenfeed.display.wording import counted
 
@@ -61,15 +61,10 @@ def _has_only_four_corners(contents: Contents) -> bool:
     for item in range(len(contents.ids)):
         source = Source(contents, item)
         for number in np.flatnonzero(~source.table.is_crowd[source.rows]).tolist():
-            shape = _shape(source, number)
+            shape = source.shape(number)
             if not isinstance(shape, Polygons) or shape.ends.tolist() != [0, 8]:
                 return False
     return True
-
-
-def _shape(source: Source, number: int) -> Shape | None:
-    name = f"Object {number} of {source.name}"
-    return source.table.masks.shape(source.rows.start + number, name, source.size, source.pngs)
 
 
 class LabelText:
@@ -127,8 +122,8 @@ class LabelText:
         return shares.reshape(len(points), 3 * points.shape[1])
 
     def _polygon(self, source: Source, number: int, box: NDArray[np.float64]) -> Ring:
-        size, name = source.size(), f"Object {number} of {source.name}"
-        if (shape := _shape(source, number)) is None:
+        size, name = source.size(), source.object_name(number)
+        if (shape := source.shape(number)) is None:
             rings = [np.stack([box[[0, 1, 1, 0], 0], box[[0, 0, 1, 1], 1]], axis=1)]
         else:
             rings, has_holes = rings_of(shape, size, name)

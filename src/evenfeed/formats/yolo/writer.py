@@ -23,7 +23,7 @@ from evenfeed.formats.yolo.evidence import is_label_file
 from evenfeed.formats.yolo.image_files import place_image
 from evenfeed.formats.yolo.label_text import EmptyMaskError, LabelText, choose_task
 
-_HEADING = "# Saving here again replaces these folders, if they still hold so many images: "
+_HEADING = "# Saving {} again replaces these folders, if they still hold so many files: "
 _NO_VAL = "# Ultralytics insists on train and val, so both name the same images.\n"
 _FOLDER_NAME = re.compile(r"\w[\w-]*", re.ASCII)
 _NOT_UNICODE = re.compile("[\ud800-\udfff]")
@@ -61,7 +61,8 @@ def write_yolo(
         text = _write_labels(parts, labels, "detect")
 
     counts = {folders[split]: len(contents.ids) for split, contents in parts.items()}
-    document = f"{_HEADING}{json.dumps(counts)}\n{_config(first, folders, text.task)}"
+    heading = _HEADING.format(json.dumps(name)) + json.dumps(counts)
+    document = f"{heading}\n{_config(first, folders, text.task)}"
     drafts.replace(name).write_bytes(document.encode())
     _warn_of_losses(name, text.losses(), first.skeleton, tiny)
     return text.task
@@ -84,27 +85,30 @@ def _refuse_unwritable(parts: Iterable[Contents], first: Contents) -> None:
 def _earlier_folders(config: Path, parts: Iterable[Contents]) -> set[str]:
     """The folders that an earlier save wrote for this YAML, and that are safe to replace.
 
-    One that has gained or lost images since then is left alone, and so is one that is being read.
+    One that has gained or lost files since then is left alone. So are all if any is being read,
+    since the dataset may be only a part of them. A copy of the YAML under another name owns none.
     """
     counts: Any = {}
+    heading = _HEADING.format(json.dumps(config.name))
     with suppress(OSError, ValueError, RecursionError), config.open(encoding="utf-8") as file:
-        if (line := file.readline(2**12)).startswith(_HEADING):
-            counts = json.loads(line.removeprefix(_HEADING))
-    folders = {
-        os.path.realpath(config.parent / "images" / name): name
-        for name in (counts if isinstance(counts, dict) else ())
-        if _FOLDER_NAME.fullmatch(name)
-        and _count_images(config.parent / "images" / name) == counts[name]
-    }
+        if (line := file.readline(2**12)).startswith(heading):
+            counts = json.loads(line.removeprefix(heading))
+    names = list(filter(_FOLDER_NAME.fullmatch, counts if isinstance(counts, dict) else ()))
+    folders = {os.path.realpath(config.parent / "images" / name) for name in names}
     for part in parts if folders else ():
         for path in filter(None, map(part.images.path, range(len(part.ids)))):
-            folders.pop(os.path.realpath(os.path.dirname(path)), None)
-            folders.pop(os.path.dirname(os.path.realpath(path)), None)
-    return set(folders.values())
+            holder, real = os.path.dirname(path), os.path.realpath(path)
+            if os.path.realpath(holder) in folders or os.path.dirname(real) in folders:
+                return set()
+    return {
+        name
+        for name in names
+        if all(_count_files(config.parent / top / name) == counts[name] for top in _TOPS)
+    }
 
 
-def _count_images(folder: Path) -> int | None:
-    """Ultralytics may cache arrays beside them. Anything else is the user's, and counts."""
+def _count_files(folder: Path) -> int | None:
+    """Ultralytics may cache arrays beside the images. Anything else is the user's, and counts."""
     with suppress(OSError), os.scandir(folder) as entries:
         return sum(not entry.name.endswith(".npy") for entry in entries)
     return None

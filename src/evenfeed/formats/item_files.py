@@ -1,0 +1,68 @@
+"""The annotation files of a format that has one for each image."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from evenfeed.core import storage
+from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.display import progress
+from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.request import Request
+
+R = TypeVar("R")
+
+_NO_ITEM = re.compile(r"(classes|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
+_MANY_FILES = 2000
+
+
+def read_files(read: Callable[[str], R], files: Sequence[str]) -> Iterable[R]:
+    """Remote files are fetched side by side, and many files show progress."""
+    results = storage.each(read, files, is_remote=any(map(storage.is_url, files[:1])))
+    return progress.track(results, len(files), "Reading") if len(files) > _MANY_FILES else results
+
+
+class ItemFiles:
+    """Those of the request's folder, or the one file that it names.
+
+    Attributes:
+        names: The files, relative to `folder`.
+    """
+
+    def __init__(self, request: Request, suffix: str) -> None:
+        self._request, self._suffix, path = request, suffix, request.source.path
+        if request.source.is_folder:
+            self.folder, self.names = path, _items(request.listing.walk_split(path, {suffix}))
+        else:
+            self.folder, self.names = storage.parent(path), [storage.name_of(path)]
+        self.paths = [storage.join(self.folder, name) for name in self.names]
+
+    def of_other_splits(self) -> list[str]:
+        """The files whose classes count too, so that all splits have the same."""
+        source, listing = self._request.source, self._request.listing
+        if self._request.classes is not None or not source.is_folder:
+            return []
+        folders = [*other_splits(listing, source.path), *(peer.path for peer in source.peers)]
+        return [f"{top}/{n}" for top in folders for n in _items(listing.walk(top, {self._suffix}))]
+
+    def report_others(self, evidence: Evidence, log: ProblemLog) -> None:
+        """The shallowest folder wins the search, so deeper ones may have been passed over."""
+        root, listing = self._request.root, self._request.listing
+        if root is None or self._request.source.split != "all":
+            return
+        own = {path.rpartition("/")[0] for path in self.paths}
+        others = sorted(
+            source.path
+            for _, folder in listing.tree(root, is_lenient=True)
+            if folder.path not in own
+            for rule in evidence.rules
+            for source in rule(folder, listing)
+        )
+        if others:
+            message = "it has annotations too; left it out. Load it as well, and use ef.concat."
+            log.add_first("other_folder", Place(others[0], "the folder"), len(others), message)
+
+
+def _items(names: list[str]) -> list[str]:
+    return [name for name in names if not _NO_ITEM.fullmatch(storage.name_of(name))]

@@ -1,0 +1,52 @@
+"""Every format that `load_dataset` reads: how it is recognised, and its reader."""
+
+from collections.abc import Callable
+
+from evenfeed.data.contents import Contents
+from evenfeed.formats.box_tables import reader as box_tables
+from evenfeed.formats.box_tables.evidence import BOX_TABLES
+from evenfeed.formats.class_folders import reader as class_folders
+from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
+from evenfeed.formats.coco import reader as coco
+from evenfeed.formats.coco.evidence import COCO
+from evenfeed.formats.cvat import reader as cvat
+from evenfeed.formats.cvat.evidence import CVAT
+from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.dota import reader as dota
+from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.hugging_face import reader as hugging_face
+from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
+from evenfeed.formats.kitti import reader as kitti
+from evenfeed.formats.kitti.evidence import KITTI
+from evenfeed.formats.label_studio import reader as label_studio
+from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
+from evenfeed.formats.labelme import reader as labelme
+from evenfeed.formats.labelme.evidence import LABELME
+from evenfeed.formats.masks import reader as label_maps
+from evenfeed.formats.masks.evidence import MASKS
+from evenfeed.formats.request import Request
+from evenfeed.formats.tfrecord import reader as tfrecord
+from evenfeed.formats.tfrecord.evidence import TFRECORD
+from evenfeed.formats.voc import reader as voc
+from evenfeed.formats.voc.evidence import VOC
+from evenfeed.formats.yolo import reader as yolo
+from evenfeed.formats.yolo.evidence import YOLO
+
+# Messages name the formats in this order.
+_FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
+    (COCO, coco.read),
+    (YOLO, yolo.read),
+    (VOC, voc.read),
+    (TFRECORD, tfrecord.read),
+    (CLASS_FOLDERS, class_folders.read),
+    (DOTA, dota.read),
+    (MASKS, label_maps.read),
+    (LABELME, labelme.read),
+    (BOX_TABLES, box_tables.read),
+    (HUGGING_FACE, hugging_face.read),
+    (CVAT, cvat.read),
+    (LABEL_STUDIO, label_studio.read),
+    (KITTI, kitti.read),
+]
+EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
+READERS = {evidence.format: read for evidence, read in _FORMATS}

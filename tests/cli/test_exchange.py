@@ -215,7 +215,7 @@ def test_inspect_reports_copies_disagreements_and_leaks(command, result, tmp_pat
     ]
     out = command(*arguments, "--check-images", "--html", "a.html")[1]
     assert "shared_by_splits (2)\n    train/<i>.jpg (train), val/d.jpg (val)" in out
-    assert "<li>train/&lt;i&gt;.jpg (train), val/d.jpg (val)</li>" in Path("a.html").read_text()
+    assert "<p>train/&lt;i&gt;.jpg (train)</p><p>val/d.jpg (val)</p>" in Path("a.html").read_text()
 
 
 def test_lists_that_overlap_by_definition_are_no_leak(result, tmp_path):
@@ -234,3 +234,22 @@ def test_a_yaml_whose_val_is_its_train_is_one_split_that_leaks(result, tmp_path)
     assert result("export", "in", "-o", "out", "--to", "coco", "--strict")["parts"] == {"train": 3}
     found = result("inspect", "in", "--check-images")["duplicates"]
     assert [each["splits"] for each in found] == [["train", "val"]] * 3
+
+
+def test_split_joins_roboflows_copies_in_a_table_and_says_that_it_read_no_image(command, tmp_path):
+    rows = [f"p{n}_jpg.rf.{copy}f.jpg,{'ab'[n % 2]}" for n in range(10) for copy in range(3)]
+    write(tmp_path, {"labels.csv": "\n".join(["filename,label", *rows])})
+    status, out, _ = command("split", "labels.csv", "-o", "out")
+    assert (status, "Joined 30 items" in out, "Only the labels were read" in out) == (0, True, True)
+    train, val = (
+        {key[:2] for key in Path(f"out/{n}.txt").read_text().split()} for n in ("train", "val")
+    )
+    assert train.isdisjoint(val)
+
+
+def test_export_tells_of_classes_that_were_not_merged_and_of_whole_images(command, tmp_path):
+    yolo(tmp_path / "boxes", {"train/x": photo(0)})
+    write(tmp_path / "folders", {"A/y.jpg": None, "c/z.jpg": None})
+    status, _, error = command("export", "boxes", "folders", "-o", "out", "--to", "yolo")
+    assert (status, "'a' and 'A' stay different classes" in error) == (0, True)
+    assert "folders has classes of whole images" in error

@@ -38,6 +38,17 @@ def test_the_records_of_a_tfrecord_are_compared(tmp_path):
     assert ef.find_duplicates(ef.load_dataset(tmp_path)).tolist() == [0, 1, 0]
 
 
+def test_roboflows_records_are_joined_by_the_names_that_their_files_had(tmp_path):
+    names = "a_jpg.rf.0f3.jpg", "b_jpg.rf.7e1.jpg", "a_jpg.rf.c21.jpg"
+    records = [
+        exports.example(encoded=[encoded(photo(n))], filename=[name])
+        for n, name in enumerate(names)
+    ]
+    classes = "item { id: 1 name: 'a' }"
+    exports.write(tmp_path, {"a.tfrecord": exports.shard(*records), "map.pbtxt": classes})
+    assert ef.find_duplicates(ef.load_dataset(tmp_path)).tolist() == [0, 1, 0]
+
+
 def test_roboflows_copies_are_joined_by_name_and_the_evidence_adds_up(tmp_path):
     names = ["train/a_jpg.rf.0f3.jpg", "train/ab_jpg.rf.0f3.jpg", "valid/a_jpg.rf.c21.jpg", "a.jpg"]
     files = {name: encoded(photo(n)) for n, name in enumerate(names)}

@@ -9,12 +9,14 @@ from evenfeed.cli import sources, terminal
 from evenfeed.cli.conversion import Conversion
 from evenfeed.cli.options import Source
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, warn
 from evenfeed.data.concatenation import concat
-from evenfeed.data.dataset import Dataset
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.naming import is_split_name
+from evenfeed.formats.gathering import WHOLE_IMAGE
+from evenfeed.formats.plausibility import spelled_alike
 from evenfeed.formats.splits import ROLES, roles_of, without_aliases, without_repeats
 
 
@@ -26,6 +28,7 @@ def run(
         pieces = [(source, *piece) for source in given for piece in _pieces(source)]
     whole = concat([data for _, _, data in pieces]) if len(pieces) > 1 else pieces[0][2]
     sources.report_problems(given[0], list(dict.fromkeys(whole.problems)))
+    _warn_of_doubts(pieces, whole, form)
     roles = np.repeat([role for _, role, _ in pieces], [len(data) for _, _, data in pieces])
     parts = {role: np.flatnonzero(roles == role) for role in ROLES if role in roles}
     inputs = [file for source in given for file in sources.input_files(source)]
@@ -52,6 +55,19 @@ def run(
         terminal.print_code(
             shlex.join(["evenfeed", "split", folder, "--split", "train", "-o", "parts"])
         )
+
+
+def _warn_of_doubts(pieces: list[tuple[Source, str, Dataset]], whole: Dataset, form: str) -> None:
+    for names in spelled_alike(whole.classes):
+        if not any(set(names) <= set(data.classes) for _, _, data in pieces):
+            warn(
+                f"{' and '.join(map(repr, names))} stay different classes. If they are one, spell "
+                "them alike, or join them with remap."
+            )
+    for source, _, data in pieces if form == "yolo" else ():
+        table = contents_of(data).objects
+        if len(table.labels) and table.fractional.all() and (table.boxes == WHOLE_IMAGE).all():
+            warn(f"{source.path} has classes of whole images. Each became a box around its image.")
 
 
 def _pieces(source: Source) -> list[tuple[str, Dataset]]:

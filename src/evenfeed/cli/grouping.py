@@ -10,12 +10,20 @@ from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.data.dataset import contents_of
 from evenfeed.display import wording
-from evenfeed.evaluation.duplicates import Groups, find_copies, merged, numbered, warn_of_unread
+from evenfeed.evaluation.duplicates import (
+    Groups,
+    by_photo_name,
+    find_copies,
+    merged,
+    numbered,
+    warn_of_unread,
+)
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.report.subject import Subject
 
 
 class Grouping(NamedTuple):
-    """`numbers` has each item's group. `not_hashed` counts the absent and the remote images."""
+    """`numbers` has each item's group. `not_hashed` counts the images that were not read."""
 
     numbers: Groups
     not_hashed: int
@@ -48,7 +56,9 @@ def group_items(
     if pattern:
         by_name = merged(by_name, _by_pattern(subject, pattern))
     if data is None:
-        return Grouping(by_name, 0)
+        names = [] if keys is None else list(map(str, keys))
+        images = sum(storage.suffix_of(name) in IMAGE_SUFFIXES for name in names)
+        return Grouping(merged(by_name, by_photo_name(names)) if names else by_name, images)
 
     contents = contents_of(data)
     copies = find_copies(contents.images, similar=similar, by_folder=subject.format == "folder")

@@ -70,20 +70,25 @@ def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
 def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies:
     """`by_folder` is for class folders, where cat/1.jpg and dog/1.jpg were different photos."""
     count = len(images)
-    by_place = numbered(images.name(item) or item for item in range(count))
+    by_place = numbered(_place(images, item) or item for item in range(count))
     items = _firsts(by_place).tolist()
     remote = [n for n in items if storage.is_url(images.name(n) or "")] if images.is_remote else []
     local = sorted(set(items).difference(remote))
     by_content, absent = _by_content(images, local)
     identical = merged(by_place, by_content)
 
-    by_name = numbered(_photo_name(images.path(n), by_folder) or n for n in range(count))
+    by_name = by_photo_name(map(images.original_name, range(count)), by_folder=by_folder)
     groups, undecoded = merged(identical, by_name), list[int]()
     if similar:
         readable = np.setdiff1d(_firsts(identical), remote + absent).tolist()
         by_look, undecoded = _by_look(images, readable)
         groups = merged(groups, by_look)
     return Copies(groups, identical, remote, absent, undecoded)
+
+
+def by_photo_name(paths: Iterable[str | None], *, by_folder: bool = False) -> Groups:
+    """Groups of the names that Roboflow gives to the copies of one photo."""
+    return numbered(_photo_name(path, by_folder) or item for item, path in enumerate(paths))
 
 
 def warn_of_unread(copies: Copies, name_of: Callable[[int], str]) -> None:
@@ -117,6 +122,12 @@ def merged(first: Groups, second: Groups) -> Groups:
 
 def _firsts(groups: Groups) -> NDArray[np.int64]:
     return np.unique(groups, return_index=True)[1]
+
+
+def _place(images: ImageStore, item: int) -> str | None:
+    """A file or a URL. Any other name, such as "row 3", may be that of different images."""
+    name = images.name(item)
+    return images.path(item) or (name if name and storage.is_url(name) else None)
 
 
 def _photo_name(path: str | None, by_folder: bool) -> tuple[str, str] | None:

@@ -1,13 +1,22 @@
 """`inspect` prints code for the user's kind of data, and that code runs."""
 
+import html
+import json
+import math
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import evenfeed as ef
+from evenfeed.report.advice import STRATEGIES
 from tests import exports
 from tests.annotations.painted import corners, region_maps
 from tests.builders import encoded, noise
 
 LABELS = [0] * 20 + [1] * 3 + [2]
+FOR_CAPPED = [0] * 20 + [1] * 6 + [2] * 5
 SHAPES = {
     "detect": "0.5 0.5 0.2 0.2",
     "segment": "0.2 0.2 0.8 0.2 0.5 0.8",
@@ -42,7 +51,18 @@ def label_maps(root):
 
 
 def class_folders(root):
-    exports.write(root, {f"{'abc'[label]}/{n}.jpg": None for n, label in enumerate(LABELS)})
+    exports.write(root, {f"{'abc'[label]}/{n}.jpg": None for n, label in enumerate(FOR_CAPPED)})
+
+
+def strategies_in_page():
+    """Each has the `program` that the page shows when it is chosen."""
+    script = re.search(r'application/json">(.*?)</script>', Path("a.html").read_text())[1]
+    return json.loads(script)["strategies"]
+
+
+def run(code):
+    exec(code, names := {})
+    return names
 
 
 @pytest.mark.parametrize(
@@ -62,11 +82,76 @@ def class_folders(root):
 @pytest.mark.filterwarnings("ignore::evenfeed.EvenfeedWarning")
 def test_the_code_makes_batches_of_the_right_kind(result, tmp_path, write, options, recipe, key):
     write(tmp_path)
-    advice, names = result("inspect", ".", *options)["recommendation"], {}
-    assert recipe in advice["code"]
-    assert all(op in advice["code"] for op in advice["ops"])
-    exec(advice["code"], names)
-    assert key in next(iter(names["loader"]))
+    advice = result("inspect", ".", *options, "--html", "a.html")["recommendation"]
+    strategies = strategies_in_page()
+    assert advice["code"] in [each["program"] for each in strategies]
+    assert len(strategies) == 5 + (write is class_folders)
+    for each in strategies:
+        assert all(part in each["program"] for part in (recipe, each["code"], *advice["ops"]))
+        loader = run(each["program"])["loader"]
+        assert len(loader) == math.ceil(each["epoch_size"] / 16)
+        assert key in loader.batch(0, 0)
+
+
+@pytest.mark.filterwarnings("ignore:Capped uses")
+def test_each_strategys_code_for_labels_gives_the_epoch_that_was_forecast(result, tmp_path):
+    labels = np.repeat([0, 1, 2], [300, 60, 24])
+    exports.write(tmp_path, {"utt2spk": "".join(f"u{n:03} {c}\n" for n, c in enumerate(labels))})
+    result("inspect", ".", "--html", "a.html")
+    assert "in batches of 64" in Path("a.html").read_text()
+    strategies = strategies_in_page()
+    assert [each["name"] for each in strategies] == list(STRATEGIES)
+    for each in strategies:
+        batches = list(run(each["program"])["sampler"])
+        items = np.concatenate(batches)
+        assert (len(batches[0]), len(items)) == (64, each["epoch_size"])
+        assert np.bincount(labels[items]) / len(items) == pytest.approx(each["share"], 1e-5)
+
+
+def tidied(command, *arguments):
+    """The advice, and the classes that its code leaves. The page and the terminal have one code."""
+    out = command("inspect", *arguments, "--html", "a.html")[1]
+    code = html.unescape(re.search(r'id="remap">(.*?)</code>', Path("a.html").read_text(), re.S)[1])
+    assert code in out
+    return " ".join(out.split()), run(code)["data"].classes
+
+
+@pytest.mark.parametrize("unused", [['it\'s "odd"'], exports.ODD_NAMES, [*"defghijk"]])
+def test_the_advice_drops_unused_classes(command, tmp_path, unused):
+    classes = ["a", *unused, "b"]
+    data = ef.Dataset.from_arrays([noise(8, 8)] * 2, labels=["a", "b"], classes=classes)
+    data.save(tmp_path / "a.json")
+    words, left = tidied(command, "a.json")
+    assert "no example to learn it from" in words
+    assert left == ("a", "b")
+
+
+@pytest.mark.filterwarnings("ignore:.*problems. lists them")
+def test_the_advice_merges_spellings_into_the_commonest(command, tmp_path):
+    names = ["Dog", "dog", "dog", "dog.", "Cat", "Cat", "cat", "eel"]
+    rows = "".join(f"a.jpg,{name},{n},1,20,20\n" for n, name in enumerate(names))
+    exports.write(tmp_path, {"t.csv": f"filename,class,xmin,ymin,xmax,ymax\n{rows}", "a.jpg": None})
+    words, left = tidied(command, "t.csv", "--format", "csv")
+    assert "If two names mean one thing, merge them" in words
+    assert left == ("Cat", "dog", "eel")
+
+
+def test_the_advice_drops_stray_pixels_along_with_many_unused_classes(command, tmp_path):
+    classes = np.zeros((40, 60), np.uint8)
+    classes[20:], classes[5, 5] = 1, 2
+    exports.write(tmp_path, {"images/a.jpg": None, "masks/a.png": encoded(classes, "PNG")})
+    words, left = tidied(command, ".", "--classes", ",".join("abcdefghij"))
+    assert "Only stray pixels: c." in words
+    assert left == ("a", "b")
+
+
+@pytest.mark.parametrize("numbers", [range(12), [2, 10, 30], range(0, 40, 3)])
+@pytest.mark.filterwarnings("ignore:.*problems. lists them")
+def test_the_advice_on_numbered_classes_runs(result, tmp_path, numbers):
+    exports.write(tmp_path, {f"c{number}/a.jpg": None for number in numbers})
+    (problem,) = result("inspect", ".")["problems"]
+    code = problem["message"].partition("pass classes=")[2].removesuffix(".")
+    assert eval(code, {"data": ef.load_dataset(".")}) == [f"c{number}" for number in numbers]
 
 
 def test_ops_are_advised_where_they_bring_the_rare_classes(result, command, tmp_path):
@@ -86,11 +171,8 @@ def test_the_forecast_opens_no_image_of_a_yolo_set(result, tmp_path):
     assert len(result("inspect", ".", "--split", "train")["ops"]) == 4
 
 
-@pytest.mark.framework
-@pytest.mark.parametrize("task", SHAPES)
-@pytest.mark.filterwarnings("ignore:.*no usable flip_idx")
-def test_the_code_for_a_yolo_set_trains_in_ultralytics(result, tmp_path, monkeypatch, task):
-    """Whole runs are in test_detectors.py, so this one stops after a step."""
+def first_step_in_ultralytics(code, monkeypatch):
+    """Whole runs are in test_detectors.py, so this stops after a step, and says what it saw."""
     ultralytics = pytest.importorskip("ultralytics")
     from tests.docs.assumed import untrained_yolo_class
 
@@ -98,16 +180,41 @@ def test_the_code_for_a_yolo_set_trains_in_ultralytics(result, tmp_path, monkeyp
         pass
 
     def stop(host):
-        raise StepError(host.args.task, type(host.train_loader).__name__, host.loss.isfinite())
+        loader = type(host.train_loader).__name__
+        raise StepError(host.args.task, loader, host.batch_size, host.loss.isfinite())
 
     class Brief(untrained_yolo_class()):
         def train(self, **given):
             self.add_callback("on_train_batch_end", stop)
             return super().train(**given)
 
+    with monkeypatch.context() as patch:
+        patch.setattr(ultralytics, "YOLO", Brief)
+        with pytest.raises(StepError) as stopped:
+            run(code)
+    return stopped.value.args
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("task", SHAPES)
+@pytest.mark.filterwarnings("ignore:.*no usable flip_idx")
+def test_the_code_for_a_yolo_set_trains_in_ultralytics(result, tmp_path, monkeypatch, task):
     yolo(tmp_path, task)
     code = result("inspect", ".", "--split", "train")["recommendation"]["code"]
-    monkeypatch.setattr(ultralytics, "YOLO", Brief)
-    with pytest.raises(StepError) as stopped:
-        exec(code, {})
-    assert stopped.value.args == (task, "Feed", True)
+    assert first_step_in_ultralytics(code, monkeypatch) == (task, "Feed", 16, True)
+
+
+@pytest.mark.framework
+@pytest.mark.filterwarnings("ignore:Capped uses")
+def test_each_strategys_code_trains_in_ultralytics(result, tmp_path, monkeypatch):
+    files = {"data.yaml": "train: images/train\nval: images/train\nnames: [a, b, c]"}
+    for n, label in enumerate(FOR_CAPPED):
+        files[f"images/train/{n}.jpg"] = None
+        files[f"labels/train/{n}.txt"] = f"{label} {SHAPES['detect']}"
+    result("inspect", exports.write(tmp_path, files), "--split", "train", "--html", "a.html")
+    strategies = strategies_in_page()
+    assert [each["name"] for each in strategies] == list(STRATEGIES)
+    for each in strategies:
+        assert each["code"].replace("(data", "(labels") in each["program"]
+        step = first_step_in_ultralytics(each["program"], monkeypatch)
+        assert step == ("detect", "Feed", 16, True)

@@ -29,7 +29,7 @@ def test_the_figures_are_those_of_the_library_and_each_line_of_code_makes_them(r
     assert [problem["kind"] for problem in found["problems"]] == ["empty_box"]
     assert len(found["strategies"]) == 5
     for each in found["strategies"]:
-        forecast = ef.forecast(eval(each["code"], {"ef": ef, "data": data}), data)
+        forecast = ef.forecast(eval(each["code"], {"ef": ef, "data": data}), data, batch_size=16)
         for field in "imbalance", "ess", "max_repeats", "unseen", "share":
             assert np.array_equal(each[field], getattr(forecast, field))
 
@@ -39,11 +39,15 @@ def test_the_view_ends_with_advice_and_code_that_runs(command, tmp_path):
     status, out, error = command("inspect", folder.name)
     assert (status, error) == (0, "")
     words = " ".join(out.split())
-    for expected in "1 unused class: unused", 'remap({"unused": None}) drops', "empty_box (1)":
+    for expected in "1 unused class: unused", "empty_box (1) class common in 0.jpg":
         assert expected in words
     assert "effective sample size" in words.partition("Recommended")[2]
-    names = {}
-    exec(out[out.index("import evenfeed") :], names)
+    tidying, feeding = (part for part in out.split("\n\n") if part.startswith("import evenfeed"))
+    exec(tidying, names := {})
+    assert names["data"].classes == ("common", "usual", "rare")
+    assert out.endswith(feeding)
+    exec(feeding, names := {})
+    assert "in batches of 16" in out
     assert names["loader"].batch(0, 0)["image"].shape == (16, 640, 640, 3)
 
 
@@ -122,6 +126,8 @@ def test_check_images_finds_what_only_decoding_shows(command, result, tmp_path):
         ("unreadable_image", "b.jpg"),
         ("missing_image", "c.jpg"),
     ]
+    assert [problem["image"] for problem in problems] == [problem["file"] for problem in problems]
+    assert [bool(problem["class"]) for problem in problems] == [True, False, False]
     assert command("inspect", path, "--check-images", "--strict")[0] == 2
 
 

@@ -1,4 +1,6 @@
 import base64
+import csv
+import gzip
 import io
 
 import numpy as np
@@ -6,8 +8,11 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
+from evenfeed.data.problems import Culprit
 from evenfeed.report.anchor_fit import THRESHOLD, best_ious, fit_anchors
 from evenfeed.report.crops import example_crops
+from evenfeed.report.spreadsheet import packed_csv
+from evenfeed.report.thumbnails import culprit_pictures
 from evenfeed.targets.anchors import anchor_grid
 from tests import exports
 from tests.builders import encoded, random_dataset
@@ -15,6 +20,10 @@ from tests.builders import encoded, random_dataset
 
 def untracked(results, *_):
     return results
+
+
+def pixels_of(url):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
 
 
 def dense_best(boxes, anchors):
@@ -61,8 +70,7 @@ def test_each_crop_frames_an_object_of_its_class(side):
     assert sorted(crops.by_label) == [0, 1, 2]
     for label, examples in crops.by_label.items():
         assert len({name for _, name in examples}) == len(examples) == 6
-        crop = Image.open(io.BytesIO(base64.b64decode(examples[0][0].partition(",")[2])))
-        is_object = ((np.array(crop) > 128) == (np.arange(3) == label)).all(axis=2)
+        is_object = ((pixels_of(examples[0][0]) > 128) == (np.arange(3) == label)).all(axis=2)
         assert is_object.mean() == pytest.approx(1 / 1.25**2, abs=0.05)
 
 
@@ -71,3 +79,38 @@ def test_the_report_for_1203_classes_is_under_10_mb_with_a_crop_of_each(result, 
     page = (tmp_path / "report.html").read_bytes()
     assert len(page) < 10_000_000
     assert page.count(b'"crops":') == 1203
+
+
+def test_a_label_maps_example_marks_its_class():
+    classes = np.zeros((200, 300), np.uint8)
+    classes[100:120, 200:220] = 1
+    data = ef.Dataset.from_arrays([np.zeros((200, 300, 3), np.uint8)], label_maps=[classes])
+    crop = pixels_of(example_crops(data, untracked, has_boxes=True).by_label[1][0][0])
+    red = crop[len(crop) // 2, :, 0]
+    assert red[0] < 10 < 40 < red[len(red) // 2] < 60 < 200 < red.max()
+
+
+def test_a_problems_picture_is_a_crop_if_its_box_touches_the_image(tmp_path):
+    pixels = np.zeros((400, 800, 3), np.uint8)
+    pixels[:, 600:, 0] = 255
+    name = (exports.write(tmp_path, {"a.png": encoded(pixels, "PNG")}) / "a.png").as_posix()
+    data = ef.Dataset.from_arrays([name], labels=["a"])
+    touching = [(750, 200, 750, 200), (790, 9, 720, 90), (760, -50, 1e30, 10)]
+    others = [None, (900, 0, 950, 10), (np.nan, 0, 1, 1)]
+    culprits = [Culprit(name, "a", box) for box in (*touching, *others)]
+    culprits += [Culprit(name, "a", (0.9, 0.5, 0.9, 0.6), in_pixels=False), Culprit("gone.png")]
+    *urls, missing = culprit_pictures(data, culprits, untracked)
+    is_red = [bool((pixels_of(url)[..., 0] > 128).mean() > 0.8) for url in urls[:2] + urls[3:]]
+    assert is_red == [True, True, False, False, False, True]
+    assert urls[2] is not None
+    assert missing is None
+
+
+def test_the_csv_holds_no_formula():
+    risky = ["=1+1", "+a", "-a", "@SUM(A1)", " =1", "\uff1d1"]
+    names = [*risky, "a;=1", "\t=1", 'a,"b"', "Поднос", "a-b", None]
+    columns = "kind", "image", "class", "file", "where", "message"
+    packed = packed_csv(dict.fromkeys(columns, name) for name in names)
+    text = gzip.decompress(base64.b64decode(packed)).decode("utf-8-sig")
+    expected = [*(f"'{name}" for name in risky), "a;'=1", "\\t=1", 'a,"b"', "Поднос", "a-b", ""]
+    assert list(csv.reader(io.StringIO(text))) == [[*columns], *([name] * 6 for name in expected)]

@@ -39,6 +39,8 @@ def run(
         caption = f"What the model gets from {code} and {strategy_name}, augmented for training."
         if "anchor_boxes" in batch:
             caption += "\nDots: positive anchors. Boxes and masks: the targets. Grey: padding."
+        elif "label_map" in batch:
+            caption += "\nEach colour is a class. The loss ignores what has none: void and padding."
         side = min(_TILE, batch["image"].shape[1]) if recipe_name == "classification" else _TILE
         save_picture(draw_batch(batch, data.classes, caption, max(side, 128)), path)
 

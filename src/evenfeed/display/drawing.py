@@ -98,7 +98,11 @@ def _tint(tile: Image.Image, label_map: NDArray[Any], count: int) -> list[tuple[
         tile.paste(colour(label), mask=Image.fromarray(is_own * np.uint8(_MASK_OPACITY)))
         row = is_own.sum(axis=1).argmax()
         if len(columns := is_own[row].nonzero()[0]) > tile.width // 50:
-            places.append((label, [float(columns[len(columns) // 3]), float(row) + 7]))
+            x, top = int(columns[len(columns) // 3]), max(int(row) - 30, 0)
+            near = is_own[top : row + 30, max(x - 20, 0) : x + 40]
+            # A name would hide a small region, so it then stands above it.
+            y = row + 7 if near.mean() > 0.3 else top + near.any(axis=1).argmax()
+            places.append((label, [float(x), float(y)]))
     return places
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from evenfeed.core import keys, storage
 from evenfeed.core.errors import DataError
@@ -23,6 +23,7 @@ _ALL_PIXELS = 12_000_000
 _MOST_ZOOM = 4
 _LEAST_VIEW = 32
 _REGION_CELL = 48
+_MARK = (255, 214, 10)
 _CONTEXT = 1.25
 _QUALITIES = (72, 45, 20)
 _MOST_PER_CLASS = 6
@@ -97,7 +98,7 @@ def _cut(
         classes = source.label_map()
         masks = [classes == pick.label for pick in picks]
         boxes = np.array([region_box(mask, _REGION_CELL) for mask in masks], float)
-        images = crop_around(source, boxes, side, least=3 * _REGION_CELL, masks=masks)
+        images = crop_around(source, boxes, side, least=2 * _LEAST_VIEW, masks=masks)
     else:
         boxes = source.boxes()[[pick.number for pick in picks]]
         images = crop_around(source, boxes, side, least=_LEAST_VIEW, is_framed=has_boxes)
@@ -126,7 +127,7 @@ def crop_around(
 ) -> list[Image.Image]:
     """A picture of up to `side` for each box, which shows `least` pixels of the image or more.
 
-    With `masks`, what lies outside each one is dimmed, and the box is not drawn.
+    With `masks`, each one is tinted and outlined in place of its box.
     """
     factor = reduction(max((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min(), least), side)
     image, crops = Image.fromarray(source.picture(factor)[0]), []
@@ -139,7 +140,7 @@ def crop_around(
         width, height = np.rint(extent * scale).clip(min=1).astype(int).tolist()
         crop = image.resize((width, height), Image.Resampling.BICUBIC, tuple(window.tolist()))
         if masks:
-            _dim_other_classes(crop, masks[number], window * factor)
+            _mark_region(crop, masks[number], window * factor)
         elif is_framed:
             _frame(crop, (box - np.tile(corner, 2)) * scale)
         crops.append(crop)
@@ -147,15 +148,22 @@ def crop_around(
 
 
 def _frame(crop: Image.Image, box: NDArray[np.float64]) -> None:
-    """The line is thick enough to show in a thumbnail, and lies outside the box."""
-    pen, line = ImageDraw.Draw(crop), math.ceil(max(crop.size) / 150)
+    """The line lies outside the box, so it hides nothing of the object."""
+    pen, line = ImageDraw.Draw(crop), _line_width(crop)
     for colour, width in (INK, line + 1), ("white", line):
         pen.rectangle((box + np.multiply(width, [-1, -1, 1, 1])).tolist(), None, colour, width)
 
 
-def _dim_other_classes(
-    crop: Image.Image, mask: NDArray[np.bool_], window: NDArray[np.float64]
-) -> None:
-    veil = Image.fromarray(~mask * np.uint8(170))
-    x0, y0, x1, y1 = np.minimum(window, veil.size * 2).tolist()
-    crop.paste(INK, mask=veil.resize(crop.size, Image.Resampling.BILINEAR, (x0, y0, x1, y1)))
+def _mark_region(crop: Image.Image, mask: NDArray[np.bool_], window: NDArray[np.float64]) -> None:
+    whole = Image.fromarray(mask * np.uint8(255))
+    x0, y0, x1, y1 = np.minimum(window, whole.size * 2).tolist()
+    region = whole.resize(crop.size, Image.Resampling.BILINEAR, (x0, y0, x1, y1))
+    region = region.point(lambda level: 255 * (level > 100))
+    grown = region.filter(ImageFilter.MaxFilter(2 * _line_width(crop) + 1))
+    crop.paste(_MARK, mask=region.point(lambda level: level // 5))
+    crop.paste(_MARK, mask=ImageChops.subtract(grown, region))
+
+
+def _line_width(crop: Image.Image) -> int:
+    """It is thick enough to show in a thumbnail."""
+    return math.ceil(max(crop.size) / 150)

@@ -14,11 +14,11 @@ from evenfeed.evaluation.duplicates import Groups, find_copies
 from evenfeed.images.stores import ImageChain
 
 MEANINGS = {
-    "duplicate": "Copies of one photo. The command split keeps them in one part.",
+    "duplicate": "Copies of one photo. The split command keeps them in one part.",
     "conflicting_labels": "Identical images whose labels disagree. Correct one, or remove it.",
     "shared_by_splits": (
-        "Copies of one photo in several splits, which make scores too good. The command split, "
-        "with --split all, makes new splits that share none."
+        "Copies of one photo in several splits, which make scores too good. Given --split all, the "
+        "split command makes new splits that share none."
     ),
 }
 # Two exports of one box differ by their rounding.

@@ -58,7 +58,7 @@ def render(
             "program": advice["code"]
             if each["name"] == advice["strategy"]
             else code_for(subject, each["name"], tuple(advice["ops"])),
-            "share": [float(f"{s:.4g}") for s in each["share"]],
+            "share": [float(f"{s:.6g}") for s in each["share"]],
         }
         for each in found["strategies"]
     ]

@@ -34,7 +34,9 @@ def culprit_pictures(data: Dataset, culprits: Sequence[Culprit], track: Track) -
             low, high = corners = corners * (1 if culprit.in_pixels else (width, height))
             if (high >= 0).all() and (low <= (width, height)).all():
                 least = _LEAST_VIEW * max(height, width)
-                crop = crop_around(source, corners.reshape(1, 4), _SIDE, least=least)[0]
+                # The frame stands off the box, or that of a point could not be seen.
+                box = corners.reshape(1, 4) + np.multiply(least / 30, [-1, -1, 1, 1])
+                crop = crop_around(source, box, _SIDE, least=least)[0]
                 return data_url(crop, _QUALITY)
         return _whole(source, shows_objects=False)
 

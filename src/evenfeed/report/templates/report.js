@@ -76,7 +76,7 @@ function tableRow(row) {
 function examples(row) {
   const pictures = row.crops.map(([src, title]) =>
     element("button", { type: "button", class: "thumbnail", tabindex: -1 },
-      element("img", { src, title, alt: row.name })));
+      element("img", { src, title, alt: `class ${row.name}` })));
   return element("figure", {}, element("figcaption", {}, row.name), element("div", {}, ...pictures));
 }
 
@@ -95,7 +95,7 @@ function drawClasses() {
   // The gallery is one stop for the Tab key. In the viewer, the arrow keys reach the others.
   document.querySelector("#gallery button")?.removeAttribute("tabindex");
   byId("class-count").textContent =
-    `${number(shown.length)} of ${number(ranked.length)} classes in use. The epoch is that of ${state.strategy}.`;
+    `${number(shown.length)} of ${number(ranked.length)} classes in use. The epoch is that of the strategy ${state.strategy}.`;
   headings.forEach((cell, index) => {
     if (index !== state.column) cell.removeAttribute("aria-sort");
     else cell.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");

@@ -20,7 +20,7 @@ MISTAKES = {
     "inspect nope://bucket/data": "nope",
     "inspect yolo": "'train', 'val'. Choose one with --split.",
     "inspect yolo --split test": "no split 'test'",
-    "inspect coco --format csv": "'coco', 'yolo'",
+    "inspect coco --format excel": "'coco', 'yolo'",
     "inspect coco --images nowhere": "existing folder",
     "inspect coco --exif maybe": "'apply', 'ignore'",
     "inspect coco --classes a,a": "twice",

@@ -165,3 +165,8 @@ def test_a_table_without_a_header_wins_unless_the_folders_are_its_classes(tmp_pa
     rows = f"x/a.jpg,1,2,8,9,{first}\r\ny/b.jpg,1,2,8,9,y\r\n"
     data = ef.load_dataset(write(tmp_path, {"boxes.csv": rows, "x/a.jpg": None, "y/b.jpg": None}))
     assert (data.classes, data[0].boxes[0, 2]) == (classes, 8 if first == "cat" else 60)
+
+
+def test_images_at_the_top_of_the_named_folder_are_found_from_deep_in_it(tmp_path):
+    write(tmp_path, {"truth/tables/boxes.csv": TABLE, "images/a.jpg": None, "images/b.jpg": None})
+    assert ef.load_dataset(tmp_path)[1].image.shape == (40, 60, 3)

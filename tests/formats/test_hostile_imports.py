@@ -121,7 +121,7 @@ FUZZED = {
 
 def tiny_rows():
     return [
-        row | {"image": {"bytes": b"P5 60 1 255 " + bytes(60), "path": "a"}}
+        row | {"image": {"bytes": b"P4 60 40 " + bytes(320), "path": "a"}}
         for row in imports.image_rows(2)
     ]
 

@@ -97,3 +97,12 @@ def test_real_folders(shared):
     assert [sample.masks.any(axis=(1, 2)).tolist() for sample in lego] == [[True]] * 5
     drawn = load_with_problems(shared / "boxes/labelme_primitives", ["unread_shape"] * 3)
     assert (drawn.classes, len(drawn.objects)) == (("circle", "octagon", "polygon", "rectangle"), 5)
+
+
+def test_a_stale_path_to_another_files_image_is_not_followed_in_silence(tmp_path):
+    own = noise(40, 60, seed=5)
+    files = {name: labelme_file(shape()) for name in ("a.json", "c.json")}
+    files |= {"b.json": labelme_file(shape(), imageData=as_base64(own)), "a.jpg": None}
+    data = load_with_problems(write(tmp_path, files), ["duplicate_id"])
+    assert np.array_equal(data[1].image, own)
+    assert data.problems[0].file.endswith("c.json")

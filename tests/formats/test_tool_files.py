@@ -90,3 +90,13 @@ def test_kitti(tmp_path):
     assert (data.ids.tolist(), data.classes) == ([7], ("Car",))
     assert data[0].boxes.tolist() == [[4.5, 6, 14, 18]]
     assert data.paths[0].endswith("training/image_2/000007.png")
+
+
+def test_cvats_grouped_boxes_stay_apart_and_grouped_polygons_are_one_object(tmp_path):
+    shapes = "".join(
+        f'<box label="cat" xtl="{x}" ytl="1" xbr="{x + 5}" ybr="5" group_id="1"/>'
+        f'<polygon label="dog" points="{x},10;{x + 5},10;{x},20" group_id="2"/>'
+        for x in (0, 40)
+    )
+    data = ef.load_dataset(write(tmp_path, {"a.xml": cvat_file(shapes), "a.jpg": None}))
+    assert data[0].boxes.tolist() == [[0, 1, 5, 5], [0, 10, 45, 20], [40, 1, 45, 5]]

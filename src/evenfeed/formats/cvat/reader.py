@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -72,7 +73,8 @@ def read(request: Request) -> Contents:
 def _add_shapes(
     gatherer: Gatherer, item: int, image: Element, size: Size, are_labels: bool
 ) -> None:
-    """Polygons and masks of one label and one group are one object, as in CVAT's COCO export."""
+    """Shapes of one label and one group are one object, unless they include several boxes."""
+    boxes = Counter((e.get("label", "").strip(), e.get("group_id")) for e in image.iterfind("box"))
     objects: dict[object, tuple[int, str, list[Part]]] = {}
     for number, shape in enumerate(image):
         label, group = shape.get("label", "").strip(), shape.get("group_id", "0")
@@ -88,7 +90,7 @@ def _add_shapes(
         elif shape.tag == "box" and (turn := _turn(shape)):
             gatherer.add(item, number, label, part.points.ravel().tolist(), turn=turn)
         else:
-            key = number if group == "0" else (label, group)
+            key = number if group == "0" or boxes[label, group] > 1 else (label, group)
             objects.setdefault(key, (number, label, []))[2].append(part)
     for number, label, parts in objects.values():
         add_parts(gatherer, item, number, label, parts, size)

@@ -61,7 +61,7 @@ class ImageSearch:
         tried: dict[str, bool] = {}
         for places, spelling in self._attempts(spellings, probes):
             paths = [[join(folder, spelling(item)) for item in probes] for folder in places]
-            tried |= {p: _is_there(p) for each in paths for p in each if p not in tried}
+            tried |= {p: is_there(p) for each in paths for p in each if p not in tried}
             hits = [sum(map(tried.__getitem__, each)) for each in paths]
             if max(hits, default=0) > most and _keeps_names_apart(spelling, written, count):
                 most, best = max(hits), spelling
@@ -161,7 +161,7 @@ class ImageSearch:
         return self.listing.folder_or_empty(holder).subfolder_paths()
 
 
-def _is_there(path: str) -> bool:
+def is_there(path: str) -> bool:
     """A server that may not list its files answers 403 for one that it lacks."""
     try:
         return is_file(path)

@@ -1,5 +1,6 @@
 """The reader of LabelMe folders. Shapes with one label and one `group_id` are one object."""
 
+import itertools
 import posixpath
 import unicodedata
 from collections.abc import Sequence
@@ -161,7 +162,18 @@ def _images(
         message = "the image has no JSON file; left it out."
         log.add_first("missing_annotations", Place(top, left[0]), len(left), message)
     files = ImageFiles.of(top, found, rule)
-    is_inside = np.array(embeds) & [name not in there for name in found]
+    # A stale imagePath may name the image of another JSON file.
+    fits = [
+        loose_name(storage.name_of(image)) == loose_name(storage.stem_of(name))
+        for image, name in zip(found, names, strict=True)
+    ]
+    owned = set(itertools.compress(found, fits))
+    is_stale = np.logical_not(fits) & [image in owned for image in found]
+    is_inside = np.array(embeds) & (is_stale | [name not in there for name in found])
+    if len(shared := np.flatnonzero(is_stale & ~is_inside)):
+        message = "imagePath names another JSON file's image; kept both. Correct or remove one."
+        first = Place(f"{folder}/{names[shared[0]]}", "top level")
+        log.add_first("duplicate_id", first, len(shared), message)
     if not is_inside.any():
         return files
     both = ImageChain([files, EmbeddedImages(ImageFiles.of(folder, names, rule))])

@@ -101,7 +101,8 @@ def _tint(tile: Image.Image, label_map: NDArray[Any], count: int) -> list[tuple[
             x, top = int(columns[len(columns) // 3]), max(int(row) - 30, 0)
             near = is_own[top : row + 30, max(x - 20, 0) : x + 40]
             # A name would hide a small region, so it then stands above it.
-            y = row + 7 if near.mean() > 0.3 else top + near.any(axis=1).argmax()
+            summit = top + is_own[top : row + 1, x : x + 12].any(axis=1).argmax()
+            y = row + 7 if near.mean() > 0.3 else summit
             places.append((label, [float(x), float(y)]))
     return places
 

@@ -1,5 +1,6 @@
 """From a map's codes to dense classes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def decode_map(content: bytes | NDArray[Any], name: str, coding: Coding) -> NDAr
     order, classes = codes.argsort(), np.empty(pixels.shape, np.int16)
     flat = pixels.reshape(-1)
     flat.flags.writeable = False  # The kernel then compiles once for each dtype.
-    look_up = _look_up_bytes if flat.dtype == np.uint8 else _look_up
+    look_up: Callable[..., int] = _look_up_bytes if flat.dtype == np.uint8 else _look_up
     if unknown := look_up(classes.reshape(-1), flat, codes[order], labels[order]):
         raise DataError(
             f"{name} has changed since it was loaded: {unknown:,} pixel(s) are of no class. Load "

@@ -34,6 +34,14 @@ def test_dev_is_a_split_with_the_others_classes_and_is_not_all(tmp_path, form):
     assert [path.split("/")[-2] for path in whole.paths] == ["train", "dev"]
 
 
+def test_a_yolo_folder_that_passes_for_all_says_what_it_leaves_out(tmp_path):
+    for at in "train", "dev":
+        write(tmp_path, {f"labels/{at}/a.txt": "0 0.5 0.5 0.2 0.2", f"images/{at}/a.jpg": None})
+    with pytest.warns(ef.EvenfeedWarning, match=r"only .*labels/dev, and not \['train'\]"):
+        data = ef.load_dataset(tmp_path, split="all", classes=["cat"])
+    assert [path.split("/")[-2] for path in data.paths] == ["dev"]
+
+
 @pytest.mark.parametrize("form", ["labelme", "kitti", "dota"])
 def test_a_deeper_folder_that_is_passed_over_is_reported(tmp_path, form):
     annotate(tmp_path, form, {"north": "cat", "south/monday": "dog"})

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError, warn
 from evenfeed.data.concatenation import concat
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
@@ -15,7 +15,7 @@ from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
 from evenfeed.formats.yolo.config import read_config
 from evenfeed.formats.yolo.evidence import is_yaml
 from evenfeed.formats.yolo.paths import resolve, swapped
@@ -31,10 +31,25 @@ def chosen_sources(find: Find, split: str | None) -> list[Found]:
     answer = find(split)
     if split == "all" and not isinstance(answer, Found):
         return without_aliases(every_source(find(None)))
+    if split == "all" and isinstance(answer, Found):
+        _warn_of_other_splits(answer, find(None))
     if split is None and isinstance(answer, Ambiguous):
         sources = without_aliases(answer.candidates)
         answer = sources[0] if len(sources) == 1 else answer
     return [require_found(answer)]
+
+
+def _warn_of_other_splits(found: Found, every: Answer) -> None:
+    """A folder such as labels/dev has no split's name, and so is called "all" like a lone one."""
+    path = found.source.path
+    is_named_all = _is_in_yaml(found) or "all" in words(storage.name_of(path))
+    if isinstance(every, Ambiguous) and found in every.candidates and not is_named_all:
+        others = [each.source.split for each in every.candidates if each != found]
+        warn(
+            f"split='all' reads only {path}, and not {checks.show(others)}, because that source "
+            "has no usual name of a split. Rename it to train, val or test to join them all, or "
+            "give its own path to read it alone."
+        )
 
 
 def every_source(answer: Answer) -> list[Found]:

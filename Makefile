@@ -16,9 +16,9 @@ unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench evidence bench-release clean
+.PHONY: demo pictures test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench evidence bench-release clean
 
-demo: .venv/.ready
+demo: .venv/.demo
 	.venv/bin/evenfeed demo
 
 test: .venv/.ready
@@ -54,6 +54,9 @@ weights: .venv-frameworks/.ready
 test-pretrained: .venv-frameworks/.ready
 	.venv-frameworks/bin/pytest -m pretrained --fail-on-skip --capture=no
 
+pictures: .venv-frameworks/.ready
+	.venv-frameworks/bin/python -m tests.docs.pictures $(ARGS)
+
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(CAMVID) $(AQUARIUM) $(ARGS)
 
@@ -81,6 +84,10 @@ endef
 .venv/.uv:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet uv
+	touch $@
+
+.venv/.demo: pyproject.toml | .venv/.uv
+	$(call install,--editable .)
 	touch $@
 
 .venv/.ready: pyproject.toml | .venv/.uv

@@ -34,12 +34,14 @@ def write_coco():
         DATA.save(f"coco/annotations/instances_{split}.json")
 
 
-def readme(_):
-    from torch.utils.data import DataLoader
+def readme(stack):
+    exports.yolo_project(Path("aquarium"))
+    stack.enter_context(mock.patch("ultralytics.YOLO", untrained_yolo_class()))
+    return {"my_dataset": range(len(Y)), "model": lambda image, classes, boxes: image.mean()}
 
-    write_coco()
-    names = {"DataLoader": DataLoader, "my_dataset": range(len(Y))}
-    return names | {"model": lambda image, classes, boxes: image.mean()}
+
+def troubleshooting(_):
+    exports.yolo_project(Path("aquarium"))
 
 
 def cli(_):
@@ -182,7 +184,7 @@ def untrained_yolo():
     return untrained_yolo_class()
 
 
-def untrained_yolo_class():
+def untrained_yolo_class(**briefer):
     import ultralytics
 
     class Untrained(ultralytics.YOLO):
@@ -193,7 +195,7 @@ def untrained_yolo_class():
 
         def train(self, **given):
             brief = {"epochs": 1, "imgsz": 32, "plots": False, "amp": False, "val": False}
-            return super().train(project=str(Path.cwd()), device="cpu", **brief, **given)
+            return super().train(project=str(Path.cwd()), device="cpu", **given | brief | briefer)
 
     (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
     return Untrained
@@ -208,6 +210,16 @@ def detectors(_):
 
     yolo = SimpleNamespace(loss=lambda batch: (batch["img"].mean(), batch["bboxes"]))
     return {"YOLO": untrained_yolo(), "yolo": yolo, "rtdetr": rtdetr}
+
+
+def tutorial_yolo(stack):
+    brief = untrained_yolo_class(fraction=0.05, max_det=2, conf=1e-6)
+    stack.enter_context(mock.patch("ultralytics.YOLO", brief))
+
+
+def tutorial_segmentation(stack):
+    steps = ef.Loader.steps
+    stack.enter_context(mock.patch.object(ef.Loader, "steps", lambda self, _: steps(self, 2)))
 
 
 def tiny_trainer_run():

@@ -1,18 +1,24 @@
 """The pages of the manual, and running their code blocks."""
 
+import io
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 from tests.docs.assumed import assumed_by
+from tests.docs.launcher import launch
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# This line, just above an output, says that the tests' brief training gives other figures.
+VARIES = "<!-- The figures depend on the training. -->"
 
 
 def blocks(page):
@@ -22,25 +28,71 @@ def blocks(page):
 
 
 def run(page, folder):
-    """A page's blocks share their names and their folder."""
     sys.path.insert(0, str(ROOT))
     os.chdir(folder)
     with ExitStack() as stack:
-        names = assumed_by(page, stack)
-        for language, code in blocks(page):
-            assert language in ("python", "sh", "text")
-            if language == "python":
-                exec(compile(code, PAGES[page], "exec"), names)
-            for line in code.splitlines() if language == "sh" else ():
-                run_line(shlex.split(line, comments=True))
+        follow(page, assumed_by(page, stack))
+
+
+def follow(page, names, on_output=None):
+    """Run a page's blocks, which share their names and the working folder.
+
+    In a tutorial, a text block shows what the block before it prints.
+    """
+    lines, printed = PAGES[page].read_text().splitlines(), ""
+    for language, code in blocks(page):
+        assert language in ("python", "sh", "text")
+        if language != "text":
+            with redirect_stdout(io.StringIO()) as output:
+                run_block(language, code, PAGES[page], names)
+            printed = output.getvalue()
+        elif page.startswith("tutorial"):
+            varies = lines[len(code) - len(code.lstrip("\n")) - 2] == VARIES
+            (on_output or assert_shown)(code, printed, varies)
+
+
+def assert_shown(shown, printed, varies):
+    """Every shown line was printed, in that order. A line of three dots stands for others."""
+
+    def rows(text):
+        text = re.sub(r"\d+\.\d+", "0.0", text) if varies else text
+        return [words for line in text.splitlines() if (words := line.split()) not in ([], ["..."])]
+
+    remaining = iter(rows(printed))
+    for row in rows(shown):
+        assert row in remaining, f"The page shows {' '.join(row)!r}, and the output is:\n{printed}"
+
+
+def run_block(language, code, source, names):
+    """A Python block whose first line is a comment with a file's name is saved as that file."""
+    if language == "sh":
+        for line in code.splitlines():
+            run_line(shlex.split(line, comments=True))
+    elif file := re.match(r"\s*# (\w+\.py)\n", code):
+        Path(file[1]).write_text(code)
+    else:
+        exec(compile(code, source, "exec"), names)
 
 
 def run_line(words):
     """Make's targets and the benchmarks take minutes, so they only have to exist."""
-    if words[:1] == ["evenfeed"]:
-        subprocess.run([sys.executable, "-m", *words], check=True)
-    elif words[:1] == ["make"]:
-        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
-    elif words:
-        assert words[1] == "-m", f"Nothing checks the line {words}"
-        assert (ROOT / f"{words[2].replace('.', '/')}.py").is_file()
+    match words:
+        case []:
+            pass
+        case ["evenfeed", *_]:
+            command, utf8 = [sys.executable, "-m", *words], {"PYTHONUTF8": "1", "COLUMNS": "80"}
+            print(subprocess.check_output(command, encoding="utf-8", env=os.environ | utf8))
+        case ["make", target, *_]:
+            assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+        case ["pip", "install", requirement]:
+            project = (ROOT / "pyproject.toml").read_text()
+            assert all(f"\n{extra} = [" in project for extra in re.findall(r"\w+", requirement))
+        case ["python", script, *_] if script.startswith("examples/"):
+            with mock.patch.object(sys, "argv", words[1:]):
+                runpy.run_path(str(ROOT / script), run_name="__main__")
+        case ["torchrun", "--nproc-per-node", count, *arguments]:
+            print(launch(int(count), arguments))
+        case [_, "-m", module, *_]:
+            assert (ROOT / f"{module.replace('.', '/')}.py").is_file()
+        case _:
+            raise AssertionError(f"Nothing checks the line {words}")

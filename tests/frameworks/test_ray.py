@@ -1,4 +1,5 @@
 import importlib.util
+import itertools
 import os
 import pickle
 import signal
@@ -10,8 +11,9 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.loading.loader import stream_of
+from tests.annotations.painted import faces, regions
 from tests.builders import leaves, random_dataset, refused_as_argument, shapes_dataset, valid_rows
-from tests.local_ray import local_ray
+from tests.local_ray import local_ray, second_node
 
 pytestmark = pytest.mark.framework
 
@@ -26,13 +28,21 @@ def ray():
         yield ray
 
 
-def pids(ray, loader):
+def on_actors(ray, loader, function):
     return ray.get(
-        [
-            actor.__ray_call__.remote(lambda _: os.getpid())
-            for actor in stream_of(loader).executors.actors
-        ]
+        [each.__ray_call__.remote(function) for each in stream_of(loader).executors.actors]
     )
+
+
+def pids(ray, loader):
+    return on_actors(ray, loader, lambda _: os.getpid())
+
+
+def assert_equal_batches(found, expected):
+    for batch, wanted in zip(map(leaves, found), map(leaves, expected), strict=True):
+        assert batch.keys() == wanted.keys()
+        for name, array in batch.items():
+            np.testing.assert_array_equal(array, wanted[name], name, strict=True)
 
 
 def has_ended(pid):
@@ -79,6 +89,51 @@ def test_the_stream_and_state_are_the_plain_loaders_though_an_actor_is_killed(ra
         next(unfinished)
 
 
+@pytest.mark.parametrize(
+    ("make", "recipe"),
+    [
+        (
+            regions,
+            ef.recipes.Segmentation(
+                48, augment=[ef.ops.Mosaic(), ef.ops.Affine(degrees=20), ef.ops.Aim()]
+            ),
+        ),
+        (faces, ef.recipes.Yolo(64, task="pose")),
+    ],
+    ids=["label maps", "keypoints"],
+)
+def test_other_annotations_are_the_plain_loaders(ray, make, recipe):
+    data = make()
+    plain = ef.Loader(data, recipe, 4)
+    with ef.adapters.ray.Loader(data, recipe, 4, actors=1) as loader:
+        assert_equal_batches([*loader, *loader], [*plain, *plain])
+        assert loader.stats.classes == plain.stats.classes
+
+
+def test_the_stream_is_unchanged_though_a_node_is_killed_in_mid_epoch(ray):
+    """The batches are large enough to lie in the node's object store, which is lost with it."""
+    data = shapes_dataset(40)
+    recipe = ef.recipes.Detection(96, augment=[ef.ops.CopyPaste(1), *ef.ops.yolo(mixup=0.5)])
+    plain, loader = ef.Loader(data, recipe, 2), ef.adapters.ray.Loader(data, recipe, 2, actors=2)
+
+    def nodes():
+        return set(on_actors(ray, loader, lambda _: ray.get_runtime_context().get_node_id()))
+
+    # While the first node's cores are taken, the actors can start only on the second.
+    taken = ray.util.placement_group([{"CPU": 2}])
+    assert taken.wait(120)
+    with second_node(ray, cores=2) as (second, kill), loader:
+        first, batches = ray.get_runtime_context().get_node_id(), iter(loader)
+        before = list(itertools.islice(batches, 7))
+        assert nodes() == {second}
+        ray.util.remove_placement_group(taken)
+        before.append(next(batches))
+        kill()
+        assert_equal_batches([*before, *batches, *loader], [*plain, *plain])
+        assert nodes() == {first}
+        assert loader.state_dict() == plain.state_dict()
+
+
 def test_actors_follow_new_shares_and_a_rescaled_state(ray, small):
     recipe, strategy = ef.recipes.Detection(32), ef.Balanced(small)
     plain, unchanged = (ef.Loader(small, recipe, 4, strategy=strategy) for _ in range(2))
@@ -105,9 +160,7 @@ def test_actors_follow_new_shares_and_a_rescaled_state(ray, small):
 def test_lists_of_tensors_and_a_dropped_loader(ray):
     data, recipe = shapes_dataset(6), ef.recipes.Torchvision(128, 160, masks=True)
     loader = ef.adapters.ray.Loader(data, recipe, 4, workers=2, framework="torch")
-    for batch, expected in zip(loader, ef.Loader(data, recipe, 4), strict=True):
-        assert leaves(batch).keys() == leaves(expected).keys()
-        assert all(np.array_equal(a, leaves(expected)[name]) for name, a in leaves(batch).items())
+    assert_equal_batches(loader, ef.Loader(data, recipe, 4))
     (actor,), (pid,) = stream_of(loader).executors.actors, pids(ray, loader)
     assert not ray.get(actor.__ray_call__.remote(lambda _: "torch" in sys.modules))
     del actor

@@ -30,14 +30,15 @@ __all__ = ["Loader"]
 _MAX_ACTORS = 2**16
 # A batch that kills every actor that tries it must end in an error.
 _RETRIES = 5
+_LOST = (ray.exceptions.RayActorError, ray.exceptions.NodeDiedError, ray.exceptions.ObjectLostError)
 
 
 class Loader(loader.Loader):
     """`ef.Loader`'s stream and state, for a training machine with too few cores.
 
     Call `ray.init` first. Every node needs evenfeed, and the images at the same path or URL. The
-    actors start with the first batch, and live until `close()` or until the loader is dropped. Ray
-    restarts one that dies and gives it its batches again, which changes nothing in the stream.
+    actors start with the first batch, and live until `close()` or until the loader is dropped. One
+    that dies, alone or with its node, is restarted, which changes nothing in the stream.
 
     Args:
         dataset: The items.
@@ -99,8 +100,7 @@ class _ActorFactory(ExecutorFactory):
         context = replace(context, pool=BufferPool(spares=1))
         self._sent = [ray.put(context)]  # Outside a list, Ray would unpack it for every call.
         # They reserve no CPU, so that an idle validation loader does not keep training waiting.
-        kind = ray.remote(max_restarts=-1, max_task_retries=_RETRIES, scheduling_strategy="SPREAD")
-        actor = kind(_Actor)
+        actor = ray.remote(max_restarts=-1, scheduling_strategy="SPREAD")(_Actor)
         self.actors = [actor.remote(threads) for _ in range(count)]
 
 
@@ -171,20 +171,7 @@ class _RayExecutor(Executor):
                 loads[actor] += 1
 
     def take(self, steps: Sequence[Step]) -> BatchResult:
-        self.prepare(steps)
-        task = self._tasks.get(steps[0])
-        while task and self._actors and not wait([task.arrival], 0.1).done:
-            pass
-        if not (task and self._actors):
-            raise EvenfeedError(CLOSED)
-        self._tasks.pop(steps[0], None)
-        try:
-            result, messages = task.arrival.result()
-        except ray.exceptions.RayActorError as error:
-            raise EvenfeedError(
-                f"No Ray actor could make step {steps[0].number} of epoch {steps[0].epoch}. Check "
-                "that every node has evenfeed, your recipe's modules and enough memory."
-            ) from error
+        result, messages = self._result(steps)
         for message in messages:
             warn(message)
         return replace(result, outputs=map_leaves(self._copy, result.outputs, ""))
@@ -192,6 +179,42 @@ class _RayExecutor(Executor):
     def close(self) -> None:
         self._actors = []
         self._cancel(set(self._tasks))
+
+    def _result(self, steps: Sequence[Step]) -> tuple[BatchResult, list[str]]:
+        """Ray's own retries would all be spent before it had noticed that a node is dead."""
+        retries = _RETRIES
+        while True:
+            self.prepare(steps)
+            if (task := self._tasks.get(steps[0])) is None:
+                raise EvenfeedError(CLOSED)
+            self._wait_for([task.arrival])
+            self._tasks.pop(steps[0], None)
+            try:
+                return task.arrival.result()
+            except _LOST as error:
+                if not retries:
+                    raise EvenfeedError(
+                        f"No Ray actor could make step {steps[0].number} of epoch "
+                        f"{steps[0].epoch}. Check that every node has evenfeed, your recipe's "
+                        "modules and enough memory."
+                    ) from error
+            retries -= 1
+            self._wait_for_restarts()
+
+    def _wait_for_restarts(self) -> None:
+        """Wait until every actor answers, and forget the steps that were lost meanwhile."""
+        calls = [each.__ray_ready__.options(max_task_retries=-1).remote() for each in self._actors]
+        self._wait_for([call.future() for call in calls])
+        for step, task in list(self._tasks.items()):
+            if task.arrival.done() and isinstance(task.arrival.exception(), _LOST):
+                self._tasks.pop(step, None)
+
+    def _wait_for(self, futures: list[Future[Any]]) -> None:
+        """Waking now and then notices a close."""
+        while self._actors and wait(futures, 0.1).not_done:
+            pass
+        if not self._actors:
+            raise EvenfeedError(CLOSED)
 
     def _copy(self, name: str, array: Any) -> Any:
         """Ray's arrays are read-only, and keeping them would fill its object store."""

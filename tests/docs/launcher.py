@@ -13,10 +13,16 @@ from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
+import evenfeed as ef
+from tests.builders import shapes_dataset
+
 
 def launch(count, arguments):
     """What the ranks print, one after another."""
     import torch._dynamo  # noqa: F401  (each rank's optimiser would import it)
+
+    # The forks inherit Numba, ready for use. This batch starts no thread.
+    ef.Loader(shapes_dataset(2), ef.recipes.Classification(32), 2, workers=0).batch(0, 0)
 
     with tempfile.TemporaryDirectory() as folder:
         start = partial(multiprocessing.get_context("fork").Process, target=_run, daemon=True)

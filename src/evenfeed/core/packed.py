@@ -47,12 +47,12 @@ class Packed:
         return cls(bytearray().join(part.buffer for part in parts), offsets_from(lengths))
 
     def take(self, entries: NDArray[np.int64]) -> Self:
-        lengths = self.lengths[entries]
-        buffer, whole = bytearray(), memoryview(self.buffer)
-        filled = entries[lengths > 0]
-        for start, end in zip(self.offsets[filled], self.offsets[filled + 1], strict=True):
+        """It takes time for these entries alone, since a row's objects are taken this way."""
+        starts, ends = self.offsets[entries], self.offsets[entries + 1]
+        buffer, whole, is_filled = bytearray(), memoryview(self.buffer), ends > starts
+        for start, end in zip(starts[is_filled], ends[is_filled], strict=True):
             buffer += whole[start:end]
-        return type(self)(buffer, offsets_from(lengths))
+        return type(self)(buffer, offsets_from(ends - starts))
 
     @property
     def lengths(self) -> NDArray[np.int64]:

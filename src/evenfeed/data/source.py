@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -272,7 +273,12 @@ def objects_of(sources: Sequence[Source], sizes: NDArray[np.int64]) -> ObjectTab
     if len({source.table for source in sources}) == 1:
         objects = sources[0].table.take_groups(np.array([source.group for source in sources]))
     else:
-        objects = ObjectTable.concat([s.table.take_groups(np.array([s.group])) for s in sources])
+        places: dict[ObjectTable, list[int]] = {}
+        for place, source in enumerate(sources):
+            places.setdefault(source.table, []).append(place)
+        groups = np.array([source.group for source in sources])
+        parts = [table.take_groups(groups[own]) for table, own in places.items()]
+        objects = ObjectTable.concat(parts).take_groups(np.argsort([*chain(*places.values())]))
     return objects.with_sizes(lambda: sizes[objects.groups()])
 
 

@@ -117,7 +117,7 @@ class Masks:
     def compacted(self) -> Self:
         """With a store that holds only these masks, so that the rest can be freed."""
         store, entries = self._store, self._entries
-        if np.array_equal(entries, np.arange(len(store.kinds))):
+        if len(entries) == len(store.kinds) and (entries == np.arange(len(entries))).all():
             return self
         return self._owning(store.kinds[entries], store.payloads.take(entries))
 

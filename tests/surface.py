@@ -19,10 +19,12 @@ from evenfeed.data.problems import Problem
 from evenfeed.recipes import model_garden
 
 HOSTS = (
+    "accelerate",
     "espnet2.samplers.abs_sampler",
     "ray",
     "tensorflow",
     "torch.utils.data",
+    "transformers",
     "ultralytics",
     "ultralytics.data.build",
     "ultralytics.models",

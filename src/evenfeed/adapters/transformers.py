@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from evenfeed.adapters.torch import as_dataloader
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, EvenfeedError
 from evenfeed.frameworks.conversion import needing
@@ -26,6 +25,8 @@ with needing("transformers"):
 with needing("accelerate"):
     import accelerate  # noqa: F401
     from torch.utils.data import DataLoader, IterableDataset
+
+    from evenfeed.adapters.torch import as_dataloader
 
 __all__ = ["trainer"]
 

@@ -129,9 +129,9 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
         datasets = chosen_splits(path, given.get("split"), given.get("format"))
         sources = [Found("huggingface", Source(origin_of(split), split)) for split in datasets]
     else:
-        passed["root"] = location if storage.is_folder(location) else None
         find = partial(_find, listing, location, given)
         sources = [found] if found else chosen_sources(find, given.get("split"))
+        passed["root"] = location if storage.is_folder(location) else None
     _refuse_idle_arguments(given, found := sources[0])
 
     def read(each: Found) -> Contents:

@@ -69,9 +69,13 @@ def aquarium(folder, method, seed):
     recipe = ef.recipes.Detection(SIZE, augment=augment, box_format="xyxy")
     model = train(Detector(len(data.classes)), data, recipe, method, seed)
     recipe = ef.recipes.Detection(AQUARIUM_SIZE, mode="eval", box_format="xyxy")
-    loader, results = ef.Loader(val, recipe, 4, workers=0, framework="torch"), []
+    loader, results = ef.Loader(val, recipe, 1, workers=0, framework="torch"), []
     for batch in loader:
-        results += loader.to_coco(batch, *zip(*model.detect(batch["image"]), strict=True))
+        # No training crop has padding, so the network must not be shown any here.
+        original, _, scale, _ = batch["image_info"][0]
+        height, width = (original * scale).round().int().tolist()
+        found = model.detect(batch["image"][:, :height, :width])
+        results += loader.to_coco(batch, *zip(*found, strict=True))
     return ef.evaluate(results, val).class_ap50, ef.Labels(data).instance_counts
 
 

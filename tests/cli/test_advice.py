@@ -164,6 +164,14 @@ def test_ops_are_advised_where_they_bring_the_rare_classes(result, command, tmp_
     assert "Aim() and CopyPaste(2)" in (tmp_path / "a.html").read_text()
 
 
+@pytest.mark.parametrize("task", ["detect", "segment"])
+def test_only_objects_with_masks_are_advised_to_be_pasted(result, tmp_path, task):
+    yolo(tmp_path, task)
+    advice = result("inspect", ".", "--split", "train")["recommendation"]
+    assert ("CopyPaste" in advice["code"]) == (task == "segment")
+    assert ("leaves CopyPaste out" in advice["reason"]) == (task == "detect")
+
+
 def test_the_forecast_opens_no_image_of_a_yolo_set(result, tmp_path):
     yolo(tmp_path)
     for path in tmp_path.rglob("*.jpg"):

@@ -134,11 +134,12 @@ def _is_lopsided(trials: dict[str, Trial]) -> bool:
     return (trials["shuffle"].ratio or 1) >= _EVEN_ENOUGH
 
 
-def _best_ops(trials: list[OpsTrial]) -> OpsTrial:
+def _best_ops(trials: list[OpsTrial], may_paste: bool) -> OpsTrial:
     """More ops must give the rarest classes a fifth more of what the model sees."""
     best = trials[0]
     for trial in trials[1:]:
-        if trial.rare_share > _WORTH_AN_OP * best.rare_share:
+        is_allowed = may_paste or feeds.COPY_PASTE not in trial.ops
+        if is_allowed and trial.rare_share > _WORTH_AN_OP * best.rare_share:
             best = trial
     return best
 
@@ -165,13 +166,19 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
     else:
         reason = "With fewer than two classes in use, there is nothing to balance."
     ops_trials = feeds.try_ops(subject, best.strategy) if is_lopsided else []
-    ops = _best_ops(ops_trials).ops if ops_trials else ()
-    if ops:
+    ops = _best_ops(ops_trials, subject.has_masks).ops if ops_trials else ()
+    most_even = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
+    if most_even:
         usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
         shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
         reason += (
             f" After augmentation the rarest third has {usual} of the {subject.unit}s, or "
             f"{', '.join(shares)}."
+        )
+    if most_even != ops:
+        reason += (
+            " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
+            "the scores in our benchmark."
         )
     code = code_for(subject, best.name, ops, extra)
     return Advice(best, reason, cost_of(best, subject), code, ops, ops_trials)

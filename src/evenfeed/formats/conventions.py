@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
+from evenfeed.core.box_formats import BOX_FORMATS, from_corners, to_corners
 from evenfeed.core.errors import DataError
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
@@ -18,12 +19,7 @@ from evenfeed.formats.gathering import (
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
 
-BOX_FORMATS = {
-    "xywh": "left, top, width, height",
-    "xyxy": "left, top, right, bottom",
-    "cxcywh": "centre, width, height",
-    "yxyx": "top, left, bottom, right",
-}
+_COMMONEST_FIRST = ("xywh", "xyxy", "cxcywh", "yxyx")
 _CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
 _OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
 _FEW, _MANY = 0.02, 0.03
@@ -37,15 +33,9 @@ def are_fractions(boxes: NDArray[np.float64]) -> bool:
     return len(small) > 0.9 * len(whole)
 
 
-def to_corners(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
-    """[n, 4] of (x0, y0, x1, y1)."""
-    first, second = boxes[:, :2], boxes[:, 2:]
+def to_xyxy(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
     with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
-        if box_format == "xywh":
-            return np.hstack([first, first + second])
-        if box_format == "cxcywh":
-            return np.hstack([first - second / 2, first + second / 2])
-    return boxes[:, [1, 0, 3, 2]] if box_format == "yxyx" else boxes
+        return np.stack(from_corners(to_corners(boxes.T, box_format), "xyxy"), axis=1)
 
 
 def settle_box_format(
@@ -54,7 +44,7 @@ def settle_box_format(
     items: NDArray[np.int64],
     sizes: Sequence[Size],
     images: ImageStore,
-    options: Sequence[str] = tuple(BOX_FORMATS),
+    options: Sequence[str] = _COMMONEST_FIRST,
 ) -> str:
     """The one of `options` in which the boxes lie inside their images, where no other comes near.
 
@@ -108,7 +98,7 @@ def _fitting(
     limits = np.where(sizes > 0, sizes, np.inf)[:, ::-1] + slack
     misfits = {}
     for option in options:
-        low, high = np.hsplit(to_corners(boxes, option), 2)
+        low, high = np.hsplit(to_xyxy(boxes, option), 2)
         misfits[option] = ((high < low) | (low < -slack) | (high > limits)).any(axis=1).mean()
     best = min(misfits.values())
     return [each for each in options if best <= _FEW and misfits[each] < max(_MANY, 5 * best)]

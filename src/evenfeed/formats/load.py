@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from evenfeed.core import checks, storage
+from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
@@ -14,7 +15,6 @@ from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
 from evenfeed.formats.coco.evidence import is_coco_named_yaml
-from evenfeed.formats.conventions import BOX_FORMATS
 from evenfeed.formats.discovery.answers import Absent, Answer, Found
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
+from evenfeed.core.box_formats import BOX_FORMATS, to_corners
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.data.contents import Contents
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.pipeline.box_formats import BOX_FORMATS, to_corners
 from evenfeed.pipeline.original import to_original
 from evenfeed.pipeline.runner import Runner
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from evenfeed.core import checks
+from evenfeed.core.box_formats import BOX_FORMATS, from_corners, to_corners
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import in_one_namespace
-from evenfeed.pipeline.box_formats import BOX_FORMATS, from_corners, to_corners
 
 
 def to_original(

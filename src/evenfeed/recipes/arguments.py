@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks
+from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.base import ListOp
 from evenfeed.ops.lists import OpList, check_ops
-from evenfeed.pipeline.box_formats import BOX_FORMATS
 from evenfeed.pipeline.frame import FITS
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.render.pixels import DTYPES, MEAN, STD, Color

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.pipeline.box_formats import from_corners
+from evenfeed.core.box_formats import from_corners
 from evenfeed.pipeline.keypoints import placed_keypoints
 from evenfeed.pipeline.oriented_boxes import oriented_boxes
 from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target

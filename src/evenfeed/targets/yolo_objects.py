@@ -7,8 +7,8 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
+from evenfeed.core.box_formats import from_corners
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.pipeline.box_formats import from_corners
 from evenfeed.pipeline.keypoints import placed_keypoints
 from evenfeed.pipeline.oriented_boxes import oriented_boxes
 from evenfeed.pipeline.outputs import RAGGED, Buffers, Field, Fields, Target

@@ -20,7 +20,7 @@ from evenfeed.formats.conventions import (
     are_fractions,
     declare_classes,
     settle_box_format,
-    to_corners,
+    to_xyxy,
 )
 from evenfeed.formats.discovery.siblings import sibling_sources
 from evenfeed.formats.gathering import (
@@ -60,7 +60,7 @@ def read(request: Request) -> Contents:
     box_format = _named_format(request, table, boxes) or settle_box_format(
         file, boxes[rows], items[rows], sizes, images, table.columns.box_formats
     )
-    corners = to_corners(boxes, box_format)
+    corners = to_xyxy(boxes, box_format)
     used = {labels[row] for row in rows[has_box[rows]].tolist()} - {""}
     declared, key_of = _classes(request, table, used)
     crowds, hard = table.flags(table.columns.crowd), table.flags(table.columns.difficult)

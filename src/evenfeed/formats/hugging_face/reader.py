@@ -23,7 +23,7 @@ from evenfeed.formats.conventions import (
     are_fractions,
     declare_classes,
     settle_box_format,
-    to_corners,
+    to_xyxy,
 )
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.siblings import sibling_sources
@@ -90,7 +90,7 @@ def _contents(request: Request, rows: Rows) -> Contents:
         box_format = request.box_format or settle_box_format(
             rows.origin, boxes, items, sizes, images
         )
-        boxes = to_corners(boxes, box_format)
+        boxes = to_xyxy(boxes, box_format)
     within = label_path[:-1]
     wanted = ("area", "iscrowd", "(is)?difficult", "segmentations?")
     more = [_by_object(rows, rows.find(n, within) if box_path else None, counts) for n in wanted]

@@ -3,7 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-BOX_FORMATS = ("yxyx", "xyxy", "xywh", "cxcywh")
+BOX_FORMATS = {
+    "yxyx": "top, left, bottom, right",
+    "xyxy": "left, top, right, bottom",
+    "xywh": "left, top, width, height",
+    "cxcywh": "centre, width, height",
+}
 Parts = tuple[Any, Any, Any, Any]
 
 

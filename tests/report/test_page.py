@@ -239,6 +239,7 @@ def test_an_example_opens_larger_with_its_name(report, tmp_path):
     large = page.locator("#viewer img")
     assert large.bounding_box()["width"] > 4 * first.bounding_box()["width"]
     assert page.inner_text("#viewer-name") == first.get_attribute("title") != ""
+    assert page.inner_text(":focus") == "Close"
     page.keyboard.press("ArrowRight")
     assert large.get_attribute("src") == second.get_attribute("src")
     assert page.inner_text("#viewer-name").endswith(".jpg")

@@ -23,7 +23,9 @@ function view(picture) {
   fill(viewer.querySelector("img"), { src: picture.src, alt: picture.alt }, []);
   byId("viewer-name").textContent = picture.title;
   byId("viewer-note").textContent = picture.alt;
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  byId("viewer-close").focus(); // Browsers also try an autofocus attribute when the page loads.
 }
 
 function step(by) {

@@ -1,5 +1,6 @@
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -42,7 +43,13 @@ def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, mon
     loader.batch(0, 0)
     plan, read_file = Plan.__init__, storage.read
     monkeypatch.setattr(Plan, "__init__", lambda s, *a: planned.append(a[0]) or plan(s, *a))
-    monkeypatch.setattr(storage, "read", lambda *a, **k: read.append(a[0]) or read_file(*a, **k))
+
+    def read_one_slowly(path, *arguments, **options):
+        read.append(path)
+        time.sleep(0.2 * path.endswith("4.jpg"))  # The other threads then come to need it too.
+        return read_file(path, *arguments, **options)
+
+    monkeypatch.setattr(storage, "read", read_one_slowly)
     loader.batch(1, 0)
     assert [len(draft.keys) for draft in planned] == [8]
     assert sorted(read) == list(unsized.paths)

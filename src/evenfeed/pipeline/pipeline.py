@@ -107,6 +107,7 @@ class _Batch(OpenBatch):
         self._planned: list[Source | None] = []
         self._borrowed: dict[int, Source] = {}
         self._measured = [*own.sources, *(everyone.sources if everyone else ())]
+        self._own_rows = {source: row for row, source in enumerate(own.sources)}
         self._sizes = known_sizes(self._measured)
         needs_sizes = everyone or not self._needs_pixels
         self._unknown = (self._sizes[:, 0] < 0).nonzero()[0].tolist() if needs_sizes else []
@@ -177,14 +178,15 @@ class _Batch(OpenBatch):
     def _measure(self, index: int) -> None:
         """An image that cannot be read gets the size 0. Its own row reports the fault."""
         if self._sizes[index, 0] < 0:
+            source = self._measured[index]
             try:
-                if index < len(self._own.sources):  # Its row will need the whole file anyway.
-                    self.fetch(index)
-                self._sizes[index] = self._measured[index].size()
+                if source in self._own_rows:  # Its row will need the whole file anyway.
+                    self.fetch(self._own_rows[source])
+                self._sizes[index] = source.size()
             except DataError as error:
                 # The batch's size must not depend on a fault that may pass.
                 if self._everyone and isinstance(error, UnavailableError):
-                    blame(error, self._measured[index])
+                    blame(error, source)
                     raise
                 self._sizes[index] = 0
 

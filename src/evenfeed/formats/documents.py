@@ -104,7 +104,7 @@ def parse_json(text: str, name: str, kind: Any, what: str) -> Any:
         raise DataError(
             f"{name} is not {what}: {error}. Correct that, or save it again."
         ) from error
-    except (ValueError, OverflowError) as error:
+    except (msgspec.DecodeError, ValueError, OverflowError) as error:
         raise DataError(
             f"{name} is not valid JSON: {error}. Correct it, or save it again."
         ) from error

@@ -4,7 +4,6 @@ import argparse
 import json
 from pathlib import Path
 
-import numpy as np
 import torch
 from retinanet import ap50_by_class
 
@@ -28,5 +27,5 @@ def parse_arguments(description, size, steps):
 
 def report(run, results):
     run.results.write_text(json.dumps(results))
-    scores = np.array(ap50_by_class(run.val, results))
+    scores = ap50_by_class(run.val, results)
     print(f"AP50 {scores[scores >= 0].mean():.3f}, from {len(results):,} results in {run.results}")

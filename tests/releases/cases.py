@@ -220,7 +220,8 @@ def places_in(shared):
 
 def loaded(path, split):
     data = ef.load_dataset(path, split=split)
-    return repr((data.fingerprint, data.paths, data.classes, data.problems))
+    parts = "fingerprint", "paths", "classes", "problems"
+    return {name: repr(getattr(data, name)) for name in parts}
 
 
 def on_coco(shared, kind, mode):

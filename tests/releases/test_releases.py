@@ -20,6 +20,7 @@ from tests.releases.checkouts import RELEASES, ROOT, environment_for, has_commit
 from tests.releases.inputs import write_inputs
 
 IS_LONG = bool(os.getenv("EVENFEED_LONG"))
+HAS_REAL_DATA = IS_LONG and SHARED.is_dir()
 ROUNDS = 330 if IS_LONG else 44
 
 # By release, the results that were wrong there and have been corrected on purpose. Each is a
@@ -34,10 +35,20 @@ CORRECTIONS = {
         "^saving.*Warning: Some items share an id": "It did not say that to_coco will not match.",
     }
 }
+# Those that only the real data shows.
+REAL_CORRECTIONS = {
+    "58d172e": {
+        "^loading .*/coco_labels[/ ]": "Annotations without any boxes were all dropped.",
+        "^loading .*/pose/.*the row has keypoints; left that out": "Keypoints were not read.",
+        "^loading .*/(camvid|voc_labelme|tiff|stardist_nuclei|stardist_nuclei/tests) None": (
+            "Folders of label maps passed for class folders."
+        ),
+    }
+}
 
 
 def run(source, inputs):
-    shared = SHARED if IS_LONG and SHARED.is_dir() else ""
+    shared = SHARED if HAS_REAL_DATA else ""
     command = [sys.executable, "-m", "tests.releases.program", inputs, shared, str(ROUNDS)]
     done = subprocess.run(command, env=environment_for(source), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -70,7 +81,12 @@ def test_results_equal_those_of_the_release(commit, tmp_path):
         released, ours = pool.map(run, [source_of(commit), ROOT / "src"], [tmp_path] * 2)
     with_batches = [lines for lines in released.values() if "/batches: list" in lines]
     assert len(with_batches) > 5 * ROUNDS  # so that the cases are not merely equal in failing
-    found = differences(released, ours, CORRECTIONS[commit])
+    for case, lines in [*released.items()]:
+        # The real data is in many formats. One that a release refused may have gained a reader.
+        if case.startswith(f"loading {SHARED}/") and lines[0].startswith("DataError"):
+            del released[case], ours[case]
+    corrections = CORRECTIONS[commit] | (REAL_CORRECTIONS[commit] if HAS_REAL_DATA else {})
+    found = differences(released, ours, corrections)
     assert not found, f"{len(found)} of {len(released)} cases differ:\n" + "\n".join(found[:20])
 
 

@@ -93,8 +93,9 @@ def _resize(
     # Margins give the edge pixels a neighbour, whose weight is 0, and blend_four its fourth value.
     normalised = np.zeros(values + 2 * BLOCK, float32)
     stretched = np.empty((3, 3 * (padded + BLOCK)), float32)
-    # For each plane, a line of padding, and a second one whose middle is overwritten.
-    lines = np.empty((2, len(planes), planes.shape[2]), planes.dtype)
+    # For each plane, a line of padding, and a second one whose middle is overwritten. Whole blocks
+    # keep every line aligned, without which odd widths take a fifth longer.
+    lines = np.empty((2, len(planes), -(-planes.shape[2] // BLOCK) * BLOCK), planes.dtype)
     blank = np.empty(planes.shape[2], float32)
     for plane in range(len(planes)):
         for i in range(len(blank)):
@@ -140,9 +141,9 @@ def _fill_planes(
                     at = left[x] + BLOCK
                     blend_four(normalised, at, at + beside, across[x], target, 3 * x)
             if is_planar:
-                split_channels(target, stretched[row % 2], width)
+                split_channels(target, stretched[row % 2], len(across))
         for plane in range(len(planes)):
-            start, end = plane * run, (plane + 1) * run
+            start, end = plane * len(across), plane * len(across) + run
             upper, lower = stretched[top % 2, start:end], stretched[bottom % 2, start:end]
             blend_rows(upper, lower, down[y], lines[1, plane, margin:], encoding)
             stream(planes[plane, corner[0] + y], lines[1, plane])

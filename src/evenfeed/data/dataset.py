@@ -251,8 +251,16 @@ class Dataset:
         """
         return type(self)(selection.remap(self._contents, mapping))
 
-    def save(self, path: str | os.PathLike[str], *, copy_images: bool = False) -> None:
-        """Write YOLO if `path` ends in .yaml or .yml, and else COCO JSON. A failure writes nothing.
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        parts: Mapping[str, Iterable[int]] | None = None,
+        task: str | None = None,
+        copy_images: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        """Write YOLO if `path` ends in .yaml or .yml, or COCO for .json. A failure writes nothing.
 
         From COCO, `load_dataset` gives back every annotation. Image files are named by relative
         paths. Other images, and those that EXIF, `bands` or `value_range` change, are written to
@@ -262,12 +270,17 @@ class Dataset:
         file. One warning counts what it cannot hold, such as crowds.
 
         Args:
+            parts: For YOLO, the items of "train", "val" and "test", as `split` gives them. By
+                default all items are "train".
+            task: For YOLO, "detect", "segment", "obb" or "pose". By default it follows from the
+                annotations.
             copy_images: Copy the image files too, so that the result stands alone.
+            overwrite: Replace `path` even if evenfeed did not write it, or if it has changed.
         """
         # It is imported late, because the formats import this module.
         from evenfeed.formats.save import save
 
-        save(self._contents, checks.path("path", path), checks.flag("copy_images", copy_images))
+        save(self._contents, path, parts, task, copy_images, overwrite)
 
 
 def contents_of(dataset: Dataset) -> Contents:

@@ -48,7 +48,7 @@ def load_dataset(
     bands: tuple[int, int, int] | None = None,
     value_range: tuple[float, float] | str | None = None,
     flip_order: Iterable[int] | None = None,
-    ignore_as_crowd: bool = False,
+    ignore_as_crowd: bool = True,
     column: str | None = None,
     box_format: str | None = None,
 ) -> Dataset:
@@ -79,11 +79,13 @@ def load_dataset(
             dataset from up to 64 of its images, and `data.value_range` then has it.
         flip_order: For each keypoint, the one that takes its place in a mirror. By default it
             comes from the file's `flip_idx`, or from names with left and right.
-        ignore_as_crowd: Make a crowd of each COCO annotation whose `ignore` is set.
+        ignore_as_crowd: Make a crowd of each object that is marked as one to ignore or as a
+            group: COCO's `ignore` and `isgroup`, VOC's `iscrowd`, TFRecord's `group_of` and
+            KITTI's `DontCare`.
         column: The column of the classes in a box table or a Hugging Face dataset, if its name
             does not give it away.
         box_format: "xywh", "xyxy", "cxcywh" or "yxyx": what the four numbers of a box mean in
-            those two formats, where neither the columns' names nor the numbers settle it.
+            those two formats or in a COCO file, where neither names nor numbers settle it.
 
     Raises:
         DataError: If the annotations cannot be found or read.
@@ -188,11 +190,10 @@ _ONLY_FOR = {
     "masks": ("masks",),
     "void": ("masks",),
     "legend": ("masks",),
-    "ignore_as_crowd": ("coco",),
     "column": ("csv", "huggingface"),
-    "box_format": ("csv", "huggingface"),
+    "box_format": ("csv", "huggingface", "coco"),
 }
-_FOR_READERS = {"images", "classes", "exif", *_ONLY_FOR} - {"masks"}
+_FOR_READERS = {"images", "classes", "exif", "ignore_as_crowd", *_ONLY_FOR} - {"masks"}
 
 
 def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None) -> Answer:
@@ -208,7 +209,7 @@ def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None)
 
 def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
     for name, formats in _ONLY_FOR.items():
-        if given.get(name, False) is not False and found.format not in formats:
+        if name in given and found.format not in formats:
             argument = "A dict as classes" if name == "legend" else name
             raise ArgumentError(
                 f"{argument} is for the format {' or '.join(map(repr, formats))}, and "

@@ -29,7 +29,7 @@ class Request:
     legend: Legend | None = None
     """`classes`, if it was a dict."""
     void: Code | None = None
-    ignore_as_crowd: bool = False
+    ignore_as_crowd: bool = True
     column: str | None = None
     box_format: str | None = None
     root: str | None = None

@@ -67,6 +67,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         checked_absent=_absences(parts, new_labels, len(id_of)),
         skeleton=skeleton,
         label_maps=_label_maps(parts, new_labels),
+        masks_are_label_maps=all(part.masks_are_label_maps for part in parts),
     )
     return Dataset(contents)
 

@@ -43,6 +43,8 @@ class Contents(ReadOnlyColumns):
     skeleton: Skeleton | None = None
     label_maps: LabelMaps | None = None
     """A dataset that has them has no objects."""
+    masks_are_label_maps: bool = False
+    """Whether the masks were saved from label maps, so that what they leave uncovered is void."""
 
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.

@@ -81,6 +81,7 @@ def read(request: Request) -> Contents:
         },
         checked_absent=_absences(records, class_table, label_of, len(classes)),
         skeleton=skeleton,
+        masks_are_label_maps=file.masks_are_label_maps,
     )
 
 

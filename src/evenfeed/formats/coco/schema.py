@@ -75,6 +75,7 @@ class CocoFile(msgspec.Struct, Generic[R]):
     images: list[ImageRecord]
     annotations: list[R] | None = None
     categories: list[CategoryRecord] | None = None
+    masks_are_label_maps: bool = False
 
 
 _PLAIN = msgspec.json.Decoder(CocoFile[AnnotationRecord], strict=False)

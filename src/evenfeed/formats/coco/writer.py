@@ -54,7 +54,8 @@ def write_coco(
         file.write(b'],"categories":[')
         for label, (number, own) in enumerate(zip(class_ids, contents.classes, strict=True)):
             _append(file, label, {"id": number, "name": own, **_class_fields(contents, own)})
-        file.write(b"]}")
+        are_maps = contents.label_maps or contents.masks_are_label_maps
+        file.write(b'],"masks_are_label_maps":true}' if are_maps else b"]}")
     return files.written
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evenfeed.core.errors import printable
+from evenfeed.core.errors import printable, redacted
 from evenfeed.display.wording import ends
 
 Row = list[str | Text]
@@ -29,7 +29,15 @@ def _console() -> Console:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
+    print(json.dumps(_without_secrets(result), indent=2, allow_nan=False))
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_secrets, value))
+    return redacted(value) if isinstance(value, str) else value
 
 
 def say(*paragraphs: str, style: str | None = None) -> None:

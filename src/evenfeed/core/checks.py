@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from evenfeed.core import storage
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, redacted
 
 MAX_PIXELS = 2**28
 MAX_EPOCH_ITEMS = 2**31
@@ -19,7 +19,14 @@ MAX_NESTING = 200
 
 T = TypeVar("T")
 
-_brief = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        """A secret goes first, since it could not be recognised once the text is shortened."""
+        return super().repr_str(redacted(x), level)
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 100
 
 

@@ -9,11 +9,19 @@ from types import FrameType
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Control characters, those that reverse or break a line, and bytes that were never Unicode.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A file's name may have spaces. A query has none, and leaves the sentence's punctuation behind.
+_QUERY = re.compile(r"""(\bhttps?://[^?"<>\n]{0,2048})\?[^\s"<>]*[^\s"'<>.,:;)\]]""")
+_PASSWORD = re.compile(r"(?<=://)[^\s/?@]+:[^\s/?@]+(?=@)")
+
+
+def redacted(text: str) -> str:
+    """The text with "..." for each URL's query and password, either of which may be a secret."""
+    return _PASSWORD.sub("...", _QUERY.sub(r"\1?...", text)) if "://" in text else text
 
 
 def printable(value: object) -> str:
-    """The value as text, with what would steer a terminal spelled as in Python: \\x1b."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    """The value as `redacted` text, with what would steer a terminal spelled out: \\x1b."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], redacted(str(value)))
 
 
 class EvenfeedError(Exception):

@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
-from evenfeed.core.errors import DataError, MissingPackageError, UnavailableError
+from evenfeed.core.errors import DataError, MissingPackageError, UnavailableError, redacted
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -303,4 +303,7 @@ def _explained(location: str, remedy: str = _CHECK_PATH) -> Iterator[None]:
             kind, remedy = UnavailableError, _CHECK_ADDRESS
         elif getattr(error, "errno", None) in _PASSING:
             kind, remedy = UnavailableError, "Check the disk and the system's limits."
-        raise kind(f"Cannot read {location}: {reason}. {remedy}") from error
+        cause = error
+        if redacted(location) != location:  # A traceback would show the client's own message.
+            cause = next(k() for k in (*_NO_FAULT_OF_THE_RANGE, Exception) if isinstance(error, k))
+        raise kind(f"Cannot read {location}: {reason}. {remedy}") from cause

@@ -22,7 +22,7 @@ def test_the_way_back_runs_under_jit(jax, small):
 
     def way_back(deltas):
         boxes = ef.decode_boxes(deltas, batch["anchor_boxes"])
-        return ef.to_original(boxes, batch["image_info"], batch["flipped"])
+        return ef.to_original(boxes, batch["image_info"], batch["flipped"], box_format="yxyx")
 
     result = jax.jit(way_back)(batch["box_targets"])
     assert isinstance(result, jax.Array)

@@ -68,13 +68,13 @@ def test_the_way_back_takes_tensors(torch, small):
     batch = loader.batch(0, 0)
     deltas = batch["box_targets"].clone().requires_grad_()
     boxes = ef.decode_boxes(deltas, batch["anchor_boxes"])
-    original = ef.to_original(boxes, batch["image_info"], batch["flipped"])
+    original = ef.to_original(boxes, batch["image_info"], batch["flipped"], box_format="yxyx")
     original.sum().backward()
     assert deltas.grad.abs().sum() > 0
 
     plain = {key: batch[key].numpy() for key in ("anchor_boxes", "image_info", "flipped")}
     expected = ef.decode_boxes(batch["box_targets"].numpy(), plain["anchor_boxes"])
-    expected = ef.to_original(expected, plain["image_info"], plain["flipped"])
+    expected = ef.to_original(expected, plain["image_info"], plain["flipped"], box_format="yxyx")
     np.testing.assert_allclose(original.detach(), expected, atol=1e-3)
     assert ef.decode_boxes(deltas.bfloat16(), plain["anchor_boxes"]).dtype == torch.float32
     scores = torch.ones(boxes.shape[:2], dtype=torch.bfloat16)

@@ -113,7 +113,7 @@ def test_boxes_stay_on_their_pixels_and_map_back(seed):
     rows, columns = np.nonzero(row["image"][..., 0] > 127)
     drawn = [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
     assert row["boxes"][0] == pytest.approx(drawn, abs=0.6)
-    back = ef.to_original(row["boxes"], row["image_info"], row["flipped"])
+    back = ef.to_original(row["boxes"], row["image_info"], row["flipped"], box_format="yxyx")
     assert back[0] == pytest.approx([20, 30, 40, 55], abs=1e-4)
 
 
@@ -121,11 +121,11 @@ def test_to_original_takes_a_batch(small):
     recipe = ef.recipes.Detection(64, augment=ef.Augment(scale=(0.5, 1)))
     batch = ef.Loader(small, recipe, 21).batch(0, 0)
     assert 0 < batch["flipped"].sum() < 21
-    back = ef.to_original(batch["boxes"], batch["image_info"], batch["flipped"])
+    back = ef.to_original(batch["boxes"], batch["image_info"], batch["flipped"], box_format="yxyx")
     for boxes, count, item in zip(back, batch["num_boxes"], batch["index"], strict=True):
         assert boxes[:count, [1, 0, 3, 2]] == pytest.approx(small[item].boxes, abs=1e-4)
     with pytest.raises(ValueError, match=r"got the shapes \[3, 4\], \[21, 4, 2\] and \[\]"):
-        ef.to_original(batch["boxes"][0], batch["image_info"])
+        ef.to_original(batch["boxes"][0], batch["image_info"], box_format="yxyx")
 
 
 def placed_by_keys(keys, size, *ops):

@@ -33,9 +33,9 @@ def test_a_box_cropped_away_takes_its_label_with_it():
     rows = [recipe(data[0], seed=seed) for seed in range(20)]
     for row in rows:
         assert (0 in row["cls_targets"]) == (row["image_info"][3] < 6).all()
-        assert ef.to_original(learned_box(row, 1), row["image_info"]) == pytest.approx(
-            [40, 40, 60, 60], abs=1e-3
-        )
+        assert ef.to_original(
+            learned_box(row, 1), row["image_info"], box_format="yxyx"
+        ) == pytest.approx([40, 40, 60, 60], abs=1e-3)
 
 
 @both_ways

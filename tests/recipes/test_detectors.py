@@ -218,14 +218,16 @@ def test_to_coco_reads_the_new_recipes_boxes_as_xyxy():
 
 
 @pytest.mark.parametrize(("kind", "label"), [(recipes.Torchvision, 1), (recipes.Detr, 0)])
-def test_to_coco_warns_of_a_format_that_the_model_never_gives(kind, label):
+def test_to_coco_reads_the_corners_that_the_model_gives(kind, label):
     loader = ef.Loader(one_image(20, 40, [FORMATS["xyxy"]]), kind(20, 40, mode="eval"), 1)
-    batch = loader.batch(0, 0)
-    with pytest.warns(ef.EvenfeedWarning, match="box_format='xyxy'"):
-        released = loader.to_coco(batch, [[FORMATS["yxyx"]]], [[1]], [[label]])
-    assert (
-        loader.to_coco(batch, [[FORMATS["xyxy"]]], [[1]], [[label]], box_format="xyxy") == released
-    )
+    (result,) = loader.to_coco(loader.batch(0, 0), [[FORMATS["xyxy"]]], [[1]], [[label]])
+    assert result["bbox"] == pytest.approx(FORMATS["xywh"])
+
+
+def test_to_original_does_not_guess_the_format():
+    row = Yolo(32, mode="eval")(DATA[0])
+    with pytest.raises(TypeError, match="box_format"):
+        ef.to_original([[1, 2, 3, 4]], row["image_info"])
 
 
 def test_to_coco_refuses_a_mosaic():

@@ -31,10 +31,13 @@ def test_decode_boxes_keeps_the_layout(small):
     joined = np.hstack([boxes.reshape(2, -1, 4) for boxes in levels.values()])
     assert np.array_equal(joined, ef.decode_boxes(flat["box_targets"], flat["anchor_boxes"]))
     back = flat["image_info"], flat["flipped"]
-    originals = [boxes.reshape(2, -1, 4) for boxes in ef.to_original(levels, *back).values()]
-    assert np.array_equal(np.hstack(originals), ef.to_original(joined, *back))
+    originals = [
+        boxes.reshape(2, -1, 4)
+        for boxes in ef.to_original(levels, *back, box_format="yxyx").values()
+    ]
+    assert np.array_equal(np.hstack(originals), ef.to_original(joined, *back, box_format="yxyx"))
     with pytest.raises(ValueError, match="Pad a list of arrays"):
-        ef.to_original([joined[0], joined[1, :5]], *back)
+        ef.to_original([joined[0], joined[1, :5]], *back, box_format="yxyx")
     assert ef.decode_boxes([0.5, 0, 0, np.log(2)], [0, 0, 10, 20]) == pytest.approx(
         [5, -10, 15, 30]
     )

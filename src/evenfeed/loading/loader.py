@@ -245,9 +245,9 @@ class Loader(FixedSettings):
             boxes: [n, 4] per image, in the pixels of the batch's images.
             scores: [n] per image.
             classes: [n] per image, numbered as the recipe does. Negative ones are padding.
-            box_format: "yxyx", "xyxy", "xywh" or "cxcywh". By default it is `Detection`'s own, xyxy
-                for `Yolo` and `RTDetr`, and else yxyx. `Torchvision` and `Detr` warn without it,
-                since their models never give that.
+            box_format: "yxyx", "xyxy", "xywh" or "cxcywh". By default it is what the recipe's
+                models give: xyxy for `Yolo`, `RTDetr`, `Torchvision` and `Detr`, `Detection`'s own,
+                and else yxyx.
         """
         context = self._stream.context
         runner = runner_of(context.recipe)

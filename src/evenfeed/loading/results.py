@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.box_formats import BOX_FORMATS, to_corners
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.pipeline.original import to_original
@@ -44,12 +44,7 @@ def coco_results(
         raise ArgumentError(
             "to_coco needs a detection recipe, which says how classes are numbered."
         )
-    if box_format is None and runner.box_format is None:
-        warn(
-            "to_coco reads these boxes as (y0, x0, y1, x1), which this recipe's models never give. "
-            "Pass box_format='xyxy', or box_format='yxyx' if you have reordered them."
-        )
-    box_format = (runner.box_format or "yxyx") if box_format is None else box_format
+    box_format = runner.box_format if box_format is None else box_format
     checks.choice("box_format", box_format, BOX_FORMATS)
     label_of = {class_id: label for label, class_id in enumerate(class_of_label.tolist())}
     results = []
@@ -62,7 +57,7 @@ def coco_results(
                 "writes. Number the classes as its class_ids does, and mark padding with -1."
             )
         row_boxes = np.stack(to_corners(row_boxes.T, box_format), axis=1)
-        corners = to_original(row_boxes, info[row], flipped[row]).tolist()
+        corners = to_original(row_boxes, info[row], flipped[row], box_format="yxyx").tolist()
         image_id = (contents.ids if contents.file_ids is None else contents.file_ids).item(
             int(items[row])
         )

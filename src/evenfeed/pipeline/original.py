@@ -9,9 +9,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import in_one_namespace
 
 
-def to_original(
-    boxes: Any, image_info: Any, flipped: Any = False, *, box_format: str = "yxyx"
-) -> Any:
+def to_original(boxes: Any, image_info: Any, flipped: Any = False, *, box_format: str) -> Any:
     """Map boxes from a recipe's output back to the original image. Nothing is clipped.
 
     Args:
@@ -19,7 +17,7 @@ def to_original(
             The last axis may hold several boxes, and a dict of levels is mapped level by level.
         image_info: That image's [4, 2], or the batch's [batch, 4, 2].
         flipped: That image's flag, or the batch's [batch].
-        box_format: "yxyx", "xyxy", "xywh" or "cxcywh".
+        box_format: "yxyx", "xyxy", "xywh" or "cxcywh". The numbers alone do not tell.
 
     Returns:
         Boxes in original pixels, with the format, shape, array type and device of `boxes`.

@@ -45,7 +45,7 @@ class Pipeline(Runner):
         boxes: BoxRule | None = None,
         class_of_label: NDArray[np.int64] | None = None,
         padding: Padding | None = None,
-        box_format: str | None = "yxyx",
+        box_format: str = "yxyx",
     ) -> None:
         self.ops, self.image, self.targets, self.boxes = ops, image, targets, boxes
         self.class_of_label, self.padding, self.box_format = class_of_label, padding, box_format

@@ -74,12 +74,12 @@ class Runner(ABC):
 
     Attributes:
         class_of_label: For a detection recipe, the class id that it writes for each dense label.
-        box_format: That of the boxes which its models give; None if `to_coco` must be told.
+        box_format: That of the boxes which its models give.
         joined: The outputs that have the objects of all rows, and no batch axis.
     """
 
     class_of_label: NDArray[np.int64] | None = None
-    box_format: str | None = "yxyx"
+    box_format: str = "yxyx"
     joined: tuple[str, ...] = ()
 
     def borrows(self, epoch: int) -> bool:

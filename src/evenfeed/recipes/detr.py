@@ -82,7 +82,7 @@ class Detr(ImageRecipe):
             [PixelMask(), labels, geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
-            box_format=None,
+            box_format="xyxy",
         )
 
 

@@ -74,7 +74,7 @@ class Torchvision(ImageRecipe):
             [targets, geometry_target(self)],
             boxes=NO_SLIVERS,
             class_of_label=classes,
-            box_format=None,
+            box_format="xyxy",
         )
 
 

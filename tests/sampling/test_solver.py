@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -24,7 +27,7 @@ def assert_within_limits(counts, weights, ess=0.7, bounds=(0.1, 20), keep_object
     objects = counts.sum(axis=1)
     assert weights.mean() == pytest.approx(1, abs=1e-9)
     assert bounds[0] <= weights.min() <= weights.max() <= bounds[1]
-    assert 1 / (weights**2).mean() >= ess * (1 - 1e-4)
+    assert 1 / (weights[objects > 0] ** 2).mean() >= ess * (1 - 1e-4)
     assert not keep_objects or objects @ weights >= objects.sum() * (1 - 1e-4)
     assert (weights[objects == 0] == 1).all()
 
@@ -34,7 +37,7 @@ def least_imbalance(counts, ess, bounds, keep_objects):
     objects = counts.sum(axis=1)
     limits = [
         {"type": "eq", "fun": lambda w: w.mean() - 1},
-        {"type": "ineq", "fun": lambda w: 1 / ess - (w**2).mean()},
+        {"type": "ineq", "fun": lambda w: 1 / ess - (w[objects > 0] ** 2).mean()},
         {"type": "ineq", "fun": lambda w: (objects @ w / objects.sum() - 1) * keep_objects + 1e-9},
     ]
     box = [(max(bounds[0], 1e-6), bounds[1]) if has else (1, 1) for has in objects]
@@ -58,6 +61,31 @@ def test_the_weights_are_the_best_within_the_limits(rows, ess, bounds, keep_obje
     weights = ef.solve_weights(counts, **limits)
     assert_within_limits(counts, weights, **limits)
     assert imbalance(counts, weights) <= least_imbalance(counts, **limits) * 1.01 + 1e-7
+
+
+def long_tail():
+    rng = np.random.default_rng(0)
+    counts = (rng.integers(0, 2**16, (500, 16)) < 2 ** np.arange(16, 0, -1)) * 1
+    return counts * rng.integers(1, 9, counts.shape)
+
+
+def test_items_without_a_class_do_not_loosen_the_guard():
+    counts = long_tail()
+    weights = ef.solve_weights(np.vstack([counts, np.zeros((2000, 16), int)]))
+    assert weights.tolist() == ef.solve_weights(counts).tolist() + [1] * 2000
+
+
+def test_another_processor_finds_the_same_bits(tmp_path):
+    """The variables make BLAS and NumPy run their code for the oldest processors."""
+    np.save(tmp_path / "counts.npy", long_tail())
+    features = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
+    older = os.environ | {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": features}
+    code = (
+        "import evenfeed as ef, numpy as np; np.save('w', ef.solve_weights(np.load('counts.npy')))"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=older, check=True)
+    weights = ef.solve_weights(long_tail())
+    assert np.load(tmp_path / "w.npy").tobytes() == weights.tobytes()
 
 
 def test_mild_imbalance_is_removed_and_equal_items_get_equal_weights():

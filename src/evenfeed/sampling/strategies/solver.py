@@ -1,26 +1,23 @@
 """Item weights that make the objects drawn as even as they can be."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize
-from threadpoolctl import threadpool_limits
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.labels.counts import CountTable
 from evenfeed.labels.labels import count_table_of
+from evenfeed.sampling.strategies.descent import Vector, dot, minimise
 from evenfeed.sampling.strategies.strategy import labels_with_items
-
-Vector = NDArray[np.float64]
 
 # This keeps every class's share above 0, so that its logarithm is finite.
 _LEAST_WEIGHT = 1e-6
 _TOLERANCE = 2e-5
 _ROUNDS = 40
-# L-BFGS-B's tolerance is relative only for values above 1, so the objective is scaled up.
-_OBJECTIVE_SCALE = 1e6
 
 
 def solve_weights(
@@ -34,11 +31,12 @@ def solve_weights(
 
     They minimise, to 1%, KL(uniform || each class's expected share of the objects) over the classes
     in use. Unlike repeat factors, they allow for the common objects that come with each rare one.
-    Items without a class keep the weight 1.
+    Items without a class keep the weight 1. The result is the same on every processor.
 
     Args:
         labels: Anything that `Labels` takes.
-        ess: The least effective sample size, 1 / (N x sum of p^2). 1 allows no reweighting.
+        ess: The least effective sample size of the items that have a class, 1 / (N x sum of p^2).
+            1 allows no reweighting.
         bounds: The least and the greatest weight.
         keep_objects: Keep the objects per item at least natural. Without it, crowded items tend to
             be avoided.
@@ -60,15 +58,9 @@ def solve_weights(
     weights, labelled = np.ones(len(labels)), np.flatnonzero(table.classes_per_item())
     if np.count_nonzero(labels.item_counts) < 2 or 1 in (ess, low, high):
         return weights
-    # `ess` limits the variance of the weights. Items without a class keep the weight 1, so the
-    # others may use all of it.
-    variance = (1 / ess - 1) * len(labels) / len(labelled)
     examples, row_of_item, sizes = _distinct_rows(table, labelled)
-    rows = labels.counts[examples][:, np.flatnonzero(labels.item_counts)]
-    # BLAS adds in another order on another number of threads, and processes must agree.
-    with threadpool_limits(1, "blas"):
-        problem = _Problem(rows, sizes / len(labelled), variance, keep_objects)
-        weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[row_of_item]
+    problem = _Problem(table.take(examples), sizes / len(labelled), 1 / ess - 1, keep_objects)
+    weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[row_of_item]
     return weights
 
 
@@ -84,63 +76,66 @@ def _distinct_rows(table: CountTable, items: NDArray[np.int64]) -> tuple[NDArray
 
 
 class _Problem:
-    """An augmented Lagrangian around L-BFGS-B, which keeps the bounds itself.
+    """An augmented Lagrangian around `minimise`, which keeps the bounds itself.
 
     The unknowns are x = sqrt(mass) x weight, where a distinct row's mass is its share of the items.
     In terms of x, the limit on the effective sample size is a ball, so the problem is well scaled
-    at any size.
+    at any size. SciPy's sparse products are avoided, since some processors fuse their roundings.
     """
 
-    def __init__(self, rows: Any, mass: Vector, variance: float, keep_objects: bool) -> None:
-        self._root = root = np.sqrt(mass)
-        self._radius = float(np.sqrt(variance))
+    def __init__(self, rows: CountTable, mass: Vector, variance: float, keep_objects: bool) -> None:
+        self._root, self._radius = np.sqrt(mass), math.sqrt(variance)
         self._keep_objects = keep_objects
-        self._rows = rows.multiply(root[:, None] / (mass @ rows.sum(axis=1))).tocsr()
-        self._objects: Vector = self._rows.sum(axis=1)
+        self._rows = rows.cell_items().astype(np.intp)
+        self._classes = np.unique(rows.labels, return_inverse=True)[1]
+        self._cells = (
+            rows.counts * self._root[self._rows] / dot(mass[self._rows], rows.counts * 1.0)
+        )
+        self._objects = _totals(self._rows, self._cells)
 
     def solve(self, low: float, high: float) -> Vector:
         root = self._root
-        x, multipliers, penalty, worst = root.copy(), np.zeros(3), 100.0, np.inf
+        x, multipliers, penalty, worst = root, np.zeros(3), 10.0, np.inf
         for _ in range(_ROUNDS):
-            x = optimize.minimize(
-                self._lagrangian,
-                x,
-                (multipliers, penalty),
-                "L-BFGS-B",
-                jac=True,
-                bounds=optimize.Bounds(low * root, high * root),
-                options={"maxcor": 6, "ftol": 1e-10, "gtol": 1e-5, "maxiter": 1000},
-            ).x
+            gradient_at = partial(self._gradient, multipliers=multipliers, penalty=penalty)
+            x = minimise(gradient_at, x, low * root, high * root, _TOLERANCE / 10)
             updated = self._next_multipliers(x, multipliers, penalty)
             error = float(np.abs(updated - multipliers).max() / penalty)
             if error < _TOLERANCE:
-                break
+                return _with_mean_one(x / root, root * root, low, high)
             multipliers, penalty, worst = updated, penalty * (4 if error > worst / 4 else 1), error
-        else:
-            warn(f"solve_weights did not converge: its limits hold only to {error:.1g}.")
-        return _with_mean_one(x / root, root**2, low, high)
+        raise ArgumentError(
+            f"solve_weights could keep its limits only to {error:.1g}. Pass narrower bounds."
+        )
 
     def _next_multipliers(self, x: Vector, multipliers: Vector, penalty: float) -> Vector:
         """The multipliers of the limits on the mean weight, the spread and the objects per item."""
         spread = x - self._root
         excess = [
-            self._root @ spread,
-            (spread @ spread - self._radius**2) / (2 * self._radius),
-            1 - self._objects @ x if self._keep_objects else 0,
+            dot(self._root, spread),
+            (dot(spread, spread) / self._radius - self._radius) / 2,
+            1 - dot(self._objects, x) if self._keep_objects else 0,
         ]
         return np.maximum(multipliers + penalty * np.array(excess), [-np.inf, 0, 0])
 
-    def _lagrangian(self, x: Vector, multipliers: Vector, penalty: float) -> tuple[float, Vector]:
-        objects = self._rows.T @ x
-        total, updated = objects.sum(), self._next_multipliers(x, multipliers, penalty)
-        value = -np.log(objects * (len(objects) / total)).mean()
-        gradient = self._rows @ (1 / total - updated[2] - 1 / (len(objects) * objects))
+    def _gradient(self, x: Vector, multipliers: Vector, penalty: float) -> Vector:
+        """Of the Lagrangian, whose objective is -mean(log(each class's share of the objects))."""
+        objects = _totals(self._classes, self._cells * x[self._rows])
+        updated = self._next_multipliers(x, multipliers, penalty)
+        by_class = 1 / objects.sum() - updated[2] - 1 / (len(objects) * objects)
+        gradient = _totals(self._rows, self._cells * by_class[self._classes])
         gradient += updated[0] * self._root + updated[1] / self._radius * (x - self._root)
-        value += (updated - multipliers) @ (updated + multipliers) / (2 * penalty)
-        return value * _OBJECTIVE_SCALE, gradient * _OBJECTIVE_SCALE
+        return gradient
+
+
+def _totals(groups: NDArray[np.intp], values: Vector) -> Vector:
+    return np.asarray(np.bincount(groups, values), np.float64)
 
 
 def _with_mean_one(weights: Vector, mass: Vector, low: float, high: float) -> Vector:
     """Remove what is left of the mean's error, by a factor that keeps the bounds."""
-    factor = optimize.brentq(lambda f: mass @ np.clip(weights * f, low, high) - 1, 0, 1 / low)
+    small, large = 0.0, 1 / low
+    while small < (factor := (small + large) / 2) < large:
+        is_light = dot(mass, np.clip(weights * factor, low, high)) < 1
+        small, large = (factor, large) if is_light else (small, factor)
     return np.clip(weights * factor, low, high)

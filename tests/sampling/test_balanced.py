@@ -130,11 +130,23 @@ def test_shares_are_exact_in_every_batch(shares, expected):
         assert Counter(names[item] for item in batch) == expected
 
 
-def test_a_share_for_the_only_class_is_normalised_and_says_so():
-    labels = ["cell"] * 10 + [None] * 90
-    with pytest.warns(ef.EvenfeedWarning, match="add None: 0.5"):
-        ef.Balanced(labels, shares={"cell": 0.5})
-    assert (ef.Balanced(labels, shares={"cell": 0.5, None: 0.5}).plan(10) < 10).sum() == 50
+@pytest.mark.parametrize("shares", [{"spam": 0.5}, {"spam": 0.3, "scam": 0.2}])
+def test_the_items_without_a_class_fill_what_the_shares_leave(shares):
+    labels = [*shares] * 5 + [None] * 90
+    for batch in ef.Balanced(labels, shares=shares).plan(10).reshape(-1, 10):
+        found = Counter(labels[item] for item in batch)
+        assert found == {None: 5} | {name: 10 * share for name, share in shares.items()}
+
+
+def test_the_scale_of_losses_does_not_change_the_share_of_the_items_without_a_class():
+    def epoch(labels, shares):
+        sampler = ef.BatchSampler(ef.Balanced(labels), 10)
+        sampler.set_shares(shares)
+        return Counter(labels[item] for batch in sampler for item in batch)
+
+    for losses in {"a": 0.2, "b": 0.1}, {"a": 2, "b": 1}:
+        assert epoch(["a", "b"] * 45 + [None] * 10, losses) == {"a": 60, "b": 30, None: 10}
+    assert epoch(["a"] * 5 + [None] * 95, {"a": 0.5}) == {"a": 50, None: 50}
 
 
 def test_on_multi_label_data_a_fraction_is_exact_and_the_other_items_are_equally_likely():

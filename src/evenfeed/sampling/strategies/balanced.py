@@ -41,8 +41,8 @@ class Balanced(Strategy):
         strength: A class's share is in proportion to item_count ** (1 - strength): 0 is natural,
             0.5 square root and 1 equal. A sequence gives one per epoch, and its last repeats.
         shares: Instead of `strength`, a share for each class; None names the items without one.
-            If it names every class it is normalised. Otherwise its values are fractions of the
-            batch, and the other items divide the rest naturally.
+            Its values are fractions of the batch, and the other items divide the rest naturally.
+            If it names every class and leaves no such rest, it is normalised.
         per_class: Makes each pick a run of this many adjacent items (P x K batches), distinct if
             the class has that many. It must divide the batch size per rank.
         epoch_size: Items per epoch, rounded up to whole batches. By default, as many as there are.
@@ -138,7 +138,7 @@ class Balanced(Strategy):
         return loops.arrange_batches(items, picks, length // batch_size, run, order_key)
 
     def _with_shares(self, shares: Mapping[Any, float], epoch: int) -> Self:
-        asked = self._population.asked_shares(shares)
+        asked = self._population.asked_shares(shares, are_losses=True)
         groups, stage = self._population.given_shares(asked)
         earlier = [change for change in self._changes if change.epoch < epoch]
         return self._with_changes(*earlier, Change(epoch, Mix(groups, [stage]), asked))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import ClassName
 from evenfeed.labels.labels import Labels, count_table_of
@@ -74,8 +74,12 @@ class Population:
         weights = np.array([math.pow(amount, 1 - strength) for amount in amounts.tolist()])
         return self._of_picks(self.groups, self._with_unlabelled_share(weights[amount_of_class]))
 
-    def asked_shares(self, shares: Mapping[Any, Any]) -> Shares:
-        """By group number, the share that a user's dict asks for, or -1 if it asks for none."""
+    def asked_shares(self, shares: Mapping[Any, Any], *, are_losses: bool = False) -> Shares:
+        """By group number, the share that a user's dict asks for, or -1 if it asks for none.
+
+        What the shares of all classes leave of 1 goes to the items without a class. But losses
+        have no scale, so there the sum of several says nothing.
+        """
         wanted = "a dict from class to share, such as {'cat': 0.5}"
         checks.instance("shares", shares, Mapping, wanted)
         number_of = {name: number for number, name in enumerate(self.names)}
@@ -89,6 +93,11 @@ class Population:
             # A loss usually comes as a framework's scalar.
             plain = to_numpy(share).item() if getattr(share, "shape", None) == () else share
             asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", plain)
+        if self.has_unlabelled and asked[-1] < 0:
+            given = asked[self.groups.numbers[:-1]].tolist()
+            is_relative = are_losses and len(given) > 1
+            if 0 < sum(given) < 0.999 and min(given) >= 0 and not is_relative:
+                asked[-1] = 1 - math.fsum(given)
         return asked
 
     def given_shares(self, asked: Shares) -> tuple[Groups, Shares]:
@@ -105,11 +114,6 @@ class Population:
         weights = asked[has_items & is_named]
         if not weights.any():
             raise ArgumentError("shares are all 0. Give a share to a class that has items.")
-        if self.has_unlabelled and not is_named[-1] and (total := sum(weights.tolist())) < 0.999:
-            warn(
-                "shares names every class, so it is normalised, and the items without a class keep "
-                f"their natural share. For fractions of the batch, add None: {1 - total:g}."
-            )
         weights = weights / weights.max()
         shares = (
             weights / math.fsum(weights) if is_named[-1] else self._with_unlabelled_share(weights)

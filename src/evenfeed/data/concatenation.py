@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.data.carried import CarriedFields
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.ids import distinct_class_ids, id_array
 from evenfeed.data.keypoints import joined, no_keypoints
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
-from evenfeed.data.selection import relabelled_absences
+from evenfeed.data.selection import relabelled_checks
 from evenfeed.images.stores import ImageChain
 
 
@@ -36,10 +37,10 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     if not parts:
         raise ArgumentError("datasets is empty. Give concat at least one Dataset.")
 
-    id_of: dict[str, int] = {}
+    id_of: dict[str, tuple[int, int]] = {}
     for part in parts:
-        for name, class_id in zip(part.classes, part.class_ids.tolist(), strict=True):
-            id_of.setdefault(name, class_id)
+        for label, name in enumerate(part.classes):
+            id_of.setdefault(name, (part.class_ids.item(label), part.source_class_ids.item(label)))
     label_of = {name: label for label, name in enumerate(id_of)}
 
     new_labels = [np.array([label_of[name] for name in part.classes], np.int64) for part in parts]
@@ -51,20 +52,23 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         keypoints = table.keypoints if is_fitting else no_keypoints(len(table.labels), count)
         return replace(table, labels=labels[table.labels], keypoints=keypoints)
 
+    absent, not_exhaustive = _checks(parts, new_labels, len(id_of))
     contents = Contents(
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
         ids=id_array([value for part in parts for value in part.ids.tolist()]),
         images=ImageChain([part.images for part in parts]),
         sizes=np.concatenate([part.sizes for part in parts]),
         classes=tuple(id_of),
-        class_ids=distinct_class_ids(list(id_of.values())),
+        class_ids=distinct_class_ids([own for own, _ in id_of.values()]),
+        training_ids=distinct_class_ids([learned for _, learned in id_of.values()]),
         objects=ObjectTable.concat([*map(relabelled, parts, new_labels)]),
         problems=tuple(problem for part in parts for problem in part.problems),
         sources=np.repeat(np.arange(len(parts), dtype=np.int64), [len(p.ids) for p in parts]),
         quoted_ids=all(part.quoted_ids for part in parts),
         quoted_class_ids=all(part.quoted_class_ids for part in parts),
-        supercategories={k: v for part in parts[::-1] for k, v in part.supercategories.items()},
-        checked_absent=_absences(parts, new_labels, len(id_of)),
+        carried=_carried(parts),
+        checked_absent=absent,
+        not_exhaustive=not_exhaustive,
         skeleton=skeleton,
         label_maps=_label_maps(parts, new_labels),
         masks_are_label_maps=all(part.masks_are_label_maps for part in parts),
@@ -72,10 +76,18 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     return Dataset(contents)
 
 
-def _absences(parts: list[Contents], new_labels: list[NDArray[np.int64]], count: int) -> Any:
+def _carried(parts: list[Contents]) -> CarriedFields | None:
+    if not any(part.carried for part in parts):
+        return None
+    return CarriedFields.concat(
+        [p.carried or CarriedFields.blank(len(p.ids), len(p.objects.labels)) for p in parts]
+    )
+
+
+def _checks(parts: list[Contents], new_labels: list[NDArray[np.int64]], count: int) -> Any:
     """A part that is not LVIS is labelled in full, so it was checked for each class that it has."""
     if all(part.checked_absent is None for part in parts):
-        return None
+        return None, None
     from scipy.sparse import csr_array, vstack
 
     tables = []
@@ -83,9 +95,10 @@ def _absences(parts: list[Contents], new_labels: list[NDArray[np.int64]], count:
         if part.checked_absent is None:
             is_absent = np.ones((len(part.ids), len(labels)), bool)
             is_absent[part.objects.groups(), part.objects.labels] = False
-            part = replace(part, checked_absent=csr_array(is_absent))
-        tables.append(relabelled_absences(part, labels, count))
-    return vstack(tables, format="csr")
+            nowhere = csr_array(is_absent.shape, dtype=bool)
+            part = replace(part, checked_absent=csr_array(is_absent), not_exhaustive=nowhere)
+        tables.append(relabelled_checks(part, labels, count))
+    return [vstack(each, format="csr") for each in zip(*tables, strict=True)]
 
 
 def _label_maps(parts: list[Contents], new_labels: list[NDArray[np.int64]]) -> LabelMaps | None:

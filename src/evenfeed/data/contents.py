@@ -1,12 +1,12 @@
 """What a reader produces and a Dataset wraps."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.data.carried import CarriedFields
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
@@ -36,10 +36,13 @@ class Contents(ReadOnlyColumns):
     """The format that `load_dataset` found."""
     file_ids: NDArray[np.int64] | None = None
     """The numbers that a saved file has in place of text ids, and that results for it need."""
-    supercategories: Mapping[str, str] = field(default_factory=dict)
-    """COCO's, by class name."""
+    training_ids: NDArray[np.int64] | None = None
+    """By label, the ids in the training split's file, where there is one beside this split's."""
+    carried: CarriedFields | None = None
     checked_absent: Any = None
     """For LVIS, a boolean SciPy CSR [items, classes]: where a class was looked for in vain."""
+    not_exhaustive: Any = None
+    """It comes with `checked_absent`: where only some of a class's objects are annotated."""
     skeleton: Skeleton | None = None
     label_maps: LabelMaps | None = None
     """A dataset that has them has no objects."""
@@ -50,6 +53,11 @@ class Contents(ReadOnlyColumns):
         # A part of a dataset must not keep all of the whole's masks alive.
         self.objects.masks = self.objects.masks.compacted()
         super().__post_init__()
+
+    @property
+    def source_class_ids(self) -> NDArray[np.int64]:
+        """The ids that a model learns, where it learns those of the file."""
+        return self.class_ids if self.training_ids is None else self.training_ids
 
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import DataError
 from evenfeed.core.table import Table
 from evenfeed.data.keypoints import no_keypoints
 from evenfeed.data.masks.store import Masks
@@ -193,5 +194,7 @@ def repair_boxes(
     outside = (x1 <= 0) | (y1 <= 0) | ((width > 0) & ((x0 >= width) | (y0 >= height)))
     drop(outside, "box_outside_image", "lies wholly outside its image")
     if in_pixels and boxes.max(initial=0, where=keep[:, None]) <= 1 and (boxes[keep] % 1).any():
-        message = "all lie in the first pixel; kept them. Boxes must be in pixels, not fractions."
-        log.add("fractional_boxes", "the boxes", message)
+        raise DataError(
+            f"The boxes of {log.file} all lie in the first pixel, so they must be fractions of the "
+            "image. Multiply them by its width and height."
+        )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.packed import rows_of_runs
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, native, positions_of
 from evenfeed.frameworks.conversion import to_numpy
@@ -16,17 +17,25 @@ from evenfeed.images.stores import ImageSelection
 
 
 def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
+    carried, offsets = contents.carried, contents.objects.offsets
+    objects = contents.objects.take_groups(items)
     return replace(
         contents,
         ids=contents.ids[items],
         images=ImageSelection(contents.images, items),
         sizes=contents.sizes[items],
-        objects=contents.objects.take_groups(items),
-        sources=None if contents.sources is None else contents.sources[items],
-        file_ids=None if contents.file_ids is None else contents.file_ids[items],
-        checked_absent=None if contents.checked_absent is None else contents.checked_absent[items],
+        objects=objects,
+        sources=_some(contents.sources, items),
+        file_ids=_some(contents.file_ids, items),
+        carried=carried and carried.take(items, rows_of_runs(offsets[items], objects.offsets)),
+        checked_absent=_some(contents.checked_absent, items),
+        not_exhaustive=_some(contents.not_exhaustive, items),
         label_maps=contents.label_maps and contents.label_maps.take(items),
     )
+
+
+def _some(column: Any, rows: Any) -> Any:
+    return None if column is None else column[rows]
 
 
 def checked_items(indices: object, count: int) -> NDArray[np.int64]:
@@ -111,30 +120,41 @@ def remap(contents: Contents, mapping: object) -> Contents:
     labels = new_labels[table.labels]
     rows = np.flatnonzero(labels >= 0)
     kept = table.take(rows, np.searchsorted(rows, table.offsets))
+    heirs, carried = [heir_of[name] for name in classes], contents.carried
+    absent, not_exhaustive = relabelled_checks(contents, new_labels, len(classes))
     return replace(
         contents,
         classes=tuple(classes),
-        class_ids=contents.class_ids[[heir_of[name] for name in classes]],
+        class_ids=contents.class_ids[heirs],
+        training_ids=_some(contents.training_ids, heirs),
         objects=replace(kept, labels=labels[rows]),
-        supercategories={
-            name: parent
-            for name in classes
-            if (parent := contents.supercategories.get(contents.classes[heir_of[name]]))
-        },
-        checked_absent=relabelled_absences(contents, new_labels, len(classes)),
+        carried=carried and carried.remapped(changes, rows),
+        checked_absent=absent,
+        not_exhaustive=not_exhaustive,
         label_maps=contents.label_maps and contents.label_maps.relabelled(new_labels),
     )
 
 
-def relabelled_absences(contents: Contents, new_labels: NDArray[np.int64], count: int) -> Any:
-    """A merged class is known to be absent only where all of its members are."""
+def relabelled_checks(contents: Contents, new_labels: NDArray[np.int64], count: int) -> Any:
+    """`checked_absent` and `not_exhaustive` for the new classes.
+
+    A merged class is known to be absent only where all of its members are. Where it is present, it
+    is annotated in full only if each member is, or is known to be absent.
+    """
     if contents.checked_absent is None:
-        return None
+        return None, None
     from scipy.sparse import csr_array
 
-    old = np.flatnonzero(new_labels >= 0)
+    old, objects = np.flatnonzero(new_labels >= 0), contents.objects
     members = csr_array((np.ones(len(old)), (old, new_labels[old])), (len(new_labels), count))
-    absent = contents.checked_absent.astype(float) @ members
-    absent.data = absent.data == members.sum(axis=0)[absent.indices]
-    absent.eliminate_zeros()
-    return absent
+
+    def of_all_members(flags: Any) -> Any:
+        counts = flags.astype(float) @ members
+        counts.data = counts.data == members.sum(axis=0)[counts.indices]
+        counts.eliminate_zeros()
+        return counts
+
+    absent, cells = contents.checked_absent, (objects.groups(), objects.labels)
+    present = csr_array((np.ones(len(objects.labels), bool), cells), absent.shape)
+    has_unchecked = (present @ members).astype(bool) > of_all_members(absent + present)
+    return of_all_members(absent), (contents.not_exhaustive @ members).astype(bool) + has_unchecked

@@ -36,7 +36,7 @@ def _truth_of(sample: Sample, masks: bool) -> dict[str, Any]:
         "width": np.int64(size[1]),
         "num_detections": np.int32(len(sample.labels)),
         "boxes": original_boxes(sample.boxes, size),
-        "classes": source.contents.class_ids[sample.labels],
+        "classes": source.contents.source_class_ids[sample.labels],
         "is_crowds": sample.is_crowd.copy(),
         "areas": float32_areas(sample.area),
     }

@@ -131,6 +131,9 @@ class Masks:
         """Whether any object has a mask. It is quick, and only for a compacted column."""
         return bool(self._store.payloads.buffer)
 
+    def is_turned(self, row: int) -> bool:
+        return bool(self._store.kinds[self._entries[row]] == MaskKind.TURNED)
+
     def unturned(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The rows that are turned boxes, and those boxes before the turn, [rows, 4]."""
         rows = np.flatnonzero(self._store.kinds[self._entries] == MaskKind.TURNED)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.formats.coco.extras import Extras
+from evenfeed.formats.coco.parsing import Piece
 from evenfeed.formats.coco.schema import AnnotationRecord, Id
 
 _NO_BOX = (np.nan,) * 4
@@ -20,22 +22,33 @@ class Annotations:
 
     Attributes:
         boxes: [n, 4] as written, with NaN for a bbox that is not four numbers.
+        five_numbers: By record, each bbox that has five.
         area: NaN where there is none.
         segmentations: Each record's JSON, unparsed; empty for null, [], [[]] and the like.
+        others: Each record's other fields, as `FileFields` has them.
     """
 
-    def __init__(self, count: int, pieces: Iterable[Sequence[AnnotationRecord]]) -> None:
+    def __init__(self, count: int, pieces: Iterable[Piece]) -> None:
         self.ids: MutableSequence[Any] = array("q")
         self.image_ids: MutableSequence[Any] = array("q")
         self.category_ids: MutableSequence[Any] = array("q")
         self.boxes, self.area = np.empty((count, 4)), np.empty(count)
-        self.is_crowd, self.difficult = np.empty(count, bool), np.empty(count, bool)
-        self.lacks_iscrowd = np.zeros(count, bool)
+        self.five_numbers: dict[int, NDArray[np.float64]] = {}
+        self.is_crowd, self.lacks_iscrowd = np.empty(count, bool), np.zeros(count, bool)
         self.segmentations: list[bytes] = []
         self.has_boxes = False
-        self.extras = Extras()
-        for records in pieces:
-            self._add(records, is_whole=len(records) == count)
+        self.extras = Extras(count)
+        text, lengths = bytearray(), array("i")
+        for piece in pieces:
+            if piece.others:
+                self.extras.add(piece, len(self))
+                lengths.extend(itertools.repeat(0, len(self) - len(lengths)))
+                lengths.extend(map(len, piece.others))
+                text += Packed.of(piece.others).buffer
+                piece.others.clear()
+            self._add(piece.records, is_whole=len(piece.records) == count)
+            piece.records.clear()
+        self.others = Packed(text, offsets_from(lengths))
 
     def __len__(self) -> int:
         return len(self.segmentations)
@@ -51,16 +64,17 @@ class Annotations:
         self.category_ids = _extended(self.category_ids, [record.category_id for record in records])
         self.has_boxes = self.has_boxes or any(record.bbox for record in records)
         self.boxes[rows] = _boxes(records)
+        for row in np.flatnonzero(np.isnan(self.boxes[rows, 0])).tolist():
+            if len(box := records[row].bbox or ()) == 5:
+                self.five_numbers[rows.start + row] = np.array(box, np.float64)
         self.area[rows] = np.array([record.area for record in records], np.float64)
         flags = [record.iscrowd for record in records]
         self.is_crowd[rows] = np.array(flags, bool)
         if None in flags:
             self.lacks_iscrowd[rows] = [flag is None for flag in flags]
-        self.difficult[rows] = [record.difficult == 1 for record in records]
         texts = _segmentations(records)
         # Each is a view, which would keep the whole of a piece's text alive.
         self.segmentations += texts if is_whole else map(bytes, texts)
-        self.extras.add(records)
 
 
 def _extended(ids: MutableSequence[Any], more: list[Id]) -> MutableSequence[Any]:

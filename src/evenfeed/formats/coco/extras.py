@@ -1,8 +1,9 @@
-"""The fields of COCO annotations that plain files lack: each is used, or reported once."""
+"""Those of the other fields of COCO annotations that change what an object means."""
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,19 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.keypoints import MAX_KEYPOINTS, Skeleton, clear_hidden, no_keypoints
-from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.coco.schema import AnnotationRecord, CategoryRecord, FullRecord
+from evenfeed.formats.coco.parsing import Piece
+from evenfeed.formats.coco.schema import CategoryRecord
 
-_TURNED = "may turn the box; left that out. Write the four corners as its segmentation."
-_UNREAD: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "ignore": (bool, "is set; kept the object. ignore_as_crowd=True makes it a crowd."),
-    "isgroup": (bool, "is set; kept the object as a single one. Write it as iscrowd."),
-    "bbox_mode": (lambda mode: mode != 1, "is not 1; still read (x, y, width, height)."),
-    "score": (lambda score: score != 1, "is a model's confidence; kept the object as a label."),
-    "angle": (bool, _TURNED),
-    "rotation": (bool, _TURNED),
-    "rbox": (bool, _TURNED),
-}
+_FLAGS = ("ignore", "isgroup", "difficult")
+_TURNS = ("angle", "rotation", "rbox")
+_KINDS = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"), Any)
+_KINDS |= dict.fromkeys(("keypoints", "attributes", "caption"), msgspec.Raw)
+_UNSET = ("0", "false", "False")
 _POINTS = msgspec.json.Decoder(list[float | None], strict=False)
 
 
@@ -36,45 +32,38 @@ _ATTRIBUTES = msgspec.json.Decoder(_Attributes, strict=False)
 class Extras:
     """All by the number of the record. It keeps only what the records set."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        self.flags = {key: np.zeros(count, bool) for key in _FLAGS}
         self.has_captions = False
+        self.scored = array("q")
+        self.modes: dict[str, array[int]] = {}
+        """The records with each `bbox_mode` but COCO's own."""
         self.turns: dict[int, float] = {}
-        """The degrees by which CVAT turns a box clockwise, where they are not 0."""
-        self._count = 0
-        self._rows = {field: array("q") for field in _UNREAD}
+        """The degrees by which a box is turned clockwise, where they are not 0."""
+        self.unclear_turns: dict[int, str] = {}
+        """A field that may turn the box in some other way."""
         self._keypoints: dict[int, bytes] = {}
 
-    def add(self, records: Sequence[AnnotationRecord]) -> None:
-        """Takes the file's next records."""
-        start, self._count = self._count, self._count + len(records)
-        full: Any = records if records and isinstance(records[0], FullRecord) else ()
-        for field, (matters, _) in _UNREAD.items():
-            values = enumerate((getattr(record, field) for record in full), start)
-            self._rows[field].extend(
-                row for row, v in values if v is not None and matters(0 if v == "0" else v)
-            )
-        for row, record in enumerate(full, start):
-            self.has_captions = self.has_captions or len(record.caption) > 0
-            if len(record.keypoints):
-                self._keypoints[row] = bytes(record.keypoints)
-            if b'"rotation"' in (text := bytes(record.attributes)):
-                try:
-                    degrees = _ATTRIBUTES.decode(text).rotation
-                except msgspec.ValidationError:  # It is an attribute of the user's own.
-                    continue
-                if degrees % 180 > 0:
-                    self.turns[row] = degrees
-
-    def ignored(self) -> NDArray[np.bool_]:
-        flags = np.zeros(self._count, bool)
-        flags[self._rows["ignore"]] = True
-        return flags
-
-    def report(self, keep: NDArray[np.bool_], log: ProblemLog, *, but_ignore: bool) -> None:
-        for field, (_, message) in _UNREAD.items():
-            if not (but_ignore and field == "ignore"):
-                rows = [row for row in self._rows[field] if keep[row]]
-                log.add_many("unread_field", "annotations", rows, f"{field!r} {message}")
+    def add(self, piece: Piece, start: int) -> None:
+        """Takes the records from number `start` on."""
+        for key, values in piece.columns(**_KINDS).items():
+            given = ((row, value) for row, value in enumerate(values, start) if value is not None)
+            if key in _FLAGS:
+                self.flags[key][[row for row, v in given if v and v not in _UNSET]] = True
+            elif key in _TURNS:
+                self.unclear_turns |= {row: key for row, v in given if v and v not in _UNSET}
+            elif key == "bbox_mode":
+                for row, mode in given:
+                    if mode not in (1, "1", "XYWH_ABS", "BoxMode.XYWH_ABS"):
+                        self.modes.setdefault(str(mode), array("q")).append(row)
+            elif key == "score":
+                self.scored.extend(row for row, score in given if score != 1)
+            elif key == "keypoints":
+                self._keypoints |= {row: bytes(text) for row, text in given}
+            elif key == "caption":
+                self.has_captions = self.has_captions or any(given)
+            else:
+                self.turns |= {row: turn for row, text in given if (turn := _rotation(text))}
 
     @property
     def has_keypoints(self) -> bool:
@@ -111,6 +100,15 @@ class Extras:
         if any(each.keypoints != names for each in named if len(each.keypoints) == count):
             names, order = (), None  # Point k is another thing in each class.
         return clear_hidden(points), Skeleton.of(count, names, order, fault)
+
+
+def _rotation(attributes: msgspec.Raw) -> float:
+    """CVAT's. Anything but a number is an attribute of the user's own."""
+    if b'"rotation"' in bytes(attributes):
+        with suppress(msgspec.ValidationError):
+            degrees = _ATTRIBUTES.decode(attributes).rotation
+            return degrees if degrees % 180 > 0 else 0
+    return 0
 
 
 def _numbers(text: bytes) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import DataError
 from evenfeed.data.ids import as_int64, plain_id, positions_of
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.coco.schema import Id
@@ -17,10 +18,13 @@ class IdTable:
     Attributes:
         records: The rows of the list that are kept: the first with each id.
         ids: Their ids, with 7.0 and "7" read as 7.
+        names: Their names. Two records may share an id only if they share the name too.
         quoted: Whether the file writes all of them as numbers in quotes.
     """
 
-    def __init__(self, table: str, written: Sequence[Id], log: ProblemLog) -> None:
+    def __init__(
+        self, table: str, written: Sequence[Id], names: Sequence[object], log: ProblemLog
+    ) -> None:
         self._log = log
         self.records: list[int] = []
         self._position: dict[Id, int] = {}
@@ -29,17 +33,21 @@ class IdTable:
             value = spelling if type(spelling) is int else plain_id(spelling)
             if value in self._position:
                 first = self.records[self._position[value]]
-                message = (
-                    f"repeats the id {value!r} of {table}[{first}]; dropped it, and gave "
-                    f"{table}[{first}] every annotation with that id."
-                )
+                if names[row] != names[first]:
+                    raise DataError(
+                        f"{log.file}: {table}[{first}] ({names[first]!r}) and {table}[{row}] "
+                        f"({names[row]!r}) both have the id {value!r}, so an annotation may mean "
+                        "either. Give each its own id. If the file was joined from several, load "
+                        "those and join them with ef.concat."
+                    )
+                message = f"repeats {table}[{first}], with the id {value!r}; kept it once."
                 log.add("duplicate_id", f"{table}[{row}]", message)
                 continue
             if type(value) is not type(spelling):
                 respelled.append(row)
             self._position[value] = len(self.records)
             self.records.append(row)
-        self.ids = list(self._position)
+        self.ids, self.names = list(self._position), [names[row] for row in self.records]
         self.quoted = bool(self.ids) and all(
             isinstance(written[row], str) and isinstance(value, int)
             for row, value in zip(self.records, self.ids, strict=True)

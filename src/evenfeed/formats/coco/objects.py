@@ -8,16 +8,19 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
+from evenfeed.data.ids import plain_id
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import bounding_box
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
+from evenfeed.formats.coco.box_forms import corner_boxes
 from evenfeed.formats.coco.schema import CategoryRecord, Id
 from evenfeed.formats.gathering import WHOLE_IMAGE
+from evenfeed.formats.request import Request
 
-_SAMPLED_BOXES = 10_000
+_LARGEST_KEPT_ID = 2**53
 
 
 def read_objects(
@@ -27,11 +30,11 @@ def read_objects(
     sizes: NDArray[np.int64],
     log: ProblemLog,
     categories: Sequence[CategoryRecord],
-    *,
-    ignore_as_crowd: bool,
-) -> tuple[ObjectTable, Skeleton | None]:
+    request: Request,
+) -> tuple[ObjectTable, Skeleton | None, NDArray[np.int32], NDArray[np.int64]]:
     """Group the records by item, in file order. Those with an item or label of -1 are left out.
 
+    It also gives each object's record, and the id that each record can keep when it is saved.
     It uses up the columns of `records`.
     """
 
@@ -47,11 +50,9 @@ def read_objects(
         log.add("image_labels", "annotations", message)
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
-        boxes, own_sizes = (
-            _boxes(records, keep, log, suspect),
-            np.vstack([sizes, [[-1, -1]]])[items],
-        )
-        _note_corners(boxes, own_sizes, keep, log)
+        own_sizes = np.vstack([sizes, [[-1, -1]]])[items]
+        boxes = corner_boxes(records, own_sizes, keep, request.box_format, log.file)
+        _fill_boxes(records, keep, log, suspect)
         repair_boxes(boxes, own_sizes, keep, log, records.place, suspect=suspect)
         del own_sizes
 
@@ -69,9 +70,11 @@ def read_objects(
 
     if not any(record.frequency for record in categories):  # LVIS has no crowds.
         report(records.lacks_iscrowd, "missing_iscrowd", "no iscrowd; taken as 0.")
-    _check_own_ids(records.ids, log, suspect)
-    extras.report(keep, log, but_ignore=ignore_as_crowd)
-    is_crowd = records.is_crowd | (ignore_as_crowd and extras.ignored())
+    ids = _usable_ids(records.ids, log, suspect)
+    message = "'score' is a model's confidence; kept the object as a label."
+    log.add_many("unread_field", "annotations", [n for n in extras.scored if keep[n]], message)
+    is_ignored = extras.flags["ignore"] | extras.flags["isgroup"]
+    is_crowd = records.is_crowd | (is_ignored & request.ignore_as_crowd)
     kinds = np.full(len(records), MaskKind.COCO, np.uint8)
     for row, degrees in extras.turns.items():
         if keep[row] and not segmentations[row] and not are_labels:
@@ -89,34 +92,21 @@ def read_objects(
         boxes=boxes,
         area=area,
         is_crowd=is_crowd[rows],
-        difficult=records.difficult[rows],
+        difficult=extras.flags["difficult"][rows],
         fractional=np.full(len(rows), are_labels),
         masks=Masks.of([segmentations[row] for row in rows.data], kinds[rows]),
         keypoints=keypoints,
     )
-    return table, skeleton
+    return table, skeleton, rows.astype(np.int32), ids
 
 
-def _note_corners(
-    boxes: NDArray[np.float64], sizes: NDArray[np.int64], keep: NDArray[np.bool_], log: ProblemLog
-) -> None:
-    """Converters often write (x0, y0, x1, y1), which then reaches far out of the image."""
-    rows = np.flatnonzero(keep & (sizes[:, 0] > 0))[:_SAMPLED_BOXES]
-    with np.errstate(invalid="ignore"):
-        low, high, limits = boxes[rows, :2], boxes[rows, 2:], sizes[rows, ::-1] + 2
-        fit_as_corners = ((low < high - low) & (high - low <= limits)).all()
-    if len(rows) >= 10 and fit_as_corners and (high > limits).any(axis=1).mean() > 0.2:
-        message = "each fits as (x0, y0, x1, y1), but many do not as COCO's (x, y, width, height), "
-        log.add("corner_boxes", "the boxes", f"{message}as which they were read. Convert them.")
-
-
-def _boxes(
+def _fill_boxes(
     records: Annotations,
     keep: NDArray[np.bool_],
     log: ProblemLog,
     suspect: Callable[[int], Suspect],
-) -> NDArray[np.float64]:
-    """(x0, y0, x1, y1) per record. Clears `keep` where neither bbox nor mask gives one."""
+) -> None:
+    """Gives a record without a box that of its mask, or else clears its `keep`."""
     boxes, segmentations = records.boxes, records.segmentations
     derived = []
     for row in np.flatnonzero(np.isnan(boxes).any(axis=1) & keep).tolist():
@@ -131,22 +121,29 @@ def _boxes(
             log.add("missing_box", records.place(row), message, suspect(row))
             keep[row] = False
         else:
-            boxes[row] = box
+            x, y, width, height = box
+            boxes[row] = x, y, x + width, y + height
             derived.append(row)
     message = "no bbox; took the box around the mask."
     log.add_many("box_from_mask", "annotations", derived, message, suspect)
 
-    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
-        boxes[:, 2:] += boxes[:, :2]
-    return boxes
 
-
-def _check_own_ids(ids: Sequence[Id], log: ProblemLog, suspect: Callable[[int], Suspect]) -> None:
-    """Nothing here uses annotation ids, but pycocotools silently misreads a file with bad ones."""
+def _usable_ids(
+    ids: Sequence[Id], log: ProblemLog, suspect: Callable[[int], Suspect]
+) -> NDArray[np.int64]:
+    """With 0 for each that pycocotools would misread: it needs distinct numbers from 1 to 2^53."""
+    # The usual ids are distinct integers, which is checked without building a large set.
     if isinstance(ids, array) and np.diff(np.sort(np.array(ids))).all():
-        return  # The ids are distinct integers, which is checked without building a large set.
-    rows = [row for row, value in enumerate(ids) if value is None]
-    log.add_many("missing_id", "annotations", rows, "no id; kept the object.", suspect)
-    first = {value: row for row, value in reversed(list(enumerate(ids)))}
-    rows = [row for row, value in enumerate(ids) if value is not None and first[value] != row]
-    log.add_many("duplicate_id", "annotations", rows, "repeats an id; kept the object.", suspect)
+        numbers = np.frombuffer(ids, np.int64)
+    else:
+        rows = [row for row, value in enumerate(ids) if value is None]
+        log.add_many("missing_id", "annotations", rows, "no id; kept the object.", suspect)
+        keys = [plain_id(value) for value in ids]
+        first = {key: row for row, key in reversed(list(enumerate(keys)))}
+        rows = [row for row, key in enumerate(keys) if key is not None and first[key] != row]
+        message = "repeats an id; kept the object."
+        log.add_many("duplicate_id", "annotations", rows, message, suspect)
+        numbers = np.array([key if type(key) is int and 0 < key < 2**63 else 0 for key in keys])
+        numbers[rows] = 0
+    numbers[(numbers < 0) | (numbers > _LARGEST_KEPT_ID)] = 0
+    return numbers

@@ -1,7 +1,7 @@
 """The reader of COCO and LVIS instance files."""
 
-import re
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,31 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.packed import Packed
+from evenfeed.data.carried import CarriedFields, FileFields
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import as_int64, id_array
+from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.ids import IdTable
+from evenfeed.formats.coco.numbering import class_table, numbering
 from evenfeed.formats.coco.objects import read_objects
-from evenfeed.formats.coco.schema import CategoryRecord, CocoFile, Id, ImageRecord, parse, pieces
-from evenfeed.formats.gathering import DeclaredClass, assign_labels
+from evenfeed.formats.coco.parsing import Document, Piece, parse
+from evenfeed.formats.coco.schema import CategoryRecord, Id, ImageRecord
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
 
 
 def read(request: Request) -> Contents:
-    file = parse(request.source.path)
-    log = ProblemLog(request.source.path)
-    if file.annotations is None:
-        log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
-    annotations = _annotations(file.annotations or [], log.file)
+    file, log = parse(request.source.path), ProblemLog(request.source.path)
+    annotations, records = _annotations(file, log), file.images.records
 
-    image_table = IdTable("images", _image_ids(file.images, log), log)
-    sizes = _sizes(file.images, image_table.records, log)
+    image_ids = _image_ids(records, log)
+    # LVIS names its images only by their URLs.
+    urls = functools.cache(lambda: file.images.columns(coco_url=Any).get("coco_url"))
+    names = [record.file_name or _name_in_url(urls(), row) for row, record in enumerate(records)]
+    image_table = IdTable("images", image_ids, names, log)
+    sizes = _sizes(records, image_table.records, log)
     items = image_table.look_up("image_id", annotations.image_ids)
     for row in np.flatnonzero(items < 0).tolist():
         message = f"no image has the id {annotations.image_ids[row]!r}; dropped the object."
@@ -37,26 +41,34 @@ def read(request: Request) -> Contents:
         log.add("unknown_image", annotations.place(row), message, suspect)
 
     categories = _categories(file, annotations, log)
-    class_table = IdTable("categories", [record.id for record in categories], log)
-    classes, class_ids, label_of = _classes(categories, class_table, request.classes, log)
-    declared = class_table.look_up("category_id", annotations.category_ids)
-    labels = np.append(label_of, -1)[declared]
-    for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
-        fault = f"no category has the id {annotations.category_ids[row]!r}"
-        if declared[row] >= 0:
-            fault = f"{categories[class_table.records[declared[row]]].name!r} is not in classes="
-        suspect = Suspect(items[row], annotations.category_ids[row])
-        log.add("unknown_class", annotations.place(row), f"{fault}; dropped the object.", suspect)
-    del declared, annotations.image_ids, annotations.category_ids
-
-    objects, skeleton = read_objects(
-        annotations, items, labels, sizes, log, categories, ignore_as_crowd=request.ignore_as_crowd
+    table = class_table(categories, log)
+    classes, class_ids, label_of, training_ids = numbering(table, request, log)
+    labels = _labels(annotations, items, table, label_of, log)
+    del annotations.image_ids, annotations.category_ids
+    objects, skeleton, rows, annotation_ids = read_objects(
+        annotations, items, labels, sizes, log, categories, request
     )
-    records, ids = [file.images[row] for row in image_table.records], id_array(image_table.ids)
-    texts = [record.text_id if isinstance(record.text_id, str) else None for record in records]
+
+    ids, kept = id_array(image_table.ids), image_table.records
+    texts = [text if isinstance(text := records[row].text_id, str) else None for row in kept]
     has_texts = any(texts) and ids.dtype == np.int64
-    parents = (categories[row].supercategory for row in class_table.records)
-    images = _image_files(file.images, image_table.records, request, log)
+    images = _image_files(image_table, lambda row: _name_in_url(urls(), row), request, log)
+    label_by_id = dict(zip(table.ids, label_of.tolist(), strict=True))
+    fields = FileFields(
+        top_level=file.top_level,
+        images=Packed.of([file.images.others[row] for row in kept] if file.images.others else []),
+        annotations=annotations.others,
+        image_ids=ids,
+        annotation_ids=annotation_ids,
+        is_crowd=annotations.is_crowd,
+        class_names={
+            id: classes[label]
+            for id, label in sorted(label_by_id.items(), key=lambda pair: pair[1])
+            if label >= 0
+        },
+    )
+    places = np.stack([np.zeros(len(ids), np.int32), np.arange(len(ids), dtype=np.int32)], axis=1)
+    absent, not_exhaustive = _checked_classes(file.images, kept, label_by_id, len(classes))
     # Above, a suspect's class is known by its id. `read_objects` knows it by ("label", label).
     class_names: dict[object, str] = {each.id: str(each.name) for each in categories}
     class_names |= {("label", label): name for label, name in enumerate(classes)}
@@ -72,46 +84,79 @@ def read(request: Request) -> Contents:
         objects=objects,
         problems=log.with_culprits(images.name, class_names),
         quoted_ids=image_table.quoted,
-        quoted_class_ids=class_table.quoted,
+        quoted_class_ids=table.quoted,
         file_ids=ids if has_texts else None,
-        supercategories={
-            classes[label]: parent
-            for label, parent in zip(label_of.tolist(), parents, strict=True)
-            if label >= 0 and parent and isinstance(parent, str)
-        },
-        checked_absent=_absences(records, class_table, label_of, len(classes)),
+        training_ids=training_ids,
+        carried=CarriedFields((fields,), places, rows),
+        checked_absent=absent,
+        not_exhaustive=not_exhaustive,
         skeleton=skeleton,
         masks_are_label_maps=file.masks_are_label_maps,
     )
 
 
-def _annotations(records: list[Any], file: str) -> Annotations:
-    annotations = Annotations(len(records), pieces(records, file))
+def _annotations(file: Document, log: ProblemLog) -> Annotations:
+    if file.count is None:
+        log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
+    annotations = Annotations(file.count or 0, file.annotations)
     if annotations and all(each is None for each in annotations.category_ids):
         raise DataError(
-            f"No annotation in {file} has a category_id. COCO captions and panoptic segments are "
-            "not supported: use the instances file."
+            f"No annotation in {log.file} has a category_id. COCO captions and panoptic segments "
+            "are not supported: use the instances file."
         )
     return annotations
 
 
-def _absences(
-    images: Sequence[ImageRecord], table: IdTable, label_of: NDArray[np.int64], classes: int
-) -> Any:
-    """LVIS lists for each image the classes that were looked for in vain. Other files give None."""
-    if not any(len(record.neg_category_ids) for record in images):
-        return None
+def _labels(
+    annotations: Annotations,
+    items: NDArray[np.int64],
+    table: IdTable,
+    label_of: NDArray[np.int64],
+    log: ProblemLog,
+) -> NDArray[np.int64]:
+    """Each record's label, or -1."""
+    declared = table.look_up("category_id", annotations.category_ids)
+    if len(table.ids) > 1 and (declared < 0).any():
+        used = set(map(as_int64, set(annotations.category_ids)))
+        for step in -1, 1:
+            if {id if id is None else id + step for id in used} == set(table.ids):
+                raise DataError(
+                    f"Each category_id in {log.file} looks too {'high' if step < 0 else 'low'} by "
+                    f"1: the annotations use {min(table.ids) - step} to {max(table.ids) - step}, "
+                    f"and the categories have {min(table.ids)} to {max(table.ids)}. "
+                    f"{'Add 1 to' if step < 0 else 'Subtract 1 from'} the id of each category."
+                )
+    labels = np.append(label_of, -1)[declared]
+    for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
+        fault = f"no category has the id {annotations.category_ids[row]!r}"
+        if declared[row] >= 0:
+            fault = f"{table.names[declared[row]]!r} is not in classes="
+        suspect = Suspect(items[row], annotations.category_ids[row])
+        log.add("unknown_class", annotations.place(row), f"{fault}; dropped the object.", suspect)
+    return labels
+
+
+def _checked_classes(
+    images: Piece, rows: list[int], label_of: Mapping[Any, int], classes: int
+) -> tuple[Any, Any]:
+    """`checked_absent` and `not_exhaustive`, which only LVIS lists."""
+    lists = images.columns(neg_category_ids=Any, not_exhaustive_category_ids=Any)
+    if all(ids is None for ids in lists.get("neg_category_ids", ())):
+        return None, None
     from scipy.sparse import csr_array
 
-    label_by_id = dict(zip(table.ids, label_of.tolist(), strict=True))
-    cells = {
-        (item, label)
-        for item, record in enumerate(images)
-        for number in re.findall(rb"-?\d{1,18}", record.neg_category_ids)
-        if (label := label_by_id.get(int(number), -1)) >= 0
-    }
-    places = tuple(np.array(sorted(cells), np.int64).reshape(-1, 2).T)
-    return csr_array((np.ones(len(cells), bool), places), (len(images), classes))
+    def table(column: Sequence[Any]) -> Any:
+        cells = [
+            item * classes + label
+            for item, row in enumerate(rows)
+            if column and type(column[row]) is list
+            for id in column[row]
+            if (label := label_of.get(id if type(id) is int else plain_id(str(id)), -1)) >= 0
+        ]
+        places = np.divmod(np.unique(np.array(cells, np.int64)), max(classes, 1))
+        return csr_array((np.ones(len(places[0]), bool), places), (len(rows), classes))
+
+    return table(lists["neg_category_ids"]), table(lists.get("not_exhaustive_category_ids", ()))
 
 
 def _image_ids(images: Sequence[ImageRecord], log: ProblemLog) -> list[Id]:
@@ -138,59 +183,29 @@ def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> N
     return sizes.astype(np.int64, order="C")
 
 
+def _name_in_url(urls: Sequence[Any] | None, row: int) -> str:
+    """As in val2017/000000000139.jpg."""
+    return "/".join(urls[row].split("/")[-2:]) if urls and isinstance(urls[row], str) else ""
+
+
 def _image_files(
-    images: Sequence[ImageRecord], rows: list[int], request: Request, log: ProblemLog
+    table: IdTable, in_url: Callable[[int], str], request: Request, log: ProblemLog
 ) -> ImageFiles:
-    def from_url(item: int) -> str:
-        """LVIS names its images only by a URL that ends in val2017/000000000139.jpg."""
-        return "/".join((images[rows[item]].coco_url or "").split("/")[-2:])
-
     def as_written(item: int) -> str:
-        name = (images[rows[item]].file_name or "").replace("\\", "/")
-        return name or from_url(item) or f"<images[{rows[item]}] has no file_name>"
+        name = str(table.names[item]).replace("\\", "/")
+        return name or f"<images[{table.records[item]}] has no file_name>"
 
-    nameless = [row for row in rows if not (images[row].file_name or images[row].coco_url)]
+    nameless = [row for row, name in zip(table.records, table.names, strict=True) if not name]
     log.add_many("missing_file_name", "images", nameless, "no file_name; it cannot be read.")
+    spellings = [as_written, lambda item: in_url(table.records[item])]
     here = storage.parent(request.source.path)
-    folder, names = request.locate_images(here, [as_written, from_url], len(rows))
+    folder, names = request.locate_images(here, spellings, len(table.records))
     return ImageFiles.of(folder, names, request.decode_rule("ignore"))
 
 
-def _categories(
-    file: CocoFile[Any], annotations: Annotations, log: ProblemLog
-) -> list[CategoryRecord]:
-    if not file.categories and annotations:
-        log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
-        used = dict.fromkeys(annotations.category_ids)
-        return [CategoryRecord(value, str(value)) for value in used if value is not None]
-    categories = file.categories or []
-    for row, record in enumerate(categories):
-        if record.name is None:
-            record.name = f"categories[{row}]" if record.id is None else str(record.id)
-            log.add("missing_name", f"categories[{row}]", f"no name; called it {record.name!r}.")
-        if record.id is None:
-            record.id = record.name
-    return categories
-
-
-def _classes(
-    categories: Sequence[CategoryRecord],
-    table: IdTable,
-    forced: tuple[str, ...] | None,
-    log: ProblemLog,
-) -> tuple[tuple[str, ...], NDArray[np.int64], NDArray[np.int64]]:
-    """Names and ids by dense label, and the label of each entry of `table` (-1 if left out)."""
-    names = [str(categories[row].name) for row in table.records]
-    numbers = [as_int64(value) for value in table.ids]
-    log.add_many(
-        "id_spelling",
-        "categories",
-        [row for row, number in zip(table.records, numbers, strict=True) if number is None],
-        "the id is absent or not a whole number; gave the class a new one.",
-    )
-    order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
-    declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
-    classes, class_ids, labels = assign_labels(
-        declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
-    )
-    return classes, class_ids, labels[np.argsort(np.array(order, np.int64))]
+def _categories(file: Document, annotations: Annotations, log: ProblemLog) -> list[CategoryRecord]:
+    if file.categories or not annotations:
+        return file.categories
+    log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
+    used = dict.fromkeys(annotations.category_ids)
+    return [CategoryRecord(value, str(value)) for value in used if value is not None]

@@ -1,8 +1,10 @@
 """Writing a dataset as COCO JSON, record by record, so that its size does not matter."""
 
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sized
 from typing import Any, BinaryIO
 
 import msgspec
@@ -12,13 +14,20 @@ from numpy.typing import NDArray
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.staging import Staging
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import plain_id
+from evenfeed.data.ids import as_int64, plain_id
+from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.source import Source
 from evenfeed.display import progress
 from evenfeed.formats.coco.image_files import ImageFiles
+from evenfeed.formats.coco.other_fields import Fields, OtherFields
 
 _OBJECTS_AT_ONCE = 1024
+_URL = re.compile(
+    rb'(?P<scheme>https?://)(?:[^"\\/?@ ]*:[^"\\/?@ ]*@)?(?P<place>[^"\\?]*)(?P<query>\?[^"\\ ]*)?'
+)
+# It has a name that stores use for a secret, or a value that is long enough to be one.
+_SIGNED = re.compile(rb"(?i)(sig|token|key|auth|cred|secret|pass|expire|policy)[\w-]*=|[^?&=]{16}")
 
 
 def write_coco(
@@ -32,66 +41,79 @@ def write_coco(
     """Draft the file `name`. Gives the number of images that are written beside it."""
     class_ids = [str(n) if contents.quoted_class_ids else n for n in contents.class_ids.tolist()]
     files, count = ImageFiles(contents, drafts, name, copy_images), 0
-    items = enumerate(_image_ids(contents, warns_of_ids))
-    draft, absent = drafts.replace(name), contents.checked_absent
+    items, others = enumerate(_image_ids(contents, warns_of_ids)), OtherFields(contents, class_ids)
+    draft = drafts.replace(name)
     # The annotations wait in a file of their own, so that no image is read twice.
     with draft.open("wb") as file, tempfile.TemporaryFile(dir=draft.parent) as annotations:
-        file.write(b'{"info":{},"images":[')
+        file.write(b'{"images":[')
         for item, ids in progress.track(items, len(contents.ids), "Writing"):
             source = Source(contents, item)
             image = {**ids, "file_name": files.name_for(source), **_size(source)}
-            if absent is not None:
-                labels = absent.indices[absent.indptr[item] : absent.indptr[item + 1]].tolist()
-                image["neg_category_ids"] = [class_ids[label] for label in sorted(labels)]
-            _append(file, item, image)
-            for label, fields in _regions(source) if contents.label_maps else _objects(source):
-                owners = {"id": count + 1, "image_id": ids["id"], "category_id": class_ids[label]}
-                _append(annotations, count, owners | fields)
+            image |= _checked_classes(contents, item, class_ids)
+            _append(file, item, image | others.of_image(item, ids["id"]) | image)
+            for row, label, fields in _regions(source) if contents.label_maps else _objects(source):
+                owners = {"image_id": ids["id"], "category_id": class_ids[label]}
+                _append(annotations, count, others.of_annotation(item, row, owners | fields))
                 count += 1
         file.write(b'],"annotations":[')
         annotations.seek(0)
         shutil.copyfileobj(annotations, file)
         file.write(b'],"categories":[')
-        for label, (number, own) in enumerate(zip(class_ids, contents.classes, strict=True)):
-            _append(file, label, {"id": number, "name": own, **_class_fields(contents, own)})
-        are_maps = contents.label_maps or contents.masks_are_label_maps
-        file.write(b'],"masks_are_label_maps":true}' if are_maps else b"]}")
+        for label, fields in enumerate(others.of_categories()):
+            own = {"id": class_ids[label], "name": contents.classes[label]}
+            _append(file, label, own | _with_skeleton(fields, contents.skeleton) | own)
+        top_level = others.of_top_level()
+        if contents.label_maps or contents.masks_are_label_maps:
+            top_level["masks_are_label_maps"] = True
+        file.write(b"]," + _encode(top_level).removeprefix(b"{"))
     return files.written
 
 
-def _append(file: BinaryIO, position: int, record: dict[str, Any]) -> None:
+def _append(file: BinaryIO, position: int, record: Fields) -> None:
+    file.write(b"," * (position > 0) + _encode(record))
+
+
+def _encode(record: Fields) -> bytes:
     try:
-        file.write(b"," * (position > 0) + msgspec.json.encode(record))
+        text = msgspec.json.encode(record)
     except UnicodeError as error:
         message = f"JSON cannot hold the name {error.args[1]!r}, which is not Unicode. Rename it."
         raise DataError(message) from error
+    return _URL.sub(_without_secrets, text) if b"://" in text else text
 
 
-def _image_ids(contents: Contents, warns: bool) -> Iterator[dict[str, Any]]:
-    """Distinct ids of one type, since COCO's tools sort them."""
+def _without_secrets(url: re.Match[bytes]) -> bytes:
+    """A query such as ?id=7 is part of the address, and stays."""
+    query = url["query"] or b""
+    return url["scheme"] + url["place"] + (b"" if _SIGNED.search(query) else query)
+
+
+def _image_ids(contents: Contents, warns: bool) -> Iterator[Fields]:
+    """Distinct ids of one type, since COCO's tools sort them.
+
+    A new number is none that an item had, so that a result with an old id never names another image.
+    """
     count, spell = len(contents.ids), str if contents.quoted_ids else plain_id
 
     def own() -> Iterator[Any]:
         return map(spell, map(contents.ids.item, range(count)))
 
-    numbers, texts, change = own(), own(), ""
-    if _has_repeats(contents.ids):
-        numbers, texts = iter(range(count)), iter(range(count))
-        change = "share an id. Saved them all as 0, 1, 2, ..."
-    elif contents.file_ids is not None:
-        numbers = map(contents.file_ids.item, range(count))
-    elif len(set(map(type, own()))) > 1:
-        taken = np.fromiter((each for each in own() if isinstance(each, int)), np.int64)
-        spares = iter(np.setdiff1d(np.arange(count), taken).data)
-        numbers = (each if isinstance(each, int) else next(spares) for each in own())
-        change = "have text as ids, and others numbers. Saved a number beside each text."
-    if change and warns:
-        warn(
-            f"Some items {change} The results of to_coco for this dataset will not match the "
-            "file: load the file, and give that to the Loader."
+    counts = Counter(own()) if _has_repeats(contents.ids) else Counter()
+    if not counts and (contents.file_ids is not None or len(set(map(type, own()))) < 2):
+        numbers = own() if contents.file_ids is None else map(contents.file_ids.item, range(count))
+    else:
+        taken = np.fromiter((n for n in map(as_int64, own()) if n is not None), np.int64)
+        spares = iter(np.setdiff1d(np.arange(2 * count), taken).data)
+        numbers = (
+            number if type(number := plain_id(id)) is int and counts[id] < 2 else next(spares)
+            for id in own()
         )
-    pairs = zip(numbers, texts, strict=True)
-    return ({"id": n} if n == text else {"id": n, "text_id": text} for n, text in pairs)
+        numbers = map(spell, numbers)
+        if warns:
+            cause = "share an id" if counts else "have text as ids, and others numbers"
+            warn(f"Some items {cause}, which COCO's tools do not allow. Gave those new numbers.")
+    for number, id in zip(numbers, own(), strict=True):
+        yield {"id": number} if number == id or counts[id] > 1 else {"id": number, "text_id": id}
 
 
 def _has_repeats(ids: NDArray[Any]) -> bool:
@@ -100,14 +122,27 @@ def _has_repeats(ids: NDArray[Any]) -> bool:
     return any((run[1:] == run[:-1]).any() for run in runs)
 
 
-def _class_fields(contents: Contents, name: str) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    if contents.supercategories:  # pycocotools needs it for every class, if it is asked for any.
-        fields["supercategory"] = contents.supercategories.get(name, name)
-    if (skeleton := contents.skeleton) and skeleton.names:
-        fields |= {"keypoints": skeleton.names, "skeleton": []}
-        fields |= {"flip_idx": skeleton.flip_order} if skeleton.flip_order else {}
-    return fields
+def _checked_classes(contents: Contents, item: int, class_ids: list[Any]) -> Fields:
+    """LVIS's two lists."""
+    tables = {
+        "neg_category_ids": contents.checked_absent,
+        "not_exhaustive_category_ids": contents.not_exhaustive,
+    }
+    return {
+        key: [class_ids[n] for n in sorted(each.indices[each.indptr[item] : each.indptr[item + 1]])]
+        for key, each in tables.items()
+        if each is not None
+    }
+
+
+def _with_skeleton(category: Fields, skeleton: Skeleton | None) -> Fields:
+    """A category keeps the names and links that it has, but the user may have set the mirror."""
+    if skeleton and skeleton.names:
+        category = {"skeleton": []} | category
+        names = category["keypoints"] = category.get("keypoints") or skeleton.names
+        if skeleton.flip_order and isinstance(names, Sized) and len(names) == len(skeleton.names):
+            category["flip_idx"] = skeleton.flip_order
+    return category
 
 
 def _size(source: Source) -> dict[str, int]:
@@ -120,13 +155,14 @@ def _size(source: Source) -> dict[str, int]:
     return {"height": height, "width": width}
 
 
-def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(source: Source) -> Iterator[tuple[int, int, Fields]]:
+    """The row, label and fields of each."""
     rows = source.rows
     for start in range(rows.start, rows.stop, _OBJECTS_AT_ONCE):
         yield from _objects_in(source, slice(start, min(start + _OBJECTS_AT_ONCE, rows.stop)))
 
 
-def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, int, Fields]]:
     table, own_name, first = source.table, source.name, source.rows.start
     columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
     objects = zip(*(column.tolist() for column in columns), strict=True)
@@ -142,13 +178,13 @@ def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, dict[str, An
             points = [[x, y, int(v) if v % 1 == 0 else v] for x, y, v in keypoints[n].tolist()]
             fields["keypoints"] = [value for point in points for value in point]
             fields["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
-        yield labels[n], fields | {"difficult": 1} if is_difficult else fields
+        yield rows.start + n, labels[n], fields | {"difficult": 1} if is_difficult else fields
 
 
-def _regions(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+def _regions(source: Source) -> Iterator[tuple[None, int, Fields]]:
     """Each class of a label map as one mask, as COCO-Stuff has them."""
     classes = source.label_map()
     for label in np.flatnonzero(np.bincount(classes.ravel() + 1)[1:]).tolist():
         mask = classes == label
         fields = {"bbox": box_around(mask), "area": int(mask.sum()), "iscrowd": 0}
-        yield label, fields | {"segmentation": msgspec.Raw(encode_mask(mask))}
+        yield None, label, fields | {"segmentation": msgspec.Raw(encode_mask(mask))}

@@ -34,12 +34,36 @@ def test_dev_is_a_split_with_the_others_classes_and_is_not_all(tmp_path, form):
     assert [path.split("/")[-2] for path in whole.paths] == ["train", "dev"]
 
 
-def test_a_yolo_folder_that_passes_for_all_says_what_it_leaves_out(tmp_path):
-    for at in "train", "dev":
+@pytest.mark.parametrize("odd", [["dev"], ["night"], ["dev", "eval"]])
+@pytest.mark.parametrize("config", [{}, {"data.yaml": "train: images/train\nnames: [cat]"}])
+def test_all_joins_yolo_folders_of_any_name(tmp_path, odd, config):
+    for at in "train", *odd:
         write(tmp_path, {f"labels/{at}/a.txt": "0 0.5 0.5 0.2 0.2", f"images/{at}/a.jpg": None})
-    with pytest.warns(ef.EvenfeedWarning, match=r"only .*labels/dev, and not \['train'\]"):
-        data = ef.load_dataset(tmp_path, split="all", classes=["cat"])
-    assert [path.split("/")[-2] for path in data.paths] == ["dev"]
+    write(tmp_path, config)
+    data = ef.load_dataset(tmp_path, split="all", classes=["cat"])
+    # A YAML says which folders belong to the dataset.
+    assert [path.split("/")[-2] for path in data.paths] == ["train", *odd * (not config)]
+    assert len(ef.load_dataset(tmp_path, split=odd[0], classes=["cat"])) == 1
+
+
+@pytest.mark.parametrize("form", ANNOTATIONS)
+@pytest.mark.parametrize("odd", ["dev", "night"])
+def test_train_numbers_its_classes_as_a_split_of_any_name_does(tmp_path, form, odd):
+    annotate(tmp_path / "pets", form, {"train": "cat", odd: "ant"})
+    train, other = (ef.load_dataset(tmp_path / "pets", split=name) for name in ("train", odd))
+    assert train.classes == other.classes == ("ant", "cat")
+
+
+@pytest.mark.parametrize(
+    "names", [("train", "dev"), ("Train_data", "Validation"), ("train_images", "val/val")]
+)
+def test_class_folders_have_one_numbering_by_any_path(tmp_path, names):
+    train, other = names
+    write(tmp_path, dict.fromkeys([f"{train}/bee/a.jpg", f"{train}/cat/a.jpg"]))
+    write(tmp_path, dict.fromkeys([f"{other}/ant/a.jpg", f"{other}/cat/b.jpg"]))
+    for name in names:
+        assert ef.load_dataset(tmp_path / name).classes == ("ant", "bee", "cat")
+    assert len(ef.load_dataset(tmp_path, split="all")) == 4
 
 
 @pytest.mark.parametrize("form", ["labelme", "kitti", "dota"])

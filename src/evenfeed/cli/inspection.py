@@ -1,17 +1,27 @@
 """`evenfeed inspect`: the classes, the problems, each strategy's forecast, and what to do."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PAGES, checked_file, save_text
+from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.problems import Problem
 from evenfeed.display import progress, wording
-from evenfeed.formats.splits import roles_of
+from evenfeed.formats.discovery.answers import Found
+from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.discovery.siblings import is_one_split
+from evenfeed.formats.splits import roles_of, without_aliases
+from evenfeed.formats.yolo.config import read_config
 from evenfeed.report.duplicates import MEANINGS, Split, duplicates_in, short_names
 from evenfeed.report.label_maps import stray_classes
+from evenfeed.report.mismatches import class_problems, classes_in_use, path_problems
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import by_kind, check_images, survey
 from evenfeed.report.tidying import tidying
@@ -35,6 +45,8 @@ def run(
         sources.refuse_problems(source, problems)
         splits = _every_split(source)
         duplicates = _duplicates(subject.dataset, splits)
+    subject, mismatches = _with_mismatches(source, subject)
+    problems += mismatches
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
@@ -68,6 +80,44 @@ def run(
     terminal.say(f"Recommended: {advice['strategy']}", style="bold green")
     terminal.say(f"{advice['reason']} {advice['cost']}")
     terminal.print_code(advice["code"])
+
+
+def _with_mismatches(source: Source, subject: Subject) -> tuple[Subject, list[Problem]]:
+    """The subject with what the advice must allow for, and the problems that were found so."""
+    if subject.dataset is None:
+        return subject, []
+    own, elsewhere, problems = classes_in_use(contents_of(subject.dataset)), set(), list[Problem]()
+    with progress.status("Reading the other splits"):
+        for found, contents in _other_splits(source, looks_above=bool(subject.unused)):
+            elsewhere.update(other := classes_in_use(contents))
+            problems += class_problems(own, other, contents.origin, found.source.split)
+    subject = dataclasses.replace(subject, used_elsewhere=frozenset(elsewhere))
+    if subject.yolo_config:
+        stale = list(path_problems(config := read_config(subject.yolo_config)))
+        problems += stale
+        if stale or not any(split_words(name) == {"val"} for name in config.splits):
+            subject = dataclasses.replace(subject, yolo_config=None)
+    return subject, problems
+
+
+def _other_splits(source: Source, *, looks_above: bool) -> Iterator[tuple[Found, Contents]]:
+    """PATH may be one split's own folder or file. A split that cannot be read is passed over."""
+    chosen, path = sources.find(source), checks.location("PATH", source.path)
+    places = [found.source.path for found in chosen]
+    levels = 3 if looks_above and is_one_split(chosen[0].source) else 1
+    for level in range(levels):
+        whole = dataclasses.replace(source, path=storage.join(path, "../" * level), split=None)
+        every = []
+        with suppress(ArgumentError, DataError):
+            every = without_aliases(sources.find(whole))
+        others = [
+            f for f in every if f not in chosen and (not level or f.source.path not in places)
+        ]
+        if others and (not level or len(others) < len(every)):
+            for found in others:
+                with suppress(DataError):
+                    yield from sources.load_splits(whole, [found])
+            return
 
 
 def _every_split(source: Source) -> list[Split]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
-from evenfeed.core.errors import DataError, printable, warn
+from evenfeed.core.errors import DataError, printable, redacted, warn
 
 # These tell of something that may surprise, but that is read as documented. `strict` allows them.
-_NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field", "doubtful_void"}
+_NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field"}
 _NOTICES |= {"image_labels", "corner_boxes", "stray_pixels", "similar_classes"}
 
 
@@ -43,6 +43,11 @@ class Problem:
     where: str
     message: str
     _culprit: Culprit = field(default=Culprit(), repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("file", "where", "message"):
+            if "://" in (text := getattr(self, name)):
+                object.__setattr__(self, name, redacted(text))
 
     def __str__(self) -> str:
         return printable(f"{self.file}: {self.where}: {self.message}")

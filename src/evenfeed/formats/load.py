@@ -3,31 +3,34 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from evenfeed.core import checks, storage
 from evenfeed.core.box_formats import BOX_FORMATS
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce
+from evenfeed.data.selection import take
 from evenfeed.formats.coco.evidence import is_coco_named_yaml
-from evenfeed.formats.discovery.answers import Absent, Answer, Found
+from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
+from evenfeed.formats.discovery.choice import choose_split
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
+from evenfeed.formats.discovery.siblings import is_one_split
 from evenfeed.formats.hugging_face import reader as hugging_face
 from evenfeed.formats.hugging_face.splits import chosen_splits, origin_of
+from evenfeed.formats.inner_splits import inner_splits
 from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.registry import EVIDENCE, READERS
 from evenfeed.formats.request import Request
 from evenfeed.formats.splits import chosen_sources, every_source, read_joined
 from evenfeed.images.bands import Conversion
-from evenfeed.images.stores import fit_range
+from evenfeed.images.stores import fit_range, judge_together
 from evenfeed.labels.hugging_face import is_hugging_face
 
 Path = str | os.PathLike[str]
@@ -68,8 +71,9 @@ def load_dataset(
             other classes are dropped and reported. For label maps whose files name no classes, a
             list names the values from 0 up, and a dict gives each name's value or colour.
         exif: "apply" or "ignore" an image's EXIF orientation, where its annotated size does not
-            settle the matter. The default is "apply" for YOLO, class folders, LabelMe, CVAT, Label
-            Studio and Hugging Face, else "ignore".
+            settle the matter. By default it follows the dataset's photos that are turned by a
+            quarter. Without any, it is "apply" for YOLO, class folders, LabelMe, CVAT, Label Studio
+            and Hugging Face, else "ignore".
         strict: Raise on the problems that would otherwise be repaired, and listed in `problems`.
         masks: The folder of the label maps, if it is not found.
         void: The value or colour of a label map's pixels that have no class. By default 255,
@@ -122,41 +126,91 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
 
     `found` is one of the answers of `find_splits`, and takes the place of the search.
     """
-    location = None if is_hugging_face(path) else checks.location("path", path)
-    given = _checked(arguments)
-    conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
-    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
-    passed = {name: given[name] for name in _FOR_READERS if name in given}
-    if location is None:
-        datasets = chosen_splits(path, given.get("split"), given.get("format"))
-        sources = [Found("huggingface", Source(origin_of(split), split)) for split in datasets]
-    else:
-        find = partial(_find, listing, location, given)
-        sources = [found] if found else chosen_sources(find, given.get("split"))
-        passed["root"] = location if storage.is_folder(location) else None
-    _refuse_idle_arguments(given, found := sources[0])
-
-    def read(each: Found) -> Contents:
-        request = Request(each.source, listing, conversion, **passed)
-        if location is None:
-            return hugging_face.read_dataset(request, datasets[each.source.split])
-        return READERS[each.format](request)
-
-    contents = read_joined(sources, read)
+    loading = _Loading(path, arguments)
+    contents = loading.part(found) if found else loading.chosen()
+    given, conversion = loading.given, loading.conversion
     if conversion and conversion.is_auto:
         fit_range(conversion, contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
-    contents = replace(contents, format=found.format, skeleton=skeleton)
+    contents = replace(contents, skeleton=skeleton)
     problems = (*doubts(contents, "classes" in given), *contents.problems)
     return Dataset(replace(contents, problems=problems))
 
 
 def find_splits(path: Path, **arguments: Any) -> list[Found]:
     """The sources that `load_dataset` would read or, without a split, those of all splits."""
-    location, given = checks.location("path", path), _checked(arguments)
-    listing = Listing.refreshed(location, given.get("images"), given.get("masks"))
-    find = partial(_find, listing, location, given)
-    return chosen_sources(find, given["split"]) if "split" in given else every_source(find(None))
+    loading = _Loading(checks.location("path", path), arguments)
+    split = loading.given.get("split")
+    return chosen_sources(loading.find, split) if split else every_source(loading.find(None))
+
+
+class _Loading:
+    """One call's checked arguments, with what it has listed and read."""
+
+    def __init__(self, path: Path | Any, arguments: dict[str, Any]) -> None:
+        self.location = None if is_hugging_face(path) else checks.location("path", path)
+        self.given = given = _checked(arguments)
+        self.conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
+        self._listing = Listing.refreshed(self.location, given.get("images"), given.get("masks"))
+        self._read: dict[Found, Contents] = {}
+        self._datasets = {}
+        if self.location is None:
+            self._datasets = chosen_splits(path, given.get("split"), given.get("format"))
+
+    def chosen(self) -> Contents:
+        """The split that was asked for."""
+        split = self.given.get("split")
+        if self.location is None:
+            sources = [Found("huggingface", Source(origin_of(n), n)) for n in self._datasets]
+        else:
+            sources = chosen_sources(self.find, split)
+            if split is None:  # Several splits within the source are refused, as beside it.
+                require_found(choose_split(self._parts(sources[0]) or sources, self.location, None))
+        return replace(
+            read_joined(sources, self.part, is_all=split == "all"), format=sources[0].format
+        )
+
+    def find(self, split: str | None) -> Answer:
+        path, listing = str(self.location), self._listing
+        format, images, masks = map(self.given.get, ("format", "images", "masks"))
+        format = format or ("coco" if is_coco_named_yaml(path) else None)
+        if masks is None or format not in (None, "masks"):
+            parts_of = None if split == "all" else self._readable_parts
+            # Only a table has columns, so it is meant even where folders could be classes.
+            is_table = "column" in self.given and format is None
+            formats = [e for e in EVIDENCE if not (is_table and e.objection)]
+            answer = discover(listing, path, formats, split=split, format=format, parts_of=parts_of)
+            is_mask_folder = format == "masks" and images and storage.is_folder(path)
+            if not (isinstance(answer, Absent) and not answer.splits and is_mask_folder):
+                return answer
+        return find_maps(listing, path, masks or path, images, split)
+
+    def part(self, found: Found) -> Contents:
+        if found.whole:
+            whole = Found(found.format, found.whole)
+            return take(self.part(whole), inner_splits(whole, self.part(whole))[found])
+        if found not in self._read:
+            _refuse_idle_arguments(self.given, found)
+            passed = {name: self.given[name] for name in _FOR_READERS if name in self.given}
+            root = self.location if self.location and storage.is_folder(self.location) else None
+            request = Request(found.source, self._listing, self.conversion, root=root, **passed)
+            if self.location is None:
+                contents = hugging_face.read_dataset(request, self._datasets[found.source.split])
+            else:
+                contents = READERS[found.format](request)
+            judge_together(contents.images, contents.sizes)
+            self._read[found] = replace(contents, format=found.format)
+        return self._read[found]
+
+    def _parts(self, found: Found) -> list[Found]:
+        return [] if is_one_split(found.source) else list(inner_splits(found, self.part(found)))
+
+    def _readable_parts(self, found: Found) -> list[Found]:
+        """A file that cannot be read, such as a sample submission, must not hide deeper splits."""
+        try:
+            return self._parts(found)
+        except (ArgumentError, DataError):
+            return []
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -196,17 +250,6 @@ _ONLY_FOR = {
 _FOR_READERS = {"images", "classes", "exif", "ignore_as_crowd", *_ONLY_FOR} - {"masks"}
 
 
-def _find(listing: Listing, path: str, given: dict[str, Any], split: str | None) -> Answer:
-    format, images, masks = map(given.get, ("format", "images", "masks"))
-    format = format or ("coco" if is_coco_named_yaml(path) else None)
-    if masks is None or format not in (None, "masks"):
-        answer = discover(listing, path, EVIDENCE, split=split, format=format)
-        is_mask_folder = format == "masks" and images and storage.is_folder(path)
-        if not (isinstance(answer, Absent) and not answer.splits and is_mask_folder):
-            return answer
-    return find_maps(listing, path, masks or path, images, split)
-
-
 def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
     for name, formats in _ONLY_FOR.items():
         if name in given and found.format not in formats:
@@ -214,5 +257,5 @@ def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
             raise ArgumentError(
                 f"{argument} is for the format {' or '.join(map(repr, formats))}, and "
                 f"{found.source.path} is read as {found.format!r}. Leave it out, or pass "
-                f"format={formats[0]!r}."
+                "the format that you mean as format=."
             )

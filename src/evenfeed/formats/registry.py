@@ -22,7 +22,7 @@ from evenfeed.formats.label_studio import reader as label_studio
 from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
 from evenfeed.formats.labelme import reader as labelme
 from evenfeed.formats.labelme.evidence import LABELME
-from evenfeed.formats.masks import reader as label_maps
+from evenfeed.formats.masks import ultralytics as label_maps
 from evenfeed.formats.masks.evidence import MASKS
 from evenfeed.formats.request import Request
 from evenfeed.formats.tfrecord import reader as tfrecord

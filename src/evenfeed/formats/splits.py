@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfeed.core import checks, storage
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
 from evenfeed.data.concatenation import concat
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
@@ -15,10 +15,11 @@ from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_annotation_folder, split_words
+from evenfeed.formats.inner_splits import inner_splits
 from evenfeed.formats.yolo.config import read_config
 from evenfeed.formats.yolo.evidence import is_yaml
-from evenfeed.formats.yolo.paths import resolve, swapped
+from evenfeed.formats.yolo.paths import bases_of, resolve, swapped
 
 ROLES = ("train", "val", "test")
 
@@ -29,27 +30,23 @@ Find = Callable[[str | None], Answer]
 def chosen_sources(find: Find, split: str | None) -> list[Found]:
     """The one source of `split`. For "all", if no source has that name, it is every split's."""
     answer = find(split)
-    if split == "all" and not isinstance(answer, Found):
-        return without_aliases(every_source(find(None)))
-    if split == "all" and isinstance(answer, Found):
-        _warn_of_other_splits(answer, find(None))
+    if split == "all":
+        every = find(None)
+        if not (isinstance(answer, Found) and _is_all(answer, every)):
+            return without_aliases(every_source(every))
     if split is None and isinstance(answer, Ambiguous):
         sources = without_aliases(answer.candidates)
         answer = sources[0] if len(sources) == 1 else answer
     return [require_found(answer)]
 
 
-def _warn_of_other_splits(found: Found, every: Answer) -> None:
-    """A folder such as labels/dev has no split's name, and so is called "all" like a lone one."""
-    path = found.source.path
-    is_named_all = _is_in_yaml(found) or "all" in words(storage.name_of(path))
-    if isinstance(every, Ambiguous) and found in every.candidates and not is_named_all:
-        others = [each.source.split for each in every.candidates if each != found]
-        warn(
-            f"split='all' reads only {path}, and not {checks.show(others)}, because that source "
-            "has no usual name of a split. Rename it to train, val or test to join them all, or "
-            "give its own path to read it alone."
-        )
+def _is_all(found: Found, every: Answer) -> bool:
+    """Below the splits, only a folder such as VOC's Annotations is the whole of them."""
+    splits = every.candidates if isinstance(every, Ambiguous) else [require_found(every)]
+    path, top = found.source.path, storage.parent(found.source.path)
+    return found in splits or (
+        is_annotation_folder(path) and all(each.source.path.startswith(top) for each in splits)
+    )
 
 
 def every_source(answer: Answer) -> list[Found]:
@@ -77,13 +74,24 @@ def without_aliases(candidates: Sequence[Found]) -> list[Found]:
 
 
 def _is_in_yaml(found: Found) -> bool:
-    return found.format == "yolo" and not found.source.is_folder and is_yaml(found.source.path)
+    return (
+        found.format in ("yolo", "masks")
+        and not found.source.is_folder
+        and is_yaml(found.source.path)
+    )
 
 
 def read_each(
     sources: Sequence[Found], read: Callable[[Found], Contents]
 ) -> list[tuple[Found, Contents]]:
-    """A YAML may name a split that was never exported. That is a problem of the first other one."""
+    """A YAML may name a split that was never exported. That is a problem of the first other one.
+
+    A lone source that has splits within it gives those.
+    """
+    if len(sources) == 1:
+        contents = read(sources[0])
+        inner = inner_splits(sources[0], contents).items()
+        return [(part, take(contents, items)) for part, items in inner] or [(sources[0], contents)]
     parts, problems = [], []
     for found in sources:
         try:
@@ -102,12 +110,8 @@ def read_each(
 def _is_only_named(found: Found) -> bool:
     if not _is_in_yaml(found):
         return False
-    config, here, listing = (
-        read_config(found.source.path),
-        storage.parent(found.source.path),
-        Listing(),
-    )
-    bases = [resolve(listing, config.root, [here]) or here, here]
+    config, listing = read_config(found.source.path), Listing()
+    bases = bases_of(listing, config)
     entries = config.splits.get(found.source.split, [])
     places = [*entries, *(swapped(entry, IMAGE_WORDS, "labels") for entry in entries)]
     return bool(places) and not any(resolve(listing, place, bases) for place in places)
@@ -136,10 +140,17 @@ def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found
     return kept
 
 
-def read_joined(sources: Sequence[Found], read: Callable[[Found], Contents]) -> Contents:
-    """The splits one after another, as `concat` joins them."""
+def read_joined(
+    sources: Sequence[Found], read: Callable[[Found], Contents], *, is_all: bool
+) -> Contents:
+    """The splits in turn, as `concat` joins them. Those within a source keep its order."""
     if len(sources) == 1:
-        return read(sources[0])
+        contents = read(sources[0])
+        inner = inner_splits(sources[0], contents) if is_all else {}
+        numbers = np.zeros(len(contents.ids), np.int64)
+        for number, items in enumerate(inner.values()):
+            numbers[items] = number
+        return replace(contents, sources=numbers if inner else contents.sources)
     parts = without_repeats(read_each(sources, read))
     joined = contents_of(concat([Dataset(contents) for _, contents in parts]))
     return replace(joined, problems=tuple(dict.fromkeys(joined.problems)))

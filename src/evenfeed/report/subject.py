@@ -22,6 +22,8 @@ class Subject:
     """The Python expression that loads it."""
     yolo_config: str | None = None
     """The YAML from which Ultralytics would train on these very images and labels."""
+    used_elsewhere: frozenset[str] = frozenset()
+    """The classes that the dataset's other splits have objects of."""
 
     @property
     def format(self) -> str:

@@ -7,6 +7,7 @@ from evenfeed.data.problems import Problem, culprit_of
 from evenfeed.display import wording
 from evenfeed.formats.plausibility import spelled_alike
 from evenfeed.report.advice import literal
+from evenfeed.report.mismatches import twins_of
 from evenfeed.report.subject import Subject
 
 _MOST_NAMES = 5
@@ -21,7 +22,10 @@ class Tidying(NamedTuple):
 
 
 def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
-    unused, reasons = subject.unused, []
+    changes: dict[str, str | None] = dict(_respellings(subject, problems))
+    # Dropping a class that only another split has would delete its objects there.
+    unused = [n for n in subject.unused if n not in changes and n not in subject.used_elsewhere]
+    reasons = []
     if unused:
         names = wording.some(unused, _MOST_NAMES)
         reasons.append(f"{wording.counted(len(unused), 'unused class')}: {names}.")
@@ -31,7 +35,6 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
             " A model would get an output for such a class, and no example to learn it from. "
             "Drop it, unless the model must keep this list of classes."
         )
-    changes: dict[str, str | None] = dict(_respellings(subject, problems))
     if changes:
         pairs = wording.some([f"{a!r} and {b!r}" for a, b in changes.items()], _MOST_NAMES)
         reasons.append(
@@ -51,27 +54,29 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
         "The code below does that. It renumbers the classes, so make the same changes to every "
         f"split.{is_saved}"
     )
-    return Tidying(reasons, _code(subject, changes))
+    return Tidying(reasons, _code(subject, unused, changes))
 
 
 def _respellings(subject: Subject, problems: Sequence[Problem]) -> dict[str, str]:
     """From each rarer spelling of a name to its commonest."""
-    if not any(problem.kind == "similar_classes" for problem in problems):
-        return {}
-    groups = spelled_alike(tuple(str(subject.labels.classes[n]) for n in subject.ranking))
-    return {name: commonest for commonest, *others in groups for name in others}
+    used = [str(subject.labels.classes[n]) for n in subject.ranking]
+    others = [str(name) for name in subject.unused if name in subject.used_elsewhere]
+    is_doubted = any(problem.kind == "similar_classes" for problem in problems)
+    groups = spelled_alike(tuple(used)) if is_doubted else []
+    rarer = {name: commonest for commonest, *names in groups for name in names}
+    return rarer | twins_of(others, [name for name in used if name not in rarer])
 
 
-def _code(subject: Subject, changes: dict[str, str | None]) -> str:
+def _code(subject: Subject, unused: list[str | int], changes: dict[str, str | None]) -> str:
     lines, sign = ["import evenfeed as ef", f"data = {subject.code}"], "="
-    if len(subject.unused) > _MOST_NAMES:
+    if len(unused) > _MOST_NAMES and unused == subject.unused:
         lines += [
             "counts = zip(data.classes, ef.Labels(data).instance_counts)",
             "changes = {name: None for name, count in counts if count == 0}",
         ]
         sign = "|="
     else:
-        changes = dict.fromkeys(map(str, subject.unused)) | changes
+        changes = dict.fromkeys(map(str, unused)) | changes
     if entries := [f"{literal(old)}: {literal(new)}" for old, new in changes.items()]:
         line = f"changes {sign} {{{', '.join(entries)}}}"
         listed = "".join(f"    {entry},\n" for entry in entries)

@@ -1,14 +1,14 @@
 """How a folder with a subfolder of images for each class is recognised."""
 
-import itertools
 from collections.abc import Iterator
 
 from evenfeed.core import storage
 from evenfeed.formats.class_folders.objections import has_role_folder, objection
-from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import is_split_name, split_words
+from evenfeed.formats.discovery.naming import is_split_name, split_words, splits_named
 from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.discovery.roles import split_role
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _MOST_WRAPPERS = 3
@@ -17,43 +17,59 @@ _MOST_WRAPPERS = 3
 def _folders_of_classes(folder: Folder, listing: Listing) -> Iterator[Source]:
     folder = _unwrapped(listing, folder)
     children = [_unwrapped(listing, listing.folder(path)) for path in folder.subfolder_paths()]
-    for holder in folder, *children:  # The splits may lie one level down, beside other things.
-        if splits := _splits_in(listing, holder):
-            named = [(name, _unwrapped(listing, each)) for name, each in splits.items()]
-            named = [(name, split) for name, split in named if _has_classes(listing, split)]
-            # A split without labels, such as test/images, may lie beside those that have them.
-            for name, split in [each for each in named if not has_role_folder(each[1])] or named:
-                yield Source(split.path, name, is_folder=True)
-            return
-    if _has_classes(listing, folder):
+    # The splits may lie one level down, beside other things.
+    holders = [folder] if _splits_in(listing, folder) else children
+    if groups := [splits for holder in holders if (splits := _splits_in(listing, holder))]:
+        yield from (source for splits in groups for source in _with_classes(listing, splits))
+    elif _has_classes(listing, folder):
         own = storage.name_of(folder.path)
         yield Source(folder.path, own if split_words(own) else "all", is_folder=True)
 
 
-CLASS_FOLDERS = Evidence(
-    "folder", (_folders_of_classes,), stage=Stage.NAMED_FOLDER, objection=objection
-)
+CLASS_FOLDERS = Evidence("folder", (_folders_of_classes,), objection=objection)
+
+
+def class_names(listing: Listing, top: str) -> list[str]:
+    return listing.without_output(listing.folder(top)).subfolders
 
 
 def classes_of_other_splits(listing: Listing, top: str) -> list[str]:
-    others = itertools.filterfalse(has_role_folder, map(listing.folder, other_splits(listing, top)))
-    return [name for split in others if _has_classes(listing, split) for name in split.subfolders]
+    """They are found from the split's own path, so that they do not depend on the path given."""
+    others = [p for p in other_splits(listing, top) if not has_role_folder(listing.folder(p))]
+    # Names such as Train_data and Validation differ in more than their split.
+    for holder in listing.upwards(storage.parent(top), 1):
+        if split_role(top[len(holder.path) :].lstrip("/").partition("/")[0]):
+            splits = {n: each for n, each in _splits_in(listing, holder).items() if split_role(n)}
+            beside = [each.path for each in _with_classes(listing, splits)]
+            others += beside if top in beside else []
+    filled = (path for path in others if _has_classes(listing, listing.folder(path)))
+    return [name for path in filled for name in class_names(listing, path)]
 
 
 def _splits_in(listing: Listing, folder: Folder) -> dict[str, Folder]:
     """A subfolder "train" that holds only images is no split, but the class of trains."""
-    named = {name: listing.folder(folder / name) for name in folder.subfolders if split_words(name)}
+    names = list(filter(splits_named, folder.subfolders))
+    named = {name: listing.without_output(listing.folder_or_empty(folder / name)) for name in names}
     splits = {name: split for name, split in named.items() if split.subfolders}
     is_sure = any(map(is_split_name, splits)) or 2 * len(named) >= len(folder.subfolders)
-    return splits if is_sure else {}
+    return splits if is_sure and any(map(split_words, splits)) else {}
+
+
+def _with_classes(listing: Listing, splits: dict[str, Folder]) -> list[Source]:
+    """A split without labels, such as test/images, may lie beside those that have them."""
+    named = [(name, _unwrapped(listing, each)) for name, each in splits.items()]
+    named = [(name, split) for name, split in named if _has_classes(listing, split)]
+    labelled = [each for each in named if not has_role_folder(each[1])] or named
+    return [Source(split.path, name, is_folder=True) for name, split in labelled]
 
 
 def _unwrapped(listing: Listing, folder: Folder) -> Folder:
     """Archives put a dataset, or a split, into a folder of its own, often of the same name."""
+    folder = listing.without_output(folder)
     for _ in range(_MOST_WRAPPERS):
         if len(folder.subfolders) != 1:
             break
-        only = listing.folder(folder / folder.subfolders[0])
+        only = listing.without_output(listing.folder(folder / folder.subfolders[0]))
         has_same_name = folder.subfolders[0] == storage.name_of(folder.path)
         is_wrapper = has_same_name or (only.subfolders and not split_words(folder.subfolders[0]))
         if not is_wrapper or (only.has_images and not has_same_name):

@@ -1,15 +1,19 @@
 """Signs that a tree of images is something else than a folder for each class."""
 
 import re
+from collections import defaultdict
 
 from evenfeed.core import storage
 from evenfeed.display import wording
+from evenfeed.formats.box_tables.evidence import first_rows
 from evenfeed.formats.discovery import roles
+from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.maps import is_flat
+from evenfeed.labels.columns import is_label_name
 
 _NEVER_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
 _PROJECT_FILES = {"pyproject.toml", "setup.py", "package.json", "Cargo.toml", "CMakeLists.txt"}
@@ -22,12 +26,7 @@ _SHAPES = Signature(
     rb"|\"segmentation\"\s*:\s*[\[{]|\"coordinates\"\s*:\s*\{",
     within=2**14,
 )
-# A row of keras-retinanet's, whose class is not the folder of its image.
-_BOX_ROW = Signature(
-    rb"(?m)(?:^|[/\\])([^/\\,\n]+)[/\\][^/\\,\n]+(?:,[\d.]+){4},(?!\1\s*$)[A-Za-z]"
-)
 _METADATA = ("metadata.jsonl", "metadata.parquet")
-_LABELME = Signature(rb'"(shape_type|imagePath|imageData)"\s*:')
 _NUMBERED_PART = re.compile(r"(?i)(?<![a-z])(?:part|batch|fold|chunk|shard|images)[ _-]?\d+$")
 _SAMPLED_TABLES = 8
 
@@ -37,17 +36,17 @@ def objection(listing: Listing, root: str, top: str) -> str | None:
 
     Equal stems, or one class called "train" or "mask", are no objection.
     """
-    folder = listing.folder(top)
+    folder = listing.without_output(listing.folder(top))
     trees = [[each for _, each in listing.tree(path)] for path in folder.subfolder_paths()]
     everything = [folder, *(each for tree in trees for each in tree)]
     return (
         _named_for_roles(folder)
-        or _split_with_metadata(trees)
         or _other_files(folder, trees)
         or _masks_beside_photos(everything)
         or next(filter(None, (_twin(listing, each, each is folder) for each in everything)), None)
         or _twin_of_splits(listing, root, top)
         or _annotations(everything)
+        or _other_labels(folder, trees)
     )
 
 
@@ -72,14 +71,6 @@ def _named_for_roles(folder: Folder) -> str | None:
     tables += [folder / name for name in folder.files if name in _METADATA]
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
-    return None
-
-
-def _split_with_metadata(trees: list[list[Folder]]) -> str | None:
-    """As in Hugging Face's train/metadata.jsonl, beside a split such as dev."""
-    for folder, *_ in trees:
-        if split_words(storage.name_of(folder.path)) and "metadata.jsonl" in folder.files:
-            return f"its labels seem to be in {folder / 'metadata.jsonl'}"
     return None
 
 
@@ -141,13 +132,29 @@ def _are_twins(masks: list[str], photos: list[str]) -> bool:
     return 2 * len(stems & own) > len(stems)
 
 
+def _other_labels(top: Folder, trees: list[list[Folder]]) -> str | None:
+    """The folders are no classes if the start of a table gives one's images different labels."""
+    for table in top.paths(".csv", ".tsv")[:_SAMPLED_TABLES]:
+        header, *rows = first_rows(table) or [[]]
+        columns = [at for at, name in enumerate(header) if is_label_name(name)]
+        if len(columns) != 1:
+            continue
+        owners = defaultdict(list)
+        for tree in trees:
+            for name in (name for folder in tree for name in folder.files):
+                owners[loose_name(name)].append(tree[0].path)
+        label_of: dict[str, str] = {}
+        for row in (row for row in rows if len(row) == len(header)):
+            label, cell = row[columns[0]], max(row, key=lambda cell: "." in cell or "/" in cell)
+            folders = owners.get(loose_name(storage.name_of(cell)), [])
+            own = [f for f in folders if storage.name_of(f) in cell.split("/")] or folders
+            if len(own) == 1 and label_of.setdefault(own[0], label) != label:
+                return f"{table} gives the images in {own[0]} several classes"
+    return None
+
+
 def _annotations(folders: list[Folder]) -> str | None:
     tables = [path for folder in folders for path in folder.paths(*_TABLES)][:_SAMPLED_TABLES]
     if table := next(filter(_SHAPES.matches, tables), None):
         return f"{table} has boxes or outlines, in a format that is not supported"
-    if table := next(filter(_BOX_ROW.matches, folders[0].paths(".csv")[:_SAMPLED_TABLES]), None):
-        return f"{table} has boxes"
-    apart = [path for folder in folders if not folder.has_images for path in folder.paths(".json")]
-    if apart and all(map(_LABELME.matches, apart[:_SAMPLED_TABLES])):
-        return f"{apart[0]} is a LabelMe file"
     return None

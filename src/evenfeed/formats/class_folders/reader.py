@@ -4,8 +4,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array
 from evenfeed.data.problems import Place
-from evenfeed.formats.class_folders.evidence import classes_of_other_splits
-from evenfeed.formats.discovery.naming import is_split_name
+from evenfeed.formats.class_folders.evidence import class_names, classes_of_other_splits
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -22,22 +21,19 @@ def read(request: Request) -> Contents:
     names = listing.walk(top, IMAGE_SUFFIXES)
     gatherer = Gatherer(top, lambda item, _: Place(top, names[item]), in_pixels=False)
     for item, name in enumerate(names):
-        label, is_inside, rest = name.partition("/")
-        if "/" in rest and is_split_name(rest.partition("/")[0]):
-            message = "is in a split's folder inside its class; kept all splits together."
-            gatherer.note("mixed_splits", item, 0, message)
+        label, is_inside, _ = name.partition("/")
         if is_inside:
             gatherer.add(item, 0, label, WHOLE_IMAGE)
         else:
             gatherer.note("missing_class", item, 0, "is in no class's folder; kept it without one.")
-    for name in [] if request.classes else listing.folder(top).subfolders:
+    for name in [] if request.classes else class_names(listing, top):
         if name not in gatherer.keys and any(
             each.files for _, each in listing.tree(f"{top}/{name}")
         ):
             message = "has files, but no images; kept it as a class. classes= can leave it out."
             gatherer.log.add("not_a_class", Place(top, name), message)
     others = [] if request.classes else classes_of_other_splits(listing, top)
-    classes = named_classes([*listing.folder(top).subfolders, *others])
+    classes = named_classes([*class_names(listing, top), *others])
     # There are no boxes to misplace, so the default needs no warning.
     images = ImageFiles.of(top, names, DecodeRule(request.exif != "ignore", request.conversion))
     return gatherer.finish(id_array(names), images, classes, request.classes)

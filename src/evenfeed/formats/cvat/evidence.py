@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.siblings import file_source
 from evenfeed.formats.discovery.sniffing import Signature
@@ -14,4 +14,4 @@ def _xml_files(folder: Folder, listing: Listing) -> Iterator[Source]:
     return map(file_source, filter(_ROOT.matches, folder.paths(".xml")))
 
 
-CVAT = Evidence("cvat", (_xml_files,), stage=Stage.IMPORTED)
+CVAT = Evidence("cvat", (_xml_files,), rank=Rank.TOOL)

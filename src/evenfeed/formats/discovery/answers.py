@@ -8,10 +8,11 @@ from evenfeed.formats.discovery.evidence import Source
 
 @dataclass(frozen=True)
 class Found:
-    """Exactly one source fits."""
+    """Exactly one source fits. If it is one of several splits in a source, that is `whole`."""
 
     format: str
     source: Source
+    whole: Source | None = None
 
 
 @dataclass(frozen=True)

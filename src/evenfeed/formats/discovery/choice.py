@@ -1,17 +1,25 @@
 """Choosing the wanted split among the sources that were recognised."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Absent, Ambiguous, Answer, Found
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.naming import words
 
+PartsOf = Callable[[Found], Sequence[Found]]
+"""Gives the splits that one source has within it, if any. That takes reading it."""
 
-def choose_split(candidates: Sequence[Found], root: str, split: str | None) -> Answer:
+
+def choose_split(
+    candidates: Sequence[Found], root: str, split: str | None, parts_of: PartsOf | None = None
+) -> Answer:
     """Takes at least one candidate, found under `root`. Without a `split`, all of them fit."""
     names = _distinct_names([each.source for each in candidates], root)
     best = _best_matches(names, split)
+    is_lone_other = len(names) == 1 and split not in (None, names[0])
+    if parts_of and is_lone_other and (parts := parts_of(candidates[0])):
+        return choose_split(parts, root, split)
     if not best:
         remedy = "Leave split= out." if len(names) == 1 else "Choose one of those."
         listed = ", ".join(map(repr, names))

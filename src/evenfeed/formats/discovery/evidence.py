@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from enum import Enum
+from enum import IntEnum
 from typing import NamedTuple
 
 from evenfeed.core import storage
@@ -18,17 +18,21 @@ class Source(NamedTuple):
         is_folder: `path` is a folder with a file for each image.
         is_secondary: It is chosen only if nothing else fits at its depth. COCO's captions are an
             example.
+        is_guess: Only a name speaks for it, so it is chosen after everything else at any depth.
+        depth: How many folders its files lie below the one in which a rule found it.
         shards: All the files, for a format that has several. `path` is the first of them.
         is_series: The shards are all that a folder has of one name, and not the user's choice.
         photos: For label maps in a folder of their own, the folders that may hold their photos.
         item_list: A file that lists which of the maps belong to the split.
-        peers: For a split such as "dev", whose name leads to no others, the ones beside it.
+        peers: The other splits beside it, if names alone would not lead to them, as with "night".
     """
 
     path: str
     split: str
     is_folder: bool = False
     is_secondary: bool = False
+    is_guess: bool = False
+    depth: int = 0
     shards: tuple[str, ...] = ()
     is_series: bool = False
     photos: tuple[str, ...] = ()
@@ -36,16 +40,14 @@ class Source(NamedTuple):
     peers: tuple["Source", ...] = ()
 
 
-class Stage(Enum):
-    """When a format is tried. A later stage is reached only if the earlier ones find nothing."""
+class Rank(IntEnum):
+    """Which format wins where several lie equally deep. A tie within one rank is refused."""
 
-    FIRST = 1
-    NAMED_FOLDER = 2
-    """The rules are applied only to the folder that the user names."""
-    LAST = 3
-    """For formats that came later, so that whatever opened before still opens the same."""
-    IMPORTED = 4
-    """For other tools' own files, which often lie beside an export of the same annotations."""
+    OBJECTS = 1
+    MAPS = 2
+    """Label maps often come with a dataset's objects, as in Pascal VOC."""
+    TOOL = 3
+    """An annotation tool's own files often lie beside their export for training."""
 
 
 Rule = Callable[[Folder, Listing], Iterable[Source]]
@@ -68,7 +70,8 @@ class Evidence:
             that of its annotations. It lets the user name the image folder.
         is_sharded: A glob may choose this format's files.
         objection: Given the searched folder and a source's path, says what speaks against reading
-            that in this format, if anything does. It is not asked if the user has named the format.
+            that in this format, if anything does. A format that has one fits almost any folder. So
+            it is tried only on the folder that the user names, and only if no other is found.
     """
 
     format: str
@@ -77,7 +80,7 @@ class Evidence:
     suffixes: tuple[str, ...] = ()
     parallel_folder: str | None = None
     is_sharded: bool = False
-    stage: Stage = Stage.FIRST
+    rank: Rank = Rank.OBJECTS
     objection: Callable[[Listing, str, str], str | None] | None = None
 
 

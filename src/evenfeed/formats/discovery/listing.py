@@ -3,13 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.ledger import LEDGER
 from evenfeed.formats.discovery.naming import is_split_name, words
+from evenfeed.formats.discovery.output import holds_only_output
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "__pycache__")
@@ -22,6 +24,8 @@ class Folder:
     path: str
     files: list[str]
     subfolders: list[str]
+    has_record: bool = False
+    """Whether evenfeed has left its record of what it wrote here."""
 
     @cached_property
     def by_suffix(self) -> dict[str, list[str]]:
@@ -78,11 +82,12 @@ class Listing:
     def folder(self, path: str) -> Folder:
         """A folder that does not exist is empty. One that cannot be listed is a `DataError`."""
         if path not in self._folders:
+            entries = storage.entries(path)
             files, subfolders = (
                 sorted(name for name in names if not name.startswith(_IGNORED_PREFIXES))
-                for names in storage.entries(path)
+                for names in entries
             )
-            self._folders[path] = Folder(path, files, subfolders)
+            self._folders[path] = Folder(path, files, subfolders, LEDGER in entries[0])
         return self._folders[path]
 
     def folder_or_empty(self, path: str) -> Folder:
@@ -97,6 +102,22 @@ class Listing:
             if storage.is_url(path) and not isinstance(error.__cause__, PermissionError):
                 raise
             return Folder(path, [], [])
+
+    def is_output(self, folder: Folder, levels: int = 2) -> bool:
+        """Whether it holds only what evenfeed wrote, and so is no part of the dataset above it."""
+        if folder.files:
+            return holds_only_output(
+                folder.path, folder.files, folder.subfolders, folder.has_record
+            )
+        below = map(self.folder_or_empty, folder.subfolder_paths())
+        return bool(levels and folder.subfolders) and all(
+            self.is_output(each, levels - 1) for each in below
+        )
+
+    def without_output(self, folder: Folder) -> Folder:
+        """The folder as it was before evenfeed wrote subfolders into it."""
+        own = [n for n in folder.subfolders if not self.is_output(self.folder_or_empty(folder / n))]
+        return replace(folder, subfolders=own)
 
     def upwards(self, path: str, levels: int) -> list[Folder]:
         """A folder and up to `levels` folders above it, nearest first."""
@@ -123,7 +144,8 @@ class Listing:
     ) -> Iterator[tuple[str, Folder]]:
         """`top` and every folder below it, each with the prefix of its files' names under `top`.
 
-        `is_lenient` lists them as `folder_or_empty` does.
+        Those that hold only evenfeed's output are left out. `is_lenient` lists them as
+        `folder_or_empty` does.
         """
         pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
         while pending:
@@ -131,7 +153,8 @@ class Listing:
             path = storage.join(top, prefix)
             folder = self.folder_or_empty(path) if is_lenient else self.folder(path)
             real = path if storage.is_url(path) else os.path.realpath(path)
-            if real in ancestors:  # This is a link back up the tree.
+            # A folder that is its own ancestor is a link back up the tree.
+            if real in ancestors or (prefix and self.is_output(folder)):
                 continue
             yield prefix, folder
             below = [name for name in folder.subfolders if not skips(name)]

@@ -6,6 +6,7 @@ from evenfeed.core.storage import name_of, parent
 
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 _SPLIT_WORDS = {"train", "val", "test", "trainval"}
+_RARER_SPLITS = {"dev", "eval", "holdout"}
 _ANNOTATION_WORDS = {"annotation", "annotations", "ann", "anns", "label", "labels", "labeltxt"}
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages"}
 
@@ -24,6 +25,11 @@ def is_split_name(name: str) -> bool:
     """This is true of "val" and "train2017", but not of "my_test_project"."""
     own = split_words(name)
     return bool(own) and all(word in own or word.isdigit() for word in words(name))
+
+
+def splits_named(name: str) -> set[str]:
+    """As `split_words`, but "dev" counts too. Only a sibling can confirm such a name."""
+    return split_words(name) or _RARER_SPLITS & {name.lower()}
 
 
 def is_annotation_folder(folder: str) -> bool:

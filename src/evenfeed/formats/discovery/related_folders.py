@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import split_words, words
+from evenfeed.formats.discovery.naming import splits_named, words
 
 
 def follow(listing: Listing, base: str, parts: Sequence[str]) -> str | None:
@@ -40,7 +40,7 @@ def parallel_folders(
 def other_splits(listing: Listing, folder: str) -> list[str]:
     """The same folder in each of the other splits, such as val/xml for train/xml."""
     parts = [storage.name_of(storage.join(folder, "../" * level)) for level in (2, 1, 0)]
-    parts = list(itertools.dropwhile(lambda part: not split_words(part), parts))
+    parts = list(itertools.dropwhile(lambda part: not splits_named(part), parts))
     found = [storage.join(folder, "../" * len(parts))]
     for part in parts:
         found = [
@@ -56,9 +56,9 @@ def _differs_only_in_split(name: str, own: str) -> bool:
     """Whether the two names mention different splits, and agree in their other words."""
 
     def other_words(text: str) -> list[str]:
-        return [word for word in words(text) if not (split_words(word) or word.isdigit())]
+        return [word for word in words(text) if not (splits_named(word) or word.isdigit())]
 
-    own_split = split_words(own)
-    if not own_split or split_words(name) in (set(), own_split):
+    own_split = splits_named(own)
+    if not own_split or splits_named(name) in (set(), own_split):
         return False
     return other_words(name) == other_words(own)

@@ -4,7 +4,7 @@ import re
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Folder
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, splits_named, words
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.maps import is_flat
 
@@ -63,17 +63,27 @@ def is_role_name(name: str) -> bool:
     return is_minor and len(rest) < len(role_words(name))
 
 
+def split_role(name: str) -> str:
+    """It is "train" for Training and train_images, and empty for a name such as my_test_project."""
+    return (
+        "".join(sorted(splits_named(name))) if is_role_name(name) or not split_words(name) else ""
+    )
+
+
 def masks_beside_photos(folder: Folder) -> dict[str, str]:
     """Each image file that is the mask of another in the folder, with that photo's name.
 
-    A mask has its photo's name with a word such as "mask", or is a PNG beside a JPEG of its name.
-    Such a PNG may be a copy of the photo instead, so the first is looked at.
+    A mask has its photo's name with a word such as "mask", and maybe another that all masks share.
+    Or it is a PNG beside a JPEG of its name. That may be a copy instead, so the first is looked at.
     """
     names = [name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())]
     marked = set(filter(_has_mask_word, names)) if _MASK_IN_NAME.search("/".join(names)) else set()
     if 0 < len(marked) < len(names):
         photos = {without_roles(storage.stem_of(n)): n for n in sorted(names) if n not in marked}
-        pairs = {name: photos.get(without_roles(storage.stem_of(name))) for name in sorted(marked)}
+        keys = {name: without_roles(storage.stem_of(name)) for name in sorted(marked)}
+        if len(last := {key[-1:] for key in keys.values()}) == 1 and "".join(*last).isalpha():
+            photos = {(*key, *next(iter(last))): n for key, n in photos.items()} | photos
+        pairs = {name: photos.get(key) for name, key in keys.items()}
         if any(pairs.values()):
             return {mask: photo for mask, photo in pairs.items() if photo}
     lossless = folder.by_suffix.get(".png", ())

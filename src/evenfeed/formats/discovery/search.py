@@ -1,18 +1,19 @@
 """`discover`: which annotations a folder, a file or a glob stands for."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError
 from evenfeed.formats.discovery import unrecognised
 from evenfeed.formats.discovery.answers import Absent, Answer, Found
-from evenfeed.formats.discovery.choice import choose_split
-from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.choice import PartsOf, choose_split
+from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
+from evenfeed.formats.discovery.naming import is_annotation_folder, splits_named
 from evenfeed.formats.discovery.related_folders import parallel_folders
-from evenfeed.formats.discovery.siblings import named_apart
+from evenfeed.formats.discovery.siblings import is_one_split, named_apart
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _MAX_DEPTH = 3
@@ -25,6 +26,7 @@ def discover(
     *,
     split: str | None = None,
     format: str | None = None,
+    parts_of: PartsOf | None = None,
 ) -> Answer:
     """Weighs the evidence of `formats`, or only that of the one called `format`.
 
@@ -34,78 +36,96 @@ def discover(
     """
     allowed = [each for each in formats if format in (None, each.format)]
     if storage.is_folder(path):
-        return discover_in_folder(listing, path, allowed, split)
+        return discover_in_folder(listing, path, allowed, split, parts_of)
     if storage.is_file(path):
-        return _discover_in_file(listing, path, allowed, split)
+        return _discover_in_file(listing, path, allowed, split, parts_of)
     other_suffixes = IMAGE_SUFFIXES.union(*(each.suffixes for each in formats))
     return _discover_shards(path, allowed, split, other_suffixes)
 
 
 def discover_in_folder(
-    listing: Listing, root: str, formats: Sequence[Evidence], split: str | None = None
-) -> Answer:
-    """The first group of sources in which something fits `split` decides the answer.
-
-    In each stage, the groups are those under `root` from the shallowest down, and then those in the
-    folders that are parallel to it.
-    """
-    searched: list[Folder] = []
-    objection: str | None = None
-    for stage in Stage:
-        own = [each for each in formats if each.stage is stage]
-        groups: Iterable[list[Found]] = _groups(listing, root, own, searched)
-        if stage is Stage.NAMED_FOLDER:
-            groups = [found := _recognise(listing, [listing.folder(root)], own)]
-            # Whoever names the format has settled the matter.
-            if len(formats) > 1 and (objection := _objection(listing, root, own, found, searched)):
-                continue
-        if stage in (Stage.LAST, Stage.IMPORTED):
-            groups = map(named_apart, groups)
-        missing_split: Absent | None = None
-        for candidates in filter(None, groups):
-            answer = choose_split(candidates, root, split)
-            if not isinstance(answer, Absent):
-                return answer
-            missing_split = missing_split or answer
-        if missing_split:
-            return missing_split
-    return Absent(unrecognised.reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
-
-
-def _objection(
     listing: Listing,
     root: str,
     formats: Sequence[Evidence],
-    candidates: list[Found],
-    searched: list[Folder],
-) -> str | None:
-    if candidates and unrecognised.has_sidecars(searched):
-        return unrecognised.SIDECARS
-    asked = {each.format: each.objection for each in formats if each.objection}
-    objections = (
-        asked[f.format](listing, root, f.source.path) for f in candidates if f.format in asked
+    split: str | None = None,
+    parts_of: PartsOf | None = None,
+) -> Answer:
+    """The shallowest evidence of any format wins. Failing that come, in turn: class folders,
+    guesses, and the subfolders that evenfeed has written."""
+    firm = [each for each in formats if not each.objection]
+    searched: list[Folder] = []
+    guesses: list[list[Found]] = []
+
+    def choose(groups: Iterator[list[Found]]) -> Answer | None:
+        return _first_fit(groups, root, split, parts_of)
+
+    if answer := choose(_groups(listing, root, firm, searched, guesses)):
+        return answer
+    objection = None
+    for evidence in (each for each in formats if each.objection):
+        found = _recognise(listing, [listing.folder(root)], [evidence])
+        # Whoever names the format has settled the matter.
+        objection = _objection(listing, root, evidence, found, searched) if firm else None
+        if found and not objection:
+            return choose_split(found, root, split, parts_of)
+    return (
+        choose(iter(guesses))
+        or choose(_groups(listing, root, firm, [], [], with_output=True))
+        or Absent(unrecognised.reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
     )
-    return next(filter(None, objections), None)
+
+
+def _first_fit(
+    groups: Iterator[list[Found]], root: str, split: str | None, parts_of: PartsOf | None
+) -> Answer | None:
+    """A split that the best group lacks may be in a later one. But one dataset's splits are in one
+    format, or else a val from an old export could overlap the train that lies above it."""
+    if not (best := next(groups, None)):
+        return None
+    answer = choose_split(best, root, split, parts_of)
+    if not isinstance(answer, Absent):
+        return answer
+    own = {each.format for each in best if is_one_split(each.source)}
+    for group in groups:
+        other = choose_split(group, root, split)
+        if isinstance(other, Found) and own and other.format not in own:
+            hint = f"For the one in {other.source.path}, pass format={other.format!r}."
+            return Absent(f"{answer.reason} {hint}", answer.splits)
+        if not isinstance(other, Absent):
+            return other
+    return answer
+
+
+def _objection(
+    listing: Listing, root: str, evidence: Evidence, found: list[Found], searched: list[Folder]
+) -> str | None:
+    if found and unrecognised.has_sidecars(searched):
+        return unrecognised.SIDECARS
+    ask = evidence.objection
+    return next(filter(None, (ask(listing, root, f.source.path) for f in found if ask)), None)
 
 
 def _discover_in_file(
-    listing: Listing, file: str, formats: Sequence[Evidence], split: str | None
+    listing: Listing,
+    file: str,
+    formats: Sequence[Evidence],
+    split: str | None,
+    parts_of: PartsOf | None,
 ) -> Answer:
     """The user has chosen this file, so it is read without the others of its folder or series."""
     alone = Folder(storage.parent(file), [storage.name_of(file)], [])
+    groups = _ranked(_recognise(listing, [alone], formats), formats)
     candidates = [
         Found(each.format, each.source._replace(path=file, is_folder=False, is_series=False))
-        for each in _recognise(listing, [alone], formats)
+        for each in next(iter(groups), [])
     ]
-    imported = {each.format for each in formats if each.stage is Stage.IMPORTED}
-    candidates = [each for each in candidates if each.format not in imported] or candidates
     if not candidates:
         suffix = storage.suffix_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
         if not likely:
             return Absent(unrecognised.reason_for_file(file, formats))
         candidates = [Found(likely[0].format, Source(file, storage.stem_of(file)))]
-    return choose_split(candidates, file, split)
+    return choose_split(candidates, file, split, parts_of)
 
 
 def _discover_shards(
@@ -136,34 +156,57 @@ def _discover_shards(
 
 
 def _groups(
-    listing: Listing, root: str, formats: Sequence[Evidence], searched: list[Folder]
+    listing: Listing,
+    root: str,
+    formats: Sequence[Evidence],
+    searched: list[Folder],
+    guesses: list[list[Found]],
+    *,
+    with_output: bool = False,
 ) -> Iterator[list[Found]]:
-    """Groups of equally good sources, best first. The folders under `root` join `searched`."""
-    for level in _levels(listing, root) if formats else ():
-        searched += level
-        yield from _groups_in_level(listing, level, formats)
-    for evidence in formats:
-        if word := evidence.parallel_folder:
-            for top in parallel_folders(listing, root, ["images"], [word]):
-                for level in _levels(listing, top):
-                    yield from _groups_in_level(listing, level, [evidence])
+    """Groups of equally good sources, best first: those under `root`, and then those in parallel
+    folders. The folders join `searched`, and the groups of guesses are set aside in `guesses`."""
+    parallel = (
+        (top, [each])
+        for each in formats
+        if each.parallel_folder
+        for top in parallel_folders(listing, root, ["images"], [each.parallel_folder])
+    )
+    for top, own in itertools.chain([(root, formats)], parallel) if formats else ():
+        for level in _by_depth(listing, top, own, searched if top == root else [], with_output):
+            for group in _ranked(level, own):
+                group = _merge_siblings(named_apart(group))
+                if group[0].source.is_guess:
+                    guesses.append(group)
+                else:
+                    yield group
 
 
-def _levels(listing: Listing, top: str) -> Iterator[list[Folder]]:
-    """The folders at each depth. A level is listed only when the search gets to it."""
-    paths = [top]
-    for _ in range(_MAX_DEPTH + 1):
+def _by_depth(
+    listing: Listing,
+    top: str,
+    formats: Sequence[Evidence],
+    searched: list[Folder],
+    with_output: bool,
+) -> Iterator[list[Found]]:
+    """The sources at each depth. A level is listed only when the search gets to it."""
+    paths, waiting = [top], defaultdict[int, list[Found]](list)
+    for depth in range(_MAX_DEPTH + 1):
         level = list(storage.each(listing.folder_or_empty, paths, is_remote=storage.is_url(top)))
-        yield level
+        level = [each for each in level if with_output or not (depth and listing.is_output(each))]
+        searched += level
+        for found in _recognise(listing, level, formats):
+            waiting[depth + found.source.depth].append(found)
+        yield waiting.pop(depth, [])
         paths = [path for folder in level for path in folder.subfolder_paths()]
+    yield from (waiting[depth] for depth in sorted(waiting))
 
 
-def _groups_in_level(
-    listing: Listing, level: Sequence[Folder], formats: Sequence[Evidence]
-) -> Iterator[list[Found]]:
-    candidates = _merge_siblings(_recognise(listing, level, formats))
-    yield [each for each in candidates if not each.source.is_secondary]
-    yield [each for each in candidates if each.source.is_secondary]
+def _ranked(candidates: list[Found], formats: Sequence[Evidence]) -> list[list[Found]]:
+    ranks, groups = {each.format: each.rank for each in formats}, defaultdict(list)
+    for each in candidates:
+        groups[each.source.is_guess, ranks[each.format], each.source.is_secondary].append(each)
+    return [groups[key] for key in sorted(groups)]
 
 
 def _recognise(
@@ -183,7 +226,7 @@ def _merge_siblings(candidates: list[Found]) -> list[Found]:
     groups = defaultdict(list)
     for number, found in enumerate(candidates):
         path = found.source.path
-        is_whole = is_annotation_folder(path) or split_words(storage.name_of(path))
+        is_whole = is_annotation_folder(path) or splits_named(storage.name_of(path))
         is_part = found.source.is_folder and not is_whole
         key = (found.format, found.source.split, storage.parent(path)) if is_part else number
         groups[key].append(found)

@@ -7,8 +7,9 @@ from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import split_of, split_words
+from evenfeed.formats.discovery.naming import split_of, splits_named
 from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.discovery.roles import split_role
 
 _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
 
@@ -16,17 +17,23 @@ _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
 def file_source(file: str) -> Source:
     """The file's name says which split it is, or else its folder's."""
     stem = storage.stem_of(file)
-    return Source(file, stem if split_words(stem) else split_of(storage.parent(file)))
+    return Source(file, stem if splits_named(stem) else split_of(storage.parent(file)))
+
+
+def is_one_split(source: Source) -> bool:
+    """Whether its own name makes it a split. That of a project's folder does not."""
+    is_in_file_name = not source.is_folder and splits_named(storage.stem_of(source.path))
+    return bool(source.peers or split_role(source.split) or is_in_file_name)
 
 
 def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Iterator[Source]:
     """The dataset's other splits, whose classes count too, so that all splits have the same."""
     yield from source.peers
-    here, own = storage.parent(source.path), split_words(source.split)
+    here, own = storage.parent(source.path), splits_named(source.split)
     for folder in (here, *other_splits(listing, here)) if own else ():
         for rule in evidence.rules:
             for other in rule(listing.folder_or_empty(folder), listing):
-                if split_words(other.split) not in (set(), own):
+                if splits_named(other.split) not in (set(), own):
                     yield other
 
 
@@ -36,13 +43,17 @@ def named_apart(candidates: list[Found]) -> list[Found]:
     if len(known) in (0, len(candidates)):
         return candidates
 
-    def renamed(found: Found, place: str) -> Found:
+    def renamed(found: Found, place: str) -> Source:
         name, _, below = place.partition("/")
         if not name or found in known:  # A folder that holds the others is all of them.
-            return found
-        name = name if below or found.source.is_folder else _FILE_ENDING.sub("", name)
-        peers = tuple(each.source for each in known if each.format == found.format)
-        return Found(found.format, found.source._replace(split=name, peers=peers))
+            return found.source
+        is_file = not (below or found.source.is_folder or found.source.photos)
+        return found.source._replace(split=_FILE_ENDING.sub("", name) if is_file else name)
 
     _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
-    return list(map(renamed, candidates, places))
+    named = [(f.format, renamed(f, place)) for f, place in zip(candidates, places, strict=True)]
+
+    def peers(format: str, own: Source) -> tuple[Source, ...]:
+        return tuple(s for f, s in named if f == format and s.split not in (own.split, "all"))
+
+    return [Found(format, own._replace(peers=peers(format, own))) for format, own in named]

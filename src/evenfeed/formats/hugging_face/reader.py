@@ -7,6 +7,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -121,7 +122,9 @@ def _contents(request: Request, rows: Rows) -> Contents:
     _report_repeats(rows, names, gatherer)
     declared = _classes(request, rows, label_path, gatherer)
     ids = _ids(rows, names, len(counts))
-    return gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
+    contents = gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
+    splits = rows.find("split|subset|set|dataset|partition")
+    return replace(contents, splits=tuple(map(str, rows.values(splits)))) if splits else contents
 
 
 def _images(request: Request, rows: Rows) -> tuple[ImageStore, list[str]]:

@@ -1,6 +1,6 @@
 """How KITTI's label files are recognised."""
 
-from evenfeed.formats.discovery.evidence import Evidence, FilePerImage, Stage
+from evenfeed.formats.discovery.evidence import Evidence, FilePerImage, Rank
 from evenfeed.formats.discovery.sniffing import Signature
 
 # A name, and 14 numbers or 15. A line of calibration has a colon after its name.
@@ -9,4 +9,4 @@ _ROW = Signature(
     rb"[ \t]*(?:[\r\n]|\Z)"
 )
 
-KITTI = Evidence("kitti", (FilePerImage(".txt", _ROW),), stage=Stage.IMPORTED)
+KITTI = Evidence("kitti", (FilePerImage(".txt", _ROW),), rank=Rank.TOOL)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.siblings import file_source
 from evenfeed.formats.discovery.sniffing import Signature
@@ -18,4 +18,4 @@ def _json_files(folder: Folder, listing: Listing) -> Iterator[Source]:
     return map(file_source, filter(_TASKS.matches, folder.paths(".json")))
 
 
-LABEL_STUDIO = Evidence("labelstudio", (_json_files,), stage=Stage.IMPORTED)
+LABEL_STUDIO = Evidence("labelstudio", (_json_files,), rank=Rank.TOOL)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery import roles
-from evenfeed.formats.discovery.evidence import Evidence, Source, Stage
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_split_name, split_of, split_words
+from evenfeed.formats.yolo.evidence import configs_in, maps_folder
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _SECOND_CHOICE = re.compile(r"(?i)object|instance|aug$|visual|colou?r|coarse")
@@ -15,21 +16,32 @@ _SPLIT = re.compile(r"(?i)(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|test(?
 _SPELLINGS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
+def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
+    for config in configs_in(folder):
+        if maps_folder(listing, config):
+            yield from (Source(config.file, split) for split in config.splits)
+
+
 def _twin_folders(folder: Folder, listing: Listing) -> Iterator[Source]:
     for name in filter(roles.is_mask_name, folder.subfolders):
         photos = photo_folders(listing, folder, name)
         if photos and _has_images(listing, folder / name):
             is_secondary = bool(_SECOND_CHOICE.search(name))
+            # Beside normal/, a folder called mask/ may be the class of those who wear one.
+            is_guess = not any(roles.is_role_name(storage.name_of(each)) for each in photos)
             for source in sources_in(listing, folder, folder / name, photos):
-                yield source._replace(is_secondary=is_secondary)
+                depth = 1 if source.path == folder / name else 2
+                yield source._replace(is_secondary=is_secondary, is_guess=is_guess, depth=depth)
 
 
 def _beside_photos(folder: Folder, listing: Listing) -> Iterator[Source]:
     if 5 * len(pairs := roles.masks_beside_photos(folder)) >= len(folder.files) and pairs:
-        yield Source(folder.path, split_of(folder.path), is_folder=True)
+        # It may be one odd class among many.
+        is_guess = not (folder.subfolders or roles.is_role_name(storage.name_of(folder.path)))
+        yield Source(folder.path, split_of(folder.path), is_folder=True, is_guess=is_guess)
 
 
-MASKS = Evidence("masks", (_twin_folders, _beside_photos), stage=Stage.LAST)
+MASKS = Evidence("masks", (_yaml_splits, _twin_folders, _beside_photos), rank=Rank.MAPS)
 
 
 def photo_folders(listing: Listing, folder: Folder, masks: str) -> tuple[str, ...]:

@@ -93,8 +93,15 @@ def _without_shared_ending(stems: list[str]) -> list[str]:
     return [stem.removesuffix(ending or "") for stem in stems]
 
 
+def _without_shared_endings(stems: list[str]) -> list[str]:
+    """As in 7_color_mask.png."""
+    while (shorter := _without_shared_ending(stems)) != stems:
+        stems = shorter
+    return stems
+
+
 _Way = Callable[[list[str]], list[str]]
-_WAYS: tuple[_Way, ...] = (list, _without_roles, _without_shared_ending)
+_WAYS: tuple[_Way, ...] = (list, _without_roles, _without_shared_ending, _without_shared_endings)
 
 
 def _best_keys(photos: list[str], maps: list[str], ways: Sequence[_Way]) -> list[list[str]]:

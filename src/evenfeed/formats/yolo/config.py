@@ -30,6 +30,10 @@ class Config:
     columns: Columns | None
     """What `kpt_shape` or `task` says of the rows."""
     skeleton: Skeleton | None
+    masks: str
+    """For semantic segmentation, the name that replaces "images" in the path of a label map."""
+    label_mapping: Any
+    """From the maps' values to the classes' numbers, as written."""
 
 
 def read_config(file: str) -> Config:
@@ -49,6 +53,8 @@ def read_config(file: str) -> Config:
         _names(file, fields.get("names"), count),
         count if count and 0 < count <= MAX_CLASSES else None,
         *_rows(file, fields),
+        str(fields.get("masks_dir", "")),
+        fields.get("label_mapping", {}),
     )
 
 

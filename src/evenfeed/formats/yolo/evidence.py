@@ -27,7 +27,8 @@ _SAMPLES = 50
 
 def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
     for config in configs_in(folder):
-        yield from (Source(config.file, split) for split in config.splits)
+        is_guess = bool(maps_folder(listing, config))
+        yield from (Source(config.file, split, is_guess=is_guess) for split in config.splits)
 
 
 def _image_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -63,6 +64,14 @@ YOLO = Evidence(
 
 def configs_in(folder: Folder) -> Iterator[Config]:
     return map(read_config, filter(_DATA_YAML.matches, filter(is_yaml, folder.paths(*_SUFFIXES))))
+
+
+def maps_folder(listing: Listing, config: Config) -> str:
+    """The name of the folder of label maps, if the YAML is for those. It need not name "masks"."""
+    here = listing.folder_or_empty(storage.parent(config.file))
+    if config.masks or not {"images", "masks"} <= set(here.subfolders) or here.child("labels"):
+        return config.masks
+    return "" if listing.walk(here / "images", {".txt"}) else "masks"
 
 
 def is_yaml(file: str) -> bool:

@@ -7,11 +7,11 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.image_index import correct_names, loose_name, without_image_suffix
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, splits_named
 from evenfeed.formats.discovery.related_folders import follow, parallel_folders
 from evenfeed.formats.yolo.config import Config
 from evenfeed.formats.yolo.evidence import is_label_file
-from evenfeed.formats.yolo.paths import parts_of, resolve, shared_parts, swapped
+from evenfeed.formats.yolo.paths import bases_of, parts_of, resolve, shared_parts, swapped
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _LABEL_WORDS = ("labels", "label", "annotations")
@@ -29,8 +29,7 @@ class Pairing:
         self._listing, self._split, self._chosen, self._log = listing, split, chosen, log
 
     def add_config(self, config: Config) -> None:
-        here, entries = storage.parent(config.file), config.splits[self._split]
-        bases = list(dict.fromkeys([resolve(self._listing, config.root, [here]) or here, here]))
+        bases, entries = bases_of(self._listing, config), config.splits[self._split]
         # Keep the parts that tell the entries apart, since siteA/images is not siteB/images.
         shared = len(shared_parts(map(parts_of, entries)))
         for entry in entries:
@@ -40,7 +39,7 @@ class Pairing:
             if path and storage.is_file(path):
                 self.add_list(path, bases)
             elif self._chosen:
-                self._add_images(self._chosen, labels)
+                self._add_images(self._own_part(self._chosen, entry), labels or path)
             elif path:
                 self._add_images(path)
             elif labels:
@@ -55,7 +54,9 @@ class Pairing:
                 self._log.add("missing_annotations", self._split, message)
 
     def add_labels(self, folder: str) -> None:
-        if top := self._chosen or next(_image_folders(self._listing, folder), None):
+        if self._chosen:
+            self._add_images(self._own_part(self._chosen, folder), folder)
+        elif top := next(_image_folders(self._listing, folder), None):
             self._add_images(top, folder)
         else:
             self._add_without_images(folder, swapped(folder, _LABEL_WORDS, "images"))
@@ -87,6 +88,23 @@ class Pairing:
         for image, label in (pairs[line.rpartition("/")[::2]] for line in listed):
             self.images.append(image)
             self.labels.append(label)
+
+    def _own_part(self, chosen: str, written: str) -> str:
+        """The user's folder may hold the images of every split, and not only those of `written`."""
+        listing, holder = self._listing, self._listing.folder(chosen)
+        if not any(map(splits_named, holder.subfolders)):
+            holder = listing.folder(holder.child("images") or chosen)
+        splits = list(filter(splits_named, holder.subfolders))
+        if not splits or (holder.has_images and len(splits) < 2) or self._split == "all":
+            return chosen
+        named = [part for part in parts_of(written)[-2:] if splits_named(part)]
+        own = (follow(listing, holder.path, [name]) for name in (*named[::-1], self._split))
+        if not (part := next(filter(None, own), None)) and not holder.has_images:
+            raise DataError(
+                f"images={chosen!r} has the folders {', '.join(splits)}, and none for the split "
+                f"{self._split!r}. Give the folder of that split's images."
+            )
+        return (listing.folder(part).child("images") or part) if part else chosen
 
     def _add_images(self, top: str, parallel: str | None = None) -> None:
         """If it is given, `parallel` holds the label files, laid out as the images in `top`."""

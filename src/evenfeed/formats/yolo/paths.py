@@ -7,6 +7,13 @@ from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.related_folders import follow
+from evenfeed.formats.yolo.config import Config
+
+
+def bases_of(listing: Listing, config: Config) -> list[str]:
+    """The folders from which a YAML's paths may count: its `path`, and its own."""
+    here = storage.parent(config.file)
+    return list(dict.fromkeys([resolve(listing, config.root, [here]) or here, here]))
 
 
 def resolve(listing: Listing, written: str, bases: Sequence[str], least: int = 1) -> str | None:

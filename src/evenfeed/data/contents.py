@@ -48,6 +48,8 @@ class Contents(ReadOnlyColumns):
     """A dataset that has them has no objects."""
     masks_are_label_maps: bool = False
     """Whether the masks were saved from label maps, so that what they leave uncovered is void."""
+    splits: tuple[str, ...] | None = None
+    """Each item's split, where one file marks several. Only `load_dataset` sees it."""
 
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.

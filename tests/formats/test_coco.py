@@ -125,8 +125,8 @@ def test_a_missing_size_comes_from_the_header(repaired, size):
 def test_repeated_ids(repaired):
     file = coco_file()
     file["annotations"][1]["id"] = 1
-    file["images"].insert(1, {"id": 30, "file_name": "other.jpg", "height": 5, "width": 5})
-    file["categories"].append({"id": 3, "name": "lion"})
+    file["images"].insert(1, file["images"][0])
+    file["categories"].append({"id": 3, "name": "cat"})
     data, kinds = repaired(file)
     assert kinds == ["duplicate_id"] * 3
     assert data.sizes.tolist() == [[40, 60], [50, 30], [32, 32]]
@@ -185,9 +185,10 @@ def test_classes_with_one_name_keep_their_own_ids(repaired):
         assert same.class_ids[same[0].labels].tolist() == [3, 7]
 
 
-def test_boxes_in_fractions_are_reported(repaired):
+def test_boxes_in_fractions_are_refused(load):
     file = coco_file() | {"annotations": [annotation(1, 10, 3, [0.1, 0.1, 0.5, 0.5])]}
-    assert repaired(file)[1] == ["fractional_boxes"]
+    with pytest.raises(ef.DataError, match="annotations.json all lie in the first pixel"):
+        load(file)
 
 
 @pytest.mark.parametrize(("no", "yes"), [(0.0, 1.0), (False, True), ("0", "1")])

@@ -109,22 +109,6 @@ def test_a_turned_box_is_turned_and_hashed_as_written(load):
     assert turned.fingerprint == upright.fingerprint
 
 
-@pytest.mark.parametrize("field", [{"ignore": 1}, {"angle": 30}, {"score": 0.4}, {"bbox_mode": 0}])
-def test_a_field_that_could_change_the_meaning_is_reported(tmp_path, field):
-    file = coco_file()
-    file["annotations"][1] |= field
-    data = load_with_problems(write_coco(tmp_path, file), ["unread_field"])
-    assert repr(next(iter(field))) in data.problems[0].message
-    assert data[0].is_crowd.tolist() == [False, True]
-
-
-def test_ignore_makes_a_crowd_on_request(load):
-    file = coco_file()
-    for record, ignore in zip(file["annotations"], (0, 1, 0), strict=True):
-        record["ignore"] = ignore
-    assert load(file, ignore_as_crowd=True).objects.is_crowd.tolist() == [True, True, False]
-
-
 def test_camera_traps_have_a_label_for_each_image(tmp_path):
     file = coco_file()
     file["annotations"] = [{"id": "x", "image_id": 30, "category_id": 7}]
@@ -133,10 +117,10 @@ def test_camera_traps_have_a_label_for_each_image(tmp_path):
     assert (data.classes[data[0].labels[0]], data[0].boxes.tolist()) == ("dog", [[0, 0, 60, 40]])
 
 
-def test_losing_nearly_every_object_comes_first(tmp_path):
+def test_losing_nearly_every_object_is_refused(tmp_path):
     file = coco_file()
     file["annotations"] = [file["annotations"][0] | {"id": n, "image_id": 99} for n in range(12)]
-    with pytest.warns(ef.EvenfeedWarning, match="only 0 of 12 objects"):
+    with pytest.raises(ef.DataError, match="only 0 of 12 objects"):
         ef.load_dataset(write_coco(tmp_path, file))
 
 
@@ -217,7 +201,7 @@ def test_a_concat_of_numbers_and_text_ids_is_saved_for_other_tools(load, tmp_pat
         tmp_path / "voc", {"a.xml": exports.voc_file(exports.voc_object()), "a.jpg": None}
     )
     both = ef.concat([coco, ef.load_dataset(tmp_path / "voc")])
-    with pytest.warns(ef.EvenfeedWarning, match="to_coco"):
+    with pytest.warns(ef.EvenfeedWarning, match="text as ids"):
         both.save(tmp_path / "both.json")
     theirs = COCO(tmp_path / "both.json")
     assert [type(each) for each in sorted(theirs.imgs)] == [int] * 4

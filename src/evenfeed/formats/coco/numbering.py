@@ -60,7 +60,9 @@ def numbering(table: IdTable, request: Request, log: ProblemLog) -> Numbering:
         names = tuple(dict.fromkeys(train.classes + own.classes))
         own = _numbered(table, names, ProblemLog(log.file))
     id_of = dict(zip(train.classes, train.ids.tolist(), strict=True))
-    others = [id for id, name in zip(own.ids.tolist(), own.classes, strict=True) if name not in id_of]
+    others = [
+        id for id, name in zip(own.ids.tolist(), own.classes, strict=True) if name not in id_of
+    ]
     spares = iter(distinct_class_ids([*id_of.values(), *others])[len(id_of) :].tolist())
     ids = [id_of[name] if name in id_of else next(spares) for name in own.classes]
     return own._replace(training_ids=np.array(ids, np.int64))

@@ -104,7 +104,9 @@ class OtherFields:
                     sources[n][key] = value
         info = merged.pop("info", {})  # pycocotools needs it to load results.
         if any(sources):
-            info = (info if isinstance(info, dict) else {"description": info}) | {"sources": sources}
+            info = (info if isinstance(info, dict) else {"description": info}) | {
+                "sources": sources
+            }
         return {"info": info} | merged
 
     def _by_image(self, records: list[Fields], place: int) -> Iterator[Fields]:
@@ -133,7 +135,11 @@ class OtherFields:
 
     def _is_whole_file(self) -> bool:
         rows = self._carried.items[:, 1]
-        return [len(file.image_ids) for file in self._files] == [len(rows)] == [len(set(rows.tolist()))]
+        return (
+            [len(file.image_ids) for file in self._files]
+            == [len(rows)]
+            == [len(set(rows.tolist()))]
+        )
 
     def _free_annotation_ids(self) -> list[Any]:
         """By file, whether each record can keep its id. An earlier file's objects come first."""
@@ -143,7 +149,9 @@ class OtherFields:
             taken = np.zeros(0, np.int64)
             for place, (file, is_free) in enumerate(zip(self._files, flags, strict=True)):
                 is_free &= ~np.isin(file.annotation_ids, taken)
-                taken = np.append(taken, file.annotation_ids[self._carried.objects[places == place]])
+                taken = np.append(
+                    taken, file.annotation_ids[self._carried.objects[places == place]]
+                )
         return flags
 
 

@@ -1,6 +1,5 @@
 """Writing a dataset as COCO JSON, record by record, so that its size does not matter."""
 
-import re
 import shutil
 import tempfile
 from collections import Counter
@@ -21,13 +20,9 @@ from evenfeed.data.source import Source
 from evenfeed.display import progress
 from evenfeed.formats.coco.image_files import ImageFiles
 from evenfeed.formats.coco.other_fields import Fields, OtherFields
+from evenfeed.formats.urls import without_secrets
 
 _OBJECTS_AT_ONCE = 1024
-_URL = re.compile(
-    rb'(?P<scheme>https?://)(?:[^"\\/?@ ]*:[^"\\/?@ ]*@)?(?P<place>[^"\\?]*)(?P<query>\?[^"\\ ]*)?'
-)
-# It has a name that stores use for a secret, or a value that is long enough to be one.
-_SIGNED = re.compile(rb"(?i)(sig|token|key|auth|cred|secret|pass|expire|policy)[\w-]*=|[^?&=]{16}")
 
 
 def write_coco(
@@ -79,19 +74,13 @@ def _encode(record: Fields) -> bytes:
     except UnicodeError as error:
         message = f"JSON cannot hold the name {error.args[1]!r}, which is not Unicode. Rename it."
         raise DataError(message) from error
-    return _URL.sub(_without_secrets, text) if b"://" in text else text
-
-
-def _without_secrets(url: re.Match[bytes]) -> bytes:
-    """A query such as ?id=7 is part of the address, and stays."""
-    query = url["query"] or b""
-    return url["scheme"] + url["place"] + (b"" if _SIGNED.search(query) else query)
+    return without_secrets(text.decode(errors="replace")).encode() if b"://" in text else text
 
 
 def _image_ids(contents: Contents, warns: bool) -> Iterator[Fields]:
     """Distinct ids of one type, since COCO's tools sort them.
 
-    A new number is none that an item had, so that a result with an old id never names another image.
+    No item had any of the new numbers, so a result with an old id never names another image.
     """
     count, spell = len(contents.ids), str if contents.quoted_ids else plain_id
 

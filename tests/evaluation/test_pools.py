@@ -1,4 +1,5 @@
 import enum
+import dataclasses
 import json
 import os
 import shutil
@@ -151,7 +152,9 @@ def test_version_1_files_still_restore_and_are_still_written(load, tmp_path):
     restored = ef.restore_pool(example, load(kennel()))
     assert restored.ids.tolist() == ef.load_pool(DOGS, load(kennel())).ids.tolist()
     restored.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(example.read_text())
+    expected = json.loads(example.read_text())
+    expected["pool"]["verified"] = False
+    assert json.loads((tmp_path / "again.json").read_text()) == expected
 
 
 def partly_checked():
@@ -176,11 +179,34 @@ def test_a_verified_pool_leaves_out_images_that_were_never_checked(load, tmp_pat
     assert len(ef.load_pool(ef.Pool("dogs", label="dog", verified=True), load(kennel()))) == 30
 
 
-def test_unchecked_negatives_are_counted_in_a_warning(load):
+def test_a_stored_pool_keeps_its_unchecked_negatives(load):
     data, example = load(partly_checked()), Path(__file__).with_name("pool_v1.json")
-    for make in lambda: ef.load_pool(DOGS, data), lambda: ef.restore_pool(example, data):
-        with pytest.warns(ef.EvenfeedWarning, match="2 of the 6 images .* 'dog'.*verified=True"):
-            assert make().ids.tolist() == [2, 5, 11, 24, 27, 30]
+    unverified = ef.load_pool(dataclasses.replace(DOGS, verified=False), data)
+    restored = ef.restore_pool(example, data)
+    assert restored.ids.tolist() == unverified.ids.tolist() == [2, 5, 11, 24, 27, 30]
+    assert not {5, 11} & set(ef.load_pool(DOGS, data).ids.tolist())
+
+
+def test_saving_replaces_only_a_saved_pool(load, tmp_path):
+    loaded, file = ef.load_pool(DOGS, load(kennel())), tmp_path / "annotations.json"
+    before = file.read_bytes()
+    with refused_as_argument("annotations.json exists.*overwrite=True"):
+        loaded.save(file)
+    assert file.read_bytes() == before
+    loaded.save(file, overwrite=True)
+    loaded.save(file)
+    assert len(ef.restore_pool(file, loaded.dataset)) == 6
+
+
+def test_a_saved_pool_has_no_signed_query(load, tmp_path):
+    file = kennel()
+    for table, key in ("images", "id"), ("annotations", "image_id"):
+        for record in file[table]:
+            record[key] = f"https://127.0.0.1/{record[key]}.jpg?sig=SECRET"
+    pool = ef.Pool("p", label="dog", selection="from https://127.0.0.1/a.json?token=SECRET")
+    ef.load_pool(pool, load(file)).save(tmp_path / "pool.json")
+    assert "SECRET" not in (tmp_path / "pool.json").read_text()
+    assert len(ef.restore_pool(tmp_path / "pool.json", load(file))) == 30
 
 
 def test_a_verified_pool_of_real_lvis_images(shared):
@@ -196,11 +222,10 @@ def test_a_verified_pool_of_real_lvis_images(shared):
     number = max(found, key=lambda each: len(found[each]) * len(absent(each)))
     data = ef.load_dataset(path)
     name = data.classes[data.class_ids.tolist().index(number)]
-    loaded = ef.load_pool(ef.Pool("p", label=name, verified=True), data)
+    loaded = ef.load_pool(ef.Pool("p", label=name), data)
     assert set(loaded.ids[loaded.labels == 1]) == found[number]
     assert set(loaded.ids[loaded.labels == 0]) == absent(number) != set()
-    with pytest.warns(ef.EvenfeedWarning, match=f"{100 - len(loaded)} of the 100 images"):
-        ef.load_pool(ef.Pool("p", label=name), data)
+    assert len(ef.load_pool(ef.Pool("p", label=name, verified=False), data)) == 100
 
 
 def test_a_bad_file_is_named(load, tmp_path):

@@ -224,12 +224,56 @@ def test_lvis_counts_only_checked_classes_and_300_detections_an_image(load):
     wrong = {"category_id": 1, "bbox": [290, 190, 5, 5], "score": 1}
 
     def class_ap(more):
-        with pytest.warns(ef.EvenfeedWarning, match="not_exhaustive_category_ids are not applied"):
-            scores = evaluate(results + more, data)
-        assert "LVIS's protocol is used in part" in repr(scores)
+        scores = evaluate(results + more, data)
+        assert "LVIS's rules" in repr(scores)
         return scores.class_ap.tolist()
 
     assert class_ap([wrong | {"image_id": 2}] * 299) == pytest.approx([1, 1])
     assert class_ap([wrong | {"image_id": 2}] * 300) == pytest.approx([1, 51 / 101])
     assert class_ap([wrong | {"image_id": 1}]) == pytest.approx([1 / 2, 1])
     assert class_ap([wrong | {"image_id": 0}] * 199) == pytest.approx([1 / 200, 1])
+
+
+def test_lvis_ignores_unmatched_detections_where_a_class_is_not_annotated_in_full(load):
+    file = scenes({"a": 2, "b": 1})
+    for image, partial in zip(file["images"], [[1], [], []], strict=True):
+        image |= {"neg_category_ids": [], "not_exhaustive_category_ids": partial}
+    data, results = load(file), perfect(file)
+    unmatched = {"category_id": 1, "bbox": [290, 190, 5, 5], "score": 1}
+    for own in data, data.subset([2, 1, 0]), ef.concat([data.subset([1, 2]), data.subset([0])]):
+        assert evaluate([*results, unmatched | {"image_id": 0}], own).ap == pytest.approx(1)
+        scores = evaluate([*results, unmatched | {"image_id": 1}], own)
+        assert scores.class_ap.tolist() == pytest.approx([2 / 3, 1])
+    # Nobody looked for a "b" in image 1, so the merged class may have more objects there.
+    merged = [each | {"category_id": 1} for each in [*results, unmatched | {"image_id": 1}]]
+    assert evaluate(merged, data.remap({"b": "a"})).ap == pytest.approx(1)
+
+
+@pytest.mark.parametrize("extra", [{}, {"neg_category_ids": []}], ids=["coco", "lvis"])
+def test_a_perfect_model_scores_one_on_crowded_images(load, extra):
+    file = scenes({"a": 1})
+    file["images"][0] |= extra
+    boxes = [[n % 20 * 15, n // 20 * 10, 12, 8] for n in range(320)]
+    file["annotations"] = [annotation(n + 1, 0, 1, box) for n, box in enumerate(boxes)]
+    data, results = load(file), perfect(file)
+    scores = evaluate(results, data)
+    assert scores.ap == pytest.approx(1)
+    assert "The best 320 detections" in repr(scores)
+    assert evaluate(results, data, max_detections=160).ap == pytest.approx(51 / 101)
+    with refused_as_argument("max_detections"):
+        evaluate(results, data, max_detections=0)
+
+
+def test_difficult_objects_are_neither_found_nor_missed(tmp_path):
+    hard = exports.voc_object(box=(30, 10, 58, 38), more="<difficult>1</difficult>")
+    text = exports.voc_file(exports.voc_object(box=(2, 2, 22, 22)), hard)
+    data = ef.load_dataset(exports.write(tmp_path, {"a.xml": text, "a.jpg": None}))
+
+    def scores(*others):
+        record = {"image_id": "a", "category_id": data.class_ids[0]}
+        easy = record | {"bbox": [2, 2, 20, 20], "score": 0.5}
+        return evaluate([easy, *(record | {"bbox": box, "score": 1} for box in others)], data)
+
+    assert scores().ap == scores(*[[30, 10, 28, 28]] * 2).ap == pytest.approx(1)
+    assert scores([32, 12, 5, 5]).ap == pytest.approx(0.5)  # A crowd would excuse it.
+    assert "1 difficult object" in repr(scores())

@@ -46,9 +46,11 @@ def test_fractions_and_corners_are_refused(data, results, message):
         evaluate(rewritten(results, CONVENTIONS[message]), data)
 
 
-def test_centres_are_warned_of(data):
-    with pytest.warns(ef.EvenfeedWarning, match="look like centres"):
-        evaluate(rewritten(perfect(FILE), lambda x, y, w, h: (x + w / 2, y + h / 2, w, h)), data)
+@pytest.mark.parametrize("count", [4, 60])
+def test_centres_are_refused(data, count):
+    results = rewritten(perfect(FILE)[:count], lambda x, y, w, h: (x + w / 2, y + h / 2, w, h))
+    with pytest.raises(ef.DataError, match="look like centres"):
+        evaluate(results, data)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +216,7 @@ def test_other_results_that_count_from_one(yolo):
     shifted = [each | {"category_id": each["category_id"] + 1} for each in results]
     with pytest.raises(ef.DataError, match="subtract 1"):
         evaluate(shifted, data)
-    with pytest.warns(ef.EvenfeedWarning, match="too high by 1"):
-        assert evaluate([each for each in shifted if each["category_id"] < 3], data).ap == 0
+    with pytest.raises(ef.DataError, match="too high by 1.*Subtract 1"):
+        evaluate([each for each in shifted if each["category_id"] < 3], data)
     with pytest.raises(ef.DataError, match="its instances file"):
         evaluate(as_ultralytics(results, first=11), data)

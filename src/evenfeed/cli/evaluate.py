@@ -15,16 +15,26 @@ from evenfeed.evaluation.scoring.support import Support
 from evenfeed.report.subject import Subject
 
 
-def run(source: Source, files: list[str], train: str | None, kind: str, *, as_json: bool) -> None:
+def run(
+    source: Source,
+    files: list[str],
+    train: str | None,
+    kind: str,
+    *,
+    max_detections: int | None = None,
+    as_json: bool,
+) -> None:
     for name, path in ("--train", train), *(("RESULTS", file) for file in files):
         if path == "":
             raise ArgumentError(f"{name} is empty. Give a path.")
     subject, data = sources.load_images(source, "evaluate")
     training = None if train is None else _training_data(source, train)
     with progress.status("Scoring"):
-        scorer = Scorer(data, training and (training.dataset or training.labels), kind)
+        scorer = Scorer(
+            data, training and (training.dataset or training.labels), kind, max_detections
+        )
         runs = [scorer.score(file) for file in files]
-    scorer.warn_of_limits()
+    scorer.support.warn_of_too_few()
 
     if as_json:
         terminal.print_json(

@@ -28,7 +28,15 @@ class Manifest(msgspec.Struct):
     labels: list[int]
 
 
-def write_manifest(file: Path, **fields: Any) -> None:
+def write_manifest(file: Path, overwrite: bool, **fields: Any) -> None:
+    if file.is_file() and not overwrite:
+        try:
+            read_manifest(file)
+        except DataError:
+            raise ArgumentError(
+                f"{file} exists and is not a saved pool. Choose another path, or pass "
+                "overwrite=True."
+            ) from None
     text = json.dumps({"format": FORMAT, "version": VERSION, **fields}, indent=1)
     with writing(file), staged(file) as draft:
         draft.write_text(text + "\n", encoding="utf-8")

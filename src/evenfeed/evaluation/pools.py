@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.objects import read_only
 from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
 from evenfeed.evaluation.undersampling import draw_evenly
 from evenfeed.formats.load import load_dataset
+from evenfeed.formats.urls import without_secrets
 from evenfeed.frameworks.arrays import checked_backend
 from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.recipes.classification import Classification
@@ -40,7 +41,7 @@ class Pool:
         n: Draw this many items; if balanced, half of each. Too few is an error.
         selection: Free text for the provenance, such as why this pool was chosen.
         verified: Before all else, leave out the images that were never checked for the class.
-            Only LVIS has such images.
+            Only LVIS has such images. If False, they count as negative.
     """
 
     name: str
@@ -51,7 +52,7 @@ class Pool:
     balanced: bool = False
     n: int | None = None
     selection: str = ""
-    verified: bool = False
+    verified: bool = True
 
     def __post_init__(self) -> None:
         split = None if self.split is None else _text("split", self.split, "a name such as 'val'")
@@ -63,7 +64,7 @@ class Pool:
             first=None if self.first is None else checks.integer("first", self.first, 1),
             balanced=checks.flag("balanced", self.balanced),
             n=None if self.n is None else checks.integer("n", self.n, 1),
-            selection=_text("selection", self.selection, "text"),
+            selection=without_secrets(_text("selection", self.selection, "text")),
             verified=checks.flag("verified", self.verified),
         )
         if self.balanced and self.n and self.n % 2:
@@ -87,7 +88,6 @@ class LoadedPool:
         self._pool, self._seed, self._images = pool, seed, images
         self.dataset = dataset
         self.labels = read_only(_labels_of(dataset, pool.label))
-        _warn_of_unchecked(pool, dataset)
         self._kept = list(images.of(dataset)) if preload else None
 
     def __len__(self) -> int:
@@ -134,15 +134,16 @@ class LoadedPool:
             "fingerprint": _fingerprint(self._pool.label, self._plain_ids(), self.labels.tolist()),
         }
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the ids, labels, settings and provenance as JSON, for `restore_pool`."""
-        settings = asdict(self._pool)
-        if not self._pool.verified:
-            del settings["verified"]  # Releases that lack this setting can then restore the file.
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the ids, labels, settings and provenance as JSON, for `restore_pool`.
+
+        A file that is not a saved pool is replaced only with `overwrite`.
+        """
         write_manifest(
             checks.path("path", path),
+            checks.flag("overwrite", overwrite),
             provenance=self.provenance(),
-            pool=settings,
+            pool=asdict(self._pool),
             size=self._images.recipe.size,
             ids=self._plain_ids(),
             labels=self.labels.tolist(),
@@ -150,7 +151,7 @@ class LoadedPool:
 
     def _plain_ids(self) -> list[int | str]:
         """Numeric ids as ints, even if one text id has made all the dataset's ids text."""
-        return list(map(plain_id, self.ids.tolist()))
+        return list(map(_saved_id, self.ids.tolist()))
 
 
 class _Images:
@@ -204,7 +205,7 @@ def load_pool(
         by_id = by_id[_are_checked(dataset, pool.label)[by_id]]
     candidates = by_id[: pool.first]
     labels = _labels_of(dataset, pool.label)[candidates]
-    chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL))
+    chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL), len(by_id) < len(dataset))
     return LoadedPool(pool, seed, dataset.subset(candidates[np.sort(chosen)]), images, preload)
 
 
@@ -227,7 +228,7 @@ def restore_pool(
     file, preload = checks.path("path", path), checks.flag("preload", preload)
     saved = read_manifest(file)
     try:
-        pool, seed = Pool(**saved.pool), checks.seed(saved.provenance.seed)
+        pool, seed = Pool(**{"verified": False} | saved.pool), checks.seed(saved.provenance.seed)
         if _fingerprint(pool.label, saved.ids, saved.labels) != saved.provenance.fingerprint:
             raise ValueError("its ids and labels do not match its fingerprint")
     except (TypeError, ValueError) as error:
@@ -249,10 +250,10 @@ def _saved_items(file: Path, saved: Manifest, pool: Pool, dataset: Dataset) -> D
 
     if pool.label not in dataset.classes:
         raise refusal(_unknown_label(pool, dataset))
-    present = set(map(str, dataset.ids.tolist()))
-    if missing := [each for each in saved.ids if str(each) not in present]:
+    present = {_saved_id(id): id for id in dataset.ids.tolist()}
+    if missing := [each for each in saved.ids if _saved_id(each) not in present]:
         raise refusal(f"The dataset lacks {len(missing)} of its ids: {checks.show(missing)}.")
-    items = dataset.select(saved.ids)
+    items = dataset.select([present[_saved_id(each)] for each in saved.ids])
     if len(changed := np.flatnonzero(_labels_of(items, pool.label) != saved.labels)):
         listed = ", ".join(
             f"{saved.ids[at]!r} is now {'negative' if saved.labels[at] else 'positive'}"
@@ -264,14 +265,17 @@ def _saved_items(file: Path, saved: Manifest, pool: Pool, dataset: Dataset) -> D
     return items
 
 
-def _choose(pool: Pool, labels: NDArray[np.int64], key: int) -> NDArray[np.int64]:
+def _choose(
+    pool: Pool, labels: NDArray[np.int64], key: int, has_unchecked: bool
+) -> NDArray[np.int64]:
     positives = int(labels.sum())
     negatives = len(labels) - positives
     most = 2 * min(positives, negatives) if pool.balanced else len(labels)
     if most < (pool.n or 1):
+        kind = "verified items" if has_unchecked else "items"
         remedy = f"Lower n to {most}, or use more items." if most else "Use more items."
         raise ArgumentError(
-            f"The pool {pool.name!r} needs {pool.n or 'some'} {'verified ' * pool.verified}items"
+            f"The pool {pool.name!r} needs {pool.n or 'some'} {kind}"
             f"{', half of each kind' if pool.balanced else ''}, but has {positives} with "
             f"{pool.label!r} and {negatives} without. {remedy}"
         )
@@ -304,19 +308,14 @@ def _are_checked(dataset: Dataset, name: str) -> NDArray[np.bool_]:
     return are_checked
 
 
-def _warn_of_unchecked(pool: Pool, items: Dataset) -> None:
-    if count := np.count_nonzero(~_are_checked(items, pool.label)):
-        warn(
-            f"{count:,} of the {len(items):,} images in the pool {pool.name!r} were never checked "
-            f"for {pool.label!r}. They count as negative, but may show one. To leave them out, "
-            "make the pool with ef.Pool(..., verified=True)."
-        )
-
-
 def _unknown_label(pool: Pool, dataset: Dataset) -> str:
     close = difflib.get_close_matches(pool.label, dataset.classes)
     hint = f"The closest are {close}" if close else f"They are {checks.show(dataset.classes)}"
     return f"The pool's label {pool.label!r} is not one of the dataset's classes. {hint}."
+
+
+def _saved_id(id: int | str) -> int | str:
+    return plain_id(without_secrets(id)) if isinstance(id, str) else id
 
 
 def _fingerprint(label: str, ids: list[Any], labels: list[int]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.evaluation.scoring import ids
 from evenfeed.evaluation.scoring.masks import codec
@@ -27,7 +27,7 @@ _COCO_BOX = "COCO's bbox is [x, y, width, height] in pixels, from the top left c
 
 
 def check_boxes(records: Records, found: Regions, truth: Regions, sizes: NDArray[np.int64]) -> None:
-    """Refuse fractions and corners, and warn of centres. `sizes` [items, 2] may hold -1."""
+    """Refuse fractions, corners and centres. `sizes` [items, 2] may hold -1."""
     rows = np.flatnonzero(found.boxes[:, 2:].any(axis=1))  # Padding is all zeros in any convention.
     if not len(rows):
         return
@@ -47,8 +47,12 @@ def check_boxes(records: Records, found: Regions, truth: Regions, sizes: NDArray
         )
     centred = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
     gained = np.count_nonzero(_best_matches(items, centred, truth)[0] >= _CLOSE_MATCH)
-    if gained >= _ENOUGH_MATCHES + 5 * np.count_nonzero(as_written >= _CLOSE_MATCH):
-        warn(f"{subject} centres and sizes, but were scored as they are. {_COCO_BOX}.")
+    enough = min(_ENOUGH_MATCHES, max(3, len(boxes) // 2))
+    if gained >= enough + 5 * np.count_nonzero(as_written >= _CLOSE_MATCH):
+        raise DataError(
+            f"{subject} centres and sizes. {_COCO_BOX}: write [x - width / 2, y - height / 2, "
+            "width, height], or give to_coco box_format='cxcywh'."
+        )
 
 
 def read_labels(
@@ -76,10 +80,11 @@ def read_labels(
         ids.refuse_classes(records, contents)
     best = max(agreeing, key=agreeing.__getitem__)
     if agreeing[best] >= max(_ENOUGH_MATCHES + 5 * agreeing[0], len(beneath) / 2):
-        warn(
-            f"Each category_id of {records.origin} looks too {'high' if best > 0 else 'low'} by 1, "
-            f"but was scored as it is: {agreeing[0]:,} detections have the class of the object "
-            f"beneath them, and {agreeing[best]:,} would. Write the dataset's class_ids."
+        raise DataError(
+            f"Each category_id of {records.origin} looks too {'high' if best > 0 else 'low'} by 1: "
+            f"{agreeing[0]:,} detections have the class of the object beneath them, and "
+            f"{agreeing[best]:,} would. {'Subtract 1 from' if best > 0 else 'Add 1 to'} each, to "
+            "write the dataset's class_ids."
         )
     return readings[0], False
 

@@ -1,6 +1,7 @@
 """Each class's average precision, as pycocotools computes it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -13,8 +14,9 @@ from evenfeed.data.contents import Contents
 from evenfeed.evaluation.scoring.ids import image_ranks
 from evenfeed.evaluation.scoring.regions import Regions, rows_by_key
 
-_COCO_MOST_PER_CLASS = 100
-LVIS_MOST_PER_IMAGE = 300
+COCO_MAX_DETECTIONS, LVIS_MAX_DETECTIONS = 100, 300
+# pycocotools ignores an object, and a detection that matches none, whose area is out of range.
+_IGNORED_AREA = -1
 
 
 def _silent(method: Any) -> Callable[[Any], None]:
@@ -28,57 +30,87 @@ _match = _silent(COCOeval.evaluate)
 _accumulate = _silent(COCOeval.accumulate)
 
 
+class _Evaluator(COCOeval):
+    def evaluateImg(self, image: Any, label: Any, *limits: Any) -> Any:  # type: ignore[override]  # noqa: N802
+        """As in Pascal VOC, any number of detections may match a difficult object.
+
+        It becomes a crowd only here, after its overlaps were computed as those of one object.
+        """
+        for each in vars(self)["_gts"][image, label]:
+            each["iscrowd"] |= each["area"] == _IGNORED_AREA
+        return super().evaluateImg(image, label, *limits)
+
+
+def enough_detections(contents: Contents) -> int:
+    """The most objects that a limit must allow for: of an image in LVIS, else of its one class."""
+    objects = contents.objects
+    keys = objects.groups()
+    if contents.checked_absent is None:
+        keys = keys * len(contents.classes) + objects.labels
+    return int(np.unique(keys, return_counts=True)[1].max())
+
+
 def average_precisions(
     contents: Contents,
     truth: Regions,
     found: Regions,
     labels: NDArray[np.int64],
     scores: NDArray[np.float64],
+    max_detections: int,
 ) -> NDArray[np.float64]:
     """[classes, 10] at the IoUs 0.5, 0.55, ... 0.95, with NaN for a class without objects.
 
     `labels` and `scores` are those of `found`. Each class is evaluated alone, on the images that
     have it or a detection of it, which gives the same figures without a table of images x classes.
     """
-    is_lvis = contents.checked_absent is not None
-    if is_lvis:
-        labels = np.where(_counts_for_lvis(contents, found.items, labels, scores), labels, -1)
+    truth = replace(truth, area=np.where(contents.objects.difficult, _IGNORED_AREA, truth.area))
+    if contents.checked_absent is not None:
+        found, labels = _by_lvis_rules(contents, found, labels, scores, max_detections)
     ranks, detections_of = image_ranks(contents), rows_by_key(labels)
     figures = np.full((len(contents.classes), 10), np.nan)
     for label, objects in rows_by_key(contents.objects.labels).items():
         detections = detections_of.get(label, objects[:0])
         images = np.union1d(ranks[truth.items[objects]], ranks[found.items[detections]]).tolist()
-        evaluator: Any = COCOeval(
+        evaluator: Any = _Evaluator(
             _as_coco(truth, objects, np.ones(len(objects)), ranks, images),
             _as_coco(found, detections, scores[detections], ranks, images),
             "bbox" if truth.masks is None else "segm",
         )
         settings = evaluator.params
         settings.areaRng, settings.areaRngLbl = settings.areaRng[:1], settings.areaRngLbl[:1]
-        settings.maxDets = [LVIS_MOST_PER_IMAGE if is_lvis else _COCO_MOST_PER_CLASS]
+        settings.maxDets = [max_detections]
         _match(evaluator)
         _accumulate(evaluator)
         precision = evaluator.eval["precision"][:, :, 0, 0, 0]
-        if (precision >= 0).all():  # It is -1 for a class that has only crowds.
+        if (precision >= 0).all():  # It is -1 for a class that has only ignored objects.
             figures[label] = precision.mean(axis=1)
     return figures
 
 
-def _counts_for_lvis(
+def _by_lvis_rules(
     contents: Contents,
-    items: NDArray[np.int64],
+    found: Regions,
     labels: NDArray[np.int64],
     scores: NDArray[np.float64],
-) -> NDArray[np.bool_]:
-    """Whether each detection is among its image's best, and of a class that was checked there."""
-    is_best = np.zeros(len(items), bool)
-    for rows in rows_by_key(items).values():
-        is_best[rows[np.argsort(-scores[rows], kind="stable")[:LVIS_MOST_PER_IMAGE]]] = True
-    count, objects = len(contents.classes), contents.objects
-    absent_items, absent_labels = contents.checked_absent.nonzero()
-    absent = absent_items.astype(np.int64) * count + absent_labels
-    checked = np.concatenate([absent, objects.groups() * count + objects.labels])
-    return is_best & np.isin(items * count + labels, checked)
+    max_detections: int,
+) -> tuple[Regions, NDArray[np.int64]]:
+    """Only an image's best detections keep their labels, and only if those were checked there.
+
+    Where a class is not annotated in full, a detection that matches nothing is ignored.
+    """
+
+    def are_in(items: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.bool_]:
+        count = len(contents.classes)
+        return np.isin(found.items * count + labels, items.astype(np.int64) * count + classes)
+
+    is_best, objects = np.zeros(len(labels), bool), contents.objects
+    for rows in rows_by_key(found.items).values():
+        is_best[rows[np.argsort(-scores[rows], kind="stable")[:max_detections]]] = True
+    is_checked = are_in(*contents.checked_absent.nonzero()) | are_in(
+        objects.groups(), objects.labels
+    )
+    area = np.where(are_in(*contents.not_exhaustive.nonzero()), _IGNORED_AREA, found.area)
+    return replace(found, area=area), np.where(is_best & is_checked, labels, -1)
 
 
 def _as_coco(

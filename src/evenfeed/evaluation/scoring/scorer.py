@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
-from evenfeed.evaluation.scoring import ids, mistakes
-from evenfeed.evaluation.scoring.precision import LVIS_MOST_PER_IMAGE, average_precisions
+from evenfeed.display.wording import counted
+from evenfeed.evaluation.scoring import ids, mistakes, precision
 from evenfeed.evaluation.scoring.records import read_records
 from evenfeed.evaluation.scoring.regions import annotated_regions, detected_regions
 from evenfeed.evaluation.scoring.scores import Scores, mean_of
@@ -18,18 +19,20 @@ from evenfeed.evaluation.scoring.support import support_of
 
 Results = Iterable[Mapping[str, Any]] | str | os.PathLike[str]
 
-_LVIS_NOTE = (
-    f"LVIS's protocol is used in part: an image's best {LVIS_MOST_PER_IMAGE} detections count, "
-    "and only for the classes that were checked in it. Its not_exhaustive_category_ids are not "
-    "applied, so the figures can be lower than the LVIS API's."
-)
 
-
-def evaluate(results: Results, data: Dataset, *, train: Any = None, kind: str = "boxes") -> Scores:
+def evaluate(
+    results: Results,
+    data: Dataset,
+    *,
+    train: Any = None,
+    kind: str = "boxes",
+    max_detections: int | None = None,
+) -> Scores:
     """Score detections with pycocotools. It prints nothing, and leaves `results` as they are.
 
-    Unknown images or classes, and boxes that look like fractions or corners, are a `DataError`. It
-    warns if too few objects stand behind the overall figure or that of a third.
+    Unknown images or classes, boxes that look like fractions, corners or centres, and class ids
+    that are off by one are a `DataError`. VOC's difficult objects are neither found nor missed, and
+    LVIS is scored by its own rules. It warns if too few objects stand behind a mean.
 
     Args:
         results: What `Loader.to_coco` gives, or the path of a JSON file of it, or Ultralytics'
@@ -39,6 +42,8 @@ def evaluate(results: Results, data: Dataset, *, train: Any = None, kind: str = 
         train: The training data, or its `Labels`. Its objects sort the classes, which are matched
             by name, into the thirds of `groups`.
         kind: "boxes" or "masks".
+        max_detections: How many of the best detections of a class count in each image. By default
+            100, or more if an image has more such objects. For LVIS it is 300, of all classes.
 
     Returns:
         `ap`, `ap50`, `classes`, `class_ap`, `class_ap50` and `groups`. It prints as a table.
@@ -51,16 +56,16 @@ def evaluate(results: Results, data: Dataset, *, train: Any = None, kind: str = 
         >>> round(ef.evaluate(half, data).ap, 2)
         0.5
     """
-    scorer = Scorer(data, train, kind)
+    scorer = Scorer(data, train, kind, max_detections)
     scores = scorer.score(results)
-    scorer.warn_of_limits()
+    scorer.support.warn_of_too_few()
     return scores
 
 
 class Scorer:
     """Prepares a dataset's annotations once, for any number of results."""
 
-    def __init__(self, data: Dataset, train: Any, kind: str) -> None:
+    def __init__(self, data: Dataset, train: Any, kind: str, max_detections: int | None) -> None:
         self._data, self._contents = check_dataset("data", data), contents_of(data)
         self._kind = checks.choice("kind", kind, ("boxes", "masks"))
         if self._contents.label_maps:
@@ -69,7 +74,7 @@ class Scorer:
                 "maps. Score a segmenter by each class's IoU with the samples' label_map."
             )
         self._truth = annotated_regions(data, kind)
-        labels = data.objects.labels[~self._truth.is_crowd]
+        labels = data.objects.labels[~(self._truth.is_crowd | data.objects.difficult)]
         if not len(labels):
             raise DataError(
                 f"{self._contents.origin} has no objects to find, so nothing can be scored. Give "
@@ -77,7 +82,7 @@ class Scorer:
             )
         objects = np.bincount(labels, minlength=len(data.classes))
         self.support = support_of(data.classes, objects, train)
-        self._notes = [] if self._contents.checked_absent is None else [_LVIS_NOTE]
+        self.max_detections, self._notes = _limit(self._contents, max_detections)
 
     def score(self, results: Results) -> Scores:
         data, contents, truth = self._data, self._contents, self._truth
@@ -92,7 +97,9 @@ class Scorer:
             notes.append(
                 f"Read the classes of {records.origin} as Ultralytics counts them, from 1."
             )
-        figures = average_precisions(contents, truth, found, labels, records.scores)
+        figures = precision.average_precisions(
+            contents, truth, found, labels, records.scores, self.max_detections
+        )
         class_ap, class_ap50 = figures.mean(axis=1), figures[:, 0].copy()
         return Scores(
             ap=mean_of(class_ap),
@@ -105,8 +112,24 @@ class Scorer:
             _notes=tuple(notes),
         )
 
-    def warn_of_limits(self) -> None:
-        """Code that reads only the figures never sees the notes below the table."""
-        self.support.warn_of_too_few()
-        for note in self._notes:
-            warn(note)
+
+def _limit(contents: Contents, given: int | None) -> tuple[int, list[str]]:
+    """The detections that count, and the notes on that and on the dataset's own protocol."""
+    is_lvis, notes = contents.checked_absent is not None, []
+    usual = precision.LVIS_MAX_DETECTIONS if is_lvis else precision.COCO_MAX_DETECTIONS
+    needed = precision.enough_detections(contents)
+    limit = max(usual, needed) if given is None else checks.integer("max_detections", given, 1)
+    if is_lvis:
+        notes.append(
+            "By LVIS's rules, a detection is wrong only where its class is annotated in full, or "
+            "was found absent."
+        )
+    if limit != usual or needed > limit:
+        subject = "an image" if is_lvis else "a class in an image"
+        notes.append(
+            f"The best {limit:,} detections of {subject} count (max_detections), and there are up "
+            f"to {needed:,} objects. Published figures use {usual}."
+        )
+    if difficult := np.count_nonzero(contents.objects.difficult):
+        notes.append(f"Neither found nor missed: {counted(difficult, 'difficult object')}.")
+    return limit, notes

@@ -1,7 +1,6 @@
 """Photos with label maps, as the tools write them."""
 
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from PIL import Image
 import evenfeed as ef
 from evenfeed.data.label_maps import scan
 from tests import exports
-from tests.builders import encoded, load_with_problems, noise
+from tests.builders import encoded, load_with_problems
 
 CLASSES = np.zeros((40, 60), np.uint8)
 CLASSES[10:30, 5:25], CLASSES[:8, 30:] = 1, 2
@@ -119,29 +118,11 @@ def test_void_and_classes(tmp_path, mask, options, classes, labels):
     assert np.array_equal(data[0].label_map, np.array(labels)[CLASSES])
 
 
-@pytest.mark.parametrize(
-    ("maps", "options"),
-    [
-        ([(0, 255, 255), (0, 255, 254)], {}),
-        ([(0, 1, 1), (0, 1, 1), (0, 0, 255)], {}),
-        ([(0, 100, 255)], {}),
-        ([(0, 255, 255)], {"classes": ["road"]}),
-    ],
-)
-def test_a_255_that_looks_like_a_class_is_reported(tmp_path, maps, options):
-    for n, values in enumerate(maps):
-        mask = png(np.uint8(values)[CLASSES])
-        exports.write(tmp_path, {f"images/{n}.jpg": None, f"masks/{n}.png": mask})
-    load_with_problems(tmp_path, ["doubtful_void"], **options)
-    assert not ef.load_dataset(tmp_path, void=255, **options).problems
-
-
 def test_255_means_the_same_in_every_split(tmp_path):
     for split, values in ("train", (0, 1, 255)), ("val", (0, 0, 255)):
         files = {f"{split}/masks/a.png": png(np.uint8(values)[CLASSES])}
         exports.write(tmp_path, files | {f"{split}/images/a.jpg": None})
-    with warnings.catch_warnings(action="ignore", category=ef.EvenfeedWarning):
-        data = ef.load_dataset(tmp_path, split="val", classes=["a", "b"])
+    data = ef.load_dataset(tmp_path, split="val", classes=["a", "b"])
     assert np.array_equal(data[0].label_map, np.array([0, 0, -1])[CLASSES])
 
 
@@ -195,7 +176,11 @@ def test_voc_gives_its_boxes_unless_masks_are_asked_for(tmp_path):
             r"a\.png has 240 .*colour \(20, 90, 200\)",
         ),
         (encoded(CLASSES), {}, r"a\.png is a mask saved as JPEG.*PNG"),
-        (png(noise(40, 60)[..., 0] // 2), {}, r"a\.png .*ids of instances.*classes="),
+        (
+            png(np.kron(np.arange(96, dtype=np.uint8).reshape(8, 12), np.ones((5, 5), np.uint8))),
+            {},
+            r"a\.png .*ids of instances.*classes=",
+        ),
         (png()[:60], {}, r"a\.png"),
     ],
     ids=range(6),

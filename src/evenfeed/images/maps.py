@@ -74,6 +74,21 @@ def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
         return Codes(words.reshape(image.height, image.width), are_colours=True)
 
 
+def solid_colours(content: bytes | NDArray[Any], name: str) -> set[int]:
+    """The colours that fill a square of 3 x 3 somewhere, as a region does and an edge does not.
+
+    Greys are 0xRRGGBB, and other codes are merely distinct.
+    """
+    pixels, palette, are_colours = read_codes(content, name)
+    middle, (height, width) = pixels[1:-1, 1:-1], pixels.shape
+    is_solid = np.ones(middle.shape, bool)
+    for y, x in np.ndindex(3, 3) if middle.size else ():
+        is_solid &= middle == pixels[y : y + height - 2, x : x + width - 2]
+    codes = np.unique(middle[is_solid]).astype(np.int64)
+    colours = palette[codes] if palette is not None else codes if are_colours else codes * _GREY
+    return set(colours.tolist())
+
+
 def is_flat(file: str) -> bool:
     """Whether the image consists of areas of one value, as a map does and a photo does not."""
     with suppress(DataError), opened(storage.read(file), file) as image:

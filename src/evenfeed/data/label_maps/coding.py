@@ -10,18 +10,20 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.label_maps.scan import Scan
-from evenfeed.data.problems import ProblemLog
-from evenfeed.display import wording
 from evenfeed.images.maps import NO_CODE, colours_of, values_of
 
 VOID, UNKNOWN = -1, -2
 MAX_CLASSES = 2**15 - 1
-_USUAL_VOID, _VOC_VOID = 255, 0xE0E0C0
-_MOST_CLASSES_IN_A_MAP = 64
-_WIDE_STEP = 8
+WHITE, VOC_VOID = 255, 0xE0E0C0
+_VOC_CAR = (7, 0x808080)
 _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
+)
+
+_NAME_COLOURS = (
+    "Maps in colour, or with palettes that disagree, are read by colour. Name each, as in "
+    "classes={{'name': {0}, ...}}, or pass void={0}."
 )
 
 
@@ -79,54 +81,82 @@ def checked_legend(classes: Mapping[object, object]) -> Legend:
 
 
 def find_classes(
-    cells: NDArray[np.int64], legend: Legend | None, names: Sequence[str] | None, void: Code | None
+    cells: NDArray[np.int64],
+    legend: Legend | None,
+    names: Sequence[str] | None,
+    void: Code | None,
+    is_soft: bool,
 ) -> Classes:
-    """`cells` are those of every map. Without a `legend`, `names` are for the values from 0 up."""
-    values, colours = cells[:, 0], cells[:, 1]
+    """`cells` are those of every map. Without a `legend`, `names` are for the values from 0 up.
+
+    `is_soft` says that all greys between black and white are only edges or stray pixels.
+    """
+    named = [code.value for code in legend.values()] if legend else range(len(names or ()))
+    if _stand_for_greys(cells, {*named, void.value} if void and named else {*named}):
+        greys = np.column_stack([values_of(cells[:, 1]), cells[:, 1:]])
+        classes = find_classes(greys, legend, names, void, is_soft)
+        own = classes.coding
+        colours = own.codes if own.is_by_colour else colours_of(own.codes)
+        label_of = dict(zip(colours.tolist(), own.labels.tolist(), strict=True))
+        return classes._replace(coding=_coding(label_of, is_by_colour=True))
+
+    values, colours, pixels = cells.T
     is_by_colour = _is_by_colour(values, colours, legend, names)
     found = np.unique(colours if is_by_colour else values).tolist()
-    is_binary = found in ([0, 255], [255]) and len(legend or names or "01") == 2
+    # Where most other pixels are 1, that is the second class, and 255 may be void.
+    between = pixels[(values > 0) & (values < WHITE)].sum()
+    are_edges = is_soft and bool(legend or names) and 2 * pixels[values == 1].sum() < between
+    is_binary = len(legend or names or "01") == 2 and (
+        found in ([0, WHITE], [WHITE]) or (are_edges and WHITE in found)
+    )
     voids = set() if void is None else _codes_for(void, cells, is_by_colour)
     if void is None and is_by_colour:
-        voids = {_VOC_VOID}
+        voids = {VOC_VOID}
     elif void is None:
-        voids = {code for code in found if NO_CODE < code < 0} | (
-            set() if is_binary else {_USUAL_VOID}
-        )
+        voids = {code for code in found if NO_CODE < code < 0} | (set() if is_binary else {WHITE})
 
     if legend is not None:
         codes = {name: _code_in(code, is_by_colour) for name, code in legend.items()}
         if is_binary and void is None and not is_by_colour and [*codes.values()] == [0, 1]:
-            codes = dict(zip(codes, (0, 255), strict=True))
+            codes = dict(zip(codes, (0, WHITE), strict=True))
         voids -= set(codes.values()) if void is None else set()
-    elif names is not None and not is_by_colour:
+    elif names is not None:
         free = [value for value in range(len(names) + len(voids)) if value not in voids]
-        codes = dict(zip(names, (0, 255) if is_binary and void is None else free, strict=False))
+        meant = (0, WHITE) if is_binary and void is None else free
+        codes = {n: _code_in(Code(v), is_by_colour) for n, v in zip(names, meant, strict=False)}
     else:
         codes = {f"#{c:06x}" if is_by_colour else str(c): c for c in found if c != NO_CODE}
     codes = {name: code for name, code in codes.items() if code not in voids}
     if len(codes) > MAX_CLASSES:
         raise DataError(f"Label maps may have {MAX_CLASSES:,} classes, got {len(codes):,}.")
-    # One code that no pixel has keeps the list from being empty.
-    label_of = dict.fromkeys([*voids, -NO_CODE], VOID) | {
-        c: n for n, c in enumerate(codes.values())
-    }
-    ordered = sorted(label_of.keys() - {NO_CODE})
-    labels = np.array([label_of[code] for code in ordered], np.int16)
+    label_of = dict.fromkeys(voids, VOID) | {code: n for n, code in enumerate(codes.values())}
+    ramp = [_code_in(Code(grey), is_by_colour) for grey in range(WHITE + 1)]
+    if is_soft and {*codes.values()} == {ramp[0], ramp[WHITE]}:
+        nearest = (label_of[ramp[WHITE if 2 * grey > WHITE else 0]] for grey in range(WHITE + 1))
+        label_of = dict(zip(ramp, nearest, strict=True)) | label_of
     ids: list[int | None] = [*range(len(codes))] if is_by_colour else [*codes.values()]
-    return Classes(tuple(codes), ids, Coding(np.array(ordered, np.int64), labels, is_by_colour))
+    return Classes(tuple(codes), ids, _coding(label_of, is_by_colour))
+
+
+def _coding(label_of: dict[int, int], is_by_colour: bool) -> Coding:
+    # One code that no pixel has keeps the list from being empty.
+    ordered = sorted({*label_of, -NO_CODE} - {NO_CODE})
+    labels = np.array([label_of.get(code, VOID) for code in ordered], np.int16)
+    return Coding(np.array(ordered, np.int64), labels, is_by_colour)
 
 
 def refuse_unknown(
     found: Scan, coding: Coding, name_of: Callable[[int], str], remedy: str = _NAME_IT
 ) -> None:
-    """`remedy` may have a place for the code."""
+    """`remedy` is for a value. It may have a place for it."""
     values, colours, counts = found.cells.T
     for row in np.flatnonzero(coding.labels_of(values, colours) == UNKNOWN)[:1].tolist():
         is_colour = colours[row] != NO_CODE if coding.is_by_colour else values[row] == NO_CODE
         codes, item = colours if is_colour else values, found.offsets.searchsorted(row, "right") - 1
         code = _channels(codes[row]) if is_colour else codes[row]
         same = codes == codes[row]
+        if is_colour and values_of(colours)[row] == NO_CODE:
+            remedy = _NAME_COLOURS
         raise DataError(
             f"{name_of(int(item))} has {counts[row]:,} pixel(s) of the "
             f"{'colour' if is_colour else 'value'} {code}, which no class has; in all there are "
@@ -134,47 +164,21 @@ def refuse_unknown(
         )
 
 
-def refuse_instance_ids(found: Scan, name_of: Callable[[int], str]) -> None:
-    """For unnamed classes. Objects are numbered from 1 in each map, and classes are not."""
-    values, starts, counts = found.cells[:, 0], found.offsets[:-1], np.diff(found.offsets)
-    is_counted = (values > 0) & (values != _USUAL_VOID)
-    numbers, largest = (
-        np.add.reduceat(is_counted, starts),
-        np.maximum.reduceat(values * is_counted, starts),
-    )
-    are_numbered = (
-        (numbers == largest).all() and len(set(largest.tolist())) > 3 and largest.max() > 7
-    )
-    if counts.max() > _MOST_CLASSES_IN_A_MAP or are_numbered:
-        raise DataError(
-            f"{name_of(int(counts.argmax()))} has {counts.max():,} different values, which look "
-            "like the ids of instances, or like smoothed edges, and not like classes. For "
-            "instances, give their masks to Dataset.from_arrays(masks=). If they are classes, name "
-            "them with classes=. If it is a photo in a folder of its class, pass format='folder'."
-        )
+def _stand_for_greys(cells: NDArray[np.int64], named: set[int]) -> bool:
+    """Whether there are palettes of greys, which an optimiser makes of grey files.
 
-
-def note_doubtful_void(cells: NDArray[np.int64], coding: Coding, log: ProblemLog) -> None:
-    """For a dataset whose user has not said what is void.
-
-    255 is more likely a class where it outweighs all but the background, where the other values
-    were spread out to be seen, or where the maps are binary in two spellings.
+    One that all maps share is only for show if the `named` values fit its indices, and not it.
     """
-    values, colours, pixels = cells.T
-    is_white = values == _USUAL_VOID
-    if not (coding.labels_of(values, colours)[is_white] == VOID).any() or coding.is_by_colour:
-        return
-    found, white = np.unique(values).tolist(), pixels[is_white].sum()
-    is_spread = len(found) > 2 and np.diff(found).min() > _WIDE_STEP
-    # If no map has both 1 and 255, those are as many as the maps, and the maps all have 0.
-    is_mixed = found == [0, 1, 255] and np.count_nonzero(values) <= np.count_nonzero(values == 0)
-    if white > pixels[(values > 0) & ~is_white].sum() or is_spread or is_mixed:
-        message = (
-            f"the values are {wording.some(found, 8)}, and the {white:,} pixels of 255 are taken "
-            "for void. If they are, pass void=255. If they are a class, pass void=-1. Binary maps "
-            "must all have just 0 and 255."
-        )
-        log.add("doubtful_void", "the maps", message)
+    pairs = np.unique(cells[:, :2], axis=0)
+    indices, greys = pairs[:, 0], values_of(pairs[:, 1])
+    moved = [tuple(pair) for pair in pairs[indices != greys].tolist()]
+    if NO_CODE in greys or moved in ([], [_VOC_CAR]):
+        return False
+    if len(set(indices)) < len(pairs):
+        return True
+    is_for_show = named >= {*indices} and not named >= {*greys} - {WHITE}
+    is_blank = np.count_nonzero(greys == 0) > 1
+    return not (is_for_show or is_blank)
 
 
 def _is_by_colour(
@@ -183,20 +187,20 @@ def _is_by_colour(
     legend: Legend | None,
     names: Sequence[str] | None,
 ) -> bool:
-    if legend is not None:
-        own_values, own_colours = zip(*legend.values(), strict=True) if legend else ((), ())
-        if any(value == NO_CODE for value in own_values):
-            return True
+    if legend:
+        own_values, own_colours = zip(*legend.values(), strict=True)
         # A file that gives colours also numbers its classes, by which grey maps may go.
-        is_known = np.isin(colours, [*own_colours, _VOC_VOID]).all()
-        return NO_CODE not in own_colours and bool(is_known or NO_CODE in values)
-    if names is not None:
-        return False
+        is_known = np.isin(colours, [*own_colours, VOC_VOID]).all() or NO_CODE in values
+        if NO_CODE in own_values or (NO_CODE not in own_colours and is_known):
+            return True
     # Tools that optimise a PNG give each file a palette of its own.
-    pairs = np.unique(np.stack([values, colours], axis=1), axis=0)
+    pairs = np.unique(np.stack([values, colours], axis=1)[values != NO_CODE], axis=0)
     own = pairs[values_of(pairs[:, 1]) != pairs[:, 0]]
     is_renumbered = all(len(np.unique(column)) < len(pairs) for column in pairs.T)
-    return NO_CODE in values or is_renumbered or len(np.unique(own[:, 0])) < len(own)
+    disagree = is_renumbered or len(np.unique(own[:, 0])) < len(own)
+    if legend is None and names is None:
+        return NO_CODE in values or disagree
+    return disagree
 
 
 def _code_in(code: Code, is_by_colour: bool) -> int:

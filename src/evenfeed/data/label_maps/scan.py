@@ -35,6 +35,17 @@ class Scan(NamedTuple):
     offsets: NDArray[np.int64]
     cells: NDArray[np.int64]
 
+    @property
+    def items(self) -> NDArray[np.int64]:
+        """The map of each cell."""
+        return np.repeat(np.arange(len(self.sizes)), np.diff(self.offsets))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Scan"]) -> "Scan":
+        sizes, offsets, cells = zip(*parts, strict=True)
+        counts = np.concatenate([np.diff(each) for each in offsets])
+        return cls(np.concatenate(sizes), offsets_from(counts), np.concatenate(cells))
+
 
 _Entry = tuple[str, int, int, bytes]
 """A file's stamp, its height and width, and its summary."""

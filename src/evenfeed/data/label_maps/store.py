@@ -75,7 +75,7 @@ class LabelMaps:
         return replace(self, codings=codings, counts=self.counts.relabelled(label_of))
 
     def name(self, item: int) -> str:
-        return self.files.name(item) or f"label_maps[{item}]"
+        return map_name(self.files, item)
 
     def read(self, item: int) -> NDArray[np.int16]:
         """A new [height, width] of dense classes, and -1 for void."""
@@ -84,3 +84,7 @@ class LabelMaps:
 
         content = self.files.fetch(item).content
         return decode_map(content, self.name(item), self.codings[self.parts[item]])
+
+
+def map_name(files: ImageStore, item: int) -> str:
+    return files.name(item) or f"label_maps[{item}]"

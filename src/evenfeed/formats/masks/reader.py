@@ -6,8 +6,8 @@ import numpy as np
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.label_maps import coding
-from evenfeed.data.label_maps.scan import scan
+from evenfeed.data.label_maps import coding, doubts
+from evenfeed.data.label_maps.scan import Scan, scan
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.problems import ProblemLog
@@ -17,7 +17,9 @@ from evenfeed.formats.masks.legends import find_legend
 from evenfeed.formats.masks.pairing import maps_in, pair
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import Size
-from evenfeed.images.stores import DecodeRule, ImageFiles, ImageStore
+from evenfeed.images.stores import DecodeRule, ImageChain, ImageFiles, ImageStore
+
+_SAY_VOID = "If 255 is void, pass void=255. If it is one more class, pass void=-1."
 
 
 def read(request: Request) -> Contents:
@@ -28,16 +30,21 @@ def read(request: Request) -> Contents:
     found = scan(files, lambda item, size: _refuse_other_size(images, files, item, size))
 
     legend = request.legend or find_legend(request.listing, source.path)
-    cells, is_unnamed = found.cells, legend is None and request.classes is None
+    every, all_files = found, ImageChain([files])
+    is_unnamed, is_soft = not (legend or request.classes), doubts.are_black_and_white(found, files)
+    # Unnamed classes must be the same in every split, and so must whether the maps are binary.
+    if is_unnamed or (request.void is None and is_soft):
+        others = _maps_of_other_splits(request, pairs.maps)
+        every, all_files = Scan.concat([found, *map(scan, others)]), ImageChain([files, *others])
+        is_soft = is_soft and doubts.are_black_and_white(every, all_files)
+    classes = coding.find_classes(every.cells, legend, request.classes, request.void, is_soft)
+    if request.void is None and len(legend or request.classes or ()) < 3:
+        doubts.refuse_doubtful_void(
+            every, classes, all_files, _SAY_VOID, is_soft=is_soft, is_named=not is_unnamed
+        )
     if is_unnamed:
-        coding.refuse_instance_ids(found, files.path)
-    # Whether the maps are binary must not depend on the split either.
-    if is_unnamed or (request.void is None and np.isin(cells[:, 0], (0, 255)).all()):
-        cells = np.concatenate([cells, *_cells_of_other_splits(request, pairs.maps)])
-    classes = coding.find_classes(cells, legend, request.classes, request.void)
+        doubts.refuse_other_numbers(found, files)
     coding.refuse_unknown(found, classes.coding, files.path)
-    if request.void is None:
-        coding.note_doubtful_void(cells, classes.coding, log)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None
@@ -73,11 +80,9 @@ def _refuse_other_size(images: ImageStore, maps: ImageStore, item: int, size: Si
         )
 
 
-def _cells_of_other_splits(request: Request, own: list[str]) -> list[np.ndarray]:
-    """Unnamed classes must be the same in every split, although a rare one may lack in some."""
+def _maps_of_other_splits(request: Request, own: list[str]) -> list[ImageFiles]:
     source = request.source
     folders = [source.path] if source.item_list else of_other_splits(source.path)
     taken = set(own) if source.item_list else set()
     listed = ((top, maps_in(request.listing, top, source.is_folder)) for top in folders)
-    stores = [ImageFiles.of(top, sorted(set(n) - taken), DecodeRule()) for top, n in listed]
-    return [scan(store).cells for store in stores]
+    return [ImageFiles.of(top, sorted(set(n) - taken), DecodeRule()) for top, n in listed]

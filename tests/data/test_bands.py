@@ -2,14 +2,17 @@
 
 import io
 import pickle
+from functools import partial
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 import evenfeed as ef
 from tests.builders import encoded, noise, refused_as_argument
+from tests.exports import write
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (20, 30, 6))
 RGB = LEVELS[..., [3, 2, 1]]
@@ -79,25 +82,58 @@ def test_save_keeps_the_picture(tmp_path):
     assert np.array_equal(ef.load_dataset(tmp_path / "saved.json")[0].image, RGB)
 
 
+GREY = LEVELS[..., 0]
+DIM, FULL = (encoded((GREY * gain).astype(np.uint16), "PNG") for gain in (1, 257))
+DRAWING = encoded(np.dstack([0 * RGB, GREY]).astype(np.uint8), "PNG")
+PAGES = tiff(np.moveaxis(LEVELS, 2, 0).astype(np.uint8))
+PHOTO = encoded(noise(20, 30))
+FRAMES = [Image.fromarray(LEVELS[..., n].astype(np.uint8)) for n in range(2)]
+ANIMATION = encoded(FRAMES[0], "PNG", save_all=True, append_images=FRAMES[1:])
+
+
 @pytest.mark.parametrize(
-    ("image", "argument"),
+    ("image", "message", "remedy"),
     [
-        (encoded((LEVELS[..., 0] * 16).astype(np.uint16), "PNG"), "value_range="),
-        (tiff(np.moveaxis(LEVELS, 2, 0).astype(np.uint8)), "6 pages.*bands="),
-        (encoded(np.dstack([0 * RGB, RGB[..., 0]]).astype(np.uint8), "PNG"), r"bands=\(3, 3, 3\)"),
+        (DIM, "value_range=", {"value_range": (0, 255)}),
+        (DIM, "value_range='auto'", {"value_range": "auto"}),
+        (PAGES, r"6 pages.*bands=\(0, 0, 0\)", {"bands": (0, 0, 0)}),
+        (ANIMATION, r"2 frames.*bands=\(0, 0, 0\)", {"bands": (0, 0, 0)}),
+        (DRAWING, r"bands=\(3, 3, 3\)", {"bands": (3, 3, 3)}),
     ],
-    ids=["12 bits", "pages", "alpha"],
+    ids=["dim", "auto", "pages", "frames", "alpha"],
 )
-def test_losing_the_picture_warns_once(image, argument):
-    with pytest.warns(ef.EvenfeedWarning, match=argument) as caught:
-        _ = [sample.image for sample in dataset(image, image)]
-    assert len(caught) == 1
+def test_losing_the_picture_is_refused_until_the_remedy_is_followed(
+    tmp_path, image, message, remedy
+):
+    root = write(tmp_path, {"cat/a.png": image, "dog/b.png": image})
+    for load in partial(dataset, image), partial(ef.load_dataset, root, format="folder"):
+        with pytest.raises(ef.DataError, match=message):
+            _ = load()[0].image
+        with pytest.raises(ef.DataError, match=message):
+            ef.Loader(load(), ef.recipes.Classification(8), 1).batch(0, 0)
+        assert np.abs(load(**remedy)[0].image - GREY[..., None]).max() <= 1
 
 
-def test_chosen_bands_that_come_out_flat_warn_too():
-    image = tiff((LEVELS * 9).astype(np.uint16), planarconfig="contig")
-    with pytest.warns(ef.EvenfeedWarning, match="value_range="):
-        _ = dataset(image, bands=(0, 1, 2))[0].image
+@pytest.mark.parametrize("pack", [partial(tiff, planarconfig="contig"), np.asarray])
+def test_chosen_bands_that_come_out_flat_are_refused_too(pack):
+    with pytest.raises(ef.DataError, match="value_range="):
+        _ = dataset(pack((LEVELS * 9).astype(np.uint16)), bands=(0, 1, 2))[0].image
+
+
+def test_dark_frames_among_bright_ones_stop_nothing_even_in_a_subset():
+    data = dataset(DIM, DIM, DIM, *[FULL] * 4).subset([0])
+    assert not pickle.loads(pickle.dumps(data))[0].image.any()
+
+
+def test_several_flat_images_among_photos_are_refused():
+    with pytest.raises(ef.DataError, match=r"images\[0\] has 16 bits"):
+        _ = dataset(DIM, DIM, DIM, *[PHOTO] * 20)[0].image
+
+
+@pytest.mark.parametrize("image", [DRAWING, ANIMATION, PAGES], ids=["alpha", "frames", "pages"])
+def test_one_odd_file_among_photos_shows_its_picture(image):
+    with pytest.warns(ef.EvenfeedWarning, match="Few others"):
+        assert np.array_equal(dataset(image, b"broken", PHOTO, PHOTO)[0].image[..., 0], GREY)
 
 
 def test_no_data_may_be_written_with_few_digits():

@@ -1,5 +1,7 @@
 import io
+import pickle
 import struct
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import evenfeed as ef
 from evenfeed.images import jpeg
 from evenfeed.images.decoding import decode_image, measure_image
 from tests.builders import coco_file, encoded, noise
+from tests.exports import voc_object, write
 
 PIXELS = noise(24, 40)
 
@@ -109,6 +112,46 @@ def test_the_annotated_size_settles_a_quarter_turn(apply_exif):
     data, stored, upright = oriented(6)
     assert np.array_equal(decode(data, (24, 40), apply_exif), stored)
     assert np.array_equal(decode(data, (40, 24), apply_exif), upright)
+
+
+def photos_in_voc(root, *photos):
+    """Each is an orientation, and whether it was applied for annotating."""
+    for n, (orientation, is_applied) in enumerate(photos):
+        data, stored, upright = oriented(orientation)
+        height, width, _ = (upright if is_applied else stored).shape
+        size = f"<size><width>{width}</width><height>{height}</height></size>"
+        write(
+            root, {f"{n}.jpg": data, f"{n}.xml": f"<annotation>{size}{voc_object()}</annotation>"}
+        )
+    return root
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_the_quarter_turns_settle_the_other_turns_of_their_dataset(tmp_path, is_applied):
+    data = ef.load_dataset(photos_in_voc(tmp_path, (3, True), (1, True), (6, is_applied)))
+    half_turned = pickle.loads(pickle.dumps(data.subset([0])))
+    assert np.array_equal(half_turned[0].image, oriented(3)[1 + is_applied])
+    chosen = ef.load_dataset(tmp_path, exif="ignore" if is_applied else "apply")
+    assert np.array_equal(chosen[0].image, oriented(3)[2 - is_applied])
+
+
+def test_quarter_turns_that_disagree_need_a_choice(tmp_path):
+    photos_in_voc(tmp_path, (3, True), (6, False), (8, True))
+    with pytest.raises(ef.DataError, match=r"0\.jpg .*exif='apply' or exif='ignore'"):
+        _ = ef.load_dataset(tmp_path)[0].image
+    assert np.array_equal(ef.load_dataset(tmp_path, exif="apply")[0].image, oriented(3)[2])
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_photos_in_memory_come_upright_unless_they_have_boxes(orientation):
+    data, stored, upright = oriented(orientation)
+    load, boxes = partial(ef.Dataset.from_arrays, [data], labels=["cat"]), [[[1, 2, 9, 9]]]
+    assert np.array_equal(load()[0].image, upright)
+    assert load().sizes.tolist() == [[*upright.shape[:2]]]
+    assert np.array_equal(load(exif="ignore")[0].image, stored)
+    assert np.array_equal(load(boxes=boxes, exif="apply")[0].image, upright)
+    with pytest.warns(ef.EvenfeedWarning, match="exif='apply'"):
+        assert np.array_equal(load(boxes=boxes)[0].image, stored)
 
 
 def test_an_image_of_another_size_than_annotated_is_refused(load):

@@ -25,6 +25,7 @@ from evenfeed.data.source import Source
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
 from evenfeed.images.bands import Conversion
+from evenfeed.images.stores import DecodeRule, judge_together
 
 
 class Dataset:
@@ -60,6 +61,7 @@ class Dataset:
         label_maps: Iterable[Any] | None = None,
         bands: tuple[int, int, int] | None = None,
         value_range: tuple[float, float] | str | None = None,
+        exif: str | None = None,
     ) -> Self:
         """A dataset from what is already in memory. Item i has the id i.
 
@@ -77,10 +79,13 @@ class Dataset:
                 if all are visible.
             flip_order: For each keypoint, the one that takes its place in a mirror.
             label_maps: In place of labels and objects: per item, [height, width] of indices into
-                `classes`, with -1 or 255 for void; or a file of such a map.
+                `classes`, with -1 or 255 for void; or a file of such a map. For other codes,
+                `classes` may be a dict of each name's value or colour.
             bands: The bands that become red, green and blue. With this or `value_range`, an array
                 may be [height, width, bands] of any numbers.
             value_range: The values that become 0 and 255, or "auto" for one range that fits all.
+            exif: "apply" or "ignore" a file's EXIF orientation. By default photos that have only
+                classes come upright, and others lie as their masks or maps show, or else as stored.
 
         Example:
             >>> images = [np.zeros((48, 64, 3), np.uint8)] * 2
@@ -89,12 +94,20 @@ class Dataset:
             >>> data[0].boxes.tolist(), data[1].boxes.tolist()
             ([[4.0, 6.0, 14.0, 18.0]], [])
         """
-        store = read_images(images, Conversion.checked(bands, value_range))
+        has_places = any(each is not None for each in (boxes, masks, label_maps))
+        if exif is not None:
+            checks.choice("exif", exif, ("apply", "ignore"))
+        applies_exif = exif == "apply" if exif else not has_places
+        rule = DecodeRule(
+            applies_exif, Conversion.checked(bands, value_range), has_places and not exif
+        )
+        store = read_images(images, rule)
         if label_maps is None:
             contents = read_objects(store, labels, boxes, masks, classes, keypoints)
         else:
             others = {"labels": labels, "boxes": boxes, "masks": masks, "keypoints": keypoints}
             contents = read_label_maps(store, label_maps, classes, others)
+        judge_together(store, contents.sizes)
         skeleton = with_flip_order(contents.skeleton, flip_order, contents.origin)
         contents = replace(contents, skeleton=skeleton)
         announce(contents.problems, strict=False)

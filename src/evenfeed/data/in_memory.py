@@ -1,19 +1,19 @@
 """Checks and converts the arguments of `Dataset.from_arrays`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, native
 from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
-from evenfeed.data.label_maps import coding
+from evenfeed.data.label_maps import coding, doubts
 from evenfeed.data.label_maps.scan import scan
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.masks.coco import box_around, encode_mask
@@ -21,28 +21,30 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.images.bands import Conversion
+from evenfeed.images.losses import FLAT, Loss, is_usual, loss_of_depth
 from evenfeed.images.stores import DecodeRule, ImageList, fit_range
 
-_FEW_BANDS = 16
+_FEW_BANDS, _MANY = 16, 5
 _ORIGIN = "Dataset.from_arrays"
 
 
-def read_images(images: Iterable[Any], conversion: Conversion | None) -> ImageList:
+def read_images(images: Iterable[Any], rule: DecodeRule) -> ImageList:
     """Arrays are converted now, and files when they are read."""
     listed = checks.sequence("images", images, "a list of paths, bytes or arrays")
-    names, rule = (
-        [f"images[{item}]" for item in range(len(listed))],
-        DecodeRule(conversion=conversion),
-    )
+    names, conversion = [f"images[{item}]" for item in range(len(listed))], rule.conversion
     if conversion is None:
         return ImageList([*map(_image, listed, names)], rule)
     stored = [*map(_bands, listed, names)]
     if conversion.is_auto:
         fit_range(conversion, ImageList(stored, rule), _ORIGIN)
+    losses: list[Loss | None] = [None] * len(stored)
     for item, image in enumerate(stored):
         if isinstance(image, np.ndarray):
             stored[item] = conversion.to_rgb(image, np.nan, names[item])
+            if not conversion.value_range:
+                losses[item] = loss_of_depth(stored[item], image)
+    if FLAT in losses and is_usual(FLAT, losses):
+        raise DataError(f"{names[losses.index(FLAT)]} {FLAT.fault}. {FLAT.remedy}")
     return ImageList(stored, rule)
 
 
@@ -62,13 +64,20 @@ def read_label_maps(
             f"label_maps[{item}] has the shape {found.sizes[item].tolist()}, and its image "
             f"{sizes[item].tolist()}. Resize the map by nearest neighbour."
         )
+    is_soft = doubts.are_black_and_white(found, files)
     if classes is None:
-        largest = max(set(found.cells[:, 0].tolist()) - {255}, default=0)
-        is_binary = largest == 0 and 255 in found.cells[:, 0]
-        classes = ("0", "255") if is_binary else map(str, range(min(largest, 2**15) + 1))
-    names = checks.class_names(classes)
-    legend = {name: coding.Code(value) for value, name in enumerate(names)}
-    codes = coding.find_classes(found.cells, legend, None, None).coding
+        named = coding.find_classes(found.cells, None, None, None, is_soft)
+        remedy = "If it is void, name the other classes. If it is one more class, renumber it."
+        doubts.refuse_doubtful_void(found, named, files, remedy, is_soft=is_soft, is_named=False)
+        ids = [each or 0 for each in named.ids]
+        count = min(max(ids, default=0), 2**15) + 1
+        classes = ("0", "255") if 255 in ids else map(str, range(count))
+    if isinstance(classes, Mapping):
+        legend = coding.checked_legend(classes)
+    else:
+        legend = {name: coding.Code(n) for n, name in enumerate(checks.class_names(classes))}
+    names = tuple(legend)
+    codes = coding.find_classes(found.cells, legend, None, None, is_soft).coding
     maps = LabelMaps.of(files, found, codes)
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
     objects = ObjectTable.empty(len(images))
@@ -123,6 +132,12 @@ def read_objects(
         return f"object {row - offsets[items[row]]} of item {items[row]}"
 
     repair_boxes(corners, sizes[items], keep, log, where)
+    swapped = sum(problem.kind == "swapped_corners" for problem in log.problems)
+    if swapped >= max(_MANY, len(keep) / 3) or (~keep).sum() >= max(_MANY, 0.9 * len(keep)):
+        raise DataError(
+            f"{len(log.problems):,} of {len(keep):,} objects are faulty. {log.problems[0]} Give "
+            "boxes as (x0, y0, x1, y1) in pixels, not as a corner and a size, and no empty masks."
+        )
     corners, area = corners[keep], area[keep]
     table = ObjectTable(
         offsets=offsets_from(np.bincount(items[keep], minlength=len(stored))),

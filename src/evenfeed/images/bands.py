@@ -1,14 +1,13 @@
-"""Making 8-bit RGB of images that have other bands or more bits, and noticing what that loses."""
+"""Making 8-bit RGB of images that have other bands or more bits."""
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, MissingPackageError
@@ -17,17 +16,11 @@ from evenfeed.images.decoding import TIFF_STARTS, Size, opened, refuse_oversize,
 Range = tuple[float, float]
 
 _PNG_START, _PNG_DEPTH, _PNG_IS_COLOUR = b"\x89PNG", 24, 25
-_SAMPLES_TAG, _BITS_TAG, _ORIENTATION_TAG, _NO_DATA_TAG = 277, 258, 274, 42113
+_ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 _MOST_VALUES = 2**31
 _PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
 _QUANTILES = 0.001, 0.999
 _SAMPLED_PIXELS = 2**16
-_FEW_LEVELS = 32
-"""An image that is left with fewer of the 256 levels has lost most of what its file shows."""
-_ALMOST_FLAT = (
-    "has 16 bits but uses little of their range, so it comes out almost flat. Give "
-    "value_range=(low, high), or value_range='auto'."
-)
 
 
 @dataclass(eq=False)
@@ -132,7 +125,7 @@ def read_values(encoded: bytes, name: str) -> tuple[NDArray[Any], float]:
                 no_data = float(page.tags.valueof(_NO_DATA_TAG, "nan").replace(",", "."))
                 return turned(values, page.tags.valueof(_ORIENTATION_TAG, 1)), no_data
     with opened(encoded, name) as image:
-        if _is_deep_colour_png(encoded):  # Pillow keeps only the high bytes of these.
+        if is_deep_colour_png(encoded):  # Pillow keeps only the high bytes of these.
             return _package("imagecodecs", name).png_decode(encoded), np.nan
         if not (image.mode in _PLAIN_MODES or image.mode.startswith("I;")):
             return np.asarray(
@@ -150,54 +143,7 @@ def measure_tiff(encoded: bytes, name: str) -> Size:
         return height, width
 
 
-def loss_in(encoded: bytes, name: str, pixels: NDArray[np.uint8], has_bands: bool) -> str | None:
-    """What became of the file, if `pixels` lack most of what it shows. Else None."""
-    if has_bands and np.ptp(pixels) < _FEW_LEVELS:  # Pillow cannot open every such file.
-        values, _ = read_values(encoded, name)
-        if values.dtype == np.uint16 and np.ptp(values):
-            return _ALMOST_FLAT
-    with suppress(DataError), opened(encoded, name) as image:
-        tags = getattr(image, "tag_v2", {})
-        bands, pages = tags.get(_SAMPLES_TAG, 0), getattr(image, "n_frames", 1)
-        if not has_bands and (bands > max(len(image.getbands()), 4) or _has_pages(image, pages)):
-            count = f"{bands} bands" if bands > 4 else f"{pages} pages"
-            remedy = "Choose three with bands=(r, g, b)." if tags else "Save each as a file."
-            return f"has {count}, of which only the first is used. {remedy}"
-        is_deep = image.mode.startswith("I") or _is_deep_colour_png(encoded)
-        is_deep = is_deep or max(np.ravel(tags.get(_BITS_TAG, 8))) > 8
-        if is_deep and np.ptp(pixels) < _FEW_LEVELS and _varies(image, pixels):
-            return _ALMOST_FLAT
-        if not has_bands and _is_only_alpha(image, pixels):
-            return "is drawn only in its alpha channel, which is dropped. Use bands=(3, 3, 3)."
-    return None
-
-
-def _has_pages(image: Image.Image, pages: int) -> bool:
-    """The smaller pages of a pyramid, and thumbnails, show nothing more."""
-    if pages == 1 or image.format != "TIFF":
-        return pages > 1
-    size = image.size
-    image.seek(1)
-    is_alike = image.size == size
-    image.seek(0)
-    return is_alike
-
-
-def _varies(image: Image.Image, pixels: NDArray[np.uint8]) -> bool:
-    """Pillow shows the low bytes only of grey images, so a dark colour one may hide a picture."""
-    if image.mode.startswith("I"):
-        return bool(np.ptp(np.asarray(image)) > 0)
-    return bool(np.ptp(pixels) or not pixels.any())
-
-
-def _is_only_alpha(image: Image.Image, pixels: NDArray[np.uint8]) -> bool:
-    if not image.has_transparency_data or (pixels[0] != pixels[0, 0]).any():
-        return False
-    alpha = np.asarray(image.convert("RGBA"))[..., 3]
-    return bool(np.ptp(alpha)) and bool((pixels == pixels[0, 0]).all())
-
-
-def _is_deep_colour_png(encoded: bytes) -> bool:
+def is_deep_colour_png(encoded: bytes) -> bool:
     return (
         encoded.startswith(_PNG_START) and encoded[_PNG_DEPTH] == 16 and encoded[_PNG_IS_COLOUR] > 0
     )

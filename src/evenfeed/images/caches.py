@@ -84,11 +84,12 @@ class DiskCachedStore(ImageChain):
         if isinstance(image.content, np.ndarray):
             return image.decode(annotated, factor)
         size = annotated or image.measure()
-        settings = annotated, image.rule.applies_exif, factor, image.rule.conversion
+        applies = image.rule.applies_to(image.content, image.name, annotated)
+        settings = annotated, applies, factor, image.rule.conversion
         name = entry_name(image.content, settings)
         pixels = self._disk.read(name, (-(-size[0] // factor), -(-size[1] // factor), 3))
         if pixels is not None:
-            image.rule.announce(image.content, image.name, annotated, (pixels, size))
+            image.rule.check(image.content, image.name, annotated, pixels)
             return pixels, size
         picture = image.decode(annotated, factor)
         self._disk.write(name, picture[0])

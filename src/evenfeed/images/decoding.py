@@ -144,6 +144,14 @@ def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
     return turn != _UPRIGHT and not _size_decides(turn[0], annotated)
 
 
+def annotated_as_turned(encoded: bytes, name: str, annotated: Size) -> bool | None:
+    """Whether a quarter turn was applied for annotating. None unless the size shows that."""
+    if not _size_decides(_turn_of(encoded, name)[0], annotated):
+        return None
+    stored = measure_image(encoded, name, apply_exif=False)
+    return {stored: False, stored[::-1]: True}.get(annotated)
+
+
 def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
     """uint8 [height, width] of 0 and 1, from an image that is nonzero inside."""
     with opened(encoded, name) as image:

@@ -6,32 +6,36 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.packed import Packed
 from evenfeed.images import jpeg
-from evenfeed.images.bands import Conversion, loss_in, measure_tiff, read_values
+from evenfeed.images.bands import Conversion, measure_tiff, read_values
 from evenfeed.images.decoding import (
     TIFF_STARTS,
     Picture,
     Size,
+    annotated_as_turned,
     decode_image,
     decode_picture,
     depends_on_exif,
     measure_image,
     shrink,
 )
+from evenfeed.images.losses import ALPHA, FLAT, FULL_RANGE, Loss, is_usual, loss_in
+
+T = TypeVar("T")
 
 _HEADER_BYTES = 2**16
 _JPEG_START = 0xFF
-_RANGE_SAMPLES = 64
+_DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
@@ -41,35 +45,99 @@ _MISSING_IMAGE = (
 
 @dataclass(eq=False)
 class DecodeRule:
-    """How a dataset's files become 8-bit RGB, and what the user has yet to be told about that.
+    """How a dataset's files become 8-bit RGB.
+
+    What one image cannot settle is judged from a fixed sample of them all. That happens when it is
+    first needed, so loading opens no image, and every process and subset comes to the same result.
 
     Attributes:
-        applies_exif: What is done with an orientation that the annotated size does not settle.
-        announces_exif: The user has not chosen, and is told so at the first image where it matters.
-        announces_loss: The same for an image that loses most of what its file shows.
+        applies_exif: What is done with an orientation that the annotations do not settle.
+        is_default: The user has not chosen `applies_exif`, so the dataset's quarter turns win.
+        dataset: The images and their annotated sizes. `judge_together` sets it.
     """
 
     applies_exif: bool = False
     conversion: Conversion | None = None
-    announces_exif: bool = False
-    announces_loss: bool = True
+    is_default: bool = False
+    dataset: tuple["ImageStore", NDArray[np.int64]] | None = None
+    _told: set[str] = field(default_factory=set)
 
-    def announce(self, encoded: bytes, name: str, annotated: Size | None, picture: Picture) -> None:
-        if self.announces_exif and depends_on_exif(encoded, name, annotated):
-            self.announces_exif = False
+    def applies_to(self, encoded: bytes, name: str, annotated: Size | None) -> bool:
+        """The `apply_exif` of the decoders."""
+        is_settled = not self.is_default or jpeg.is_upright(encoded)
+        if is_settled or not depends_on_exif(encoded, name, annotated):
+            return self.applies_exif
+        if len(self.quarter_turns) > 1:
+            raise DataError(
+                f"{name} has an EXIF orientation. Some images of its dataset were annotated with "
+                "theirs applied and others without, so pass exif='apply' or exif='ignore'."
+            )
+        return next(iter(self.quarter_turns), self.applies_exif)
+
+    @property
+    def quarter_turns(self) -> set[bool]:
+        """Whether they were applied for annotating, in the images whose size shows it."""
+        return self._quarter_turns if self.is_default and self.dataset else set()
+
+    @cached_property
+    def _quarter_turns(self) -> set[bool]:
+        assert self.dataset
+        images, sizes = self.dataset
+
+        def was_applied(item: int) -> bool | None:
+            size = tuple(sizes[item].tolist())
+            return images.peek(item, lambda image: image.annotated_as_turned(size))
+
+        # Portrait images may be few, and are the likeliest to have been turned.
+        heights, widths = sizes.T
+        shapes = np.flatnonzero(heights > widths), np.flatnonzero(heights < widths)
+        items = [item for shape in shapes for item in _spaced(shape.tolist(), _HEADER_SAMPLES)]
+        return {each for each in _of_readable(was_applied, images, items) if each is not None}
+
+    def check(
+        self, encoded: bytes, name: str, annotated: Size | None, pixels: NDArray[np.uint8]
+    ) -> Loss | None:
+        """Refuses pixels that lack most of what their file shows, unless it is an exception."""
+        is_open = self.is_default and depends_on_exif(encoded, name, annotated)
+        if is_open and not self.quarter_turns:
             done, other = ("apply", "ignore") if self.applies_exif else ("ignore", "apply")
-            warn(
+            self._tell_once(
+                "exif",
                 f"{name} has an EXIF orientation, and its annotations do not say which way up it "
                 f"was labelled. This format's default is to {done} it, here and in other images. "
-                f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}."
+                f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}.",
             )
-        conversion = self.conversion
-        is_settled = encoded[0] == _JPEG_START or (conversion and conversion.value_range)
-        if self.announces_loss and not is_settled:
-            loss = loss_in(encoded, name, picture[0], conversion is not None)
-            if loss and self.announces_loss:
-                self.announces_loss = False
-                warn(f"{name} {loss} Other images of the dataset may be like it.")
+        loss = self._loss_in(encoded, name, pixels)
+        if loss and loss.fault and self.dataset:
+            if is_usual(loss, self._losses):
+                raise DataError(f"{name} {loss.fault}. {loss.remedy}")
+            if not (loss == FLAT and FULL_RANGE in self._losses):
+                self._tell_once(loss.kind, f"{name} {loss.fault}. Few others are like it.")
+        return loss
+
+    def _loss_in(self, encoded: bytes, name: str, pixels: NDArray[np.uint8]) -> Loss | None:
+        if encoded[0] == _JPEG_START or (self.conversion and self.conversion.value_range):
+            return None
+        return loss_in(encoded, name, pixels, self.conversion is not None)
+
+    @cached_property
+    def _losses(self) -> list[Loss | None]:
+        assert self.dataset
+        images, decode = self.dataset[0], self.conversion.decode if self.conversion else None
+
+        def loss(item: int) -> Loss | None:
+            content, name, *_ = images.fetch(item)
+            if isinstance(content, np.ndarray):
+                return None
+            pixels = decode_image(content, name, annotated=None, apply_exif=False, decode=decode)
+            return self._loss_in(content, name, pixels)
+
+        return _of_readable(loss, images, _spaced(range(len(images)), _DECODED_SAMPLES))
+
+    def _tell_once(self, kind: str, message: str) -> None:
+        if kind not in self._told:
+            self._told.add(kind)
+            warn(message)
 
 
 class Stored(NamedTuple):
@@ -86,27 +154,37 @@ class Stored(NamedTuple):
         content, name, rule, _ = self
         if isinstance(content, np.ndarray):
             return shrink(content.copy(), factor), self.measure()
-        applies = rule.applies_exif
+        is_plain = content[:1] == b"\xff" and (not rule.is_default or jpeg.is_upright(content))
+        applies = rule.applies_exif if is_plain else rule.applies_to(content, name, annotated)
         if rule.conversion:
-            decode = rule.conversion.decode
-            whole = decode_image(
-                content, name, annotated=annotated, apply_exif=applies, decode=decode
-            )
-            picture = shrink(whole, factor), (whole.shape[0], whole.shape[1])
+            picture = self._converted(content, rule.conversion, annotated, applies, factor)
         else:
             picture = decode_picture(
                 content, name, factor, depth, annotated=annotated, apply_exif=applies
             )
-        if content[0] != _JPEG_START or (rule.announces_exif and not jpeg.is_upright(content)):
-            rule.announce(content, name, annotated, picture)
+        if not is_plain and rule.check(content, name, annotated, picture[0]) == ALPHA:
+            return self._converted(content, Conversion((3, 3, 3), None), annotated, applies, factor)
         return picture
+
+    def _converted(
+        self, encoded: bytes, how: Conversion, annotated: Size | None, applies: bool, factor: int
+    ) -> Picture:
+        whole = decode_image(
+            encoded, self.name, annotated=annotated, apply_exif=applies, decode=how.decode
+        )
+        return shrink(whole, factor), (whole.shape[0], whole.shape[1])
+
+    def annotated_as_turned(self, annotated: Size) -> bool | None:
+        content, name, *_ = self
+        return annotated_as_turned(content, name, annotated) if isinstance(content, bytes) else None
 
     def measure(self) -> Size:
         if isinstance(self.content, np.ndarray):
             return self.content.shape[0], self.content.shape[1]
         if self.rule.conversion and self.content.startswith(TIFF_STARTS):
             return measure_tiff(self.content, self.name)
-        return measure_image(self.content, self.name, apply_exif=self.rule.applies_exif)
+        applies = self.rule.applies_to(self.content, self.name, None)
+        return measure_image(self.content, self.name, apply_exif=applies)
 
 
 class ImageStore(ABC):
@@ -137,7 +215,11 @@ class ImageStore(ABC):
         return self.path(item)
 
     def measure(self, item: int) -> Size:
-        return self.fetch(item).measure()
+        return self.peek(item, Stored.measure)
+
+    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
+        """What `look` finds in the image's header."""
+        return look(self.fetch(item))
 
     @abstractmethod
     def rule_of(self, item: int) -> DecodeRule: ...
@@ -153,6 +235,30 @@ class ImageStore(ABC):
         return False
 
 
+def judge_together(images: ImageStore, sizes: NDArray[np.int64]) -> None:
+    """Let the images' rules look at all of them. `sizes` are [items, 2], or -1 if not annotated."""
+    for rule in set(map(images.rule_of, range(len(images)))):
+        rule.dataset = images, sizes
+
+
+def _spaced(items: Sequence[int], max_count: int) -> Sequence[int]:
+    return items[:: max(-(-len(items) // max_count), 1)]
+
+
+def _of_readable(look: Callable[[int], T], images: ImageStore, items: Sequence[int]) -> list[T]:
+    """A broken image matters only when it is used, but a result must not depend on the network."""
+
+    def attempt(item: int) -> list[T]:
+        try:
+            return [look(item)]
+        except UnavailableError:
+            raise
+        except DataError:
+            return []
+
+    return [*itertools.chain(*storage.each(attempt, items, is_remote=images.is_remote))]
+
+
 def fit_range(conversion: Conversion, images: ImageStore, origin: str) -> None:
     """Set value_range="auto" from evenly spaced images, so that every process finds the same."""
 
@@ -162,7 +268,7 @@ def fit_range(conversion: Conversion, images: ImageStore, origin: str) -> None:
             return conversion.sample(np.atleast_3d(content), np.nan, name)
         return conversion.sample(*read_values(content, name), name)
 
-    items = range(0, len(images), max(-(-len(images) // _RANGE_SAMPLES), 1))
+    items = _spaced(range(len(images)), _DECODED_SAMPLES)
     conversion.fit([*storage.each(sample, items, is_remote=images.is_remote)], origin)
 
 
@@ -205,14 +311,14 @@ class ImageFiles(ImageStore):
             Stored, (storage.read(path, remedy=_MISSING_IMAGE), path, self.rule, ())
         )
 
-    def measure(self, item: int) -> Size:
+    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         path = self.path(item)
         head = storage.read(path, 0, _HEADER_BYTES, remedy=_MISSING_IMAGE)
         # Formats other than JPEG and PNG may keep their tags at the end.
         if head.startswith((b"\xff\xd8", b"\x89PNG")):
             with suppress(DataError):  # The header may be longer than what was read.
-                return Stored(head, path, self.rule).measure()
-        return super().measure(item)
+                return look(Stored(head, path, self.rule))
+        return super().peek(item, look)
 
     def rule_of(self, item: int) -> DecodeRule:
         return self.rule

@@ -7,7 +7,7 @@ import pytest
 
 import evenfeed as ef
 from tests.builders import load_with_problems, noise
-from tests.exports import voc_file, voc_object, write
+from tests.exports import write
 from tests.imports import as_base64, labelme_file, shape
 
 TRIANGLE = [[30, 10], [50, 10], [50, 30]]
@@ -47,10 +47,36 @@ def test_shapes_of_one_label_and_group_are_one_object(tmp_path):
     assert sample.masks.sum(axis=(1, 2))[::2].tolist() == [32, 17]
 
 
+def square(low, high, label="cat"):
+    return shape("polygon", [[low, low], [high, low], [high, high], [low, high]], label)
+
+
+@pytest.mark.parametrize("kind", ["polygon", "rectangle", "mask"])
+def test_the_background_cuts_a_hole_in_the_shapes_before_it(tmp_path, kind):
+    pixels = as_base64(np.ones((10, 10), np.uint8))
+    hole = shape(kind, [[10, 10], [20, 20]], "_background_", mask=pixels)
+    hole = square(10, 20, "_background_") if kind == "polygon" else hole
+    shapes = square(0, 30), square(15, 20), square(32, 36), hole, square(12, 16, "dog")
+    data = load_with_problems(folder(tmp_path, *shapes), ["empty_box"])
+    ring = np.zeros((40, 60), np.uint8)
+    ring[:30, :30], ring[10:20, 10:20] = 1, 0
+    assert data.classes == ("cat", "dog")
+    assert np.array_equal(data[0].masks[0], ring)
+    assert data[0].masks[1:].sum(axis=(1, 2)).tolist() == [16, 16]
+
+
+def test_a_hole_at_the_edge_shrinks_the_box_and_is_no_class_of_another_split(tmp_path):
+    hole = shape(points=[[20, 0], [40, 40]], label="_background_")
+    folder(tmp_path / "val", square(0, 30))
+    root = folder(tmp_path / "train", square(0, 30), hole).parent
+    assert ef.load_dataset(root, split="train")[0].boxes.tolist() == [[0, 0, 20, 30]]
+    assert ef.load_dataset(root, split="val").classes == ("cat",)
+
+
 def test_what_is_left_out_is_reported(tmp_path):
-    shapes = shape(), shape("point", [[1, 1]]), shape("polygon"), shape(label="__ignore__")
+    shapes = shape(), shape("point", [[1, 1]]), shape("polygon")
     write(folder(tmp_path, *shapes, flags={"night": True}), {"b.jpg": None, "notes.json": "[]"})
-    kinds = ["unread_shape"] * 2 + ["invalid_box", "unread_field", "other_file"]
+    kinds = ["unread_shape", "invalid_box", "unread_field", "other_file"]
     data = load_with_problems(tmp_path, [*kinds, "missing_annotations"])
     assert (len(data), len(data.objects), data.classes) == (1, 1, ("cat",))
 
@@ -84,12 +110,6 @@ def test_all_splits_have_the_same_classes(tmp_path):
     folder(tmp_path / "train", shape(label="ant"))
     data = ef.load_dataset(folder(tmp_path / "val", shape()).parent, split="val")
     assert (data.classes, data.objects.labels.tolist()) == (("ant", "cat"), [1])
-
-
-def test_an_export_in_a_deeper_folder_still_wins(tmp_path):
-    write(folder(tmp_path, shape()), {"voc/a.xml": voc_file(voc_object("dog")), "voc/a.jpg": None})
-    assert ef.load_dataset(tmp_path).classes == ("dog",)
-    assert ef.load_dataset(tmp_path, format="labelme").classes == ("cat",)
 
 
 def test_real_folders(shared):

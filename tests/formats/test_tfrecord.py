@@ -48,12 +48,64 @@ def test_shards_are_grouped_by_split(tmp_path, name):
     assert ef.load_dataset(tmp_path / name.format("train", 1)).ids.tolist() == [1]
 
 
-def test_a_missing_shard_or_label_map_is_reported(tmp_path):
+def test_a_missing_shard_is_reported(tmp_path):
     write(tmp_path, {"train-00001-of-00003.tfrecord": WHOLE})
     load_with_problems(tmp_path, ["missing_shard"])
-    write(tmp_path, {"val.tfrecord": WHOLE})
-    load_with_problems(tmp_path, ["missing_categories"], split="val")
-    assert not ef.load_dataset(tmp_path, split="val", classes=["1"]).problems
+
+
+def shard_of(*classes):
+    """Each class is an id and a text, of which either may be None."""
+    return shard(
+        *(
+            example(labels=[n] if n else [], object__class__text=text and [text])
+            for n, text in classes
+        )
+    )
+
+
+@pytest.mark.parametrize("name", ["{}.record", "{}/a.record"])
+@pytest.mark.parametrize(
+    ("classes", "names"),
+    [
+        ([(1, None), (2, None), (5, None)], ("1", "2", "5")),
+        ([(1, "cow"), (2, "ant"), (5, "bee")], ("cow", "ant", "bee")),
+        ([(None, "ant"), (None, "bee"), (None, "cow")], ("ant", "bee", "cow")),
+    ],
+)
+def test_splits_without_a_label_map_number_their_classes_alike(tmp_path, name, classes, names):
+    parts = {"train": shard_of(*classes[:2]), "val": shard_of(*classes[1:])}
+    write(tmp_path, {name.format(split): content for split, content in parts.items()})
+    for split, labels in ("train", [0, 1]), ("val", [1, 2]):
+        path = tmp_path / name.format(split)
+        for data in map(ef.load_dataset, (path, f"{path}*")):
+            assert (data.classes, data.objects.labels.tolist()) == (names, labels)
+
+
+@pytest.mark.parametrize("has_maps", [False, True])
+def test_splits_that_give_a_class_other_ids_are_refused_until_classes_are_given(tmp_path, has_maps):
+    for split, names in ("train", ["cat", "dog"]), ("val", ["dog", "cat"]):
+        write(tmp_path / split, {"a.record": shard_of(*enumerate(names, 1))})
+        if has_maps:
+            text = "".join(f"item {{ id: {n} name: '{x}' }}" for n, x in enumerate(names, 1))
+            write(tmp_path / split, {"m.pbtxt": text})
+    with pytest.raises(ef.DataError, match="classes="):
+        ef.load_dataset(tmp_path, split="val")
+    data = ef.load_dataset(tmp_path, split="val", classes=["cat", "dog"])
+    assert data.objects.labels.tolist() == [1, 0]
+
+
+def test_a_split_without_a_label_map_takes_that_of_another(tmp_path):
+    files = {"train/m.pbtxt": MAP, "train/a.record": WHOLE, "val/a.record": shard_of((2, None))}
+    data = ef.load_dataset(write(tmp_path, files), split="val")
+    assert (data.classes, data.objects.labels.tolist()) == (("cat", "dog"), [1])
+
+
+def test_a_label_map_that_contradicts_the_records_is_refused_until_it_is_removed(tmp_path):
+    write(tmp_path, {"a.record": shard_of((1, "dog"), (2, "cat")), "m.pbtxt": MAP})
+    with pytest.raises(ef.DataError, match="record 0 calls the class 1 'dog'.*or remove it"):
+        ef.load_dataset(tmp_path)
+    (tmp_path / "m.pbtxt").unlink()
+    assert ef.load_dataset(tmp_path).classes == ("dog", "cat")
 
 
 def flipped(data, at):

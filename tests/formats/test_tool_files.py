@@ -86,9 +86,9 @@ def test_kitti(tmp_path):
             for n in ("training/image_2", "training/image_3", "testing/image_2")
         },
     }
-    data = load_with_problems(write(tmp_path, files), ["unread_field"], split="train")
+    data = ef.load_dataset(write(tmp_path, files), split="train")
     assert (data.ids.tolist(), data.classes) == ([7], ("Car",))
-    assert data[0].boxes.tolist() == [[4.5, 6, 14, 18]]
+    assert data[0].boxes.tolist() == [[4.5, 6, 14, 18], [1, 1, 5, 5]]
     assert data.paths[0].endswith("training/image_2/000007.png")
 
 
@@ -100,3 +100,25 @@ def test_cvats_grouped_boxes_stay_apart_and_grouped_polygons_are_one_object(tmp_
     )
     data = ef.load_dataset(write(tmp_path, {"a.xml": cvat_file(shapes), "a.jpg": None}))
     assert data[0].boxes.tolist() == [[0, 1, 5, 5], [0, 10, 45, 20], [40, 1, 45, 5]]
+
+
+def test_cvats_tasks_number_their_classes_as_the_training_split_does(tmp_path):
+    box = '<box label="{}" xtl="4" ytl="6" xbr="14" ybr="18"/>'
+    swapped = cvat_file(box.format("cat")).replace("<name>dog", "<name>ant")
+    write(tmp_path, {"train.xml": cvat_file(box.format("cat")), "test.xml": swapped, "a.jpg": None})
+    for split in "train", "test":
+        data = ef.load_dataset(tmp_path, split=split)
+        assert (data.classes, data.objects.labels.tolist()) == (("dog", "cat", "ant"), [1])
+
+
+def test_the_subsets_of_a_cvat_project_are_splits(tmp_path):
+    images = "".join(
+        f'<image name="a.jpg" subset="{subset}" width="60" height="40">'
+        f'<box label="{label}" xtl="4" ytl="6" xbr="14" ybr="18"/></image>'
+        for subset, label in (("Train", "dog"), ("Validation", "cat"))
+    )
+    files = dict.fromkeys(["images/Train/a.jpg", "images/Validation/a.jpg"])
+    write(tmp_path, files | {"annotations.xml": f"<annotations>{images}</annotations>"})
+    data = ef.load_dataset(tmp_path, split="val")
+    assert (data.classes, data.objects.labels.tolist()) == (("cat", "dog"), [0])
+    assert data.paths == (f"{tmp_path}/images/Validation/a.jpg",)

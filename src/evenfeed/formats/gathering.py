@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import storage
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array
@@ -27,7 +28,10 @@ WHOLE_ITEM = -1
 """This stands in place of an object's number, for a problem of the whole item."""
 PIXELS_FROM = 2.0
 """A value this large is no fraction of an image, even of one that a box overhangs."""
+EVERY_CLASS = object()
+"""The key of a region that was left unlabelled. It becomes a crowd of each class."""
 _ROUNDING = 1e-3
+_CROWD_FLAGS = ("iscrowd", "is_crowd", "isgroup", "group_of", "is_group_of", "isgroupof")
 
 
 class DeclaredClass(NamedTuple):
@@ -64,12 +68,27 @@ def assign_labels(
         taken.add(names[n])
     if forced is None:
         return tuple(names), distinct_class_ids(ids), np.arange(len(names))
+    if names and taken.isdisjoint(forced):
+        raise DataError(
+            f"{log.file} has the classes {checks.show(names)}, and classes= has none of them, so "
+            "every object would be dropped. Use the file's names, and rename them with remap."
+        )
     label_of = {name: label for label, name in enumerate(forced)}
     id_of = dict(zip(names, ids, strict=True))
     # Ids of classes that are left out stay reserved, so that no result is credited to them.
     wishes = [id_of.get(name) for name in forced] + ids
     labels = np.array([label_of.get(name, -1) for name in names], np.int64)
     return forced, distinct_class_ids(wishes)[: len(forced)], labels
+
+
+def is_set(flag: object) -> bool:
+    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def marks_crowd(flags: Iterable[tuple[str, object]], ignore_as_crowd: bool) -> bool:
+    """Whether one of an object's fields, as names and values, makes it a crowd."""
+    names = (*_CROWD_FLAGS, "ignore") if ignore_as_crowd else _CROWD_FLAGS
+    return any(name.lower() in names and is_set(value) for name, value in flags)
 
 
 def written_size(*sides: float) -> Size:
@@ -136,7 +155,7 @@ class Gatherer:
             self._rows_with_points.append(len(self._masks))
         if turn % 180 > 0 and not mask:
             self._turns[len(self._masks)] = turn
-        class_number = self.keys.setdefault(key, len(self.keys))
+        class_number = -1 if key is EVERY_CLASS else self.keys.setdefault(key, len(self.keys))
         self._integers.extend((item, number, class_number, is_crowd, difficult))
         self._floats.extend((*box, area))
         self._masks.append(mask)
@@ -181,8 +200,8 @@ class Gatherer:
             declared, forced, self.log, lambda n: f"class {declared[n].key}"
         )
         label_of = {each.key: label for each, label in zip(declared, declared_labels, strict=True)}
-        name_of, keys = {each.key: each.name for each in declared}, list(self.keys)
-        labels = np.array([label_of.get(key, -1) for key in keys], np.int64)[classes]
+        name_of, keys = {each.key: each.name for each in declared}, [*self.keys, None]
+        labels = np.array([*(label_of.get(key, -1) for key in self.keys), 0], np.int64)[classes]
         for row in np.flatnonzero(labels < 0).tolist():
             key = keys[classes[row]]
             fault = f"{name_of[key]!r} is not in classes=" if key in name_of else None
@@ -212,7 +231,9 @@ class Gatherer:
             first = firsts.get(kind, Suspect(item))
             self.log.add_first(kind, self.place(item, number), count, message, first)
 
-        rows = np.flatnonzero(keep)
+        is_region = classes < 0
+        rows = np.repeat(np.arange(len(keep)), keep * np.where(is_region, len(names), 1))
+        copy_numbers = np.arange(len(rows)) - rows.searchsorted(rows)
         lacks_area = keep & ~(np.isfinite(area) & (area >= 0))
         area[lacks_area] = (boxes[lacks_area, 2:] - boxes[lacks_area, :2]).prod(axis=1)
         for row in filter(keep.item, self._turns):
@@ -223,10 +244,10 @@ class Gatherer:
             keypoints[self._rows_with_points] = np.reshape(self._points, (-1, *keypoints.shape[1:]))
         objects = ObjectTable(
             offsets=offsets_from(np.bincount(items[rows], minlength=len(ids))),
-            labels=labels[rows],
+            labels=labels[rows] + copy_numbers,
             boxes=boxes[rows],
             area=area[rows],
-            is_crowd=is_crowd[rows] != 0,
+            is_crowd=(is_crowd[rows] != 0) | is_region[rows],
             difficult=difficult[rows] != 0,
             fractional=np.full(len(rows), not self._in_pixels),
             masks=Masks.of(

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import Problem, tally
 
 _DROPPED = "dropped the object."
 _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
-_TYPED_FOR_EACH_OBJECT = ("labelme", "csv", "huggingface", "kitti")
+_NAMES_AS_FOUND = (*_SORTED_AS_TEXT, "csv", "huggingface", "cvat")
 _NEARLY_ALL = 0.9
 _ENOUGH = 10
 _MOST_NAMES = 12
@@ -19,22 +20,13 @@ _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 
 
 def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
-    """`has_classes` says that the user gave `classes`."""
+    """`has_classes` says that the user gave `classes`. It raises if hardly an object is left."""
 
     def problem(kind: str, message: str) -> Problem:
         return Problem(kind, contents.origin, "the dataset", message)
 
     kept = len(contents.objects.labels)
-    dropped = sum(
-        each.message.endswith(_DROPPED) and not (has_classes and each.kind == "unknown_class")
-        for each in contents.problems
-    )
-    if dropped >= max(_ENOUGH, _NEARLY_ALL * (dropped + kept)):
-        yield problem(
-            "mostly_dropped",
-            f"only {kept:,} of {dropped + kept:,} objects could be used, so the file probably "
-            "means something else than its format says. See the other problems, and correct it.",
-        )
+    _refuse_nearly_empty(contents, has_classes)
     used = len(np.unique(contents.objects.labels)) if contents.format == "folder" else 0
     if used >= max(2 * _ENOUGH, _NEARLY_ALL * kept):
         yield problem(
@@ -42,7 +34,7 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
             "If so, give the images and their labels to Dataset.from_arrays.",
         )
-    if contents.format in _TYPED_FOR_EACH_OBJECT and (groups := spelled_alike(contents.classes)):
+    if contents.format in _NAMES_AS_FOUND and (groups := spelled_alike(contents.classes)):
         twins = groups[0]
         yield problem(
             "similar_classes",
@@ -68,6 +60,26 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
             f"the classes are sorted as text, as in torchvision, so {name!r} has the label "
             f"{contents.classes.index(name)}. For the order of their numbers, pass "
             f"classes={listed}.",
+        )
+
+
+def _refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
+    kept, problems = len(contents.objects.labels), contents.problems
+    dropped = [
+        each
+        for each in problems
+        if each.message.endswith(_DROPPED) and not (has_classes and each.kind == "unknown_class")
+    ]
+    if len(dropped) >= max(_ENOUGH / 2, _NEARLY_ALL * (len(dropped) + kept)):
+        raise DataError(
+            f"In {contents.origin}, only {kept:,} of {len(dropped) + kept:,} objects could be used "
+            f"({tally(dropped)}), so it probably means something else than its format says. "
+            f"{dropped[0]} Correct those records or, if they are not needed, remove them."
+        )
+    for unread in (each for each in problems if each.kind == "unread_shape" and not kept):
+        raise DataError(
+            f"{contents.origin} has only shapes that are not read, so every image would be "
+            f"background. {unread} Export the annotations as COCO or YOLO, with boxes."
         )
 
 

@@ -3,6 +3,8 @@
 import math
 import re
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -11,6 +13,8 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
+from evenfeed.formats.cvat.evidence import CVAT
+from evenfeed.formats.discovery.siblings import sibling_sources
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
@@ -19,6 +23,7 @@ from evenfeed.formats.gathering import (
     Gatherer,
     decimal,
     ids_of_files,
+    marks_crowd,
     written_size,
 )
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
@@ -52,32 +57,51 @@ def read(request: Request) -> Contents:
     if are_labels and root.find("image/tag") is not None:
         gatherer.log.add("image_labels", "the images", "none has a shape; read <tag> as a label.")
     for item, (image, size) in enumerate(zip(images, sizes, strict=True)):
-        _add_shapes(gatherer, item, image, size, are_labels)
-    if len(subsets := {image.get("subset") for image in images}) > 1:
-        message = f"the images are in {len(subsets)} subsets; read them as one. Export each task."
-        gatherer.log.add("mixed_splits", "the project", message)
+        _add_shapes(gatherer, item, image, size, are_labels, request.ignore_as_crowd)
+    subsets = tuple(image.get("subset", "") for image in images)
 
     # The frames of a video have names without a suffix, and a project has a folder for each subset.
     names = [n if storage.suffix_of(n) in IMAGE_SUFFIXES else f"{n}.png" for n in written]
     names = [f"{e.get('subset', '')}/{n}".lstrip("/") for e, n in zip(images, names, strict=True)]
     top, found = request.locate_own_images(storage.parent(file), names)
     store = ImageFiles.of(top, found, request.decode_rule("apply"))
-    labels = root.iterfind("meta/*/labels/label")
-    listed = [(e.findtext("name") or "").strip() for e in labels if e.find("parent") is None]
-    classes = dict.fromkeys(filter(None, [*listed, *sorted(gatherer.keys)]))
+    classes = _classes_of_all_splits(request, root)
     declared = [DeclaredClass(name, name, label) for label, name in enumerate(classes)]
-    ids = ids_of_files(written if len(subsets) == 1 else names)
-    return gatherer.finish(ids, store, declared, request.classes, sizes=sizes)
+    ids = ids_of_files(written if len(set(subsets)) == 1 else names)
+    contents = gatherer.finish(ids, store, declared, request.classes, sizes=sizes)
+    return replace(contents, splits=subsets)
+
+
+def _classes_of_all_splits(request: Request, own: Element) -> list[str]:
+    """Each task lists its labels in its own order, so that of the training split comes first."""
+    source, roots = request.source, {request.source: own}
+    for other in sibling_sources(request.listing, source, CVAT) if not request.classes else ():
+        with suppress(DataError):  # It is refused when it is loaded itself.
+            roots[other] = read_xml(other.path)
+    names: list[str] = []
+    for each in sorted(roots, key=lambda each: ("train" not in each.split.lower(), each.path)):
+        labels = roots[each].iterfind("meta/*/labels/label")
+        names += [e.findtext("name") or "" for e in labels if e.find("parent") is None]
+        shapes = [e for e in roots[each].iterfind("image/*") if e.tag in _AREAS]
+        names += sorted(e.get("label", "").strip() for e in shapes or roots[each].iter("tag"))
+    return [name for name in dict.fromkeys(map(str.strip, names)) if name]
 
 
 def _add_shapes(
-    gatherer: Gatherer, item: int, image: Element, size: Size, are_labels: bool
+    gatherer: Gatherer,
+    item: int,
+    image: Element,
+    size: Size,
+    are_labels: bool,
+    ignore_as_crowd: bool,
 ) -> None:
     """Shapes of one label and one group are one object, unless they include several boxes."""
     boxes = Counter((e.get("label", "").strip(), e.get("group_id")) for e in image.iterfind("box"))
-    objects: dict[object, tuple[int, str, list[Part]]] = {}
+    objects: dict[object, tuple[int, str, bool, list[Part]]] = {}
     for number, shape in enumerate(image):
         label, group = shape.get("label", "").strip(), shape.get("group_id", "0")
+        attributes = ((e.get("name", ""), e.text) for e in shape.iterfind("attribute"))
+        is_crowd = marks_crowd(attributes, ignore_as_crowd)
         if shape.tag not in _AREAS and not (are_labels and shape.tag == "tag"):
             message = f"the shape is a <{shape.tag}>, which is no area; left it out."
             gatherer.note("unread_shape", item, number, message)
@@ -88,12 +112,13 @@ def _add_shapes(
                 "invalid_box", item, number, f"its numbers do not make a <{shape.tag}>", label
             )
         elif shape.tag == "box" and (turn := _turn(shape)):
-            gatherer.add(item, number, label, part.points.ravel().tolist(), turn=turn)
+            box = part.points.ravel().tolist()
+            gatherer.add(item, number, label, box, is_crowd=is_crowd, turn=turn)
         else:
             key = number if group == "0" or boxes[label, group] > 1 else (label, group)
-            objects.setdefault(key, (number, label, []))[2].append(part)
-    for number, label, parts in objects.values():
-        add_parts(gatherer, item, number, label, parts, size)
+            objects.setdefault(key, (number, label, is_crowd, []))[3].append(part)
+    for number, label, is_crowd, parts in objects.values():
+        add_parts(gatherer, item, number, label, parts, size, is_crowd=is_crowd)
 
 
 def _part(shape: Element, size: Size, place: Place) -> Part | None:

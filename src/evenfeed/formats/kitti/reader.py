@@ -7,7 +7,7 @@ from dataclasses import replace
 from evenfeed.core import checks, storage
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
-from evenfeed.formats.gathering import Gatherer, decimal, ids_of_files, named_classes
+from evenfeed.formats.gathering import EVERY_CLASS, Gatherer, decimal, ids_of_files, named_classes
 from evenfeed.formats.item_files import ItemFiles, read_files
 from evenfeed.formats.kitti.evidence import KITTI
 from evenfeed.formats.request import Request
@@ -29,7 +29,8 @@ def read(request: Request) -> Contents:
             fault = f"{checks.show(line)} is not a class and {_NUMBERS} numbers"
             gatherer.drop("invalid_row", item, number, fault)
         elif name.lower() == _UNLABELLED:
-            gatherer.note("unread_field", item, number, "a DontCare region; left it out.")
+            if request.ignore_as_crowd:
+                gatherer.add(item, number, EVERY_CLASS, values[3:7])
         else:
             gatherer.add(item, number, name, values[3:7])
             if values[_NUMBERS:] not in ([], [1]):

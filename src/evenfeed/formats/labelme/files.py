@@ -18,6 +18,7 @@ class Shape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
     mask: str | None = None
+    flags: dict[str, Any] | None = None
     difficult: bool | None = None
     """X-AnyLabeling, which writes the same format, adds it."""
 

@@ -14,10 +14,12 @@ from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.gathering import (
+    EVERY_CLASS,
     UNKNOWN_SIZE,
     WHOLE_ITEM,
     Gatherer,
     ids_of_files,
+    marks_crowd,
     named_classes,
 )
 from evenfeed.formats.item_files import ItemFiles, read_files
@@ -30,8 +32,8 @@ from evenfeed.images.stores import ImageChain, ImageFiles, ImageSelection, Image
 
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle")
 _AREAS = ("rectangle", "circle", "mask", *_POLYGONS)
-_IGNORED = "__ignore__"
-"""LabelMe's own name for a region that is no object."""
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"
+"""LabelMe's own names for a region that is not labelled, and for one that is of no class."""
 
 
 def read(request: Request) -> Contents:
@@ -57,7 +59,7 @@ def read(request: Request) -> Contents:
         written.append((file.image_path or "").replace("\\", "/"))
         embeds.append(bool(file.image_data))
         flags.append(_flags(file))
-        _add_shapes(gatherer, item, file.shapes or [], sizes[-1])
+        _add_shapes(gatherer, item, file.shapes or [], sizes[-1], request.ignore_as_crowd)
     if not names:
         raise DataError(f"{path} has no LabelMe file, which is JSON with a list of 'shapes'.")
     are_labels = not gatherer.keys and any(flags)
@@ -66,7 +68,7 @@ def read(request: Request) -> Contents:
     classes = set(gatherer.keys)
     for file in filter(None, read_files(parse, files.of_other_splits())):
         areas = [shape for shape in file.shapes or [] if _kind(shape) in _AREAS]
-        classes.update(_flags(file) if are_labels else map(_label, areas))
+        classes.update(_flags(file) if are_labels else {*map(_label, areas)} - {_BACKGROUND})
     files.report_others(LABELME, gatherer.log)
     images = _images(request, folder, names, written, embeds, gatherer.log)
     declared = named_classes(classes - {"", _IGNORED})
@@ -104,13 +106,15 @@ def _add_flags(
                 )
 
 
-def _add_shapes(gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Size) -> None:
+def _add_shapes(
+    gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Size, ignore_as_crowd: bool
+) -> None:
     objects: dict[object, tuple[int, list[Part]]] = {}
     for number, shape in enumerate(shapes):
         kind, label = _kind(shape), _label(shape)
-        if kind not in _AREAS or label == _IGNORED:
-            what = f"is labelled {label}" if kind in _AREAS else f"is a {kind}, which has no area"
-            gatherer.note("unread_shape", item, number, f"the shape {what}; left it out.")
+        if kind not in _AREAS:
+            message = f"the shape is a {kind}, which has no area; left it out."
+            gatherer.note("unread_shape", item, number, message)
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif kind == "mask" and size == UNKNOWN_SIZE:
@@ -119,14 +123,30 @@ def _add_shapes(gatherer: Gatherer, item: int, shapes: Sequence[Shape], size: Si
             )
         elif (part := _part(shape, kind, gatherer.place(item, number))) is None:
             gatherer.drop("invalid_box", item, number, f"its points do not make a {kind}", label)
-        else:
+        elif label == _BACKGROUND:
+            hole, place = part._replace(is_hole=True), gatherer.place(item, number)
+            _cut(hole, [parts for _, parts in objects.values()], size, place)
+        elif label != _IGNORED or ignore_as_crowd:
             group = number if shape.group_id is None else (label, shape.group_id)
             objects.setdefault(group, (number, []))[1].append(part)
     for number, parts in objects.values():
         first = shapes[number]
-        add_parts(
-            gatherer, item, number, _label(first), parts, size, difficult=bool(first.difficult)
-        )
+        key = EVERY_CLASS if _label(first) == _IGNORED else _label(first)
+        is_crowd = marks_crowd((first.flags or {}).items(), ignore_as_crowd)
+        difficult = bool(first.difficult)
+        add_parts(gatherer, item, number, key, parts, size, is_crowd=is_crowd, difficult=difficult)
+
+
+def _cut(hole: Part, earlier: list[list[Part]], size: Size, place: Place) -> None:
+    """LabelMe paints the shapes in order, so the background covers only the masks before it."""
+    for parts in earlier:
+        if any(hole.touches(part) for part in parts if not (part.is_box or part.is_hole)):
+            if size == UNKNOWN_SIZE:
+                raise DataError(
+                    f"{': '.join(place)} cuts a hole, which needs imageWidth and imageHeight. Add "
+                    "them, or save the file again in LabelMe."
+                )
+            parts.append(hole)
 
 
 def _part(shape: Shape, kind: str, place: Place) -> Part | None:

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.formats.gathering import CORNERS, WHOLE_IMAGE
 from evenfeed.formats.tfrecord.shards import Shard
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 
+SIDES = [f"bbox/{corner}" for corner in CORNERS]
+_NUMERIC_KEYS = ("class/label", "is_crowd", "group_of", "weight", "area", "difficult")
 _KINDS = {"bytes_list": "text or bytes", "float_list": "floats", "int64_list": "integers"}
 
 
@@ -51,6 +54,30 @@ class Example:
     @property
     def image(self) -> bytes:
         return next(iter(self.strings("encoded")), b"")
+
+
+def objects_of(example: Example) -> list[dict[str, Any]]:
+    """Each object's values by key. A record for classification has one over the whole image."""
+    columns = {key: example.numbers(f"object/{key}") for key in (*SIDES, *_NUMERIC_KEYS)}
+    columns |= {key: example.strings(f"object/{key}") for key in ("class/text", "mask")}
+    if not (columns["class/label"] or columns["class/text"]):
+        labels, texts = example.numbers("class/label"), example.strings("class/text")
+        if not any(columns.values()):
+            count = len(labels or texts)
+            columns = {key: [at] * count for key, at in zip(SIDES, WHOLE_IMAGE, strict=True)}
+        # ImageNet's records have one class for all of their boxes.
+        repeats = len(columns["bbox/xmin"]) if len(labels or texts) == 1 else 1
+        columns |= {"class/label": [*labels] * repeats, "class/text": [*texts] * repeats}
+    count = len(columns["bbox/xmin"])
+    needed = {*SIDES, "class/text" if columns["class/text"] else "class/label"}
+    columns = {key: values for key, values in columns.items() if values or key in needed}
+    for key, values in columns.items():
+        if len(values) != count:
+            raise DataError(
+                f"{example.name} has {len(values)} values for {key}, but {count} for bbox/xmin. "
+                "Write one for each object."
+            )
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 @cache

@@ -43,7 +43,8 @@ class VocFiles:
         """The paths of the dataset's other XML files, sorted."""
         paths = list(map(self.path, set(self._all_names).difference(self.names)))
         if self._request.source.is_folder:
-            for other in other_splits(self._listing, self.folder):
+            peers = (peer.path for peer in self._request.source.peers if peer.is_folder)
+            for other in {*other_splits(self._listing, self.folder), *peers}:
                 paths += [f"{other}/{name}" for name in self._listing.walk(other, {".xml"})]
         return sorted(paths)
 

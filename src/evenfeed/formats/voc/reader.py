@@ -17,6 +17,8 @@ from evenfeed.formats.gathering import (
     Gatherer,
     decimal,
     ids_of_files,
+    is_set,
+    marks_crowd,
     named_classes,
 )
 from evenfeed.formats.item_files import read_files
@@ -24,7 +26,7 @@ from evenfeed.formats.request import Request
 from evenfeed.formats.voc.files import VocFiles
 from evenfeed.images.stores import ImageFiles
 
-_UNREAD = ("ignore", "iscrowd", "group_of", "rotation", "angle", "bndbox/angle")
+_ANGLES = ("rotation", "angle", "bndbox/angle")
 
 
 def read(request: Request) -> Contents:
@@ -41,7 +43,7 @@ def read(request: Request) -> Contents:
         sides = _number(root, "size/height"), _number(root, "size/width")
         sizes.append(gatherer.checked_size(item, *sides))
         for number, element in enumerate(root.iter("object")):
-            _add_object(gatherer, item, number, element)
+            _add_object(gatherer, item, number, element, request.ignore_as_crowd)
 
     image_folder, names = files.locate_images(written)
     if request.source.is_folder and (left := files.unannotated_images(image_folder, names)):
@@ -74,13 +76,18 @@ def _number(element: Element, path: str) -> float:
     return decimal(_text(element, path))
 
 
-def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) -> None:
+def _add_object(
+    gatherer: Gatherer, item: int, number: int, element: Element, ignore_as_crowd: bool
+) -> None:
     """Only its own children are read: parts and attributes have names and boxes too."""
     name, outline = _text(element, "name"), _outline(element)
-    difficult = _text(element, "difficult").lower() in ("1", "true", "yes")
+    listed = element.iterfind("attributes/attribute")  # CVAT writes them.
+    attributes = {_text(each, "name"): _text(each, "value") for each in listed}
+    fields = [*((child.tag, child.text) for child in element), *attributes.items()]
+    is_crowd, difficult = marks_crowd(fields, ignore_as_crowd), is_set(_text(element, "difficult"))
     mask = msgspec.json.encode([outline]) if outline else b""
     boxes = [[_number(box, corner) for corner in CORNERS] for box in element.iterfind("bndbox")]
-    turn = _cvat_rotation(element)
+    turn = decimal(attributes.get("rotation", "0"))
     if not boxes and (turned := element.find("robndbox")) is not None:  # This is roLabelImg's.
         x, y, width, height, radians = (
             _number(turned, tag) for tag in ("cx", "cy", "w", "h", "angle")
@@ -89,9 +96,13 @@ def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) ->
             [[x - width / 2, y - height / 2, x + width / 2, y + height / 2]],
             math.degrees(radians),
         )
-    for tag in _UNREAD:
-        if _text(element, tag).lower() not in ("", "0", "0.0", "false", "no"):
-            gatherer.note("unread_field", item, number, f"<{tag}> is set; left that out.")
+    elif not (outline or turn % 180 > 0):
+        for tag in (tag for tag in _ANGLES if _number(element, tag) % 180 > 0):
+            raise DataError(
+                f"{': '.join(gatherer.place(item, number))} has <{tag}>, whose unit and direction "
+                "are unknown. If it turns the box, write a <robndbox> or a <polygon> in its place. "
+                "If not, remove it."
+            )
     xs, ys = outline[::2] or [math.nan], outline[1::2] or [math.nan]
     for box in boxes or [[min(xs), min(ys), max(xs), max(ys)]]:
         if not name:
@@ -99,13 +110,16 @@ def _add_object(gatherer: Gatherer, item: int, number: int, element: Element) ->
         elif any(map(math.isnan, box)):
             gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers", name)
         else:
-            gatherer.add(item, number, name, box, mask=mask, difficult=difficult, turn=turn)
-
-
-def _cvat_rotation(element: Element) -> float:
-    attributes = element.iterfind("attributes/attribute")
-    turns = (_number(each, "value") for each in attributes if _text(each, "name") == "rotation")
-    return next(filter(math.isfinite, turns), 0.0)
+            gatherer.add(
+                item,
+                number,
+                name,
+                box,
+                mask=mask,
+                is_crowd=is_crowd,
+                difficult=difficult,
+                turn=turn,
+            )
 
 
 def _outline(element: Element) -> list[float]:

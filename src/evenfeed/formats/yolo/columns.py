@@ -106,7 +106,8 @@ def _with_many_more(table: Table, example: str) -> Columns:
     for count, values in shapes:
         points = rest.reshape(-1, count, values)
         has_flags = values == 3 and np.isin(points[..., 2], (0, 1, 2)).all()
-        is_enough = len(table) >= _ENOUGH_OUTLINES and _lie_in(points[..., :2], boxes)
+        places = points[..., :2] * (points[..., 2:] > 0) if has_flags else points[..., :2]
+        is_enough = len(table) >= _ENOUGH_OUTLINES and _lie_in(places, boxes)
         if has_flags and (is_enough or points[..., 2].max() == 2):
             return Columns((count, values))
         if is_enough:

@@ -4,6 +4,7 @@ import math
 import re
 from array import array
 from collections.abc import Iterator
+from itertools import compress, repeat
 
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
@@ -121,7 +122,9 @@ def _keypoints(
     """Three values for each point, or NaN for a row that does not fit `shape`."""
     count, width = shape
     xs, ys = values[::width], values[1::width]
-    if len(values) != count * width or max(xs + ys) >= PIXELS_FROM:
+    # A point that is not labelled may have any coordinates.
+    labelled = compress(zip(xs, ys, strict=False), values[2::3] if width == 3 else repeat(1))
+    if len(values) != count * width or max(map(max, labelled), default=0) >= PIXELS_FROM:
         message = "the row's keypoints do not fit kpt_shape; left them out."
         gatherer.note("extra_columns", item, number, message)
         gatherer.keypoint_fault = gatherer.keypoint_fault or (

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import evenfeed as ef
+from evenfeed.labels.labels import images_of
 from tests.builders import coco_file, contents, labelled, refused_as_argument
 
 NAN = float("nan")
@@ -190,7 +191,50 @@ def test_classes_that_do_not_fit_are_refused(x, classes, message):
         ef.Labels(x, classes=classes)
 
 
-def test_numbers_that_could_be_places_or_names_are_pointed_out():
+def test_numbers_that_could_be_places_or_names_are_settled_or_refused():
+    names = ["0", "1", "10", "2"]
     assert contents(ef.Labels([1], classes=["0", "1"])) == [{"1": 1}]
-    with pytest.warns(ef.EvenfeedWarning, match=r"number i stands for classes\[i\]"):
-        assert contents(ef.Labels([2], classes=["0", "1", "10", "2"])) == [{"10": 1}]
+    assert contents(ef.Labels([2, 10], classes=names)) == [{"2": 1}, {"10": 1}]
+    assert contents(ef.Labels([2, 3], classes=names)) == [{"10": 1}, {"2": 1}]
+    assert contents(ef.Labels(SimpleNamespace(targets=[2]), classes=names)) == [{"10": 1}]
+    with refused_as_argument(r"classes as numbers.*classes=range\(4\)"):
+        ef.Labels([2], classes=names)
+    assert ef.Labels([2], classes=[0, 1, 10, 2]).item_counts.tolist() == [0, 0, 0, 1]
+    assert ef.Labels([2], classes=range(4)).item_counts.tolist() == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        (lambda y: min(y, 1), [0, 1, 1]),
+        (lambda y: np.array(2 - y), [2, 1, 0]),
+        (lambda y: np.eye(2)[int(y < 2)] * 0.9 + 0.05, [1, 1, 0]),
+        (lambda y: [float(y > 1)], [0, 0, 1]),
+        (lambda y: 0.9 if y else 0.1, [0, 1, 1]),
+        ({0: "pet", 1: "pet", 2: "wild"}.get, ["pet", "pet", "wild"]),
+    ],
+)
+@pytest.mark.parametrize("convert", [list, np.array])
+def test_labels_are_what_a_target_transform_makes_them(transform, expected, convert):
+    dataset = SimpleNamespace(targets=convert([0, 1, 2]), target_transform=transform)
+    assert contents(ef.Labels(dataset)) == [{name: 1} for name in expected]
+
+
+def test_a_target_transform_that_is_random_or_fails_is_refused():
+    rng = np.random.default_rng(0)
+    for transform, message in [(lambda _: rng.integers(9), "each time"), (len, "failed")]:
+        with refused_as_argument(f"target_transform.*{message}.*labels themselves"):
+            ef.Labels(SimpleNamespace(targets=[0, 1] * 9, target_transform=transform))
+
+
+def test_labels_know_their_images_but_do_not_pickle_them(tmp_path):
+    data, file = labelled(["a", "b"]), tmp_path / "a.png"
+    assert len(images_of(ef.Labels(ef.Labels(data)))[0]) == 2
+    assert images_of(pickle.loads(pickle.dumps(ef.Labels(data)))) is None
+    folder = SimpleNamespace(targets=[0, 1], samples=[("b.png", 0), (file, 1)])
+    images, is_by_class = images_of(ef.Labels(SimpleNamespace(dataset=folder, indices=[1])))
+    assert (len(images), images.path(0), is_by_class) == (1, file.as_posix(), True)
+    (tmp_path / "list.txt").write_text("a.png 3\n")
+    assert images_of(ef.load_labels(tmp_path / "list.txt")) is None
+    file.touch()
+    assert images_of(ef.load_labels(tmp_path / "list.txt"))[0].path(0) == file.as_posix()

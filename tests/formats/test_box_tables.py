@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from tests.builders import load_with_problems
+from tests.builders import contents, load_with_problems
 from tests.exports import write
 from tests.imports import IMAGES, TABLE
 
@@ -69,11 +69,46 @@ def test_rows_that_cannot_be_used_are_reported_by_line(tmp_path):
     assert (len(data), data.objects.boxes.tolist()) == (2, BOXES)
 
 
-def test_a_column_that_may_change_the_meaning_is_reported(tmp_path):
-    text = "file,class,x1,y1,x2,y2,angle,score\na.jpg,cat,1,2,3,4,30,1\n"
-    assert (
-        "'angle'" in load_with_problems(table(tmp_path, text), ["unread_field"]).problems[0].message
-    )
+def test_a_turned_box_is_refused(tmp_path):
+    text = "file,class,x1,y1,x2,y2,angle\na.jpg,cat,1,2,3,4,0\na.jpg,cat,1,2,3,4,30\n"
+    with pytest.raises(ef.DataError, match="line 3: the box has an angle.*rename that column"):
+        ef.load_dataset(table(tmp_path, text))
+    assert len(ef.load_dataset(table(tmp_path, text.replace("angle", "view"))).objects) == 2
+
+
+@pytest.mark.parametrize("name", ["iscrowd", "IsGroupOf", "group_of", "isgroup", "ignore"])
+def test_crowds_and_absent_classes_count_in_neither_reader(tmp_path, name):
+    rows = "a.jpg,cat,1,2,8,9,0,1\na.jpg,cat,1,2,9,9,True,1\nb.jpg,dog,1,2,8,9,0,0\n"
+    file = table(tmp_path, f"file,class,left,top,right,bottom,{name},Confidence\n{rows}")
+    data = ef.load_dataset(file)
+    assert data.objects.is_crowd.tolist() == [False, True]
+    assert contents(ef.Labels(data)) == contents(ef.load_labels(file)) == [{"cat": 1}, {}]
+    crowds = ef.load_dataset(file, ignore_as_crowd=False).objects.is_crowd
+    assert crowds.any() == (name != "ignore")
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {},
+        {"train/classes.csv": "dog,0\ncat,1\n"},
+        {"val/classes.csv": "dog,0\n"},
+        {"train/classes.csv": "dog,0\ncat,1\n", "val/classes.csv": "cat,0\ndog,1\n"},
+    ],
+)
+def test_all_splits_number_their_classes_alike(tmp_path, lists):
+    files = {"train/boxes.csv": TABLE, "val/boxes.csv": TABLE.replace("cat", "dog")}
+    images = {f"{split}/{name}": None for split in ("train", "val") for name in IMAGES}
+    write(tmp_path, files | images | lists)
+    expected = ("dog", "cat") if "train/classes.csv" in lists else ("cat", "dog")
+    for split in "train", "val":
+        assert ef.load_dataset(tmp_path, split=split).classes == expected
+
+
+def test_a_column_of_splits_gives_splits(tmp_path):
+    text = "file,class,x1,y1,x2,y2,split\na.jpg,cat,1,2,8,9,train\nb.jpg,dog,1,2,8,9,test\n"
+    data = ef.load_dataset(table(tmp_path, text), split="test")
+    assert (data.ids.tolist(), data.classes) == (["b"], ("cat", "dog"))
 
 
 def test_classes_that_are_spelled_nearly_alike_stay_apart_and_are_reported(tmp_path):
@@ -158,13 +193,10 @@ def test_two_spellings_of_a_path_are_one_image(tmp_path):
     assert data.objects.offsets.tolist() == [0, 2, 4]
 
 
-@pytest.mark.parametrize(
-    ("first", "classes"), [("cat", ("cat", "y")), ("x", ("x", "y"))], ids=["sites", "classes"]
-)
-def test_a_table_without_a_header_wins_unless_the_folders_are_its_classes(tmp_path, first, classes):
-    rows = f"x/a.jpg,1,2,8,9,{first}\r\ny/b.jpg,1,2,8,9,y\r\n"
+def test_a_table_without_a_header_wins_over_folders(tmp_path):
+    rows = "x/a.jpg,1,2,8,9,cat\r\ny/b.jpg,1,2,8,9,y\r\n"
     data = ef.load_dataset(write(tmp_path, {"boxes.csv": rows, "x/a.jpg": None, "y/b.jpg": None}))
-    assert (data.classes, data[0].boxes[0, 2]) == (classes, 8 if first == "cat" else 60)
+    assert (data.classes, data[0].boxes[0, 2]) == (("cat", "y"), 8)
 
 
 def test_images_at_the_top_of_the_named_folder_are_found_from_deep_in_it(tmp_path):

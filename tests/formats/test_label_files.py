@@ -62,8 +62,8 @@ def test_a_list_as_people_save_it(read, text, saving):
     [
         ("spk2utt", "2 9  007\n1\t10\n"),
         ("Category2utt.txt", "1 10\n2 9\n2 007\n"),
-        ("utt2spk", "9 2\n10 1\n007 2\n"),
-        ("utt2lang", "9 2\n10 1\n007 2\n"),
+        ("utt2spk", "007 2\n10 1\n9 2\n"),
+        ("utt2lang", "007 2\n10 1\n9 2\n"),
     ],
 )
 def test_kaldi_files_agree_and_stay_text(read, name, text, saving):
@@ -139,14 +139,8 @@ def test_ignore_names_the_label_for_no_class(read, name, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,label\n1,cat\n2,Cat\n", "lines 2 and 3: 'cat' and 'Cat' are read as two"),
-        ("id,label\n1,1\n2,2\n3,#REF!\n", "line 4: '#REF!' is not a number"),
-        ("label\na\n\nb\n", "1 empty row.*from line 3"),
-        ("cat,dog\n1,\n,\n,1\n", "1 empty row.*from line 3"),
-        ("bird\ncat\ndog\n", "'bird', on line 1, is read as the header"),
-        ("0\n3\n1\n", "'0', on line 1, is read as a label"),
-        ("id,label\n1,a\n2,b\n3,a b\n", "line 4: 'a b' is read as one class"),
-        ("frame,xmin,label\n1,5,a\n1,6,b\n", "has boxes, but no column of files"),
+        ("id,label\n1,cat\n2,Cat\n", "line 2 and line 3: 'cat' and 'Cat' are two classes"),
+        ("id,label\n1,1\n2,2\n3,other\n", "line 4: 'other' is not a number"),
     ],
 )
 def test_a_likely_slip_is_pointed_out(read, text, message):
@@ -160,8 +154,8 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ("a.csv", "", "is empty"),
         ("a.csv", "file,label\n", "no rows"),
         ("a.csv", "file,label\na.jpg,\n", "has no labels"),
-        ("a.csv", "file,label,class\na.jpg,x,y\n", "which column.*'file', 'label', 'class'"),
-        ("a.csv", "file,label,is_val\na.jpg,1,0\n", "which column"),
+        ("a.csv", "file,label,class\na.jpg,x,y\n", "Which column.*'label', 'class'"),
+        ("a.csv", "file,label,is_val\na.jpg,1,0\n", "Which column"),
         ("a.csv", "file,a,b\na.jpg,1,0\nb.jpg,0,2\n", "line 3 has '2' under 'b'"),
         ("a.csv", "file,a,a\na.jpg,1,0\n", "2 columns 'a'"),
         ("a.csv", "a.jpg,1,0\nb.jpg,0,1\n", "line 1.*is not a header"),
@@ -184,6 +178,14 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ("a.txt", "a.jpg 0 0 1\nb.jpg 1 0 0\n", "could be class numbers or multi-hot"),
         ("a.txt", "3\n1\n", "has no labels"),
         ("a.txt", "golden retriever\npug\ntabby cat\n", "line 2: expected `path class`"),
+        ("a.csv", "id,label\n1,1\n2,2\n3,#REF!\n", "line 4: '#REF!' is not a class"),
+        ("a.csv", "label\na\n\nb\n", "1 empty row.*from line 3"),
+        ("a.csv", "cat,dog\n1,\n,\n,1\n", "1 empty row.*from line 3"),
+        ("a.csv", "1,0\n0,1\n", "line 1.*is not a header"),
+        ("a.csv", "Survey,2024\nid,kind\n1,a\n", "header may be line 1 or line 2"),
+        ("a.txt", "file  label  fold\na.jpg  3  0\nb.jpg     1\n", "line 3.*header's 3 columns"),
+        ("a.txt", "u1   cat   0\nu2   dog   1\n", "line 1|has no labels"),
+        ("utt2dur", "u1 2.5\n", "holds lengths.*ef.load_lengths"),
         ("a.json", "{}", "ef.load_dataset"),
         ("utt2spk", "u1 a\nu2\n", "line 2: expected an utterance and its label"),
         ("spk2utt", "a u1 u2\nb u2\n", "line 2: the utterance 'u2' is also on line 1"),
@@ -209,7 +211,7 @@ def test_a_wrong_path_or_column(read, tmp_path):
 @pytest.mark.parametrize(
     ("path", "items", "classes", "most", "least"),
     [
-        ("kaldi/commonvoice_zh_tw/train", 1697, 142, 54, 1),
+        ("kaldi/commonvoice_zh_tw/train/spk2utt", 1697, 142, 54, 1),
         ("kaldi/olr_language/train/spk2utt", 96031, 6, 18555, 12693),
         ("longtail/coco_voc_lt/coco/coco_lt_train.txt", 1909, 80, 1128, 6),
         ("longtail/coco_voc_lt/voc/voc_lt_train.txt", 1142, 20, 775, 4),
@@ -237,13 +239,12 @@ def lines(pattern, header="", count=40):
         ("a.txt", lines("image{n} mask{n}"), "its own class.*read as `path class`"),
         ("a.txt", lines("holiday/photo {n}"), "its own class"),
         ("wav.scp", lines("u{n} /audio/{n}.wav"), "its own class.*read as `class path`"),
-        ("a.csv", lines("{n}.jpg,Photo no {n}", "image,caption\n"), "its own class.*column 2 of"),
-        ("a.csv", lines("{n}.jpg:c{few}", "file:label\n"), "its own class.*by commas"),
+        ("a.csv", lines("{n}.jpg,Photo no {n}", "image,note\n"), "its own class.*column 2 of"),
+        ("a.csv", lines("{n}.jpg:c{few}", "7\n"), "its own class.*by commas"),
         ("a.csv", lines("{n}.jpg,", "file,note\na.jpg,blurred\n"), "only 1 of 41 items"),
     ],
     ids=lambda value: value[:20],
 )
-@pytest.mark.filterwarnings("ignore:.*is read as the header")
 def test_an_absurd_result_of_a_guess_is_refused(read, name, text, message):
     with pytest.raises(ef.DataError, match=f"{name}.*{message}"):
         read(text, name)
@@ -253,12 +254,10 @@ def test_an_absurd_result_of_a_guess_is_refused(read, name, text, message):
     ("name", "text", "column", "message"),
     [
         ("a.txt", lines("{n}.jpg {n}"), None, "its own class"),
-        ("utt2spk", lines("u{n} u{n}"), None, "its own class"),
+        ("utt2spk", lines("u{n:02} u{n}"), None, "its own class"),
         ("a.csv", lines("{n},{n}", "id,target\n"), None, "its own class"),
         ("a.csv", lines("{n},{n}", "id,person\n"), "person", "its own class"),
         ("a.csv", lines("{n}.jpg,0,0", "file,a,b\n"), None, "only 0 of 40 items"),
-        ("a.txt", lines("video{n} 1{few}0 {few}"), None, "every line has 2 numbers"),
-        ("utt2dur", lines("u{n} {few}.5"), None, "holds lengths.*ef.load_lengths"),
     ],
     ids=lambda value: str(value)[:20],
 )

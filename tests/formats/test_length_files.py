@@ -63,14 +63,17 @@ def test_without_keys_they_are_in_the_order_of_kaldis_labels(write, tmp_path):
     write("utt2spk", "a x\nb x\n10 y\n")
     write("utt2num_frames", "a 1\nb 1\n10 1\n")
     write("utt2dur", FILES["utt2dur"])
-    keys = ef.load_labels(tmp_path).keys
-    assert ef.load_lengths(tmp_path).tolist() == ef.load_lengths(tmp_path, keys).tolist()
-    assert ef.load_lengths(tmp_path).tolist() == [0, 35, 2]
+    notice = r"not sorted by key.*labels.keys gives: \['10', 'a', 'b'\]"
+    with pytest.warns(ef.EvenfeedWarning, match=f"utt2spk is {notice}"):
+        keys = ef.load_labels(tmp_path).keys
+    with pytest.warns(ef.EvenfeedWarning, match=f"utt2dur is {notice}"):
+        assert ef.load_lengths(tmp_path).tolist() == [0, 35, 2]
+    assert ef.load_lengths(tmp_path, keys).tolist() == [0, 35, 2]
 
 
-def test_sorting_a_manifest_is_pointed_out(write):
-    with pytest.warns(ef.EvenfeedWarning, match="not the order of its lines. Pass keys="):
-        assert ef.load_lengths(write("m.json", FILES["nemo.json"])).tolist() == [0, 35, 2]
+@pytest.mark.parametrize("name", ["nemo.json", "cuts.jsonl", "old.json"])
+def test_a_manifests_lengths_are_in_the_order_of_its_lines(write, name):
+    assert ef.load_lengths(write(name, FILES[name])).tolist() == [2, 0, 35]
 
 
 def test_utterances_of_one_recording_and_repeated_lines(write):
@@ -146,12 +149,12 @@ def test_a_manifests_field_is_never_chosen_in_silence(write):
     with pytest.warns(ef.EvenfeedWarning, match="from 'speaker'. Pass column='language'"):
         assert ef.load_labels(file).classes == ("a", "b")
     assert ef.load_labels(file, "language").classes == ("aa", "bb")
-    with pytest.raises(ef.DataError, match="has no 'accent'.*'id', 'speaker', 'language'"):
+    with pytest.raises(ef.DataError, match="no column 'accent'.*'id', 'speaker', 'language'"):
         ef.load_labels(file, "accent")
     with pytest.warns(ef.EvenfeedWarning, match="1 of 3 records have no 'speaker'.*line 3"):
         ef.load_labels(write("m.jsonl", jsonl(*rows, {"id": "c"})), "speaker")
     for fields in ({"text": "hi"}, {"label": "x", "speaker": "y"}):
-        with pytest.raises(ef.DataError, match="which field holds the labels"):
+        with pytest.raises(ef.DataError, match="Which column holds the labels"):
             ef.load_labels(write("m.jsonl", jsonl({"id": "a"} | fields)))
 
 
@@ -167,7 +170,6 @@ def test_a_manifests_field_is_never_chosen_in_silence(write):
         ("lhotse/mini_librispeech/lhotse/recordings.jsonl.gz", 38, 2.26, 7.12, 19.89),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*not the order of its lines")
 def test_real_files(shared, path, items, shortest, median, longest):
     lengths = ef.load_lengths(next((shared / "speech").glob(path)))
     assert len(lengths) == items

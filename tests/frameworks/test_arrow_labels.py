@@ -88,7 +88,7 @@ def test_arrow_that_holds_no_classes_is_refused(pa):
         (pa.array([[1], [2, 0.5]]), r"labels\[1\] is 0.5"),
         (pa.array([[0, 1], [1, 1]]), "multi-hot"),
         (pa.array([{"a": "b"}]), "values of the type"),
-        (pa.table({"age": [30], "site": [2]}), r"Which column.*table\['age'\]"),
+        (pa.table({"age": [30], "site": [2]}), r"Which column.*table\['site'\]"),
         (pa.table({"class": [3], "speaker": [2]}), "Which column.*'class', 'speaker'"),
     ]:
         with refused_as_argument(message):
@@ -106,9 +106,9 @@ def test_a_column_that_is_only_left_over_is_not_taken_in_silence(pa, hf, parquet
     for make in pa.table, hf.Dataset.from_dict:
         with refused_as_argument("Which column"):
             ef.Labels(make({"audio": files, "sentence": ["yes", "no"] * 15}))
-        with refused_as_argument("in 'prompt' nearly every item is its own class"):
+        with refused_as_argument("its own class.*'prompt'"):
             ef.Labels(make({"audio": files, "prompt": words}))
-        with pytest.warns(ef.EvenfeedWarning, match="in 'text' nearly every item"):
+        with pytest.warns(ef.EvenfeedWarning, match="nearly every item"):
             ef.Labels(make({"text": words}))
         assert ef.Labels(make({"audio": files, "mood": ["up", "low"] * 15})).classes == (
             "low",
@@ -130,11 +130,11 @@ def test_speakers_are_not_taken_for_languages_in_silence(pa, hf, parquet):
         assert read(columns | {"language": ["zu", "zu"]}).classes == (1, 2)
 
 
-def test_multi_hot_rows_with_gaps_are_pointed_out(pa):
+def test_multi_hot_rows_with_gaps_are_refused(pa):
     rows = [[0, 1, 0], None, [1, 1, 0]] * 10
     for x in rows, pa.array(rows), pa.chunked_array([rows]):
-        with pytest.warns(ef.EvenfeedWarning, match="lists of 3 values.*multi-hot"):
-            assert ef.Labels(x).classes == (0, 1)
+        with refused_as_argument("lists of 3 values.*multi-hot"):
+            ef.Labels(x)
     assert ef.Labels([set(row or ()) for row in rows]).classes == (0, 1)
 
 
@@ -212,9 +212,9 @@ def test_parquet_reads_as_csv_does(parquet):
 
 def test_a_parquet_file_that_cannot_be_read_is_named_with_the_cause(parquet, tmp_path):
     for columns, column, message in [
-        ({"a": [1], "b": [2]}, None, "Which column.*column='a'"),
+        ({"a": [1], "b": [2]}, None, "Which column.*column='b'"),
         ({"a": [1], "b": [2]}, "c", "no column 'c'.*'a', 'b'"),
-        ({"a": [1], "b": [2]}, ["a", "b"], "'b' must hold only 0 and 1"),
+        ({"a": [1], "b": [2]}, ["a", "b"], "row 0 has '2' under 'b'"),
         ({"label": [1, -1]}, None, r"row 1 is -1.*load_labels\(path, ignore=-1"),
         ({"id": range(30), "price": range(30)}, None, "its own class.*'price'"),
     ]:

@@ -48,8 +48,6 @@ def test_pandas():
     assert contents(ef.Labels(pd.Series(["a", None], dtype="string"))) == [{"a": 1}, {}]
     assert contents(ef.Labels(pd.Series([[7], None, [2]]))) == ROWS
     assert contents(ef.Labels(pd.DataFrame(TABLE))) == [{"dog": 2}, {}, {"cat": 1}]
-    with refused_as_argument("column 'file' holds 'a.jpg'"):
-        ef.Labels(pd.DataFrame({"file": ["a.jpg"], "dog": [1]}))
 
 
 def test_polars():
@@ -94,8 +92,10 @@ def test_wrappers_keep_the_classes_of_the_whole(torch, unreadable):
     ]
     assert contents(ef.Labels(data.ConcatDataset(frames))) == [{"dog": 2}, {}, {"cat": 1}] * 2
     folders = [unreadable(1, targets=[0], classes=[name]) for name in ("cat", "dog")]
-    with pytest.warns(ef.EvenfeedWarning, match="number different classes"):
+    with refused_as_argument("number different classes.*target_transform"):
         ef.Labels(data.ConcatDataset(folders))
+    folders[1].target_transform = lambda label: label + 1
+    assert contents(ef.Labels(data.ConcatDataset(folders))) == [{0: 1}, {1: 1}]
 
 
 def test_a_wrapper_with_labels_of_its_own_gives_those(unreadable):
@@ -115,6 +115,9 @@ def test_torchvisions_datasets(torch, tmp_path):
         {1: 1},
         {1: 1},
     ]
+
+    merged = datasets.ImageFolder(tmp_path / "folders", target_transform=lambda _: torch.tensor(7))
+    assert ef.Labels(torch.utils.data.Subset(merged, [0, 2])).item_counts.tolist() == [2]
 
     file = write_coco(tmp_path, coco_file())
     coco, ours = datasets.CocoDetection(tmp_path, file), ef.load_dataset(file)
@@ -143,7 +146,7 @@ def test_a_dataset_whose_labels_are_unknown_is_refused(torch, unreadable):
         ef.Labels(torch.utils.data.Subset(unreadable(1, labels=[0]), [1]))
 
 
-def test_a_categorical_in_another_order_shows_how_to_keep_it():
+def test_a_categorical_keeps_its_own_order():
     pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
     values, order = ["high", "low", "low", "mid"], ["low", "mid", "high"]
     ordered = pd.Categorical(values, order, ordered=True)
@@ -151,27 +154,31 @@ def test_a_categorical_in_another_order_shows_how_to_keep_it():
         ordered,
         pd.Series(ordered),
         pd.DataFrame({"level": ordered}),
+        pd.DataFrame({"age": [30, 40, 50, 60], "label": ordered}),
         pd.Categorical(values, order),
         pl.Series(values, dtype=pl.Enum(order)),
     ):
-        with pytest.warns(ef.EvenfeedWarning, match=r"classes=\['low', 'mid', 'high'\]"):
-            assert ef.Labels(x).classes == ("high", "low", "mid")
-        assert ef.Labels(x, classes=order).counts.indices.tolist() == ordered.codes.tolist()
-    with pytest.warns(ef.EvenfeedWarning, match=r"classes=\[1, 2, 3\]"):
-        ef.Labels(pd.Categorical([1, 3], [1, 2, 3], ordered=True))
+        assert ef.Labels(x).classes == tuple(order)
+        assert ef.Labels(x).counts.indices.tolist() == ordered.codes.tolist()
+    assert ef.Labels(pd.Categorical([1, 3], [1, 2, 3], ordered=True)).classes == (1, 2, 3)
     for x in (pd.Series(values, dtype="category")[1:], pl.Series(values, dtype=pl.Categorical)[1:]):
         assert ef.Labels(x).classes == ("low", "mid")
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
-def test_a_frame_that_is_not_of_counts_shows_how_to_pick_a_column(library):
+def test_a_frame_that_may_not_be_of_counts_is_refused(library):
     frame_of = pytest.importorskip(library).DataFrame
-    for name, shown in [("label", "label"), ("y", "y"), ("patient_id", "label"), ("fold", "label")]:
-        frame = frame_of({name: [0, 2], "site": [1, 0]})
-        with pytest.warns(ef.EvenfeedWarning, match=rf"'{name}' does not.*frame\['{shown}'\]"):
-            assert contents(ef.Labels(frame)) == [{"site": 1}, {name: 2}]
-        assert ef.Labels(frame, classes=frame.columns).classes == (name, "site")
-    assert len(ef.Labels(frame_of({"speaker": [0, 1], "y": [1, 1], "squid": [0, 0]}))) == 2
+    for name, values in [
+        ("age", [0, 30, 30, 41]),
+        ("y", [0, 0, 0, 2]),
+        ("patient_id", [0, 0, 0, 2]),
+        ("fold", [0, 0, 1, 1]),
+    ]:
+        frame = frame_of({name: values, "sick": [1, 0, 0, 0]})
+        with refused_as_argument(r"frame\['sick'\].*classes=frame.columns"):
+            ef.Labels(frame)
+        assert ef.Labels(frame, classes=frame.columns).instance_counts.tolist() == [sum(values), 1]
+    assert len(ef.Labels(frame_of({"speaker": [0, 1], "y": [1, 1], "squid": [0, 0]})).classes) == 3
 
 
 def test_lengths_in_a_series_go_by_its_keys_if_it_has_them():

@@ -1,29 +1,22 @@
-"""Finding the labels among the columns of an Arrow table. pyarrow is imported only for one."""
+"""Arrow's columns as a table, with Hugging Face's class names. pyarrow is imported only for one."""
 
 import json
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.labels.arrow_column import is_list_type, read_column
-from evenfeed.labels.columns import (
-    ID,
-    ITEM,
-    OTHER_ID,
-    TEXT,
-    box_columns,
-    is_label_name,
-    plain,
-    rival_languages,
-)
-from evenfeed.labels.counts import CountTable
-from evenfeed.labels.matrices import from_matrix
-from evenfeed.labels.plausibility import absurdity
+from evenfeed.core.errors import ArgumentError
+from evenfeed.labels.arrow_column import is_list_type, is_plain_type, plain_or_coded, read_column
+from evenfeed.labels.cells import as_words, text_of
+from evenfeed.labels.chooser import read_table
+from evenfeed.labels.counts import ClassName, CountTable, Keys
+from evenfeed.labels.encoding import Coded
+from evenfeed.labels.table import HEAD_ROWS, Table
 
 Path = tuple[str, ...]
 
@@ -34,131 +27,65 @@ def is_arrow(x: object) -> bool:
     return any(isinstance(x, getattr(module, kind, ())) for kind in kinds)
 
 
-def is_name_type(kind: Any) -> bool:
-    """Whether a column of this type can name the items."""
-    from pyarrow import types
-
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    return types.is_integer(kind) or str(kind) in ("string", "large_string", "string_view")
-
-
-def read_arrow(x: Any, ignore: object) -> CountTable:
+def read_arrow(x: Any, ignore: ClassName | None) -> CountTable:
     if not hasattr(x, "schema"):
         return read_column(x, ignore)
-    return Columns(x.schema, x.column, "Pass table[{!r}]", has_features=False).find(ignore)
+    table = ArrowTable(x.schema, lambda name, count: x.column(name)[:count], has_features=False)
+    table.how, table.how_for_several = "Pass table[{!r}]", "Or select only the multi-hot ones."
+    return read_table(table, ignore)
 
 
-class Columns:
-    """A table whose columns are loaded only when they are needed.
-
-    A *choice* is the name of the label column, or a list of the multi-hot ones. A field of a
-    struct is named with a dot, as in "objects.category".
+class ArrowTable(Table):
+    """Each field of a struct is a column of its own, as in "objects.category".
 
     Args:
         schema: The table's Arrow schema.
-        load: Gives the column with a name.
-        how: Tells the user how to choose a column, with a place for its name.
+        load: Gives the column with a name: that many of its first rows, or all for None.
         has_features: Whether to use the features that Hugging Face keeps in a schema's metadata.
     """
 
     def __init__(
-        self, schema: Any, load: Callable[[str], Any], how: str, *, has_features: bool
+        self, schema: Any, load: Callable[[str, int | None], Any], *, has_features: bool
     ) -> None:
         if len(set(schema.names)) < len(schema.names):
             raise ArgumentError(f"Two columns have one name: {checks.show(schema.names)}.")
-        self._schema, self.load, self._how = schema, cache(load), how
-        self._paths = {".".join(path): path for path in _leaves(schema, ())}
-        found = _class_labels(_features(schema), ()) if has_features else ()
-        self._names = {".".join(path): names for path, names in found}
-        self.candidates = [
-            name
-            for name, path in self._paths.items()
-            if name in self._names or is_label_name(path[-1])
-        ]
+        self._schema, self._load, self.paths = schema, cache(load), fields_of(schema)
+        self._names = class_names_in(schema) if has_features else {}
+        self.declared = [at for at, path in enumerate(self.paths) if path in self._names]
 
-    def find(self, ignore: object) -> CountTable:
-        """The labels of the column that `choose` takes, if they look like labels."""
-        choice = self.choose()
-        table = self.read(choice, ignore)
-        if self.is_guess(choice) and (fault := absurdity(table, ignore)):
-            found = f"No column is named like 'label', and in {choice!r} {fault}."
-            if len(self._schema.names) > 1:
-                raise ArgumentError(f"{found} {self._how.format(choice)} if those are the labels.")
-            warn(f"{found} Check that it holds the labels.")
-        return table
+    def head(self, column: int) -> list[str] | None:
+        name = self.paths[column][0]
+        if not is_plain_type(self._schema.field(name).type):
+            return None
+        return list(map(text_of, self._load(name, HEAD_ROWS).to_pylist()))
 
-    def is_guess(self, choice: str | list[str]) -> bool:
-        """Whether it was taken only because no other column could hold the labels."""
-        return isinstance(choice, str) and choice not in self.candidates
+    def words(self, column: int) -> Coded:
+        return as_words(plain_or_coded(self._whole(column)))
 
-    def choose(self) -> str | list[str]:
-        candidates, names = self.candidates, self._schema.names
-        if len(names) == 1 and not candidates:
-            return names[0]
-        # "label" is Hugging Face's own name for the target, unless another column has the classes.
-        usual = [name for name in candidates if name in ("label", "labels")]
-        if len(usual) == 1 and (usual[0] in self._names or not self._names.keys() & candidates):
-            return usual[0]
+    def keys(self, column: int) -> Keys:
+        return partial(stripped_texts, self._whole(column))
 
-        boxes = [names[at] for at in box_columns(names)]
-        others = [name for name in names if name not in boxes and not self._names_items(name)]
-        is_multi_hot = len(others) > 1 and all(map(self._is_zero_or_one, others))
-        if len(candidates) == 1 and (candidates[0] in self._names or not is_multi_hot):
-            self._warn_of_languages(candidates[0])
-            return candidates[0]
-        is_alone = len(others) == 1 and not TEXT.fullmatch(plain(others[0]))
-        if not candidates and (is_multi_hot or is_alone):
-            return others if is_multi_hot else others[0]
-        options = candidates if len(candidates) > 1 else list(self._paths)
-        raise ArgumentError(
-            f"Which column holds the labels? {self._how.format((options or ['label'])[0])}, or "
-            f"another of {', '.join(map(checks.show, options[:40]))}."
-        )
+    def labels(self, column: int, ignore: ClassName | None) -> CountTable:
+        path = self.paths[column]
+        return read_column(self._whole(column), ignore, path[1:], self._names.get(path))
 
-    def named(self, wanted: str | list[str]) -> str | list[str]:
-        """The choice with the names as the table spells them."""
-        if isinstance(wanted, list):
-            return [str(self.named(name)) for name in wanted]
-        close = [name for name in self._paths if plain(name) == plain(wanted)]
-        if wanted not in self._paths and len(close) != 1:
-            raise ArgumentError(
-                f"There is no column {wanted!r}. The columns are "
-                f"{', '.join(map(checks.show, list(self._paths)[:40]))}."
-            )
-        return wanted if wanted in self._paths else close[0]
+    def _whole(self, column: int) -> Any:
+        import pyarrow as pa
 
-    def read(self, choice: str | list[str], ignore: object) -> CountTable:
-        if isinstance(choice, str):
-            first, *fields = self._paths.get(choice, (choice,))
-            return read_column(self.load(first), ignore, fields, self._names.get(choice))
-        for name in choice:
-            if not self._is_zero_or_one(name):
-                raise ArgumentError(f"The multi-hot column {name!r} must hold only 0 and 1.")
-        columns = [np.asarray(self.load(name).cast("int8").fill_null(0)) for name in choice]
-        return from_matrix(np.stack(columns, axis=1), choice, ignore)
+        values = self._load(self.paths[column][0], None)
+        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
-    def _warn_of_languages(self, chosen: str) -> None:
-        for rival in rival_languages(chosen, self._schema.names):
-            if is_name_type(self._schema.field(rival).type) and len(self.load(rival).unique()) > 1:
-                warn(
-                    f"The labels are taken from {chosen!r}. {self._how.format(rival)} for the "
-                    f"languages, or name {chosen!r} in that way to keep these."
-                )
 
-    def _names_items(self, name: str) -> bool:
-        """A key and an image are classes too, where their columns are multi-hot."""
-        if ID.fullmatch(plain(name)) or OTHER_ID.fullmatch(plain(name)):
-            return True
-        return bool(ITEM.fullmatch(plain(name))) and not self._is_zero_or_one(name)
+def stripped_texts(column: Any) -> NDArray[Any]:
+    """A ChunkedArray as text. Only one chunk at a time becomes Python's objects."""
+    import pyarrow.compute as pc
 
-    def _is_zero_or_one(self, name: str) -> bool:
-        from pyarrow import types
-
-        if name not in self._schema.names:
-            return False
-        kind = self._schema.field(name).type
-        is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-        return is_number and set(self.load(name).unique().to_pylist()) <= {0, 1, None}
+    texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
+    for chunk in column.chunks:
+        stripped = pc.utf8_trim_whitespace(chunk.cast("large_string").fill_null(""))
+        texts[start : start + len(chunk)] = stripped.to_numpy(zero_copy_only=False)
+        start += len(chunk)
+    return texts
 
 
 def fields_of(schema: Any) -> list[Path]:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.labels.classes import with_classes
+from evenfeed.labels.classes import in_declared_order
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import Coded, encode, one_per_item
-from evenfeed.labels.plausibility import look_multi_hot, warn_if_multi_hot
+from evenfeed.labels.plausibility import refuse_multi_hot
 
 
 def is_list_type(kind: Any) -> bool:
@@ -19,6 +19,15 @@ def is_list_type(kind: Any) -> bool:
 
     is_encoded = types.is_run_end_encoded(kind)
     return types.is_nested(kind) and hasattr(kind, "value_type") and not is_encoded
+
+
+def is_plain_type(kind: Any) -> bool:
+    """Whether its values are single numbers or text."""
+    from pyarrow import types
+
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    tests = types.is_integer, types.is_floating, types.is_boolean, types.is_null
+    return any(test(kind) for test in tests) or str(kind).startswith(("string", "large_string"))
 
 
 def read_column(
@@ -59,17 +68,15 @@ def read_column(
         table = one_per_item(classes, labels)
     else:
         if names is None and (ignore is None or labels.min(initial=0) >= 0):
-            _check_not_multi_hot(classes, np.bincount(items, minlength=len(column)), column)
+            lengths = np.bincount(items, minlength=len(column))
+            refuse_multi_hot(classes, lengths[np.asarray(column.is_valid())])
         table = count_objects(classes, len(column), items, labels)
 
     if names is not None:
         return table.without(ignore) if isinstance(ignore, str) else table
     if pa.types.is_dictionary(values.type) and values.type.ordered and len(values):
         declared = values.unify_dictionaries().chunk(0).dictionary.to_pylist()
-        known, places = encode(declared, ignore, lambda _: "A category of labels")
-        if known:
-            order = dict.fromkeys(known[place] for place in places if place >= 0)
-            return with_classes(table, list(order), None)
+        return in_declared_order(table, declared, ignore)
     return table
 
 
@@ -93,7 +100,7 @@ def _encoded(
     from pyarrow import types
 
     if not (types.is_integer(values.type) and 0 < values.null_count < len(values)):
-        return encode(_plain_or_coded(values), ignore, where)
+        return encode(plain_or_coded(values), ignore, where)
     is_present = values.is_valid().to_numpy()
     labels = np.full(len(values), -1, np.int32)
     classes, labels[is_present] = encode(
@@ -102,14 +109,12 @@ def _encoded(
     return classes, labels
 
 
-def _plain_or_coded(values: Any) -> NDArray[Any] | Coded:
+def plain_or_coded(values: Any) -> NDArray[Any] | Coded:
     from pyarrow import types
 
     kind = values.type.value_type if types.is_dictionary(values.type) else values.type
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if not (is_number or types.is_null(kind) or "string" in str(kind) or "binary" in str(kind)) or (
-        types.is_nested(kind)
-    ):
+    if not (is_plain_type(kind) or ("binary" in str(kind) and not types.is_nested(kind))):
         raise ArgumentTypeError(
             f"labels has values of the type {checks.show(str(values.type))}. Pass a column of "
             "whole numbers, bools or strings, or of lists of them."
@@ -129,16 +134,3 @@ def _plain_or_coded(values: Any) -> NDArray[Any] | Coded:
         uses = np.bincount(codes, minlength=len(distinct))
         distinct = [value if used else None for value, used in zip(distinct, uses, strict=True)]
     return Coded(distinct, codes)
-
-
-def _check_not_multi_hot(
-    classes: tuple[ClassName, ...], lengths: NDArray[np.int64], column: Any
-) -> None:
-    if look_multi_hot(classes, lengths):
-        raise ArgumentError(
-            f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
-            "rows, give ef.Labels np.array(rows), where rows is the column as a Python list. If "
-            "each lists its item's classes, give it [set(row) for row in rows]."
-        )
-    if column.null_count:
-        warn_if_multi_hot(classes, lengths[np.asarray(column.is_valid())])

@@ -1,17 +1,40 @@
-"""What the name of a column says about its contents."""
+"""What the name of a column says about its contents, in any kind of table."""
 
 import re
 from collections.abc import Sequence
 
-# These match names as `plain` leaves them.
-LABEL = re.compile(r"(label|class|classe|category|target|speaker|spk)(s|id|name)?")
-ITEM = re.compile(r"(file|image|img|audio|wav|utt|utterance)(name|path|file|id)?|path|key|fname")
-ID = re.compile(r"id")
-OTHER_ID = re.compile(r"name|index|indexlevel0|unnamed0|")
-TEXT = re.compile(r"text|sentence|caption|transcript(ion)?")
-_SPEAKER = re.compile(r"(speaker|spk)(s|id|name)?")
-_LANGUAGE = re.compile(r"lang(uage)?(id)?")
-_GEOMETRY = re.compile(r"bbox|(bbox)?([xy](min|max|center|[0-2])?|w|h|width|height)")
+# These match names as `plain` leaves them. Of several in a tuple, the earliest pattern's wins.
+LABEL = "(label|class|classe|category|target|speaker|spk)(s|id|name)?"
+BOX_LABEL = (*(f"(label|class|category){end}" for end in ("name", "s?", "id")), LABEL)
+IMAGE = ("(file|image|img)(name|path|file|filename)|path|fname", "file|image|img", "(image|img)id")
+ITEM = "|".join((*IMAGE, "fileid|(audio|wav|utt|utterance)(name|path|file(name|path)?|id)?|key"))
+ID = "id"
+NO_LABEL = "id|name|index|indexlevel0|unnamed0|duration|offset|"
+TEXT = "text|sentence|caption|transcript(ion)?"
+SPEAKER = "(speaker|spk)(s|id|name)?"
+LANGUAGE = "lang(uage)?(id)?"
+CONFIDENCE = "confidence|conf"
+CROWD = "(is)?crowd|isgroup|(is)?groupof"
+IGNORED = "(is)?ignored?"
+DIFFICULT = "(is)?difficult"
+
+_BOX = "(?:b?box)?"
+_LEFT, _TOP = f"{_BOX}(xmin|minx|xtl|left)", f"{_BOX}(ymin|miny|ytl|top)"
+_SIDES = f"{_BOX}(w|width)", f"{_BOX}(h|height)"
+_BOXES: list[tuple[Sequence[str], tuple[str, ...]]] = [
+    ((_LEFT, _TOP, f"{_BOX}(xmax|maxx|xbr|right)", f"{_BOX}(ymax|maxy|ybr|bottom)"), ("xyxy",)),
+    ([f"{_BOX}{name}" for name in ("x0", "y0", "x1", "y1")], ("xyxy",)),
+    ([f"{_BOX}{name}" for name in ("x1", "y1", "x2", "y2")], ("xyxy",)),
+    ((_LEFT, _TOP, *_SIDES), ("xywh",)),
+    ([*(f"{_BOX}({a}c|c{a}|{a}cent(er|re)|cent(er|re){a})" for a in "xy"), *_SIDES], ("cxcywh",)),
+    ((f"{_BOX}x", f"{_BOX}y", *_SIDES), ("xywh", "cxcywh")),
+    (("b?box",), ("xywh", "xyxy", "cxcywh", "yxyx")),
+]
+GEOMETRY = "|".join(pattern for box, _ in _BOXES for pattern in box)
+
+_BOOKKEEPING = re.compile(
+    r"(.*[_ ])?(id|idx|index|k?fold|split)|is[_ ](train|val|valid|test)|unnamed: 0", re.IGNORECASE
+)
 
 
 def plain(name: object) -> str:
@@ -19,22 +42,40 @@ def plain(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
+def is_named(name: object, *patterns: str) -> bool:
+    return bool(re.fullmatch("|".join(patterns), plain(name)))
+
+
+def matching(header: Sequence[object], *patterns: str) -> list[int]:
+    return [at for at, name in enumerate(header) if is_named(name, *patterns)]
+
+
+def preferred(header: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """The columns that match the earliest pattern that any of them matches."""
+    return next(filter(None, (matching(header, pattern) for pattern in patterns)), [])
+
+
 def is_label_name(name: object) -> bool:
-    return bool(LABEL.fullmatch(plain(name)))
+    return is_named(name, LABEL)
 
 
-def is_language_name(name: object) -> bool:
-    return bool(_LANGUAGE.fullmatch(plain(name)))
+def is_heading(cell: str) -> bool:
+    return is_named(cell, LABEL, ITEM, ID)
 
 
-def rival_languages(chosen: str, header: Sequence[str]) -> list[str]:
-    """A table that has speakers and languages could be meant for either."""
-    return list(filter(is_language_name, header)) if _SPEAKER.fullmatch(plain(chosen)) else []
+def is_bookkeeping(name: str) -> bool:
+    """Whether it is a column such as `fold` or `patient_id`, whose numbers count no class."""
+    return bool(_BOOKKEEPING.fullmatch(name))
 
 
-def box_columns(header: Sequence[str]) -> list[int]:
-    """The columns that hold a box, if there are enough of them for one."""
-    columns = [at for at, name in enumerate(header) if _GEOMETRY.fullmatch(plain(name))]
-    names = {plain(header[at]) for at in columns}
-    is_box = names & {"bbox", "xmin"} or (len(columns) >= 4 and names - {"x0", "x1", "x2"})
-    return columns if is_box else []
+def find_box(header: Sequence[str]) -> tuple[tuple[int, ...], tuple[str, ...]] | None:
+    """A box's four columns, or its one, and the box formats that their names allow.
+
+    Beside `w` or `bbox_width`, a plain `width` is the image's.
+    """
+    sizes = matching(header, "width|height")
+    for patterns, box_formats in _BOXES:
+        found = [matching(header, pattern) for pattern in patterns]
+        if all(found):
+            return tuple(min(each, key=sizes.__contains__) for each in found), box_formats
+    return None

@@ -78,9 +78,16 @@ class CountTable(NamedTuple):
                 f"ignore must be one of the classes {checks.show(self.classes)}, "
                 f"got {checks.show(name)}."
             )
-        kept = np.array([known != name for known in self.classes])[self.labels]
+        return self.with_cells(np.array([known != name for known in self.classes])[self.labels])
+
+    def with_cells(self, kept: NDArray[np.bool_]) -> "CountTable":
         offsets = offsets_from(kept)[self.offsets]
         return self._replace(offsets=offsets, labels=self.labels[kept], counts=self.counts[kept])
+
+    def regrouped(self, items: NDArray[np.int64], length: int) -> "CountTable":
+        """Add up the rows of each new item. `items` has the new item of each row."""
+        owners = np.repeat(items[self.cell_items()], self.counts)
+        return count_objects(self.classes, length, owners, np.repeat(self.labels, self.counts))
 
 
 def count_objects(

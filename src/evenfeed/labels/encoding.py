@@ -23,6 +23,10 @@ class Coded(NamedTuple):
     distinct: list[Any]
     codes: NDArray[Any]
 
+    def first(self, code: int) -> int:
+        """Where a distinct value first occurs."""
+        return int(np.argmax(self.codes == code))
+
 
 Values = Sequence[Any] | NDArray[Any] | Coded
 
@@ -43,18 +47,17 @@ def encode(
     values: Values, ignore: object, where: Callable[[int], str]
 ) -> tuple[tuple[ClassName, ...], NDArray[np.int32]]:
     """The sorted classes, and each value's place among them, or -1 for no class."""
-    distinct, codes = values if isinstance(values, Coded) else _factorise(values, where)
+    distinct, codes = coded = values if isinstance(values, Coded) else factorise(values, where)
 
     def refuse(code: int, remedy: str) -> ArgumentError:
-        place = where(int(np.argmax(codes == code)))
+        place = where(coded.first(code))
         return ArgumentError(f"{place} is {checks.show(distinct[code])}. {remedy}")
 
     names: list[ClassName | None] = []
     for code, value in enumerate(distinct):
         value = native(value)
         value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
-        is_missing = value is None or type(value).__name__ == "NAType" or value != value
-        if is_missing or value == ignore:
+        if is_missing(value) or value == ignore:
             names.append(None)
         elif isinstance(value, str):
             names.append(value)
@@ -73,16 +76,19 @@ def encode(
     return tuple(label_of), np.array([label_of.get(name, -1) for name in names], np.int32)[codes]
 
 
-def _factorise(
-    values: Sequence[Any] | NDArray[Any], where: Callable[[int], str]
-) -> tuple[list[Any], NDArray[np.intp]]:
-    """The distinct values, and each value's place among them."""
+def is_missing(value: object) -> bool:
+    """None, NaN, or pandas' NA."""
+    is_nan = isinstance(value, numbers.Real) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def factorise(values: Sequence[Any] | NDArray[Any], where: Callable[[int], str]) -> Coded:
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < 2**20:
             is_used = np.bincount(values) > 0
-            return np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1)[values]
+            return Coded(np.flatnonzero(is_used).tolist(), (np.cumsum(is_used) - 1)[values])
         distinct = np.unique(values)
-        return distinct.tolist(), np.searchsorted(distinct, values)
+        return Coded(distinct.tolist(), np.searchsorted(distinct, values))
     try:
         code_of = dict(zip(dict.fromkeys(values), itertools.count()))
     except TypeError as error:
@@ -90,4 +96,4 @@ def _factorise(
         raise ArgumentTypeError(
             f"{where(at)} holds {checks.show(values[at])}. labels must be {WANTED}."
         ) from error
-    return list(code_of), np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
+    return Coded(list(code_of), np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)))

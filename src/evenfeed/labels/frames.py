@@ -1,55 +1,87 @@
-"""Warnings about pandas and Polars objects that may mean something else than is read."""
+"""pandas' and Polars' DataFrames and categoricals. Neither library is imported."""
 
-import re
+import numbers
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
-from evenfeed.core import checks
-from evenfeed.core.errors import warn
-from evenfeed.labels.columns import is_label_name, plain
-from evenfeed.labels.counts import CountTable
+import numpy as np
+from numpy.typing import NDArray
 
-_BOOKKEEPING = re.compile(r"(.*[_ ])?(id|idx|index|fold|split)|unnamed: 0", re.IGNORECASE)
-
-
-def warn_of_misreading(x: Any, table: CountTable, ignore: object) -> None:
-    if not (hasattr(x, "columns") and hasattr(x, "dtypes")):
-        _warn_of_order(getattr(x, "dtype", None), table, ignore)
-    elif len(x.columns) == 1:
-        _warn_of_order(next(iter(x.dtypes)), table, ignore)
-    else:
-        _warn_of_columns(table)
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels import columns
+from evenfeed.labels.cells import as_words, text_of
+from evenfeed.labels.classes import in_declared_order
+from evenfeed.labels.counts import ClassName, CountTable, Keys
+from evenfeed.labels.encoding import Coded, is_missing
+from evenfeed.labels.sequences import from_array
+from evenfeed.labels.table import HEAD_ROWS, Table
 
 
-def _warn_of_order(dtype: Any, table: CountTable, ignore: object) -> None:
-    """Classes are sorted, so a model that learns the codes would get the wrong weights."""
+def is_frame(x: object) -> bool:
+    return all(hasattr(x, name) for name in ("shape", "columns", "dtypes"))
+
+
+def read_series(x: Any, ignore: object) -> CountTable:
+    """Any array. A categorical keeps its own order, since a model learns its codes."""
+    table = from_array(x, ignore)
+    dtype: Any = next(iter(x.dtypes), None) if is_frame(x) else getattr(x, "dtype", None)
     is_enum = type(dtype).__name__ == "Enum"
-    if not (is_enum or (hasattr(dtype, "ordered") and hasattr(dtype, "categories"))):
-        return
-    categories, present = dtype.categories.to_list(), set(table.classes)
+    if not (is_enum or hasattr(dtype, "ordered")):
+        return table
+    categories = dtype.categories.to_list()
     # Filtering leaves unused categories behind, which say nothing unless they were declared.
-    is_declared = is_enum or dtype.ordered
-    expected = [each for each in categories if each in present or (is_declared and each != ignore)]
-    if expected != list(table.classes):
-        warn(
-            f"The classes are the sorted labels, {checks.show(list(table.classes))}, so they and "
-            "class_weights() do not match the categorical's codes. To keep its order, use "
-            f"ef.Labels(labels, classes={checks.show(categories)})."
-        )
+    is_declared = is_enum or dtype.ordered or not dtype.categories.is_monotonic_increasing
+    return in_declared_order(table, categories, ignore) if is_declared else table
 
 
-def _warn_of_columns(table: CountTable) -> None:
-    names = [name for name in table.classes if isinstance(name, str)]
-    # A loudspeaker and the letter y are classes too, and a table of classes is mostly multi-hot.
-    has_counts = table.counts.max(initial=0) > 1
-    labels = [
-        name
-        for name in names
-        if (has_counts if plain(name) in ("speaker", "y") else is_label_name(name))
-    ]
-    if suspects := labels or list(filter(_BOOKKEEPING.fullmatch, names)):
-        warn(
-            f"The columns {checks.show(list(table.classes))} are read as classes, and their values "
-            f"as counts of objects, but {suspects[0]!r} does not look like a class. For a class "
-            f"per row, pick its column: ef.Labels(frame[{(labels or ['label'])[0]!r}]). If they "
-            "are all counts, pass classes=frame.columns."
-        )
+class FrameTable(Table):
+    how = "Pass frame[{!r}]"
+    how_for_several = "If every column counts a class, use ef.Labels(frame, classes=frame.columns)."
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self.paths = [(str(name),) for name in frame.columns]
+
+    def holds_counts(self, classes: Collection[ClassName]) -> bool:
+        """Whether each column counts a class, as `classes` may say.
+
+        Most items lack most classes, so 0 is the commonest count. That tells counts from ages.
+        """
+        names = list(self._frame.columns)
+        if set(names) <= set(classes) or not any(isinstance(name, str) for name in names):
+            return True
+        for column, name in enumerate(names):
+            values = to_numpy(self._series(column))
+            if values.dtype.kind not in "biuf" or columns.is_bookkeeping(str(name)):
+                return False
+            if columns.is_named(name, columns.LABEL, columns.ITEM, columns.NO_LABEL, "y"):
+                return False
+            larger = np.unique(values[values > 1], return_counts=True)[1]
+            if np.isnan(values).any() or larger.max(initial=-1) >= np.count_nonzero(values == 0):
+                return False
+        return columns.find_box(names) is None
+
+    def _series(self, column: int) -> Any:
+        frame = self._frame
+        return frame.iloc[:, column] if hasattr(frame, "iloc") else frame.to_series(column)
+
+    def head(self, column: int) -> list[str] | None:
+        cells = self._series(column).head(HEAD_ROWS).to_list()
+        plain = all(isinstance(cell, str | numbers.Real) or is_missing(cell) for cell in cells)
+        return list(map(text_of, cells)) if plain else None
+
+    def words(self, column: int) -> Coded:
+        series = self._series(column)
+        values = to_numpy(series)
+        return as_words(values if values.dtype.kind in "biuf" else [*map(text_of, series)])
+
+    def keys(self, column: int) -> Keys:
+        return partial(_texts, self._series(column).to_list())
+
+    def labels(self, column: int, ignore: ClassName | None) -> CountTable:
+        return read_series(self._series(column), ignore)
+
+
+def _texts(cells: list[Any]) -> NDArray[Any]:
+    return np.array(list(map(text_of, cells)), np.dtypes.StringDType())

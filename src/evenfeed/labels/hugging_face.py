@@ -4,9 +4,10 @@ import sys
 from typing import Any
 
 from evenfeed.core.errors import ArgumentTypeError
-from evenfeed.labels.arrow import Columns
+from evenfeed.labels.arrow import ArrowTable
 from evenfeed.labels.arrow_column import read_column
-from evenfeed.labels.counts import CountTable
+from evenfeed.labels.chooser import read_table
+from evenfeed.labels.counts import ClassName, CountTable
 
 
 def _is(x: object, module: str, *names: str) -> bool:
@@ -42,7 +43,7 @@ def is_hugging_face(x: Any) -> bool:
     return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x) or _is_storage(x)
 
 
-def read_hugging_face(x: Any, ignore: object) -> CountTable:
+def read_hugging_face(x: Any, ignore: ClassName | None) -> CountTable:
     if _is_of_splits(x):
         raise ArgumentTypeError(f"labels has the splits {list(x)}. Pass one, as dataset['train'].")
     if _is_stream(x):
@@ -57,13 +58,15 @@ def read_hugging_face(x: Any, ignore: object) -> CountTable:
         )
     dataset, path = _origin(x)
 
-    def load(name: str) -> Any:
+    def load(name: str, count: int | None = None) -> Any:
         # `select`, `shuffle` and `filter` leave the table as it is, and keep a list of its rows.
         # The public ways to apply that list take a Python call for each row.
         column, rows = dataset.data.column(name), dataset._indices
-        return column if rows is None else column.take(rows.column(0))
+        return column[:count] if rows is None else column.take(rows.column(0)[:count])
 
     if path:
         return read_column(load(path[0]), ignore, path[1:])
-    how = "Pass dataset.select_columns({!r})"
-    return Columns(dataset.features.arrow_schema, load, how, has_features=True).find(ignore)
+    table = ArrowTable(dataset.features.arrow_schema, load, has_features=True)
+    table.how, table.rows_are_items = "Pass dataset.select_columns({!r})", True
+    table.how_for_several = "A list selects multi-hot ones."
+    return read_table(table, ignore)

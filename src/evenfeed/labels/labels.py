@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
+from evenfeed.core import checks, storage
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.objects import ReadOnlyColumns, read_only
 from evenfeed.display import markup
 from evenfeed.frameworks.torch_data import is_torch_dataset
-from evenfeed.labels.classes import with_classes
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.images.stores import DecodeRule, ImageFiles, ImageStore
+from evenfeed.labels.classes import checked_classes, with_classes
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.frames import warn_of_misreading
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
-from evenfeed.labels.torch_datasets import read_torch_dataset
+from evenfeed.labels.torch_datasets import image_paths, read_torch_dataset
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -30,18 +32,21 @@ class Labels(ReadOnlyColumns):
             A Dataset: its objects, without crowds, or the pixels of its label maps.
             A sequence, array, tensor, Series or single column: a class per item.
             A list of lists: each item's classes.
-            A 2-D array, tensor, DataFrame or sparse array: counts, a column per class.
+            A 2-D array, tensor or sparse array: counts, a column per class.
             A mapping from category to item keys: the items, sorted by key.
-            A torch dataset, inside any Subset or ConcatDataset: its `targets` or `labels`.
+            A torch dataset, inside any Subset or ConcatDataset: its `targets` or `labels`, after
+            its `target_transform`.
             An Arrow array, or a Hugging Face dataset's column: a class, or a list, per item.
-            An Arrow table or a Hugging Face dataset: its label column. A `ClassLabel` gives the
-            classes, and its -1 means no class.
+            A DataFrame, an Arrow table or a Hugging Face dataset: its label column, or its columns
+            of 0 and 1. A `ClassLabel` gives the classes, and its -1 means no class.
+            A DataFrame of counts.
         ignore: A label that means no class, as None and NaN do.
         classes: All the classes, in the order of the model's outputs. If they are names and the
             labels are numbers, number i stands for classes[i]. Any other label is an error.
 
     Attributes:
-        classes: By default the distinct labels, sorted; a Dataset's classes; or a table's columns.
+        classes: By default the distinct labels, sorted; the classes of a Dataset or a
+            categorical; or a table's columns.
         item_counts: int64 [classes], the items that have the class.
         instance_counts: int64 [classes], its objects.
         keys: [items], the items' names, or None if they have none.
@@ -52,6 +57,9 @@ class Labels(ReadOnlyColumns):
         (('cat', 'lynx'), [2, 1], [3, 1])
     """
 
+    _source: Any = None
+    """The Dataset, the torch dataset or the file that they were read from, for `images_of`."""
+
     def __init__(
         self,
         x: Any,
@@ -59,11 +67,16 @@ class Labels(ReadOnlyColumns):
         *,
         classes: Iterable[ClassName] | None = None,
     ) -> None:
-        table = _read_table(x, ignore)
-        if classes is None:
-            warn_of_misreading(x, table, ignore)
+        given = () if classes is None else checked_classes(classes)
+        is_torch = is_torch_dataset(x) and not is_hugging_face(x)
+        if isinstance(x, Labels | CountTable):
+            table = (x._table if isinstance(x, Labels) else x).without(ignore)
         else:
-            table = with_classes(table, classes, ignore)
+            table = read_torch_dataset(x, ignore) if is_torch else read_labels(x, ignore, given)
+        if given:
+            table = with_classes(table, given, ignore, are_targets=is_torch)
+        if isinstance(x, Labels | Dataset) or is_torch:
+            self._source = x._source if isinstance(x, Labels) else x
         self._table = table
         self.classes: tuple[ClassName, ...] = table.classes
         self.item_counts = read_only(np.bincount(table.labels, minlength=len(table.classes)))
@@ -71,6 +84,9 @@ class Labels(ReadOnlyColumns):
         if table.counts.max(initial=1) > 1:
             totals = np.bincount(table.labels, table.counts, len(table.classes))
             self.instance_counts = read_only(totals.astype(np.int64))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_source": None}
 
     def __len__(self) -> int:
         return self._table.length
@@ -119,9 +135,17 @@ def count_table_of(labels: Labels) -> CountTable:
     return labels._table
 
 
-def _read_table(x: Any, ignore: ClassName | None) -> CountTable:
-    if isinstance(x, Labels | CountTable):
-        return (x._table if isinstance(x, Labels) else x).without(ignore)
-    if is_torch_dataset(x) and not is_hugging_face(x):
-        return read_torch_dataset(x, ignore)
-    return read_labels(x, ignore)
+def images_of(labels: Labels) -> tuple[ImageStore, bool] | None:
+    """The items' images if they are known, and whether they lie in a folder for each class."""
+    source = labels._source
+    if isinstance(source, Dataset):
+        return contents_of(source).images, contents_of(source).format == "folder"
+    if not isinstance(source, str):
+        paths = image_paths(source)
+        return (ImageFiles.of("", paths, DecodeRule()), True) if paths else None
+    if labels.keys is None or not len(labels) or storage.is_url(source):
+        return None
+    folder, first = storage.parent(source), str(labels.keys[0])
+    if storage.suffix_of(first) in IMAGE_SUFFIXES and storage.is_file(storage.join(folder, first)):
+        return ImageFiles.of(folder, labels.keys.tolist(), DecodeRule()), False
+    return None

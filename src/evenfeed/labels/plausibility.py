@@ -1,17 +1,22 @@
 """Catching labels that were read without a fault, but cannot be what the user meant."""
 
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.labels.counts import ClassName, CountTable
 
 ENOUGH_ITEMS = 20
 """Fewer items may well be all of different classes."""
 
 
-def absurdity(table: CountTable, ignore: object) -> str | None:
+def _absurdity(table: CountTable, ignore: object) -> str | None:
     """What shows that these are no labels, if anything does."""
     item_counts = np.bincount(table.labels, minlength=len(table.classes))
     labelled, lone = np.count_nonzero(table.classes_per_item()), np.flatnonzero(item_counts == 1)
@@ -26,33 +31,70 @@ def absurdity(table: CountTable, ignore: object) -> str | None:
 
 
 def check_plausible(file: str, table: CountTable, ignore: object, guess: str | None) -> None:
-    """Warn of an absurd result. It is an error if the reader had to guess how to read the file.
+    """Refuse an absurd result if the reader had to guess, and otherwise tell of it.
 
-    `guess` then says what it guessed, and how to settle that.
+    `guess` says what was guessed, and how to settle that. `file` is empty for a table in memory.
     """
-    if fault := absurdity(table, ignore):
+    if fault := _absurdity(table, ignore):
+        found = f"{file or 'labels'}: {fault}."
         if guess is not None:
-            raise DataError(f"{file}: {fault}. {guess}")
-        warn(f"{file}: {fault}. Check that this is the file, and the column, of the labels.")
+            raise (DataError if file else ArgumentError)(f"{found} {guess}")
+        warn(found)
 
 
-def warn_of_languages(file: str, taken: str, rival: str) -> None:
-    warn(
-        f"{file}: the labels are taken from {taken!r}. Pass column={rival!r} for the languages, or "
-        f"column={taken!r} to keep these."
-    )
-
-
-def look_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> bool:
-    """Whether lists of these lengths could be rows of flags, and not lists of classes."""
-    return bool(len(lengths) and lengths.min() == lengths.max() > 1 and set(classes) <= {0, 1})
-
-
-def warn_if_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:
-    """`lengths` are those of the lists in a column whose other rows are missing."""
-    if len(lengths) >= ENOUGH_ITEMS and look_multi_hot(classes, lengths):
-        warn(
-            f"labels has lists of {lengths[0]} values that are all 0 or 1, and each is read as its "
-            "item's classes. If they are multi-hot rows, put zeros in the missing ones, and pass "
-            "an array. If they are classes, pass sets."
+def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:
+    """Refuse lists that could be rows of flags. `lengths` leaves out the rows that are missing."""
+    if len(lengths) and lengths.min() == lengths.max() > 1 and set(classes) <= {0, 1}:
+        raise ArgumentError(
+            f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
+            "rows, pass np.array(labels), with zeros in any row that is None. If each lists its "
+            "item's classes, pass [set(row) for row in labels], or use class names."
         )
+
+
+def check_names(file: str, rows: CountTable, place: Callable[[int], str]) -> None:
+    """Refuse names that list several classes, and tell of those that are spelled nearly alike.
+
+    Those are never merged, because "K" and "k" can be two chess pieces.
+    """
+    names = [name for name in rows.classes if isinstance(name, str)]
+
+    def row_of(name: str) -> int:
+        return int(rows.items_with(rows.classes.index(name))[0])
+
+    for separator in "|;, ":
+        if name := _listing_name(names, separator):
+            absent = next((each for each in ";|/" if each not in "".join(names)), "\n")
+            raise DataError(
+                f"{file}, {place(row_of(name))}: {checks.show(name)} may be several classes. Pass "
+                f"separator={separator!r} to divide the cells. To keep them whole, pass one that "
+                f"they do not have, such as separator={absent!r}."
+            )
+    seen: dict[str, str] = {}
+    for name in names:
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            first, second = sorted([other, name], key=row_of)
+            warn(
+                f"{file}, {place(row_of(first))} and {place(row_of(second))}: {checks.show(first)} "
+                f"and {checks.show(second)} are two classes. If they are one, spell them alike."
+            )
+            return
+
+
+def _listing_name(names: list[str], separator: str) -> str | None:
+    """A name that lists several classes, if most that have the separator seem to.
+
+    A large vocabulary may well have "hot dog" beside "hot" and "dog", or "tench, Tinca tinca".
+    """
+    parts_of = {name: re.split(f" *[{separator}] *", name) for name in names if separator in name}
+    uses = Counter(part for parts in parts_of.values() for part in set(parts))
+    known = set(names)
+    # Tags combine in any number, so they give more different cells than there are tags.
+    are_tags = len(uses) < len(parts_of) and len(set(map(len, parts_of.values()))) > 2
+    if are_tags or separator in "|;":
+        known.update(uses)
+    elif separator == ",":
+        known.update(part for part, count in uses.items() if count > 1)
+    lists = [name for name, parts in parts_of.items() if known.issuperset(parts)]
+    return lists[0] if lists and 2 * len(lists) >= len(parts_of) else None

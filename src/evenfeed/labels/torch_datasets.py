@@ -1,22 +1,28 @@
 """Finding the labels of a torch dataset, without importing torch or loading an item."""
 
-from collections.abc import Mapping, Sized
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.dataset import Dataset
+from evenfeed.data.ids import native
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.frameworks.torch_data import is_concatenation, is_subset, own_labels
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.labels.arrow import is_arrow
 from evenfeed.labels.counts import CountTable, join
 from evenfeed.labels.hugging_face import is_hugging_face
-from evenfeed.labels.inputs import ClassList, read_labels
+from evenfeed.labels.inputs import read_labels
+from evenfeed.labels.sequences import ClassList
 
 _PASS_THEM = "Pass the labels themselves: an entry for each item, in order."
+_PROBES = 100
 
 
 def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
@@ -35,9 +41,11 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
         else:
             is_readable = isinstance(part, Dataset) or is_hugging_face(part)
             stored = part if is_readable else _stored_labels(part)
-            table = leaves[id(part)] = read_labels(stored, ignore)
-            if not isinstance(part, Dataset) and isinstance(getattr(part, "classes", 0), list):
+            if callable(transform := getattr(part, "target_transform", None)):
+                stored = _transformed(stored, transform)
+            elif not is_readable and isinstance(getattr(part, "classes", 0), list):
                 class_lists.add(tuple(map(str, part.classes)))
+            table = leaves[id(part)] = read_labels(stored, ignore)
         if isinstance(part, Sized) and table.length != len(part):
             raise ArgumentError(
                 f"The {type(part).__name__} has {len(part):,} items, but lists labels for "
@@ -46,12 +54,63 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
         return table
 
     table = read(dataset)
-    if len(class_lists) > 1:
-        warn(
-            f"The joined datasets number different classes, {checks.show(sorted(class_lists))}, "
-            "and equal numbers count as one class. If they are not, pass each item's class name."
+    longest = max(class_lists, key=len, default=())
+    if any(names != longest[: len(names)] for names in class_lists):
+        raise ArgumentError(
+            f"The joined datasets number different classes, {checks.show(sorted(class_lists))}. "
+            "Give them a target_transform to one numbering. If equal numbers are one class, pass "
+            "their joined `targets`."
         )
     return table
+
+
+def image_paths(dataset: Any) -> list[str]:
+    """Each item's file, for torchvision's ImageFolder inside any wrappers. Otherwise it is []."""
+    if is_subset(dataset):
+        whole = image_paths(dataset.dataset)
+        return [whole[at] for at in to_numpy(dataset.indices).tolist()] if whole else []
+    if is_concatenation(dataset):
+        parts = list(map(image_paths, dataset.datasets))
+        return [path for part in parts for path in part] if all(parts) else []
+    match getattr(dataset, "samples", None):
+        case [(str() | os.PathLike() as first, _), *_]:
+            if storage.suffix_of(os.fspath(first)) in IMAGE_SUFFIXES:
+                return [os.path.abspath(path) for path, _ in dataset.samples]
+    return []
+
+
+def _transformed(stored: Any, transform: Callable[[Any], Any]) -> Any:
+    """One class per item as the model sees it. The transform is called for each distinct one."""
+    values = native(stored) if len(getattr(stored, "shape", ())) == 1 else stored
+    if not isinstance(values, list):
+        return stored
+    values = list(map(native, values))
+    if not all(isinstance(value, str | numbers.Real) for value in values):
+        return stored
+    try:
+        outputs = {value: native(transform(value)) for value in set(values)}
+        is_fixed = all(outputs[value] == native(transform(value)) for value in values[:_PROBES])
+    except Exception as error:
+        raise ArgumentError(f"The target_transform failed ({error!r}). {_PASS_THEM}") from error
+    if not is_fixed:
+        raise ArgumentError(f"The target_transform gives other labels each time. {_PASS_THEM}")
+    classes = {value: _class_in(output) for value, output in outputs.items()}
+    if None in classes.values():
+        # A code or a score does not say its class, but still shows which classes are merged.
+        first_of = {repr(outputs[value]): value for value in sorted(outputs, reverse=True)}
+        classes = {value: first_of[repr(output)] for value, output in outputs.items()}
+    return [classes[value] for value in values]
+
+
+def _class_in(output: Any) -> Any:
+    """A whole number, a name, or the place in a one-hot row, smoothed or not. Otherwise None."""
+    if isinstance(output, list) and all(isinstance(each, numbers.Real) for each in output):
+        if len(output) == 1:
+            return _class_in(output[0])
+        above = [at for at, each in enumerate(output) if each > min(output)]
+        return above[0] if len(above) == 1 else None
+    is_class = isinstance(output, str) or (isinstance(output, numbers.Real) and not output % 1)
+    return output if is_class else None
 
 
 def _checked_indices(indices: Any, length: int) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from evenfeed.data.ids import as_int64
 from evenfeed.data.problems import Place
 from evenfeed.display import progress
 from evenfeed.formats.box_tables.evidence import BOX_TABLES
-from evenfeed.formats.box_tables.table import BoxTable, number_of
+from evenfeed.formats.box_tables.table import BoxTable
 from evenfeed.formats.conventions import (
     are_fractions,
     declare_classes,
@@ -32,9 +33,9 @@ from evenfeed.formats.gathering import (
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageFiles
-from evenfeed.labels.columns import plain
+from evenfeed.labels import columns
+from evenfeed.labels.cells import MISSING, is_denial, is_set, number_of
 from evenfeed.labels.files.csv_files import read_sheet, width_of
-from evenfeed.labels.files.words import MISSING
 
 _MANY_ROWS = 200_000
 _MOST_SWAPPED = 0.2
@@ -43,6 +44,7 @@ _MOST_SWAPPED = 0.2
 def read(request: Request) -> Contents:
     file = request.source.path
     table = BoxTable(file, request.column)
+    _refuse_turned_boxes(table)
     boxes, labels = table.boxes(), table.labels()
     in_pixels = not are_fractions(boxes)
     gatherer = Gatherer(
@@ -55,7 +57,7 @@ def read(request: Request) -> Contents:
     images = ImageFiles.of(top, names, request.decode_rule("ignore"))
     sizes = _sizes(table, items, len(names), gatherer)
 
-    rows = np.flatnonzero(items >= 0)
+    rows = np.flatnonzero((items >= 0) & ~table.where(columns.CONFIDENCE, is_denial))
     rows = rows[np.argsort(items[rows], kind="stable")]
     box_format = _named_format(request, table, boxes) or settle_box_format(
         file, boxes[rows], items[rows], sizes, images, table.columns.box_formats
@@ -63,7 +65,8 @@ def read(request: Request) -> Contents:
     corners = to_xyxy(boxes, box_format)
     used = {labels[row] for row in rows[has_box[rows]].tolist()} - {""}
     declared, key_of = _classes(request, table, used)
-    crowds, hard = table.flags(table.columns.crowd), table.flags(table.columns.difficult)
+    crowd = f"{columns.CROWD}|{columns.IGNORED}" if request.ignore_as_crowd else columns.CROWD
+    crowds, hard = (table.where(name, is_set).tolist() for name in (crowd, columns.DIFFICULT))
     order = rows.tolist()
     for row in progress.track(order, len(order), "Reading") if len(order) > _MANY_ROWS else order:
         item, label = items.item(row), labels[row]
@@ -76,9 +79,12 @@ def read(request: Request) -> Contents:
             cells = checks.show([table.rows[row][at] for at in table.columns.box])
             fault = f"{cells} is not a box of four numbers"
             gatherer.drop("missing_box", item, row, fault, key_of.get(label))
-    _note_unread(table, gatherer)
     ids = ids_of_files(with_suffixes)
-    return gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
+    contents = gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
+    for column in columns.preferred(table.header, ["split", "subset|set|dataset|partition"])[:1]:
+        split_of = dict(zip(items.tolist(), table.texts(column), strict=True))
+        return replace(contents, splits=tuple(map(split_of.__getitem__, range(len(names)))))
+    return contents
 
 
 def _is_background(table: BoxTable, row: int, label: str) -> bool:
@@ -149,8 +155,16 @@ def _classes(
     request: Request, table: BoxTable, used: set[str]
 ) -> tuple[list[DeclaredClass], dict[str, str | int]]:
     """The classes, and the key of each label that is used."""
-    for declared in _class_lists(request):
-        if used and used <= {each.key for each in declared}:
+    labels, folders = set(used), {storage.parent(table.file)}
+    for other in sibling_sources(request.listing, request.source, BOX_TABLES):
+        folders.add(storage.parent(other.path))
+        with suppress(DataError):  # It is refused when it is loaded itself.
+            if request.classes is None:
+                labels.update(BoxTable(other.path, request.column).labels())
+    labels -= {""} | (MISSING - used)
+    # All splits take the same list of classes: the first that has the labels of them all.
+    for declared in (each for folder in sorted(folders) for each in _class_lists(request, folder)):
+        if labels and labels <= {each.key for each in declared}:
             return declared, {label: label for label in used}
     is_last_known = table.has_header or request.box_format
     if not is_last_known and used and not any(math.isnan(number_of(each)) for each in used):
@@ -158,12 +172,6 @@ def _classes(
             f"{table.file} has no header, and any of its five numbers could be the class. Add a "
             "header, or pass box_format= if the class comes last."
         )
-    labels = set(used)
-    if request.classes is None:
-        for other in sibling_sources(request.listing, request.source, BOX_TABLES):
-            with suppress(DataError):  # It is refused when it is loaded itself.
-                labels.update(BoxTable(other.path, request.column).labels())
-    labels -= {""} | (MISSING - used)
     numbers = {label: as_int64(label) for label in labels}
     are_numbers = None not in numbers.values()
     key_of: dict[str, str | int] = {
@@ -173,10 +181,9 @@ def _classes(
     return declare_classes({*key_of.values()}, request.classes), key_of
 
 
-def _class_lists(request: Request) -> Iterator[list[DeclaredClass]]:
+def _class_lists(request: Request, path: str) -> Iterator[list[DeclaredClass]]:
     """keras-retinanet's rows of `name,id`, and Open Images' rows of `/m/01g317,Person`."""
-    folder = request.listing.folder_or_empty(storage.parent(request.source.path))
-    for file in folder.paths(".csv"):
+    for file in request.listing.folder_or_empty(path).paths(".csv"):
         if "class" not in storage.name_of(file).lower() or file == request.source.path:
             continue
         try:
@@ -193,18 +200,11 @@ def _class_lists(request: Request) -> Iterator[list[DeclaredClass]]:
             ]
 
 
-def _note_unread(table: BoxTable, gatherer: Gatherer) -> None:
-    """Columns that may change what a row means are reported, unless they say the usual."""
-    for column in table.columns.unread:
-        name, cells = table.header[column].strip(), table.texts(column)
-        if plain(name) in ("split", "subset", "set", "fold"):
-            rows = [row for row, cell in enumerate(cells) if cell != cells[0]]
-        else:
-            usual = 1 if plain(name) in ("score", "confidence", "conf") else 0
-            odd = {
-                c for c in set(cells) if c.lower() not in ("", "false") and number_of(c) != usual
-            }
-            rows = [row for row, cell in enumerate(cells) if cell in odd]
-        if rows:
-            message = f"the column {name!r} is set; left that out, and kept the row."
-            gatherer.log.add_first("unread_field", gatherer.place(-1, rows[0]), len(rows), message)
+def _refuse_turned_boxes(table: BoxTable) -> None:
+    is_turned = table.where("angle|rotation|theta", lambda cell: abs(number_of(cell)) > 0)
+    for row in np.flatnonzero(is_turned)[:1]:
+        raise DataError(
+            f"{table.file}, line {table.lines[row]}: the box has an angle, and a table does not "
+            "say its unit or direction. Export turned boxes as DOTA, CVAT or YOLO OBB. If the "
+            "boxes are upright, rename that column."
+        )

@@ -2,8 +2,7 @@
 
 import math
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -14,18 +13,18 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.formats.box_tables.columns import (
     MOST_TITLE_ROWS,
-    RETINANET_HEADER,
     find_columns,
     has_box_names,
     is_heading,
-    is_retinanet_row,
 )
-from evenfeed.labels.files.csv_files import read_sheet, width_of
+from evenfeed.labels.cells import number_of
+from evenfeed.labels.columns import matching
+from evenfeed.labels.files.csv_files import RETINANET_HEADER, is_retinanet_row, read_sheet, width_of
 from evenfeed.labels.files.text import read_text
+from evenfeed.labels.words import tidy_name
 
 _GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
 _LISTED_NUMBER = re.compile(r"[^\s,;\[\]()]+")
-_NOT_DIGITS = re.compile(r"[\s'\u2019]")
 
 
 class BoxTable:
@@ -60,12 +59,14 @@ class BoxTable:
         return [row[column].strip() for row in self.rows]
 
     def labels(self) -> list[str]:
-        tidy = cache(lambda cell: " ".join(unicodedata.normalize("NFC", cell).split()))
-        return [tidy(row[self.columns.label]) for row in self.rows]
+        return list(map(cache(tidy_name), self.texts(self.columns.label)))
 
-    def flags(self, column: int | None) -> list[bool]:
-        is_set = cache(lambda cell: cell.lower() in ("true", "yes") or number_of(cell) > 0)
-        return [False] * len(self.rows) if column is None else [*map(is_set, self.texts(column))]
+    def where(self, pattern: str, test: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """The rows in which a column of that name has a cell that passes the test."""
+        found = np.zeros(len(self.rows), bool)
+        for column in set(matching(self.header, pattern)) - {self.columns.label}:
+            found |= list(map(cache(test), self.texts(column)))
+        return found
 
     def sizes(self) -> NDArray[np.float64]:
         """[rows, 2], with NaN for none. A size is whole, so 1,024 and 1.024 are both 1024."""
@@ -101,16 +102,3 @@ class BoxTable:
                 f"{self.file}, line {grouped[0]}: {grouped[1]!r} may have decimals or a thousands "
                 "separator. Write the coordinates without separators, or all with decimals."
             )
-
-
-def number_of(cell: str) -> float:
-    """NaN for other text. A comma is a decimal mark, and of two kinds of mark the last is."""
-    try:
-        return float(cell)
-    except ValueError:
-        grouping = "," if cell.rfind(".") > cell.rfind(",") else "."
-        cell = _NOT_DIGITS.sub("", cell).replace("\u2212", "-")
-    try:
-        return float((cell.replace(grouping, "") if "," in cell else cell).replace(",", "."))
-    except ValueError:
-        return math.nan

@@ -3,16 +3,19 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 
 _SEPARATORS = ",;\t|"
 _HEAD_ROWS = 50
 _HEAD_CHARACTERS = 100_000
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,]+([eE][-+]?\d+)?")
+RETINANET_HEADER = ("path", "x1", "y1", "x2", "y2", "class")
 
 Row = tuple[str, ...]
 
@@ -29,6 +32,14 @@ class Sheet(NamedTuple):
 def width_of(row: Row) -> int:
     """The number of cells, without the empty ones that spreadsheets add at the end."""
     return max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0)
+
+
+def is_retinanet_row(row: Sequence[str]) -> bool:
+    """keras-retinanet's tables have no header. A row without a box is a background image."""
+    cells = [cell.strip() for cell in row]
+    if len(cells) < 6 or any(cells[6:]) or not is_file_name(cells[0]):
+        return False
+    return not any(cells[1:]) or all(map(_NUMBER.fullmatch, cells[1:5]))
 
 
 def sniff(text: str) -> tuple[str, list[list[str]]]:
@@ -67,9 +78,9 @@ def read_sheet(file: str, text: str, is_heading: Callable[[str], bool]) -> Sheet
         if headings > 1 or (headings and later[0] > first + 1):
             first = later[0]
         elif headings:
-            warn(
-                f"{file}: line {lines[first]} is read as the header, and line {lines[later[0]]} as "
-                "an item. If the first is a title, remove it."
+            raise DataError(
+                f"{file}: the header may be line {lines[first]} or line {lines[later[0]]}. If the "
+                "first is a title, remove it. Otherwise name its column of labels `label`."
             )
 
     is_narrow = width_of(rows[first]) == len(rows[first]) == 1

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
+from evenfeed.labels.arrow import stripped_texts
+from evenfeed.labels.cells import as_words
 from evenfeed.labels.counts import Keys
+from evenfeed.labels.encoding import Coded, factorise
 from evenfeed.labels.files.csv_files import Row, read_sheet, sniff, width_of
-from evenfeed.labels.files.words import Words
 
 _LARGE = 2**20
 """From this many characters on, pyarrow is worth the time that its import takes."""
@@ -39,8 +41,8 @@ class Grid(ABC):
         """Without the first row. Files that were concatenated repeat it, and those go too."""
 
     @abstractmethod
-    def words(self, column: int) -> Words:
-        """The column's stripped cells."""
+    def words(self, column: int) -> Coded:
+        """The column's stripped cells. The distinct ones are in the order of the rows."""
 
     @abstractmethod
     def keys(self, column: int) -> Keys:
@@ -78,8 +80,8 @@ class _ListGrid(Grid):
             [*itertools.compress(self.rows, kept)], [*itertools.compress(self.lines, kept)]
         )
 
-    def words(self, column: int) -> Words:
-        return Words.of(self._cells(column), self.lines)
+    def words(self, column: int) -> Coded:
+        return factorise(self._cells(column), str)
 
     def keys(self, column: int) -> Keys:
         return np.array(self._cells(column), np.dtypes.StringDType())
@@ -124,19 +126,14 @@ class _ArrowGrid(Grid):
         kept[rows] = False
         return _ArrowGrid(self.table.filter(kept), self.lines[kept])
 
-    def words(self, column: int) -> Words:
+    def words(self, column: int) -> Coded:
         """Only the distinct cells are stripped. pyarrow numbers them as they first occur."""
         chunks = self.table.column(column).dictionary_encode().chunks
         codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
-        cells = [cell.strip() for cell in chunks[-1].dictionary.to_pylist()]
-        firsts = np.maximum.accumulate(codes).searchsorted(np.arange(len(cells), dtype=codes.dtype))
-        words = Words.of(cells, self.lines[firsts].tolist())
-        return Words(
-            words.first_lines, codes if len(words.first_lines) == len(cells) else words.codes[codes]
-        )
+        return as_words(Coded(chunks[-1].dictionary.to_pylist(), codes))
 
     def keys(self, column: int) -> Keys:
-        return partial(_stripped_texts, self.table.column(column))
+        return partial(stripped_texts, self.table.column(column))
 
     def first_empty(self, column: int) -> int | None:
         rows = _rows_with(self.table.column(column), "", is_stripped=column == 0)
@@ -152,17 +149,6 @@ def _rows_with(column: Any, cell: str, *, is_stripped: bool = False) -> NDArray[
     stripped = column if is_stripped else pc.utf8_trim_whitespace(column)
     found = pc.equal(stripped, cell.strip())
     return np.flatnonzero(found.to_numpy()) if pc.any(found).as_py() else np.zeros(0, np.int64)
-
-
-def _stripped_texts(column: Any) -> NDArray[Any]:
-    import pyarrow.compute as pc
-
-    texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
-    for chunk in column.chunks:
-        stripped = pc.utf8_trim_whitespace(chunk)
-        texts[start : start + len(chunk)] = stripped.to_numpy(zero_copy_only=False)
-        start += len(chunk)
-    return texts
 
 
 def _read_regular(

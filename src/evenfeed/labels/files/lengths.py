@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import DataError
 from evenfeed.labels.files import manifests
+from evenfeed.labels.files.lists import tell_if_unsorted
 from evenfeed.labels.files.text import numbered_lines, plain_name, read_text
 from evenfeed.labels.inputs import checked_keys
 
@@ -41,7 +42,8 @@ def load_lengths(
             A Kaldi folder, for the first that it has of `utt2dur`, `segments`, `utt2num_frames`.
             ESPnet's shape files, such as `speech_shape`. The length is the first dimension.
             A NeMo or Lhotse manifest, for its `duration`. Keys are `audio_filepath` or `id`.
-        keys: The items to give, in order, such as `labels.keys`. By default all, sorted by key.
+        keys: The items to give, in order, such as `labels.keys`. By default all, in the order
+            of their labels: a manifest's lines, or else sorted by key, as Kaldi requires.
 
     Raises:
         DataError: If a wanted length is missing, negative or not a finite number.
@@ -59,17 +61,15 @@ def load_lengths(
     is_manifest = manifests.is_manifest(file, text)
     entries = _from_manifest(file, text) if is_manifest else _from_lines(file, text)
     entry_of = _by_key(file, entries, may_repeat=is_manifest)
-    chosen = _chosen(file, entry_of, sorted(e.key for e in entries) if wanted is None else wanted)
+    listed = [entry.key for entry in entries]
+    default = listed if is_manifest else sorted(listed)
+    chosen = _chosen(file, entry_of, default if wanted is None else wanted)
 
     lengths = np.array([entry.length for entry in chosen], np.float64)
     if len(bad := np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))):
         raise DataError(_about_bad_lengths(file, chosen[bad[0]], len(bad), len(chosen)))
-    if is_manifest and wanted is None and [e.key for e in chosen] != [e.key for e in entries]:
-        warn(
-            f"{file}: the lengths are sorted by key, which is not the order of its lines. Pass "
-            "keys= in the order of your dataset, such as labels.keys, or each line's "
-            "`audio_filepath` or `id`."
-        )
+    if wanted is None and not is_manifest:
+        tell_if_unsorted(file, listed)
     return lengths
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
+from evenfeed.labels.columns import is_heading
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.files.tables import is_heading
+from evenfeed.labels.encoding import factorise
+from evenfeed.labels.files.aligned import WIDE_GAP
 from evenfeed.labels.files.text import numbered_lines
-from evenfeed.labels.files.words import count_words
-from evenfeed.labels.inputs import read_labels
-from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_plausible
+from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_names, check_plausible
+from evenfeed.labels.sequences import from_mapping
+from evenfeed.labels.words import count_words
 
 _ID = re.compile(r"-?\d+(\.\d+)?")
 _PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
@@ -47,12 +49,22 @@ def read_kaldi(file: str, text: str, ignore: ClassName | None, *, by_category: b
             line_of[key] = number
     if not line_of:
         raise DataError(f"{file} lists no utterances. Each line needs two words or more.")
-    table = read_labels(members, None if ignore is None else str(ignore))
+    table = from_mapping(members, None if ignore is None else str(ignore))
     check_plausible(file, table, ignore, None)
+    if not by_category:
+        tell_if_unsorted(file, list(line_of))
     return table
 
 
-def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
+def tell_if_unsorted(file: str, keys: list[str]) -> None:
+    if keys != (ordered := sorted(keys)):
+        warn(
+            f"{file} is not sorted by key, as Kaldi requires. Its items are in sorted order, which "
+            f"labels.keys gives: {checks.show(ordered)}."
+        )
+
+
+def read_list(file: str, text: str, ignore: ClassName | None, separator: str | None) -> CountTable:
     """Every line below the title must have the form that most of the last ones have."""
     lines = {
         number: line for number, line in numbered_lines(text).items() if line.split()[0] != "#"
@@ -78,13 +90,29 @@ def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
         numbers.append(number)
 
     words, lengths = [word for row in rows for word in row], list(map(len, rows))
-    if set(words) == {"0", "1"} and min(lengths) == max(lengths) > 1:
+    may_be_columns = separator is None and min(lengths, default=0) == max(lengths, default=0) > 1
+    if may_be_columns and set(words) == {"0", "1"}:
         raise DataError(
             f"{file}: every line has {lengths[0]} values of 0 or 1, which could be class numbers "
             "or multi-hot. For multi-hot, save it as CSV with a header that names the classes."
         )
-    items, word_lines = np.repeat(np.arange(len(rows)), lengths), np.repeat(numbers, lengths)
-    table = count_words(file, words, word_lines.tolist(), items, len(rows), ignore)
+    is_aligned = any(
+        WIDE_GAP.search(lines[n], len(p) + 1) for n, p in zip(numbers, paths, strict=True)
+    )
+    if may_be_columns and ignore is None and (is_aligned or len(rows) >= ENOUGH_ITEMS):
+        raise DataError(
+            f"{file}: every line has {lengths[0]} numbers. If all are classes, pass separator=' '. "
+            "If they are columns, such as a class and a fold, add a line that names the columns."
+        )
+    items = np.repeat(np.arange(len(rows)), lengths)
+
+    def place(word: int) -> str:
+        return f"line {numbers[items[word]]}"
+
+    by_word = count_words(file, factorise(words, str), place, ignore, separator)
+    if separator is None:
+        check_names(file, by_word, place)
+    table = by_word.regrouped(items, len(rows))
     # Only a file's name, with something unlike a path after it, shows where the item's name ends.
     is_evident = (
         form is not _class_first and is_file_name(paths[-1]) and not _PATH.search(words[-1])
@@ -96,11 +124,6 @@ def read_list(file: str, text: str, ignore: ClassName | None) -> CountTable:
     if len(words) == len(table.classes) and all(map(_FILE_IN_FOLDER.search, words)):
         raise DataError(f"{file}: {checks.show(words[0])} is a path, and not a class. {guess}")
     check_plausible(file, table, ignore, None if is_evident else guess)
-    if len(rows) >= ENOUGH_ITEMS and min(lengths) == max(lengths) > 1 and ignore is None:
-        warn(
-            f"{file}: every line has {lengths[0]} numbers, and all are read as classes. If they "
-            "are columns, such as a box and then a class, save it as CSV with a header."
-        )
     return table.with_keys(paths)
 
 
@@ -122,8 +145,8 @@ def _with_ids(line: str) -> _Entry | None:
     path = line.rsplit(None, len(words) - end)[0]
     if end == 1 or is_file_name(path):
         return _Entry(path, words[end:])
-    is_name_with_spaces = end < len(words) and not any(map(is_file_name, words))
-    return _Entry(path, words[end:]) if is_name_with_spaces else None
+    has_columns = WIDE_GAP.search(path) or any(map(is_file_name, words))
+    return _Entry(path, words[end:]) if end < len(words) and not has_columns else None
 
 
 def _with_name(line: str) -> _Entry | None:

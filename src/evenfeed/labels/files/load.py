@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.labels.counts import ClassName
-from evenfeed.labels.files import lists, manifests, parquet, tables
+from evenfeed.core.files import is_file_name
+from evenfeed.labels.chooser import read_table
+from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.files import aligned, lists, manifests, parquet, tables
 from evenfeed.labels.files.text import plain_name, read_text
+from evenfeed.labels.inputs import check_ignore
 from evenfeed.labels.labels import Labels
 
 KALDI_FILES = ("category2utt", "utt2spk", "spk2utt", "utt2lang")
@@ -23,13 +26,14 @@ def load_labels(
     column: str | Sequence[str] | None = None,
     *,
     ignore: ClassName | None = None,
+    separator: str | None = None,
 ) -> Labels:
     """Read a file of labels. The items' names, where it has them, are the result's `keys`.
 
     Args:
         path: One of these.
             A CSV or TSV table with a label column, or with a column of 0 and 1 per class. Items
-            are its rows, in order; if it has box columns, its files.
+            are its rows, in order; if it has a row for each box, its files.
             A list with lines `path id id ...`. Items are its lines, in order.
             A Parquet file, with the same columns or with a Hugging Face `ClassLabel`.
             A NeMo or Lhotse manifest, which may be gzipped. Items are its lines, in order.
@@ -38,6 +42,7 @@ def load_labels(
         column: The table's label column, or the manifest's field. By default, the one with a name
             such as "label". A list names the multi-hot columns, in a table that has others too.
         ignore: A label that means no class, such as -1.
+        separator: Divides a cell into classes, as " " does for `mould blight`.
 
     Raises:
         DataError: If the file cannot be read, or can be read in more than one way.
@@ -53,31 +58,50 @@ def load_labels(
         wanted = "a column's name, or a list of them"
         names = checks.sequence("column", column, wanted) or [column]
         column = [checks.instance("column", name, str, wanted) for name in names]
+    check_ignore(ignore)
+    if separator is not None and not checks.instance("separator", separator, str, "text"):
+        raise ArgumentError("separator is empty. Give the text between two classes, such as ' '.")
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
+    labels = Labels(_read(file, ignore, column, separator))
+    labels._source = file
+    return labels
+
+
+def _read(
+    file: str, ignore: ClassName | None, column: str | list[str] | None, separator: str | None
+) -> CountTable:
     if storage.suffix_of(file) in (".parquet", ".pq"):
-        return Labels(parquet.read(file, column, ignore))
+        return parquet.read(file, ignore, column, separator)
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
-        warn(f"{file} holds lengths, and each is read as a class. Use ef.load_lengths for it.")
+        raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
     text = read_text(file)
     if manifests.is_manifest(file, text):
-        if isinstance(column, list):
-            raise ArgumentError(f"column must name one field of the manifest {file}, got {column}.")
-        return Labels(manifests.read_manifest_labels(manifests.parse(file, text), column, ignore))
+        manifest = manifests.ManifestTable(manifests.parse(file, text))
+        return read_table(manifest, ignore, column or manifest.default_column(), separator)
     suffix = storage.suffix_of(plain_name(file))
     if suffix in (".xml", ".yaml", ".yml") or "\0" in text:
         raise DataError(
             f"{file} is not a table, list, manifest or Kaldi file. For annotations, use "
             "ef.load_dataset."
         )
-    is_table = suffix in (".csv", ".tsv")
-    if not is_table and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
-        if column is not None:
-            raise ArgumentError(f"column={column!r} is for tables, and {file} is a Kaldi file.")
-        return Labels(lists.read_kaldi(file, text, ignore, by_category=bool(kaldi["by_category"])))
-    if is_table or column is not None or tables.looks_like_table(text):
-        return Labels(tables.read(file, text, column, ignore))
-    return Labels(lists.read_list(file, text, ignore))
+    is_csv = suffix in (".csv", ".tsv")
+    if not is_csv and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
+        if (column, separator) != (None, None):
+            raise ArgumentError(f"column= and separator= are for tables, and {file} is Kaldi's.")
+        return lists.read_kaldi(file, text, ignore, by_category=bool(kaldi["by_category"]))
+    wanted = [column] if isinstance(column, str) else column or []
+    if tabbed := aligned.with_tabs(file, text, wanted):
+        text = tabbed
+    elif not (wanted or tables.looks_like_table(text) or (is_csv and not _has_list_lines(text))):
+        return lists.read_list(file, text, ignore, separator)
+    return read_table(tables.CsvTable(file, text, wanted), ignore, column, separator)
+
+
+def _has_list_lines(text: str) -> bool:
+    """Whether it has lines such as `a.jpg cat`, which no CSV file has."""
+    lines = (line for line in text[:2000].split("\n") if not re.search("[,;|\t]", line))
+    return any(is_file_name(word) for line in lines for word in line.split()[:-1])
 
 
 def _kaldi_file_in(folder: str) -> str:

@@ -6,14 +6,17 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
-from evenfeed.labels.columns import is_label_name, is_language_name
-from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.core.errors import DataError, warn
+from evenfeed.labels.cells import as_words, text_of
+from evenfeed.labels.columns import LABEL, LANGUAGE, matching
+from evenfeed.labels.counts import ClassName, CountTable, Keys
+from evenfeed.labels.encoding import Coded
 from evenfeed.labels.files.text import numbered_lines, plain_name
-from evenfeed.labels.files.words import about_file
-from evenfeed.labels.inputs import ClassList, read_labels
-from evenfeed.labels.plausibility import check_plausible, warn_of_languages
+from evenfeed.labels.sequences import ClassList, from_entries
+from evenfeed.labels.table import HEAD_ROWS, Table
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
@@ -109,43 +112,51 @@ def _holders(record: Record) -> Iterator[Record]:
             yield from _holders(part)
 
 
-def read_manifest_labels(
-    manifest: Manifest, column: str | None, ignore: ClassName | None
-) -> CountTable:
-    keys = manifest.keys()
-    holders = [list(_holders(record)) for record in manifest.records]
-    fields = list(dict.fromkeys(name for parts in holders for part in parts for name in part))
+class ManifestTable(Table):
+    """Its columns are the fields of the records and of their parts, such as supervisions."""
 
-    def values_of(field: str) -> list[list[Any]]:
-        return [[part[field] for part in parts if field in part] for parts in holders]
+    rows_are_items = True
 
-    named = [column] if column is not None else list(filter(is_label_name, fields))
-    languages = list(filter(is_language_name, fields))
-    candidates = named or languages
-    if len(candidates) != 1 or candidates[0] not in fields:
-        fault = ": which field holds the labels?" if column is None else f" has no {column!r}."
-        raise DataError(
-            f"{manifest.file}{fault} Pass column= with one of "
-            f"{', '.join(map(checks.show, fields[:40]))}. For durations, use ef.load_lengths."
-        )
-    field, values = candidates[0], values_of(candidates[0])
-    for other in languages if column is None and named else ():
-        if len({str(value) for row in values_of(other) for value in row}) > 1:
-            warn_of_languages(manifest.file, field, other)
-    if absent := [at for at, row in enumerate(values) if not row]:
-        warn(
-            f"{manifest.file}: {len(absent):,} of {len(values):,} records have no {field!r}, and "
-            f"so no class. The first is {manifest.places[absent[0]]}."
-        )
-    rows = [ClassList(_flattened(row)) for row in values]
-    try:
-        table = read_labels(rows, ignore).with_keys(keys)
-    except (ArgumentError, ArgumentTypeError) as error:
-        fault = about_file(error, lambda item: manifest.places[item])
-        raise DataError(f"{manifest.file}, under {field!r}: {fault}") from error
-    if not absent:
-        check_plausible(manifest.file, table, ignore, None)
-    return table
+    def __init__(self, manifest: Manifest) -> None:
+        self.file, self._places, self._keys = manifest.file, manifest.places, manifest.keys()
+        self._holders = [list(_holders(record)) for record in manifest.records]
+        fields = (name for parts in self._holders for part in parts for name in part)
+        self._fields = list(dict.fromkeys(fields))
+        self.paths = [(name,) for name in self._fields]
+
+    def default_column(self) -> str | None:
+        """Without a field of labels, a manifest is balanced by its languages."""
+        languages = matching(self._fields, LANGUAGE)
+        is_clear = len(languages) == 1 and not matching(self._fields, LABEL)
+        return self._fields[languages[0]] if is_clear else None
+
+    def _values(self, column: int, count: int | None = None) -> list[list[Any]]:
+        field = self._fields[column]
+        return [[part[field] for part in parts if field in part] for parts in self._holders[:count]]
+
+    def head(self, column: int) -> list[str] | None:
+        rows = self._values(column, HEAD_ROWS)
+        is_nested = any(isinstance(value, list | dict) for row in rows for value in row)
+        return None if is_nested else [text_of(row[0]) if row else "" for row in rows]
+
+    def words(self, column: int) -> Coded:
+        rows = ([*map(text_of, _flattened(row))] for row in self._values(column))
+        return as_words([str(row) if len(row) > 1 else "".join(row) for row in rows])
+
+    def keys(self, column: int) -> Keys:
+        return np.array(self._keys, np.dtypes.StringDType())
+
+    def labels(self, column: int, ignore: ClassName | None) -> CountTable:
+        values = self._values(column)
+        if absent := [at for at, row in enumerate(values) if not row]:
+            warn(
+                f"{self.file}: {len(absent):,} of {len(values):,} records have no "
+                f"{self._fields[column]!r}, and so no class. The first is {self.place(absent[0])}."
+            )
+        return from_entries([ClassList(_flattened(row)) for row in values], ignore)
+
+    def place(self, row: int) -> str:
+        return self._places[row]
 
 
 def _flattened(values: list[Any]) -> list[Any]:

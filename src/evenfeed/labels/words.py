@@ -1,0 +1,104 @@
+"""From the words in a file of labels to classes."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+
+from evenfeed.core import checks
+from evenfeed.core.errors import DataError, warn
+from evenfeed.core.files import is_file_name
+from evenfeed.labels.cells import MISSING
+from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.encoding import Coded
+from evenfeed.labels.sequences import ClassList, from_entries
+
+_NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
+_SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
+_UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_QUOTED_LIST = re.compile(rf"\[(({_QUOTED.pattern})[,\s]*)+\]")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+
+
+def count_words(
+    file: str,
+    cells: Coded,
+    place: Callable[[int], str],
+    ignore: ClassName | None,
+    separator: str | None = None,
+) -> CountTable:
+    """The classes in each cell. They are numbers if all of them are, and otherwise text."""
+    skipped = {"", "[]", "" if ignore is None else str(ignore)}
+    divided = [
+        [w for w in _divided(cell, separator) if w not in skipped] for cell in cells.distinct
+    ]
+    code_of: dict[str, int] = {}
+    for code, words in enumerate(divided):
+        for word in words:
+            code_of.setdefault(word, code)
+    if not code_of:
+        raise DataError(
+            f"{file} has no labels. It must be a table with a label column, or have lines "
+            "`path id id ...`."
+        )
+
+    def about(word: str) -> str:
+        return f"{file}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
+
+    stated = [word for word in code_of if word.lower() not in MISSING]
+    patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
+    texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
+    errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
+    classes_of: dict[str, list[int] | list[str]]
+    if errors or (stated and not texts):
+        classes_of = {word: _numbers(word, ignore, about) for word in errors or stated}
+    else:
+        # One file name among empty cells may be a note, but a column of them is not of classes.
+        files = list(filter(is_file_name, code_of))
+        if files and (len(files) > 1 or all(divided)):
+            raise DataError(
+                f"{about(files[0])} is a file's name, and not a class. For images with annotation "
+                "files or masks, use ef.load_dataset on their folder. In a table, name the labels "
+                "with column=."
+            )
+        if texts and 3 * len(texts) <= len(stated):
+            warn(f"{about(texts[0])} is not a number, so the classes are text, and sorted as text.")
+        classes_of = {word: [tidy_name(word)] for word in code_of}
+
+    # Each distinct cell is read once, as a row of its own, and the items take those rows.
+    rows = [ClassList(name for w in words for name in classes_of.get(w, ())) for words in divided]
+    by_cell, length = from_entries(rows, ignore), len(cells.codes)
+    if (by_cell.classes_per_item() == 1).all() and (by_cell.counts == 1).all():
+        labels, counts = by_cell.labels[cells.codes], np.broadcast_to(1, length)
+        return CountTable(by_cell.classes, np.arange(length + 1), labels, counts)
+    return by_cell.take(cells.codes)
+
+
+def tidy_name(word: str) -> str:
+    """With single spaces, and with accents spelled in one way."""
+    return " ".join(unicodedata.normalize("NFC", word).split())
+
+
+def _divided(cell: str, separator: str | None) -> list[str]:
+    """pandas writes a list of names as Python does: ['cat', 'dog']."""
+    if _QUOTED_LIST.fullmatch(cell):
+        return [single or double for single, double in _QUOTED.findall(cell)]
+    if separator is None or (cell.startswith("[") and _SEVERAL_NUMBERS.fullmatch(cell)):
+        return [cell]
+    return [part.strip() for part in cell.split(separator)]
+
+
+def _numbers(word: str, ignore: ClassName | None, about: Callable[[str], str]) -> list[int]:
+    if _SEVERAL_NUMBERS.fullmatch(word):
+        return list(map(int, re.findall(r"\d+", word)))
+    is_clear = _NUMBER.fullmatch(word) and not _UNCLEAR_NUMBER.fullmatch(word)
+    number = Decimal(word) if is_clear else None
+    if number is None or number != int(number) or (number < 0 and number != ignore):
+        raise DataError(
+            f"{about(word)} is not a class. Write whole numbers from 0, with spaces between "
+            "several, or pass separator=. If it means no class, pass it as ignore=."
+        )
+    return [int(number)]

@@ -1,0 +1,185 @@
+"""The same columns mean the same in every container, and a table that is unclear is refused."""
+
+import csv
+import json
+import re
+
+import pytest
+
+import evenfeed as ef
+from tests.builders import contents
+
+FILES = ["b.jpg", "a.jpg", "b.jpg"]
+KINDS = ["x", "y", "x"]
+BOX = {"left": [1, 2, 3], "top": [1, 2, 3], "right": [7, 8, 9], "bottom": [7, 8, 9]}
+BY_ROW, BY_IMAGE = [{"x": 1}, {"y": 1}, {"x": 1}], [{"x": 2}, {"y": 1}]
+HOT = [{"left": 1}, {"top": 1, "right": 1}, {}]
+
+
+def read_in(container, columns, folder):
+    if container == "csv":
+        with open(folder / "a.csv", "w", newline="") as stream:
+            csv.writer(stream).writerows([columns, *zip(*columns.values(), strict=True)])
+        return ef.load_labels(folder / "a.csv")
+    if container == "parquet":
+        table = pytest.importorskip("pyarrow").table(columns)
+        pytest.importorskip("pyarrow.parquet").write_table(table, folder / "a.parquet")
+        return ef.load_labels(folder / "a.parquet")
+    library = pytest.importorskip(container)
+    return ef.Labels((library.table if container == "pyarrow" else library.DataFrame)(columns))
+
+
+in_every_container = pytest.mark.parametrize(
+    "container",
+    [
+        "csv",
+        *(
+            pytest.param(name, marks=pytest.mark.framework)
+            for name in ("parquet", "pyarrow", "pandas", "polars")
+        ),
+    ],
+)
+
+
+@in_every_container
+@pytest.mark.parametrize(
+    ("columns", "expected", "keys"),
+    [
+        ({"id": [7, 8, 9], "label": [1, 0, None]}, [{1: 1}, {0: 1}, {}], ["7", "8", "9"]),
+        ({"label": KINDS, "speaker_id": [1, 2, 3]}, BY_ROW, None),
+        ({"photo": FILES, "kind": KINDS}, BY_ROW, FILES),
+        ({"file": FILES, "kind": KINDS} | BOX, BY_IMAGE, FILES[:2]),
+        ({"file": FILES, "class_id": [5, 6, 5], "class_name": KINDS} | BOX, BY_IMAGE, FILES[:2]),
+        ({"image_id": [9, 4, 9], "label": KINDS} | BOX, BY_IMAGE, ["9", "4"]),
+        ({"id": [7, 8, 9], "label": KINDS, "box": [4, 4, 5]}, BY_ROW, ["7", "8", "9"]),
+        (
+            {"ImageID": ["p", "p", "q"], "LabelName": KINDS, "Confidence": [1, 0, 0]},
+            [{"x": 1}, {}],
+            ["p", "q"],
+        ),
+        (
+            {"file": FILES, "left": [1, 0, 0], "top": [0, 1, 0], "right": [0, 1, 0]}
+            | {"bottom": [0, 0, 0], "confidence": [0, 0, 0], "speaker": [0, 0, 0]},
+            HOT,
+            FILES,
+        ),
+    ],
+)
+def test_the_same_columns_give_the_same_labels(tmp_path, container, columns, expected, keys):
+    labels = read_in(container, columns, tmp_path)
+    assert contents(labels) == expected
+    assert (None if labels.keys is None else labels.keys.tolist()) == keys
+
+
+@in_every_container
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": KINDS, "category": KINDS}, "Which column"),
+        ({"id": [7, 8, 9], "text": KINDS}, "Which column"),
+        ({"age": [30, 40, 50], "sick": [0, 1, 0]}, "Which column"),
+        ({"file": FILES, "cat": [0, 1, 0], "is_val": [0, 0, 1]}, "Which column"),
+        ({"frame": [1, 2, 1], "label": KINDS} | BOX, "boxes, but no column of files"),
+    ],
+)
+def test_the_same_columns_are_refused(tmp_path, container, columns, message):
+    with pytest.raises(ef.EvenfeedError, match=message):
+        read_in(container, columns, tmp_path)
+
+
+@pytest.mark.framework
+def test_the_items_of_a_hugging_face_dataset_stay_its_rows():
+    dataset = pytest.importorskip("datasets").Dataset.from_dict
+    assert contents(ef.Labels(dataset({"file": FILES, "label": KINDS} | BOX))) == BY_ROW
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="a.csv", **options):
+        (tmp_path / name).write_text(text)
+        return ef.load_labels(tmp_path / name, **options)
+
+    return read
+
+
+def as_table(cells):
+    return "id,label\n" + "".join(f'{n},"{cell}"\n' for n, cell in enumerate(cells))
+
+
+def as_manifest(cells):
+    return "".join(json.dumps({"id": n, "label": cell}) + "\n" for n, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize(("name", "written"), [("a.csv", as_table), ("a.jsonl", as_manifest)])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["mould", "blight", "mould blight", "leaf spot"],
+        ["rust|mould", "blight"],
+        ["rust; mould", "blight"],
+        ["rust,mould", "mould,blight", "blight,rust"],
+        ["a b", "a c", "b c", "b d", "a b c", "a b c d"],
+    ],
+)
+def test_cells_that_may_list_classes_are_refused_and_both_remedies_work(read, name, written, cells):
+    with pytest.raises(ef.DataError, match="may be several classes") as refusal:
+        read(written(cells), name)
+    dividing, keeping = re.findall("separator='(.)'", str(refusal.value))
+    divided = read(written(cells), name, separator=dividing)
+    assert contents(divided) == [dict.fromkeys(re.findall(r"\w+", cell), 1) for cell in cells]
+    assert contents(read(written(cells), name, separator=keeping)) == [{c: 1} for c in cells]
+
+
+def test_names_of_several_words_stay_whole(read):
+    cells = ["hot", "dog", "hot dog", "sea bass", "tench, Tinca tinca", "red car", "red bus"]
+    assert contents(read(as_table(cells))) == [{cell: 1} for cell in cells]
+
+
+def test_divided_cells_are_numbers_if_all_are(read):
+    labels = read(as_table(["10,2", "-1", "2,-1"]), separator=",", ignore=-1)
+    assert (labels.classes, contents(labels)) == ((2, 10), [{2: 1, 10: 1}, {}, {2: 1}])
+
+
+def test_lists_as_pandas_writes_them(read):
+    labels = read(as_table(["['sea bass', 'cod']", "[]", "['cod' 'eel']"]))
+    assert contents(labels) == [{"sea bass": 1, "cod": 1}, {}, {"cod": 1, "eel": 1}]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("file    label  fold\na.jpg       3     0\nb.jpg      12     1\n", [3, 12]),
+        ("file label fold\na.jpg 3 0\nb.jpg 12 1\n", [3, 12]),
+        ("label  age\n3      30\n12     41\n", [3, 12]),
+        ("file   class name\na.jpg  sea bass\n\nb.jpg  cod\n", ["sea bass", "cod"]),
+        ("a.jpg    cod\nbb.jpg   eel\n", ["cod", "eel"]),
+    ],
+)
+def test_columns_that_are_aligned_by_spaces(read, name, text, expected):
+    assert contents(read(text, name)) == [{each: 1} for each in expected]
+
+
+@pytest.mark.parametrize("text", ["a.jpg  3   0\nb.jpg  3   2\n", "a.jpg 3 0\nb.jpg 3 2\n" * 10])
+def test_numbers_that_may_be_columns_are_refused_and_both_remedies_work(read, text):
+    with pytest.raises(ef.DataError, match="every line has 2 numbers.*separator=' '.*add a line"):
+        read(text, "a.txt")
+    assert read(text, "a.txt", separator=" ").classes == (0, 2, 3)
+    assert read(f"file label fold\n{text}", "a.txt").classes == (3,)
+
+
+@pytest.mark.parametrize("cells", [["bird", "cat", "cat"], ["0", "3", "0"]])
+def test_a_header_is_never_guessed(read, cells):
+    text = "\n".join(cells)
+    with pytest.raises(ef.DataError, match=f"may be the header.*column='{cells[0]}'.*`label`"):
+        read(text)
+    assert len(read(text, column=cells[0])) == 2
+    assert len(read(f"label\n{text}")) == 3
+
+
+def test_a_column_that_windows_has_double_spaced(read):
+    assert contents(read("label\r\r\nx\r\r\ny\r\r\nx\r\r\n")) == BY_ROW
+
+
+def test_keras_retinanets_table_has_an_item_for_each_image(read):
+    assert contents(read("b.jpg,1,1,5,5,x\na.jpg,1,1,5,5,y\n./b.jpg,2,2,6,6,x\n")) == BY_IMAGE

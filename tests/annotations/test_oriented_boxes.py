@@ -12,7 +12,7 @@ from evenfeed import ops
 from tests import exports
 from tests.annotations.painted import corners
 from tests.builders import coco_file, load_with_problems
-from tests.ops.lists import FITS, geometry, op_lists
+from tests.ops.lists import FITS, geometry, op_lists, unchanged
 
 BOX = (30, 20, 24, 8, 0.5)
 
@@ -49,24 +49,51 @@ def ship(tmp_path_factory):
 @pytest.mark.kernel
 @settings(max_examples=100)
 @given(op_lists(*geometry(), once=()), st.integers(0, 2**32), FITS)
-def test_the_box_is_the_smallest_around_the_moved_corners(ship, augment, seed, fit):
+def test_the_box_lies_in_the_smallest_around_the_moved_corners(ship, augment, seed, fit):
     row = oriented(augment=[ops.Flip(), *augment], fit=fit).bind(ship)(ship[0], seed)
     moved = corners(*BOX) @ row["matrix"][:, :2].T + row["matrix"][:, 2]
     for x, y, width, height, angle in row["oriented_boxes"][: row["num_boxes"]].tolist():
         assert width >= height
         assert -np.pi / 4 - 1e-6 <= angle < 3 * np.pi / 4
-        assert width * height == pytest.approx(smallest_area(moved), rel=2e-3)
         inside = (moved @ [1, 1j] - complex(x, y)) * np.exp(-1j * angle)
-        assert 2 * abs(inside.real).max() == pytest.approx(width, rel=1e-3)
-        assert 2 * abs(inside.imag).max() == pytest.approx(height, rel=1e-3)
+        whole = np.ptp(inside.real) * np.ptp(inside.imag)
+        assert whole == pytest.approx(smallest_area(moved), rel=2e-3)
+        for along, side in (inside.real, width), (inside.imag, height):
+            assert min(along.max(), -along.min()) >= side / 2 - 1e-3
 
 
-def test_a_box_keeps_its_size_under_rotation_and_at_the_edge(ship):
-    recipe = oriented((40, 60), augment=[ops.Affine(degrees=180, translate=0.45)]).bind(ship)
-    boxes = np.array([recipe(ship[0], seed)["oriented_boxes"][0] for seed in range(40)])
-    assert boxes[:, 2:4] == pytest.approx(np.tile([24, 8], (40, 1)), abs=1e-3)
-    assert np.ptp(boxes[:, 4]) > 2.8
-    assert any(corners(*box).min() < 0 for box in boxes)
+@pytest.mark.kernel
+@pytest.mark.parametrize("more", [[], [ops.Apply(unchanged)]])
+def test_a_box_is_cut_along_its_own_sides_to_what_shows(ship, more):
+    recipe = oriented((40, 60), augment=[ops.Affine(degrees=180, translate=0.6), *more]).bind(ship)
+    along, off = np.meshgrid(np.linspace(-12, 12, 481), np.linspace(-4, 4, 161))
+    points = (along + 1j * off).ravel() * np.exp(0.5j) + complex(30, 20)
+    lengths = []
+    for row in (recipe(ship[0], seed) for seed in range(60)):
+        moved = row["matrix"] @ [points.real, points.imag, np.ones(len(points))]
+        shown = moved[:, ((moved.T >= 0) & (moved.T <= (60, 40))).all(axis=1)]
+        for x, y, width, height, angle in row["oriented_boxes"][: row["num_boxes"]].tolist():
+            inside = (shown.T @ [1, 1j] - complex(x, y)) * np.exp(-1j * angle)
+            ends = inside.real.min(), inside.real.max(), inside.imag.min(), inside.imag.max()
+            assert ends == pytest.approx(np.array([-width, width, -height, height]) / 2, abs=0.5)
+            turn = np.arctan2(*row["matrix"][::-1, 0]) + 0.5
+            assert np.sin(2 * (angle - turn)) == pytest.approx(0, abs=1e-3)
+            lengths.append(width)
+    assert min(lengths) < 12 < 23.999 < max(lengths) < 24.001
+
+
+def test_only_training_cuts_a_box_that_overhangs_its_image(tmp_path):
+    data = ef.load_dataset(dota(tmp_path, dota_row((55, 20, 30, 8, 0))))
+    row = oriented((40, 60), augment=None)(data[0])
+    assert row["oriented_boxes"][0] == pytest.approx((50, 20, 20, 8, 0), abs=1e-3)
+    assert as_written(data)[0] == pytest.approx((55, 20, 30, 8, 0), abs=1e-3)
+
+
+def test_a_mosaic_leaves_hardly_a_centre_outside(ship):
+    loader = ef.Loader(ef.concat([ship] * 16), ef.recipes.Yolo(64, task="obb"), 16)
+    centres = np.concatenate([batch["bboxes"][:, :2] for batch in loader.steps(20)])
+    assert len(centres) > 400
+    assert (abs(centres - 0.5) > 0.5).any(axis=1).mean() < 0.015
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_oriented_boxes_agree_with_opencvs(tmp_path):
     points = corners(30, 20, 30, 12, 0.4) + rng.uniform(-2, 2, (4, 2))
     row = " ".join(map(str, points.ravel()))
     exports.write(tmp_path, {"labelTxt/a.txt": f"{row} ship 0", "images/a.png": None})
-    data, augment = ef.load_dataset(tmp_path), [ops.Flip(), ops.Affine((0.5, 2), 180, 0.2, 10)]
+    data, augment = ef.load_dataset(tmp_path), [ops.Flip(), ops.Affine((0.5, 1), 180, 0.1, 10)]
     recipe = ef.recipes.Detection(128, oriented=True, augment=augment).bind(data)
 
     def points_of(box):

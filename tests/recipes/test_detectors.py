@@ -94,9 +94,8 @@ def test_segmenting_objects_without_masks_is_not_silent():
     with pytest.raises(ef.DataError, match="Yolo's masks"):
         Yolo(task="segment").bind(shapes_dataset(with_masks=False))
     mixed = ef.concat([DATA, shapes_dataset(1, with_masks=False)])
-    with pytest.warns(ef.EvenfeedWarning, match="have no mask"):
-        batch = batch_of(Yolo(32, task="segment", mode="eval"), mixed)
-    assert np.array_equal(batch["has_mask"], batch["batch_idx"] < 8)
+    with pytest.raises(ef.DataError, match="the first in item 8, have no mask"):
+        Yolo(32, task="segment", mode="eval").bind(mixed)
 
 
 def test_rtdetr_stretches_and_does_not_normalise():

@@ -235,8 +235,8 @@ def test_an_object_without_a_mask_keeps_its_box_and_is_marked(load):
     assert row["mask_is_valid"].tolist() == (row["mask_classes"] == 1).tolist()
     for row in (
         Detection(64, masks=True, augment=None)(sample),
-        Torchvision(40, 60, True, augment=None)(sample)["targets"],
-        Detr(40, 60, True, augment=None)(sample)["labels"],
+        Torchvision(40, 60, True, mode="eval")(sample)["targets"],
+        Detr(40, 60, True, mode="eval")(sample)["labels"],
     ):
         assert row["has_mask"].tolist() == row["masks"].any(axis=(1, 2)).tolist() == [True, False]
 

@@ -46,11 +46,10 @@ def doubled(sample, rng):
 
 
 @pytest.mark.parametrize("kind", [recipes.Detection, recipes.MaskRCNN])
-@pytest.mark.parametrize("most", [None, 3])
-def test_objects_that_a_transform_adds_past_max_instances_are_warned_of(kind, most):
+def test_objects_that_a_transform_adds_past_a_given_max_instances_are_warned_of(kind):
     data = one_image(40, 40, [[2, 2, 20, 20], [10, 10, 30, 30]])
-    recipe = kind(64, masks=False, augment=ef.Augment(transform=doubled), max_instances=most)
-    with pytest.warns(ef.EvenfeedWarning, match=f"more than max_instances={most or 2}"):
+    recipe = kind(64, masks=False, augment=ef.Augment(transform=doubled), max_instances=3)
+    with pytest.warns(ef.EvenfeedWarning, match="more than max_instances=3"):
         ef.Loader(data, recipe, 1).batch(0, 0)
 
 

@@ -56,6 +56,8 @@ def replaced(
     edited.are_keypoints_given = source.are_keypoints_given or "keypoints" in given
     edited.stale_keypoints = "" if "keypoints" in given else stale_keypoints
     edited.stale_map = stale_map
+    if size != source.size() or "masks" in given:  # The picture may have moved.
+        edited.is_void = None
     if label_map is not None:
         edited.own_map = checked_label_map(label_map, size, len(source.contents.classes))
         edited.stale_map = ""

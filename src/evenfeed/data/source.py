@@ -1,5 +1,6 @@
 """One image and its objects, as the pipeline reads them. `Sample` is the user's view of it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -31,6 +32,8 @@ class Source:
         stale_keypoints: The same for the keypoints.
         stale_map: The same for the label map.
         own_map: The label map, once a user has asked for it or an edit has made it.
+        is_void: bool [height, width], where a rendered canvas has padding or a crowd. A map takes
+            none of that for background.
         are_boxes_moved: A user's function has changed boxes, and has left the masks as they were.
         are_masks_given: `Sample.replace` has been given masks, since a function got its copy.
         are_keypoints_given: The same for keypoints.
@@ -41,6 +44,7 @@ class Source:
     planes: NDArray[np.uint8] | None = None
     fetched: Stored | None = None
     own_map: NDArray[np.int16] | None = None
+    is_void: NDArray[np.bool_] | None = None
     stale_boxes = stale_masks = stale_keypoints = stale_map = ""
     are_boxes_moved = are_masks_given = are_keypoints_given = False
     _found_size: Size | None = None
@@ -62,6 +66,7 @@ class Source:
         edited.table, edited.group = objects, 0
         edited.stale_boxes, edited.stale_masks = stale_boxes, stale_masks
         edited.stale_keypoints, edited.stale_map = self.stale_keypoints, self.stale_map
+        edited.is_void = self.is_void
         if self.own_map is not None:
             edited.own_map = self.own_map.copy()
         return edited
@@ -104,27 +109,52 @@ class Source:
         self.refuse_stale_keypoints()
         return self.table.keypoints_in_pixels(self.rows, self.size)
 
-    def label_map(self) -> NDArray[np.int16]:
+    def label_map(self, background: int | None = None) -> NDArray[np.int16]:
         """[height, width] of dense classes, and -1 for void. It is made anew unless it is its own.
 
-        Instance masks are painted from the largest to the smallest, and the rest is void.
+        Instance masks are painted from the largest to the smallest, and the rest is void. With a
+        `background`, the rest is that, and crowds and the boxes of unmasked objects are void.
         """
         self._refuse_stale("label_map", self.stale_map)
-        if self.own_map is not None:
-            return self.own_map
+        if (own := self.own_map) is not None:
+            if background is None or not self.contents.objects.masks.has_any:
+                return own
+            # A function's map has -1 for void and background alike. Masks that still fit the image
+            # tell them apart.
+            is_background = own < 0
+            if not (self.stale_masks or self.stale_boxes):
+                is_background &= self._painted(background) == background
+            return np.where(is_background, np.int16(background), own)
         if maps := self.contents.label_maps:
             classes = maps.read(self.item)
             if classes.shape != self.contents.annotated_size(self.item):
                 raise DataError(f"{maps.name(self.item)} has changed its size. Load it again.")
             return classes
+        return self._painted(background)
+
+    def _painted(self, background: int | None) -> NDArray[np.int16]:
         self.require_masks(f"The label maps of {self.contents.origin}")
         refuse_oversize(self.size(), self.name)
-        classes = np.full(self.size(), -1, np.int16)
-        patches = zip(self.patches(range(len(self.labels))), self.labels.tolist(), strict=True)
-        drawn = [(patch, label) for patch, label in patches if patch]
+        patches, labels = self.patches(range(len(self.labels))), self.labels
+        classes = np.full(self.size(), -1 if background is None else background, np.int16)
+        if background is not None:
+            labels = np.where(self.has_mask & ~self.table.is_crowd[self.rows], labels, -1)
+            patches = [patch or self.footprint(n, None) for n, patch in enumerate(patches)]
+            if self.is_void is not None:
+                classes[self.is_void] = -1
+        drawn = [(p, label) for p, label in zip(patches, labels.tolist(), strict=True) if p]
         for patch, label in sorted(drawn, key=lambda each: -np.count_nonzero(each[0].pixels)):
             classes[patch.window][patch.pixels != 0] = label
         return classes
+
+    def footprint(self, number: int, patch: Patch | None) -> Patch:
+        """What an object covers: its `patch`, or its whole box if it has no mask."""
+        if patch is not None and patch.pixels.size:
+            return patch
+        (height, width), (x0, y0, x1, y1) = self.size(), self.boxes()[number].tolist()
+        top, left = max(math.floor(y0), 0), max(math.floor(x0), 0)
+        sides = max(min(math.ceil(y1), height) - top, 0), max(min(math.ceil(x1), width) - left, 0)
+        return Patch(np.broadcast_to(np.uint8(patch is None), sides), top, left)
 
     def objects(self) -> ObjectTable:
         """A copy of its objects in pixels, with whatever a user has written to `planes`."""

@@ -38,7 +38,7 @@ class Counter:
         assert isinstance(pipeline, Pipeline)
         self._pipeline = pipeline
         self._contents = replace(contents_of(dataset), sizes=dataset.sizes)
-        self._counts_pixels = any(isinstance(target, LabelMap) for target in pipeline.targets)
+        self._map = next((t for t in pipeline.targets if isinstance(t, LabelMap)), None)
 
     def count(
         self, items: NDArray[np.int64], batch_size: int, seed: int, epoch: int
@@ -47,7 +47,7 @@ class Counter:
         pipeline, contents, paster = self._pipeline, self._contents, self._paster(epoch)
         key = epoch_key(seed, epoch, keys.Purpose.ITEM)
         partner_key = epoch_key(seed, epoch, keys.Purpose.PARTNERS)
-        samples = self._pixel_samples() if self._counts_pixels else None
+        samples = self._pixel_samples() if self._map else None
         counts = np.zeros(len(contents.classes))
         for frame, positions in self._chunks(len(items), batch_size, key):
             sources = [Source(contents, item) for item in items[positions].tolist()]
@@ -61,7 +61,7 @@ class Counter:
             drafter = Drafter(pipeline.ops, pipeline.image, inputs, frame, None, self._borrow)
             draft = drafter.draft(np.arange(len(sources)), sources, None)
             counts += self._objects(draft) if samples is None else self._pixels(draft, samples)
-        return np.rint(counts).astype(np.int64), bool(paster) or self._counts_pixels
+        return np.rint(counts).astype(np.int64), bool(paster) or self._map is not None
 
     def _paster(self, epoch: int) -> Paster | None:
         steps = self._pipeline.ops.steps
@@ -69,7 +69,7 @@ class Counter:
             s for s in steps if isinstance(s, SourceOp) and (s.until is None or epoch < s.until)
         ]
         pasters = [step for step in active if isinstance(step, Paster)]
-        if len(pasters) < len(active) or (pasters and self._counts_pixels):
+        if len(pasters) < len(active) or (pasters and self._map):
             step = "Apply, or a transform," if len(pasters) < len(active) else "Copy-paste in a map"
             raise ArgumentError(
                 f"{step} needs the pixels, which forecast does not read. Leave it out of the "
@@ -102,7 +102,9 @@ class Counter:
         if maps := self._contents.label_maps:
             return PixelSamples.of_files(maps)
         sources = map(self._borrow, range(len(self._contents.ids)))
-        return PixelSamples.concat([PixelSamples.of_map(each.label_map()) for each in sources])
+        # The background is no class of the dataset, so it is left out as void is.
+        rest = None if self._map is None or self._map.background is None else -1
+        return PixelSamples.concat([PixelSamples.of_map(each.label_map(rest)) for each in sources])
 
     def _pixels(self, draft: Draft, samples: PixelSamples) -> Floats:
         layers, counts = draft.layers, np.zeros(len(self._contents.classes))

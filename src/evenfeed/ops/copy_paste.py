@@ -120,12 +120,12 @@ class _Scene:
         # Masks that a transform has left behind stay an error, but only for recipes that use them.
         numbers = range(len(self._labels))
         patches = [None] * len(numbers) if source.stale_masks else source.patches(numbers)
-        self._shapes = [_shape_of(source, number, patches[number]) for number in numbers]
+        self._shapes = [source.footprint(number, patches[number]) for number in numbers]
         self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
 
     def paste(self, donor: Source, number: int, key: int) -> None:
         """The object keeps its size relative to the image, and lies wholly inside it."""
-        image, shape = donor.image(), _shape_of(donor, number, donor.patches([number])[0])
+        image, shape = donor.image(), donor.footprint(number, donor.patches([number])[0])
         if not shape.pixels.size:
             return
         (height, width), (rows, columns) = self._size, shape.pixels.shape
@@ -190,15 +190,6 @@ class _Scene:
         if pasted.own_map is not None:
             pasted.stale_map = "objects have been pasted over it"
         return pasted
-
-
-def _shape_of(source: Source, number: int, patch: Patch | None) -> Patch:
-    if patch is not None and patch.pixels.size:
-        return patch
-    (height, width), (x0, y0, x1, y1) = source.size(), source.boxes()[number].tolist()
-    top, left = max(math.floor(y0), 0), max(math.floor(x0), 0)
-    sides = max(min(math.ceil(y1), height) - top, 0), max(min(math.ceil(x1), width) - left, 0)
-    return Patch(np.broadcast_to(np.uint8(patch is None), sides), top, left)
 
 
 def _resized(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:

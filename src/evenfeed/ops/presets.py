@@ -36,14 +36,14 @@ YOLO_REMEDIES = {
     "ef.ops.CopyPaste(2).",
 }
 """Ultralytics' settings that no op stands for."""
-LEAST_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.1}
+LEAST_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.01}
 
 
 def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> list[ListOp]:
     """Ultralytics' default augmentation: `Mosaic`, `Affine`, `MixUp`, `HSV`, `Flip` and `Drop`.
 
     Args:
-        task: For "segment", `Drop` keeps objects down to 0.01 of their area, and not 0.1.
+        task: For "segment" and "obb", `Drop` keeps objects down to 0.01 of their area, and not 0.1.
         until: The epoch from which there is no mosaic and no MixUp: the number of epochs, less
             Ultralytics' `close_mosaic`.
         **settings: Under Ultralytics' names, and with its defaults: `mosaic=1`, `mixup=0`,

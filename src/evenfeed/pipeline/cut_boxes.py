@@ -14,6 +14,7 @@ from evenfeed.pipeline.geometry import (
     area,
     clear_bounds,
     clip_box,
+    cut_by_all,
     cut_polygon,
     is_aligned,
     mapped,
@@ -109,8 +110,11 @@ def _fit_to_corners(
                 matrices[layers[n]], corners[n, k, 1], corners[n, k, 0]
             )
         _uncross(polygon)
-        if area(polygon, np.int64(4)) > 0:
-            visible[objects[n]] = _cut_box(boxes[objects[n]], polygon, borders[layers[n]], spare)
+        box, whole = boxes[objects[n]], area(polygon, np.int64(4))
+        if whole > 0:
+            count = cut_by_all(polygon, np.int64(4), borders[layers[n]], spare)
+            _bound(box, polygon[:count])
+            visible[objects[n]] = area(polygon, count) / whole if _has_area(box) else 0.0
 
 
 @subkernel
@@ -140,15 +144,24 @@ def _cut_box(box: Floats, polygon: Floats, borders: Floats, spare: Floats) -> fl
     for n in range(len(borders)):
         if not is_aligned(borders[n, 0], borders[n, 1]):
             count = cut_polygon(polygon, count, borders[n], spare)
-    clear_bounds(box)
-    for n in range(count):
-        widen(box, polygon[n, 0], polygon[n, 1])
+    _bound(box, polygon[:count])
     clip_box(box, borders)
     for n in range(len(borders)):
         if is_aligned(borders[n, 0], borders[n, 1]):
             count = cut_polygon(polygon, count, borders[n], spare)
-    is_left = min(box[2] - box[0], box[3] - box[1]) > _SLIVER
-    return area(polygon, count) / whole if is_left else 0.0
+    return area(polygon, count) / whole if _has_area(box) else 0.0
+
+
+@subkernel
+def _bound(box: Floats, points: Floats) -> None:
+    clear_bounds(box)
+    for n in range(len(points)):
+        widen(box, points[n, 0], points[n, 1])
+
+
+@subkernel
+def _has_area(box: Floats) -> bool:
+    return bool(min(box[2] - box[0], box[3] - box[1]) > _SLIVER)
 
 
 @kernel
@@ -177,8 +190,7 @@ def _fit_to_masks(
         start += rows * columns
         if whole:
             clip_box(box, own)
-            is_left = min(box[2] - box[0], box[3] - box[1]) > _SLIVER
-            visible[objects[n]] = shown / whole if is_left else 0.0
+            visible[objects[n]] = shown / whole if _has_area(box) else 0.0
             for side in range(4):
                 boxes[objects[n], side] = box[side]
 

@@ -55,11 +55,12 @@ class Cuts:
 
     Attributes:
         masks_decide: Every object with a mask gets the box around its visible mask. Otherwise only
-            those that are rotated do.
+            those that are cut or rotated do.
         outlines_decide: A polygon of four points, or else any mask, says how much of its object is
-            left, and a flattened row keeps such polygons whole.
+            left, and a flattened row keeps four corners for such an object.
         keeps_all: The objects are the image's classes, so a flattened row keeps those that are out
             of view too, with an empty box.
+        background: The class that a label map gives to what no mask covers, if it has one.
         least_visible: The share of its area that an object needs to stay.
         least_side: The same for its shorter side, in the canvas's pixels.
     """
@@ -69,6 +70,7 @@ class Cuts:
     least_visible: float = 0.0
     least_side: float = 0.0
     outlines_decide: bool = False
+    background: int | None = None
 
 
 class Draft:

@@ -13,7 +13,7 @@ from evenfeed.pipeline.boxes import BoxRule
 from evenfeed.pipeline.draft import Draft
 from evenfeed.pipeline.image_format import ImageFormat
 from evenfeed.pipeline.keypoints import moved_keypoints
-from evenfeed.pipeline.oriented_boxes import four_corners
+from evenfeed.pipeline.oriented_boxes import corners_of, four_corners, oriented_boxes
 from evenfeed.pipeline.plan import Plan
 from evenfeed.pipeline.render.label_maps import write_label_map
 from evenfeed.pipeline.render.mask_warp import warp_masks_into
@@ -40,7 +40,7 @@ def flatten(draft: Draft, image: ImageFormat) -> tuple[Source, NDArray[np.float6
     stale_masks = max(source.stale_masks for source in plan.sources)
     patches = [None] * len(rows) if stale_masks else _masks_on_canvas(plan, rows, size)
     keeps_corners = draft.cuts and draft.cuts.outlines_decide and not draft.cuts.masks_decide
-    corners = _corners_on_canvas(plan, rows) if keeps_corners and not stale_masks else None
+    corners = _corners_on_canvas(plan) if keeps_corners and not stale_masks else None
     objects = replace(
         plan.objects.take(rows, np.array([0, len(rows)], np.int64)),
         boxes=boxes,
@@ -57,15 +57,17 @@ def flatten(draft: Draft, image: ImageFormat) -> tuple[Source, NDArray[np.float6
     if has_map and not flat.stale_map:
         write_label_map(classes := np.empty(size, np.int64), plan, 0, -1)
         flat.own_map = classes.astype(np.int16)
+    if draft.cuts and draft.cuts.background is not None and not (stale_masks or flat.stale_map):
+        write_label_map(classes := np.empty(size, np.int64), plan, 0, -1, draft.cuts.background)
+        flat.is_void = classes < 0
     return flat, plan.matrices()[0]
 
 
-def _corners_on_canvas(plan: Plan, objects: NDArray[np.int64]) -> dict[int, NDArray[np.float64]]:
-    """By their place in `objects`, those that are boxes or have four corners, moved and uncut."""
-    corners, others = four_corners(plan, objects)
-    matrices = plan.layers.matrix[plan.layer_of(objects)][:, 1::-1]
-    moved = corners @ matrices[..., 1::-1].swapaxes(1, 2) + matrices[:, None, :, 2]
-    return {n: moved[n] for n in np.delete(np.arange(len(moved)), others).tolist()}
+def _corners_on_canvas(plan: Plan) -> dict[int, NDArray[np.float64]]:
+    """By their place among the placed objects, the oriented boxes that stand for no other mask."""
+    corners = corners_of(oriented_boxes(plan, slice(None), is_cut=True))
+    others = four_corners(plan, plan.placed.objects)[1]
+    return {n: corners[n] for n in np.delete(np.arange(len(corners)), others).tolist()}
 
 
 def _masks_on_canvas(

@@ -132,6 +132,14 @@ def cut_polygon(polygon: Floats, count: int | np.int64, border: Floats, spare: F
 
 
 @subkernel
+def cut_by_all(polygon: Floats, count: np.int64, borders: Floats, spare: Floats) -> np.int64:
+    left = count
+    for n in range(len(borders)):
+        left = cut_polygon(polygon, left, borders[n], spare)
+    return left
+
+
+@subkernel
 def area(polygon: Floats, count: int | np.int64) -> float:
     twice = 0.0
     for n in range(2, count):

@@ -1,4 +1,4 @@
-"""The smallest rectangle around each object's moved outline, before any clipping."""
+"""Each object's smallest rectangle on the canvas, cut to what shows without being turned."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.kernels import brief_kernel, subkernel
 from evenfeed.core.packed import offsets_from
 from evenfeed.pipeline.blame import blame
-from evenfeed.pipeline.geometry import Floats, mapped
+from evenfeed.pipeline.geometry import Floats, cut_by_all, mapped
 from evenfeed.pipeline.plan import Plan
 
 _LEAST_ANGLE = -np.pi / 4
@@ -28,12 +28,14 @@ def four_corners(plan: Plan, objects: NDArray[np.int64]) -> tuple[Floats, NDArra
     return corners, is_other.nonzero()[0]
 
 
-def oriented_boxes(plan: Plan, objects: NDArray[np.int64]) -> NDArray[np.float32]:
-    """[n, 5] of (centre x, centre y, width, height, radians) on the canvas.
+def oriented_boxes(plan: Plan, span: slice, *, is_cut: bool) -> NDArray[np.float32]:
+    """[n, 5] of (centre x, centre y, width, height, radians) for a span of the placed objects.
 
     The width is the longer side. The angle is that from the x axis to it, clockwise on the screen,
-    from -pi/4 up to 3 pi/4.
+    from -pi/4 up to 3 pi/4. With `is_cut`, a box shrinks along its own sides to the visible part of
+    its outline's convex hull, so that a cut through a corner does not change its direction.
     """
+    objects = plan.placed.objects[span]
     layers, (corners, others) = plan.layer_of(objects), four_corners(plan, objects)
     points, offsets = corners.reshape(-1, 2), np.arange(0, 4 * len(corners) + 1, 4)
     for layer in set(layers.tolist()):
@@ -50,21 +52,44 @@ def oriented_boxes(plan: Plan, objects: NDArray[np.int64]) -> NDArray[np.float32
             outlines[n] = outline if len(outline) else outlines[n]
         points, offsets = np.concatenate(outlines), offsets_from([*map(len, outlines)])
     boxes = np.empty((len(objects), 5), np.float32)
-    _enclose(boxes, points, offsets, plan.layers.matrix[layers])
+    # The kernel works in (x, y), and a border's terms are in the other order.
+    borders = plan.placements.warps().borders[layers, : None if is_cut else 0][..., [1, 0, 2]]
+    geometry = plan.layers.matrix[layers], np.ascontiguousarray(borders)
+    _enclose(boxes, points, offsets, plan.placed.boxes[span], *geometry)
     return boxes
+
+
+def corners_of(boxes: NDArray[np.float32]) -> Floats:
+    """[n, 4, 2] of (x, y), going round each oriented box."""
+    x, y, width, height, angle = boxes.T.astype(np.float64)[..., None]
+    along, off = width * [-0.5, 0.5, 0.5, -0.5], height * [-0.5, -0.5, 0.5, 0.5]
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.stack([x + cos * along - sin * off, y + sin * along + cos * off], axis=2)
 
 
 @brief_kernel
 def _enclose(
-    boxes: NDArray[np.float32], points: Floats, offsets: NDArray[np.int64], matrices: Floats
+    boxes: NDArray[np.float32],
+    points: Floats,
+    offsets: NDArray[np.int64],
+    upright: NDArray[np.float32],
+    matrices: Floats,
+    borders: Floats,
 ) -> None:
-    moved, hull = np.empty_like(points), np.empty((len(points) + 1, 2))
+    room = len(points) + 1 + borders.shape[1]
+    moved, hull, spare = np.empty_like(points), np.empty((room, 2)), np.empty((room, 2))
     for n in range(len(boxes)):
         own = moved[offsets[n] : offsets[n + 1]]
         for k in range(len(own)):
             point = points[offsets[n] + k]
             own[k, 1], own[k, 0] = mapped(matrices[n], point[1], point[0])
-        _smallest_rectangle(boxes[n], hull[: _wrap(hull, own)])
+        count = np.int64(_wrap(hull, own))
+        angle = _direction(hull[:count])
+        count = cut_by_all(hull, count, borders[n], spare)
+        if not count:  # A pixel of the object, or of its box, shows although its outline does not.
+            hull[0, 1], hull[0, 0], hull[1, 1], hull[1, 0] = upright[n]
+            count, angle = np.int64(2), 0.0
+        _write_box(boxes[n], hull[:count], angle)
 
 
 @subkernel
@@ -91,26 +116,34 @@ def _wrap(hull: Floats, points: Floats) -> int:
 
 
 @subkernel
-def _smallest_rectangle(box: NDArray[np.float32], hull: Floats) -> None:
-    """One of its sides lies along an edge of the hull."""
-    least = np.inf
+def _direction(hull: Floats) -> float:
+    """The angle of a side of the smallest rectangle, which lies along an edge of the hull."""
+    least, best = np.inf, 0.0
     for n in range(len(hull)):
         p, q = hull[n], hull[(n + 1) % len(hull)]
         angle = np.arctan2(q[1] - p[1], q[0] - p[0])
-        cos, sin = np.cos(angle), np.sin(angle)
-        start, end, low, high = np.inf, -np.inf, np.inf, -np.inf
-        for k in range(len(hull)):
-            along, off = cos * hull[k, 0] + sin * hull[k, 1], cos * hull[k, 1] - sin * hull[k, 0]
-            start, end, low, high = (
-                min(start, along),
-                max(end, along),
-                min(low, off),
-                max(high, off),
-            )
-        width, height = end - start, high - low
+        _, _, width, height = _rectangle(hull, angle)
         if width * height < least * (1 - _ROUNDING):
-            least, along, off = width * height, (start + end) / 2, (low + high) / 2
-            box[0], box[1] = cos * along - sin * off, sin * along + cos * off
-            box[2], box[3] = max(width, height), min(width, height)
-            angle += np.pi / 2 if width < height * (1 - _ROUNDING) else 0.0
-            box[4] = angle - np.pi * np.floor((angle - _LEAST_ANGLE + _ROUNDING) / np.pi)
+            least, best = width * height, angle
+    return best
+
+
+@subkernel
+def _rectangle(points: Floats, angle: float) -> tuple[float, float, float, float]:
+    """The centre of the rectangle at this angle around the points, and its sides along and off."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    start, end, low, high = np.inf, -np.inf, np.inf, -np.inf
+    for k in range(len(points)):
+        x, y = points[k, 0], points[k, 1]
+        along, off = cos * x + sin * y, cos * y - sin * x
+        start, end, low, high = min(start, along), max(end, along), min(low, off), max(high, off)
+    along, off = (start + end) / 2, (low + high) / 2
+    return cos * along - sin * off, sin * along + cos * off, end - start, high - low
+
+
+@subkernel
+def _write_box(box: NDArray[np.float32], points: Floats, angle: float) -> None:
+    box[0], box[1], width, height = _rectangle(points, angle)
+    box[2], box[3] = max(width, height), min(width, height)
+    angle += np.pi / 2 if width < height * (1 - _ROUNDING) else 0.0
+    box[4] = angle - np.pi * np.floor((angle - _LEAST_ANGLE + _ROUNDING) / np.pi)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.pipeline.outputs import Fields
 
@@ -21,16 +22,24 @@ class Padding:
     usual: int
     """The object count that 99% of the items stay within."""
     is_watched: bool = False
-    """Whether a batch warns of its overflow, which the dataset alone could not foretell."""
+    """Whether a batch warns of its overflow, since the dataset alone gave no warning."""
     is_for_list: bool = False
     """Whether a list of ops makes the rows."""
 
-    def overflow_warning(self) -> str:
-        return (
-            f"Augmentation has given a row more than max_instances={self.slots} objects. Padded "
-            "outputs keep the first ones, and loader.stats.overflow counts the rest. Raise "
-            "max_instances to keep them all."
-        )
+    def report_overflow(self, name: str, overflow: int) -> None:
+        """Objects are left out only at a limit that the user has set. `name` is the row's item."""
+        if not self.is_asked:
+            raise ArgumentError(
+                f"The row of {name} has {self.slots + overflow:,} objects, and the recipe pads to "
+                f"{self.slots:,}, which is all that the dataset's own objects need. Give it "
+                "max_instances=, with the most that your function can put into a row."
+            )
+        if self.is_watched:
+            warn(
+                f"Augmentation has given a row more than max_instances={self.slots} objects. "
+                "Padded outputs keep the first ones, and loader.stats.overflow counts the rest. "
+                "Raise max_instances to keep them all."
+            )
 
     def warning(self, fields: Fields, batch_size: int) -> str | None:
         """A message, if a few unusual items, or the ops, make every batch much larger."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.laps import Laps
 from evenfeed.data.source import Source, known_sizes
 from evenfeed.pipeline.blame import blame
@@ -144,9 +144,9 @@ class _Batch(OpenBatch):
         batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}
         for target in self._pipeline.presenters:
             target.present(batch)
-        padding = self._pipeline.padding
-        if padding and padding.is_watched and any(self.buffers.overflow):
-            warn(padding.overflow_warning())
+        padding, overflow = self._pipeline.padding, self.buffers.overflow
+        if padding and (most := max(overflow, default=0)):
+            padding.report_overflow(self._sources[overflow.index(most)].name, most)
         return batch
 
     def _plan_all(self) -> None:

@@ -17,6 +17,7 @@ from evenfeed.pipeline.placement import Placements
 
 _MASKS_AT_ONCE = 16
 _MOST_KEPT_MASK_BYTES = 2**24
+_WHOLE = 1 - 1e-9
 
 
 class OtherSizeError(Exception):
@@ -127,13 +128,14 @@ class Plan:
         """The masks that decide a box are kept for the targets, as far as they are small."""
         objects, room = self.objects, _MOST_KEPT_MASK_BYTES
         cut = CutBoxes(objects, self.layers, self.placements.warps().borders)
-        decide_all = cuts.masks_decide or cuts.outlines_decide
-        if not (decide_all or cut.is_rotated.any()):
+        if not objects.masks.has_any:
             return cut
         is_decided = objects.masks.is_present & (cut.visible > 0)
         is_decided &= ~(objects.is_crowd & rule.sets_crowds_aside)
-        has_fitting_masks = [source.masks_fit_boxes for source in self.sources]
-        is_decided &= ((cut.is_rotated | decide_all) & has_fitting_masks)[cut.layer]
+        is_decided &= np.array([source.masks_fit_boxes for source in self.sources])[cut.layer]
+        if not (cuts.masks_decide or cuts.outlines_decide):
+            # An object that stays whole and upright keeps its annotated box, and is not drawn.
+            is_decided &= cut.is_rotated[cut.layer] | (cut.visible < _WHOLE)
         if cuts.outlines_decide and not cuts.masks_decide:
             rows, corners = objects.masks.quadrilaterals(self.layers.size[cut.layer])
             cut.fit_to_corners(rows[is_decided[rows]], corners[is_decided[rows]])

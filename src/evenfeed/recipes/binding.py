@@ -14,7 +14,7 @@ from evenfeed.ops.augment import Augment
 from evenfeed.ops.augment_steps import ColorJitter, Mirror
 from evenfeed.ops.base import Setting
 from evenfeed.ops.copy_paste import CopyPaste, Paster
-from evenfeed.ops.lists import OpList, can_rotate, images_per_row, steps_of
+from evenfeed.ops.lists import OpList, images_per_row, steps_of
 from evenfeed.ops.scale_jitter import FitToSides, FitToSize
 from evenfeed.ops.transform import Apply, Transform
 from evenfeed.ops.turns import Flip
@@ -26,6 +26,7 @@ from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.padding import Padding
 from evenfeed.pipeline.placement import Pair
 from evenfeed.recipes.base import ImageRecipe
+from evenfeed.targets.every_mask import EveryMask
 from evenfeed.targets.image_info import ImageInfo, Matrix
 
 _NO_AUGMENT = Augment(flip=0, scale=(1, 1))
@@ -45,6 +46,12 @@ def active_list(recipe: ImageRecipe) -> OpList | None:
     return recipe.augment if isinstance(recipe.augment, tuple) and recipe.mode == "train" else None
 
 
+def has_function(recipe: ImageRecipe) -> bool:
+    """Whether a user's function edits the samples, and so may supply what the dataset lacks."""
+    ops = active_list(recipe) or ()
+    return active_augment(recipe).transform is not None or any(isinstance(op, Apply) for op in ops)
+
+
 def bind_ops(
     recipe: ImageRecipe,
     dataset: Dataset,
@@ -54,30 +61,25 @@ def bind_ops(
     uses_masks: bool = False,
     uses_boxes: bool = True,
     is_oriented: bool = False,
+    background: int | None = None,
 ) -> Ops:
     """The recipe's augmentation, and then `fit`: by default, into the frame at the drawn scale."""
     ops, contents = active_list(recipe), contents_of(dataset)
     masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
     fit = fit or FitToSize(active_augment(recipe).scale)
-    cuts, masks = (
-        Cuts(uses_masks, not uses_boxes, outlines_decide=is_oriented),
-        contents.objects.masks,
-    )
-    # Polygons of four points are cut without being drawn.
-    draws_outlines = is_oriented and (masks.is_present & ~masks.four_cornered()).any()
+    cuts = Cuts(uses_masks, not uses_boxes, outlines_decide=is_oriented, background=background)
+    masks = contents.objects.masks
+    # Oriented boxes of four points are cut without being drawn.
+    is_drawn = masks.is_present & ~masks.four_cornered() if is_oriented else masks.is_present
+    reads_masks = uses_masks or (uses_boxes and bool(is_drawn.any()))
     if ops is None:
         steps = [*augment_steps(recipe, dataset, masks_for), fit]
-        return (
-            Ops(steps, frames, cuts, bool(uses_masks or draws_outlines))
-            if is_oriented
-            else Ops(steps, frames)
-        )
-    if masks_for and not any(isinstance(op, Apply) for op in ops):
+        return Ops(steps, frames, cuts, reads_masks) if is_oriented else Ops(steps, frames)
+    if masks_for and not has_function(recipe):
         require_masks(contents, masks_for)
     exact_fit = FitToSize() if isinstance(fit, FitToSides) else fit
     steps = steps_of(ops, Setting(contents, exact_fit, masks_for=masks_for))
-    turns_masks = uses_boxes and not is_oriented and can_rotate(ops) and masks.has_any
-    return Ops([*steps, fit], frames, cuts, bool(uses_masks or draws_outlines or turns_masks))
+    return Ops([*steps, fit], frames, cuts, reads_masks)
 
 
 def augment_steps(
@@ -111,6 +113,17 @@ def geometry_target(recipe: ImageRecipe) -> Target:
     return ImageInfo() if active_list(recipe) is None else Matrix()
 
 
+def require_every_mask(recipe: ImageRecipe, dataset: Dataset, boxes_only: str) -> Target:
+    """Refuse at once what the dataset shows. The target refuses the rest, at its row."""
+    contents, target = contents_of(dataset), EveryMask(boxes_only)
+    objects = contents.objects
+    items = objects.groups()[~(objects.masks.is_present | objects.is_crowd)]
+    if len(items) and not has_function(recipe):
+        first = contents.name(int(items[0]))
+        raise DataError(target.refusal(f"{len(items):,} object(s), the first in {first}, have"))
+    return target
+
+
 def bind_padding(
     recipe: ImageRecipe,
     dataset: Dataset,
@@ -136,9 +149,8 @@ def bind_padding(
     images = images_per_row(ops or ())
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
-    is_list, adds_objects = ops is not None, bool(pastes or active_augment(recipe).transform)
-    is_watched = is_list or (adds_objects and not crowded)
-    return Padding(max_instances or largest, max_instances is not None, usual, is_watched, is_list)
+    is_asked = max_instances is not None
+    return Padding(max_instances or largest, is_asked, usual, not crowded, ops is not None)
 
 
 def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
@@ -167,10 +179,11 @@ def bind_classes(dataset: Dataset, scheme: str) -> NDArray[np.int64]:
     """The class id that is written for each dense label."""
     if scheme != "source":
         return np.arange(len(dataset.classes), dtype=np.int64) + (scheme == "from_one")
-    for name, class_id in zip(dataset.classes, dataset.class_ids.tolist(), strict=True):
+    class_ids = contents_of(dataset).source_class_ids
+    for name, class_id in zip(dataset.classes, class_ids.tolist(), strict=True):
         if not 0 <= class_id < 2**31:
             raise ArgumentError(
                 f"class_ids='source' needs ids from 0 to 2^31 - 1, since negative values mark "
                 f"background and padding, but {name!r} has the id {class_id}. Use 'dense'."
             )
-    return dataset.class_ids
+    return class_ids

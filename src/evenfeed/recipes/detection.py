@@ -58,7 +58,7 @@ class Detection(ImageRecipe):
         box_format: "yxyx", "xyxy", "xywh" or "cxcywh", always in output pixels.
         keypoints: Add `keypoints` [max_instances, K, 3] of (x, y, visibility), padded with zeros.
         oriented: Add `oriented_boxes` [max_instances, 5] of (centre x, centre y, width, height,
-            radians), padded with -1.
+            radians), padded with -1. In training they are cut to what shows.
         targets: Your own `targets(row) -> dict of arrays`, whose outputs join the batch. It gets
             one finished row, read-only and without a batch axis, on a worker thread.
 
@@ -102,7 +102,7 @@ class Detection(ImageRecipe):
         classes, slots = bind_classes(dataset, self.class_ids), padding.slots
         more: list[Target] = [PaddedMasks(slots)] if self.masks else []
         more += [PaddedKeypoints(slots, bind_keypoints(self, dataset))] if self.keypoints else []
-        more += [PaddedOrientedBoxes(slots)] if self.oriented else []
+        more += [PaddedOrientedBoxes(slots, self.mode == "train")] if self.oriented else []
         boxes = PaddedBoxes(slots, classes, box_format=self.box_format)
         own = [UserTargets(self.targets)] if self.targets else []
         return Pipeline(

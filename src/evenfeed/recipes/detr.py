@@ -7,6 +7,7 @@ from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
 from evenfeed.ops.scale_jitter import FitToSides
 from evenfeed.pipeline.frame import Frame
+from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.render.pixels import MEAN, STD, Color
@@ -18,6 +19,7 @@ from evenfeed.recipes.binding import (
     bind_ops,
     geometry_target,
     image_format,
+    require_every_mask,
 )
 from evenfeed.targets.image_info import PixelMask
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
@@ -35,7 +37,8 @@ class Detr(ImageRecipe):
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`.
         max_size: The greatest longer side.
-        masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each of `labels`.
+        masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each of `labels`. Training
+            then needs a mask for every object.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
         mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
@@ -69,8 +72,12 @@ class Detr(ImageRecipe):
         fit = FitToSides(sides_for, active_augment(self).scale)
         classes, square = bind_classes(dataset, "dense"), as_pair(self.min_size)
         labels = ObjectLists("labels", detr_labels, classes, self.masks)
+        ops = bind_ops(self, dataset, [Frame(square)], fit, uses_masks=self.masks)
+        targets: list[Target] = [PixelMask(), labels, geometry_target(self)]
+        if self.masks and self.mode == "train":
+            targets.append(require_every_mask(self, dataset, "masks=False"))
         return Pipeline(
-            bind_ops(self, dataset, [Frame(square)], fit, uses_masks=self.masks),
+            ops,
             image_format(
                 self,
                 square,
@@ -79,7 +86,7 @@ class Detr(ImageRecipe):
                 pads_to_largest=True,
                 multiple_of=self.multiple_of,
             ),
-            [PixelMask(), labels, geometry_target(self)],
+            targets,
             boxes=NO_SLIVERS,
             class_of_label=classes,
             box_format="xyxy",

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.label_maps.coding import MAX_CLASSES
 from evenfeed.data.source import require_masks
-from evenfeed.ops import Apply, CopyPaste, Crop, Drop, Flip, IoUCrop, MixUp, Photometric
+from evenfeed.ops import CopyPaste, Crop, Drop, Flip, IoUCrop, MixUp, Photometric
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.base import ListOp
 from evenfeed.pipeline.frame import Frame
@@ -22,10 +23,12 @@ from evenfeed.recipes.binding import (
     active_list,
     bind_ops,
     geometry_target,
+    has_function,
     image_format,
 )
 from evenfeed.targets.label_map import LabelMap
 
+_IGNORE = 255
 _MEANINGLESS = {
     MixUp: "MixUp would give a pixel two classes. Use ef.ops.Mosaic() to mix images.",
     Drop: "Drop removes objects, and a label map keeps every pixel. Leave it out.",
@@ -36,12 +39,16 @@ _MEANINGLESS = {
 class Segmentation(ImageRecipe):
     """A row has `image`, and int64 `label_map` [height, width] of dense classes.
 
-    The map is never interpolated: each pixel takes the class under its centre. A dataset with
-    instance masks gives a map too, in which all that no mask covers is void.
+    The map is never interpolated: each pixel takes the class under its centre. Instance masks
+    give a map too, in which the smaller object lies on top.
 
     Args:
         size: The output's side, or its (height, width).
         ignore: What void and padding become. It may not be one of the classes.
+        background: For instance masks, give what no mask covers the class `len(data.classes)`, so
+            that a model needs one more output. Crowds, and the boxes of objects without a mask,
+            are then void. If False, the map is each sample's `label_map`. Label maps get no such
+            class, and a bound recipe's `background` says whether there is one.
         mode: "train", "eval" or "predict". Only "train" augments; the others fit the whole image.
         augment: The augmentation, or None for none. By default `Crop((0.5, 2))`, `Flip` and
             `Photometric`.
@@ -63,7 +70,8 @@ class Segmentation(ImageRecipe):
     size: int | Pair = 512
     _: KW_ONLY
     augment: Augment | Sequence[ListOp] | None = (Crop((0.5, 2)), Flip(), Photometric())
-    ignore: int = 255
+    ignore: int = _IGNORE
+    background: bool = True
     dtype: str = "float32"
     channels_first: bool = False
     mean: float | Color = MEAN
@@ -75,25 +83,43 @@ class Segmentation(ImageRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         ignore = checks.integer("ignore", self.ignore, -(2**31), 2**31 - 1)
-        checks.set_frozen_fields(self, ignore=ignore)
+        background = checks.flag("background", self.background)
+        checks.set_frozen_fields(self, ignore=ignore, background=background)
         for op in self.augment if isinstance(self.augment, tuple) else ():
             if fault := _MEANINGLESS.get(type(op)):
                 raise ArgumentError(fault)
 
+    def bind(self, dataset: Dataset) -> Self:
+        """A copy whose `background` says whether its maps of this dataset have that class."""
+        bound = super().bind(dataset)
+        checks.set_frozen_fields(bound, background=(self._unbound or self)._adds_class(dataset))
+        return bound
+
+    def _adds_class(self, dataset: Dataset) -> bool:
+        contents = contents_of(dataset)
+        return self.background and not (contents.label_maps or contents.masks_are_label_maps)
+
     def _build(self, dataset: Dataset) -> Pipeline:
         self._check(dataset)
-        size = as_pair(self.size)
+        size, count = as_pair(self.size), len(dataset.classes)
+        background = count if self._adds_class(dataset) else None
+        # A user who makes `ignore` that number trains on it, so crowds must keep their classes.
+        background = None if background == self.ignore else background
+        frames = [Frame(size, self.fit)]
         return Pipeline(
-            bind_ops(self, dataset, [Frame(size, self.fit)], uses_boxes=False),
+            bind_ops(self, dataset, frames, uses_boxes=False, background=background),
             image_format(self, size),
-            [LabelMap(self.ignore), geometry_target(self)],
+            [LabelMap(self.ignore, background), geometry_target(self)],
         )
 
     def _check(self, dataset: Dataset) -> None:
-        contents, count = contents_of(dataset), len(dataset.classes)
+        contents, names = contents_of(dataset), dataset.classes
+        if self.ignore == _IGNORE and self._adds_class(dataset):
+            names += ("background",)
+        count = len(names)
         if 0 <= self.ignore < count:
             raise ArgumentError(
-                f"ignore={self.ignore} is the label of {dataset.classes[self.ignore]!r}. Choose a "
+                f"ignore={self.ignore} is the label of {names[self.ignore]!r}. Choose a "
                 f"value outside 0 to {count - 1}, such as -100. To make a class void, drop it: "
                 "data.remap({name: None})."
             )
@@ -105,5 +131,5 @@ class Segmentation(ImageRecipe):
                 f"Copy-paste and IoUCrop choose objects, and {contents.origin} has label maps, and "
                 "no objects. Leave them out. ef.ops.Crop and ef.ops.Mosaic work on any dataset."
             )
-        if Apply not in kinds and augment.transform is None:
+        if not has_function(self):
             require_masks(contents, "Label maps")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from evenfeed.data.dataset import Dataset
 from evenfeed.ops.scale_jitter import FitToSides
 from evenfeed.pipeline.frame import Frame
+from evenfeed.pipeline.outputs import Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.pipeline.placement import Pair
 from evenfeed.pipeline.render.pixels import Color
@@ -22,6 +23,7 @@ from evenfeed.recipes.binding import (
     bind_ops,
     geometry_target,
     image_format,
+    require_every_mask,
 )
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
 
@@ -38,7 +40,8 @@ class Torchvision(ImageRecipe):
         min_size: An image's shorter side, unless the longer would then pass `max_size`. Give the
             model the same two, so that it resizes only the images that `augment` has shrunk.
         max_size: The greatest longer side.
-        masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each target.
+        masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each target. Training
+            then needs a mask for every object.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
         fill: The colour of the padding that ops make, from 0 to 255. By default, black.
@@ -65,13 +68,17 @@ class Torchvision(ImageRecipe):
         classes = bind_classes(dataset, "from_one")
         if self.keypoints:
             bind_keypoints(self, dataset)
-        targets = ObjectLists("targets", _target, classes, self.masks, has_keypoints=self.keypoints)
+        ops = bind_ops(self, dataset, [Frame(as_pair(self.min_size))], fit, uses_masks=self.masks)
+        lists = ObjectLists("targets", _target, classes, self.masks, has_keypoints=self.keypoints)
+        targets: list[Target] = [lists, geometry_target(self)]
+        if self.masks and self.mode == "train":
+            targets.append(require_every_mask(self, dataset, "masks=False"))
         return Pipeline(
-            bind_ops(self, dataset, [Frame(as_pair(self.min_size))], fit, uses_masks=self.masks),
+            ops,
             image_format(
                 self, None, channels_first=True, name="images", mean=(0, 0, 0), std=(1, 1, 1)
             ),
-            [targets, geometry_target(self)],
+            targets,
             boxes=NO_SLIVERS,
             class_of_label=classes,
             box_format="xyxy",

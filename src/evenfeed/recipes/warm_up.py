@@ -27,23 +27,26 @@ def load_kernels(recipe: Recipe) -> None:
     """
     if not isinstance(recipe, ImageRecipe):
         return
-    image, masks = np.zeros((4, 4, 3), np.uint8), [np.ones((1, 4, 4))]
-    has_points = getattr(recipe, "keypoints", False) or getattr(recipe, "task", "") == "pose"
-    points: dict[str, Any] = {"keypoints": [np.ones((1, 1, 3))], "flip_order": [0]}
-    tiny = Dataset.from_arrays([image], labels=[0], masks=masks, **points if has_points else {})
+    pipeline = runner_of(recipe)
+    assert isinstance(pipeline, Pipeline)
     augment, ops = active_augment(recipe), active_list(recipe)
+    pastes = augment.copy_paste or any(isinstance(op, Apply | CopyPaste) for op in ops or ())
+    has_masks = pastes or pipeline.ops.reads_masks or any(t.uses_masks for t in pipeline.targets)
+    image = np.zeros((4, 4, 3), np.uint8)
+    fields: dict[str, Any] = {"boxes": [[[0, 0, 4, 4]]]}
+    fields |= {"masks": [np.ones((1, 4, 4))]} if has_masks else {}
+    if getattr(recipe, "keypoints", False) or getattr(recipe, "task", "") == "pose":
+        fields |= {"keypoints": [np.ones((1, 1, 3))], "flip_order": [0]}
+    tiny = Dataset.from_arrays([image], labels=[0], **fields)
     # The tiny image's row may overflow a `max_instances` that the real rows do not.
     unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
     for plain in (
         [Augment(0, (1, 1), augment.color)] if ops is None else [(), _stand_ins(ops, recipe)]
     ):
         replace(recipe, augment=plain, **unset).bind(tiny)(tiny[0])
-    pipeline = runner_of(recipe)
-    assert isinstance(pipeline, Pipeline)
     if pipeline.image.filters_below:
         resize_window(image, (0, 0, 4, 4), (1, 1))
-    pastes = augment.copy_paste or any(isinstance(op, Apply | CopyPaste) for op in ops or ())
-    if pastes or pipeline.ops.reads_masks or any(each.uses_masks for each in pipeline.targets):
+    if has_masks:
         source_of(tiny[0]).patches([0])
         draw(Polygons.of([[0, 0, 0, 1, 1, 1]]), (4, 4), "A tiny image")
     if isinstance(recipe, Segmentation):

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
-
 from evenfeed.core import checks
-from evenfeed.core.errors import warn
-from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.dataset import Dataset
 from evenfeed.ops import presets
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.base import ListOp
@@ -24,6 +21,7 @@ from evenfeed.recipes.binding import (
     bind_ops,
     geometry_target,
     image_format,
+    require_every_mask,
 )
 from evenfeed.targets.object_lists import NO_SLIVERS
 from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
@@ -42,8 +40,9 @@ class Yolo(ImageRecipe):
     Args:
         size: The output's side, or its (height, width).
         task: "detect"; "segment", which adds `masks`, `sem_masks` (each pixel's class, and 0
-            for the background) and `has_mask` [n]; "pose", which adds `keypoints` [n, K, 3] in
-            fractions; or "obb", whose `bboxes` [n, 5] are oriented boxes with their angle.
+            for the background) and `has_mask` [n], and needs a mask for every object; "pose", which
+            adds `keypoints` [n, K, 3] in fractions; or "obb", whose `bboxes` [n, 5] are oriented
+            boxes with their angle. In training, those are cut to what shows.
         mask_ratio: How many times smaller than the image the masks are.
         overlap_mask: Give one map for each image, of its objects' numbers from 1. They are then
             sorted from the largest to the smallest, which lies on top. If False, `masks` has a
@@ -88,10 +87,10 @@ class Yolo(ImageRecipe):
         ops = bind_ops(self, dataset, frames, uses_masks=has_masks, is_oriented=is_oriented)
         targets: list[Target] = [YoloBoxes(), geometry_target(self)]
         if has_masks:
-            _warn_of_missing_masks(dataset)
+            targets.append(require_every_mask(self, dataset, "task='detect'"))
             targets.append(YoloMasks(self.mask_ratio, self.overlap_mask))
         elif is_oriented:
-            targets.append(YoloOrientedBoxes())
+            targets.append(YoloOrientedBoxes(is_cut=self.mode == "train"))
         elif self.task == "pose":
             bind_keypoints(self, dataset)
             targets.append(YoloKeypoints())
@@ -102,16 +101,4 @@ class Yolo(ImageRecipe):
             boxes=NO_SLIVERS,
             class_of_label=bind_classes(dataset, "dense"),
             box_format="xyxy",
-        )
-
-
-def _warn_of_missing_masks(dataset: Dataset) -> None:
-    contents = contents_of(dataset)
-    objects = contents.objects
-    missing = np.flatnonzero(~(objects.masks.is_present | objects.is_crowd))
-    if len(missing) and objects.masks.has_any:
-        warn(
-            f"{len(missing):,} object(s) have no mask, the first in "
-            f"{contents.name(int(objects.groups()[missing[0]]))}. YOLO's loss would teach that "
-            "they have no pixels. Leave their images out, or drop them by the batch's has_mask."
         )

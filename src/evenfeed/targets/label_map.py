@@ -15,6 +15,7 @@ class LabelMap(Target):
     """int64 `label_map`. The statistics count each class once for a row that shows it."""
 
     ignore: int
+    background: int | None
     uses_masks = True
 
     def fields(self, canvas: Pair | None) -> Fields:
@@ -23,4 +24,5 @@ class LabelMap(Target):
 
     def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
         at = plan.rows.start + row
-        buffers.labels[at] = write_label_map(buffers["label_map"][at], plan, row, self.ignore)
+        target = buffers["label_map"][at]
+        buffers.labels[at] = write_label_map(target, plan, row, self.ignore, self.background)

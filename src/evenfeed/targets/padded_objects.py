@@ -64,15 +64,16 @@ class PaddedOrientedBoxes(Target):
     """`oriented_boxes` [slots, 5], padded with -1."""
 
     slots: int
+    is_cut: bool
     uses_masks = True
 
     def fields(self, canvas: Pair | None) -> Fields:
         return {"oriented_boxes": Field((self.slots, 5), np.float32, is_padded=True)}
 
     def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
-        objects = plan.placed.objects[plan.placed.spans[row]][: self.slots]
+        own = oriented_boxes(plan, plan.placed.spans[row], is_cut=self.is_cut)[: self.slots]
         boxes = buffers["oriented_boxes"][plan.rows.start + row]
-        boxes[: len(objects)], boxes[len(objects) :] = oriented_boxes(plan, objects), -1
+        boxes[: len(own)], boxes[len(own) :] = own, -1
 
 
 @dataclass(frozen=True)

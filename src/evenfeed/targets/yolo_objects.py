@@ -58,9 +58,11 @@ class YoloKeypoints(Target):
         batch["keypoints"] = np.concatenate(batch["keypoints"])
 
 
+@dataclass(frozen=True)
 class YoloOrientedBoxes(Target):
     """Makes the `bboxes` of a `YoloBoxes` [n, 5]: each oriented box in shares, and its angle."""
 
+    is_cut: bool
     uses_masks = True
 
     def fields(self, canvas: Pair | None) -> Fields:
@@ -68,7 +70,7 @@ class YoloOrientedBoxes(Target):
 
     def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
         assert buffers.canvas is not None
-        boxes = oriented_boxes(plan, plan.placed.objects[plan.placed.spans[row]])
+        boxes = oriented_boxes(plan, plan.placed.spans[row], is_cut=self.is_cut)
         boxes /= np.array([*buffers.canvas[::-1] * 2, 1], float32)
         buffers["bboxes"][plan.rows.start + row] = boxes
 

@@ -15,19 +15,20 @@ _NUDGE = 1e-6
 
 
 def write_label_map(
-    target: NDArray[np.int64], plan: Plan, row: int, ignore: int
+    target: NDArray[np.int64], plan: Plan, row: int, ignore: int, background: int | None = None
 ) -> NDArray[np.int64]:
     """Overwrite `target` [height, width], with `ignore` for void and padding. Returns its classes.
 
-    One layer's map is held at a time.
+    `background` is as for `Source.label_map`, and is not among those classes. One layer's map is
+    held at a time.
     """
     if not (target.flags.c_contiguous and target.ndim == 2):
         raise ValueError(f"{target.shape} is not a label map")
     warps, is_first = plan.placements.warps(), True
-    is_seen = np.zeros(len(plan.sources[0].contents.classes) + 1, bool)
+    is_seen = np.zeros(len(plan.sources[0].contents.classes) + 2, bool)
     for layer in filter(warps.is_shown.__getitem__, plan.layers_of[row]):
         try:
-            classes = plan.sources[layer].label_map()
+            classes = plan.sources[layer].label_map(background)
         except DataError as error:
             blame(error, plan.sources[layer])
             raise
@@ -36,7 +37,7 @@ def write_label_map(
         is_first = False
     if is_first:
         target.fill(ignore)
-    return is_seen[1:].nonzero()[0]
+    return is_seen[1:-1].nonzero()[0]
 
 
 @kernel
@@ -49,7 +50,7 @@ def _sample(
     ignore: int,
     is_first: bool,
 ) -> None:
-    """`is_seen` starts with void. The first layer also writes the padding around itself."""
+    """`is_seen` runs from void to background. The first layer also writes the padding around it."""
     width, columns = target.shape[1], np.empty(target.shape[1], np.uint32)
     for x in range(width):
         columns[x] = _pixel(inverse[1, 1] * (x + 0.5) + inverse[1, 2], classes.shape[1])

@@ -1,0 +1,32 @@
+"""Refusing objects without a mask, for models whose loss would take an empty one for the truth."""
+
+from dataclasses import dataclass
+
+from evenfeed.core.errors import ArgumentError
+from evenfeed.pipeline.outputs import Buffers, Fields, Target
+from evenfeed.pipeline.placement import Pair
+from evenfeed.pipeline.plan import Plan
+
+
+@dataclass(frozen=True)
+class EveryMask(Target):
+    """It checks each row, because a user's function may supply masks, or add objects without."""
+
+    boxes_only: str
+    """The argument with which the recipe gives no masks."""
+
+    def fields(self, canvas: Pair | None) -> Fields:
+        return {}
+
+    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+        objects = plan.placed.objects
+        for layer in plan.layer_of(objects[~plan.objects.masks[objects].is_present])[:1]:
+            raise ArgumentError(self.refusal(f"An object of {plan.sources[layer].name} has"))
+
+    def refusal(self, subject: str) -> str:
+        return (
+            f"{subject} no mask, and the loss would teach an empty one. Train on the boxes, with "
+            f"{self.boxes_only}, or on the images that have all their masks: data.subset([i for i, "
+            "s in enumerate(data) if (s.has_mask | s.is_crowd).all()]). A function of your own can "
+            "give an object its mask with sample.replace(masks=...)."
+        )

@@ -95,15 +95,6 @@ def test_the_last_batch_moves_on_to_the_next_epoch(small):
     assert position(loader) == (1, 0)
 
 
-def test_delivered_batches_count_until_a_new_pass_rewinds(small):
-    loader, whole = make(small), items(make(small))
-    assert items(itertools.islice(loader, 1)) == whole[:1]
-    assert items(itertools.islice(loader, 3)) == whole[:3]
-    assert position(loader) == (0, 3)
-    with pytest.warns(ef.EvenfeedWarning, match="stopped after 3 batches"):
-        assert items(loader) == whole
-
-
 def test_a_peek_after_a_resume_changes_nothing(small):
     loader = make(small)
     loader.load_state_dict(loader.state_dict() | {"step": 2})

@@ -48,9 +48,11 @@ class Loader(FixedSettings):
         seed: Keys the order and the augmentation. Give every rank the same.
         workers: Threads; by default this rank's share of the cores. 0 works in the caller's.
         prefetch: Batches made ahead of the caller.
-        rank: With `world_size`, read at first use from torch.distributed, JAX, or the variables
-            RANK and WORLD_SIZE. JAX processes that hold the same part of a Sharding are one rank.
-        world_size: The number of ranks. 1 gives this process the whole dataset.
+        rank: With `world_size`, read at first use from torch.distributed, JAX, the variables RANK
+            and WORLD_SIZE, Horovod or TF_CONFIG. JAX processes that hold the same part of a
+            Sharding are one rank.
+        world_size: The number of ranks. 1 gives this process the whole dataset. "auto" also takes
+            the rank from srun or mpirun.
         drop_last: Leave out an epoch's last batch if it is short.
         pad_last: Pad that batch to `batch_size`, instead of to the least that the ranks can share.
         on_error: For an unreadable image, "raise" a `DataError` at its batch, or "replace" it by
@@ -89,7 +91,7 @@ class Loader(FixedSettings):
         workers: int | None = None,
         prefetch: int = 2,
         rank: int | None = None,
-        world_size: int | None = None,
+        world_size: int | str | None = None,
         drop_last: bool = False,
         pad_last: bool = False,
         on_error: str = "raise",
@@ -157,7 +159,7 @@ class Loader(FixedSettings):
         return schedule.steps
 
     def __iter__(self) -> Iterator[Batch]:
-        """The rest of the epoch. A pass that is abandoned starts again from where it began."""
+        """The rest of the epoch. After a peek it starts again; after a longer pass, at the next."""
         return self._stream.one_pass(self._stream.delivery)
 
     def __enter__(self) -> Self:

@@ -18,6 +18,7 @@ from evenfeed.recipes.base import runner_of
 from evenfeed.sampling.hosts.dataloader import refuse_repeating_workers
 from evenfeed.sampling.hosts.passes import Passes, Walk
 from evenfeed.sampling.schedule import Step
+from evenfeed.sampling.strategies.uniform import Sequential
 
 
 class BatchStream:
@@ -50,14 +51,17 @@ class BatchStream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _running=weakref.WeakSet())
 
-    def one_pass(self, delivery: Delivery, peek: int = 1) -> Iterator[Batch]:
-        """The rest of the epoch. A pass that is dropped within `peek` batches gives no warning."""
+    def one_pass(self, delivery: Delivery) -> Iterator[Batch]:
+        """The rest of the epoch."""
 
         def begin() -> Walk:
+            schedule = self.context.schedule
             # A short last batch is refused now, and not an epoch from now.
-            for rows in self.context.schedule.batch_sizes:
+            for rows in schedule.batch_sizes:
                 delivery.check_rows(rows)
-            return self.passes.one_pass(peek)
+            # Every epoch of a plain evaluation is the same, so to cut one short is only a peek.
+            is_plain = self.context.recipe.mode != "train" and type(schedule.strategy) is Sequential
+            return self.passes.one_pass(schedule.steps if is_plain else 1)
 
         return self._batches(begin, delivery)
 

@@ -47,6 +47,12 @@ def test_litter_is_no_class_and_no_image(tmp_path):
     assert (data.classes, data.ids.tolist()) == (("cat", "train"), ["cat/a.jpg", "train/a.jpg"])
 
 
+def test_a_folder_of_other_files_is_no_class(tmp_path):
+    write(images(tmp_path, "cat/a.jpg", "dog/a.jpg"), {"backup/run.log": "x", "ant/.gitkeep": ""})
+    data = load_with_problems(tmp_path, ["not_a_class"])
+    assert (data.classes, data.objects.labels.tolist()) == (("ant", "cat", "dog"), [1, 2])
+
+
 def test_an_image_outside_the_classes_is_reported(tmp_path):
     data = load_with_problems(
         images(tmp_path, "a.jpg", "cat/a.jpg", "dog/a.jpg"), ["missing_class"]

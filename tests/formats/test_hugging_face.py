@@ -51,7 +51,7 @@ def test_a_box_format_that_they_do_not_settle_is_asked_for(tmp_path):
 
 
 def test_cocos_other_fields_are_used_or_reported(tmp_path):
-    objects = {"bbox": [[0, 0, 4, 4]], "category": [2], "area": [8], "iscrowd": [1], "angle": [5]}
+    objects = {"bbox": [[0, 0, 4, 4]], "category": [2], "area": [8], "iscrowd": [1], "score": [5]}
     metadata(tmp_path, objects | {"segmentation": [[[0, 0, 4, 0, 4, 4, 0, 4]]]})
     data = load_with_problems(tmp_path, ["missing_categories", "unread_field"], box_format="xywh")
     assert (data.classes, data.objects.labels.tolist()) == (("0", "1", "2"), [2])
@@ -311,11 +311,47 @@ def test_multi_hot_rows_are_refused(tmp_path):
         ef.load_dataset(tmp_path)
 
 
-def test_a_row_for_each_box_is_reported(tmp_path):
-    rows = [{"file_name": "a.jpg", "bbox": box, "label": "cat"} for box in CORNERS]
-    write(tmp_path, {"metadata.jsonl": json_lines(*rows), **IMAGES})
-    data = load_with_problems(tmp_path, ["duplicate_id"], box_format="xyxy")
-    assert data.problems[0].where == "line 2 and 1 more"
+def test_the_rows_of_one_image_are_one_item(tmp_path):
+    names, labels = ["b.jpg", "a.jpg", "b.jpg"], ["dog", "cat", "cat"]
+    rows = [
+        {"file_name": name, "bbox": box, "label": label}
+        for name, box, label in zip(names, CORNERS, labels, strict=True)
+    ]
+    write(tmp_path, {"metadata.jsonl": json_lines(*rows, rows[0]), "a.jpg": None, "b.jpg": None})
+    data = ef.load_dataset(tmp_path, box_format="xyxy")
+    assert (data.ids.tolist(), [each.labels.tolist() for each in data]) == (
+        ["b", "a"],
+        [[1, 0], [0]],
+    )
+    assert np.allclose(data.objects.boxes, np.array(CORNERS)[[0, 2, 1]])
+
+
+def test_ignored_objects_are_crowds_and_angles_are_refused(tmp_path):
+    objects = {"bbox": [[0, 0, 4, 4]] * 2, "category": ["cat"] * 2}
+    metadata(tmp_path, objects | {"ignore": [1, 0], "angle": [0, 0]})
+    assert ef.load_dataset(tmp_path, box_format="xywh").objects.is_crowd.tolist() == [True, False]
+    with pytest.raises(ef.DataError, match="turns its boxes by 'objects.angle'"):
+        ef.load_dataset(metadata(tmp_path, objects | {"angle": [0, 30]}), box_format="xywh")
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_splits_number_their_classes_alike(tmp_path, is_declared):
+    import datasets
+
+    def part(*names):
+        images = [row["image"] for row in image_rows(len(names))]
+        made = datasets.Dataset.from_dict({"image": images, "label": list(names)})
+        made = made.cast_column("image", datasets.Image())
+        return made.class_encode_column("label") if is_declared else made
+
+    both = datasets.DatasetDict(test=part("ant", "dog"), train=part("cat", "dog"))
+    both.save_to_disk(tmp_path)
+    for whole in both, tmp_path:
+        train, test = (ef.load_dataset(whole, split=split) for split in ("train", "test"))
+        classes = ("cat", "dog", "ant") if is_declared else ("ant", "cat", "dog")
+        assert train.classes == test.classes == classes
+        assert [classes[label] for label in test.objects.labels] == ["ant", "dog"]
 
 
 @pytest.mark.framework

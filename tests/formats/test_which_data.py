@@ -196,6 +196,12 @@ class TestOwnOutput:
         ef.demo_dataset("val").subset([0, 1]).save(tmp_path / "ann/val.json")
         assert len(ef.load_dataset(tmp_path)) == 2
 
+    def test_one_folder_of_photos_beside_it_is_no_class(self, tmp_path):
+        write_coco(tmp_path / "source", coco_file(), "annotations.json", "../work/holiday")
+        data = ef.load_dataset(tmp_path / "source", images=tmp_path / "work/holiday")
+        data.save(tmp_path / "work/ann/train.json")
+        assert ef.load_dataset(tmp_path / "work").classes == data.classes
+
     def test_a_file_saved_among_the_users_own_hides_none(self, tmp_path):
         write_coco(tmp_path, coco_file(), "annotations/train.json", "site_a")
         write(tmp_path, {"site_b/x.jpg": None})

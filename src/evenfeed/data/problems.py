@@ -10,7 +10,7 @@ from evenfeed.core.errors import DataError, printable, redacted, warn
 
 # These tell of something that may surprise, but that is read as documented. `strict` allows them.
 _NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field"}
-_NOTICES |= {"image_labels", "corner_boxes", "stray_pixels", "similar_classes"}
+_NOTICES |= {"image_labels", "stray_pixels", "similar_classes"}
 
 
 class Culprit(NamedTuple):

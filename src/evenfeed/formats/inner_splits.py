@@ -11,7 +11,7 @@ from evenfeed.core import storage
 from evenfeed.data.contents import Contents
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.output import is_saved
-from evenfeed.formats.discovery.roles import split_role
+from evenfeed.formats.discovery.roles import split_order, split_role
 from evenfeed.formats.discovery.siblings import is_one_split
 
 
@@ -22,13 +22,13 @@ def inner_splits(found: Found, contents: Contents) -> dict[Found, NDArray[np.int
     """
     if found.whole or is_one_split(found.source):
         return {}
-    marks = getattr(contents, "splits", None) or ()
+    marks: Sequence[str] = contents.splits or ()
     marks = marks if _are_splits(Counter(marks)) else _folders(contents)
     # A saved dataset is what its maker joined on purpose.
     if not marks or (not found.source.is_folder and is_saved(found.source.path)):
         return {}
     groups: dict[str, list[str]] = {}
-    for mark in sorted(set(marks), key=lambda mark: (_order(mark), mark)):
+    for mark in sorted(set(marks), key=split_order):
         groups.setdefault(split_role(mark) or mark, []).append(mark)
     parts, column = {}, np.array(marks)
     for role, own in groups.items():
@@ -60,7 +60,3 @@ def _are_splits(sizes: Counter[str]) -> bool:
         len(set(map(split_role, named))) > 1
         and 2 * sum(map(sizes.__getitem__, named)) > sizes.total()
     )
-
-
-def _order(name: str) -> int:
-    return ("train", "val", "test", split_role(name)).index(split_role(name))

@@ -83,9 +83,8 @@ def load_dataset(
             dataset from up to 64 of its images, and `data.value_range` then has it.
         flip_order: For each keypoint, the one that takes its place in a mirror. By default it
             comes from the file's `flip_idx`, or from names with left and right.
-        ignore_as_crowd: Make a crowd of each object that is marked as one to ignore or as a
-            group: COCO's `ignore` and `isgroup`, VOC's `iscrowd`, TFRecord's `group_of` and
-            KITTI's `DontCare`.
+        ignore_as_crowd: Make a crowd of each object that is marked to be ignored, as by COCO's
+            `ignore` or KITTI's `DontCare`. A group, such as `iscrowd`, is a crowd in any case.
         column: The column of the classes in a box table or a Hugging Face dataset, if its name
             does not give it away.
         box_format: "xywh", "xyxy", "cxcywh" or "yxyx": what the four numbers of a box mean in
@@ -153,7 +152,7 @@ class _Loading:
         self.conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
         self._listing = Listing.refreshed(self.location, given.get("images"), given.get("masks"))
         self._read: dict[Found, Contents] = {}
-        self._datasets = {}
+        self._path, self._datasets = path, {}
         if self.location is None:
             self._datasets = chosen_splits(path, given.get("split"), given.get("format"))
 
@@ -195,7 +194,9 @@ class _Loading:
             root = self.location if self.location and storage.is_folder(self.location) else None
             request = Request(found.source, self._listing, self.conversion, root=root, **passed)
             if self.location is None:
-                contents = hugging_face.read_dataset(request, self._datasets[found.source.split])
+                contents = hugging_face.read_dataset(
+                    request, self._datasets[found.source.split], self._path
+                )
             else:
                 contents = READERS[found.format](request)
             judge_together(contents.images, contents.sizes)

@@ -150,7 +150,7 @@ def read_joined(
         numbers = np.zeros(len(contents.ids), np.int64)
         for number, items in enumerate(inner.values()):
             numbers[items] = number
-        return replace(contents, sources=numbers if inner else contents.sources)
+        return replace(contents, splits=None, sources=numbers if inner else contents.sources)
     parts = without_repeats(read_each(sources, read))
     joined = contents_of(concat([Dataset(contents) for _, contents in parts]))
     return replace(joined, problems=tuple(dict.fromkeys(joined.problems)))

@@ -30,7 +30,13 @@ CLASS_FOLDERS = Evidence("folder", (_folders_of_classes,), objection=objection)
 
 
 def class_names(listing: Listing, top: str) -> list[str]:
-    return listing.without_output(listing.folder(top)).subfolders
+    """An empty folder is a class without items, but one of other files, such as logs/, is none."""
+
+    def is_class(name: str) -> bool:
+        tree = [folder for _, folder in listing.tree(f"{top}/{name}")]
+        return any(each.has_images for each in tree) or not any(each.files for each in tree)
+
+    return list(filter(is_class, listing.without_output(listing.folder(top)).subfolders))
 
 
 def classes_of_other_splits(listing: Listing, top: str) -> list[str]:

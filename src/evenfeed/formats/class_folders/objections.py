@@ -41,6 +41,7 @@ def objection(listing: Listing, root: str, top: str) -> str | None:
     everything = [folder, *(each for tree in trees for each in tree)]
     return (
         _named_for_roles(folder)
+        or _beside_output(folder, listing.folder(top))
         or _other_files(folder, trees)
         or _masks_beside_photos(everything)
         or next(filter(None, (_twin(listing, each, each is folder) for each in everything)), None)
@@ -72,6 +73,11 @@ def _named_for_roles(folder: Folder) -> str | None:
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
         return f"its labels seem to be in {storage.name_of(tables[0])}"
     return None
+
+
+def _beside_output(folder: Folder, with_output: Folder) -> str | None:
+    is_lone = len(folder.subfolders) == 1 < len(with_output.subfolders)
+    return f"{folder.subfolders[0]} seems to hold a saved dataset's images" if is_lone else None
 
 
 def _other_files(folder: Folder, trees: list[list[Folder]]) -> str | None:

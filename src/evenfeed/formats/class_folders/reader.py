@@ -26,14 +26,13 @@ def read(request: Request) -> Contents:
             gatherer.add(item, 0, label, WHOLE_IMAGE)
         else:
             gatherer.note("missing_class", item, 0, "is in no class's folder; kept it without one.")
-    for name in [] if request.classes else class_names(listing, top):
-        if name not in gatherer.keys and any(
-            each.files for _, each in listing.tree(f"{top}/{name}")
-        ):
-            message = "has files, but no images; kept it as a class. classes= can leave it out."
+    own = class_names(listing, top)
+    for name in listing.without_output(listing.folder(top)).subfolders:
+        if name not in own and not request.classes:
+            message = "has files, but no images; left it out. classes= can make it a class."
             gatherer.log.add("not_a_class", Place(top, name), message)
     others = [] if request.classes else classes_of_other_splits(listing, top)
-    classes = named_classes([*class_names(listing, top), *others])
+    classes = named_classes([*own, *others])
     # There are no boxes to misplace, so the default needs no warning.
     images = ImageFiles.of(top, names, DecodeRule(request.exif != "ignore", request.conversion))
     return gatherer.finish(id_array(names), images, classes, request.classes)

@@ -70,6 +70,11 @@ def split_role(name: str) -> str:
     )
 
 
+def split_order(name: str) -> tuple[int, str]:
+    """A key that sorts train, val and test first."""
+    return ("train", "val", "test", role := split_role(name)).index(role), name
+
+
 def masks_beside_photos(folder: Folder) -> dict[str, str]:
     """Each image file that is the mask of another in the folder, with that photo's name.
 

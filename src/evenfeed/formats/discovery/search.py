@@ -13,7 +13,7 @@ from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, splits_named
 from evenfeed.formats.discovery.related_folders import parallel_folders
-from evenfeed.formats.discovery.siblings import is_one_split, named_apart
+from evenfeed.formats.discovery.siblings import file_source, is_one_split, named_apart
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _MAX_DEPTH = 3
@@ -144,15 +144,18 @@ def _discover_shards(
             f"{pattern} is a glob, which chooses TFRecord shards itself. "
             "Leave split= and format= out, or give a folder."
         )
+    # Shards that are all of one split number their classes as the other splits do.
+    names = {"_".join(sorted(splits_named(file_source(shard).split))) for shard in shards}
+    source = Source(shards[0], (len(names) == 1 and names.pop()) or "all", shards=shards)
     suffix = storage.suffix_of(shards[0])
     if own := [each for each in sharded if suffix in each.suffixes]:
-        return Found(own[0].format, Source(shards[0], "all", shards=shards))
+        return Found(own[0].format, source)
     if suffix in other_suffixes:
         return Absent(
             f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord shards. Give one "
             "annotation file, or the dataset's folder."
         )
-    return Found(sharded[0].format, Source(shards[0], "all", shards=shards))
+    return Found(sharded[0].format, source)
 
 
 def _groups(
@@ -175,7 +178,7 @@ def _groups(
     for top, own in itertools.chain([(root, formats)], parallel) if formats else ():
         for level in _by_depth(listing, top, own, searched if top == root else [], with_output):
             for group in _ranked(level, own):
-                group = _merge_siblings(named_apart(group))
+                group = named_apart(_merge_siblings(group))
                 if group[0].source.is_guess:
                     guesses.append(group)
                 else:

@@ -7,7 +7,7 @@ from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import split_of, splits_named
+from evenfeed.formats.discovery.naming import is_annotation_folder, split_of, splits_named
 from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.roles import split_role
 
@@ -45,7 +45,9 @@ def named_apart(candidates: list[Found]) -> list[Found]:
 
     def renamed(found: Found, place: str) -> Source:
         name, _, below = place.partition("/")
-        if not name or found in known:  # A folder that holds the others is all of them.
+        # A folder is all of the others if it holds them, or if they are lists of its files.
+        are_lists = found.source.is_folder and not (below or any(k.source.is_folder for k in known))
+        if not name or found in known or (are_lists and is_annotation_folder(name)):
             return found.source
         is_file = not (below or found.source.is_folder or found.source.photos)
         return found.source._replace(split=_FILE_ENDING.sub("", name) if is_file else name)

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.problems import Place
+from evenfeed.data.selection import take
 from evenfeed.display import progress
 from evenfeed.formats.conventions import (
     are_fractions,
@@ -27,6 +29,7 @@ from evenfeed.formats.conventions import (
     to_xyxy,
 )
 from evenfeed.formats.discovery.evidence import Source
+from evenfeed.formats.discovery.roles import split_order
 from evenfeed.formats.discovery.siblings import sibling_sources
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
@@ -45,10 +48,14 @@ from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageFiles, ImageStore
 from evenfeed.labels.columns import plain
 
-_UNREAD = re.compile(r"keypoints|scores?|confidences?|angles?|rotations?|ignore|masks?|isgroupof")
+_UNREAD = re.compile(r"keypoints|scores?|confidences?|masks?")
+_TURN = re.compile(r"angles?|rotations?")
 _BOX_LIKE = re.compile(r"(b|bounding)?box.*|.*(bbox|boxes)|(xmin|x1|xcent(er|re)|polygon)s?")
 _NO_BOX = (math.nan,) * 4
 _MANY_OBJECTS = 200_000
+
+_Others = Callable[[bool], Iterator[tuple[str, Rows]]]
+"""Gives the dataset's other splits. Unless it is given True, only their features are needed."""
 
 
 class _Objects(NamedTuple):
@@ -60,12 +67,28 @@ class _Objects(NamedTuple):
 
 
 def read(request: Request) -> Contents:
-    return _contents(request, _rows_in(request, request.source))
+    def others(with_values: bool) -> Iterator[tuple[str, Rows]]:
+        for source in sibling_sources(request.listing, request.source, HUGGING_FACE):
+            with suppress(DataError):  # It is refused when it is loaded itself.
+                shards = source.shards if with_values else source.shards[:1]
+                yield source.split, _rows_in(request, source._replace(shards=shards))
+
+    return _contents(request, _rows_in(request, request.source), others)
 
 
-def read_dataset(request: Request, dataset: Any) -> Contents:
-    """From a `datasets.Dataset`. Its format and its transform play no part."""
-    return _contents(request, dataset_rows(request, dataset))
+def read_dataset(request: Request, dataset: Any, whole: Any) -> Contents:
+    """From a `datasets.Dataset`, which may be a split of the `DatasetDict` that `whole` is then.
+
+    Its format and its transform play no part.
+    """
+
+    def others(with_values: bool) -> Iterator[tuple[str, Rows]]:
+        for split, other in whole.items() if isinstance(whole, Mapping) else ():
+            with suppress(DataError):
+                if other is not dataset:
+                    yield str(split), dataset_rows(request, other)
+
+    return _contents(request, dataset_rows(request, dataset), others)
 
 
 def _rows_in(request: Request, source: Source) -> Rows:
@@ -74,7 +97,7 @@ def _rows_in(request: Request, source: Source) -> Rows:
     return metadata_rows(source.path)
 
 
-def _contents(request: Request, rows: Rows) -> Contents:
+def _contents(request: Request, rows: Rows, others: _Others) -> Contents:
     images, names = _images(request, rows)
     box_path, label_path = rows.box_and_label(request.column)
     counts, keys, boxes = _objects(rows, box_path, label_path)
@@ -93,13 +116,13 @@ def _contents(request: Request, rows: Rows) -> Contents:
         )
         boxes = to_xyxy(boxes, box_format)
     within = label_path[:-1]
-    wanted = ("area", "iscrowd", "(is)?difficult", "segmentations?")
+    wanted = ("area", "iscrowd|(is)?group(of)?", "ignore", "(is)?difficult", "segmentations?")
     more = [_by_object(rows, rows.find(n, within) if box_path else None, counts) for n in wanted]
     numbers = itertools.chain.from_iterable(map(range, counts))
     objects: Iterator[Any] = zip(items.tolist(), numbers, keys, boxes, *more, strict=True)
     if len(keys) > _MANY_OBJECTS:
         objects = progress.track(objects, len(keys), "Reading")
-    for item, number, key, box, area, is_crowd, difficult, outline in objects:
+    for item, number, key, box, area, is_crowd, ignore, difficult, outline in objects:
         if key is None:
             gatherer.drop("unknown_class", item, number, "no class")
         elif any(map(math.isnan, box := box.tolist())):
@@ -115,16 +138,18 @@ def _contents(request: Request, rows: Rows) -> Contents:
                 box,
                 mask=_segmentation(outline) if in_pixels else b"",
                 area=_number(area) if in_pixels else math.nan,
-                is_crowd=is_crowd == 1,
+                is_crowd=is_crowd == 1 or (request.ignore_as_crowd and ignore == 1),
                 difficult=difficult == 1,
             )
     _report(request, rows, gatherer, counts, box_path)
-    _report_repeats(rows, names, gatherer)
-    declared = _classes(request, rows, label_path, gatherer)
+    declared = _classes(request, rows, label_path, gatherer, others)
     ids = _ids(rows, names, len(counts))
     contents = gatherer.finish(ids, images, declared, request.classes, sizes=sizes)
-    splits = rows.find("split|subset|set|dataset|partition")
-    return replace(contents, splits=tuple(map(str, rows.values(splits)))) if splits else contents
+    contents = _joined_by_image(contents, names)
+    if splits := rows.find("split|subset|set|dataset|partition"):
+        marks = dict(zip(names or range(len(counts)), map(str, rows.values(splits)), strict=True))
+        contents = replace(contents, splits=tuple(marks.values()))
+    return contents
 
 
 def _images(request: Request, rows: Rows) -> tuple[ImageStore, list[str]]:
@@ -242,17 +267,26 @@ def _ids(rows: Rows, names: list[str], count: int) -> NDArray[Any]:
     return ids_of_files(names) if names else np.arange(count)
 
 
-def _classes(request: Request, rows: Rows, path: Path, gatherer: Gatherer) -> list[DeclaredClass]:
-    if path in rows.class_names:
-        return numbered_classes(dict(enumerate(rows.class_names[path])))
+def _classes(
+    request: Request, rows: Rows, path: Path, gatherer: Gatherer, others: _Others
+) -> list[DeclaredClass]:
+    """A class has one number in all splits. Where their `ClassLabel`s differ, train's leads."""
+    is_named = path in rows.class_names
+    parts = [] if request.classes else list(others(not is_named))
+    if is_named:
+        parts = sorted([(request.source.split, rows), *parts], key=lambda p: split_order(p[0]))
+        lists = [part.class_names.get(path, []) for _, part in parts]
+        own = rows.class_names[path]
+        if all(names in ([], own) for names in lists):
+            return numbered_classes(dict(enumerate(own)))
+        key_of = {name: number for number, name in enumerate(own)}
+        joined = dict.fromkeys(itertools.chain(*lists))
+        return [DeclaredClass(key_of.get(name, name), name, n) for n, name in enumerate(joined)]
     keys = set(gatherer.keys)
-    if request.classes is None and storage.is_file(request.source.path):
-        for source in sibling_sources(request.listing, request.source, HUGGING_FACE):
-            with suppress(DataError):  # It is refused when it is loaded itself.
-                other = _rows_in(request, source)
-                values = other.values(path) if path in other.paths else ()
-                found = {_key(value) for each in values for value in _listed(each)}
-                keys |= found - {None, -1}
+    for _, other in parts:
+        with suppress(DataError):
+            values = other.values(path) if path in other.paths else ()
+            keys |= {_key(value) for each in values for value in _listed(each)} - {None, -1}
     if request.classes is None and keys and all(isinstance(key, int) for key in keys):
         message = "the classes have no names; named each by its number. Pass classes= to name them."
         gatherer.log.add("missing_categories", f"column {'.'.join(path)!r}", message)
@@ -284,14 +318,32 @@ def _report(
             log.add("unread_field", f"column {'.'.join(path)!r}", message)
             break
     beside = [path for path in rows.paths if box_path and path[:-1] == box_path[:-1]]
-    for path in (each for each in beside if _UNREAD.fullmatch(plain(each[-1]))):
-        if any(any(_listed(values)) for values in rows.values(path)):
+    for path in beside:
+        name = plain(path[-1])
+        is_doubtful = _UNREAD.fullmatch(name) or _TURN.fullmatch(name)
+        if is_doubtful and any(any(_listed(values)) for values in rows.values(path)):
+            if _TURN.fullmatch(name):
+                raise DataError(
+                    f"{rows.origin} turns its boxes by {'.'.join(path)!r}, and does not say in "
+                    "which unit or direction. Give each its corners as a `segmentation` instead, "
+                    "or remove that field if the boxes are upright."
+                )
             log.add("unread_field", f"column {'.'.join(path)!r}", "it is set; left that out.")
 
 
-def _report_repeats(rows: Rows, names: list[str], gatherer: Gatherer) -> None:
-    """With a row for each box, every copy of an image would lack its other objects."""
-    first: dict[str, int] = {}
-    if repeats := [row for row, name in enumerate(names) if first.setdefault(name, row) != row]:
-        message = "an earlier row has its image; kept both. Put an image's objects in one row."
-        gatherer.log.add_first("duplicate_id", rows.place(repeats[0]), len(repeats), message)
+def _joined_by_image(contents: Contents, names: list[str]) -> Contents:
+    """With a row for each box or class, every copy of an image would lack its other objects."""
+    item_of: dict[str, int] = {}
+    items = np.array([item_of.setdefault(name, len(item_of)) for name in names], np.int64)
+    if len(item_of) == len(names):
+        return contents
+    table = contents.objects
+    owners = items[table.groups()]
+    # A row that is there twice adds nothing.
+    rows = np.unique(
+        np.column_stack([owners, table.labels, table.boxes]), axis=0, return_index=True
+    )[1]
+    rows = rows[np.lexsort((rows, owners[rows]))]
+    offsets = offsets_from(np.bincount(owners[rows], minlength=len(item_of)))
+    firsts = take(contents, np.unique(items, return_index=True)[1])
+    return replace(firsts, objects=table.take(rows, offsets))

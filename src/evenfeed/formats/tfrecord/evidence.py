@@ -9,7 +9,6 @@ from evenfeed.core.files import is_file_name
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, split_words
-from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.sniffing import Signature, peek
 from evenfeed.formats.tfrecord.shards import SNIFFED_BYTES, is_shard
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -47,11 +46,6 @@ def expected_shard_count(source: Source) -> int:
     """The 8 of train-00000-of-00008. It is 0 if the name has none, or the user chose the shards."""
     numbering = _NUMBERING.search(storage.name_of(source.path))
     return int(numbering[2]) if numbering and source.is_series else 0
-
-
-def has_other_splits(listing: Listing, shard: str) -> bool:
-    folder = listing.folder_or_empty(storage.parent(shard))
-    return len(list(_shard_series(folder, listing))) > 1 or bool(other_splits(listing, folder.path))
 
 
 def label_maps_near(listing: Listing, shard: str) -> list[str]:

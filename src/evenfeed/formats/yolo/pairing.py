@@ -39,7 +39,7 @@ class Pairing:
             if path and storage.is_file(path):
                 self.add_list(path, bases)
             elif self._chosen:
-                self._add_images(self._own_part(self._chosen, entry), labels or path)
+                self._add_images(self._own_part(self._chosen, entry), labels)
             elif path:
                 self._add_images(path)
             elif labels:

@@ -151,10 +151,12 @@ def test_the_arguments_settle_it(tmp_path):
         ef.load_dataset(file, column="kind", box_format="xyxy")
 
 
-def test_the_commands_read_a_table_as_labels_unless_told(tmp_path, result):
+def test_the_commands_read_a_table_as_labels_without_its_images(tmp_path, result):
     file = table(tmp_path, TABLE.replace("class", "kind"))
+    assert result("inspect", file, "--column", "kind")["format"] == "csv"
+    for name in IMAGES:
+        (tmp_path / name).unlink()
     assert result("inspect", file, "--column", "kind")["format"] == "labels"
-    assert result("inspect", file, "--column", "kind", "--format", "csv")["format"] == "csv"
 
 
 @pytest.mark.parametrize(

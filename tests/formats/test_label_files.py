@@ -50,7 +50,9 @@ def test_a_table_as_people_save_it(read, text, habit, name):
 
 
 @pytest.mark.parametrize("saving", SAVINGS.values(), ids=SAVINGS)
-@pytest.mark.parametrize("text", [LIST, "path ids\n" + LIST, LIST.replace("g 3", "g\t3")])
+@pytest.mark.parametrize(
+    "text", [LIST, "path ids\n" + LIST, "# path  label  ids\n" + LIST, LIST.replace("g 3", "g\t3")]
+)
 def test_a_list_as_people_save_it(read, text, saving):
     labels = read(saving(text), "train.txt")
     assert (labels.keys.tolist(), contents(labels)) == (KEYS, [{3: 1, 12: 1}, {}, {3: 1}])

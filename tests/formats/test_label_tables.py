@@ -50,6 +50,11 @@ in_every_container = pytest.mark.parametrize(
         ({"photo": FILES, "kind": KINDS}, BY_ROW, FILES),
         ({"file": FILES, "kind": KINDS} | BOX, BY_IMAGE, FILES[:2]),
         ({"file": FILES, "class_id": [5, 6, 5], "class_name": KINDS} | BOX, BY_IMAGE, FILES[:2]),
+        (
+            {"file": FILES, "label": ["x", "y", "x y"]} | BOX,
+            [{"x": 1, "x y": 1}, {"y": 1}],
+            FILES[:2],
+        ),
         ({"image_id": [9, 4, 9], "label": KINDS} | BOX, BY_IMAGE, ["9", "4"]),
         ({"id": [7, 8, 9], "label": KINDS, "box": [4, 4, 5]}, BY_ROW, ["7", "8", "9"]),
         (
@@ -77,6 +82,7 @@ def test_the_same_columns_give_the_same_labels(tmp_path, container, columns, exp
     [
         ({"label": KINDS, "category": KINDS}, "Which column"),
         ({"id": [7, 8, 9], "text": KINDS}, "Which column"),
+        ({"file": FILES, "fold": [0, 1, 2]}, "Which column"),
         ({"age": [30, 40, 50], "sick": [0, 1, 0]}, "Which column"),
         ({"file": FILES, "cat": [0, 1, 0], "is_val": [0, 0, 1]}, "Which column"),
         ({"frame": [1, 2, 1], "label": KINDS} | BOX, "boxes, but no column of files"),

@@ -9,7 +9,7 @@ import warnings
 import pytest
 
 import evenfeed as ef
-from evenfeed.formats.coco import schema
+from evenfeed.formats.coco import parsing
 from evenfeed.labels.files import grids
 from tests.builders import annotation, coco_file
 from tests.exports import write
@@ -27,8 +27,8 @@ def outcome(load):
 
 
 def in_pieces(patch, records):
-    patch.setattr(schema, "_has_many_small_records", lambda _: True)
-    patch.setattr(schema, "_PIECE_RECORDS", records)
+    patch.setattr(parsing, "_has_many_small_records", lambda _: True)
+    patch.setattr(parsing, "_PIECE_RECORDS", records)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_coco_in_pieces_takes_at_most_three_times_what_stays(tmp_path, monkeypat
 
 def test_only_a_file_of_many_small_records_is_read_in_pieces():
     record = json.dumps(annotation(1, 1, 1, [1, 2, 3, 4])).encode()
-    assert schema._has_many_small_records(record * 300_000)
-    assert not schema._has_many_small_records(record * 200_000)
+    assert parsing._has_many_small_records(record * 300_000)
+    assert not parsing._has_many_small_records(record * 200_000)
 
 
 NAMES = ["cat", " dog", "sea bass", "猫", ""]

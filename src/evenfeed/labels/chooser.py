@@ -76,6 +76,8 @@ class _Chooser:
         self._files = [at for at in free if self._has_files(at)]
         namers = (*self._files, *self._items, *matching(self._tops, columns.ID))
         self.key = next((at for at in namers if at in free and self._head(at) is not None), None)
+        excluded = {self.key, *self._items, *matching(self._tops, columns.NO_LABEL)}
+        self._others = [at for at in range(len(self.names)) if at not in excluded]
 
     def _named(self, name: str) -> int:
         exact = [at for at, each in enumerate(self.names) if each == name]
@@ -93,12 +95,6 @@ class _Chooser:
     def _has_files(self, column: int) -> bool:
         head = self._head(column) or []
         return 2 * sum(map(is_file_name, head)) > len(head)
-
-    @cached_property
-    def _others(self) -> list[int]:
-        """The columns that do not name the items."""
-        excluded = {self.key, *self._items, *matching(self._tops, columns.NO_LABEL)}
-        return [at for at in range(len(self.names)) if at not in excluded]
 
     @cached_property
     def _geometry(self) -> list[int]:
@@ -120,8 +116,9 @@ class _Chooser:
             raise table.refusal("The table has no columns. It needs one of labels.")
         if len(self.names) == 1:
             return [0]
-        fault, declared = self._fault(others), [at for at in known if at in table.declared]
-        if len(others) > 1 and not fault and not declared:
+        unread = {*self._geometry, *matching(self._tops, columns.CONFIDENCE)}
+        fault, rest = self._fault(others), [at for at in others if at not in unread]
+        if len(others) > 1 and not fault and not table.declared:
             # Among flags, `speaker` is a loudspeaker. Beside files, `label` may be a class too.
             known = [at for at in known if plain(self.names[at]) != "speaker"]
             if not known and not any(is_bookkeeping(self.names[at]) for at in others):
@@ -130,15 +127,12 @@ class _Chooser:
         elif known:
             options = self._usual(known) or known
         else:
-            unread = {*self._geometry, *matching(self._tops, columns.CONFIDENCE)}
-            options = [at for at in others if at not in unread]
-            if all(is_named(self.names[at], columns.TEXT) for at in options):
-                options = []
+            options = [] if all(is_named(self.names[at], columns.UNLIKELY) for at in rest) else rest
         if len(options) == 1:
             self._tell_of_languages(options[0])
             return options
         shown = known if len(known) > 1 else range(len(self.names))
-        advice = table.how.format(self.names[known[0] if known else (others or [0])[-1]])
+        advice = table.how.format(self.names[known[0] if known else (rest or others or [0])[-1]])
         raise table.refusal(
             f"Which column holds the labels? {advice}, or another of {self._listed(shown)}. "
             f"{fault and f'Not all are multi-hot: {fault}. '}{table.how_for_several}"
@@ -242,7 +236,8 @@ class _Chooser:
             fault = fault.replace("ef.Labels(labels,", "ef.load_labels(path,")
             raise table.refusal(f"under {name!r}: {fault}") from error
         if table.file and is_text:
-            check_names(table.file, counts, table.place)
+            # A box has one class, whatever its name.
+            check_names(table.file, counts, table.place, may_list=not self._geometry)
         return counts
 
 

@@ -2,17 +2,15 @@
 
 import numbers
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels import columns
 from evenfeed.labels.cells import as_words, text_of
 from evenfeed.labels.classes import in_declared_order
-from evenfeed.labels.counts import ClassName, CountTable, Keys
+from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.encoding import Coded, is_missing
 from evenfeed.labels.sequences import from_array
 from evenfeed.labels.table import HEAD_ROWS, Table
@@ -76,12 +74,5 @@ class FrameTable(Table):
         values = to_numpy(series)
         return as_words(values if values.dtype.kind in "biuf" else [*map(text_of, series)])
 
-    def keys(self, column: int) -> Keys:
-        return partial(_texts, self._series(column).to_list())
-
     def labels(self, column: int, ignore: ClassName | None) -> CountTable:
         return read_series(self._series(column), ignore)
-
-
-def _texts(cells: list[Any]) -> NDArray[Any]:
-    return np.array(list(map(text_of, cells)), np.dtypes.StringDType())

@@ -57,6 +57,7 @@ class Labels(ReadOnlyColumns):
         (('cat', 'lynx'), [2, 1], [3, 1])
     """
 
+    _table: CountTable
     _source: Any = None
     """The Dataset, the torch dataset or the file that they were read from, for `images_of`."""
 

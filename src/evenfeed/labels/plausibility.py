@@ -52,7 +52,9 @@ def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64])
         )
 
 
-def check_names(file: str, rows: CountTable, place: Callable[[int], str]) -> None:
+def check_names(
+    file: str, rows: CountTable, place: Callable[[int], str], *, may_list: bool
+) -> None:
     """Refuse names that list several classes, and tell of those that are spelled nearly alike.
 
     Those are never merged, because "K" and "k" can be two chess pieces.
@@ -62,7 +64,7 @@ def check_names(file: str, rows: CountTable, place: Callable[[int], str]) -> Non
     def row_of(name: str) -> int:
         return int(rows.items_with(rows.classes.index(name))[0])
 
-    for separator in "|;, ":
+    for separator in "|;, " if may_list else "":
         if name := _listing_name(names, separator):
             absent = next((each for each in ";|/" if each not in "".join(names)), "\n")
             raise DataError(

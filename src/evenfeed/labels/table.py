@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+import numpy as np
+
 from evenfeed.core.errors import ArgumentError, DataError, EvenfeedError
 from evenfeed.labels.counts import ClassName, CountTable, Keys
 from evenfeed.labels.encoding import Coded
@@ -42,12 +44,13 @@ class Table(ABC):
         """All cells as stripped text, for a column that has a `head`."""
 
     @abstractmethod
-    def keys(self, column: int) -> Keys:
-        """The same, for a column whose cells mostly differ."""
-
-    @abstractmethod
     def labels(self, column: int, ignore: ClassName | None) -> CountTable:
         """The classes in each row."""
+
+    def keys(self, column: int) -> Keys:
+        """The cells of a column that names the items."""
+        words, codes = self.words(column)
+        return np.array(words, np.dtypes.StringDType())[codes]
 
     def place(self, row: int) -> str:
         return f"row {row}"

@@ -90,9 +90,9 @@ def _number(value: Any) -> float:
 
 
 def _from_manifest(file: str, text: str) -> list[_Entry]:
-    manifest = manifests.parse(file, text)
-    rows = zip(manifest.keys(), manifest.durations(), manifest.places, strict=True)
-    return [_Entry(key, _number(duration), place, duration) for key, duration, place in rows]
+    manifest = manifests.Manifest(file, text)
+    rows = enumerate(zip(manifest.utterances, manifest.durations(), strict=True))
+    return [_Entry(key, _number(length), manifest.place(at), length) for at, (key, length) in rows]
 
 
 def _from_lines(file: str, text: str) -> list[_Entry]:

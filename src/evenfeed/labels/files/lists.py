@@ -110,8 +110,7 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
         return f"line {numbers[items[word]]}"
 
     by_word = count_words(file, factorise(words, str), place, ignore, separator)
-    if separator is None:
-        check_names(file, by_word, place)
+    check_names(file, by_word, place, may_list=separator is None)
     table = by_word.regrouped(items, len(rows))
     # Only a file's name, with something unlike a path after it, shows where the item's name ends.
     is_evident = (

@@ -77,7 +77,7 @@ def _read(
         raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
     text = read_text(file)
     if manifests.is_manifest(file, text):
-        manifest = manifests.ManifestTable(manifests.parse(file, text))
+        manifest = manifests.Manifest(file, text)
         return read_table(manifest, ignore, column or manifest.default_column(), separator)
     suffix = storage.suffix_of(plain_name(file))
     if suffix in (".xml", ".yaml", ".yml") or "\0" in text:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,35 +24,12 @@ _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
 Record = dict[str, Any]
 
 
-class Manifest(NamedTuple):
-    """The records in the order of the file, and where each stands, such as "line 3"."""
-
-    file: str
-    records: list[Record]
-    places: list[str]
-
-    def keys(self) -> list[str]:
-        found = []
-        for record, place in zip(self.records, self.places, strict=True):
-            if (key := _key_of(record)) is None:
-                raise DataError(
-                    f"{self.file}, {place} has neither `audio_filepath` nor `id`, so this is not a "
-                    "manifest of utterances. For annotations, use ef.load_dataset."
-                )
-            found.append(key)
-        return found
-
-    def durations(self) -> list[Any]:
-        """As they are written, and None where there is none."""
-        return list(map(_duration_of, self.records))
-
-
 def is_manifest(file: str, text: str) -> bool:
     return plain_name(file).endswith((".json", ".jsonl")) or bool(_START.match(text))
 
 
-def parse(file: str, text: str) -> Manifest:
-    """Read JSON lines, or the one JSON list of Lhotse's older manifests."""
+def _parse(file: str, text: str) -> tuple[list[Record], list[str]]:
+    """The records of JSON lines, or of Lhotse's older JSON list, and where each stands."""
     if text.lstrip().startswith("["):
         records = _decoded(file, text, 1)
         places = [f"record {at + 1}" for at in range(len(records))]
@@ -65,7 +42,12 @@ def parse(file: str, text: str) -> Manifest:
     for record, place in zip(records, places, strict=True):
         if not isinstance(record, dict):
             raise DataError(f"{file}, {place}: {checks.show(record)} is not an object. Remove it.")
-    return Manifest(file, records, places)
+        if _key_of(record) is None:
+            raise DataError(
+                f"{file}, {place} has neither `audio_filepath` nor `id`, so this is not a manifest "
+                "of utterances. For annotations, use ef.load_dataset."
+            )
+    return records, places
 
 
 def _decoded(file: str, text: str, first_line: int) -> Any:
@@ -112,17 +94,22 @@ def _holders(record: Record) -> Iterator[Record]:
             yield from _holders(part)
 
 
-class ManifestTable(Table):
+class Manifest(Table):
     """Its columns are the fields of the records and of their parts, such as supervisions."""
 
     rows_are_items = True
 
-    def __init__(self, manifest: Manifest) -> None:
-        self.file, self._places, self._keys = manifest.file, manifest.places, manifest.keys()
-        self._holders = [list(_holders(record)) for record in manifest.records]
+    def __init__(self, file: str, text: str) -> None:
+        self.file, (self._records, self._places) = file, _parse(file, text)
+        self._holders = [list(_holders(record)) for record in self._records]
         fields = (name for parts in self._holders for part in parts for name in part)
         self._fields = list(dict.fromkeys(fields))
         self.paths = [(name,) for name in self._fields]
+        self.utterances = [str(_key_of(record)) for record in self._records]
+
+    def durations(self) -> list[Any]:
+        """As they are written, and None where there is none."""
+        return list(map(_duration_of, self._records))
 
     def default_column(self) -> str | None:
         """Without a field of labels, a manifest is balanced by its languages."""
@@ -144,7 +131,7 @@ class ManifestTable(Table):
         return as_words([str(row) if len(row) > 1 else "".join(row) for row in rows])
 
     def keys(self, column: int) -> Keys:
-        return np.array(self._keys, np.dtypes.StringDType())
+        return np.array(self.utterances, np.dtypes.StringDType())
 
     def labels(self, column: int, ignore: ClassName | None) -> CountTable:
         values = self._values(column)

@@ -88,9 +88,8 @@ class _Problem:
         self._keep_objects = keep_objects
         self._rows = rows.cell_items().astype(np.intp)
         self._classes = np.unique(rows.labels, return_inverse=True)[1]
-        self._cells = (
-            rows.counts * self._root[self._rows] / dot(mass[self._rows], rows.counts * 1.0)
-        )
+        counts = rows.counts.astype(np.float64)
+        self._cells = counts * self._root[self._rows] / dot(mass[self._rows], counts)
         self._objects = _totals(self._rows, self._cells)
 
     def solve(self, low: float, high: float) -> Vector:

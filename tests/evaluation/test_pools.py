@@ -1,5 +1,5 @@
-import enum
 import dataclasses
+import enum
 import json
 import os
 import shutil

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
+from evenfeed.data.dataset import contents_of
 from tests import exports
 from tests.builders import labelled, noise, refused_as_argument, shapes_dataset
 from tests.evaluation.detections import detections, evaluate, perfect, scenes
@@ -220,3 +221,18 @@ def test_other_results_that_count_from_one(yolo):
         evaluate([each for each in shifted if each["category_id"] < 3], data)
     with pytest.raises(ef.DataError, match="its instances file"):
         evaluate(as_ultralytics(results, first=11), data)
+
+
+def test_a_model_that_numbers_its_classes_otherwise_is_refused(data):
+    trained = ["b", "a", "c"]
+
+    def results_for(own):
+        learned = [trained.index(name) for name in data.classes]
+        ids = own.class_ids[learned]
+        return [each | {"category_id": ids[each["category_id"] - 1]} for each in perfect(FILE)]
+
+    with pytest.raises(ef.DataError, match="'a' is called 'b'.*classes=train.classes"):
+        evaluate(results_for(data), data)
+    again = ef.load_dataset(contents_of(data).origin, classes=trained)
+    assert evaluate(results_for(again), again).ap == pytest.approx(1)
+    assert evaluate([each | {"category_id": 1} for each in perfect(FILE)], data).ap < 0.5

@@ -173,3 +173,12 @@ def test_only_the_training_file_of_the_same_kind_numbers_the_classes(tmp_path):
         write_coco(tmp_path, file, f"instances_{stem}.json")
     assert ef.load_dataset(tmp_path / "instances_val.json").classes == ("a", "b")
     assert ef.load_dataset(tmp_path / "instances_pets_val.json").classes == ("b", "a")
+
+
+def test_a_class_that_val_lacks_keeps_its_id(tmp_path):
+    file = with_classes("abc")
+    write_coco(tmp_path, file, "train.json")
+    write_coco(tmp_path, {key: each[key != "images" :] for key, each in file.items()}, "val.json")
+    val = ef.load_dataset(tmp_path, split="val")
+    assert (val.classes, val.class_ids.tolist()) == (("a", "b", "c"), [1, 2, 3])
+    assert val.objects.labels.tolist() == [1, 2]

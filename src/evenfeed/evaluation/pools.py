@@ -228,7 +228,8 @@ def restore_pool(
     file, preload = checks.path("path", path), checks.flag("preload", preload)
     saved = read_manifest(file)
     try:
-        pool, seed = Pool(**{"verified": False} | saved.pool), checks.seed(saved.provenance.seed)
+        saved.pool.setdefault("verified", False)
+        pool, seed = Pool(**saved.pool), checks.seed(saved.provenance.seed)
         if _fingerprint(pool.label, saved.ids, saved.labels) != saved.provenance.fingerprint:
             raise ValueError("its ids and labels do not match its fingerprint")
     except (TypeError, ValueError) as error:

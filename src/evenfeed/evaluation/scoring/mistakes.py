@@ -86,7 +86,37 @@ def read_labels(
             f"{agreeing[best]:,} would. {'Subtract 1 from' if best > 0 else 'Add 1 to'} each, to "
             "write the dataset's class_ids."
         )
+    _refuse_exchanged(records, readings[0][on_object], nearest[on_object], on_object, contents)
     return readings[0], False
+
+
+def _refuse_exchanged(
+    records: Records,
+    labels: NDArray[np.int64],
+    objects: NDArray[np.int64],
+    rows: NDArray[np.bool_],
+    contents: Contents,
+) -> None:
+    """A poor model calls many classes by one name. It does not give each a wrong one of its own.
+
+    `labels` and `objects` are those of the records in `rows`. Each object's best detection counts.
+    """
+    order = np.argsort(-records.scores[rows], kind="stable")
+    objects, firsts = np.unique(objects[order], return_index=True)
+    true, called = contents.objects.labels[objects], labels[order[firsts]]
+    pairs, counts = np.unique(np.stack([true, called]), axis=1, return_counts=True)
+    totals = np.maximum(np.bincount(true)[pairs[0]], np.bincount(called)[pairs[1]])
+    is_exchanged = (pairs[0] != pairs[1]) & (counts >= np.maximum(_MOSTLY * totals, 2))
+    if is_exchanged.sum() > 1 and counts[is_exchanged].sum() >= max(_ENOUGH_MATCHES, len(true) / 4):
+        examples = (
+            f"{contents.classes[a]!r} is called {contents.classes[b]!r}"
+            for a, b in pairs.T[is_exchanged][:2].tolist()
+        )
+        raise DataError(
+            f"In {records.origin}, nearly every {' and every '.join(examples)}, so the model "
+            f"numbers its classes otherwise than {contents.origin}. Load that with "
+            "classes=train.classes, and make the results again."
+        )
 
 
 def _lie_in_first_pixel(boxes: NDArray[np.float64]) -> bool:

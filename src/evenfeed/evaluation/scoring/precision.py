@@ -31,7 +31,7 @@ _accumulate = _silent(COCOeval.accumulate)
 
 
 class _Evaluator(COCOeval):
-    def evaluateImg(self, image: Any, label: Any, *limits: Any) -> Any:  # type: ignore[override]  # noqa: N802
+    def evaluateImg(self, image: Any, label: Any, *limits: Any) -> Any:  # noqa: N802
         """As in Pascal VOC, any number of detections may match a difficult object.
 
         It becomes a crowd only here, after its overlaps were computed as those of one object.

@@ -130,6 +130,6 @@ def _limit(contents: Contents, given: int | None) -> tuple[int, list[str]]:
             f"The best {limit:,} detections of {subject} count (max_detections), and there are up "
             f"to {needed:,} objects. Published figures use {usual}."
         )
-    if difficult := np.count_nonzero(contents.objects.difficult):
+    if difficult := int(contents.objects.difficult.sum()):
         notes.append(f"Neither found nor missed: {counted(difficult, 'difficult object')}.")
     return limit, notes

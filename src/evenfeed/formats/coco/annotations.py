@@ -38,17 +38,15 @@ class Annotations:
         self.segmentations: list[bytes] = []
         self.has_boxes = False
         self.extras = Extras(count)
-        text, lengths = bytearray(), array("i")
+        text, lengths = bytearray(), np.zeros(count, np.int32)
         for piece in pieces:
             if piece.others:
                 self.extras.add(piece, len(self))
-                lengths.extend(itertools.repeat(0, len(self) - len(lengths)))
-                lengths.extend(map(len, piece.others))
-                text += Packed.of(piece.others).buffer
-                piece.others.clear()
+                lengths[len(self) : len(self) + len(piece.others)] = piece.others.lengths
+                text += piece.others.buffer
             self._add(piece.records, is_whole=len(piece.records) == count)
             piece.records.clear()
-        self.others = Packed(text, offsets_from(lengths))
+        self.others = Packed(text, offsets_from(lengths if text else []))
 
     def __len__(self) -> int:
         return len(self.segmentations)

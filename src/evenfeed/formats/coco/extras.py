@@ -16,8 +16,8 @@ from evenfeed.formats.coco.schema import CategoryRecord
 
 _FLAGS = ("ignore", "isgroup", "difficult")
 _TURNS = ("angle", "rotation", "rbox")
-_KINDS = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"), Any)
-_KINDS |= dict.fromkeys(("keypoints", "attributes", "caption"), msgspec.Raw)
+_KINDS: dict[str, Any] = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"), Any)
+_KINDS |= dict.fromkeys(("keypoints", "caption"), msgspec.Raw)
 _UNSET = ("0", "false", "False")
 _POINTS = msgspec.json.Decoder(list[float | None], strict=False)
 
@@ -46,7 +46,11 @@ class Extras:
 
     def add(self, piece: Piece, start: int) -> None:
         """Takes the records from number `start` on."""
-        for key, values in piece.columns(**_KINDS).items():
+        may_turn = b'"rotation"' in piece.others.buffer
+        kinds = _KINDS | ({"attributes": msgspec.Raw} if may_turn else {})
+        for key, values in piece.columns(**kinds).items():
+            if key in (*_FLAGS, *_TURNS) and not any(values):
+                continue
             given = ((row, value) for row, value in enumerate(values, start) if value is not None)
             if key in _FLAGS:
                 self.flags[key][[row for row, v in given if v and v not in _UNSET]] = True

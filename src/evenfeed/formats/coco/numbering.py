@@ -24,6 +24,7 @@ from evenfeed.formats.discovery.sniffing import head_and_tail
 from evenfeed.formats.gathering import DeclaredClass, assign_labels
 from evenfeed.formats.request import Request
 
+_TRAINING = {"train", "trainval"}
 _END_BYTES = 2**20
 _CATEGORIES = re.compile(r'"categories"\s*:\s*(?=\[)')
 
@@ -55,17 +56,23 @@ def numbering(table: IdTable, request: Request, log: ProblemLog) -> Numbering:
     train = _training_numbering(request)
     if train is None or set(own.classes).isdisjoint(train.classes):
         return own
+    own_ids, train_ids = (dict(zip(n.classes, n.ids.tolist(), strict=True)) for n in (own, train))
     are_alike = all(a == b for a, b in zip(own.classes, train.classes, strict=False))
     if request.classes is None and not are_alike:
-        names = tuple(dict.fromkeys(train.classes + own.classes))
-        own = _numbered(table, names, ProblemLog(log.file))
-    id_of = dict(zip(train.classes, train.ids.tolist(), strict=True))
-    others = [
-        id for id, name in zip(own.ids.tolist(), own.classes, strict=True) if name not in id_of
-    ]
-    spares = iter(distinct_class_ids([*id_of.values(), *others])[len(id_of) :].tolist())
-    ids = [id_of[name] if name in id_of else next(spares) for name in own.classes]
-    return own._replace(training_ids=np.array(ids, np.int64))
+        classes = tuple(train_ids | own_ids)
+        label_of = {name: label for label, name in enumerate(classes)}
+        labels = np.array([label_of[name] for name in own.classes])[own.labels]
+        own = Numbering(classes, _ids_of(classes, own_ids, train_ids), labels)
+    return own._replace(training_ids=_ids_of(own.classes, train_ids, own_ids))
+
+
+def _ids_of(
+    names: Sequence[str], first: dict[str, int], second: dict[str, int]
+) -> NDArray[np.int64]:
+    """Each name's id in `first`, or else in `second` unless that is taken."""
+    wishes = first | {name: id for name, id in second.items() if name not in first}
+    id_of = dict(zip(wishes, distinct_class_ids(list(wishes.values())).tolist(), strict=True))
+    return np.array([id_of[name] for name in names], np.int64)
 
 
 def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -> Numbering:
@@ -86,15 +93,16 @@ def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -
 
 def _training_numbering(request: Request) -> Numbering | None:
     """That of the file whose name differs least from this one's, and only in split and numbers."""
-    if "train" in split_words(request.source.split):
+    if split_words(request.source.split) & _TRAINING:
         return None
     own = set(words(storage.stem_of(request.source.path)))
     differences = {
         other.path: own.symmetric_difference(words(storage.stem_of(other.path)))
         for other in sibling_sources(request.listing, request.source, COCO)
-        if split_words(other.split) == {"train"}
+        if split_words(other.split) & _TRAINING
     }
-    own_split = words(request.source.split)
+    # A name such as dev is not among the usual words for splits.
+    own_split = [] if split_words(request.source.split) else words(request.source.split)
     for path in sorted(differences, key=lambda path: len(differences[path])):
         if all(split_words(w) or w.isdigit() or w in own_split for w in differences[path]):
             try:

@@ -40,11 +40,13 @@ class OtherFields:
             return {}
         file = self._files[place]
         if self._has_lists_by_image:
-            self._image_ids[place].setdefault(file.image_ids.item(row), []).append(new_id)
+            self._image_ids[place].setdefault(plain_id(file.image_ids.item(row)), []).append(new_id)
         fields = self._with_classes(_fields(file.images, row), file)
-        if self._licence_ids and isinstance(licence := fields.get("license"), int | str):
-            fields["license"] = self._licence_ids[place].get(plain_id(licence), licence)
-            if plain_id(licence) not in self._licence_ids[place] and type(plain_id(licence)) is int:
+        fields.pop("text_id", None)
+        if self._licence_ids and (licence := _id(fields, "license")) is not None:
+            if licence in self._licence_ids[place]:
+                fields["license"] = self._licence_ids[place][licence]
+            elif type(licence) is int:
                 del fields["license"]  # It would name another file's licence.
         return fields
 
@@ -72,7 +74,7 @@ class OtherFields:
         """By label."""
         members: dict[str, list[Fields]] = {name: [] for name in self._contents.classes}
         for file, categories in zip(self._files, self._categories, strict=True):
-            by_id = {plain_id(_id(each)): each for each in reversed(categories)}
+            by_id = {_id(each): each for each in reversed(categories)}
             for id, name in file.class_names.items():
                 members[name] += [by_id[id]] if id in by_id else []
         has_parents = any("supercategory" in each for own in members.values() for each in own)
@@ -115,10 +117,10 @@ class OtherFields:
         for record in records:
             fields = self._with_classes(record, file)
             if "category_id" in fields:
-                if (name := file.class_names.get(plain_id(_id(record, "category_id")))) is None:
+                if (name := file.class_names.get(_id(record, "category_id"))) is None:
                     continue
                 fields["category_id"] = self._id_of[name]
-            for id in self._image_ids[place].get(plain_id(_id(record, "image_id")), ()):
+            for id in self._image_ids[place].get(_id(record, "image_id"), ()):
                 yield fields | {"image_id": id}
 
     def _with_classes(self, fields: Fields, file: FileFields) -> Fields:
@@ -165,7 +167,7 @@ def _fields(records: Packed, row: int) -> Fields:
 
 
 def _id(record: Fields, key: str = "id") -> Any:
-    return value if isinstance(value := record.get(key), int | float | str) else None
+    return plain_id(value) if isinstance(value := record.get(key), int | float | str) else None
 
 
 def _is_by_image(value: Any) -> bool:
@@ -183,7 +185,7 @@ def _merged_licences(tops: Sequence[Fields]) -> tuple[list[Fields], list[dict[An
         listed = top.get("licenses")
         for each in listed if isinstance(listed, list) else ():
             licence = each if isinstance(each, dict) else {"name": each}
-            id, taken = plain_id(_id(licence)), [known["id"] for known in merged.values()]
+            id, taken = _id(licence), [known["id"] for known in merged.values()]
             spare = next(n for n in itertools.count(1) if n not in taken)
             terms = json.dumps(licence | {"id": None}, sort_keys=True)
             merged.setdefault(terms, licence | {"id": spare if id in (None, *taken) else id})

@@ -12,6 +12,7 @@ from msgspec import Raw
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.packed import Packed
 from evenfeed.display import progress
 from evenfeed.formats.coco.schema import (
     ABSENT,
@@ -27,7 +28,6 @@ from evenfeed.formats.documents import refuse_deep_json, too_deep
 _MANY_RECORDS = 2**18
 _SMALL_RECORD_BYTES = 400
 _PIECE_RECORDS = 2**14
-_MAX_LEARNED_KEYS = 32
 _UNKNOWN_KEY = re.compile(r'Object contains unknown field `([^"`\\\x00-\x1f]+)` - at `\$\[\d+\]`')
 
 
@@ -35,23 +35,23 @@ class Piece(NamedTuple):
     """Records, and a JSON object with the other fields of each, unless none has any."""
 
     records: list[Any]
-    others: list[Any]
+    others: Packed = Packed.of([])
 
     def columns(self, **kinds: Any) -> dict[str, list[Any]]:
         """Each record's value, or None, for those of these other fields that may occur."""
-        text = b"[%b]" % b",".join(self.others)
+        text = self.others.buffer
         fields = [(key, kind, None) for key, kind in kinds.items() if f'"{key}"'.encode() in text]
-        kind: Any = msgspec.defstruct("Record", fields, gc=False)
-        records = _decode(text.decode(errors="replace"), kind) if fields else []
+        decoder = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False))
+        records = decoder.decode_lines(text.decode(errors="replace")) if fields else []
         return {key: list(map(attrgetter(key), records)) for key, *_ in fields}
 
 
 class Document(NamedTuple):
-    """`count` is the number of annotations, or None for a file without the list."""
+    """`length` is the number of annotations, or None for a file without the list."""
 
     images: Piece
     annotations: Iterable[Piece]
-    count: int | None
+    length: int | None
     categories: list[CategoryRecord]
     top_level: bytes
     masks_are_label_maps: bool
@@ -72,11 +72,10 @@ def parse(file: str) -> Document:
         top = _top_level(text, Raw if is_large else AnnotationRecord)
         if "images" not in top:
             raise msgspec.ValidationError("Object missing required field `images`")
-    # These are copied, since a view would keep the whole text alive.
     with _explained(file, "images"):
-        images = _Parser(ImageRecord).parse(bytes(top.pop("images")))
+        images = _Parser(ImageRecord, max_keys=0).parse(top.pop("images"))
     with _explained(file, "categories"):
-        listed = bytes(top.get("categories", NULL))
+        listed = bytes(top.get("categories", NULL))  # A view would keep the whole text alive.
         categories = [] if listed == b"null" else _decode(listed, CategoryRecord)
     records, are_maps = top.pop("annotations", None), top.pop("masks_are_label_maps", None)
     rest = categories, msgspec.json.encode(top), are_maps == Raw(b"true")
@@ -87,7 +86,7 @@ def parse(file: str) -> Document:
             texts = records if type(records) is list else _decode(records, Raw)
             return Document(images, _pieces(texts, file), len(texts), *rest)
         is_parsed = type(records) is list
-        piece = Piece(records, []) if is_parsed else _Parser(AnnotationRecord).parse(records)
+        piece = Piece(records) if is_parsed else _Parser(AnnotationRecord).parse(records)
     return Document(images, [piece], len(piece.records), *rest)
 
 
@@ -97,8 +96,8 @@ class _Parser:
     A struct with a field for each key takes a fraction of the time and memory of a dict.
     """
 
-    def __init__(self, usual: type[msgspec.Struct]) -> None:
-        self._usual, self._keys = usual, list[str]()
+    def __init__(self, usual: type[msgspec.Struct], max_keys: int = 32) -> None:
+        self._usual, self._max_keys, self._keys = usual, max_keys, list[str]()
 
     def parse(self, text: Any) -> Piece:
         while True:
@@ -109,16 +108,16 @@ class _Parser:
                 if not str(error).startswith("Object contains unknown field"):
                     raise
                 key = _UNKNOWN_KEY.fullmatch(str(error))
-            if not key or len(self._keys) == _MAX_LEARNED_KEYS:
+            if not key or len(self._keys) == self._max_keys:
                 # Each record's whole text then stands for its other fields.
                 loose = self._struct(bases=(self._usual,), forbid_unknown_fields=False)
-                return Piece(_decode(text, loose), _decode(text, Raw))
+                return Piece(_decode(text, loose), Packed.of(_decode(text, Raw)))
             self._keys.append(key[1])
         if not self._keys:
-            return Piece(records, [])
+            return Piece(records)
         kind: Any = list[self._struct(omit_defaults=True)]  # type: ignore[misc]
         others = msgspec.convert(records, kind, from_attributes=True)
-        return Piece(records, list(map(msgspec.json.Encoder().encode, others)))
+        return Piece(records, Packed.of(list(map(msgspec.json.Encoder().encode, others))))
 
     def _struct(self, **options: Any) -> Any:
         names = {f"other{n}": key for n, key in enumerate(self._keys)}

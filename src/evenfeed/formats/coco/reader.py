@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.core.packed import Packed
 from evenfeed.data.carried import CarriedFields, FileFields
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
@@ -54,9 +53,12 @@ def read(request: Request) -> Contents:
     has_texts = any(texts) and ids.dtype == np.int64
     images = _image_files(image_table, lambda row: _name_in_url(urls(), row), request, log)
     label_by_id = dict(zip(table.ids, label_of.tolist(), strict=True))
+    others = file.images.others
+    if len(others) > len(kept):
+        others = others.take(np.array(kept, np.int64))
     fields = FileFields(
         top_level=file.top_level,
-        images=Packed.of([file.images.others[row] for row in kept] if file.images.others else []),
+        images=others,
         annotations=annotations.others,
         image_ids=ids,
         annotation_ids=annotation_ids,
@@ -96,9 +98,9 @@ def read(request: Request) -> Contents:
 
 
 def _annotations(file: Document, log: ProblemLog) -> Annotations:
-    if file.count is None:
+    if file.length is None:
         log.add("missing_annotations", "top level", "no 'annotations'; every image is background.")
-    annotations = Annotations(file.count or 0, file.annotations)
+    annotations = Annotations(file.length or 0, file.annotations)
     if annotations and all(each is None for each in annotations.category_ids):
         raise DataError(
             f"No annotation in {log.file} has a category_id. COCO captions and panoptic segments "
@@ -117,14 +119,14 @@ def _labels(
     """Each record's label, or -1."""
     declared = table.look_up("category_id", annotations.category_ids)
     if len(table.ids) > 1 and (declared < 0).any():
-        used = set(map(as_int64, set(annotations.category_ids)))
+        used = {id for id in map(as_int64, set(annotations.category_ids)) if id is not None}
         for step in -1, 1:
-            if {id if id is None else id + step for id in used} == set(table.ids):
+            if {id + step for id in used} == set(table.ids):
                 raise DataError(
-                    f"Each category_id in {log.file} looks too {'high' if step < 0 else 'low'} by "
-                    f"1: the annotations use {min(table.ids) - step} to {max(table.ids) - step}, "
-                    f"and the categories have {min(table.ids)} to {max(table.ids)}. "
-                    f"{'Add 1 to' if step < 0 else 'Subtract 1 from'} the id of each category."
+                    f"The annotations of {log.file} use the category ids {min(used)} to "
+                    f"{max(used)}, but its categories have {min(used) + step} to "
+                    f"{max(used) + step}. {'Add 1 to' if step < 0 else 'Subtract 1 from'} the id "
+                    "of each category."
                 )
     labels = np.append(label_of, -1)[declared]
     for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():

@@ -33,9 +33,15 @@ class Network(nn.Module):
         return functional.interpolate(self.head(fine + coarse), images.shape[2:], mode="bilinear")
 
 
+def class_names(data):
+    """Instance masks leave pixels uncovered, which the recipe makes one more class."""
+    has_background = ef.recipes.Segmentation(ignore=IGNORE).bind(data).background
+    return [*data.classes, "background"] if has_background else list(data.classes)
+
+
 def train(data, size, steps):
     torch.manual_seed(0)
-    model = Network(len(data.classes))
+    model = Network(len(class_names(data)))
     optimiser = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=max(steps, 4))
     # At scale 1 the whole image fits the output, so a small `size` still shows the scene.
@@ -57,7 +63,7 @@ def train(data, size, steps):
 
 @torch.no_grad()
 def class_ious(model, data, size):
-    count, pairs = len(data.classes), 0
+    count, pairs = len(class_names(data)), 0
     recipe = ef.recipes.Segmentation(size, mode="eval", ignore=IGNORE, channels_first=True)
     for batch in ef.Loader(data, recipe, BATCH, framework="torch"):
         truth, found = batch["label_map"], model(batch["image"]).argmax(1)
@@ -78,6 +84,6 @@ if __name__ == "__main__":
         for name in ("train", "val")
     )
     ious = class_ious(train(training, run.size, run.steps), validation, run.size)
-    for name, iou in zip(validation.classes, ious.tolist(), strict=True):
+    for name, iou in zip(class_names(validation), ious.tolist(), strict=True):
         print(f"{name}: {iou:.3f}")
     print(f"mean IoU {ious.nanmean():.3f}")

@@ -187,3 +187,11 @@ def test_saved_label_maps_stay_marked(tmp_path):
     ef.concat([data.subset([1]), data.subset([0])]).remap({"a": "c"}).save(tmp_path / "b.json")
     assert contents_of(ef.load_dataset(tmp_path / "b.json")).masks_are_label_maps
     assert not contents_of(ef.concat([data, shapes_dataset()])).masks_are_label_maps
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_lists_of_classes_however_their_ids_are_written(load, saved, spell):
+    file = rich_file()
+    for image in file["images"]:
+        image |= {k: list(map(spell, ids)) for k, ids in image.items() if k.endswith("_ids")}
+    assert_keeps(rich_file(), saved(load(file)))

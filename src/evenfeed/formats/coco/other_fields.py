@@ -10,7 +10,7 @@ import numpy as np
 from evenfeed.core.packed import Packed
 from evenfeed.data.carried import CarriedFields, FileFields
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import plain_id
+from evenfeed.data.ids import as_int64, plain_id
 
 Fields = dict[str, Any]
 
@@ -127,7 +127,7 @@ class OtherFields:
         """Lists such as `pos_category_ids` follow the classes."""
 
         def current(ids: list[Any]) -> list[Any]:
-            names = (file.class_names.get(plain_id(id)) for id in ids if isinstance(id, int | str))
+            names = map(file.class_names.get, map(as_int64, ids))
             return [self._id_of[name] for name in dict.fromkeys(names) if name is not None]
 
         return {

@@ -11,7 +11,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.carried import CarriedFields, FileFields
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import as_int64, id_array, plain_id
+from evenfeed.data.ids import as_int64, id_array
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.ids import IdTable
@@ -153,7 +153,7 @@ def _checked_classes(
             for item, row in enumerate(rows)
             if column and type(column[row]) is list
             for id in column[row]
-            if (label := label_of.get(id if type(id) is int else plain_id(str(id)), -1)) >= 0
+            if (label := label_of.get(as_int64(id), -1)) >= 0
         ]
         places = np.divmod(np.unique(np.array(cells, np.int64)), max(classes, 1))
         return csr_array((np.ones(len(places[0]), bool), places), (len(rows), classes))

@@ -186,7 +186,7 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ("a.csv", "1,0\n0,1\n", "line 1.*is not a header"),
         ("a.csv", "Survey,2024\nid,kind\n1,a\n", "header may be line 1 or line 2"),
         ("a.txt", "file  label  fold\na.jpg  3  0\nb.jpg     1\n", "line 3.*header's 3 columns"),
-        ("a.txt", "u1   cat   0\nu2   dog   1\n", "line 1|has no labels"),
+        ("a.txt", "u1   cat   0\nu2   dog   1\n", "line 1: expected `path id id ...`"),
         ("utt2dur", "u1 2.5\n", "holds lengths.*ef.load_lengths"),
         ("a.json", "{}", "ef.load_dataset"),
         ("utt2spk", "u1 a\nu2\n", "line 2: expected an utterance and its label"),

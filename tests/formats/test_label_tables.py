@@ -47,6 +47,9 @@ in_every_container = pytest.mark.parametrize(
     [
         ({"id": [7, 8, 9], "label": [1, 0, None]}, [{1: 1}, {0: 1}, {}], ["7", "8", "9"]),
         ({"label": KINDS, "speaker_id": [1, 2, 3]}, BY_ROW, None),
+        ({"name": [1, 0], "duration": [0, 1]}, [{"name": 1}, {"duration": 1}], None),
+        ({"file": FILES[:1], "duration": [1.0], "label": ["yes"]}, [{"yes": 1}], FILES[:1]),
+        ({"id": [2**60 + 1, 2**60], "label": KINDS[:2]}, BY_ROW[:2], [f"{2**60 + 1}", f"{2**60}"]),
         ({"photo": FILES, "kind": KINDS}, BY_ROW, FILES),
         ({"file": FILES, "kind": KINDS} | BOX, BY_IMAGE, FILES[:2]),
         ({"file": FILES, "class_id": [5, 6, 5], "class_name": KINDS} | BOX, BY_IMAGE, FILES[:2]),
@@ -137,7 +140,7 @@ def test_cells_that_may_list_classes_are_refused_and_both_remedies_work(read, na
 
 
 def test_names_of_several_words_stay_whole(read):
-    cells = ["hot", "dog", "hot dog", "sea bass", "tench, Tinca tinca", "red car", "red bus"]
+    cells = ["hot", "dog", "hot dog", "sea bass", "tench, Tinca tinca", "red car", "red bus", "|"]
     assert contents(read(as_table(cells))) == [{cell: 1} for cell in cells]
 
 

@@ -70,13 +70,14 @@ class _Chooser:
         named = matching([path[-1] for path in table.paths], columns.LABEL)
         self.known = sorted({*named, *table.declared})
 
-        # A key and an image are classes too, where their columns are multi-hot.
+        # A key, an image and a name are classes too, where their columns are multi-hot.
         self._items = [at for at in matching(self._tops, columns.ITEM) if self._fault([at])]
         free = [at for at in range(len(self.names)) if at not in (self.wanted or self.known)]
         self._files = [at for at in free if self._has_files(at)]
         namers = (*self._files, *self._items, *matching(self._tops, columns.ID))
         self.key = next((at for at in namers if at in free and self._head(at) is not None), None)
-        excluded = {self.key, *self._items, *matching(self._tops, columns.NO_LABEL)}
+        details = (n for n in matching(self._tops, columns.DETAIL) if named or self._fault([n]))
+        excluded = {self.key, *self._items, *details, *matching(self._tops, columns.INDEX)}
         self._others = [at for at in range(len(self.names)) if at not in excluded]
 
     def _named(self, name: str) -> int:

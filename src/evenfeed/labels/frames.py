@@ -53,7 +53,7 @@ class FrameTable(Table):
             values = to_numpy(self._series(column))
             if values.dtype.kind not in "biuf" or columns.is_bookkeeping(str(name)):
                 return False
-            if columns.is_named(name, columns.LABEL, columns.ITEM, columns.NO_LABEL, "y"):
+            if columns.is_named(name, columns.LABEL, columns.ITEM, columns.INDEX, "y"):
                 return False
             larger = np.unique(values[values > 1], return_counts=True)[1]
             if np.isnan(values).any() or larger.max(initial=-1) >= np.count_nonzero(values == 0):
@@ -72,7 +72,9 @@ class FrameTable(Table):
     def words(self, column: int) -> Coded:
         series = self._series(column)
         values = to_numpy(series)
-        return as_words(values if values.dtype.kind in "biuf" else [*map(text_of, series)])
+        # Integers with missing values convert to floats, which would round large ones.
+        is_exact = values.dtype.kind in "biuf" and not (values > 2**24).any()
+        return as_words(values if is_exact else [*map(text_of, series)])
 
     def labels(self, column: int, ignore: ClassName | None) -> CountTable:
         return read_series(self._series(column), ignore)

@@ -89,7 +89,8 @@ def _listing_name(names: list[str], separator: str) -> str | None:
 
     A large vocabulary may well have "hot dog" beside "hot" and "dog", or "tench, Tinca tinca".
     """
-    parts_of = {name: re.split(f" *[{separator}] *", name) for name in names if separator in name}
+    divided = (name for name in names if separator in name.strip(separator))
+    parts_of = {name: re.split(f" *[{separator}] *", name) for name in divided}
     uses = Counter(part for parts in parts_of.values() for part in set(parts))
     known = set(names)
     # Tags combine in any number, so they give more different cells than there are tags.

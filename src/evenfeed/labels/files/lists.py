@@ -80,7 +80,7 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
         entry = form(line)
         if not paths and _is_title(line, entry, has_files):
             continue
-        if entry is None:
+        if entry is None or (WIDE_GAP.search(entry.path) and not is_file_name(entry.path)):
             raise DataError(
                 f"{file}, line {number}: expected `{forms[form]}`, got {checks.show(line)}. "
                 "Correct or remove the line. For class names with spaces, use a CSV table."
@@ -144,8 +144,8 @@ def _with_ids(line: str) -> _Entry | None:
     path = line.rsplit(None, len(words) - end)[0]
     if end == 1 or is_file_name(path):
         return _Entry(path, words[end:])
-    has_columns = WIDE_GAP.search(path) or any(map(is_file_name, words))
-    return _Entry(path, words[end:]) if end < len(words) and not has_columns else None
+    is_name_with_spaces = end < len(words) and not any(map(is_file_name, words))
+    return _Entry(path, words[end:]) if is_name_with_spaces else None
 
 
 def _with_name(line: str) -> _Entry | None:

@@ -47,6 +47,23 @@ def test_litter_is_no_class_and_no_image(tmp_path):
     assert (data.classes, data.ids.tolist()) == (("cat", "train"), ["cat/a.jpg", "train/a.jpg"])
 
 
+def test_a_folder_with_the_same_classes_is_a_split(tmp_path):
+    images(tmp_path, "train/cat/a.jpg", "train/dog/a.jpg", "external/dog/b.jpg", "docs/old/a.png")
+    assert ef.load_dataset(tmp_path, split="external").objects.labels.tolist() == [1]
+    assert len(ef.load_dataset(tmp_path, split="all")) == 3
+
+
+def test_the_class_of_trains_may_hold_splits(tmp_path):
+    images(
+        tmp_path, *(f"{n}/{split}/a.jpg" for n in ("bus", "train") for split in ("train", "val"))
+    )
+    data = ef.load_dataset(tmp_path, split="val")
+    assert (data.classes, data.ids.tolist()) == (
+        ("bus", "train"),
+        ["bus/val/a.jpg", "train/val/a.jpg"],
+    )
+
+
 def test_a_folder_of_other_files_is_no_class(tmp_path):
     write(images(tmp_path, "cat/a.jpg", "dog/a.jpg"), {"backup/run.log": "x", "ant/.gitkeep": ""})
     data = load_with_problems(tmp_path, ["not_a_class"])

@@ -53,7 +53,11 @@ class TestDepth:
         assert ef.load_dataset(tmp_path, column="finding").classes == ("ill", "well")
 
     @pytest.mark.parametrize(
-        "stray", [{"metadata.csv": "file_name,text\ncat/0.jpg,A cat"}, {"vectors.parquet": b"PAR1"}]
+        "stray",
+        [
+            {"metadata.csv": "file_name,text\ncat/0.jpg,A cat in class"},
+            {"vectors.parquet": b"PAR1"},
+        ],
     )
     def test_a_table_without_classes_hides_nothing(self, tmp_path, stray):
         assert ef.load_dataset(write(tmp_path / "a", PETS | stray)).classes == ("cat", "dog")
@@ -72,7 +76,7 @@ class TestDepth:
             own = labelme_file(shape(), imagePath=f"{n}.jpg")
             write(tmp_path, {f"{n}.json": own, f"{n}.jpg": None})
         write_coco(tmp_path, coco_file(), "old/export/annotations.json", "old/export")
-        assert len(load_with_problems(tmp_path, ["other_file"])) == 10
+        assert len(ef.load_dataset(tmp_path, strict=True)) == 10
         assert len(ef.load_dataset(tmp_path, format="coco")) == 3
 
     def test_label_maps_win_over_an_old_export_and_lose_to_boxes_beside_them(self, tmp_path):

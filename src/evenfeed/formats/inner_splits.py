@@ -1,6 +1,7 @@
 """Splits that lie within one source: a table that lists train/a.jpg and test/b.jpg, class folders
 that each hold train and test, or a file with a field for the split."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,6 +14,9 @@ from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.output import is_saved
 from evenfeed.formats.discovery.roles import split_order, split_role
 from evenfeed.formats.discovery.siblings import is_one_split
+from evenfeed.images.stores import ImageFiles
+
+_HELD_OUT = re.compile(rb"(?i)val|test|dev|holdout")
 
 
 def inner_splits(found: Found, contents: Contents) -> dict[Found, NDArray[np.int64]]:
@@ -39,7 +43,10 @@ def inner_splits(found: Found, contents: Contents) -> dict[Found, NDArray[np.int
 
 def _folders(contents: Contents) -> Sequence[str]:
     """Each item's folder at the first level of the images' paths that is named for splits."""
-    paths = map(contents.images.path, range(len(contents.ids)))
+    images = contents.images
+    if isinstance(images, ImageFiles) and not _HELD_OUT.search(images.names.buffer):
+        return ()  # This spares most datasets a path for each item.
+    paths = map(images.path, range(len(contents.ids)))
     holders = [storage.split_query(path or "")[0].rpartition("/")[0] for path in paths]
     counts = Counter(holders)
     parts = {holder: holder.split("/") for holder in counts}

@@ -19,8 +19,12 @@ def _folders_of_classes(folder: Folder, listing: Listing) -> Iterator[Source]:
     children = [_unwrapped(listing, listing.folder(path)) for path in folder.subfolder_paths()]
     # The splits may lie one level down, beside other things.
     holders = [folder] if _splits_in(listing, folder) else children
-    if groups := [splits for holder in holders if (splits := _splits_in(listing, holder))]:
-        yield from (source for splits in groups for source in _with_classes(listing, splits))
+    if groups := [
+        (holder, splits) for holder in holders if (splits := _splits_in(listing, holder))
+    ]:
+        for holder, splits in groups:
+            yield from (usual := _with_classes(listing, splits))
+            yield from _unusual_splits(listing, holder, usual)
     elif _has_classes(listing, folder):
         own = storage.name_of(folder.path)
         yield Source(folder.path, own if split_words(own) else "all", is_folder=True)
@@ -53,10 +57,15 @@ def classes_of_other_splits(listing: Listing, top: str) -> list[str]:
 
 
 def _splits_in(listing: Listing, folder: Folder) -> dict[str, Folder]:
-    """A subfolder "train" that holds only images is no split, but the class of trains."""
+    """A subfolder "train" that holds only images, or splits, is the class of trains."""
     names = list(filter(splits_named, folder.subfolders))
     named = {name: listing.without_output(listing.folder_or_empty(folder / name)) for name in names}
-    splits = {name: split for name, split in named.items() if split.subfolders}
+    splits = {
+        name: each
+        for name, each in named.items()
+        if each.subfolders
+        and sum(map(is_split_name, each.subfolders)) < max(2, len(each.subfolders))
+    }
     is_sure = any(map(is_split_name, splits)) or 2 * len(named) >= len(folder.subfolders)
     return splits if is_sure and any(map(split_words, splits)) else {}
 
@@ -67,6 +76,15 @@ def _with_classes(listing: Listing, splits: dict[str, Folder]) -> list[Source]:
     named = [(name, split) for name, split in named if _has_classes(listing, split)]
     labelled = [each for each in named if not has_role_folder(each[1])] or named
     return [Source(split.path, name, is_folder=True) for name, split in labelled]
+
+
+def _unusual_splits(listing: Listing, holder: Folder, usual: list[Source]) -> Iterator[Source]:
+    """A folder such as external/ is a split too, if it has only classes that the others have."""
+    known = {name for source in usual for name in listing.folder(source.path).subfolders}
+    for name in holder.subfolders:
+        own = listing.folder_or_empty(holder / name).subfolders
+        if own and known.issuperset(own) and not splits_named(name):
+            yield Source(holder / name, name, is_folder=True, peers=tuple(usual))
 
 
 def _unwrapped(listing: Listing, folder: Folder) -> Folder:

@@ -32,6 +32,7 @@ def read(request: Request) -> Contents:
             message = "has files, but no images; left it out. classes= can make it a class."
             gatherer.log.add("not_a_class", Place(top, name), message)
     others = [] if request.classes else classes_of_other_splits(listing, top)
+    others += [name for peer in request.source.peers for name in class_names(listing, peer.path)]
     classes = named_classes([*own, *others])
     # There are no boxes to misplace, so the default needs no warning.
     images = ImageFiles.of(top, names, DecodeRule(request.exif != "ignore", request.conversion))

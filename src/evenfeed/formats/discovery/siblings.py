@@ -47,7 +47,8 @@ def named_apart(candidates: list[Found]) -> list[Found]:
         name, _, below = place.partition("/")
         # A folder is all of the others if it holds them, or if they are lists of its files.
         are_lists = found.source.is_folder and not (below or any(k.source.is_folder for k in known))
-        if not name or found in known or (are_lists and is_annotation_folder(name)):
+        holds = not name or any(k.source.path.startswith(f"{found.source.path}/") for k in known)
+        if holds or found in known or (are_lists and is_annotation_folder(name)):
             return found.source
         is_file = not (below or found.source.is_folder or found.source.photos)
         return found.source._replace(split=_FILE_ENDING.sub("", name) if is_file else name)

@@ -15,8 +15,8 @@ NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
 _FILE_NAME = Signature(rb"(?i)file[ _-]?name")
 _BOX_COLUMNS = Signature(rb"(?i)\b(x_?min|x1|b?box)\b")
 _LABEL_COLUMNS = Signature(
-    rb"(?i)(?<![a-z])(labels?|class(es)?|categor(y|ies)|targets?|objects)([ _-]?(ids?|names?))?"
-    rb"[\"' ]*([,;:\t\r\n]|\Z)"
+    rb"(?im)(?:^|[,;\t\r|\"\xbf\xfe\xff]) *(labels?|class(es)?|categor(y|ies)|targets?|objects)"
+    rb"([ _-]?(ids?|names?))?[\" ]*([,;:|\t\r]|$)"
 )
 
 

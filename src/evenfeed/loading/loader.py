@@ -204,7 +204,7 @@ class Loader(FixedSettings):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
-        return self._stream.passes.position.state_dict()
+        return self._stream.passes.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
         """Continue a saved stream at the next pass, on any number of ranks and workers.

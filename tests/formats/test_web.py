@@ -1,9 +1,12 @@
 """Datasets on a web server, which may sign its addresses, refuse, fail or stall."""
 
+import asyncio
 import threading
 import time
+from email.utils import formatdate
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +21,7 @@ SIGNED = "?sig=a%2Bb%3D&se=2030.1"
 
 
 class Handler(SimpleHTTPRequestHandler):
-    """The server's `fault(path)` gives a status, "stall", "cut" or None."""
+    """The server's `fault(path)` gives a status, "stall", "cut", a path to go to, or None."""
 
     def send_head(self):
         fault = self.server.fault(self.path)
@@ -28,9 +31,18 @@ class Handler(SimpleHTTPRequestHandler):
             self.send_response(200)
             self.send_header("Content-Length", "1000")
             self.end_headers()
+        elif isinstance(fault, str):
+            self.send_response(302)
+            self.send_header("Location", fault)
+            self.end_headers()
         elif fault:
             self.send_error(fault)
         return None if fault else super().send_head()
+
+    def end_headers(self):
+        if pause := getattr(self.server, "retry_after", None):
+            self.send_header("Retry-After", pause)
+        super().end_headers()
 
     def log_message(self, *_):
         pass
@@ -113,6 +125,40 @@ def test_a_lasting_fault_gives_its_true_cause(impatient, server, monkeypatch, fa
     with pytest.raises(ef.DataError, match=f"{server.url}/a.json.*{cause}"):
         ef.load_dataset(f"{server.url}/a.json")
     assert len(asked) <= 6
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses between attempts, which are noted and not taken."""
+    noted = []
+
+    async def sleep(seconds, original=asyncio.sleep):
+        noted.append(seconds)
+        await original(0)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    monkeypatch.setattr(web, "time", SimpleNamespace(time=lambda: 2e9))
+    return noted
+
+
+@pytest.mark.parametrize(
+    ("asked", "pause"),
+    [("12", 12), (formatdate(2e9 + 30, usegmt=True), 30), ("soon", 0.001), ("nan", 0.001)],
+)
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_sets_the_pause(server, tmp_path, pauses, status, asked, pause):
+    as_coco(SHAPES, tmp_path)
+    data, faults = ef.load_dataset(f"{server.url}/instances.json"), [status]
+    server.fault, server.retry_after = lambda _: faults.pop() if faults else None, asked
+    assert np.array_equal(data[0].image, SHAPES[0].image)
+    assert pauses == [pause]
+
+
+def test_a_pause_beyond_the_bound_is_reported_and_not_taken(server, pauses):
+    server.fault, server.retry_after = lambda _: 429, "3600"
+    with pytest.raises(ef.DataError, match="answered 429.*asks to wait 3,600 s"):
+        ef.load_dataset(f"{server.url}/a.json")
+    assert max(pauses) == 0.008
 
 
 @pytest.mark.parametrize("fault", [503, 429, "stall", "cut"])

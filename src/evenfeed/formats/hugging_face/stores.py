@@ -1,10 +1,12 @@
 """Images that lie in a column of an Arrow table or of Parquet files, read one at a time."""
 
 import bisect
+import errno
 import hashlib
 import itertools
 import os
 import threading
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,14 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.files import cache_folder, staged
-from evenfeed.core.packed import Packed, offsets_from
+from evenfeed.core.packed import Packed
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 2**20
 _FOOTER_BYTES = 2**16
+_TRANSPORT_FAULTS = (ConnectionError, TimeoutError, PermissionError)
+_OTHER_CACHE = "Set EVENFEED_CACHE to a writable folder with room for the images."
 _unpacking: dict[str, threading.Lock] = {}
 if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it does not have.
     os.register_at_fork(after_in_child=_unpacking.clear)
@@ -37,6 +41,10 @@ def arrow_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, _TRANSPORT_FAULTS) or getattr(error, "errno", None) == errno.EIO:
+            raise UnavailableError(
+                f"Cannot read {name}: {error}. Check the disk or the connection."
+            ) from None
         raise DataError(
             f"{name} is damaged, or is not Parquet or Arrow ({error}). Copy it again."
         ) from error
@@ -103,7 +111,7 @@ class ArrowImages(_ImageColumn):
         chunks = bytes_of(self.open_table().column(self.column)).chunks
         starts = list(itertools.accumulate(map(len, chunks), initial=0))
         if starts[-1] != self.count:
-            raise DataError(f"{self.origin} has changed since it was loaded. Load it again.")
+            raise UnavailableError(f"{self.origin} has changed since it was loaded. Load it again.")
         return chunks, starts
 
     def _content(self, item: int) -> bytes | None:
@@ -132,7 +140,7 @@ class ParquetImages(_ImageColumn):
     """Parquet compresses many rows together, so one image cannot be read without its neighbours.
 
     Each row group is therefore unpacked once, when it is first needed, into a file in the cache
-    folder: its images end to end, and then their int64 offsets.
+    folder: its images end to end, and then an int64 index [rows, 3] of start, length and CRC-32.
     """
 
     groups: Sequence[RowGroup]
@@ -158,45 +166,50 @@ class ParquetImages(_ImageColumn):
 
     def name(self, item: int) -> str:
         number, row = self._locate(item)
-        return f"{self.groups[number].file}, row {self.groups[number].first_row + row}"
+        group = self.groups[number]
+        return f"{storage.split_query(group.file)[0]}, row {group.first_row + row}"
 
     def _content(self, item: int) -> bytes:
         number, row = self._locate(item)
-        if number in self._copies:
-            with suppress(DataError):  # The cache may be deleted at any time.
-                return _entry(*self._copies[number], row)
-        self._copies[number] = self._copy_of(self.groups[number])
-        return _entry(*self._copies[number], row)
-
-    def _copy_of(self, group: RowGroup) -> tuple[str, NDArray[np.int64]]:
-        identity = group, self.column, storage.stamp(group.file)
+        known = self._copies.get(number)
+        if known and (content := _entry(*known, row)) is not None:
+            return content
+        group = self.groups[number]
+        # A signature changes while the file does not, and the footer tells files apart.
+        unsigned = group._replace(file=storage.split_query(group.file)[0])
+        identity = unsigned, self.column, storage.stamp(group.file), "crc32"
         key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
         copy = cache_folder() / "parquet" / key
         with _unpacking.setdefault(key, threading.Lock()):
-            if (offsets := _offsets_in(copy, group.rows)) is None:
-                offsets = self._unpack(group, copy)
-        return str(copy), offsets
+            index = _index_in(copy, group.rows)
+            if index is None or (content := _entry(str(copy), index, row)) is None:
+                index = self._unpack(group, copy)
+                content = _entry(str(copy), index, row)
+        if content is None:
+            raise UnavailableError(f"{copy} does not hold what was just written. {_OTHER_CACHE}")
+        self._copies[number] = str(copy), index
+        return content
 
     def _unpack(self, group: RowGroup, copy: Path) -> NDArray[np.int64]:
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
             with staged(copy) as draft, draft.open("wb") as file:
-                offsets = offsets_from([file.write(each) for each in self._images_in(group)])
-                if len(offsets) != group.rows + 1:
+                images = self._images_in(group)
+                entries = [(file.tell(), file.write(each), _checksum(each)) for each in images]
+                if len(entries) != group.rows:
                     raise DataError(f"{group.file} is damaged: it lacks rows. Copy it again.")
-                file.write(offsets.astype("<i8").tobytes())
+                file.write((index := np.array(entries, "<i8")).tobytes())
         except OSError as error:
-            raise DataError(
-                f"Cannot unpack {group.file} into {copy.parent}: {error.strerror}. Set "
-                "EVENFEED_CACHE to a writable folder with room for the images."
+            raise UnavailableError(
+                f"Cannot unpack {group.file} into {copy.parent}: {error.strerror}. {_OTHER_CACHE}"
             ) from error
-        return offsets
+        return index
 
     def _images_in(self, group: RowGroup) -> Iterator[Any]:
         import pyarrow.parquet as pq
 
         if footer_digest(group.file) != group.footer:
-            raise DataError(f"{group.file} has changed since it was loaded. Load it again.")
+            raise UnavailableError(f"{group.file} has changed since it was loaded. Load it again.")
         with storage.opened(group.file) as stream, arrow_errors(group.file):
             file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             batches = file.iter_batches(
@@ -206,16 +219,25 @@ class ParquetImages(_ImageColumn):
                 yield from (each.as_buffer() or b"" for each in bytes_of(batch.column(0)))
 
 
-def _entry(copy: str, offsets: NDArray[np.int64], row: int) -> bytes:
-    start, end = offsets[row : row + 2].tolist()
-    return storage.read(copy, start, end - start)
+def _checksum(content: Any) -> int:
+    """It starts from 1, so that an entry of zeros does not pass for a row without bytes."""
+    return zlib.crc32(content, 1)
 
 
-def _offsets_in(copy: Path, rows: int) -> NDArray[np.int64] | None:
-    """None if there is no such copy, or only the part of one that a power cut has left."""
+def _entry(copy: str, index: NDArray[np.int64], row: int) -> bytes | None:
+    """None if the copy is damaged, or has been deleted, as the cache may be at any time."""
+    start, length, checksum = index[row].tolist()
+    with suppress(DataError):
+        if _checksum(content := storage.read(copy, start, length)) == checksum:
+            return content
+    return None
+
+
+def _index_in(copy: Path, rows: int) -> NDArray[np.int64] | None:
+    """None if there is no such copy, or if its index points outside it."""
     with suppress(OSError), copy.open("rb") as file:
-        end = file.seek(-8 * (rows + 1), os.SEEK_END)
-        offsets = np.frombuffer(file.read(), "<i8")
-        if offsets[0] == 0 and offsets[-1] == end:
-            return offsets
+        end = file.seek(-24 * rows, os.SEEK_END)
+        index = np.frombuffer(file.read(), "<i8").reshape(rows, 3)
+        if ((index[:, :2] >= 0) & (index[:, :2] <= end)).all():
+            return index
     return None

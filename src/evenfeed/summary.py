@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import on_host
+from evenfeed.frameworks.arrays import is_building_graph, on_host, without_jax_gradient
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.frameworks.trees import named_leaves
 
@@ -104,6 +104,13 @@ def _setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
 def _recorder(name: str) -> Callable[[float, Any], None] | None:
     """A function of the value and the step, or None while nothing is recorded."""
     path, sink = (*_scopes.get(), _checked_name(name)), _sink.get()
+    # Even if nothing is recorded now, since a compiled step would never ask again.
+    if is_building_graph():
+        raise ArgumentError(
+            f"The summary {'/'.join(path)!r} is traced by jax.jit, tf.function or the like, so it "
+            "would run once and not at each step. Return its value from the compiled function, "
+            "and call ef.summary outside."
+        )
     if sink is None or not all(_single("condition", each) for each in _conditions.get()):
         return None
 
@@ -132,7 +139,7 @@ def _single(name: str, value: Any) -> Any:
 
 
 def _numbers(name: str, value: Any) -> NDArray[Any]:
-    array = on_host(name, value)
+    array = on_host(name, without_jax_gradient(value))
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise ArgumentTypeError(f"{name} must hold real numbers, got {checks.show(value)}.")
     return array

@@ -93,6 +93,23 @@ def _torch_ops() -> GraphOps:
     return COMPILING_OPS
 
 
+def is_building_graph() -> bool:
+    """Whether JAX or TensorFlow runs this code once, to compile it, and not at every step."""
+    if getattr(sys.modules.get("tensorflow"), "inside_function", bool)():
+        return True
+    core = sys.modules.get("jax._src.core")
+    if core is None or core.trace_state_clean():
+        return False
+    # Under `grad` alone, a sum of constants is computed at once.
+    return BACKENDS["jax"].is_traced(sys.modules["jax"].lax.add(0, 0))
+
+
+def without_jax_gradient(value: Any) -> Any:
+    """Under `jax.grad` an array is traced, though its values are known."""
+    is_jax = find_backend(value) is BACKENDS["jax"]
+    return sys.modules["jax"].lax.stop_gradient(value) if is_jax else value
+
+
 def on_host(name: str, value: Any) -> NDArray[Any]:
     """An array, a number or nested lists as a NumPy array, which may share their memory."""
     read = backend_of(name, value).to_host if find_backend(value) else to_numpy

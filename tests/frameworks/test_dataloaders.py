@@ -1,8 +1,8 @@
 """The samplers inside torch's DataLoader and torchdata's."""
 
-import contextlib
 import copy
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -47,6 +47,64 @@ def test_each_pass_is_the_next_epoch_and_a_peek_changes_nothing(data, flat, opti
         assert next(iter(loader)).tolist() == planned(epoch)[0]
         assert taken(loader) == planned(epoch) != planned(epoch + 1)
         assert len(loader) == len(planned(epoch))
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+def test_a_pass_that_is_broken_off_is_followed_by_the_next_epoch(data, flat, options):
+    loader = make(data.DataLoader, flat, **options)
+    for epoch in range(3):
+        assert taken(itertools.islice(loader, 2)) == planned(epoch)[:2]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "prefetch_factor": 50}], ids=str
+)
+def test_a_peek_on_one_rank_changes_nothing_however_much_it_takes(data, options):
+    sampler = ef.IndexSampler(ef.Shuffle(80), rank=1, world_size=2)
+    loader = data.DataLoader(range(80), 4, sampler=sampler, **options)
+    for epoch in range(2):
+        next(iter(loader))
+        assert (
+            np.ravel(taken(loader)).tolist() == ef.Shuffle(80).plan(2, epoch=epoch)[1::2].tolist()
+        )
+
+
+def test_a_peek_within_a_loop_over_workers_changes_nothing(data):
+    loader, seen = make(data.DataLoader, num_workers=1), []
+    for batch in loader:
+        seen.append(batch.tolist())
+        if len(seen) == 3:
+            next(iter(loader))
+    assert [seen, taken(loader)] == [planned(0), planned(1)]
+
+
+def test_the_look_that_keras_takes_at_two_batches_changes_nothing(data):
+    adapters = pytest.importorskip("keras.src.trainers.data_adapters")
+    sampler = ef.BatchSampler(STRATEGY, 4)
+    pairs = data.DataLoader([(item, item) for item in ITEMS], batch_sampler=sampler)
+    batches = adapters.get_data_adapter(pairs).get_tf_dataset()
+    assert [x.numpy().tolist() for x, _ in batches] == planned(0)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_state_is_refused_while_workers_are_ahead(data, flat):
+    loader = make(data.DataLoader, flat, num_workers=2)
+    sampler = loader.sampler if flat else loader.batch_sampler
+    start = sampler.state_dict()
+    next(iter(loader))
+    assert sampler.state_dict() == start
+    for done, _ in enumerate(loader, start=1):
+        if done < len(loader):
+            with refused_as_argument(r"state_dict\(steps_done=k\)"):
+                sampler.state_dict()
+    assert sampler.state_dict() == start | {"epoch": 1}
+    taken(itertools.islice(loader, 2))
+    with refused_as_argument("a resume would skip"):
+        sampler.state_dict()
+    assert sampler.state_dict(steps_done=2) == start | {"epoch": 1, "step": 2}
 
 
 def test_steps_done_resumes_behind_workers(data):
@@ -97,6 +155,13 @@ def test_an_epoch_that_workers_prefetch_whole_is_not_lost_on_a_resume():
     assert taken(resumed) == planned(1)
 
 
+def test_arranged_batches_are_not_cut_across(data):
+    sampler = ef.IndexSampler(ef.Capped(ITEMS), batch_size=4)
+    assert len(taken(data.DataLoader(ITEMS, 2, sampler=sampler))) == 14
+    with refused_as_argument("arranges batches of 4.*batches of 6"):
+        taken(data.DataLoader(ITEMS, 6, sampler=sampler))
+
+
 @pytest.mark.parametrize("argument", ["batch_sampler", "sampler"])
 def test_a_strategy_in_place_of_a_sampler_shows_the_right_line(data, argument):
     with refused_as_argument(r"batch_sampler=ef.BatchSampler\(strategy, batch_size\)"):
@@ -135,12 +200,8 @@ def test_new_shares_survive_a_stateful_dataloaders_late_load(workers):
     samplers = [ef.BatchSampler(ef.Balanced(LABELS), 4) for _ in "12"]
     first, second = (stateful(ITEMS, batch_sampler=s, num_workers=workers) for s in samplers)
     taken(first)
-    lost = pytest.warns(ef.EvenfeedWarning, match="lack these shares")
-    with lost if workers else contextlib.nullcontext():
-        samplers[0].set_shares({2: 1})
-    second.load_state_dict(first.state_dict())
-    if workers:
-        samplers[1].set_shares({2: 1})
+    samplers[0].set_shares({2: 1})
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     batches = taken(second)
     assert batches == taken(first)
     assert {LABELS[item] for batch in batches for item in batch} == {2}

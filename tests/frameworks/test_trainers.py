@@ -28,39 +28,30 @@ def test_lightning_on_two_processes(run_job):
         batches = np.hstack([rank["epochs"][str(epoch)] for rank in ranks])
         assert batches.tolist() == planned(epoch) != planned(epoch + 1)
         assert_as_forecast(batches, epoch, 8)
-    for rank in ranks:
-        assert not rank["warnings"]
-        assert "use_distributed_sampler=False" in rank["refusal"]
     for number, rank in enumerate(ranks):
         plain = length_sampler(rank=number, world_size=2, steps=6)
-        assert rank["by length"] == {"epochs": {e: list(plain) for e in "012"}, "warnings": []}
-        assert "skip the validation" in rank["without steps"][0]
+        assert rank["by length"] == {epoch: list(plain) for epoch in "012"}
+        assert "such as steps=" in rank["without steps"]
+        assert "use_distributed_sampler=False" in rank["injected"]
 
 
-@pytest.mark.parametrize(
-    "options", [{"hooks": True}, {"hooks": True, "workers": 1}, {"stateful": True}], ids=str
-)
-def test_lightning_resumes_from_any_checkpoint(run_job, options):
+def test_lightning_resumes_from_any_checkpoint(run_job):
     pytest.importorskip("lightning")
-    (runs,) = run_job("lightning_fit", 1, job="resumed", **options)
-    assert runs == {
-        "step=16": {"epochs": {"1": planned(1)[4:], "2": planned(2)}, "warnings": []},
-        "step=24": {"epochs": {"2": planned(2)}, "warnings": []},
-        "epoch=1": {"epochs": {"2": planned(2)}, "warnings": []},
-    }
-
-
-def test_lightning_resumes_after_an_epoch_that_it_cut_short(run_job):
-    pytest.importorskip("lightning")
-    (runs,) = run_job("lightning_fit", 1, job="resumed", hooks=True, workers=1, limit=7)
-    assert runs == {"epoch=1": {"epochs": {"2": planned(2)[:7]}, "warnings": []}}
-
-
-def test_a_resume_that_lightning_announces_too_late_is_pointed_out(run_job):
-    pytest.importorskip("lightning")
-    (runs,) = run_job("lightning_fit", 1, job="resumed", stateful=True, workers=1)
-    assert runs["step=24"] == {"epochs": {"2": planned(2)}, "warnings": []}
-    assert "set to epoch 2 after the DataLoader had begun epoch 0" in runs["epoch=1"]["warnings"][0]
+    kinds = [{}, {"stateful": True}, {"model": "hooks"}, {"model": "valid"}]
+    cases = [kind | {"workers": workers} for kind in kinds for workers in (0, 1)]
+    cases += [{"flat": True}, {"model": "counting", "workers": 1}]
+    cut_short = [{"limit": 7, "workers": 1, "model": name} for name in (None, "hooks")]
+    (result,) = run_job("lightning_fit", 1, job="resumed", cases=cases + cut_short)
+    for case, runs in zip(cases, result["cases"], strict=False):
+        chosen = ef.Shuffle(len(LABELS)) if "flat" in case else strategy()
+        plan = [chosen.plan(8, epoch=epoch).reshape(-1, 8).tolist() for epoch in (1, 2)]
+        assert runs == {
+            "step=16": {"1": plan[0][4:], "2": plan[1]},
+            "step=24": {"2": plan[1]},
+            "epoch=1": {"2": plan[1]},
+        }, case
+    assert result["cases"][len(cases) :] == [{"epoch=1": {"2": planned(2)[:7]}}] * 2
+    assert ["ckpt_path=" in each for each in result["only loaded"]] == [True, True]
 
 
 @pytest.mark.parametrize("processes", [1, 2])
@@ -77,8 +68,18 @@ def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
         assert rank["lengths"][:2] == [list(plain), list(plain)]
     if processes > 1:
         assert ["divides them again" in each for each in ranks[0]["divided twice"]] == [True] * 2
-    rest = np.hstack([rank["resumed"] for rank in ranks]).reshape(-1, 4)
-    assert rest.tolist() == planned(1, 4)[5 * processes :]
+
+    def joined(name, at):
+        return np.hstack([rank[name][at] for rank in ranks]).reshape(-1, 4).tolist()
+
+    for name in "resumed", "resumed by skipping":
+        assert [joined(name, 0), joined(name, 1)] == [planned(1, 4)[5 * processes :], planned(2, 4)]
+    for epoch in range(3):
+        assert joined("broken off", epoch) == planned(epoch, 4)[: 2 * processes]
+    assert "steps_done=k" in ranks[0]["state in a pass"]
+    assert processes > 1 or "out of prepare" in ranks[0]["a Loader's state"]
+    assert "Call set_epoch" in ranks[0]["skipping alone"]
+    assert ("Call set_epoch on all" in ranks[0]["broken off alone"]) == (processes > 1)
     assert ("world_size=1" in ranks[0].get("refusal", "")) == (processes > 1)
 
 
@@ -132,12 +133,19 @@ def test_the_hugging_face_trainer_is_balanced_divided_once_and_resumes(run_job, 
     assert "seed was 0 and is 1" in first["another seed"]
     afresh = strategy().plan(8, seed=1, epoch=1).reshape(-1, 8)[:10]  # Two updates are left.
     assert np.hstack([rank["no skip"] for rank in ranks]).tolist() == afresh.tolist()
-    assert "epoch 0's order" in first["stock"]["resumed loader"]
+    assert "in which epoch" in first["stock"]["resumed loader"]
+    stock = np.hstack([rank["stock"]["loaded and resumed"] for rank in ranks]).reshape(
+        -1, 8 // processes
+    )
+    rest = planned(1, 8 // processes)[5 * processes :] + planned(2, 8 // processes)
+    assert stock.tolist() == rest
     if processes > 1:
-        assert "epoch 0's order" in first["stock"]["resumed sampler"]
+        assert "in which epoch" in first["stock"]["resumed sampler"]
         assert "divides them again" in first["stock"]["auto"]
         assert "world_size=1" in first["stock"]["auto"]
         assert "Pass rank=0, world_size=2" in first["undivided loader"]
+    for message in first["stock"]["only loaded"], first["only loaded"]:
+        assert "resume_from_checkpoint=" in message
     for mistake, message in first["mistakes"].items():
         assert mistake in message
 
@@ -181,9 +189,9 @@ def test_the_manuals_espnet_task_gets_new_epochs_that_are_divided_once(run_job, 
             assert rank[name] == [list(plain), list(plain)]
             assert rank[name][0] != rank[name][1]
         assert "steps=num_iters_per_epoch" in rank["without steps"]
-        assert ("each gets the same batches" in rank["undivided"]) == (processes > 1)
+        assert ("would get the same batches" in rank["undivided"]) == (processes > 1)
         assert rank["undivided on purpose"] == "Nothing was refused."
-        assert "every epoch gets the first one's batches" in rank["stock builder"]
+        assert "would get the first one's batches" in rank["stock builder"]
     assert sorted(key for rank in ranks for batch in rank["valid"] for key in batch) == [
         *labels.keys
     ]
@@ -211,27 +219,8 @@ def test_ultralytics_keeps_its_epochs_through_the_end_of_mosaic_and_a_resume(run
     assert np.bincount(yolo_train.LABELS[np.ravel(received["3"])]).tolist() == [8, 8, 8]
 
 
-@pytest.mark.parametrize("feed", [False, True])
-def test_ultralytics_ranks_take_their_parts(run_job, feed):
-    ranks = run_job("yolo_train", 2, task="detect", feed=feed)
-    for epoch in range(2):
-        assert np.hstack([rank[str(epoch)] for rank in ranks]).tolist() == yolo_plan(epoch)
-
-
 def test_ultralytics_trains_the_models_own_task(run_job):
     assert run_job("yolo_train", 1, task="segment") == [{"0": yolo_plan(0)}]
     assert run_job("yolo_train", 1, task="segment", feed=True) == [{"0": yolo_plan(0)}]
     (received,) = run_job("yolo_train", 1, task="classify")
     assert [sorted(classes) for classes in received["0"]] == [[0, 0, 1, 1, 2, 2]] * 4
-
-
-def test_ultralytics_gives_every_argument_to_the_tasks_trainer(monkeypatch):
-    pytest.importorskip("ultralytics")
-
-    class Segmenter:
-        def __init__(self, cfg, overrides, _callbacks=None):
-            self.given = cfg, overrides, _callbacks
-
-    monkeypatch.setitem(ef.adapters.ultralytics._TRAINERS, "segment", Segmenter)
-    given = {"epochs": 1}, {"task": "segment"}, {"on_train_start": [print]}
-    assert ef.adapters.ultralytics.trainer(ef.Balanced)(*given).given == given

@@ -1,5 +1,7 @@
 import json
 import os
+import sys
+import types
 
 import pytest
 
@@ -8,6 +10,7 @@ from evenfeed.core import limits
 from evenfeed.loading import cache
 from evenfeed.sampling.ranks import cores_per_rank
 from tests import exports
+from tests.builders import refused_as_argument
 
 
 @pytest.fixture
@@ -152,25 +155,43 @@ def tf_config(kind, index, **cluster):
     "variables",
     [
         tf_config("worker", 1, worker=2),
-        tf_config("worker", 0, chief=1, worker=1, ps=3),
+        tf_config("worker", 0, chief=1, worker=1),
         {"HOROVOD_RANK": 1, "HOROVOD_SIZE": 2},
+    ],
+)
+def test_a_launcher_of_one_training_job_gives_the_rank(small, job, variables):
+    job(**variables)
+    assert first_items(small).tolist() == [2, 3]
+    assert first_items(small, world_size=1).tolist() == [0, 1]
+    assert list(ef.BatchSampler(ef.Sequential(4), 2, world_size="auto")) == [[2, 3]]
+    with refused_as_argument("who divides the batches"):
+        ef.BatchSampler(ef.Sequential(4), 2)
+
+
+def test_mpirun_gives_the_rank_of_a_program_that_uses_horovod(small, job, monkeypatch):
+    job(OMPI_COMM_WORLD_RANK=1, OMPI_COMM_WORLD_SIZE=2)
+    monkeypatch.setitem(sys.modules, "horovod", types.ModuleType("horovod"))
+    assert first_items(small).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        tf_config("worker", 0, chief=1, worker=1, ps=3),
         {"OMPI_COMM_WORLD_RANK": 1, "OMPI_COMM_WORLD_SIZE": 2},
         {"PMI_RANK": 1, "PMI_SIZE": 2, "SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 1},
         {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 2},
         {"SLURM_PROCID": 1, "SLURM_NTASKS": 2},
     ],
 )
-def test_another_launcher_warns_with_arguments_that_divide_the_work(small, job, variables):
+def test_a_launcher_that_also_starts_separate_runs_needs_world_size(small, job, variables):
     job(**variables)
-    with pytest.warns(ef.EvenfeedWarning, match="number 1 of 2.*same batches") as caught:
-        assert first_items(small).tolist() == [0, 1]
-    (warning,) = caught
-    shown = str(warning.message).split("pass ")[1].split(". If")[0]
-    assert first_items(small, **eval(f"dict({shown})")).tolist() == [2, 3]
-    assert first_items(small, world_size=1).tolist() == [0, 1]
-    for world_size in None, "auto":
-        with pytest.warns(ef.EvenfeedWarning, match="same batches"):
-            len(ef.BatchSampler(ef.Shuffle(4), 2, world_size=world_size))
+    for use in lambda: first_items(small), lambda: len(ef.BatchSampler(ef.Shuffle(4), 2)):
+        with refused_as_argument('number 1 of 2.*world_size="auto".*world_size=1'):
+            use()
+    for world_size, items in ("auto", [2, 3]), (2, [2, 3]), (1, [0, 1]):
+        assert first_items(small, world_size=world_size).tolist() == items
+        assert next(iter(ef.BatchSampler(ef.Sequential(4), 2, world_size=world_size))) == items
     job(RANK=1, WORLD_SIZE=2)
     assert first_items(small).tolist() == [2, 3]
 
@@ -185,6 +206,6 @@ def test_another_launcher_warns_with_arguments_that_divide_the_work(small, job, 
         {"SLURM_PROCID": 0, "SLURM_NTASKS": 8, "SLURM_STEP_NUM_TASKS": 1},
     ],
 )
-def test_a_process_that_runs_alone_gets_no_warning(small, job, variables):
+def test_a_process_that_runs_alone_gets_every_batch(small, job, variables):
     job(**variables)
     assert first_items(small).tolist() == [0, 1]

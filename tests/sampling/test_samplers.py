@@ -90,9 +90,7 @@ def test_an_iterator_that_is_dropped_or_only_peeked_at_changes_nothing():
     sampler.load_state_dict(sampler.state_dict() | {"step": 2})
     iter(sampler)
     next(iter(sampler))
-    assert list(itertools.islice(sampler, 5)) == (rest := list(whole)[2:])[:5]
-    with pytest.warns(ef.EvenfeedWarning, match="stopped after 5 batches"):
-        assert list(sampler) == rest
+    assert list(sampler) == list(whole)[2:]
 
 
 def test_steps_done_gives_the_trainers_position_however_far_the_host_has_read():
@@ -126,21 +124,16 @@ def test_steps_done_may_count_the_batches_that_fill_a_hosts_last_round(monkeypat
         sampler.state_dict(steps_done=9)
 
 
-def test_short_passes_that_keep_repeating_are_no_peeks():
-    sampler = ef.BatchSampler(ef.Shuffle(40), 4)
-    for _ in range(3):
-        list(itertools.islice(sampler, 2))
-    with pytest.warns(ef.EvenfeedWarning, match="stopped after 2 batches"):
-        next(iter(sampler))
+def test_steps_done_needs_the_size_of_a_step():
+    with refused_as_argument(r"IndexSampler\(strategy, batch_size="):
+        ef.IndexSampler(ef.Shuffle(40)).state_dict(steps_done=5)
 
 
-def test_a_position_that_is_about_to_be_lost_is_pointed_out():
-    sampler = ef.IndexSampler(ef.Shuffle(40))
+def test_a_user_may_go_back_from_a_loaded_position():
+    sampler, fresh = (ef.BatchSampler(ef.Shuffle(40), 4) for _ in range(2))
     sampler.load_state_dict(sampler.state_dict() | {"epoch": 2, "step": 5})
-    with pytest.warns(ef.EvenfeedWarning, match="counts single items"):
-        sampler.state_dict(steps_done=5)
-    with pytest.warns(ef.EvenfeedWarning, match="discards the loaded position, epoch 2, step 5"):
-        sampler.set_epoch(0)
+    sampler.set_epoch(0)
+    assert list(sampler) == list(fresh)
 
 
 def test_a_batch_size_of_one_may_be_stated():

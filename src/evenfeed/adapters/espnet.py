@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.core.settings import DefaultInt, FixedSettings
 from evenfeed.frameworks.conversion import needing
 from evenfeed.sampling.hosts.callers import calling
@@ -84,10 +84,10 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
     def __iter__(self) -> Iterator[list[str]]:
         """Epoch 0, every time. Only `generate` varies."""
         if calling("espnet2.tasks.", "build_sequence_iter_factory") is not None:
-            warn(
-                "ESPnet's task builder turns this sampler into a list, so every epoch gets the "
-                "first one's batches. Override build_sequence_iter_factory, and give the sampler "
-                "itself to a SequenceIterFactory."
+            raise ArgumentError(
+                "ESPnet's task builder turns this sampler into a list, so every epoch would get "
+                "the first one's batches. Override build_sequence_iter_factory, and give the "
+                "sampler itself to a SequenceIterFactory."
             )
         return iter(self.generate(0))
 
@@ -97,10 +97,10 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""
         if not self._has_world_size and _is_called_by_factory() and (size := job_size()) > 1:
-            warn(
+            raise ArgumentError(
                 f"This job has {size} processes, and ESPnet's factory divides nothing, so each "
-                'gets the same batches. Give the sampler world_size="auto", or world_size=1 if '
-                "that is what you want."
+                'would get the same batches. Give the sampler world_size="auto", or world_size=1 '
+                "if that is what you want."
             )
         self._batches.set_epoch(seed)
         if isinstance(self._batches, LengthSampler):

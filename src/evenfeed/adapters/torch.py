@@ -40,10 +40,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
                 "Each of a DataLoader's workers would repeat all of the Loader's batches. Leave "
                 "num_workers at 0, and set the Loader's workers."
             )
-        # Trainers cut validation short on purpose, as in Lightning's sanity check.
-        stream = stream_of(self.loader)
-        is_training = stream.context.recipe.mode == "train"
-        return stream.one_pass(self._delivery, 1 if is_training else len(self.loader))
+        return stream_of(self.loader).one_pass(self._delivery)
 
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)

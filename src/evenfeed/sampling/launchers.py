@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,12 +22,17 @@ _MPI_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LO
 
 
 class Launch(NamedTuple):
-    """A launcher's account of this process, with code that gives its rank and world size."""
+    """A launcher's account of this process.
+
+    Attributes:
+        is_one_job: Whether the processes are sure to train one model. `srun` and `mpirun` also
+            start independent runs, as in a search for hyperparameters.
+    """
 
     launcher: str
     rank: int
     world_size: int
-    arguments: str
+    is_one_job: bool
 
 
 def other_launch() -> Launch | None:
@@ -37,9 +43,8 @@ def other_launch() -> Launch | None:
     tasks = [("srun", "SLURM_PROCID", "SLURM_NTASKS")] if _number("SLURM_PROCID") else []
     for launcher, rank_name, size_name in [*_VARIABLES, *tasks]:
         rank, size = _number(rank_name), _number(size_name)
-        if rank is not None and size is not None:
-            code = f'rank=int(os.environ["{rank_name}"]), world_size=int(os.environ["{size_name}"])'
-            return Launch(launcher, rank, size, code)
+        if rank is not None and size is not None and rank < size:
+            return Launch(launcher, rank, size, launcher == "Horovod" or "horovod" in sys.modules)
     return None
 
 
@@ -82,12 +87,12 @@ def _slurm_tasks() -> int | None:
 
 
 def _tensorflow_launch() -> Launch | None:
-    """The chief and the workers train. Parameter servers and evaluators do not."""
+    """The chief and the workers train. With parameter servers, the chief may feed them all."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         config = json.loads(os.getenv("TF_CONFIG", ""))
         cluster, kind, index = config["cluster"], config["task"]["type"], config["task"]["index"]
         chiefs = len(cluster.get("chief", cluster.get("master", ())))
         rank = {"chief": 0, "master": 0, "worker": chiefs}[kind] + int(index)
         size = chiefs + len(cluster.get("worker", ()))
-        return Launch("TF_CONFIG", rank, size, f"rank={rank}, world_size={size}")
+        return Launch("TF_CONFIG", rank, size, "ps" not in cluster)
     return None

@@ -60,14 +60,6 @@ class LengthSampler(SamplerBase[LengthSchedule]):
         super().__init__(schedule, budget=budget, rank=rank, world_size=world_size, steps=steps)
         self._names = names_of(strategy) if checks.flag("keys", keys) else None
 
-    def __len__(self) -> int:
-        """This rank's batches in the whole of the current epoch. It is equal on all ranks."""
-        self._schedule.ranks.confirm()
-        steps = self._schedule.steps_in(self.epoch)
-        if self._schedule.fixed_steps is None:
-            lightning.warn_of_varying_length(steps)
-        return steps
-
     @property
     def batch_size(self) -> None:
         """None, which tells Accelerate that the batches vary in size."""
@@ -80,12 +72,16 @@ class LengthSampler(SamplerBase[LengthSchedule]):
     def _describe_batches(self) -> str:
         return f"a budget of {self._schedule.budget:g}"
 
+    def _length(self) -> int:
+        steps = self._schedule.steps_in(self.epoch)
+        if self._schedule.fixed_steps is None:
+            lightning.refuse_varying_length(steps)
+        return steps
+
     def _items(self, steps: Pass) -> Iterator[list[Any]]:
-        items, starts, ends = self._schedule.own_batches(steps.first, steps.end)
-        chunks = (
-            slice(at, at + _BATCHES_PER_CHUNK) for at in range(0, len(starts), _BATCHES_PER_CHUNK)
-        )
-        for chunk in self._watching_for_jumps(steps, chunks):
+        items, starts, ends = self._schedule.own_batches(steps.progress.first, steps.progress.end)
+        for at in range(0, len(starts), _BATCHES_PER_CHUNK):
+            chunk = slice(at, at + _BATCHES_PER_CHUNK)
             for start, end in zip(starts[chunk].tolist(), ends[chunk].tolist(), strict=True):
                 batch = items[start:end]
                 steps.advance()

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from evenfeed.core import checks, limits
-from evenfeed.core.errors import ArgumentError, EvenfeedError, warn
+from evenfeed.core.errors import ArgumentError, EvenfeedError
 from evenfeed.frameworks import distributed
 from evenfeed.sampling import launchers
 
@@ -37,6 +37,7 @@ class Ranks:
         replica_place: tuple[int, int] | None = None,
     ) -> None:
         self._replica_place = replica_place
+        self._is_stated = world_size is not None or rank is not None
         self._is_undecided = host_may_shard and world_size is None
         self._refuse_undecided()
         self._rank = None if rank is None else checks.integer("rank", rank)
@@ -56,10 +57,7 @@ class Ranks:
         """Read them again. A change raises, since the steps counted so far would be wrong."""
         self._refuse_undecided()
         now = self._read()
-        if self._first is None:
-            self._first = now
-            if now.world_size == 1 and self._world_size is None:
-                _warn_of_other_launcher()
+        self._first = self._first or now
         if now != self._first:
             raise EvenfeedError(
                 f"This process was rank {self._first.rank} of {self._first.world_size} when the "
@@ -99,6 +97,8 @@ class Ranks:
         if self._world_size is not None and (self._rank is not None or self._world_size == 1):
             return Place(self._rank or 0, self._world_size)
         job = Place(*replica) if replica else _job_place()
+        if not (replica or self._is_stated):
+            _refuse_unsure_launch()
         if self._world_size not in (None, job.world_size):
             raise ArgumentError(
                 f"world_size={self._world_size}, but this job has {job.world_size} process(es), "
@@ -113,20 +113,24 @@ class Ranks:
 
 
 def _job_place() -> Place:
-    """From torch.distributed, JAX, or RANK and WORLD_SIZE. The first that is set up decides."""
+    """From torch.distributed, JAX, RANK and WORLD_SIZE, or a launcher: the first that is set up."""
+    if launch := _launch():
+        return Place(launch.rank, launch.world_size)
     found = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
     return Place(*found) if found else _environment_place()
 
 
-def _warn_of_other_launcher() -> None:
-    """Reading its rank would change the batches of programs that mean to run side by side."""
+def _launch() -> launchers.Launch | None:
     is_set_up = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
-    launch = None if is_set_up or os.getenv("WORLD_SIZE") else launchers.other_launch()
-    if launch and launch.world_size > 1:
-        warn(
+    return None if is_set_up or os.getenv("WORLD_SIZE") else launchers.other_launch()
+
+
+def _refuse_unsure_launch() -> None:
+    if (launch := _launch()) and launch.world_size > 1 and not launch.is_one_job:
+        raise ArgumentError(
             f"{launch.launcher} makes this process number {launch.rank} of {launch.world_size}, "
-            "but no process group is set up, so every process gets the same batches. To divide "
-            f"them, pass {launch.arguments}. If each is a run of its own, pass world_size=1."
+            'but no process group is set up. If they train one model, pass world_size="auto" to '
+            "divide the batches among them. If each is a run of its own, pass world_size=1."
         )
 
 
@@ -150,7 +154,9 @@ def ranks_per_machine(world_size: int) -> int:
 def job_size() -> int:
     """The number of processes. Some launchers set WORLD_SIZE long before the rank is known."""
     launched = os.getenv("WORLD_SIZE", "")
-    return int(launched) if launched.isdecimal() and int(launched) > 1 else _job_place().world_size
+    if launched.isdecimal() and int(launched) > 1:
+        return int(launched)
+    return 1 if (launch := _launch()) and not launch.is_one_job else _job_place().world_size
 
 
 def _environment_place() -> Place:

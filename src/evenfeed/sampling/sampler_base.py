@@ -1,28 +1,21 @@
 """What all samplers share: their position, and the calls to the workarounds in `hosts`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.settings import FixedSettings
-from evenfeed.sampling.hosts import lightning
-from evenfeed.sampling.hosts.dataloader import DataLoaderPrefetch, worker_count
+from evenfeed.sampling.hosts import lightning, torchdata
 from evenfeed.sampling.hosts.passes import Pass, Passes
-from evenfeed.sampling.hosts.torchdata import (
-    NamedEpoch,
-    StatefulIterator,
-    StatefulPass,
-    StatefulShares,
-)
+from evenfeed.sampling.hosts.progress import Progress
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.schedule import BaseSchedule
 from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
 
 S = TypeVar("S", bound=BaseSchedule)
-T = TypeVar("T")
 
 
 class SamplerBase(FixedSettings, ABC, Generic[S]):
@@ -33,14 +26,19 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         self._given = given | {"strategy": schedule.strategy, "seed": schedule.seed}
         self._position = Position(self._schedule, _no_dataset)
         self._passes = Passes(self._position)
-        self._dataloader = DataLoaderPrefetch(self._passes)
-        self._named_epoch = NamedEpoch()
-        self._stateful_shares = StatefulShares()
+        self._named_epoch = torchdata.NamedEpoch()
+        self._stateful_shares = torchdata.StatefulShares()
+
+    def __len__(self) -> int:
+        """What this rank gets in the whole of the current epoch. It is equal on all ranks."""
+        self._schedule.ranks.confirm()
+        self._passes.follow_lightning(self)  # This is the first that Lightning asks of a sampler.
+        return self._length()
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
-        return StatefulIterator(
-            StatefulPass(self._passes, self._named_epoch, self._begin, self._items)
+        return torchdata.StatefulIterator(
+            torchdata.StatefulPass(self._passes, self._named_epoch, self._begin, self._items)
         )
 
     def __repr__(self) -> str:
@@ -61,9 +59,8 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         It does nothing if the sampler is already in that epoch. So it is safe to call after
         loading a checkpoint.
         """
-        epoch = self._passes.set_epoch(epoch, self._dataloader.longest_peek)
-        self._named_epoch.on_set_epoch(epoch)
-        self._dataloader.on_set_epoch(epoch)
+        if self._passes.set_epoch(epoch):
+            self._named_epoch.on_set_epoch(epoch)
 
     def set_shares(self, shares: Mapping[Any, float]) -> None:
         """Give `Balanced` new shares, from the first epoch of which no batch has been taken.
@@ -76,19 +73,26 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
             shares: As for `Balanced`.
         """
         self._passes.set_shares(shares)
-        self._stateful_shares.on_set_shares(shares)
+        self._stateful_shares.on_set_shares(shares, self._passes)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The position after the last batch taken: small, JSON-able, and equal on all ranks.
 
         Args:
             steps_done: The batches of this epoch that the trainer has finished, counted from the
-                epoch's start. Give it behind a DataLoader with workers, which takes batches early.
+                epoch's start. Within a pass it is required behind a DataLoader's workers or
+                Accelerate, which take batches early.
                 The epoch's whole length says that it is over, however many were taken.
         """
         self._schedule.ranks.confirm()
-        step = None if steps_done is None else self._dataloader.trainer_step(steps_done)
-        return self._position.state_dict(step)
+        latest = self._passes.latest
+        if steps_done is not None:
+            if not (latest and (steps_done or latest.reached < latest.end or latest.is_ahead)):
+                latest = Progress(self._schedule, self._passes.start)
+            return self._position.state_dict(latest.trainer_step(steps_done))
+        if torchdata.is_saving():
+            return self._stateful_shares.kept_current(self._position.state_dict())
+        return self._passes.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
         """Continue a saved stream at the next pass, on any number of ranks.
@@ -100,7 +104,6 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
                 goes on from the same fraction.
         """
         self._passes.load_state_dict(state, rescale)
-        self._dataloader.on_load()
         self._stateful_shares.on_load(self._passes)
 
     def _begin(self) -> Pass:
@@ -108,16 +111,10 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         if self._named_epoch.must_be_set_again and self._named_epoch.epoch is not None:
             self.set_epoch(self._named_epoch.epoch)
         self._stateful_shares.on_pass()
-        return self._dataloader.begin_pass()
+        return self._passes.one_pass()
 
-    def _watching_for_jumps(self, steps: Pass, chunks: Iterable[T]) -> Iterator[T]:
-        """The chunks of a pass, with a warning if its epoch is named only after it has begun."""
-        jumps, may_warn = self._passes.jumps, worker_count() > 0
-        for chunk in chunks:
-            yield chunk
-            if may_warn and self._passes.jumps != jumps:
-                may_warn = False
-                lightning.warn_of_late_set_epoch(self._position.epoch, steps.first.epoch)
+    @abstractmethod
+    def _length(self) -> int: ...
 
     @abstractmethod
     def _describe_batches(self) -> str: ...

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from numpy.typing import NDArray
-
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.core.settings import DefaultInt
 from evenfeed.sampling.hosts.lightning import set_epoch_proxy
 from evenfeed.sampling.hosts.passes import Pass
+from evenfeed.sampling.hosts.progress import host_batch_size
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.sampler_base import SamplerBase, checked_strategy, names_of
 from evenfeed.sampling.schedule import Schedule
@@ -43,10 +42,6 @@ class _FixedSizeSampler(SamplerBase[Schedule]):
 
     def _describe_batches(self) -> str:
         return f"batches of {self._schedule.batch_size}"
-
-    def _chunks(self, steps: Pass) -> Iterator[NDArray[Any]]:
-        """This rank's items of a pass, as [steps, rows] arrays."""
-        return self._watching_for_jumps(steps, self._schedule.chunks(steps.first))
 
 
 class BatchSampler(_FixedSizeSampler):
@@ -85,11 +80,6 @@ class BatchSampler(_FixedSizeSampler):
         super().__init__(strategy, batch_size, seed, rank, world_size, drop_last)
         self._names = names_of(strategy) if checks.flag("keys", keys) else None
 
-    def __len__(self) -> int:
-        """The batches in a whole epoch, wherever the sampler stands. It is equal on all ranks."""
-        self._schedule.ranks.confirm()
-        return self._schedule.steps
-
     @property
     def batch_size(self) -> int:
         return self._schedule.batch_size
@@ -103,8 +93,11 @@ class BatchSampler(_FixedSizeSampler):
         """Where Lightning and Accelerate look for `set_epoch`."""
         return set_epoch_proxy(self.set_epoch)
 
+    def _length(self) -> int:
+        return self._schedule.steps
+
     def _items(self, steps: Pass) -> Iterator[list[Any]]:
-        for chunk in self._chunks(steps):
+        for chunk in self._schedule.chunks(steps.progress.first):
             for batch in (chunk if self._names is None else self._names[chunk]).tolist():
                 steps.advance()
                 yield batch
@@ -147,19 +140,27 @@ class IndexSampler(_FixedSizeSampler):
             )
         super().__init__(strategy, batch_size, seed, rank, world_size, drop_last=False)
 
-    def __len__(self) -> int:
-        """This rank's indices in a whole epoch. It is equal on all ranks."""
-        self._schedule.ranks.confirm()
-        return self._schedule.rows_per_rank
-
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """As for `BatchSampler`. A step is `batch_size` indices."""
         if steps_done and not self._has_batch_size:
-            warn("steps_done counts single items, as the IndexSampler was given no batch_size.")
+            raise ArgumentError(
+                "steps_done counts batches, and this IndexSampler does not know their size. Make "
+                "it with the DataLoader's: ef.IndexSampler(strategy, batch_size=...)."
+            )
         return super().state_dict(steps_done)
 
+    def _length(self) -> int:
+        return self._schedule.rows_per_rank
+
     def _items(self, steps: Pass) -> Iterator[int]:
-        for chunk in self._chunks(steps):
+        strategy, rows = self._schedule.strategy, self._schedule.batch_size
+        # Smaller batches that add up to ours, as in gradient accumulation, keep it whole.
+        if strategy._needs_batch_size and rows % (theirs := host_batch_size() or rows):
+            raise ArgumentError(
+                f"This {type(strategy).__name__} arranges batches of {rows}, and the DataLoader "
+                f"cuts them into batches of {theirs}. Give both the same batch_size."
+            )
+        for chunk in self._schedule.chunks(steps.progress.first):
             leading = chunk[:, :-1].tolist() if chunk.shape[1] > 1 else None
             for row, last in enumerate(chunk[:, -1].tolist()):
                 if leading:

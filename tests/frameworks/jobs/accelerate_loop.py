@@ -35,17 +35,44 @@ def loop(folder):
         loader.set_epoch(7)
         result[name].append([batch.tolist() for batch in loader])
 
-    sampler, resumed = (ef.BatchSampler(strategy(), 4, world_size=1) for _ in range(2))
-    loader, later = accelerator.prepare(
-        *(DataLoader(items, batch_sampler=s) for s in (sampler, resumed))
-    )
-    loader.set_epoch(1)
-    list(itertools.islice(loader, 5))
-    resumed.load_state_dict(sampler.state_dict(steps_done=5 * accelerator.num_processes))
-    later.set_epoch(resumed.epoch)
-    result["resumed"] = [batch.tolist() for batch in later]
+    def prepared(state=None, workers=0):
+        sampler = ef.BatchSampler(strategy(), 4, world_size=1)
+        if state:
+            sampler.load_state_dict(state)
+        plain = DataLoader(items, batch_sampler=sampler, num_workers=workers)
+        return sampler, accelerator.prepare(plain)
 
-    if accelerator.num_processes > 1:
+    def taken(loader, count=None):
+        return [batch.tolist() for batch in itertools.islice(loader, count)]
+
+    sampler, loader = prepared()
+    loader.set_epoch(1)
+    taken(loader, 5)
+    result["state in a pass"] = refusal(sampler.state_dict)
+    result["broken off alone"] = refusal(lambda: taken(loader))
+    sampler, loader = prepared()
+    loader.set_epoch(1)
+    taken(loader, 5)
+    state = sampler.state_dict(steps_done=5 * accelerator.num_processes)
+    later = prepared(state)[1]
+    result["resumed"] = [taken(later), taken(later)]
+    later = prepared(state)[1]
+    result["resumed by skipping"] = [taken(accelerator.skip_first_batches(later, 5)), taken(later)]
+    skipping = accelerator.skip_first_batches(prepared()[1], 5)
+    result["skipping alone"] = refusal(lambda: taken(skipping))
+
+    (sampler, loader), result["broken off"] = prepared(workers=1), []
+    for epoch in range(3):
+        if accelerator.num_processes > 1:
+            sampler.set_epoch(epoch)
+        taken(loader, 1)
+        result["broken off"].append(taken(loader, 2))
+
+    if accelerator.num_processes == 1:
+        own = numbers_loader(4)
+        list(itertools.islice(accelerator.prepare(ef.adapters.torch.as_dataloader(own)), 3))
+        result["a Loader's state"] = refusal(own.state_dict)
+    else:
         divided = DataLoader(items, batch_sampler=length_sampler(world_size="auto"))
         result["divided twice"] = [
             refusal(partial(list, accelerator.prepare(each)))

@@ -100,13 +100,19 @@ def wrapped(kind):
     return Wrapping
 
 
+def at(source, **position):
+    source.load_state_dict(source.state_dict() | position)
+    return source
+
+
 def stock(folder):
     """What happens without the adapter."""
 
-    def sampling(world_size):
+    def sampling(world_size, **loaded):
         class WithSampler(transformers.Trainer):
             def _get_train_sampler(self, _):
-                return ef.IndexSampler(strategy(), batch_size=8 // SIZE, world_size=world_size)
+                sampler = ef.IndexSampler(strategy(), batch_size=8 // SIZE, world_size=world_size)
+                return at(sampler, **loaded) if loaded else sampler
 
         return WithSampler
 
@@ -115,6 +121,9 @@ def stock(folder):
             return ef.adapters.torch.as_dataloader(numbers_loader(8 // SIZE))
 
     result = {"resumed loader": refusal(lambda: train(WithLoader, ROWS, folder, 4))}
+    loaded = sampling(1, epoch=1, step=5 * SIZE)
+    result["loaded and resumed"] = train(loaded, ROWS, folder, 4)["batches"]
+    result["only loaded"] = refusal(lambda: train(loaded, ROWS, folder))
     if SIZE > 1:
         result["resumed sampler"] = refusal(lambda: train(sampling(1), ROWS, folder, 4))
         result["auto"] = refusal(lambda: train(sampling("auto"), ROWS, folder))
@@ -154,6 +163,9 @@ def run(folder):
         "function": train(by_function, ROWS, folder, num_train_epochs=1)["batches"],
         "arrow": train(by_function, table, folder, num_train_epochs=1)["batches"],
         "another seed": refusal(lambda: train(balanced, ROWS, rows, 4, seed=1)),
+        "only loaded": refusal(
+            lambda: train(trainer(), at(numbers_loader(8 // SIZE), step=3), rows)
+        ),
         "no skip": train(balanced, ROWS, rows, 4, **no_skip)["batches"],
         "wrapped": train(wrapped(balanced), ROWS, rows, 6)["batches"],
         "wrapped within": refusal(lambda: train(wrapped(balanced), ROWS, rows, 4)),

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 
 import lightning
 import torch
@@ -11,7 +12,14 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import evenfeed as ef
-from tests.frameworks.jobs.common import LABELS, join_the_job, length_sampler, main, strategy
+from tests.frameworks.jobs.common import (
+    LABELS,
+    join_the_job,
+    length_sampler,
+    main,
+    refusal,
+    strategy,
+)
 
 
 class Model(lightning.LightningModule):
@@ -26,6 +34,22 @@ class Model(lightning.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.0)
+
+
+class ModelThatCountsSteps(Model):
+    """As one with a schedule of learning rates does. Lightning then starts its workers early."""
+
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches == 36
+        return super().configure_optimizers()
+
+
+class ModelThatValidates(Model):
+    def val_dataloader(self):
+        return DataLoader(range(12), batch_sampler=ef.BatchSampler(ef.Sequential(12), 4))
+
+    def validation_step(self, batch, batch_idx):
+        assert batch[0] == 4 * batch_idx
 
 
 class ModelWithHooks(Model):
@@ -44,12 +68,17 @@ class ModelWithHooks(Model):
         self.sampler.load_state_dict(checkpoint["sampler"])
 
 
+MODELS = {"hooks": ModelWithHooks, "counting": ModelThatCountsSteps, "valid": ModelThatValidates}
+
+
 def fit(
     folder,
     *,
     workers=0,
     stateful=False,
-    hooks=False,
+    model=None,
+    flat=False,
+    loaded=None,
     limit=None,
     inject=False,
     resume=None,
@@ -61,6 +90,10 @@ def fit(
     sampler = sampler if by_length is None else length_sampler(world_size="auto", **by_length)
     kind = StatefulDataLoader if stateful else DataLoader
     loader = kind(range(len(LABELS)), batch_sampler=sampler, num_workers=workers)
+    if flat:
+        loader = kind(loader.dataset, 8, sampler=ef.IndexSampler(ef.Shuffle(len(LABELS))))
+    if loaded:
+        sampler.load_state_dict(sampler.state_dict() | loaded)
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=size,
@@ -71,37 +104,46 @@ def fit(
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
         enable_progress_bar=False,
+        enable_model_summary=False,
         logger=False,
         default_root_dir=folder,
     )
-    model = (ModelWithHooks if hooks else Model)(sampler)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        trainer.fit(model, loader, ckpt_path=resume)
-    ours = [str(each.message) for each in caught if each.category is ef.EvenfeedWarning]
-    return {"epochs": model.received, "warnings": ours}
+    model = MODELS.get(model, Model)(sampler)
+    trainer.fit(model, loader, ckpt_path=resume)
+    return model.received
 
 
 def distributed(folder):
     join_the_job(folder)
-    result = fit(folder, workers=1)
-    result["by length"] = fit(folder, by_length={"steps": 6})
-    result["without steps"] = fit(folder, by_length={})["warnings"]
-    try:
-        fit(folder, inject=True)
-    except ef.EvenfeedError as error:
-        result["refusal"] = str(error)
-    return result
+    return {
+        "epochs": fit(folder, workers=1),
+        "by length": fit(folder, by_length={"steps": 6}),
+        "without steps": refusal(lambda: fit(folder, by_length={})),
+        "injected": refusal(lambda: fit(folder, inject=True)),
+    }
 
 
-def resumed(folder, **options):
+def resumes(folder, **options):
     """Runs from checkpoints in the middle of epoch 1, on its last batch, and after it."""
     by_step = ModelCheckpoint(folder, "{step}", every_n_train_steps=4, save_top_k=-1)
-    by_epoch = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
+    by_epoch = ModelCheckpoint(
+        folder, "{epoch}", save_top_k=-1, save_on_train_epoch_end=options.get("model") != "valid"
+    )
     fit(folder, callbacks=[by_step, by_epoch], **options)
     names = ["epoch=1"] if "limit" in options else ["step=16", "step=24", "epoch=1"]
     return {name: fit(folder, resume=folder / f"{name}.ckpt", **options) for name in names}
 
 
+def resumed(folder, cases):
+    return {
+        "cases": [resumes(folder / str(n), **options) for n, options in enumerate(cases)],
+        "only loaded": [
+            refusal(partial(fit, folder, workers=workers, loaded={"epoch": 1, "step": step}))
+            for workers, step in ((0, 0), (1, 5))
+        ],
+    }
+
+
 if __name__ == "__main__":
+    warnings.simplefilter("error", ef.EvenfeedWarning)
     main(lambda folder, job, **options: globals()[job](folder, **options))

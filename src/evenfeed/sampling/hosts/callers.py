@@ -12,9 +12,10 @@ def calling(package: str | tuple[str, ...], *names: str) -> Any:
     `package` counts. It walks the stack, so call it once a pass and not once a batch.
     """
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        is_named = not set(names).isdisjoint(frame.f_code.co_qualname.split("."))
-        if is_named and frame.f_globals.get("__name__", "").startswith(package):
+    # Beyond `_bootstrap`, a forked worker has the frames of its parent, which do not call it.
+    while frame is not None and frame.f_code.co_name != "_bootstrap":
+        is_ours = frame.f_globals.get("__name__", "").startswith(package)
+        if is_ours and not set(names).isdisjoint(frame.f_code.co_qualname.split(".")):
             return frame.f_locals.get("self", True)
         frame = frame.f_back
     return None

@@ -1,37 +1,53 @@
-"""Workarounds for Lightning's Trainer, which counts epochs and replaces samplers by itself."""
+"""Workarounds for Lightning, which counts epochs and replaces samplers by itself."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
-from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.torch_data import is_torch_sampler
 from evenfeed.sampling.hosts.callers import calling
-from evenfeed.sampling.schedule import Step
+from evenfeed.sampling.schedule import BaseSchedule, Step
+
+_PACKAGES = ("lightning.", "pytorch_lightning.")
 
 
-class LightningResume:
-    """Lightning can resume inside an epoch whose last batch it had already trained on.
+def is_fabric_iterating() -> bool:
+    """Fabric calls `set_epoch` before each pass, with a count of passes and peeks in this run."""
+    return calling("lightning", "_FabricDataLoader") is not None
 
-    A state that was saved on that batch points at the start of the next epoch, but Lightning calls
-    `set_epoch` with the old one. It must then get an empty pass, and not the old epoch again.
 
-    Attributes:
-        next_pass_is_empty: Whether the latest `set_epoch` named that finished epoch.
-    """
+def fit_loop(*methods: str) -> Any:
+    """The Trainer's training loop, if it calls from one of these methods, and not to validate."""
+    loop = calling(_PACKAGES, "_EvaluationLoop", *methods)
+    return loop if type(loop).__name__ == "_FitLoop" else None
 
-    def __init__(self) -> None:
-        self._finished_epoch: int | None = None
-        self.next_pass_is_empty = False
 
-    def on_load(self, loaded: Step) -> None:
-        self._finished_epoch = loaded.epoch - 1 if loaded.number == 0 else None
-
-    def on_set_epoch(self, epoch: int) -> None:
-        self.next_pass_is_empty = epoch == self._finished_epoch
-
-    def clear(self) -> None:
-        """The resume is over once a pass begins, or once the position is set elsewhere."""
-        self._finished_epoch, self.next_pass_is_empty = None, False
+def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule) -> Step:
+    """The step that the loop will train on next, by its own counts."""
+    # A module that asks for `estimated_stepping_batches` gets here before the loop is restored.
+    saved = loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
+    epochs = saved["epoch_progress"] if saved else loop.epoch_progress.state_dict()
+    batches = (
+        saved["epoch_loop.batch_progress"] if saved else loop.epoch_loop.batch_progress.state_dict()
+    )
+    epoch, done = epochs["current"]["processed"], batches["current"]["processed"]
+    if epochs["current"]["started"] == epoch or not done:
+        return Step(epoch, 0)
+    if batches["is_last_batch"] and done == batches["current"]["ready"]:
+        return Step(epoch + 1, 0)
+    for loader in getattr(loop._combined_loader, "flattened", ()):
+        if getattr(loader, "sampler", None) is sampler:
+            done = done * (loader.batch_size or 1) // getattr(schedule, "batch_size", 1)
+        elif getattr(loader, "batch_sampler", None) is not sampler:
+            continue
+        return Step(epoch, done % schedule.steps_in(epoch))
+    raise ArgumentError(
+        f"Lightning resumes after {done} batches of epoch {epoch}, but the sampler is wrapped in "
+        "another, so its own step is unknown. Give it to the DataLoader directly, with "
+        'world_size="auto" and Trainer(use_distributed_sampler=False). Or resume from the end of '
+        "an epoch."
+    )
 
 
 def set_epoch_proxy(set_epoch: Callable[[int], None]) -> SimpleNamespace:
@@ -43,24 +59,10 @@ def set_epoch_proxy(set_epoch: Callable[[int], None]) -> SimpleNamespace:
     return SimpleNamespace(set_epoch=set_epoch)
 
 
-def warn_of_late_set_epoch(epoch_set: int, epoch_begun: int) -> None:
-    """On a resume, Lightning calls `set_epoch` only after it has made the DataLoader's iterator.
-
-    A DataLoader with workers has taken batches of the wrong epoch by then.
-    """
-    warn(
-        f"The sampler was set to epoch {epoch_set} after the DataLoader had "
-        f"begun epoch {epoch_begun}, so this pass finishes that one. Lightning "
-        "does this on a resume: save the sampler's state_dict(steps_done=...) in "
-        "on_save_checkpoint, and load it in on_load_checkpoint."
-    )
-
-
-def warn_of_varying_length(steps: int) -> None:
+def refuse_varying_length(steps: int) -> None:
     """Lightning reads the length once, and validates when that many batches have come."""
-    loop = calling(("lightning.", "pytorch_lightning."), "setup_data")
-    if type(loop).__name__ == "_FitLoop" and loop.trainer.reload_dataloaders_every_n_epochs != 1:
-        warn(
+    if (loop := fit_loop("setup_data")) and loop.trainer.reload_dataloaders_every_n_epochs != 1:
+        raise ArgumentError(
             "Lightning takes this epoch's length for all, and a LengthSampler's epochs vary. It "
             "would cut the longer ones, and skip the validation after the shorter ones. Give the "
             f"sampler steps=, such as steps={steps}."

@@ -1,12 +1,14 @@
 """Iterating from a position, within its epoch or across epochs, in a way that suits every host."""
 
+import sys
+import weakref
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.hosts import accelerate, lightning
-from evenfeed.sampling.hosts.fabric import FabricCount
-from evenfeed.sampling.hosts.peeking import PeekRewinder
+from evenfeed.sampling.hosts.progress import Progress
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.schedule import Step
 
@@ -24,111 +26,185 @@ class Walk(Protocol):
 class Passes:
     """Makes the passes of one loader or sampler, which all move the same position.
 
+    A pass that stops early was a peek, and is undone, or else the next pass has the next epoch.
+
     Attributes:
         position: Read it directly, but change it only through this class.
-        jumps: How often `set_epoch` or `load_state_dict` has moved the position.
+        start: Where the latest pass began, while it is unfinished. Otherwise it is the position.
+        latest: The pass that last moved the position, until another epoch is named.
+        commits: How often `start` has been set. That retires every pass that is running.
     """
 
     def __init__(self, position: Position) -> None:
-        self.position = position
-        self.jumps = 0
-        self._rewinder = PeekRewinder(position)
-        self._lightning = lightning.LightningResume()
-        self._accelerate = accelerate.AccelerateResume()
-        self._fabric = FabricCount()
+        self.position, self.start, self.commits = position, position.current, 0
+        self.latest: Progress | None = None
+        self._running: weakref.ref[Pass] | None = None
+        self._loaded: Step | None = None
+        self._knows_epoch = self._next_is_empty = False
         self._deferred_shares: dict[Any, float] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
+
     @property
-    def start(self) -> Step:
-        """Where a new pass would begin. It is behind the position while a pass is unfinished."""
-        return self._rewinder.start
+    def loaded(self) -> Step | None:
+        """The position that was loaded, until more than a peek has been taken from there."""
+        latest = self.latest
+        is_fresh = latest is None or (latest.first == self._loaded and latest.is_peek())
+        return self._loaded if is_fresh else None
 
-    def set_epoch(self, epoch: int, peek: int = 1) -> int:
-        """Returns the epoch that the caller meant, which for Fabric is not the one it names.
+    @property
+    def is_running(self) -> bool:
+        """Whether someone still holds the latest pass, and so may go on with it."""
+        return bool(self._running and self._running())
 
-        An unfinished pass of up to `peek` batches was a peek.
-        """
-        before, was_peek = self.position.current, self._rewinder.unfinished_steps <= peek
-        epoch = self._fabric.epoch_meant(checks.integer("epoch", epoch), before.epoch, was_peek)
-        self._lightning.on_set_epoch(epoch)
-        if not self._lightning.next_pass_is_empty and self.position.set_epoch(epoch):
-            self._on_jump()
-        self._accelerate.on_set_epoch(epoch, before, self.position.current)
-        return epoch
+    def set_epoch(self, epoch: int) -> bool:
+        """Returns False for a host's own count of passes, which starts at 0 in every run."""
+        epoch, loaded = checks.integer("epoch", epoch), self.loaded
+        if lightning.is_fabric_iterating():
+            return False
+        if accelerate.is_iterating() and (self._knows_epoch or epoch <= self.position.epoch):
+            return False
+        if (loop := lightning.fit_loop("on_advance_start")) or accelerate.is_trainer_calling():
+            # Lightning may resume in an epoch whose last batch it has trained on already.
+            reach = epoch + bool(loop and loop.restarting)
+            self._refuse_losing_load(Step(reach, sys.maxsize))
+        self._knows_epoch = True
+        self._next_is_empty = loaded == (epoch + 1, 0)
+        if self.latest and self.latest.first.epoch == epoch:
+            self.latest.named_at = self.latest.reached
+        elif not self._next_is_empty:
+            self.latest = None
+        if not self._next_is_empty and self.position.set_epoch(epoch):
+            self._loaded = None
+            self.commit(self.position.current)
+        return True
 
     def jump_to(self, step: Step) -> None:
-        """For an adapter whose trainer keeps the count."""
-        before = self.position.current
+        """For a trainer that keeps the count."""
+        self._refuse_losing_load(step)
         self.position.schedule.forget_resume()
-        self.position.move_to(step)
-        self._on_jump()
-        self._accelerate.on_set_epoch(step.epoch, before, step)
+        self._place(step)
+
+    def follow_lightning(self, sampler: object) -> None:
+        """Lightning starts a DataLoader's workers before it names the epoch, and never the step."""
+        if self.loaded is None and (loop := lightning.fit_loop("setup_data")):
+            self.jump_to(lightning.trainer_step(loop, sampler, self.position.schedule))
+            self._loaded = self.start
 
     def set_shares(self, shares: Mapping[Any, float]) -> None:
         position, schedule = self.position, self.position.schedule
         epoch = position.epoch + (not position.is_at_epoch_start)
         schedule.use(schedule.strategy._with_shares(shares, epoch))
-        self._deferred_shares = dict(shares) if self._rewinder.unfinished_steps else None
+        self._deferred_shares = dict(shares)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position, if it is the trainer's too."""
+        latest = self.latest
+        if not (latest and latest.is_ahead):
+            return self.position.state_dict()
+        if latest.reached < latest.end and latest.is_peek() and not self.is_running:
+            return self.position.state_dict(latest.first)
+        raise ArgumentError(
+            "The DataLoader has taken batches ahead of training, which a resume would skip. Call "
+            "a sampler's state_dict(steps_done=k), where k counts this epoch's finished batches "
+            "from its start. Under Accelerate, count those of all processes, and leave a Loader "
+            "out of prepare."
+        )
 
     def load_state_dict(self, state: Mapping[str, Any], rescale: bool = False) -> None:
         self.position.load_state_dict(state, rescale)
-        self._on_jump()
-        self._lightning.on_load(self.position.current)
-        self._accelerate.on_load()
-        self._fabric.on_load()
+        self._place(self.position.current)
+        self._loaded = self.start
 
     def one_pass(self, peek: int = 1) -> "Pass":
-        """The rest of this epoch. Repeating more than `peek` batches of an earlier pass warns."""
+        """The rest of the epoch. If it stops within `peek` batches, it was a peek."""
         self.position.schedule.check_pass()
         self._check_hosts()
-        is_empty = self._lightning.next_pass_is_empty
-        self._lightning.clear()
-        self._rewind(peek)
-        return self.empty_pass() if is_empty else Pass(self, self.start)
+        if self._next_is_empty:
+            self._next_is_empty, self._loaded = False, None
+            return self.empty_pass()
+        self._undo_peek()
+        first, latest = self.start, self.latest
+        if accelerate.is_skipping(self._knows_epoch or first != (0, 0)):
+            self.position.schedule.forget_resume()
+            first = Step(first.epoch, 0)
+        elif latest and self.position.current != first and latest.named_at != latest.reached:
+            first = Step(first.epoch + 1, 0)
+        walk = Pass(self, Progress(self.position.schedule, first, peek))
+        # Within a loop that may still go on, this may be a peek, which must not end the epoch.
+        walk.is_tentative = first.epoch > self.start.epoch
+        if not (walk.is_tentative and self.is_running):
+            self.follow(walk)
+        return walk
 
     def empty_pass(self) -> "Pass":
         """A pass that stands at the end of the previous epoch, and so has no steps."""
-        epoch = self.position.epoch - 1
-        return Pass(self, Step(epoch, self.position.schedule.steps_in(epoch)))
+        schedule, epoch = self.position.schedule, self.position.epoch - 1
+        return Pass(self, Progress(schedule, Step(epoch, schedule.steps_in(epoch))))
 
     def across_epochs(self, count: int | None, full_steps: int) -> Walk:
         """`count` full batches, of which an epoch has `full_steps`, or endless ones for None.
 
-        They follow the last batch delivered. But if an unfinished pass delivered only one batch,
-        that was a peek, and the batch is delivered again.
+        They follow the last batch delivered, not counting a peek.
         """
         self._check_hosts()
-        if self._rewinder.unfinished_steps > 1:
-            self.commit(self.position.current)
-        self._lightning.clear()
-        self._rewind(peek=1)
+        self._undo_peek()
+        self._place(self.position.current)
         return _AcrossEpochs(self, count, full_steps)
+
+    def follow(self, walk: "Pass") -> None:
+        """Have the position follow this pass."""
+        if walk.is_tentative:
+            self._refuse_moving_on_alone()
+            walk.is_tentative = False
+        self.latest, self._running = walk.progress, weakref.ref(walk)
+        self.start, self._deferred_shares = walk.progress.first, None
+        self.position.move_to(self.start)
 
     def commit(self, step: Step) -> None:
         """Move the position to `step`, and let the next pass begin there."""
         self.position.move_to(step)
-        self._rewinder.commit()
-        self._deferred_shares = None
+        self.start, self._deferred_shares = step, None
+        self.commits += 1
 
-    def _rewind(self, peek: int) -> None:
-        """A peek, which one rank may make alone, must not put off new shares by an epoch."""
-        shares, self._deferred_shares = self._deferred_shares, None
-        was_peek = self._rewinder.unfinished_steps <= peek
-        self._rewinder.rewind(peek)
-        if shares is not None and was_peek:
-            self.set_shares(shares)
+    def _place(self, step: Step) -> None:
+        self.commit(step)
+        self.latest, self._loaded, self._knows_epoch, self._next_is_empty = None, None, True, False
+
+    def _undo_peek(self) -> None:
+        """A peek, which one rank may make alone, must not put off new shares by an epoch either."""
+        if self.latest and self.latest.is_peek():
+            self.start, self.latest = self.latest.first, None
+            self.position.move_to(self.start)
+            if self._deferred_shares is not None:
+                self.set_shares(self._deferred_shares)
+        elif self.latest:
+            self._loaded = None
+
+    def _refuse_losing_load(self, furthest: Step) -> None:
+        if (loaded := self.loaded) and furthest < loaded:
+            raise ArgumentError(
+                f"The loaded state is at epoch {loaded.epoch}, step {loaded.number}, but the "
+                "trainer starts before that. Resume the trainer from its own checkpoint, with "
+                "ckpt_path= or resume_from_checkpoint=. For a new run, load no state."
+            )
+
+    def _refuse_moving_on_alone(self) -> None:
+        """The ranks never communicate, so none knows that the others have stopped too."""
+        ranks = max(self.position.schedule.ranks.place().world_size, accelerate.dealing()[0])
+        if ranks > 1 and not lightning.is_fabric_iterating():
+            epoch, step = self.position.current
+            raise ArgumentError(
+                f"This rank's last pass stopped at step {step} of epoch {epoch}, and the other "
+                f"ranks' may not have. Call set_epoch on all {ranks}: set_epoch({epoch + 1}) to "
+                f"move on, or set_epoch({epoch}) to repeat the pass."
+            )
 
     def _check_hosts(self) -> None:
         world_size = self.position.schedule.ranks.place().world_size
         accelerate.refuse_second_division(world_size)
         lightning.refuse_second_division(world_size)
-        self._accelerate.on_pass(self.start)
-
-    def _on_jump(self) -> None:
-        self.jumps += 1
-        self._deferred_shares = None
-        self._rewinder.commit()
-        self._lightning.clear()
 
 
 class Pass:
@@ -138,29 +214,30 @@ class Pass:
     moves the position.
 
     Attributes:
-        first: The step that it began with.
-        end: How many steps its epoch has.
-        reached: How many steps of its epoch have been delivered.
+        is_tentative: Whether it leaves an unfinished epoch, and has not yet moved the position.
     """
 
-    def __init__(self, passes: Passes, first: Step) -> None:
-        self.first = first
-        self._epoch, self.reached = first
-        self._passes, self._position = passes, passes.position
-        self._jumps = passes.jumps
-        self.end = passes.position.schedule.steps_in(first.epoch)
+    def __init__(self, passes: Passes, progress: Progress) -> None:
+        self.progress, self.is_tentative = progress, False
+        self._passes, self._commits = passes, passes.commits
 
     def ahead(self, count: int) -> list[Step]:
-        end = min(self.reached + count, self.end)
-        return [Step(self._epoch, number) for number in range(self.reached, end)]
+        progress = self.progress
+        numbers = range(progress.reached, min(progress.reached + count, progress.end))
+        return [Step(progress.first.epoch, number) for number in numbers]
 
     def advance(self) -> None:
-        position = self._position
-        self.reached = reached = self.reached + 1
-        if self._passes.jumps == self._jumps and position.epoch == self._epoch:
-            position.step = reached
-            if reached == self.end:
-                self._passes.commit(Step(self._epoch + 1, 0))
+        passes, progress = self._passes, self.progress
+        progress.reached = reached = progress.reached + 1
+        if passes.commits != self._commits:
+            return
+        if passes.latest is not progress:
+            if self.is_tentative and progress.is_peek(is_taking=True):
+                return
+            passes.follow(self)
+        passes.position.step = reached
+        if reached == progress.end:
+            passes.commit(Step(progress.first.epoch + 1, 0))
 
 
 class _AcrossEpochs:

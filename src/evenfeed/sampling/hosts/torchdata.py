@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from evenfeed.core import checks
-from evenfeed.core.errors import warn
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.hosts.passes import Pass, Passes
 
@@ -20,34 +19,37 @@ _ITERATOR_STATE_VERSION = 1
 
 
 class StatefulShares:
-    """Keeps StatefulDataLoader from losing what `set_shares` did, or says where it would.
+    """Keeps StatefulDataLoader from losing what `set_shares` did.
 
     It loads a state only when its next pass begins, which is after a `set_shares` that follows the
-    user's load. And with workers, it saves a state that it took when it sent the batch out.
+    user's load. And with workers, it saves a state that it took when it sent the batch out. So the
+    states that it takes all hold one list of the changes, which later changes join.
     """
 
     def __init__(self) -> None:
         self._since_last_pass: dict[Any, float] | None = None
-        self._saves_ahead = False
+        self._changes: list[dict[str, Any]] = []
 
-    def on_set_shares(self, shares: Mapping[Any, float]) -> None:
+    def on_set_shares(self, shares: Mapping[Any, float], passes: Passes) -> None:
         self._since_last_pass = dict(shares)
-        if self._saves_ahead:
-            warn(
-                "A StatefulDataLoader with workers saves states that it took earlier, so its next "
-                "ones lack these shares. Save the shares too, and set them again after loading."
-            )
+        self._changes[:] = passes.position.schedule.saved_shares()
 
     def on_load(self, passes: Passes) -> None:
-        shares, self._since_last_pass = self._since_last_pass, None
+        shares, self._since_last_pass, self._changes = self._since_last_pass, None, []
         if shares is not None and calling("torchdata.", "try_to_deserialize") is not None:
             passes.set_shares(shares)
 
     def on_pass(self) -> None:
         self._since_last_pass = None
-        self._saves_ahead = (
-            calling("torchdata.", "_StatefulMultiProcessingDataLoaderIter") is not None
-        )
+
+    def kept_current(self, state: dict[str, Any]) -> dict[str, Any]:
+        self._changes[:] = state["shares"]
+        return state | {"shares": self._changes}
+
+
+def is_saving() -> bool:
+    """Whether a StatefulDataLoader asks for a state, which it then ties to the batch."""
+    return calling("torchdata.", "try_to_serialize", "state_dict") is not None
 
 
 @dataclass
@@ -102,7 +104,7 @@ class StatefulPass:
         return {
             "version": _ITERATOR_STATE_VERSION,
             "finished": begun is not None and not begun.ahead(1),
-            "named": begun is not None and begun.first.epoch == self._named.epoch,
+            "named": begun is not None and begun.progress.first.epoch == self._named.epoch,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """A Loader in place of the one that makes an Ultralytics trainer's training batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,12 @@ from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
 from evenfeed.data.masks.store import MaskKind, Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.stores import DecodeRule, ImageFiles
-from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.ops import presets
 from evenfeed.ops.lists import OpList
 from evenfeed.recipes import Yolo
 from evenfeed.sampling.ranks import cores_per_rank
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Strategy
 
 _OLDEST_TESTED, _NEWEST_TESTED = (8, 4, 0), (8, 4, 190)
 _PLAIN_DATASETS = ("YOLODataset", "RTDETRDataset")
@@ -34,9 +33,12 @@ _REMEDIES = presets.YOLO_REMEDIES | {
 }
 
 
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:3] if part.isdigit())
+
+
 def check_version(version: str) -> None:
-    numbers = tuple(int(part) for part in version.split(".")[:3] if part.isdigit())
-    if not _OLDEST_TESTED <= numbers <= _NEWEST_TESTED:
+    if not _OLDEST_TESTED <= version_numbers(version) <= _NEWEST_TESTED:
         oldest, newest = (".".join(map(str, each)) for each in (_OLDEST_TESTED, _NEWEST_TESTED))
         warn(
             f"feed=True is tested with Ultralytics {oldest} to {newest}, and this is {version}. "
@@ -78,13 +80,16 @@ class Feed:
         dataset: Any,
         batch_size: int,
         world_size: int,
-        strategy: Callable[[Labels], Strategy],
+        strategy: Strategy,
         ops: OpList,
     ) -> None:
         kind = type(dataset).__name__
         if kind not in _PLAIN_DATASETS:
-            warn(f"feed=True reads only the labels of {kind}, and makes the batches without it.")
-        self.dataset, self.batch_size = dataset, min(batch_size, len(dataset))
+            raise ArgumentError(
+                f"feed=True reads only the labels of {kind}, so the batches would lack whatever "
+                "else it gives them. Leave feed out: the strategy then still chooses the images."
+            )
+        self.dataset, self.batch_size, self._strategy = dataset, batch_size, strategy
         self.num_workers = min(host.args.workers, cores_per_rank(world_size))
         self._host, self._ops, self._world_size, self._epoch = host, ops, world_size, 0
         self._fit = "stretch" if kind == "RTDETRDataset" else "center"
@@ -92,7 +97,6 @@ class Feed:
         self._may_flip = host.args.task != "pose" or self._data.flip_order is not None
         if not self._may_flip and (host.args.fliplr or host.args.flipud):
             warn(f"{host.args.data} has no usable flip_idx, so images are not mirrored.")
-        self._strategy = check_strategy(strategy(Labels(dataset)), len(dataset), "the training set")
         self.drop_last = self._is_mosaic_over = False
         self._open(self._mosaic_end())
         # A compiled model needs batches of one size.

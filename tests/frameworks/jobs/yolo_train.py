@@ -1,14 +1,13 @@
 """Trains a small YOLO model, and returns the images that each epoch's steps received."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from PIL import Image
 
 import evenfeed as ef
 from tests.builders import by_sizes, noise
-from tests.frameworks.jobs.common import join_the_job, main
+from tests.frameworks.jobs.common import main
 
 LABELS = by_sizes([18, 4, 2])
 SHAPES = {"detect": "0.5 0.5 0.4 0.4", "segment": "0.2 0.2 0.8 0.2 0.5 0.8"}
@@ -62,20 +61,9 @@ def train(folder, task, feed=False):
             raise InterruptError
 
     trainer = ef.adapters.ultralytics.trainer(ef.Balanced, feed=feed)
-    data = write_data(folder / f"data{os.getenv('RANK', '')}", task)
+    data = write_data(folder / "data", task)
     settings = {"data": str(data), "imgsz": 64, "batch": 6, "seed": 5, "device": "cpu"}
     settings |= {"project": str(folder), "plots": False, "amp": False, "val": False}
-    if "RANK" in os.environ:  # its own distributed training needs GPUs, but its loader does not
-        join_the_job(folder)
-        host = trainer(overrides=settings | {"model": MODELS[task], "exist_ok": True})
-        host.model = host.get_model(cfg=MODELS[task], verbose=False)
-        host.args.mosaic = 0
-        loader = host.get_dataloader(host.data["train"], 3, int(os.environ["RANK"]))
-        for epoch in range(2):
-            loader.sampler.set_epoch(epoch)
-            received[epoch] = [[int(Path(n).stem) for n in batch["im_file"]] for batch in loader]
-        return received
-
     model = ultralytics.YOLO(MODELS[task])
     model.add_callback("on_train_start", record)
     if task != "detect":

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*problems. lists them")
 
 def kaldi(folder, sizes):
     lines = [f"u{c}-{n} speaker{c}\n" for c, size in enumerate(sizes) for n in range(size)]
-    return exports.write(folder, {"utt2spk": "".join(lines)})
+    return exports.write(folder, {"utt2spk": "".join(sorted(lines))})
 
 
 def test_the_figures_are_those_of_the_library_and_each_line_of_code_makes_them(result, tmp_path):

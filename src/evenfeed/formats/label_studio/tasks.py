@@ -103,7 +103,7 @@ def pictures_of(task: Task, number: int, tags: set[str], file: str) -> list[Pict
     key_of = {tag: _key_of(tag, [*paths], len(tags) == 1, name) for tag in sorted(tags)}
     pictures = {
         (key, index): Picture(number, path, {})
-        for key in [key for key in paths if key in key_of.values()] or [*paths][:1]
+        for key in sorted({*key_of.values()}) or [*paths][:1]
         for index, path in enumerate(paths[key])
     }
     for n, result in enumerate(task.results):

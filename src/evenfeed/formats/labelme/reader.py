@@ -47,11 +47,10 @@ def read(request: Request) -> Contents:
         )
 
     gatherer = Gatherer(path, place, in_pixels=True)
-    sizes, written, embeds, flags = [], [], [], []
+    sizes, written, embeds, flags, others = [], [], [], [], []
     for name, file in zip(files.names, read_files(parse, files.paths), strict=True):
         if file is None:
-            message = "it has no 'shapes', and so is no LabelMe file; left it out."
-            gatherer.log.add("other_file", Place(f"{folder}/{name}", "top level"), message)
+            others.append(name)
             continue
         item = len(names)
         names.append(name)
@@ -62,6 +61,11 @@ def read(request: Request) -> Contents:
         _add_shapes(gatherer, item, file.shapes or [], sizes[-1], request.ignore_as_crowd)
     if not names:
         raise DataError(f"{path} has no LabelMe file, which is JSON with a list of 'shapes'.")
+    # A subfolder without any LabelMe file holds something else, such as an export.
+    holders = set(map(posixpath.dirname, names))
+    for name in (name for name in others if posixpath.dirname(name) in holders):
+        message = "it has no 'shapes', and so is no LabelMe file; left it out."
+        gatherer.log.add("other_file", Place(f"{folder}/{name}", "top level"), message)
     are_labels = not gatherer.keys and any(flags)
     _add_flags(gatherer, flags, sizes, are_labels)
 

@@ -118,8 +118,8 @@ def augmentation(_):
 
 
 def write_kaldi():
-    speakers = "".join(f"u{n} s{n % 4}\n" for n in range(64))
-    seconds = "".join(f"u{n} {1 + n / 8}\n" for n in range(64))
+    speakers = "".join(f"u{n:02} s{n % 4}\n" for n in range(64))
+    seconds = "".join(f"u{n:02} {1 + n / 8}\n" for n in range(64))
     exports.write(Path("data/train"), {"utt2spk": speakers, "utt2dur": seconds})
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
-from tests.builders import coco_file, load_with_problems, write_coco
+from tests.builders import coco_file, write_coco
 from tests.exports import voc_file, voc_object, write
 from tests.imports import json_lines, labelme_file, shape
 

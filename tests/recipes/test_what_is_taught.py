@@ -7,6 +7,7 @@ import pytest
 
 import evenfeed as ef
 from evenfeed import ops
+from evenfeed.evaluation.counting import Counter
 from evenfeed.recipes import Detection, Detr, RTDetr, Segmentation, Torchvision, Yolo
 from tests.builders import encoded, refused_as_argument, shapes_dataset
 from tests.ops.lists import unchanged
@@ -77,6 +78,12 @@ def test_a_forecast_knows_which_polygons_are_cut_away(letters, recipe):
     list(loader)
     found = ef.forecast(ef.Shuffle(letters), letters, batch_size=8, seed=3, recipe=recipe)
     assert found.counts.tolist() == [*loader.stats.classes.values()]
+
+
+def test_a_count_by_boxes_draws_no_mask(tmp_path):
+    data = coco(tmp_path, [(1, [0, 0, 64, 64], {"size": [64, 64], "counts": [5]}, 0)])
+    counter = Counter(data, Detection(32, augment=[ops.Crop()]), by_boxes=True)
+    assert counter.count(np.zeros(5, np.int64), 5, 0, 0)[0].tolist() == [5, 0]
 
 
 def test_an_object_that_stays_whole_keeps_its_annotated_box(tmp_path):

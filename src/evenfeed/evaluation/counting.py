@@ -30,13 +30,16 @@ _ROWS_AT_ONCE = 512
 
 
 class Counter:
-    """Rows do not depend on one another, so it plans many batches at once."""
+    """Rows do not depend on one another, so it plans many batches at once.
 
-    def __init__(self, dataset: Dataset, recipe: object) -> None:
+    With `by_boxes`, no object's mask is drawn to see what is left of it, which is far quicker.
+    """
+
+    def __init__(self, dataset: Dataset, recipe: object, *, by_boxes: bool = False) -> None:
         wanted = "one of ef.recipes, since a function of your own needs the pixels"
         pipeline = runner_of(checks.instance("recipe", recipe, ImageRecipe, wanted).bind(dataset))
         assert isinstance(pipeline, Pipeline)
-        self._pipeline = pipeline
+        self._pipeline, self._by_boxes = pipeline, by_boxes
         self._contents = replace(contents_of(dataset), sizes=dataset.sizes)
         self._map = next((t for t in pipeline.targets if isinstance(t, LabelMap)), None)
 
@@ -50,7 +53,7 @@ class Counter:
         samples = self._pixel_samples() if self._map else None
         counts = np.zeros(len(contents.classes))
         for frame, positions in self._chunks(len(items), batch_size, key):
-            sources = [Source(contents, item) for item in items[positions].tolist()]
+            sources = [*map(self._borrow, items[positions].tolist())]
             row_keys, partners = keys.derive_each(key, positions), None
             if pipeline.borrows(epoch):
                 borrowed = partner_positions(positions, partner_key, len(items), batch_size)
@@ -90,7 +93,9 @@ class Counter:
                 yield frame, positions[start : start + _ROWS_AT_ONCE]
 
     def _borrow(self, item: int) -> Source:
-        return Source(self._contents, item)
+        source = Source(self._contents, item)
+        source.stale_masks = "they are not drawn" if self._by_boxes else ""
+        return source
 
     def _objects(self, draft: Draft) -> NDArray[np.int64]:
         pipeline = self._pipeline

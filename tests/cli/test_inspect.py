@@ -105,7 +105,7 @@ def test_classes_that_always_come_together_get_loss_weights(result, tmp_path):
 
 def test_an_epoch_that_misses_a_class_is_still_valid_json(result, tmp_path):
     lines = [f"{n}.jpg {' '.join(map(str, range(n * 9, n * 9 + 9)))}\n" for n in range(50)]
-    exports.write(tmp_path, {"list.txt": "".join(lines)})
+    exports.write(tmp_path, {"list.txt": "".join(lines) + "50.jpg 0\n"})
     missing = [
         each for each in result("inspect", "list.txt")["strategies"] if each["missed_classes"]
     ]

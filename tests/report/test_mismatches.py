@@ -5,6 +5,7 @@ import re
 import pytest
 
 import evenfeed as ef
+from evenfeed.data.problems import Problem
 from tests.exports import write
 
 
@@ -63,3 +64,8 @@ def test_paths_of_another_machine_are_reported_with_the_right_ones(tmp_path, res
     found = result("inspect", "set", "--split", "train")
     assert not found["problems"]
     assert "model.train(" in found["recommendation"]["code"]
+
+
+def test_a_problem_keeps_no_secret_of_a_url():
+    url = "https://me:secret@127.0.0.1/a.json?sig=secret"
+    assert "secret" not in repr(Problem("empty_box", url, f"in {url}", f"see {url}"))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
@@ -61,7 +61,7 @@ def _record(problem: Problem) -> dict[str, str | None]:
         "file": problem.file,
         "where": problem.where,
         "message": problem.message,
-        "image": storage.split_query(culprit.image)[0] or None,
+        "image": redacted(storage.split_query(culprit.image)[0]) or None,
         "class": culprit.class_name or None,
     }
 

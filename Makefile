@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo pictures test lint test-browser test-frameworks test-install test-lowest test-releases weights test-pretrained bench evidence bench-release clean
+.PHONY: demo pictures test lint test-browser test-frameworks test-install test-lowest weights test-pretrained bench evidence bench-release clean
 
 demo: .venv/.demo
 	.venv/bin/evenfeed demo
@@ -43,9 +43,6 @@ test-install: .venv-lint/.ready
 
 test-lowest: .venv-lowest/.ready
 	.venv-lowest/bin/pytest $(PARALLEL) -m "$(PLAIN)"
-
-test-releases: .venv/.ready
-	EVENFEED_LONG=1 .venv/bin/pytest tests/releases
 
 weights: .venv-frameworks/.ready
 	.venv-frameworks/bin/hf download facebook/detr-resnet-50 config.json model.safetensors

@@ -177,8 +177,8 @@ def test_another_streams_state_is_refused_with_both_values(small):
     ("change", "message"),
     [
         ({"format": None}, r"must be a dict that state_dict\(\) gave"),
-        ({"version": 3}, "format version 3.*Upgrade"),
-        ({"version": 2}, "shares must be"),
+        ({"version": 4}, "format version 4.*Upgrade"),
+        ({"shares": None}, "shares must be"),
         ({"step": 99}, "step must be at most"),
         ({"epoch": "1"}, "epoch must be an integer"),
     ],

@@ -7,12 +7,8 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-RELEASES = ("58d172e",)
-
-
-def has_commit(commit):
-    asked = subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True)
-    return asked.returncode == 0
+VERSIONS = {"0.1.0": "58d172e", "0.2.0": "3f0d2ce"}
+RELEASES = tuple(VERSIONS.values())
 
 
 def source_of(commit):

@@ -1,100 +1,74 @@
-"""The working tree gives the same results as each release, bit for bit.
-
-One program runs on both, in this environment. `make test-releases` runs the long form, which has
-more settings and adds the real data.
-"""
+"""What users stored with each release still opens, and the programs of its manual still run."""
 
 import json
-import os
-import re
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
 from pathlib import Path
 
 import pytest
 
-from tests.conftest import SHARED
-from tests.releases.checkouts import RELEASES, ROOT, environment_for, has_commit, source_of
-from tests.releases.inputs import write_inputs
+import evenfeed as ef
+from tests.builders import refused_as_argument
+from tests.releases import program
+from tests.releases.checkouts import VERSIONS
 
-IS_LONG = bool(os.getenv("EVENFEED_LONG"))
-HAS_REAL_DATA = IS_LONG and SHARED.is_dir()
-ROUNDS = 330 if IS_LONG else 44
+STORED = Path(__file__).with_name("stored")
 
-# By release, the results that were wrong there and have been corrected on purpose. Each is a
-# pattern for "case: line" and the reason, which also belongs in the upgrade notes.
-CORRECTIONS = {
-    "58d172e": {
-        "'augment': '(paste|all)'.*'dataset': 'broken_": (
-            "An unreadable image that copy-paste borrowed from was blamed on the row's own."
-        ),
-        r"^Detr.*/labels(/\d+)?/boxes": "The boxes were fractions of the padded size.",
-        "Warning: Augmentation has given a row more than": "Objects were cut off without a word.",
-        "^saving.*Warning: Some items share an id": "It did not say that to_coco will not match.",
-    }
-}
-# Those that only the real data shows.
-REAL_CORRECTIONS = {
-    "58d172e": {
-        "^loading .*/coco_labels[/ ]": "Annotations without any boxes were all dropped.",
-        "^loading .*/pose/.*the row has keypoints; left that out": "Keypoints were not read.",
-        "^loading .*/(camvid|voc_labelme|tiff|stardist_nuclei|stardist_nuclei/tests) None": (
-            "Folders of label maps passed for class folders."
-        ),
-    }
-}
+pytestmark = pytest.mark.parametrize("version", VERSIONS)
 
 
-def run(source, inputs):
-    shared = SHARED if HAS_REAL_DATA else ""
-    command = [sys.executable, "-m", "tests.releases.program", inputs, shared, str(ROUNDS)]
-    done = subprocess.run(command, env=environment_for(source), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    printed = json.loads(done.stdout)
-    assert Path(printed["package"]).is_relative_to(source)
-    return printed["results"]
+def differences(released, ours, path=""):
+    """A dict may gain keys, and a number may differ by its rounding."""
+    if isinstance(released, dict) and isinstance(ours, dict):
+        for key, branch in released.items():
+            yield from differences(branch, ours.get(key, "missing"), f"{path}/{key}")
+    elif isinstance(released, list) and isinstance(ours, list) and len(released) == len(ours):
+        for number, pair in enumerate(zip(released, ours, strict=True)):
+            yield from differences(*pair, f"{path}/{number}")
+    elif ours != (pytest.approx(released, abs=2e-4) if isinstance(released, float) else released):
+        yield f"{path}: was {released}, is {ours}"
 
 
-def differences(released, ours, corrections):
-    """The first uncorrected difference of each case, and each correction that explains none."""
-    found, unused = [], set(corrections)
-    for case in released | ours:
-        faults = []
-        for before, now in zip_longest(released.get(case, ()), ours.get(case, ())):
-            if before != now:
-                fitting = {p for p in corrections if re.search(p, f"{case}: {before or now}")}
-                unused -= fitting
-                faults += [] if fitting else [f"{case}\n  was {before}\n  now {now}"]
-        found += faults[:1]
-    return found + [f"The correction {pattern!r} changes nothing." for pattern in sorted(unused)]
+@pytest.mark.parametrize("run", [program.reopened, program.manual])
+def test_today_gives_what_the_release_gave(version, run):
+    released = json.loads((STORED / version / f"{run.__name__}.json").read_text())
+    ours = program.results(STORED / version, run)
+    assert ours.keys() == released.keys()
+    assert list(differences(released, ours)) == []
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
-@pytest.mark.parametrize("commit", RELEASES)
-def test_results_equal_those_of_the_release(commit, tmp_path):
-    if not has_commit(commit):
-        pytest.skip(f"needs a clone that has the commit {commit}")
-    write_inputs(tmp_path)
-    with ThreadPoolExecutor() as pool:
-        released, ours = pool.map(run, [source_of(commit), ROOT / "src"], [tmp_path] * 2)
-    with_batches = [lines for lines in released.values() if "/batches: list" in lines]
-    assert len(with_batches) > 5 * ROUNDS  # so that the cases are not merely equal in failing
-    for case, lines in [*released.items()]:
-        # The real data is in many formats. One that a release refused may have gained a reader.
-        if case.startswith(f"loading {SHARED}/") and lines[0].startswith("DataError"):
-            del released[case], ours[case]
-    corrections = CORRECTIONS[commit] | (REAL_CORRECTIONS[commit] if HAS_REAL_DATA else {})
-    found = differences(released, ours, corrections)
-    assert not found, f"{len(found)} of {len(released)} cases differ:\n" + "\n".join(found[:20])
+def state_of(version, name):
+    return json.loads((STORED / version / "states.json").read_text())[name]
 
 
-def test_only_a_listed_difference_is_allowed():
-    released = {"Detr": ["/boxes: 1", "/image: 2"], "RetinaNet": ["/boxes: 3"]}
-    ours = released | {"Detr": ["/boxes: 4", "/image: 2"]}
-    assert differences(released, ours, {"Detr.*/boxes": "A reason"}) == []
-    assert differences(released, ours, {"RetinaNet": "A reason"}) == [
-        "Detr\n  was /boxes: 1\n  now /boxes: 4",
-        "The correction 'RetinaNet' changes nothing.",
-    ]
+def test_a_state_is_written_again_as_version_3(version):
+    for name, make in program.streams(STORED / version).items():
+        (first := make()).load_state_dict(state_of(version, name))
+        state = json.loads(json.dumps(first.state_dict()))
+        (second := make()).load_state_dict(state)
+        assert (state["version"], second.state_dict()) == (3, state)
+        assert state["step"] == state_of(version, name)["step"]
+
+
+@pytest.mark.parametrize("count", [11, 3])
+def test_with_rescale_a_state_loads_on_corrected_data(version, count):
+    data, state = program.dataset(count), state_of(version, "loader")
+    loader = ef.Loader(data, ef.recipes.Detection(32), 2, strategy=ef.RepeatFactor(data), seed=3)
+    both = f"dataset is '{state['dataset']}' in the state and '{data.fingerprint}' here"
+    with refused_as_argument(f"{both}.*An earlier release.*rescale=True"):
+        loader.load_state_dict(state)
+    with pytest.warns(ef.EvenfeedWarning, match=both):
+        loader.load_state_dict(state, rescale=True)
+    # Three items make an epoch that is over by that step.
+    assert (loader.epoch, loader.state_dict()["step"]) == ((1, 2) if count == 11 else (2, 0))
+    with refused_as_argument("another stream"):
+        loader.load_state_dict(state | {"version": 3, "shares": []}, rescale=True)
+
+
+def test_rescale_allows_corrected_labels_but_no_other_settings(version):
+    state, labels = state_of(version, "balanced"), [*program.Y, 2]
+    sampler = ef.BatchSampler(same := ef.Balanced(labels, strength=0.5), 4)
+    with pytest.warns(ef.EvenfeedWarning, match="strategy is .* in the state and .* here"):
+        sampler.load_state_dict(state, rescale=True)
+    assert len(list(sampler)) == len(sampler) - state["step"]
+    for strategy, seed in (ef.Balanced(labels), 0), (ef.Shuffle(25), 0), (same, 1):
+        with refused_as_argument("another stream"):
+            ef.BatchSampler(strategy, 4, seed=seed).load_state_dict(state, rescale=True)

@@ -109,19 +109,18 @@ def test_a_state_keeps_the_shares_with_their_epochs(make):
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_saved_state_of_version_2_continues_its_stream_and_is_still_written(name):
+def test_a_saved_state_of_version_2_continues_its_stream(name):
     state, sampler = SAVED[name]["state"], SAMPLERS.get(name, numbers_loader)()
     sampler.load_state_dict(state)
-    assert sampler.state_dict() == state
+    assert sampler.state_dict() == state | {"version": 3}
     batches = [each["id"].tolist() if name == "loader" else each for each in [*sampler, *sampler]]
     assert batches == SAVED[name]["batches"]
 
 
-def test_a_state_of_version_1_has_no_new_shares():
+def test_a_state_without_shares_undoes_later_ones():
     sampler, plain = SAMPLERS["batches"](), SAMPLERS["batches"]()
     state = sampler.state_dict()
     sampler.set_shares({2: 1})
-    assert (state["version"], sampler.state_dict()["version"]) == (1, 2)
     sampler.load_state_dict(state)
     assert (sampler.state_dict(), list(sampler)) == (state, list(plain))
 

@@ -101,28 +101,16 @@ def test_a_seeds_points_in_a_compiled_step():
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_a_version_1_state_is_migrated_to_version_2_without_shares(name):
+def test_a_version_1_state_continues_its_stream_without_shares(name):
     old, sampler = STATES[name]["state"], ef.BatchSampler(STRATEGIES[name], 8, seed=11)
     if isinstance(STRATEGIES[name], ef.Balanced):
-        other = ef.BatchSampler(STRATEGIES[name], 8, seed=11)
-        other.load_state_dict(old)
-        other.set_shares(shares := {None: 0})
-        saved = other.state_dict()["shares"]
-        assert other.state_dict() == old | {"version": 2, "shares": saved}
-        sampler.set_shares(shares)
-    for state in old, old | {"version": 2, "shares": []}:
+        sampler.set_shares({None: 0})
+    today = old | {"version": 3, "shares": []}
+    for state in old, today | {"version": 2}, today:
         sampler.load_state_dict(state)
-        assert (sampler.state_dict(), list(sampler)) == (old, STATES[name]["rest"])
-    with refused_as_argument("format version 3.*Upgrade"):
-        sampler.load_state_dict(old | {"version": 3})
-
-
-@pytest.mark.parametrize("name", STRATEGIES)
-def test_a_version_1_state_continues_its_stream_and_is_still_written(name):
-    sampler = ef.BatchSampler(STRATEGIES[name], 8, seed=11)
-    sampler.load_state_dict(STATES[name]["state"])
-    assert sampler.state_dict() == STATES[name]["state"]
-    assert list(sampler) == STATES[name]["rest"]
+        assert (sampler.state_dict(), list(sampler)) == (today, STATES[name]["rest"])
+    with refused_as_argument("format version 4.*Upgrade"):
+        sampler.load_state_dict(old | {"version": 4})
 
 
 def test_the_version_1_state_of_a_pass_which_a_stateful_dataloader_stores():

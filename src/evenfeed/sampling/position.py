@@ -1,16 +1,20 @@
 """How far a run has come, which is all that a loader or sampler saves in a checkpoint."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.sampling.schedule import BaseSchedule, Step
 
 STATE_FORMAT = "evenfeed.position"
-STATE_VERSION = 2
+STATE_VERSION = 3
 
-_FIELDS_OF_VERSION_1 = {"dataset", "strategy", "seed", "global_batch_size"}
+# The fields that follow from the data, which a later release may read more correctly.
+_OF_THE_DATA = ("dataset", "strategy", "lengths")
+# In a strategy's identity, what follows from the data: hashes, and numbers of items.
+_FROM_LABELS = re.compile(r"(?<==)[0-9a-f]{16}\b|(?<=epoch_size=)\w+|(?<=\()\d+")
 
 
 class Position:
@@ -50,46 +54,73 @@ class Position:
         return True
 
     def state_dict(self, step: Step | None = None) -> dict[str, Any]:
-        """The state from which `step` comes next: by default, the current one.
-
-        It has version 1 wherever that can hold it, so that older releases can read it.
-        """
+        """The state from which `step` comes next: by default, the current one."""
         step = self._normalised(step or self.current)
-        stream, shares = self._stream_identity(), self.schedule.saved_shares()
-        state = stream | {"epoch": step.epoch, "step": self.schedule.saved_step(step)}
-        if not shares and stream.keys() == _FIELDS_OF_VERSION_1:
-            return {"format": STATE_FORMAT, "version": 1} | state
-        return {"format": STATE_FORMAT, "version": STATE_VERSION} | state | {"shares": shares}
+        return {
+            "format": STATE_FORMAT,
+            "version": STATE_VERSION,
+            **self._stream_identity(),
+            "epoch": step.epoch,
+            "step": self.schedule.saved_step(step),
+            "shares": self.schedule.saved_shares(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any], rescale: bool = False) -> None:
         """A state that is refused changes nothing."""
         state, schedule = _migrated(state), self.schedule
-        self._refuse_other_stream(state, checks.flag("rescale", rescale))
+        corrections = self._check_stream(state, checks.flag("rescale", rescale))
         epoch = checks.integer("The state's epoch", state.get("epoch"))
+        if corrections and self._is_past_the_end(state):
+            epoch, state = epoch + 1, {**state, "step": 0}
         step = schedule.check_saved_step(state)
+        if corrections:
+            warn(
+                f"An earlier release read the data otherwise: {corrections}. The stream goes on "
+                f"at step {step} of epoch {epoch}, so some items of that epoch may come twice or "
+                "not at all."
+            )
         schedule.use_saved_shares(state.get("shares"))
         self.move_to(self._normalised(schedule.resume(Step(epoch, step), state)))
 
-    def _refuse_other_stream(self, state: Mapping[str, Any], rescale: bool) -> None:
+    def _check_stream(self, state: Mapping[str, Any], rescale: bool) -> str:
+        """Refuse the state of another stream. Gives the differences in the data that may pass."""
         stream, size = self._stream_identity(), self.schedule.size_field
         # A sampler knows no dataset, so its state fits a Loader of any dataset, and the reverse.
         if None in (stream["dataset"], state.get("dataset", "")):
             del stream["dataset"]
-        if rescale and size in state:
-            del stream[size]
         differences = {
             name: f"{name} is {state.get(name)!r} in the state and {ours!r} here"
             for name, ours in stream.items()
             if state.get(name) != ours
         }
-        if differences:
+        resized = {size} & differences.keys() & state.keys()
+        settings = {_FROM_LABELS.sub("", str(each.get("strategy"))) for each in (state, stream)}
+        may_be_corrected = state["version"] < STATE_VERSION and len(settings) == 1
+        corrected = [
+            n for n in _OF_THE_DATA if may_be_corrected and n in differences and n in state
+        ]
+        if differences.keys() - ({*resized, *corrected} if rescale else set()):
             rule = " (batch_size x world_size must stay the same)" if size != "budget" else ""
-            can_rescale = size in differences and size in state
-            raise ArgumentError(
+            message = (
                 f"The state belongs to another stream: {'; '.join(differences.values())}. Resume "
                 f"with the same settings{rule}, or start a new stream with set_epoch."
-                + (f" To go on with another {size}, pass rescale=True." if can_rescale else "")
             )
+            if resized and not rescale:
+                message += f" To go on with another {size}, pass rescale=True."
+            if corrected and not rescale:
+                message += (
+                    " An earlier release wrote the state, and may have misread the data or its "
+                    "labels. If your files are the same, pass rescale=True."
+                )
+            raise ArgumentError(message)
+        return "; ".join(differences[name] for name in corrected)
+
+    def _is_past_the_end(self, state: Mapping[str, Any]) -> bool:
+        """Whether the state has taken more items than an epoch of the corrected data has."""
+        size, step = state.get("global_batch_size"), state.get("step")
+        if not (isinstance(size, int) and isinstance(step, int) and size > 0):
+            return False
+        return step * size > self.schedule.strategy._plan_length(size)
 
     def _stream_identity(self) -> dict[str, Any]:
         """The settings that decide which items come at which step."""
@@ -106,12 +137,11 @@ class Position:
 
 
 def _migrated(state: object) -> Mapping[str, Any]:
-    """The state in the layout of the latest version."""
+    """The state in the latest layout. It keeps its version, which says what release wrote it."""
     if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT:
         raise ArgumentError(
             f"state must be a dict that state_dict() gave, got {checks.show(state)}."
         )
-    if state.get("version") == 1:
-        return {**state, "version": STATE_VERSION, "shares": []}
-    checks.format_version("The state", state.get("version"), STATE_VERSION)
-    return state
+    if state.get("version") not in (1, 2):
+        checks.format_version("The state", state.get("version"), STATE_VERSION)
+    return {**state, "shares": []} if state["version"] == 1 else state

@@ -5,7 +5,7 @@ from PIL import Image
 import evenfeed as ef
 from evenfeed.evaluation.similarity import group_similar
 from tests import exports
-from tests.builders import encoded, noise, refused_as_argument
+from tests.builders import encoded, noise, quiet_split, refused_as_argument
 
 TURNS = list(Image.Transpose)
 
@@ -134,6 +134,53 @@ def test_real_photos_are_found_and_different_ones_are_kept_apart(shared, folder)
     originals, copies = np.reshape(groups_of(images, similar=True), (2, -1))
     assert originals.tolist() == list(range(len(paths)))
     assert np.mean(originals == copies) >= 0.98
+
+
+def test_files_that_differ_only_far_from_their_middles_are_told_apart(tmp_path):
+    files = {"a.bmp": bytes(5000), "b.bmp": bytes(4999) + b"x", "c.bmp": bytes(5000)}
+    exports.write(tmp_path, files)
+    assert groups_of([tmp_path / name for name in files]) == [0, 1, 0]
+
+
+def held_out(labels, **options):
+    folds = [test for _, test in ef.KFold(3).split(labels, **options)]
+    return [ef.split(labels, {"train": 0.7, "val": 0.3}, **options)["val"], *folds]
+
+
+@pytest.mark.parametrize("form", ["dataset", "its labels", "a table"])
+def test_every_way_to_split_keeps_copies_together_unless_told(tmp_path, form):
+    labels = ef.Dataset.from_arrays([encoded(photo(n % 30)) for n in range(60)], labels=[0] * 60)
+    if form == "a table":
+        rows = [f"p{n % 30}_jpg.rf.{n}f.jpg,a" for n in range(60)]
+        exports.write(tmp_path, {"a.csv": "\n".join(["filename,label", *rows])})
+        labels = ef.load_labels(tmp_path / "a.csv")
+    labels = ef.Labels(labels) if form == "its labels" else labels
+    for items in held_out(labels):
+        assert len(items) == 2 * len(set(items % 30))
+    for items in held_out(labels, groups=np.minimum(np.arange(60), np.arange(60) // 2 * 2)):
+        assert len(items) == 4 * len(set(items % 30 // 2))
+    for items in held_out(labels, groups=False):
+        assert len(items) < 2 * len(set(items % 30))
+
+
+def test_without_copies_a_dataset_is_split_as_its_labels_are():
+    y = np.arange(40) % 7 // 3
+    data = ef.Dataset.from_arrays([encoded(photo(n)) for n in range(40)], labels=y)
+    assert [*map(list, held_out(data))] == [*map(list, held_out(ef.Labels(y)))]
+
+
+def test_fewer_photos_than_parts_are_refused():
+    data = ef.Dataset.from_arrays([encoded(photo(0))] * 10, labels=[0] * 10)
+    with refused_as_argument("10 items make only 1.*groups=False"):
+        held_out(data)
+    assert len(held_out(data, groups=False)[0]) == 3
+
+
+def test_roboflows_real_table_has_no_photo_on_both_sides(shared):
+    for file in sorted((shared / "exports/roboflow/multilabel_csv").rglob("*.csv")):
+        labels = ef.load_labels(file)
+        parts = quiet_split(labels, {"train": 0.8, "val": 0.2}).values()
+        assert set.isdisjoint(*({k.split(".rf.")[0] for k in labels.keys[p]} for p in parts))
 
 
 def test_the_groups_fit_split_and_the_arguments_are_checked():

@@ -101,6 +101,30 @@ def test_uneven_groups_still_give_the_fractions_of_items_and_classes():
     assert (ef.split(labels, TWO, groups=renamed)["val"] == val).all()
 
 
+def held_out_speakers(speakers, seed):
+    parts = ef.split(speakers, {"train": 0.9, "val": 0.1}, groups=speakers, seed=seed)
+    assert len(parts["val"]) / len(speakers) == pytest.approx(0.1, abs=0.005)
+    return set(speakers[parts["val"]])
+
+
+def test_the_speakers_that_are_held_out_are_typical_and_follow_the_seed():
+    sizes = np.random.RandomState(0).randint(10, 500, 180)
+    held = [held_out_speakers(by_sizes(sizes), seed) for seed in range(30)]
+    assert len(set().union(*held)) > 160
+    assert np.mean([sizes[list(each)].mean() for each in held]) == pytest.approx(
+        sizes.mean(), rel=0.1
+    )
+    folds = ef.KFold(5).split(by_sizes(sizes), by_sizes(sizes), by_sizes(sizes))
+    assert np.ptp([len(test) for _, test in folds]) < 0.01 * sizes.sum()
+
+
+def test_a_real_corpus_gives_a_tenth_of_its_speakers(shared):
+    labels = ef.load_labels(shared / "speech/nchlt_zulu/train/utt2spk")
+    held = [held_out_speakers(labels.counts.indices, seed) for seed in range(5)]
+    assert all(14 <= len(each) <= 23 for each in held)
+    assert not set.intersection(*held)
+
+
 def test_a_seed_pins_its_split():
     table = np.arange(1, 31)[:, None] % [2, 3, 5, 7] == 0
     assert ef.split(table, TWO)["val"].tolist() == [0, 3, 6, 14, 15, 23]
@@ -119,7 +143,7 @@ def test_bad_arguments_are_named():
             labels, {"a": 80}
         ),
         "2 parts need at least as many items, but there are 0": lambda: ef.split([], TWO),
-        "as many groups, but there are 1": lambda: ef.split(labels, TWO, groups=[7] * 4),
+        "as many groups .* 4 items make only 1": lambda: ef.split(labels, TWO, groups=[7] * 4),
         "groups has 2 entries, but labels has 4": lambda: ef.split(labels, TWO, groups=[0, 1]),
         r"groups\[2\] is nan": lambda: ef.split(labels, TWO, groups=np.array([0, 1, np.nan, 1])),
         r"groups\[1\] is None": lambda: ef.split(labels, TWO, groups=["a", None, "b", "b"]),

@@ -8,17 +8,9 @@ import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.data.dataset import contents_of
 from evenfeed.display import wording
-from evenfeed.evaluation.duplicates import (
-    Groups,
-    by_photo_name,
-    find_copies,
-    merged,
-    numbered,
-    warn_of_unread,
-)
-from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.evaluation.duplicates import Groups, copies_among, merged, numbered
+from evenfeed.labels.labels import images_of
 from evenfeed.report.subject import Subject
 
 
@@ -44,34 +36,13 @@ def checked_pattern(text: str | None) -> re.Pattern[str] | None:
         ) from error
 
 
-def group_items(
-    subject: Subject, pattern: re.Pattern[str] | None, parts: int, *, similar: bool
-) -> Grouping:
+def group_items(subject: Subject, pattern: re.Pattern[str] | None, *, similar: bool) -> Grouping:
     """Repeats of an item, copies of a photo, and names in which `pattern` finds the same."""
-    data, count = subject.dataset, len(subject.labels)
-    if data is None and similar:
+    if similar and images_of(subject.labels) is None:
         raise ArgumentError(f"{subject.name} has only labels. Leave --similar out.")
-    keys = subject.labels.keys if data is None else data.paths
-    by_name = numbered(range(count) if keys is None or None in keys else keys)
-    if pattern:
-        by_name = merged(by_name, _by_pattern(subject, pattern))
-    if data is None:
-        names = [] if keys is None else list(map(str, keys))
-        images = sum(storage.suffix_of(name) in IMAGE_SUFFIXES for name in names)
-        return Grouping(merged(by_name, by_photo_name(names)) if names else by_name, images)
-
-    contents = contents_of(data)
-    copies = find_copies(contents.images, similar=similar, by_folder=subject.format == "folder")
-    warn_of_unread(copies, contents.name)
-    numbers = merged(by_name, copies.groups)
-    # Placeholder images, which are all alike, must not stop a trial run.
-    if (photos := copies.groups.max() + 1) < parts <= by_name.max() + 1:
-        warn(
-            f"The {count:,} images are copies of only {wording.counted(photos, 'photo')}, too few "
-            f"for {parts} parts. Split them as if they differed, so the parts share copies."
-        )
-        numbers = by_name
-    return Grouping(numbers, len(copies.remote) + len(copies.absent))
+    by_pattern = _by_pattern(subject, pattern) if pattern else None
+    copies, not_hashed = copies_among(subject.labels, similar=similar)
+    return Grouping(copies if by_pattern is None else merged(by_pattern, copies), not_hashed)
 
 
 def _by_pattern(subject: Subject, pattern: re.Pattern[str]) -> Groups:

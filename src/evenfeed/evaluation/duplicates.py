@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,8 +14,10 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.display import progress, wording
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import ImageStore
 from evenfeed.images.thumbnails import SIDE, thumbnail
+from evenfeed.labels.labels import Labels, images_of
 from evenfeed.sampling.ranks import cores_per_rank
 
 R = TypeVar("R")
@@ -23,6 +26,7 @@ Groups = NDArray[np.int64]
 # Roboflow calls each augmented copy of cat.jpg by a name such as cat_jpg.rf.<its own hash>.jpg.
 _ROBOFLOW = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]+")
 _BATCH = 32
+_PROBE_BYTES = 256
 
 
 class Copies(NamedTuple):
@@ -44,10 +48,11 @@ class Copies(NamedTuple):
 
 
 def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
-    """Group the items that are copies of one photo, for `split(data, ..., groups=)`.
+    """Group the items that are copies of one photo.
 
     Identical files are joined, and so are Roboflow's augmented copies, by their names. Absent and
-    remote images are judged by their names alone, with a warning.
+    remote images are judged by their names alone, with a warning. `split` does all that itself,
+    so give it these `groups` only for `similar`.
 
     Args:
         similar: Also join images that were resized, recompressed, mirrored or turned by quarters.
@@ -63,21 +68,37 @@ def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
     contents = contents_of(check_dataset("data", data))
     similar, by_folder = checks.flag("similar", similar), contents.format == "folder"
     copies = find_copies(contents.images, similar=similar, by_folder=by_folder)
-    warn_of_unread(copies, contents.name)
+    _warn_of_unread(copies, contents.name)
     return copies.groups
+
+
+def copies_among(labels: Labels, *, similar: bool = False) -> tuple[Groups, int]:
+    """Each item's group of copies, and how many of the images were judged only by their names."""
+    if known := images_of(labels):
+        images, by_folder = known
+        copies = find_copies(images, similar=similar, by_folder=by_folder)
+        _warn_of_unread(copies, lambda item: images.name(item) or f"item {item}")
+        return copies.groups, len(copies.remote) + len(copies.absent)
+    if labels.keys is None:
+        return np.arange(len(labels)), 0
+    names = list(map(str, labels.keys.tolist()))
+    unread = sum(storage.suffix_of(name) in IMAGE_SUFFIXES for name in names)
+    return numbered(_photo_name(name, by_folder=False) or name for name in names), unread
 
 
 def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies:
     """`by_folder` is for class folders, where cat/1.jpg and dog/1.jpg were different photos."""
     count = len(images)
-    by_place = numbered(_place(images, item) or item for item in range(count))
+    paths = list(map(images.path, range(count)))
+    by_place = numbered(path or _url(images, item) or item for item, path in enumerate(paths))
     items = _firsts(by_place).tolist()
     remote = [n for n in items if storage.is_url(images.name(n) or "")] if images.is_remote else []
     local = sorted(set(items).difference(remote))
-    by_content, absent = _by_content(images, local)
+    by_content, absent = _by_content(images, paths, local)
     identical = merged(by_place, by_content)
 
-    by_name = by_photo_name(map(images.original_name, range(count)), by_folder=by_folder)
+    names = (path or images.original_name(item) for item, path in enumerate(paths))
+    by_name = numbered(_photo_name(name, by_folder) or item for item, name in enumerate(names))
     groups, undecoded = merged(identical, by_name), list[int]()
     if similar:
         readable = np.setdiff1d(_firsts(identical), remote + absent).tolist()
@@ -86,12 +107,7 @@ def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies
     return Copies(groups, identical, remote, absent, undecoded)
 
 
-def by_photo_name(paths: Iterable[str | None], *, by_folder: bool = False) -> Groups:
-    """Groups of the names that Roboflow gives to the copies of one photo."""
-    return numbered(_photo_name(path, by_folder) or item for item, path in enumerate(paths))
-
-
-def warn_of_unread(copies: Copies, name_of: Callable[[int], str]) -> None:
+def _warn_of_unread(copies: Copies, name_of: Callable[[int], str]) -> None:
     by_name = "not hashed, so copies among them are found only by their names"
     for items, kind, outcome in (
         (copies.remote, "remote", f"{by_name}. Download them to compare their contents"),
@@ -110,12 +126,12 @@ def numbered(keys: Iterable[Hashable]) -> Groups:
 
 
 def merged(first: Groups, second: Groups) -> Groups:
-    """The finest groups that divide none of either. Both have numbers below their length."""
+    """The finest groups that divide none of either. Both are as `numbered` gives them."""
+    count = len(first)
+    if second.max(initial=-1) == count - 1:  # It joins nothing, as is usual.
+        return first
     from scipy.sparse import coo_array, csgraph
 
-    count = len(first)
-    if not count:
-        return first
     links = coo_array((np.ones(count, bool), (first, second + count)), (2 * count, 2 * count))
     return numbered(csgraph.connected_components(links, directed=False)[1][first].tolist())
 
@@ -124,10 +140,10 @@ def _firsts(groups: Groups) -> NDArray[np.int64]:
     return np.unique(groups, return_index=True)[1]
 
 
-def _place(images: ImageStore, item: int) -> str | None:
-    """A file or a URL. Any other name, such as "row 3", may be that of different images."""
+def _url(images: ImageStore, item: int) -> str | None:
+    """Any other name, such as "row 3", may be that of different images."""
     name = images.name(item)
-    return images.path(item) or (name if name and storage.is_url(name) else None)
+    return name if name and storage.is_url(name) else None
 
 
 def _photo_name(path: str | None, by_folder: bool) -> tuple[str, str] | None:
@@ -136,24 +152,42 @@ def _photo_name(path: str | None, by_folder: bool) -> tuple[str, str] | None:
     return storage.name_of(storage.parent(path)) if by_folder else "", match[1]
 
 
-def _by_content(images: ImageStore, items: list[int]) -> tuple[Groups, list[int]]:
-    """Groups of equal bytes, and the unreadable items. A file of a unique size is not read."""
+def _by_content(
+    images: ImageStore, paths: list[str | None], items: list[int]
+) -> tuple[Groups, list[int]]:
+    """Groups of equal bytes, and the unreadable items.
 
-    def digest(item: int) -> tuple[int, bytes]:
+    Files are told apart by their sizes, then by a few bytes from their middles, and only then by
+    their hashes. Among many photos most sizes occur twice, so sizes alone would spare few reads.
+    """
+
+    def probe(item: int) -> Hashable:
+        size = sizes[item]
+        return size, storage.read(str(paths[item]), size // 2, _PROBE_BYTES)
+
+    def digest(item: int) -> Hashable:
         content = images.fetch(item).content
         if isinstance(content, bytes):
-            return len(content), hashlib.sha256(content).digest()
-        pixels = hashlib.sha256(np.ascontiguousarray(content).data)
-        return -1, pixels.digest() + repr(content.shape).encode()
+            return hashlib.sha256(content).digest()
+        return content.shape, hashlib.sha256(np.ascontiguousarray(content).data).digest()
 
-    files = {item: _file_size(path) for item in items if (path := images.path(item))}
-    digests = dict(_read_each(digest, [n for n in items if n not in files], "Hashing the images"))
-    sizes = [*files.values(), *(each[0] for each in digests.values() if each)]
-    values, counts = np.unique(sizes, return_counts=True)
-    shared = set(values[(counts > 1) & (values > 0)].tolist())
-    digests |= _read_each(digest, [n for n in files if files[n] in shared], "Hashing the images")
-    absent = [item for item in items if files.get(item) == 0 or digests.get(item, True) is None]
-    return numbered(digests.get(item) or item for item in range(len(images))), absent
+    sizes = {item: _file_size(path) for item in items if (path := paths[item])}
+    others = [item for item in items if item not in sizes]
+    files = [item for item, size in sizes.items() if size]
+    probes: dict[int, Hashable] = {}
+    if not others:  # An image that is no file has no size to compare, and may equal any file.
+        suspects = _with_equal({item: sizes[item] for item in files})
+        probes = dict(_read_each(probe, suspects, "Comparing the files", threads=1))
+        files = _with_equal(probes)
+    digests = dict(_read_each(digest, others + files, "Hashing the images"))
+    absent = [item for item, found in {**sizes, **probes, **digests}.items() if not found]
+    return numbered(digests.get(item) or item for item in range(len(images))), sorted(absent)
+
+
+def _with_equal(values: Mapping[int, Hashable]) -> list[int]:
+    """The items whose value another has too."""
+    counts = Counter(values.values())
+    return [item for item, value in values.items() if counts[value] > 1]
 
 
 def _file_size(path: str) -> int:
@@ -175,11 +209,11 @@ def _by_look(images: ImageStore, items: list[int]) -> tuple[Groups, list[int]]:
             undecoded.append(item)
         else:
             thumbnails[item] = small
-    return group_similar(thumbnails), undecoded
+    return numbered(group_similar(thumbnails).tolist()), undecoded
 
 
 def _read_each(
-    read: Callable[[int], R], items: list[int], doing: str
+    read: Callable[[int], R], items: list[int], doing: str, threads: int | None = None
 ) -> Iterator[tuple[int, R | None]]:
     """Each item with its result, which is None if the image is at fault. It runs on threads."""
 
@@ -194,7 +228,7 @@ def _read_each(
     def read_batch(start: int) -> list[R | None]:
         return [attempt(item) for item in items[start : start + _BATCH]]
 
-    starts, threads = range(0, len(items), _BATCH), cores_per_rank(1)
+    starts, threads = range(0, len(items), _BATCH), threads or cores_per_rank(1)
     batches = storage.each(read_batch, starts, is_remote=False, local_threads=threads)
     results = (result for batch in batches for result in batch)
     return zip(items, progress.track(results, len(items), doing), strict=True)

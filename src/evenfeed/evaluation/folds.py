@@ -14,7 +14,7 @@ from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.display import wording
 from evenfeed.evaluation.search import Int64
-from evenfeed.evaluation.splitting import Division, divide
+from evenfeed.evaluation.splitting import Division, divide, units_of
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.labels import Labels
 
@@ -28,7 +28,7 @@ class KFold:
 
     Args:
         n_splits: The number of folds.
-        seed: Equal seeds give equal folds, in every process and release.
+        seed: Equal seeds give equal folds, in every process.
 
     Example:
         >>> y = np.repeat([0, 1], [27, 3])
@@ -50,14 +50,16 @@ class KFold:
         Args:
             X: The items, which are only counted. A Dataset or Labels needs no `y`.
             y: Anything that `Labels` takes. As in scikit-learn, -1 is a class like any other.
-            groups: A number or name per item, such as its patient. A group is never divided.
+            groups: A number or name per item, such as its patient. A group is never divided,
+                and nor are the copies of a photo, unless it is False.
         """
         labels = _labels_of(X, y)
         if len(labels) < self.n_splits:
             raise ArgumentError(
                 f"n_splits is {self.n_splits}, but there are only {len(labels)} items. Lower it."
             )
-        division = divide(labels, np.full(self.n_splits, 1 / self.n_splits), groups, self.seed)
+        units = units_of(Labels(X) if isinstance(X, Dataset | Labels) else labels, groups)
+        division = divide(labels, np.full(self.n_splits, 1 / self.n_splits), units, self.seed)
         _warn_of_absences(division)
         tested = (division.parts == fold for fold in range(self.n_splits))
         return ((np.flatnonzero(~is_test), np.flatnonzero(is_test)) for is_test in tested)

@@ -182,7 +182,7 @@ def load_pool(
     Args:
         pool: What to choose.
         source: A Dataset, or a path for `load_dataset`.
-        seed: Equal seeds give equal pools, in every process and release.
+        seed: Equal seeds give equal pools, in every process.
         preload: Make all the images now and keep them, on `device`. Otherwise none is read until
             the pool is iterated.
         size: The images' side, or their (height, width).

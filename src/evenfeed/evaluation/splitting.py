@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.core.packed import offsets_from
 from evenfeed.display import wording
+from evenfeed.evaluation.duplicates import copies_among, merged
 from evenfeed.evaluation.search import Float64, Int64, Problem, improve
 from evenfeed.frameworks.arrays import find_backend, on_host
 from evenfeed.labels.counts import CountTable, count_objects
@@ -29,16 +31,18 @@ def split(
 ) -> dict[str, Int64]:
     """Divide the items so that each class, however rare, is divided by the fractions too.
 
-    Without groups, each part's size is the floor or ceil of its fraction. The search then aims to
-    have each class's items within one of its fraction in every part, and within that to put each
-    class in every part, larger parts first. A warning names the classes that some part lacks.
+    Copies of a photo stay in one part, as `find_duplicates` finds them. Without any groups or
+    copies, each part's size is the floor or ceil of its fraction. The search then aims to have
+    each class's items within one of its fraction in every part, and within that to put each class
+    in every part, larger parts first. A warning names the classes that some part lacks.
 
     Args:
         labels: Anything that `Labels` takes. An item counts once for each of its classes.
         fractions: Each part's name and share, such as {"train": 0.8, "val": 0.2}. They sum to 1.
         groups: A number or name per item, such as its patient or video. A group is never divided,
-            so sizes and classes come only as close as the groups allow.
-        seed: Equal seeds give equal splits, in every process and release.
+            so sizes and classes come only as close as the groups allow. With False, not even
+            copies are kept together.
+        seed: Equal seeds give equal splits, in every process.
 
     Returns:
         By name, the part's item indices as sorted int64.
@@ -49,10 +53,25 @@ def split(
         >>> np.bincount(y[parts["val"]]).tolist()
         [19, 1]
     """
-    labels, seed = Labels(labels), checks.seed(seed)
-    shares = _checked_fractions(fractions)
+    labels, seed, shares = Labels(labels), checks.seed(seed), _checked_fractions(fractions)
+    return split_units(labels, shares, units_of(labels, groups), seed)
+
+
+def units_of(labels: Labels, groups: Any) -> Int64:
+    """Each item's unit, which is never divided. They are numbered by their first items."""
+    if groups is False:
+        return np.arange(len(labels))
+    given = None if groups is None else _group_numbers(groups, len(labels))
+    copies = copies_among(labels)[0]
+    return copies if given is None else merged(given, copies)
+
+
+def split_units(
+    labels: Labels, shares: Mapping[str, float], unit_of_item: Int64, seed: int
+) -> dict[str, Int64]:
+    """`split`, once its arguments are checked."""
     names = [name for name, share in shares.items() if share]
-    division = divide(labels, np.array([shares[name] for name in names]), groups, seed)
+    division = divide(labels, np.array([shares[name] for name in names]), unit_of_item, seed)
     _warn_of_absences(division, names)
     part_of_name = dict(zip(names, itertools.count()))
     return {name: np.flatnonzero(division.parts == part_of_name.get(name, -1)) for name in shares}
@@ -62,34 +81,53 @@ class Division(NamedTuple):
     parts: Int64
     """[items], each item's part."""
     classes: list[Any]
-    """The classes that have items."""
+    """The classes that are to be in every part."""
     counts: Int64
     """[classes + 1, parts], a part's items of each class, and in the last row all its items."""
     is_grouped: bool
 
 
-def divide(labels: Labels, fractions: Float64, groups: Any, seed: int) -> Division:
+def divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -> Division:
     """Search for the parts. The fractions are positive and sum to 1."""
-    key = keys.derive(seed, keys.Purpose.SPLIT)
-    unit_of_item = np.arange(len(labels)) if groups is None else _group_numbers(groups, len(labels))
-    units = int(unit_of_item.max(initial=-1)) + 1
+    key, units = keys.derive(seed, keys.Purpose.SPLIT), int(unit_of_item.max(initial=-1)) + 1
+    is_grouped = units < len(labels)
     if units < len(fractions):
         raise ArgumentError(
-            f"{len(fractions)} parts need at least as many "
-            f"{'items' if groups is None else 'groups'}, but there are {units}. "
+            f"{len(fractions)} parts need at least as many groups or distinct photos, but the "
+            f"{len(labels):,} items make only {units}. Add others, or ask for fewer parts. To let "
+            "the parts share copies, pass groups=False in Python."
+            if is_grouped
+            else f"{len(fractions)} parts need at least as many items, but there are {units}. "
             "Ask for fewer parts."
         )
 
     # Units are numbered at random, so that nothing below depends on the order of the file.
     unit_of_item = keys.permutation(keys.derive(key, 1), units)[unit_of_item]
-    is_grouped = units < len(labels)
-    problem = _problem(_unit_table(labels, unit_of_item, units), fractions, is_grouped)
+    table = _unit_table(labels, unit_of_item, units)
+    problem = _problem(table, fractions, is_grouped)
+    is_identity = _identities(table) & is_grouped
+    if np.ptp(fractions):
+        # Each identity that a small part gets would cost the same, so it would get the largest.
+        problem.weights[is_identity] = problem.absence_costs[is_identity] = 0
     parts = _initial_parts(
         problem, _sizes(fractions, units, at_least_one=is_grouped), keys.derive(key, 2)
     )
     counts = improve(problem, parts, keys.derive(key, 3))
-    used = [labels.classes[label] for label in np.flatnonzero(labels.item_counts)]
-    return Division(parts[unit_of_item], used, counts, is_grouped)
+    shared = np.flatnonzero(labels.item_counts)[~is_identity[:-1]]
+    classes = [labels.classes[label] for label in shared]
+    return Division(parts[unit_of_item], classes, counts[~is_identity], is_grouped)
+
+
+def _identities(table: CountTable) -> NDArray[np.bool_]:
+    """By column, whether it is a speaker, a person or the like, who is meant to be in one part.
+
+    Those are the classes that lie within one group, if most classes and most labels do.
+    """
+    is_confined = np.bincount(table.labels) == 1
+    is_confined[-1] = False
+    totals = np.bincount(table.labels, table.counts)[:-1]
+    own = totals[is_confined[:-1]]
+    return is_confined & (2 * len(own) > len(totals) and 2 * own.sum() > totals.sum())
 
 
 def _checked_fractions(fractions: object) -> dict[str, float]:

@@ -14,7 +14,7 @@ def balanced_indices(labels: Any, seed: int = 0) -> NDArray[np.int64]:
     """int64 item indices, in random order, with every class cut at random to the smallest's size.
 
     `labels` is anything that `Labels` takes, with at most one class per item. Items without a
-    class, and classes without items, are left out. Equal seeds give equal indices in every release.
+    class, and classes without items, are left out. Equal seeds give equal indices.
     """
     labels, key = Labels(labels), keys.derive(checks.seed(seed), keys.Purpose.UNDERSAMPLING)
     table = count_table_of(labels)

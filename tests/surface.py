@@ -27,7 +27,7 @@ HOSTS = (
     "transformers",
     "ultralytics",
     "ultralytics.data.build",
-    "ultralytics.models",
+    "ultralytics.engine.trainer",
     "ultralytics.utils.torch_utils",
 )
 MADE_BY_US = (ef.Dataset, ef.Sample)  # their constructors are private

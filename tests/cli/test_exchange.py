@@ -67,7 +67,8 @@ def test_export_takes_one_split_or_joins_them(command, result, tmp_path, split, 
     assert result(*arguments, "--split", split)["parts"] == parts
     assert [path.name for path in Path("out/images").iterdir()] == list(parts)
     assert len(ef.load_dataset("out", strict=True)) == sum(parts.values())
-    assert "evenfeed split out --split train" in command(*arguments, "--split", split)[1]
+    out = command(*arguments, "--split", split, columns=100)[1]
+    assert ("evenfeed split out/data.yaml" in " ".join(out.split())) == (split == "all")
 
 
 def test_export_takes_each_image_of_vocs_overlapping_lists_once(command, tmp_path):
@@ -97,6 +98,9 @@ MISTAKES = {
     "split labels.csv -o out --group a": "have no names",
     "split labels.csv -o out --similar": "Leave --similar out",
     "split labels.csv -o out --to coco": "Leave --to out",
+    "split labels.csv -o out --task detect": "--task is for YOLO",
+    "export yolo -o out --to coco --task detect": "--task is for YOLO",
+    "export yolo -o out --to yolo --task pose": "such as --task detect",
 }
 
 
@@ -107,8 +111,8 @@ def test_a_mistake_is_one_line_and_changes_no_file(command, tmp_path, line, advi
     )
     (exports.long_tail(tmp_path / "gap", count=8) / "images/1.jpg").unlink()
     write(tmp_path, {"taken/data.yaml": "mine", "labels.csv": "label\na\nb\n"})
-    for name in "two/a", "two/b", "parts/train", "parts/val":
-        ef.Dataset.from_arrays([noise(16, 16)], labels=[0]).save(tmp_path / f"{name}.json")
+    for seed, name in enumerate(["two/a", "two/b", "parts/train", "parts/val"]):
+        ef.Dataset.from_arrays([noise(16, 16, seed)], labels=[0]).save(tmp_path / f"{name}.json")
 
     def state():
         return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
@@ -167,11 +171,36 @@ def test_split_says_that_absent_images_are_not_hashed(command, tmp_path):
     assert "1 absent or unreadable image, such as" in error
 
 
-def test_placeholder_images_are_still_split_with_a_warning(command, tmp_path):
+def test_fewer_photos_than_parts_are_refused(command, tmp_path):
     yolo(tmp_path / "in", {f"train/{n}": photo(0) for n in range(10)})
     status, _, error = command("split", "in", "-o", "out")
-    assert (status, "copies of only 1 photo" in error) == (0, True)
-    assert [len(part) for part in stems("out")] == [8, 2]
+    assert (status, "the 10 items make only 1" in error, Path("out").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("form", ["yolo", "coco"])
+def test_export_moves_a_photo_that_two_parts_have_into_the_first(command, result, tmp_path, form):
+    yolo(tmp_path / "a", {"train/a0": photo(0), "val/a1": photo(1), "test/c2_jpg.rf.1": photo(2)})
+    yolo(tmp_path / "b", {"val/b0": photo(0), "val/c2_jpg.rf.2": photo(3), "test/b4": photo(4)})
+    done = result("export", "a", "b", "-o", "out", "--to", form)
+    assert (done["moved"], done["parts"]) == (2, {"train": 2, "val": 3, "test": 1})
+    assert sides("out") == [{"a0", "b0"}, {"a1", "c2"}]
+    assert "Moved 2 images" in command("export", "a", "b", "-o", "again", "--to", form)[1]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "form"),
+    [
+        ("filename,xmin,ymin,xmax,ymax,label", "{}.jpg,1,2,30,20,a", "coco"),
+        ("filename,label", "{}.jpg,a", "ids"),
+    ],
+)
+def test_the_images_beside_a_table_are_compared(result, tmp_path, header, row, form):
+    table = "\n".join([header, *map(row.format, range(20))])
+    write(
+        tmp_path, {"in/t.csv": table} | {f"in/{n}.jpg": encoded(photo(n % 10)) for n in range(20)}
+    )
+    done = result("split", "in/t.csv", "-o", "out")
+    assert (done["form"], done["joined"], done["not_hashed"]) == (form, 20, 0)
 
 
 @pytest.mark.parametrize("form", ["yolo", "coco"])
@@ -240,7 +269,7 @@ def test_split_joins_roboflows_copies_in_a_table_and_says_that_it_read_no_image(
     rows = [f"p{n}_jpg.rf.{copy}f.jpg,{'ab'[n % 2]}" for n in range(10) for copy in range(3)]
     write(tmp_path, {"labels.csv": "\n".join(["filename,label", *rows])})
     status, out, _ = command("split", "labels.csv", "-o", "out")
-    assert (status, "Joined 30 items" in out, "Only the labels were read" in out) == (0, True, True)
+    assert (status, "Joined 30 items" in out, "do not lie beside" in out) == (0, True, True)
     train, val = (
         {key[:2] for key in Path(f"out/{n}.txt").read_text().split()} for n in ("train", "val")
     )

@@ -1,4 +1,5 @@
 import shutil
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -35,7 +36,11 @@ def test_a_coco_split_loads_anywhere(result, tmp_path, elsewhere):
         coco = COCO(out / f"{name}.json")
         assert list(coco.imgs) == data.ids[items].tolist()
         assert all((out / image["file_name"]).is_file() for image in coco.imgs.values())
-    assert sorted(path.name for path in out.iterdir()) == ["test.json", "train.json", "val.json"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
+        "test.json",
+        "train.json",
+        "val.json",
+    ]
 
 
 def test_images_are_found_from_a_linked_folder(result, tmp_path):
@@ -64,6 +69,7 @@ def test_a_resampled_coco_file_is_the_strategys_epoch(result, tmp_path, elsewher
 def test_repeats_are_numbered_as_save_numbers_them_without_a_warning(command, tmp_path):
     data = load_with_problems(exports.long_tail(tmp_path / "in"), ["empty_box"])
     data.save(tmp_path / "in.json")
+    data = ef.load_dataset(tmp_path / "in.json")
     assert command("resample", "in.json", "-o", "out")[::2] == (0, "")
     with pytest.warns(ef.EvenfeedWarning, match="share an id"):
         data.subset(ef.RepeatFactor(data).plan(1)).save("out/saved.json")
@@ -103,15 +109,42 @@ def test_the_repeats_of_an_image_stay_in_one_part(result, tmp_path):
     assert set(train).isdisjoint(val)
 
 
-def test_what_ultralytics_would_trip_over_is_kept_or_told(command, tmp_path):
+def test_without_a_val_the_training_images_never_stand_in(command, tmp_path):
     root = exports.yolo_project(tmp_path / "in", "kpt_shape: [2, 3]\n")
     shutil.rmtree(root / "valid")
-    (root / "train/labels").rename(root / "train/annotations")
-    status, _, error = command("resample", "in", "--split", "train", "-o", "out")
-    assert status == 0
-    for warning in "Left val out", "gives it the training images", "labels of 30 images":
-        assert warning in error
-    assert yaml.safe_load(Path("out/data.yaml").read_text())["kpt_shape"] == [2, 3]
+    status, out, error = command("resample", "in", "--split", "train", "-o", "out")
+    assert (status, "Left val out" in error, "It has no val" in out) == (0, True, True)
+    written = yaml.safe_load(Path("out/data.yaml").read_text())
+    assert (written["kpt_shape"], "val" in written) == ([2, 3], False)
+
+
+@pytest.mark.parametrize("verb", ["split", "resample"])
+@pytest.mark.parametrize("case", ["other folder", "--images", "--classes"])
+def test_labels_that_a_list_would_not_lead_to_are_written_anew(result, tmp_path, verb, case):
+    root, options = exports.yolo_project(tmp_path / "in"), {}
+    if case == "other folder":
+        (root / "train/labels").rename(root / "train/annotations")
+    elif case == "--images":
+        options = {"images": (root / "train/images").rename(tmp_path / "photos")}
+    else:
+        options = {"classes": ["yes"]}
+    flags = [case, options.get("images", "yes")] if options else []
+    result(verb, "in", "--split", "train", "-o", "out", *flags)
+    with warnings.catch_warnings(action="ignore"):
+        data = ef.load_dataset(root, split="train", **options)
+    whole = ef.load_dataset("out", split="all" if verb == "split" else "train", strict=True)
+    assert whole.classes == data.classes
+    expected = {
+        Path(path).resolve(): s.labels.tolist() for path, s in zip(data.paths, data, strict=True)
+    }
+    found = {
+        Path(path).resolve(): s.labels.tolist() for path, s in zip(whole.paths, whole, strict=True)
+    }
+    assert found == expected
+    assert all(
+        Path(p.replace("/images/", "/labels/")).with_suffix(".txt").is_file() for p in whole.paths
+    )
+    assert ef.load_dataset("out", split="val", strict=True).classes == data.classes
 
 
 def test_tfrecords_give_ids_that_select_takes(result, tmp_path):
@@ -138,11 +171,10 @@ def test_labels_give_keys_or_row_numbers(command, result, tmp_path, name, text, 
     assert "never sees the 1 item" in command(*arguments)[2]
 
 
-def test_only_force_overwrites_and_a_stale_part_is_pointed_out(command, tmp_path):
+def test_only_force_overwrites(command, tmp_path):
     exports.long_tail(tmp_path / "in")
-    exports.write(tmp_path, {"out/val.json": "mine", "out/test.json": "old"})
+    exports.write(tmp_path, {"out/val.json": "mine", "out/test.json": "notes"})
     assert command("split", "in", "-o", "out")[0] == 2
     assert (Path("out/val.json").read_text(), Path("out/train.json").exists()) == ("mine", False)
-    status, _, error = command("split", "in", "-o", "out", "--force")
-    assert (status, len(COCO("out/val.json").imgs)) == (0, 8)
-    assert "test.json is not part of this split" in error
+    assert command("split", "in", "-o", "out", "--force")[0] == 0
+    assert (len(COCO("out/val.json").imgs), Path("out/test.json").read_text()) == (8, "notes")

@@ -62,7 +62,7 @@ MISTAKES = {
     f"split coco -o out --seed {2**64}": "seed must be at most",
     "split yolo --split train -o yolo --force": "is the input",
     "resample coco -o out --strategy capped": "repeat-factor",
-    "resample coco -o out --classes other": "nothing to balance",
+    "resample coco -o out --classes other": "every object would be dropped",
 }
 
 

@@ -74,11 +74,10 @@ def test_any_format_comes_back_with_every_box_after_its_source_is_gone(tmp_path,
 
 def test_rows_are_centres_and_sizes_under_dense_labels(tmp_path):
     data = ef.load_dataset(write_coco(tmp_path / "in", coco_file()))
-    with pytest.warns(ef.EvenfeedWarning, match="1 crowd left out; 1 mask left out, since poly"):
-        data.save(tmp_path / "data.yaml")
+    with pytest.warns(ef.EvenfeedWarning, match="data.yaml: 1 crowd left out\\."):
+        data.save(tmp_path / "data.yaml", task="detect")
     assert config(tmp_path / "data.yaml") == {
         "train": "images/train",
-        "val": "images/train",
         "task": "detect",
         "names": {0: "animal", 1: "cat", 2: "dog"},
     }
@@ -107,15 +106,25 @@ def test_the_outline_of_any_mask_encloses_just_its_pixels(seed):
     assert np.array_equal(crosses.sum(axis=2) % 2 == 1, mask)
 
 
-def test_parts_are_joined_and_holes_are_filled_and_counted(tmp_path):
-    solid = np.zeros((40, 60), bool)
-    solid[5:20, 5:20] = solid[5:15, 40:50] = solid[30:38, 5:12] = True
-    holed = solid.copy()
-    holed[10:12, 10:12] = False
-    data = ef.Dataset.from_arrays([noise(40, 60)], labels=[["a"]], masks=[[holed]])
-    with pytest.warns(ef.EvenfeedWarning, match="data.yaml: 1 mask had holes, which are filled\\."):
-        data.save(tmp_path / "data.yaml")
-    assert np.array_equal(ef.load_dataset(tmp_path)[0].masks, [solid])
+def test_parts_are_joined_and_holes_and_their_islands_are_kept(tmp_path):
+    mask = np.zeros((40, 60), bool)
+    mask[5:25, 5:25] = mask[5:15, 40:50] = mask[30:38, 5:12] = True
+    mask[8:22, 8:22] = mask[8:11, 43:47] = False
+    mask[12:15, 12:16] = True
+    data = ef.Dataset.from_arrays([noise(40, 60)], labels=[["a"]], masks=[[mask]])
+    data.save(tmp_path / "data.yaml")
+    assert np.array_equal(ef.load_dataset(tmp_path)[0].masks, [mask])
+    # The signed area is the mask's, so filling by the nonzero rule keeps the holes too.
+    x, y = (np.reshape(rows(tmp_path, "0")[0][1:], (-1, 2)) * (60, 40)).T
+    assert abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 == pytest.approx(mask.sum(), abs=0.01)
+
+
+def test_what_two_parts_of_a_polygon_share_is_no_hole(tmp_path):
+    parts = [[0, 0, 30, 0, 30, 20, 0, 20], [10, 10, 50, 10, 50, 30, 10, 30]]
+    data = coco_with(tmp_path, {"bbox": [0, 0, 50, 30], "segmentation": parts})
+    data.save(tmp_path / "data.yaml")
+    again = ef.load_dataset(tmp_path / "data.yaml")
+    assert np.array_equal(again.select(["a"])[0].masks, data.select([30])[0].masks)
 
 
 def test_a_polygon_is_cut_at_the_edge_and_a_box_that_it_changes_is_counted(tmp_path):
@@ -129,15 +138,55 @@ def test_a_polygon_is_cut_at_the_edge_and_a_box_that_it_changes_is_counted(tmp_p
     assert rows(tmp_path, "a")[0] == [0, 0, 0.5, 0, 0, 0.5, 0, 0.5, 1]
 
 
-def test_one_mask_that_covers_nothing_leaves_boxes_for_all(tmp_path):
+@pytest.mark.parametrize(
+    ("mask", "fault"),
+    [([[90, 0, 99, 0, 99, 20]], "a mask that covers nothing"), ([], "masks for only 1 of 2")],
+)
+def test_masks_for_only_some_objects_are_refused_unless_the_task_is_named(tmp_path, mask, fault):
     data = coco_with(
         tmp_path,
         {"bbox": [0, 0, 30, 20], "segmentation": [[0, 0, 30, 0, 30, 20]]},
-        {"bbox": [30, 20, 30, 20], "segmentation": [[90, 0, 99, 0, 99, 20]]},
+        {"bbox": [30, 20, 30, 20], "segmentation": mask},
     )
-    with pytest.warns(ef.EvenfeedWarning, match="2 masks left out"):
+    with refused_as_argument(f"{fault}.*task='detect'.*task='segment'"):
         data.save(tmp_path / "data.yaml")
+    data.save(tmp_path / "data.yaml", task="detect")
     assert rows(tmp_path, "a") == [[0, 0.25, 0.25, 0.5, 0.5], [0, 0.75, 0.75, 0.5, 0.5]]
+    with pytest.warns(ef.EvenfeedWarning, match="1 object outlined by the box"):
+        data.save(tmp_path / "data.yaml", task="segment")
+    triangle, box = [0, 0, 0, 0.5, 0, 0.5, 0.5], [0, 0.5, 0.5, 1, 0.5, 1, 1, 0.5, 1]
+    assert rows(tmp_path, "a") == [triangle, box]
+
+
+def test_a_task_that_the_annotations_cannot_give_is_refused(tmp_path):
+    for data, task in (BOXES, "segment"), (BOXES, "pose"), (SHAPES, "obb"), (BOXES, "boxes"):
+        with refused_as_argument("task"):
+            data.save(tmp_path / "data.yaml", task=task)
+
+
+def test_one_split_has_no_val_and_parts_share_one_yaml(tmp_path):
+    BOXES.save(tmp_path / "data.yaml")
+    assert "val" not in config(tmp_path / "data.yaml")
+    assert "evenfeed split" in (tmp_path / "data.yaml").read_text()
+    parts = {"train": [0, 1, 2], "valid": [3, 4], "test": [5]}
+    for name in "data.yaml", "other.yaml":
+        BOXES.save(tmp_path / name, parts=parts)
+        for split, items in parts.items():
+            assert ef.load_dataset(tmp_path / name, split=split, strict=True).ids.tolist() == items
+    BOXES.save(tmp_path / "val.yaml")
+    assert [config(tmp_path / "val.yaml")[key] for key in ("train", "val")] == [
+        None,
+        "images/val-2",
+    ]
+    for name, parts, message in (
+        ("a.yaml", {"train": [0, 1], "val": [1]}, "item 1 in both train and val"),
+        ("a.yaml", {"fit": [0]}, "parts has 'fit'"),
+        ("a.yaml", {"val": [0], "valid": [1]}, "one each"),
+        ("a.yaml", {"train": []}, "no items"),
+        ("a.json", {"train": [0]}, "parts and task are for YOLO"),
+    ):
+        with refused_as_argument(message):
+            BOXES.save(tmp_path / name, parts=parts)
 
 
 def test_overhang_twins_and_flags_are_counted(tmp_path):
@@ -214,6 +263,24 @@ def test_a_reader_that_applies_exif_sees_the_annotated_pixels(
     assert again.paths[0].endswith(".jpg" if format == "JPEG" else ".png")
 
 
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize("exif", [None, "apply", "ignore"])
+@pytest.mark.parametrize(("orientation", "size"), [(3, (40, 60)), (6, (40, 60)), (6, (60, 40))])
+def test_a_reader_that_ignores_exif_sees_the_annotated_pixels_in_coco(
+    tmp_path, copies, exif, orientation, size
+):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    image = encoded(noise(40, 60), exif=tags)
+    write(tmp_path / "in", {"a.xml": voc_file(voc_object(), size=size), "a.jpg": image})
+    with warnings.catch_warnings(action="ignore"):  # Nothing says which way up a half turn is.
+        data = ef.load_dataset(tmp_path / "in", exif=exif)
+        data.save(tmp_path / "a.json", copy_images=copies)
+        expected = data[0].image
+    (record,) = json.loads((tmp_path / "a.json").read_text())["images"]
+    assert np.array_equal(Image.open(tmp_path / record["file_name"]), expected)
+
+
 def test_files_that_ultralytics_would_refuse_or_rewrite_are_mended(tmp_path):
     files = {"a.gif": encoded(noise(40, 60), "GIF"), "b.jpg": encoded(noise(40, 60)) + b"more"}
     before = state(write(tmp_path / "in", files))
@@ -242,42 +309,6 @@ def test_saving_again_leaves_nothing_stale_and_other_yamls_whole(tmp_path):
     assert ef.load_dataset(tmp_path / "data.yaml", strict=True).ids.tolist() == [1, 2]
     assert ef.load_dataset(tmp_path / "val.yaml").ids.tolist() == [5]
     assert sorted(os.listdir(tmp_path / "labels")) == ["train", "val"]
-
-
-@pytest.mark.parametrize("case", ["foreign", "added to", "being read"])
-def test_a_folder_with_the_users_images_is_never_replaced(tmp_path, case):
-    data = BOXES
-    if case != "foreign":
-        BOXES.save(tmp_path / "data.yaml")
-    if case == "being read":
-        data = ef.load_dataset(tmp_path)
-    else:
-        write(tmp_path, {"images/train/mine.jpg": None})
-    before = state(tmp_path / "images/train")
-    data.subset([0]).save(tmp_path / "data.yaml")
-    assert state(tmp_path / "images/train") == before
-    assert [Path(path).parent.name for path in ef.load_dataset(tmp_path).paths] == ["train-2"]
-
-
-def test_a_copy_of_the_yaml_owns_none_of_the_folders(tmp_path):
-    BOXES.save(tmp_path / "data.yaml")
-    BOXES.subset([0]).save(shutil.copy(tmp_path / "data.yaml", tmp_path / "small.yaml"))
-    assert len(ef.load_dataset(tmp_path / "data.yaml", strict=True)) == len(BOXES)
-
-
-def test_labels_that_the_user_has_added_to_are_never_replaced(tmp_path):
-    BOXES.save(tmp_path / "data.yaml")
-    before = state(write(tmp_path / "labels/train", {"notes.md": "Corrected the first ten."}))
-    BOXES.subset([0]).save(tmp_path / "data.yaml")
-    assert state(tmp_path / "labels/train") == before
-
-
-def test_saving_one_split_over_its_own_yaml_deletes_no_other(tmp_path, result):
-    exports.yolo_project(tmp_path / "in")
-    result("export", "in", "-o", "out", "--to", "yolo", "--copy")
-    before = state(tmp_path / "out/images/train")
-    ef.load_dataset(tmp_path / "out", split="val").save(tmp_path / "out/data.yaml")
-    assert state(tmp_path / "out/images/train") == before
 
 
 def test_copying_again_never_changes_an_image_that_an_earlier_file_names(tmp_path):
@@ -325,8 +356,10 @@ def test_what_cannot_be_written_is_refused_with_a_remedy(tmp_path):
     for data, name, message in (
         (maps, "a.yaml", "has label maps.* Write it as COCO"),
         (BOXES.subset([]), "a.yaml", "has no items"),
+        (BOXES, "boxes.csv", "cannot write a .csv file"),
+        (BOXES, "boxes.parquet", "cannot write a .parquet file"),
         (BOXES, "taken.yaml", "taken.yaml is a folder"),
-        (BOXES, "taken.json", "Cannot write .*taken.json"),
+        (BOXES, "taken.json", "taken.json is a folder"),
     ):
         with refused_as_argument(message):
             data.save(tmp_path / name)

@@ -1,18 +1,20 @@
 """`evenfeed export`: one or more datasets, merged and written as YOLO or COCO."""
 
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.cli import sources, terminal
-from evenfeed.cli.conversion import Conversion
+from evenfeed.cli.inputs import Inputs
 from evenfeed.cli.options import Source
+from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.concatenation import concat
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display import progress, wording
+from evenfeed.evaluation.duplicates import find_duplicates
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.naming import is_split_name
 from evenfeed.formats.gathering import WHOLE_IMAGE
@@ -21,40 +23,64 @@ from evenfeed.formats.splits import ROLES, roles_of, without_aliases, without_re
 
 
 def run(
-    given: Sequence[Source], folder: str, form: str, *, copies: bool, force: bool, as_json: bool
+    given: Sequence[Source],
+    folder: str,
+    form: str,
+    task: str | None,
+    *,
+    copies: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
-    conversion = Conversion(folder, form, force, copies=copies)
+    if task and form != "yolo":
+        raise ArgumentError("--task is for YOLO's rows. Leave it out.")
+    output = PartsFolder(folder, force)
     with progress.status("Reading the annotations"):
         pieces = [(source, *piece) for source in given for piece in _pieces(source)]
     whole = concat([data for _, _, data in pieces]) if len(pieces) > 1 else pieces[0][2]
     sources.report_problems(given[0], list(dict.fromkeys(whole.problems)))
     _warn_of_doubts(pieces, whole, form)
-    roles = np.repeat([role for _, role, _ in pieces], [len(data) for _, _, data in pieces])
-    parts = {role: np.flatnonzero(roles == role) for role in ROLES if role in roles}
-    inputs = [file for source in given for file in sources.input_files(source)]
-    files, task = conversion.write(whole, parts, inputs)
+    owners = np.repeat(np.arange(len(pieces)), [len(data) for _, _, data in pieces])
+    wished = np.array([ROLES.index(role) for _, role, _ in pieces])[owners]
+    roles = _without_leaks(whole, wished)
+    items = {role: np.flatnonzero(roles == n) for n, role in enumerate(ROLES) if n in roles}
+    parts = {role: contents_of(whole.subset(own)) for role, own in items.items()}
+    inputs, moved = Inputs(given, [contents_of(whole)]), int((roles != wished).sum())
+    if form == "yolo":
+        output.write_yolo(parts, inputs, task, copies)
+    else:
+        output.write_coco(parts, inputs, copies)
 
     if as_json:
-        sizes = {name: len(items) for name, items in parts.items()}
-        result = {"form": form, "files": list(map(str, files)), "parts": sizes}
-        terminal.print_json(result | {"classes": whole.classes, "task": task})
+        sizes = {name: len(own) for name, own in items.items()}
+        result = {"form": form, "files": list(map(str, output.files)), "parts": sizes}
+        terminal.print_json(
+            result | {"classes": whole.classes, "task": output.task, "moved": moved}
+        )
         return
     counts = wording.counted(len(whole), "image"), wording.counted(len(whole.classes), "class")
     terminal.say("Exported {} with {}.".format(*counts), style="bold")
-    rows: list[terminal.Row] = [
-        [storage.name_of(source.path), role, f"{len(data):,}", f"{len(data.objects):,}"]
-        for source, role, data in pieces
-        if len(data)
-    ]
+    objects, rows = np.diff(whole.objects.offsets), list[terminal.Row]()
+    for piece, role in np.unique(np.stack([owners, roles], axis=1), axis=0).tolist():
+        own = objects[(owners == piece) & (roles == role)]
+        name = storage.name_of(pieces[piece][0].path)
+        rows.append([name, ROLES[role], f"{len(own):,}", f"{own.sum():,}"])
     terminal.print_table(["from", "as", "images", "objects"], rows)
-    terminal.say(*conversion.summary(files, task))
-    if task and not {"train", "val"} <= set(parts):
+    if moved:
         terminal.say(
-            "Its train and val are the same images. Make real ones before you trust a score:"
+            f"Moved {wording.counted(moved, 'image')} to the first of train and val that has a "
+            "copy of the same photo, so that no two parts share one."
         )
-        terminal.print_code(
-            shlex.join(["evenfeed", "split", folder, "--split", "train", "-o", "parts"])
-        )
+    terminal.say(*output.summary(list(parts)))
+
+
+def _without_leaks(data: Dataset, roles: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The copies of a photo all go to the first of their parts, which keeps the later ones fair."""
+    if not np.ptp(roles):
+        return roles
+    groups, first = find_duplicates(data), np.full(len(data), len(ROLES))
+    np.minimum.at(first, groups, roles)
+    return first[groups]
 
 
 def _warn_of_doubts(pieces: list[tuple[Source, str, Dataset]], whole: Dataset, form: str) -> None:

@@ -11,7 +11,7 @@ import typer
 
 import evenfeed
 from evenfeed.cli import options
-from evenfeed.cli.options import AsJson, Folder, Force, Seed, Size, Source, reads_data
+from evenfeed.cli.options import AsJson, Folder, Force, Seed, Size, Source, Task, reads_data
 from evenfeed.core.errors import EvenfeedError, EvenfeedWarning, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -20,7 +20,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _UsageError: Any = typer.BadParameter.__base__
 _KEYWORD = re.compile(
     r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore|masks|void"
-    r"|kind|bands|value_range|box_format)=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
+    r"|kind|task|separator|bands|value_range|box_format)"
+    r"=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
 _MOST_WARNINGS = 10
 
@@ -141,6 +142,7 @@ def split(
     to: Annotated[
         str | None, options.one_of(options.FORMATS_OUT, "a form like the input's")
     ] = None,
+    task: Task = None,
     seed: Seed = 0,
     force: Force = False,
     as_json: AsJson = False,
@@ -148,7 +150,19 @@ def split(
     """Write a split that divides every class by the shares, and keeps duplicates together."""
     from evenfeed.cli.split import run
 
-    run(source, output, val, test, seed, group, to, similar=similar, force=force, as_json=as_json)
+    run(
+        source,
+        output,
+        val,
+        test,
+        seed,
+        group,
+        to,
+        task,
+        similar=similar,
+        force=force,
+        as_json=as_json,
+    )
 
 
 @app.command()
@@ -157,6 +171,7 @@ def export(
     sources: list[Source],
     output: Folder,
     to: Annotated[str, options.one_of(options.FORMATS_OUT, None)],
+    task: Task = None,
     copy: Annotated[
         bool, typer.Option("--copy", help="Copy the images, so that the folder stands alone.")
     ] = False,
@@ -166,7 +181,7 @@ def export(
     """Merge datasets by their class names, and write them as YOLO or COCO."""
     from evenfeed.cli.export import run
 
-    run(sources, output, to, copies=copy, force=force, as_json=as_json)
+    run(sources, output, to, task, copies=copy, force=force, as_json=as_json)
 
 
 @app.command()
@@ -178,6 +193,7 @@ def resample(
     strategy: Annotated[
         str, options.one_of(options.STRATEGIES[:-1], "repeat-factor, which leaves no item out")
     ] = "repeat-factor",
+    task: Task = None,
     seed: Seed = 0,
     force: Force = False,
     as_json: AsJson = False,
@@ -185,7 +201,7 @@ def resample(
     """Write one balanced epoch, for trainers that take no sampler. No image is copied."""
     from evenfeed.cli.resample import run
 
-    run(source, output, strategy, seed, force=force, as_json=as_json)
+    run(source, output, strategy, task, seed, force=force, as_json=as_json)
 
 
 @app.command()
@@ -200,12 +216,15 @@ def evaluate(
         typer.Option(metavar="PATH", help="The training data, which says what classes are rare."),
     ] = None,
     kind: Annotated[str, options.one_of(("boxes", "masks"), "boxes")] = "boxes",
+    max_detections: Annotated[
+        int | None, options.whole("How many detections of a class count in an image.", 1)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score result files side by side: COCO's AP, for each class and for the rare ones."""
     from evenfeed.cli.evaluate import run
 
-    run(source, results, train, kind, as_json=as_json)
+    run(source, results, train, kind, max_detections=max_detections, as_json=as_json)
 
 
 def main() -> None:

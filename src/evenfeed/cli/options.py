@@ -10,6 +10,7 @@ import typer
 
 STRATEGIES = ("shuffle", "repeat-factor", "square-root", "balanced", "solved", "capped")
 FORMATS_OUT = ("yolo", "coco")
+TASKS = ("detect", "segment", "obb", "pose")
 RECIPES = (
     "yolo", "rtdetr", "retinanet", "maskrcnn", "shapemask", "detection", "torchvision", "detr",
     "classification", "segmentation",
@@ -56,16 +57,22 @@ class Source:
         None
     )
     ignore_as_crowd: Annotated[
-        bool, _reading("Read COCO's ignore as a crowd.", None, "--ignore-as-crowd")
-    ] = False
+        bool | None,
+        _reading(
+            "Whether objects that are marked to be ignored are crowds. By default they are.",
+            None,
+            "--ignore-as-crowd/--no-ignore-as-crowd",
+        ),
+    ] = None
     box_format: Annotated[
-        str | None, _reading("xywh, xyxy, cxcywh or yxyx, if a table does not say.", "NAME")
+        str | None, _reading("xywh, xyxy, cxcywh or yxyx, if the file does not say.", "NAME")
     ] = None
     strict: Annotated[bool, _reading("Fail on problems; repair none.", None, "--strict")] = False
     column: Annotated[
         list[str] | None, _reading("A table's label column. Repeat it for multi-hot ones.", "NAME")
     ] = None
     ignore: Annotated[str | None, _reading("A label that means no class.", "LABEL")] = None
+    separator: Annotated[str | None, _reading("What parts the classes in a cell.", "TEXT")] = None
 
 
 _Paths = Annotated[
@@ -122,6 +129,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
 Seed = Annotated[int, whole("Another seed gives another draw.", 0)]
 Size = Annotated[int | None, whole("The input's side. By default the recipe's.", 16, 4096)]
+Task = Annotated[str | None, one_of(TASKS, "what the annotations are")]
 Folder = Annotated[
     str, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write into.")
 ]

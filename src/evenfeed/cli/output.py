@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import Image
@@ -45,13 +44,6 @@ def refuse_to_overwrite(path: Path, force: bool) -> None:
         raise ArgumentError(f"{path} is not a file, and is in the way. Choose another place.")
     if os.path.lexists(path) and not force:
         raise ArgumentError(f"{path} exists. Add --force to overwrite it, or choose another name.")
-
-
-def refuse_input(path: Path, inputs: Iterable[str]) -> None:
-    if os.path.exists(path) and any(
-        os.path.exists(own) and os.path.samefile(own, path) for own in inputs
-    ):
-        raise ArgumentError(f"{path} is the input, and is never overwritten. Choose another -o.")
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

@@ -1,9 +1,11 @@
 """`evenfeed preview`: a picture of one batch."""
 
 from evenfeed.cli import sources, terminal
+from evenfeed.cli.inputs import Inputs
 from evenfeed.cli.options import Source
 from evenfeed.cli.output import PICTURES, checked_file, save_picture
 from evenfeed.cli.recipes import make_recipe
+from evenfeed.data.dataset import contents_of
 from evenfeed.display import progress, wording
 from evenfeed.loading.loader import Loader
 from evenfeed.report.advice import STRATEGIES, best_strategy, try_all
@@ -27,6 +29,7 @@ def run(
 ) -> None:
     path = checked_file(output, PICTURES, force)
     subject, data = sources.load_images(source, "preview")
+    Inputs([source], [contents_of(data)]).refuse(path)
     recipe_name = recipe_name or _default_recipe(subject)
     recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
     with progress.status("Making a batch (the first run compiles the kernels)"):

@@ -2,6 +2,7 @@
 
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
+from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.cli.subsets import Subsets
 from evenfeed.core.errors import DataError, warn
 from evenfeed.display import progress, wording
@@ -9,16 +10,25 @@ from evenfeed.report.advice import cost_of, try_strategy
 from evenfeed.report.survey import describe
 
 
-def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_json: bool) -> None:
-    subject = sources.load(source)
+def run(
+    source: Source,
+    folder: str,
+    name: str,
+    task: str | None,
+    seed: int,
+    *,
+    force: bool,
+    as_json: bool,
+) -> None:
+    output, subject = PartsFolder(folder, force), sources.load(source)
     if not subject.ranking:
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
-    subsets = Subsets(source, subject, folder, force)
+    subsets = Subsets(source, subject, output, task=task)
     with progress.status("Planning the epoch"):
         # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
-    files = subsets.write({"train": items}, keeps_other_splits=True)
+    summary = subsets.write({"train": items}, keeps_other_splits=True)
     if unseen := trial.forecast.unseen:
         warn(
             f"The file is one epoch, so a trainer never sees the "
@@ -27,7 +37,7 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         )
 
     if as_json:
-        result = {"form": subsets.form, "files": list(map(str, files))}
+        result = {"form": subsets.form, "files": list(map(str, output.files))}
         terminal.print_json(
             result | {"classes": subject.labels.classes, "strategy": describe(trial, subject)}
         )
@@ -39,4 +49,4 @@ def run(source: Source, folder: str, name: str, seed: int, *, force: bool, as_js
         f"{name}.",
         style="bold",
     )
-    terminal.say(cost_of(trial, subject), "", *subsets.summary(files))
+    terminal.say(cost_of(trial, subject), "", *summary)

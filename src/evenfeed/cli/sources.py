@@ -6,7 +6,7 @@ from typing import Any
 
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.core.errors import ArgumentError, DataError, redacted, warn
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
@@ -14,9 +14,11 @@ from evenfeed.data.problems import Problem, faults_among
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Absent, Found, require_found
 from evenfeed.formats.discovery.evidence import Evidence, FolderWith
+from evenfeed.formats.discovery.image_search import is_there
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.search import discover_in_folder
+from evenfeed.formats.discovery.sniffing import evenly_spaced
 from evenfeed.formats.load import find_splits, load_quietly
 from evenfeed.formats.splits import read_each
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
@@ -27,12 +29,13 @@ from evenfeed.report.subject import Subject
 _NUMERIC_OPTIONS = ("void", "bands", "value_range", "flip_order")
 _PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd", "box_format")
 _DATASET_OPTIONS = (*_PLAIN_OPTIONS, *_NUMERIC_OPTIONS)
-_LABEL_OPTIONS = ("column", "ignore")
+_LABEL_OPTIONS = ("column", "ignore", "separator")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 _TABLE_FORMATS = ("csv", "huggingface")
 _KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
 _LINE = 80
+_PROBES = 16
 
 
 def load(source: Source, *, warns: bool = True) -> Subject:
@@ -57,8 +60,9 @@ def find(source: Source) -> list[Found]:
     return find_splits(_path(source), **_arguments(source))
 
 
-def input_files(source: Source) -> list[str]:
-    return [found.source.path for found in find(source)]
+def changes_reading(source: Source) -> bool:
+    """Whether an option makes the data other than what its files say to another tool."""
+    return bool(_given(source, _DATASET_OPTIONS).keys() - {"format"})
 
 
 def load_splits(source: Source, splits: Sequence[Found]) -> list[tuple[Found, Contents]]:
@@ -82,8 +86,8 @@ def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
     if subject.dataset is None:
         raise ArgumentError(
             f"{command} needs images, and {subject.name} has only labels. Give annotated images, "
-            "or a folder with a subfolder for each class. A table that has boxes or images needs "
-            "--format csv or --format huggingface."
+            "or a folder with a subfolder for each class. For a table of boxes, give the folder of "
+            "its images as --images."
         )
     return subject, subject.dataset
 
@@ -99,18 +103,23 @@ def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
 def _dataset_or_labels(source: Source) -> Subject:
     """The options and the file's name decide. Where they do not, annotations are tried first."""
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
-    if source.format in _TABLE_FORMATS and len(source.column or ()) == 1:
-        del for_labels["column"]
+    location = checks.location("PATH", _path(source))
+    suffix, is_file = storage.suffix_of(location), storage.is_file(location)
+    is_table = source.format in _TABLE_FORMATS or (is_file and suffix in _TABLE_SUFFIXES)
+    # One column may as well be that of a dataset's classes.
+    may_be_dataset = for_labels.keys() <= {"column"} and len(source.column or ()) <= 1
+    if is_table and may_be_dataset and for_dataset:
+        return _dataset(source)
+    if is_table and may_be_dataset and (subject := _table_with_images(source)):
+        return subject
     if for_dataset and for_labels:
         raise ArgumentError(
             f"--{next(iter(for_dataset)).replace('_', '-')} is for annotated images, and "
             f"--{next(iter(for_labels))} for files of labels. Leave one out."
         )
-    location = checks.location("PATH", _path(source))
-    suffix, is_file = storage.suffix_of(location), storage.is_file(location)
     if for_dataset:
         return _dataset(source)
-    if for_labels or (is_file and suffix in _TABLE_SUFFIXES):
+    if for_labels or is_table:
         folder = _kaldi_folder(source)
         if not folder and (storage.is_folder(location) or suffix in _ANNOTATION_SUFFIXES):
             raise ArgumentError(
@@ -135,11 +144,24 @@ def _dataset_or_labels(source: Source) -> Subject:
             raise DataError(f"As annotations: {refusal} As labels: {second}") from second
 
 
+def _table_with_images(source: Source) -> Subject | None:
+    """None if the table describes no images, or they are not there: it then holds labels alone."""
+    try:
+        subject = _dataset(source)
+    except DataError:
+        return None
+    assert subject.dataset is not None
+    paths = evenly_spaced(subject.dataset.paths, _PROBES)
+    return subject if any(path is None or is_there(path) for path in paths) else None
+
+
 def _arguments(source: Source) -> dict[str, Any]:
     """Those of `load_dataset`."""
     arguments = _given(source, ("split", *_DATASET_OPTIONS))
-    if source.ignore is not None or len(source.column or ()) > 1:
-        raise ArgumentError("--ignore and a second --column are for labels alone. Leave them out.")
+    if _given(source, ("ignore", "separator")) or len(source.column or ()) > 1:
+        raise ArgumentError(
+            "--ignore, --separator and a second --column are for labels alone. Leave them out."
+        )
     if source.column:
         arguments["column"] = source.column[0]
     if source.classes is not None:
@@ -154,7 +176,7 @@ def _dataset(source: Source) -> Subject:
     data = load_quietly(source.path, **arguments)
     name = source.path if source.split is None else f"{source.path}, {source.split}"
     code, config = _call("load_dataset", source.path, arguments), _yolo_config(data, arguments)
-    return Subject(name, Labels(data), data, code, config)
+    return Subject(redacted(name), Labels(data), data, code, config)
 
 
 def _yolo_config(data: Dataset, arguments: dict[str, Any]) -> str | None:
@@ -170,13 +192,13 @@ def _yolo_config(data: Dataset, arguments: dict[str, Any]) -> str | None:
 def _labels(source: Source, path: str) -> Subject:
     if source.split is not None and path == source.path:
         raise ArgumentError(f"{path} holds labels, and no splits. Leave --split out.")
-    arguments: dict[str, Any] = {}
+    arguments = _given(source, ("separator",))
     if source.column:
         arguments["column"] = source.column[0] if len(source.column) == 1 else list(source.column)
     if source.ignore is not None:
         arguments["ignore"] = plain_id(source.ignore)
     labels = load_labels(path, **arguments)
-    return Subject(path, labels, None, _call("load_labels", path, arguments))
+    return Subject(redacted(path), labels, None, _call("load_labels", path, arguments))
 
 
 def _kaldi_folder(source: Source) -> str | None:
@@ -210,13 +232,12 @@ def _numbers(text: str) -> Any:
 
 
 def _given(source: Source, names: tuple[str, ...]) -> dict[str, Any]:
-    return {
-        name: value for name in names if (value := getattr(source, name)) not in (None, [], False)
-    }
+    return {name: value for name in names if (value := getattr(source, name)) not in (None, [])}
 
 
 def _call(function: str, path: str, arguments: dict[str, Any]) -> str:
     parts = [literal(path), *(f"{name}={literal(value)}" for name, value in arguments.items())]
+    parts = list(map(redacted, parts))
     line = f"ef.{function}({', '.join(parts)})"
     if len(f"labels = {line}") <= _LINE:
         return line

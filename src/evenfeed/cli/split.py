@@ -3,11 +3,12 @@
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.grouping import checked_pattern, group_items
 from evenfeed.cli.options import Source
+from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.cli.subsets import Subsets
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.display import progress, wording
-from evenfeed.evaluation.splitting import split
+from evenfeed.evaluation.splitting import split_units
 
 
 def run(
@@ -18,6 +19,7 @@ def run(
     seed: int,
     group: str | None,
     to: str | None,
+    task: str | None,
     *,
     similar: bool,
     force: bool,
@@ -30,19 +32,18 @@ def run(
         )
     fractions = {"train": 1 - val - test} | {name: share for name, share in held.items() if share}
     pattern = checked_pattern(group)
-    subject = sources.load(source)
-    subsets = Subsets(source, subject, folder, force, to)
-    grouping = group_items(subject, pattern, len(fractions), similar=similar)
+    output, subject = PartsFolder(folder, force), sources.load(source)
+    subsets = Subsets(source, subject, output, to, task)
+    grouping = group_items(subject, pattern, similar=similar)
     shared = grouping.shared
     with progress.status("Splitting (the first run compiles the kernels)"):
-        groups = grouping.numbers if len(shared) else None
-        parts = split(subject.labels, fractions, groups=groups, seed=seed)
+        parts = split_units(subject.labels, fractions, grouping.numbers, checks.seed(seed))
     if empty := next((name for name, items in parts.items() if not len(items)), None):
         raise ArgumentError(
             f"{empty} would be empty: {fractions[empty]:g} of {len(subject.labels):,} items is "
             "less than one. Give it a larger share."
         )
-    files = subsets.write(parts)
+    summary = subsets.write(parts)
 
     classes, has = subject.labels.classes, subject.labels.counts > 0
     counts = {name: has[items].sum(axis=0).tolist() for name, items in parts.items()}
@@ -50,7 +51,7 @@ def run(
         terminal.print_json(
             {
                 "form": subsets.form,
-                "files": list(map(str, files)),
+                "files": list(map(str, output.files)),
                 "parts": {name: len(items) for name, items in parts.items()},
                 "classes": [
                     {"name": own} | {name: counts[name][label] for name in parts}
@@ -79,7 +80,6 @@ def run(
         terminal.say(f"Joined 0 images: found no duplicates.{hint}")
     if subject.dataset is None and grouping.not_hashed:
         terminal.say(
-            "Only the labels were read, so identical images were not looked for. For a table of "
-            "boxes, --format csv reads the images too."
+            "The images do not lie beside the labels, so copies were found only by their names."
         )
-    terminal.say(*subsets.summary(files))
+    terminal.say(*summary)

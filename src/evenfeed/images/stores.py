@@ -384,6 +384,10 @@ class _View(ImageStore):
         store, there = self._locate(item)
         return store.measure(there)
 
+    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
+        store, there = self._locate(item)
+        return store.peek(there, look)
+
     def rule_of(self, item: int) -> DecodeRule:
         store, there = self._locate(item)
         return store.rule_of(there)

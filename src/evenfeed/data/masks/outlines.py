@@ -6,33 +6,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import Polygons, Shape, cut_polygon, draw
+from evenfeed.data.masks.shapes import Polygons, Shape, cut_polygon, draw, draw_all
 from evenfeed.images.decoding import Size
 
 Ring = NDArray[np.float64]
 """[points, 2] of (x, y) in pixels."""
 
 
-def rings_of(shape: Shape, size: Size, name: str) -> tuple[list[Ring], bool]:
-    """The outline of each part of a mask, and whether holes were filled to get them."""
-    if isinstance(shape, Polygons):
+def rings_of(shape: Shape, size: Size, name: str) -> list[Ring]:
+    """The outline of each part of a mask and of each hole. No two cross."""
+    if isinstance(shape, Polygons) and not _parts_overlap(shape, size, name):
         ends = pairwise(shape.ends.tolist())
-        return [shape.coordinates[a:b].reshape(-1, 2) for a, b in ends], False
-    from scipy.ndimage import binary_fill_holes
+        return [shape.coordinates[a:b].reshape(-1, 2) for a, b in ends]
+    patch = draw(shape, size, name)
+    return trace(patch) if patch.pixels.size else []
 
-    pixels, top, left = draw(shape, size, name)
-    if not pixels.size:
-        return [], False
-    filled = binary_fill_holes(pixels)
-    has_holes = bool((filled > pixels).any())
-    return trace(Patch(filled.view(np.uint8), top, left)), has_holes
+
+def _parts_overlap(shape: Polygons, size: Size, name: str) -> bool:
+    """Within one polygon, what two parts share would be a hole."""
+    if len(shape.ends) <= 2:
+        return False
+    shapes = [shape, *(Polygons.of([part]) for part in shape.parts())]
+    drawn = draw_all(shapes, size, [name] * len(shapes))
+    union, *parts = (np.count_nonzero(patch.pixels) for patch in drawn)
+    return bool(sum(parts) > union)
 
 
 def trace(patch: Patch) -> list[Ring]:
     """The corners of the borders between the pixels, so that drawing them gives the same mask.
 
     Along each line of the grid, the first corner is joined to the second, the third to the fourth,
-    and so on. A point where two pixels touch only diagonally is two corners.
+    and so on. A point where two pixels touch only diagonally is two corners. A hole runs
+    the other way round, so that it is one under either rule of filling.
     """
     padded = np.pad(patch.pixels != 0, 1)
     a, b, c, d = padded[:-1, :-1], padded[:-1, 1:], padded[1:, :-1], padded[1:, 1:]
@@ -54,7 +59,9 @@ def trace(patch: Patch) -> list[Ring]:
             ring += corner, corner ^ 1
             corner = following[corner ^ 1]
         if ring:
-            rings.append(corners[ring].astype(np.float64))
+            # A ring starts with its topmost edge, below which lies a part or a hole.
+            is_hole = not d[ys[ring[0]], xs[ring[0]]]
+            rings.append(corners[ring[::-1] if is_hole else ring].astype(np.float64))
     return rings
 
 

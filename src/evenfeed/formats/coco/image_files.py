@@ -6,11 +6,14 @@ import os
 from pathlib import Path
 
 from evenfeed.core import storage
+from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.staging import Staging
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.formats.image_names import distinct_stems
+from evenfeed.images import jpeg
 from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
+from evenfeed.images.stores import Stored
 
 
 class ImageFiles:
@@ -27,19 +30,14 @@ class ImageFiles:
         """The next item's path from the JSON. It is written out if no file has it as it is used."""
         images = source.contents.images
         path, rule = images.path(source.item), images.rule_of(source.item)
-        is_read = path is None or rule.applies_exif or self._stems
-        content = source.stored().content if is_read else None
-        is_changed = rule.conversion is not None or (
-            isinstance(content, bytes)
-            and rule.applies_exif
-            and depends_on_exif(content, source.name, source.size())
-        )
+        is_changed = rule.conversion is not None or _is_turned(source)
         if path is not None and not is_changed and not self._stems:
             if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
                 return storage.split_query(path)[0]
             holder, slash, own = path.rpartition("/")
             return self._way_to(holder + slash) + own
-        if is_changed or not isinstance(content, bytes):
+        content = None if is_changed else source.stored().content
+        if not isinstance(content, bytes):
             path, content = None, encode_png(source.image())
         name = self._free_name(content, (path and storage.suffix_of(path)) or suffix_for(content))
         (self._drafts.extend(self._folder) / name).write_bytes(content)
@@ -55,6 +53,31 @@ class ImageFiles:
         ):
             return plain.name
         return f"{stem}{'-' * bool(stem)}{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+
+
+def _is_turned(source: Source) -> bool:
+    """Whether its EXIF orientation is applied, which COCO's usual readers would not do."""
+
+    def look(image: Stored) -> bool:
+        content, name, rule, _ = image
+        if not isinstance(content, bytes) or jpeg.is_upright(content):
+            return False
+        size = source.contents.annotated_size(source.item)
+        if depends_on_exif(content, name, size):
+            return rule.applies_to(content, name, size)
+        return bool(size and image.annotated_as_turned(size))
+
+    images, item = source.contents.images, source.item
+    path, rule = images.path(item), images.rule_of(item)
+    # A request for each remote image is worth it only if the dataset has some that are turned.
+    if path and storage.is_url(path) and not (rule.applies_exif or True in rule.quarter_turns):
+        return False
+    try:
+        return images.peek(item, look)
+    except UnavailableError:
+        raise
+    except DataError:  # Annotations in pixels can be saved even if their image is missing.
+        return False
 
 
 def _seen_from(folder: Path, other: str) -> str:

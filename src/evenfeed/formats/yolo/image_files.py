@@ -75,7 +75,8 @@ def _as_needed(source: Source) -> tuple[bytes, str]:
 
 def _jpeg_as_needed(source: Source, content: bytes, is_turned: bool) -> bytes | None:
     """Ultralytics always applies an EXIF orientation, and rewrites a file with a stray ending."""
-    is_ignored = is_turned and not source.stored().rule.applies_exif
+    rule = source.stored().rule
+    is_ignored = is_turned and not rule.applies_to(content, source.name, source.size())
     needed: bytes | None = content
     if _upright_size(source, content) != source.size() or (
         is_ignored and depends_on_exif(content, source.name, source.size())

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.outlines import Ring, joined, rings_of, within_image
 from evenfeed.data.masks.shapes import Polygons
 from evenfeed.data.source import Source
 from evenfeed.display.wording import counted
+
+TASKS = ("detect", "segment", "obb", "pose")
 
 _DIGITS = 7
 _OBJECTS_AT_ONCE = 2**18
@@ -21,9 +24,8 @@ _LOSSES = {
     "crowd": ("crowd", "left out"),
     "outside": ("object", "left out, for covering nothing of the image"),
     "repeat": ("object", "left out, for repeating another exactly"),
-    "mask": ("mask", "left out, since polygons are written only if every object has one"),
-    "pose_mask": ("mask", "left out, since a row holds keypoints or a polygon"),
-    "holes": ("mask", "had holes, which are filled"),
+    "mask": ("mask", "left out, since a row holds keypoints or a polygon"),
+    "no_mask": ("object", "outlined by the box, for want of a mask"),
     "clipped": ("object", "clipped to the image"),
     "box": ("box", "replaced by the box around the polygon"),
     "hidden": ("keypoint", "marked as unlabelled, for being unreadable or outside the image"),
@@ -31,14 +33,17 @@ _LOSSES = {
 }
 
 
-class EmptyMaskError(Exception):
-    """An object's mask covers nothing, so that it has no polygon after all."""
+_MIXED = (
+    "and YOLO's rows are all boxes or all polygons. Pass task='detect' to write only the boxes, or "
+    "task='segment' to let such an object's box stand for its mask."
+)
 
 
-def choose_task(parts: Sequence[Contents]) -> str:
+def _choose_task(parts: Sequence[Contents], wanted: str | None) -> str:
     """Ultralytics' name for the richest rows that suit every object that is no crowd."""
-    if parts[0].objects.keypoints.shape[1]:
-        return "pose"
+    has_keypoints = bool(parts[0].objects.keypoints.shape[1])
+    if wanted == "detect" or (has_keypoints and wanted in (None, "pose")):
+        return wanted or "pose"
     objects = masks = four_cornered = turned = 0
     for table in (part.objects for part in parts):
         for start in range(0, len(table.labels), _OBJECTS_AT_ONCE):
@@ -48,12 +53,23 @@ def choose_task(parts: Sequence[Contents]) -> str:
             masks += _count(own.is_present)
             four_cornered += _count(own.four_cornered())
             turned += len(own.unturned()[0])
+    if wanted == "segment" and (masks or not objects):
+        return wanted
+    is_oriented = four_cornered == masks or all(map(_has_only_four_corners, parts))
+    if wanted == "obb" and is_oriented:
+        return wanted
+    if wanted:
+        needed = {"segment": "masks", "obb": "masks of four corners", "pose": "keypoints"}[wanted]
+        raise ArgumentError(
+            f"task={wanted!r} needs {needed}, which the objects of {parts[0].origin} lack. Choose "
+            "another, such as task='detect'."
+        )
     # Among turned boxes, a plain one is a box that is turned by nothing.
-    if masks and (turned == masks or four_cornered == objects):
-        return "obb"
-    if not masks or masks < objects:
-        return "detect"
-    return "obb" if all(map(_has_only_four_corners, parts)) else "segment"
+    if 0 < masks < objects and turned < masks:
+        raise ArgumentError(
+            f"{parts[0].origin} has masks for only {masks:,} of {objects:,} objects, {_MIXED}"
+        )
+    return "detect" if not masks else "obb" if is_oriented else "segment"
 
 
 def _has_only_four_corners(contents: Contents) -> bool:
@@ -62,7 +78,7 @@ def _has_only_four_corners(contents: Contents) -> bool:
         source = Source(contents, item)
         for number in np.flatnonzero(~source.table.is_crowd[source.rows]).tolist():
             shape = source.shape(number)
-            if not isinstance(shape, Polygons) or shape.ends.tolist() != [0, 8]:
+            if shape and (not isinstance(shape, Polygons) or shape.ends.tolist() != [0, 8]):
                 return False
     return True
 
@@ -70,8 +86,8 @@ def _has_only_four_corners(contents: Contents) -> bool:
 class LabelText:
     """Writes the rows of one task. Classes are numbered by their dense labels."""
 
-    def __init__(self, task: str) -> None:
-        self.task = task
+    def __init__(self, parts: Sequence[Contents], task: str | None) -> None:
+        self.task, self._is_named = _choose_task(parts, task), task is not None
         self._losses = Counter[str]()
 
     def losses(self) -> list[str]:
@@ -99,10 +115,9 @@ class LabelText:
             values = [(self._polygon(source, *pair) / extent).ravel().tolist() for pair in pairs]
         else:
             self._losses["clipped"] += _count(_moves(annotated, boxes))
-            lost = "pose_mask" if self.task == "pose" else "mask"
-            self._losses[lost] += _count(source.has_mask[numbers])
+            self._losses["mask"] += 0 if self._is_named else _count(source.has_mask[numbers])
             columns = [boxes.mean(axis=1) / extent, (boxes[:, 1] - boxes[:, 0]) / extent]
-            if (points := source.keypoints()) is not None:
+            if self.task == "pose" and (points := source.keypoints()) is not None:
                 columns.append(self._keypoints(points[numbers], extent))
             values = np.hstack(columns).tolist()
         lines = dict.fromkeys(map(_line, source.labels[numbers].tolist(), values))
@@ -123,14 +138,14 @@ class LabelText:
 
     def _polygon(self, source: Source, number: int, box: NDArray[np.float64]) -> Ring:
         size, name = source.size(), source.object_name(number)
-        if (shape := source.shape(number)) is None:
-            rings = [np.stack([box[[0, 1, 1, 0], 0], box[[0, 0, 1, 1], 1]], axis=1)]
-        else:
-            rings, has_holes = rings_of(shape, size, name)
-            self._losses["holes"] += has_holes
-        extent = size[::-1]
+        shape, extent = source.shape(number), size[::-1]
+        rings = [] if shape is None else rings_of(shape, size, name)
         if not (inside := within_image(rings, size)):
-            raise EmptyMaskError
+            if shape is not None and not self._is_named:
+                raise ArgumentError(f"{name} has a mask that covers nothing, {_MIXED}")
+            self._losses["no_mask"] += self.task == "segment"
+            rings = [np.stack([box[[0, 1, 1, 0], 0], box[[0, 0, 1, 1], 1]], axis=1)]
+            inside = within_image(rings, size)
         whole = _bounds(np.concatenate(rings))
         self._losses["box"] += bool(_moves(whole.clip(0, extent), box.clip(0, extent)))
         if self.task == "obb" and _may_overhang(whole / extent):

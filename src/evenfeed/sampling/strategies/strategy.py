@@ -26,7 +26,7 @@ class Strategy(FixedSettings, ABC):
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
         """The epoch's item indices, to be cut into global batches in order.
 
-        It is a pure function of the arguments, the same in every process and release, and its
+        It is a pure function of the arguments, the same in every process, and its
         length is the same in every epoch.
         """
         batch_size = checks.integer("batch_size", batch_size, 1)

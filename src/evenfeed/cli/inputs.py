@@ -1,0 +1,81 @@
+"""The files of the data that a command reads. Not even --force replaces one of them."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from evenfeed.cli import sources
+from evenfeed.cli.options import Source
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import ArgumentError
+from evenfeed.data.contents import Contents
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.roles import is_role_name
+from evenfeed.formats.yolo.config_search import find_config
+from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+_LAYOUT_DEPTH = 3
+
+
+class Inputs:
+    """What was read, and the rest of the dataset, of which PATH may have named only a part.
+
+    Attributes:
+        config: The data.yaml of a YOLO dataset, or of the last of several.
+    """
+
+    def __init__(self, given: Sequence[Source], parts: Sequence[Contents]) -> None:
+        """There are no `parts` if only labels were read."""
+        self._parts, self.config = parts, None
+        self._files = [checks.location("PATH", source.path) for source in given]
+        for found in (found for source in given if parts for found in sources.find(source)):
+            self._files.append(found.source.path)
+            if config := found.format == "yolo" and find_config(Listing(), found.source.path):
+                here, entries = storage.parent(config.file), config.splits.values()
+                bases = here, storage.join(here, config.root)
+                lists = (storage.join(b, e) for e in itertools.chain(*entries) for b in bases)
+                self._files += config.file, *lists
+                self.config = config
+
+    def refuse(self, path: Path, *, is_ours: bool = False) -> None:
+        """`is_ours` says that evenfeed wrote the file, which then matters only if it was read."""
+        if not os.path.exists(path):
+            return
+        is_picture = path.suffix.lower() in IMAGE_SUFFIXES
+        read = self._images() if is_picture else self._files
+        if any(os.path.exists(own) and os.path.samefile(own, path) for own in read):
+            raise ArgumentError(
+                f"{path} is the input, and is never overwritten. Choose another -o."
+            )
+        if not is_ours and self._is_in_layout(path.parent.resolve() / path.name, is_picture):
+            raise ArgumentError(
+                f"{path} is part of the dataset that is the input, and is never overwritten. "
+                "Choose another -o, or delete the file yourself."
+            )
+
+    def _images(self) -> list[str]:
+        stores = [part.images for part in self._parts]
+        stores += [part.label_maps.files for part in self._parts if part.label_maps]
+        return [path for store in stores for n in range(len(store)) if (path := store.path(n))]
+
+    def _is_in_layout(self, path: Path, is_picture: bool) -> bool:
+        """Whether it lies beside the annotations or images, or in a folder such as valid/."""
+        holders = {Path(each).resolve() for each in set(map(os.path.dirname, self._images()))}
+        places = (Path(file).resolve() for file in self._files if os.path.exists(file))
+        folders = holders | {each if each.is_dir() else each.parent for each in places}
+        if path.parent in (holders if is_picture else folders):
+            return True
+        roots = {_root_of(folder) for folder in folders}
+        ways = [path.parent.relative_to(root).parts for root in roots if root in path.parents]
+        return any(any(map(_is_layout_name, way)) or not (way or is_picture) for way in ways)
+
+
+def _root_of(folder: Path) -> Path:
+    """For d/valid/images or d/ImageSets/Main, it is d."""
+    near = itertools.islice([folder, *folder.parents], _LAYOUT_DEPTH)
+    return [folder, *(each.parent for each in near if _is_layout_name(each.name))][-1]
+
+
+def _is_layout_name(name: str) -> bool:
+    return is_role_name(name) or name.lower() == "imagesets"

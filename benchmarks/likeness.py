@@ -8,7 +8,7 @@ import numpy as np
 
 import evenfeed as ef
 from benchmarks import work
-from benchmarks.detectors import write_yolo
+from benchmarks.detectors import TEXT_OF, write_yolo
 from benchmarks.feeds import ultralytics_loader
 from benchmarks.feeds.ours import read
 from benchmarks.results import Ratio, print_table
@@ -18,24 +18,33 @@ SIZE = work.SIZE
 STRIDE = 16
 TOLERANCE = 0.05
 NO_HSV = {"hsv_h": 0.0, "hsv_s": 0.0, "hsv_v": 0.0}
+# Each run's task, and the task whose label files it reads.
+YOLO_RUNS = {f"Yolo, {task}": (task, task) for task in TEXT_OF}
+YOLO_RUNS["Yolo, detect on polygons"] = "detect", "segment"
 
 
 def statistics(rows, count):
-    """Each row is an RGB image [3, h, w] up to 255, which of its pixels are padding, and its boxes'
-    sides [n, 2] as fractions. Only a grid of the pixels is looked at."""
-    sides, padding, colors = [], [], []
-    for image, is_padding, own in itertools.islice(rows, count):
-        sides.append(own)
+    """Each row is an RGB image [3, h, w] up to 255, which of its pixels are padding, its boxes'
+    centres and sides [n, 4] as fractions, and its task's own figures by name. Only a grid of the
+    pixels is looked at."""
+    boxes, padding, colors, figures = [], [], [], []
+    for image, is_padding, own, more in itertools.islice(rows, count):
+        boxes.append(own)
+        figures.append(more)
         padding.append(is_padding.mean())
         if np.count_nonzero(~is_padding) > 1:
             pixels = image[:, ~is_padding].astype(float)
             value, chroma = pixels.max(axis=0), np.ptp(pixels, axis=0)
             colors.append((value.mean(), value.std(), chroma.mean()))
-    sizes, colors = np.sqrt(np.concatenate(sides).prod(axis=1)) * SIZE, np.array(colors)
+    centres, sides = np.hsplit(np.concatenate(boxes), 2)
+    sizes, colors = np.sqrt(sides.prod(axis=1)) * SIZE, np.array(colors)
     quartiles = np.quantile(sizes, [0.25, 0.5, 0.75])
     return {
         "objects a row": len(sizes) / count,
         **{f"box size, quartile {n}": each for n, each in enumerate(quartiles, 1)},
+        "long side over short, median": np.median(sides.max(axis=1) / sides.min(axis=1)),
+        "share of centres in the image": (abs(centres - 0.5) <= 0.5).all(axis=1).mean(),
+        **{name: np.mean([each[name] for each in figures]) for name in figures[0]},
         "share of padding": np.mean(padding),
         "brightness": colors[:, 0].mean(),
         "its spread over rows": colors[:, 0].std(),
@@ -49,22 +58,35 @@ def grid(image):
     return np.asarray(image)[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
 
 
-def our_yolo_rows(folder, task, **settings):
+def task_figures(masks, keypoints):
+    if masks is not None:
+        return {"share of pixels in masks": np.mean(np.asarray(masks) > 0)}
+    if keypoints is not None:
+        return {"labelled points a row": np.count_nonzero(np.asarray(keypoints)[..., 2])}
+    return {}
+
+
+def our_yolo_rows(folder, task, labels):
     """Ours never recolours the padding, so the fill marks it."""
-    recipe = ef.recipes.Yolo(SIZE, task=task, augment=ef.ops.yolo(task=task, **settings))
-    for batch in ef.Loader(ef.load_dataset(folder / task), recipe, work.BATCH).steps():
+    recipe = ef.recipes.Yolo(SIZE, task=task)
+    for batch in ef.Loader(ef.load_dataset(folder / labels), recipe, work.BATCH).steps():
         for row, image in enumerate(map(grid, batch["img"])):
-            yield image, (image == 114).all(axis=0), batch["bboxes"][batch["batch_idx"] == row, 2:]
+            own = batch["batch_idx"] == row
+            more = task_figures(
+                batch["masks"][row] if task == "segment" else None,
+                batch["keypoints"][own] if task == "pose" else None,
+            )
+            yield image, (image == 114).all(axis=0), batch["bboxes"][own, :4], more
 
 
 class TheirYoloRows:
     """It recolours its padding, so its HSV step runs here, after the padding has been found."""
 
-    def __init__(self, folder, task, **settings):
+    def __init__(self, folder, task, labels):
         from ultralytics.data.augment import RandomHSV
 
         self.dataset = ultralytics_loader.training_set(
-            folder, size=SIZE, task=task, **settings, **NO_HSV
+            folder, size=SIZE, labels=labels, task=task, **NO_HSV
         )
         self.recolor = RandomHSV(0.015, 0.7, 0.4)
 
@@ -75,7 +97,8 @@ class TheirYoloRows:
         return (
             bgr.transpose(2, 0, 1)[::-1],
             (image == 114).all(axis=0),
-            row["bboxes"][:, 2:].numpy(),
+            row["bboxes"][:, :4].numpy(),
+            task_figures(row.get("masks"), row.get("keypoints")),
         )
 
     def __len__(self):
@@ -86,7 +109,7 @@ def our_rtdetr_rows(coco):
     for batch in ef.Loader(read(coco), ef.recipes.RTDetr(SIZE), work.BATCH).steps():
         for image, labels in zip(batch["pixel_values"], batch["labels"], strict=True):
             pixels = np.rint(255 * grid(image))
-            yield pixels, ~pixels.any(axis=0), labels["boxes"][:, 2:]
+            yield pixels, ~pixels.any(axis=0), labels["boxes"], {}
 
 
 class TheirRtdetrRows:
@@ -107,7 +130,8 @@ class TheirRtdetrRows:
     def __getitem__(self, index):
         image, target = self.augmented(self.steps, self.items[index])
         pixels, boxes = grid(image).copy(), target["boxes"].numpy()
-        return pixels, ~pixels.any(axis=0), (boxes[:, 2:] - boxes[:, :2]) / SIZE
+        low, high = np.hsplit(boxes / SIZE, 2)
+        return pixels, ~pixels.any(axis=0), np.hstack([(low + high) / 2, high - low]), {}
 
     def __len__(self):
         return len(self.items)
@@ -139,8 +163,10 @@ def compare(name, ours, theirs, count):
 
 def likeness(coco, cores, rounds, count=ROWS):
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    with write_yolo(coco) as folder:
-        ours, theirs = our_yolo_rows(folder, "detect"), TheirYoloRows(folder, "detect")
-        yolo = compare("ops.yolo()", ours, their_rows(theirs, cores), count)
+    ratios = []
+    with write_yolo(coco, tasks=TEXT_OF) as folder:
+        for name, (task, labels) in YOLO_RUNS.items():
+            theirs = their_rows(TheirYoloRows(folder, task, labels), cores)
+            ratios.append(compare(name, our_yolo_rows(folder, task, labels), theirs, count))
     theirs = their_rows(TheirRtdetrRows(coco), cores)
-    return [yolo, compare("ops.rtdetr()", our_rtdetr_rows(coco), theirs, count)]
+    return [*ratios, compare("ops.rtdetr()", our_rtdetr_rows(coco), theirs, count)]

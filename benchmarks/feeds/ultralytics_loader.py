@@ -27,15 +27,19 @@ def settings(cores):
     return [{"workers": n} for n in (cores, cores + 1, 0)]
 
 
-def training_set(folder, mode="train", size=work.SIZE, **overrides):
-    """Without Albumentations, which it uses only if that is installed, and which costs time."""
+def training_set(folder, mode="train", size=work.SIZE, labels=None, **overrides):
+    """Without Albumentations, which it uses only if that is installed, and which costs time.
+
+    `labels` is the task whose files it reads, if that is not its own.
+    """
     from ultralytics.cfg import get_cfg
     from ultralytics.data.build import build_yolo_dataset
 
     config = get_cfg(overrides={"imgsz": size, "task": "detect", "augmentations": [], **overrides})
     data = {"names": {n: str(n) for n in range(CLASSES)}, "nc": CLASSES, "channels": 3}
     data |= work.SKELETON if config.task == "pose" else {}
-    return build_yolo_dataset(config, str(folder / config.task / "images"), work.BATCH, data, mode)
+    images = folder / (labels or config.task) / "images"
+    return build_yolo_dataset(config, str(images), work.BATCH, data, mode)
 
 
 def batches(job, folder, cores, workers):

@@ -136,6 +136,27 @@ def test_yolos_pose_and_obb_losses_take_the_batch(ultralytics, task):
     assert_learns(model, losses.sum())
 
 
+def test_oriented_boxes_are_cut_as_ultralytics_cuts_them(ultralytics, tmp_path):
+    from ultralytics.utils.instance import Instances
+    from ultralytics.utils.ops import resample_segments, xyxyxyxy2xywhr
+
+    points = corners(30, 20, 30, 12, 0.4)
+    row = " ".join(map(str, points.ravel()))
+    exports.write(tmp_path, {"labelTxt/a.txt": f"{row} ship 0", "images/a.png": None})
+    data, augment = ef.load_dataset(tmp_path), [ops.Affine((1, 2), 180, 0.6), ops.Drop(0.01)]
+    recipe, shares = ef.recipes.Yolo(128, task="obb", augment=augment).bind(data), []
+    for row in (recipe(data[0], seed) for seed in range(60)):
+        moved = points @ row["matrix"][:, :2].T + row["matrix"][:, 2]
+        for ours in row["bboxes"] * (128, 128, 128, 128, 1):
+            outline = np.array(resample_segments([moved.astype(np.float32)], 5))
+            theirs = Instances(np.zeros((1, 4), np.float32), outline, None, "xyxy", False)
+            whole = xyxyxyxy2xywhr(theirs.segments)[0]
+            theirs.clip(128, 128, preserve_obb=True)
+            assert ours == pytest.approx(xyxyxyxy2xywhr(theirs.segments)[0], abs=0.01)
+            shares.append(ours[2] * ours[3] / (whole[2] * whole[3]))
+    assert np.count_nonzero(np.array(shares) < 0.9) > 15
+
+
 def test_oriented_boxes_agree_with_opencvs(tmp_path):
     cv2, rng = pytest.importorskip("cv2"), np.random.default_rng(0)
     points = corners(30, 20, 30, 12, 0.4) + rng.uniform(-2, 2, (4, 2))

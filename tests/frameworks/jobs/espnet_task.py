@@ -28,7 +28,7 @@ def write_dump(folder):
     lines = {
         "text": (f"{key} {' '.join('1' * count)}" for key, count in FRAMES.items()),
         "text_shape": (f"{key} {count},80" for key, count in FRAMES.items()),
-        "utt2spk": (f"{key} {name}" for name, keys in UTTERANCES.items() for key in keys),
+        "utt2spk": sorted(f"{key} {name}" for name, keys in UTTERANCES.items() for key in keys),
     }
     exports.write(folder, {name: "\n".join(each) + "\n" for name, each in lines.items()})
 

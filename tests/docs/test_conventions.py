@@ -89,7 +89,8 @@ def test_the_table_says_what_the_recipe_gives(case):
     classes, no_classes = map(np.ravel, rows_of(batch, class_key))
     place = np.argmax(classes == int(first_class))
     assert classes[place] == int(first_class)
-    assert set(no_classes.tolist()) == set(fills[-1:])
+    background = [2] if name == "Segmentation" else []
+    assert set(no_classes.tolist()) == {*fills[-1:], *background}
     if box_key:
         boxes, no_boxes = rows_of(batch, box_key)
         expected = expected_box(batch, layout, units, place)

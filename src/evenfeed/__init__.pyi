@@ -26,7 +26,6 @@ from .labels.files.load import load_labels as load_labels
 from .labels.labels import Labels as Labels
 from .loading.loader import Loader as Loader
 from .ops.augment import Augment as Augment
-from .pipeline.original import to_original as to_original
 from .reservoir.balanced import BalancedReservoir as BalancedReservoir
 from .reservoir.uniform import Reservoir as Reservoir
 from .sampling.length_sampler import LengthSampler as LengthSampler
@@ -42,5 +41,6 @@ from .sampling.strategies.uniform import Shuffle as Shuffle
 from .sampling.strategies.weighted import Weighted as Weighted
 from .targets.anchors import Anchors as Anchors
 from .targets.decoding import decode_boxes as decode_boxes
+from .targets.original import to_original as to_original
 
 __version__: str

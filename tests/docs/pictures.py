@@ -19,7 +19,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import evenfeed as ef
 from evenfeed.display.drawing import Scene, colour, draw_scene
-from evenfeed.pipeline.render.pixels import MEAN, STD
+from evenfeed.render.pixels import MEAN, STD
 from tests.docs.pages import PAGES, ROOT, follow
 
 ILLUSTRATED_CODE = re.compile(r"```python\n([^`]*)```\n\n!\[.*\]\(pictures/(.*)\)")

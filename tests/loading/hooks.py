@@ -1,7 +1,7 @@
 """A recipe that runs a test's own code in each row, on the thread that makes the row."""
 
 import evenfeed as ef
-from evenfeed.pipeline.outputs import Target
+from evenfeed.targets.base import Target
 
 
 def hooked(hook, *arguments, **options):

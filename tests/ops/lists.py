@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed import ops
-from evenfeed.pipeline.outputs import RAGGED, Target
+from evenfeed.targets.base import RAGGED, Target
 from evenfeed.pipeline.pipeline import Pipeline
 
 CHANCES = st.sampled_from([0.5, 1.0])

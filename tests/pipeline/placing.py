@@ -6,8 +6,8 @@ import numpy as np
 
 from evenfeed.ops.augment_steps import Mirror
 from evenfeed.ops.scale_jitter import FitToSize
-from evenfeed.pipeline.draft import Draft
-from evenfeed.pipeline.frame import Frame
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.frame import Frame
 from evenfeed.pipeline.placement import Placements
 
 

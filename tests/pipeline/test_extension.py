@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import evenfeed as ef
 from evenfeed.core.keys import Purpose
 from evenfeed.ops.scale_jitter import FitToSize
-from evenfeed.pipeline.boxes import BoxRule
-from evenfeed.pipeline.draft import Cuts, MixingOp, Op, scaling
-from evenfeed.pipeline.drafting import Ops
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.image_format import ImageFormat
-from evenfeed.pipeline.outputs import RAGGED, Target
+from evenfeed.plan.boxes import BoxRule
+from evenfeed.plan.draft import Cuts, MixingOp, Op, scaling
+from evenfeed.plan.drafting import Ops
+from evenfeed.plan.frame import Frame
+from evenfeed.render.image_format import ImageFormat
+from evenfeed.targets.base import RAGGED, Target
 from evenfeed.pipeline.pipeline import Pipeline
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.targets.padded_objects import MaskCrops, PaddedBoxes, PaddedMasks

@@ -8,9 +8,9 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from evenfeed.data.masks.patches import Patch
-from evenfeed.pipeline.render.antialias import resize_window
-from evenfeed.pipeline.render.color import recolor
-from evenfeed.pipeline.render.mask_sampling import crop_into, resize_masks_into
+from evenfeed.render.antialias import resize_window
+from evenfeed.render.color import recolor
+from evenfeed.render.mask_sampling import crop_into, resize_masks_into
 from tests.builders import noise
 from tests.pipeline.placing import Draw, place
 from tests.reference import masks as reference

@@ -11,12 +11,12 @@ import evenfeed as ef
 from evenfeed.data.objects import ObjectTable
 from evenfeed.ops.augment_steps import Mirror
 from evenfeed.ops.scale_jitter import FitToSize
-from evenfeed.pipeline.boxes import BoxRule, place_boxes
-from evenfeed.pipeline.draft import Draft
-from evenfeed.pipeline.frame import Frame
+from evenfeed.plan.boxes import BoxRule, place_boxes
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.frame import Frame
 from evenfeed.pipeline.placement import Placement, Placements
-from evenfeed.pipeline.render.pixels import DTYPES, pixel_format
-from evenfeed.pipeline.render.resize import resize_into
+from evenfeed.render.pixels import DTYPES, pixel_format
+from evenfeed.render.resize import resize_into
 from tests.builders import noise, run_python
 from tests.pipeline.placing import Draw, drafted, place
 from tests.reference import pixels as reference

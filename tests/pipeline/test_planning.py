@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import evenfeed as ef
 from evenfeed.core import keys, storage
 from evenfeed.images import stores
-from evenfeed.pipeline.draws import uniforms
-from evenfeed.pipeline.plan import Plan
+from evenfeed.plan.draws import uniforms
+from evenfeed.plan.plan import Plan
 from tests.builders import encoded, noise, valid_rows
 
 words = st.integers(0, 2**64 - 1)

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 import evenfeed as ef
 from evenfeed.images import decoding, jpeg
-from evenfeed.pipeline.render.pixels import MEAN, STD
+from evenfeed.render.pixels import MEAN, STD
 from evenfeed.recipes import (
     Classification,
     Detection,

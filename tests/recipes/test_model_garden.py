@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
-from evenfeed.pipeline.draft import Draft
+from evenfeed.plan.draft import Draft
 from tests.builders import leaves
 from tests.pipeline.placing import fixed_draws
 

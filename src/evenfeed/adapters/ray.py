@@ -18,8 +18,8 @@ from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult
 from evenfeed.loading.threads import ThreadExecutor
+from evenfeed.loading.warm_up import load_kernels
 from evenfeed.recipes.base import Recipe
-from evenfeed.recipes.warm_up import load_kernels
 from evenfeed.sampling.schedule import Step
 
 with needing("ray"):
@@ -120,7 +120,7 @@ class _Actor:
         """
         if self._executor is None:
             self._context = context = ray.get(sent[0])
-            load_kernels(context.recipe)
+            load_kernels(context.recipe, context.contents)
             self._executor = ThreadExecutor(context, self._threads)
         if self._shares is None or sent[1] != self._shares:
             self._context.schedule.use_saved_shares(ray.get(sent[1]))

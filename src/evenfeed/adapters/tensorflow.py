@@ -8,7 +8,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, Delivery, is_text
 from evenfeed.loading.loader import Loader, stream_of
-from evenfeed.recipes.base import runner_of
+from evenfeed.recipes.base import pipeline_of
 from evenfeed.sampling.schedule import Step
 
 with needing("tensorflow"):
@@ -28,7 +28,7 @@ def as_dataset(loader: Loader) -> Any:
     """
     stream = stream_of(checks.instance("loader", loader, Loader, "an ef.Loader"))
     schedule, plain = stream.context.schedule, Delivery()
-    if joined := runner_of(stream.context.recipe).joined:
+    if joined := pipeline_of(stream.context.recipe).joined:
         raise ArgumentError(
             f"as_dataset needs static shapes, but this recipe's {joined[0]!r} joins the objects "
             "of all images. Use Detection with augment=ef.ops.yolo()."

@@ -14,8 +14,8 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.labels.labels import Labels
-from evenfeed.ops.base import ListOp
 from evenfeed.ops.lists import check_ops
+from evenfeed.plan.op import Op
 from evenfeed.sampling.forecasts import forecast_of
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.ranks import Ranks, cores_per_rank
@@ -51,7 +51,7 @@ def trainer(
     *,
     base: type | None = None,
     feed: bool = False,
-    ops: Sequence[ListOp] = (),
+    ops: Sequence[Op] = (),
 ) -> type:
     """A trainer class for `YOLO(...).train(trainer=...)` that samples its training set by strategy.
 

@@ -48,8 +48,8 @@ def check_version(version: str) -> None:
 
 def check_run(host: Any, ops: OpList) -> None:
     """Refuse, by name, each of the run's settings that the feed cannot honour."""
-    if host.args.task not in presets.LEAST_VISIBLE:
-        tasks = ", ".join(presets.LEAST_VISIBLE)
+    if host.args.task not in presets.MIN_VISIBLE:
+        tasks = ", ".join(presets.MIN_VISIBLE)
         raise ArgumentError(
             f"feed=True makes batches for {tasks}, not for task={host.args.task!r}. Leave it out: "
             "the strategy then still chooses the images."

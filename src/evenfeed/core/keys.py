@@ -22,19 +22,15 @@ class Purpose(IntEnum):
     ORDER = 1
     ROUNDING = 2
     ITEM = 3
-    GEOMETRY = 4
     SUBSTITUTE = 5
     QUOTAS = 6
     QUEUE = 7
-    COLOR = 8
-    COPY_PASTE = 9
     USER = 10
     ANCHORS = 11
     OBJECTS = 12
     JITTER = 13
-    CROP = 14
     PARTNERS = 15
-    SEAT = 16
+    PARTNER = 16
     BATCH = 17
     POINTS = 20
     ADMISSION = 21
@@ -42,18 +38,6 @@ class Purpose(IntEnum):
     SPLIT = 23
     UNDERSAMPLING = 24
     POOL = 25
-    FLIP = 30
-    ROTATE_90 = 31
-    AFFINE = 32
-    PLAIN_CROP = 33
-    RESIZED_CROP = 34
-    ZOOM_OUT = 35
-    IOU_CROP = 36
-    MOSAIC = 37
-    MIX_UP = 38
-    HSV = 39
-    PHOTOMETRIC = 40
-    AIM = 41
 
 
 def _scramble(bits: Any) -> Any:

@@ -31,36 +31,28 @@ def replaced(
     pixels = source.image().copy() if image is None else _checked_image(image)
     size = pixels.shape[0], pixels.shape[1]
     given = _checked_fields(boxes, labels, masks, size, len(source.contents.classes))
-    objects, stale_boxes, stale_masks = source.objects(), source.stale_boxes, source.stale_masks
+    objects, outdated = source.objects(), dict(source.outdated)
     if keypoints is not None:
         given["keypoints"] = _checked_keypoints(keypoints, objects.keypoints.shape[1])
-    stale_keypoints, stale_map = source.stale_keypoints, source.stale_map
-    has_masks = bool(stale_masks) or objects.masks.is_present.any()
+    per_object = ["keypoints", "masks"] if objects.masks.is_present.any() else ["keypoints"]
     if size != source.size():
-        stale_boxes = f"its image is now {size[1]} x {size[0]} pixels"
-        stale_masks, stale_keypoints = stale_boxes if has_masks else "", stale_boxes
-        stale_map = stale_boxes if source.contents.label_maps or source.own_map is not None else ""
-
+        has_map = source.contents.label_maps or source.own_map is not None
+        moved = ["boxes", *per_object, "label_map"] if has_map else ["boxes", *per_object]
+        outdated |= dict.fromkeys(moved, f"its image is now {size[1]} x {size[0]} pixels")
     is_another_count = any(len(values) != len(objects.labels) for values in given.values())
     if keep is None and given.keys() >= {"boxes", "labels"} and is_another_count:
         objects = _other_objects(objects, len(given["labels"]), source.name)
-        stale_keypoints = "it has other objects"
-        stale_masks = stale_keypoints if has_masks else ""
-    edited = source.edited(
-        pixels,
-        _changed(objects, given, keep, source.name),
-        "" if "boxes" in given else stale_boxes,
-        "" if "masks" in given else stale_masks,
-    )
-    edited.are_masks_given = source.are_masks_given or "masks" in given
-    edited.are_keypoints_given = source.are_keypoints_given or "keypoints" in given
-    edited.stale_keypoints = "" if "keypoints" in given else stale_keypoints
-    edited.stale_map = stale_map
+        outdated |= dict.fromkeys(per_object, "it has other objects")
+
+    edited = source.edited(pixels, _changed(objects, given, keep, source.name))
     if size != source.size() or "masks" in given:  # The picture may have moved.
         edited.is_void = None
     if label_map is not None:
-        edited.own_map = checked_label_map(label_map, size, len(source.contents.classes))
-        edited.stale_map = ""
+        classes = checked_label_map(label_map, size, len(source.contents.classes))
+        edited.own_map = given["label_map"] = classes
+    edited.given = source.given.union(given)
+    renewed = {*given, "outlines"} if "masks" in given else {*given}
+    edited.outdated = {field: cause for field, cause in outdated.items() if field not in renewed}
     return edited
 
 

@@ -59,7 +59,7 @@ def _picture(source: Source, side: int) -> str:
     masks = [Mask(patch.pixels, patch.box, label) for patch, label in patches if patch is not None]
     boxes = list(zip(labels, source.boxes().tolist(), strict=True))
     scene = Scene(pixels, (pixels.shape[0], pixels.shape[1]), boxes, masks)
-    if not source.stale_keypoints:
+    if "keypoints" not in source.outdated:
         scene = scene._replace(keypoints=source.keypoints())
     if source.contents.label_maps:
         scene = scene._replace(label_map=source.label_map())

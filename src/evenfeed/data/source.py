@@ -1,9 +1,9 @@
 """One image and its objects, as the pipeline reads them. `Sample` is the user's view of it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import Polygons, Shape, draw_all, draw_fractions
+from evenfeed.data.masks.shapes import Polygons, Shape, draw, draw_all, draw_fractions
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
@@ -27,16 +27,14 @@ class Source:
         pixels: The whole image, once it has been asked for. A user may have written to it.
         planes: The masks as [n, height, width], on the same terms.
         fetched: The image's file, once it has been read.
-        stale_boxes: Why the boxes no longer fit the image. That matters only if they are used.
-        stale_masks: The same for the masks.
-        stale_keypoints: The same for the keypoints.
-        stale_map: The same for the label map.
+        known_size: Its (height, width), once that is known by other means than the annotations.
+        outdated: For each field that an edit has left behind, why it no longer fits the image.
+            That matters only if the field is used. "outlines" stands for masks that are usable,
+            but no longer lie where their boxes do.
+        given: The fields that `Sample.replace` has been given, since a function got its copy.
         own_map: The label map, once a user has asked for it or an edit has made it.
         is_void: bool [height, width], where a rendered canvas has padding or a crowd. A map takes
             none of that for background.
-        are_boxes_moved: A user's function has changed boxes, and has left the masks as they were.
-        are_masks_given: `Sample.replace` has been given masks, since a function got its copy.
-        are_keypoints_given: The same for keypoints.
     """
 
     # These are not cached properties, whose lock on Python 3.11 would decode one image at a time.
@@ -45,28 +43,21 @@ class Source:
     fetched: Stored | None = None
     own_map: NDArray[np.int16] | None = None
     is_void: NDArray[np.bool_] | None = None
-    stale_boxes = stale_masks = stale_keypoints = stale_map = ""
-    are_boxes_moved = are_masks_given = are_keypoints_given = False
-    _found_size: Size | None = None
+    known_size: Size | None = None
+    outdated: Mapping[str, str] = MappingProxyType({})
+    given: frozenset[str] = frozenset()
 
     def __init__(self, contents: Contents, item: int) -> None:
         self.contents, self.item = contents, item
         self.table, self.group = contents.objects, item
 
-    def edited(
-        self,
-        pixels: NDArray[np.uint8] | None,
-        objects: ObjectTable,
-        stale_boxes: str,
-        stale_masks: str,
-    ) -> "Source":
+    def edited(self, pixels: NDArray[np.uint8] | None, objects: ObjectTable) -> "Source":
         """The same item with these objects, which are one group and in pixels."""
         edited = Source(self.contents, self.item)
         edited.pixels, edited.fetched = pixels, self.fetched
+        edited.known_size = None if pixels is None else (pixels.shape[0], pixels.shape[1])
         edited.table, edited.group = objects, 0
-        edited.stale_boxes, edited.stale_masks = stale_boxes, stale_masks
-        edited.stale_keypoints, edited.stale_map = self.stale_keypoints, self.stale_map
-        edited.is_void = self.is_void
+        edited.outdated, edited.is_void = dict(self.outdated), self.is_void
         if self.own_map is not None:
             edited.own_map = self.own_map.copy()
         return edited
@@ -74,7 +65,20 @@ class Source:
     def own_copy(self) -> "Source":
         """With arrays that may be changed, and an image that is still decoded only if read."""
         pixels = None if self.pixels is None else self.pixels.copy()
-        return self.edited(pixels, self.objects(), self.stale_boxes, self.stale_masks)
+        return self.edited(pixels, self.objects())
+
+    def reduced(self, factor: int) -> "Source":
+        """With each pixel standing for `factor` x `factor`, and without its masks or label map."""
+        self.require("boxes")
+        pixels, objects = self.picture(factor)[0], self.objects()
+        scaled = replace(
+            objects,
+            boxes=objects.boxes / factor,
+            area=objects.area / factor**2,
+            keypoints=objects.keypoints / (factor, factor, 1),
+            masks=Masks.drawn([None] * len(objects.labels)),
+        )
+        return self.edited(pixels, scaled)
 
     @property
     def name(self) -> str:
@@ -93,20 +97,16 @@ class Source:
     def has_mask(self) -> NDArray[np.bool_]:
         return self.table.masks[self.rows].is_present
 
-    @property
-    def masks_fit_boxes(self) -> bool:
-        return not (self.stale_masks or self.are_boxes_moved)
-
     def boxes(self) -> NDArray[np.float64]:
         """[n, 4] of (x0, y0, x1, y1) in pixels."""
-        self.refuse_stale_boxes()
+        self.require("boxes")
         return self.table.in_pixels(self.rows, self.size)[0]
 
     def keypoints(self) -> NDArray[np.float64] | None:
         """[n, K, 3] of (x, y, visibility) in pixels, or None if the dataset has none."""
         if not self.table.keypoints.shape[1]:
             return None
-        self.refuse_stale_keypoints()
+        self.require("keypoints")
         return self.table.keypoints_in_pixels(self.rows, self.size)
 
     def label_map(self, background: int | None = None) -> NDArray[np.int16]:
@@ -115,14 +115,14 @@ class Source:
         Instance masks are painted from the largest to the smallest, and the rest is void. With a
         `background`, the rest is that, and crowds and the boxes of unmasked objects are void.
         """
-        self._refuse_stale("label_map", self.stale_map)
+        self.require("label_map")
         if (own := self.own_map) is not None:
             if background is None or not self.contents.objects.masks.has_any:
                 return own
             # A function's map has -1 for void and background alike. Masks that still fit the image
             # tell them apart.
             is_background = own < 0
-            if not (self.stale_masks or self.stale_boxes):
+            if not self.outdated.keys() & {"boxes", "masks"}:
                 is_background &= self._painted(background) == background
             return np.where(is_background, np.int16(background), own)
         if maps := self.contents.label_maps:
@@ -174,14 +174,12 @@ class Source:
 
     def size(self) -> Size:
         """The annotated size, or else the one in the image's header."""
-        if self.pixels is not None:
-            return self.pixels.shape[0], self.pixels.shape[1]
-        if self._found_size is None:
+        if self.known_size is None:
             contents, item, fetched = self.contents, self.item, self.fetched
-            self._found_size = contents.annotated_size(item) or (
+            self.known_size = contents.annotated_size(item) or (
                 fetched.measure() if fetched else contents.images.measure(item)
             )
-        return self._found_size
+        return self.known_size
 
     def picture(self, factor: int = 1, depth: int | None = None) -> Picture:
         """The image reduced by `factor`, perhaps without the rows below `depth`. Never write to
@@ -195,7 +193,7 @@ class Source:
         else:
             self.fetched = fetched = self.fetched or images.fetch(self.item)
             picture = fetched.decode(annotated, factor, depth)
-        self._found_size = picture[1]
+        self.known_size = picture[1]
         return picture
 
     def image(self) -> NDArray[np.uint8]:
@@ -205,11 +203,16 @@ class Source:
             self.pixels = pixels.copy() if self.contents.images.is_cached else pixels
         return self.pixels
 
-    def patches(self, numbers: Sequence[int]) -> list[Patch | None]:
-        """The masks of these objects, with None for one that has none. No other is drawn."""
+    def patches(self, numbers: Sequence[int], factor: int = 1) -> list[Patch | None]:
+        """The masks of these objects, with None for one that has none. No other is drawn.
+
+        With a `factor`, they are for the image that is reduced by so much.
+        """
         if not numbers:
             return []
-        self._refuse_stale("masks", self.stale_masks)
+        self.require("masks")
+        if factor > 1:
+            return [self._reduced_patch(number, factor) for number in numbers]
         if self.planes is not None:
             has_mask, planes = self.has_mask, self.planes
             return [
@@ -218,6 +221,20 @@ class Source:
             ]
         distinct = [*dict.fromkeys(numbers)]
         return [*map(dict(self._draw(distinct)).get, numbers)]
+
+    def _reduced_patch(self, number: int, factor: int) -> Patch | None:
+        """Polygons are drawn small, since drawing costs as much as the area."""
+        if self.planes is None and isinstance(shape := self.shape(number), Polygons):
+            (height, width), (coordinates, ends, lowest, highest) = self.size(), shape
+            small = Polygons(coordinates / factor, ends, lowest / factor, highest / factor)
+            return draw(
+                small, (-(-height // factor), -(-width // factor)), self.object_name(number)
+            )
+        if (patch := self.patches([number])[0]) is None:
+            return None
+        down, across = ((factor // 2 - corner) % factor for corner in (patch.top, patch.left))
+        pixels = patch.pixels[down::factor, across::factor]
+        return Patch.around(pixels, (patch.top + down) // factor, (patch.left + across) // factor)
 
     def _draw(self, numbers: list[int]) -> Iterable[tuple[int, Patch]]:
         masks, first, own_name = self.table.masks, self.rows.start, self.name
@@ -268,21 +285,10 @@ class Source:
         if len(self.labels) and not self.has_mask.any():
             require_masks(self.contents, asked)
 
-    def refuse_stale_boxes(self) -> None:
-        if self.stale_boxes and len(self.labels):
-            self._refuse_stale("boxes", self.stale_boxes)
-
-    def refuse_masks_left_behind(self) -> None:
-        """For a recipe that takes its oriented boxes from the masks."""
-        if not self.masks_fit_boxes and (self.stale_masks or self.has_mask.any()):
-            self._refuse_stale("masks", self.stale_masks or "its boxes have moved")
-
-    def refuse_stale_keypoints(self) -> None:
-        if len(self.labels):
-            self._refuse_stale("keypoints", self.stale_keypoints)
-
-    def _refuse_stale(self, field: str, cause: str) -> None:
-        if cause:
+    def require(self, field: str) -> None:
+        """Refuse a field that is `outdated`. An image without objects has no boxes to be wrong."""
+        if (cause := self.outdated.get(field)) and (len(self.labels) or field == "label_map"):
+            field = "masks" if field == "outlines" else field
             fits, stays = ("fit", "they stay where they are")
             if field == "label_map":
                 fits, stays = "fits", "it stays as it is"
@@ -290,26 +296,6 @@ class Source:
                 f"The {field} of {self.name} no longer {fits} it, because {cause}. Pass {field}= "
                 f"to the same call of replace, even if {stays}."
             )
-
-
-def known_sizes(sources: Sequence[Source]) -> NDArray[np.int64]:
-    """[sources, 2] of the sizes that take no reading, and -1 for the others."""
-    sizes = [s.contents.sizes[s.item] if s.pixels is None else s.size() for s in sources]
-    return np.array(sizes, np.int64)
-
-
-def objects_of(sources: Sequence[Source], sizes: NDArray[np.int64]) -> ObjectTable:
-    """A group of objects in pixels for each source, given their `sizes` [sources, 2]."""
-    if len({source.table for source in sources}) == 1:
-        objects = sources[0].table.take_groups(np.array([source.group for source in sources]))
-    else:
-        places: dict[ObjectTable, list[int]] = {}
-        for place, source in enumerate(sources):
-            places.setdefault(source.table, []).append(place)
-        groups = np.array([source.group for source in sources])
-        parts = [table.take_groups(groups[own]) for table, own in places.items()]
-        objects = ObjectTable.concat(parts).take_groups(np.argsort([*chain(*places.values())]))
-    return objects.with_sizes(lambda: sizes[objects.groups()])
 
 
 def source_ids(sources: Sequence[Source]) -> list[int]:

@@ -30,7 +30,7 @@ def forecast(
         epoch: The epoch to count.
         recipe: Count what is left after its augmentation. That is exactly what a Loader delivers
             for this seed, epoch and global batch size. With copy-paste, and for the pixels of
-            `Segmentation`, it is an estimate. A recipe with a function of your own is refused.
+            `Segmentation`, it is an estimate. It takes `Pixels` and `Warp`, but refuses `Apply`.
 
     Example:
         >>> y = ["cat"] * 90 + ["lynx"] * 10

@@ -22,16 +22,16 @@ class _Entry:
 
 
 class WindowStore(ImageChain):
-    """Keeps at most `most_items` images and `most_bytes`, and lets the oldest go first.
+    """Keeps at most `max_items` images and `max_bytes`, and lets the oldest go first.
 
     It belongs to the threads of one pass, and so is never pickled or taken through a fork.
     """
 
     is_cached = True
 
-    def __init__(self, images: ImageStore, most_items: int, most_bytes: int) -> None:
+    def __init__(self, images: ImageStore, max_items: int, max_bytes: int) -> None:
         super().__init__([images])
-        self._images, self._most_items, self._most_bytes = images, most_items, most_bytes
+        self._images, self._max_items, self._max_bytes = images, max_items, max_bytes
         self._entries: OrderedDict[int, _Entry] = OrderedDict()
         self._lock, self._used = threading.Lock(), 0
 
@@ -71,5 +71,5 @@ class WindowStore(ImageChain):
             if self._entries.get(item) is entry:
                 entry.held_bytes += pixels.nbytes
                 self._used += pixels.nbytes
-            while self._used > self._most_bytes or len(self._entries) > self._most_items:
+            while self._used > self._max_bytes or len(self._entries) > self._max_items:
                 self._used -= self._entries.popitem(last=False)[1].held_bytes

@@ -15,15 +15,20 @@ from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
+from evenfeed.data.sources import blamed_item
 from evenfeed.images.window import WindowStore
+from evenfeed.loading.batches import BatchRows, OpenBatch
 from evenfeed.loading.buffers import BufferPool
+from evenfeed.loading.function_batch import FunctionBatch
+from evenfeed.loading.image_batch import ImageBatch
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.pipeline.blame import blamed_item
-from evenfeed.pipeline.runner import Inputs, Partners
-from evenfeed.recipes.base import Recipe, runner_of
+from evenfeed.plan.drafting import Inputs
+from evenfeed.recipes.base import Recipe, pipeline_of
+from evenfeed.recipes.function import Function
 from evenfeed.sampling.partners import NEARBY_STEPS, has_nearby_steps
 from evenfeed.sampling.schedule import Rows, Schedule, Step
 from evenfeed.sampling.strategies.strategy import epoch_key
+from evenfeed.targets.base import Allocator
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class BatchContext:
     def with_window(self, threads: int) -> Self:
         """For one pass: a copy that keeps the images which its rows will borrow, if they do."""
         schedule, images = self.schedule, self.contents.images
-        if not runner_of(self.recipe).borrows(0):
+        if not pipeline_of(self.recipe).augmentation.borrows():
             return self
         count = schedule.epoch_items
         if has_nearby_steps(count, schedule.global_batch_size):
@@ -93,6 +98,19 @@ class BatchResult:
     overflow: list[int] = field(default_factory=list)
 
 
+def open_batch(
+    recipe: Recipe,
+    contents: Contents,
+    own: BatchRows,
+    global_batch: BatchRows | None,
+    allocate: Allocator,
+) -> OpenBatch:
+    """It is quick, and reads no file. `ImageBatch` describes the arguments."""
+    if isinstance(recipe, Function):
+        return FunctionBatch(recipe, own, allocate)
+    return ImageBatch(pipeline_of(recipe), contents, own, global_batch, allocate)
+
+
 class Job:
     """One batch. Its rows may be run in any order, each once."""
 
@@ -102,16 +120,17 @@ class Job:
         self._items: list[int] = rows.items.tolist()
         self.size = len(self._items)
         sources = [Source(context.contents, item) for item in self._items]
-        self._runner = runner = runner_of(context.recipe)
-        self._inputs, everyone = self._inputs_of(sources, rows.positions), None
-        if runner.needs_global_batch:
+        self._own, global_batch = self._rows_of(sources, rows.positions), None
+        if pipeline_of(context.recipe).image.pads_to_largest:
             items, positions, _ = context.schedule.global_rows(step)
             own = dict(zip(self._items, sources, strict=True))
             all_sources = [
                 own.get(item) or Source(context.contents, item) for item in items.tolist()
             ]
-            everyone = self._inputs_of(all_sources, positions)
-        self._batch = runner.begin(self._inputs, everyone, context.pool.empty)
+            global_batch = self._rows_of(all_sources, positions)
+        self._batch = open_batch(
+            context.recipe, context.contents, self._own, global_batch, context.pool.empty
+        )
         self._laps: dict[int, Laps] = {}
         self._faults: dict[int, Fault] = {}
         self.cancelled = self.is_finished = False
@@ -130,7 +149,7 @@ class Job:
 
     def run(self, row: int) -> bool:
         """Make one row. Returns False if it has raised, which the consumer does at this batch."""
-        laps, source, is_sound = [("start", perf_counter())], self._inputs.sources[row], True
+        laps, source, is_sound = [("start", perf_counter())], self._own.sources[row], True
         try:
             if (window := self._context.window) is not None:
                 window.renew(source.item)
@@ -157,18 +176,19 @@ class Job:
             result.labels, result.overflow = buffers.labels, buffers.overflow
         return result
 
-    def _inputs_of(self, sources: list[Source], positions: NDArray[np.int64]) -> Inputs:
+    def _rows_of(self, sources: list[Source], positions: NDArray[np.int64]) -> BatchRows:
         context, (epoch, number) = self._context, self.step
         key, partners = epoch_key(context.schedule.seed, epoch, keys.Purpose.ITEM), None
-        if self._runner.borrows(epoch):
-            partners = Partners(context.contents, context.schedule.partners(epoch, positions))
-        return Inputs(sources, keys.derive_each(key, positions), epoch, (key, number), partners)
+        if pipeline_of(context.recipe).augmentation.borrows(epoch):
+            partners = context.schedule.partners(epoch, positions)
+        inputs = Inputs(keys.derive_each(key, positions), epoch, (key, number), partners)
+        return BatchRows(sources, inputs)
 
     def _recover(self, row: int, source: Source, error: DataError, laps: Laps) -> None:
         """Make the row again, with a substitute for each image that fails: its own or borrowed."""
         contents, substitutes = self._context.contents, self._context.substitutes
         fault = self._faults[row] = Fault()
-        key, stand_ins = self._inputs.keys.item(row), dict[int, int]()
+        key, stand_ins = self._own.inputs.keys.item(row), dict[int, int]()
         if substitutes is None or isinstance(error, UnavailableError):
             fault.failures[contents.name(blamed_item(error, source.item))] = str(error)
             raise error

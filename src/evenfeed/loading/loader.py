@@ -18,7 +18,7 @@ from evenfeed.loading.results import coco_results
 from evenfeed.loading.stats import Stats
 from evenfeed.loading.stream import BatchStream
 from evenfeed.loading.substitutes import Substitutes
-from evenfeed.recipes.base import Recipe, runner_of
+from evenfeed.recipes.base import Recipe, pipeline_of
 from evenfeed.recipes.function import as_recipe
 from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.position import Position
@@ -141,8 +141,8 @@ class Loader(FixedSettings):
 
         dataset = with_cache(dataset, cache, cache_bytes)
         recipe = recipe.bind(dataset)
-        delivery.check_joined(runner_of(recipe).joined)
-        if message := runner_of(recipe).padding_warning(schedule.batch_size):
+        delivery.check_joined(pipeline_of(recipe).joined)
+        if message := pipeline_of(recipe).padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
         pool = BufferPool(prefetch + 1, delivery.new_block, delivery.block_growth)
@@ -252,8 +252,8 @@ class Loader(FixedSettings):
                 and else yxyx.
         """
         context = self._stream.context
-        runner = runner_of(context.recipe)
-        return coco_results(context.contents, runner, batch, (boxes, scores, classes), box_format)
+        pipeline = pipeline_of(context.recipe)
+        return coco_results(context.contents, pipeline, batch, (boxes, scores, classes), box_format)
 
     def close(self) -> None:
         """End the threads of any unfinished pass, and free spare memory. A new pass still works."""

@@ -11,25 +11,25 @@ from evenfeed.core.box_formats import BOX_FORMATS, to_corners
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.pipeline.original import to_original
-from evenfeed.pipeline.runner import Runner
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.targets.original import to_original
 
 _BATCH_KEYS = ("index", "valid", "image_info", "flipped")
 
 
 def coco_results(
     contents: Contents,
-    runner: Runner,
+    pipeline: Pipeline,
     batch: Mapping[str, Any],
     detections: tuple[Any, Any, Any],
     box_format: str | None,
 ) -> list[dict[str, Any]]:
     """`Loader.to_coco` describes the arguments. `detections` is its boxes, scores and classes."""
-    (boxes, scores, classes), class_of_label = detections, runner.class_of_label
-    if isinstance(batch, Mapping) and "matrix" in batch:
+    (boxes, scores, classes), class_of_label = detections, pipeline.class_of_label
+    if isinstance(batch, Mapping) and "matrix" in batch and "image_info" not in batch:
         raise ArgumentError(
-            "This batch was augmented by a list of ops, so its boxes need not lie in its own "
-            "images. Score the batches of a recipe with mode='eval'."
+            "The ops of this batch turn, warp or mix its images, so its boxes need not lie in its "
+            "own images. Score the batches of a recipe with mode='eval'."
         )
     if not isinstance(batch, Mapping) or any(key not in batch for key in _BATCH_KEYS):
         raise ArgumentError(
@@ -44,7 +44,7 @@ def coco_results(
         raise ArgumentError(
             "to_coco needs a detection recipe, which says how classes are numbered."
         )
-    box_format = runner.box_format if box_format is None else box_format
+    box_format = pipeline.box_format if box_format is None else box_format
     checks.choice("box_format", box_format, BOX_FORMATS)
     label_of = {class_id: label for label, class_id in enumerate(class_of_label.tolist())}
     results = []

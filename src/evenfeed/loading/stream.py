@@ -14,7 +14,7 @@ from evenfeed.loading.executors import Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult
 from evenfeed.loading.stats import Stats
 from evenfeed.loading.threads import ThreadFactory
-from evenfeed.recipes.base import runner_of
+from evenfeed.recipes.base import pipeline_of
 from evenfeed.sampling.hosts.dataloader import refuse_repeating_workers
 from evenfeed.sampling.hosts.passes import Passes, Walk
 from evenfeed.sampling.schedule import Step
@@ -38,7 +38,7 @@ class BatchStream:
         prefetch: int,
     ) -> None:
         self.context, self.passes, self.delivery = context, passes, delivery
-        self.shared = runner_of(context.recipe).shared()
+        self.shared = pipeline_of(context.recipe).shared()
         self.stats = Stats(context.contents.classes)
         self.executors: ExecutorFactory = ThreadFactory()
         self._workers, self._prefetch = workers, prefetch

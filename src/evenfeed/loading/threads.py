@@ -13,7 +13,7 @@ from evenfeed.core.errors import EvenfeedError
 from evenfeed.core.storage import REMOTE_READERS
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult, Job
-from evenfeed.recipes.warm_up import load_kernels
+from evenfeed.loading.warm_up import load_kernels
 from evenfeed.sampling.ranks import cores_per_rank
 from evenfeed.sampling.schedule import Step
 
@@ -33,7 +33,7 @@ class ThreadFactory(ExecutorFactory):
 
     def start(self, context: BatchContext, workers: int | None, world_size: int) -> Executor:
         if not self._has_kernels:
-            load_kernels(context.recipe)
+            load_kernels(context.recipe, context.contents)
             self._has_kernels = True
         return ThreadExecutor(context, cores_per_rank(world_size) if workers is None else workers)
 

@@ -7,11 +7,14 @@ from .crops import Crop as Crop
 from .crops import ResizedCrop as ResizedCrop
 from .crops import ZoomOut as ZoomOut
 from .drop import Drop as Drop
+from .functions import Apply as Apply
+from .functions import Pixels as Pixels
+from .functions import Warp as Warp
 from .iou_crop import IoUCrop as IoUCrop
 from .mixing import MixUp as MixUp
 from .mixing import Mosaic as Mosaic
 from .presets import rtdetr as rtdetr
 from .presets import yolo as yolo
-from .transform import Apply as Apply
+from .scale_jitter import ScaleJitter as ScaleJitter
 from .turns import Flip as Flip
 from .turns import Rotate90 as Rotate90

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfeed.core.keys import Purpose
-from evenfeed.ops.augment import LEAST_SCALE, MOST_SCALE
-from evenfeed.ops.base import PlanOp
-from evenfeed.pipeline.draft import Draft, scaling
-from evenfeed.pipeline.frame import Frame, Zoom
+from evenfeed.ops.arguments import MAX_SCALE, MIN_SCALE, interval, number
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.frame import Frame, Zoom
+from evenfeed.plan.op import Motion, Op
 
 # At 45 degrees along both axes, a shear would flatten the image into a line.
-_MOST_SHEAR = 40
+_MAX_SHEAR = 40
 
 
 @dataclass(frozen=True, repr=False)
-class Affine(PlanOp):
+class Affine(Op):
     """Cuts a view of the output's size, about the canvas's centre. All draws are uniform.
 
     Args:
@@ -24,25 +23,26 @@ class Affine(PlanOp):
         degrees: The most that it is rotated, either way.
         translate: The most that it is shifted along each axis, as a share of the output.
         shear: The most that it is sheared along each axis, in degrees, up to 40.
-        until: The epoch from which it is skipped.
     """
 
     scale: tuple[float, float] = (1.0, 1.0)
     degrees: float = 0.0
     translate: float = 0.0
     shear: float = 0.0
-    _purpose = Purpose.AFFINE
 
     def _checked(self) -> dict[str, object]:
         return {
-            "scale": self._range("scale", (0.5, 1.5), LEAST_SCALE, MOST_SCALE),
-            "degrees": self._number("degrees", 0, 360),
-            "translate": self._number("translate"),
-            "shear": self._number("shear", 0, _MOST_SHEAR),
+            "scale": interval(self, "scale", (0.5, 1.5), MIN_SCALE, MAX_SCALE),
+            "degrees": number(self, "degrees", 0, 360),
+            "translate": number(self, "translate"),
+            "shear": number(self, "shear", 0, _MAX_SHEAR),
         }
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        draws, (low, high), size = draft.draws(purpose, 6), self.scale, draft.frame.size
+    def _motion(self) -> Motion:
+        return Motion.AFFINE if self.degrees or self.shear else Motion.UPRIGHT
+
+    def _edit(self, draft: Draft) -> None:
+        draws, (low, high), size = draft.draws(6), self.scale, draft.frame.size
         signed, rows = 2 * draws - 1, len(draws)
         scales = np.where(draft.is_fitted[:, None], 1, draft.frame.scales(draft.canvas))
         scales = scales * (low + draws[:, :1] * (high - low))
@@ -50,23 +50,21 @@ class Affine(PlanOp):
         if self.degrees or self.shear:
             matrices = np.array([*map(self._slant, *signed[:, 1:4].T.tolist())]) @ matrices
         matrices[:, :2, 2] += (0.5 + self.translate * signed[:, 4:]) * size
-        draft.move(matrices, size)
-        draft.cut()
-        draft.is_fitted = np.ones(rows, bool)
+        draft.view(matrices, size)
 
-    def _slant(self, turn: float, down: float, across: float) -> list[list[float]]:
+    def _slant(self, turn: float, across: float, down: float) -> list[list[float]]:
         """A rotation and then a shear. NumPy's own functions may round by the array's length."""
         angle = math.radians(turn * self.degrees)
         cos, sin = math.cos(angle), math.sin(angle)
         down, across = (math.tan(math.radians(draw * self.shear)) for draw in (down, across))
         return [
-            [cos + down * sin, down * cos - sin, 0],
-            [across * cos + sin, cos - across * sin, 0],
+            [cos - across * sin, across * cos + sin, 0],
+            [down * cos - sin, cos + down * sin, 0],
             [0, 0, 1],
         ]
 
     def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
-        most = self.scale[1] * (1 + math.tan(math.radians(self.shear)))
+        largest = self.scale[1] * (1 + math.tan(math.radians(self.shear)))
         if zoom.is_fitted:
-            return [Zoom(*frame.size, zoom.scale * most, True)]
-        return [frame.zoom(zoom, most)]
+            return [Zoom(*frame.size, zoom.scale * largest, True)]
+        return [frame.zoom(zoom, largest)]

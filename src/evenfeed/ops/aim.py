@@ -1,36 +1,30 @@
 """Sliding each image under its window, so that a crop keeps the object that it was chosen for."""
 
+import copy
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import checks
 from evenfeed.core.kernels import brief_kernel, subkernel
-from evenfeed.core.keys import Purpose
 from evenfeed.data.contents import Contents
 from evenfeed.data.label_maps.samples import SAMPLES, PixelSamples
-from evenfeed.data.source import objects_of
-from evenfeed.ops.base import ListOp, Setting
-from evenfeed.pipeline.draft import Draft, Op, Step
-from evenfeed.pipeline.draws import uniform
-from evenfeed.pipeline.geometry import (
-    Floats,
-    area,
-    borders_of,
-    clear_bounds,
-    cut_polygon,
-    is_aligned,
-    pulled_back,
-    widen,
-)
+from evenfeed.ops.arguments import number
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.draws import uniform
+from evenfeed.plan.geometry import Floats, cut_polygon, is_aligned, keeps_boxes, set_rectangle
+from evenfeed.plan.op import Op
+from evenfeed.plan.views import views_of
 
-# Each layer draws whether to aim, at what, at which of its pixels, and where along y and x.
+# Each layer draws whether to aim, at what, at which of its pixels, and where along x and y.
 _DRAWS = 5
 _SLACK = 1e-7
 
 
 @dataclass(frozen=True, repr=False)
-class Aim(ListOp):
+class Aim(Op):
     """Slides each image under its window, so that one of its objects is in view, wholly if it fits.
 
     It runs after the geometry, wherever it stands, and on each image of a `Mosaic` or `MixUp`. The
@@ -41,21 +35,53 @@ class Aim(ListOp):
         p: The chance that it does so, for each image.
         power: An object is drawn in proportion to its class's count in the dataset, to the power
             of minus this. At 0 all are alike.
-        until: The epoch from which it is skipped.
     """
 
     p: float = 1.0
     power: float = 1.0
+    _class_weights: ClassVar[Floats]
+    _samples: ClassVar[PixelSamples | None]
 
     def _checked(self) -> dict[str, object]:
-        return {"p": self._number("p"), "power": self._number("power", 0, 10)}
+        return {"p": number(self, "p"), "power": number(self, "power", 0, 10)}
 
-    def _step(self, setting: Setting) -> Step:
-        contents, purpose = setting.contents, setting.purpose(Purpose.AIM)
+    def _bind(self, contents: Contents) -> Self:
         # NumPy's power may round by the array's length.
         weights = np.array([max(count, 1) ** -self.power for count in _class_counts(contents)])
         samples = PixelSamples.of_files(contents.label_maps) if contents.label_maps else None
-        return _Aim(self.p, weights, samples, purpose, self.until)
+        checks.set_frozen_fields(bound := copy.copy(self), _class_weights=weights, _samples=samples)
+        return bound
+
+    def _edit(self, draft: Draft) -> None:
+        layers, count = draft.layers, len(draft.layers.size)
+        draws, chosen = np.empty((count, _DRAWS)), np.empty(count, np.int64)
+        _draw(draws, draft.keys, layers.offsets, draft.purpose)
+        if self._samples is None:
+            objects = draft.objects()
+            weights = self._class_weights[objects.labels] * ~objects.is_crowd
+            _choose(chosen, objects.offsets, weights, draws, self.p)
+            aimed = (chosen >= 0).nonzero()[0]
+            boxes = objects.boxes[chosen[aimed]]
+        else:
+            own = _samples_of(draft, self._samples)
+            _choose(chosen, own.offsets, self._class_weights[own.labels], draws, self.p)
+            aimed = (chosen >= 0).nonzero()[0]
+            places = own.places[chosen[aimed], (draws[aimed, 2] * SAMPLES).astype(np.int64)]
+            y, x = np.divmod(places, layers.size[aimed, 0])
+            boxes = np.array([x, y, x + 1, y + 1], np.float64).T.copy()
+        views = views_of(layers, draft.canvas)
+        layers.matrix = layers.matrix.copy()
+        layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
+        regions = layers.size, views.edges, views.windows, views.areas
+        _slide((layers.matrix, layers.edges), regions, aimed, boxes, draws)
+
+
+def _samples_of(draft: Draft, samples: PixelSamples) -> PixelSamples:
+    """An image that an `Apply` has made has a map of its own."""
+    sources = draft.sources.of(draft.layers.image)
+    if all(source.own_map is None for source in sources):
+        return samples.take_groups(np.array([source.item for source in sources]))
+    return PixelSamples.concat([PixelSamples.of_map(each.label_map()) for each in sources])
 
 
 def _class_counts(contents: Contents) -> list[float]:
@@ -63,44 +89,6 @@ def _class_counts(contents: Contents) -> list[float]:
         return np.bincount(maps.counts.labels, maps.counts.pixels, len(contents.classes)).tolist()
     labels = contents.objects.labels[~contents.objects.is_crowd]
     return np.bincount(labels, minlength=len(contents.classes)).astype(np.float64).tolist()
-
-
-@dataclass(frozen=True, eq=False)
-class _Aim(Op):
-    chance: float
-    class_weights: Floats
-    samples: PixelSamples | None
-    purpose: int
-    until: int | None
-
-    def edit(self, draft: Draft) -> None:
-        layers, count = draft.layers, len(draft.layers.size)
-        draws, chosen = np.empty((count, _DRAWS)), np.empty(count, np.int64)
-        _draw(draws, draft.keys, layers.offsets, self.purpose)
-        if self.samples is None:
-            objects = objects_of(layers.source.tolist(), layers.size)
-            weights = self.class_weights[objects.labels] * ~objects.is_crowd
-            _choose(chosen, objects.offsets, weights, draws, self.chance)
-            aimed = (chosen >= 0).nonzero()[0]
-            boxes = objects.boxes[chosen[aimed]]
-        else:
-            own = self._samples_of(draft, self.samples)
-            _choose(chosen, own.offsets, self.class_weights[own.labels], draws, self.chance)
-            aimed = (chosen >= 0).nonzero()[0]
-            places = own.places[chosen[aimed], (draws[aimed, 2] * SAMPLES).astype(np.int64)]
-            y, x = np.divmod(places, layers.size[aimed, 1])
-            boxes = np.array([x, y, x + 1, y + 1], np.float64).T.copy()
-        borders, _ = borders_of(layers, draft.canvas)
-        layers.matrix = layers.matrix.copy()
-        layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
-        _slide((layers.matrix, layers.edges), layers.window, borders, aimed, boxes, draws)
-
-    def _samples_of(self, draft: Draft, samples: PixelSamples) -> PixelSamples:
-        """An image that an `Apply` has made has a map of its own."""
-        sources = draft.layers.source.tolist()
-        if all(source.own_map is None for source in sources):
-            return samples.take_groups(np.array([source.item for source in sources]))
-        return PixelSamples.concat([PixelSamples.of_map(each.label_map()) for each in sources])
 
 
 @brief_kernel
@@ -135,33 +123,28 @@ def _choose(
 @brief_kernel
 def _slide(
     results: tuple[Floats, Floats],
-    windows: Floats,
-    borders: Floats,
+    regions: tuple[NDArray[np.int64], Floats, Floats, Floats],
     aimed: NDArray[np.int64],
     boxes: Floats,
     draws: Floats,
 ) -> None:
-    """Move the view of each `aimed` layer over its image, onto its box of (x0, y0, x1, y1).
+    """Move the view of each `aimed` layer over its image, onto its box.
 
-    All of the work is in the image's own (y, x). The last four edges are for where the image
+    All of the work is in the image. The last four edges are for where the image
     ended before, so that it covers the same part of the canvas.
     """
-    matrices, edges = results
+    (matrices, edges), (sizes, borders, views, areas) = results, regions
     polygon, spare = np.empty((borders.shape[1] + 8, 2)), np.empty((borders.shape[1] + 8, 2))
-    own, view, box, shift = np.empty(borders.shape[1:]), np.empty(4), np.empty(4), np.empty(2)
+    window, box, shift = np.zeros(4), np.empty(4), np.empty(2)
     for n in range(len(aimed)):
-        layer = aimed[n]
-        matrix, window = matrices[layer], windows[layer]
-        count = _rectangle(polygon, window)
-        for k in range(len(own)):
-            own[k, 0], own[k, 1], own[k, 2] = pulled_back(borders[layer, k], matrix)
-            count = cut_polygon(polygon, count, own[k], spare) if k >= 4 else count
-        if area(polygon, count) <= _SLACK:
+        layer, matrix = aimed[n], matrices[aimed[n]]
+        if not areas[layer]:
             continue
-        _bound(view, polygon, count)
+        window[2], window[3] = sizes[layer, 0], sizes[layer, 1]
         for k in range(4):
-            box[k] = min(max(boxes[n, k ^ 1], window[k % 2]), window[2 + k % 2])
-        _find_shift(shift, (window, view, box), own, matrix, draws[layer, 3:], (polygon, spare))
+            box[k] = min(max(boxes[n, k], 0.0), window[2 + k % 2])
+        rectangles, work = (window, views[layer], box), (polygon, spare)
+        _find_shift(shift, rectangles, borders[layer], matrix, draws[layer, 3:], work)
         if shift[0] or shift[1]:
             _move(matrix, edges[layer], window, shift)
 
@@ -180,16 +163,14 @@ def _find_shift(
     A turned view cannot hold every box that its bounds can. It then gets ever less of the box.
     """
     (window, view, box), (polygon, spare) = rectangles, work
-    is_level = is_aligned(matrix[0, 0], matrix[0, 1]) and is_aligned(matrix[1, 0], matrix[1, 1])
+    is_level = keeps_boxes(matrix)
     for attempt in range(4):
-        y0, y1 = _range_of_shifts(window, view, box, np.int64(0))
-        x0, x1 = _range_of_shifts(window, view, box, np.int64(1))
-        shift[0], shift[1] = (y0 + y1) / 2, (x0 + x1) / 2
-        for k in range(4):
-            polygon[k, 0], polygon[k, 1] = (y1 if k >= 2 else y0), (x1 if 0 < k < 3 else x0)
-        count = np.int64(4)
+        x0, x1 = _range_of_shifts(window, view, box, np.int64(0))
+        y0, y1 = _range_of_shifts(window, view, box, np.int64(1))
+        shift[0], shift[1] = (x0 + x1) / 2, (y0 + y1) / 2
+        count = set_rectangle(polygon, (x0, y0, x1, y1))
         for border in borders:
-            if not is_aligned(border[0], border[1]):
+            if not is_aligned(border):
                 a, b, c = border[0], border[1], border[2]
                 worst = min(a * box[0], a * box[2]) + min(b * box[1], b * box[3]) + c
                 border[0], border[1], border[2] = -a, -b, worst
@@ -217,21 +198,21 @@ def _range_of_shifts(
 ) -> tuple[float, float]:
     """Along one axis, those that put the box inside the view, or else the view inside the box."""
     one, other = box[2 + axis] - view[2 + axis], box[axis] - view[axis]
-    least, most = window[axis] - view[axis], window[2 + axis] - view[2 + axis]
-    return min(max(min(one, other), least), most), min(max(max(one, other), least), most)
+    low, high = window[axis] - view[axis], window[2 + axis] - view[2 + axis]
+    return min(max(min(one, other), low), high), min(max(max(one, other), low), high)
 
 
 @subkernel
-def _span(polygon: Floats, count: np.int64, y: float, axis: int) -> tuple[float, float]:
-    """The polygon's range of y or, for axis 1, its range of x at this `y`."""
+def _span(polygon: Floats, count: np.int64, x: float, axis: int) -> tuple[float, float]:
+    """The polygon's range of x or, for axis 1, its range of y at this `x`."""
     low, high = np.inf, -np.inf
     for n in range(count):
         p, q = polygon[n], polygon[(n + 1) % count]
-        if axis == 0 or abs(p[0] - y) < 1e-4:
+        if axis == 0 or abs(p[0] - x) < 1e-4:
             low, high = min(low, p[axis]), max(high, p[axis])
-        elif (p[0] < y) != (q[0] < y):
-            x = p[1] + (q[1] - p[1]) * (y - p[0]) / (q[0] - p[0])
-            low, high = min(low, x), max(high, x)
+        elif (p[0] < x) != (q[0] < x):
+            y = p[1] + (q[1] - p[1]) * (x - p[0]) / (q[0] - p[0])
+            low, high = min(low, y), max(high, y)
     return low, high
 
 
@@ -240,20 +221,7 @@ def _move(matrix: Floats, edges: Floats, window: Floats, shift: Floats) -> None:
     for axis in range(2):
         near, far = edges[len(edges) - 4 + axis], edges[len(edges) - 2 + axis]
         near[axis], near[2], far[axis], far[2] = 1, -window[axis], -1, window[2 + axis]
-        matrix[axis, 2] -= matrix[axis, 0] * shift[0] + matrix[axis, 1] * shift[1]
+    for row in matrix:
+        row[2] -= row[0] * shift[0] + row[1] * shift[1]
     for edge in edges:
         edge[2] -= edge[0] * shift[0] + edge[1] * shift[1]
-
-
-@subkernel
-def _rectangle(polygon: Floats, window: Floats) -> np.int64:
-    for k in range(4):
-        polygon[k, 0], polygon[k, 1] = window[2 if k >= 2 else 0], window[3 if 0 < k < 3 else 1]
-    return np.int64(4)
-
-
-@subkernel
-def _bound(box: Floats, polygon: Floats, count: np.int64) -> None:
-    clear_bounds(box)
-    for n in range(count):
-        widen(box, polygon[n, 0], polygon[n, 1])

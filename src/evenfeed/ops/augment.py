@@ -1,4 +1,4 @@
-"""The random changes made to a training image."""
+"""`Augment`, the short way to write five ops."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,16 +8,22 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.sample import Sample
-
-LEAST_SCALE, MOST_SCALE = 0.001, 64
-MAX_PASTES = 100
-_NO_PIXEL = 2**-16
-"""The share of the largest output's side that one pixel is."""
+from evenfeed.ops.arguments import MAX_SCALE
+from evenfeed.ops.color import Photometric
+from evenfeed.ops.copy_paste import MAX_PASTES, CopyPaste
+from evenfeed.ops.crops import MIN_AREA, ResizedCrop
+from evenfeed.ops.functions import Apply
+from evenfeed.ops.scale_jitter import ScaleJitter
+from evenfeed.ops.turns import Flip
+from evenfeed.plan.op import Op
 
 
 @dataclass(frozen=True)
 class Augment:
     """What train mode does to an image: `transform`, `copy_paste`, `color`, `flip`, then `scale`.
+
+    They are the ops `Apply`, `CopyPaste`, `Photometric`, `Flip` and `ScaleJitter`. It may also stand
+    in a list of ops.
 
     Attributes:
         flip: The chance of mirroring an image left to right.
@@ -39,14 +45,9 @@ class Augment:
         if isinstance(self.flip, bool):
             raise ArgumentError(f"flip is a chance, got {self.flip}. Use 0.5 to flip, or 0 not to.")
         limits = checks.pair("scale", self.scale, "(low, high)")
-        low, high = (checks.positive("scale", limit, MOST_SCALE) for limit in limits)
+        low, high = (checks.positive("scale", limit, MAX_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
-        if high < _NO_PIXEL:
-            raise ArgumentError(
-                f"scale={self.scale} would shrink every image to less than a pixel. It is a "
-                "multiple of the output's size, such as (0.8, 1.2)."
-            )
         if self.transform is not None and not callable(self.transform):
             raise ArgumentTypeError(
                 f"transform must be a function (sample, rng), got {checks.show(self.transform)}."
@@ -54,7 +55,23 @@ class Augment:
         checks.set_frozen_fields(
             self,
             flip=checks.number("flip", self.flip, 0, 1),
-            scale=(low, high),
+            scale=ScaleJitter((low, high)).scale,
             color=checks.number("color", self.color, 0, 1),
             copy_paste=checks.number("copy_paste", self.copy_paste, 0, MAX_PASTES),
         )
+
+
+def ops_of(augment: Augment, crops: bool) -> list[Op]:
+    """With `crops`, `scale` is a classifier's: a range of areas, if it ends at 1 or below."""
+    color, (low, high) = augment.color, augment.scale
+    zoom: Op = ScaleJitter(augment.scale)
+    if crops:
+        zoom = ResizedCrop((max(low, MIN_AREA), high)) if high <= 1 else ResizedCrop()
+    ops = [
+        Apply(augment.transform) if augment.transform is not None else None,
+        CopyPaste(augment.copy_paste) if augment.copy_paste else None,
+        Photometric(color, color, color, hue=0, p=1) if color else None,
+        Flip(augment.flip) if augment.flip else None,
+        zoom if augment.scale != (1, 1) else None,
+    ]
+    return [op for op in ops if op]

@@ -4,40 +4,38 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfeed.core.keys import Purpose
-from evenfeed.ops.base import PlanOp
-from evenfeed.pipeline.draft import COLOR_TERMS, Draft
-from evenfeed.pipeline.render.color_steps import GAIN, GREY, HUE, MEAN, SATURATION, VALUE
+from evenfeed.ops.arguments import shares
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, HUE, MEAN, SATURATION, VALUE
+from evenfeed.plan.op import Op
 
 
 @dataclass(frozen=True, repr=False)
-class HSV(PlanOp):
+class HSV(Op):
     """Ultralytics' change of colour. All three draws are uniform.
 
     Args:
         hue: The most that the hue turns either way, as a share of the circle.
         saturation: The saturation gets a factor from 1 - saturation to 1 + saturation.
         value: The same for the value.
-        until: The epoch from which it is skipped.
     """
 
     hue: float = 0.015
     saturation: float = 0.7
     value: float = 0.4
-    _purpose = Purpose.HSV
 
     def _checked(self) -> dict[str, object]:
-        return {name: self._number(name) for name in ("hue", "saturation", "value")}
+        return shares(self, "hue", "saturation", "value")
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        changes = (2 * draft.draws(purpose, 3) - 1) * (self.hue, self.saturation, self.value)
+    def _edit(self, draft: Draft) -> None:
+        changes = (2 * draft.draws(3) - 1) * (self.hue, self.saturation, self.value)
         steps = np.zeros((len(changes), 1, COLOR_TERMS))
         steps[:, 0, [HUE, SATURATION, VALUE]] = changes
         draft.recolor(steps)
 
 
 @dataclass(frozen=True, repr=False)
-class Photometric(PlanOp):
+class Photometric(Op):
     """torchvision's `RandomPhotometricDistort`, without its permutation of the channels.
 
     The changes come in the order of the arguments, except that half of the time contrast is last.
@@ -48,7 +46,6 @@ class Photometric(PlanOp):
         saturation: The same for their distance from their pixel's grey.
         hue: The most that the hue turns either way, as a share of the circle.
         p: The chance of each of the four.
-        until: The epoch from which it is skipped.
     """
 
     brightness: float = 0.125
@@ -56,14 +53,12 @@ class Photometric(PlanOp):
     saturation: float = 0.5
     hue: float = 0.05
     p: float = 0.5
-    _purpose = Purpose.PHOTOMETRIC
 
     def _checked(self) -> dict[str, object]:
-        names = "brightness", "contrast", "saturation", "hue", "p"
-        return {name: self._number(name) for name in names}
+        return shares(self, "brightness", "contrast", "saturation", "hue", "p")
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        draws = draft.draws(purpose, 9)
+    def _edit(self, draft: Draft) -> None:
+        draws = draft.draws(9)
         limits = self.brightness, self.contrast, self.saturation, self.hue
         changes = (2 * draws[:, :4] - 1) * limits * (draws[:, 4:8] < self.p)
         (brightness, contrast, saturation, hue), rows = changes.T, np.arange(len(draws))

@@ -1,15 +1,16 @@
 """Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
 
+import copy
 import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evenfeed.core import keys
-from evenfeed.core.errors import DataError
+from evenfeed.core import checks, keys
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import clear_hidden, no_keypoints
@@ -17,46 +18,63 @@ from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
+from evenfeed.data.sources import Blame
 from evenfeed.images.decoding import Size
-from evenfeed.ops.augment import MAX_PASTES
-from evenfeed.ops.base import ListOp, Setting
-from evenfeed.pipeline.blame import blame
-from evenfeed.pipeline.draft import SourceOp, Step
+from evenfeed.ops import arguments
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.op import Needs, Op, Remaking
 
-LEAST_VISIBLE = 0.1
+MAX_PASTES = 100
+MIN_VISIBLE = 0.1
 _TRIES = 4
+# A reduced donor may be enlarged by this much, so that rounding does not cost a larger decode.
+_MAX_ENLARGEMENT = 1.1
 
 
 @dataclass(frozen=True, repr=False)
-class CopyPaste(ListOp):
+class CopyPaste(Op):
     """Pastes objects from other images into the row's own, rare classes first.
 
     It runs first, wherever it stands, and is `Augment`'s `copy_paste`.
 
     Args:
         count: The mean number of objects that it pastes.
-        until: The epoch from which it is skipped.
     """
 
     count: float
+    _needs = Needs.REDUCED_SAMPLE
+    _donors: ClassVar["Donors"]
 
     def _checked(self) -> dict[str, object]:
-        return {"count": self._number("count", 0, MAX_PASTES)}
+        return {"count": arguments.number(self, "count", 0, MAX_PASTES)}
 
-    def _step(self, setting: Setting) -> Step:
-        return Paster(setting.contents, self.count, self.until)
+    def _bind(self, contents: Contents) -> Self:
+        checks.set_frozen_fields(bound := copy.copy(self), _donors=Donors(contents, self.count))
+        return bound
+
+    def _rehearsal(self) -> Op:
+        return CopyPaste(1)
+
+    def _chosen(self, draft: Draft) -> NDArray[np.bool_]:
+        return self.count + draft.draws(1)[:, 0] >= 1
+
+    def _remake(self, job: Remaking) -> Source:
+        """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
+        scene = _Scene(job.source, job.reduction)
+        for donor, number, key in self._donors.pastes(job.source.item, job.key, job.unreadable):
+            with Blame(donor):
+                scene.paste(donor, number, key)
+        return scene.as_source()
 
 
-class Paster(SourceOp):
-    """Pastes objects of a dataset into each image, `mean` of them on average.
+class Donors:
+    """Chooses the objects of a dataset that are pasted into an image, `mean` of them on average.
 
     The pastes of an epoch lift the rarest classes to one common count, as high as they reach.
     """
 
-    is_for_partners = False
-
-    def __init__(self, contents: Contents, mean: float, until: int | None = None) -> None:
-        self._contents, self._mean, self.until = contents, mean, until
+    def __init__(self, contents: Contents, mean: float) -> None:
+        self._contents, self._mean = contents, mean
         table = contents.objects
         rows = np.flatnonzero(~table.is_crowd)
         self._rows = rows[np.argsort(table.labels[rows], kind="stable")]
@@ -65,25 +83,12 @@ class Paster(SourceOp):
         self._starts = offsets_from(counts)
         ascending = np.sort(counts)
         levels = (ascending.cumsum() + mean * len(contents.ids)) / np.arange(1, len(counts) + 1)
-        self._needs = np.maximum(levels.min(initial=np.inf) - counts, 0).cumsum()
-
-    def apply(self, source: Source, key: int, unreadable: Container[int]) -> Source:
-        """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
-        scene = None
-        for donor, number, paste_key in self.pastes(source.item, key, unreadable):
-            scene = scene or _Scene(source)
-            try:
-                scene.paste(donor, number, paste_key)
-            except DataError as error:
-                blame(error, donor)
-                raise
-        return scene.as_source() if scene else source
+        self._wants = np.maximum(levels.min(initial=np.inf) - counts, 0).cumsum()
 
     def pastes(
         self, receiver: int, key: int, unreadable: Container[int] = ()
     ) -> Iterator[tuple[Source, int, int]]:
         """For each of a row's pastes, the item, its object's number, and the key of its place."""
-        key = keys.derive(key, keys.Purpose.COPY_PASTE)
         for number in range(
             math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
         ):
@@ -97,8 +102,8 @@ class Paster(SourceOp):
         """An object of another item, and its number there."""
         offsets = self._contents.objects.offsets
         for attempt in range(_TRIES):
-            need = keys.uniform(key, 2 + attempt) * self._needs[-1]
-            group = min(int(self._needs.searchsorted(need, "right")), len(self._needs) - 1)
+            need = keys.uniform(key, 2 + attempt) * self._wants[-1]
+            group = min(int(self._wants.searchsorted(need, "right")), len(self._wants) - 1)
             start, end = self._starts[group : group + 2].tolist()
             row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
             item = int(offsets.searchsorted(row, "right")) - 1
@@ -110,22 +115,25 @@ class Paster(SourceOp):
 class _Scene:
     """An image and its objects' shapes. The shape of an object without a mask is its box."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._image = source, source.image().copy()
-        self._size = source.size()
+    def __init__(self, whole: Source, factor: int) -> None:
+        self._source = source = whole.reduced(factor)
+        self._image, self._size = source.image().copy(), source.size()
         self._boxes, self._labels = source.boxes().tolist(), source.labels.tolist()
-        self._is_crowd = source.table.is_crowd[source.rows].tolist()
-        self._has_mask = source.has_mask.tolist()
-        self._keypoints = np.array(source.table.keypoints_in_pixels(source.rows, source.size))
+        self._is_crowd, self._has_mask = source.table.is_crowd.tolist(), whole.has_mask.tolist()
+        self._keypoints = source.table.keypoints
         # Masks that a transform has left behind stay an error, but only for recipes that use them.
         numbers = range(len(self._labels))
-        patches = [None] * len(numbers) if source.stale_masks else source.patches(numbers)
-        self._shapes = [source.footprint(number, patches[number]) for number in numbers]
+        is_outdated = "masks" in whole.outdated
+        patches = [None] * len(numbers) if is_outdated else whole.patches(numbers, factor)
+        self._shapes = [*map(source.footprint, numbers, patches)]
         self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
 
-    def paste(self, donor: Source, number: int, key: int) -> None:
+    def paste(self, whole: Source, number: int, key: int) -> None:
         """The object keeps its size relative to the image, and lies wholly inside it."""
-        image, shape = donor.image(), donor.footprint(number, donor.patches([number])[0])
+        larger = _MAX_ENLARGEMENT * math.sqrt(math.prod(whole.size()) / math.prod(self._size))
+        factor = 2 ** max(math.floor(math.log2(larger)), 0)
+        donor, patch = whole.reduced(factor), whole.patches([number], factor)[0]
+        image, shape = donor.image(), donor.footprint(number, patch)
         if not shape.pixels.size:
             return
         (height, width), (rows, columns) = self._size, shape.pixels.shape
@@ -152,7 +160,7 @@ class _Scene:
         self._boxes.append(list(pasted.box))
         self._labels.append(int(donor.labels[number]))
         self._is_crowd.append(False)
-        self._has_mask.append(bool(donor.has_mask[number]))
+        self._has_mask.append(patch is not None)
         self._whole_areas.append(np.count_nonzero(inside))
 
     def _paste_keypoints(self, donor: Source, number: int, shape: Patch, pasted: Patch) -> None:
@@ -184,11 +192,11 @@ class _Scene:
             keypoints=self._keypoints,
             masks=Masks.drawn([shape if has_mask else None for shape, has_mask in masks]),
         )
-        rows = np.flatnonzero(areas >= LEAST_VISIBLE * np.array(self._whole_areas))
+        rows = np.flatnonzero(areas >= MIN_VISIBLE * np.array(self._whole_areas))
         visible = objects.take(rows, np.array([0, len(rows)], np.int64))
-        pasted = self._source.edited(self._image, visible, "", self._source.stale_masks)
+        pasted = self._source.edited(self._image, visible)
         if pasted.own_map is not None:
-            pasted.stale_map = "objects have been pasted over it"
+            pasted.outdated = {**pasted.outdated, "label_map": "objects have been pasted over it"}
         return pasted
 
 

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, subkernel
-from evenfeed.core.keys import Purpose
-from evenfeed.data.source import objects_of
-from evenfeed.ops.base import PlanOp
-from evenfeed.pipeline.cut_boxes import CutBoxes
-from evenfeed.pipeline.draft import Draft, scaling
-from evenfeed.pipeline.draws import uniform
-from evenfeed.pipeline.frame import Frame, Zoom
-from evenfeed.pipeline.geometry import Floats, borders_of
+from evenfeed.ops.arguments import shares
+from evenfeed.plan.cutting import CutObjects
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.draws import uniform
+from evenfeed.plan.frame import Frame, Zoom
+from evenfeed.plan.geometry import Floats
+from evenfeed.plan.op import Motion, Op
+from evenfeed.plan.views import views_of
 
-_LEAST_SIDE = 0.3
+_MIN_SIDE = 0.3
 _WIDEST_RATIO = 2.0
 _OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9)
 _TRIES = 40
@@ -24,27 +24,28 @@ _ROUNDS = 200
 
 
 @dataclass(frozen=True, repr=False)
-class IoUCrop(PlanOp):
+class IoUCrop(Op):
     """With the chance `p`, crops the canvas as torchvision's `RandomIoUCrop` does.
 
-    It draws a least IoU from 0 to 0.9, or no crop at all, and looks for a window with 30% to 100%
+    It draws a minimum IoU from 0 to 0.9, or no crop at all, and looks for a window with 30% to 100%
     of each side that some object overlaps by so much. It drops those whose centre it cuts away.
     """
 
     p: float = 0.8
-    _purpose = Purpose.IOU_CROP
 
     def _checked(self) -> dict[str, object]:
-        return {"p": self._number("p")}
+        return shares(self, "p")
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        layers = draft.layers
-        objects = objects_of(layers.source.tolist(), layers.size)
-        cut = CutBoxes(objects, layers, borders_of(layers, draft.canvas)[0])
+    def _motion(self) -> Motion:
+        return Motion.UPRIGHT
+
+    def _edit(self, draft: Draft) -> None:
+        layers, objects = draft.layers, draft.objects()
+        cut = CutObjects(objects.boxes, objects.groups(), layers, views_of(layers, draft.canvas))
         windows, is_dropped = np.zeros((len(draft.keys), 4), np.int64), cut.visible == 0
         is_counted = ~(is_dropped | objects.is_crowd)
         boxes = objects.offsets[layers.offsets], cut.boxes, is_counted
-        _crop(windows, is_dropped, draft.canvas, boxes, draft.keys, int(purpose), self.p)
+        _crop(windows, is_dropped, draft.canvas, boxes, draft.keys, draft.purpose, self.p)
         for layer in {*cut.layer[is_dropped].tolist()}:
             start, end = objects.offsets[layer : layer + 2]
             layers.dropped[layer] = is_dropped[start:end].nonzero()[0]
@@ -52,7 +53,7 @@ class IoUCrop(PlanOp):
         draft.cut()
 
     def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
-        height, width = _LEAST_SIDE * zoom.height, _LEAST_SIDE * zoom.width
+        height, width = _MIN_SIDE * zoom.height, _MIN_SIDE * zoom.width
         return [zoom, zoom._replace(height=height, width=width)]
 
 
@@ -96,11 +97,11 @@ def _search(
             break
         for draw in range(first + 1, first + 1 + 4 * _TRIES, 4):
             for axis in range(2):
-                share = _LEAST_SIDE + (1 - _LEAST_SIDE) * uniform(key, purpose, draw + axis)
+                share = _MIN_SIDE + (1 - _MIN_SIDE) * uniform(key, purpose, draw + axis)
                 side = int(size[axis] * share)
                 window[axis] = int((size[axis] - side) * uniform(key, purpose, draw + 2 + axis))
                 window[2 + axis] = window[axis] + side
-            height, width = window[2] - window[0], window[3] - window[1]
+            width, height = window[2] - window[0], window[3] - window[1]
             if 0 < max(height, width) <= _WIDEST_RATIO * min(height, width):
                 for at in range(len(boxes)):
                     is_held = is_counted[at] and _holds_centre(window, boxes[at])
@@ -111,14 +112,14 @@ def _search(
 
 @subkernel
 def _holds_centre(window: NDArray[np.int64], box: Floats) -> bool:
-    y, x = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-    return bool(window[0] < y < window[2] and window[1] < x < window[3])
+    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    return bool(window[0] < x < window[2] and window[1] < y < window[3])
 
 
 @subkernel
 def _iou(window: NDArray[np.int64], box: Floats) -> float:
     """For a box that overlaps the window."""
-    height = min(box[2], window[2]) - max(box[0], window[0])
-    common = height * (min(box[3], window[3]) - max(box[1], window[1]))
+    width = min(box[2], window[2]) - max(box[0], window[0])
+    common = width * (min(box[3], window[3]) - max(box[1], window[1]))
     own = (window[2] - window[0]) * (window[3] - window[1])
     return float(common / (own + (box[2] - box[0]) * (box[3] - box[1]) - common))

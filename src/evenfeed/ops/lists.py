@@ -1,37 +1,37 @@
-"""A list of ops: the check of its order, and the steps that it stands for."""
+"""A recipe's `augment`: its check, and the ops that it stands for, in the order that they run."""
 
-import math
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.ops.affine import Affine
 from evenfeed.ops.aim import Aim
-from evenfeed.ops.base import ListOp, Setting
+from evenfeed.ops.augment import Augment, ops_of
 from evenfeed.ops.copy_paste import CopyPaste
 from evenfeed.ops.drop import Drop
+from evenfeed.ops.functions import Apply, Pixels, as_apply
 from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import MixUp, Mosaic
-from evenfeed.ops.transform import Apply
-from evenfeed.pipeline.draft import Step
+from evenfeed.ops.scale_jitter import ScaleJitter, fit_for
+from evenfeed.plan.frame import Frame
+from evenfeed.plan.op import Op
 
-OpList = tuple[ListOp, ...]
-_IMAGES = {Mosaic: 4, MixUp: 2}
+OpList = tuple[Op | Augment, ...]
+Augments = Augment | Sequence[Op | Augment] | None
+"""What a recipe takes as `augment`."""
 
 
 def check_ops(name: str, value: object) -> OpList:
-    if isinstance(value, ListOp):
+    if isinstance(value, Op):
         raise ArgumentTypeError(f"{name} must be a list. Write {name}=[ef.ops.{value!r}].")
-    ops = checks.sequence(name, value, "a list from ef.ops, such as [ef.ops.Flip()]")
-    for n, op in enumerate(ops):
-        if not isinstance(op, ListOp):
+    listed = checks.sequence(name, value, "a list from ef.ops, such as [ef.ops.Flip()]")
+    for n, op in enumerate(listed):
+        if not isinstance(op, Op | Augment):
             raise ArgumentTypeError(
                 f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {_remedy(op)}"
             )
+    ops = _expanded(listed)
     for kind in Mosaic, MixUp, CopyPaste, Aim:
-        same = [op for op in ops if isinstance(op, kind)]
-        if len(same) > 1:
+        if len(same := [op for op in ops if isinstance(op, kind)]) > 1:
             raise ArgumentError(
                 f"{name} has {len(same)} of {kind.__name__}, and may have one. Keep only "
                 f"ef.ops.{same[0]!r}."
@@ -41,54 +41,59 @@ def check_ops(name: str, value: object) -> OpList:
             f"{name} has Aim and IoUCrop, which each choose what stays in view. Leave one out. Aim "
             "works with Crop, ResizedCrop, Affine and Mosaic."
         )
-    return tuple(ops)
+    return tuple(listed)
 
 
-def images_per_row(ops: OpList) -> int:
-    """The most that a row can show."""
-    return math.prod(_IMAGES.get(type(op), 1) for op in ops)
+def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
+    """`Drop` only sets a rule, so it comes first. `CopyPaste` is next, and `Aim` follows geometry.
 
-
-def can_rotate(ops: OpList) -> bool:
-    return any(isinstance(op, Affine) and (op.degrees or op.shear) for op in ops)
-
-
-def steps_of(ops: OpList, setting: Setting) -> list[Step]:
-    """`CopyPaste` comes first, and `Aim` and `Drop` last.
-
-    `setting.masks_for` goes to the last `Apply`.
+    `crops` is as for `ops_of`.
     """
-    pastes, aims, drops = (
-        [op for op in ops if isinstance(op, kind)] for kind in (CopyPaste, Aim, Drop)
+    listed = [augment] if isinstance(augment, Augment) else [*(augment or ())]
+    ops = _expanded(listed, crops)
+    # An Augment's transform comes before its pastes, and so may supply their masks.
+    head = [ops.pop(0)] if listed and isinstance(listed[0], Augment) and listed[0].transform else []
+    drops, pastes, aims = (
+        [op for op in ops if type(op) is each] for each in (Drop, CopyPaste, Aim)
     )
-    ordered: list[ListOp] = [*pastes]
-    for op in (op for op in ops if not isinstance(op, CopyPaste | Aim | Drop)):
-        # An image can slide only until it is rendered for a function.
-        has_geometry = bool(ordered) and not isinstance(ordered[-1], Apply | CopyPaste)
-        ordered += [*aims, op] if isinstance(op, Apply) and has_geometry else [op]
-    ordered += [*aims, *drops]
-    last_apply = max((n for n, op in enumerate(ordered) if isinstance(op, Apply)), default=None)
-    steps: list[Step] = []
-    seen: Counter[type] = Counter()
-    for n, op in enumerate(ordered):
-        if isinstance(op, Apply) and any(not isinstance(o, Apply | CopyPaste) for o in ordered[:n]):
-            # The function's objects count as whole, so what was cut away must be judged before it.
-            steps += [
-                replace(each, side=0)._step(setting) for each in ops if isinstance(each, Drop)
-            ]
-        masks_for = setting.masks_for if n == last_apply else None
-        steps.append(op._step(setting._replace(repeat=seen[type(op)], masks_for=masks_for)))
-        seen[type(op)] += 1
-    return steps
+    ops = [op for op in ops if type(op) not in (Drop, CopyPaste, Aim)]
+    last_move = max((n for n, op in enumerate(ops) if op._motion()), default=-1)
+    ordered, has_moved = [*drops, *head, *pastes], False
+    for n, op in enumerate(ops):
+        # An image can slide only until it is rendered. So what is rendered before the last move
+        # must become an image with labels of its own, which can slide again.
+        if aims and n < last_move and isinstance(op, Apply | Pixels):
+            ordered += aims if has_moved else []
+            ordered.append(as_apply(op) if isinstance(op, Pixels) else op)
+            has_moved = False
+        else:
+            ordered += [op, *aims] if n == last_move else [op]
+            has_moved |= bool(op._motion())
+    return ordered
+
+
+def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
+    """The ops, and then the fit into the output, unless they are sure to end in one."""
+    last = next((op for op in ops[::-1] if op._motion() or isinstance(op, Apply)), None)
+    is_fitted = isinstance(last, ScaleJitter) and not last.since and last.until is None
+    return ops if is_fitted else [*ops, fit_for(frame)]
+
+
+def _expanded(listed: Sequence[Op | Augment], crops: bool = False) -> list[Op]:
+    parts = (ops_of(each, crops) if isinstance(each, Augment) else [each] for each in listed)
+    return [op for part in parts for op in part]
 
 
 def _remedy(value: object) -> str:
-    if isinstance(value, type) and issubclass(value, ListOp):
+    if isinstance(value, type) and issubclass(value, Op):
         return f"Call it: ef.ops.{value.__name__}(...)."
     if isinstance(value, list | tuple):
         return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
     if getattr(value, "__module__", "") == "evenfeed.ops.presets":
         return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
     if callable(value):
-        return "Wrap a function (sample, rng) -> sample of your own: ef.ops.Apply(function)."
+        return (
+            "Wrap a function of your own: ef.ops.Pixels(function) for (image, rng) -> image, or "
+            "ef.ops.Apply(function) for (sample, rng) -> sample."
+        )
     return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."

@@ -9,27 +9,28 @@ from numpy.typing import NDArray
 from evenfeed.core import keys
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.objects import ObjectTable
-from evenfeed.data.source import Source, known_sizes, objects_of
-from evenfeed.ops.copy_paste import LEAST_VISIBLE, Paster
+from evenfeed.data.source import Source
+from evenfeed.data.sources import Sources, known_sizes
+from evenfeed.ops.copy_paste import MIN_VISIBLE, CopyPaste
 
 
 def with_pasted_boxes(
-    paster: Paster, sources: Sequence[Source], row_keys: NDArray[np.uint64]
+    op: CopyPaste, purpose: int, sources: Sequence[Source], row_keys: NDArray[np.uint64]
 ) -> list[Source]:
     """The same objects land in the same places as with pixels. What they hide is a guess.
 
-    The sources' sizes must be known.
+    The op is bound, and the sources' sizes must be known.
     """
     pastes = [
         (row, donor.item, donor.rows.start + number, *(keys.uniform(key, n) for n in (1, 0, 9)))
         for row, (source, row_key) in enumerate(zip(sources, row_keys.tolist(), strict=True))
-        for donor, number, key in paster.pastes(source.item, row_key)
+        for donor, number, key in op._donors.pastes(source.item, keys.derive(row_key, purpose))
     ]
     if not pastes:
         return list(sources)
     contents, sizes, columns = sources[0].contents, known_sizes(sources), np.array(pastes).T
     rows, donors, numbers = columns[:3].astype(np.int64)
-    own = objects_of(sources, sizes)
+    own = Sources(sources, contents).objects(np.arange(len(sources)), sizes[:, ::-1])
     new = contents.objects.take(numbers, np.arange(len(numbers) + 1))
     new = new.with_sizes(lambda: contents.sizes[donors])
     filled = np.where(new.masks.is_present, new.area / _areas(new.boxes), 1)
@@ -53,11 +54,11 @@ def with_pasted_boxes(
     # A mask covers only a part of its box, so it hides what lies there only at times.
     is_hit = columns[5, covers] < filled[covers]
     np.multiply.at(left, under, 1 - is_hit * _areas(common) / _areas(a))
-    kept = order[left[order] >= LEAST_VISIBLE]
+    kept = order[left[order] >= MIN_VISIBLE]
     table = both.take(kept, groups[kept].searchsorted(np.arange(len(sources) + 1)))
-    pasted = [source.edited(None, table, "", "they were not drawn") for source in sources]
+    pasted = [source.edited(None, table) for source in sources]
     for row, source in enumerate(pasted):
-        source.group = row
+        source.group, source.outdated = row, {"masks": "they were not drawn"}
     return pasted
 
 

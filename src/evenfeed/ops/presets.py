@@ -6,14 +6,14 @@ from typing import Any
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.affine import Affine
-from evenfeed.ops.augment import LEAST_SCALE
-from evenfeed.ops.base import ListOp
+from evenfeed.ops.arguments import MIN_SCALE
 from evenfeed.ops.color import HSV, Photometric
 from evenfeed.ops.crops import ZoomOut
 from evenfeed.ops.drop import Drop
 from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import MixUp, Mosaic
 from evenfeed.ops.turns import Flip
+from evenfeed.plan.op import Op
 
 YOLO_DEFAULTS: dict[str, Any] = {
     "mosaic": 1.0,
@@ -29,17 +29,17 @@ YOLO_DEFAULTS: dict[str, Any] = {
     "hsv_v": 0.4,
 }
 YOLO_REMEDIES = {
-    "perspective": "Set it to 0: every op is affine. shear gives a similar variety.",
+    "perspective": "Set it to 0, and add an ef.ops.Warp with a matrix of your own.",
     "bgr": "Set it to 0: no op permutes the channels.",
     "cutmix": "Set it to 0, and use mosaic or mixup.",
     "copy_paste": "Set it to 0. Another method, which pastes rare objects from other images, is "
     "ef.ops.CopyPaste(2).",
 }
 """Ultralytics' settings that no op stands for."""
-LEAST_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.01}
+MIN_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.01}
 
 
-def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> list[ListOp]:
+def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> list[Op]:
     """Ultralytics' default augmentation: `Mosaic`, `Affine`, `MixUp`, `HSV`, `Flip` and `Drop`.
 
     Args:
@@ -56,7 +56,7 @@ def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> 
         ['Mosaic', 'Affine', 'MixUp', 'HSV', 'Flip', 'Drop']
         >>> recipe = ef.recipes.Yolo(640, augment=[*ops, ef.ops.Aim()])
     """
-    visible = LEAST_VISIBLE[checks.choice("task", task, LEAST_VISIBLE)]
+    visible = MIN_VISIBLE[checks.choice("task", task, MIN_VISIBLE)]
     for name, value in settings.items():
         if name == "close_mosaic":
             raise ArgumentError(
@@ -75,7 +75,7 @@ def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> 
         checks.number(name, given[name], 0, 1)
     scale = given["scale"]
     if isinstance(scale, numbers.Number):
-        scale = max(1 - checks.number("scale", scale, 0, 1), LEAST_SCALE), 1 + given["scale"]
+        scale = max(1 - checks.number("scale", scale, 0, 1), MIN_SCALE), 1 + given["scale"]
     gains = given["hsv_h"], given["hsv_s"], given["hsv_v"]
     ops = [
         Mosaic(given["mosaic"], until=until) if given["mosaic"] else None,
@@ -88,7 +88,7 @@ def yolo(*, task: str = "detect", until: int | None = None, **settings: Any) -> 
     return [op for op in ops if op]
 
 
-def rtdetr(until: int | None = None) -> list[ListOp]:
+def rtdetr(until: int | None = None) -> list[Op]:
     """The augmentation of RT-DETR and D-FINE. From the epoch `until`, only its flip is left."""
     return [
         Photometric(until=until),

@@ -4,49 +4,52 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfeed.core.keys import Purpose
-from evenfeed.ops.base import PlanOp
-from evenfeed.pipeline.draft import Draft, scaling
-from evenfeed.pipeline.frame import Frame, Zoom
+from evenfeed.ops.arguments import shares
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.frame import Frame, Zoom
+from evenfeed.plan.op import Motion, Op
 
 # Anticlockwise, as `np.rot90` turns.
-_TURNS = np.array([[[1, 0], [0, 1]], [[0, -1], [1, 0]], [[-1, 0], [0, -1]], [[0, 1], [-1, 0]]])
+_TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
 
 
 @dataclass(frozen=True, repr=False)
-class Flip(PlanOp):
+class Flip(Op):
     """Mirrors the canvas.
 
     Args:
         horizontal: The chance of mirroring left to right.
         vertical: The chance of mirroring top to bottom.
-        until: The epoch from which it is skipped.
     """
 
     horizontal: float = 0.5
     vertical: float = 0.0
-    _purpose = Purpose.FLIP
 
     def _checked(self) -> dict[str, object]:
-        return {name: self._number(name) for name in ("horizontal", "vertical")}
+        return shares(self, "horizontal", "vertical")
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        is_flipped = draft.draws(purpose, 2) < (self.vertical, self.horizontal)
+    def _motion(self) -> Motion:
+        return Motion.AFFINE if self.vertical else Motion.UPRIGHT
+
+    def _edit(self, draft: Draft) -> None:
+        is_flipped = draft.draws(2) < (self.horizontal, self.vertical)
         draft.move(scaling(len(is_flipped), 1 - 2 * is_flipped, draft.canvas * is_flipped))
 
 
 @dataclass(frozen=True, repr=False)
-class Rotate90(PlanOp):
+class Rotate90(Op):
     """With the chance `p`, turns the canvas by 0, 1, 2 or 3 quarters, which are equally likely."""
 
     p: float = 1.0
-    _purpose = Purpose.ROTATE_90
 
     def _checked(self) -> dict[str, object]:
-        return {"p": self._number("p")}
+        return shares(self, "p")
 
-    def _edit(self, draft: Draft, purpose: int) -> None:
-        chance, choice = draft.draws(purpose, 2).T
+    def _motion(self) -> Motion:
+        return Motion.AFFINE
+
+    def _edit(self, draft: Draft) -> None:
+        chance, choice = draft.draws(2).T
         turns = _TURNS[(4 * choice).astype(np.int64) * (chance < self.p)]
         extents = (turns * draft.canvas[:, None]).sum(axis=2)
         matrices = scaling(len(turns), 0, np.maximum(-extents, 0))

@@ -11,12 +11,12 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.images.decoding import Size
 from evenfeed.ops.augment import Augment
-from evenfeed.ops.base import ListOp
 from evenfeed.ops.lists import OpList, check_ops
-from evenfeed.pipeline.frame import FITS
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import DTYPES, MEAN, STD, Color
+from evenfeed.plan.frame import FITS
+from evenfeed.plan.op import Op
+from evenfeed.render.pixels import DTYPES, MEAN, STD, Color
 from evenfeed.targets.anchors import Anchors, anchor_grid
 
 MAX_CROP_SIZE = 2**12
@@ -43,15 +43,15 @@ def check_common_arguments(recipe: Any) -> None:
             "use dtype='float32'."
         )
     if "max_size" in names:
-        least, most = recipe.min_size, recipe.max_size
-        if most < least:
-            raise ArgumentError(f"max_size must be at least min_size, {least}, got {most}.")
-        check_size("(min_size, max_size)", (least, most))
+        shorter, longer = recipe.min_size, recipe.max_size
+        if longer < shorter:
+            raise ArgumentError(f"max_size must be at least min_size, {shorter}, got {longer}.")
+        check_size("(min_size, max_size)", (shorter, longer))
     if "anchors" in names:
         anchor_grid(recipe.anchors, recipe.size)  # It refuses a grid that is too large.
 
 
-def check_size(name: str, size: object) -> Pair:
+def check_size(name: str, size: object) -> Size:
     is_square = isinstance(size, numbers.Number | str)
     sides = (size, size) if is_square else checks.pair(name, size, "(height, width)")
     height, width = (checks.integer(name, side, 1) for side in sides)
@@ -60,19 +60,25 @@ def check_size(name: str, size: object) -> Pair:
     return height, width
 
 
-def as_pair(size: int | Pair) -> Pair:
+def as_pair(size: int | Size) -> Size:
     return (size, size) if isinstance(size, int) else size
 
 
 def _augment(name: str, value: object) -> Augment | OpList | None:
     if value is None or isinstance(value, Augment):
         return value
-    if not isinstance(value, list | tuple | ListOp):
+    if not isinstance(value, list | tuple | Op):
         raise ArgumentTypeError(
             f"{name} must be an ef.Augment(...), a list from ef.ops or None, got "
             f"{checks.show(value)}. For example, write {name}=ef.ops.yolo()."
         )
     return check_ops(name, value)
+
+
+def _targets(name: str, value: object) -> object:
+    if not callable(value):
+        raise ArgumentTypeError(f"{name} must be a function of one row, got {checks.show(value)}.")
+    return value
 
 
 def _color(name: str, value: object, low: float = 0, high: float = 255) -> Color:
@@ -129,6 +135,7 @@ def _thresholds(name: str, value: object) -> tuple[float, float]:
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mode": partial(checks.choice, allowed=("train", "eval", "predict")),
     "augment": _augment,
+    "targets": _targets,
     "size": check_size,
     "mean": partial(_normalisation, low=0),
     # A smaller deviation could take a pixel beyond float16's range.

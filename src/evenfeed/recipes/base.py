@@ -2,30 +2,27 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
-
-from evenfeed.core import checks, keys
+from evenfeed.core import checks
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import require_objects
 from evenfeed.ops.augment import Augment
-from evenfeed.ops.base import ListOp
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.runner import Inputs, Partners, Runner
+from evenfeed.ops.lists import Augments
 from evenfeed.recipes.arguments import check_common_arguments
-from evenfeed.sampling.partners import partner_positions
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.pixels import MEAN, STD, Color
+from evenfeed.targets.user_targets import RowFunction, UserTargets
 
 
 class Recipe(ABC):
     """Turns one item into what a model needs. Immutable and picklable."""
 
     mode: str
-    _runner: Runner | None
+    _pipeline: Pipeline | None
     _contents: Contents | None = None
     """The bound dataset, if the recipe borrows from it."""
 
@@ -38,21 +35,13 @@ class Recipe(ABC):
 
         It counts as epoch 0, and any partners come from the bound dataset.
         """
-        checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
-        source, key = source_of(sample), keys.derive(checks.seed(seed), keys.Purpose.ITEM)
-        bound = self if self._runner else self.bind(Dataset(source.contents))
-        runner, partners = runner_of(bound), None
-        if (contents := bound._contents) is not None:
-            count, partner_key = len(contents.ids), keys.derive(key, keys.Purpose.PARTNERS)
-            items = partner_positions(np.array([source.item]), partner_key, count, count)
-            partners = Partners(contents, items)
-        inputs = Inputs([source], np.array([key], np.uint64), 0, (key, 0), partners)
-        everyone = inputs if runner.needs_global_batch else None
-        batch = runner.begin(inputs, everyone, lambda _, shape, dtype: np.empty(shape, dtype))
-        batch.make(0, source, [], {})
-        outputs = batch.outputs().items()
-        row = {name: part if name in runner.joined else _first_row(part) for name, part in outputs}
-        return row | runner.shared()
+        from evenfeed.loading.single import single_row
+
+        source = source_of(
+            checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
+        )
+        bound = self if self._pipeline else self.bind(Dataset(source.contents))
+        return single_row(bound, source, bound._contents or source.contents, checks.seed(seed))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +52,9 @@ class ImageRecipe(Recipe):
     """
 
     mode: str = "train"
-    augment: Augment | Sequence[ListOp] | None = field(default_factory=Augment)
-    _runner: Runner | None = field(default=None, init=False, repr=False, compare=False)
+    augment: Augments = field(default_factory=Augment)
+    targets: RowFunction | None = None
+    _pipeline: Pipeline | None = field(default=None, init=False, repr=False, compare=False)
     _contents: Contents | None = field(default=None, init=False, repr=False, compare=False)
     _unbound: Self | None = field(default=None, init=False, repr=False, compare=False)
     _needs_objects = True
@@ -75,14 +65,15 @@ class ImageRecipe(Recipe):
     def bind(self, dataset: Dataset) -> Self:
         """A copy with the dataset's class ids and, unless given, its largest object count."""
         unbound, bound = self._unbound or self, copy.copy(self)
-        check_dataset("dataset", dataset)
+        contents = contents_of(check_dataset("dataset", dataset))
         if self._needs_objects:
-            require_objects(contents_of(dataset), type(self).__name__)
+            require_objects(contents, type(self).__name__)
         pipeline = unbound._build(dataset)
-        checks.set_frozen_fields(bound, _runner=pipeline, _unbound=unbound)
-        checks.set_frozen_fields(
-            bound, _contents=contents_of(dataset) if pipeline.borrows(0) else None
-        )
+        if self.targets is not None:
+            own = UserTargets(self.targets, type(self).__name__, pipeline.targets)
+            pipeline = replace(pipeline, targets=[*pipeline.targets, own])
+        borrowed = contents if pipeline.augmentation.borrows() else None
+        checks.set_frozen_fields(bound, _pipeline=pipeline, _unbound=unbound, _contents=borrowed)
         if pipeline.padding:
             checks.set_frozen_fields(bound, max_instances=pipeline.padding.slots)
         return bound
@@ -92,13 +83,28 @@ class ImageRecipe(Recipe):
         """The ops, the image format and the targets, for this dataset and this mode."""
 
 
-def runner_of(recipe: Recipe) -> Runner:
-    """What makes a bound recipe's batches, for evenfeed's other packages."""
-    assert recipe._runner is not None
-    return recipe._runner
+@dataclass(frozen=True, kw_only=True)
+class FormattedRecipe(ImageRecipe):
+    """One whose images have any type and layout that the user asks for."""
+
+    dtype: str = "float32"
+    channels_first: bool = False
+    mean: float | Color = MEAN
+    std: float | Color = STD
+    fill: float | Color | None = None
 
 
-def _first_row(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        return {name: _first_row(branch) for name, branch in batch.items()}
-    return batch[0]
+@dataclass(frozen=True, kw_only=True)
+class PaddedRecipe(FormattedRecipe):
+    """One whose objects are padded to a fixed number."""
+
+    class_ids: str = "dense"
+    max_instances: int | None = None
+    skip_crowds: bool = True
+    fit: str = "corner"
+
+
+def pipeline_of(recipe: Recipe) -> Pipeline:
+    """That of a bound recipe, for evenfeed's other packages."""
+    assert recipe._pipeline is not None
+    return recipe._pipeline

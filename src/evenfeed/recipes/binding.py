@@ -10,113 +10,74 @@ from numpy.typing import NDArray
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
-from evenfeed.ops.augment import Augment
-from evenfeed.ops.augment_steps import ColorJitter, Mirror
-from evenfeed.ops.base import Setting
-from evenfeed.ops.copy_paste import CopyPaste, Paster
-from evenfeed.ops.lists import OpList, images_per_row, steps_of
-from evenfeed.ops.scale_jitter import FitToSides, FitToSize
-from evenfeed.ops.transform import Apply, Transform
-from evenfeed.ops.turns import Flip
-from evenfeed.pipeline.draft import Cuts, Op, Step
-from evenfeed.pipeline.drafting import Ops
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.image_format import ImageFormat
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.padding import Padding
-from evenfeed.pipeline.placement import Pair
+from evenfeed.images.decoding import Size
+from evenfeed.ops import Apply, CopyPaste, Flip
+from evenfeed.ops.lists import ordered_ops, with_fit
+from evenfeed.plan.augmentation import Augmentation, images_per_row
+from evenfeed.plan.frame import Frame
+from evenfeed.plan.op import Op
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.targets.every_mask import EveryMask
-from evenfeed.targets.image_info import ImageInfo, Matrix
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.image_format import ImageFormat
+from evenfeed.targets.base import Target
+from evenfeed.targets.every_mask import EveryMask, SomeMasks
+from evenfeed.targets.image_info import Geometry
+from evenfeed.targets.keypoints import refuse_mirror
+from evenfeed.targets.padding import Padding
 
-_NO_AUGMENT = Augment(flip=0, scale=(1, 1))
 _FORMAT_ARGUMENTS = ("dtype", "channels_first", "mean", "std", "fill")
-# A bilinear sample skips pixels, and so aliases, where an image shrinks to under half.
-_FILTERS_BELOW = 0.5
 
 
-def active_augment(recipe: ImageRecipe) -> Augment:
-    """The `Augment` that the recipe's mode applies. Under a list of ops, it does nothing."""
-    is_active = isinstance(recipe.augment, Augment) and recipe.mode == "train"
-    return recipe.augment if is_active else _NO_AUGMENT  # type: ignore[return-value]
-
-
-def active_list(recipe: ImageRecipe) -> OpList | None:
-    """The list of ops that the recipe's mode applies, if it has one."""
-    return recipe.augment if isinstance(recipe.augment, tuple) and recipe.mode == "train" else None
+def active_ops(recipe: ImageRecipe, *, crops: bool = False) -> list[Op]:
+    """Those that the recipe's mode applies, in order. `crops` is as for `ordered_ops`."""
+    return ordered_ops(recipe.augment if recipe.mode == "train" else None, crops=crops)
 
 
 def has_function(recipe: ImageRecipe) -> bool:
     """Whether a user's function edits the samples, and so may supply what the dataset lacks."""
-    ops = active_list(recipe) or ()
-    return active_augment(recipe).transform is not None or any(isinstance(op, Apply) for op in ops)
+    return any(isinstance(op, Apply) for op in active_ops(recipe))
 
 
-def bind_ops(
+def make_pipeline(
     recipe: ImageRecipe,
     dataset: Dataset,
     frames: Sequence[Frame],
-    fit: Op | None = None,
+    image: ImageFormat,
+    targets: Sequence[Target],
     *,
-    uses_masks: bool = False,
-    uses_boxes: bool = True,
-    is_oriented: bool = False,
-    background: int | None = None,
-) -> Ops:
-    """The recipe's augmentation, and then `fit`: by default, into the frame at the drawn scale."""
-    ops, contents = active_list(recipe), contents_of(dataset)
-    masks_for = f"{type(recipe).__name__}'s masks" if uses_masks else None
-    fit = fit or FitToSize(active_augment(recipe).scale)
-    cuts = Cuts(uses_masks, not uses_boxes, outlines_decide=is_oriented, background=background)
-    masks = contents.objects.masks
-    # Oriented boxes of four points are cut without being drawn.
-    is_drawn = masks.is_present & ~masks.four_cornered() if is_oriented else masks.is_present
-    reads_masks = uses_masks or (uses_boxes and bool(is_drawn.any()))
-    if ops is None:
-        steps = [*augment_steps(recipe, dataset, masks_for), fit]
-        return Ops(steps, frames, cuts, reads_masks) if is_oriented else Ops(steps, frames)
-    if masks_for and not has_function(recipe):
-        require_masks(contents, masks_for)
-    exact_fit = FitToSize() if isinstance(fit, FitToSides) else fit
-    steps = steps_of(ops, Setting(contents, exact_fit, masks_for=masks_for))
-    return Ops([*steps, fit], frames, cuts, reads_masks)
+    has_source_id: bool = True,
+    **settings: Any,
+) -> Pipeline:
+    """With the recipe's ops, and the target that says where each image went.
+
+    `settings` are the other fields of a `Pipeline`.
+    """
+    contents, asked = contents_of(dataset), f"{type(recipe).__name__}'s masks"
+    ops = with_fit(active_ops(recipe, crops=frames[0].fit == "crop"), frames[0])
+    # A filter needs twice the pixels that it gives. Without one, the decoder must not act as one.
+    oversampling = 2 * image.filters_below or math.inf
+    augmentation = Augmentation(ops, contents, frames, oversampling)
+    checks: list[Target] = []
+    if settings.get("has_masks") and not has_function(recipe):
+        require_masks(contents, asked)
+    elif settings.get("has_masks") and not contents.objects.masks.has_any:
+        checks.append(SomeMasks(asked))
+    geometry = Geometry(augmentation.motion, has_source_id)
+    return Pipeline(augmentation, image, [geometry, *checks, *targets], **settings)
 
 
-def augment_steps(
-    recipe: ImageRecipe, dataset: Dataset, masks_for: str | None = None
-) -> list[Step]:
-    """All steps of the active `Augment` but its `scale`, which each recipe reads in its own way."""
-    augment, contents = active_augment(recipe), contents_of(dataset)
-    steps: list[Step] = []
-    if augment.transform is not None:
-        steps.append(Transform(augment.transform, masks_for))
-    elif masks_for:
-        require_masks(contents, masks_for)
-    if augment.copy_paste:
-        steps.append(Paster(contents, augment.copy_paste))
-    if augment.color:
-        steps.append(ColorJitter(augment.color))
-    return [*steps, Mirror(augment.flip)] if augment.flip else steps
-
-
-def image_format(recipe: ImageRecipe, size: Pair | None, **fixed: Any) -> ImageFormat:
+def image_format(recipe: ImageRecipe, size: Size | None, **fixed: Any) -> ImageFormat:
     """From those of `dtype`, `channels_first`, `mean`, `std` and `fill` that the recipe has."""
     given = {name: getattr(recipe, name) for name in _FORMAT_ARGUMENTS if hasattr(recipe, name)}
-    # An image in the corner is the Model Garden's case, whose pixels have no filter.
-    if active_list(recipe) is not None or getattr(recipe, "fit", "corner") != "corner":
-        given["filters_below"] = _FILTERS_BELOW
     return ImageFormat(size, **given | fixed)
-
-
-def geometry_target(recipe: ImageRecipe) -> Target:
-    """What says where each row's image went."""
-    return ImageInfo() if active_list(recipe) is None else Matrix()
 
 
 def require_every_mask(recipe: ImageRecipe, dataset: Dataset, boxes_only: str) -> Target:
     """Refuse at once what the dataset shows. The target refuses the rest, at its row."""
     contents, target = contents_of(dataset), EveryMask(boxes_only)
     objects = contents.objects
+    if not has_function(recipe):
+        require_masks(contents, f"{type(recipe).__name__}'s masks")
     items = objects.groups()[~(objects.masks.is_present | objects.is_crowd)]
     if len(items) and not has_function(recipe):
         first = contents.name(int(items[0]))
@@ -142,15 +103,12 @@ def bind_padding(
             "keep the first ones, and loader.stats.overflow counts the rest. Leave max_instances "
             "out to keep them all."
         )
-    ops = active_list(recipe)
-    pastes = active_augment(recipe).copy_paste + sum(
-        op.count for op in ops or () if isinstance(op, CopyPaste)
-    )
-    images = images_per_row(ops or ())
+    ops = active_ops(recipe)
+    pastes, images = sum(op.count for op in ops if isinstance(op, CopyPaste)), images_per_row(ops)
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
     is_asked = max_instances is not None
-    return Padding(max_instances or largest, is_asked, usual, not crowded, ops is not None)
+    return Padding(max_instances or largest, is_asked, usual, not crowded, images > 1)
 
 
 def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
@@ -164,14 +122,9 @@ def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
         )
     if not skeleton.names or np.isnan(contents.objects.keypoints).any():
         raise DataError(skeleton.fault)
-    flips = [op for op in active_list(recipe) or () if isinstance(op, Flip) and op.until != 0]
-    mirrors = active_augment(recipe).flip or any(op.horizontal or op.vertical for op in flips)
-    if mirrors and skeleton.flip_order is None:
-        raise ArgumentError(
-            f"The recipe mirrors images, but {contents.origin} does not say which of its "
-            f"{len(skeleton.names)} keypoints then change places. Pass load_dataset(..., "
-            "flip_order=[0, 2, 1, ...]), with each point's twin or its own number, or do not flip."
-        )
+    flips = [op for op in active_ops(recipe) if isinstance(op, Flip) and op.until != 0]
+    if skeleton.flip_order is None and any(op.horizontal or op.vertical for op in flips):
+        refuse_mirror(contents)
     return len(skeleton.names)
 
 

@@ -2,25 +2,21 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentTypeError
 from evenfeed.data.dataset import Dataset
-from evenfeed.pipeline.boxes import BoxRule
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import MEAN, STD, Color
+from evenfeed.images.decoding import Size
+from evenfeed.plan.boxes import BoxRule
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
-from evenfeed.recipes.base import ImageRecipe
+from evenfeed.recipes.base import PaddedRecipe
 from evenfeed.recipes.binding import (
     bind_classes,
     bind_keypoints,
-    bind_ops,
     bind_padding,
-    geometry_target,
     image_format,
+    make_pipeline,
 )
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.targets.base import Target
 from evenfeed.targets.padded_objects import (
     BoxCount,
     PaddedBoxes,
@@ -28,16 +24,15 @@ from evenfeed.targets.padded_objects import (
     PaddedMasks,
     PaddedOrientedBoxes,
 )
-from evenfeed.targets.user_targets import RowFunction, UserTargets
 
 
 @dataclass(frozen=True)
-class Detection(ImageRecipe):
+class Detection(PaddedRecipe):
     """Resized images and their boxes, with no anchors.
 
-    In every mode a row has `image`, `image_info` [4, 2], `source_id`, `flipped`, `boxes`
-    [max_instances, 4], `classes` [max_instances] and `num_boxes`. Boxes and classes are padded
-    with -1. Training with a list of ops gives `matrix` in place of `image_info` and `flipped`.
+    In every mode a row has `image`, `matrix`, `source_id`, `boxes` [max_instances, 4], `classes`
+    [max_instances] and `num_boxes`. Boxes and classes are padded with -1. Unless the ops turn, warp
+    or mix images, it also has `image_info` [4, 2] and `flipped`.
 
     Args:
         size: The output's side, or its (height, width).
@@ -69,34 +64,15 @@ class Detection(ImageRecipe):
         ((4, 64, 64, 3), (4, 20, 4), (4, 20))
     """
 
-    size: int | Pair = 640
+    size: int | Size = 640
     masks: bool = False
     _: KW_ONLY
-    class_ids: str = "dense"
-    max_instances: int | None = None
-    skip_crowds: bool = True
-    dtype: str = "float32"
-    channels_first: bool = False
-    mean: float | Color = MEAN
-    std: float | Color = STD
-    fill: float | Color | None = None
-    fit: str = "corner"
     box_format: str = "yxyx"
     keypoints: bool = False
     oriented: bool = False
-    targets: RowFunction | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.targets is not None and not callable(self.targets):
-            raise ArgumentTypeError(
-                f"targets must be a function of one row, got {checks.show(self.targets)}."
-            )
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size = as_pair(self.size)
-        frames = [Frame(size, self.fit)]
-        ops = bind_ops(self, dataset, frames, uses_masks=self.masks, is_oriented=self.oriented)
         is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
         padding = bind_padding(self, dataset, self.max_instances, is_kept)
         classes, slots = bind_classes(dataset, self.class_ids), padding.slots
@@ -104,12 +80,14 @@ class Detection(ImageRecipe):
         more += [PaddedKeypoints(slots, bind_keypoints(self, dataset))] if self.keypoints else []
         more += [PaddedOrientedBoxes(slots, self.mode == "train")] if self.oriented else []
         boxes = PaddedBoxes(slots, classes, box_format=self.box_format)
-        own = [UserTargets(self.targets)] if self.targets else []
-        return Pipeline(
-            ops,
+        return make_pipeline(
+            self,
+            dataset,
+            [Frame(size[::-1], self.fit)],
             image_format(self, size),
-            [geometry_target(self), boxes, *more, BoxCount(slots), *own],
-            boxes=BoxRule(sets_crowds_aside=self.skip_crowds),
+            [boxes, *more, BoxCount(slots)],
+            boxes=BoxRule(self.skip_crowds, is_oriented=self.oriented),
+            has_masks=self.masks,
             class_of_label=classes,
             padding=padding,
             box_format=self.box_format,

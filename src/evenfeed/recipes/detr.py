@@ -5,22 +5,18 @@ from functools import partial
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
-from evenfeed.ops.scale_jitter import FitToSides
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import MEAN, STD, Color
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.binding import (
-    active_augment,
     bind_classes,
-    bind_ops,
-    geometry_target,
     image_format,
+    make_pipeline,
     require_every_mask,
 )
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.pixels import MEAN, STD, Color
+from evenfeed.targets.base import Target
 from evenfeed.targets.image_info import PixelMask
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
 
@@ -31,8 +27,8 @@ class Detr(ImageRecipe):
 
     Images are normalised, and padded to the largest in the global batch. Each of `labels` has dense
     `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of its
-    own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `image_info`,
-    `source_id` and `flipped`.
+    own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `matrix`, `image_info`,
+       `source_id` and `flipped`.
 
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`.
@@ -41,6 +37,7 @@ class Detr(ImageRecipe):
             then needs a mask for every object.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
+        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
         std: What each channel is then divided by.
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
@@ -69,15 +66,15 @@ class Detr(ImageRecipe):
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sides_for = partial(_sides_for, self.min_size, self.max_size)
-        fit = FitToSides(sides_for, active_augment(self).scale)
         classes, square = bind_classes(dataset, "dense"), as_pair(self.min_size)
         labels = ObjectLists("labels", detr_labels, classes, self.masks)
-        ops = bind_ops(self, dataset, [Frame(square)], fit, uses_masks=self.masks)
-        targets: list[Target] = [PixelMask(), labels, geometry_target(self)]
+        targets: list[Target] = [PixelMask(), labels]
         if self.masks and self.mode == "train":
             targets.append(require_every_mask(self, dataset, "masks=False"))
-        return Pipeline(
-            ops,
+        return make_pipeline(
+            self,
+            dataset,
+            [Frame(square, sides_for=sides_for)],
             image_format(
                 self,
                 square,
@@ -88,12 +85,13 @@ class Detr(ImageRecipe):
             ),
             targets,
             boxes=NO_SLIVERS,
+            has_masks=self.masks,
             class_of_label=classes,
             box_format="xyxy",
         )
 
 
-def _sides_for(min_size: int, max_size: int, short: int, long: int) -> Pair:
+def _sides_for(min_size: int, max_size: int, short: int, long: int) -> tuple[int, int]:
     """It rounds as the processor does, so the longer side may be a pixel under `max_size`."""
     side = max_size * short / long if long / short * min_size > max_size else min_size
     return (short, long) if round(side) == short else (round(side), int(side * long / short))

@@ -5,30 +5,19 @@ from typing import Any, Self
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import MEAN, STD, Color
-from evenfeed.recipes import model_garden
-from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
-from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    bind_ops,
-    bind_padding,
-    geometry_target,
-    image_format,
-)
-from evenfeed.targets.anchor_targets import AnchorBoxes, ProposalTargets
-from evenfeed.targets.anchors import Anchors, anchor_grid
-from evenfeed.targets.encoding import AnchorRule
+from evenfeed.images.decoding import Size
+from evenfeed.model_garden.arguments import shared_arguments
+from evenfeed.recipes.anchored import AnchoredRecipe, Parts
+from evenfeed.recipes.arguments import MAX_CROP_SIZE
+from evenfeed.targets.anchor_targets import ProposalTargets
+from evenfeed.targets.anchors import Anchors
+from evenfeed.targets.base import Target
 from evenfeed.targets.ground_truth import GroundTruth
 from evenfeed.targets.padded_objects import MaskCrops, PaddedBoxes
 
 
 @dataclass(frozen=True)
-class MaskRCNN(ImageRecipe):
+class MaskRCNN(AnchoredRecipe):
     """Resized images with targets for a two-stage detector. Boxes are (y0, x0, y1, x1).
 
     Every mode gives `image`, `image_info`, `source_id`, `flipped` and `anchor_boxes`. "train" adds
@@ -50,25 +39,15 @@ class MaskRCNN(ImageRecipe):
         ((4, 20, 4), (4, 20, 112, 112))
     """
 
-    size: int | Pair = 1024
+    size: int | Size = 1024
     _: KW_ONLY
-    class_ids: str = "dense"
-    max_instances: int | None = None
-    skip_crowds: bool = True
-    dtype: str = "float32"
-    channels_first: bool = False
     anchors: Anchors = field(default=Anchors(2, 6, 1, size=8.0))
     thresholds: tuple[float, float] = (0.3, 0.7)
-    flat: bool = False
-    compat: bool = False
     masks: bool = True
     mask_crop_size: int = 112
     rpn_batch_size_per_im: int = 256
     rpn_fg_fraction: float = 0.5
-    mean: float | Color = MEAN
-    std: float | Color = STD
-    fill: float | Color | None = None
-    fit: str = "corner"
+    _pads_in_training = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,33 +82,15 @@ class MaskRCNN(ImageRecipe):
             mask_crop_size=mask_crop_size,
             rpn_batch_size_per_im=rpn_batch_size_per_im,
             rpn_fg_fraction=rpn_fg_fraction,
-            **model_garden.shared_arguments(parser_arguments),
+            **shared_arguments(parser_arguments),
         )
 
-    def _build(self, dataset: Dataset) -> Pipeline:
-        size = as_pair(self.size)
-        is_training = self.mode == "train"
-        ops = bind_ops(
-            self, dataset, [Frame(size, self.fit)], uses_masks=self.masks and is_training
-        )
-        is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
-        is_padded = is_kept if is_training else self.mode == "eval"
-        padding = bind_padding(self, dataset, self.max_instances, is_padded)
-        classes = bind_classes(dataset, self.class_ids)
-        rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
-        targets: list[Target] = [geometry_target(self), AnchorBoxes(rule)]
-        if is_training:
-            targets.append(PaddedBoxes(padding.slots, classes, prefix="gt_"))
-            if self.masks:
-                targets.append(MaskCrops(padding.slots, self.mask_crop_size, self.compat))
-            targets.append(ProposalTargets(rule, self.rpn_batch_size_per_im, self.rpn_fg_fraction))
-        elif self.mode == "eval":
-            targets.append(GroundTruth(padding.slots, classes, is_counted=True))
-        return Pipeline(
-            ops,
-            image_format(self, rule.grid.canvas, may_reduce=not self.compat),
-            targets,
-            boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
-            class_of_label=classes,
-            padding=padding,
-        )
+    def _targets(self, dataset: Dataset, parts: Parts) -> list[Target]:
+        rule, classes, slots, crop = parts
+        if self.mode != "train":
+            return [GroundTruth(slots, classes, is_counted=True)] if self.mode == "eval" else []
+        return [
+            PaddedBoxes(slots, classes, prefix="gt_"),
+            *([MaskCrops(slots, self.mask_crop_size, crop)] if self.masks else []),
+            ProposalTargets(rule, self.rpn_batch_size_per_im, self.rpn_fg_fraction),
+        ]

@@ -6,16 +6,19 @@ from dataclasses import KW_ONLY, dataclass
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
+from evenfeed.images.decoding import Size
 from evenfeed.ops import presets
-from evenfeed.ops.augment import Augment
-from evenfeed.ops.base import ListOp
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import Color
+from evenfeed.ops.lists import Augments
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair, check_size
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import bind_classes, bind_ops, geometry_target, image_format
+from evenfeed.recipes.binding import (
+    bind_classes,
+    image_format,
+    make_pipeline,
+)
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.pixels import Color
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
 
 
@@ -32,6 +35,7 @@ class RTDetr(ImageRecipe):
         sizes: In train mode, each global batch draws one of these in place of `size`.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: The augmentation, or None for none. By default, `ef.ops.rtdetr()`.
+        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         mean: Subtracted from each channel, on the scale from 0 to 1.
         std: What each channel is then divided by.
         fill: The padding's colour, from 0 to 255.
@@ -44,10 +48,10 @@ class RTDetr(ImageRecipe):
         ((4, 3, 64, 64), ['boxes', 'class_labels'])
     """
 
-    size: int | Pair = 640
+    size: int | Size = 640
     _: KW_ONLY
-    augment: Augment | Sequence[ListOp] | None = tuple(presets.rtdetr())
-    sizes: Sequence[int | Pair] | None = None
+    augment: Augments = tuple(presets.rtdetr())
+    sizes: Sequence[int | Size] | None = None
     mean: float | Color = (0.0, 0.0, 0.0)
     std: float | Color = (1.0, 1.0, 1.0)
     fill: float | Color | None = 0
@@ -63,13 +67,15 @@ class RTDetr(ImageRecipe):
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sizes = self.sizes if self.sizes and self.mode == "train" else [self.size]
-        frames = [Frame(as_pair(size), self.fit) for size in sizes]
+        frames = [Frame(as_pair(size)[::-1], self.fit) for size in sizes]
         classes = bind_classes(dataset, "dense")
         labels = ObjectLists("labels", detr_labels, classes, uses_masks=False, counts_padding=True)
-        return Pipeline(
-            bind_ops(self, dataset, frames),
-            image_format(self, frames[0].size, channels_first=True, name="pixel_values"),
-            [labels, geometry_target(self)],
+        return make_pipeline(
+            self,
+            dataset,
+            frames,
+            image_format(self, as_pair(sizes[0]), channels_first=True, name="pixel_values"),
+            [labels],
             boxes=NO_SLIVERS,
             class_of_label=classes,
             box_format="xyxy",

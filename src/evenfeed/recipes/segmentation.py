@@ -1,6 +1,5 @@
 """Images with a class for each pixel."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
@@ -9,23 +8,14 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.label_maps.coding import MAX_CLASSES
 from evenfeed.data.source import require_masks
+from evenfeed.images.decoding import Size
 from evenfeed.ops import CopyPaste, Crop, Drop, Flip, IoUCrop, MixUp, Photometric
-from evenfeed.ops.augment import Augment
-from evenfeed.ops.base import ListOp
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import MEAN, STD, Color
+from evenfeed.ops.lists import Augments, ordered_ops
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
-from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    active_augment,
-    active_list,
-    bind_ops,
-    geometry_target,
-    has_function,
-    image_format,
-)
+from evenfeed.recipes.base import FormattedRecipe
+from evenfeed.recipes.binding import active_ops, has_function, image_format, make_pipeline
+from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.label_map import LabelMap
 
 _IGNORE = 255
@@ -36,7 +26,7 @@ _MEANINGLESS = {
 
 
 @dataclass(frozen=True)
-class Segmentation(ImageRecipe):
+class Segmentation(FormattedRecipe):
     """A row has `image`, and int64 `label_map` [height, width] of dense classes.
 
     The map is never interpolated: each pixel takes the class under its centre. Instance masks
@@ -52,6 +42,7 @@ class Segmentation(ImageRecipe):
         mode: "train", "eval" or "predict". Only "train" augments; the others fit the whole image.
         augment: The augmentation, or None for none. By default `Crop((0.5, 2))`, `Flip` and
             `Photometric`.
+        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
             not normalised.
         channels_first: Give images as [3, height, width].
@@ -67,16 +58,11 @@ class Segmentation(ImageRecipe):
         ((4, 3, 64, 64), (4, 64, 64))
     """
 
-    size: int | Pair = 512
+    size: int | Size = 512
     _: KW_ONLY
-    augment: Augment | Sequence[ListOp] | None = (Crop((0.5, 2)), Flip(), Photometric())
+    augment: Augments = (Crop((0.5, 2)), Flip(), Photometric())
     ignore: int = _IGNORE
     background: bool = True
-    dtype: str = "float32"
-    channels_first: bool = False
-    mean: float | Color = MEAN
-    std: float | Color = STD
-    fill: float | Color | None = None
     fit: str = "corner"
     _needs_objects = False
 
@@ -85,7 +71,7 @@ class Segmentation(ImageRecipe):
         ignore = checks.integer("ignore", self.ignore, -(2**31), 2**31 - 1)
         background = checks.flag("background", self.background)
         checks.set_frozen_fields(self, ignore=ignore, background=background)
-        for op in self.augment if isinstance(self.augment, tuple) else ():
+        for op in ordered_ops(self.augment):
             if fault := _MEANINGLESS.get(type(op)):
                 raise ArgumentError(fault)
 
@@ -105,11 +91,9 @@ class Segmentation(ImageRecipe):
         background = count if self._adds_class(dataset) else None
         # A user who makes `ignore` that number trains on it, so crowds must keep their classes.
         background = None if background == self.ignore else background
-        frames = [Frame(size, self.fit)]
-        return Pipeline(
-            bind_ops(self, dataset, frames, uses_boxes=False, background=background),
-            image_format(self, size),
-            [LabelMap(self.ignore, background), geometry_target(self)],
+        frames, targets = [Frame(size[::-1], self.fit)], [LabelMap(self.ignore, background)]
+        return make_pipeline(
+            self, dataset, frames, image_format(self, size), targets, background=background
         )
 
     def _check(self, dataset: Dataset) -> None:
@@ -125,8 +109,7 @@ class Segmentation(ImageRecipe):
             )
         if count > MAX_CLASSES:
             raise ArgumentError(f"Label maps may have {MAX_CLASSES:,} classes, got {count:,}.")
-        kinds, augment = {*map(type, active_list(self) or ())}, active_augment(self)
-        if contents.label_maps and (augment.copy_paste or kinds & {CopyPaste, IoUCrop}):
+        if contents.label_maps and {*map(type, active_ops(self))} & {CopyPaste, IoUCrop}:
             raise ArgumentError(
                 f"Copy-paste and IoUCrop choose objects, and {contents.origin} has label maps, and "
                 "no objects. Leave them out. ef.ops.Crop and ef.ops.Mosaic work on any dataset."

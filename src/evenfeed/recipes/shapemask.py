@@ -1,30 +1,17 @@
 """Dense anchor targets, and coarse and fine masks in jittered boxes (Kuo et al., 2019)."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import MEAN, STD, Color
-from evenfeed.recipes import model_garden
-from evenfeed.recipes.arguments import MAX_CROP_SIZE, as_pair
-from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    bind_ops,
-    bind_padding,
-    geometry_target,
-    image_format,
-)
-from evenfeed.targets.anchor_targets import AnchorBoxes, DenseTargets
-from evenfeed.targets.anchors import Anchors, anchor_grid
-from evenfeed.targets.encoding import AnchorRule
+from evenfeed.model_garden.arguments import shared_arguments
+from evenfeed.recipes.anchored import AnchoredRecipe, Parts
+from evenfeed.recipes.arguments import MAX_CROP_SIZE
+from evenfeed.targets.anchor_targets import DenseTargets
+from evenfeed.targets.base import Target
 from evenfeed.targets.ground_truth import GroundTruth
 from evenfeed.targets.sampled_masks import SampledMasks
 
@@ -34,7 +21,7 @@ _SPLITS = {"all": None, "voc": _VOC_IDS, "nonvoc": _COCO_IDS - _VOC_IDS}
 
 
 @dataclass(frozen=True)
-class ShapeMask(ImageRecipe):
+class ShapeMask(AnchoredRecipe):
     """All that `RetinaNet` gives, and in "train" the masks of a few objects drawn at random.
 
     Each of `num_sampled_masks` slots has `mask_boxes`, `mask_outer_boxes`, `mask_classes`,
@@ -59,17 +46,7 @@ class ShapeMask(ImageRecipe):
         ((4, 3069), (4, 8, 32, 32))
     """
 
-    size: int | Pair = 640
     _: KW_ONLY
-    class_ids: str = "dense"
-    max_instances: int | None = None
-    skip_crowds: bool = True
-    dtype: str = "float32"
-    channels_first: bool = False
-    anchors: Anchors = field(default_factory=Anchors)
-    thresholds: tuple[float, float] = (0.5, 0.5)
-    flat: bool = False
-    compat: bool = False
     use_category: bool = True
     outer_box_scale: float = 1.0
     box_jitter_scale: float = 0.025
@@ -77,10 +54,6 @@ class ShapeMask(ImageRecipe):
     mask_crop_size: int = 32
     upsample_factor: int = 4
     mask_train_class: str = "all"
-    mean: float | Color = MEAN
-    std: float | Color = STD
-    fill: float | Color | None = None
-    fit: str = "corner"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,40 +102,23 @@ class ShapeMask(ImageRecipe):
             mask_crop_size=mask_crop_size,
             upsample_factor=upsample_factor,
             mask_train_class=mask_train_class,
-            **model_garden.shared_arguments(parser_arguments),
+            **shared_arguments(parser_arguments),
         )
 
-    def _build(self, dataset: Dataset) -> Pipeline:
-        size = as_pair(self.size)
-        ops = bind_ops(self, dataset, [Frame(size, self.fit)], uses_masks=self.mode == "train")
-        padding = bind_padding(self, dataset, self.max_instances, self.mode == "eval")
-        classes = bind_classes(dataset, self.class_ids)
-        rule = AnchorRule(anchor_grid(self.anchors, size), self.thresholds, self.compat, self.flat)
-        targets: list[Target] = [geometry_target(self), AnchorBoxes(rule)]
-        if self.mode != "predict":
-            targets.append(
-                DenseTargets(rule, classes if self.use_category else np.ones_like(classes))
-            )
-        if self.mode == "train":
-            split, coarse = _SPLITS[self.mask_train_class], self.mask_crop_size
-            is_trained = [not split or each in split for each in dataset.class_ids.tolist()]
-            sampled = SampledMasks(
-                slots=self.num_sampled_masks,
-                sides=(coarse, coarse * max(self.upsample_factor, 1)),
-                jitter=self.box_jitter_scale,
-                outer_scale=self.outer_box_scale,
-                class_of_label=classes if self.use_category else np.ones(len(classes), np.float32),
-                is_trained=np.array(is_trained, bool),
-                compat=self.compat,
-            )
-            targets.append(sampled)
-        elif self.mode == "eval":
-            targets.append(GroundTruth(padding.slots, classes))
-        return Pipeline(
-            ops,
-            image_format(self, rule.grid.canvas, may_reduce=not self.compat),
-            targets,
-            boxes=model_garden.box_rule(self.mode, self.skip_crowds, self.compat),
-            class_of_label=classes,
-            padding=padding,
+    def _targets(self, dataset: Dataset, parts: Parts) -> list[Target]:
+        rule, classes, slots, crop = parts
+        dense = DenseTargets(rule, classes if self.use_category else np.ones_like(classes))
+        if self.mode != "train":
+            return [dense, GroundTruth(slots, classes)] if self.mode == "eval" else []
+        split, coarse = _SPLITS[self.mask_train_class], self.mask_crop_size
+        is_trained = [not split or each in split for each in dataset.class_ids.tolist()]
+        sampled = SampledMasks(
+            slots=self.num_sampled_masks,
+            sides=(coarse, coarse * max(self.upsample_factor, 1)),
+            jitter=self.box_jitter_scale,
+            outer_scale=self.outer_box_scale,
+            class_of_label=classes if self.use_category else np.ones(len(classes), np.float32),
+            is_trained=np.array(is_trained, bool),
+            crop=crop,
         )
+        return [dense, sampled]

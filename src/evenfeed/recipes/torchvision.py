@@ -8,23 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.dataset import Dataset
-from evenfeed.ops.scale_jitter import FitToSides
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import Color
+from evenfeed.images.decoding import Size
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.binding import (
-    active_augment,
     bind_classes,
     bind_keypoints,
-    bind_ops,
-    geometry_target,
     image_format,
+    make_pipeline,
     require_every_mask,
 )
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.pixels import Color
+from evenfeed.targets.base import Target
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists
 
 
@@ -34,7 +31,7 @@ class Torchvision(ImageRecipe):
 
     `images` is a list of float32 [3, height, width] from 0 to 1, which the model normalises. Each
     of `targets` has `boxes` [n, 4] of (x0, y0, x1, y1) in that image's pixels, and `labels` from 1.
-    A batch also has `image_info`, `source_id` and `flipped`.
+    A batch also has `matrix`, `image_info`, `source_id` and `flipped`.
 
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`. Give the
@@ -44,6 +41,7 @@ class Torchvision(ImageRecipe):
             then needs a mask for every object.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
+        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         fill: The colour of the padding that ops make, from 0 to 255. By default, black.
         keypoints: Add `keypoints` [n, K, 3] of (x, y, visibility) to each target, for Keypoint
             R-CNN.
@@ -64,32 +62,33 @@ class Torchvision(ImageRecipe):
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sides_for = partial(_sides_for, self.min_size, self.max_size)
-        fit = FitToSides(sides_for, active_augment(self).scale)
         classes = bind_classes(dataset, "from_one")
         if self.keypoints:
             bind_keypoints(self, dataset)
-        ops = bind_ops(self, dataset, [Frame(as_pair(self.min_size))], fit, uses_masks=self.masks)
         lists = ObjectLists("targets", _target, classes, self.masks, has_keypoints=self.keypoints)
-        targets: list[Target] = [lists, geometry_target(self)]
+        targets: list[Target] = [lists]
         if self.masks and self.mode == "train":
             targets.append(require_every_mask(self, dataset, "masks=False"))
-        return Pipeline(
-            ops,
+        return make_pipeline(
+            self,
+            dataset,
+            [Frame(as_pair(self.min_size), sides_for=sides_for)],
             image_format(
                 self, None, channels_first=True, name="images", mean=(0, 0, 0), std=(1, 1, 1)
             ),
             targets,
             boxes=NO_SLIVERS,
+            has_masks=self.masks,
             class_of_label=classes,
             box_format="xyxy",
         )
 
 
-def _sides_for(min_size: int, max_size: int, short: int, long: int) -> Pair:
+def _sides_for(min_size: int, max_size: int, short: int, long: int) -> tuple[int, int]:
     if long * min_size > short * max_size:
         return short * max_size // long, max_size
     return min_size, long * min_size // short
 
 
-def _target(boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair) -> dict[str, Any]:
+def _target(boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Size) -> dict[str, Any]:
     return {"boxes": boxes, "labels": classes}

@@ -1,32 +1,29 @@
 """Images and flat lists of objects, as the losses of Ultralytics take them."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
+from evenfeed.images.decoding import Size
 from evenfeed.ops import presets
-from evenfeed.ops.augment import Augment
-from evenfeed.ops.base import ListOp
-from evenfeed.pipeline.frame import Frame
-from evenfeed.pipeline.outputs import Target
-from evenfeed.pipeline.pipeline import Pipeline
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.render.pixels import Color
+from evenfeed.ops.lists import Augments
+from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.binding import (
     bind_classes,
     bind_keypoints,
-    bind_ops,
-    geometry_target,
     image_format,
+    make_pipeline,
     require_every_mask,
 )
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.pixels import Color
+from evenfeed.targets.base import Target
 from evenfeed.targets.object_lists import NO_SLIVERS
 from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
 
-_DEFAULT_OPS = {task: tuple(presets.yolo(task=task)) for task in presets.LEAST_VISIBLE}
+_DEFAULT_OPS = {task: tuple(presets.yolo(task=task)) for task in presets.MIN_VISIBLE}
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class Yolo(ImageRecipe):
             uint8 mask for each of the n objects.
         mode: "train", "eval" or "predict". Only "train" augments.
         augment: The augmentation, or None for none. By default, `ef.ops.yolo(task=task)`.
+        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         fill: The padding's colour, from 0 to 255.
         fit: "center", "corner" or "stretch".
 
@@ -59,9 +57,9 @@ class Yolo(ImageRecipe):
         ((4, 3, 64, 64), (15, 4))
     """
 
-    size: int | Pair = 640
+    size: int | Size = 640
     _: KW_ONLY
-    augment: Augment | Sequence[ListOp] | None = _DEFAULT_OPS["detect"]
+    augment: Augments = _DEFAULT_OPS["detect"]
     task: str = "detect"
     mask_ratio: int = 4
     overlap_mask: bool = True
@@ -69,36 +67,36 @@ class Yolo(ImageRecipe):
     fit: str = "center"
 
     def __post_init__(self) -> None:
-        task = checks.choice("task", self.task, presets.LEAST_VISIBLE)
+        task = checks.choice("task", self.task, presets.MIN_VISIBLE)
         is_default = any(self.augment is default for default in _DEFAULT_OPS.values())
         super().__post_init__()
         if is_default:  # It stays the default, and so follows the task through `replace`.
             checks.set_frozen_fields(self, augment=_DEFAULT_OPS[task])
-        most_ratio = min(as_pair(self.size)) if task == "segment" else 2**16
+        max_ratio = min(as_pair(self.size)) if task == "segment" else 2**16
         checks.set_frozen_fields(
             self,
-            mask_ratio=checks.integer("mask_ratio", self.mask_ratio, 1, most_ratio),
+            mask_ratio=checks.integer("mask_ratio", self.mask_ratio, 1, max_ratio),
             overlap_mask=checks.flag("overlap_mask", self.overlap_mask),
         )
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size, has_masks = as_pair(self.size), self.task == "segment"
-        frames, is_oriented = [Frame(size, self.fit, rounds_up=True)], self.task == "obb"
-        ops = bind_ops(self, dataset, frames, uses_masks=has_masks, is_oriented=is_oriented)
-        targets: list[Target] = [YoloBoxes(), geometry_target(self)]
-        if has_masks:
-            targets.append(require_every_mask(self, dataset, "task='detect'"))
-            targets.append(YoloMasks(self.mask_ratio, self.overlap_mask))
-        elif is_oriented:
-            targets.append(YoloOrientedBoxes(is_cut=self.mode == "train"))
+        size, targets = as_pair(self.size), list[Target]([YoloBoxes()])
+        if self.task == "segment":
+            every_mask = require_every_mask(self, dataset, "task='detect'")
+            targets = [every_mask, YoloMasks(self.mask_ratio, self.overlap_mask)]
+        elif self.task == "obb":
+            targets = [YoloOrientedBoxes(is_cut=self.mode == "train")]
         elif self.task == "pose":
             bind_keypoints(self, dataset)
             targets.append(YoloKeypoints())
-        return Pipeline(
-            ops,
+        return make_pipeline(
+            self,
+            dataset,
+            [Frame(size[::-1], self.fit, rounds_up=True)],
             image_format(self, size, dtype="uint8", channels_first=True, name="img"),
             targets,
-            boxes=NO_SLIVERS,
+            boxes=replace(NO_SLIVERS, is_oriented=self.task == "obb"),
+            has_masks=self.task == "segment",
             class_of_label=bind_classes(dataset, "dense"),
             box_format="xyxy",
         )

@@ -12,10 +12,10 @@ from evenfeed.sampling.forecasts import imbalance
 from evenfeed.sampling.strategies.strategy import Strategy
 
 if TYPE_CHECKING:
-    from evenfeed.ops.base import ListOp
+    from evenfeed.plan.op import Op
 
 AIM, COPY_PASTE = "ef.ops.Aim()", "ef.ops.CopyPaste(2)"
-_MOST_ROWS = 2048
+_MAX_ROWS = 2048
 _NOMINAL_SIDE = 640
 
 
@@ -80,8 +80,8 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     from evenfeed.evaluation.counting import Counter
 
     data, used, batch_size = _with_sizes(subject.dataset), subject.ranking, subject.batch_size
-    items, rarest = strategy.plan(batch_size)[:_MOST_ROWS], used[-round(len(used) / 3) :]
-    additions: dict[tuple[str, ...], list[ListOp]] = {(): [], (AIM,): [ops.Aim()]}
+    items, rarest = strategy.plan(batch_size)[:_MAX_ROWS], used[-round(len(used) / 3) :]
+    additions: dict[tuple[str, ...], list[Op]] = {(): [], (AIM,): [ops.Aim()]}
     if not subject.has_label_maps:
         additions[COPY_PASTE,] = [ops.CopyPaste(2)]
         additions[AIM, COPY_PASTE] = [ops.Aim(), ops.CopyPaste(2)]
@@ -100,7 +100,7 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     return trials
 
 
-def _recipe(subject: Subject, more: list["ListOp"]) -> object:
+def _recipe(subject: Subject, more: list["Op"]) -> object:
     """One with the geometry of `feed_for`."""
     from evenfeed import ops, recipes
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from evenfeed.display.drawing import INK, Box, Mask, Scene, draw_scene
-from evenfeed.pipeline.render.pixels import MEAN, STD
+from evenfeed.render.pixels import MEAN, STD
 from evenfeed.targets.decoding import decode_boxes
 
 Batch = Mapping[str, Any]
@@ -17,7 +17,7 @@ Batch = Mapping[str, Any]
 _COLUMNS = 4
 _GAP = 8
 _LINE = 20
-_LEAST_WIDTH = 660
+_MIN_WIDTH = 660
 
 
 def draw_batch(batch: Batch, classes: Sequence[str], caption: str, side: int) -> Image.Image:
@@ -33,7 +33,7 @@ def draw_batch(batch: Batch, classes: Sequence[str], caption: str, side: int) ->
     width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
     columns = min(len(tiles), _COLUMNS)
     bottom = math.ceil(len(tiles) / columns) * height + _GAP
-    size = max(columns * width + _GAP, _LEAST_WIDTH), bottom + _LINE * len(caption.splitlines()) + 4
+    size = max(columns * width + _GAP, _MIN_WIDTH), bottom + _LINE * len(caption.splitlines()) + 4
     sheet = Image.new("RGB", size, INK)
     for number, tile in enumerate(tiles):
         sheet.paste(tile, (_GAP + number % columns * width, _GAP + number // columns * height))

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
 from evenfeed.targets.anchors import AnchorGrid
+from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
 from evenfeed.targets.encoding import AnchorRule, label_anchors
 from evenfeed.targets.subsampling import sample_anchors
 
@@ -23,7 +24,7 @@ class AnchorBoxes(Target):
 
     rule: AnchorRule
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {}
 
     def shared(self) -> dict[str, Any]:
@@ -38,19 +39,19 @@ class DenseTargets(Target):
     rule: AnchorRule
     class_of_label: NDArray[np.int64]
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         fields = _per_anchor(self.rule.grid, "cls_targets", "box_targets")
         return fields | {"num_positives": Field((), np.float32)}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, span = plan.rows.start + row, plan.placed.spans[row]
         _, buffers["num_positives"][at] = label_anchors(
             (buffers["cls_targets"], buffers["box_targets"]),
             at,
             self.rule,
-            plan.placed.boxes[span],
+            yxyx(plan.placed.boxes[span]),
             self.class_of_label[plan.labels[span]],
-            plan.crowds.boxes[plan.crowds.spans[row]],
+            yxyx(plan.crowds.boxes[plan.crowds.spans[row]]),
         )
 
     def present(self, batch: dict[str, Any]) -> None:
@@ -65,19 +66,19 @@ class ProposalTargets(Target):
     count: int
     positive_share: float
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return _per_anchor(self.rule.grid, "rpn_score_targets", "rpn_box_targets")
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, scores = plan.rows.start + row, buffers["rpn_score_targets"]
-        boxes = plan.placed.boxes[plan.placed.spans[row]]
+        boxes = yxyx(plan.placed.boxes[plan.placed.spans[row]])
         matches, _ = label_anchors(
             (scores, buffers["rpn_box_targets"]),
             at,
             self.rule,
             boxes,
             np.full(len(boxes), _NOT_DRAWN),
-            plan.crowds.boxes[plan.crowds.spans[row]],
+            yxyx(plan.crowds.boxes[plan.crowds.spans[row]]),
             lowest=_NOT_DRAWN,
         )
         key = keys.derive(plan.keys.item(row), keys.Purpose.ANCHORS)

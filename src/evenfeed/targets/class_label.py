@@ -1,16 +1,17 @@
 """An image's class, or its several classes."""
 
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.objects import ObjectTable
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.targets.base import Buffers, Field, Fields, Target
 
 
 @dataclass(frozen=True)
@@ -20,19 +21,18 @@ class ClassLabel(Target):
     classes: int
     is_multi_hot: bool
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         multi_hot = Field((self.classes,), np.float32)
         return {"label": multi_hot if self.is_multi_hot else Field((), np.int64)}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         target = buffers["label"][plan.rows]
         target.fill(0)
         for row, labels in enumerate(_classes_by_image(plan.own_objects())):
-            buffers.labels[plan.rows.start + row] = indices = np.array(labels, np.int64)
             if self.is_multi_hot:
-                target[row, indices] = 1
+                target[row, labels] = 1
             elif len(labels) > 1:
-                name = plan.sources[plan.layers_of[row][0]].name
+                name = sources[plan.own_images()[row]].name
                 raise ArgumentError(
                     f"{name} now has the classes {labels}, but the dataset has one per item. "
                     "Bind the recipe to a multi-label dataset, or have the transform keep one."
@@ -40,8 +40,8 @@ class ClassLabel(Target):
             else:
                 target[row] = labels[0] if labels else -1
 
-    def counted(self, plan: Plan) -> NDArray[np.int64]:
-        return np.fromiter(chain(*_classes_by_image(plan.own_objects())), np.int64)
+    def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
+        return [np.array(each, np.int64) for each in _classes_by_image(plan.own_objects())]
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class MixedLabel(Target):
 
     classes: int
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"label": Field((self.classes,), np.float32)}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         labels, weights = _classes_by_image(plan.objects), plan.layers.weight.tolist()
         for at, layers in enumerate(plan.layers_of, plan.rows.start):
             buffers["label"][at] = 0
             for layer in layers:
                 buffers["label"][at, labels[layer]] += weights[layer]
-            buffers.labels[at] = np.array([n for layer in layers for n in labels[layer]], np.int64)
 
-    def counted(self, plan: Plan) -> NDArray[np.int64]:
-        return np.fromiter(chain(*_classes_by_image(plan.objects)), np.int64)
+    def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
+        labels = _classes_by_image(plan.objects)
+        return [np.array([n for at in own for n in labels[at]], np.int64) for own in plan.layers_of]
 
 
 def _classes_by_image(objects: ObjectTable) -> list[list[int]]:

@@ -3,9 +3,25 @@
 from dataclasses import dataclass
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.pipeline.outputs import Buffers, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.targets.base import Buffers, Fields, Target
+
+
+@dataclass(frozen=True)
+class SomeMasks(Target):
+    """For a dataset without masks, in which a user's function must supply them."""
+
+    asked: str
+    """What asks for masks."""
+
+    def fields(self, canvas: Size | None) -> Fields:
+        return {}
+
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
+        for source in sources.of(plan.layers.image):
+            source.require_masks(self.asked)
 
 
 @dataclass(frozen=True)
@@ -15,13 +31,13 @@ class EveryMask(Target):
     boxes_only: str
     """The argument with which the recipe gives no masks."""
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         objects = plan.placed.objects
-        for layer in plan.layer_of(objects[~plan.objects.masks[objects].is_present])[:1]:
-            raise ArgumentError(self.refusal(f"An object of {plan.sources[layer].name} has"))
+        for image in plan.owners(objects[~plan.objects.masks[objects].is_present])[1][:1]:
+            raise ArgumentError(self.refusal(f"An object of {sources[image].name} has"))
 
     def refusal(self, subject: str) -> str:
         return (

@@ -8,15 +8,16 @@ import numpy as np
 from numpy import float32
 from numpy.typing import ArrayLike, NDArray
 
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.padding import Slots
-from evenfeed.pipeline.placement import ORIGINAL, Pair
-from evenfeed.pipeline.plan import Plan
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.targets.base import Buffers, Field, Fields, Target
+from evenfeed.targets.padding import Slots
 
 
 @dataclass(frozen=True, eq=False)
 class GroundTruth(Target):
-    """It follows an `ImageInfo`, whose `source_id` it repeats.
+    """It repeats the batch's `source_id`.
 
     Attributes:
         has_sizes: Give each image's `height` and `width` too.
@@ -28,7 +29,7 @@ class GroundTruth(Target):
     has_sizes: bool = True
     is_counted: bool = False
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         fields = {
             "boxes": Field((self.slots, 4), float32, is_padded=True),
             "classes": Field((self.slots,), np.int64, is_padded=True),
@@ -36,10 +37,11 @@ class GroundTruth(Target):
             "is_crowds": Field((self.slots,), np.int32, is_padded=True),
             "num_detections": Field((), np.int32),
         }
-        return fields | dict.fromkeys(("height", "width") * self.has_sizes, Field((), np.int64))
+        sizes = dict.fromkeys(("height", "width"), Field((), np.int64))
+        return fields | sizes if self.has_sizes else fields
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
-        objects, rows, sizes = plan.own_objects(), plan.rows, plan.placements.pairs[:, ORIGINAL]
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
+        objects, rows, sizes = plan.own_objects(), plan.rows, plan.original[:, ::-1]
         slots = Slots(objects.offsets, self.slots)
         slots.write(buffers["boxes"][rows], original_boxes(objects.boxes, sizes[objects.groups()]))
         slots.write(buffers["classes"][rows], self.class_of_label[objects.labels])
@@ -48,13 +50,13 @@ class GroundTruth(Target):
         buffers["num_detections"][rows], buffers.overflow[rows] = slots.counts, slots.overflow
         if self.has_sizes:
             buffers["height"][rows], buffers["width"][rows] = sizes.T
-        if self.is_counted:
-            spans = pairwise(objects.offsets.tolist())
-            buffers.labels[rows] = [objects.labels[a:b][~objects.is_crowd[a:b]] for a, b in spans]
 
-    def counted(self, plan: Plan) -> NDArray[np.int64] | None:
+    def counted(self, plan: Plan) -> list[NDArray[np.int64]] | None:
+        if not self.is_counted:
+            return None
         objects = plan.own_objects()
-        return objects.labels[~objects.is_crowd] if self.is_counted else None
+        spans = pairwise(objects.offsets.tolist())
+        return [objects.labels[a:b][~objects.is_crowd[a:b]] for a, b in spans]
 
     def present(self, batch: dict[str, Any]) -> None:
         truth = {name: batch.pop(name) for name in self.fields(None)}

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
-from evenfeed.pipeline.render.label_maps import write_label_map
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.render.masks import write_label_map
+from evenfeed.targets.base import Buffers, Field, Fields, Target
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,13 @@ class LabelMap(Target):
     background: int | None
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         assert canvas is not None
         return {"label_map": Field(canvas, np.int64)}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at = plan.rows.start + row
         target = buffers["label_map"][at]
-        buffers.labels[at] = write_label_map(target, plan, row, self.ignore, self.background)
+        buffers.labels[at] = write_label_map(
+            target, plan, sources, row, self.ignore, self.background
+        )

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.pipeline.boxes import BoxRule
-from evenfeed.pipeline.keypoints import placed_keypoints
-from evenfeed.pipeline.outputs import RAGGED, Buffers, Fields, Target
-from evenfeed.pipeline.placement import VISIBLE, Pair
-from evenfeed.pipeline.plan import Plan
-from evenfeed.pipeline.render.masks import write_masks
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.boxes import BoxRule
+from evenfeed.plan.plan import Plan
+from evenfeed.render.masks import write_masks
+from evenfeed.targets.base import RAGGED, Buffers, Fields, Target
+from evenfeed.targets.keypoints import placed_keypoints
 
-NO_SLIVERS = BoxRule(least_side=0.01)
+NO_SLIVERS = BoxRule(min_side=0.01)
 """A sliver can lose its size when a model rescales it in float32, and torchvision then raises."""
 
 
@@ -31,32 +32,32 @@ class ObjectLists(Target):
     """
 
     name: str
-    describe: Callable[[NDArray[np.float32], NDArray[np.int64], Pair], dict[str, Any]]
+    describe: Callable[[NDArray[np.float32], NDArray[np.int64], Size], dict[str, Any]]
     class_of_label: NDArray[np.int64]
     uses_masks: bool
     counts_padding: bool = False
     has_keypoints: bool = False
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {self.name: RAGGED}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, span = plan.rows.start + row, plan.placed.spans[row]
-        own = tuple(plan.placements.pairs[row, VISIBLE].tolist())
+        own = plan.canvas.item(row, 1), plan.canvas.item(row, 0)
         size = buffers.canvas or own
-        boxes = np.ascontiguousarray(plan.placed.boxes[span][:, [1, 0, 3, 2]])
+        boxes = plan.placed.boxes[span].copy()
         classes = self.class_of_label[plan.labels[span]]
         entry = self.describe(boxes, classes, size if self.counts_padding else own)
         if self.has_keypoints:
-            entry["keypoints"] = placed_keypoints(plan, plan.placed.objects[span])
+            entry["keypoints"] = placed_keypoints(plan, sources, plan.placed.objects[span])
         if self.uses_masks:
             entry["masks"] = masks = buffers.empty(f"masks {at}", (len(boxes), *size), np.uint8)
-            entry["has_mask"] = write_masks(masks, plan, row, plan.placed.objects[span])
+            entry["has_mask"] = write_masks(masks, plan, sources, plan.placed.objects[span])
         buffers[self.name][at] = entry
 
 
 def detr_labels(
-    boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Pair
+    boxes: NDArray[np.float32], classes: NDArray[np.int64], size: Size
 ) -> dict[str, Any]:
     """An image's dict for the DETR family, whose boxes are centres and sizes in shares."""
     low, high, extents = boxes[:, :2], boxes[:, 2:], np.array(size[::-1] * 2, np.float32)

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.box_formats import from_corners
-from evenfeed.pipeline.keypoints import placed_keypoints
-from evenfeed.pipeline.oriented_boxes import oriented_boxes
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.padding import Slots
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
-from evenfeed.pipeline.render.masks import write_crops, write_masks
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.oriented_boxes import oriented_boxes
+from evenfeed.plan.plan import Plan
+from evenfeed.render.masks import Cropper, write_crops, write_masks
+from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
+from evenfeed.targets.keypoints import placed_keypoints
+from evenfeed.targets.padding import Slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +25,20 @@ class PaddedBoxes(Target):
     prefix: str = ""
     box_format: str = "yxyx"
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {
             f"{self.prefix}boxes": Field((self.slots, 4), np.float32, is_padded=True),
             f"{self.prefix}classes": Field((self.slots,), np.int64, is_padded=True),
         }
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         slots, rows = Slots(plan.placed.offsets, self.slots), plan.rows
-        boxes = np.stack(from_corners(plan.placed.boxes.T, self.box_format), axis=1)
+        boxes = np.stack(from_corners(yxyx(plan.placed.boxes).T, self.box_format), axis=1)
         slots.write(buffers[f"{self.prefix}boxes"][rows], boxes)
         slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
-        buffers.labels[rows], buffers.overflow[rows] = self._labels(plan), slots.overflow
+        buffers.overflow[rows] = slots.overflow
 
-    def counted(self, plan: Plan) -> NDArray[np.int64]:
-        return np.concatenate(self._labels(plan))
-
-    def _labels(self, plan: Plan) -> list[NDArray[np.int64]]:
+    def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
         return [plan.labels[span][: self.slots] for span in plan.placed.spans]
 
 
@@ -51,11 +49,11 @@ class PaddedKeypoints(Target):
     slots: int
     count: int
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"keypoints": Field((self.slots, self.count, 3), np.float32, is_padded=True)}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
-        points = placed_keypoints(plan, plan.placed.objects)
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
+        points = placed_keypoints(plan, sources, plan.placed.objects)
         Slots(plan.placed.offsets, self.slots).write(buffers["keypoints"][plan.rows], points, 0)
 
 
@@ -67,11 +65,13 @@ class PaddedOrientedBoxes(Target):
     is_cut: bool
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"oriented_boxes": Field((self.slots, 5), np.float32, is_padded=True)}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
-        own = oriented_boxes(plan, plan.placed.spans[row], is_cut=self.is_cut)[: self.slots]
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
+        own = oriented_boxes(plan, sources, plan.placed.spans[row], is_cut=self.is_cut)[
+            : self.slots
+        ]
         boxes = buffers["oriented_boxes"][plan.rows.start + row]
         boxes[: len(own)], boxes[len(own) :] = own, -1
 
@@ -82,10 +82,10 @@ class BoxCount(Target):
 
     slots: int
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"num_boxes": Field((), np.int32)}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         offsets = plan.placed.offsets
         buffers["num_boxes"][plan.rows] = np.minimum(offsets[1:] - offsets[:-1], self.slots)
 
@@ -97,16 +97,16 @@ class PaddedMasks(Target):
     slots: int
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         assert canvas is not None
         return {
             "masks": Field((self.slots, *canvas), np.uint8, is_padded=True),
             "has_mask": Field((self.slots,), np.bool_, is_padded=True),
         }
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, objects = plan.rows.start + row, plan.placed.objects[plan.placed.spans[row]]
-        buffers["has_mask"][at] = write_masks(buffers["masks"][at], plan, row, objects)
+        buffers["has_mask"][at] = write_masks(buffers["masks"][at], plan, sources, objects)
 
 
 @dataclass(frozen=True)
@@ -115,15 +115,15 @@ class MaskCrops(Target):
 
     slots: int
     side: int
-    compat: bool
+    crop: Cropper
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"gt_masks": Field((self.slots, self.side, self.side), np.float32, is_padded=True)}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         crops, span = buffers["gt_masks"][plan.rows.start + row], plan.placed.spans[row]
         objects, boxes = plan.placed.objects[span][: self.slots], plan.placed.boxes[span]
-        has_mask = write_crops([crops], plan, row, objects, boxes, compat=self.compat)
+        has_mask = write_crops([crops], plan, sources, objects, boxes, self.crop)
         crops[: len(objects)][~has_mask] = -1
         crops[len(objects) :] = -1

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
-from evenfeed.pipeline.outputs import Buffers, Field, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
-from evenfeed.pipeline.render.masks import write_crops
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.render.masks import Cropper, write_crops
+from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
 from evenfeed.targets.subsampling import jitter_boxes, sample_objects, scale_boxes
 
 
@@ -24,15 +25,15 @@ class SampledMasks(Target):
     """
 
     slots: int
-    sides: Pair
+    sides: tuple[int, int]
     jitter: float
     outer_scale: float
     class_of_label: NDArray[np.int64] | NDArray[np.float32]
     is_trained: NDArray[np.bool_]
-    compat: bool
+    crop: Cropper
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         slots, (coarse, fine) = self.slots, self.sides
         return {
             "mask_boxes": Field((slots, 4), np.float32),
@@ -43,7 +44,7 @@ class SampledMasks(Target):
             "mask_is_valid": Field((slots,), np.int32),
         }
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, span, key = plan.rows.start + row, plan.placed.spans[row], plan.keys.item(row)
         if span.start == span.stop:
             for name in self.fields(None):
@@ -55,10 +56,10 @@ class SampledMasks(Target):
         jitter_key = keys.derive(key, keys.Purpose.JITTER)
         boxes = jitter_boxes(plan.placed.boxes[drawn], self.jitter, limit, jitter_key)
         outer, labels = scale_boxes(boxes, self.outer_scale, limit), plan.labels[drawn]
-        buffers["mask_boxes"][at], buffers["mask_outer_boxes"][at] = boxes, outer
+        buffers["mask_boxes"][at], buffers["mask_outer_boxes"][at] = yxyx(boxes), yxyx(outer)
         buffers["mask_classes"][at] = self.class_of_label[labels]
 
         crops = buffers["mask_targets"][at], buffers["fine_mask_targets"][at]
         objects = plan.placed.objects[drawn]
-        has_mask = write_crops(crops, plan, row, objects, outer, compat=self.compat, binary=True)
+        has_mask = write_crops(crops, plan, sources, objects, outer, self.crop, binary=True)
         buffers["mask_is_valid"][at] = has_mask & self.is_trained[labels]

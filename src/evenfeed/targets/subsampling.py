@@ -8,7 +8,7 @@ from evenfeed.core import keys
 from evenfeed.targets.matching import BACKGROUND
 
 Indices = NDArray[np.int64]
-Pair = tuple[int, int]
+Corner = tuple[float, float]
 
 
 def sample_anchors(
@@ -38,7 +38,7 @@ def sample_objects(count: int, slots: int, key: int) -> Indices:
 
 
 def jitter_boxes(
-    boxes: NDArray[float32], deviation: float, limit: Pair, key: int
+    boxes: NDArray[float32], deviation: float, limit: Corner, key: int
 ) -> NDArray[float32]:
     """Shift the centres by normal draws times the size, and scale the sizes by exp of others."""
     noise = (keys.normal(key, boxes.size).reshape(2, -1, 2) * deviation).astype(float32)
@@ -47,7 +47,7 @@ def jitter_boxes(
     return _boxes_at(_centres(boxes) + noise[0] * sizes, sizes * growth, limit)
 
 
-def scale_boxes(boxes: NDArray[float32], factor: float, limit: Pair) -> NDArray[float32]:
+def scale_boxes(boxes: NDArray[float32], factor: float, limit: Corner) -> NDArray[float32]:
     return _boxes_at(_centres(boxes), (boxes[:, 2:] - boxes[:, :2]) * float32(factor), limit)
 
 
@@ -55,7 +55,9 @@ def _centres(boxes: NDArray[float32]) -> NDArray[float32]:
     return (boxes[:, :2] + boxes[:, 2:]) / float32(2)
 
 
-def _boxes_at(centres: NDArray[float32], sizes: NDArray[float32], limit: Pair) -> NDArray[float32]:
+def _boxes_at(
+    centres: NDArray[float32], sizes: NDArray[float32], limit: Corner
+) -> NDArray[float32]:
     halves = sizes / float32(2)
     corners = np.concatenate([centres - halves, centres + halves], axis=1)
     return np.minimum(np.maximum(corners, 0), np.array(limit * 2, float32))

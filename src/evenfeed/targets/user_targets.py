@@ -1,16 +1,20 @@
 """The targets that a user's function makes of each finished row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
 from evenfeed.data.objects import read_only
+from evenfeed.data.sources import Sources
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.pipeline.outputs import RAGGED, Buffers, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
+from evenfeed.images.decoding import Size
+from evenfeed.plan.plan import Plan
+from evenfeed.targets.base import RAGGED, Buffers, Fields, Target
 
 RowFunction = Callable[[dict[str, Any]], Mapping[str, Any]]
 
@@ -28,20 +32,33 @@ class UserTargets(Target):
     """
 
     function: RowFunction
+    recipe: str
+    """The name of the recipe's class."""
+    others: Sequence[Target]
     _first: dict[str, str] = field(default_factory=dict, compare=False)
     """The form of the first row that was presented, and that row's image."""
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    @cached_property
+    def _shared(self) -> dict[str, Any]:
+        return {name: value for target in self.others for name, value in target.shared().items()}
+
+    def fields(self, canvas: Size | None) -> Fields:
         return {_FORMS: RAGGED}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
-        at, image = plan.rows.start + row, plan.sources[plan.layers_of[row][0]].name
-        own = [name for name in buffers if name != _FORMS]
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
+        at, image = plan.rows.start + row, sources[plan.own_images()[row]].name
+        batch = {name: array for name, array in buffers.items() if name != _FORMS}
+        for target in self.others:
+            # A joined field still has an entry for each row, which is what the function needs.
+            if not target.joined:
+                target.present(batch)
+        taken = [*batch, *self._shared, *(name for t in self.others for name in t.joined)]
         try:
-            values = {name: read_only(buffers[name][at, ...])[()] for name in own}
-            outputs = _checked(self.function(values), own)
+            outputs = _checked(
+                self.function(_row_of(batch, at) | _row_of(self._shared, ...)), taken
+            )
         except Exception as error:
-            add_note(error, f"In Detection's targets, on {image}.")
+            add_note(error, f"In {self.recipe}'s targets, on {image}.")
             raise
         arrays = {}
         for name, value in outputs.items():
@@ -60,10 +77,20 @@ class UserTargets(Target):
             first.setdefault("image", image)
             if form != first.setdefault("form", form):
                 raise ArgumentError(
-                    f"Detection's targets gave {first['form']} for {first['image']}, but {form} "
+                    f"{self.recipe}'s targets gave {first['form']} for {first['image']}, but {form} "
                     f"for {image}. Give every row the same keys, shapes and dtypes: pad them."
                 )
         batch.update(rows[0][1])
+
+
+def _row_of(batch: Any, at: Any) -> Any:
+    """Read-only views of that part of each array, in the same nest of dicts."""
+    if isinstance(batch, dict):
+        return {name: _row_of(branch, at) for name, branch in batch.items()}
+    if batch.dtype == object:
+        return _row_of(batch[at], ...)
+    row = batch[at]
+    return read_only(row) if isinstance(row, np.ndarray) else row
 
 
 def _checked(outputs: object, taken: list[str]) -> dict[str, Any]:

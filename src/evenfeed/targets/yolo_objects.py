@@ -7,28 +7,28 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.core.box_formats import from_corners
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.pipeline.keypoints import placed_keypoints
-from evenfeed.pipeline.oriented_boxes import oriented_boxes
-from evenfeed.pipeline.outputs import RAGGED, Buffers, Field, Fields, Target
-from evenfeed.pipeline.placement import Pair
-from evenfeed.pipeline.plan import Plan
-from evenfeed.pipeline.render.masks import write_masks
+from evenfeed.data.sources import Sources
+from evenfeed.images.decoding import Size
+from evenfeed.plan.oriented_boxes import oriented_boxes
+from evenfeed.plan.plan import Plan
+from evenfeed.render.masks import write_masks
+from evenfeed.targets.base import RAGGED, Buffers, Field, Fields, Target
+from evenfeed.targets.keypoints import placed_keypoints
 
 
 class YoloBoxes(Target):
     """float32 `batch_idx` [n], `cls` [n, 1] and `bboxes` [n, 4] of centres and sizes in shares."""
 
-    joined = ("batch_idx", "cls", "bboxes")
+    joined: tuple[str, ...] = ("batch_idx", "cls", "bboxes")
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return dict.fromkeys(("cls", "bboxes"), RAGGED)
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
-        assert buffers.canvas is not None
-        boxes = np.stack(from_corners(plan.placed.boxes.T, "cxcywh"), axis=1)
-        boxes /= np.array(buffers.canvas[::-1] * 2, float32)
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
+        low, high = plan.placed.boxes[:, :2], plan.placed.boxes[:, 2:]
+        boxes = np.concatenate([(low + high) / 2, high - low], axis=1)
+        boxes /= np.tile(plan.canvas[0], 2).astype(float32)
         classes = plan.labels.astype(float32)[:, None]
         for at, span in enumerate(plan.placed.spans, plan.rows.start):
             buffers["cls"][at], buffers["bboxes"][at] = classes[span], boxes[span]
@@ -44,12 +44,12 @@ class YoloKeypoints(Target):
 
     joined = ("keypoints",)
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         return {"keypoints": RAGGED}
 
-    def write_batch(self, plan: Plan, buffers: Buffers) -> None:
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         assert buffers.canvas is not None
-        points = placed_keypoints(plan, plan.placed.objects)
+        points = placed_keypoints(plan, sources, plan.placed.objects)
         points /= np.array([*buffers.canvas[::-1], 1], float32)
         for at, span in enumerate(plan.placed.spans, plan.rows.start):
             buffers["keypoints"][at] = points[span]
@@ -59,25 +59,22 @@ class YoloKeypoints(Target):
 
 
 @dataclass(frozen=True)
-class YoloOrientedBoxes(Target):
-    """Makes the `bboxes` of a `YoloBoxes` [n, 5]: each oriented box in shares, and its angle."""
+class YoloOrientedBoxes(YoloBoxes):
+    """Its `bboxes` are [n, 5]: each oriented box in shares, and its angle."""
 
     is_cut: bool
     uses_masks = True
 
-    def fields(self, canvas: Pair | None) -> Fields:
-        return {}
-
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         assert buffers.canvas is not None
-        boxes = oriented_boxes(plan, plan.placed.spans[row], is_cut=self.is_cut)
+        boxes = oriented_boxes(plan, sources, plan.placed.spans[row], is_cut=self.is_cut)
         boxes /= np.array([*buffers.canvas[::-1] * 2, 1], float32)
         buffers["bboxes"][plan.rows.start + row] = boxes
 
 
 @dataclass(frozen=True)
-class YoloMasks(Target):
-    """`masks`, `sem_masks` and `has_mask`, as `Yolo` describes them. It follows a `YoloBoxes`."""
+class YoloMasks(YoloBoxes):
+    """It adds `masks`, `sem_masks` and `has_mask`, as `Yolo` describes them."""
 
     ratio: int
     overlaps: bool
@@ -85,20 +82,21 @@ class YoloMasks(Target):
 
     @property
     def joined(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("has_mask",) if self.overlaps else ("has_mask", "masks")
+        own = ("has_mask",) if self.overlaps else ("has_mask", "masks")
+        return YoloBoxes.joined + own
 
-    def fields(self, canvas: Pair | None) -> Fields:
+    def fields(self, canvas: Size | None) -> Fields:
         assert canvas is not None
         classes = Field((canvas[0] // self.ratio, canvas[1] // self.ratio), float32)
-        return {"masks": RAGGED, "sem_masks": classes, "has_mask": RAGGED}
+        return super().fields(canvas) | {"masks": RAGGED, "sem_masks": classes, "has_mask": RAGGED}
 
-    def write_row(self, plan: Plan, row: int, buffers: Buffers) -> None:
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         assert buffers.canvas is not None
         at, objects = plan.rows.start + row, plan.placed.objects[plan.placed.spans[row]]
         classes, (height, width) = buffers["sem_masks"][at], buffers.canvas
         masks = np.empty((len(objects), *classes.shape), np.uint8)
-        stride = height / classes.shape[0], width / classes.shape[1]
-        has_mask = write_masks(masks, plan, row, objects, stride)
+        stride = width / classes.shape[1], height / classes.shape[0]
+        has_mask = write_masks(masks, plan, sources, objects, stride)
         numbers = np.empty(classes.shape, np.int32)
         order = _paint(numbers, classes, masks, buffers["cls"][at][:, 0].copy())
         if self.overlaps:
@@ -111,6 +109,7 @@ class YoloMasks(Target):
         buffers["masks"][at], buffers["has_mask"][at] = masks, has_mask
 
     def present(self, batch: dict[str, Any]) -> None:
+        super().present(batch)
         batch["masks"] = (np.stack if self.overlaps else np.concatenate)(batch["masks"])
         batch["has_mask"] = np.concatenate(batch["has_mask"])
 

@@ -7,22 +7,23 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evenfeed.core.packed import Packed
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.masks.coco import encode_shape, parse_segmentation
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.shapes import Png, Polygons, Runs, Shape
 from evenfeed.images.decoding import Size
 
 # Parsed shapes are kept up to this size, so that no process grows with a large dataset.
-_MOST_PARSED_BYTES = 2**25
+_MAX_PARSED_BYTES = 2**25
 _SHAPE_OVERHEAD_BYTES = 512
-_FOUR_POINTS = 64
-"""The bytes of their payload."""
+_POINT_BYTES = 16
+_FOUR_POINTS = 4 * _POINT_BYTES
 _PATCH_HEADER = struct.Struct("4q")
 
 
@@ -45,6 +46,7 @@ class MaskKind(IntEnum):
 
 
 _POLYGONS = (MaskKind.FRACTIONS, MaskKind.POINTS, MaskKind.TURNED)
+_IS_POLYGON = np.isin(list(MaskKind), _POLYGONS)
 
 
 def turned_box(box: ArrayLike, degrees: float) -> tuple[list[float], bytes]:
@@ -61,19 +63,19 @@ class _Store:
 
     def __init__(self, kinds: NDArray[np.uint8], payloads: Packed) -> None:
         self.kinds, self.payloads = kinds, payloads
-        self._parsed: dict[int, Polygons | Runs] = {}
+        self.shapes: dict[int, Polygons | Runs] = {}
         self._parsed_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.kinds, self.payloads)
 
     def parsed(self, entry: int, name: str) -> Polygons | Runs:
-        shape = self._parsed.get(entry)
+        shape = self.shapes.get(entry)
         if shape is None:
             shape, is_whole = parse_segmentation(self.payloads[entry], name)
             # A repaired shape is not kept, so that each use of it gives the warning.
-            if is_whole and self._parsed_bytes < _MOST_PARSED_BYTES:
-                self._parsed[entry] = shape
+            if is_whole and self._parsed_bytes < _MAX_PARSED_BYTES:
+                self.shapes[entry] = shape
                 self._parsed_bytes += shape[0].nbytes + _SHAPE_OVERHEAD_BYTES
         return shape
 
@@ -150,7 +152,7 @@ class Masks:
     def quadrilaterals(self, sizes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """The rows that are `four_cornered`, and their corners [rows, 4, 2] of (x, y) in pixels.
 
-        `sizes` [masks, 2] are those of their images.
+        `sizes` [masks, 2] are the (width, height) of their images.
         """
         rows, payloads = self.four_cornered().nonzero()[0], self._store.payloads
         places = payloads.offsets[self._entries[rows], None] + np.arange(_FOUR_POINTS)
@@ -158,7 +160,37 @@ class Masks:
             np.frombuffer(payloads.buffer, np.uint8)[places].view(np.float64).reshape(-1, 4, 2)
         )
         is_share = self._store.kinds[self._entries[rows]] == MaskKind.FRACTIONS
-        return rows, corners * np.where(is_share[:, None], sizes[rows, ::-1], 1)[:, None]
+        return rows, corners * np.where(is_share[:, None], sizes[rows], 1)[:, None]
+
+    def polygons(
+        self, sizes: NDArray[np.int64], shape: Callable[[int], Shape | None]
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Those masks that are polygons: their parts, and their points [n, 2] of (x, y) in pixels.
+
+        Each of the parts [m, 3] is a mask's row, and a range of the points. `sizes` [masks, 2] are
+        the (width, height) of their images, and `shape(row)` parses a mask that is not yet parsed.
+        """
+        store, entries = self._store, self._entries
+        kinds, parts, values, first = store.kinds[entries], [], [np.zeros(0)], 0
+        is_json = kinds == MaskKind.COCO
+        for row, entry in zip(
+            is_json.nonzero()[0].tolist(), entries[is_json].tolist(), strict=True
+        ):
+            if isinstance(own := store.shapes.get(entry) or shape(row), Polygons):
+                for start, end in pairwise(own.ends.tolist()):
+                    parts.append((row, (first + start) // 2, (first + end) // 2))
+                values.append(own.coordinates)
+                first += len(own.coordinates)
+        table = np.array(parts, np.int64).reshape(-1, 3)
+        if len(rows := _IS_POLYGON[kinds].nonzero()[0]):
+            payloads, kinds = store.payloads.take(entries[rows]), kinds[rows]
+            counts = payloads.lengths // _POINT_BYTES
+            scales = np.where((kinds == MaskKind.FRACTIONS)[:, None], sizes[rows], 1)
+            values.append(np.frombuffer(payloads.buffer) * scales.repeat(counts, axis=0).ravel())
+            starts = first // 2 + offsets_from(counts)[:-1]
+            ends = starts + np.where(kinds == MaskKind.TURNED, 4, counts)
+            table = np.concatenate([table, np.stack([rows, starts, ends], axis=1)])
+        return table, np.concatenate(values).reshape(-1, 2)
 
     def fractions(self, rows: Sequence[int]) -> list[bytes] | None:
         """The payloads of these rows, if all are of the kind FRACTIONS."""

@@ -1,0 +1,224 @@
+"""The batch of an image recipe: plan, read, render, targets."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import groupby
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError, UnavailableError
+from evenfeed.core.laps import Laps
+from evenfeed.data.contents import Contents
+from evenfeed.data.source import Source
+from evenfeed.data.sources import Blame, Sources, known_sizes
+from evenfeed.images.decoding import Size
+from evenfeed.loading.batches import BatchRows, OpenBatch
+from evenfeed.loading.flattening import flatten
+from evenfeed.loading.pictures import OtherSizeError, read_pictures
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.drafting import Drafter
+from evenfeed.plan.frame import Frame
+from evenfeed.plan.op import Remaking
+from evenfeed.plan.plan import Plan, make_plan
+from evenfeed.plan.sampling import Sampling, sampling_of
+from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.targets.base import Allocator, Buffers
+
+
+class _Planned(NamedTuple):
+    """Some adjacent rows, with the images that their plan numbers."""
+
+    plan: Plan
+    sampling: Sampling
+    sources: Sources
+
+
+class ImageBatch(OpenBatch):
+    """Plans all rows at once, on the thread that comes first.
+
+    A row is planned again, alone and in the same way, if an op makes a new image of it, if it has a
+    substitute, or if anything has gone wrong. So each fault is raised in its own row.
+
+    Args:
+        pipeline: The recipe's.
+        contents: The dataset that partners come from.
+        own: This rank's rows.
+        global_batch: All ranks' rows, if they decide the size of the images.
+        allocate: Gives the buffers.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        contents: Contents,
+        own: BatchRows,
+        global_batch: BatchRows | None,
+        allocate: Allocator,
+    ) -> None:
+        super().__init__(own)
+        self._pipeline, self._contents, self._allocate = pipeline, contents, allocate
+        self._global_batch = global_batch
+        self._frame = pipeline.augmentation.frame_for(*own.inputs.batch_key)
+        self._planning = threading.Lock()
+        self._planned: list[_Planned | None] = []
+        # Where the format stores no sizes, the images are measured before they are planned.
+        every = [*own.sources, *(global_batch.sources if global_batch else ())]
+        self._unmeasured = [*map(every.__getitem__, (known_sizes(every)[:, 0] < 0).nonzero()[0])]
+        self._unclaimed, self._unreadable = iter(self._unmeasured), set[Source]()
+
+    def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:
+        if not self._planned:
+            self._plan_all()
+        pipeline, buffers, form = self._pipeline, self.buffers, self._pipeline.image
+        planned = None if substitutes else self._planned[row]
+        alone = None
+        while True:
+            try:
+                if planned is None:
+                    alone = alone or Sources([source], self._contents, substitutes)
+                    planned = self._plan_alone(row, alone, laps)
+                plan, sampling, sources = planned
+                at = row - plan.rows.start
+                pictures = read_pictures(sampling, at, sources, plan.stages, form)
+                break
+            except OtherSizeError:
+                planned = None
+        laps.append(("decode", perf_counter()))
+
+        if buffers.canvas is None:
+            shape = form.shape((plan.canvas.item(at, 1), plan.canvas.item(at, 0)))
+            buffers[form.name][row] = buffers.empty(f"image {row}", shape, form.pixels.dtype)
+        form.render(buffers[form.name][row], sampling, at, pictures)
+        laps.append(("resize", perf_counter()))
+
+        for target in pipeline.row_targets:
+            target.write_row(plan, at, sources, buffers)
+        laps.append(("targets", perf_counter()))
+        for layer in plan.layers_of[
+            at
+        ]:  # The batch may wait for long, and need not hold its files.
+            sources[plan.layers.image.item(layer)].fetched = None
+
+    def outputs(self) -> dict[str, Any]:
+        batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}
+        for target in self._pipeline.targets:
+            target.present(batch)
+        padding, overflow = self._pipeline.padding, self.buffers.overflow
+        if padding and (largest := max(overflow, default=0)):
+            padding.report_overflow(self._own.sources[overflow.index(largest)].name, largest)
+        return batch
+
+    def _plan_all(self) -> None:
+        """The buffers are taken here, as late as possible, because by now the caller has usually
+        let go of an earlier batch whose memory can serve."""
+        for source in self._unclaimed:  # Every thread that waits for the plan helps with this.
+            self._measure(source)
+        with self._planning:
+            if self._planned:
+                return
+            for source in self._unmeasured:  # Others may still be at work on some.
+                self._measure(source)
+            count, canvas = len(self._own.sources), self._canvas()
+            self.buffers = Buffers(self._pipeline.fields(canvas), count, self._allocate, canvas)
+            planned: list[_Planned | None] = [None] * count
+            with suppress(Exception):  # The row that is at fault meets it again, alone.
+                for part in self._plan_together():
+                    planned[part.plan.rows] = [part] * len(part.plan.keys)
+            self._planned = planned
+
+    def _plan_together(self) -> Iterator[_Planned]:
+        """Each run of adjacent rows that need no new image."""
+        sources = Sources(self._own.sources, self._contents)
+        rows, drafter = self._readable(self._own), self._drafter(self._own, sources)
+        draft = drafter.draft(rows, rows)
+        ready = [(n, row) for n, row in enumerate(rows.tolist()) if row not in drafter.waiting]
+        if len(ready) == len(self._own.sources):
+            yield self._finish(draft, drafter, 0)
+            return
+        for _, run in groupby(enumerate(ready), lambda each: each[1][1] - each[0]):
+            places, own = zip(*(each for _, each in run), strict=True)
+            yield self._finish(draft.take(np.array(places)), drafter, own[0])
+
+    def _plan_alone(self, row: int, sources: Sources, laps: Laps) -> _Planned:
+        """Each image that an op asks for is made, and the list is planned again with that."""
+        made: dict[tuple[int, int], int] = {}
+        while True:
+            drafter = self._drafter(self._own, sources, made)
+            draft = drafter.draft(np.array([row]), np.array([0]))
+            if (request := drafter.request) is None:
+                return self._finish(draft, drafter, row)
+            source = flatten(request.draft, drafter.stages, self._pipeline)
+            with Blame(source):
+                job = Remaking(source, request.key, request.reduction, sources.substitutes)
+                made[request.name] = sources.add(request.remake(job))
+            laps.append(("augment", perf_counter()))
+
+    def _finish(self, draft: Draft, drafter: Drafter, first_row: int) -> _Planned:
+        """Plan these rows, and write all of them that needs no pixels."""
+        pipeline, buffers = self._pipeline, self.buffers
+        if self._global_batch and buffers.canvas:
+            _shrink_into(draft, buffers.canvas[::-1])
+        plan = make_plan(draft, drafter.stages, pipeline.boxes, first_row)
+        buffers.labels[plan.rows] = pipeline.counted(plan)
+        for target in pipeline.targets:
+            target.write_batch(plan, draft.sources, buffers)
+        sampling = sampling_of(plan.layers, plan.views, pipeline.image.filters_below)
+        return _Planned(plan, sampling, draft.sources)
+
+    def _drafter(
+        self, rows: BatchRows, sources: Sources, made: Mapping[tuple[int, int], int] | None = None
+    ) -> Drafter:
+        return Drafter(self._pipeline.augmentation, rows.inputs, self._frame, sources, made)
+
+    def _readable(self, rows: BatchRows) -> NDArray[np.int64]:
+        return np.flatnonzero([source not in self._unreadable for source in rows.sources])
+
+    def _measure(self, source: Source) -> None:
+        """An image that cannot be read is only noted. Its own row reports the fault."""
+        if source.known_size is None and source not in self._unreadable:
+            try:
+                with Blame(source):
+                    if source in self._own.sources:  # Its row will need the whole file anyway.
+                        self.fetch(self._own.sources.index(source))
+                    source.size()
+            except DataError as error:
+                # The batch's size must not depend on a fault that may pass.
+                if self._global_batch and isinstance(error, UnavailableError):
+                    raise
+                self._unreadable.add(source)
+
+    def _canvas(self) -> Size | None:
+        """The (height, width) of this batch's images."""
+        image, batch = self._pipeline.image, self._global_batch
+        if not batch:
+            return (
+                self._frame.size[::-1]
+                if len(self._pipeline.augmentation.frames) > 1
+                else image.size
+            )
+        sizes = self._canvases(batch, self._readable(batch))
+        largest = np.max(sizes, axis=0)[::-1] if sizes else np.array(image.size)
+        height, width = (largest + -largest % image.multiple_of).tolist()
+        return height, width
+
+    def _canvases(self, batch: BatchRows, rows: NDArray[np.int64]) -> list[list[int]]:
+        """Those of these rows, but for any whose partner cannot be read."""
+        drafter = self._drafter(batch, Sources(batch.sources, self._contents))
+        try:
+            return drafter.draft(rows, rows).canvas.tolist() if len(rows) else []
+        except UnavailableError:
+            raise
+        except DataError:
+            alone = rows[:, None] if len(rows) > 1 else []
+            return [size for row in alone for size in self._canvases(batch, row)]
+
+
+def _shrink_into(draft: Draft, limit: tuple[int, int]) -> None:
+    """A substitute, or an image that a function has reshaped, may not fit its batch."""
+    if (is_larger := (draft.canvas > limit).any(axis=1)).any():
+        canvas = np.where(is_larger[:, None], Frame(limit).fitted(draft.canvas), draft.canvas)
+        draft.move(scaling(len(canvas), canvas / draft.canvas), canvas)

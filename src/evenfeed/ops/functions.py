@@ -1,0 +1,207 @@
+"""The ops that run a function of the user's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, keys
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
+from evenfeed.data.edits import replaced
+from evenfeed.data.sample import Sample, source_of
+from evenfeed.data.source import Source
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.ops.arguments import shares
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.op import Motion, Needs, Op, Remaking
+
+# A canvas that keeps less of its area, or a corner that is nearer to the horizon, is degenerate.
+_DEGENERATE = 1e-9
+
+
+@dataclass(frozen=True, repr=False)
+class _Function(Op):
+    function: Callable[[Any, np.random.Generator], Any]
+    p: float = 1.0
+    _signature: ClassVar[str]
+
+    def _checked(self) -> dict[str, object]:
+        if not callable(self.function):
+            raise ArgumentTypeError(
+                f"{type(self).__name__} takes a function {self._signature}, got "
+                f"{checks.show(self.function)}."
+            )
+        return shares(self, "p")
+
+    def _rehearsal(self) -> Op:
+        return type(self)(_unchanged)
+
+    def _call(self, value: Any, key: int, name: str, check: Callable[[Any], Any]) -> Any:
+        """What `check` makes of the function's result. Any error names this op and the image."""
+        try:
+            return check(self.function(value, keys.generator(key)))
+        except Exception as error:
+            add_note(error, f"In {self!r}, on {name}.")
+            raise
+
+
+@dataclass(frozen=True, repr=False)
+class Pixels(_Function):
+    """With the chance `p`, runs your own `function(image, rng) -> image` on the canvas so far.
+
+    The image is uint8 RGB [height, width, 3], which the function may change, and the result has the
+    same shape and type. Labels stay where they are. A canvas that the later ops shrink by half or
+    more is reduced first. The function gets a keyed `numpy.random.Generator`, and runs on several
+    threads.
+
+    Example:
+        >>> invert = ef.ops.Pixels(lambda image, rng: 255 - image, p=0.1)
+        >>> recipe = ef.recipes.Yolo(640, augment=[*ef.ops.yolo(), invert])
+    """
+
+    _signature = "(image, rng) -> image"
+    _needs = Needs.PIXELS
+
+    def _paint(self, image: NDArray[np.uint8], key: int, name: str) -> NDArray[np.uint8]:
+        shape = image.shape
+
+        def check(result: Any) -> NDArray[np.uint8]:
+            pixels = to_numpy(result)
+            if pixels.dtype != np.uint8 or pixels.shape != shape:
+                got = "None" if result is None else f"{pixels.dtype} {list(pixels.shape)}"
+                raise ArgumentError(
+                    f"The function of Pixels must return uint8 {list(shape)}, as it was given, got "
+                    f"{got}. To move or resize the image, use ef.ops.Warp or ef.ops.Apply."
+                )
+            # An array of the function's own may serve its next call, perhaps on another thread.
+            return pixels if pixels is image else np.array(pixels, order="C")
+
+        return self._call(image, key, name, check)
+
+
+@dataclass(frozen=True)
+class _OnSample:
+    op: Pixels
+
+    def __repr__(self) -> str:
+        return repr(self.op)
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        name, key = source_of(sample).name, int(rng.integers(2**63))
+        return sample.replace(image=self.op._paint(sample.image, key, name))
+
+
+@dataclass(frozen=True, repr=False)
+class Warp(_Function):
+    """With the chance `p`, moves the canvas by your own `function((height, width), rng) -> matrix`.
+
+    The matrix is 3 x 3, and may have perspective. It takes (x, y, 1) on the canvas to the same
+    canvas, on which pixel edges lie at whole numbers. All labels follow, and no pixel is touched
+    before the row is rendered.
+
+    Example:
+        >>> def shift(size, rng):
+        ...     return [[1, 0, rng.uniform(-0.1, 0.1) * size[1]], [0, 1, 0], [0, 0, 1]]
+        >>> recipe = ef.recipes.Detection(640, augment=[ef.ops.Warp(shift)])
+    """
+
+    _signature = "((height, width), rng) -> 3 x 3 matrix"
+
+    def _rehearsal(self) -> Op:
+        return Warp(_tilt)
+
+    def _motion(self) -> Motion:
+        return Motion.PROJECTIVE
+
+    def _edit(self, draft: Draft) -> None:
+        matrices = scaling(len(draft.keys))
+        for row in self._chosen(draft).nonzero()[0].tolist():
+            width, height = size = draft.canvas[row].tolist()
+            key = keys.derive(draft.keys.item(row), draft.purpose)
+            name = draft.sources[draft.layers.image[draft.layers.offsets[row]]].name
+            matrices[row] = self._call((height, width), key, name, partial(_checked_matrix, size))
+        draft.move(matrices)
+        draft.cut()
+
+
+def _checked_matrix(size: list[int], result: Any) -> NDArray[np.float64]:
+    """It is scaled so that the third coordinate is positive all over the canvas, and 1 at (0, 0)."""
+    try:
+        matrix = np.array(to_numpy(result), np.float64)
+    except (TypeError, ValueError):
+        matrix = np.zeros(0)
+    if matrix.shape != (3, 3):
+        raise ArgumentError(
+            f"The function of Warp must return a 3 x 3 matrix, got {checks.show(result)}. Under an "
+            "affine one of 2 x 3, put the row [0, 0, 1]."
+        )
+    (width, height), (a, b, c) = size, matrix[2].tolist()
+    depths = [a * x + b * y + c for x in (0, width) for y in (0, height)]
+    if not np.isfinite(matrix).all():
+        fault = "is not finite"
+    elif any(depths) and not (c and min(each / c for each in depths) > _DEGENERATE):
+        fault = "folds the canvas over: its last row must give all four corners the same sign"
+    elif not (c and _DEGENERATE < abs(np.linalg.det(matrix / c)) < 1 / _DEGENERATE):
+        fault = "is singular: it flattens the canvas to a line or a point, or nearly so"
+    else:
+        return matrix / c
+    raise ArgumentError(f"The function of Warp returned {matrix.tolist()}, which {fault}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Apply(_Function):
+    """With the chance `p`, runs your own `function(sample, rng) -> sample.replace(...)` on the row.
+
+    It gets copies that it may change, and a keyed `numpy.random.Generator`. It runs on several
+    threads. For the rows that draw it, the ops before it are rendered, with all their labels, and
+    their padding is from then on a part of the image. `Pixels` and `Warp` cost far less.
+    """
+
+    _signature = "(sample, rng) -> sample"
+    _needs = Needs.SAMPLE
+
+    def _remake(self, job: Remaking) -> Source:
+        source = job.source
+        result: Source = self._call(
+            Sample(source.own_copy()), job.key, source.name, _checked_sample
+        )
+        left: list[str] = []
+        if not _boxes(result) <= _boxes(source):
+            left += [] if "masks" in result.given or not result.has_mask.any() else ["outlines"]
+            # Points that were changed in place count as given.
+            if "keypoints" not in result.given and _points(result) <= _points(source):
+                left.append("keypoints")
+        result.outdated = dict.fromkeys(left, "its boxes have moved") | dict(result.outdated)
+        return result
+
+
+def as_apply(op: Pixels) -> Apply:
+    return Apply(_OnSample(op), op.p, since=op.since, until=op.until)
+
+
+def _checked_sample(sample: Any) -> Source:
+    """Boxes and labels are checked again, since they may have been changed in place."""
+    wanted = "a Sample: return sample.replace(image=..., boxes=...)"
+    source = source_of(checks.instance("What the function returns", sample, Sample, wanted))
+    boxes = None if "boxes" in source.outdated else source.boxes()
+    classes = None if "label_map" in source.outdated else source.own_map
+    return replaced(source, source.image(), boxes, source.labels, label_map=classes)
+
+
+def _points(source: Source) -> set[bytes]:
+    return {row.tobytes() for row in source.table.keypoints_in_pixels(source.rows, source.size)}
+
+
+def _boxes(source: Source) -> set[tuple[float, ...]]:
+    return set() if "boxes" in source.outdated else {*map(tuple, source.boxes().tolist())}
+
+
+def _unchanged(value: Any, rng: np.random.Generator) -> Any:
+    return value
+
+
+def _tilt(size: tuple[int, int], rng: np.random.Generator) -> list[list[float]]:
+    return [[1, 0, 0], [0, 1, 0], [0, 0.1 / size[0], 1]]

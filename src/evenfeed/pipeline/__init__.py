@@ -1,1 +1,0 @@
-"""The one way from items to a batch: plan, read, render, targets."""

@@ -1,0 +1,214 @@
+"""Masks under any geometry: bilinear samples on a grid, as the pixels are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import float32, uint32, uint64
+from numpy.typing import NDArray
+
+from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.data.masks.patches import Patch, pack
+from evenfeed.plan.geometry import Floats, is_level, mapped, pull_back, span
+from evenfeed.plan.views import Views
+from evenfeed.render.pixels import blend
+
+# A sample this near to 0.5, or to the line between two pixels, is on it but for rounding.
+_TIE = 1e-4
+_BELOW_TIE, _ABOVE_TIE = float32(0.5 - _TIE / 2), float32(0.5 + _TIE)
+
+_Mask = tuple[NDArray[np.uint8], NDArray[np.int64], float, float]
+"""A patch's pixels, its (rows, columns, top, left), and the width and height of its image."""
+
+
+def warp_masks_into(
+    targets: NDArray[Any],
+    patches: Sequence[Patch | None],
+    layers: NDArray[np.int64],
+    grids: Floats,
+    views: Views,
+    *,
+    binary: bool,
+    slack: float = 0.0,
+) -> None:
+    """Overwrite each of `targets` [n, rows, columns] with samples of its mask.
+
+    Args:
+        targets: They are contiguous.
+        patches: The n masks.
+        layers: The layer of each.
+        grids: [n, 2, 2], each one's first point on the canvas and its step, both as (x, y).
+        views: The plan's.
+        binary: Give 1 above 0.5 and 0 below it. At 0.5 the pixel under the sample decides, so
+            masks that do not overlap in their image never do on the grid.
+        slack: How far outside its layer's borders a sample still counts, in pixels.
+    """
+    fits = len(targets) == len(patches) == len(layers) and grids.shape == (len(targets), 2, 2)
+    if not (targets.flags.c_contiguous and fits):
+        raise ValueError(f"{len(patches)} masks on {grids.shape} do not fit {targets.shape}")
+    geometry = views.edges, views.borders, views.inverses
+    _warp_masks(targets, *pack(patches), layers, grids, geometry, binary, slack)
+
+
+@kernel
+def _warp_masks(
+    targets: NDArray[Any],
+    pixels: NDArray[np.uint8],
+    places: NDArray[np.int64],
+    layers: NDArray[np.int64],
+    grids: Floats,
+    geometry: tuple[Floats, Floats, Floats],
+    binary: bool,
+    slack: float,
+) -> None:
+    (edges, borders, inverses), width, start = geometry, targets.shape[2], 0
+    own, grid, sampler = np.empty((borders.shape[1] + 4, 3)), np.zeros((3, 3)), np.empty((3, 3))
+    work = (
+        np.empty((2, width), uint32),
+        np.empty((2, width), float32),
+        np.empty((2, width), float32),
+    )
+    grid[2, 2] = 1
+    for n in range(len(targets)):
+        place, layer = places[n], layers[n]
+        for axis in range(2):
+            grid[axis, axis], grid[axis, 2] = grids[n, 1, axis], grids[n, 0, axis]
+        for axis in range(3):
+            pull_back(sampler[axis], inverses[layer, axis], grid)
+        # The sampler gives indices in the patch, and the first borders lie a pixel around it.
+        for axis in range(2):
+            for term in range(3):
+                sampler[axis, term] -= (0.5 + place[3 - axis]) * sampler[2, term]
+                own[axis, term] = sampler[axis, term] + sampler[2, term]
+                own[2 + axis, term] = place[1 - axis] * sampler[2, term] - sampler[axis, term]
+        for k in range(borders.shape[1]):
+            pull_back(own[4 + k], borders[layer, k], grid)
+            own[4 + k, 2] += slack * (abs(borders[layer, k, 0]) + abs(borders[layer, k, 1]))
+        patch = pixels[start : start + place[0] * place[1]]
+        mask = patch, place, edges[layer, 2, 2], edges[layer, 3, 2]
+        _clear(targets[n].reshape(-1))
+        if len(patch) and is_level(sampler):
+            _sample_level(targets[n], mask, sampler, own, binary, work)
+        elif len(patch):
+            _sample_slanted(targets[n], mask, sampler, own, binary)
+        start += len(patch)
+
+
+@subkernel
+def _clear(values: NDArray[Any]) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@subkernel
+def _sample_slanted(
+    target: NDArray[Any], mask: _Mask, sampler: Floats, borders: Floats, binary: bool
+) -> None:
+    patch, rows, columns = mask[0], mask[1][0], mask[1][1]
+    for y in range(len(target)):
+        start, end = span(borders, float(y), 0.0, target.shape[1])
+        for x in range(start, end):
+            column, row = mapped(sampler, float(x), float(y))
+            value = float32(0.5)
+            if 0 <= row < rows - 1 and 0 <= column < columns - 1:
+                at, one = uint64(int(row) * columns + int(column)), uint64(1)
+                across, below = float32(column - int(column)), at + uint64(columns)
+                upper = blend(float32(patch[at]), float32(patch[at + one]), across)
+                lower = blend(float32(patch[below]), float32(patch[below + one]), across)
+                value = blend(upper, lower, float32(row - int(row)))
+            if _BELOW_TIE < value <= _ABOVE_TIE:
+                value = _sample(mask, column, row, binary)
+            target[y, uint64(x)] = float32(value >= float32(0.5)) if binary else value
+
+
+@subkernel
+def _sample_level(
+    target: NDArray[Any],
+    mask: _Mask,
+    sampler: Floats,
+    borders: Floats,
+    binary: bool,
+    work: tuple[NDArray[uint32], NDArray[float32], NDArray[float32]],
+) -> None:
+    """Each row of the patch is blended along x once, and then serves every line that it touches."""
+    (patch, place, width, height), (taps, shares, stretched) = mask, work
+    rows, columns, held_even, held_odd = place[0], place[1], -2, -2
+    first, last = span(borders[0:3:2], 0.0, 0.0, target.shape[1])
+    for x in range(first, last):
+        before, across = _tap(sampler[0, 0] * x + sampler[0, 2], place[3], width)
+        for side in range(2):
+            is_inside = 0 <= before + side < columns
+            taps[side, x] = before + side if is_inside else 0
+            shares[side, x] = (across if side else float32(1) - across) if is_inside else 0
+    for y in range(len(target)):
+        start, end = span(borders, float(y), 0.0, target.shape[1])
+        start, end, row = max(start, first), min(end, last), sampler[1, 1] * y + sampler[1, 2]
+        if start >= end:
+            continue
+        above, down = _tap(row, place[2], height)
+        for each in range(above, above + 2):
+            if each != (held_odd if each & 1 else held_even):
+                held_even, held_odd = (held_even, each) if each & 1 else (each, held_odd)
+                result = stretched[each & 1, first:last]
+                if 0 <= each < rows:
+                    _stretch(result, patch[each * columns :], taps, shares, first)
+                else:
+                    _clear(result)
+        upper, lower = stretched[above & 1, start:end], stretched[~above & 1, start:end]
+        line, ties = target[y, start:end], np.int32(0)
+        for x in range(len(line)):
+            value = blend(upper[x], lower[x], down)
+            ties |= np.int32((value > _BELOW_TIE) & (value <= _ABOVE_TIE))
+            line[x] = float32(value >= float32(0.5)) if binary else value
+        for x in range(len(line) if binary and ties else 0):
+            if _BELOW_TIE < blend(upper[x], lower[x], down) <= _ABOVE_TIE:
+                column = sampler[0, 0] * (start + x) + sampler[0, 2]
+                line[x] = _sample(mask, column, row, binary) >= float32(0.5)
+
+
+@subkernel
+def _stretch(
+    result: NDArray[float32],
+    row: NDArray[np.uint8],
+    taps: NDArray[uint32],
+    shares: NDArray[float32],
+    first: int,
+) -> None:
+    left, right, of_left, of_right = (
+        taps[0, first:],
+        taps[1, first:],
+        shares[0, first:],
+        shares[1, first:],
+    )
+    for x in range(len(result)):
+        result[x] = float32(row[left[x]]) * of_left[x] + float32(row[right[x]]) * of_right[x]
+
+
+@subkernel
+def _sample(mask: _Mask, column: float, row: float, binary: bool) -> float32:
+    """One sample, anywhere. It is for those at the patch's rim, and for ties."""
+    _, place, width, height = mask
+    (left, across), (top, down) = _tap(column, place[3], width), _tap(row, place[2], height)
+    upper = blend(_pixel(mask, left, top), _pixel(mask, left + 1, top), across)
+    lower = blend(_pixel(mask, left, top + 1), _pixel(mask, left + 1, top + 1), across)
+    value = blend(upper, lower, down)
+    if binary and _BELOW_TIE < value <= _ABOVE_TIE:
+        return _pixel(mask, left + int(across > 0.5 - _TIE), top + int(down > 0.5 - _TIE))
+    return value
+
+
+@subkernel
+def _tap(point: float, corner: int, size: float) -> tuple[int, float32]:
+    """The neighbour before a point of the patch, and the next one's weight. The image's outermost
+    pixels reach to its edges."""
+    point = point if point > -corner else float(-corner)
+    point = point if point < size - 1 - corner else size - 1 - corner
+    whole = np.floor(point)
+    return int(whole), float32(point - whole)
+
+
+@subkernel
+def _pixel(mask: _Mask, x: int, y: int) -> float32:
+    """All around the patch is 0."""
+    patch, rows, columns = mask[0], mask[1][0], mask[1][1]
+    return float32(patch[y * columns + x]) if 0 <= y < rows and 0 <= x < columns else float32(0)

@@ -1,5 +1,6 @@
 """A URL's signature is in nothing that evenfeed prints or writes."""
 
+import json
 import os
 import traceback
 import warnings
@@ -76,3 +77,22 @@ def test_nor_does_a_traceback_or_a_problem(server, tmp_path, status):  # noqa: F
         next(iter(ef.Loader(data, ef.recipes.Detection(32), 2)))
     texts = [*traceback.format_exception(failure.value), repr(data.problems), str(caught[0])]
     assert "Zq9" not in "".join(texts)
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"url": f"https://anna:word@h/a.jpg{QUERY}"}, {"url": "https://h/a.jpg"}),
+        ({"url": "ftp://anna:word@h/a.jpg"}, {"url": "ftp://h/a.jpg"}),
+        ({"note": f'See "http://h/a{QUERY}".'}, {"note": 'See "http://h/a".'}),
+        ({"url": "http://h/get?id=7"}, None),
+        ({"url": "http://h", "mail": "anna@h"}, None),
+    ],
+)
+def test_a_saved_file_has_usable_addresses_without_their_secrets(tmp_path, record, expected):
+    image = {"id": 1, "file_name": "a.jpg", "width": 9, "height": 9, "source": record}
+    file = {"images": [image], "annotations": []}
+    exports.write(tmp_path, {"a.json": json.dumps(file), "a.jpg": None})
+    ef.load_dataset(tmp_path / "a.json").save(tmp_path / "b.json")
+    saved = json.loads((tmp_path / "b.json").read_text())
+    assert saved["images"][0]["source"] == (expected or record)

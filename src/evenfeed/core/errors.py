@@ -10,13 +10,25 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Control characters, those that reverse or break a line, and bytes that were never Unicode.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # A file's name may have spaces. A query has none, and leaves the sentence's punctuation behind.
-_QUERY = re.compile(r"""(\bhttps?://[^?"<>\n]{0,2048})\?[^\s"<>]*[^\s"'<>.,:;)\]]""")
-_PASSWORD = re.compile(r"(?<=://)[^\s/?@]+:[^\s/?@]+(?=@)")
+# No match has a double quote or ends in a backslash, so JSON stays valid.
+_QUERY = re.compile(r"""(\bhttps?://[^?"<>\n]{0,2048})(\?[^\s"<>]*[^\s"'<>.,:;)\]\\])""")
+_PASSWORD = re.compile(r'(?<=://)[^\s/?@"]+:[^\s/?@"]+@')
+# It has a name that stores use for a secret, or a value that is long enough to be one.
+_SIGNED = re.compile(r"(?i)(sig|token|key|auth|cred|secret|pass|expire|policy)[\w-]*=|[^?&=]{16}")
 
 
-def redacted(text: str) -> str:
-    """The text with "..." for each URL's query and password, either of which may be a secret."""
-    return _PASSWORD.sub("...", _QUERY.sub(r"\1?...", text)) if "://" in text else text
+def redacted(text: str, *, usable: bool = False) -> str:
+    """The text with "..." for each URL's query and password, either of which may be a secret.
+
+    A saved file needs `usable` addresses. They get no dots, and keep a query such as ?id=7.
+    """
+
+    def cleaned(url: re.Match[str]) -> str:
+        return url[1] + ("?..." if not usable else "" if _SIGNED.search(url[2]) else url[2])
+
+    if "://" not in text:
+        return text
+    return _PASSWORD.sub("" if usable else "...@", _QUERY.sub(cleaned, text))
 
 
 def printable(value: object) -> str:

@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.objects import read_only
 from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
 from evenfeed.evaluation.undersampling import draw_evenly
 from evenfeed.formats.load import load_dataset
-from evenfeed.formats.urls import without_secrets
 from evenfeed.frameworks.arrays import checked_backend
 from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.recipes.classification import Classification
@@ -64,7 +63,7 @@ class Pool:
             first=None if self.first is None else checks.integer("first", self.first, 1),
             balanced=checks.flag("balanced", self.balanced),
             n=None if self.n is None else checks.integer("n", self.n, 1),
-            selection=without_secrets(_text("selection", self.selection, "text")),
+            selection=redacted(_text("selection", self.selection, "text"), usable=True),
             verified=checks.flag("verified", self.verified),
         )
         if self.balanced and self.n and self.n % 2:
@@ -271,18 +270,18 @@ def _choose(
 ) -> NDArray[np.int64]:
     positives = int(labels.sum())
     negatives = len(labels) - positives
-    most = 2 * min(positives, negatives) if pool.balanced else len(labels)
-    if most < (pool.n or 1):
+    max_n = 2 * min(positives, negatives) if pool.balanced else len(labels)
+    if max_n < (pool.n or 1):
         kind = "verified items" if has_unchecked else "items"
-        remedy = f"Lower n to {most}, or use more items." if most else "Use more items."
+        remedy = f"Lower n to {max_n}, or use more items." if max_n else "Use more items."
         raise ArgumentError(
             f"The pool {pool.name!r} needs {pool.n or 'some'} {kind}"
             f"{', half of each kind' if pool.balanced else ''}, but has {positives} with "
             f"{pool.label!r} and {negatives} without. {remedy}"
         )
     if pool.balanced:
-        return draw_evenly(labels, (pool.n or most) // 2, key)
-    return keys.permutation(key, most)[: pool.n]
+        return draw_evenly(labels, (pool.n or max_n) // 2, key)
+    return keys.permutation(key, max_n)[: pool.n]
 
 
 def _dataset_of(source: Source, pool: Pool) -> Dataset:
@@ -316,7 +315,7 @@ def _unknown_label(pool: Pool, dataset: Dataset) -> str:
 
 
 def _saved_id(id: int | str) -> int | str:
-    return plain_id(without_secrets(id)) if isinstance(id, str) else id
+    return plain_id(redacted(id, usable=True)) if isinstance(id, str) else id
 
 
 def _fingerprint(label: str, ids: list[Any], labels: list[int]) -> str:

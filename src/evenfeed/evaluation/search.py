@@ -22,9 +22,9 @@ Float64 = NDArray[np.float64]
 _CHAIN_LENGTH = 12
 _CANDIDATES = 24
 # How many chains in a row may fail for a column with a far count, and for any other column.
-_MOST_FAILURES_FAR, _MOST_FAILURES_NEAR = 400, 40
+_MAX_FAILURES_FAR, _MAX_FAILURES_NEAR = 400, 40
 # A search ends after looking at so many cells, which keeps its time linear in the input.
-_WORK_PER_CELL, _LEAST_WORK_FAR, _LEAST_WORK_NEAR = 100, 3_000_000, 100_000
+_WORK_PER_CELL, _MIN_WORK_FAR, _MIN_WORK_NEAR = 100, 3_000_000, 100_000
 # The draws only vary what is tried, so it does no harm that they repeat in a cycle.
 _DRAWS = 4093
 _TOLERANCE = 1e-13
@@ -72,13 +72,13 @@ def improve(problem: Problem, parts: Int64, key: int) -> Int64:
     state = _State(parts, counts, keys.fractions(key, _DRAWS), np.zeros(3, np.int64), *moves)
     work = _WORK_PER_CELL * len(problem.columns)
     # The first search is for far columns alone, so that near ones cannot use up their budget.
-    _search(problem, state, 0, work + _LEAST_WORK_FAR)
-    _search(problem, state, _MOST_FAILURES_NEAR, work + _LEAST_WORK_NEAR)
+    _search(problem, state, 0, work + _MIN_WORK_FAR)
+    _search(problem, state, _MAX_FAILURES_NEAR, work + _MIN_WORK_NEAR)
     return counts
 
 
 @kernel
-def _search(problem: Problem, state: _State, most_failures_near: int, budget: int) -> None:
+def _search(problem: Problem, state: _State, max_failures_near: int, budget: int) -> None:
     failures = np.zeros(len(problem.weights), np.int64)
     state.counters[_WORK] = 0
     is_busy = True
@@ -93,7 +93,7 @@ def _search(problem: Problem, state: _State, most_failures_near: int, budget: in
                 is_far = False
                 for part, count in enumerate(state.counts[column]):
                     is_far |= _excess(problem, column, part, count)[1] > 0
-                if failures[column] >= (_MOST_FAILURES_FAR if is_far else most_failures_near):
+                if failures[column] >= (_MAX_FAILURES_FAR if is_far else max_failures_near):
                     break
                 is_busy = True
                 # The cheapest first move may lead nowhere, so every other chain starts at random.

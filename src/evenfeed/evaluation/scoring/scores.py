@@ -14,7 +14,7 @@ from evenfeed.data.objects import ReadOnlyColumns
 from evenfeed.display import markup, wording
 from evenfeed.evaluation.scoring.support import TOO_FEW, Support
 
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 _NAME_WIDTH = 26
 _UNLIMITED_WIDTH = 10_000
 
@@ -112,9 +112,9 @@ def _cells(runs: Sequence[Scores]) -> list[list[str]]:
     third_of = support.third_by_label()
     order = list(third_of)[::-1] or np.argsort(-support.objects, kind="stable").tolist()
     scored = [label for label in order if support.objects[label]]
-    for rank in wording.ends(len(scored), _MOST_CLASSES):
+    for rank in wording.ends(len(scored), _MAX_CLASSES):
         if rank is None:
-            cells.append([f"({len(scored) - _MOST_CLASSES:,} more)"] + [""] * (len(cells[0]) - 1))
+            cells.append([f"({len(scored) - _MAX_CLASSES:,} more)"] + [""] * (len(cells[0]) - 1))
         else:
             label = scored[rank]
             cells.append(row(printable(classes[label]), third_of.get(label, ""), [label]))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.core.errors import DataError, UnavailableError, redacted, warn
 from evenfeed.core.staging import Staging
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, plain_id
@@ -20,7 +20,6 @@ from evenfeed.data.source import Source
 from evenfeed.display import progress
 from evenfeed.formats.coco.image_files import ImageFiles
 from evenfeed.formats.coco.other_fields import Fields, OtherFields
-from evenfeed.formats.urls import without_secrets
 
 _OBJECTS_AT_ONCE = 1024
 
@@ -74,7 +73,7 @@ def _encode(record: Fields) -> bytes:
     except UnicodeError as error:
         message = f"JSON cannot hold the name {error.args[1]!r}, which is not Unicode. Rename it."
         raise DataError(message) from error
-    return without_secrets(text.decode(errors="replace")).encode() if b"://" in text else text
+    return redacted(text.decode(errors="replace"), usable=True).encode() if b"://" in text else text
 
 
 def _image_ids(contents: Contents, warns: bool) -> Iterator[Fields]:
@@ -106,7 +105,7 @@ def _image_ids(contents: Contents, warns: bool) -> Iterator[Fields]:
 
 
 def _has_repeats(ids: NDArray[Any]) -> bool:
-    order = ids.argsort()
+    order = ids.argsort(kind="stable")  # NumPy's default sort crashes on some orders of text.
     runs = (ids[order[start : start + 2**16 + 1]] for start in range(0, len(ids), 2**16))
     return any((run[1:] == run[:-1]).any() for run in runs)
 

@@ -236,3 +236,14 @@ def test_a_model_that_numbers_its_classes_otherwise_is_refused(data):
     again = ef.load_dataset(contents_of(data).origin, classes=trained)
     assert evaluate(results_for(again), again).ap == pytest.approx(1)
     assert evaluate([each | {"category_id": 1} for each in perfect(FILE)], data).ap < 0.5
+
+
+def test_centres_are_refused_where_they_land_on_neighbours():
+    boxes = [[10 * n, 10 * n, 10 * n + 20, 10 * n + 20] for n in range(30)]
+    boxes[20:] = [[x0, 0, x0 + 8, 30] for x0 in range(100, 300, 20)]
+    data = ef.Dataset.from_arrays([noise(300, 300)], labels=[["a"] * 30], boxes=[boxes])
+    record = {"image_id": data.ids[0], "category_id": data.class_ids[0], "score": 1}
+    right = [record | {"bbox": [x0, y0, x1 - x0, y1 - y0]} for x0, y0, x1, y1 in boxes]
+    assert evaluate(right, data).ap == pytest.approx(1)
+    with pytest.raises(ef.DataError, match="look like centres"):
+        evaluate(rewritten(right, lambda x, y, w, h: (x + w / 2, y + h / 2, w, h)), data)

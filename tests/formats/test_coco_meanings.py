@@ -182,3 +182,41 @@ def test_a_class_that_val_lacks_keeps_its_id(tmp_path):
     val = ef.load_dataset(tmp_path, split="val")
     assert (val.classes, val.class_ids.tolist()) == (("a", "b", "c"), [1, 2, 3])
     assert val.objects.labels.tolist() == [1, 2]
+
+
+def test_centres_that_leave_their_images_as_cocos_form_are_refused(load):
+    file = scenes({"a": 30})
+    size = file["images"][0]["width"], file["images"][0]["height"]
+    for n, record in enumerate(file["annotations"]):
+        record["bbox"] = [size[0] - 20 - n, size[1] / 2, 40, 20]
+    with pytest.raises(ef.DataError, match="box_format='cxcywh'"):
+        load(file)
+    assert load(file, box_format="cxcywh").objects.boxes[:, 2].max() == size[0]
+
+
+TRIANGLE = [1, 1, 9, 1, 1, 9]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        [[1, 1, 9, 9]],
+        [1, 1, 9, 9],
+        [[1.123456789] * 41],
+        [[1, 1, 9, 9]] * 40,
+        [[1] * 7, [1] * 9],
+        [[1, 1, 9, 1, None, 9]],
+    ],
+)
+def test_an_object_without_a_sound_polygon_keeps_its_box_and_has_no_mask(tmp_path, broken):
+    file = scenes({"a": 600})
+    for record in file["annotations"]:
+        record["segmentation"] = [TRIANGLE]
+    file["annotations"][3]["segmentation"] = [[1, 1], TRIANGLE]
+    file["annotations"][550]["segmentation"] = broken
+    (tmp_path / "a.json").write_text(json.dumps(file))
+    with pytest.warns(ef.EvenfeedWarning, match=r"annotations\[550\]: no polygon part"):
+        data = ef.load_dataset(tmp_path / "a.json")
+    assert [problem.kind for problem in data.problems] == ["invalid_mask"]
+    assert_has_the_boxes(data, 600)
+    assert np.flatnonzero(~np.concatenate([each.has_mask for each in data])).tolist() == [550]

@@ -1,6 +1,8 @@
 """COCO's `segmentation`: the JSON of polygons or of runs."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -19,6 +21,7 @@ class _Runs(msgspec.Struct):
 
 
 _DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict=False)
+_TEXTS_AT_ONCE = 2**9
 
 
 def parse_segmentation(segmentation: bytes, name: str) -> tuple[Polygons | Runs, bool]:
@@ -35,15 +38,34 @@ def parse_segmentation(segmentation: bytes, name: str) -> tuple[Polygons | Runs,
         from evenfeed.data.masks.runs import run_lengths
 
         return Runs(run_lengths(shape.counts), shape.size), True
-    is_one_bare_part = bool(shape) and not any(isinstance(part, list) for part in shape)
-    parts: list[Any] = [shape] if is_one_bare_part else shape
-    sound = [part for part in parts if isinstance(part, list) and _is_polygon(part)]
+    parts = _parts(shape)
+    sound = list(filter(_is_polygon, parts))
     if len(sound) < len(parts):
         warn(
             f"{name}: left out {len(parts) - len(sound)} of {len(parts)} polygon parts, "
             "because a part needs three or more whole (x, y) pairs."
         )
     return Polygons.of(sound), len(sound) == len(parts)
+
+
+def without_sound_parts(segmentations: Sequence[bytes]) -> Iterator[int]:
+    """The places of the polygons that have no usable part.
+
+    Parsing all would slow every load. A first part of three or more pairs has an odd number of
+    commas, from five up, so only the others are parsed, and those near a null.
+    """
+    for first in range(0, len(segmentations), _TEXTS_AT_ONCE):
+        texts = segmentations[first : first + _TEXTS_AT_ONCE]
+        lengths, joined = np.fromiter(map(len, texts), np.int64), b"]".join([*texts, b""])
+        codes, starts = np.frombuffer(joined, np.uint8), np.cumsum(lengths + 1) - lengths - 1
+        ends = np.flatnonzero(codes == ord("]"))
+        spans = np.stack([starts, ends[ends.searchsorted(starts)]], axis=1).ravel()
+        commas = np.add.reduceat((codes == ord(",")).view(np.uint8), spans, dtype=np.uint8)[::2]
+        is_doubtful = (commas % 2 == 0) | (commas < 5) | (b"u" in joined and b"null" in joined)
+        for row in np.flatnonzero(is_doubtful & (codes[starts] == ord("["))).tolist():
+            with suppress(msgspec.DecodeError, RecursionError):  # Using the mask explains those.
+                if not any(map(_is_polygon, _parts(_DECODER.decode(texts[row])))):
+                    yield first + row
 
 
 def encode_mask(mask: NDArray[np.bool_]) -> bytes:
@@ -81,6 +103,11 @@ def box_around(mask: NDArray[np.generic]) -> tuple[float, float, float, float] |
     return x, y, float(columns[-1]) + 1 - x, float(rows[-1]) + 1 - y
 
 
-def _is_polygon(part: list[Any]) -> bool:
-    is_whole = len(part) >= 6 and len(part) % 2 == 0 and None not in part
+def _parts(shape: Any) -> list[Any]:
+    is_one_bare_part = bool(shape) and not any(isinstance(part, list) for part in shape)
+    return [shape] if is_one_bare_part else shape
+
+
+def _is_polygon(part: Any) -> bool:
+    is_whole = isinstance(part, list) and len(part) >= 6 and len(part) % 2 == 0 and None not in part
     return is_whole and (math.isfinite(sum(part)) or all(map(math.isfinite, part)))

@@ -46,9 +46,11 @@ def check_boxes(records: Records, found: Regions, truth: Regions, sizes: NDArray
             "to_coco does."
         )
     centred = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
-    gained = np.count_nonzero(_best_matches(items, centred, truth)[0] >= _CLOSE_MATCH)
-    enough = min(_ENOUGH_MATCHES, max(3, len(boxes) // 2))
-    if gained >= enough + 5 * np.count_nonzero(as_written >= _CLOSE_MATCH):
+    # Among dense objects a shifted box often lands on a neighbour, so only its better fit counts.
+    as_centres, _ = _best_matches(items, centred, truth)
+    gained = np.count_nonzero((as_centres >= _CLOSE_MATCH) & (as_centres > as_written))
+    lost = np.count_nonzero((as_written >= _CLOSE_MATCH) & (as_written > as_centres))
+    if gained >= min(_ENOUGH_MATCHES, max(3, len(boxes) // 2)) + 5 * lost:
         raise DataError(
             f"{subject} centres and sizes. {_COCO_BOX}: write [x - width / 2, y - height / 2, "
             "width, height], or give to_coco box_format='cxcywh'."

@@ -123,12 +123,12 @@ def _form_by_polygons(
 def _form_by_sizes(
     boxes: NDArray[np.float64], sizes: NDArray[np.int64], area: NDArray[np.float64]
 ) -> str | None:
-    """Corners, if they fit so, and as COCO's form leave their images or lack their `area`."""
+    """Corners or centres, if they fit so, and as COCO's form leave their images or lack `area`."""
     low, high = boxes[:, :2], boxes[:, 2:]
     limits = np.where(sizes > 0, sizes + _SLACK_PIXELS, np.inf)[:, ::-1]
+    overhang = np.count_nonzero((low + high > limits).any(axis=1)) > max(0.2 * len(boxes), 2)
     if ((low <= high) & (high <= 1.05 * limits)).all(axis=1).mean() < _NEARLY_ALL:
-        return None
-    overhanging = np.count_nonzero((low + high > limits).any(axis=1))
+        fit = (low - high / 2 >= -_SLACK_PIXELS) & (low + high / 2 <= limits)
+        return "cxcywh" if overhang and fit.all(axis=1).mean() >= _NEARLY_ALL else None
     has_area = np.isclose(area, (high - low).prod(axis=1)) & ~np.isclose(area, high.prod(axis=1))
-    is_clear = overhanging > max(0.2 * len(boxes), 2) or has_area.sum() > max(len(boxes) / 2, 1)
-    return "xyxy" if is_clear else None
+    return "xyxy" if overhang or has_area.sum() > max(len(boxes) / 2, 1) else None

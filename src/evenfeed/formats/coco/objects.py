@@ -10,7 +10,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.ids import plain_id
 from evenfeed.data.keypoints import Skeleton
-from evenfeed.data.masks.coco import bounding_box
+from evenfeed.data.masks.coco import bounding_box, without_sound_parts
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog, Suspect
@@ -50,6 +50,11 @@ def read_objects(
         log.add("image_labels", "annotations", message)
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
+        broken = [row for row in without_sound_parts(segmentations) if keep[row]]
+        message = "no polygon part has three or more whole (x, y) pairs; left the mask out."
+        log.add_many("invalid_mask", "annotations", broken, message, suspect)
+        for row in broken:
+            segmentations[row] = b""
         own_sizes = np.vstack([sizes, [[-1, -1]]])[items]
         boxes = corner_boxes(records, own_sizes, keep, request.box_format, log.file)
         _fill_boxes(records, keep, log, suspect)

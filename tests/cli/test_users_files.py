@@ -302,3 +302,66 @@ def test_no_writer_touches_a_users_file_or_lets_parts_share_a_photo(command, tmp
             file.write_bytes(now.get(file, b"") + b"\n")
             users[file] = file.read_bytes()
     assert succeeded
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "split pets --split train -o pets",
+        "split pets/train -o pets",
+        "resample pets --split train -o pets/train",
+        "export pets/test -o pets --to coco",
+        "export pets -o pets --to yolo",
+    ],
+)
+def test_new_parts_never_take_the_place_of_the_inputs_own_splits(command, tmp_path, line):
+    names = [
+        f"{split}/{kind}/{n}.png" for split in ("train", "test") for kind in "ab" for n in "012"
+    ]
+    write(tmp_path / "pets", {name: encoded(noise(20, 20, n)) for n, name in enumerate(names)})
+    before = state(tmp_path)
+    status, _, error = command(*line.split(), "--force")
+    assert (status, "holds the input's own splits" in error, state(tmp_path)) == (2, True, before)
+    assert command(*line.split(), "-o", error.split()[-1].rstrip("."))[0] == 0
+    data = ef.load_dataset("pets", split="train")
+    assert (len(data), data.classes) == (6, ("a", "b"))
+
+
+def test_copies_that_new_lists_name_are_not_deleted_with_their_yaml(result, tmp_path):
+    exports.yolo_project(tmp_path / "in")
+    result("export", "in", "--split", "train", "-o", "out", "--to", "yolo", "--copy")
+    result("split", "out", "-o", "parts")
+    result("split", "parts", "--split", "train", "-o", "out", "--force")
+    assert all(map(os.path.isfile, ef.load_dataset("out", split="all", strict=True).paths))
+
+
+def test_resampled_data_is_not_advised_to_be_split(command, tmp_path):
+    BOXES.save(tmp_path / "one/data.yaml")
+    out = " ".join(command("resample", "one", "-o", "again")[1].split())
+    assert "Run evenfeed split on the input first, and resample its train." in out
+    assert command("split", "one", "-o", "parts")[0] == 0
+    assert command("resample", "parts", "--split", "train", "-o", "again", "--force")[0] == 0
+    val = ef.load_dataset("again", split="val").paths
+    assert len(val) == len(set(val) - set(ef.load_dataset("again", split="train").paths)) > 0
+
+
+def test_text_ids_that_repeat_in_sorted_runs_can_be_saved(tmp_path):
+    """NumPy's default sort ends the process on this order."""
+    images = [
+        {"id": f"n{n:04}", "file_name": "a.jpg", "width": 9, "height": 9} for n in range(3000)
+    ]
+    write(tmp_path, {"a.json": json.dumps({"images": images, "annotations": []}), "a.jpg": None})
+    data = ef.load_dataset(tmp_path / "a.json")
+    with pytest.warns(ef.EvenfeedWarning, match="share an id"):
+        ef.concat([data, data]).save(tmp_path / "b.json")
+    assert len(set(ef.load_dataset(tmp_path / "b.json").ids.tolist())) == 6000
+
+
+def test_labels_whose_images_are_not_found_are_refused_until_those_are_named(command, tmp_path):
+    BOXES.save(tmp_path / "in/data.yaml", copy_images=True)
+    (tmp_path / "in/images/train").rename(tmp_path / "photos")
+    (tmp_path / "in/labels/train").rename(tmp_path / "rows")
+    status, _, error = command("split", "rows", "-o", "out")
+    assert (status, "--images" in error, (tmp_path / "out").exists()) == (2, True, False)
+    assert command("split", "rows", "--images", "photos", "-o", "out")[0] == 0
+    assert all(map(os.path.isfile, ef.load_dataset("out", split="all").paths))

@@ -171,7 +171,7 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
     """Each class's share, as it is and as the recommended strategy makes it."""
     shares = {each["name"]: each["share"] for each in found["strategies"]}
     shown = list(dict.fromkeys(["shuffle", found["recommendation"]["strategy"]]))
-    most = max(max(shares[name]) for name in shown)
+    max_share = max(max(shares[name]) for name in shown)
     counts = (
         {"pixels" if subject.has_label_maps else "objects": "objects"}
         if subject.is_multi_label
@@ -184,7 +184,7 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
         cells: terminal.Row = [str(own["name"]), *(f"{own[key]:,}" for key in counts.values())]
         for name, style in zip(shown, ("cyan", "green"), strict=False):
             share = shares[name][label]
-            cells += [wording.percent(share), terminal.bar(share / most, _BAR, style)]
+            cells += [wording.percent(share), terminal.bar(share / max_share, _BAR, style)]
         return cells
 
     rows = terminal.class_rows(subject.ranking, row)

@@ -23,7 +23,7 @@ _KEYWORD = re.compile(
     r"|kind|task|separator|bands|value_range|box_format)"
     r"=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 
 def _print_version(wanted: bool) -> None:
@@ -246,10 +246,10 @@ def main() -> None:
         _tell(str(error))
         sys.exit(2)
     messages = list(dict.fromkeys(str(each.message) for each in caught))
-    for message in messages[:_MOST_WARNINGS]:
+    for message in messages[:_MAX_WARNINGS]:
         _tell(f"warning: {message}")
-    if len(messages) > _MOST_WARNINGS:
-        _tell(f"warning: and {len(messages) - _MOST_WARNINGS:,} more.")
+    if len(messages) > _MAX_WARNINGS:
+        _tell(f"warning: and {len(messages) - _MAX_WARNINGS:,} more.")
     sys.exit(status or 0)
 
 

@@ -121,8 +121,8 @@ def one_of(names: tuple[str, ...], default: str | None) -> Any:
     return typer.Option(callback=choose, metavar="NAME", help=help, show_default=False)
 
 
-def whole(help: str, least: int, most: int | None = None) -> Any:
-    return typer.Option(min=least, max=most, metavar="N", help=help)
+def whole(help: str, min_value: int, max_value: int | None = None) -> Any:
+    return typer.Option(min=min_value, max=max_value, metavar="N", help=help)
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

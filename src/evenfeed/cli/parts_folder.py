@@ -1,5 +1,6 @@
 """The folder that a command writes a dataset's parts into. No two parts there share a photo."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ class PartsFolder:
     ) -> None:
         with self._drafts([YAML], inputs, list(parts.values())) as drafts:
             self.task = write_yolo(parts, drafts, YAML, task, copy_images=copies)
-        images = "copies of" if copies else "links to"
+        images = "copies of" if copies or not any(image_paths(parts.values())) else "links to"
         self._usage = f"It has {_ROWS[self.task]} and {images} the images."
 
     def write_coco(self, parts: Mapping[str, Contents], inputs: Inputs, copies: bool) -> None:
@@ -62,9 +63,11 @@ class PartsFolder:
                 _refuse_overlap(other, _shares_photos(other, list(parts.values())))
         self._usage = f"Images are named by their paths from the folder {self.path}."
 
-    def write_texts(self, texts: Mapping[str, str], inputs: Inputs, usage: str) -> None:
-        """Lists such as train.txt, with a line for each item, and perhaps a YAML."""
-        with self._drafts(list(texts), inputs, []) as drafts:
+    def write_texts(
+        self, texts: Mapping[str, str], inputs: Inputs, parts: Sequence[Contents], usage: str = ""
+    ) -> None:
+        """Lists such as train.txt. With a YAML, they name the image files of `parts`."""
+        with self._drafts(list(texts), inputs, parts) as drafts:
             for name, text in texts.items():
                 # A name that is not UTF-8 keeps its bytes.
                 drafts.replace(name).write_bytes(text.encode(errors="surrogateescape"))
@@ -74,15 +77,20 @@ class PartsFolder:
                 _refuse_overlap(other, any(shared))
         self._usage = usage
 
-    def summary(self, roles: Sequence[str]) -> list[str]:
+    def summary(self, roles: Sequence[str], *, is_resampled: bool = False) -> list[str]:
         """What was written, and how to use it."""
         lines = [f"Wrote {', '.join(map(str, self.files))}.", self._usage]
         if (config := self.path / YAML) in self.files and "train" in roles:
+            remedy = (
+                "Run evenfeed split on the input first, and resample its train."
+                if is_resampled
+                else f"Set some images aside first, with evenfeed split {config} --split train "
+                "-o parts"
+            )
             lines.append(
                 f'Train with data={config}, or load that with split="train".'
                 if "val" in roles
-                else "It has no val, which Ultralytics needs. Set some images aside first, with "
-                f"evenfeed split {config} --split train -o parts"
+                else f"It has no val, which Ultralytics needs. {remedy}"
             )
         return list(filter(None, lines))
 
@@ -97,9 +105,11 @@ class PartsFolder:
                     is_ours = drafts.ledger.is_unchanged(name)
                     if is_ours or name in names:
                         inputs.refuse(path, is_ours=is_ours)
+            if parts:  # Lists of ids are no dataset, and belong in a folder such as ImageSets.
+                inputs.refuse_folder(self.path)
             for name in names:
                 refuse_to_overwrite(self.path / name, self._force)
-            if kept := drafts.retire(names, image_paths(parts)):
+            if kept := drafts.retire(names, itertools.chain(inputs.images(), image_paths(parts))):
                 warn(f"Left {', '.join(kept)} in {self.path}, as they have changed or are in use.")
             yield drafts
         self.files = [self.path / name for name in names]

@@ -28,7 +28,7 @@ def run(
         # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
-    summary = subsets.write({"train": items}, keeps_other_splits=True)
+    summary = subsets.write({"train": items}, is_resampled=True)
     if unseen := trial.forecast.unseen:
         warn(
             f"The file is one epoch, so a trainer never sees the "

@@ -64,27 +64,27 @@ class Subsets:
             raise ArgumentError("--task is for YOLO's rows. Add --to yolo, or leave it out.")
 
     def write(
-        self, items: Mapping[str, NDArray[np.int64]], *, keeps_other_splits: bool = False
+        self, items: Mapping[str, NDArray[np.int64]], *, is_resampled: bool = False
     ) -> list[str]:
-        """Gives a summary. `keeps_other_splits` adds a YOLO dataset's own val and test."""
+        """Gives a summary. A YOLO dataset that `is_resampled` keeps its own val and test."""
         data, folder, inputs = self._subject.dataset, self._folder, self._inputs
         if data is None or self.form in ("ids", "rows"):
             names = self._keys if self.form == "ids" else range(len(self._subject.labels))
             texts = {f"{n}.txt": _lines(names[i] for i in own.tolist()) for n, own in items.items()}
             what, call = ("id", "select") if self.form == "ids" else ("number, from 0", "subset")
             usage = f"Each line is an item's {what}{f', for data.{call}' * (data is not None)}."
-            folder.write_texts(texts, inputs, usage)
+            folder.write_texts(texts, inputs, [], usage)
             return folder.summary(list(items))
         parts = {name: contents_of(data.subset(own)) for name, own in items.items()}
         if self.form == "coco":
             folder.write_coco(parts, inputs, copies=False)
             return folder.summary(list(parts))
-        parts |= self._other_splits(data) if keeps_other_splits else {}
+        parts |= self._other_splits(data) if is_resampled else {}
         if self._may_list and all(map(_has_labels_in_place, parts.values())):
-            folder.write_texts(self._yolo_lists(data, parts), inputs, "")
+            folder.write_texts(self._yolo_lists(data, parts), inputs, list(parts.values()))
         else:
             folder.write_yolo(parts, inputs, self._task, copies=False)
-        return folder.summary(list(parts))
+        return folder.summary(list(parts), is_resampled=is_resampled)
 
     def _yolo_lists(self, data: Dataset, parts: Mapping[str, Contents]) -> dict[str, str]:
         """Paths are absolute, which Ultralytics needs for images outside the list's folder."""
@@ -129,6 +129,8 @@ def _lines(names: Iterable[object]) -> str:
 
 def _has_labels_in_place(contents: Contents) -> bool:
     """Ultralytics looks in one place for a label file, and without it trains on background."""
+    if not any(os.path.isfile(str(path)) for path in image_paths([contents])):
+        return False  # The writer then says where the images were expected.
     labelled = np.flatnonzero(np.diff(contents.objects.offsets)).tolist()
     paths = (str(contents.images.path(item)) for item in labelled)
     places = ("/labels/".join(path.rsplit("/images/", 1)).rpartition(".")[0] for path in paths)

@@ -17,7 +17,7 @@ Row = list[str | Text]
 _WIDEST = 100
 _TABLE_WIDTH = 80
 _NAME_WIDTH = 26
-_MOST_CLASSES = 14
+_MAX_CLASSES = 14
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -77,8 +77,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
 def class_rows(ranking: Sequence[int], row: Callable[[int], Row]) -> list[Row]:
     """The rows of the commonest and the rarest labels, and one for those in between."""
-    between: Row = [f"({len(ranking) - _MOST_CLASSES:,} more)"]
-    return [between if n is None else row(ranking[n]) for n in ends(len(ranking), _MOST_CLASSES)]
+    between: Row = [f"({len(ranking) - _MAX_CLASSES:,} more)"]
+    return [between if n is None else row(ranking[n]) for n in ends(len(ranking), _MAX_CLASSES)]
 
 
 def bar(length: float, width: int, style: str = "cyan") -> Text:

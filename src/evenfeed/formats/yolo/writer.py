@@ -23,6 +23,7 @@ from evenfeed.formats.yolo.label_text import LabelText
 _NO_VAL = (
     "# Ultralytics also needs images to validate on. To set some aside, run:\n"
     "#   evenfeed split <this file> --split train -o parts\n"
+    "# If it was resampled, split the original instead, or val would repeat images too.\n"
 )
 _FOLDER_NAME = re.compile(r"\w[\w-]*", re.ASCII)
 _NOT_UNICODE = re.compile("[\ud800-\udfff]")

@@ -54,6 +54,8 @@ class Contents(ReadOnlyColumns):
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.
         self.objects.masks = self.objects.masks.compacted()
+        for rule in self.images.rules():
+            rule.dataset = rule.dataset or (self.images, self.sizes)
         super().__post_init__()
 
     @property

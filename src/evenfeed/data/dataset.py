@@ -16,7 +16,7 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentTypeError, ItemIndexError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
-from evenfeed.data.in_memory import read_images, read_label_maps, read_objects
+from evenfeed.data.in_memory import read_items, read_label_maps, read_objects
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
@@ -25,7 +25,7 @@ from evenfeed.data.source import Source
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
 from evenfeed.images.bands import Conversion
-from evenfeed.images.stores import DecodeRule, judge_together
+from evenfeed.images.stores import DecodeRule
 
 
 class Dataset:
@@ -50,7 +50,7 @@ class Dataset:
     @classmethod
     def from_arrays(
         cls,
-        images: Iterable[Any],
+        images: Any,
         *,
         labels: Iterable[Any] | None = None,
         boxes: Iterable[Any] | None = None,
@@ -62,17 +62,23 @@ class Dataset:
         bands: tuple[int, int, int] | None = None,
         value_range: tuple[float, float] | str | None = None,
         exif: str | None = None,
+        ids: Iterable[int | str] | None = None,
+        sizes: Iterable[Any] | None = None,
+        is_crowd: Iterable[Any] | None = None,
     ) -> Self:
-        """A dataset from what is already in memory. Item i has the id i.
+        """A dataset from annotations in memory, and images in any sequence.
 
         Args:
-            images: Per item, a path, the bytes of an image file, or uint8 [height, width, 3] RGB
-                (or [height, width] grey). RGB arrays are not copied, so leave them unchanged.
+            images: Per item, a path, the bytes of an image file, a PIL image, or uint8 [height,
+                width, 3] RGB (or [height, width] grey). Arrays in a list are not copied, so leave
+                them unchanged. Any other object with `len` and `[item]`, such as an HDF5 dataset,
+                is asked for an item only when that is needed.
             labels: Per item, one class or a list with a class per object. A class is a name, or
                 an index into `classes`.
             boxes: Per item, [objects, 4] of (x0, y0, x1, y1) in pixels. By default an object
                 has the box around its mask or, without masks, the whole image.
-            masks: Per item, [objects, height, width], nonzero inside; or None for no masks.
+            masks: Per item, None or a mask for each object: [height, width], nonzero inside; a
+                polygon in pixels, as (x, y) pairs or x, y, x, y, ...; or a list of polygons.
             classes: The class names, in order. By default the names in `labels`, sorted, or
                 "0", "1", ... up to the largest index.
             keypoints: Per item, [objects, K, 3] of (x, y, visibility) in pixels, or [objects, K, 2]
@@ -86,6 +92,9 @@ class Dataset:
             value_range: The values that become 0 and 255, or "auto" for one range that fits all.
             exif: "apply" or "ignore" a file's EXIF orientation. By default photos that have only
                 classes come upright, and others lie as their masks or maps show, or else as stored.
+            ids: Per item, a distinct whole number or text. By default item i has the id i.
+            sizes: Per item, (height, width), so that no image is read only to measure it.
+            is_crowd: Per item, a flag for each object.
 
         Example:
             >>> images = [np.zeros((48, 64, 3), np.uint8)] * 2
@@ -101,13 +110,12 @@ class Dataset:
         rule = DecodeRule(
             applies_exif, Conversion.checked(bands, value_range), has_places and not exif
         )
-        store = read_images(images, rule)
+        items = read_items(images, rule, ids, sizes)
         if label_maps is None:
-            contents = read_objects(store, labels, boxes, masks, classes, keypoints)
+            contents = read_objects(items, labels, boxes, masks, classes, keypoints, is_crowd)
         else:
             others = {"labels": labels, "boxes": boxes, "masks": masks, "keypoints": keypoints}
-            contents = read_label_maps(store, label_maps, classes, others)
-        judge_together(store, contents.sizes)
+            contents = read_label_maps(items, label_maps, classes, others | {"is_crowd": is_crowd})
         skeleton = with_flip_order(contents.skeleton, flip_order, contents.origin)
         contents = replace(contents, skeleton=skeleton)
         announce(contents.problems, strict=False)

@@ -1,9 +1,10 @@
 """Checks and converts the arguments of `Dataset.from_arrays`."""
 
-import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +12,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
-from evenfeed.data.ids import MAX_CLASSES, native
+from evenfeed.data.ids import MAX_CLASSES, id_array, native, positions_of
 from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
 from evenfeed.data.label_maps import coding, doubts
 from evenfeed.data.label_maps.scan import scan
@@ -19,46 +20,66 @@ from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, repair_boxes
+from evenfeed.data.own_images import ORIGIN, read_images, read_maps
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.images.losses import FLAT, Loss, is_usual, loss_of_depth
-from evenfeed.images.stores import DecodeRule, ImageList, fit_range
+from evenfeed.images.stores import DecodeRule, ImageList
 
-_FEW_BANDS, _MANY = 16, 5
-_ORIGIN = "Dataset.from_arrays"
+_MANY = 5
 
 
-def read_images(images: Iterable[Any], rule: DecodeRule) -> ImageList:
-    """Arrays are converted now, and files when they are read."""
-    listed = checks.sequence("images", images, "a list of paths, bytes or arrays")
-    names, conversion = [f"images[{item}]" for item in range(len(listed))], rule.conversion
-    if conversion is None:
-        return ImageList([*map(_image, listed, names)], rule)
-    stored = [*map(_bands, listed, names)]
-    if conversion.is_auto:
-        fit_range(conversion, ImageList(stored, rule), _ORIGIN)
-    losses: list[Loss | None] = [None] * len(stored)
-    for item, image in enumerate(stored):
-        if isinstance(image, np.ndarray):
-            stored[item] = conversion.to_rgb(image, np.nan, names[item])
-            if not conversion.value_range:
-                losses[item] = loss_of_depth(stored[item], image)
-    if FLAT in losses and is_usual(FLAT, losses):
-        raise DataError(f"{names[losses.index(FLAT)]} {FLAT.fault}. {FLAT.remedy}")
-    return ImageList(stored, rule)
+class Items(NamedTuple):
+    images: ImageList
+    ids: NDArray[Any]
+    sizes: NDArray[np.int64]
+    """[items, 2] of (height, width), or -1 where the image would have to be read."""
+
+
+def read_items(images: object, rule: DecodeRule, ids: object, sizes: object) -> Items:
+    store = read_images(images, rule)
+    return Items(store, _ids(ids, len(store)), _sizes(sizes, store))
+
+
+def _ids(ids: object, count: int) -> NDArray[Any]:
+    if ids is None:
+        return np.arange(count, dtype=np.int64)
+    listed = [*map(native, _per_item("ids", ids, count))]
+    for item in (item for item, each in enumerate(listed) if type(each) not in (int, str)):
+        raise ArgumentTypeError(
+            f"ids[{item}] must be a whole number or text, got {checks.show(listed[item])}."
+        )
+    column = id_array(listed)
+    for repeated in (each for each, at in positions_of(column.tolist()).items() if at < 0):
+        raise ArgumentError(f"ids has {repeated!r} twice. Give each item its own id.")
+    return column
+
+
+def _sizes(sizes: object, images: ImageList) -> NDArray[np.int64]:
+    known = np.full((len(images), 2), -1, np.int64)
+    for item in filter(images.is_in_memory, range(len(images))):
+        known[item] = images.measure(item)
+    for item, size in enumerate([] if sizes is None else _per_item("sizes", sizes, len(images))):
+        name = f"sizes[{item}]"
+        pair = checks.pair(name, native(size), "(height, width)")
+        given = [checks.integer(name, side, 1, checks.MAX_PIXELS) for side in pair]
+        if known[item].tolist() not in ([-1, -1], given):
+            raise ArgumentError(
+                f"{name} is {given}, but its image's (height, width) is {known[item].tolist()}."
+            )
+        known[item] = given
+    return known
 
 
 def read_label_maps(
-    images: ImageList, label_maps: object, classes: Iterable[str] | None, others: dict[str, Any]
+    items: Items, label_maps: object, classes: Iterable[str] | None, others: dict[str, Any]
 ) -> Contents:
     """`others` are the arguments that must not be given with them."""
+    images, ids, sizes = items
     for name in (name for name, value in others.items() if value is not None):
         raise ArgumentError(f"label_maps gives each pixel's class, so leave {name} out.")
-    listed = _per_item("label_maps", label_maps, len(images))
-    files = ImageList(
-        [_map(each, f"label_maps[{n}]") for n, each in enumerate(listed)], DecodeRule()
-    )
-    found, sizes = scan(files), _known_sizes(images)
+    files = read_maps(label_maps)
+    _per_item("label_maps", range(len(files)), len(images))
+    found = scan(files)
     for item in np.flatnonzero((sizes[:, 0] > 0) & (sizes != found.sizes).any(axis=1))[:1]:
         raise ArgumentError(
             f"label_maps[{item}] has the shape {found.sizes[item].tolist()}, and its image "
@@ -69,9 +90,9 @@ def read_label_maps(
         named = coding.find_classes(found.cells, None, None, None, is_soft)
         remedy = "If it is void, name the other classes. If it is one more class, renumber it."
         doubts.refuse_doubtful_void(found, named, files, remedy, is_soft=is_soft, is_named=False)
-        ids = [each or 0 for each in named.ids]
-        count = min(max(ids, default=0), 2**15) + 1
-        classes = ("0", "255") if 255 in ids else map(str, range(count))
+        values = [each or 0 for each in named.ids]
+        count = min(max(values, default=0), 2**15) + 1
+        classes = ("0", "255") if 255 in values else map(str, range(count))
     if isinstance(classes, Mapping):
         legend = coding.checked_legend(classes)
     else:
@@ -81,52 +102,48 @@ def read_label_maps(
     maps = LabelMaps.of(files, found, codes)
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
     objects = ObjectTable.empty(len(images))
-    parts = np.arange(len(images)), images, found.sizes, names, np.arange(len(names)), objects
-    return Contents(_ORIGIN, *parts, label_maps=maps)
+    parts = ids, images, found.sizes, names, np.arange(len(names)), objects
+    return Contents(ORIGIN, *parts, label_maps=maps)
 
 
 def read_objects(
-    images: ImageList,
+    given: Items,
     labels: Iterable[Any] | None,
     boxes: Iterable[Any] | None,
     masks: Iterable[Any] | None,
     classes: Iterable[str] | None,
     keypoints: Iterable[Any] | None,
+    is_crowd: Iterable[Any] | None,
 ) -> Contents:
-    stored, sizes = images.images, _known_sizes(images)
-    item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, len(stored))]
+    (images, ids, sizes), count = given, len(given.images)
+    item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, count)]
     if boxes is None and masks is None:
         _refuse_multi_hot(labels, item_classes)
     offsets = offsets_from([len(entry) for entry in item_classes])
-    items = np.repeat(np.arange(len(stored)), np.diff(offsets))
+    items = np.repeat(np.arange(count), np.diff(offsets))
     names, dense = _dense_labels(item_classes, classes)
 
     fractional = np.full(len(items), boxes is None)
     corners = np.tile([0.0, 0.0, 1.0, 1.0], (len(items), 1))
-    if boxes is not None:
-        for item, entry in enumerate(_per_item("boxes", boxes, len(stored))):
-            rows = corners[offsets[item] : offsets[item + 1]]
-            rows[:] = _per_object(f"boxes[{item}]", entry, len(rows), (4,))
+    crowds = np.zeros(len(items), bool)
+    for name, value, column in (("boxes", boxes, corners), ("is_crowd", is_crowd, crowds)):
+        for item, entry in enumerate([] if value is None else _per_item(name, value, count)):
+            rows = column[offsets[item] : offsets[item + 1]]
+            rows[:] = _per_object(f"{name}[{item}]", entry, len(rows), column.shape[1:])
 
     segmentations, area = [b""] * len(items), np.full(len(items), np.nan)
-    for item, entry in enumerate([] if masks is None else _per_item("masks", masks, len(stored))):
-        if entry is None:
-            continue
-        planes = _per_object(f"masks[{item}]", entry, len(item_classes[item]), tuple(sizes[item]))
-        if len(planes):
-            sizes[item] = planes.shape[1:]
-        for row, plane in enumerate(planes != 0, start=int(offsets[item])):
-            around = box_around(plane)
-            if around is not None:
-                segmentations[row], area[row] = encode_mask(plane), plane.sum()
-            if boxes is None:
-                x, y, width, height = around or (0, 0, 0, 0)
-                corners[row], fractional[row] = (x, y, x + width, y + height), False
+    for item, entry in enumerate([] if masks is None else _per_item("masks", masks, count)):
+        for number, mask in enumerate(_masks_of(f"masks[{item}]", entry, len(item_classes[item]))):
+            if mask is not None:
+                row, name = offsets[item] + number, f"masks[{item}][{number}]"
+                segmentations[row], area[row], around = _mask(name, mask, sizes[item])
+                if boxes is None:
+                    corners[row], fractional[row] = around, False
 
     points = _keypoints(keypoints, offsets)
     if points.size and fractional.any():
         raise ArgumentError("keypoints needs each object's place. Give boxes or masks too.")
-    log, keep = ProblemLog(_ORIGIN), np.ones(len(items), bool)
+    log, keep = ProblemLog(ORIGIN), np.ones(len(items), bool)
 
     def where(row: int) -> str:
         return f"object {row - offsets[items[row]]} of item {items[row]}"
@@ -140,19 +157,19 @@ def read_objects(
         )
     corners, area = corners[keep], area[keep]
     table = ObjectTable(
-        offsets=offsets_from(np.bincount(items[keep], minlength=len(stored))),
+        offsets=offsets_from(np.bincount(items[keep], minlength=count)),
         labels=dense[keep],
         boxes=corners,
         area=np.where(np.isnan(area), (corners[:, 2:] - corners[:, :2]).prod(axis=1), area),
-        is_crowd=np.zeros(len(corners), bool),
+        is_crowd=crowds[keep],
         difficult=np.zeros(len(corners), bool),
         fractional=fractional[keep],
         masks=Masks.of([segmentations[row] for row in np.flatnonzero(keep)]),
         keypoints=points[keep],
     )
     return Contents(
-        origin=_ORIGIN,
-        ids=np.arange(len(stored), dtype=np.int64),
+        origin=ORIGIN,
+        ids=ids,
         images=images,
         sizes=sizes,
         classes=names,
@@ -163,9 +180,64 @@ def read_objects(
     )
 
 
-def _known_sizes(images: ImageList) -> NDArray[np.int64]:
-    sizes = [each.shape[:2] if isinstance(each, np.ndarray) else (-1, -1) for each in images.images]
-    return np.array(sizes, np.int64).reshape(-1, 2)
+def _masks_of(name: str, entry: Any, count: int) -> list[Any]:
+    """An item with one object may have its mask in place of a list."""
+    masks = [] if entry is None else checks.sequence(name, entry, "a list with a mask per object")
+    if count == 1 < len(masks):
+        return [entry]
+    if entry is not None and len(masks) != count:
+        raise ArgumentError(
+            f"{name} has {len(masks)} masks. Give one for each of the item's {count} labels."
+        )
+    return masks
+
+
+def _mask(name: str, mask: Any, size: NDArray[np.int64]) -> tuple[bytes, float, list[float]]:
+    """Its COCO segmentation, area and box. An array sets the image's `size`, if that is unknown."""
+    if (plane := _as_plane(mask, size)) is None:
+        parts = _polygons(name, mask)
+        points = np.concatenate(parts)
+        area = sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in (p.T for p in parts))
+        segmentation = msgspec.json.encode([part.ravel().tolist() for part in parts])
+        return segmentation, area, [*points.min(axis=0), *points.max(axis=0)]
+    if size.tolist() not in ([-1, -1], list(plane.shape)):
+        raise ArgumentError(f"{name} must have the shape {size.tolist()}, got {list(plane.shape)}.")
+    size[:] = plane.shape
+    if not (around := box_around(plane)):
+        return b"", np.nan, [0, 0, 0, 0]
+    x, y, width, height = around
+    return encode_mask(plane != 0), int(np.count_nonzero(plane)), [x, y, x + width, y + height]
+
+
+def _as_plane(mask: Any, size: NDArray[np.int64]) -> NDArray[Any] | None:
+    """None for polygons, which have two columns, or are lists that hold over two numbers."""
+    try:
+        array = to_numpy(mask)
+    except ValueError:  # The parts of a polygon differ in length.
+        return None
+    if array.ndim != 2 or array.dtype.kind not in "biuf":
+        return None
+    is_drawn = hasattr(mask, "shape") or len(np.unique(array)) <= 2
+    is_plane = is_drawn and len(array) > 1 and array.shape[1] != 2
+    return array if is_plane or array.dtype == bool or array.shape == tuple(size) else None
+
+
+def _polygons(name: str, mask: Any) -> list[NDArray[np.float64]]:
+    """One polygon or several, each as (x, y) pairs or as x, y, x, y, ..."""
+    parts = []
+    with suppress(ValueError, TypeError, LookupError):
+        is_one = np.ndim(native(mask[0])) == 0 or np.shape(native(mask[0])) == (2,)
+        arrays = [to_numpy(part).astype(float) for part in ([mask] if is_one else mask)]
+        parts = [a.reshape(-1, 2) for a in arrays if a.ndim == 1 or a.shape[-1] == 2]
+        parts = parts if len(parts) == len(arrays) else []
+    if not parts or not all(len(part) > 2 and (np.abs(part) < 2**31).all() for part in parts):
+        raise ArgumentError(
+            f"{name} must be an array [height, width], a polygon of three or more (x, y) pairs, or "
+            f"a list of such polygons, got {checks.show(mask)}."
+        )
+    if all(part.max() <= 1 and (part % 1).any() for part in parts):
+        raise ArgumentError(f"{name} is in fractions. Multiply it by the image's width and height.")
+    return parts
 
 
 def _keypoints(keypoints: object, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -189,35 +261,6 @@ def _keypoints(keypoints: object, offsets: NDArray[np.int64]) -> NDArray[np.floa
     return points
 
 
-def _bands(image: object, name: str) -> Any:
-    if not hasattr(image, "shape"):
-        return _image(image, name)
-    values = to_numpy(image)
-    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3) or not values.size:
-        raise ArgumentError(
-            f"{name} must be numbers of the shape [height, width, bands], got {values.dtype} "
-            f"{list(values.shape)}."
-        )
-    if values.ndim == 3 and len(values) <= _FEW_BANDS < min(values.shape[1:]):
-        raise ArgumentError(
-            f"{name} has the shape {list(values.shape)}, so its bands seem to come first. Put them "
-            "last: np.moveaxis(image, 0, 2)."
-        )
-    return np.atleast_3d(values)
-
-
-def _map(label_map: object, name: str) -> Any:
-    if not hasattr(label_map, "shape"):
-        return _image(label_map, name)
-    classes = to_numpy(label_map)
-    if classes.dtype.kind not in "biu" or classes.ndim != 2 or not classes.size:
-        raise ArgumentError(
-            f"{name} must be whole numbers of the shape [height, width], got {classes.dtype} "
-            f"{list(classes.shape)}."
-        )
-    return classes
-
-
 def _per_item(name: str, value: object, count: int) -> list[Any]:
     entries = checks.sequence(name, value, "a list with an entry per image")
     if len(entries) != count:
@@ -230,7 +273,7 @@ def _per_item(name: str, value: object, count: int) -> list[Any]:
 
 def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) -> NDArray[Any]:
     """A numeric array [count, *shape], where -1 in `shape` allows any length."""
-    wanted = f"[{count}, {', '.join('any' if side < 0 else str(side) for side in shape)}]"
+    wanted = f"[{', '.join('any' if side < 0 else str(side) for side in (count, *shape))}]"
     try:
         array = to_numpy([] if entry is None else entry)
     except ValueError as error:
@@ -251,28 +294,6 @@ def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) ->
             f"got {list(array.shape)}."
         )
     return array
-
-
-def _image(image: object, name: str) -> str | bytes | NDArray[np.uint8]:
-    if isinstance(image, str | os.PathLike):
-        return checks.location(name, image)
-    if isinstance(image, bytes | bytearray | memoryview):
-        return bytes(image)
-    if not hasattr(image, "shape"):
-        raise ArgumentTypeError(
-            f"{name} must be a path, the bytes of an image file or a uint8 array, "
-            f"got {checks.show(image)}."
-        )
-    pixels = to_numpy(image)
-    is_picture = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,)) and pixels.size
-    if pixels.dtype != np.uint8 or not is_picture:
-        raise ArgumentError(
-            f"{name} must be uint8 [height, width, 3] or [height, width], with values from 0 to "
-            f"255, got {pixels.dtype} {list(pixels.shape)}. For others, give value_range=."
-        )
-    if pixels.shape[0] * pixels.shape[1] > checks.MAX_PIXELS:
-        raise ArgumentError(f"{name} has over 2^28 pixels. Shrink it or cut it into tiles.")
-    return np.broadcast_to(np.atleast_3d(pixels)[..., :3], (*pixels.shape[:2], 3))
 
 
 def _classes_of(entry: Any) -> list[Any]:

@@ -30,7 +30,7 @@ from evenfeed.formats.registry import EVIDENCE, READERS
 from evenfeed.formats.request import Request
 from evenfeed.formats.splits import chosen_sources, every_source, read_joined
 from evenfeed.images.bands import Conversion
-from evenfeed.images.stores import fit_range, judge_together
+from evenfeed.images.stores import fit_range
 from evenfeed.labels.hugging_face import is_hugging_face
 
 Path = str | os.PathLike[str]
@@ -199,7 +199,6 @@ class _Loading:
                 )
             else:
                 contents = READERS[found.format](request)
-            judge_together(contents.images, contents.sizes)
             self._read[found] = replace(contents, format=found.format)
         return self._read[found]
 

@@ -110,14 +110,17 @@ def decode_image(
         turn = _turn_of(encoded, name)
         if (annotated != stored) if _size_decides(turn[0], annotated) else apply_exif:
             pixels = np.ascontiguousarray(_turned(pixels, *turn))
-    if annotated not in (None, pixels.shape[:2]):
-        assert annotated is not None
+    refuse_other_size((pixels.shape[0], pixels.shape[1]), annotated, name)
+    return pixels
+
+
+def refuse_other_size(size: Size, annotated: Size | None, name: str) -> None:
+    if annotated and annotated != size:
         raise DataError(
-            f"{name} is {stored[1]} x {stored[0]} pixels, but it is annotated as {annotated[1]} x "
+            f"{name} is {size[1]} x {size[0]} pixels, but it is annotated as {annotated[1]} x "
             f"{annotated[0]}, so its boxes would be misplaced. Use the image that was annotated, "
             "or correct the annotated width and height."
         )
-    return pixels
 
 
 def turned(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ from evenfeed.images.decoding import (
     decode_picture,
     depends_on_exif,
     measure_image,
+    refuse_other_size,
     shrink,
 )
 from evenfeed.images.losses import ALPHA, FLAT, FULL_RANGE, Loss, is_usual, loss_in
@@ -53,7 +54,7 @@ class DecodeRule:
     Attributes:
         applies_exif: What is done with an orientation that the annotations do not settle.
         is_default: The user has not chosen `applies_exif`, so the dataset's quarter turns win.
-        dataset: The images and their annotated sizes. `judge_together` sets it.
+        dataset: The images and their annotated sizes. The first `Contents` to have them sets it.
     """
 
     applies_exif: bool = False
@@ -132,7 +133,7 @@ class DecodeRule:
             pixels = decode_image(content, name, annotated=None, apply_exif=False, decode=decode)
             return self._loss_in(content, name, pixels)
 
-        return _of_readable(loss, images, _spaced(range(len(images)), _DECODED_SAMPLES))
+        return _of_readable(loss, images, judged_items(images))
 
     def _tell_once(self, kind: str, message: str) -> None:
         if kind not in self._told:
@@ -153,6 +154,7 @@ class Stored(NamedTuple):
         """New, contiguous pixels as `decode_picture` describes them, or a `DataError`."""
         content, name, rule, _ = self
         if isinstance(content, np.ndarray):
+            refuse_other_size(self.measure(), annotated, name)
             return shrink(content.copy(), factor), self.measure()
         is_plain = content[:1] == b"\xff" and (not rule.is_default or jpeg.is_upright(content))
         applies = rule.applies_exif if is_plain else rule.applies_to(content, name, annotated)
@@ -224,6 +226,13 @@ class ImageStore(ABC):
     @abstractmethod
     def rule_of(self, item: int) -> DecodeRule: ...
 
+    def rules(self) -> set[DecodeRule]:
+        return {self.rule_of(0)} if len(self) else set()
+
+    def is_in_memory(self, item: int) -> bool:
+        """Whether it is kept as pixels, so that a cache would only copy them."""
+        return False
+
     def picture(
         self, item: int, stored: Callable[[], Stored], annotated: Size | None, factor: int
     ) -> Picture:
@@ -235,10 +244,9 @@ class ImageStore(ABC):
         return False
 
 
-def judge_together(images: ImageStore, sizes: NDArray[np.int64]) -> None:
-    """Let the images' rules look at all of them. `sizes` are [items, 2], or -1 if not annotated."""
-    for rule in set(map(images.rule_of, range(len(images)))):
-        rule.dataset = images, sizes
+def judged_items(images: ImageStore) -> Sequence[int]:
+    """The items that are decoded to judge all of them."""
+    return _spaced(range(len(images)), _DECODED_SAMPLES)
 
 
 def _spaced(items: Sequence[int], max_count: int) -> Sequence[int]:
@@ -268,7 +276,7 @@ def fit_range(conversion: Conversion, images: ImageStore, origin: str) -> None:
             return conversion.sample(np.atleast_3d(content), np.nan, name)
         return conversion.sample(*read_values(content, name), name)
 
-    items = _spaced(range(len(images)), _DECODED_SAMPLES)
+    items = judged_items(images)
     conversion.fit([*storage.each(sample, items, is_remote=images.is_remote)], origin)
 
 
@@ -306,10 +314,7 @@ class ImageFiles(ImageStore):
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)
-        # Stored's own constructor is written in Python, and would take three times as long.
-        return tuple.__new__(
-            Stored, (storage.read(path, remedy=_MISSING_IMAGE), path, self.rule, ())
-        )
+        return Stored(storage.read(path, remedy=_MISSING_IMAGE), path, self.rule)
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         path = self.path(item)
@@ -328,7 +333,7 @@ class ImageFiles(ImageStore):
 class ImageList(ImageStore):
     """The caller's own images: each a location, the bytes of a file, or RGB pixels."""
 
-    images: Sequence[str | bytes | NDArray[np.uint8]]
+    images: Any
     rule: DecodeRule
 
     def __len__(self) -> int:
@@ -341,6 +346,9 @@ class ImageList(ImageStore):
     def path(self, item: int) -> str | None:
         image = self.images[item]
         return image if isinstance(image, str) else None
+
+    def is_in_memory(self, item: int) -> bool:
+        return isinstance(self.images[item], np.ndarray)
 
     def fetch(self, item: int) -> Stored:
         image = self.images[item]
@@ -392,6 +400,13 @@ class _View(ImageStore):
         store, there = self._locate(item)
         return store.rule_of(there)
 
+    def rules(self) -> set[DecodeRule]:
+        return {rule for store in self._stores for rule in store.rules()}
+
+    def is_in_memory(self, item: int) -> bool:
+        store, there = self._locate(item)
+        return store.is_in_memory(there)
+
 
 class ImageChain(_View):
     """Several stores, one after another."""
@@ -406,11 +421,6 @@ class ImageChain(_View):
     def _locate(self, item: int) -> tuple[ImageStore, int]:
         number = bisect.bisect_right(self._starts, item) - 1
         return self._stores[number], item - self._starts[number]
-
-    def fetch(self, item: int) -> Stored:
-        """It runs for every image, and so does without the call of `_locate`."""
-        number = bisect.bisect_right(self._starts, item) - 1
-        return self._stores[number].fetch(item - self._starts[number])
 
 
 class ImageSelection(_View):

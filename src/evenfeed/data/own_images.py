@@ -1,0 +1,188 @@
+"""The images and label maps that are given to `Dataset.from_arrays`."""
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, UnavailableError
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.images.bands import Conversion
+from evenfeed.images.losses import FLAT, is_usual, loss_of_depth
+from evenfeed.images.stores import DecodeRule, ImageList, fit_range, judged_items
+
+ORIGIN = "Dataset.from_arrays"
+
+_FEW_BANDS = 16
+# The process is part of the key, because a fork may copy a lock while a thread holds it.
+_LOCKS: dict[tuple[int, int], threading.RLock] = {}
+
+Check = Callable[[NDArray[Any], str], NDArray[Any]]
+"""Takes an array and its name for messages, and gives it in the form that a store keeps."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Items:
+    """The caller's sequence, whose items are checked as they are read.
+
+    Threads take turns, since a sequence that seeks in one open file would otherwise give them each
+    other's images. Arrays on disk, as in HDF5 and zarr, are made for threads and need no turns.
+    """
+
+    sequence: Any
+    argument: str
+    check: Check
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+    def __getitem__(self, item: int) -> Any:
+        name, key = f"{self.argument}[{item}]", (os.getpid(), id(self.sequence))
+        is_array = hasattr(self.sequence, "shape")
+        try:
+            with nullcontext() if is_array else _LOCKS.setdefault(key, threading.RLock()):
+                image = self.sequence[int(item)]
+                # The sequence may use its buffer again for the next item.
+                image = bytes(image) if isinstance(image, memoryview) else image
+                image = image.copy() if hasattr(image, "copy") else image
+            return _content(image, name, self.check)
+        except (ArgumentError, ArgumentTypeError) as error:
+            raise DataError(str(error)) from error
+        except MemoryError:
+            raise
+        except Exception as error:
+            may_pass = isinstance(error, ConnectionError | TimeoutError | UnavailableError) or (
+                getattr(error, "errno", None) not in (None, errno.ENOENT)
+            )
+            raise (UnavailableError if may_pass else DataError)(
+                f"{name} cannot be read from the {type(self.sequence).__name__}: {error!r}. Repair "
+                "the item or the sequence, or leave the item out with subset."
+            ) from error
+
+
+class _Unread(ImageList):
+    """Images of which nothing is known until they are read."""
+
+    is_remote = False
+
+    def path(self, item: int) -> str | None:
+        return super().path(item) if self._are_files else None
+
+    def name(self, item: int) -> None:
+        return None
+
+    def is_in_memory(self, item: int) -> bool:
+        return False
+
+    @cached_property
+    def _are_files(self) -> bool:
+        with suppress(DataError):
+            return isinstance(self.images[0], str)
+        return False
+
+
+def read_images(images: Any, rule: DecodeRule) -> ImageList:
+    """Arrays in memory are converted now, and all else when it is read."""
+    if (conversion := rule.conversion) is None:
+        return _store("images", images, _rgb, rule)
+    stored = _store("images", images, _bands, rule)
+    if conversion.is_auto:
+        fit_range(conversion, stored, ORIGIN)
+    elif not conversion.value_range:
+        _refuse_flat(stored, conversion)
+    source = images if isinstance(stored, _Unread) else stored.images
+    return _store("images", source, partial(_converted, conversion), rule)
+
+
+def read_maps(label_maps: Any) -> ImageList:
+    return _store("label_maps", label_maps, _map, DecodeRule())
+
+
+def _store(argument: str, images: Any, check: Check, rule: DecodeRule) -> ImageList:
+    """What has `tolist`, such as a tensor or a pandas column, is in memory already."""
+    is_in_memory = type(images) in (list, tuple) or hasattr(images, "tolist")
+    is_sequence = hasattr(images, "__len__") and hasattr(images, "__getitem__")
+    is_sequence &= not isinstance(images, str | bytes | Mapping)
+    if isinstance(images, np.memmap) or (is_sequence and not is_in_memory):
+        return _Unread(_Items(images, argument, check), rule)
+    listed = checks.sequence(argument, images, "a sequence of paths, bytes or arrays")
+    return ImageList([_content(e, f"{argument}[{n}]", check) for n, e in enumerate(listed)], rule)
+
+
+def _content(image: Any, name: str, check: Check) -> str | bytes | NDArray[Any]:
+    if isinstance(image, str | os.PathLike):
+        return checks.location(name, image)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, Image.Image):
+        # A label map's palette gives colours to classes, so there the indices are what counts.
+        is_plain = check is _map or image.mode[0] in "IF"
+        image = np.asarray(image if is_plain else image.convert("RGB"))
+    if not hasattr(image, "shape"):
+        raise ArgumentTypeError(
+            f"{name} must be a path, the bytes of an image file, a PIL image or a uint8 array, "
+            f"got {checks.show(image)}."
+        )
+    values = to_numpy(image)
+    # These are the two ways in which HDF5 keeps the bytes of a file.
+    is_file = values.dtype.kind == "V" or (values.ndim == 1 and values.dtype == np.uint8)
+    return values.tobytes() if is_file else check(values, name)
+
+
+def _rgb(pixels: NDArray[Any], name: str) -> NDArray[np.uint8]:
+    is_picture = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,)) and pixels.size
+    if pixels.dtype != np.uint8 or not is_picture:
+        raise ArgumentError(
+            f"{name} must be uint8 [height, width, 3] or [height, width], with values from 0 to "
+            f"255, got {pixels.dtype} {list(pixels.shape)}. For others, give value_range=."
+        )
+    if pixels.shape[0] * pixels.shape[1] > checks.MAX_PIXELS:
+        raise ArgumentError(f"{name} has over 2^28 pixels. Shrink it or cut it into tiles.")
+    return np.broadcast_to(np.atleast_3d(pixels)[..., :3], (*pixels.shape[:2], 3))
+
+
+def _bands(values: NDArray[Any], name: str) -> NDArray[Any]:
+    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3) or not values.size:
+        raise ArgumentError(
+            f"{name} must be numbers of the shape [height, width, bands], got {values.dtype} "
+            f"{list(values.shape)}."
+        )
+    if values.ndim == 3 and len(values) <= _FEW_BANDS < min(values.shape[1:]):
+        raise ArgumentError(
+            f"{name} has the shape {list(values.shape)}, so its bands seem to come first. Put them "
+            "last: np.moveaxis(image, 0, 2)."
+        )
+    return np.atleast_3d(values)
+
+
+def _converted(conversion: Conversion, values: NDArray[Any], name: str) -> NDArray[np.uint8]:
+    return conversion.to_rgb(_bands(values, name), np.nan, name)
+
+
+def _map(classes: NDArray[Any], name: str) -> NDArray[Any]:
+    if classes.dtype.kind not in "biu" or classes.ndim != 2 or not classes.size:
+        raise ArgumentError(
+            f"{name} must be whole numbers of the shape [height, width], got {classes.dtype} "
+            f"{list(classes.shape)}."
+        )
+    return classes
+
+
+def _refuse_flat(stored: ImageList, conversion: Conversion) -> None:
+    """Files are judged by their `DecodeRule` instead."""
+    names, losses = [], []
+    for item in judged_items(stored):
+        if isinstance(values := stored.images[item], np.ndarray):
+            names.append(f"images[{item}]")
+            losses.append(loss_of_depth(conversion.to_rgb(values, np.nan, names[-1]), values))
+    if FLAT in losses and is_usual(FLAT, losses):
+        raise DataError(f"{names[losses.index(FLAT)]} {FLAT.fault}. {FLAT.remedy}")

@@ -1,11 +1,13 @@
 """`evenfeed demo`: the main job, on the demo dataset."""
 
+import itertools
+import os
 import time
 from pathlib import Path
 from typing import Any
 
 from evenfeed.cli import terminal
-from evenfeed.cli.output import PICTURES, checked_file, free_name, save_picture
+from evenfeed.cli.output import PICTURES, checked_file, save_picture
 from evenfeed.data.dataset import Dataset
 from evenfeed.demo import demo_dataset
 from evenfeed.display import progress, wording
@@ -26,8 +28,9 @@ _CAPTION = "What the model gets. Dots: positive anchors. Boxes: their targets. G
 
 
 def run(wanted: str | None, *, force: bool, as_json: bool) -> None:
-    default = Path("evenfeed-demo.png")
-    output = checked_file(wanted or str(default if force else free_name(default)), PICTURES, force)
+    names = (f"evenfeed-demo{f'-{n}' if n > 1 else ''}.png" for n in itertools.count(1))
+    default = next(name for name in names if force or not os.path.lexists(name))
+    output = checked_file(wanted or default, PICTURES, force)
 
     with progress.status("Drawing the demo dataset (first run only)"):
         data = demo_dataset()

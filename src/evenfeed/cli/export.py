@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.inputs import Inputs
 from evenfeed.cli.options import Source
+from evenfeed.cli.output import checked_folder
 from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
@@ -34,7 +35,7 @@ def run(
 ) -> None:
     if task and form != "yolo":
         raise ArgumentError("--task is for YOLO's rows. Leave it out.")
-    output = PartsFolder(folder, force)
+    path = checked_folder(folder)
     with progress.status("Reading the annotations"):
         pieces = [(source, *piece) for source in given for piece in _pieces(source)]
     whole = concat([data for _, _, data in pieces]) if len(pieces) > 1 else pieces[0][2]
@@ -45,11 +46,12 @@ def run(
     roles = _without_leaks(whole, wished)
     items = {role: np.flatnonzero(roles == n) for n, role in enumerate(ROLES) if n in roles}
     parts = {role: contents_of(whole.subset(own)) for role, own in items.items()}
-    inputs, moved = Inputs(given, [contents_of(whole)]), int((roles != wished).sum())
+    output = PartsFolder(path, Inputs(given, [contents_of(whole)]), force)
+    moved = int((roles != wished).sum())
     if form == "yolo":
-        output.write_yolo(parts, inputs, task, copies)
+        output.write_yolo(parts, task, copies)
     else:
-        output.write_coco(parts, inputs, copies)
+        output.write_coco(parts, copies)
 
     if as_json:
         sizes = {name: len(own) for name, own in items.items()}

@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Hashable
-from typing import NamedTuple
-
-import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, warn
@@ -12,19 +9,6 @@ from evenfeed.display import wording
 from evenfeed.evaluation.duplicates import Groups, copies_among, merged, numbered
 from evenfeed.labels.labels import images_of
 from evenfeed.report.subject import Subject
-
-
-class Grouping(NamedTuple):
-    """`numbers` has each item's group. `not_hashed` counts the images that were not read."""
-
-    numbers: Groups
-    not_hashed: int
-
-    @property
-    def shared(self) -> Groups:
-        """The sizes of the groups that have several items."""
-        sizes = np.bincount(self.numbers)
-        return sizes[sizes > 1]
 
 
 def checked_pattern(text: str | None) -> re.Pattern[str] | None:
@@ -36,13 +20,15 @@ def checked_pattern(text: str | None) -> re.Pattern[str] | None:
         ) from error
 
 
-def group_items(subject: Subject, pattern: re.Pattern[str] | None, *, similar: bool) -> Grouping:
-    """Repeats of an item, copies of a photo, and names in which `pattern` finds the same."""
+def group_items(
+    subject: Subject, pattern: re.Pattern[str] | None, *, similar: bool
+) -> tuple[Groups, int]:
+    """As `copies_among`, but names in which `pattern` finds the same are joined too."""
     if similar and images_of(subject.labels) is None:
         raise ArgumentError(f"{subject.name} has only labels. Leave --similar out.")
     by_pattern = _by_pattern(subject, pattern) if pattern else None
     copies, not_hashed = copies_among(subject.labels, similar=similar)
-    return Grouping(copies if by_pattern is None else merged(by_pattern, copies), not_hashed)
+    return copies if by_pattern is None else merged(by_pattern, copies), not_hashed
 
 
 def _by_pattern(subject: Subject, pattern: re.Pattern[str]) -> Groups:

@@ -150,19 +150,8 @@ def split(
     """Write a split that divides every class by the shares, and keeps duplicates together."""
     from evenfeed.cli.split import run
 
-    run(
-        source,
-        output,
-        val,
-        test,
-        seed,
-        group,
-        to,
-        task,
-        similar=similar,
-        force=force,
-        as_json=as_json,
-    )
+    flags = {"similar": similar, "force": force, "as_json": as_json}
+    run(source, output, val, test, seed, group, to, task, **flags)
 
 
 @app.command()

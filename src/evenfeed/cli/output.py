@@ -1,6 +1,5 @@
 """Files that commands write. A bad path is refused before the work is done, not after."""
 
-import itertools
 import os
 from pathlib import Path
 
@@ -12,12 +11,6 @@ from evenfeed.core.files import staged, writing
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 PAGES = (".html", ".htm")
-
-
-def free_name(wanted: Path) -> Path:
-    """`wanted`, or the first of wanted-2, wanted-3, ... that does not exist."""
-    numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-    return next(path for path in itertools.chain([wanted], numbered) if not os.path.lexists(path))
 
 
 def checked_file(given: str, suffixes: tuple[str, ...], force: bool) -> Path:

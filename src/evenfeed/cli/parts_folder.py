@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evenfeed.cli.inputs import Inputs
-from evenfeed.cli.output import checked_folder, refuse_to_overwrite
+from evenfeed.cli.output import refuse_to_overwrite
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import writing
@@ -34,23 +34,21 @@ class PartsFolder:
         task: What the rows are for, if YOLO's labels were written.
     """
 
-    def __init__(self, folder: str, force: bool) -> None:
-        self.path, self._force = checked_folder(folder), force
+    def __init__(self, path: Path, inputs: Inputs, force: bool) -> None:
+        self.path, self._inputs, self._force = path, inputs, force
         self.files: list[Path] = []
         self.task: str | None = None
         self._usage = ""
 
-    def write_yolo(
-        self, parts: Mapping[str, Contents], inputs: Inputs, task: str | None, copies: bool
-    ) -> None:
-        with self._drafts([YAML], inputs, list(parts.values())) as drafts:
+    def write_yolo(self, parts: Mapping[str, Contents], task: str | None, copies: bool) -> None:
+        with self._drafts([YAML], list(parts.values())) as drafts:
             self.task = write_yolo(parts, drafts, YAML, task, copy_images=copies)
         images = "copies of" if copies or not any(image_paths(parts.values())) else "links to"
         self._usage = f"It has {_ROWS[self.task]} and {images} the images."
 
-    def write_coco(self, parts: Mapping[str, Contents], inputs: Inputs, copies: bool) -> None:
+    def write_coco(self, parts: Mapping[str, Contents], copies: bool) -> None:
         names = [f"{name}.json" for name in parts]
-        with self._drafts(names, inputs, list(parts.values())) as drafts:
+        with self._drafts(names, list(parts.values())) as drafts:
             for name, contents in zip(names, parts.values(), strict=True):
                 # Repeated or merged items are bound to share their ids, so that needs no warning.
                 written = write_coco(contents, drafts, name, copy_images=copies, warns_of_ids=False)
@@ -63,11 +61,9 @@ class PartsFolder:
                 _refuse_overlap(other, _shares_photos(other, list(parts.values())))
         self._usage = f"Images are named by their paths from the folder {self.path}."
 
-    def write_texts(
-        self, texts: Mapping[str, str], inputs: Inputs, parts: Sequence[Contents], usage: str = ""
-    ) -> None:
+    def write_texts(self, texts: Mapping[str, str], parts: Sequence[Contents], usage: str) -> None:
         """Lists such as train.txt. With a YAML, they name the image files of `parts`."""
-        with self._drafts(list(texts), inputs, parts) as drafts:
+        with self._drafts(list(texts), parts) as drafts:
             for name, text in texts.items():
                 # A name that is not UTF-8 keeps its bytes.
                 drafts.replace(name).write_bytes(text.encode(errors="surrogateescape"))
@@ -95,21 +91,21 @@ class PartsFolder:
         return list(filter(None, lines))
 
     @contextmanager
-    def _drafts(
-        self, names: list[str], inputs: Inputs, parts: Sequence[Contents]
-    ) -> Iterator[Staging]:
+    def _drafts(self, names: list[str], parts: Sequence[Contents]) -> Iterator[Staging]:
         """What an earlier run wrote along with these files goes too, so no stale part stays."""
         with writing(self.path), staging(checks.path("--output", self.path)) as drafts:
             for name in dict.fromkeys([*names, *drafts.ledger.written_with(names)]):
                 if os.path.isfile(path := self.path / name):
                     is_ours = drafts.ledger.is_unchanged(name)
                     if is_ours or name in names:
-                        inputs.refuse(path, is_ours=is_ours)
+                        self._inputs.refuse(path, is_ours=is_ours)
             if parts:  # Lists of ids are no dataset, and belong in a folder such as ImageSets.
-                inputs.refuse_folder(self.path)
+                self._inputs.refuse_folder(self.path)
             for name in names:
                 refuse_to_overwrite(self.path / name, self._force)
-            if kept := drafts.retire(names, itertools.chain(inputs.images(), image_paths(parts))):
+            if kept := drafts.retire(
+                names, itertools.chain(self._inputs.images(), image_paths(parts))
+            ):
                 warn(f"Left {', '.join(kept)} in {self.path}, as they have changed or are in use.")
             yield drafts
         self.files = [self.path / name for name in names]

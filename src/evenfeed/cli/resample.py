@@ -1,8 +1,7 @@
 """`evenfeed resample`: one balanced epoch, as files."""
 
-from evenfeed.cli import sources, terminal
+from evenfeed.cli import terminal
 from evenfeed.cli.options import Source
-from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.cli.subsets import Subsets
 from evenfeed.core.errors import DataError, warn
 from evenfeed.display import progress, wording
@@ -20,10 +19,10 @@ def run(
     force: bool,
     as_json: bool,
 ) -> None:
-    output, subject = PartsFolder(folder, force), sources.load(source)
+    subsets = Subsets(source, folder, None, task, force)
+    subject = subsets.subject
     if not subject.ranking:
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
-    subsets = Subsets(source, subject, output, task=task)
     with progress.status("Planning the epoch"):
         # With batches of one, the epoch is not rounded up.
         trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
@@ -37,10 +36,8 @@ def run(
         )
 
     if as_json:
-        result = {"form": subsets.form, "files": list(map(str, output.files))}
-        terminal.print_json(
-            result | {"classes": subject.labels.classes, "strategy": describe(trial, subject)}
-        )
+        result = {"classes": subject.labels.classes, "strategy": describe(trial, subject)}
+        terminal.print_json(subsets.written() | result)
         return
     counts = subject.labels.instance_counts[subject.ranking]
     after = wording.ratio(trial.ratio) if trial.ratio else f"{trial.missed:,} missed"

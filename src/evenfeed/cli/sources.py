@@ -151,8 +151,8 @@ def _table_with_images(source: Source) -> Subject | None:
     except DataError:
         return None
     assert subject.dataset is not None
-    paths = evenly_spaced(subject.dataset.paths, _PROBES)
-    return subject if any(path is None or is_there(path) for path in paths) else None
+    paths = evenly_spaced([path or "" for path in subject.dataset.paths], _PROBES)
+    return subject if any(not path or is_there(path) for path in paths) else None
 
 
 def _arguments(source: Source) -> dict[str, Any]:

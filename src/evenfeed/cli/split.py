@@ -1,9 +1,10 @@
 """`evenfeed split`: a stratified split, as files."""
 
-from evenfeed.cli import sources, terminal
+import numpy as np
+
+from evenfeed.cli import terminal
 from evenfeed.cli.grouping import checked_pattern, group_items
 from evenfeed.cli.options import Source
-from evenfeed.cli.parts_folder import PartsFolder
 from evenfeed.cli.subsets import Subsets
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
@@ -32,12 +33,13 @@ def run(
         )
     fractions = {"train": 1 - val - test} | {name: share for name, share in held.items() if share}
     pattern = checked_pattern(group)
-    output, subject = PartsFolder(folder, force), sources.load(source)
-    subsets = Subsets(source, subject, output, to, task)
-    grouping = group_items(subject, pattern, similar=similar)
-    shared = grouping.shared
+    subsets = Subsets(source, folder, to, task, force)
+    subject = subsets.subject
+    groups, not_hashed = group_items(subject, pattern, similar=similar)
+    sizes = np.bincount(groups)
+    shared = sizes[sizes > 1]
     with progress.status("Splitting (the first run compiles the kernels)"):
-        parts = split_units(subject.labels, fractions, grouping.numbers, checks.seed(seed))
+        parts = split_units(subject.labels, fractions, groups, checks.seed(seed))
     if empty := next((name for name, items in parts.items() if not len(items)), None):
         raise ArgumentError(
             f"{empty} would be empty: {fractions[empty]:g} of {len(subject.labels):,} items is "
@@ -48,20 +50,17 @@ def run(
     classes, has = subject.labels.classes, subject.labels.counts > 0
     counts = {name: has[items].sum(axis=0).tolist() for name, items in parts.items()}
     if as_json:
-        terminal.print_json(
-            {
-                "form": subsets.form,
-                "files": list(map(str, output.files)),
-                "parts": {name: len(items) for name, items in parts.items()},
-                "classes": [
-                    {"name": own} | {name: counts[name][label] for name in parts}
-                    for label, own in enumerate(classes)
-                ],
-                "joined": int(shared.sum()),
-                "groups": len(shared),
-                "not_hashed": grouping.not_hashed,
-            }
-        )
+        result = subsets.written() | {
+            "parts": {name: len(items) for name, items in parts.items()},
+            "classes": [
+                {"name": own} | {name: counts[name][label] for name in parts}
+                for label, own in enumerate(classes)
+            ],
+            "joined": int(shared.sum()),
+            "groups": len(shared),
+            "not_hashed": not_hashed,
+        }
+        terminal.print_json(result)
         return
     totals = [f"(all {subject.noun}s)", *(f"{len(items):,}" for items in parts.values())]
     rows = terminal.class_rows(
@@ -70,15 +69,13 @@ def run(
     terminal.say(f"The {subject.noun}s that have each class:", style="bold")
     terminal.print_table(["class", *parts], [totals, *rows])
     if len(shared):
-        items, count = (
-            wording.counted(shared.sum(), subject.noun),
-            wording.counted(len(shared), "group"),
-        )
+        items = wording.counted(shared.sum(), subject.noun)
+        count = wording.counted(len(shared), "group")
         terminal.say(f"Joined {items} into {count} of up to {shared.max():,}, each in one part.")
     elif subject.dataset is not None:
         hint = "" if similar else " --similar also finds resized, mirrored and turned copies."
         terminal.say(f"Joined 0 images: found no duplicates.{hint}")
-    if subject.dataset is None and grouping.not_hashed:
+    if subject.dataset is None and not_hashed:
         terminal.say(
             "The images do not lie beside the labels, so copies were found only by their names."
         )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evenfeed.cli import sources
 from evenfeed.cli.inputs import Inputs
 from evenfeed.cli.options import Source
+from evenfeed.cli.output import checked_folder
 from evenfeed.cli.parts_folder import YAML, PartsFolder
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError, redacted, warn
@@ -22,7 +23,6 @@ from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.save import image_paths
 from evenfeed.formats.splits import ROLES
 from evenfeed.formats.yolo.writer import Name, config_text
-from evenfeed.report.subject import Subject
 
 _KEPT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
 
@@ -31,22 +31,20 @@ class Subsets:
     """Files named after their parts, in one folder.
 
     Attributes:
+        subject: The data that was read.
         form: "yolo", "coco", "ids", or "rows" for items without distinct ids.
     """
 
     def __init__(
-        self,
-        source: Source,
-        subject: Subject,
-        folder: PartsFolder,
-        to: str | None = None,
-        task: str | None = None,
+        self, source: Source, folder: str, to: str | None, task: str | None, force: bool
     ) -> None:
+        path, subject = checked_folder(folder), sources.load(source)
         data = subject.dataset
         if to and data is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --to out.")
-        self._source, self._subject, self._folder, self._task = source, subject, folder, task
-        self._inputs = Inputs([source], [] if data is None else [contents_of(data)])
+        inputs = Inputs([source], [] if data is None else [contents_of(data)])
+        self.subject, self._folder = subject, PartsFolder(path, inputs, force)
+        self._source, self._config, self._task = source, inputs.config, task
         self._may_list = not (to or task or sources.changes_reading(source))
         keys = subject.labels.keys if data is None else data.ids
         self._keys = [] if keys is None else list(map(str, keys.tolist()))
@@ -67,28 +65,32 @@ class Subsets:
         self, items: Mapping[str, NDArray[np.int64]], *, is_resampled: bool = False
     ) -> list[str]:
         """Gives a summary. A YOLO dataset that `is_resampled` keeps its own val and test."""
-        data, folder, inputs = self._subject.dataset, self._folder, self._inputs
+        data, folder = self.subject.dataset, self._folder
         if data is None or self.form in ("ids", "rows"):
-            names = self._keys if self.form == "ids" else range(len(self._subject.labels))
+            names = self._keys if self.form == "ids" else range(len(self.subject.labels))
             texts = {f"{n}.txt": _lines(names[i] for i in own.tolist()) for n, own in items.items()}
             what, call = ("id", "select") if self.form == "ids" else ("number, from 0", "subset")
             usage = f"Each line is an item's {what}{f', for data.{call}' * (data is not None)}."
-            folder.write_texts(texts, inputs, [], usage)
+            folder.write_texts(texts, [], usage)
             return folder.summary(list(items))
         parts = {name: contents_of(data.subset(own)) for name, own in items.items()}
         if self.form == "coco":
-            folder.write_coco(parts, inputs, copies=False)
+            folder.write_coco(parts, copies=False)
             return folder.summary(list(parts))
         parts |= self._other_splits(data) if is_resampled else {}
         if self._may_list and all(map(_has_labels_in_place, parts.values())):
-            folder.write_texts(self._yolo_lists(data, parts), inputs, list(parts.values()))
+            folder.write_texts(self._yolo_lists(data, parts), list(parts.values()), "")
         else:
-            folder.write_yolo(parts, inputs, self._task, copies=False)
+            folder.write_yolo(parts, self._task, copies=False)
         return folder.summary(list(parts), is_resampled=is_resampled)
+
+    def written(self) -> dict[str, Any]:
+        """The first keys of a command's JSON."""
+        return {"form": self.form, "files": list(map(str, self._folder.files))}
 
     def _yolo_lists(self, data: Dataset, parts: Mapping[str, Contents]) -> dict[str, str]:
         """Paths are absolute, which Ultralytics needs for images outside the list's folder."""
-        config, ids = self._inputs.config, data.class_ids.tolist()
+        config, ids = self._config, data.class_ids.tolist()
         names = (config and config.names) or dict(zip(ids, data.classes, strict=True))
         numbers = range(max(names, default=-1) + 1)
         settings: dict[str, Any] = {"names": {n: Name(names.get(n, n)) for n in numbers}}
@@ -101,10 +103,9 @@ class Subsets:
 
     def _other_splits(self, data: Dataset) -> dict[str, Contents]:
         """The YAML's val and test, where they share no image file with `data`."""
-        config, own, others = self._inputs.config, set(data.paths), {}
-        for name in ROLES[1:] if config else ():
-            assert config
-            if not any(name in split_words(split) for split in config.splits):
+        config, own, others = self._config, set(data.paths), dict[str, Contents]()
+        for name in ROLES[1:]:
+            if not config or not any(name in split_words(split) for split in config.splits):
                 continue
             source = dataclasses.replace(self._source, path=config.file, split=name, images=None)
             try:

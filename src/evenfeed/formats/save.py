@@ -20,8 +20,8 @@ from evenfeed.formats.yolo.config import read_config
 from evenfeed.formats.yolo.label_text import TASKS
 from evenfeed.formats.yolo.writer import write_yolo
 
-_OTHER_FORMATS = (".tsv", ".jsonl", ".parquet", ".pq", ".arrow", ".xlsx", ".pkl", ".zip", ".tar")
-_OTHER_FORMATS += (".tfrecord", ".tfrecords", ".record", ".pbtxt", ".names", ".html", ".py")
+_OTHER_FORMATS = {".tsv", ".jsonl", ".parquet", ".pq", ".arrow", ".xlsx", ".pkl", ".zip", ".tar"}
+_OTHER_FORMATS |= {".tfrecord", ".tfrecords", ".record", ".pbtxt", ".names", ".html", ".py"}
 
 
 def save(

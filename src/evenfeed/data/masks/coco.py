@@ -61,7 +61,8 @@ def without_sound_parts(segmentations: Sequence[bytes]) -> Iterator[int]:
         ends = np.flatnonzero(codes == ord("]"))
         spans = np.stack([starts, ends[ends.searchsorted(starts)]], axis=1).ravel()
         commas = np.add.reduceat((codes == ord(",")).view(np.uint8), spans, dtype=np.uint8)[::2]
-        is_doubtful = (commas % 2 == 0) | (commas < 5) | (b"u" in joined and b"null" in joined)
+        # One letter is found ten times as fast as a word.
+        is_doubtful = (commas % 2 == 0) | (commas < 5) | (b"l" in joined and b"null" in joined)
         for row in np.flatnonzero(is_doubtful & (codes[starts] == ord("["))).tolist():
             with suppress(msgspec.DecodeError, RecursionError):  # Using the mask explains those.
                 if not any(map(_is_polygon, _parts(_DECODER.decode(texts[row])))):

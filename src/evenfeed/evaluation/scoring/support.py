@@ -47,9 +47,9 @@ class Support:
         for name, labels in self.means().items():
             if self.has_too_few(labels):
                 counts = self.objects[labels]
-                least = f", {counts.min():,} in its smallest class" if len(counts) > 1 else ""
+                smallest = f", {counts.min():,} in its smallest class" if len(counts) > 1 else ""
                 subject = "all classes" if name == "all" else f"the {name} third"
-                thin.append(f"{subject} ({counted(int(counts.sum()), 'object')}{least})")
+                thin.append(f"{subject} ({counted(int(counts.sum()), 'object')}{smallest})")
         if thin:
             warn(
                 f"Too few objects stand behind the AP of {' and of '.join(thin)}: {TOO_FEW}. "

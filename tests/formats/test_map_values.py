@@ -161,3 +161,13 @@ def test_smoothed_maps_of_several_classes_are_refused(tmp_path):
     smooth = Image.fromarray(40 * AREAS).filter(ImageFilter.GaussianBlur(1))
     with pytest.raises(ef.DataError, match=r"0\.png .*smoothed edges.*nearest neighbour"):
         ef.load_dataset(folder(tmp_path, [smooth]))
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 2, 3)])
+def test_the_indices_of_optimised_palettes_are_not_taken_for_instances(tmp_path, tint):
+    maps = [np.uint8(np.arange(60) // 5 % count * 2).reshape(1, 60, 1) for count in range(5, 13)]
+    pictures = [np.broadcast_to(each * np.uint8(tint), (40, 60, 3)) for each in maps]
+    data = ef.load_dataset(folder(tmp_path, map(optimised, pictures, range(8))))
+    assert all(
+        np.array_equal(s.label_map[0], m.ravel() // 2) for s, m in zip(data, maps, strict=True)
+    )

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -79,6 +79,12 @@ def assign_labels(
     wishes = [id_of.get(name) for name in forced] + ids
     labels = np.array([label_of.get(name, -1) for name in names], np.int64)
     return forced, distinct_class_ids(wishes)[: len(forced)], labels
+
+
+def in_training_order(training: Iterable[str], own: Collection[str]) -> tuple[str, ...] | None:
+    """The `forced` classes of a split that lists its `own`. Those that train lacks come last."""
+    names = tuple(dict.fromkeys([*training, *own]))
+    return names if names != tuple(own) and len(set(own)) == len(own) else None
 
 
 def is_set(flag: object) -> bool:

@@ -8,7 +8,7 @@ from evenfeed.core import storage
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.display import progress
 from evenfeed.formats.discovery.evidence import Evidence
-from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.request import Request
 
 R = TypeVar("R")
@@ -41,9 +41,7 @@ class ItemFiles:
     def of_other_splits(self) -> list[str]:
         """The files whose classes count too, so that all splits have the same."""
         source, listing = self._request.source, self._request.listing
-        if self._request.classes is not None or not source.is_folder:
-            return []
-        folders = [*other_splits(listing, source.path), *(peer.path for peer in source.peers)]
+        folders = [] if self._request.classes else sibling_folders(listing, source)
         return [f"{top}/{n}" for top in folders for n in _items(listing.walk(top, {self._suffix}))]
 
     def report_others(self, evidence: Evidence, log: ProblemLog) -> None:

@@ -1,5 +1,7 @@
 """Reading several splits of one dataset as one, for split="all"."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -140,6 +142,21 @@ def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found
     return kept
 
 
+def _refuse_unrelated(parts: Sequence[tuple[Found, Contents]]) -> None:
+    """Subfolders that are each split in their own way, and share no class, are datasets."""
+    root, places = storage.common_folder([f"{found.source.path}/" for found, _ in parts])
+    splits, classes = defaultdict(set), defaultdict(set)
+    for place, (found, contents) in zip(places, parts, strict=True):
+        splits[top := place.partition("/")[0]].add(roles_of(found))
+        classes[top].update(contents.classes)
+    for a, b in itertools.permutations(splits, 2):
+        if len(splits[a]) > 1 and splits[a] != splits[b] and classes[a].isdisjoint(classes[b]):
+            raise DataError(
+                f"{root} holds several datasets, such as {a} and {b}, which share no class. Give "
+                "the folder of one. To join them all the same, load each and use ef.concat."
+            )
+
+
 def read_joined(
     sources: Sequence[Found], read: Callable[[Found], Contents], *, is_all: bool
 ) -> Contents:
@@ -152,5 +169,6 @@ def read_joined(
             numbers[items] = number
         return replace(contents, splits=None, sources=numbers if inner else contents.sources)
     parts = without_repeats(read_each(sources, read))
+    _refuse_unrelated(parts)
     joined = contents_of(concat([Dataset(contents) for _, contents in parts]))
     return replace(joined, problems=tuple(dict.fromkeys(joined.problems)))

@@ -32,9 +32,11 @@ def are_black_and_white(found: Scan, files: ImageStore) -> bool:
     return found.cells[row, 1] not in solid_colours(*files.fetch(int(found.items[row]))[:2])
 
 
-def refuse_other_numbers(found: Scan, files: ImageStore) -> None:
+def refuse_other_numbers(found: Scan, classes: Classes, files: ImageStore) -> None:
     """For unnamed classes. Objects are numbered from 1 in each map, and classes are not."""
-    values, starts, counts = found.cells[:, 0], found.offsets[:-1], np.diff(found.offsets)
+    # An optimiser numbers each file's palette from 0, so there only the colours mean anything.
+    values = values_of(found.cells[:, 1]) if classes.coding.is_by_colour else found.cells[:, 0]
+    starts, counts = found.offsets[:-1], np.diff(found.offsets)
     is_counted = (values > 0) & (values != WHITE)
     numbers = np.add.reduceat(is_counted, starts)
     largest = np.maximum.reduceat(values * is_counted, starts)

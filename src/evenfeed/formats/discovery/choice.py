@@ -44,7 +44,10 @@ def _distinct_names(sources: Sequence[Source], root: str) -> list[str]:
     names = [source.split for source in sources]
     paths = [source.path.removeprefix(root).lstrip("/") for source in sources]
     stems = [path.removesuffix(storage.suffix_of(path)) for path in paths]
-    fuller = [s if n in s or n == "all" else f"{s}/{n}" for s, n in zip(stems, names, strict=True)]
+    fuller = [
+        stem if name == "all" or {*words(name)} <= {*words(stem)} else f"{stem}/{name}"
+        for stem, name in zip(stems, names, strict=True)
+    ]
     return next((each for each in (names, fuller) if len(set(each)) == len(each)), paths)
 
 

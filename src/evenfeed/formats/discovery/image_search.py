@@ -17,6 +17,7 @@ from evenfeed.formats.discovery.naming import (
     split_words,
     words,
 )
+from evenfeed.formats.discovery.roles import is_role_name
 
 _PROBES = 16
 _LONGEST_TAIL = 4
@@ -120,6 +121,10 @@ class ImageSearch:
         if is_split_name(name_of(here)):
             yield from (_Tier([folder]) for folder in (here, *self._image_folders(here)))
         holders = [*self._image_folders(top), top]
+        if annotations is not None:
+            # A folder such as my_annotations/ may hold a whole dataset, and lie beside others.
+            inner = self._image_folders(here)
+            holders = [*holders, *inner] if is_role_name(name_of(here)) else [*inner, *holders]
         for holder in holders:
             yield from self._named_for_split(holder)
         yield from (_Tier([folder]) for folder in (*holders, here))
@@ -133,8 +138,6 @@ class ImageSearch:
             yield _Tier([join(above, f"images/{split}"), join(above, split)], is_guess=True)
             if self.source.is_folder:  # A folder such as xml/ may lie beside images/.
                 yield from (_Tier([folder]) for folder in self._image_folders(above))
-        else:  # A folder such as my_annotations/ may hold a whole dataset.
-            yield from (_Tier([folder]) for folder in self._image_folders(here))
         yield from self._unlisted(top)
 
     def _unlisted(self, top: str) -> Iterator[_Tier]:

@@ -37,6 +37,20 @@ def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Ite
                     yield other
 
 
+def sibling_folders(listing: Listing, source: Source) -> list[str]:
+    """The same for a source that is a folder. Any other has none."""
+    if not (source.is_folder or source.photos):
+        return []
+    peers = (peer.path for peer in source.peers if peer.is_folder or peer.photos)
+    return sorted({*other_splits(listing, source.path), *peers} - {source.path})
+
+
+def training_folder(listing: Listing, source: Source) -> str | None:
+    """For a split other than train, the folder whose order of classes it must follow."""
+    folders = [] if "train" in splits_named(source.split) else sibling_folders(listing, source)
+    return next((each for each in folders if "train" in splits_named(split_of(each))), None)
+
+
 def named_apart(candidates: list[Found]) -> list[Found]:
     """Beside train, a split such as dev is not "all". It is called by its file or its folder."""
     known = [each for each in candidates if each.source.split != "all"]
@@ -56,7 +70,15 @@ def named_apart(candidates: list[Found]) -> list[Found]:
     _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
     named = [(f.format, renamed(f, place)) for f, place in zip(candidates, places, strict=True)]
 
-    def peers(format: str, own: Source) -> tuple[Source, ...]:
-        return tuple(s for f, s in named if f == format and s.split not in (own.split, "all"))
+    # A subfolder that has several splits of its own is a dataset apart from those beside it.
+    tops = [place.partition("/")[0] for place in places]
+    datasets = [top if tops.count(top) > 1 and not splits_named(top) else "" for top in tops]
 
-    return [Found(format, own._replace(peers=peers(format, own))) for format, own in named]
+    def with_peers(format: str, own: Source, dataset: str) -> Found:
+        alike = (
+            s for (f, s), d in zip(named, datasets, strict=True) if (f, d) == (format, dataset)
+        )
+        peers = tuple(each for each in alike if each.split not in (own.split, "all"))
+        return Found(format, own._replace(peers=peers))
+
+    return [with_peers(*each, dataset) for each, dataset in zip(named, datasets, strict=True)]

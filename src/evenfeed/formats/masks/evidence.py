@@ -72,9 +72,11 @@ def sources_in(
     others = [name for name in subfolders if name in twins and name not in splits]
     # Among many, one folder called train is a video of a train, as in DAVIS.
     splits = splits + others if len(splits) > 1 or len(splits) >= len(others) else []
-    for split in splits:
-        own = tuple(split_folder(listing, each, split) for each in photos)
-        yield Source(storage.join(masks, split), split, photos=own)
+    sources = [
+        Source(storage.join(masks, n), n, photos=tuple(split_folder(listing, p, n) for p in photos))
+        for n in splits
+    ]
+    yield from (source._replace(peers=tuple(sources)) for source in sources)
     sets = root.child("imagesets")
     holder = sets and listing.folder(sets).child("segmentation")
     lists = listing.folder(holder).paths(".txt") if holder and not splits else []

@@ -11,7 +11,8 @@ from evenfeed.data.label_maps.scan import Scan, scan
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.gathering import DeclaredClass, assign_labels, ids_of_files
+from evenfeed.formats.discovery.siblings import sibling_folders, training_folder
+from evenfeed.formats.gathering import DeclaredClass, assign_labels, ids_of_files, in_training_order
 from evenfeed.formats.masks.evidence import of_other_splits
 from evenfeed.formats.masks.legends import find_legend
 from evenfeed.formats.masks.pairing import maps_in, pair
@@ -23,13 +24,13 @@ _SAY_VOID = "If 255 is void, pass void=255. If it is one more class, pass void=-
 
 
 def read(request: Request) -> Contents:
-    source, log = request.source, ProblemLog(request.source.path)
-    pairs = pair(request.listing, source, request.images, log)
+    source, listing, log = request.source, request.listing, ProblemLog(request.source.path)
+    pairs = pair(listing, source, request.images, log)
     images = ImageFiles.of(pairs.photo_folder, pairs.photos, request.decode_rule("ignore"))
     files = ImageFiles.of(source.path, pairs.maps, DecodeRule())
     found = scan(files, lambda item, size: _refuse_other_size(images, files, item, size))
 
-    legend = request.legend or find_legend(request.listing, source.path)
+    legend = request.legend or find_legend(listing, source.path)
     every, all_files = found, ImageChain([files])
     is_unnamed, is_soft = not (legend or request.classes), doubts.are_black_and_white(found, files)
     # Unnamed classes must be the same in every split, and so must whether the maps are binary.
@@ -43,11 +44,14 @@ def read(request: Request) -> Contents:
             every, classes, all_files, _SAY_VOID, is_soft=is_soft, is_named=not is_unnamed
         )
     if is_unnamed:
-        doubts.refuse_other_numbers(found, files)
+        doubts.refuse_other_numbers(found, classes, files)
     coding.refuse_unknown(found, classes.coding, files.path)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None
+    train = legend and not (forced or request.legend) and training_folder(listing, source)
+    if train and (first := find_legend(listing, train)) and first != legend:
+        forced = in_training_order(first, classes.names)
     names, ids, labels = assign_labels(declared, forced, log, lambda n: f"class {n}")
     maps = LabelMaps.of(files, found, classes.coding)
     for label in np.flatnonzero(labels < 0).tolist():
@@ -82,7 +86,8 @@ def _refuse_other_size(images: ImageStore, maps: ImageStore, item: int, size: Si
 
 def _maps_of_other_splits(request: Request, own: list[str]) -> list[ImageFiles]:
     source = request.source
-    folders = [source.path] if source.item_list else of_other_splits(source.path)
+    beside = {*of_other_splits(source.path), *sibling_folders(request.listing, source)}
+    folders = [source.path] if source.item_list else sorted(beside)
     taken = set(own) if source.item_list else set()
     listed = ((top, maps_in(request.listing, top, source.is_folder)) for top in folders)
     return [ImageFiles.of(top, sorted(set(n) - taken), DecodeRule()) for top, n in listed]

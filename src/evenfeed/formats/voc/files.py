@@ -7,7 +7,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.image_index import loose_name, without_image_suffix
 from evenfeed.formats.discovery.image_search import Spelling
-from evenfeed.formats.discovery.related_folders import other_splits
+from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.request import Request
 from evenfeed.formats.voc.evidence import root_of_lists
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -42,10 +42,8 @@ class VocFiles:
     def of_other_splits(self) -> list[str]:
         """The paths of the dataset's other XML files, sorted."""
         paths = list(map(self.path, set(self._all_names).difference(self.names)))
-        if self._request.source.is_folder:
-            peers = (peer.path for peer in self._request.source.peers if peer.is_folder)
-            for other in {*other_splits(self._listing, self.folder), *peers}:
-                paths += [f"{other}/{name}" for name in self._listing.walk(other, {".xml"})]
+        for other in sibling_folders(self._listing, self._request.source):
+            paths += [f"{other}/{name}" for name in self._listing.walk(other, {".xml"})]
         return sorted(paths)
 
     def label_map(self) -> str | None:

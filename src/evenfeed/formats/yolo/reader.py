@@ -6,7 +6,8 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.gathering import Gatherer, ids_of_files, numbered_classes
+from evenfeed.formats.discovery.siblings import training_folder
+from evenfeed.formats.gathering import Gatherer, ids_of_files, in_training_order, numbered_classes
 from evenfeed.formats.request import Request
 from evenfeed.formats.yolo.columns import Columns
 from evenfeed.formats.yolo.config import Config, read_config
@@ -36,7 +37,11 @@ def read(request: Request) -> Contents:
         pairing.add_list(source.path)
 
     config, names = find_class_names(request.listing, source.path, config, pairing.labels)
-    names = names or dict(enumerate(request.classes or ()))
+    forced = request.classes
+    if names and not forced and (train := training_folder(request.listing, source)):
+        first = find_class_names(request.listing, train, None, [f"{train}/"])[1] or {}
+        forced = in_training_order(*([each[n] for n in sorted(each)] for each in (first, names)))
+    names = names or dict(enumerate(forced or ()))
     shape = _read_labels(pairing, gatherer, config.columns if config else None).keypoints
     skeleton = (config and config.skeleton) or (Skeleton.of(shape[0]) if shape else None)
     if not names:
@@ -49,7 +54,7 @@ def read(request: Request) -> Contents:
     images = ImageFiles.of(top + query, files, request.decode_rule("apply"))
     classes = numbered_classes(names)
     ids = ids_of_files(files)
-    return gatherer.finish(ids, images, classes, request.classes, clips=True, skeleton=skeleton)
+    return gatherer.finish(ids, images, classes, forced, clips=True, skeleton=skeleton)
 
 
 def _checked_config(source: Source, log: ProblemLog) -> Config:

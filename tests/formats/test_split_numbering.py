@@ -1,0 +1,81 @@
+"""Splits with their own lists of classes, and folders that hold more than one dataset."""
+
+import json
+
+import numpy as np
+import pytest
+
+import evenfeed as ef
+from tests.builders import coco_file, encoded, write_coco
+from tests.exports import voc_file, voc_object, write
+
+ROW = "0 0.5 0.5 0.2 0.2"
+
+
+def stripes(*values):
+    return encoded(np.uint8(values).repeat(2400 // len(values)).reshape(40, 60), "PNG")
+
+
+@pytest.mark.parametrize("other", ["val", "dev", "night"])
+@pytest.mark.parametrize("layout", ["{role}/{split}", "{split}/{role}"])
+def test_unnamed_values_have_one_label_in_every_split(tmp_path, layout, other):
+    for split, values in ("train", (0, 1, 2, 3)), (other, (0, 3)):
+        images, masks = (layout.format(role=role, split=split) for role in ("images", "masks"))
+        write(tmp_path, {f"{images}/a.jpg": None, f"{masks}/a.png": stripes(*values)})
+    data = ef.load_dataset(tmp_path, split=other)
+    assert data.classes == ("0", "1", "2", "3")
+    assert np.unique(data[0].label_map).tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("layout", ["{role}/{split}", "{split}/{role}"])
+def test_yolo_splits_with_their_own_class_lists_follow_train(tmp_path, layout):
+    for split, names in ("train", "cat\ndog"), ("val", "dog\neel\ncat"):
+        images, labels = (layout.format(role=role, split=split) for role in ("images", "labels"))
+        files = {f"{images}/a.jpg": None, f"{labels}/a.txt": ROW, f"{labels}/classes.txt": names}
+        write(tmp_path, files)
+    assert ef.load_dataset(tmp_path, split="train").classes == ("cat", "dog")
+    for data in ef.load_dataset(tmp_path, split="val"), ef.load_dataset(tmp_path / labels):
+        assert (data.classes, data[0].labels.tolist()) == (("cat", "dog", "eel"), [1])
+
+
+def test_maps_with_their_own_legends_follow_train(tmp_path):
+    for split, rows in ("train", "0,soil\n1,crop\n2,weed"), ("valid", "0,soil\n1,weed"):
+        legend = {"_classes.csv": f"Pixel Value,Class\n{rows}"}
+        write(tmp_path / split, {"a.jpg": None, "a_mask.png": stripes(0, 1), **legend})
+    data = ef.load_dataset(tmp_path, split="val")
+    assert data.classes == ("soil", "crop", "weed")
+    assert np.unique(data[0].label_map).tolist() == [0, 2]
+
+
+def sites(root, **folders):
+    for site, splits in folders.items():
+        for split in splits:
+            write(root / site / split, {"a.jpg": None, "a.xml": voc_file(voc_object(site))})
+    return root
+
+
+def test_datasets_side_by_side_are_not_joined(tmp_path):
+    sites(tmp_path, cats=["train", "val"], cars=["test"])
+    with pytest.raises(ef.DataError, match="several datasets, such as cats and cars.*ef.concat"):
+        ef.load_dataset(tmp_path, split="all")
+    parts = [ef.load_dataset(tmp_path / name, split="all") for name in ("cats", "cars")]
+    assert len(ef.concat(parts)) == 3
+
+
+def test_folders_that_are_split_alike_are_one_dataset(tmp_path):
+    sites(tmp_path, cats=["train", "val"], dogs=["train", "val"])
+    assert len(ef.load_dataset(tmp_path, split="all")) == 4
+
+
+def test_a_folder_of_real_datasets_is_neither_joined_nor_taken_for_one(shared):
+    for split, message in ("all", "several datasets"), ("val", "several splits that fit"):
+        with pytest.raises(ef.DataError, match=message):
+            ef.load_dataset(shared / "semantic", split=split)
+
+
+def test_a_datasets_own_images_win_over_its_neighbours(tmp_path):
+    own = tmp_path / "my_annotations"
+    file = write_coco(own, coco_file(), images="images")
+    names = [image["file_name"] for image in json.loads(file.read_text())["images"]]
+    write(tmp_path, {f"{top}/{name}": None for top in ("other", "images") for name in names})
+    assert ef.load_dataset(file).paths == tuple(f"{own}/images/{name}" for name in names)

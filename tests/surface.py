@@ -16,7 +16,7 @@ import typer.main
 import evenfeed as ef
 from evenfeed.cli.main import app
 from evenfeed.data.problems import Problem
-from evenfeed.recipes import model_garden
+from evenfeed.model_garden import arguments as model_garden
 
 HOSTS = (
     "accelerate",

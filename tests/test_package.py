@@ -69,9 +69,8 @@ def test_kernels_run_where_no_cache_can_be_written():
             raise PermissionError
         caching._CacheLocator.ensure_cache_path = refuse
         import numpy as np
-        from evenfeed.core import keys
-        from evenfeed.pipeline import draws
-        drawn = draws.uniforms(np.array([5], np.uint64), keys.Purpose.GEOMETRY, 3)
+        from evenfeed.plan import draws
+        drawn = draws.uniforms(np.array([5], np.uint64), 4, 3)
         print(drawn[0, 2], type(draws._fill._cache).__name__)
         """,
     )

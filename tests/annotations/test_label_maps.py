@@ -15,7 +15,7 @@ from evenfeed.data.dataset import contents_of
 from evenfeed.recipes import Segmentation
 from tests.annotations.painted import COLOURS, faces, region_maps, regions
 from tests.builders import refused_as_argument, shapes_dataset, valid_rows
-from tests.ops.lists import EXTREME_SCALES, FITS, geometry, op_lists, unchanged
+from tests.ops.lists import EXTREME_SCALES, FITS, IDLE, geometry, op_lists
 
 MAPS, REGIONS = region_maps(), regions()
 SEEDS = st.integers(0, 2**32)
@@ -33,7 +33,7 @@ def assert_on_their_regions(row):
 
 @pytest.mark.kernel
 @settings(max_examples=120)
-@given(op_lists(*geometry(), st.just(ops.Apply(unchanged))), SEEDS, FITS)
+@given(op_lists(*geometry(), IDLE), SEEDS, FITS)
 def test_maps_stay_on_their_regions_through_any_list(augment, seed, fit):
     recipe = Segmentation((72, 96), augment=augment, fit=fit, dtype="uint8").bind(REGIONS)
     assert_on_their_regions(recipe(REGIONS[seed % 7], seed))

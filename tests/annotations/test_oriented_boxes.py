@@ -48,7 +48,7 @@ def ship(tmp_path_factory):
 
 @pytest.mark.kernel
 @settings(max_examples=100)
-@given(op_lists(*geometry(), once=()), st.integers(0, 2**32), FITS)
+@given(op_lists(*geometry()[:-1], once=()), st.integers(0, 2**32), FITS)
 def test_the_box_lies_in_the_smallest_around_the_moved_corners(ship, augment, seed, fit):
     row = oriented(augment=[ops.Flip(), *augment], fit=fit).bind(ship)(ship[0], seed)
     moved = corners(*BOX) @ row["matrix"][:, :2].T + row["matrix"][:, 2]

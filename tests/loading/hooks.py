@@ -1,5 +1,7 @@
 """A recipe that runs a test's own code in each row, on the thread that makes the row."""
 
+from dataclasses import replace
+
 import evenfeed as ef
 from evenfeed.targets.base import Target
 
@@ -11,13 +13,12 @@ def hooked(hook, *arguments, **options):
         def fields(self, canvas):
             return {}
 
-        def write_row(self, plan, row, buffers):
-            hook(plan.sources[row].item)
+        def write_row(self, plan, row, sources, buffers):
+            hook(sources[plan.own_images()[row]].item)
 
     class Hooked(ef.recipes.Detection):
         def _build(self, dataset):
             pipeline = super()._build(dataset)
-            pipeline.row_targets.append(Hook())
-            return pipeline
+            return replace(pipeline, targets=[*pipeline.targets, Hook()])
 
     return Hooked(*arguments, **options)

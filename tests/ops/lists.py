@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed import ops
+from evenfeed.data.dataset import contents_of
+from evenfeed.plan.augmentation import Augmentation
 from evenfeed.targets.base import RAGGED, Target
-from evenfeed.pipeline.pipeline import Pipeline
 
 CHANCES = st.sampled_from([0.5, 1.0])
 SCALES = st.sampled_from([(1, 1), (0.5, 1.5), (0.2, 0.6), (2, 3)])
@@ -21,6 +22,26 @@ def unchanged(sample, rng):
     return sample
 
 
+def tilted(size, rng):
+    """Moves each corner of the canvas by up to a fifth of its side."""
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * size[::-1]
+    moved = corners + rng.uniform(-0.2, 0.2, (4, 2)) * size[::-1]
+    terms = []
+    for (x, y), (u, v) in zip(corners, moved, strict=True):
+        terms += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
+    return np.append(np.linalg.solve(terms, moved.ravel()), 1).reshape(3, 3)
+
+
+def speckled(image, rng):
+    return image ^ rng.integers(0, 4, image.shape, np.uint8)
+
+
+# Steps of the user's that change nothing.
+IDLE = st.one_of(
+    *(st.builds(kind, st.just(unchanged), CHANCES) for kind in (ops.Apply, ops.Pixels))
+)
+
+
 def geometry(scales=SCALES):
     angles, shears = st.sampled_from([0, 0, 20, 180]), st.sampled_from([0, 0, 30])
     return (
@@ -30,6 +51,8 @@ def geometry(scales=SCALES):
         st.builds(ops.Crop, scales),
         st.builds(ops.ResizedCrop, st.sampled_from([(0.3, 1), (1, 1)])),
         st.builds(ops.ZoomOut, st.just(2), CHANCES),
+        st.builds(ops.ScaleJitter, scales),
+        st.builds(ops.Warp, st.just(tilted), CHANCES),
     )
 
 
@@ -44,7 +67,12 @@ def op_lists(draw, *kinds, once=(ops.Mosaic,)):
 
 
 def any_list():
-    others = st.builds(ops.IoUCrop), st.builds(ops.Drop), st.just(ops.Apply(unchanged))
+    others = (
+        st.builds(ops.IoUCrop),
+        st.builds(ops.Drop),
+        IDLE,
+        st.builds(ops.Pixels, st.just(speckled), CHANCES),
+    )
     return op_lists(*geometry(), *COLORS, *others, once=(ops.Mosaic, ops.MixUp, ops.CopyPaste))
 
 
@@ -54,11 +82,11 @@ class LayerList(Target):
     def fields(self, canvas):
         return {"layers": RAGGED}
 
-    def write_row(self, plan, row, buffers):
-        names, own = ("matrix", "window", "weight", "edges", "color"), plan.layers_of[row]
+    def write_row(self, plan, row, sources, buffers):
+        names, own = ("matrix", "size", "weight", "edges", "color"), plan.layers_of[row]
         buffers["layers"][plan.rows.start + row] = [
             {name: getattr(plan.layers, name)[n] for name in names}
-            | {"item": np.int64(plan.sources[n].item)}
+            | {"item": np.int64(sources[plan.layers.image[n]].item)}
             for n in own
         ]
 
@@ -71,11 +99,9 @@ class Planned(ef.recipes.Detection):
 
     def _build(self, dataset):
         usual = super()._build(dataset)
-        image = replace(usual.image, may_reduce=False, filters_below=1e-30)
-        return Pipeline(
-            usual.ops,
-            usual.image if self.filters else image,
-            [*usual.targets, LayerList()],
-            boxes=usual.boxes,
-            class_of_label=usual.class_of_label,
-        )
+        usual = replace(usual, targets=[*usual.targets, LayerList()])
+        if self.filters:
+            return usual
+        listed, frames = usual.augmentation.ops, usual.augmentation.frames
+        unreduced = Augmentation(listed, contents_of(dataset), frames, np.inf)
+        return replace(usual, augmentation=unreduced, image=replace(usual.image, filters_below=0.0))

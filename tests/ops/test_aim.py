@@ -11,7 +11,7 @@ from evenfeed.data.label_maps.samples import SAMPLES, PixelSamples
 from tests.annotations.painted import regions
 from tests.annotations.test_label_maps import assert_on_their_regions
 from tests.builders import assert_fair, noise, refused_as_argument, shapes_dataset
-from tests.ops.lists import EXTREME_SCALES, FITS, geometry, op_lists, unchanged
+from tests.ops.lists import EXTREME_SCALES, FITS, IDLE, geometry, op_lists, unchanged
 from tests.ops.test_rendering import assert_equals_twin
 
 pytestmark = pytest.mark.kernel
@@ -57,7 +57,7 @@ def test_pixels_equal_the_twin(augment, seed):
 
 
 @settings(max_examples=60)
-@given(op_lists(*geometry(), st.just(ops.Apply(unchanged))), SEEDS)
+@given(op_lists(*geometry(), IDLE), SEEDS)
 def test_masks_and_maps_follow_the_pixels(augment, seed):
     augment = [*augment, ops.Aim()]
     recipe = ef.recipes.Segmentation(72, augment=augment, dtype="uint8").bind(REGIONS)

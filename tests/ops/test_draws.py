@@ -1,6 +1,6 @@
-"""A seed's batches are promised, so `draws.json` holds a trace of each op's.
+"""`draws.json` holds a trace of each op's batches, so that no draw changes by accident.
 
-After adding an op, run `python -m tests.ops.test_draws`, which keeps the traces that are there.
+After adding an op, or changing its draws on purpose, run `python -m tests.ops.test_draws`.
 """
 
 import json
@@ -13,6 +13,7 @@ import evenfeed as ef
 from evenfeed import ops
 from tests.annotations.painted import regions
 from tests.builders import shapes_dataset
+from tests.ops.lists import speckled, tilted
 
 FILE = Path(__file__).with_name("draws.json")
 LISTS = {
@@ -31,6 +32,9 @@ LISTS = {
     "Photometric": [ops.Photometric()],
     "Drop": [ops.Crop((2, 3)), ops.Drop(0.5)],
     "Apply": [ops.Apply(lambda sample, rng: sample.replace(labels=rng.permutation(sample.labels)))],
+    "ScaleJitter": [ops.ScaleJitter()],
+    "Pixels": [ops.Pixels(speckled, 0.5)],
+    "Warp": [ops.Warp(tilted, 0.5)],
     "yolo": ops.yolo(),
     "rtdetr": ops.rtdetr(),
 }
@@ -64,7 +68,6 @@ def test_every_op_has_a_trace():
 
 
 if __name__ == "__main__":
-    traces = json.loads(FILE.read_text())
-    traces |= {name: trace(name) for name in RECIPES if name not in traces}
+    traces = {name: trace(name) for name in RECIPES}
     lines = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in traces.items())
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -21,7 +21,7 @@ from tests.builders import (
     shapes_dataset,
     write_coco,
 )
-from tests.ops.lists import Planned, any_list, unchanged
+from tests.ops.lists import Planned, any_list, speckled, tilted, unchanged
 
 DATA = shapes_dataset(8)
 
@@ -39,7 +39,8 @@ def assert_same(first, second):
 @settings(max_examples=30)
 @given(any_list())
 def test_ops_are_values_that_print_as_their_code(augment):
-    names = {name: getattr(ops, name) for name in ops.__all__} | {"unchanged": unchanged}
+    names = {name: getattr(ops, name) for name in ops.__all__}
+    names |= {each.__name__: each for each in (unchanged, speckled, tilted)}
     assert eval(repr(augment), names) == pickle.loads(pickle.dumps(augment)) == augment
     assert hash(Detection(augment=augment)) == hash(Detection(augment=tuple(augment)))
 
@@ -78,8 +79,7 @@ def test_an_empty_list_gives_the_pixels_of_eval_mode():
     for kind, options in (Detection, {"fit": "center"}), (Classification, {}):
         listed, plain = (kind(48, dtype="uint8", augment=a, **options)(DATA[0]) for a in ([], None))
         assert np.abs(listed["image"].astype(int) - plain["image"]).max() <= 1
-        assert listed.keys() - plain.keys() == {"matrix"}
-        assert plain.keys() - listed.keys() <= {"image_info", "flipped"}
+        assert listed.keys() == plain.keys() >= {"matrix", "image_info", "flipped"}
 
 
 def test_affine_draws_its_ranges_about_the_centre():
@@ -97,8 +97,8 @@ def test_a_mosaics_four_images_meet_in_the_middle_half():
     for item, layers in zip(batch["index"], batch["layers"], strict=True):
         assert layers[0]["item"] == item
         assert len({layer["item"] for layer in layers}) == 4
-        ends = [(1, 1, 1), (1, 0, 1), (0, 1, 1), (0, 0, 1)]
-        sizes = [(*DATA.sizes[layer["item"]], 1) for layer in layers]
+        ends = [(1, 1, 1), (0, 1, 1), (1, 0, 1), (0, 0, 1)]
+        sizes = [(*DATA.sizes[layer["item"], ::-1], 1) for layer in layers]
         corners = np.array(
             [a["matrix"] @ np.multiply(*b) for a, *b in zip(layers, ends, sizes, strict=True)]
         )
@@ -183,11 +183,7 @@ def test_copy_paste_runs_first_and_is_augments():
     listed = Detection(64, True, augment=[ops.Flip(1), ops.CopyPaste(2)])
     released = Detection(64, True, augment=ef.Augment(1, (1, 1), copy_paste=2))
     first, second = (ef.Loader(DATA, recipe, 8).batch(0, 0) for recipe in (listed, released))
-    for name in "image", "classes":
-        assert np.array_equal(first[name], second[name])
-    # Only a list decides who owns a pixel that is exactly half covered.
-    assert (first["masks"] <= second["masks"]).all()
-    assert first["masks"].sum() > 0.999 * second["masks"].sum()
+    assert_same(first, second)
     assert first["num_boxes"].sum() > len(DATA.objects)
 
 
@@ -267,7 +263,9 @@ def test_a_function_that_fails_names_the_image():
     )
     with pytest.raises(ZeroDivisionError) as caught:
         loader.batch(0, 0)
-    assert re.fullmatch(r"In Apply\(function=<lambda>\), on item \d\.", caught.value.__notes__[0])
+    assert re.fullmatch(
+        r"In Apply\(function=<lambda>, p=1.0\), on item \d\.", caught.value.__notes__[0]
+    )
 
 
 def test_the_default_max_instances_allows_for_the_ops():
@@ -320,7 +318,10 @@ MISTAKES = {
     "Detection(augment=ops.yolo)": "ef.ops.yolo()",
     "Detection(augment=[ops.yolo(), ops.Flip()])": "[*ef.ops.yolo(), ",
     "Detection(augment=[len])": "ef.ops.Apply(function)",
-    "Detection(augment=[ef.Augment()])": "augment[0] must be an op",
+    "Detection(augment=[ops.CopyPaste(1), ef.Augment(copy_paste=1)])": "2 of CopyPaste",
+    "ops.Flip(since=3, until=3)": "would never run",
+    "ops.Pixels(None)": "(image, rng) -> image",
+    "ops.Warp(len, 2)": "ef.ops.Warp(function, p=1)",
     "Detection(augment=[*ops.yolo(), ops.Mosaic()])": "2 of Mosaic",
     "Detection(augment=[ops.MixUp(), ops.MixUp()])": "2 of MixUp",
     "Classification(augment=[ops.Mosaic()])": "ef.ops.MixUp()",

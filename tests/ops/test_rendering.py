@@ -11,7 +11,7 @@ import evenfeed as ef
 from evenfeed import ops
 from evenfeed.images.stores import Stored
 from tests.builders import encoded, noise, shapes_dataset
-from tests.ops.lists import COLORS, EXTREME_SCALES, FITS, Planned, geometry, op_lists, unchanged
+from tests.ops.lists import COLORS, EXTREME_SCALES, FITS, IDLE, Planned, geometry, op_lists
 from tests.reference import layers as twin
 
 pytestmark = pytest.mark.kernel
@@ -88,7 +88,7 @@ def inside(box, size):
 
 
 @settings(max_examples=150)
-@given(op_lists(*geometry(), st.just(ops.Apply(unchanged))), SEEDS, FITS, st.booleans())
+@given(op_lists(*geometry(), IDLE), SEEDS, FITS, st.booleans())
 def test_each_box_and_mask_covers_its_own_pixels(augment, seed, fit, with_masks):
     recipe = ef.recipes.Detection((96, 80), with_masks, augment=augment, dtype="uint8", fit=fit)
     row = recipe.bind(SHAPES)(SHAPES[seed % len(SHAPES)], seed)
@@ -123,7 +123,7 @@ def test_a_box_is_tight_around_its_visible_mask(seed, degrees, with_masks):
 
 
 @settings(max_examples=80)
-@given(op_lists(*geometry(), st.just(ops.Apply(unchanged))), SEEDS, FITS)
+@given(op_lists(*geometry(), IDLE), SEEDS, FITS)
 def test_the_matrix_takes_the_rows_own_image_to_where_it_shows(augment, seed, fit):
     """The own image's red and green are its x and y. Its partners and the padding have no blue."""
     y, x = np.indices((100, 120)) + 0.5
@@ -133,7 +133,9 @@ def test_the_matrix_takes_the_rows_own_image_to_where_it_shows(augment, seed, fi
     row = recipe.bind(data)(data[0], seed)
     is_own = binary_erosion(row["image"][..., 2] == 255, SQUARE, iterations=2)
     centres = np.argwhere(is_own)[:, ::-1] + 0.5
-    points = (centres - row["matrix"][:, 2]) @ np.linalg.inv(row["matrix"][:, :2]).T
+    inverse = np.linalg.inv(np.vstack([row["matrix"], [0, 0, 1]])[:3])
+    points = centres @ inverse[:, :2].T + inverse[:, 2]
+    points = points[:, :2] / points[:, 2:]
     assert np.abs(points - row["image"][is_own][:, :2] / 2).max(initial=0) <= 1.5
 
 
@@ -203,7 +205,7 @@ def test_a_stretch_is_filtered_as_pillow_does():
 
 
 @settings(max_examples=25)
-@given(op_lists(*geometry(), st.builds(ops.IoUCrop), once=(ops.Mosaic, ops.MixUp)), FITS)
+@given(op_lists(*geometry()[:-1], st.builds(ops.IoUCrop), once=(ops.Mosaic, ops.MixUp)), FITS)
 def test_the_decoders_reduction_depends_on_no_draw_and_never_blurs(augment, fit):
     data = ef.Dataset.from_arrays([encoded(np.zeros((400, 640, 3), np.uint8))] * 4, labels=[0] * 4)
     decode, factors = Stored.decode, set()

@@ -195,7 +195,7 @@ def test_colour_changes_only_pixels_and_only_in_training():
     assert np.array_equal(plain(sample)["boxes"], coloured(sample)["boxes"])
     assert np.array_equal(sample.image, before)
     grey = ef.Dataset.from_arrays([np.full((8, 8, 3), 100, np.uint8)], labels=[0])[0]
-    levels = [coloured(grey, seed)["image"][0, 0, 0] for seed in range(200)]
+    levels = [int(coloured(grey, seed)["image"][0, 0, 0]) for seed in range(200)]
     assert (min(levels), np.mean(levels), max(levels)) == pytest.approx((50, 100, 150), abs=4)
     assert replace(coloured, mode="eval")(grey)["image"][0, 0, 0] == 100
 
@@ -262,7 +262,7 @@ def test_keep_filters_every_field(load):
 @pytest.mark.parametrize(
     ("transform", "message"),
     [
-        (lambda s: None, "What transform returns must be a Sample"),
+        (lambda s: None, "What the function returns must be a Sample"),
         (lambda s: s.replace(image=s.image / 255), "image must be uint8 .* got float64"),
         (lambda s: s.replace(image=s.image[:9]), "boxes .* no longer fit it, because .* 60 x 9"),
         (lambda s: s.replace(image=s.image[:9], boxes=s.boxes), "masks .* no longer fit it"),
@@ -310,7 +310,8 @@ def test_a_large_photo_is_reduced_first_without_moving(format, flip, size):
     recipe = RetinaNet(size, anchors=ANCHORS, augment=ef.Augment(flip, (1, 1)), dtype="uint8")
     reduced, direct = recipe(data[0]), replace(recipe, compat=True)(data[0])
     for name, value in leaves(reduced).items():
-        assert name == "/image" or np.array_equal(value, leaves(direct)[name])
+        # The parser's boxes have been rounded to float32 on their way.
+        assert name == "/image" or value == pytest.approx(leaves(direct)[name], abs=1e-5)
     # Without the outermost columns: a JPEG's last block is partly the encoder's padding.
     stripes = [row["image"][: size // 10, 1 : size - 1, 0].std() for row in (reduced, direct)]
     assert stripes[0] < stripes[1] / 10

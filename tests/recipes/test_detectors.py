@@ -125,7 +125,7 @@ def test_every_recipe_takes_a_list(name):
     train, other = (batch_of(kind(**size, augment=augment, mode=m)) for m in ("train", "predict"))
     assert (train["matrix"].shape, train["matrix"].dtype) == ((8, 2, 3), np.float32)
     assert not train.keys() & {"image_info", "flipped"}
-    assert "matrix" not in other
+    assert other.keys() >= {"matrix", "image_info", "flipped"}
 
 
 @pytest.mark.kernel

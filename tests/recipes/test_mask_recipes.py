@@ -25,7 +25,7 @@ from tests.builders import (
 DATA = shapes_dataset()
 ANCHORS = {"anchors": ef.Anchors(3, 5, 1), "flat": True}
 RCNN, SHAPE = MaskRCNN(64, **ANCHORS, mask_crop_size=6), ShapeMask(64, **ANCHORS)
-COMMON = {"image", "image_info", "source_id", "index", "valid", "flipped", "anchor_boxes"}
+COMMON = {"image", "matrix", "image_info", "source_id", "index", "valid", "flipped", "anchor_boxes"}
 DENSE = {
     "/cls_targets": ("int32", 252),
     "/box_targets": ("float32", 252, 4),

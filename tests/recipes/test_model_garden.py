@@ -12,7 +12,7 @@ from PIL import Image
 import evenfeed as ef
 from evenfeed.plan.draft import Draft
 from tests.builders import leaves
-from tests.pipeline.placing import fixed_draws
+from tests.render.placing import fixed_draws
 
 PARSER = {
     "output_size": [640, 640], "min_level": 3, "max_level": 7, "num_scales": 3,

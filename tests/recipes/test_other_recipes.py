@@ -54,7 +54,7 @@ def test_a_label_is_multi_hot_only_if_an_item_has_several_classes(labels, expect
     data = ef.Dataset.from_arrays([noise(9, 20)] * 3, labels=labels)
     recipe = Classification((6, 8), mode="eval", channels_first=True, dtype="float16")
     batch = ef.Loader(data, recipe, 3).batch(0, 0)
-    assert batch.keys() == {"image", "label", "index", "valid", "flipped"}
+    assert batch.keys() == {"image", "label", "index", "valid", "matrix", "image_info", "flipped"}
     assert (batch["label"].tolist(), batch["image"].shape) == (expected, (3, 3, 6, 8))
     assert batch["label"].dtype == (np.int64 if batch["label"].ndim == 1 else np.float32)
 

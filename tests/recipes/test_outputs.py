@@ -10,6 +10,7 @@ from tests.builders import coco_file, leaves, noise, one_image, refused_as_argum
 COMMON = {
     "/image": ("float32", 2, 64, 128, 3),
     "/image_info": ("float32", 2, 4, 2),
+    "/matrix": ("float32", 2, 2, 3),
     "/source_id": ("int64", 2),
     "/index": ("int64", 2),
     "/valid": ("bool", 2),

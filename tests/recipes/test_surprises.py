@@ -38,7 +38,7 @@ def test_disjoint_masks_stay_disjoint_under_a_list_of_ops(kind, augment):
 def test_a_seam_goes_to_one_of_its_two_masks():
     data = tiled("bands")
     assert (recipes.Detection(32, True, augment=[])(data[0])["masks"].sum(axis=0) == 1).all()
-    assert recipes.Detection(32, True, augment=None)(data[0])["masks"].sum(axis=0).max() == 2
+    assert (recipes.Detection(32, True, augment=None)(data[0])["masks"].sum(axis=0) == 1).all()
 
 
 def doubled(sample, rng):

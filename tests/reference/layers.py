@@ -9,21 +9,22 @@ LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def source_points(layer, size):
-    """(y, x, 1) in the layer's image, under the centre of each output pixel."""
-    centres = np.concatenate([np.indices(size) + 0.5, np.ones((1, *size))])
-    return np.tensordot(np.linalg.inv(layer["matrix"]), centres, 1)
+    """(x, y, 1) in the layer's image, under the centre of each output pixel."""
+    centres = np.concatenate([np.indices(size)[::-1] + 0.5, np.ones((1, *size))])
+    points = np.tensordot(np.linalg.inv(layer["matrix"]), centres, 1)
+    return points / np.abs(points[2]).clip(1e-12)  # Behind the horizon, the 1 is -1.
 
 
 def depth(layer, size):
     """How far each pixel's centre lies inside the layer, in its image's pixels."""
-    points, (y0, x0, y1, x1) = source_points(layer, size), layer["window"]
-    edges = [[1, 0, -y0], [0, 1, -x0], [-1, 0, y1], [0, -1, x1], *layer["edges"]]
+    points, (width, height) = source_points(layer, size), layer["size"]
+    edges = [[1, 0, 0], [0, 1, 0], [-1, 0, width], [0, -1, height], *layer["edges"]]
     distances = [np.tensordot(e, points, 1) / np.hypot(*e[:2]) for e in edges if any(e[:2])]
     return np.min(distances, axis=0)
 
 
 def sampled(image, layer, size):
-    ys, xs, _ = source_points(layer, size) - 0.5
+    xs, ys, _ = source_points(layer, size) - 0.5
     ys, xs = ys.clip(0, image.shape[0] - 1), xs.clip(0, image.shape[1] - 1)
     channels = np.moveaxis(image, 2, 0).astype(float)
     return np.stack([map_coordinates(c, [ys, xs], order=1, mode="nearest") for c in channels], 2)

@@ -46,13 +46,3 @@ def placed_boxes(boxes_xyxy, placement, compat):
         fractions[:, [1, 3]] = 1 - fractions[:, [3, 1]]
     limit = output - 1 if compat else np.minimum(resized - offset, output)
     return (fractions * original * (resized / original) - offset).clip(0, limit)
-
-
-def warped(image, matrix, window, size):
-    """Bilinear at each pixel's centre, in float64, and zero where that lies outside the window."""
-    centres = np.concatenate([np.indices(size) + 0.5, np.ones((1, *size))])
-    ys, xs, _ = np.tensordot(np.linalg.inv(matrix), centres, 1)
-    is_inside = (ys >= window[0]) & (xs >= window[1]) & (ys <= window[2]) & (xs <= window[3])
-    channels = np.moveaxis(image, 2, 0).astype(float)
-    planes = [map_coordinates(c, [ys - 0.5, xs - 0.5], order=1, mode="nearest") for c in channels]
-    return np.stack(planes, axis=2) * is_inside[..., None]

@@ -50,7 +50,7 @@ class MemoryCachedStore(ImageChain):
         picture = self._pictures.get((item, factor))
         if picture is None:
             picture = stored().decode(annotated, factor)
-            if not isinstance(stored().content, np.ndarray):
+            if not self._stores[0].is_in_memory(item):
                 self._keep(item, factor, picture)
         return picture
 

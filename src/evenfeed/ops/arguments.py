@@ -16,7 +16,8 @@ def number(op: Op, argument: str, low: float = 0, high: float = 1) -> float:
         return checks.number(f"{kind}'s {argument}", getattr(op, argument), low, high)
     except (ArgumentError, ArgumentTypeError) as error:
         example = getattr(type(op), argument, 0) or (0.2 if high == 1 else 10)
-        line = f"ef.ops.{kind}({'function, ' if hasattr(op, 'function') else ''}{argument}={example:g})"
+        first = "function, " if hasattr(op, "function") else ""
+        line = f"ef.ops.{kind}({first}{argument}={example:g})"
         raise type(error)(f"{error} For example, write {line}.") from None
 
 

@@ -22,8 +22,8 @@ from evenfeed.plan.op import Op
 class Augment:
     """What train mode does to an image: `transform`, `copy_paste`, `color`, `flip`, then `scale`.
 
-    They are the ops `Apply`, `CopyPaste`, `Photometric`, `Flip` and `ScaleJitter`. It may also stand
-    in a list of ops.
+    They are the ops `Apply`, `CopyPaste`, `Photometric`, `Flip` and `ScaleJitter`. It may
+    also stand in a list of ops.
 
     Attributes:
         flip: The chance of mirroring an image left to right.

@@ -10,7 +10,9 @@ from evenfeed.plan.op import Op
 
 @dataclass(frozen=True, repr=False)
 class Drop(Op):
-    """It judges the output, wherever it stands. Without it, only objects that are wholly gone are dropped.
+    """Drops the objects of which too little shows in the output, wherever it stands in the list.
+
+    Without it, only objects that are wholly gone are dropped.
 
     Args:
         visible: The share of an object's area that must be left: of its mask's, if that decides its

@@ -128,7 +128,7 @@ class Warp(_Function):
 
 
 def _checked_matrix(size: list[int], result: Any) -> NDArray[np.float64]:
-    """It is scaled so that the third coordinate is positive all over the canvas, and 1 at (0, 0)."""
+    """It is scaled so that its last row is 1 at (0, 0), and so positive all over the canvas."""
     try:
         matrix = np.array(to_numpy(result), np.float64)
     except (TypeError, ValueError):

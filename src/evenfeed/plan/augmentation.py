@@ -54,8 +54,8 @@ class Augmentation:
         return any(op._needs >= Needs.REDUCED_SAMPLE for op in self.ops)
 
     def rehearsals(self) -> list[Op]:
-        """`Op._rehearsal` of each."""
-        return [op._rehearsal() for op in self.ops]
+        """`Op._rehearsal` of each, without repeats."""
+        return [*dict.fromkeys(op._rehearsal() for op in self.ops)]
 
     def frame_for(self, key: int, step: int) -> Frame:
         """That of one global batch, given its epoch's key."""
@@ -70,7 +70,7 @@ class Augmentation:
         start: int = 0,
         end: int | None = None,
     ) -> NDArray[np.int64]:
-        """The largest power of two by which ops[start:end] shrink each image, whatever they draw."""
+        """The largest power of two by which ops[start:end] always shrink each image."""
         known, end = self._reductions, len(self.ops) if end is None else end
         if len(known) > _MAX_REMEMBERED_SIZES:
             known.clear()

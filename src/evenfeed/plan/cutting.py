@@ -144,8 +144,9 @@ def _fit_to_polygons(
         whole += area(polygon, inside)
         left = cut_by_all(polygon, inside, edges, spare)
         shown += area(polygon, left)
-        _widen_by_sides(box, outline[:count], edges, matrix)
-        _widen_by_view(box, outline[:count], edges, matrix, polygon, spare)
+        if left:
+            _widen_by_sides(box, outline[:count], edges, matrix)
+            _widen_by_view(box, outline[:count], edges, matrix, polygon, spare)
         if n + 1 == len(parts) or parts[n + 1, 0] != at:
             if whole > 0:
                 visible[at] = _settled(box, all_borders[layers[at]], shown / whole)

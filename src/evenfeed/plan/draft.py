@@ -82,7 +82,7 @@ class Draft:
         return uniforms(self.keys, self.purpose, count)
 
     def move(self, matrices: NDArray[np.float64], canvas: ArrayLike | None = None) -> None:
-        """Map each row's canvas by its matrix of [rows, 3, 3], onto a new `canvas` if one is given."""
+        """Map each row by its matrix of [rows, 3, 3], onto a new `canvas` if one is given."""
         self.layers.matrix = self._by_layer(matrices) @ self.layers.matrix
         if canvas is not None:
             self.canvas = np.empty((len(self.keys), 2), np.int64)

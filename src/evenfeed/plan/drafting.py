@@ -127,7 +127,7 @@ class Drafter:
         return parts.overlaid(count)
 
     def _painted(self, draft: Draft, place: int) -> Draft:
-        """Each row's pixels become a stage, which a new layer shows. The labels stay as they are."""
+        """Each row's pixels become a stage, which a new layer shows. The labels stay put."""
         op, count, layers = self.augmentation.ops[place], len(draft.keys), draft.layers
         factors = self.augmentation.reductions(draft.canvas, draft.is_fitted, place)
         sizes = -(-draft.canvas // factors[:, None])

@@ -48,7 +48,7 @@ class Frame:
         return scales if self.fit == "stretch" else np.minimum(*scales.T)[:, None]
 
     def fitted(self, sizes: NDArray[Any], multiples: Any = 1.0) -> NDArray[Any]:
-        """The whole sizes [rows, 2] at which they fit into the output times `multiples` [rows, 1]."""
+        """The whole sizes [rows, 2] that fit into the output times `multiples` [rows, 1]."""
         room = np.rint(np.multiply(multiples, self.size))
         if self.fit == "stretch":
             return np.maximum(room, np.ones(sizes.shape))

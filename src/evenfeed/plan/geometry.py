@@ -82,7 +82,7 @@ def level_at(border: Floats, x: float, y: float) -> float:
 @subkernel
 def is_inside(borders: Floats, x: float, y: float, slack: float) -> bool:
     """Whether the point is within all borders, once they have moved out by about `slack`."""
-    for border in borders:  # noqa: SIM110
+    for border in borders:
         if level_at(border, x, y) < -slack * (abs(border[0]) + abs(border[1])):
             return False
     return True

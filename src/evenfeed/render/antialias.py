@@ -13,7 +13,7 @@ from evenfeed.core.kernels import kernel, subkernel
 def resize_window(
     image: NDArray[np.uint8], window: Sequence[float], size: Sequence[int]
 ) -> NDArray[np.uint8]:
-    """Resize a box (x0, y0, x1, y1) of `image`, which it may overhang, to `size` (width, height)."""
+    """Resize a box (x0, y0, x1, y1), which may overhang `image`, to `size` (width, height)."""
     (x0, y0, x1, y1), (columns, rows) = map(float, window), size
     height, _, channels = image.shape
     if not (-(2**40) < y0 < y1 < 2**40 and -(2**40) < x0 < x1 < 2**40 and channels == 3):

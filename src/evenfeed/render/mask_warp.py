@@ -8,6 +8,7 @@ from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.data.masks.patches import Patch, pack
 from evenfeed.plan.geometry import Floats, is_level, mapped, pull_back, span
 from evenfeed.plan.views import Views
@@ -141,8 +142,9 @@ def _sample_level(
             taps[side, x] = before + side if is_inside else 0
             shares[side, x] = (across if side else float32(1) - across) if is_inside else 0
     for y in range(len(target)):
-        start, end = span(borders, float(y), 0.0, target.shape[1])
-        start, end, row = max(start, first), min(end, last), sampler[1, 1] * y + sampler[1, 2]
+        row = sampler[1, 1] * y + sampler[1, 2]
+        start, end = span(borders, float(y), 0.0, last) if -1 < row < rows else (0, 0)
+        start = max(start, first)
         if start >= end:
             continue
         above, down = _tap(row, place[2], height)
@@ -155,15 +157,35 @@ def _sample_level(
                 else:
                     _clear(result)
         upper, lower = stretched[above & 1, start:end], stretched[~above & 1, start:end]
-        line, ties = target[y, start:end], np.int32(0)
-        for x in range(len(line)):
-            value = blend(upper[x], lower[x], down)
-            ties |= np.int32((value > _BELOW_TIE) & (value <= _ABOVE_TIE))
-            line[x] = float32(value >= float32(0.5)) if binary else value
-        for x in range(len(line) if binary and ties else 0):
+        line = target[y, start:end]
+        ties = _blend(line, upper, lower, down, binary)
+        for x in range(len(line) if ties else 0):
             if _BELOW_TIE < blend(upper[x], lower[x], down) <= _ABOVE_TIE:
                 column = sampler[0, 0] * (start + x) + sampler[0, 2]
                 line[x] = _sample(mask, column, row, binary) >= float32(0.5)
+
+
+@subkernel
+def _blend(
+    line: NDArray[Any],
+    upper: NDArray[float32],
+    lower: NDArray[float32],
+    weight: float32,
+    binary: bool,
+) -> bool:
+    """Returns whether some of a binary line's values are ties."""
+    use_widest_vectors()
+    if not binary:
+        for x in range(len(line)):
+            line[x] = blend(upper[x], lower[x], weight)
+        return False
+    ties = np.uint8(0)
+    for x in range(len(line)):
+        value = blend(upper[x], lower[x], weight)
+        is_inside = value > _ABOVE_TIE
+        ties |= np.uint8((value > _BELOW_TIE) != is_inside)
+        line[x] = is_inside
+    return bool(ties)
 
 
 @subkernel

@@ -71,7 +71,7 @@ def _scaling(gain: float, mean: ArrayLike, std: ArrayLike) -> NDArray[float32]:
 
 
 @subkernel
-def split_channels(pixels: NDArray[float32], channels: NDArray[float32], width: int) -> None:
+def split_channels(pixels: NDArray[Any], channels: NDArray[Any], width: int) -> None:
     red, green, blue = channels[:width], channels[width : 2 * width], channels[2 * width :]
     for x in range(width):
         red[x], green[x], blue[x] = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]

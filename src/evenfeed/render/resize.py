@@ -5,7 +5,6 @@ such rows then blend into an output row. Finished rows go straight to memory, pa
 `compat=True` relies on this order of float32 operations, which is also TensorFlow's.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ def resize_into(
     canvas: NDArray[Any],
     image: NDArray[np.uint8],
     extent: tuple[float, float],
-    resize: Sequence[int],
+    resize: list[int],
     pixels: PixelFormat,
 ) -> None:
     """Overwrite all of `canvas` with the resized image, and the format's padding elsewhere.
@@ -57,6 +56,11 @@ def resize_into(
         and max(-offset_y, 0) < end_y <= height
     ):
         raise ValueError(f"{resize} does not lead from {image.shape} to {canvas.shape}")
+    is_as_it_is = resize[:6] == [*extent, 0, 0, width, height] and extent == (width, height)
+    if is_as_it_is and not flip and dtype == np.uint8 and image.shape == (height, width, 3):
+        source = np.require(image, requirements=["C", "W"]).reshape(-1)
+        _copy(source, canvas.reshape(planes, -1))
+        return
     _resize(
         np.ascontiguousarray(image).reshape(len(image), -1),
         extent,
@@ -69,6 +73,16 @@ def resize_into(
         encoding,
         canvas.view(storage).reshape(planes, height, -1),
     )
+
+
+@kernel
+def _copy(source: NDArray[np.uint8], planes: NDArray[np.uint8]) -> None:
+    """Bytes that a function has made at the output's size need only the output's layout."""
+    if len(planes) == 3:
+        split_channels(source, planes.reshape(-1), planes.shape[1])
+    else:
+        for i in range(len(source)):
+            planes[0, i] = source[i]
 
 
 @kernel

@@ -86,23 +86,41 @@ def _warp(
         np.full((count, 4), -1),
         np.empty((count, 2, 3, room), float32),
     )
+    borders, counts = layers[0].copy(), np.empty(count, np.int64)
+    for layer in range(count):
+        counts[layer] = _keep_cutting(borders[layer], width, planes.shape[1])
     lines, encoded = np.empty((2, 3, width), float32), np.empty(planes.shape[2], planes.dtype)
     shared = np.empty((2, room), uint64), np.empty((3, room), float32)
     buffers = *shared, lines[0], lines[1].reshape(-1), encoded
-    _fill_planes(pictures, layers, means, (scaling, padding, encoding), by_layer, buffers, planes)
+    form = scaling, padding, encoding
+    _fill_planes(pictures, layers, (borders, counts), means, form, by_layer, buffers, planes)
+
+
+@subkernel
+def _keep_cutting(borders: Floats, width: int, height: int) -> int:
+    """Move those that cut off a part of the output to the front, and return their number."""
+    count = 0
+    for border in borders:
+        a, b, c = border[0], border[1], border[2]
+        if min(a * width, 0) + min(b * height, 0) + c < 0:
+            borders[count, 0], borders[count, 1], borders[count, 2] = a, b, c
+            count += 1
+    return count
 
 
 @subkernel
 def _fill_planes(
     pictures: _Pictures,
     layers: tuple[Floats, Floats, Floats, Floats],
+    regions: tuple[Floats, NDArray[np.int64]],
     means: Floats,
     form: tuple[NDArray[float32], NDArray[float32], int],
     by_layer: _ByLayer,
     buffers: tuple[Pairs, Line, Line, Line, NDArray[Any]],
     planes: NDArray[Any],
 ) -> None:
-    (borders, samplers, weights, steps), (scaling, padding, encoding) = layers, form
+    (_, samplers, weights, steps), (scaling, padding, encoding) = layers, form
+    borders, counts = regions
     (starts, shares, held, rows), (pairs, samples, sums, interleaved, encoded) = by_layer, buffers
     width, painted = sums.shape[1], (0, sums.shape[1])
     for y in range(planes.shape[1]):
@@ -110,7 +128,7 @@ def _fill_planes(
             _fill(sums[channel, painted[0] : painted[1]], padding[channel])
         painted = width, 0
         for n in range(len(weights)):
-            start, end = span(borders[n], y + 0.5, 0.5, width)
+            start, end = span(borders[n, : counts[n]], y + 0.5, 0.5, width)
             if start == end:
                 continue
             painted = min(painted[0], start), max(painted[1], end)

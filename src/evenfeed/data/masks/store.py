@@ -7,7 +7,6 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -46,6 +45,7 @@ class MaskKind(IntEnum):
 
 
 _POLYGONS = (MaskKind.FRACTIONS, MaskKind.POINTS, MaskKind.TURNED)
+_NO_POLYGON = 0, np.zeros(0), np.zeros(1, np.int64)
 _IS_POLYGON = np.isin(list(MaskKind), _POLYGONS)
 
 
@@ -171,23 +171,22 @@ class Masks:
         the (width, height) of their images, and `shape(row)` parses a mask that is not yet parsed.
         """
         store, entries = self._store, self._entries
-        kinds, parts, values, first = store.kinds[entries], [], [np.zeros(0)], 0
-        is_json = kinds == MaskKind.COCO
-        for row, entry in zip(
-            is_json.nonzero()[0].tolist(), entries[is_json].tolist(), strict=True
-        ):
-            if isinstance(own := store.shapes.get(entry) or shape(row), Polygons):
-                for start, end in pairwise(own.ends.tolist()):
-                    parts.append((row, (first + start) // 2, (first + end) // 2))
-                values.append(own.coordinates)
-                first += len(own.coordinates)
-        table = np.array(parts, np.int64).reshape(-1, 3)
+        kinds, known = store.kinds[entries], store.shapes.get
+        rows = (kinds == MaskKind.COCO).nonzero()[0]
+        pairs = zip(rows.tolist(), entries[rows].tolist(), strict=True)
+        parsed = [(row, known(entry) or shape(row)) for row, entry in pairs]
+        parsed = [(row, *own[:2]) for row, own in parsed if type(own) is Polygons]
+        owners, values, ends = zip(*parsed, _NO_POLYGON, strict=True)
+        firsts, counts = offsets_from([*map(len, values)]), [*map(len, ends)]
+        # Between two masks this makes a part without points, which does no harm.
+        bounds = (np.concatenate(ends) + firsts[:-1].repeat(counts)) // 2
+        table = np.stack([np.repeat(owners, counts)[:-1], bounds[:-1], bounds[1:]], axis=1)
         if len(rows := _IS_POLYGON[kinds].nonzero()[0]):
             payloads, kinds = store.payloads.take(entries[rows]), kinds[rows]
             counts = payloads.lengths // _POINT_BYTES
             scales = np.where((kinds == MaskKind.FRACTIONS)[:, None], sizes[rows], 1)
-            values.append(np.frombuffer(payloads.buffer) * scales.repeat(counts, axis=0).ravel())
-            starts = first // 2 + offsets_from(counts)[:-1]
+            values += (np.frombuffer(payloads.buffer) * scales.repeat(counts, axis=0).ravel(),)
+            starts = firsts[-1] // 2 + offsets_from(counts)[:-1]
             ends = starts + np.where(kinds == MaskKind.TURNED, 4, counts)
             table = np.concatenate([table, np.stack([rows, starts, ends], axis=1)])
         return table, np.concatenate(values).reshape(-1, 2)

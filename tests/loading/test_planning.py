@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import evenfeed as ef
 from evenfeed.core import keys, storage
 from evenfeed.images import stores
+from evenfeed.loading import image_batch
 from evenfeed.plan.draws import uniforms
-from evenfeed.plan.plan import Plan
 from tests.builders import encoded, noise, valid_rows
 
 words = st.integers(0, 2**64 - 1)
@@ -41,8 +41,8 @@ def unsized(tmp_path):
 def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, monkeypatch):
     loader, planned, read = ef.Loader(unsized, recipe, 8, workers=3), [], []
     loader.batch(0, 0)
-    plan, read_file = Plan.__init__, storage.read
-    monkeypatch.setattr(Plan, "__init__", lambda s, *a: planned.append(a[0]) or plan(s, *a))
+    plan, read_file = image_batch.make_plan, storage.read
+    monkeypatch.setattr(image_batch, "make_plan", lambda *a: planned.append(a[0]) or plan(*a))
 
     def read_one_slowly(path, *arguments, **options):
         read.append(path)

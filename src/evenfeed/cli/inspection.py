@@ -42,7 +42,7 @@ def run(
         if subject.dataset is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
         problems += check_images(subject.dataset, progress.track)
-        sources.refuse_problems(source, problems)
+        sources.report_problems(source, problems, warns=False)
         splits = _every_split(source)
         duplicates = _duplicates(subject.dataset, splits)
     subject, mismatches = _with_mismatches(source, subject)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,20 +57,21 @@ class PartsFolder:
                         f"{self.path / Path(name).stem}_images has the images that no file holds "
                         "upright and in RGB, as COCO's readers need them."
                     )
-            for other in self._other_parts(drafts, names, ".json"):
-                _refuse_overlap(other, _shares_photos(other, list(parts.values())))
+            self._refuse_leak(drafts, ".json", lambda file: _shares_photos(file, parts.values()))
         self._usage = f"Images are named by their paths from the folder {self.path}."
 
     def write_texts(self, texts: Mapping[str, str], parts: Sequence[Contents], usage: str) -> None:
         """Lists such as train.txt. With a YAML, they name the image files of `parts`."""
+
+        def overlaps(file: Path) -> bool:
+            lines = set(file.read_text("utf-8", "surrogateescape").splitlines())
+            return any(lines.intersection(text.splitlines()) for text in texts.values())
+
         with self._drafts(list(texts), parts) as drafts:
             for name, text in texts.items():
                 # A name that is not UTF-8 keeps its bytes.
                 drafts.replace(name).write_bytes(text.encode(errors="surrogateescape"))
-            for other in self._other_parts(drafts, list(texts), ".txt"):
-                lines = set(other.read_text("utf-8", "surrogateescape").splitlines())
-                shared = (lines.intersection(text.splitlines()) for text in texts.values())
-                _refuse_overlap(other, any(shared))
+            self._refuse_leak(drafts, ".txt", overlaps)
         self._usage = usage
 
     def summary(self, roles: Sequence[str], *, is_resampled: bool = False) -> list[str]:
@@ -110,14 +111,17 @@ class PartsFolder:
             yield drafts
         self.files = [self.path / name for name in names]
 
-    def _other_parts(self, drafts: Staging, names: list[str], suffix: str) -> list[Path]:
-        """The files that stay, and that a reader would take for more parts of the same data."""
-        others = (f"{role}{suffix}" for role in ROLES)
-        paths = [self.path / name for name in others if not drafts.is_free(name)]
-        return list(filter(Path.is_file, paths))
+    def _refuse_leak(self, drafts: Staging, suffix: str, overlaps: Callable[[Path], bool]) -> None:
+        """Looks at the files that stay, which a reader would take for more parts of this data."""
+        for other in (self.path / f"{role}{suffix}" for role in ROLES):
+            if not drafts.is_free(other.name) and other.is_file() and overlaps(other):
+                raise ArgumentError(
+                    f"{other} has items that the new parts have too, so scores on it would be too "
+                    "good. Delete or move it, or choose another -o."
+                )
 
 
-def _shares_photos(file: Path, parts: list[Contents]) -> bool:
+def _shares_photos(file: Path, parts: Iterable[Contents]) -> bool:
     try:
         other = contents_of(load_quietly(file, format="coco")).images
     except DataError:  # It is no part of any dataset, then.
@@ -125,11 +129,3 @@ def _shares_photos(file: Path, parts: list[Contents]) -> bool:
     images = ImageChain([other, *(part.images for part in parts)])
     groups = find_copies(images, similar=False, by_folder=False).groups
     return bool(len(other)) and bool((groups[len(other) :] <= groups[: len(other)].max()).any())
-
-
-def _refuse_overlap(other: Path, overlaps: bool) -> None:
-    if overlaps:
-        raise ArgumentError(
-            f"{other} has items that the new parts have too, so scores on it would be too good. "
-            "Delete or move it, or choose another -o."
-        )

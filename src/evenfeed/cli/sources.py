@@ -49,7 +49,11 @@ def load(source: Source, *, warns: bool = True) -> Subject:
 
 
 def report_problems(source: Source, problems: Sequence[Problem], *, warns: bool = True) -> None:
-    refuse_problems(source, problems)
+    if source.strict and (faults := faults_among(problems)):
+        raise DataError(
+            f"{faults[0]} --strict allows none, and evenfeed inspect without it lists "
+            f"{wording.counted(len(problems), 'problem')}."
+        )
     if problems and warns:
         count = wording.counted(len(problems), "problem")
         warn(f"{count} repaired or dropped on loading; evenfeed inspect lists each.")
@@ -90,14 +94,6 @@ def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
             "its images as --images."
         )
     return subject, subject.dataset
-
-
-def refuse_problems(source: Source, problems: Sequence[Problem]) -> None:
-    if source.strict and (faults := faults_among(problems)):
-        raise DataError(
-            f"{faults[0]} --strict allows none, and evenfeed inspect without it lists "
-            f"{wording.counted(len(problems), 'problem')}."
-        )
 
 
 def _dataset_or_labels(source: Source) -> Subject:

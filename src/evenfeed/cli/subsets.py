@@ -74,11 +74,10 @@ class Subsets:
             folder.write_texts(texts, [], usage)
             return folder.summary(list(items))
         parts = {name: contents_of(data.subset(own)) for name, own in items.items()}
+        parts |= self._other_splits(data) if is_resampled and self.form == "yolo" else {}
         if self.form == "coco":
             folder.write_coco(parts, copies=False)
-            return folder.summary(list(parts))
-        parts |= self._other_splits(data) if is_resampled else {}
-        if self._may_list and all(map(_has_labels_in_place, parts.values())):
+        elif self._may_list and all(map(_has_labels_in_place, parts.values())):
             folder.write_texts(self._yolo_lists(data, parts), list(parts.values()), "")
         else:
             folder.write_yolo(parts, self._task, copies=False)

@@ -29,15 +29,7 @@ def _console() -> Console:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(_without_secrets(result), indent=2, allow_nan=False))
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_without_secrets, value))
-    return redacted(value) if isinstance(value, str) else value
+    print(redacted(json.dumps(result, indent=2, allow_nan=False)))
 
 
 def say(*paragraphs: str, style: str | None = None) -> None:

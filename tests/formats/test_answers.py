@@ -7,7 +7,7 @@ import pytest
 import evenfeed as ef
 from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Absent, Ambiguous, Found
-from evenfeed.formats.discovery.evidence import Evidence, FilePerImage, Source
+from evenfeed.formats.discovery.evidence import Evidence, Source, file_per_image
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.discovery.sniffing import Signature
@@ -77,7 +77,7 @@ def test_no_annotations_are_absent_with_the_reason(tmp_path, name, reason):
 
 
 def test_stating_evidence_is_enough_to_be_found(tmp_path):
-    outlines = Evidence("outlines", (FilePerImage(".json", Signature(rb'"outlines"')),))
+    outlines = Evidence("outlines", (file_per_image(".json", Signature(rb'"outlines"')),))
     write(tmp_path, {"val/a.jpg": None, "val/a.json": '{"outlines": []}'})
     assert isinstance(answer_for(tmp_path), Absent)
     source = Source(str(tmp_path / "val"), "val", is_folder=True)

@@ -23,7 +23,7 @@ _COMMONEST_FIRST = ("xywh", "xyxy", "cxcywh", "yxyx")
 _CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
 _OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
 _FEW, _MANY = 0.02, 0.03
-_MOST_FILLED_CLASSES = 2**15
+_MAX_FILLED_CLASSES = 2**15
 
 
 def are_fractions(boxes: NDArray[np.float64]) -> bool:
@@ -114,7 +114,7 @@ def declare_classes(
         return [each._replace(key=_as_given(each.name, keys)) for each in declared]
     if forced and set(forced).isdisjoint(map(str, numbers)):
         return numbered_classes(dict(enumerate(forced)))
-    is_dense = min(numbers) >= 0 and max(numbers) < _MOST_FILLED_CLASSES
+    is_dense = min(numbers) >= 0 and max(numbers) < _MAX_FILLED_CLASSES
     return numbered_classes({n: str(n) for n in (range(max(numbers) + 1) if is_dense else numbers)})
 
 

@@ -112,14 +112,14 @@ def parse_json(text: str, name: str, kind: Any, what: str) -> Any:
 
 def refuse_deep_json(text: bytes, file: str) -> None:
     """Brackets are first summed in blocks, strings and all, which costs little beside parsing."""
-    codes, depth, most = np.frombuffer(text, np.uint8), 0, 0
+    codes, depth, max_depth = np.frombuffer(text, np.uint8), 0, 0
     for start in range(0, len(codes) - _BLOCK + 1, _CHUNK):
         chunk = codes[start : start + _CHUNK]
         curly = chunk[: len(chunk) // _BLOCK * _BLOCK] | 32  # Square brackets become curly ones.
         opened, closed = (np.bitwise_count(np.packbits(curly == c).view(np.uint64)) for c in b"{}")
         depths = depth + np.cumsum(opened.astype(np.int64) - closed)
-        depth, most = int(depths[-1]), max(most, int(depths.max()))
-    if most + _BLOCK > MAX_NESTING:
+        depth, max_depth = int(depths[-1]), max(max_depth, int(depths.max()))
+    if max_depth + _BLOCK > MAX_NESTING:
         unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
         marks = np.frombuffer(unescaped.translate(None, _UNSTRUCTURED), np.uint8) | 32
         depth, quotes = 0, 0

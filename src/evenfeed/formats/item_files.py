@@ -1,7 +1,8 @@
 """The annotation files of a format that has one for each image."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from evenfeed.core import storage
@@ -10,6 +11,7 @@ from evenfeed.display import progress
 from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.request import Request
+from evenfeed.images.stores import ImageFiles
 
 R = TypeVar("R")
 
@@ -21,6 +23,14 @@ def read_files(read: Callable[[str], R], files: Sequence[str]) -> Iterable[R]:
     """Remote files are fetched side by side, and many files show progress."""
     results = storage.each(read, files, is_remote=any(map(storage.is_url, files[:1])))
     return progress.track(results, len(files), "Reading") if len(files) > _MANY_FILES else results
+
+
+def read_lines(files: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    """The item, the number and the text of each line that is neither blank nor a comment."""
+    for item, text in enumerate(read_files(storage.read_text, files)):
+        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+            if line and not line.startswith("#"):
+                yield item, number, line
 
 
 class ItemFiles:
@@ -37,6 +47,15 @@ class ItemFiles:
         else:
             self.folder, self.names = storage.parent(path), [storage.name_of(path)]
         self.paths = [storage.join(self.folder, name) for name in self.names]
+
+    def place_of_line(self, item: int, number: int) -> Place:
+        return Place(self.paths[item], f"line {number}")
+
+    def images(self, chosen: str | None) -> ImageFiles:
+        """The images of the same names, in the `chosen` folder or wherever they are found."""
+        request, names = replace(self._request, images=chosen), self.names
+        found = request.locate_images(self.folder, [lambda n: f"{names[n][:-4]}.png"], len(names))
+        return ImageFiles.of(*found, request.decode_rule("ignore"))
 
     def of_other_splits(self) -> list[str]:
         """The files whose classes count too, so that all splits have the same."""

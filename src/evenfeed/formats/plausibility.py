@@ -15,7 +15,7 @@ _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
 _NAMES_AS_FOUND = (*_SORTED_AS_TEXT, "csv", "huggingface", "cvat")
 _NEARLY_ALL = 0.9
 _ENOUGH = 10
-_MOST_NAMES = 12
+_MAX_NAMES = 12
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 
 
@@ -50,7 +50,7 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
         first, last = (int(re.sub(r"\D", "", each)) for each in (ordered[0], ordered[-1]))
         is_range = last - first + 1 == len(ordered)
         listed = f"[{pattern} for n in range({first}, {last + 1})]"
-        if not is_range and len(ordered) <= _MOST_NAMES:
+        if not is_range and len(ordered) <= _MAX_NAMES:
             listed = repr(list(ordered))
         elif not is_range:
             digits = f"name[{len(match[1])}:]" if match and match[1] else "name"

@@ -3,25 +3,18 @@
 from collections.abc import Callable
 
 from evenfeed.data.contents import Contents
+from evenfeed.formats import cvat, dota, kitti
 from evenfeed.formats.box_tables import reader as box_tables
 from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
 from evenfeed.formats.coco.evidence import COCO
-from evenfeed.formats.cvat import reader as cvat
-from evenfeed.formats.cvat.evidence import CVAT
 from evenfeed.formats.discovery.evidence import Evidence
-from evenfeed.formats.dota import reader as dota
-from evenfeed.formats.dota.evidence import DOTA
 from evenfeed.formats.hugging_face import reader as hugging_face
 from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
-from evenfeed.formats.kitti import reader as kitti
-from evenfeed.formats.kitti.evidence import KITTI
 from evenfeed.formats.label_studio import reader as label_studio
-from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
 from evenfeed.formats.labelme import reader as labelme
-from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.masks import ultralytics as label_maps
 from evenfeed.formats.masks.evidence import MASKS
 from evenfeed.formats.request import Request
@@ -39,14 +32,14 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (VOC, voc.read),
     (TFRECORD, tfrecord.read),
     (CLASS_FOLDERS, class_folders.read),
-    (DOTA, dota.read),
+    (dota.DOTA, dota.read),
     (MASKS, label_maps.read),
-    (LABELME, labelme.read),
+    (labelme.LABELME, labelme.read),
     (BOX_TABLES, box_tables.read),
     (HUGGING_FACE, hugging_face.read),
-    (CVAT, cvat.read),
-    (LABEL_STUDIO, label_studio.read),
-    (KITTI, kitti.read),
+    (cvat.CVAT, cvat.read),
+    (label_studio.LABEL_STUDIO, label_studio.read),
+    (kitti.KITTI, kitti.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 READERS = {evidence.format: read for evidence, read in _FORMATS}

@@ -7,7 +7,7 @@ from evenfeed.core import storage
 from evenfeed.data.label_maps.coding import Code, Legend
 from evenfeed.formats.discovery.confinement import confined, leaves_folder, under_root
 from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.discovery.image_search import ImageSearch, Spelling, is_there
+from evenfeed.formats.discovery.image_search import ImageSearch, Spelling, probe
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.sniffing import evenly_spaced
 from evenfeed.images.bands import Conversion
@@ -51,17 +51,13 @@ class Request:
             names = [storage.inside(self.images, name) for name in names]
         elif leaving := [name for name in names if leaves_folder(name)]:
             root = self.root or here
-            if _has_any(root, under_root(root, here, evenly_spaced(leaving, _PROBES))):
+            if probe(root, under_root(root, here, evenly_spaced(leaving, _PROBES))):
                 here, names = root, under_root(root, here, names)
         names = list(map(confined, names))
         answers = []
         # The annotations may lie deep in the named folder, and the images at its top.
         for start in dict.fromkeys([here, here if self.images else self.root or here]):
             answers.append(self.locate_images(start, [names.__getitem__], len(names)))
-            if _has_any(*answers[-1]):
+            if probe(*answers[-1]):
                 return answers[-1]
         return answers[0]
-
-
-def _has_any(folder: str, names: list[str]) -> bool:
-    return any(is_there(storage.join(folder, name)) for name in evenly_spaced(names, _PROBES))

@@ -17,7 +17,7 @@ Range = tuple[float, float]
 
 _PNG_START, _PNG_DEPTH, _PNG_IS_COLOUR = b"\x89PNG", 24, 25
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
-_MOST_VALUES = 2**31
+_MAX_VALUES = 2**31
 _PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
 _QUANTILES = 0.001, 0.999
 _SAMPLED_PIXELS = 2**16
@@ -163,7 +163,7 @@ def _tiff_series(encoded: bytes, name: str) -> Iterator[Any]:
         with tifffile.TiffFile(io.BytesIO(encoded)) as file:
             series = file.series[0]
             refuse_oversize((series.keyframe.imagelength, series.keyframe.imagewidth), name)
-            if sum(each.size for each in file.series) > _MOST_VALUES:
+            if sum(each.size for each in file.series) > _MAX_VALUES:
                 raise DataError(f"{name} has over 2^31 values. Cut it into tiles.")
             yield series
     except (DataError, MemoryError):

@@ -116,8 +116,8 @@ def _plain(image: Image.Image, name: str) -> Image.Image:
     if image.mode in ("L", "P", "RGB", "F") or image.mode.startswith("I"):
         return image
     if image.mode in ("RGBA", "LA"):
-        *colours, (least_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
-        if least_alpha == 0 and all(low == high for low, high in colours):
+        *colours, (min_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
+        if min_alpha == 0 and all(low == high for low, high in colours):
             return image.getchannel("A")
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 

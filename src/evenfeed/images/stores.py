@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -37,7 +36,6 @@ T = TypeVar("T")
 _HEADER_BYTES = 2**16
 _JPEG_START = 0xFF
 _DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
-_PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
     "images=."
@@ -124,14 +122,13 @@ class DecodeRule:
     @cached_property
     def _losses(self) -> list[Loss | None]:
         assert self.dataset
-        images, decode = self.dataset[0], self.conversion.decode if self.conversion else None
+        images = self.dataset[0]
 
         def loss(item: int) -> Loss | None:
-            content, name, *_ = images.fetch(item)
+            content, name, *_ = stored = images.fetch(item)
             if isinstance(content, np.ndarray):
                 return None
-            pixels = decode_image(content, name, annotated=None, apply_exif=False, decode=decode)
-            return self._loss_in(content, name, pixels)
+            return self._loss_in(content, name, stored.as_stored())
 
         return _of_readable(loss, images, judged_items(images))
 
@@ -168,6 +165,15 @@ class Stored(NamedTuple):
             return self._converted(content, Conversion((3, 3, 3), None), annotated, applies, factor)
         return picture
 
+    def as_stored(self) -> NDArray[np.uint8]:
+        """All its pixels, unturned and unchecked. They must not be changed."""
+        if isinstance(self.content, np.ndarray):
+            return self.content
+        decode = self.rule.conversion.decode if self.rule.conversion else None
+        return decode_image(
+            self.content, self.name, annotated=None, apply_exif=False, decode=decode
+        )
+
     def _converted(
         self, encoded: bytes, how: Conversion, annotated: Size | None, applies: bool, factor: int
     ) -> Picture:
@@ -193,6 +199,8 @@ class ImageStore(ABC):
     """Images by item number. Picklable, and safe to read from several threads."""
 
     is_cached = False
+    rule: DecodeRule
+    """That of all its images. A view of other stores has none."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -223,11 +231,11 @@ class ImageStore(ABC):
         """What `look` finds in the image's header."""
         return look(self.fetch(item))
 
-    @abstractmethod
-    def rule_of(self, item: int) -> DecodeRule: ...
+    def rule_of(self, item: int) -> DecodeRule:
+        return self.rule
 
     def rules(self) -> set[DecodeRule]:
-        return {self.rule_of(0)} if len(self) else set()
+        return {self.rule}
 
     def is_in_memory(self, item: int) -> bool:
         """Whether it is kept as pixels, so that a cache would only copy them."""
@@ -300,17 +308,7 @@ class ImageFiles(ImageStore):
         return storage.is_url(self.folder)
 
     def path(self, item: int) -> str:
-        start, end = self.names.offsets[item : item + 2].tolist()
-        name = self.names.buffer[start:end].decode(errors="surrogatepass")
-        # Joining properly takes ten times as long, and for a plain name gives the same.
-        is_plain = _PLAIN_NAME.fullmatch(name)
-        return name.join(self._around) if is_plain else storage.join(self.folder, name)
-
-    @cached_property
-    def _around(self) -> tuple[str, str]:
-        """What stands before a name in its path, and what stands after it."""
-        path, query = storage.split_query(storage.join(self.folder, "x"))
-        return path.removesuffix("x"), query
+        return storage.join(self.folder, self.names[item].decode(errors="surrogatepass"))
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)
@@ -324,9 +322,6 @@ class ImageFiles(ImageStore):
             with suppress(DataError):  # The header may be longer than what was read.
                 return look(Stored(head, path, self.rule))
         return super().peek(item, look)
-
-    def rule_of(self, item: int) -> DecodeRule:
-        return self.rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,9 +350,6 @@ class ImageList(ImageStore):
         if isinstance(image, str):
             return Stored(storage.read(image), image, self.rule)
         return Stored(image, f"images[{item}]", self.rule)
-
-    def rule_of(self, item: int) -> DecodeRule:
-        return self.rule
 
 
 class _View(ImageStore):

@@ -5,23 +5,21 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import decode_image, refuse_oversize
+from evenfeed.images.decoding import refuse_oversize
 from evenfeed.images.stores import Stored
 
 SIDE = 16
 # With fewer pixels than this, the decoder's blocks would show in the thumbnail.
-_LEAST_DECODED_SIDE = 2 * SIDE
+_MIN_DECODED_SIDE = 2 * SIDE
 
 
 def thumbnail(stored: Stored) -> NDArray[np.uint8]:
     """uint8 [SIDE, SIDE] of the whole image, stretched. EXIF is ignored. Raises `DataError`."""
     content, name, rule, _ = stored
-    if isinstance(content, bytes):
-        if not rule.conversion and (small := _of_jpeg(content, name)) is not None:
-            return small
-        decode = rule.conversion.decode if rule.conversion else None
-        content = decode_image(content, name, annotated=None, apply_exif=False, decode=decode)
-    grey = Image.fromarray(content).convert("L")
+    small = _of_jpeg(content, name) if isinstance(content, bytes) and not rule.conversion else None
+    if small is not None:
+        return small
+    grey = Image.fromarray(stored.as_stored()).convert("L")
     return _resized(grey, *grey.size)
 
 
@@ -30,7 +28,7 @@ def _of_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
     if not (size := jpeg.plain_size(encoded)):
         return None
     refuse_oversize(size, name)
-    factor = next((n for n in (8, 4, 2) if min(size) >= n * _LEAST_DECODED_SIDE), 1)
+    factor = next((n for n in (8, 4, 2) if min(size) >= n * _MIN_DECODED_SIDE), 1)
     height, width = (-(-side // factor) for side in size)
     grey = jpeg.decode(encoded, colorspace="GRAY", min_height=height, min_width=width)
     if grey is None or grey.shape[:2] != (height, width):

@@ -25,7 +25,7 @@ from evenfeed.sampling.strategies.weighted import Weighted
 
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
-_LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this.
+_MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
 _YOLO_MODELS = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
@@ -125,7 +125,7 @@ def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]
     for trial in (trials[name] for name in names if _is_lopsided(trials)):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
-        if is_better and trial.forecast.ess >= _LEAST_ESS:
+        if is_better and trial.forecast.ess >= _MIN_ESS:
             best = trial
     return best
 
@@ -167,15 +167,15 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
         reason = "With fewer than two classes in use, there is nothing to balance."
     ops_trials = feeds.try_ops(subject, best.strategy) if is_lopsided else []
     ops = _best_ops(ops_trials, subject.has_masks).ops if ops_trials else ()
-    most_even = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
-    if most_even:
+    with_paste = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
+    if with_paste:
         usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
         shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
         reason += (
             f" After augmentation the rarest third has {usual} of the {subject.unit}s, or "
             f"{', '.join(shares)}."
         )
-    if most_even != ops:
+    if with_paste != ops:
         reason += (
             " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
             "the scores in our benchmark."

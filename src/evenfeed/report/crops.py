@@ -18,17 +18,17 @@ from evenfeed.display.drawing import INK, data_url
 from evenfeed.report.label_maps import region_box
 from evenfeed.report.survey import Track, read_each
 
-_LEAST_SIDE, _MOST_SIDE = 96, 384
+_MIN_SIDE, _MAX_SIDE = 96, 384
 _ALL_PIXELS = 12_000_000
-_MOST_ZOOM = 4
-_LEAST_VIEW = 32
+_MAX_ZOOM = 4
+_MIN_VIEW = 32
 _REGION_CELL = 48
 _MARK = (255, 214, 10)
 _CONTEXT = 1.25
 _QUALITIES = (72, 45, 20)
-_MOST_PER_CLASS = 6
-_MOST_CROPS = 2500
-_MOST_BYTES = 7_500_000
+_MAX_PER_CLASS = 6
+_MAX_CROPS = 2500
+_MAX_BYTES = 7_500_000
 
 
 class Crops(NamedTuple):
@@ -51,9 +51,9 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     for pick in picks:
         by_item[pick.item].append(pick)
     # The fewer crops there are, the sharper each can be when it is opened.
-    side = min(max(math.isqrt(_ALL_PIXELS // max(len(picks), 1)), _LEAST_SIDE), _MOST_SIDE)
+    side = min(max(math.isqrt(_ALL_PIXELS // max(len(picks), 1)), _MIN_SIDE), _MAX_SIDE)
     # A twentieth of the bytes is left for the names.
-    room = 0.95 * _MOST_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)
+    room = 0.95 * _MAX_BYTES / max(sum(pick.turn == 0 for pick in picks), 1)
 
     def cut(item: int) -> list[tuple[_Pick, str]] | DataError:
         try:
@@ -67,7 +67,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     for pick, url in sorted(itertools.chain(*(r for r in results if isinstance(r, list)))):
         name = storage.split_query(contents_of(data).name(pick.item))[0].rpartition("/")[2]
         spent += len(url) + len(name)
-        if spent <= _MOST_BYTES:
+        if spent <= _MAX_BYTES:
             crops.by_label.setdefault(pick.label, []).append((url, name))
     return crops
 
@@ -83,8 +83,8 @@ def _picks(data: Dataset) -> list[_Pick]:
     rows = rows[np.argsort(table.labels[rows], kind="stable")]
     labels = table.labels[rows]
     turns = np.arange(len(rows)) - np.searchsorted(labels, labels)
-    chosen = np.argsort(turns, kind="stable")[:_MOST_CROPS]
-    chosen = chosen[turns[chosen] < _MOST_PER_CLASS]
+    chosen = np.argsort(turns, kind="stable")[:_MAX_CROPS]
+    chosen = chosen[turns[chosen] < _MAX_PER_CLASS]
     rows, owners = rows[chosen], items[rows[chosen]]
     columns = turns[chosen], labels[chosen], owners, rows - table.offsets[owners]
     return list(itertools.starmap(_Pick, np.transpose(columns).tolist()))
@@ -98,10 +98,10 @@ def _cut(
         classes = source.label_map()
         masks = [classes == pick.label for pick in picks]
         boxes = np.array([region_box(mask, _REGION_CELL) for mask in masks], float)
-        images = crop_around(source, boxes, side, least=2 * _LEAST_VIEW, masks=masks)
+        images = crop_around(source, boxes, side, min_view=2 * _MIN_VIEW, masks=masks)
     else:
         boxes = source.boxes()[[pick.number for pick in picks]]
-        images = crop_around(source, boxes, side, least=_LEAST_VIEW, is_framed=has_boxes)
+        images = crop_around(source, boxes, side, min_view=_MIN_VIEW, is_framed=has_boxes)
     crops = []
     for pick, image in zip(picks, images, strict=True):
         for quality in _QUALITIES:
@@ -121,22 +121,22 @@ def crop_around(
     boxes: NDArray[np.float64],
     side: int,
     *,
-    least: float,
+    min_view: float,
     is_framed: bool = True,
     masks: Sequence[NDArray[np.bool_]] = (),
 ) -> list[Image.Image]:
-    """A picture of up to `side` for each box, which shows `least` pixels of the image or more.
+    """A picture of up to `side` for each box, which shows `min_view` pixels of the image or more.
 
     With `masks`, each one is tinted and outlined in place of its box.
     """
-    factor = reduction(max((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min(), least), side)
+    factor = reduction(max((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min(), min_view), side)
     image, crops = Image.fromarray(source.picture(factor)[0]), []
     for number, box in enumerate((boxes / factor).clip(0, image.size * 2)):
-        view = max((box[2:] - box[:2]).max() * (_CONTEXT if is_framed else 1), least / factor)
+        view = max((box[2:] - box[:2]).max() * (_CONTEXT if is_framed else 1), min_view / factor)
         extent = np.minimum(view, image.size)
         corner = ((box[:2] + box[2:] - extent) / 2).clip(0, image.size - extent)
         window = np.hstack([corner, np.minimum(corner + extent, image.size)])
-        scale = min(side / extent.max(), max(_MOST_ZOOM, _LEAST_SIDE / extent.max()))
+        scale = min(side / extent.max(), max(_MAX_ZOOM, _MIN_SIDE / extent.max()))
         width, height = np.rint(extent * scale).clip(min=1).astype(int).tolist()
         crop = image.resize((width, height), Image.Resampling.BICUBIC, tuple(window.tolist()))
         if masks:

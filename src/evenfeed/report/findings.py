@@ -10,10 +10,10 @@ from evenfeed.report.duplicates import short_names
 from evenfeed.report.subject import Subject
 from evenfeed.report.survey import Track, by_kind
 
-MOST_LISTED = 100
-_MOST_PICTURES = 60
-_MOST_PICTURED_GROUPS = 8
-_MOST_COPIES = 4
+MAX_LISTED = 100
+_MAX_PICTURES = 60
+_MAX_PICTURED_GROUPS = 8
+_MAX_COPIES = 4
 
 Lists = dict[str, list[dict[str, Any]]]
 
@@ -28,11 +28,11 @@ def problem_lists(
         return lists
     places = [
         (turn, kind)
-        for turn in range(MOST_LISTED)
+        for turn in range(MAX_LISTED)
         for kind, group in lists.items()
         if turn < len(group) and group[turn]["image"]
         if kind not in ("missing_image", "unreadable_image")
-    ][:_MOST_PICTURES]
+    ][:_MAX_PICTURES]
     chosen = [lists[kind][turn]["culprit"] for turn, kind in places]
     pictures = thumbnails.culprit_pictures(subject.dataset, chosen, track)
     for (turn, kind), picture in zip(places, pictures, strict=True):
@@ -45,12 +45,12 @@ def duplicate_lists(
 ) -> Lists:
     """The first groups of each kind get `pictures`: pairs of a short name and a data URL."""
     lists = by_kind(dict(finding) for finding in findings)
-    shown = [finding for group in lists.values() for finding in group[:_MOST_PICTURED_GROUPS]]
+    shown = [finding for group in lists.values() for finding in group[:_MAX_PICTURED_GROUPS]]
     if subject.dataset is None or not shown:
         return lists
-    names = [name for finding in shown for name in finding["files"][:_MOST_COPIES]]
+    names = [name for finding in shown for name in finding["files"][:_MAX_COPIES]]
     urls = iter(thumbnails.copy_pictures(subject.dataset, splits, names, track))
     for finding in shown:
-        pairs = [(name, next(urls)) for name in short_names(finding)[:_MOST_COPIES]]
+        pairs = [(name, next(urls)) for name in short_names(finding)[:_MAX_COPIES]]
         finding["pictures"] = [(name, url) for name, url in pairs if url]
     return lists

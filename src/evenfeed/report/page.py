@@ -22,7 +22,7 @@ from evenfeed.report.survey import Track
 from evenfeed.report.tidying import tidying
 
 _MATRIX_CLASSES = 14
-_MOST_PAIRS = 12
+_MAX_PAIRS = 12
 _BINS_PER_OCTAVE = 2
 
 
@@ -89,7 +89,7 @@ def render(
         problems=findings.problem_lists(subject, found["problems"], problems, track),
         duplicates=findings.duplicate_lists(subject, found["duplicates"] or [], splits, track),
         meanings=MEANINGS,
-        most_listed=findings.MOST_LISTED,
+        max_listed=findings.MAX_LISTED,
         version=evenfeed.__version__,
         script_data={
             "classes": rows,
@@ -154,6 +154,6 @@ def _together(subject: Subject, rows: list[dict[str, Any]]) -> dict[str, Any] | 
         "shares": (matrix / matrix.diagonal()[:, None]).tolist(),
         "pairs": [
             (rows[first[at]]["name"], rows[second[at]]["name"], int(counts[at]))
-            for at in np.flatnonzero(first < second)[:_MOST_PAIRS]
+            for at in np.flatnonzero(first < second)[:_MAX_PAIRS]
         ],
     }

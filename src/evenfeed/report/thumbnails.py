@@ -21,7 +21,7 @@ T = TypeVar("T")
 _SIDE = 320
 _QUALITY = 65
 # A faulty box may be a mere point, so its crop shows at least this much of the image's side.
-_LEAST_VIEW = 0.25
+_MIN_VIEW = 0.25
 
 
 def culprit_pictures(data: Dataset, culprits: Sequence[Culprit], track: Track) -> list[str | None]:
@@ -33,10 +33,10 @@ def culprit_pictures(data: Dataset, culprits: Sequence[Culprit], track: Track) -
             corners = np.sort(np.reshape(culprit.box, (2, 2)), axis=0)
             low, high = corners = corners * (1 if culprit.in_pixels else (width, height))
             if (high >= 0).all() and (low <= (width, height)).all():
-                least = _LEAST_VIEW * max(height, width)
+                min_view = _MIN_VIEW * max(height, width)
                 # The frame stands off the box, or that of a point could not be seen.
-                box = corners.reshape(1, 4) + np.multiply(least / 30, [-1, -1, 1, 1])
-                crop = crop_around(source, box, _SIDE, least=least)[0]
+                box = corners.reshape(1, 4) + np.multiply(min_view / 30, [-1, -1, 1, 1])
+                crop = crop_around(source, box, _SIDE, min_view=min_view)[0]
                 return data_url(crop, _QUALITY)
         return _whole(source, shows_objects=False)
 

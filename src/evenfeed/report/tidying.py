@@ -10,7 +10,7 @@ from evenfeed.report.advice import literal
 from evenfeed.report.mismatches import twins_of
 from evenfeed.report.subject import Subject
 
-_MOST_NAMES = 5
+_MAX_NAMES = 5
 _LINE = 80
 
 
@@ -27,7 +27,7 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
     unused = [n for n in subject.unused if n not in changes and n not in subject.used_elsewhere]
     reasons = []
     if unused:
-        names = wording.some(unused, _MOST_NAMES)
+        names = wording.some(unused, _MAX_NAMES)
         reasons.append(f"{wording.counted(len(unused), 'unused class')}: {names}.")
         if subject.dataset is None or not subject.ranking:
             return Tidying([f"{reasons[0]} Strategies leave such classes out."], "")
@@ -36,7 +36,7 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
             "Drop it, unless the model must keep this list of classes."
         )
     if changes:
-        pairs = wording.some([f"{a!r} and {b!r}" for a, b in changes.items()], _MOST_NAMES)
+        pairs = wording.some([f"{a!r} and {b!r}" for a, b in changes.items()], _MAX_NAMES)
         reasons.append(
             f"Spelled almost alike: {pairs}. If two names mean one thing, merge them, or the model "
             "will be punished for not telling them apart."
@@ -44,7 +44,7 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
     if stray := [culprit_of(each).class_name for each in problems if each.kind == "stray_pixels"]:
         changes |= dict.fromkeys(stray)
         reasons.append(
-            f"Only stray pixels: {wording.some(stray, _MOST_NAMES)}. Strategies would repeat those "
+            f"Only stray pixels: {wording.some(stray, _MAX_NAMES)}. Strategies would repeat those "
             "images for nothing. Dropping such a class makes its pixels void."
         )
     if not reasons:
@@ -69,7 +69,7 @@ def _respellings(subject: Subject, problems: Sequence[Problem]) -> dict[str, str
 
 def _code(subject: Subject, unused: list[str | int], changes: dict[str, str | None]) -> str:
     lines, sign = ["import evenfeed as ef", f"data = {subject.code}"], "="
-    if len(unused) > _MOST_NAMES and unused == subject.unused:
+    if len(unused) > _MAX_NAMES and unused == subject.unused:
         lines += [
             "counts = zip(data.classes, ef.Labels(data).instance_counts)",
             "changes = {name: None for name, count in counts if count == 0}",

@@ -24,7 +24,7 @@ from evenfeed.images.stores import ImageStore
 
 _FOLDER = "label-maps-1"
 _CELL_BYTES = 24
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 _MANY = 5000
 
 
@@ -94,7 +94,7 @@ def summaries(
                 "evenfeed is reading %d label maps, and keeps what it finds for the next time."
             )
             logging.getLogger("evenfeed").warning(message, len(stale))
-        threads = min(own_cores(), cpu_quota() or _MOST_THREADS, _MOST_THREADS)
+        threads = min(own_cores(), cpu_quota() or _MAX_THREADS, _MAX_THREADS)
         made = storage.each(summarise, stale, is_remote=maps.is_remote, local_threads=threads)
         shown = progress.track(made, len(stale), "Reading the label maps")
         for item, (size, summary) in zip(stale, shown, strict=True):

@@ -11,7 +11,7 @@ from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.roles import split_role
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
-_MOST_WRAPPERS = 3
+_MAX_WRAPPERS = 3
 
 
 def _folders_of_classes(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -90,7 +90,7 @@ def _unusual_splits(listing: Listing, holder: Folder, usual: list[Source]) -> It
 def _unwrapped(listing: Listing, folder: Folder) -> Folder:
     """Archives put a dataset, or a split, into a folder of its own, often of the same name."""
     folder = listing.without_output(folder)
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         if len(folder.subfolders) != 1:
             break
         only = listing.without_output(listing.folder(folder / folder.subfolders[0]))

@@ -82,11 +82,10 @@ def _beside_output(folder: Folder, with_output: Folder) -> str | None:
 
 def _other_files(folder: Folder, trees: list[list[Folder]]) -> str | None:
     """Most folders of a dataset hold mostly images. Those of a program do not."""
-
-    def count(tree: list[Folder], suffixes: frozenset[str] | tuple[str, ...]) -> int:
-        return sum(len(each.by_suffix.get(suffix, ())) for each in tree for suffix in suffixes)
-
-    counts = [(count(tree, IMAGE_SUFFIXES), count(tree, _TEXT)) for tree in trees]
+    counts = [
+        (sum(len(each.images) for each in tree), sum(len(each.paths(*_TEXT)) for each in tree))
+        for tree in trees
+    ]
     others = [
         n for n, (images, text) in zip(folder.subfolders, counts, strict=True) if text > images
     ]
@@ -98,8 +97,7 @@ def _other_files(folder: Folder, trees: list[list[Folder]]) -> str | None:
 
 def _masks_beside_photos(folders: list[Folder]) -> str | None:
     pairs = [pair for folder in folders for pair in roles.masks_beside_photos(folder).items()]
-    images = sum(len(each.by_suffix.get(s, ())) for each in folders for s in IMAGE_SUFFIXES)
-    if pairs and 5 * len(pairs) >= images:
+    if pairs and 5 * len(pairs) >= sum(len(each.images) for each in folders):
         return f"{pairs[0][0]} seems to be the mask of {pairs[0][1]}"
     return None
 

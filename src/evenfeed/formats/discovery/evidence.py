@@ -10,6 +10,8 @@ from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
 from evenfeed.formats.discovery.sniffing import Signature, evenly_spaced
 
+_SAMPLES = 8
+
 
 class Source(NamedTuple):
     """Where the annotations of one split are.
@@ -84,20 +86,14 @@ class Evidence:
     objection: Callable[[Listing, str, str], str | None] | None = None
 
 
-@dataclass(frozen=True)
-class FilePerImage:
-    """The rule that a folder is a source if it has files with this suffix and signature.
+def file_per_image(suffix: str, signature: Signature) -> Rule:
+    """The rule that a folder is a source if one of a sample of its files has this signature."""
 
-    About `samples` of the files are opened, and one match is enough.
-    """
-
-    suffix: str
-    signature: Signature
-    samples: int = 8
-
-    def __call__(self, folder: Folder, listing: Listing) -> Iterator[Source]:
-        if any(map(self.signature.matches, evenly_spaced(folder.paths(self.suffix), self.samples))):
+    def rule(folder: Folder, listing: Listing) -> Iterator[Source]:
+        if any(map(signature.matches, evenly_spaced(folder.paths(suffix), _SAMPLES))):
             yield Source(folder.path, split_of(folder.path), is_folder=True)
+
+    return rule
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from evenfeed.formats.discovery.naming import (
     words,
 )
 from evenfeed.formats.discovery.roles import is_role_name
+from evenfeed.formats.discovery.sniffing import evenly_spaced
 
 _PROBES = 16
 _LONGEST_TAIL = 4
@@ -58,16 +59,18 @@ class ImageSearch:
         if self.chosen is not None:
             spellings = [_confined(spell, self.chosen) for spell in spellings]
         written, probes = spellings[0], range(0, count, max(1, count // _PROBES))
-        most, best, folders = 0, written, [self.chosen or self.here]
+        max_hits, best, folders = 0, written, [self.chosen or self.here]
         tried: dict[str, bool] = {}
         for places, spelling in self._attempts(spellings, probes):
             paths = [[join(folder, spelling(item)) for item in probes] for folder in places]
             tried |= {p: is_there(p) for each in paths for p in each if p not in tried}
             hits = [sum(map(tried.__getitem__, each)) for each in paths]
-            if max(hits, default=0) > most and _keeps_names_apart(spelling, written, count):
-                most, best = max(hits), spelling
-                folders = [place for place, hit in zip(places, hits, strict=True) if hit == most]
-            if most == len(probes):
+            if max(hits, default=0) > max_hits and _keeps_names_apart(spelling, written, count):
+                max_hits, best = max(hits), spelling
+                folders = [
+                    place for place, hit in zip(places, hits, strict=True) if hit == max_hits
+                ]
+            if max_hits == len(probes):
                 break
         if len(folders) > 1 and len({os.path.realpath(join(f, best(0))) for f in folders}) > 1:
             raise DataError(
@@ -75,10 +78,10 @@ class ImageSearch:
                 f"{', '.join(folders)}. Choose one with images=."
             )
 
-        folder = folders[0] if most else self._with_similar_names(list(map(written, probes)))
+        folder = folders[0] if max_hits else self._with_similar_names(list(map(written, probes)))
         names = [best(item) for item in range(count)]
         # Listing a bucket takes long, so remote names are trusted if every probe was found.
-        if folder is None or (is_url(folder) and most == len(probes)):
+        if folder is None or (is_url(folder) and max_hits == len(probes)):
             return folders[0], names
         is_chosen = folder == self.chosen
         return folder, correct_names(
@@ -162,6 +165,11 @@ class ImageSearch:
 
     def _subfolders(self, holder: str) -> list[str]:
         return self.listing.folder_or_empty(holder).subfolder_paths()
+
+
+def probe(folder: str, names: list[str]) -> int:
+    """How many of a sample of the names are files under the folder."""
+    return sum(is_there(join(folder, name)) for name in evenly_spaced(names, _PROBES))
 
 
 def is_there(path: str) -> bool:

@@ -46,6 +46,10 @@ class Folder:
     def has_images(self) -> bool:
         return not self.by_suffix.keys().isdisjoint(IMAGE_SUFFIXES)
 
+    @property
+    def images(self) -> list[str]:
+        return sorted(name for suffix in IMAGE_SUFFIXES for name in self.by_suffix.get(suffix, ()))
+
     def paths(self, *suffixes: str) -> list[str]:
         """The paths of the files that have one of these suffixes."""
         return [self / name for suffix in suffixes for name in self.by_suffix.get(suffix, ())]
@@ -118,6 +122,13 @@ class Listing:
         """The folder as it was before evenfeed wrote subfolders into it."""
         own = [n for n in folder.subfolders if not self.is_output(self.folder_or_empty(folder / n))]
         return replace(folder, subfolders=own)
+
+    def images_beside(self, top: str, names: Collection[str]) -> list[str]:
+        """The images in the folders that these names under `top` lie in, relative to `top`."""
+        prefixes = sorted({name[: name.rfind("/") + 1] for name in names})
+        return [
+            p + name for p in prefixes for name in self.folder_or_empty(storage.join(top, p)).images
+        ]
 
     def upwards(self, path: str, levels: int) -> list[Folder]:
         """A folder and up to `levels` folders above it, nearest first."""

@@ -5,7 +5,6 @@ import re
 from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Folder
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, splits_named, words
-from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.maps import is_flat
 
 LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
@@ -81,10 +80,10 @@ def masks_beside_photos(folder: Folder) -> dict[str, str]:
     A mask has its photo's name with a word such as "mask", and maybe another that all masks share.
     Or it is a PNG beside a JPEG of its name. That may be a copy instead, so the first is looked at.
     """
-    names = [name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())]
-    marked = set(filter(_has_mask_word, names)) if _MASK_IN_NAME.search("/".join(names)) else set()
+    names = folder.images
+    marked = set(filter(_MASK_IN_NAME.search, names))
     if 0 < len(marked) < len(names):
-        photos = {without_roles(storage.stem_of(n)): n for n in sorted(names) if n not in marked}
+        photos = {without_roles(storage.stem_of(n)): n for n in names if n not in marked}
         keys = {name: without_roles(storage.stem_of(name)) for name in sorted(marked)}
         if len(last := {key[-1:] for key in keys.values()}) == 1 and "".join(*last).isalpha():
             photos = {(*key, *next(iter(last))): n for key, n in photos.items()} | photos
@@ -98,7 +97,3 @@ def masks_beside_photos(folder: Folder) -> dict[str, str]:
         n: by_stem[stem] for n in lossless if by_stem and (stem := storage.stem_of(n)) in by_stem
     }
     return twins if twins and is_flat(folder / min(twins)) else {}
-
-
-def _has_mask_word(name: str) -> bool:
-    return bool(_MASK_IN_NAME.search(name))

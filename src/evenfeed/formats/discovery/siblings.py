@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Found
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.evidence import Evidence, Rule, Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_of, splits_named
 from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.roles import split_role
+from evenfeed.formats.discovery.sniffing import Signature
 
 _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
 
@@ -18,6 +19,11 @@ def file_source(file: str) -> Source:
     """The file's name says which split it is, or else its folder's."""
     stem = storage.stem_of(file)
     return Source(file, stem if splits_named(stem) else split_of(storage.parent(file)))
+
+
+def file_per_split(suffix: str, signature: Signature) -> Rule:
+    """The rule that each file with this suffix and signature is a source."""
+    return lambda folder, _: map(file_source, filter(signature.matches, folder.paths(suffix)))
 
 
 def is_one_split(source: Source) -> bool:

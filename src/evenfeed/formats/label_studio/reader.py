@@ -11,9 +11,10 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
-from evenfeed.formats.discovery.image_search import is_there
-from evenfeed.formats.discovery.siblings import sibling_sources
-from evenfeed.formats.discovery.sniffing import evenly_spaced
+from evenfeed.formats.discovery.evidence import Evidence, Rank
+from evenfeed.formats.discovery.image_search import probe
+from evenfeed.formats.discovery.siblings import file_per_split, sibling_sources
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
     WHOLE_IMAGE,
@@ -24,7 +25,6 @@ from evenfeed.formats.gathering import (
     written_size,
 )
 from evenfeed.formats.label_studio.brush import decode_brush
-from evenfeed.formats.label_studio.evidence import LABEL_STUDIO
 from evenfeed.formats.label_studio.tasks import Result, pictures_of, read_tasks
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse, turned
 from evenfeed.formats.request import Request
@@ -34,7 +34,14 @@ from evenfeed.images.stores import ImageFiles
 _AREAS = ("rectangle", "polygon", "ellipse", "brush")
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _UNSAFE = re.compile(r"[^-\w.]")
-_PROBES = 16
+# JSON-MIN fits too, so that it is refused by name.
+_TASKS = Signature(
+    rb"\A[^\[{]*\[",
+    rb'"(from_name|completed_by|original_width|lead_time|total_annotations)"\s*:',
+    within=2**16,
+)
+
+LABEL_STUDIO = Evidence("labelstudio", (file_per_split(".json", _TASKS),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:
@@ -101,11 +108,7 @@ def _located(request: Request, written: list[str]) -> tuple[str, list[str]]:
     listed = set(request.listing.folder_or_empty(top).files)
     respelled = {_UNSAFE.sub("", name.replace(" ", "_")): name for name in sorted(listed)}
     names = [n if n in listed else respelled.get(storage.name_of(n), n) for n in names]
-    return max(copies, (top, names), key=lambda found: _hits(*found))
-
-
-def _hits(top: str, names: list[str]) -> int:
-    return sum(is_there(storage.join(top, name)) for name in evenly_spaced(names, _PROBES))
+    return max(copies, (top, names), key=lambda found: probe(*found))
 
 
 def _add_results(

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.formats.documents import read_json
 from evenfeed.images.stores import DecodeRule, ImageFiles, ImageStore, Stored
@@ -51,13 +50,14 @@ class EmbeddedImages(ImageStore):
     """The `imageData` of each of `files`, which is read again whenever it is needed."""
 
     files: ImageFiles
+    rule: DecodeRule
 
     def __len__(self) -> int:
         return len(self.files)
 
     @property
     def is_remote(self) -> bool:
-        return storage.is_url(self.files.folder)
+        return self.files.is_remote
 
     def name(self, item: int) -> str:
         return f"the imageData of {self.files.path(item)}"
@@ -69,7 +69,4 @@ class EmbeddedImages(ImageStore):
         file, name = parse(self.files.path(item)), self.name(item)
         if file is None or not file.image_data:
             raise DataError(f"{self.files.path(item)} has lost its imageData. Load it again.")
-        return Stored(decoded(file.image_data, name), name, self.files.rule)
-
-    def rule_of(self, item: int) -> DecodeRule:
-        return self.files.rule
+        return Stored(decoded(file.image_data, name), name, self.rule)

@@ -11,8 +11,10 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
     EVERY_CLASS,
     UNKNOWN_SIZE,
@@ -23,17 +25,20 @@ from evenfeed.formats.gathering import (
     named_classes,
 )
 from evenfeed.formats.item_files import ItemFiles, read_files
-from evenfeed.formats.labelme.evidence import LABELME
 from evenfeed.formats.labelme.files import EmbeddedImages, LabelMeFile, Shape, decoded, parse
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
 from evenfeed.formats.request import Request
-from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, decode_mask
+from evenfeed.images.decoding import Size, decode_mask
 from evenfeed.images.stores import ImageChain, ImageFiles, ImageSelection, ImageStore
 
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle")
 _AREAS = ("rectangle", "circle", "mask", *_POLYGONS)
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 """LabelMe's own names for a region that is not labelled, and for one that is of no class."""
+# An embedded image may come first, and fill all that is looked at.
+_KEYS = Signature(rb'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:')
+
+LABELME = Evidence("labelme", (file_per_image(".json", _KEYS),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:
@@ -180,7 +185,7 @@ def _images(
     """An image's own file is used where it is found, and else the copy in its JSON."""
     listing, rule = request.listing, request.decode_rule("apply")
     top, found = request.locate_own_images(folder, _meant(listing, folder, names, written))
-    there = _images_around(listing, top, found)
+    there = set(listing.images_beside(top, found))
     if request.source.is_folder and (left := sorted(there.difference(found))):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
         message = "the image has no JSON file; left it out."
@@ -200,13 +205,13 @@ def _images(
         log.add_first("duplicate_id", first, len(shared), message)
     if not is_inside.any():
         return files
-    both = ImageChain([files, EmbeddedImages(ImageFiles.of(folder, names, rule))])
+    both = ImageChain([files, EmbeddedImages(ImageFiles.of(folder, names, rule), rule)])
     return ImageSelection(both, np.arange(len(names)) + len(names) * is_inside)
 
 
 def _meant(listing: Listing, folder: str, names: list[str], written: list[str]) -> list[str]:
     """Each image, from `folder`. People rename an image and its JSON, and leave imagePath stale."""
-    beside = {loose_name(name): name for name in sorted(_images_around(listing, folder, names))}
+    beside = {loose_name(name): name for name in listing.images_beside(folder, names)}
     meant = []
     for name, image in zip(names, written, strict=True):
         stem = name[: len(name) - len(storage.suffix_of(name))]
@@ -214,13 +219,3 @@ def _meant(listing: Listing, folder: str, names: list[str], written: list[str]) 
         is_alike = loose_name(image) == loose_name(stem)
         meant.append(image if is_alike else beside.get(loose_name(stem), image))
     return meant
-
-
-def _images_around(listing: Listing, top: str, names: list[str]) -> set[str]:
-    """The images in the folders that these names under `top` lie in."""
-    return {
-        prefix + name
-        for prefix in {name[: name.rfind("/") + 1] for name in names}
-        for name in listing.folder_or_empty(storage.join(top, prefix)).files
-        if storage.suffix_of(name) in IMAGE_SUFFIXES
-    }

@@ -69,10 +69,7 @@ def maps_in(listing: Listing, top: str, are_beside_photos: bool) -> list[str]:
             paired = roles.masks_beside_photos(folder)
             is_marked = any(map(roles.is_mask_name, paired))
             is_map = roles.is_mask_name if is_marked else paired.__contains__
-            images = (
-                name for suffix in IMAGE_SUFFIXES for name in folder.by_suffix.get(suffix, ())
-            )
-            names += [prefix + name for name in images if is_map(name)]
+            names += [prefix + name for name in folder.images if is_map(name)]
         return sorted(names)
     names = listing.walk(top, IMAGE_SUFFIXES)
     for ending in _CITYSCAPES:
@@ -108,15 +105,15 @@ def _best_keys(photos: list[str], maps: list[str], ways: Sequence[_Way]) -> list
     """The keys of the photos and of the maps, in the first way that pairs the most."""
     sides = [[name.rpartition("/") for name in names] for names in (photos, maps)]
     stems = [[loose_name(own) for _, _, own in side] for side in sides]
-    most, best = -1, []
+    max_paired, best = -1, []
     for way in ways:
         keys = [
             [f"{part[0].casefold()}/{stem}" for part, stem in zip(side, way(own), strict=True)]
             for side, own in zip(sides, stems, strict=True)
         ]
-        if (paired := len(set(keys[0]) & set(keys[1]))) > most:
-            most, best = paired, keys
-        if most == min(len(photos), len(maps)):
+        if (paired := len(set(keys[0]) & set(keys[1]))) > max_paired:
+            max_paired, best = paired, keys
+        if max_paired == min(len(photos), len(maps)):
             break
     return best
 

@@ -146,6 +146,3 @@ class RecordImages(ImageStore):
                 "supported: export them with the images inside."
             )
         return Stored(example.image, example.name, self.rule, example.strings("object/mask"))
-
-    def rule_of(self, item: int) -> DecodeRule:
-        return self.rule

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evenfeed.core import storage
-from evenfeed.formats.discovery.evidence import Evidence, FilePerImage, Source
+from evenfeed.formats.discovery.evidence import Evidence, Source, file_per_image
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.sniffing import Signature
@@ -43,4 +43,4 @@ def root_of_lists(folder: str) -> str | None:
     return None
 
 
-VOC = Evidence("voc", (_split_lists, FilePerImage(".xml", _ANNOTATION)), suffixes=(".xml",))
+VOC = Evidence("voc", (_split_lists, file_per_image(".xml", _ANNOTATION)), suffixes=(".xml",))

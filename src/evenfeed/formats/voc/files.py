@@ -10,7 +10,6 @@ from evenfeed.formats.discovery.image_search import Spelling
 from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.request import Request
 from evenfeed.formats.voc.evidence import root_of_lists
-from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 
 class VocFiles:
@@ -61,16 +60,6 @@ class VocFiles:
 
         spellings: list[Spelling] = [named_as_xml, written.__getitem__]
         return self._request.locate_images(self.folder, spellings, len(self.names))
-
-    def unannotated_images(self, folder: str, annotated: list[str]) -> list[str]:
-        """The other images that lie beside the `annotated` ones, relative to `folder`."""
-        used = set(annotated)
-        return [
-            prefix + name
-            for prefix in dict.fromkeys(name[: name.rfind("/") + 1] for name in annotated)
-            for name in self._listing.folder_or_empty(storage.join(folder, prefix)).files
-            if prefix + name not in used and storage.suffix_of(name) in IMAGE_SUFFIXES
-        ]
 
 
 def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:

@@ -46,7 +46,8 @@ def read(request: Request) -> Contents:
             _add_object(gatherer, item, number, element, request.ignore_as_crowd)
 
     image_folder, names = files.locate_images(written)
-    if request.source.is_folder and (left := files.unannotated_images(image_folder, names)):
+    beside = request.listing.images_beside(image_folder, names) if request.source.is_folder else []
+    if left := sorted(set(beside).difference(names)):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
         first, message = Place(image_folder, left[0]), "the image has no XML file; left it out."
         gatherer.log.add_first("missing_annotations", first, len(left), message)

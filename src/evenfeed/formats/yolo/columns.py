@@ -15,7 +15,7 @@ from evenfeed.core.errors import DataError
 Table = NDArray[np.float64]
 
 _OVERHANG = 0.02
-_MOST = 0.8
+_MAJORITY = 0.8
 _ENOUGH_BOXES = 20
 _ENOUGH_OUTLINES = 3
 _SAMPLED_OUTLINES = 50
@@ -82,7 +82,7 @@ def _refuse_other_boxes(boxes: Table, example: str) -> None:
 def _with_one_more(table: Table, example: str) -> Columns:
     """A confidence or a track's id stands last, or sometimes before the box."""
     before, last = table[:, 0], table[:, 4]
-    if _fit(table[:, 1:]).mean() > _MOST and (
+    if _fit(table[:, 1:]).mean() > _MAJORITY and (
         _are_whole(before) or _fit(table[:, :4]).mean() < 0.5
     ):
         return Columns(first=2)
@@ -97,7 +97,7 @@ def _with_one_more(table: Table, example: str) -> Columns:
 
 def _with_many_more(table: Table, example: str) -> Columns:
     boxes, rest = table[:, :4], table[:, 4:]
-    if _fit(boxes).mean() < _MOST:
+    if _fit(boxes).mean() < _MAJORITY:
         return Columns()
     if rest.shape[1] == 2 and _are_whole(rest[:, 1]) and rest[:, 1].max() > 1:
         return Columns(are_boxes=True)  # A tracker writes a confidence and an id.
@@ -125,7 +125,7 @@ def _lie_in(points: Table, boxes: Table) -> bool:
     """Points at (0, 0) or below are those that were not labelled."""
     is_labelled = (points.max(axis=2) > 0) & (points.min(axis=2) >= 0)
     is_inside = np.abs(points - boxes[:, None, :2]) <= 0.6 * boxes[:, None, 2:] + _OVERHANG / 2
-    return bool(is_labelled.any() and is_inside[is_labelled].all(axis=1).mean() > _MOST)
+    return bool(is_labelled.any() and is_inside[is_labelled].all(axis=1).mean() > _MAJORITY)
 
 
 def _are_outlines(table: Table) -> bool:
@@ -135,7 +135,7 @@ def _are_outlines(table: Table) -> bool:
     corners = some[:, ::2] + 1j * some[:, 1::2]
     reach = np.abs(corners - corners[:, :1])
     is_near = reach[:, 1] <= 3 * reach[:, 2:].max(axis=1)
-    return bool(is_near.mean() > _MOST and np.mean([*map(_is_simple, corners)]) > _MOST)
+    return bool(is_near.mean() > _MAJORITY and np.mean([*map(_is_simple, corners)]) > _MAJORITY)
 
 
 def _is_simple(corners: NDArray[np.complex128]) -> bool:

@@ -33,9 +33,9 @@ class Pairing:
         # Keep the parts that tell the entries apart, since siteA/images is not siteB/images.
         shared = len(shared_parts(map(parts_of, entries)))
         for entry in entries:
-            least, start = max(len(parts_of(entry)) - shared, 1), len(self.labels)
-            path = resolve(self._listing, entry, bases, least)
-            labels = resolve(self._listing, swapped(entry, IMAGE_WORDS, "labels"), bases, least)
+            min_parts, start = max(len(parts_of(entry)) - shared, 1), len(self.labels)
+            path = resolve(self._listing, entry, bases, min_parts)
+            labels = resolve(self._listing, swapped(entry, IMAGE_WORDS, "labels"), bases, min_parts)
             if path and storage.is_file(path):
                 self.add_list(path, bases)
             elif self._chosen:

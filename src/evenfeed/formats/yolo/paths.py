@@ -16,10 +16,10 @@ def bases_of(listing: Listing, config: Config) -> list[str]:
     return list(dict.fromkeys([resolve(listing, config.root, [here]) or here, here]))
 
 
-def resolve(listing: Listing, written: str, bases: Sequence[str], least: int = 1) -> str | None:
+def resolve(listing: Listing, written: str, bases: Sequence[str], min_parts: int = 1) -> str | None:
     """The file or folder that a path means: as written, else by its tail under one of `bases`.
 
-    A tail has at `least` so many parts, and keeps the split's name: train/images never becomes
+    A tail has `min_parts` parts or more, and keeps the split's name: train/images never becomes
     images.
     """
     for base in bases:
@@ -28,7 +28,7 @@ def resolve(listing: Listing, written: str, bases: Sequence[str], least: int = 1
             return path
     parts = parts_of(written)
     named = [n for n, part in enumerate(parts) if split_words(part)]
-    last = min([len(parts) - least, *named[-1:]])
+    last = min([len(parts) - min_parts, *named[-1:]])
     found = (follow(listing, base, parts[n:]) for n in range(last + 1) for base in bases)
     return next(filter(None, found), None)
 

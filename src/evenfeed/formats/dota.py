@@ -5,15 +5,14 @@ import re
 from array import array
 from collections.abc import Iterator
 
-from evenfeed.core import checks, storage
+from evenfeed.core import checks
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
-from evenfeed.data.problems import Place
-from evenfeed.formats.dota.evidence import DOTA
+from evenfeed.formats.discovery.evidence import Evidence, file_per_image
+from evenfeed.formats.discovery.sniffing import DOTA_ROW
 from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
-from evenfeed.formats.item_files import ItemFiles, read_files
+from evenfeed.formats.item_files import ItemFiles, read_lines
 from evenfeed.formats.request import Request
-from evenfeed.images.stores import ImageFiles
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # A name is followed by its difficulty, or by a score. A larger number belongs to the name.
@@ -23,29 +22,25 @@ _ROW = re.compile(
 )
 _HEADER = re.compile(r"#.*|['\"]?[A-Za-z][\w ]*['\"]?\s*:.*|")
 
+DOTA = Evidence("dota", (file_per_image(".txt", DOTA_ROW),))
+
 
 def read(request: Request) -> Contents:
     files = ItemFiles(request, ".txt")
-    folder, names = files.folder, files.names
-    gatherer = Gatherer(
-        request.source.path, lambda item, n: Place(files.paths[item], f"line {n}"), in_pixels=True
-    )
-    for item, lines in enumerate(_lines(files.paths)):
-        for number, line in enumerate(lines, start=1):
-            if not _HEADER.fullmatch(line):
-                _add_row(gatherer, item, number, line)
+    gatherer = Gatherer(request.source.path, files.place_of_line, in_pixels=True)
+    for item, number, line in _rows(files.paths):
+        _add_row(gatherer, item, number, line)
 
     files.report_others(DOTA, gatherer.log)
-    others = (_ROW.fullmatch(line) for lines in _lines(files.of_other_splits()) for line in lines)
-    classes = {*gatherer.keys, *(row[2] for row in others if row)}
-    top, images = request.locate_images(folder, [lambda n: f"{names[n][:-4]}.png"], len(names))
-    store = ImageFiles.of(top, images, request.decode_rule("ignore"))
-    return gatherer.finish(ids_of_files(names), store, named_classes(classes), request.classes)
+    others = (_ROW.fullmatch(line) for _, _, line in _rows(files.of_other_splits()))
+    classes = named_classes({*gatherer.keys, *(row[2] for row in others if row)})
+    images = files.images(request.images)
+    return gatherer.finish(ids_of_files(files.names), images, classes, request.classes)
 
 
-def _lines(files: list[str]) -> Iterator[list[str]]:
-    texts = read_files(storage.read_text, files)
-    return ([line.strip(" \t,;") for line in text.split("\n")] for text in texts)
+def _rows(files: list[str]) -> Iterator[tuple[int, int, str]]:
+    lines = ((item, number, line.strip(" \t,;")) for item, number, line in read_lines(files))
+    return (each for each in lines if not _HEADER.fullmatch(each[2]))
 
 
 def _add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:

@@ -13,8 +13,9 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
-from evenfeed.formats.cvat.evidence import CVAT
-from evenfeed.formats.discovery.siblings import sibling_sources
+from evenfeed.formats.discovery.evidence import Evidence, Rank
+from evenfeed.formats.discovery.siblings import file_per_split, sibling_sources
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
@@ -32,6 +33,9 @@ from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, refuse_oversize
 from evenfeed.images.stores import ImageFiles
 
 _AREAS = ("box", "polygon", "ellipse", "mask")
+_ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s/>]")
+
+CVAT = Evidence("cvat", (file_per_split(".xml", _ROOT),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:

@@ -1,1 +1,0 @@
-"""CVAT's own XML, as "CVAT for images" exports it."""

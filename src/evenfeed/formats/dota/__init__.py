@@ -1,1 +1,0 @@
-"""DOTA: oriented boxes in aerial images."""

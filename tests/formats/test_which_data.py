@@ -192,6 +192,16 @@ class TestOwnOutput:
             with pytest.raises(ef.DataError, match="no split 'val'"):
                 ef.load_dataset(root, split="val")
 
+    @pytest.mark.parametrize("stray", ["notes.txt", "results.json", "logs/a.txt"])
+    @pytest.mark.parametrize("to", [[], ["--to", "yolo"]])
+    @pytest.mark.parametrize(("top", "split"), [("", None), ("train/", "train")])
+    def test_a_stray_file_does_not_unhide_them(self, tmp_path, command, stray, to, top, split):
+        root = photos(tmp_path / "d", [top + name for name in PETS])
+        before = ef.load_dataset(root, split=split).fingerprint
+        assert command("split", "d", "-o", "d/a", *to)[0] == 0
+        write(root / "a", {stray: "[]"})
+        assert ef.load_dataset(root, split=split, strict=True).fingerprint == before
+
     def test_parts_without_a_record_are_known_by_their_start(self, tmp_path):
         write(tmp_path, PETS | {"parts/train.json": '{"info":{},"images":[],"annotations":[]}'})
         assert ef.load_dataset(tmp_path).classes == ("cat", "dog")

@@ -145,7 +145,7 @@ def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found
 def _refuse_unrelated(parts: Sequence[tuple[Found, Contents]]) -> None:
     """Subfolders that are each split in their own way, and share no class, are datasets."""
     root, places = storage.common_folder([f"{found.source.path}/" for found, _ in parts])
-    splits, classes = defaultdict(set), defaultdict(set)
+    splits, classes = defaultdict[str, set[object]](set), defaultdict[str, set[str]](set)
     for place, (found, contents) in zip(places, parts, strict=True):
         splits[top := place.partition("/")[0]].add(roles_of(found))
         classes[top].update(contents.classes)

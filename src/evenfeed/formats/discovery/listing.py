@@ -11,7 +11,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.ledger import LEDGER
 from evenfeed.formats.discovery.naming import is_split_name, words
-from evenfeed.formats.discovery.output import holds_only_output
+from evenfeed.formats.discovery.output import output_in
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "__pycache__")
@@ -41,6 +41,17 @@ class Folder:
         for name in self.subfolders + self.by_suffix.get(".txt", []):
             groups[tuple(words(name))].append(name)
         return dict(groups)
+
+    @cached_property
+    def own(self) -> "Folder":
+        """It as it would be without what evenfeed has written there."""
+        output = output_in(self.path, self.files, self.subfolders, self.has_record)
+        if not output:
+            return self
+        files, subfolders = (
+            [n for n in names if n not in output] for names in (self.files, self.subfolders)
+        )
+        return Folder(self.path, files, subfolders)
 
     @property
     def has_images(self) -> bool:
@@ -108,15 +119,13 @@ class Listing:
             return Folder(path, [], [])
 
     def is_output(self, folder: Folder, levels: int = 2) -> bool:
-        """Whether it holds only what evenfeed wrote, and so is no part of the dataset above it."""
-        if folder.files:
-            return holds_only_output(
-                folder.path, folder.files, folder.subfolders, folder.has_record
-            )
-        below = map(self.folder_or_empty, folder.subfolder_paths())
-        return bool(levels and folder.subfolders) and all(
-            self.is_output(each, levels - 1) for each in below
-        )
+        """Whether evenfeed wrote there, and it has none of the user's own images."""
+        if (own := folder.own) is not folder:
+            below = (self.walk(path, IMAGE_SUFFIXES) for path in own.subfolder_paths())
+            return not (own.has_images or any(below))
+        is_wrapper = bool(levels and folder.subfolders and not folder.files)
+        inner = map(self.folder_or_empty, folder.subfolder_paths())
+        return is_wrapper and all(self.is_output(each, levels - 1) for each in inner)
 
     def without_output(self, folder: Folder) -> Folder:
         """The folder as it was before evenfeed wrote subfolders into it."""
@@ -155,7 +164,7 @@ class Listing:
     ) -> Iterator[tuple[str, Folder]]:
         """`top` and every folder below it, each with the prefix of its files' names under `top`.
 
-        Those that hold only evenfeed's output are left out. `is_lenient` lists them as
+        What evenfeed wrote below `top` is left out. `is_lenient` lists them as
         `folder_or_empty` does.
         """
         pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
@@ -165,8 +174,9 @@ class Listing:
             folder = self.folder_or_empty(path) if is_lenient else self.folder(path)
             real = path if storage.is_url(path) else os.path.realpath(path)
             # A folder that is its own ancestor is a link back up the tree.
-            if real in ancestors or (prefix and self.is_output(folder)):
+            if real in ancestors:
                 continue
+            folder = folder.own if prefix else folder
             yield prefix, folder
             below = [name for name in folder.subfolders if not skips(name)]
             pending += [(f"{prefix}{name}/", (*ancestors, real)) for name in below]

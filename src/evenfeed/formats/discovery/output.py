@@ -8,25 +8,23 @@ import msgspec
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.core.ledger import LEDGER, is_by_product
+from evenfeed.core.ledger import LEDGER
 from evenfeed.formats.discovery.sniffing import Signature
 
 # Saved COCO files that have no record begin so.
 _SAVED = Signature(rb'\A\{"info":\{\},"images":\[')
 _PARTS = {"train.json", "val.json", "test.json"}
-_NO_DATA = (".cache", ".md", ".html", ".log", ".py", ".ipynb")
 
 
-def holds_only_output(
+def output_in(
     folder: str, files: Sequence[str], subfolders: Sequence[str], has_record: bool
-) -> bool:
-    """A file that was saved among the user's own images or annotations does not hide those."""
-    if not has_record:
-        are_parts = not subfolders and _PARTS.issuperset(files)
-        return are_parts and all(_SAVED.matches(storage.join(folder, name)) for name in files)
-    own = [name for name in files if storage.suffix_of(name) not in _NO_DATA]
-    own = [name for name in own if not is_by_product(name)]
-    return _written_in(folder).issuperset([*own, *subfolders])
+) -> set[str]:
+    """The names of the files and subfolders that evenfeed wrote there."""
+    if has_record:
+        return _written_in(folder)
+    are_parts = not subfolders and _PARTS.issuperset(files)
+    is_ours = are_parts and all(_SAVED.matches(storage.join(folder, name)) for name in files)
+    return set(files) if is_ours else set()
 
 
 def is_saved(file: str) -> bool:

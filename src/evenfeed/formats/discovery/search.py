@@ -196,13 +196,20 @@ def _by_depth(
     paths, waiting = [top], defaultdict[int, list[Found]](list)
     for depth in range(_MAX_DEPTH + 1):
         level = list(storage.each(listing.folder_or_empty, paths, is_remote=storage.is_url(top)))
-        level = [each for each in level if with_output or not (depth and listing.is_output(each))]
+        if depth and not with_output:
+            level = [_without_output(listing, each, formats) for each in level]
         searched += level
         for found in _recognise(listing, level, formats):
             waiting[depth + found.source.depth].append(found)
         yield waiting.pop(depth, [])
         paths = [path for folder in level for path in folder.subfolder_paths()]
     yield from (waiting[depth] for depth in sorted(waiting))
+
+
+def _without_output(listing: Listing, folder: Folder, formats: Sequence[Evidence]) -> Folder:
+    """A file that was saved among the user's own images or annotations belongs with those."""
+    own = folder.own
+    return folder if own is folder or own.has_images or _recognise(listing, [own], formats) else own
 
 
 def _ranked(candidates: list[Found], formats: Sequence[Evidence]) -> list[list[Found]]:

@@ -37,6 +37,7 @@ from .sampling.strategies.capped import Capped as Capped
 from .sampling.strategies.repeat_factor import RepeatFactor as RepeatFactor
 from .sampling.strategies.shares import effective_number_shares as effective_number_shares
 from .sampling.strategies.solver import solve_weights as solve_weights
+from .sampling.strategies.strategy import Strategy as Strategy
 from .sampling.strategies.uniform import Sequential as Sequential
 from .sampling.strategies.uniform import Shuffle as Shuffle
 from .sampling.strategies.weighted import Weighted as Weighted

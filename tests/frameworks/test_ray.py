@@ -61,6 +61,18 @@ def test_rows_with_partners_are_the_plain_loaders(ray, small):
         assert valid_rows(*loader) == valid_rows(*ef.Loader(small, recipe, 2))
 
 
+def test_actors_follow_a_users_strategy(ray, small):
+    class Halved(ef.Balanced):  # A local class travels by value, as one in a script does.
+        def plan(self, batch_size, *, seed=0, epoch=0):
+            return super().plan(batch_size, seed=seed, epoch=epoch)[::2]
+
+    strategy = Halved(small)
+    with ef.adapters.ray.Loader(small, RECIPE, 2, strategy=strategy, actors=1) as loader:
+        for epoch in range(2):
+            items = np.concatenate([batch["index"] for batch in loader])
+            assert items.tolist() == ef.Balanced(small).plan(2, epoch=epoch)[::2].tolist()
+
+
 def test_the_stream_and_state_are_the_plain_loaders_though_an_actor_is_killed(ray, small):
     options = {"strategy": ef.Balanced(small), "seed": 5, "rank": 1, "world_size": 2}
     plain = ef.Loader(small, RECIPE, 2, **options)

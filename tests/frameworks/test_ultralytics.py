@@ -114,6 +114,18 @@ def test_borrowed_images_follow_the_strategy(settings, more):
     assert set(classes.ravel()) == {2}
 
 
+class LastClassLater(ef.Strategy):
+    def plan(self, batch_size, *, seed=0, epoch=0):
+        return np.resize(np.flatnonzero(2 * (epoch >= 10) == yolo_train.LABELS), 18)
+
+
+@pytest.mark.parametrize(("mixup", "classes"), [(0, {0}), (1, {0, 2})])
+def test_a_users_strategy_chooses_the_images_and_their_partners(settings, mixup, classes):
+    host = with_loader(host_of(settings, LastClassLater, mosaic=0, mixup=mixup, epochs=40))
+    seen = [batch["cls"].numpy() for batch in host.train_loader]
+    assert (len(seen), set(np.concatenate(seen).ravel())) == (3, classes)
+
+
 def test_a_semantic_run_is_balanced_by_the_pixels_of_its_maps(settings):
     config, seen = Path(settings["data"]), []
     for split in "train", "val":

@@ -218,3 +218,11 @@ def test_rescale_accepts_nothing_else(small):
         loader(3, seed=1).load_state_dict(saving.state_dict(), rescale=True)
     with refused_as_argument("step must be at most 5"):
         resumed.load_state_dict(saving.state_dict() | {"step": 6}, rescale=True)
+
+
+def test_rescale_takes_corrected_labels_in_which_some_items_have_no_class():
+    before, after = (ef.BatchSampler(ef.Balanced([0, 0, 1, last] * 4), 4) for last in (1, None))
+    state = before.state_dict() | {"version": 2, "step": 3}
+    with pytest.warns(ef.EvenfeedWarning, match="bare=True"):
+        after.load_state_dict(state, rescale=True)
+    assert len(list(after)) == 1

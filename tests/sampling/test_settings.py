@@ -49,3 +49,12 @@ def test_a_subclass_keeps_its_own_attributes():
 def test_shares_that_name_no_classes_are_refused(shares):
     with refused_as_argument("shares must be a dict from class to share"):
         ef.Balanced([0, 1], shares=shares)
+
+
+def test_a_subclass_of_a_strategy_may_use_the_names_of_our_arguments():
+    class Own(ef.Weighted):
+        def __init__(self):
+            super().__init__([1, 1])
+            self.weights = [2, 2]
+
+    assert Own().weights == [2, 2]

@@ -163,13 +163,13 @@ class _Feed:
         if self._has_begun:
             return
         self._has_begun, step = True, self._trainer_step()
-        saved, ours = self._host.state.stateful_callbacks.get(_STATE_KEY), self.trainer_state()
+        saved = self._host.state.stateful_callbacks.get(_STATE_KEY)
+        if saved is not None and saved.get("strategy") == self.trainer_state()["strategy"]:
+            self._passes.position.schedule.use_saved_shares(saved.get("shares", []))
         if self._host.args.ignore_data_skip:
             step = Step(step.epoch, 0)
         elif saved is not None:
-            _refuse_other_stream(saved, ours)
-        if saved is not None and saved.get("strategy") == ours["strategy"]:
-            self._passes.position.schedule.use_saved_shares(saved.get("shares", []))
+            _refuse_other_stream(saved, self.trainer_state())
         self._passes.jump_to(step)
 
 

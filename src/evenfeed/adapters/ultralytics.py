@@ -224,7 +224,9 @@ def _resampled(stock: Any, strategy: Strategy, host: Any, ranks: Ranks) -> Any:
     )
     if type(strategy) is not Shuffle:
         size, seed = schedule.global_batch_size, schedule.seed
-        plans = [strategy.plan(size, seed=seed, epoch=epoch) for epoch in range(_PARTNER_EPOCHS)]
+        # Workers keep one copy of the dataset, so these stand for the whole run.
+        epochs = np.arange(_PARTNER_EPOCHS) * max(host.args.epochs // _PARTNER_EPOCHS, 1)
+        plans = [strategy.plan(size, seed=seed, epoch=epoch) for epoch in epochs]
         _draw_partners_from(np.concatenate(plans), getattr(dataset, "transforms", None))
     settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
     return _Loader(dataset, sampler=_EpochSampler(schedule, host), **settings)

@@ -1,7 +1,6 @@
 """Refusing an assignment that looks as if it changed a setting, and would change nothing."""
 
 import inspect
-import sys
 from collections.abc import Mapping
 from functools import cache
 from types import MappingProxyType
@@ -27,8 +26,8 @@ class FixedSettingError(EvenfeedError, AttributeError):
 class FixedSettings:
     """An object that reads its constructor's arguments once, so that assigning one is refused.
 
-    Other attributes stay free. So does one that a user's subclass defines or sets in `__init__`,
-    and one that only records the value in use.
+    Other attributes stay free, and so does one that only records the value in use. A user's
+    subclass may keep settings of its own under any name, but not contradict a value in use.
     """
 
     _also_fixed: tuple[str, ...] = ()
@@ -38,14 +37,15 @@ class FixedSettings:
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind: type = type(self)
-        if name in _fixed_names(kind) and not _is_same(value, self._given.get(name, _UNKNOWN)):
-            has_it = name in vars(self) or any(name in vars(each) for each in _users(kind))
-            if not (_users(kind) and (has_it or sys._getframe(1).f_code.co_name == "__init__")):
-                remedy = _REMEDIES.get(name, f"Make a new one with the {name} that you want.")
-                raise FixedSettingError(
-                    f"{name} cannot be assigned on a {kind.__name__}, which would not use it. "
-                    f"{remedy}"
-                )
+        if kind.__module__.startswith("evenfeed."):
+            is_fixed = name in self._also_fixed or name in _argument_names(kind)
+        else:
+            is_fixed = name in self._given and name not in vars(self) and not hasattr(kind, name)
+        if is_fixed and not _is_same(value, self._given.get(name, _UNKNOWN)):
+            remedy = _REMEDIES.get(name, f"Make a new one with the {name} that you want.")
+            raise FixedSettingError(
+                f"{name} cannot be assigned on a {kind.__name__}, which would not use it. {remedy}"
+            )
         super().__setattr__(name, value)
 
 
@@ -53,23 +53,9 @@ def _is_same(value: object, given: object) -> bool:
     return value is given or (isinstance(value, int | float | str) and str(value) == str(given))
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("evenfeed.")
-
-
-def _users(kind: type) -> list[type]:
-    """The subclasses that a user has put on top of ours."""
-    first_of_ours = next(at for at, each in enumerate(kind.__mro__) if _is_ours(each))
-    return list(kind.__mro__[:first_of_ours])
-
-
 @cache
-def _fixed_names(kind: Any) -> frozenset[str]:
-    names = set(kind._also_fixed)
-    for each in filter(_is_ours, kind.__mro__):
-        if not inspect.isabstract(each):
-            _, *arguments = inspect.signature(each.__init__).parameters.values()
-            names.update(
-                a.name for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)
-            )
-    return frozenset(names)
+def _argument_names(kind: type) -> frozenset[str]:
+    """A subclass may pass arguments on without naming them, so those of its bases count too."""
+    bases = [each for each in kind.__mro__ if issubclass(each, FixedSettings)]
+    signatures = [inspect.signature(each) for each in bases if not inspect.isabstract(each)]
+    return frozenset(name for each in signatures for name in each.parameters)

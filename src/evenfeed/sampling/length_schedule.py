@@ -14,7 +14,7 @@ from evenfeed.sampling.length_batching import Batches, batches_by_length, length
 from evenfeed.sampling.lengths import checked_lengths, item_name
 from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import BaseSchedule, Step
-from evenfeed.sampling.strategies.strategy import Strategy, epoch_key
+from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, plan_length
 
 
 class LengthSchedule(BaseSchedule):
@@ -45,7 +45,7 @@ class LengthSchedule(BaseSchedule):
         self._lengths = checked_lengths(lengths, strategy._item_count, strategy._keys)
         self.budget = checks.positive("budget", budget)
         self._refuse_long_items()
-        if not strategy._plan_length(1):
+        if not plan_length(strategy, 1, self.seed):
             raise ArgumentError(f"strategy has no items to batch: {strategy!r}.")
         self.fixed_steps = (
             None if steps is None else checks.integer("steps", steps, 1, checks.MAX_EPOCH_ITEMS)

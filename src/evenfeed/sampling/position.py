@@ -1,20 +1,24 @@
 """How far a run has come, which is all that a loader or sampler saves in a checkpoint."""
 
+import copy
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.hashing import digest
 from evenfeed.sampling.schedule import BaseSchedule, Step
+from evenfeed.sampling.strategies.strategy import plan_length
 
 STATE_FORMAT = "evenfeed.position"
 STATE_VERSION = 3
 
 # The fields that follow from the data, which a later release may read more correctly.
 _OF_THE_DATA = ("dataset", "strategy", "lengths")
-# In a strategy's identity, what follows from the data: hashes, and numbers of items.
-_FROM_LABELS = re.compile(r"(?<==)[0-9a-f]{16}\b|(?<=epoch_size=)\w+|(?<=\()\d+")
+# In a strategy's identity, what follows from the data: hashes, numbers of items, and whether any
+# item has no class.
+_FROM_LABELS = re.compile(r"(?<==)[0-9a-f]{16}\b|(?<=epoch_size=)\w+|(?<=\()\d+|, bare=True")
 
 
 class Position:
@@ -31,6 +35,7 @@ class Position:
         self.schedule = schedule
         self._dataset_fingerprint = dataset_fingerprint
         self.epoch = self.step = 0
+        self._latest_hash: tuple[object, str] = None, ""
 
     @property
     def current(self) -> Step:
@@ -56,7 +61,7 @@ class Position:
     def state_dict(self, step: Step | None = None) -> dict[str, Any]:
         """The state from which `step` comes next: by default, the current one."""
         step = self._normalised(step or self.current)
-        return {
+        state = {
             "format": STATE_FORMAT,
             "version": STATE_VERSION,
             **self._stream_identity(),
@@ -64,6 +69,7 @@ class Position:
             "step": self.schedule.saved_step(step),
             "shares": self.schedule.saved_shares(),
         }
+        return state | {"plan": own} if (own := self._own_plan_hash(state)) else state
 
     def load_state_dict(self, state: Mapping[str, Any], rescale: bool = False) -> None:
         """A state that is refused changes nothing."""
@@ -73,6 +79,7 @@ class Position:
         if corrections and self._is_past_the_end(state):
             epoch, state = epoch + 1, {**state, "step": 0}
         step = schedule.check_saved_step(state)
+        self._check_own_plan(state)
         if corrections:
             warn(
                 f"An earlier release read the data otherwise: {corrections}. The stream goes on "
@@ -115,12 +122,32 @@ class Position:
             raise ArgumentError(message)
         return "; ".join(differences[name] for name in corrected)
 
+    def _check_own_plan(self, state: Mapping[str, Any]) -> None:
+        if state["version"] >= 3 and state.get("plan") != self._own_plan_hash(state):
+            raise ArgumentError(
+                f"The state belongs to another stream: {self.schedule.strategy!r} does not give "
+                "the plan that it was saved in. Resume with the same code and settings, or start "
+                "a new stream with set_epoch."
+            )
+
+    def _own_plan_hash(self, state: Mapping[str, Any]) -> str | None:
+        """A user's strategy has no settings that we know, so its latest plan stands for them."""
+        if not self.schedule.strategy._has_own_plan:
+            return None
+        strategy = self.schedule.strategy._with_saved_shares(state.get("shares"))
+        size = state.get("global_batch_size", 1)
+        epoch = max(state["epoch"] - (not state["step"]), 0)
+        if self._latest_hash[0] != (key := (size, epoch, state["shares"])):
+            plan = strategy.plan(size, seed=self.schedule.seed, epoch=epoch)
+            self._latest_hash = copy.deepcopy(key), digest(plan)
+        return self._latest_hash[1]
+
     def _is_past_the_end(self, state: Mapping[str, Any]) -> bool:
         """Whether the state has taken more items than an epoch of the corrected data has."""
         size, step = state.get("global_batch_size"), state.get("step")
         if not (isinstance(size, int) and isinstance(step, int) and size > 0):
             return False
-        return step * size > self.schedule.strategy._plan_length(size)
+        return step * size > plan_length(self.schedule.strategy, size, self.schedule.seed)
 
     def _stream_identity(self) -> dict[str, Any]:
         """The settings that decide which items come at which step."""

@@ -13,7 +13,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.keys import Purpose
 from evenfeed.sampling.partners import partner_positions
 from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.strategies.strategy import Strategy, epoch_key
+from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, plan_length
 
 _INDICES_PER_CHUNK = 4096
 
@@ -118,7 +118,7 @@ class Schedule(BaseSchedule):
 
     @cached_property
     def epoch_items(self) -> int:
-        return self.strategy._plan_length(self.global_batch_size)
+        return plan_length(self.strategy, self.global_batch_size, self.seed)
 
     @cached_property
     def full_steps(self) -> int:
@@ -155,15 +155,14 @@ class Schedule(BaseSchedule):
     def check_saved_step(self, state: Mapping[str, Any]) -> int:
         size = checks.integer("The state's global_batch_size", state.get("global_batch_size"), 1)
         # A strategy may refuse either batch size, and must do so before anything has changed.
-        most, _ = (self.strategy._plan_length(n) // n for n in (size, self.global_batch_size))
-        return checks.integer("The state's step", state.get("step"), 0, most)
+        length, _ = plan_length(self.strategy, size, self.seed), self.epoch_items
+        return checks.integer("The state's step", state.get("step"), 0, length // size)
 
     def resume(self, saved: Step, state: Mapping[str, Any]) -> Step:
         """With another batch size it rounds down, so that it may repeat items but skips none."""
         size = state["global_batch_size"]
-        done = saved.number * size
-        if self.strategy._order_needs_batch_size:
-            done = done * self.epoch_items // self.strategy._plan_length(size)
+        length = plan_length(self.strategy, size, self.seed)
+        done = saved.number * size * self.epoch_items // max(length, 1)
         return Step(saved.epoch, done // self.global_batch_size)
 
     def check_pass(self) -> None:

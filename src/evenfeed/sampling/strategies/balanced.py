@@ -56,7 +56,6 @@ class Balanced(Strategy):
         ['cat', 'cat', 'lynx', 'lynx']
     """
 
-    _order_needs_batch_size = True
     _changes: tuple[Change, ...] = ()
     """What `set_shares` has done, by epoch. Only the copy inside a sampler or Loader has any."""
 
@@ -73,7 +72,7 @@ class Balanced(Strategy):
         strengths = _checked_strengths(strength)
         self._run = checks.integer("per_class", per_class, 1, checks.MAX_EPOCH_ITEMS)
         labels = labels_with_items(labels)
-        self._item_count, self._keys = len(labels), labels.keys
+        super().__init__(labels)
         self._epoch_size = checked_epoch_size(epoch_size, len(labels))
         self._unused = [labels.classes[label] for label in np.flatnonzero(labels.item_counts == 0)]
         self._class_count = len(labels.classes) - len(self._unused)
@@ -125,7 +124,7 @@ class Balanced(Strategy):
         refuse_long_epoch(length, "Lower epoch_size or batch_size.")
         return length
 
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
         length, run = self._plan_length(batch_size), self._run
         groups, (picks, before, period) = picks_after_changes(
             self._mix, self._changes, length // run, seed, epoch

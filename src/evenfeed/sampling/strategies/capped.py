@@ -39,7 +39,6 @@ class Capped(Strategy):
     """
 
     _needs_batch_size = True
-    _order_needs_batch_size = True
 
     def __init__(self, labels: Any, *, cap: int | None = None) -> None:
         self._cap = None if cap is None else checks.integer("cap", cap, 1)
@@ -51,7 +50,7 @@ class Capped(Strategy):
                 f"Capped needs exactly one class per item, but item {checks.show(name)} has "
                 f"{len(table.labels_of(item))}. Give it one, or use ef.Balanced(labels)."
             )
-        self._item_count, self._keys = len(labels), labels.keys
+        super().__init__(labels)
         self._groups = class_groups(labels)
 
     def __repr__(self) -> str:
@@ -87,7 +86,7 @@ class Capped(Strategy):
             )
         return batches * batch_size
 
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
         length = self._plan_length(batch_size)
         if length < _WARN_BELOW_USE * self._item_count:
             warn(

@@ -54,7 +54,7 @@ class RepeatFactor(Strategy):
         labels = Labels(labels)
         table = count_table_of(labels)
         self._labels_fingerprint = table.fingerprint()
-        self._item_count, self._keys = len(labels), labels.keys
+        super().__init__(labels)
 
         present = labels.item_counts > 0
         frequency = labels.item_counts[present] / len(labels)
@@ -99,7 +99,7 @@ class RepeatFactor(Strategy):
     def _plan_length(self, batch_size: int) -> int:
         return self._length
 
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
         return self._repeats.plan(epoch_key(seed, epoch, keys.Purpose.ORDER))
 
     @property

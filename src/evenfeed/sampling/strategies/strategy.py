@@ -1,7 +1,9 @@
 """What every strategy has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -11,27 +13,64 @@ from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.settings import FixedSettings
 from evenfeed.labels.labels import Labels
+from evenfeed.sampling.strategies.own_plans import OwnPlans
 
 
 class Strategy(FixedSettings, ABC):
-    """Decides which items an epoch holds. Immutable and picklable: it has no position."""
+    """Decides which items an epoch holds. It has no position, and does not change once it is made.
+
+    To write your own, call `super().__init__(n)` and define `plan`. You can also override the
+    `plan` of a built-in strategy.
+
+    Args:
+        n: The number of items, or anything with a length. `Labels` also give the items' keys.
+
+    Example:
+        >>> class Rotation(ef.Strategy):
+        ...     def plan(self, batch_size, *, seed=0, epoch=0):
+        ...         return np.roll([0, 1, 2, 3], epoch)
+        >>> sampler = ef.BatchSampler(Rotation(4), 2)
+        >>> list(sampler), list(sampler)
+        ([[0, 1], [2, 3]], [[3, 0], [1, 2]])
+    """
 
     _item_count: int
-    """How many items there are to choose from."""
-    _keys: NDArray[Any] | None = None
-    """The items' names, if its labels had any."""
-    _order_needs_batch_size = False
-    """Whether a plan for another batch size has its items in another order."""
+    _keys: NDArray[Any] | None
+    _has_own_plan = False
+    """Whether a user wrote `plan`. Its length and its identity then follow only from running it."""
 
+    def __init__(self, n: int | Sized) -> None:
+        count = n
+        with suppress(TypeError):  # Sparse and 0-d arrays refuse len().
+            count = len(n) if isinstance(n, Sized) and not isinstance(n, str) else n
+        count = checks.integer("n (a number of items, or anything with a length)", count)
+        refuse_long_epoch(count, "Split the data into smaller datasets.")
+        # A subclass may be a frozen dataclass, which refuses plain assignments.
+        vars(self).update(
+            _item_count=count,
+            _keys=n.keys if isinstance(n, Labels) else None,
+            _own_plans=OwnPlans(type(self).__name__, count),
+        )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Put the checks around each `plan`, so that no caller can get an unchecked one."""
+        super().__init_subclass__(**options)
+        owner = next(each for each in cls.__mro__ if "plan" in vars(each))
+        if owner is cls or not issubclass(owner, Strategy):
+            cls.plan = _checked(cls.plan)  # type: ignore[method-assign]
+            cls._has_own_plan = not cls.__module__.startswith("evenfeed.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self).get('_item_count', '')})"
+
+    @abstractmethod
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
-        """The epoch's item indices, to be cut into global batches in order.
+        """The epoch's item indices, to be cut into global batches of `batch_size` in order.
 
-        It is a pure function of the arguments, the same in every process, and its
-        length is the same in every epoch.
+        It is a pure function of the arguments, the same in every process, and its length is the
+        same in every epoch. Your own may return any sequence of integers, and its callers get an
+        int64 array. One that breaks these rules, or has an index out of range, raises an error.
         """
-        batch_size = checks.integer("batch_size", batch_size, 1)
-        self._check_batch_size(batch_size)
-        return self._plan(batch_size, checks.seed(seed), checks.integer("epoch", epoch))
 
     # A DataLoader that is given a strategy as its sampler calls one of these two.
     def __iter__(self) -> NoReturn:
@@ -44,9 +83,6 @@ class Strategy(FixedSettings, ABC):
 
     def __bool__(self) -> bool:
         return True
-
-    @abstractmethod
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> NDArray[np.int64]: ...
 
     def _plan_length(self, batch_size: int) -> int:
         return self._item_count
@@ -80,7 +116,21 @@ class Strategy(FixedSettings, ABC):
     @property
     def _identity(self) -> str:
         """Text that is equal for equal plans. Saved states hold it, so it must never change."""
-        return repr(self)
+        return Strategy.__repr__(self)
+
+
+def _checked(plan: Callable[..., Any]) -> Any:
+    @wraps(plan)
+    def checked(self: Any, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Any:
+        batch_size = checks.integer("batch_size", batch_size, 1)
+        seed, epoch = checks.seed(seed), checks.integer("epoch", epoch)
+        check_strategy(self)._check_batch_size(batch_size)
+        # What an override gets from `super().plan` is only its raw material.
+        if self._has_own_plan and type(self).plan is checked:
+            return self._own_plans.make(partial(plan, self), batch_size, seed, epoch)
+        return plan(self, batch_size, seed=seed, epoch=epoch)
+
+    return checked
 
 
 def check_strategy(value: object, item_count: int | None = None, owner: str = "") -> Strategy:
@@ -88,6 +138,11 @@ def check_strategy(value: object, item_count: int | None = None, owner: str = ""
     strategy = checks.instance(
         "strategy", value, Strategy, "a strategy, such as ef.Balanced(labels)"
     )
+    if "_item_count" not in vars(strategy):
+        raise ArgumentError(
+            f"{type(strategy).__name__}.__init__ must call super().__init__. That of ef.Strategy "
+            "takes the number of items."
+        )
     if item_count not in (None, strategy._item_count):
         raise ArgumentError(
             f"strategy was made for {strategy._item_count:,} items, but {owner} has "
@@ -96,8 +151,10 @@ def check_strategy(value: object, item_count: int | None = None, owner: str = ""
     return strategy
 
 
-def plan_length(strategy: Strategy, batch_size: int) -> int:
-    """How many items an epoch has with this global batch size, without making a plan."""
+def plan_length(strategy: Strategy, batch_size: int, seed: int = 0) -> int:
+    """How many items an epoch has with this global batch size. Our strategies need no plan."""
+    if strategy._has_own_plan:
+        return len(strategy.plan(batch_size, seed=seed))
     return strategy._plan_length(batch_size)
 
 

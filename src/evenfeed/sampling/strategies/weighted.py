@@ -34,7 +34,7 @@ class Weighted(Strategy):
 
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
         expected = _checked_weights(weights)
-        self._item_count = len(expected)
+        super().__init__(len(expected))
         self._keys = None if keys is None else _distinct_keys(keys, len(expected))
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
         expected /= expected.max()  # This keeps the sum from overflowing.
@@ -47,7 +47,7 @@ class Weighted(Strategy):
     def _plan_length(self, batch_size: int) -> int:
         return self._epoch_size
 
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
         return self._repeats.plan(epoch_key(seed, epoch, Purpose.ORDER))
 
     @cached_property

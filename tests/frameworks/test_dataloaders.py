@@ -10,7 +10,8 @@ import pytest
 import evenfeed as ef
 from tests.builders import by_sizes, refused_as_argument
 
-pytestmark = pytest.mark.framework
+# Once JAX has run, it warns at each fork. pytest would keep the traceback, and the pass with it.
+pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("ignore:os.fork")]
 
 LABELS = by_sizes([20, 6, 2])
 ITEMS = range(len(LABELS))

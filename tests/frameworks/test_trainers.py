@@ -51,6 +51,7 @@ def test_lightning_resumes_from_any_checkpoint(run_job):
             "epoch=1": {"2": plan[1]},
         }, case
     assert result["cases"][len(cases) :] == [{"epoch=1": {"2": planned(2)[:7]}}] * 2
+    assert [list(run.values()) for run in result["stopped"]] == [[planned(1)[4:]]] * 4
     assert ["ckpt_path=" in each for each in result["only loaded"]] == [True, True]
 
 
@@ -77,6 +78,7 @@ def test_accelerate_deals_whole_batches_to_its_processes(run_job, processes):
     for epoch in range(3):
         assert joined("broken off", epoch) == planned(epoch, 4)[: 2 * processes]
     assert "steps_done=k" in ranks[0]["state in a pass"]
+    assert ["steps_done=k" in each for each in ranks[0]["states near the end"]] == [1, 0, 0] * 2
     assert processes > 1 or "out of prepare" in ranks[0]["a Loader's state"]
     assert "Call set_epoch" in ranks[0]["skipping alone"]
     assert ("Call set_epoch on all" in ranks[0]["broken off alone"]) == (processes > 1)
@@ -106,6 +108,7 @@ def test_a_loaded_position_holds_under_fabric(run_job, processes):
         assert rank["lengths"] == [list(plain)[4 // processes :], list(plain)]
     if processes > 1:
         assert "divides them again" in ranks[0]["refusal"]
+        assert ["set_epoch(4) to move on" in each for each in ranks[0]["broken off"]] == [True] * 3
         assert [rank["data parallel"] for rank in ranks] == [planned(0)] * 2
 
 

@@ -37,9 +37,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
-        return torchdata.StatefulIterator(
-            torchdata.StatefulPass(self._passes, self._named_epoch, self._begin, self._items)
-        )
+        return torchdata.StatefulPass(self._passes, self._named_epoch, self._begin, self._items)
 
     def __repr__(self) -> str:
         epoch, step = self._position.current

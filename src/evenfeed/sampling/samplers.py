@@ -161,9 +161,7 @@ class IndexSampler(_FixedSizeSampler):
                 f"cuts them into batches of {theirs}. Give both the same batch_size."
             )
         for chunk in self._schedule.chunks(steps.progress.first):
-            leading = chunk[:, :-1].tolist() if chunk.shape[1] > 1 else None
-            for row, last in enumerate(chunk[:, -1].tolist()):
-                if leading:
-                    yield from leading[row]
+            for *leading, last in chunk.tolist():
+                yield from leading
                 steps.advance()
                 yield last

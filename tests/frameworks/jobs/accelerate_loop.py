@@ -61,6 +61,12 @@ def loop(folder):
     skipping = accelerator.skip_first_batches(prepared()[1], 5)
     result["skipping alone"] = refusal(lambda: taken(skipping))
 
+    result["states near the end"] = []
+    for workers in 0, 1:
+        sampler, loader = prepared(workers=workers)
+        refusals = [refusal(sampler.state_dict) for _ in loader]
+        result["states near the end"] += [*refusals[-2:], refusal(sampler.state_dict)]
+
     (sampler, loader), result["broken off"] = prepared(workers=1), []
     for epoch in range(3):
         if accelerator.num_processes > 1:

@@ -58,11 +58,20 @@ def loop(folder):
         loader = fabric.setup_dataloaders(loader, use_distributed_sampler=False)
         if name == "peeked" and fabric.global_rank == 0:
             next(iter(loader))
-        passes = (itertools.islice(loader, 3 if name == "cut short" else None) for _ in range(2))
-        return [[(b["index"] if kind == "loader" else b).tolist() for b in each] for each in passes]
 
-    kinds = "batches", "indices", "loader"
+        def one_pass():
+            batches = itertools.islice(loader, 3 if name == "cut short" else None)
+            return [(batch["index"] if kind == "loader" else batch).tolist() for batch in batches]
+
+        first = one_pass()
+        if name == "cut short" and size > 1:
+            broken_off.append(refusal(one_pass))
+            source.set_epoch(4)
+        return [first, one_pass()]
+
+    kinds, broken_off = ("batches", "indices", "loader"), []
     result = {kind: {name: two_passes(kind, name) for name in STARTS} for kind in kinds}
+    result["broken off"] = broken_off
     by_length = length_sampler(world_size="auto")
     by_length.load_state_dict(by_length.state_dict() | {"epoch": 3, "step": 4})
     loader = DataLoader(items, batch_sampler=by_length)

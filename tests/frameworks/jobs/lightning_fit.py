@@ -17,6 +17,7 @@ from tests.frameworks.jobs.common import (
     join_the_job,
     length_sampler,
     main,
+    numbers_loader,
     refusal,
     strategy,
 )
@@ -29,6 +30,7 @@ class Model(lightning.LightningModule):
         self.weight, self.received = torch.nn.Parameter(torch.ones(1)), {}
 
     def training_step(self, batch):
+        batch = batch["index"] if isinstance(batch, dict) else batch
         self.received.setdefault(self.current_epoch, []).append(batch.tolist())
         return (self.weight * batch).mean()
 
@@ -84,6 +86,8 @@ def fit(
     resume=None,
     callbacks=(),
     by_length=None,
+    max_steps=-1,
+    own=False,
 ):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
@@ -92,6 +96,8 @@ def fit(
     loader = kind(range(len(LABELS)), batch_sampler=sampler, num_workers=workers)
     if flat:
         loader = kind(loader.dataset, 8, sampler=ef.IndexSampler(ef.Shuffle(len(LABELS))))
+    if own:
+        loader = ef.adapters.torch.as_dataloader(numbers_loader(8))
     if loaded:
         sampler.load_state_dict(sampler.state_dict() | loaded)
     trainer = lightning.Trainer(
@@ -100,6 +106,7 @@ def fit(
         plugins=[TorchElasticEnvironment()] if size > 1 else [],
         use_distributed_sampler=inject,
         max_epochs=3,
+        max_steps=max_steps,
         limit_train_batches=limit,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks),
@@ -134,8 +141,16 @@ def resumes(folder, **options):
     return {name: fit(folder, resume=folder / f"{name}.ckpt", **options) for name in names}
 
 
+def stopped(folder, **options):
+    """A run that `max_steps` ends within epoch 1, and another that goes on from there."""
+    fit(folder, callbacks=[ModelCheckpoint(folder, "last")], max_steps=16, **options)
+    return fit(folder, resume=folder / "last.ckpt", max_steps=24, **options)
+
+
 def resumed(folder, cases):
+    kinds = {}, {"workers": 1}, {"own": True}, {"model": "hooks", "workers": 1}
     return {
+        "stopped": [stopped(folder / f"stopped{n}", **kind) for n, kind in enumerate(kinds)],
         "cases": [resumes(folder / str(n), **options) for n, options in enumerate(cases)],
         "only loaded": [
             refusal(partial(fit, folder, workers=workers, loaded={"epoch": 1, "step": step}))

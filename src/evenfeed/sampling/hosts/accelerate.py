@@ -4,6 +4,8 @@ A prepared loader calls `set_epoch` before each pass, with a count of its finish
 run. And once it skips batches, it may not pass a user's call on at all.
 """
 
+from typing import Any
+
 from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.hosts.callers import calling
 
@@ -16,9 +18,9 @@ def is_iterating() -> bool:
     return calling("accelerate.data_loader", "__iter__") is not None
 
 
-def is_reading_ahead() -> bool:
-    """A prepared loader keeps one batch back, to know which is the last."""
-    return calling("accelerate.", *_PREPARED) is not None
+def prepared_loader() -> Any:
+    """The one that is calling, or None. It keeps a batch back, to know which is the last."""
+    return calling("accelerate.", *_PREPARED)
 
 
 def is_skipping(knows_epoch: bool) -> bool:

@@ -23,16 +23,31 @@ def fit_loop(*methods: str) -> Any:
     return loop if type(loop).__name__ == "_FitLoop" else None
 
 
-def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule) -> Step:
-    """The step that the loop will train on next, by its own counts."""
+def _progress(loop: Any) -> tuple[dict[str, int], dict[str, Any], bool]:
+    """The loop's counts of epochs and of batches, and whether it resumes an unfinished epoch."""
     # A module that asks for `estimated_stepping_batches` gets here before the loop is restored.
     saved = loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
     epochs = saved["epoch_progress"] if saved else loop.epoch_progress.state_dict()
     batches = (
         saved["epoch_loop.batch_progress"] if saved else loop.epoch_loop.batch_progress.state_dict()
     )
-    epoch, done = epochs["current"]["processed"], batches["current"]["processed"]
-    if epochs["current"]["started"] == epoch or not done:
+    is_restarting = loop.max_steps != -1 if saved else loop.restarting
+    has_rest = batches["current"]["processed"] > 0 and not batches["is_last_batch"]
+    return epochs["current"], batches, is_restarting and has_rest
+
+
+def resumes_unfinished_epoch(loop: Any) -> bool:
+    """If `max_steps` cut that epoch short, Lightning runs its rest under the next number."""
+    return _progress(loop)[2]
+
+
+def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule) -> Step:
+    """The step that the loop will train on next, by its own counts."""
+    epochs, batches, is_unfinished = _progress(loop)
+    epoch, done = epochs["processed"], batches["current"]["processed"]
+    if is_unfinished and epochs["ready"] == epoch:
+        epoch -= 1
+    if epochs["started"] == epoch or not done:
         return Step(epoch, 0)
     if batches["is_last_batch"] and done == batches["current"]["ready"]:
         return Step(epoch + 1, 0)

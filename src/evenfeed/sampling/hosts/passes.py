@@ -59,7 +59,7 @@ class Passes:
         return bool(self._running and self._running())
 
     def set_epoch(self, epoch: int) -> bool:
-        """Returns False for a host's own count of passes, which starts at 0 in every run."""
+        """Returns False for a host's own count, where that is not the number of the epoch."""
         epoch, loaded = checks.integer("epoch", epoch), self.loaded
         if lightning.is_fabric_iterating():
             return False
@@ -69,6 +69,9 @@ class Passes:
             # Lightning may resume in an epoch whose last batch it has trained on already.
             reach = epoch + bool(loop and loop.restarting)
             self._refuse_losing_load(Step(reach, sys.maxsize))
+        is_within_earlier = loaded is not None and loaded.number > 0 and loaded.epoch < epoch
+        if loop and is_within_earlier and lightning.resumes_unfinished_epoch(loop):
+            return False
         self._knows_epoch = True
         self._next_is_empty = loaded == (epoch + 1, 0)
         if self.latest and self.latest.first.epoch == epoch:
@@ -101,7 +104,7 @@ class Passes:
     def state_dict(self) -> dict[str, Any]:
         """The position, if it is the trainer's too."""
         latest = self.latest
-        if not (latest and latest.is_ahead):
+        if not (latest and (latest.is_ahead or latest.is_last_held_back)):
             return self.position.state_dict()
         if latest.reached < latest.end and latest.is_peek() and not self.is_running:
             return self.position.state_dict(latest.first)
@@ -193,7 +196,7 @@ class Passes:
     def _refuse_moving_on_alone(self) -> None:
         """The ranks never communicate, so none knows that the others have stopped too."""
         ranks = max(self.position.schedule.ranks.place().world_size, accelerate.dealing()[0])
-        if ranks > 1 and not lightning.is_fabric_iterating():
+        if ranks > 1:
             epoch, step = self.position.current
             raise ArgumentError(
                 f"This rank's last pass stopped at step {step} of epoch {epoch}, and the other "

@@ -4,7 +4,9 @@ The two differ, because hosts read ahead. That decides whether a pass was a peek
 `next(iter(loader))`, and whether the position is fit to be saved.
 """
 
+import weakref
 from collections.abc import Sized
+from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
@@ -42,15 +44,26 @@ class Progress:
         # This is the DataLoader's own table of the batches that are with its workers.
         workers = calling(_DATALOADERS, "_try_put_index")
         self._with_workers: Sized = getattr(workers, "_task_info", ())
-        self._has_workers, self._held = workers is not None, int(accelerate.is_reading_ahead())
+        prepared = accelerate.prepared_loader()
+        self._has_workers, self._held = workers is not None, int(prepared is not None)
+        # A strong reference would form a cycle, and so keep the loader's workers alive.
+        self._prepared = None if prepared is None else weakref.ref(prepared)
         # An IndexSampler's step need not be as large as the DataLoader's batch.
         rows = getattr(schedule, "batch_size", 1)
         self._steps_per_batch = accelerate.dealing()[1] * (host_batch_size() or rows) / rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": None}
 
     @property
     def is_ahead(self) -> bool:
         """Whether the host has taken batches that the trainer has not got."""
         return bool(len(self._with_workers) or (self._held and self.reached < self.end))
+
+    @property
+    def is_last_held_back(self) -> bool:
+        """Whether Accelerate has yet to hand the last batch on. Its next pass resets the answer."""
+        return not getattr(self._prepared and self._prepared(), "end_of_dataloader", True)
 
     def is_peek(self, *, is_taking: bool = False) -> bool:
         """Whether the trainer has got no more than a peek does.

@@ -6,7 +6,6 @@ resumes in the next epoch, and would lose that epoch to the empty pass. So a tra
 `set_epoch` gets the epoch that it names, and any other trainer gets the empty pass.
 """
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -93,11 +92,16 @@ class StatefulPass:
         self._passes, self._named = passes, named
         self._begin, self._items_of = begin, items_of
         self._pass: Pass | None = None
+        self._items: Iterator[Any] | None = None
 
-    def run(self) -> Iterator[Iterator[Any]]:
-        """Yields one iterator, over all the items."""
-        self._pass = self._pass or self._begin()
-        yield self._items_of(self._pass)
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._items is None:
+            self._pass = self._pass or self._begin()
+            self._items = self._items_of(self._pass)
+        return next(self._items)
 
     def state_dict(self) -> dict[str, Any]:
         begun = self._pass
@@ -117,12 +121,3 @@ class StatefulPass:
             self._named.must_be_set_again = True
         elif not state["named"] or self._named.epoch == epoch - 1:
             self._pass = self._passes.empty_pass()
-
-
-class StatefulIterator(itertools.chain[Any]):
-    """The items of a pass, with its state methods. A `chain` adds no Python call per item."""
-
-    def __new__(cls, source: StatefulPass) -> Self:
-        self: Any = cls.from_iterable(source.run())
-        self.state_dict, self.load_state_dict = source.state_dict, source.load_state_dict
-        return self

@@ -14,7 +14,12 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import is_building_graph, on_host, without_jax_gradient
+from evenfeed.frameworks.arrays import (
+    is_building_graph,
+    is_inferring_shapes,
+    on_host,
+    without_jax_gradient,
+)
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.frameworks.trees import named_leaves
 
@@ -104,6 +109,8 @@ def _setting(variable: ContextVar[_T], value: _T) -> Iterator[None]:
 def _recorder(name: str) -> Callable[[float, Any], None] | None:
     """A function of the value and the step, or None while nothing is recorded."""
     path, sink = (*_scopes.get(), _checked_name(name)), _sink.get()
+    if is_inferring_shapes():
+        return None
     # Even if nothing is recorded now, since a compiled step would never ask again.
     if is_building_graph():
         raise ArgumentError(

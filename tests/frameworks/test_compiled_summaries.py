@@ -1,5 +1,6 @@
 """Summaries under JAX's and TensorFlow's transformations."""
 
+import numpy as np
 import pytest
 
 import evenfeed as ef
@@ -38,3 +39,21 @@ def test_jax_grad_logs_as_an_eager_step_does():
     with ef.summary.writing_to(lambda *row: log.append(row)):
         assert [float(jax.grad(pooled)(x)) for x in (0.5, 2.0)] == [1, 4]
     assert log == [("double", 1, 3), ("pooled", 4, None), ("double", 4, 3)]
+
+
+def test_a_keras_layer_logs_in_an_eager_run_though_it_is_traced_for_its_shapes():
+    keras, log = pytest.importorskip("keras"), []
+
+    class Logging(keras.Layer):
+        def call(self, x):
+            ef.summary.mean("x", x)
+            return x
+
+    model = keras.Sequential([keras.Input([1]), Logging()])
+    with ef.summary.writing_to(lambda *row: log.append(row)):
+        model.compile(run_eagerly=True)
+        model.predict_on_batch(np.float32([[1], [3]]))
+        model.compile()
+        with pytest.raises(Exception, match="'x' is traced"):  # Keras raises a type of its own.
+            model.predict_on_batch(np.float32([[5]]))
+    assert log == [("x", 2, None)]

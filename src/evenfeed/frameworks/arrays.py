@@ -104,6 +104,12 @@ def is_building_graph() -> bool:
     return BACKENDS["jax"].is_traced(sys.modules["jax"].lax.add(0, 0))
 
 
+def is_inferring_shapes() -> bool:
+    """Whether Keras traces a layer only for its shapes, as it does before an eager run too."""
+    scopes = sys.modules.get("keras.src.backend.common.symbolic_scope")
+    return scopes is not None and scopes.in_symbolic_scope()
+
+
 def without_jax_gradient(value: Any) -> Any:
     """Under `jax.grad` an array is traced, though its values are known."""
     is_jax = find_backend(value) is BACKENDS["jax"]

@@ -26,6 +26,7 @@ def table(root, text, **more):
         TABLE.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         TABLE.replace(",", " , ").replace(HEADER.replace(",", " , "), HEADER.upper()),
         f"Boxes of May,,,,,,,\n\n{HEADER}\n{ROWS[0]}\n,,,,,,,\n\n{ROWS[1]}\n{HEADER}\n{ROWS[2]}",
+        TABLE.replace("filename", "photo"),
         RETINANET,
         RETINANET.replace(",4,", ",4e+00,"),
         TABLE.replace("60,40,cat", ",,cat"),
@@ -125,10 +126,10 @@ def test_sides_that_are_each_boxs_own_are_not_taken_for_the_images(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TABLE.replace("class", "kind"), "Pass column= with one of .*'kind'"),
-        (TABLE.replace("filename", "photo"), "Name that of the images `filename`"),
-        (TABLE.replace("width", "label"), "has the columns 'label' and 'class'"),
-        (TABLE.replace("6.5", "6,5"), "line 2: .* has over 8 cells"),
+        (TABLE.replace("class", "kind"), "Pass column='kind'"),
+        (TABLE.replace("filename", "n").replace(".jpg", ""), "Name that of the images `file_name`"),
+        (TABLE.replace("width", "label"), "Which column.*'label', 'class'"),
+        (TABLE.replace("6.5", "6,5"), "line 2: .* has over 8 cell"),
         (TABLE.replace("6.5", '"1,024"'), "line 2: '1,024' may have decimals or a thousands"),
         ("a.jpg,30,20,5,5,cat\n", "no header, and its rows do not fit keras-retinanet's"),
         ("a.jpg,0,4,6,14,18\n", "any of its five numbers could be the class"),

@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -84,14 +83,14 @@ def test_a_column_of_another_name_is_asked_for(tmp_path):
         tmp_path,
         {"metadata.jsonl": json_lines({"file_name": "x/a.jpg", "breed": "pug"}), "x/a.jpg": None},
     )
-    with pytest.raises(ef.DataError, match="Pass column= with one of .*'breed'"):
+    with pytest.raises(ef.DataError, match="Pass column='breed'"):
         ef.load_dataset(tmp_path)
     assert ef.load_dataset(tmp_path, column="breed").classes == ("pug",)
 
 
 def test_a_cell_beyond_the_header_is_not_lost(tmp_path):
     write(tmp_path, {"metadata.csv": "File Name,Label\na.jpg,cat\nb.jpg,cat,dog\nc.jpg,cat\n"})
-    with pytest.raises(ef.DataError, match="line 3: .* more cells than the header"):
+    with pytest.raises(ef.DataError, match="line 3: .* has over 2 cell"):
         ef.load_dataset(tmp_path)
 
 
@@ -118,12 +117,6 @@ def test_the_real_metadata_file(shared):
     assert data.objects.boxes[0].tolist() == [108, 214, 196, 300]
 
 
-def test_parquet_without_pyarrow_names_the_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ImportError, match=r"evenfeed\[arrow\]"):
-        ef.load_dataset(write(tmp_path, {"train.parquet": b"PAR1"}))
-
-
 def assert_rows(data, numbers):
     assert (data.classes, data.ids.tolist()) == (("cat", "dog"), [100 + n for n in numbers])
     for item in np.random.default_rng(0).permutation(len(numbers)).tolist():
@@ -144,7 +137,6 @@ def shards(tmp_path, monkeypatch):
     return make
 
 
-@pytest.mark.framework
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 def test_shards_are_read_in_any_order(shards, suffix):
     root = shards(suffix)
@@ -157,7 +149,6 @@ def test_shards_are_read_in_any_order(shards, suffix):
     assert_rows(load_with_problems(root, ["missing_shard"]), range(7))
 
 
-@pytest.mark.framework
 def test_remote_parquet_is_read(shards, tmp_path):
     import fsspec
 
@@ -165,7 +156,6 @@ def test_remote_parquet_is_read(shards, tmp_path):
     assert_rows(ef.load_dataset(f"memory://{tmp_path.name}"), range(12))
 
 
-@pytest.mark.framework
 def test_threads_give_the_batches_that_files_give(shards, tmp_path):
     data = ef.load_dataset(shards())
     data.save(tmp_path / "files/a.json")
@@ -177,7 +167,6 @@ def test_threads_give_the_batches_that_files_give(shards, tmp_path):
     assert same == [True] * 3
 
 
-@pytest.mark.framework
 def test_the_unpacked_copies_may_be_deleted_or_cut_short(shards, tmp_path):
     root = shards()
     data = ef.load_dataset(root, box_format="xywh")
@@ -190,7 +179,6 @@ def test_the_unpacked_copies_may_be_deleted_or_cut_short(shards, tmp_path):
     assert_rows(ef.load_dataset(root), range(12))
 
 
-@pytest.mark.framework
 def test_a_shard_that_changed_since_loading_is_an_error(shards):
     data = ef.load_dataset(shards(), box_format="xywh")
     shards(rows=image_rows(12)[::-1])
@@ -198,7 +186,6 @@ def test_a_shard_that_changed_since_loading_is_an_error(shards):
         _ = data[0].image
 
 
-@pytest.mark.framework
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 def test_a_row_without_bytes_names_a_file_of_the_dataset(shards, tmp_path, suffix):
     rows = image_rows(12)
@@ -211,7 +198,6 @@ def test_a_row_without_bytes_names_a_file_of_the_dataset(shards, tmp_path, suffi
         _ = data[5].image
 
 
-@pytest.mark.framework
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 def test_the_images_bytes_are_never_all_in_memory(tmp_path, suffix):
     rng, image = np.random.default_rng(0), encoded(noise(8, 8))
@@ -297,11 +283,14 @@ def test_a_box_format_that_fits_only_images_of_any_size_is_not_assumed(tmp_path)
         ef.load_dataset(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "box", [{"bbox_xyxy": [[1, 1, 5, 5]]}, {"xmin": [1], "ymin": [1], "xmax": [5], "ymax": [5]}]
-)
-def test_boxes_in_another_form_are_reported(tmp_path, box):
-    data = load_with_problems(metadata(tmp_path, box | {"label": ["cat"]}), ["unread_field"])
+def test_boxes_may_be_four_lists(tmp_path):
+    objects = {"xmin": [1], "ymin": [2], "xmax": [5], "ymax": [6], "label": ["cat"]}
+    assert ef.load_dataset(metadata(tmp_path, objects)).objects.boxes.tolist() == [[1, 2, 5, 6]]
+
+
+def test_boxes_in_another_form_are_reported(tmp_path):
+    objects = {"bbox_xyxy": [[1, 1, 5, 5]], "label": ["cat"]}
+    data = load_with_problems(metadata(tmp_path, objects), ["unread_field"])
     assert "seems to hold boxes" in data.problems[0].message
 
 
@@ -317,20 +306,22 @@ def test_the_rows_of_one_image_are_one_item(tmp_path):
         {"file_name": name, "bbox": box, "label": label}
         for name, box, label in zip(names, CORNERS, labels, strict=True)
     ]
-    write(tmp_path, {"metadata.jsonl": json_lines(*rows, rows[0]), "a.jpg": None, "b.jpg": None})
+    write(tmp_path, {"metadata.jsonl": json_lines(*rows), "a.jpg": None, "b.jpg": None})
     data = ef.load_dataset(tmp_path, box_format="xyxy")
     assert (data.ids.tolist(), [each.labels.tolist() for each in data]) == (
         ["b", "a"],
         [[1, 0], [0]],
     )
     assert np.allclose(data.objects.boxes, np.array(CORNERS)[[0, 2, 1]])
+    write(tmp_path, {"metadata.jsonl": json_lines(*[{"file_name": "a.jpg", "label": "cat"}] * 2)})
+    assert ef.load_dataset(tmp_path).objects.offsets.tolist() == [0, 1]
 
 
 def test_ignored_objects_are_crowds_and_angles_are_refused(tmp_path):
     objects = {"bbox": [[0, 0, 4, 4]] * 2, "category": ["cat"] * 2}
     metadata(tmp_path, objects | {"ignore": [1, 0], "angle": [0, 0]})
     assert ef.load_dataset(tmp_path, box_format="xywh").objects.is_crowd.tolist() == [True, False]
-    with pytest.raises(ef.DataError, match="turns its boxes by 'objects.angle'"):
+    with pytest.raises(ef.DataError, match="line 1, object 2: the box has an angle"):
         ef.load_dataset(metadata(tmp_path, objects | {"angle": [0, 30]}), box_format="xywh")
 
 
@@ -354,7 +345,6 @@ def test_splits_number_their_classes_alike(tmp_path, is_declared):
         assert [classes[label] for label in test.objects.labels] == ["ant", "dog"]
 
 
-@pytest.mark.framework
 @pytest.mark.parametrize(
     ("stale", "message"), [("00001", "several splits"), ("00002-0123abcd", "but 3 are there")]
 )
@@ -377,7 +367,6 @@ def test_rows_of_one_number_in_two_datasets_are_no_duplicates():
     assert ef.find_duplicates(data).tolist() == [0, 1, 2, 0]
 
 
-@pytest.mark.framework
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 def test_embedded_images_are_known_as_roboflows_copies_even_after_an_export(tmp_path, suffix):
     rows = image_rows(3)
@@ -387,3 +376,26 @@ def test_embedded_images_are_known_as_roboflows_copies_even_after_an_export(tmp_
     assert ef.find_duplicates(data).tolist() == [0, 1, 0]
     data.save(tmp_path / "out/data.yaml")
     assert ef.find_duplicates(ef.load_dataset(tmp_path / "out")).tolist() == [0, 0, 1]
+
+
+def test_embedded_images_with_a_row_for_each_box_are_joined(tmp_path):
+    rows = [
+        {"image_id": row["image_id"], "image": row["image"], "label": "cat"}
+        | {"xmin": n, "ymin": 1, "xmax": 20, "ymax": 30}
+        for n in range(2)
+        for row in image_rows(2)
+    ]
+    file = write(tmp_path, {"a.parquet": table_bytes(rows)}) / "a.parquet"
+    data = ef.load_dataset(file)
+    assert (data.objects.offsets.tolist(), len(ef.load_labels(file))) == ([0, 2, 4], 2)
+    assert np.array_equal(data[1].image, noise(40, 60, seed=1))
+
+
+def test_minus_one_is_no_class_in_a_csv_file_either(tmp_path):
+    write(tmp_path, {"metadata.csv": "file_name,label\na.jpg,cat\nb.jpg,-1\n", **IMAGES})
+    assert load_with_problems(tmp_path, ["missing_class"]).classes == ("cat",)
+
+
+def test_a_class_called_box_makes_no_table_of_boxes(tmp_path):
+    write(tmp_path, {"metadata.csv": "file_name,label\na.jpg,box\nb.jpg,can\n", **IMAGES})
+    assert ef.load_dataset(tmp_path).classes == ("box", "can")

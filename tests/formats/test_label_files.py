@@ -167,7 +167,7 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         (
             "a.csv",
             'id,label\n1,"a\n2,b\n',
-            "line 2: unexpected end of data. A quoted cell must end",
+            "line 2: a quote is not closed. A quoted cell must end",
         ),
         ("a.csv", "id,label\n1,4\nTotal,4\n", "line 3.*names no item"),
         ("a.csv", "id,label\n1,a\n2,b\nExported in May\n", "line 4.*has 1 cell"),

@@ -1,6 +1,5 @@
 """The same columns mean the same in every container, and a table that is unclear is refused."""
 
-import csv
 import json
 import re
 
@@ -8,6 +7,7 @@ import pytest
 
 import evenfeed as ef
 from tests.builders import contents
+from tests.containers import FILE_KINDS, OTHER_CONTAINERS, held_in
 
 FILES = ["b.jpg", "a.jpg", "b.jpg"]
 KINDS = ["x", "y", "x"]
@@ -17,28 +17,11 @@ HOT = [{"left": 1}, {"top": 1, "right": 1}, {}]
 
 
 def read_in(container, columns, folder):
-    if container == "csv":
-        with open(folder / "a.csv", "w", newline="") as stream:
-            csv.writer(stream).writerows([columns, *zip(*columns.values(), strict=True)])
-        return ef.load_labels(folder / "a.csv")
-    if container == "parquet":
-        table = pytest.importorskip("pyarrow").table(columns)
-        pytest.importorskip("pyarrow.parquet").write_table(table, folder / "a.parquet")
-        return ef.load_labels(folder / "a.parquet")
-    library = pytest.importorskip(container)
-    return ef.Labels((library.table if container == "pyarrow" else library.DataFrame)(columns))
+    held = held_in(container, columns, folder)
+    return ef.load_labels(held) if container in FILE_KINDS else ef.Labels(held)
 
 
-in_every_container = pytest.mark.parametrize(
-    "container",
-    [
-        "csv",
-        *(
-            pytest.param(name, marks=pytest.mark.framework)
-            for name in ("parquet", "pyarrow", "pandas", "polars")
-        ),
-    ],
-)
+in_every_container = pytest.mark.parametrize("container", ["csv", *OTHER_CONTAINERS])
 
 
 @in_every_container
@@ -50,6 +33,8 @@ in_every_container = pytest.mark.parametrize(
         ({"name": [1, 0], "duration": [0, 1]}, [{"name": 1}, {"duration": 1}], None),
         ({"file": FILES[:1], "duration": [1.0], "label": ["yes"]}, [{"yes": 1}], FILES[:1]),
         ({"id": [2**60 + 1, 2**60], "label": KINDS[:2]}, BY_ROW[:2], [f"{2**60 + 1}", f"{2**60}"]),
+        ({"text": ["a b", "c", "d"], "label": [" x", "y", "x "]}, BY_ROW, None),
+        ({"n": [4, 5], "labels": ["['x', 'y']", ""]}, [{"x": 1, "y": 1}, {}], None),
         ({"photo": FILES, "kind": KINDS}, BY_ROW, FILES),
         ({"file": FILES, "kind": KINDS} | BOX, BY_IMAGE, FILES[:2]),
         ({"file": FILES, "class_id": [5, 6, 5], "class_name": KINDS} | BOX, BY_IMAGE, FILES[:2]),
@@ -88,6 +73,7 @@ def test_the_same_columns_give_the_same_labels(tmp_path, container, columns, exp
         ({"file": FILES, "fold": [0, 1, 2]}, "Which column"),
         ({"age": [30, 40, 50], "sick": [0, 1, 0]}, "Which column"),
         ({"file": FILES, "cat": [0, 1, 0], "is_val": [0, 0, 1]}, "Which column"),
+        ({"id": [7, 8, 9], "label": ["x|y", "x", "y"]}, "may be several classes"),
         ({"frame": [1, 2, 1], "label": KINDS} | BOX, "boxes, but no column of files"),
     ],
 )
@@ -192,3 +178,33 @@ def test_a_column_that_windows_has_double_spaced(read):
 
 def test_keras_retinanets_table_has_an_item_for_each_image(read):
     assert contents(read("b.jpg,1,1,5,5,x\na.jpg,1,1,5,5,y\n./b.jpg,2,2,6,6,x\n")) == BY_IMAGE
+
+
+def test_keras_retinanets_table_may_begin_with_a_background_image(read):
+    assert contents(read("c.jpg,,,,,\nb.jpg,1,1,5,5,x\n")) == [{}, {"x": 1}]
+
+
+def test_multi_hot_rows_in_json_lines_are_not_read_as_the_classes_0_and_1(read):
+    with pytest.raises(ef.DataError, match="multi-hot"):
+        read(as_manifest([[0, 1, 0], [1, 1, 0]]), "a.jsonl")
+
+
+def test_a_field_of_the_row_wins_over_one_inside_an_object(read):
+    row = {"text": "a", "label": "x", "source": {"label": "web"}}
+    assert read(json.dumps(row), "a.jsonl").classes == ("x",)
+
+
+@pytest.mark.framework
+def test_both_remedies_for_a_frames_cells_that_list_classes_work():
+    frame = pytest.importorskip("pandas").DataFrame({"id": [7, 8], "label": ["x|y", "x"]})
+    with pytest.raises(ValueError, match="that column alone") as refusal:
+        ef.Labels(frame)
+    divided = eval(re.search(r"\[cell.*\]", str(refusal.value))[0], {"column": frame["label"]})
+    assert contents(ef.Labels(divided)) == [{"x": 1, "y": 1}, {"x": 1}]
+    assert ef.Labels(frame["label"]).classes == ("x", "x|y")
+
+
+@pytest.mark.framework
+def test_a_frame_may_have_columns_of_any_objects():
+    columns = {"image": [object()] * 3, "pixels": [[1], 2, "a"], "label": KINDS}
+    assert contents(ef.Labels(pytest.importorskip("pandas").DataFrame(columns))) == BY_ROW

@@ -1,8 +1,6 @@
 """Large files take other paths through the readers, which must give just what the usual ones do."""
 
 import json
-import pickle
-import random
 import tracemalloc
 import warnings
 
@@ -10,10 +8,8 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.formats.coco import parsing
-from evenfeed.labels.files import grids
 from tests.builders import annotation, coco_file
 from tests.exports import write
-from tests.formats.test_hostile_files import mutated
 
 
 def outcome(load):
@@ -83,36 +79,3 @@ def test_only_a_file_of_many_small_records_is_read_in_pieces():
     record = json.dumps(annotation(1, 1, 1, [1, 2, 3, 4])).encode()
     assert parsing._has_many_small_records(record * 300_000)
     assert not parsing._has_many_small_records(record * 200_000)
-
-
-NAMES = ["cat", " dog", "sea bass", "猫", ""]
-TABLES = {
-    "names": "file,label\n" + "".join(f"{n}.jpg,{NAMES[n % 5]}\n" for n in range(260)),
-    "titled": "Survey;\n\nlabel;id\n"
-    + "".join(f"{n % 3} {n % 4};{n}\n" for n in range(260))
-    + ";\n",
-    "quoted": '"id","label"\n' + "".join(f'"{n}","a, {n % 3}"\n' for n in range(260)),
-    "narrow": "label\n" + "".join(f"{NAMES[n % 5]}\n" for n in range(260)),
-    "joined": ("x\tlabel\n" + "".join(f"{n}\t{n % 3}\n" for n in range(130)) + "\n\t\n") * 2,
-    "multi-hot": "file, a, b\n" + "".join(f"{n}.jpg, {n % 2}, {n % 3 > 0}\n" for n in range(260)),
-    "boxes": "file,xmin,class\n" + "".join(f"{n % 50}.jpg,1,{n % 3}\n" for n in range(260)),
-}
-
-
-@pytest.mark.framework
-@pytest.mark.parametrize("name", TABLES)
-def test_a_table_through_pyarrow_equals_one_through_csv(tmp_path, monkeypatch, name):
-    def load():
-        labels = pickle.loads(pickle.dumps(ef.load_labels(tmp_path / "a.csv")))
-        keys = None if labels.keys is None else labels.keys.tolist()
-        return labels.classes, labels.counts.toarray().tolist(), keys
-
-    monkeypatch.setattr(grids, "_LARGE", 0)
-    assert isinstance(grids.read_grid("a.csv", TABLES[name], bool)[0], grids._ArrowGrid)
-    rng, clean = random.Random(name), TABLES[name].encode()
-    for number in range(40):
-        write(tmp_path, {"a.csv": mutated(clean, rng) if number else clean})
-        monkeypatch.setattr(grids, "_LARGE", 0)
-        through_pyarrow = outcome(load)
-        monkeypatch.setattr(grids, "_LARGE", 2**20)
-        assert through_pyarrow == outcome(load)

@@ -151,8 +151,8 @@ def test_a_manifests_field_is_never_chosen_in_silence(write):
     assert ef.load_labels(file, "language").classes == ("aa", "bb")
     with pytest.raises(ef.DataError, match="no column 'accent'.*'id', 'speaker', 'language'"):
         ef.load_labels(file, "accent")
-    with pytest.warns(ef.EvenfeedWarning, match="1 of 3 records have no 'speaker'.*line 3"):
-        ef.load_labels(write("m.jsonl", jsonl(*rows, {"id": "c"})), "speaker")
+    lacking = write("m.jsonl", jsonl(*rows, {"id": "c"}))
+    assert contents(ef.load_labels(lacking, "speaker")) == [{"a": 1}, {"b": 1}, {}]
     for fields in ({"text": "hi"}, {"label": "x", "speaker": "y"}):
         with pytest.raises(ef.DataError, match="Which column holds the labels"):
             ef.load_labels(write("m.jsonl", jsonl({"id": "a"} | fields)))

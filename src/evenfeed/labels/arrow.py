@@ -1,24 +1,18 @@
-"""Arrow's columns as a table, with Hugging Face's class names. pyarrow is imported only for one."""
+"""An Arrow schema as a table, with Hugging Face's class names."""
 
+import errno
 import json
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from evenfeed.core.errors import ArgumentError, DataError, UnavailableError
+from evenfeed.labels.arrow_column import field_of, is_list_type, is_plain_type
+from evenfeed.labels.table import Path, Table
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
-from evenfeed.labels.arrow_column import is_list_type, is_plain_type, plain_or_coded, read_column
-from evenfeed.labels.cells import as_words, text_of
-from evenfeed.labels.chooser import read_table
-from evenfeed.labels.counts import ClassName, CountTable, Keys
-from evenfeed.labels.encoding import Coded
-from evenfeed.labels.table import HEAD_ROWS, Table
-
-Path = tuple[str, ...]
+_TRANSPORT_FAULTS = (ConnectionError, TimeoutError, PermissionError)
 
 
 def is_arrow(x: object) -> bool:
@@ -27,96 +21,64 @@ def is_arrow(x: object) -> bool:
     return any(isinstance(x, getattr(module, kind, ())) for kind in kinds)
 
 
-def read_arrow(x: Any, ignore: ClassName | None) -> CountTable:
-    if not hasattr(x, "schema"):
-        return read_column(x, ignore)
-    table = ArrowTable(x.schema, lambda name, count: x.column(name)[:count], has_features=False)
-    table.how, table.how_for_several = "Pass table[{!r}]", "Or select only the multi-hot ones."
-    return read_table(table, ignore)
+@contextmanager
+def arrow_errors(name: str) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, _TRANSPORT_FAULTS) or getattr(error, "errno", None) == errno.EIO:
+            raise UnavailableError(
+                f"Cannot read {name}: {error}. Check the disk or the connection."
+            ) from None
+        raise DataError(
+            f"{name} is damaged, or is not Parquet or Arrow ({error}). Copy it again."
+        ) from error
 
 
 class ArrowTable(Table):
-    """Each field of a struct is a column of its own, as in "objects.category".
+    """`load` gives the column at a place in the schema: that many rows, or all for None."""
 
-    Args:
-        schema: The table's Arrow schema.
-        load: Gives the column with a name: that many of its first rows, or all for None.
-        has_features: Whether to use the features that Hugging Face keeps in a schema's metadata.
-    """
+    def __init__(self, schema: Any, load: Callable[[int, int | None], Any], file: str = "") -> None:
+        self.schema, self.file, load = schema, file, cache(load)
+        leaves = [(top, path) for top, field in enumerate(schema) for path in _leaves(field)]
 
-    def __init__(
-        self, schema: Any, load: Callable[[str, int | None], Any], *, has_features: bool
-    ) -> None:
-        if len(set(schema.names)) < len(schema.names):
-            raise ArgumentError(f"Two columns have one name: {checks.show(schema.names)}.")
-        self._schema, self._load, self.paths = schema, cache(load), fields_of(schema)
-        self._names = class_names_in(schema) if has_features else {}
-        self.declared = [at for at, path in enumerate(self.paths) if path in self._names]
+        def load_field(column: int, count: int | None) -> Any:
+            top, path = leaves[column]
+            return field_of(load(top, count), path[1:])
 
-    def head(self, column: int) -> list[str] | None:
-        name = self.paths[column][0]
-        if not is_plain_type(self._schema.field(name).type):
-            return None
-        return list(map(text_of, self._load(name, HEAD_ROWS).to_pylist()))
-
-    def words(self, column: int) -> Coded:
-        return as_words(plain_or_coded(self._whole(column)))
-
-    def keys(self, column: int) -> Keys:
-        return partial(stripped_texts, self._whole(column))
-
-    def labels(self, column: int, ignore: ClassName | None) -> CountTable:
-        path = self.paths[column]
-        return read_column(self._whole(column), ignore, path[1:], self._names.get(path))
-
-    def _whole(self, column: int) -> Any:
-        import pyarrow as pa
-
-        values = self._load(self.paths[column][0], None)
-        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        super().__init__([path for _, path in leaves], load_field)
+        is_plain = [is_plain_type(field.type) for field in schema]
+        self.nested = {at for at, (top, _) in enumerate(leaves) if not is_plain[top]}
 
 
-def stripped_texts(column: Any) -> NDArray[Any]:
-    """A ChunkedArray as text. Only one chunk at a time becomes Python's objects."""
-    import pyarrow.compute as pc
-
-    texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
-    for chunk in column.chunks:
-        stripped = pc.utf8_trim_whitespace(chunk.cast("large_string").fill_null(""))
-        texts[start : start + len(chunk)] = stripped.to_numpy(zero_copy_only=False)
-        start += len(chunk)
-    return texts
+def table_of_arrow(table: Any, file: str = "") -> ArrowTable:
+    """From a pyarrow Table or RecordBatch."""
+    return ArrowTable(table.schema, lambda at, count: table.column(at)[:count], file)
 
 
-def fields_of(schema: Any) -> list[Path]:
-    """The path of every column, or of its fields if it has any."""
-    return list(_leaves(schema, ()))
-
-
-def class_names_in(schema: Any) -> dict[Path, list[str]]:
-    """The names of each `ClassLabel` that Hugging Face has noted in the schema."""
-    return dict(_class_labels(_features(schema), ()))
-
-
-def _leaves(fields: Any, above: Path) -> Iterator[Path]:
+def _leaves(field: Any) -> Iterator[Path]:
     from pyarrow import types
 
-    for field in fields:
-        kind = field.type
-        while is_list_type(kind):
-            kind = kind.value_type
-        if types.is_struct(kind):
-            yield from _leaves(kind, (*above, field.name))
-        else:
-            yield (*above, field.name)
+    kind = field.type
+    while is_list_type(kind):
+        kind = kind.value_type
+    if types.is_struct(kind):
+        yield from ((field.name, *path) for each in kind for path in _leaves(each))
+    else:
+        yield (field.name,)
 
 
-def _features(schema: Any) -> Any:
+def class_names_in(schema: Any, file: str = "") -> dict[Path, list[str]]:
+    """The names of each `ClassLabel` that Hugging Face has noted in the schema."""
     try:
         stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        return stored.get("info", {}).get("features")
-    except (ValueError, AttributeError) as error:
-        raise ArgumentError(f"Its Hugging Face metadata is damaged ({error}).") from error
+        return dict(_class_labels(stored.get("info", {}).get("features"), ()))
+    except (ValueError, AttributeError, TypeError) as error:
+        raise (DataError if file else ArgumentError)(
+            f"{file or 'labels'}: its Hugging Face metadata is damaged ({error}). Save it again."
+        ) from error
 
 
 def _class_labels(feature: Any, path: Path) -> Iterator[tuple[Path, list[str]]]:

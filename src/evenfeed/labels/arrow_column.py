@@ -1,4 +1,4 @@
-"""One Arrow column as labels, without a Python object for each row."""
+"""Single Arrow columns, and their labels, without a Python object for each row."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.packed import offsets_from
+from evenfeed.data.ids import native, plain_id
 from evenfeed.labels.classes import in_declared_order
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.encoding import Coded, encode, one_per_item
+from evenfeed.labels.encoding import Coded, encode, is_missing, one_per_item
 from evenfeed.labels.plausibility import refuse_multi_hot
 
 
@@ -27,34 +29,84 @@ def is_plain_type(kind: Any) -> bool:
 
     kind = kind.value_type if types.is_dictionary(kind) else kind
     tests = types.is_integer, types.is_floating, types.is_boolean, types.is_null
-    return any(test(kind) for test in tests) or str(kind).startswith(("string", "large_string"))
+    return any(test(kind) for test in tests) or is_text_type(kind)
 
 
-def read_column(
-    column: Any, ignore: object, path: Sequence[str] = (), names: Sequence[str] | None = None
-) -> CountTable:
-    """A class, or a list of them, per row.
+def is_ordered_type(kind: Any) -> bool:
+    """Whether it is a dictionary whose entries are the classes, in their order."""
+    return bool(getattr(kind, "ordered", False))
 
-    Args:
-        column: An Array or a ChunkedArray.
-        ignore: A label that means no class.
-        path: The fields that lead to the labels, in a column of structs.
-        names: The classes, if the values are places among them. Then -1 means no class.
+
+def is_text_type(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def column_of(values: list[Any]) -> Any:
+    """Python's values as a ChunkedArray, whatever their mixture.
+
+    Among lists, a single value is a list of one. Values of several types become text.
     """
+    import pyarrow as pa
+
+    if any(issubclass(kind, list | tuple | set | np.ndarray) for kind in set(map(type, values))):
+        rows = [listed(native(value)) for value in values]
+        entries = _single_values([entry for row in rows for entry in row])
+        offsets = offsets_from(np.array(list(map(len, rows))))
+        missing = pa.array([value is None for value in values])
+        return pa.chunked_array([pa.LargeListArray.from_arrays(offsets, entries, mask=missing)])
+    return pa.chunked_array([_single_values(values)])
+
+
+def listed(cell: Any) -> list[Any]:
+    return list(cell) if isinstance(cell, list | tuple | set) else [] if cell is None else [cell]
+
+
+def _single_values(values: list[Any]) -> Any:
+    import pyarrow as pa
+
+    values = [None if isinstance(value, str) and not value else value for value in values]
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        texts = (None if is_missing(value) else str(plain_id(value)) for value in values)
+        return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
+
+
+def field_of(column: Any, path: Sequence[str] = ()) -> Any:
+    """An Array or a ChunkedArray as the latter, or a field within its structs. Lists stay lists."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    values = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-    if pa.types.is_run_end_encoded(values.type):
-        values = pc.run_end_decode(values)
-    items, fields = None, list(path)
-    while is_list_type(values.type) or fields:
-        if is_list_type(values.type):
-            lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-            items = np.repeat(np.arange(len(column)) if items is None else items, lengths)
-            values = pc.list_flatten(values)
-        else:
-            values = pc.struct_field(values, [fields.pop(0)])
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if not path:
+        return column
+    if not is_list_type(column.type):
+        return field_of(pc.struct_field(column, [path[0]]), path[1:])
+    offsets = offsets_from(pc.list_value_length(column).fill_null(0).to_numpy())
+    entries = field_of(pc.list_flatten(column), path).combine_chunks()
+    return pa.chunked_array([pa.LargeListArray.from_arrays(offsets, entries)])
+
+
+def flattened(column: Any) -> tuple[NDArray[np.int64] | None, Any]:
+    """The row of each entry of a column's lists, or None if it has no lists, and those entries."""
+    import pyarrow.compute as pc
+
+    rows, values = None, column
+    while is_list_type(values.type):
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        rows = np.repeat(np.arange(len(column)) if rows is None else rows, lengths)
+        values = pc.list_flatten(values)
+    return rows, values
+
+
+def read_column(column: Any, ignore: object, names: Sequence[str] | None = None) -> CountTable:
+    """A class, or a list of them, for each row of a ChunkedArray.
+
+    If `names` are given, the values are places among those, and -1 means no class.
+    """
+    items, values = flattened(column)
 
     def where(at: int) -> str:
         return f"labels[{at if items is None else items[at]}]"
@@ -74,7 +126,7 @@ def read_column(
 
     if names is not None:
         return table.without(ignore) if isinstance(ignore, str) else table
-    if pa.types.is_dictionary(values.type) and values.type.ordered and len(values):
+    if is_ordered_type(values.type) and len(values):
         declared = values.unify_dictionaries().chunk(0).dictionary.to_pylist()
         return in_declared_order(table, declared, ignore)
     return table
@@ -110,6 +162,7 @@ def _encoded(
 
 
 def plain_or_coded(values: Any) -> NDArray[Any] | Coded:
+    import pyarrow as pa
     from pyarrow import types
 
     kind = values.type.value_type if types.is_dictionary(values.type) else values.type
@@ -124,13 +177,14 @@ def plain_or_coded(values: Any) -> NDArray[Any] | Coded:
     if is_number and kind == values.type and (types.is_floating(kind) or not values.null_count):
         return values.to_numpy()
 
-    coded = values.unify_dictionaries() if kind != values.type else values.dictionary_encode()
-    coded = coded.combine_chunks()
-    distinct = [*coded.dictionary.to_pylist(), None]
-    indices = coded.indices.cast("int64")
-    codes = (indices.fill_null(len(distinct) - 1) if indices.null_count else indices).to_numpy()
+    coded = values.dictionary_encode() if kind == values.type else values.unify_dictionaries()
+    distinct = [*coded.chunks[-1].dictionary.to_pylist(), None]
+    indices = pa.chunked_array([chunk.indices for chunk in coded.chunks])
+    if indices.null_count:
+        indices = indices.cast("int64").fill_null(len(distinct) - 1)
+    codes = indices.to_numpy()
     if kind != values.type:
         # A dictionary that came with the column may have entries that no row uses.
-        uses = np.bincount(codes, minlength=len(distinct))
+        uses = np.bincount(codes.astype(np.int64), minlength=len(distinct))
         distinct = [value if used else None for value, used in zip(distinct, uses, strict=True)]
-    return Coded(distinct, codes)
+    return Coded(distinct if values.null_count else distinct[:-1], codes)

@@ -13,11 +13,14 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkey
 _NOT_DIGITS = re.compile(r"[\s'\u2019]")
 
 
-def number_of(cell: str) -> float:
-    """NaN for other text. A comma is a decimal mark, and of two kinds of mark the last is."""
+def number_of(cell: Any) -> float:
+    """NaN for anything else. A comma is a decimal mark, and of two kinds of mark the last is."""
     try:
         return float(cell)
+    except (TypeError, OverflowError):
+        return math.nan
     except ValueError:
+        cell = str(cell)
         grouping = "," if cell.rfind(".") > cell.rfind(",") else "."
         cell = _NOT_DIGITS.sub("", cell).replace("\u2212", "-")
     try:

@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 # These match names as `plain` leaves them. Of several in a tuple, the earliest pattern's wins.
-LABEL = "(label|class|classe|category|target|speaker|spk)(s|id|name)?"
+LABEL = "(label|class|category|target|speaker|spk)(s|ids?|names?)?|classes?|categories"
 BOX_LABEL = (*(f"(label|class|category){end}" for end in ("name", "s?", "id")), LABEL)
-IMAGE = ("(file|image|img)(name|path|file|filename)|path|fname", "file|image|img", "(image|img)id")
+IMAGE = (
+    "filename",
+    "(file|image|img)(name|path|file|filename)|path|fname",
+    "file|image|img",
+    "(image|img)id",
+)
 ITEM = "|".join((*IMAGE, "fileid|(audio|wav|utt|utterance)(name|path|file(name|path)?|id)?|key"))
 ID = "id"
 INDEX = "id|index|indexlevel0|unnamed0|"
@@ -18,6 +24,9 @@ CONFIDENCE = "confidence|conf"
 CROWD = "(is)?crowd|isgroup|(is)?groupof"
 IGNORED = "(is)?ignored?"
 DIFFICULT = "(is)?difficult"
+ANGLE = "angles?|rotations?|theta"
+SPLIT = ("split", "subset|set|dataset|partition")
+WHOLE_BOX = "(b|bounding)?box(es)?"
 
 _BOX = "(?:b?box)?"
 _LEFT, _TOP = f"{_BOX}(xmin|minx|xtl|left)", f"{_BOX}(ymin|miny|ytl|top)"
@@ -29,7 +38,7 @@ _BOXES: list[tuple[Sequence[str], tuple[str, ...]]] = [
     ((_LEFT, _TOP, *_SIDES), ("xywh",)),
     ([*(f"{_BOX}({a}c|c{a}|{a}cent(er|re)|cent(er|re){a})" for a in "xy"), *_SIDES], ("cxcywh",)),
     ((f"{_BOX}x", f"{_BOX}y", *_SIDES), ("xywh", "cxcywh")),
-    (("b?box",), ("xywh", "xyxy", "cxcywh", "yxyx")),
+    ((WHOLE_BOX,), ("xywh", "xyxy", "cxcywh", "yxyx")),
 ]
 GEOMETRY = "|".join(pattern for box, _ in _BOXES for pattern in box)
 
@@ -38,6 +47,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
+@lru_cache(2**14)
 def plain(name: object) -> str:
     """In lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", str(name).casefold())

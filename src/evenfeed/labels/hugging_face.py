@@ -4,10 +4,10 @@ import sys
 from typing import Any
 
 from evenfeed.core.errors import ArgumentTypeError
-from evenfeed.labels.arrow import ArrowTable
-from evenfeed.labels.arrow_column import read_column
-from evenfeed.labels.chooser import read_table
+from evenfeed.labels.arrow import ArrowTable, class_names_in
+from evenfeed.labels.arrow_column import field_of, read_column
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.table_labels import read_table
 
 
 def _is(x: object, module: str, *names: str) -> bool:
@@ -57,16 +57,24 @@ def read_hugging_face(x: Any, ignore: ClassName | None) -> CountTable:
             "the dataset itself."
         )
     dataset, path = _origin(x)
-
-    def load(name: str, count: int | None = None) -> Any:
-        # `select`, `shuffle` and `filter` leave the table as it is, and keep a list of its rows.
-        # The public ways to apply that list take a Python call for each row.
-        column, rows = dataset.data.column(name), dataset._indices
-        return column[:count] if rows is None else column.take(rows.column(0)[:count])
-
     if path:
-        return read_column(load(path[0]), ignore, path[1:])
-    table = ArrowTable(dataset.features.arrow_schema, load, has_features=True)
-    table.how, table.rows_are_items = "Pass dataset.select_columns({!r})", True
-    table.how_for_several = "A list selects multi-hot ones."
-    return read_table(table, ignore)
+        return read_column(field_of(_column(dataset, path[0]), path[1:]), ignore)
+    return read_table(table_of_dataset(dataset), ignore)
+
+
+def table_of_dataset(dataset: Any, origin: str = "") -> ArrowTable:
+    """With an `origin`, its faults are those of a file with that name."""
+    schema = dataset.features.arrow_schema
+    table = ArrowTable(schema, lambda at, count: _column(dataset, schema[at].name, count), origin)
+    table.class_names, table.rows_are_items = class_names_in(schema, origin), True
+    if not origin:
+        table.how = "Pass dataset.select_columns({!r})"
+        table.how_for_several = "A list selects multi-hot ones."
+    return table
+
+
+def _column(dataset: Any, name: str, count: int | None = None) -> Any:
+    # `select`, `shuffle` and `filter` leave the table as it is, and keep a list of its rows.
+    # The public ways to apply that list take a Python call for each row.
+    column, rows = dataset.data.column(name), dataset._indices
+    return column[:count] if rows is None else column.take(rows.column(0)[:count])

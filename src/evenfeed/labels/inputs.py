@@ -12,13 +12,14 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import native
-from evenfeed.labels.arrow import is_arrow, read_arrow
-from evenfeed.labels.chooser import read_table
+from evenfeed.labels.arrow import is_arrow, table_of_arrow
+from evenfeed.labels.arrow_column import field_of, read_column
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import WANTED
-from evenfeed.labels.frames import FrameTable, is_frame, read_series
+from evenfeed.labels.frames import holds_counts, is_frame, read_series, table_of_frame
 from evenfeed.labels.hugging_face import is_hugging_face, read_hugging_face
-from evenfeed.labels.sequences import from_array, from_entries, from_mapping
+from evenfeed.labels.sequences import from_entries, from_mapping
+from evenfeed.labels.table_labels import read_table
 
 
 def read_labels(x: Any, ignore: Any, classes: Collection[ClassName] = ()) -> CountTable:
@@ -38,11 +39,14 @@ def read_labels(x: Any, ignore: Any, classes: Collection[ClassName] = ()) -> Cou
         return count_objects(x.classes, len(x), objects.groups(), labels).without(ignore)
     if is_hugging_face(x):
         table = read_hugging_face(x, ignore)
+    elif is_arrow(x) and hasattr(x, "schema"):
+        columns = table_of_arrow(x)
+        columns.how, columns.how_for_several = "Pass table[{!r}]", "Or select the multi-hot ones."
+        table = read_table(columns, ignore)
     elif is_arrow(x):
-        table = read_arrow(x, ignore)
-    elif is_frame(x) and len(x.columns) != 1:
-        frame = FrameTable(x)
-        table = from_array(x, ignore) if frame.holds_counts(classes) else read_table(frame, ignore)
+        table = read_column(field_of(x), ignore)
+    elif is_frame(x) and len(x.columns) != 1 and not holds_counts(x, classes):
+        table = read_table(table_of_frame(x), ignore)
     elif hasattr(x, "shape"):
         table = read_series(x, ignore)
     elif isinstance(x, Mapping):

@@ -57,7 +57,8 @@ def check_names(
 ) -> None:
     """Refuse names that list several classes, and tell of those that are spelled nearly alike.
 
-    Those are never merged, because "K" and "k" can be two chess pieces.
+    `file` is empty for a table in memory. Names are never merged, because "K" and "k" can be two
+    chess pieces.
     """
     names = [name for name in rows.classes if isinstance(name, str)]
 
@@ -66,11 +67,16 @@ def check_names(
 
     for separator in "|;, " if may_list else "":
         if name := _listing_name(names, separator):
+            fault = f"{place(row_of(name))}: {checks.show(name)} may be several classes."
+            if not file:
+                raise ArgumentError(
+                    f"labels, {fault} Pass [cell.split({separator!r}) for cell in column] to "
+                    "divide the cells. To keep them whole, pass that column alone."
+                )
             absent = next((each for each in ";|/" if each not in "".join(names)), "\n")
             raise DataError(
-                f"{file}, {place(row_of(name))}: {checks.show(name)} may be several classes. Pass "
-                f"separator={separator!r} to divide the cells. To keep them whole, pass one that "
-                f"they do not have, such as separator={absent!r}."
+                f"{file}, {fault} Pass separator={separator!r} to divide the cells. To keep them "
+                f"whole, pass one that they do not have, such as separator={absent!r}."
             )
     seen: dict[str, str] = {}
     for name in names:
@@ -78,8 +84,9 @@ def check_names(
         if other != name:
             first, second = sorted([other, name], key=row_of)
             warn(
-                f"{file}, {place(row_of(first))} and {place(row_of(second))}: {checks.show(first)} "
-                f"and {checks.show(second)} are two classes. If they are one, spell them alike."
+                f"{file or 'labels'}, {place(row_of(first))} and {place(row_of(second))}: "
+                f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
+                "spell them alike."
             )
             return
 

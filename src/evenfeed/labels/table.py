@@ -1,62 +1,100 @@
-"""Columns of any container, as the chooser of labels sees them."""
+"""The one table of columns that every kind of file and every container becomes."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError, DataError, EvenfeedError
-from evenfeed.labels.counts import ClassName, CountTable, Keys
+from evenfeed.labels.arrow_column import flattened, is_plain_type, plain_or_coded
+from evenfeed.labels.cells import as_words, text_of
+from evenfeed.labels.counts import Keys
 from evenfeed.labels.encoding import Coded
 
 HEAD_ROWS = 20
+_BATCH_ROWS = 4096
+
+Path = tuple[str, ...]
+"""A column's name, followed by those of the fields within it. Lists add nothing to a path."""
 
 
-class Table(ABC):
-    """A CSV or Parquet file, a manifest, a DataFrame, an Arrow table or a Hugging Face dataset.
+class Table:
+    """Arrow columns, which are given by their places and are loaded only when they are needed.
 
-    A column is given by its place, and is read only when it is needed.
+    Each field of a struct is a column of its own, as in "objects.category".
+
+    Args:
+        paths: The path of each column.
+        load: Gives a column as a ChunkedArray: that many of its first rows, or all for None.
 
     Attributes:
-        paths: Each column's name, followed by those of the fields within it, if it has any.
         file: It is empty for a table in memory.
-        how: Tells the user how to choose a column, with a place for its name.
-        how_for_several: Tells how to say that several columns are classes.
-        declared: The columns that the container itself marks as classes.
+        class_names: The classes of each column that the container itself marks as labels.
+        nested: The columns that are known, without loading them, not to hold single values.
+        is_text: The file has no types, so a cell's spelling says whether it is a number.
         has_header: If not, the reader has made the names up.
         rows_are_items: Its owner takes items by row, so the rows of one image are never joined.
+        how: Tells the user how to choose a column, with a place for its name.
+        how_for_several: Tells how to say that several columns are classes.
     """
 
-    paths: list[tuple[str, ...]]
     file = ""
-    how = "Pass column={!r}"
-    how_for_several = "A list names multi-hot ones."
-    declared: Collection[int] = ()
+    class_names: Mapping[Path, list[str]] = {}
+    nested: Collection[int] = ()
+    is_text = False
     has_header = True
     rows_are_items = False
+    how = "Pass column={!r}"
+    how_for_several = "A list names multi-hot ones."
 
-    @abstractmethod
+    def __init__(self, paths: list[Path], load: Callable[[int, int | None], Any]) -> None:
+        self.paths, self._load = paths, cache(load)
+
+    def column(self, column: int) -> Any:
+        return self._load(column, None)
+
     def head(self, column: int) -> list[str] | None:
-        """The first HEAD_ROWS cells as text. It is None if they are lists, images or the like."""
+        """The first cells as text. It is None if they are lists, images or the like."""
+        if column in self.nested or not is_plain_type(self._load(column, HEAD_ROWS).type):
+            return None
+        return list(map(text_of, self._load(column, HEAD_ROWS).to_pylist()))
 
-    @abstractmethod
     def words(self, column: int) -> Coded:
-        """All cells as stripped text, for a column that has a `head`."""
+        """Each cell, or each entry of its lists, as stripped text."""
+        return as_words(plain_or_coded(flattened(self.column(column))[1]))
 
-    @abstractmethod
-    def labels(self, column: int, ignore: ClassName | None) -> CountTable:
-        """The classes in each row."""
+    def values(self, column: int) -> Iterator[Any]:
+        """Each cell as Python's own objects. It is None if the cell is empty."""
+        whole = self.column(column)
+        for start in range(0, len(whole), _BATCH_ROWS):
+            yield from whole.slice(start, _BATCH_ROWS).to_pylist()
 
-    def keys(self, column: int) -> Keys:
-        """The cells of a column that names the items."""
-        words, codes = self.words(column)
-        return np.array(words, np.dtypes.StringDType())[codes]
+    def keys(self, column: int | None) -> Keys | None:
+        """The items' names, given the column that has them."""
+        return None if column is None else partial(_stripped_texts, self.column(column))
 
     def place(self, row: int) -> str:
         return f"row {row}"
 
-    def check_rows(self, key: int | None) -> None:  # noqa: B027
+    def file_of(self, row: int) -> str:
+        return self.file
+
+    def check_rows(self, key: int | None) -> None:
         """Refuse rows that are no items, given the column that names the items."""
 
     def refusal(self, message: str) -> EvenfeedError:
         return DataError(f"{self.file}: {message}") if self.file else ArgumentError(message)
+
+
+def _stripped_texts(column: Any) -> NDArray[Any]:
+    """Only one chunk at a time becomes Python's objects."""
+    import pyarrow.compute as pc
+
+    texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
+    for chunk in column.chunks:
+        stripped = pc.utf8_trim_whitespace(chunk.cast("large_string").fill_null(""))
+        texts[start : start + len(chunk)] = stripped.to_numpy(zero_copy_only=False)
+        start += len(chunk)
+    return texts

@@ -8,7 +8,7 @@ from decimal import Decimal
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import DataError, warn
+from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.cells import MISSING
 from evenfeed.labels.counts import ClassName, CountTable
@@ -29,8 +29,14 @@ def count_words(
     place: Callable[[int], str],
     ignore: ClassName | None,
     separator: str | None = None,
+    *,
+    may_be_numbers: bool = True,
 ) -> CountTable:
-    """The classes in each cell. They are numbers if all of them are, and otherwise text."""
+    """The classes in each cell. They are numbers if all of them are, and otherwise text.
+
+    `file` is empty for a table in memory.
+    """
+    refusal, origin = (DataError, file) if file else (ArgumentError, "labels")
     skipped = {"", "[]", "" if ignore is None else str(ignore)}
     divided = [
         [w for w in _divided(cell, separator) if w not in skipped] for cell in cells.distinct
@@ -39,16 +45,16 @@ def count_words(
     for code, words in enumerate(divided):
         for word in words:
             code_of.setdefault(word, code)
-    if not code_of:
+    if file and not code_of:
         raise DataError(
             f"{file} has no labels. It must be a table with a label column, or have lines "
             "`path id id ...`."
         )
 
     def about(word: str) -> str:
-        return f"{file}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
+        return f"{origin}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
 
-    stated = [word for word in code_of if word.lower() not in MISSING]
+    stated = [word for word in code_of if may_be_numbers and word.lower() not in MISSING]
     patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
     errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
@@ -59,10 +65,10 @@ def count_words(
         # One file name among empty cells may be a note, but a column of them is not of classes.
         files = list(filter(is_file_name, code_of))
         if files and (len(files) > 1 or all(divided)):
-            raise DataError(
+            raise refusal(
                 f"{about(files[0])} is a file's name, and not a class. For images with annotation "
-                "files or masks, use ef.load_dataset on their folder. In a table, name the labels "
-                "with column=."
+                "files or masks, use ef.load_dataset on their folder. In a table, choose another "
+                "column."
             )
         if texts and 3 * len(texts) <= len(stated):
             warn(f"{about(texts[0])} is not a number, so the classes are text, and sorted as text.")

@@ -1,32 +1,38 @@
-"""How the files of a Hugging Face dataset are recognised. It takes no pyarrow."""
+"""How the files of a Hugging Face dataset are recognised."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from evenfeed.core import storage
+from evenfeed.formats.box_tables.evidence import first_rows, has_boxes
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, splits_named
-from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.discovery.sniffing import head
+from evenfeed.labels.columns import LABEL, matching
+from evenfeed.labels.files.csv_tables import MAX_TITLE_ROWS
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
 
-TABLE_SUFFIXES = (".parquet", ".pq", ".arrow")
+TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow")
 NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
-_FILE_NAME = Signature(rb"(?i)file[ _-]?name")
-_BOX_COLUMNS = Signature(rb"(?i)\b(x_?min|x1|b?box)\b")
-_LABEL_COLUMNS = Signature(
-    rb"(?im)(?:^|[,;\t\r|\"\xbf\xfe\xff]) *(labels?|class(es)?|categor(y|ies)|targets?|objects)"
-    rb"([ _-]?(ids?|names?))?[\" ]*([,;:|\t\r]|$)"
-)
+_JSON_KEY = re.compile(r'"([^"]*)"\s*:')
 
 
 def _metadata(folder: Folder, listing: Listing) -> Iterator[Source]:
     """A metadata.csv with boxes is a box table. One without classes may hold mere captions."""
     for name in folder.files:
-        file, lower = folder / name, name.lower()
-        is_sheet = lower == "metadata.csv" and not _BOX_COLUMNS.matches(file)
-        if lower == "metadata.jsonl" or (is_sheet and _FILE_NAME.matches(file)):
-            yield Source(file, split_of(folder.path), is_guess=not _LABEL_COLUMNS.matches(file))
+        file, names = folder / name, None
+        if name.lower() == "metadata.jsonl":
+            names = _JSON_KEY.findall(head(file).decode(errors="ignore"))
+        elif name.lower() == "metadata.csv" and not has_boxes(rows := first_rows(file)):
+            names = next(
+                (row for row in rows[:MAX_TITLE_ROWS] if matching(row, ".*filename")), None
+            )
+        if names is not None:
+            yield Source(
+                file, split_of(folder.path), is_guess=not matching(names, LABEL, "objects")
+            )
 
 
 def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:

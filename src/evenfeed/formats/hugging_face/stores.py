@@ -1,7 +1,6 @@
 """Images that lie in a column of an Arrow table or of Parquet files, read one at a time."""
 
 import bisect
-import errno
 import hashlib
 import itertools
 import os
@@ -9,7 +8,7 @@ import threading
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,31 +22,15 @@ from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.files import cache_folder, staged
 from evenfeed.core.packed import Packed
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
+from evenfeed.labels.arrow import arrow_errors
 
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 2**20
 _FOOTER_BYTES = 2**16
-_TRANSPORT_FAULTS = (ConnectionError, TimeoutError, PermissionError)
 _OTHER_CACHE = "Set EVENFEED_CACHE to a writable folder with room for the images."
 _unpacking: dict[str, threading.Lock] = {}
 if hasattr(os, "register_at_fork"):  # A child must not wait for a thread that it does not have.
     os.register_at_fork(after_in_child=_unpacking.clear)
-
-
-@contextmanager
-def arrow_errors(name: str) -> Iterator[None]:
-    import pyarrow as pa
-
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        if isinstance(error, _TRANSPORT_FAULTS) or getattr(error, "errno", None) == errno.EIO:
-            raise UnavailableError(
-                f"Cannot read {name}: {error}. Check the disk or the connection."
-            ) from None
-        raise DataError(
-            f"{name} is damaged, or is not Parquet or Arrow ({error}). Copy it again."
-        ) from error
 
 
 def bytes_of(column: Any) -> Any:

@@ -16,7 +16,7 @@ def with_tabs(file: str, text: str, wanted: list[str]) -> str | None:
 
     A header must show the columns. `wanted` are names that it may have.
     """
-    header, asked = text.lstrip().partition("\n")[0].strip(), set(map(plain, wanted))
+    header, asked = next(re.finditer(r"\s*.*", text))[0].strip(), set(map(plain, wanted))
     words = header.split()
     is_one_name = is_heading(header) or plain(header) in asked
     if is_one_name or re.search("^# |[,;|\t]", header) or any(map(is_file_name, words)):

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
-from evenfeed.labels.files import manifests
+from evenfeed.labels.cells import number_of
+from evenfeed.labels.files.json_lines import is_json, read_records
 from evenfeed.labels.files.lists import tell_if_unsorted
+from evenfeed.labels.files.manifests import duration_of, utterances_in
 from evenfeed.labels.files.text import numbered_lines, plain_name, read_text
 from evenfeed.labels.inputs import checked_keys
 
 _KALDI_FILES = ("utt2dur", "segments", "utt2num_frames")
 _LABEL_FILE = re.compile(r"2(spk|lang|category|gender|utt)\b")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _SHAPE = re.compile(r"(-?\d+)(,\d+)+")
 
 
@@ -58,7 +59,7 @@ def load_lengths(
     if storage.is_folder(file):
         file = _kaldi_file_in(file)
     text = read_text(file)
-    is_manifest = manifests.is_manifest(file, text)
+    is_manifest = is_json(file, text)
     entries = _from_manifest(file, text) if is_manifest else _from_lines(file, text)
     entry_of = _by_key(file, entries, may_repeat=is_manifest)
     listed = [entry.key for entry in entries]
@@ -84,15 +85,14 @@ def _kaldi_file_in(folder: str) -> str:
 
 
 def _number(value: Any) -> float:
-    """Python's `float` would also take "1_000", and a bool."""
-    is_number = type(value) in (str, int, float) and _NUMBER.fullmatch(str(value).strip())
-    return float(str(value)) if is_number else math.nan
+    """A comma could also be that of a shape, and an underscore that of a key."""
+    return math.nan if re.search("[,_]", str(value)) else number_of(str(value))
 
 
 def _from_manifest(file: str, text: str) -> list[_Entry]:
-    manifest = manifests.Manifest(file, text)
-    rows = enumerate(zip(manifest.utterances, manifest.durations(), strict=True))
-    return [_Entry(key, _number(length), manifest.place(at), length) for at, (key, length) in rows]
+    records, places = read_records(file, text)
+    rows = zip(utterances_in(file, records, places), map(duration_of, records), places, strict=True)
+    return [_Entry(key, _number(length), place, length) for key, length, place in rows]
 
 
 def _from_lines(file: str, text: str) -> list[_Entry]:

@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.chooser import read_table
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.files import aligned, lists, manifests, parquet, tables
+from evenfeed.labels.files import aligned, lists
+from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
+from evenfeed.labels.files.json_lines import is_json, read_records
+from evenfeed.labels.files.manifests import table_of_records
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.text import plain_name, read_text
 from evenfeed.labels.inputs import check_ignore
 from evenfeed.labels.labels import Labels
+from evenfeed.labels.table_labels import read_table
 
 KALDI_FILES = ("category2utt", "utt2spk", "spk2utt", "utt2lang")
 _OTHER_KIND = "(lang|category|accent|dialect|emo|emotion|gender|age|domain|label|class)"
@@ -35,7 +39,7 @@ def load_labels(
             A CSV or TSV table with a label column, or with a column of 0 and 1 per class. Items
             are its rows, in order; if it has a row for each box, its files.
             A list with lines `path id id ...`. Items are its lines, in order.
-            A Parquet file, with the same columns or with a Hugging Face `ClassLabel`.
+            JSON lines or Parquet, with the same columns or with a Hugging Face `ClassLabel`.
             A NeMo or Lhotse manifest, which may be gzipped. Items are its lines, in order.
             Kaldi's `category2utt`, `spk2utt`, `utt2spk` or `utt2lang`, or their folder. Items are
             in key order.
@@ -71,14 +75,14 @@ def load_labels(
 def _read(
     file: str, ignore: ClassName | None, column: str | list[str] | None, separator: str | None
 ) -> CountTable:
-    if storage.suffix_of(file) in (".parquet", ".pq"):
-        return parquet.read(file, ignore, column, separator)
+    if storage.suffix_of(file) in PARQUET_SUFFIXES:
+        return read_table(ParquetTable([file]), ignore, column, separator)
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
         raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
     text = read_text(file)
-    if manifests.is_manifest(file, text):
-        manifest = manifests.Manifest(file, text)
-        return read_table(manifest, ignore, column or manifest.default_column(), separator)
+    if is_json(file, text):
+        table, default = table_of_records(file, *read_records(file, text))
+        return read_table(table, ignore, column or default, separator)
     suffix = storage.suffix_of(plain_name(file))
     if suffix in (".xml", ".yaml", ".yml") or "\0" in text:
         raise DataError(
@@ -93,9 +97,9 @@ def _read(
     wanted = [column] if isinstance(column, str) else column or []
     if tabbed := aligned.with_tabs(file, text, wanted):
         text = tabbed
-    elif not (wanted or tables.looks_like_table(text) or (is_csv and not _has_list_lines(text))):
+    elif not (wanted or (is_csv and not _has_list_lines(text)) or looks_like_table(text)):
         return lists.read_list(file, text, ignore, separator)
-    return read_table(tables.CsvTable(file, text, wanted), ignore, column, separator)
+    return read_table(CsvTable(file, text, wanted), ignore, column, separator)
 
 
 def _has_list_lines(text: str) -> bool:

@@ -1,0 +1,186 @@
+"""A CSV file as a table: where its header is, if it has one, and whether all its rows are items."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evenfeed.core import checks
+from evenfeed.core.errors import DataError
+from evenfeed.core.files import is_file_name
+from evenfeed.labels.cells import number_of
+from evenfeed.labels.columns import find_box, is_heading, is_label_name, plain
+from evenfeed.labels.files.csv_files import (
+    first_rows,
+    read_sheet,
+    separator_of,
+    width_of,
+    with_plain_quotes,
+)
+from evenfeed.labels.table import Table
+
+MAX_TITLE_ROWS = 10
+_RETINANET_HEADER = ["path", "x1", "y1", "x2", "y2", "class"]
+_TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
+
+
+def looks_like_table(text: str) -> bool:
+    """Guess for a file whose name does not say. Tabs prove nothing, since lists use them too."""
+    if not re.search("[,;|\t]", text[:100_000]):
+        return False
+    separator = separator_of(text)
+    head = first_rows(text, separator).values()
+    rows = [row for row in head if len(row) > 1]
+    if separator != "\t":
+        return 2 * len(rows) > len(head)
+    return bool(rows) and any(map(is_heading, rows[0])) and not any(map(is_file_name, rows[0]))
+
+
+def is_box_header(row: list[str]) -> bool:
+    """A single cell `box` may also be a class."""
+    box = find_box(row)
+    return box is not None and (len(box[0]) > 1 or any(map(is_heading, row)))
+
+
+def is_retinanet_row(row: list[str]) -> bool:
+    """keras-retinanet's tables have no header. A row without a box is a background image."""
+    if len(row) < 6 or any(row[6:]) or not is_file_name(row[0]):
+        return False
+    return not any(row[1:]) or all(map(_is_number, row[1:5]))
+
+
+class CsvTable(Table):
+    """`wanted` are columns that it should have, which show where the header is."""
+
+    is_text = True
+    how_for_several = "A list names multi-hot ones. If those are not names, add a header."
+
+    def __init__(self, file: str, text: str, wanted: Sequence[str] = ()) -> None:
+        self.file, separator = file, separator_of(text)
+        text = with_plain_quotes(file, text, separator)
+        head = first_rows(text, separator)
+        start = _first_line(file, head, set(map(plain, wanted)))
+        below = [row for line, row in head.items() if line >= start][:MAX_TITLE_ROWS]
+        first = below[0][: width_of(below[0])]
+        is_retinanet = is_file_name(first[0]) and any(map(is_retinanet_row, below))
+        min_width = 6 if is_retinanet else 2 if is_file_name(first[0]) else 1
+        width = max(Counter(map(len, below)).most_common(1)[0][0], len(first), min_width)
+        text = text.split("\n", start - 1)[-1]
+        sheet = read_sheet(text, separator, width, start)
+        blank = sheet.rows_equal_to([])
+        self._sheet = sheet.without(blank)
+        # Among several columns, only a line with separators has the shape of a row.
+        self._gaps = [line for line in sheet.lines[blank].tolist() if line < self._sheet.lines[-1]]
+        if self._gaps and len(below[0]) > 1:
+            physical = text.split("\n")
+            self._gaps = [line for line in self._gaps if separator in physical[line - start]]
+
+        header = _RETINANET_HEADER if is_retinanet else None if wanted else self._made_up(first)
+        self.has_header = header is None
+        if self.has_header:
+            # Files that were concatenated repeat their header.
+            repeats = self._sheet.rows_equal_to(first) if len(first) > 1 else np.zeros(1, np.int64)
+            self._sheet = self._sheet.without(repeats)
+        if not len(self._sheet.lines):
+            raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
+        cells, names = self._sheet.cells, header or first
+        super().__init__([(name,) for name in names], lambda at, count: cells.column(at)[:count])
+        for column in range(len(names), cells.num_columns):
+            for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
+                fault = f"has over {len(names)} cell(s). Quote any that has a separator"
+                raise self._refusal_of(row, f"{fault}, such as a decimal comma")
+
+    def _made_up(self, first: list[str]) -> list[str] | None:
+        """The columns' names, if the first row is an item."""
+        two_rows = {*first, *self.row(min(1, len(self._sheet.lines) - 1))}
+        if any(map(is_file_name, first)) or (len(first) > 1 and two_rows <= {"0", "1"}):
+            if len(first) > 2 or not is_file_name(first[0]):
+                raise self._refusal_of(0, "is not a header. Add a line that names the columns")
+            return ["file", "label"]
+        if len(first) > 1 or is_heading(first[0]):
+            return None
+        # One column, whose first cell could be a name or a label. pandas names a column 0.
+        below = self._sheet.cells.column(0)[1:].unique().to_pylist()
+        are_numbers = all(map(_is_number, below))
+        if _is_number(first[0]) != are_numbers and first[0] not in below:
+            return None
+        if first[0] == "0" or not (are_numbers or first[0] in below):
+            raise self._refusal_of(
+                0,
+                f"may be the header or a label. If it is the header, pass column={first[0]!r}. "
+                "Otherwise add a first line `label`",
+            )
+        return ["label"]
+
+    def row(self, at: int) -> list[str]:
+        return self._sheet.row(at)
+
+    def values(self, column: int) -> Iterator[str | None]:
+        return (cell.strip() or None for cell in super().values(column))
+
+    def place(self, row: int) -> str:
+        return f"line {self._sheet.lines[row]}"
+
+    def check_rows(self, key: int | None) -> None:
+        """A total or a footnote would shift the items after it, or add one."""
+        width, first, last = len(self.paths), self.row(0), self.row(-1)
+        if (
+            not self.has_header
+            and width == 6
+            and _is_number(next(filter(None, self.values(5)), ""))
+        ):
+            raise self._refusal_of(0, "is not a header. Add a line that names the columns")
+        lone = np.flatnonzero(self._sheet.widths < min(width, 2))
+        cells = self.column(0).take(lone).to_pylist() if len(lone) else []
+        for at, cell in zip(lone.tolist(), cells, strict=True):
+            if not is_file_name(cell):
+                raise self._refusal_of(at, f"has 1 cell, not {width}. Remove or complete it")
+        for at in self._sheet.rows_with(key, "") if key is not None else ():
+            raise self._refusal_of(at, "names no item. Remove it")
+        is_note = width_of(last) == 1 and is_file_name(first[0])
+        is_total = _TOTAL.fullmatch(last[0]) and not is_label_name(self.paths[0][0])
+        if width > 1 and (is_note or is_total) and not is_file_name(last[0]):
+            raise self._refusal_of(-1, "names no item. Remove it")
+        # On Windows, Python's csv module can leave an empty line after every row.
+        lines = self._sheet.lines
+        if self._gaps and key is None and not (len(lines) > 2 and (np.diff(lines) == 2).all()):
+            raise DataError(
+                f"{self.file} has {len(self._gaps):,} empty row(s), from line {self._gaps[0]}. If "
+                "they are items without a class, add a column `id`. Otherwise remove them."
+            )
+
+    def _refusal_of(self, row: int, fault: str) -> DataError:
+        return DataError(f"{self.file}, {self.place(row)}: {checks.show(self.row(row))} {fault}.")
+
+
+def _first_line(file: str, head: dict[int, list[str]], asked: set[str]) -> int:
+    """That of the first row below any title, which is a narrow row without a file name."""
+    if not head:
+        raise DataError(f"{file} is empty. It needs a header, and a row for each item.")
+
+    def headings(line: int) -> int:
+        return sum(plain(cell) in asked or is_heading(cell) for cell in head[line])
+
+    usual = Counter(map(width_of, head.values())).most_common(1)[0][0]
+    with_files = {line for line, row in head.items() if any(map(is_file_name, row))}
+    first, *later = (n for n, row in head.items() if n in with_files or width_of(row) >= usual)
+    if not later or first in with_files or headings(first) or is_box_header(head[first]):
+        return first
+    for line in later[:MAX_TITLE_ROWS]:
+        if line not in with_files and is_box_header(head[line]):
+            return line
+    if later[0] in with_files or not headings(later[0]):
+        return first
+    # A title is often followed by a blank line.
+    if headings(later[0]) > 1 or later[0] > first + 1:
+        return later[0]
+    raise DataError(
+        f"{file}: the header may be line {first} or line {later[0]}. If the first is a title, "
+        "remove it. Otherwise name its column of labels `label`."
+    )
+
+
+def _is_number(cell: str) -> bool:
+    return math.isfinite(number_of(cell))

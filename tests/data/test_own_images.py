@@ -3,6 +3,7 @@
 import io
 import pickle
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from PIL import Image
 from pycocotools import mask as codec
 
 import evenfeed as ef
+from evenfeed.data.dataset import contents_of
+from evenfeed.images.stores import DecodeRule, ImageList
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 40, 60, 3), np.uint8)
 LABELS = ["cat", "dog"] * 6
@@ -231,3 +234,11 @@ def test_crowds_follow_their_objects():
 def test_refusals(arguments, message):
     with pytest.raises(ef.EvenfeedError, match=message):
         ef.Dataset.from_arrays(PIXELS[:2], labels=[0, 1], **arguments)
+
+
+def test_any_reader_has_its_images_judged_together():
+    """The Ultralytics feed, for one, makes its `Contents` itself."""
+    flat = ImageList([png(PIXELS[0, ..., 0].astype(np.uint16))] * 12, DecodeRule())
+    contents = contents_of(ef.Dataset.from_arrays(PIXELS, labels=LABELS))
+    with pytest.raises(ef.DataError, match="has 16 bits"):
+        _ = ef.Dataset(replace(contents, images=flat))[0].image

@@ -19,17 +19,6 @@ _FEW_COLOURS = 4096
 _FLAT = 0.85
 
 
-class Tally(NamedTuple):
-    """What a map holds.
-
-    Attributes:
-        cells: int64 [codes, 3]: each code's value, its colour as 0xRRGGBB, and its pixels.
-    """
-
-    size: Size
-    cells: NDArray[np.int64]
-
-
 class Codes(NamedTuple):
     """A map's pixels as numbers. Where `palette` is given they are indices into it, and else
     values or, if `are_colours`, colours as 0xBBGGRR."""
@@ -39,7 +28,8 @@ class Codes(NamedTuple):
     are_colours: bool = False
 
 
-def tally(content: bytes | NDArray[Any], name: str) -> Tally:
+def tally(content: bytes | NDArray[Any], name: str) -> tuple[Size, NDArray[np.int64]]:
+    """The map's size, and [codes, 3] of each code's value, colour as 0xRRGGBB, and pixels."""
     if isinstance(content, np.ndarray):
         return _tally_of_values(content)
     with opened(content, name) as stored:
@@ -47,7 +37,7 @@ def tally(content: bytes | NDArray[Any], name: str) -> Tally:
         if image.mode in ("L", "P"):
             counts = np.array(image.histogram())
             values = counts.nonzero()[0]
-            return Tally(size, np.stack([values, _palette(image)[values], counts[values]], axis=1))
+            return size, np.stack([values, _palette(image)[values], counts[values]], axis=1)
         if image.mode != "RGB":
             return _tally_of_values(_whole(image, name))
         listed = image.getcolors(_FEW_COLOURS)
@@ -58,7 +48,7 @@ def tally(content: bytes | NDArray[Any], name: str) -> Tally:
             )
         totals, channels = zip(*listed, strict=True)
         colours = np.array(channels) @ (2**16, 2**8, 1)
-        return Tally(size, np.stack([values_of(colours), colours, totals], axis=1))
+        return size, np.stack([values_of(colours), colours, totals], axis=1)
 
 
 def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
@@ -74,17 +64,17 @@ def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
         return Codes(words.reshape(image.height, image.width), are_colours=True)
 
 
-def solid_colours(content: bytes | NDArray[Any], name: str) -> set[int]:
-    """The colours that fill a square of 3 x 3 somewhere, as a region does and an edge does not.
+def solid_pixels(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The values that fill a square of 3 x 3, as those of a region do and those of an edge not."""
+    corner, others = pixels[1:, 1:], (pixels[:-1, 1:], pixels[1:, :-1], pixels[:-1, :-1])
+    is_same = np.logical_and.reduce([corner == each for each in others])
+    return corner[1:, 1:][is_same[1:, 1:] & is_same[:-1, 1:] & is_same[1:, :-1] & is_same[:-1, :-1]]
 
-    Greys are 0xRRGGBB, and other codes are merely distinct.
-    """
+
+def solid_colours(content: bytes | NDArray[Any], name: str) -> set[int]:
+    """Those of its `solid_pixels`. Greys are 0xRRGGBB, and other codes are merely distinct."""
     pixels, palette, are_colours = read_codes(content, name)
-    middle, (height, width) = pixels[1:-1, 1:-1], pixels.shape
-    is_solid = np.ones(middle.shape, bool)
-    for y, x in np.ndindex(3, 3) if middle.size else ():
-        is_solid &= middle == pixels[y : y + height - 2, x : x + width - 2]
-    codes = np.unique(middle[is_solid]).astype(np.int64)
+    codes = np.unique(solid_pixels(pixels)).astype(np.int64)
     colours = palette[codes] if palette is not None else codes if are_colours else codes * _GREY
     return set(colours.tolist())
 
@@ -138,8 +128,8 @@ def _whole(image: Image.Image, name: str) -> NDArray[np.int32]:
     return values.astype(np.int32)
 
 
-def _tally_of_values(pixels: NDArray[Any]) -> Tally:
+def _tally_of_values(pixels: NDArray[Any]) -> tuple[Size, NDArray[np.int64]]:
     values, counts = np.unique(pixels, return_counts=True)
     values = values.astype(np.int64)
     cells = np.stack([values, colours_of(values), counts], axis=1)
-    return Tally((pixels.shape[0], pixels.shape[1]), cells)
+    return (pixels.shape[0], pixels.shape[1]), cells

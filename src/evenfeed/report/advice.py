@@ -122,7 +122,9 @@ def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
     tenth more even, and keeps enough of the effective sample size."""
     best = trials["shuffle"]
-    names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]
+    names = ["repeat-factor", "square-root", "solved", "balanced"]
+    if not subject.is_multi_label:
+        names.remove("solved")
     for trial in (trials[name] for name in names if _is_lopsided(trials)):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
         if is_better and trial.forecast.ess >= _MIN_ESS:
@@ -232,13 +234,13 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
 
 
 def _trainer_code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
-    config = literal(subject.yolo_config)
+    config, argument = literal(subject.yolo_config), ", ops=ops" if ops else ""
     return [
         "import evenfeed as ef",
         "from ultralytics import YOLO",
         f"strategy = lambda labels: {STRATEGIES[name].code.format('labels')}",
-        *[f"ops = [{', '.join(ops)}]"] * bool(ops),
-        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{', ops=ops' * bool(ops)})",
+        *([f"ops = [{', '.join(ops)}]"] if ops else []),
+        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{argument})",
         f'model = YOLO("yolo11n{_YOLO_MODELS[subject.yolo_task]}.pt")',
         f"model.train(data={config}, batch={subject.batch_size}, trainer=trainer)",
     ]

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Culprit, Problem
+from evenfeed.images.maps import solid_pixels
 
 _RARE = 0.005
 _SOLID = 3
@@ -23,7 +24,7 @@ def stray_classes(contents: Contents) -> list[Problem]:
     for row in order[np.unique(labels[order], return_index=True)[1]].tolist():
         item, label = int(offsets.searchsorted(row, "right")) - 1, labels[row]
         is_rare = pixels[row] < max(_RARE * contents.sizes[item].prod(), _SOLID**2)
-        if is_rare and not _has_solid_square(mask := maps.read(item) == label):
+        if is_rare and not solid_pixels(mask := maps.read(item) == label).any():
             message = (
                 f"occurs only as stray pixels, {pixels[labels == label].sum():,} in all, which "
                 "strategies would take for a rare class. Drop the class, or make the maps again "
@@ -43,9 +44,3 @@ def region_box(mask: NDArray[np.bool_], side: int) -> list[float]:
     first = (cells == np.bincount(cells).argmax()).argmax()
     near = (abs(ys // side - ys[first] // side) <= 1) & (abs(xs // side - xs[first] // side) <= 1)
     return [xs[near].min(), ys[near].min(), xs[near].max() + 1, ys[near].max() + 1]
-
-
-def _has_solid_square(mask: NDArray[np.bool_]) -> bool:
-    for _ in range(_SOLID - 1):
-        mask = mask[1:, 1:] & mask[:-1, 1:] & mask[1:, :-1] & mask[:-1, :-1]
-    return bool(mask.any())

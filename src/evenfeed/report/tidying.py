@@ -49,11 +49,12 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
         )
     if not reasons:
         return Tidying([], "")
-    is_saved = " Ultralytics reads files, so also save the result." * bool(subject.yolo_config)
     reasons.append(
         "The code below does that. It renumbers the classes, so make the same changes to every "
-        f"split.{is_saved}"
+        "split."
     )
+    if subject.yolo_config:
+        reasons[-1] += " Ultralytics reads files, so also save the result."
     return Tidying(reasons, _code(subject, unused, changes))
 
 

@@ -29,7 +29,7 @@ _MANY = 5000
 
 
 class Scan(NamedTuple):
-    """Map i has the rows offsets[i]:offsets[i + 1] of `cells`, which `Tally` describes."""
+    """Map i has the rows offsets[i]:offsets[i + 1] of `cells`, which `tally` describes."""
 
     sizes: NDArray[np.int64]
     offsets: NDArray[np.int64]

@@ -55,7 +55,7 @@ def has_sidecars(folders: Iterable[Folder]) -> bool:
 
 def _format_list(formats: Sequence[Evidence]) -> str:
     names = ", ".join(repr(each.format) for each in formats)
-    return f"the format{'s' * (len(formats) > 1)} {names}"
+    return f"the formats {names}" if len(formats) > 1 else f"the format {names}"
 
 
 def _advice(suffixes: set[str]) -> str:

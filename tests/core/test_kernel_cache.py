@@ -15,7 +15,9 @@ MODULES = {
     "__init__": "",
     "top": """
 from evenfeed.core.kernels import kernel
-from toy.parts import middle
+from toy.parts import (
+    middle as middle,  # The members may span lines.
+)
 
 @kernel
 def compute(x):
@@ -43,7 +45,7 @@ def scale(x):
 def forget_the_package():
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
         del sys.modules[name]
-    for function in dependencies.dependency_checksum, dependencies._read, dependencies._find:
+    for function in dependencies.dependency_checksum, dependencies._read:
         function.cache_clear()
     importlib.invalidate_caches()
 

@@ -46,7 +46,7 @@ def cpu_quota() -> int | None:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or the least that a cgroup allows."""
+    """The machine's memory, or the lowest limit of a cgroup."""
     limits = []
     with suppress(AttributeError, ValueError):  # Windows has no sysconf.
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

@@ -17,8 +17,3 @@ def jax_rank_and_size() -> tuple[int, int] | None:
     if jax is None or not getattr(jax.distributed, "is_initialized", bool)():
         return None
     return jax.process_index(), jax.process_count()
-
-
-def runs_one_process_per_machine() -> bool:
-    """A JAX job does, whereas a torch job runs one process per device."""
-    return jax_rank_and_size() is not None

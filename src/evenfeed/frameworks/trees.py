@@ -11,8 +11,6 @@ from typing import Any
 from evenfeed.core.checks import MAX_NESTING, set_frozen_fields
 from evenfeed.core.errors import ArgumentError
 
-_PLAIN = dict, list
-
 
 def branches(node: Any) -> dict[Any, Any] | None:
     """A container's contents by key, position or field name; None for a leaf.
@@ -73,14 +71,11 @@ def map_leaves(function: Callable[[str, Any], Any], node: Any, name: str, depth:
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Like `map_leaves`, and ten times as fast, but only for plain dicts and lists."""
+    """Like `map_leaves`, and faster, but only for plain dicts and lists."""
     if isinstance(tree, list):
         return [map_arrays(function, branch) for branch in tree]
     if isinstance(tree, dict):
-        return {
-            key: map_arrays(function, branch) if isinstance(branch, _PLAIN) else function(branch)
-            for key, branch in tree.items()
-        }
+        return {key: map_arrays(function, branch) for key, branch in tree.items()}
     return function(tree)
 
 

@@ -40,13 +40,13 @@ def sample_batch(
         is false for the places after a row's last instance. Those hold zeros. Gradients flow back
         to the fields.
     """
-    n, most = _count("n", n), _count("max_instances", max_instances)
-    if n * most > _MAX_POINTS:
-        raise ArgumentError(f"n x max_instances is {n * most:,}, and must be below 2^30.")
+    n, slots = _count("n", n), _count("max_instances", max_instances)
+    if n * slots > _MAX_POINTS:
+        raise ArgumentError(f"n x max_instances is {n * slots:,}, and must be below 2^30.")
     ops, like = graph_ops_for({"ids": ids} | named_leaves(fields, "fields") | _seed_arrays(seed))
     rows = _rows_of(ops, "ids", ids, like)
     batch = ops.shape(rows)[0]
-    points, is_valid = ops.run(instance_points, (n, most), rows, _seed_words(ops, seed, rows))
+    points, is_valid = ops.run(instance_points, (n, slots), rows, _seed_words(ops, seed, rows))
 
     def gathered(name: str, given: Any) -> Any:
         if isinstance(given, np.ndarray) and ops.name == "jax":
@@ -55,11 +55,11 @@ def sample_batch(
         field = _by_point(ops, name, field, ids)
         channels = ops.shape(field)[2:]
         if field.shape[1] == 0:
-            return ops.zeros([batch, most, n, *channels], field)
+            return ops.zeros([batch, slots, n, *channels], field)
         taken = ops.take_points(field, ops.asarray(points, field))
-        is_real = ops.reshape(ops.asarray(is_valid, field), [batch, most, 1] + [1] * len(channels))
+        is_real = ops.reshape(ops.asarray(is_valid, field), [batch, slots, 1] + [1] * len(channels))
         return ops.where(
-            is_real, ops.reshape(taken, [batch, most, n, *channels]), ops.zeros([], field)
+            is_real, ops.reshape(taken, [batch, slots, n, *channels]), ops.zeros([], field)
         )
 
     return map_leaves(gathered, fields, "fields"), is_valid

@@ -11,7 +11,7 @@ from evenfeed.frameworks.graph_ops import GraphOps
 # word fits an int64.
 _MULTIPLIERS = 0x21F0AAAD, 0x735A2D97
 _STEP = 0x61C88647
-_MOST_CALLS = 8
+_MAX_CALLS = 8
 LARGEST = 2**31 - 1
 
 
@@ -37,7 +37,7 @@ class Draws:
             key = _mixed(ops, key, seed[part : part + 1])
         keys = _mixed(ops, key, ops.as_words(ops.arange(rows, seed)))[:, None]
         # All the calls' keys are made at once, since each operation lengthens compiling.
-        self._keys = _mixed(ops, keys, ops.as_words(ops.arange(_MOST_CALLS, seed)))
+        self._keys = _mixed(ops, keys, ops.as_words(ops.arange(_MAX_CALLS, seed)))
         self._ops, self._calls = ops, 0
 
     def numbers(self, like: Any) -> Any:

@@ -15,7 +15,7 @@ from evenfeed.display import markup, wording
 from evenfeed.labels.counts import ClassName
 from evenfeed.labels.labels import Labels, count_table_of
 
-_MOST_ROWS = 30
+_MAX_ROWS = 30
 _HEADINGS = ("class", "natural", "epoch", "gain")
 
 
@@ -62,11 +62,11 @@ class Forecast(ReadOnlyColumns):
         return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *self._notes()])
 
     def _repr_html_(self) -> str:
-        most = max(self.natural_share.max(initial=0), self.share.max(initial=0))
+        largest = max(self.natural_share.max(initial=0), self.share.max(initial=0))
         rows = []
         for label, (name, before, after, gain) in self._rows():
             bars = [
-                "" if label is None else markup.Bar(shares[label] / most)
+                "" if label is None else markup.Bar(shares[label] / largest)
                 for shares in (self.natural_share, self.share)
             ]
             rows.append([name, before, bars[0], after, bars[1], gain])
@@ -77,9 +77,9 @@ class Forecast(ReadOnlyColumns):
         """Each label in use with its text, commonest first. A long list loses its middle."""
         used = np.count_nonzero(self.natural_share)
         labels = np.argsort(-self.natural_share, kind="stable").tolist()
-        for rank in wording.ends(int(used), _MOST_ROWS):
+        for rank in wording.ends(int(used), _MAX_ROWS):
             if rank is None:
-                yield None, [f"({used - _MOST_ROWS:,} more)", "", "", ""]
+                yield None, [f"({used - _MAX_ROWS:,} more)", "", "", ""]
             else:
                 label = labels[rank]
                 before, after = self.natural_share[label], self.share[label]
@@ -102,7 +102,7 @@ class Forecast(ReadOnlyColumns):
             ("Left out for having no items", ~is_used),
         ]:
             if names := [self.classes[label] for label in np.flatnonzero(is_listed)]:
-                yield f"{heading}: {wording.some(names, _MOST_ROWS)}"
+                yield f"{heading}: {wording.some(names, _MAX_ROWS)}"
 
 
 def forecast_of(

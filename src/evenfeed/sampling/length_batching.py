@@ -16,7 +16,7 @@ from evenfeed.sampling.lengths import Lengths
 from evenfeed.sampling.strategies.loops import Int64
 
 _BATCHES_PER_WINDOW = 64
-_LEAST_WINDOW = 2048
+_MIN_WINDOW = 2048
 _LOW_HALF = 2**32 - 1
 
 
@@ -48,7 +48,7 @@ def batches_by_length(
     drawn = lengths[plan]
     # A running sum adds in one order on every processor, and ranks must agree.
     filled = float(np.cumsum(drawn)[-1]) / budget if len(plan) else 0.0
-    windows = max(1, min(int(filled / _BATCHES_PER_WINDOW), len(plan) // _LEAST_WINDOW))
+    windows = max(1, min(int(filled / _BATCHES_PER_WINDOW), len(plan) // _MIN_WINDOW))
     edges = np.arange(windows + 1) * len(plan) // windows
     for start, end in pairwise(edges.tolist()):
         items, own = plan[start:end], drawn[start:end]

@@ -14,7 +14,7 @@ from evenfeed.frameworks.conversion import to_numpy
 Lengths = NDArray[np.float64]
 
 _WANTED = "lengths must be a list or 1-D array with a number for each item"
-_MOST_LENGTH = 1e100  # Sums of these cannot overflow.
+_MAX_LENGTH = 1e100  # Sums of these cannot overflow.
 
 
 def checked_lengths(lengths: Any, item_count: int, keys: NDArray[Any] | None) -> Lengths:
@@ -32,7 +32,7 @@ def checked_lengths(lengths: Any, item_count: int, keys: NDArray[Any] | None) ->
             f"lengths has {len(values):,} entries for {item_count:,} items{first}. Give one for "
             "each item, in order, as ef.load_lengths(path, labels.keys) does."
         )
-    bad = np.flatnonzero(~((values >= 0) & (values <= _MOST_LENGTH)))
+    bad = np.flatnonzero(~((values >= 0) & (values <= _MAX_LENGTH)))
     if len(bad):
         found = "missing or NaN" if np.isnan(values[bad[0]]) else f"{values[bad[0]]:g}"
         raise ArgumentError(

@@ -146,7 +146,7 @@ def cores_per_rank(world_size: int) -> int:
 def ranks_per_machine(world_size: int) -> int:
     if stated := launchers.local_processes():
         return stated
-    if distributed.runs_one_process_per_machine():
+    if distributed.jax_rank_and_size():  # JAX runs one process per machine, and torch per device.
         return 1
     return min(max(job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
 

@@ -95,21 +95,23 @@ class Capped(Strategy):
                 f"most {self._cap_for(batch_size)} of a class. The others take turns. {_REMEDY}"
             )
         batches, (_, sizes, members) = length // batch_size, self._groups
-        most = self._cap_for(batch_size) * batches
+        max_uses = self._cap_for(batch_size) * batches
         period, number = divmod(epoch, EPOCHS_PER_PERIOD)
         queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
 
         # A class that takes two epochs or more to use up gives as many items as the cap allows.
         # They are one run of its queue, so they are distinct.
-        is_large = sizes >= 2 * most
-        runs = is_large * most
-        from_queues = loops.take_from_queues(members, sizes, runs * number, runs, most, queue_key)
+        is_large = sizes >= 2 * max_uses
+        runs = is_large * max_uses
+        from_queues = loops.take_from_queues(
+            members, sizes, runs * number, runs, max_uses, queue_key
+        )
 
         # The other classes share the rest of the epoch, which they can always fill. Each has one
         # cyclic order for all epochs, and gives the next window of it, which repeats no item.
         # The windows are long, so the items still mix well in spite of the fixed order.
-        usable, left = np.minimum(sizes, most) * ~is_large, length - len(from_queues)
+        usable, left = np.minimum(sizes, max_uses) * ~is_large, length - len(from_queues)
         expected = snap(usable * (left / usable.sum()))
         counts, before = quotas(
             expected, left, epoch_key(seed, period, keys.Purpose.QUOTAS), number

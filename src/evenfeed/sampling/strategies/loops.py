@@ -20,7 +20,7 @@ FRACTION_BITS = 31
 _KEY_MASK = 2**62 - 1
 _DRAWS_PER_CHUNK = 256
 # In plain Python, NumPy is faster than a loop from this many draws on.
-_LEAST_DRAWS_FOR_NUMPY = 8
+_MIN_DRAWS_FOR_NUMPY = 8
 _VALUES_PER_BUCKET = 2**20
 # How many picks the average class has in one round of `_assign_extras`. Classes that fill the same
 # slot cannot share a batch in that round, so short rounds mix better. But each round costs a pass
@@ -50,7 +50,7 @@ def _draw_swaps_in_loop(key: int, first: int, count: int, start: int, draws: Int
 
 def _draw_swaps(key: int, first: int, count: int, start: int, draws: Int64) -> None:
     """The same draws for plain Python, where the loop costs five function calls a draw."""
-    if count < _LEAST_DRAWS_FOR_NUMPY:
+    if count < _MIN_DRAWS_FOR_NUMPY:
         _draw_swaps_in_loop(key, first, count, start, draws)
     else:
         counters = np.arange(first, first + count, dtype=np.int64)

@@ -23,7 +23,9 @@ class OwnPlans:
         self, plan: Callable[..., Any], batch_size: int, seed: int, epoch: int
     ) -> NDArray[np.int64]:
         # Ranks never compare their plans, so only a second call can show that they would differ.
-        items, again = (self._indices(plan(batch_size, seed=seed, epoch=epoch)) for _ in range(2))
+        items, again = (
+            self._as_indices(plan(batch_size, seed=seed, epoch=epoch)) for _ in range(2)
+        )
         if not np.array_equal(items, again):
             raise ArgumentError(
                 f"{self._name}.plan gave two different plans for epoch {epoch}, so ranks and "
@@ -41,7 +43,7 @@ class OwnPlans:
             )
         return items
 
-    def _indices(self, plan: object) -> NDArray[np.int64]:
+    def _as_indices(self, plan: object) -> NDArray[np.int64]:
         """A copy, since the strategy may use its array again."""
         items = np.empty(0)
         with suppress(ValueError):  # NumPy refuses lists of uneven batches.

@@ -15,7 +15,7 @@ from evenfeed.sampling.strategies.descent import Vector, dot, minimise
 from evenfeed.sampling.strategies.strategy import labels_with_items
 
 # This keeps every class's share above 0, so that its logarithm is finite.
-_LEAST_WEIGHT = 1e-6
+_MIN_WEIGHT = 1e-6
 _TOLERANCE = 2e-5
 _ROUNDS = 40
 
@@ -35,9 +35,9 @@ def solve_weights(
 
     Args:
         labels: Anything that `Labels` takes.
-        ess: The least effective sample size of the items that have a class, 1 / (N x sum of p^2).
+        ess: The smallest effective sample size of the items that have a class, 1 / (N x sum of p^2).
             1 allows no reweighting.
-        bounds: The least and the greatest weight.
+        bounds: The smallest and the largest weight.
         keep_objects: Keep the objects per item at least natural. Without it, crowded items tend to
             be avoided.
 
@@ -60,7 +60,7 @@ def solve_weights(
         return weights
     examples, row_of_item, sizes = _distinct_rows(table, labelled)
     problem = _Problem(table.take(examples), sizes / len(labelled), 1 / ess - 1, keep_objects)
-    weights[labelled] = problem.solve(max(low, _LEAST_WEIGHT), high)[row_of_item]
+    weights[labelled] = problem.solve(max(low, _MIN_WEIGHT), high)[row_of_item]
     return weights
 
 

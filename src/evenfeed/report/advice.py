@@ -25,7 +25,7 @@ from evenfeed.sampling.strategies.weighted import Weighted
 
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
-_LEAST_ESS = 0.3  # `Balanced` still trained the best models just above this.
+_MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
 _YOLO_MODELS = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
@@ -122,10 +122,12 @@ def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
     tenth more even, and keeps enough of the effective sample size."""
     best = trials["shuffle"]
-    names = ["repeat-factor", "square-root", *["solved"] * subject.is_multi_label, "balanced"]
+    names = ["repeat-factor", "square-root", "solved", "balanced"]
+    if not subject.is_multi_label:
+        names.remove("solved")
     for trial in (trials[name] for name in names if _is_lopsided(trials)):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
-        if is_better and trial.forecast.ess >= _LEAST_ESS:
+        if is_better and trial.forecast.ess >= _MIN_ESS:
             best = trial
     return best
 
@@ -167,15 +169,15 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
         reason = "With fewer than two classes in use, there is nothing to balance."
     ops_trials = feeds.try_ops(subject, best.strategy) if is_lopsided else []
     ops = _best_ops(ops_trials, subject.has_masks).ops if ops_trials else ()
-    most_even = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
-    if most_even:
+    with_paste = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
+    if with_paste:
         usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
         shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
         reason += (
             f" After augmentation the rarest third has {usual} of the {subject.unit}s, or "
             f"{', '.join(shares)}."
         )
-    if most_even != ops:
+    if with_paste != ops:
         reason += (
             " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
             "the scores in our benchmark."
@@ -232,13 +234,13 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
 
 
 def _trainer_code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
-    config = literal(subject.yolo_config)
+    config, argument = literal(subject.yolo_config), ", ops=ops" if ops else ""
     return [
         "import evenfeed as ef",
         "from ultralytics import YOLO",
         f"strategy = lambda labels: {STRATEGIES[name].code.format('labels')}",
-        *[f"ops = [{', '.join(ops)}]"] * bool(ops),
-        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{', ops=ops' * bool(ops)})",
+        *([f"ops = [{', '.join(ops)}]"] if ops else []),
+        f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{argument})",
         f'model = YOLO("yolo11n{_YOLO_MODELS[subject.yolo_task]}.pt")',
         f"model.train(data={config}, batch={subject.batch_size}, trainer=trainer)",
     ]

@@ -39,7 +39,6 @@ class Capped(Strategy):
     """
 
     _needs_batch_size = True
-    _order_needs_batch_size = True
 
     def __init__(self, labels: Any, *, cap: int | None = None) -> None:
         self._cap = None if cap is None else checks.integer("cap", cap, 1)
@@ -51,7 +50,7 @@ class Capped(Strategy):
                 f"Capped needs exactly one class per item, but item {checks.show(name)} has "
                 f"{len(table.labels_of(item))}. Give it one, or use ef.Balanced(labels)."
             )
-        self._item_count, self._keys = len(labels), labels.keys
+        super().__init__(labels)
         self._groups = class_groups(labels)
 
     def __repr__(self) -> str:
@@ -87,7 +86,7 @@ class Capped(Strategy):
             )
         return batches * batch_size
 
-    def _plan(self, batch_size: int, seed: int, epoch: int) -> Int64:
+    def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
         length = self._plan_length(batch_size)
         if length < _WARN_BELOW_USE * self._item_count:
             warn(
@@ -96,21 +95,23 @@ class Capped(Strategy):
                 f"most {self._cap_for(batch_size)} of a class. The others take turns. {_REMEDY}"
             )
         batches, (_, sizes, members) = length // batch_size, self._groups
-        most = self._cap_for(batch_size) * batches
+        max_uses = self._cap_for(batch_size) * batches
         period, number = divmod(epoch, EPOCHS_PER_PERIOD)
         queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
 
         # A class that takes two epochs or more to use up gives as many items as the cap allows.
         # They are one run of its queue, so they are distinct.
-        is_large = sizes >= 2 * most
-        runs = is_large * most
-        from_queues = loops.take_from_queues(members, sizes, runs * number, runs, most, queue_key)
+        is_large = sizes >= 2 * max_uses
+        runs = is_large * max_uses
+        from_queues = loops.take_from_queues(
+            members, sizes, runs * number, runs, max_uses, queue_key
+        )
 
         # The other classes share the rest of the epoch, which they can always fill. Each has one
         # cyclic order for all epochs, and gives the next window of it, which repeats no item.
         # The windows are long, so the items still mix well in spite of the fixed order.
-        usable, left = np.minimum(sizes, most) * ~is_large, length - len(from_queues)
+        usable, left = np.minimum(sizes, max_uses) * ~is_large, length - len(from_queues)
         expected = snap(usable * (left / usable.sum()))
         counts, before = quotas(
             expected, left, epoch_key(seed, period, keys.Purpose.QUOTAS), number

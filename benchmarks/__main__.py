@@ -30,6 +30,7 @@ from benchmarks.label_maps import large_crops, pixel_counts, segmentation
 from benchmarks.lengths import length_scale, lengths
 from benchmarks.likeness import likeness
 from benchmarks.memory import memory
+from benchmarks.own_pieces import large_pastes, own_pieces
 from benchmarks.reading import reading
 from benchmarks.release import (
     python_calls,
@@ -88,6 +89,8 @@ BY_FOLDER = {
         release_reading,
         release_first_run,
         python_calls,
+        own_pieces,
+        large_pastes,
     ),
     "longtail": (
         balance,

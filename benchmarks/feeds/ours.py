@@ -21,6 +21,17 @@ JOBS = {
         ef.recipes.Classification(channels_first=True),
         lambda batch: batch["label"] - 1,
     ),
+    "torchvision_masks": (
+        ef.recipes.Torchvision(masks=True),
+        lambda batch: [t["labels"] for t in batch["targets"]],
+    ),
+    "yolo": (ef.recipes.Yolo(work.SIZE), lambda batch: [batch["cls"]]),
+    "yolo_segment": (ef.recipes.Yolo(work.SIZE, task="segment"), lambda batch: [batch["cls"]]),
+    "rtdetr": (
+        ef.recipes.RTDetr(work.SIZE),
+        lambda batch: [target["class_labels"] for target in batch["labels"]],
+    ),
+    "segmentation": (ef.recipes.Segmentation(), lambda batch: batch["label_map"]),
 }
 
 

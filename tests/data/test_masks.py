@@ -118,7 +118,7 @@ def test_no_masks_at_all_names_the_file(load):
 
 def test_a_mask_is_parsed_once_within_a_limit_and_a_repaired_one_warns_each_time(monkeypatch):
     parsed, texts = [], [json.dumps(each).encode() for each in ([SQUARE], [SQUARE, [1, 2]])]
-    monkeypatch.setattr(store, "_MOST_PARSED_BYTES", 1)
+    monkeypatch.setattr(store, "_MAX_PARSED_BYTES", 1)
     monkeypatch.setattr(
         store, "parse_segmentation", lambda *a: parsed.append(a[1]) or parse_segmentation(*a)
     )

@@ -90,7 +90,7 @@ def test_batches_equal_those_of_a_list(form, cache, tmp_path):
     assert np.array_equal(images_of(copy, workers=3, cache=cache), expected)
 
 
-@pytest.mark.parametrize("form", [png])
+@pytest.mark.parametrize("form", [png, np.array])
 def test_the_memory_cache_spares_the_sequence(form):
     store = Store(map(form, PIXELS))
     images_of(ef.Dataset.from_arrays(store, labels=LABELS), workers=0, cache="memory")

@@ -184,7 +184,7 @@ def test_an_image_may_reach_behind_the_horizon(then):
 
 
 def test_a_warp_that_enlarges_gets_the_detail():
-    stripes = np.broadcast_to((np.arange(512) % 2)[:, None] * np.uint8(255), (512, 512, 3))
+    stripes = np.broadcast_to((np.arange(512) % 2 > 0)[:, None] * np.uint8(255), (512, 512, 3))
     data = ef.Dataset.from_arrays([encoded(stripes, "PNG")], labels=[0])
     zoom = ops.Warp(lambda size, rng: np.diag([8, 8, 1]))
     row = Detection(64, augment=[zoom], dtype="uint8")(data[0])

@@ -96,7 +96,7 @@ class _ActorFactory(ExecutorFactory):
             warn("The Ray cluster has no CPUs. The first batch will wait for a node with some.")
         if isinstance(images := context.contents.images, MemoryCachedStore):
             images.sharers = count
-        # This machine's pool may lend pinned memory, for which an actor would need a GPU.
+        # This machine's pool may allocate pinned memory, for which an actor would need a GPU.
         context = replace(context, pool=BufferPool(spares=1))
         self._sent = [ray.put(context)]  # Outside a list, Ray would unpack it for every call.
         # They reserve no CPU, so that an idle validation loader does not keep training waiting.

@@ -7,8 +7,6 @@ import numpy as np
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
-from evenfeed.data.masks.shapes import Polygons, draw
-from evenfeed.data.sample import source_of
 from evenfeed.images.decoding import encode_png
 from evenfeed.recipes.base import ImageRecipe, Recipe, pipeline_of
 from evenfeed.render.antialias import resize_window
@@ -24,21 +22,22 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
     pipeline, image = pipeline_of(recipe), np.zeros((5, 7, 3), np.uint8)
     augmentation = pipeline.augmentation
     draws_masks = augmentation.remakes_images() or any(t.uses_masks for t in pipeline.targets)
-    fields: dict[str, Any] = {"boxes": [[[0, 0, 7, 5]]]}
+    # The object fills the image, so that any crop cuts it. Its mask is a polygon, or is drawn.
+    masks = [[[[0, 0, 7, 0, 7, 5, 0, 5]]], np.ones((1, 5, 7))][: 1 + draws_masks]
+    fields: dict[str, Any] = {"labels": [[0]] * len(masks), "boxes": [[[0, 0, 7, 5]]] * len(masks)}
     if draws_masks or contents.objects.masks.has_any:
-        fields["masks"] = [np.ones((1, 5, 7))]
+        fields["masks"] = masks
     if contents.skeleton:
-        fields |= {"keypoints": [np.ones((1, 1, 3))], "flip_order": [0]}
-    tiny = Dataset.from_arrays([image], labels=[0], **fields)
+        fields |= {"keypoints": [np.ones((1, 1, 3))] * len(masks), "flip_order": [0]}
+    tiny = Dataset.from_arrays([image] * len(masks), **fields)
     # The tiny image's row may overflow a `max_instances` that the real rows do not.
     unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
     for augment in None, augmentation.rehearsals():
-        replace(recipe, augment=augment, **unset).bind(tiny)(tiny[0])
+        bound = replace(recipe, augment=augment, **unset).bind(tiny)
+        for sample in tiny:
+            bound(sample)
     if pipeline.image.filters_below:
         resize_window(image, (0, 0, 4, 4), (1, 1))
-    if draws_masks:
-        source_of(tiny[0]).patches([0])
-        draw(Polygons.of([[0, 0, 0, 1, 1, 1]]), (4, 4), "A tiny image")
     if contents.label_maps:
         for label_map in image[..., 0], encode_png(image[..., 0]):
             _ = Dataset.from_arrays([image], label_maps=[label_map])[0].label_map

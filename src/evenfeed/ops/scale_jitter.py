@@ -34,6 +34,9 @@ class ScaleJitter(Op):
             )
         return {"scale": scale}
 
+    def _rehearsal(self) -> Op:
+        return ScaleJitter((self.scale[1], self.scale[1]))
+
     def _motion(self) -> Motion:
         return Motion.UPRIGHT
 

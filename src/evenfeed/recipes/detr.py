@@ -27,8 +27,8 @@ class Detr(ImageRecipe):
 
     Images are normalised, and padded to the largest in the global batch. Each of `labels` has dense
     `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of its
-    own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `matrix`, `image_info`,
-       `source_id` and `flipped`.
+    own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `matrix`,
+    `image_info`, `source_id` and `flipped`.
 
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`.

@@ -166,16 +166,16 @@ def _reach(
         for shape in range(per_cell):
             half_y, half_x = half_sizes[level, shape, 0], half_sizes[level, shape, 1]
             slack = _EDGE_SLACK * (max(rows, columns) * stride + max(half_y, half_x))
-            least_area = 4 * max(half_y - slack, 0.0) * max(half_x - slack, 0.0)
-            needed = bar * least_area
+            min_area = 4 * max(half_y - slack, 0.0) * max(half_x - slack, 0.0)
+            needed = bar * min_area
             if measure == _BY_IOU:
-                needed = bar * (height * width + least_area) / (1 + bar)
+                needed = bar * (height * width + min_area) / (1 + bar)
             reach_y, reach_x = half_y + slack, half_x + slack
-            most_y, most_x = min(height, 2 * reach_y), min(width, 2 * reach_x)
-            if most_y * most_x < needed:
+            max_y, max_x = min(height, 2 * reach_y), min(width, 2 * reach_x)
+            if max_y * max_x < needed:
                 continue
-            top, bottom = _cells_within(y0, y1, reach_y - needed / most_x, stride, rows)
-            left, right = _cells_within(x0, x1, reach_x - needed / most_y, stride, columns)
+            top, bottom = _cells_within(y0, y1, reach_y - needed / max_x, stride, rows)
+            left, right = _cells_within(x0, x1, reach_x - needed / max_y, stride, columns)
             for y in range(top, bottom):
                 for x in range(left, right):
                     reached[count] = starts[level] + (y * columns + x) * per_cell + shape

@@ -77,8 +77,9 @@ class UserTargets(Target):
             first.setdefault("image", image)
             if form != first.setdefault("form", form):
                 raise ArgumentError(
-                    f"{self.recipe}'s targets gave {first['form']} for {first['image']}, but {form} "
-                    f"for {image}. Give every row the same keys, shapes and dtypes: pad them."
+                    f"{self.recipe}'s targets gave {first['form']} for {first['image']}, but "
+                    f"{form} for {image}. Give every row the same keys, shapes and dtypes: pad "
+                    "them."
                 )
         batch.update(rows[0][1])
 

@@ -45,7 +45,7 @@ def _paint(
     for i in range(len(fine)):
         fine[i] = int(_FINE * coordinates[i] + 0.5)
     places = np.empty((len(counts), 5), np.int64)
-    first_value = first_end = total = most_words = 0
+    first_value = first_end = total = max_words = 0
     for n in range(len(counts)):
         first_end += counts[n]
         own = fine[first_value : first_value + ends[first_end - 1]]
@@ -57,9 +57,9 @@ def _paint(
             left,
         )
         total, first_value = total + (bottom - top) * (right - left), first_value + len(own)
-        most_words = max(most_words, (bottom - top + 1) * ((right - left + 7) // 8))
+        max_words = max(max_words, (bottom - top + 1) * ((right - left + 7) // 8))
 
-    pixels, spare = np.empty(total, np.uint8), np.empty((2, most_words), np.uint64)
+    pixels, spare = np.empty(total, np.uint8), np.empty((2, max_words), np.uint64)
     first_value = first_end = start = 0
     for n in range(len(counts)):
         place, own_ends = places[n], ends[first_end : first_end + counts[n]]

@@ -119,9 +119,11 @@ class LastClassLater(ef.Strategy):
         return np.resize(np.flatnonzero(2 * (epoch >= 10) == yolo_train.LABELS), 18)
 
 
-@pytest.mark.parametrize(("mixup", "classes"), [(0, {0}), (1, {0, 2})])
-def test_a_users_strategy_chooses_the_images_and_their_partners(settings, mixup, classes):
-    host = with_loader(host_of(settings, LastClassLater, mosaic=0, mixup=mixup, epochs=40))
+@pytest.mark.parametrize(
+    ("more", "classes"), [({}, {0}), ({"feed": True}, {0}), ({"mixup": 1}, {0, 2})], ids=str
+)
+def test_a_users_strategy_chooses_the_images_and_their_partners(settings, more, classes):
+    host = with_loader(host_of(settings, LastClassLater, mosaic=0, epochs=40, **more))
     seen = [batch["cls"].numpy() for batch in host.train_loader]
     assert (len(seen), set(np.concatenate(seen).ravel())) == (3, classes)
 

@@ -10,6 +10,7 @@ import transformers
 import evenfeed as ef
 from tests.frameworks.jobs.common import (
     LABELS,
+    LENGTHS,
     join_the_job,
     length_sampler,
     main,
@@ -72,9 +73,17 @@ class NewShares(transformers.TrainerCallback):
             train_dataloader.set_shares({3: 0.5})
 
 
+class Unchanged(ef.Balanced):
+    """A user's plan, whose hash in a checkpoint depends on the shares."""
+
+    def plan(self, batch_size, *, seed=0, epoch=0):
+        return super().plan(batch_size, seed=seed, epoch=epoch)
+
+
 def by_length(folder):
     def run(resume=None, **settings):
-        kind = trainer(length_sampler(world_size="auto", steps=7))
+        own = Unchanged(LABELS, lengths=LENGTHS)
+        kind = trainer(ef.LengthSampler(own, LENGTHS, 40, world_size="auto", steps=7))
         return train(kind, ROWS, folder, resume, [NewShares()], **settings)["batches"]
 
     return {"unbroken": run(save_strategy="steps", save_steps=3), "resumed": run(3)}

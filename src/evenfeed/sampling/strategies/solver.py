@@ -35,8 +35,8 @@ def solve_weights(
 
     Args:
         labels: Anything that `Labels` takes.
-        ess: The smallest effective sample size of the items that have a class, 1 / (N x sum of p^2).
-            1 allows no reweighting.
+        ess: The smallest effective sample size of the items that have a class, which is
+            1 / (N x sum of p^2). 1 allows no reweighting.
         bounds: The smallest and the largest weight.
         keep_objects: Keep the objects per item at least natural. Without it, crowded items tend to
             be avoided.

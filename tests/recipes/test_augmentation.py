@@ -11,7 +11,6 @@ from PIL import ExifTags, Image
 
 import evenfeed as ef
 from evenfeed.images import decoding, jpeg
-from evenfeed.render.pixels import MEAN, STD
 from evenfeed.recipes import (
     Classification,
     Detection,
@@ -21,6 +20,7 @@ from evenfeed.recipes import (
     ShapeMask,
     Torchvision,
 )
+from evenfeed.render.pixels import MEAN, STD
 from tests.builders import (
     coco_file,
     encoded,

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy import float32
-from scipy.ndimage import map_coordinates
 
 MEAN = np.array([0.485, 0.456, 0.406], float32)
 STD = np.array([0.229, 0.224, 0.225], float32)

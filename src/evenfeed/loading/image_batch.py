@@ -213,12 +213,14 @@ class ImageBatch(OpenBatch):
         except UnavailableError:
             raise
         except DataError:
-            alone = rows[:, None] if len(rows) > 1 else []
-            return [size for row in alone for size in self._canvases(batch, row)]
+            if len(rows) == 1:
+                return []
+            return [size for row in rows[:, None] for size in self._canvases(batch, row)]
 
 
 def _shrink_into(draft: Draft, limit: tuple[int, int]) -> None:
     """A substitute, or an image that a function has reshaped, may not fit its batch."""
-    if (is_larger := (draft.canvas > limit).any(axis=1)).any():
-        canvas = np.where(is_larger[:, None], Frame(limit).fitted(draft.canvas), draft.canvas)
+    is_larger = np.any(draft.canvas > limit, axis=1, keepdims=True)
+    if is_larger.any():
+        canvas = np.where(is_larger, Frame(limit).fitted(draft.canvas), draft.canvas)
         draft.move(scaling(len(canvas), canvas / draft.canvas), canvas)

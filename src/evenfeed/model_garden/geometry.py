@@ -41,7 +41,7 @@ class GardenBoxes(BoxRule):
         return boxes, np.ones(len(boxes))
 
     def limits(self, draft: Draft, views: Views) -> Floats:
-        return draft.canvas - 1.0
+        return draft.canvas.astype(np.float64) - 1
 
 
 def placement(layers: Layers) -> tuple[NDArray[Any], ...]:

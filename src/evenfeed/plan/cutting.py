@@ -134,7 +134,7 @@ def _fit_to_polygons(
     box, shown, whole = np.empty(4), 0.0, 0.0
     clear_bounds(box)
     for n in range(len(parts)):
-        at, count = parts[n, 0], max(parts[n, 2] - parts[n, 1], 0)
+        at, count = parts[n, 0], np.int64(max(parts[n, 2] - parts[n, 1], 0))
         matrix, edges = matrices[layers[at]], all_edges[layers[at]]
         _copy(outline, points[parts[n, 1] : parts[n, 2]])
         if uncrosses and count == 4:

@@ -175,9 +175,9 @@ class Masks:
         rows = (kinds == MaskKind.COCO).nonzero()[0]
         pairs = zip(rows.tolist(), entries[rows].tolist(), strict=True)
         parsed = [(row, known(entry) or shape(row)) for row, entry in pairs]
-        parsed = [(row, *own[:2]) for row, own in parsed if type(own) is Polygons]
-        owners, values, ends = zip(*parsed, _NO_POLYGON, strict=True)
-        firsts, counts = offsets_from([*map(len, values)]), [*map(len, ends)]
+        polygons = [(row, *own[:2]) for row, own in parsed if type(own) is Polygons]
+        owners, values, ends = zip(*polygons, _NO_POLYGON, strict=True)
+        firsts, counts = offsets_from([*map(len, values)]), np.array([*map(len, ends)])
         # Between two masks this makes a part without points, which does no harm.
         bounds = (np.concatenate(ends) + firsts[:-1].repeat(counts)) // 2
         table = np.stack([np.repeat(owners, counts)[:-1], bounds[:-1], bounds[1:]], axis=1)

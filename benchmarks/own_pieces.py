@@ -49,6 +49,8 @@ def large_pastes(coco, cores, rounds):
         boxes = sample.boxes * np.tile(np.divide(PHOTO_SIZE, sample.image.shape[1::-1]), 2)
         masks.append([[ellipse(box)] for box in boxes])
     large = ef.Dataset.from_arrays(photos, labels=[each.labels for each in data], masks=masks)
+    # There are far more items than the mosaic's window holds, so each row decodes one.
+    large = ef.concat([large] * 50)
     pastes = {"CopyPaste(2)": (ef.ops.CopyPaste(2), 3.5)}
     return compare("Yolo(640) on 12-megapixel photos", large, pastes, min(rounds, 3), 2)
 

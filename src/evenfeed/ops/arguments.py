@@ -5,12 +5,14 @@ import numbers
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.plan.op import Op
 
 MIN_SCALE, MAX_SCALE = 0.001, 64
+MAX_PASTES = 100
+_NO_PIXEL = 2**-16
+"""The share of the largest output's side that one pixel is."""
 
 
-def number(op: Op, argument: str, low: float = 0, high: float = 1) -> float:
+def number(op: object, argument: str, low: float = 0, high: float = 1) -> float:
     kind = type(op).__name__
     try:
         return checks.number(f"{kind}'s {argument}", getattr(op, argument), low, high)
@@ -21,13 +23,13 @@ def number(op: Op, argument: str, low: float = 0, high: float = 1) -> float:
         raise type(error)(f"{error} For example, write {line}.") from None
 
 
-def shares(op: Op, *arguments: str) -> dict[str, object]:
+def shares(op: object, *arguments: str) -> dict[str, object]:
     """By name, those arguments that run from 0 to 1."""
     return {argument: number(op, argument) for argument in arguments}
 
 
 def interval(
-    op: Op, argument: str, example: tuple[float, float], low: float, high: float = math.inf
+    op: object, argument: str, example: tuple[float, float], low: float, high: float = math.inf
 ) -> tuple[float, float]:
     name, value = f"{type(op).__name__}'s {argument}", getattr(op, argument)
     if not isinstance(value, numbers.Number):
@@ -39,3 +41,11 @@ def interval(
         f"{name} must be (low, high) with low <= high, got {checks.show(value)}. For example, "
         f"write ef.ops.{type(op).__name__}({argument}={example})."
     )
+
+
+def refuse_no_pixel(scale: tuple[float, float]) -> None:
+    if scale[1] < _NO_PIXEL:
+        raise ArgumentError(
+            f"scale={scale} would shrink every image to less than a pixel. It is a multiple of the "
+            "output's size, such as (0.8, 1.2)."
+        )

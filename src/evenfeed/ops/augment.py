@@ -8,14 +8,7 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.sample import Sample
-from evenfeed.ops.arguments import MAX_SCALE
-from evenfeed.ops.color import Photometric
-from evenfeed.ops.copy_paste import MAX_PASTES, CopyPaste
-from evenfeed.ops.crops import MIN_AREA, ResizedCrop
-from evenfeed.ops.functions import Apply
-from evenfeed.ops.scale_jitter import ScaleJitter
-from evenfeed.ops.turns import Flip
-from evenfeed.plan.op import Op
+from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, refuse_no_pixel
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,7 @@ class Augment:
         low, high = (checks.positive("scale", limit, MAX_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
+        refuse_no_pixel((low, high))
         if self.transform is not None and not callable(self.transform):
             raise ArgumentTypeError(
                 f"transform must be a function (sample, rng), got {checks.show(self.transform)}."
@@ -55,23 +49,7 @@ class Augment:
         checks.set_frozen_fields(
             self,
             flip=checks.number("flip", self.flip, 0, 1),
-            scale=ScaleJitter((low, high)).scale,
+            scale=(low, high),
             color=checks.number("color", self.color, 0, 1),
             copy_paste=checks.number("copy_paste", self.copy_paste, 0, MAX_PASTES),
         )
-
-
-def ops_of(augment: Augment, crops: bool) -> list[Op]:
-    """With `crops`, `scale` is a classifier's: a range of areas, if it ends at 1 or below."""
-    color, (low, high) = augment.color, augment.scale
-    zoom: Op = ScaleJitter(augment.scale)
-    if crops:
-        zoom = ResizedCrop((max(low, MIN_AREA), high)) if high <= 1 else ResizedCrop()
-    ops = [
-        Apply(augment.transform) if augment.transform is not None else None,
-        CopyPaste(augment.copy_paste) if augment.copy_paste else None,
-        Photometric(color, color, color, hue=0, p=1) if color else None,
-        Flip(augment.flip) if augment.flip else None,
-        zoom if augment.scale != (1, 1) else None,
-    ]
-    return [op for op in ops if op]

@@ -24,7 +24,6 @@ from evenfeed.ops import arguments
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.op import Needs, Op, Remaking
 
-MAX_PASTES = 100
 MIN_VISIBLE = 0.1
 _TRIES = 4
 # A reduced donor may be enlarged by this much, so that rounding does not cost a larger decode.
@@ -46,7 +45,7 @@ class CopyPaste(Op):
     _donors: ClassVar["Donors"]
 
     def _checked(self) -> dict[str, object]:
-        return {"count": arguments.number(self, "count", 0, MAX_PASTES)}
+        return {"count": arguments.number(self, "count", 0, arguments.MAX_PASTES)}
 
     def _bind(self, contents: Contents) -> Self:
         checks.set_frozen_fields(bound := copy.copy(self), _donors=Donors(contents, self.count))

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.aim import Aim
-from evenfeed.ops.augment import Augment, ops_of
+from evenfeed.ops.augment import Augment
+from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
+from evenfeed.ops.crops import MIN_AREA, ResizedCrop
 from evenfeed.ops.drop import Drop
 from evenfeed.ops.functions import Apply, Pixels, as_apply
 from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import MixUp, Mosaic
 from evenfeed.ops.scale_jitter import ScaleJitter, fit_for
+from evenfeed.ops.turns import Flip
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Op
 
@@ -47,7 +50,7 @@ def check_ops(name: str, value: object) -> OpList:
 def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
     """`Drop` only sets a rule, so it comes first. `CopyPaste` is next, and `Aim` follows geometry.
 
-    `crops` is as for `ops_of`.
+    `crops` is as for `_ops_of`.
     """
     listed = [augment] if isinstance(augment, Augment) else [*(augment or ())]
     ops = _expanded(listed, crops)
@@ -80,8 +83,24 @@ def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
 
 
 def _expanded(listed: Sequence[Op | Augment], crops: bool = False) -> list[Op]:
-    parts = (ops_of(each, crops) if isinstance(each, Augment) else [each] for each in listed)
+    parts = (_ops_of(each, crops) if isinstance(each, Augment) else [each] for each in listed)
     return [op for part in parts for op in part]
+
+
+def _ops_of(augment: Augment, crops: bool) -> list[Op]:
+    """With `crops`, `scale` is a classifier's: a range of areas, if it ends at 1 or below."""
+    color, (low, high) = augment.color, augment.scale
+    zoom: Op = ScaleJitter(augment.scale)
+    if crops:
+        zoom = ResizedCrop((max(low, MIN_AREA), high)) if high <= 1 else ResizedCrop()
+    ops = [
+        Apply(augment.transform) if augment.transform is not None else None,
+        CopyPaste(augment.copy_paste) if augment.copy_paste else None,
+        Photometric(color, color, color, hue=0, p=1) if color else None,
+        Flip(augment.flip) if augment.flip else None,
+        zoom if augment.scale != (1, 1) else None,
+    ]
+    return [op for op in ops if op]
 
 
 def _remedy(value: object) -> str:

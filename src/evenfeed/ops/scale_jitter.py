@@ -5,15 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfeed.core.errors import ArgumentError
-from evenfeed.ops.arguments import MAX_SCALE, interval
+from evenfeed.ops.arguments import MAX_SCALE, interval, refuse_no_pixel
 from evenfeed.ops.crops import CenterCrop
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.frame import Frame, Zoom
 from evenfeed.plan.op import Motion, Op
-
-_NO_PIXEL = 2**-16
-"""The share of the largest output's side that one pixel is."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,11 +23,7 @@ class ScaleJitter(Op):
 
     def _checked(self) -> dict[str, object]:
         scale = interval(self, "scale", (0.8, 1.2), 0, MAX_SCALE)
-        if scale[1] < _NO_PIXEL:
-            raise ArgumentError(
-                f"scale={self.scale} would shrink every image to less than a pixel. It is a "
-                "multiple of the output's size, such as (0.8, 1.2)."
-            )
+        refuse_no_pixel(scale)
         return {"scale": scale}
 
     def _rehearsal(self) -> Op:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import subkernel
 from evenfeed.core.vectors import load_eight, prefetch, use_widest_vectors
-from evenfeed.plan.geometry import Floats, is_affine, mapped
+from evenfeed.plan.geometry import Floats, is_affine, level_at, mapped
 from evenfeed.render.pixels import blend, clamp
 
 # A partner was decoded some steps ago, and waiting for it to come from memory would take a quarter
@@ -177,13 +177,21 @@ def _locate_in_perspective(
     taps: Taps, line: tuple[int, int, int], sampler: Floats, shape: tuple[int, ...]
 ) -> None:
     """A pixel beyond the view may lie on the horizon. These comparisons take its NaN to 0."""
+    use_widest_vectors()
     (starts, down, across), (y, start, count) = taps, line
+    first_x, first_y = level_at(sampler[0], start, y), level_at(sampler[1], start, y)
+    first_depth = level_at(sampler[2], start, y)
+    step_x, step_y, step_depth = sampler[0, 0], sampler[1, 0], sampler[2, 0]
+    last_x, last_y, stride = shape[1] - 1.0, shape[0] - 1.0, int32(shape[1])
     for i in range(count):
-        column, row = mapped(sampler, float(start + i), float(y))
-        column = min(column, shape[1] - 1.0) if column > 0 else 0.0
-        row = min(row, shape[0] - 1.0) if row > 0 else 0.0
-        down[i], across[i] = row - int(row), column - int(column)
-        starts[i] = 3 * (int(row) * shape[1] + int(column))
+        steps = np.float64(int32(i))
+        inverse = 1 / (first_depth + step_depth * steps)
+        column, row = (first_x + step_x * steps) * inverse, (first_y + step_y * steps) * inverse
+        column, row = column if column > 0 else 0.0, row if row > 0 else 0.0
+        column, row = column if column < last_x else last_x, row if row < last_y else last_y
+        left, top = np.floor(column), np.floor(row)
+        down[i], across[i] = row - top, column - left
+        starts[i] = 3 * (int32(top) * stride + int32(left))
 
 
 @subkernel

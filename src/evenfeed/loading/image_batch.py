@@ -98,10 +98,9 @@ class ImageBatch(OpenBatch):
         for target in pipeline.row_targets:
             target.write_row(plan, at, sources, buffers)
         laps.append(("targets", perf_counter()))
-        for layer in plan.layers_of[
-            at
-        ]:  # The batch may wait for long, and need not hold its files.
-            sources[plan.layers.image.item(layer)].fetched = None
+        # The batch may wait for long, and need not hold its files.
+        for image in plan.layers.image[plan.layers_of[at].start : plan.layers_of[at].stop].tolist():
+            sources[image].fetched = None
 
     def outputs(self) -> dict[str, Any]:
         batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}

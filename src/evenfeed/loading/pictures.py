@@ -32,12 +32,13 @@ def read_pictures(
                 paint(render_bytes(own, canvas, sources, stages, form), key, source.name)
             )
             continue
+        width, height, reduction, depth = sampling.reads[layer]
         try:
-            pixels, (height, width) = source.picture(*sampling.reads[layer])
+            pixels, size = source.picture(reduction, depth)
         except DataError as error:
             blame(error, source)
             raise
-        if [width, height] != layers.size[layer].tolist():
+        if size != (height, width):
             raise OtherSizeError
         pictures.append(pixels)
     return pictures

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.ops.affine import Affine
 from evenfeed.ops.aim import Aim
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.crops import MIN_AREA, ResizedCrop
+from evenfeed.ops.crops import MIN_AREA, Crop, ResizedCrop
 from evenfeed.ops.drop import Drop
-from evenfeed.ops.functions import Apply, Pixels, as_apply
+from evenfeed.ops.functions import Apply, Pixels, Warp, as_apply
 from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import MixUp, Mosaic
 from evenfeed.ops.scale_jitter import ScaleJitter, fit_for
@@ -77,8 +78,10 @@ def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
 
 def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
     """The ops, and then the fit into the output, unless they are sure to end in one."""
-    last = next((op for op in ops[::-1] if op._motion() or isinstance(op, Apply)), None)
-    is_fitted = isinstance(last, ScaleJitter) and not last.since and last.until is None
+    others = [op for op in ops if not isinstance(op, Flip | Warp | MixUp)]
+    last = next((op for op in others[::-1] if op._motion() or isinstance(op, Apply)), None)
+    fits = ScaleJitter, Affine, Crop, ResizedCrop
+    is_fitted = isinstance(last, fits) and (last.since, last.until) == (0, None)
     return ops if is_fitted else [*ops, fit_for(frame)]
 
 

@@ -1,7 +1,7 @@
 """Which objects stay in each row, and their boxes on its canvas."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 from numpy import float32
@@ -30,8 +30,13 @@ class PlacedBoxes:
         self, offsets: NDArray[np.int64], objects: NDArray[np.int64], boxes: NDArray[float32]
     ) -> None:
         bounds = offsets.tolist()
-        self.offsets, self.spans = offsets, [slice(*each) for each in pairwise(bounds)]
+        self.offsets, self.spans = offsets, [*map(slice, bounds, bounds[1:])]
         self.objects, self.boxes = objects[: bounds[-1]], boxes[: bounds[-1]]
+
+    @cached_property
+    def yxyx(self) -> NDArray[float32]:
+        """The boxes in the order that anchors have."""
+        return self.boxes.take((1, 0, 3, 2), axis=1)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ class BoxRule:
             if sources.has_edits:
                 has_outline = sources.have_outlines(images)
                 rows, images = rows[has_outline], images[has_outline]
-            self._fit_to_masks(cut, draft, objects, rows, images)
+            if len(rows):
+                self._fit_to_masks(cut, draft, objects, rows, images)
         return cut.boxes, cut.visible
 
     def limits(self, draft: Draft, views: Views) -> Floats:

@@ -69,8 +69,6 @@ class CutObjects:
             points: [points, 2] in the objects' images.
             uncrosses: Take four points for a box's corners, in whichever order they come.
         """
-        if len(parts) and not 0 <= parts[:, 1:].min() <= parts[:, 1:].max() <= len(points):
-            raise ValueError(f"The parts do not lie within {len(points)} points")
         results = self.boxes, self.visible
         _fit_to_polygons(results, parts, points, self.layer, self._geometry, uncrosses)
 
@@ -117,7 +115,7 @@ def _settled(box: Floats, borders: Floats, share: float) -> float:
     return share if min(box[2] - box[0], box[3] - box[1]) > _SLIVER else 0.0
 
 
-@brief_kernel
+@kernel
 def _fit_to_polygons(
     results: tuple[Floats, Floats],
     parts: NDArray[np.int64],
@@ -134,9 +132,10 @@ def _fit_to_polygons(
     box, shown, whole = np.empty(4), 0.0, 0.0
     clear_bounds(box)
     for n in range(len(parts)):
-        at, count = parts[n, 0], np.int64(max(parts[n, 2] - parts[n, 1], 0))
+        at, own = parts[n, 0], points[max(parts[n, 1], 0) : max(parts[n, 2], 0)]
+        count = np.int64(len(own))
         matrix, edges = matrices[layers[at]], all_edges[layers[at]]
-        _copy(outline, points[parts[n, 1] : parts[n, 2]])
+        _copy(outline, own)
         if uncrosses and count == 4:
             _uncross(outline)
         _copy(polygon, outline[:count])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,7 +69,7 @@ def make_plan(
     draft: Draft, stages: Sequence[Stage], rule: BoxRule | None, first_row: int = 0
 ) -> Plan:
     """Finish a draft. Without a rule, no object is placed."""
-    layers, rows = draft.layers, len(draft.keys)
+    layers, rows, bounds = draft.layers, len(draft.keys), draft.layers.offsets.tolist()
     views, objects = views_of(layers, draft.canvas), draft.objects()
     if rule is None:
         none = np.zeros(0, np.int64), np.zeros((0, 4), np.float32)
@@ -85,7 +84,7 @@ def make_plan(
         original=draft.original,
         matrices=draft.matrices(),
         layers=layers,
-        layers_of=[range(*each) for each in pairwise(layers.offsets.tolist())],
+        layers_of=[*map(range, bounds, bounds[1:])],
         stages=stages,
         views=views,
         objects=objects,

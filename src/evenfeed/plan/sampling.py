@@ -23,9 +23,10 @@ class Sampling(NamedTuple):
 
     Attributes:
         shown: By row, the layers whose pixels are in view. No other is decoded.
-        reads: By layer, the decoder's reduction, and how many lines of the image are needed.
-        filters: By layer, the box in its picture that is filtered before it is sampled, and the
-            size that this gets. The size is (0, 0) where there is no filter.
+        reads: By layer, the width and height of its image, the decoder's reduction, and how many
+            lines of the image are needed.
+        filters: For each layer whose picture is filtered before it is sampled, the box in that
+            picture, and the size that this gets.
         samplers: [layers, 3, 3], from an output pixel's column and row to a column and row of the
             picture that is sampled.
         resizes: By layer, all zeros unless it is its row's only one, and its picture is merely
@@ -37,7 +38,7 @@ class Sampling(NamedTuple):
     views: Views
     shown: list[list[int]]
     reads: list[list[int]]
-    filters: list[tuple[list[float], list[int]]]
+    filters: dict[int, tuple[list[float], list[int]]]
     samplers: Floats
     resizes: list[list[int]]
 
@@ -58,8 +59,10 @@ def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
     numbers = is_shown.nonzero()[0]
     ends, listed = numbers.searchsorted(layers.offsets).tolist(), numbers.tolist()
     shown = [*map(listed.__getitem__, map(slice, ends, ends[1:]))]
-    filters = [*zip(windows.tolist(), sizes.tolist(), strict=True)]
-    return Sampling(layers, views, shown, reads.tolist(), filters, samplers, resizes.tolist())
+    filtered = sizes[:, 0].nonzero()[0].tolist()
+    filters = {n: (windows[n].tolist(), sizes[n].tolist()) for n in filtered}
+    whole = np.concatenate([layers.size, reads], axis=1).tolist()
+    return Sampling(layers, views, shown, whole, filters, samplers, resizes.tolist())
 
 
 @brief_kernel

@@ -19,7 +19,7 @@ def resize_window(
     if not (-(2**40) < y0 < y1 < 2**40 and -(2**40) < x0 < x1 < 2**40 and channels == 3):
         raise ValueError(f"{window} is not a window of an image of {image.shape}")
     result = np.empty((rows, columns * 3), np.uint8)
-    source = np.require(image, requirements=["C", "W"]).reshape(height, -1)
+    source = (image if image.flags.carray else image.copy()).reshape(height, -1)
     _resize_window(source, (x0, y0, x1, y1), result)
     return result.reshape(rows, columns, 3)
 

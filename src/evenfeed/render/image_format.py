@@ -59,17 +59,17 @@ class ImageFormat:
         self, image: NDArray[Any], sampling: Sampling, row: int, pictures: list[NDArray[np.uint8]]
     ) -> None:
         """Overwrite a row's image, given the picture of each layer that it shows."""
-        shown, layers, sampled = sampling.shown[row], sampling.layers, [*pictures]
-        for n, layer in enumerate(shown):
-            window, size = sampling.filters[layer]
-            if size[0]:
-                sampled[n] = resize_window(pictures[n], window, size)
+        shown, layers, sampled = sampling.shown[row], sampling.layers, pictures
+        if not sampling.filters.keys().isdisjoint(shown):
+            filters = zip(pictures, map(sampling.filters.get, shown), strict=True)
+            sampled = [resize_window(pixels, *own) if own else pixels for pixels, own in filters]
         if shown and (resize := sampling.resizes[shown[0]])[0]:
-            (width, height), factor = layers.size[shown[0]].tolist(), sampling.reads[shown[0]][0]
-            if sampled[0] is not pictures[0]:
+            width, height, factor, _ = sampling.reads[shown[0]]
+            if sampled is not pictures:
                 (height, width, _), factor = sampled[0].shape, 1
             resize_into(image, sampled[0], (width / factor, height / factor), resize, self.pixels)
             return
         own = np.array(shown, np.int64)
-        terms = sampling.views.borders[own], sampling.samplers[own], layers.weight[own]
-        warp_into(image, sampled, pictures, (*terms, layers.color[own]), self.pixels)
+        columns = sampling.views.borders, sampling.samplers, layers.weight, layers.color
+        borders, samplers, weights, colors = [column.take(own, 0) for column in columns]
+        warp_into(image, sampled, pictures, (borders, samplers, weights, colors), self.pixels)

@@ -58,7 +58,7 @@ def resize_into(
         raise ValueError(f"{resize} does not lead from {image.shape} to {canvas.shape}")
     is_as_it_is = resize[:6] == [*extent, 0, 0, width, height] and extent == (width, height)
     if is_as_it_is and not flip and dtype == np.uint8 and image.shape == (height, width, 3):
-        source = np.require(image, requirements=["C", "W"]).reshape(-1)
+        source = (image if image.flags.carray else image.copy()).reshape(-1)
         _copy(source, canvas.reshape(planes, -1))
         return
     _resize(

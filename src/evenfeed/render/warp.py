@@ -40,7 +40,7 @@ def warp_into(
     """
     height, width = canvas.shape[1:] if pixels.channels_first else canvas.shape[:2]
     count, checked = len(pictures), []
-    for picture in (*pictures, *originals):
+    for picture in pictures if originals is pictures else (*pictures, *originals):
         if not (picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size):
             raise ValueError(f"{picture.dtype} {picture.shape} is not a picture")
         checked.append(picture if picture.flags.carray else picture.copy())
@@ -55,7 +55,7 @@ def warp_into(
     spare = (_NO_PICTURE,) * (MAX_LAYERS - count)
     _warp(
         (*checked[:count], *spare),
-        (*checked[count:], *spare),
+        (*checked[len(checked) - count :], *spare),
         layers,
         pixels.scaling,
         pixels.padding,

@@ -11,7 +11,7 @@ from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.targets.anchors import AnchorGrid
-from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
+from evenfeed.targets.base import Buffers, Field, Fields, Target
 from evenfeed.targets.encoding import AnchorRule, label_anchors
 from evenfeed.targets.subsampling import sample_anchors
 
@@ -49,9 +49,9 @@ class DenseTargets(Target):
             (buffers["cls_targets"], buffers["box_targets"]),
             at,
             self.rule,
-            yxyx(plan.placed.boxes[span]),
+            plan.placed.yxyx[span],
             self.class_of_label[plan.labels[span]],
-            yxyx(plan.crowds.boxes[plan.crowds.spans[row]]),
+            plan.crowds.yxyx[plan.crowds.spans[row]],
         )
 
     def present(self, batch: dict[str, Any]) -> None:
@@ -71,14 +71,14 @@ class ProposalTargets(Target):
 
     def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, scores = plan.rows.start + row, buffers["rpn_score_targets"]
-        boxes = yxyx(plan.placed.boxes[plan.placed.spans[row]])
+        boxes = plan.placed.yxyx[plan.placed.spans[row]]
         matches, _ = label_anchors(
             (scores, buffers["rpn_box_targets"]),
             at,
             self.rule,
             boxes,
             np.full(len(boxes), _NOT_DRAWN),
-            yxyx(plan.crowds.boxes[plan.crowds.spans[row]]),
+            plan.crowds.yxyx[plan.crowds.spans[row]],
             lowest=_NOT_DRAWN,
         )
         key = keys.derive(plan.keys.item(row), keys.Purpose.ANCHORS)

@@ -15,7 +15,6 @@ Allocator = Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any]]
 """Gives uninitialised memory, given a name, a shape and a dtype."""
 
 _NO_LABELS = np.zeros(0, np.int64)
-_OTHER_AXIS_FIRST = np.array([1, 0, 3, 2])
 
 
 class Field(NamedTuple):
@@ -88,8 +87,3 @@ class Target(ABC):
     def shared(self) -> dict[str, Any]:
         """New copies of the outputs that are the same for every item."""
         return {}
-
-
-def yxyx(boxes: NDArray[Any]) -> NDArray[Any]:
-    """A plan's boxes [n, 4] in the order that anchors have, or back again."""
-    return boxes.take(_OTHER_AXIS_FIRST, axis=1)

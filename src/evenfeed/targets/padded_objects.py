@@ -11,7 +11,7 @@ from evenfeed.images.decoding import Size
 from evenfeed.plan.oriented_boxes import oriented_boxes
 from evenfeed.plan.plan import Plan
 from evenfeed.render.masks import Cropper, write_crops, write_masks
-from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
+from evenfeed.targets.base import Buffers, Field, Fields, Target
 from evenfeed.targets.keypoints import placed_keypoints
 from evenfeed.targets.padding import Slots
 
@@ -33,7 +33,7 @@ class PaddedBoxes(Target):
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         slots, rows = Slots(plan.placed.offsets, self.slots), plan.rows
-        boxes = np.stack(from_corners(yxyx(plan.placed.boxes).T, self.box_format), axis=1)
+        boxes = np.stack(from_corners(plan.placed.yxyx.T, self.box_format), axis=1)
         slots.write(buffers[f"{self.prefix}boxes"][rows], boxes)
         slots.write(buffers[f"{self.prefix}classes"][rows], self.class_of_label[plan.labels])
         buffers.overflow[rows] = slots.overflow

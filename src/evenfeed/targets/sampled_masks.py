@@ -10,7 +10,7 @@ from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.render.masks import Cropper, write_crops
-from evenfeed.targets.base import Buffers, Field, Fields, Target, yxyx
+from evenfeed.targets.base import Buffers, Field, Fields, Target
 from evenfeed.targets.subsampling import jitter_boxes, sample_objects, scale_boxes
 
 
@@ -56,7 +56,8 @@ class SampledMasks(Target):
         jitter_key = keys.derive(key, keys.Purpose.JITTER)
         boxes = jitter_boxes(plan.placed.boxes[drawn], self.jitter, limit, jitter_key)
         outer, labels = scale_boxes(boxes, self.outer_scale, limit), plan.labels[drawn]
-        buffers["mask_boxes"][at], buffers["mask_outer_boxes"][at] = yxyx(boxes), yxyx(outer)
+        for name, own in ("mask_boxes", boxes), ("mask_outer_boxes", outer):
+            buffers[name][at] = own[:, [1, 0, 3, 2]]
         buffers["mask_classes"][at] = self.class_of_label[labels]
 
         crops = buffers["mask_targets"][at], buffers["fine_mask_targets"][at]

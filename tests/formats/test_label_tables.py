@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 
 import pytest
 
@@ -208,3 +209,14 @@ def test_both_remedies_for_a_frames_cells_that_list_classes_work():
 def test_a_frame_may_have_columns_of_any_objects():
     columns = {"image": [object()] * 3, "pixels": [[1], 2, "a"], "label": KINDS}
     assert contents(ef.Labels(pytest.importorskip("pandas").DataFrame(columns))) == BY_ROW
+
+
+def test_a_confidence_may_be_a_databases_decimal(tmp_path):
+    columns = {"label": KINDS, "confidence": list(map(Decimal, ["0.5", "0", "1"]))}
+    assert contents(read_in("parquet", columns, tmp_path)) == [{"x": 1}, {}, {"x": 1}]
+
+
+@pytest.mark.parametrize(("name", "written"), [("a.csv", as_table), ("a.jsonl", as_manifest)])
+def test_a_word_among_numbers_makes_them_text_with_a_warning(read, name, written):
+    with pytest.warns(ef.EvenfeedWarning, match="'other' is not a number"):
+        assert read(written([10, 2, "other"]), name).classes == ("10", "2", "other")

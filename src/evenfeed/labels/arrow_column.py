@@ -28,7 +28,7 @@ def is_plain_type(kind: Any) -> bool:
     from pyarrow import types
 
     kind = kind.value_type if types.is_dictionary(kind) else kind
-    tests = types.is_integer, types.is_floating, types.is_boolean, types.is_null
+    tests = types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null
     return any(test(kind) for test in tests) or is_text_type(kind)
 
 

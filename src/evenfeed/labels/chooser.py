@@ -143,12 +143,12 @@ class Chooser:
         if len(options) == 1:
             self._tell_of_languages(options[0])
             return options
-        example = known[0] if known else (likely or rest or [0])[-1]
-        advice = table.how.format(self.names[example])
-        message = (
-            f"Which column holds the labels? {advice}, or another of "
-            f"{self.listed(known if len(known) > 1 else None)}."
-        )
+        if candidates := known or likely[::-1]:
+            advice = table.how.format(self.names[candidates[0]])
+            advice += f", or another of {self.listed(known if len(known) > 1 else None)}."
+        else:
+            advice = f"None of {self.listed()} seems to. {table.how.format('...')} if one does."
+        message = f"Which column holds the labels? {advice}"
         if may_guess:
             message += f" {fault and f'Not all are multi-hot: {fault}. '}{table.how_for_several}"
         raise table.refusal(message)

@@ -54,12 +54,12 @@ def count_words(
     def about(word: str) -> str:
         return f"{origin}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
 
-    stated = [word for word in code_of if may_be_numbers and word.lower() not in MISSING]
+    stated = [word for word in code_of if word.lower() not in MISSING]
     patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
     errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
     classes_of: dict[str, list[int] | list[str]]
-    if errors or (stated and not texts):
+    if may_be_numbers and (errors or (stated and not texts)):
         classes_of = {word: _numbers(word, ignore, about) for word in errors or stated}
     else:
         # One file name among empty cells may be a note, but a column of them is not of classes.

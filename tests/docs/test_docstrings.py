@@ -11,7 +11,7 @@ import evenfeed as ef
 MAIN_NAMES = [
     *("load_dataset", "demo_dataset", "Dataset", "Dataset.from_arrays", "concat"),
     *("Labels", "load_labels", "load_lengths", "forecast", "solve_weights"),
-    *("Balanced", "RepeatFactor", "Weighted", "Capped"),
+    *("Balanced", "RepeatFactor", "Weighted", "Capped", "Strategy"),
     *("Loader", "BatchSampler", "IndexSampler", "LengthSampler", "ops.yolo"),
     *("split", "KFold", "find_duplicates", "evaluate"),
     *("Reservoir", "BalancedReservoir", "points.per_instance", "points.balanced"),

@@ -12,18 +12,13 @@ from evenfeed.frameworks.backend import Backend
 from evenfeed.frameworks.conversion import require, to_numpy
 from evenfeed.frameworks.graph_ops import GraphOps
 from evenfeed.frameworks.jax_backend import JaxBackend
-from evenfeed.frameworks.jax_graph_ops import JaxGraphOps
 from evenfeed.frameworks.tensorflow_backend import TensorFlowBackend
-from evenfeed.frameworks.tensorflow_graph_ops import TensorFlowGraphOps
 from evenfeed.frameworks.torch_backend import TorchBackend
-from evenfeed.frameworks.torch_graph_ops import TorchGraphOps
 
 BACKENDS = {
     each.name: each for each in (Backend(), TorchBackend(), JaxBackend(), TensorFlowBackend())
 }
-_GRAPH_OPS = {
-    each.name: each for each in (GraphOps(), TorchGraphOps(), JaxGraphOps(), TensorFlowGraphOps())
-}
+_NUMPY_OPS = GraphOps()
 _ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array"], "tensorflow": ["Tensor", "Variable"]}
 
 
@@ -80,14 +75,27 @@ def graph_ops_for(arrays: dict[str, Any]) -> tuple[GraphOps, Any]:
             raise ArgumentTypeError(
                 f"{first} is an array of {chosen}, and {name} one of {framework}. Use only one."
             )
-    return _torch_ops() if chosen == "torch" else _GRAPH_OPS[chosen], arrays[first]
+    return _graph_ops(chosen), arrays[first]
 
 
-def _torch_ops() -> GraphOps:
+def _graph_ops(framework: str) -> GraphOps:
+    """These modules import their frameworks, so each is imported only when it is needed."""
+    if framework == "numpy":
+        return _NUMPY_OPS
+    if framework == "jax":
+        from evenfeed.frameworks.jax_graph_ops import JAX_OPS
+
+        return JAX_OPS
+    if framework == "tensorflow":
+        from evenfeed.frameworks.tensorflow_graph_ops import TENSORFLOW_OPS
+
+        return TENSORFLOW_OPS
     import torch
 
+    from evenfeed.frameworks.torch_graph_ops import TORCH_OPS
+
     if not torch.compiler.is_compiling():
-        return _GRAPH_OPS["torch"]
+        return TORCH_OPS
     from evenfeed.frameworks.torch_operator import COMPILING_OPS
 
     return COMPILING_OPS

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
@@ -35,8 +36,6 @@ class CudaDelivery(Delivery):
 
     def new_block(self, size: int) -> NDArray[np.uint8]:
         """torch's allocator rounds each size up to a power of two, so this pins its own pages."""
-        import torch
-
         # Without choosing the device, every rank would also open a context on GPU 0.
         with torch.cuda.device(self._stream.device):
             if self._can_register:
@@ -48,15 +47,11 @@ class CudaDelivery(Delivery):
 
     def begin(self) -> None:
         """Make the stream only now: "cuda" means the current device, which trainers set late."""
-        import torch
-
         if self._stream is None:
             self._stream = torch.cuda.Stream(self._device)
 
     def _check_device(self) -> None:
         """This must not start CUDA, because the process could not fork after that."""
-        import torch
-
         try:
             count = torch.cuda.device_count()
             number = self._device if type(self._device) is int else torch.device(self._device).index
@@ -68,8 +63,6 @@ class CudaDelivery(Delivery):
             ) from error
 
     def _place(self, batch: Batch) -> Batch:
-        import torch
-
         side, consumer = self._stream, torch.cuda.current_stream(self._stream.device)
 
         def copy(array: NDArray[Any]) -> Any:
@@ -94,8 +87,6 @@ class CudaDelivery(Delivery):
 
 def _registered_block(size: int, device: Any) -> NDArray[np.uint8] | None:
     """Pinned until it is dropped, or None if CUDA refuses. No two blocks may share a page."""
-    import torch
-
     size += -size % mmap.PAGESIZE
     memory = new_block(size + mmap.PAGESIZE)
     start = -memory.ctypes.data % mmap.PAGESIZE
@@ -109,8 +100,6 @@ def _registered_block(size: int, device: Any) -> NDArray[np.uint8] | None:
 
 def _unregister(address: int, _memory: object, device: Any, process: int) -> None:
     """It holds the memory, which must outlive its pinning. A forked process may not call CUDA."""
-    import torch
-
     if process == os.getpid():
         with torch.cuda.device(device):
             torch.cuda.cudart().cudaHostUnregister(address)

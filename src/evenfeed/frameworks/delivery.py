@@ -5,17 +5,20 @@ from typing import Any
 from evenfeed.core import checks
 from evenfeed.frameworks.arrays import BACKENDS
 from evenfeed.frameworks.conversion import require
-from evenfeed.frameworks.cuda_delivery import CudaDelivery
 from evenfeed.frameworks.delivery_base import Batch as Batch
 from evenfeed.frameworks.delivery_base import Delivery as Delivery
 from evenfeed.frameworks.delivery_base import is_text as is_text
 from evenfeed.frameworks.delivery_base import new_block as new_block
-from evenfeed.frameworks.jax_delivery import JaxDelivery
 
 
 def delivery_for(framework: str, device: Any) -> Delivery:
     require(checks.choice("framework", framework, BACKENDS))
     if framework == "jax":
+        from evenfeed.frameworks.jax_delivery import JaxDelivery
+
         return JaxDelivery(framework, device)
-    is_cuda = framework == "torch" and (type(device) is int or str(device).startswith("cuda"))
-    return (CudaDelivery if is_cuda else Delivery)(framework, device)
+    if framework == "torch" and (type(device) is int or str(device).startswith("cuda")):
+        from evenfeed.frameworks.cuda_delivery import CudaDelivery
+
+        return CudaDelivery(framework, device)
+    return Delivery(framework, device)

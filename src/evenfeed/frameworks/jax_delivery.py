@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,8 +22,6 @@ class JaxDelivery(Delivery):
         """Processes whose devices hold the same rows, as along a model axis, are one rank."""
         if not self._is_sharded or self._device.is_fully_addressable:
             return None
-        import jax
-
         starts: dict[int, set[int]] = {}
         by_rows = self._sharding(tuple(self._device.spec)[:1])
         for device, (rows,) in by_rows.devices_indices_map((by_rows.num_devices,)).items():
@@ -51,8 +50,6 @@ class JaxDelivery(Delivery):
 
     @property
     def _is_sharded(self) -> bool:
-        import jax
-
         return isinstance(self._device, jax.NamedSharding)
 
     def _check_device(self) -> None:
@@ -91,12 +88,8 @@ class JaxDelivery(Delivery):
         return super()._place_array(array)
 
     def _shard(self, array: NDArray[Any], axes: tuple[Any, ...]) -> Any:
-        import jax
-
         return jax.make_array_from_process_local_data(self._sharding(axes), array)
 
     def _sharding(self, axes: tuple[Any, ...]) -> Any:
-        import jax
-
         mesh, kind = self._device.mesh, self._device.memory_kind
         return jax.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes), memory_kind=kind)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evenfeed.frameworks.graph_ops import GraphOps
@@ -15,13 +17,9 @@ class JaxGraphOps(GraphOps):
     name = "jax"
 
     def asarray(self, values: Any, like: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.asarray(values)
 
     def is_wide_unsigned(self, array: Any) -> bool:
-        import jax.numpy as jnp
-
         return bool(array.dtype == jnp.result_type(jnp.uint))
 
     def as_integers(self, array: Any) -> Any:
@@ -34,13 +32,9 @@ class JaxGraphOps(GraphOps):
         return words
 
     def word(self, value: int, like: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.asarray(np.full(1, value, np.uint32))
 
     def seed_numbers(self, seed: Any) -> Any:
-        import jax
-
         is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
         return jax.random.key_data(seed) if is_key else seed
 
@@ -49,57 +43,39 @@ class JaxGraphOps(GraphOps):
         return self.as_words(wide), self.as_words(wide >> 16 >> 16)
 
     def arange(self, count: Any, like: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.arange(count)
 
     def zeros(self, shape: Sequence[Any], like: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.zeros(shape, like.dtype)
 
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.where(condition, chosen, other)
 
     def concat(self, arrays: Sequence[Any]) -> Any:
-        import jax.numpy as jnp
-
         return jnp.concatenate(arrays, axis=-1)
 
     def cumsum(self, rows: Any) -> Any:
         return rows.cumsum(axis=-1)
 
     def sort(self, rows: Any) -> Any:
-        import jax
-
         return jax.lax.sort(rows)
 
     def argsort(self, rows: Any) -> Any:
         return self.as_integers(rows.argsort(axis=-1, stable=True))
 
     def argsort_ids(self, rows: Any) -> Any:
-        import jax
-
         # A shorter row is smaller than the radix sort's table of counts.
         if rows.shape[1] < _DIGITS * _LANES or not len(rows):
             return self.argsort(rows)
         return jax.lax.platform_dependent(rows, cpu=_radix_argsort, default=self.argsort)
 
     def count_below(self, ascending: Any, values: Any) -> Any:
-        import jax
-
         return self.as_integers(jax.vmap(jax.numpy.searchsorted)(ascending, values))
 
     def take(self, rows: Any, places: Any) -> Any:
-        import jax.numpy as jnp
-
         return jnp.take_along_axis(rows, places, axis=-1, mode="promise_in_bounds")
 
     def take_points(self, field: Any, places: Any) -> Any:
-        import jax
-
         return jax.vmap(lambda points, chosen: points[chosen])(field, places)
 
     def run(self, function: Callable[..., Any], sizes: tuple[int, ...], *arrays: Any) -> Any:
@@ -109,15 +85,11 @@ class JaxGraphOps(GraphOps):
 
 @cache
 def _jitted(function: Callable[..., Any], static_count: int) -> Callable[..., Any]:
-    import jax
-
     return jax.jit(function, static_argnums=tuple(range(static_count)))
 
 
 def _radix_argsort(rows: Any) -> Any:
     """On a CPU this is several times as fast as XLA's argsort. Ids below 255 take one pass."""
-    import jax
-    import jax.numpy as jnp
 
     def next_pass(state: tuple[Any, Any]) -> tuple[Any, Any]:
         order, rest = state
@@ -136,8 +108,6 @@ def _sorted_places(digits: Any) -> Any:
 
     A row is cut into lanes with their own counters, so that one step can take a digit of each.
     """
-    import jax
-    import jax.numpy as jnp
 
     def count(counts: Any, cells: Any) -> tuple[Any, Any]:
         counts = counts.at[cells].add(1, mode="promise_in_bounds", unique_indices=True)
@@ -152,3 +122,6 @@ def _sorted_places(digits: Any) -> Any:
     counts, turns = jax.lax.scan(count, jnp.zeros(rows * _DIGITS * _LANES, int), cells.T)
     starts = counts.reshape(rows, _DIGITS * _LANES).cumsum(axis=1).ravel() - counts
     return (starts[cells] + turns.T).reshape(rows, steps * _LANES)[:, :points]
+
+
+JAX_OPS = JaxGraphOps()

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from evenfeed.frameworks.graph_ops import GRAPH_FUNCTIONS
-from evenfeed.frameworks.torch_graph_ops import TorchGraphOps
+from evenfeed.frameworks.torch_graph_ops import TORCH_OPS, TorchGraphOps
 
 
 def _run(
     name: str, sizes: list[int], ids: torch.Tensor, seed: torch.Tensor, valid: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     arrays = (ids, seed) if valid is None else (ids, seed, valid)
-    points, is_valid = GRAPH_FUNCTIONS[name](TorchGraphOps(), *sizes, *arrays)
+    points, is_valid = GRAPH_FUNCTIONS[name](TORCH_OPS, *sizes, *arrays)
     return points.contiguous(), is_valid.contiguous()
 
 

@@ -26,8 +26,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         self._given = given | {"strategy": schedule.strategy, "seed": schedule.seed}
         self._position = Position(self._schedule, _no_dataset)
         self._passes = Passes(self._position)
-        self._named_epoch = torchdata.NamedEpoch()
-        self._stateful_shares = torchdata.StatefulShares()
+        self._settings = torchdata.Settings()
 
     def __len__(self) -> int:
         """What this rank gets in the whole of the current epoch. It is equal on all ranks."""
@@ -37,7 +36,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. Nothing moves until the first item is taken."""
-        return torchdata.StatefulPass(self._passes, self._named_epoch, self._begin, self._items)
+        return torchdata.StatefulPass(self._passes, self._settings, self._begin, self._items)
 
     def __repr__(self) -> str:
         epoch, step = self._position.current
@@ -58,7 +57,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         loading a checkpoint.
         """
         if self._passes.set_epoch(epoch):
-            self._named_epoch.on_set_epoch(epoch)
+            self._settings.on_set_epoch(epoch)
 
     def set_shares(self, shares: Mapping[Any, float]) -> None:
         """Give `Balanced` new shares, from the first epoch of which no batch has been taken.
@@ -71,7 +70,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
             shares: As for `Balanced`.
         """
         self._passes.set_shares(shares)
-        self._stateful_shares.on_set_shares(shares, self._passes)
+        self._settings.on_set_shares(shares, self._passes)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The position after the last batch taken: small, JSON-able, and equal on all ranks.
@@ -89,7 +88,7 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
                 latest = Progress(self._schedule, self._passes.start)
             return self._position.state_dict(latest.trainer_step(steps_done))
         if torchdata.is_saving():
-            return self._stateful_shares.kept_current(self._position.state_dict())
+            return self._settings.kept_current(self._position.state_dict())
         return self._passes.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
@@ -102,13 +101,13 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
                 goes on from the same fraction.
         """
         self._passes.load_state_dict(state, rescale)
-        self._stateful_shares.on_load(self._passes)
+        self._settings.on_load(self._passes)
 
     def _begin(self) -> Pass:
         self._schedule.ranks.confirm()
-        if self._named_epoch.must_be_set_again and self._named_epoch.epoch is not None:
-            self.set_epoch(self._named_epoch.epoch)
-        self._stateful_shares.on_pass()
+        if self._settings.must_be_set_again and self._settings.epoch is not None:
+            self.set_epoch(self._settings.epoch)
+        self._settings.on_pass()
         return self._passes.one_pass()
 
     @abstractmethod

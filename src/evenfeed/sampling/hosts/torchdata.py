@@ -7,7 +7,6 @@ resumes in the next epoch, and would lose that epoch to the empty pass. So a tra
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from evenfeed.core import checks
@@ -17,17 +16,27 @@ from evenfeed.sampling.hosts.passes import Pass, Passes
 _ITERATOR_STATE_VERSION = 1
 
 
-class StatefulShares:
-    """Keeps StatefulDataLoader from losing what `set_shares` did.
+class Settings:
+    """Keeps StatefulDataLoader from losing what `set_shares` and `set_epoch` did.
 
     It loads a state only when its next pass begins, which is after a `set_shares` that follows the
     user's load. And with workers, it saves a state that it took when it sent the batch out. So the
     states that it takes all hold one list of the changes, which later changes join.
+
+    Attributes:
+        epoch: The epoch that was last named, or None if `set_epoch` has never been called.
+        must_be_set_again: Whether a resumed iterator has begun that epoch. StatefulDataLoader may
+            prefetch the whole epoch and then drop the iterator.
     """
 
     def __init__(self) -> None:
+        self.epoch: int | None = None
+        self.must_be_set_again = False
         self._since_last_pass: dict[Any, float] | None = None
         self._changes: list[dict[str, Any]] = []
+
+    def on_set_epoch(self, epoch: int) -> None:
+        self.epoch, self.must_be_set_again = epoch, False
 
     def on_set_shares(self, shares: Mapping[Any, float], passes: Passes) -> None:
         self._since_last_pass = dict(shares)
@@ -51,24 +60,6 @@ def is_saving() -> bool:
     return calling("torchdata.", "try_to_serialize", "state_dict") is not None
 
 
-@dataclass
-class NamedEpoch:
-    """What a sampler's iterators need to know of the latest call of `set_epoch`.
-
-    Attributes:
-        epoch: The epoch that was named, or None if `set_epoch` has never been called.
-        must_be_set_again: Whether a resumed iterator has begun that epoch. StatefulDataLoader may
-            prefetch the whole epoch and then drop the iterator, so the next pass must name the
-            epoch again.
-    """
-
-    epoch: int | None = None
-    must_be_set_again: bool = False
-
-    def on_set_epoch(self, epoch: int) -> None:
-        self.epoch, self.must_be_set_again = epoch, False
-
-
 class StatefulPass:
     """One pass of a sampler, which begins when its first item is taken or its state is loaded.
 
@@ -77,7 +68,7 @@ class StatefulPass:
 
     Args:
         passes: The sampler's passes.
-        named: The sampler's latest `set_epoch`.
+        settings: What the user has set on the sampler.
         begin: Begins a new pass.
         items_of: Gives the items of a pass.
     """
@@ -85,11 +76,11 @@ class StatefulPass:
     def __init__(
         self,
         passes: Passes,
-        named: NamedEpoch,
+        settings: Settings,
         begin: Callable[[], Pass],
         items_of: Callable[[Pass], Iterator[Any]],
     ) -> None:
-        self._passes, self._named = passes, named
+        self._passes, self._settings = passes, settings
         self._begin, self._items_of = begin, items_of
         self._pass: Pass | None = None
         self._items: Iterator[Any] | None = None
@@ -108,7 +99,7 @@ class StatefulPass:
         return {
             "version": _ITERATOR_STATE_VERSION,
             "finished": begun is not None and not begun.ahead(1),
-            "named": begun is not None and begun.progress.first.epoch == self._named.epoch,
+            "named": begun is not None and begun.progress.first.epoch == self._settings.epoch,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -116,8 +107,8 @@ class StatefulPass:
         if not state["finished"]:
             return
         epoch = self._passes.position.epoch
-        if self._named.epoch == epoch:
+        if self._settings.epoch == epoch:
             self._pass = self._begin()
-            self._named.must_be_set_again = True
-        elif not state["named"] or self._named.epoch == epoch - 1:
+            self._settings.must_be_set_again = True
+        elif not state["named"] or self._settings.epoch == epoch - 1:
             self._pass = self._passes.empty_pass()

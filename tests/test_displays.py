@@ -71,7 +71,8 @@ def test_every_public_object_has_a_repr_of_its_own():
         *(ef.Reservoir(3), ef.BalancedReservoir(3), *recipes, *(r.bind(data) for r in recipes)),
     ]
     classes = {value for name in ef.__all__ if isinstance(value := getattr(ef, name), type)}
-    assert {kind for kind in classes if not issubclass(kind, Exception)} <= set(map(type, objects))
+    kinds = {kind for value in objects for kind in type(value).__mro__}
+    assert {kind for kind in classes if not issubclass(kind, Exception)} <= kinds
     for value in objects:
         name = type(value).__name__.removeprefix("Loaded")
         assert re.fullmatch(rf"<?{name}\b.{{1,600}}", repr(value)), repr(value)

@@ -118,7 +118,7 @@ def test_two_things_with_one_id_are_refused(load, table, record):
 
 
 @pytest.mark.parametrize(("step", "remedy"), [(1, "Add 1"), (-1, "Subtract 1")])
-def test_annotations_that_count_their_classes_otherwise_are_refused(load, step, remedy):
+def test_objects_that_count_their_classes_otherwise_are_refused(load, step, remedy):
     file = scenes({"a": 2, "b": 2, "c": 2})
     for record in file["annotations"]:
         record["category_id"] += step

@@ -18,8 +18,8 @@ from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult
 from evenfeed.loading.threads import ThreadExecutor
+from evenfeed.loading.warm_up import load_kernels
 from evenfeed.recipes.base import Recipe
-from evenfeed.recipes.warm_up import load_kernels
 from evenfeed.sampling.schedule import Step
 
 with needing("ray"):
@@ -96,7 +96,7 @@ class _ActorFactory(ExecutorFactory):
             warn("The Ray cluster has no CPUs. The first batch will wait for a node with some.")
         if isinstance(images := context.contents.images, MemoryCachedStore):
             images.sharers = count
-        # This machine's pool may lend pinned memory, for which an actor would need a GPU.
+        # This machine's pool may allocate pinned memory, for which an actor would need a GPU.
         context = replace(context, pool=BufferPool(spares=1))
         self._sent = [ray.put(context)]  # Outside a list, Ray would unpack it for every call.
         # They reserve no CPU, so that an idle validation loader does not keep training waiting.
@@ -120,7 +120,7 @@ class _Actor:
         """
         if self._executor is None:
             self._context = context = ray.get(sent[0])
-            load_kernels(context.recipe)
+            load_kernels(context.recipe, context.contents)
             self._executor = ThreadExecutor(context, self._threads)
         if self._shares is None or sent[1] != self._shares:
             self._context.schedule.use_saved_shares(ray.get(sent[1]))

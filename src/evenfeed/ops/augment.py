@@ -1,4 +1,4 @@
-"""The random changes made to a training image."""
+"""`Augment`, the short way to write five ops."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,16 +8,15 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.sample import Sample
-
-LEAST_SCALE, MOST_SCALE = 0.001, 64
-MAX_PASTES = 100
-_NO_PIXEL = 2**-16
-"""The share of the largest output's side that one pixel is."""
+from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, refuse_no_pixel
 
 
 @dataclass(frozen=True)
 class Augment:
     """What train mode does to an image: `transform`, `copy_paste`, `color`, `flip`, then `scale`.
+
+    They are the ops `Apply`, `CopyPaste`, `Photometric`, `Flip` and `ScaleJitter`. It may
+    also stand in a list of ops.
 
     Attributes:
         flip: The chance of mirroring an image left to right.
@@ -39,14 +38,10 @@ class Augment:
         if isinstance(self.flip, bool):
             raise ArgumentError(f"flip is a chance, got {self.flip}. Use 0.5 to flip, or 0 not to.")
         limits = checks.pair("scale", self.scale, "(low, high)")
-        low, high = (checks.positive("scale", limit, MOST_SCALE) for limit in limits)
+        low, high = (checks.positive("scale", limit, MAX_SCALE) for limit in limits)
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
-        if high < _NO_PIXEL:
-            raise ArgumentError(
-                f"scale={self.scale} would shrink every image to less than a pixel. It is a "
-                "multiple of the output's size, such as (0.8, 1.2)."
-            )
+        refuse_no_pixel((low, high))
         if self.transform is not None and not callable(self.transform):
             raise ArgumentTypeError(
                 f"transform must be a function (sample, rng), got {checks.show(self.transform)}."

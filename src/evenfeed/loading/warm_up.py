@@ -1,0 +1,43 @@
+"""Loading a recipe's kernels before any thread needs them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset
+from evenfeed.images.decoding import encode_png
+from evenfeed.recipes.base import ImageRecipe, Recipe, pipeline_of
+from evenfeed.render.antialias import resize_window
+
+
+def load_kernels(recipe: Recipe, contents: Contents) -> None:
+    """Run a recipe on a tiny image in this thread, where Ctrl-C and a later fork are safe.
+
+    The image has the kinds of label that `contents` has. No function of the user's sees it.
+    """
+    if not isinstance(recipe, ImageRecipe):
+        return
+    pipeline, image = pipeline_of(recipe), np.zeros((5, 7, 3), np.uint8)
+    augmentation = pipeline.augmentation
+    draws_masks = augmentation.remakes_images() or any(t.uses_masks for t in pipeline.targets)
+    # The object fills the image, so that any crop cuts it. Its mask is a polygon, or is drawn.
+    masks = [[[[0, 0, 7, 0, 7, 5, 0, 5]]], np.ones((1, 5, 7))][: 1 + draws_masks]
+    fields: dict[str, Any] = {"labels": [[0]] * len(masks), "boxes": [[[0, 0, 7, 5]]] * len(masks)}
+    if draws_masks or contents.objects.masks.has_any:
+        fields["masks"] = masks
+    if contents.skeleton:
+        fields |= {"keypoints": [np.ones((1, 1, 3))] * len(masks), "flip_order": [0]}
+    tiny = Dataset.from_arrays([image] * len(masks), **fields)
+    # The tiny image's row may overflow a `max_instances` that the real rows do not.
+    unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
+    for augment in None, augmentation.rehearsals():
+        bound = replace(recipe, augment=augment, **unset).bind(tiny)
+        for sample in tiny:
+            bound(sample)
+    if pipeline.image.filters_below:
+        resize_window(image, (0, 0, 4, 4), (1, 1))
+    if contents.label_maps:
+        for label_map in image[..., 0], encode_png(image[..., 0]):
+            _ = Dataset.from_arrays([image], label_maps=[label_map])[0].label_map

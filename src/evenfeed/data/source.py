@@ -259,14 +259,6 @@ class Source:
         row, name = self.rows.start + number, self.object_name(number)
         return self.table.masks.shape(row, name, self.size, self.pngs)
 
-    def outline(self, number: int) -> NDArray[np.float64]:
-        """[points, 2] of (x, y), whose convex hull is that of an object's mask."""
-        shape = self.shape(number)
-        if isinstance(shape, Polygons) and self.planes is None:
-            return shape.coordinates.reshape(-1, 2).clip(-(2**31), 2**31)
-        patch = self.patches([number])[0]
-        return np.zeros((0, 2)) if patch is None else patch.outline()
-
     def whole_masks(self) -> NDArray[np.uint8]:
         """[n, height, width], which belongs to this source."""
         if self.planes is None:

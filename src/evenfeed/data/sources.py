@@ -13,6 +13,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.shapes import Shape
+from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
 from evenfeed.images.decoding import Size
@@ -95,9 +96,20 @@ class Sources(list[Source]):
         is_left = [source.outdated.keys() & {"masks", "outlines"} for source in self.of(images)]
         return np.array([not each for each in is_left], bool)
 
-    def shape(self, image: int, number: int) -> Shape | None:
-        with Blame(self[image]):
-            return self[image].shape(number)
+    def polygons(
+        self,
+        masks: Masks,
+        images: NDArray[np.int64],
+        numbers: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """`Masks.polygons`, for the masks of the objects with these numbers in these images."""
+
+        def shape(row: int) -> Shape | None:
+            with Blame(source := self[images.item(row)]):
+                return source.shape(numbers.item(row))
+
+        return masks.polygons(sizes, shape)
 
     def masks(
         self, images: NDArray[np.int64], numbers: NDArray[np.int64]

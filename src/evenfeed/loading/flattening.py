@@ -14,7 +14,7 @@ from evenfeed.loading.pictures import render_bytes
 from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.draft import Draft, Stage
 from evenfeed.plan.keypoints import moved_keypoints
-from evenfeed.plan.oriented_boxes import corners_of, four_corners, oriented_boxes
+from evenfeed.plan.oriented_boxes import corners_of, oriented_boxes
 from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.plan.sampling import sampling_of
 from evenfeed.recipes.pipeline import Pipeline
@@ -71,8 +71,10 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
 def _corners_on_canvas(plan: Plan, sources: Sources) -> dict[int, NDArray[np.float64]]:
     """By their place among the placed objects, the oriented boxes that stand for no other mask."""
     corners = corners_of(oriented_boxes(plan, sources, slice(None), is_cut=True))
-    others = four_corners(plan, plan.placed.objects)[1]
-    return {n: corners[n] for n in np.delete(np.arange(len(corners)), others).tolist()}
+    masks = plan.objects.masks[plan.placed.objects]
+    return {
+        n: corners[n] for n in np.flatnonzero(masks.four_cornered() | ~masks.is_present).tolist()
+    }
 
 
 def _masks_on_canvas(

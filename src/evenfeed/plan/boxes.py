@@ -109,9 +109,8 @@ class BoxRule:
         """Polygons are cut as they are, which is many times quicker than drawing them."""
         layers, sources = cut.layer[rows], draft.sources
         numbers, is_drawn = rows - objects.offsets[layers], np.ones(len(rows), bool)
-        parts, points = objects.masks[rows].polygons(
-            draft.layers.size[layers], lambda n: sources.shape(images.item(n), numbers.item(n))
-        )
+        sizes = draft.layers.size[layers]
+        parts, points = sources.polygons(objects.masks[rows], images, numbers, sizes)
         is_drawn[parts[:, 0]], parts[:, 0] = False, rows[parts[:, 0]]
         cut.fit_to_polygons(parts, points, uncrosses=self.is_oriented)
         if is_drawn.any():

@@ -4,27 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, subkernel
-from evenfeed.core.packed import offsets_from
-from evenfeed.data.sources import Blame, Sources
+from evenfeed.data.sources import Sources
 from evenfeed.plan.geometry import Floats, cut_by_all, is_affine, map_polygon
 from evenfeed.plan.plan import Plan
 
 _MIN_ANGLE = -np.pi / 4
 # Rounding must not turn a box that lies at the very end of the range of angles by half a turn.
 _ROUNDING = 1e-9
-
-
-def four_corners(plan: Plan, objects: NDArray[np.int64]) -> tuple[Floats, NDArray[np.int64]]:
-    """[n, 4, 2] of (x, y) in each object's image: its polygon of four points, or else its box.
-
-    The second result lists those of them that have a mask of any other shape.
-    """
-    corners = plan.objects.boxes[objects][:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
-    masks = plan.objects.masks[objects]
-    rows, points = masks.quadrilaterals(plan.layers.size[plan.owners(objects)[0]])
-    is_other = masks.is_present
-    corners[rows], is_other[rows] = points, False
-    return corners, is_other.nonzero()[0]
 
 
 def oriented_boxes(
@@ -37,20 +23,30 @@ def oriented_boxes(
     its outline's convex hull, so that a cut through a corner does not change its direction.
     """
     objects = plan.placed.objects[span]
-    (layers, images, numbers), (corners, others) = plan.owners(objects), four_corners(plan, objects)
-    points, offsets = corners.reshape(-1, 2), np.arange(0, 4 * len(corners) + 1, 4)
+    layers, images, numbers = plan.owners(objects)
     for field in "masks", "outlines":
         sources.require(field, np.unique(images))
-    if len(others):
-        outlines = list(corners)
-        for n in others.tolist():
-            with Blame(source := sources[images[n]]):
-                outline = source.outline(int(numbers[n]))
-            outlines[n] = outline if len(outline) else outlines[n]
-        points, offsets = np.concatenate(outlines), offsets_from([*map(len, outlines)])
+    masks = plan.objects.masks[objects]
+    parts, polygons = sources.polygons(masks, images, numbers, plan.layers.size[layers])
+    # Each object has a range of points: those of its polygons, its mask's outline, or its box.
+    points = [polygons, plan.objects.boxes[objects][:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 2)]
+    ranges = len(polygons) + 4 * np.arange(len(objects))[:, None] + (0, 4)
+    owners, starts, ends = parts[parts[:, 1] < parts[:, 2]].T
+    is_first = np.diff(owners, prepend=-1) != 0
+    is_last = np.roll(is_first, -1)
+    ranges[owners[is_first]] = np.column_stack([starts[is_first], ends[is_last]])
+    is_drawn, count = masks.is_present, sum(map(len, points))
+    is_drawn[owners] = False
+    drawn = is_drawn.nonzero()[0]
+    for part, patches in sources.masks(images[drawn], numbers[drawn]):
+        for n, patch in zip(drawn[part], patches, strict=True):
+            if patch and len(outline := patch.outline()):
+                points.append(outline)
+                ranges[n], count = (count, count + len(outline)), count + len(outline)
     boxes = np.empty((len(objects), 5), np.float32)
     geometry = plan.layers.matrix, plan.views.edges, plan.views.borders
-    _enclose(boxes, points, offsets, plan.placed.boxes[span], layers, geometry, is_cut)
+    every = np.concatenate(points).clip(-(2**31), 2**31)
+    _enclose(boxes, every, ranges, plan.placed.boxes[span], layers, geometry, is_cut)
     return boxes
 
 
@@ -66,7 +62,7 @@ def corners_of(boxes: NDArray[np.float32]) -> Floats:
 def _enclose(
     boxes: NDArray[np.float32],
     points: Floats,
-    offsets: NDArray[np.int64],
+    ranges: NDArray[np.int64],
     upright: NDArray[np.float32],
     layers: NDArray[np.int64],
     geometry: tuple[Floats, Floats, Floats],
@@ -76,7 +72,7 @@ def _enclose(
     room = len(points) + 1 + 2 * borders.shape[1]
     moved, hull, spare = np.empty((room, 2)), np.empty((room, 2)), np.empty((room, 2))
     for n in range(len(boxes)):
-        layer, count = layers[n], _wrap(moved, points[offsets[n] : offsets[n + 1]])
+        layer, count = layers[n], _wrap(moved, points[ranges[n, 0] : ranges[n, 1]])
         if not is_affine(matrices[layer]):  # What is out of view may lie behind the horizon.
             count = cut_by_all(moved, count, edges[layer], spare)
         map_polygon(moved, count, matrices[layer])

@@ -51,12 +51,6 @@ class Plan:
         """The number of each row's own image among the sources."""
         return self.layers.image[self.layers.offsets[:-1]]
 
-    def own_objects(self) -> ObjectTable:
-        """All objects of each row's own image."""
-        if len(self.layers.image) == len(self.keys):
-            return self.objects
-        return self.objects.take_groups(self.layers.offsets[:-1])
-
     def owners(
         self, objects: NDArray[np.int64]
     ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:

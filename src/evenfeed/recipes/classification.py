@@ -16,7 +16,7 @@ from evenfeed.recipes.binding import (
     make_pipeline,
 )
 from evenfeed.recipes.pipeline import Pipeline
-from evenfeed.targets.class_label import ClassLabel, MixedLabel
+from evenfeed.targets.class_label import ClassLabel
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,12 @@ class Classification(FormattedRecipe):
     With `MixUp` in its list, `label` is float32 [classes] in every mode. As in every image recipe,
     `matrix`, `image_info` and `flipped` say where the image went.
 
+    The arguments that are not listed here are as for `Detection`.
+
     Args:
         size: The output's side, or its (height, width).
-        mode: "train", "eval" or "predict". Only "train" augments.
         augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation. It may not
             paste objects, or make a mosaic.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
-        dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
-            not normalised.
-        channels_first: Give images as [3, height, width].
-        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
-        std: What each channel is then divided by.
-        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         fit: "corner", "center" or "stretch" fits the whole image in, in place of either crop. An
             `Augment`'s `scale` then zooms, as it does for `Detection`.
 
@@ -84,6 +78,6 @@ class Classification(FormattedRecipe):
             dataset,
             [Frame(size[::-1], self.fit or "crop")],
             image_format(self, size, filters_below=1.0),
-            [MixedLabel(classes) if is_mixed else ClassLabel(classes, is_multi_hot)],
+            [ClassLabel(classes, is_multi_hot or is_mixed)],
             has_source_id=False,
         )

@@ -30,17 +30,13 @@ class Detr(ImageRecipe):
     own image: the part where `pixel_mask` is 1. Crowds are left out. A batch also has `matrix`,
     `image_info`, `source_id` and `flipped`.
 
+    The arguments that are not listed here are as for `Detection`.
+
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`.
         max_size: The greatest longer side.
         masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each of `labels`. Training
             then needs a mask for every object.
-        mode: "train", "eval" or "predict". Only "train" augments.
-        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
-        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
-        std: What each channel is then divided by.
-        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         multiple_of: The padded sides are rounded up to a multiple of this.
 
     Example:

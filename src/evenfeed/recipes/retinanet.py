@@ -20,31 +20,21 @@ class RetinaNet(AnchoredRecipe):
     `cls_targets` (the class; -1 for background, -2 for ignored), `box_targets` and
     `num_positives`. "eval" adds those and `groundtruths`.
 
+    The arguments that are not listed here are as for `Detection`.
+
     Args:
         size: The output's side, or its (height, width). Images are padded further, to a multiple of
             the coarsest stride.
-        mode: "train", "eval" or "predict". Only "train" augments.
         anchors: The anchors' levels and shapes.
-        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         thresholds: The IoU below which an anchor is background, and from which it is positive.
-        class_ids: "dense" writes 0..C-1, "from_one" 1..C, and "source" the file's ids.
         max_instances: The length of `groundtruths`; by default the dataset's largest count.
             Anchors are always labelled with every object.
         skip_crowds: Never match a crowd box, and ignore the background anchors that lie at least
             half inside one. If False, crowds are ordinary objects.
-        dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
-            not normalised.
-        channels_first: Give images as [3, height, width]. Targets keep their layout.
         flat: Give per-anchor outputs as [anchors] and [anchors, 4], instead of dicts from level
             to [rows, columns, anchors per cell] and [rows, columns, 4 x anchors per cell].
         compat: Reproduce the Model Garden's clipping, contested anchors, handling of crowds
             and mask coordinates, and never filter a large photo before resizing it.
-        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
-        std: What each channel is then divided by.
-        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
-        fit: Where an image lies: in the top left "corner" or in the "center", with its aspect
-            ratio kept, or over the whole output ("stretch").
 
     Example:
         >>> recipe = ef.recipes.RetinaNet(128, flat=True)

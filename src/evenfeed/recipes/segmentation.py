@@ -32,6 +32,8 @@ class Segmentation(FormattedRecipe):
     The map is never interpolated: each pixel takes the class under its centre. Instance masks
     give a map too, in which the smaller object lies on top.
 
+    The arguments that are not listed here are as for `Detection`.
+
     Args:
         size: The output's side, or its (height, width).
         ignore: What void and padding become. It may not be one of the classes.
@@ -39,17 +41,8 @@ class Segmentation(FormattedRecipe):
             that a model needs one more output. Crowds, and the boxes of objects without a mask,
             are then void. If False, the map is each sample's `label_map`. Label maps get no such
             class, and a bound recipe's `background` says whether there is one.
-        mode: "train", "eval" or "predict". Only "train" augments; the others fit the whole image.
         augment: The augmentation, or None for none. By default `Crop((0.5, 2))`, `Flip` and
             `Photometric`.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
-        dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
-            not normalised.
-        channels_first: Give images as [3, height, width].
-        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
-        std: What each channel is then divided by.
-        fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
-        fit: "corner", "center" or "stretch".
 
     Example:
         >>> recipe = ef.recipes.Segmentation(64, channels_first=True)

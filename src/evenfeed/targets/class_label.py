@@ -16,49 +16,36 @@ from evenfeed.targets.base import Buffers, Field, Fields, Target
 
 @dataclass(frozen=True)
 class ClassLabel(Target):
-    """`label`: an int64 dense class or -1, or else float32 multi-hot. Crowds do not count."""
+    """`label`: an int64 dense class or -1. Crowds do not count.
+
+    With `has_shares` it is float32 [classes]: the summed weights of the row's images that have each
+    class. For a row of one image, that is multi-hot.
+    """
 
     classes: int
-    is_multi_hot: bool
+    has_shares: bool
 
     def fields(self, canvas: Size | None) -> Fields:
-        multi_hot = Field((self.classes,), np.float32)
-        return {"label": multi_hot if self.is_multi_hot else Field((), np.int64)}
+        shares = Field((self.classes,), np.float32)
+        return {"label": shares if self.has_shares else Field((), np.int64)}
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        target = buffers["label"][plan.rows]
-        target.fill(0)
-        for row, labels in enumerate(_classes_by_image(plan.own_objects())):
-            if self.is_multi_hot:
-                target[row, labels] = 1
-            elif len(labels) > 1:
-                name = sources[plan.own_images()[row]].name
+        target, labels = buffers["label"][plan.rows], _classes_by_image(plan.objects)
+        if self.has_shares:
+            target.fill(0)
+            rows = plan.layers.groups().tolist()
+            for row, own, weight in zip(rows, labels, plan.layers.weight.tolist(), strict=True):
+                for label in own:
+                    target[row, label] += weight
+            return
+        for row, layers in enumerate(plan.layers_of):
+            if len(own := labels[layers.start]) > 1:
                 raise ArgumentError(
-                    f"{name} now has the classes {labels}, but the dataset has one per item. "
-                    "Bind the recipe to a multi-label dataset, or have the transform keep one."
+                    f"{sources[plan.own_images()[row]].name} now has the classes {own}, but the "
+                    "dataset has one per item. Bind the recipe to a multi-label dataset, or have "
+                    "the transform keep one."
                 )
-            else:
-                target[row] = labels[0] if labels else -1
-
-    def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
-        return [np.array(each, np.int64) for each in _classes_by_image(plan.own_objects())]
-
-
-@dataclass(frozen=True)
-class MixedLabel(Target):
-    """`label` as float32 [classes]: the summed weights of the row's images that have each class."""
-
-    classes: int
-
-    def fields(self, canvas: Size | None) -> Fields:
-        return {"label": Field((self.classes,), np.float32)}
-
-    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        labels, weights = _classes_by_image(plan.objects), plan.layers.weight.tolist()
-        for at, layers in enumerate(plan.layers_of, plan.rows.start):
-            buffers["label"][at] = 0
-            for layer in layers:
-                buffers["label"][at, labels[layer]] += weights[layer]
+            target[row] = own[0] if own else -1
 
     def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
         labels = _classes_by_image(plan.objects)

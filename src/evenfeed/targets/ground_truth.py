@@ -17,7 +17,7 @@ from evenfeed.targets.padding import Slots
 
 @dataclass(frozen=True, eq=False)
 class GroundTruth(Target):
-    """It repeats the batch's `source_id`.
+    """It is for rows of one layer, and repeats the batch's `source_id`.
 
     Attributes:
         has_sizes: Give each image's `height` and `width` too.
@@ -41,7 +41,7 @@ class GroundTruth(Target):
         return fields | sizes if self.has_sizes else fields
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        objects, rows, sizes = plan.own_objects(), plan.rows, plan.original[:, ::-1]
+        objects, rows, sizes = plan.objects, plan.rows, plan.original[:, ::-1]
         slots = Slots(objects.offsets, self.slots)
         slots.write(buffers["boxes"][rows], original_boxes(objects.boxes, sizes[objects.groups()]))
         slots.write(buffers["classes"][rows], self.class_of_label[objects.labels])
@@ -54,7 +54,7 @@ class GroundTruth(Target):
     def counted(self, plan: Plan) -> list[NDArray[np.int64]] | None:
         if not self.is_counted:
             return None
-        objects = plan.own_objects()
+        objects = plan.objects
         spans = pairwise(objects.offsets.tolist())
         return [objects.labels[a:b][~objects.is_crowd[a:b]] for a, b in spans]
 

@@ -149,19 +149,6 @@ class Masks:
         is_plain = (kinds == MaskKind.FRACTIONS) | (kinds == MaskKind.POINTS)
         return (is_plain & has_four) | (kinds == MaskKind.TURNED)
 
-    def quadrilaterals(self, sizes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[Any]]:
-        """The rows that are `four_cornered`, and their corners [rows, 4, 2] of (x, y) in pixels.
-
-        `sizes` [masks, 2] are the (width, height) of their images.
-        """
-        rows, payloads = self.four_cornered().nonzero()[0], self._store.payloads
-        places = payloads.offsets[self._entries[rows], None] + np.arange(_FOUR_POINTS)
-        corners = (
-            np.frombuffer(payloads.buffer, np.uint8)[places].view(np.float64).reshape(-1, 4, 2)
-        )
-        is_share = self._store.kinds[self._entries[rows]] == MaskKind.FRACTIONS
-        return rows, corners * np.where(is_share[:, None], sizes[rows], 1)[:, None]
-
     def polygons(
         self, sizes: NDArray[np.int64], shape: Callable[[int], Shape | None]
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:

@@ -117,6 +117,15 @@ def augmentation(_):
     return {"A": albumentations}
 
 
+def own(_):
+    import lmdb
+
+    with lmdb.open("photos.lmdb") as store, store.begin(write=True) as transaction:
+        for item, sample in enumerate(DATA):
+            transaction.put(b"%08d" % item, encoded(sample.image))
+    return {"labels": [item % 2 for item in range(len(DATA))]}
+
+
 def write_kaldi():
     speakers = "".join(f"u{n:02} s{n % 4}\n" for n in range(64))
     seconds = "".join(f"u{n:02} {1 + n / 8}\n" for n in range(64))

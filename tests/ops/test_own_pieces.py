@@ -290,3 +290,17 @@ def test_a_polygon_is_cut_as_its_drawn_mask_is(augment, seed):
         for op in augment
     ):
         assert cut["boxes"] == pytest.approx(twin["boxes"], abs=1e-3)
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_aim_works_wherever_pixels_stands(place):
+    image = np.zeros((200, 300, 3), np.uint8)
+    image[90:110, 270:290] = 255
+    data = ef.Dataset.from_arrays([image], labels=[[0]], boxes=[[[270, 90, 290, 110]]])
+    augment = [ops.Crop(), ops.Flip()]
+    augment.insert(place, ops.Pixels(inverted))
+    recipe = Detection(50, augment=[*augment, ops.Aim()], dtype="uint8")
+    for seed in range(5):
+        row = recipe(data[0], seed)
+        y0, x0, y1, x1 = np.rint(row["boxes"][0]).astype(int)
+        assert (row["image"][y0:y1, x0:x1] == 0).sum() == (row["image"] == 0).sum() == 1200

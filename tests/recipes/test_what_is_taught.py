@@ -197,3 +197,15 @@ def test_objects_are_not_cut_off_at_a_limit_that_nobody_set(augment):
         list(ef.Loader(SHAPES, Detection(64, augment=augment), 4))
     batch = ef.Loader(SHAPES, Detection(64, augment=augment, max_instances=9), 4).batch(0, 0)
     assert batch["num_boxes"].tolist() == [9] * 4
+
+
+def test_a_partners_broken_polygon_is_named_and_replaced(letters, tmp_path):
+    (tmp_path / "bad").mkdir()
+    data = ef.concat([letters, coco(tmp_path / "bad", [(1, [0, 0, 64, 64], {"size": 3}, 0)])])
+    recipe, plan = Yolo(64, augment=ops.yolo(degrees=30)), ef.Sequential(data)
+    with pytest.raises(ef.DataError, match=r"Object 0 of .*bad.*neither polygons nor RLE"):
+        list(ef.Loader(data, recipe, 17, strategy=plan))
+    loader = ef.Loader(data, recipe, 17, strategy=plan, on_error="replace")
+    with pytest.warns(ef.EvenfeedWarning, match="bad"):
+        (batch,) = loader
+    assert (batch["index"][:16].tolist(), len(loader.stats.errors)) == ([*range(16)], 1)

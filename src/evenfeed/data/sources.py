@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 from types import MappingProxyType
 
@@ -12,7 +13,6 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.shapes import Shape
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
@@ -104,12 +104,12 @@ class Sources(list[Source]):
         sizes: NDArray[np.int64],
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """`Masks.polygons`, for the masks of the objects with these numbers in these images."""
-
-        def shape(row: int) -> Shape | None:
-            with Blame(source := self[images.item(row)]):
-                return source.shape(numbers.item(row))
-
-        return masks.polygons(sizes, shape)
+        named = _Named(self, images, numbers)
+        try:
+            return masks.polygons(sizes, named.at)
+        except DataError as error:
+            blame(error, self[images[named.row]])
+            raise
 
     def masks(
         self, images: NDArray[np.int64], numbers: NDArray[np.int64]
@@ -131,6 +131,23 @@ class Sources(list[Source]):
                         zip(own, self[image].patches([listed[n] for n in own]), strict=True)
                     )
             yield part, [*map(patches.get, range(part.start, part.stop))]
+
+
+@dataclass
+class _Named:
+    """The object that is being parsed. Finding its file's name takes longer than parsing it."""
+
+    sources: Sources
+    images: NDArray[np.int64]
+    numbers: NDArray[np.int64]
+    row: int = 0
+
+    def at(self, row: int) -> "_Named":
+        self.row = row
+        return self
+
+    def __str__(self) -> str:
+        return self.sources[self.images[self.row]].object_name(self.numbers[self.row])
 
 
 class Blame:

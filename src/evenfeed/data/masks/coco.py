@@ -24,8 +24,11 @@ _DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict
 _TEXTS_AT_ONCE = 2**9
 
 
-def parse_segmentation(segmentation: bytes, name: str) -> tuple[Polygons | Runs, bool]:
-    """The shape, and whether it is whole. Unusable polygon parts are left out with a warning."""
+def parse_segmentation(segmentation: bytes, name: object) -> tuple[Polygons | Runs, bool]:
+    """The shape, and whether it is whole. Unusable polygon parts are left out with a warning.
+
+    `name` is the object's. It is turned into text only for a message.
+    """
     try:
         shape = _DECODER.decode(segmentation)
     except (msgspec.DecodeError, RecursionError) as error:

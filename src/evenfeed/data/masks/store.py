@@ -69,7 +69,7 @@ class _Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.kinds, self.payloads)
 
-    def parsed(self, entry: int, name: str) -> Polygons | Runs:
+    def parsed(self, entry: int, name: object) -> Polygons | Runs:
         shape = self.shapes.get(entry)
         if shape is None:
             shape, is_whole = parse_segmentation(self.payloads[entry], name)
@@ -150,18 +150,18 @@ class Masks:
         return (is_plain & has_four) | (kinds == MaskKind.TURNED)
 
     def polygons(
-        self, sizes: NDArray[np.int64], shape: Callable[[int], Shape | None]
+        self, sizes: NDArray[np.int64], name: Callable[[int], object]
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Those masks that are polygons: their parts, and their points [n, 2] of (x, y) in pixels.
 
         Each of the parts [m, 3] is a mask's row, and a range of the points. `sizes` [masks, 2] are
-        the (width, height) of their images, and `shape(row)` parses a mask that is not yet parsed.
+        the (width, height) of their images, and `name(row)` names a mask's object in messages.
         """
         store, entries = self._store, self._entries
         kinds, known = store.kinds[entries], store.shapes.get
         rows = (kinds == MaskKind.COCO).nonzero()[0]
         pairs = zip(rows.tolist(), entries[rows].tolist(), strict=True)
-        parsed = [(row, known(entry) or shape(row)) for row, entry in pairs]
+        parsed = [(row, known(entry) or store.parsed(entry, name(row))) for row, entry in pairs]
         polygons = [(row, *own[:2]) for row, own in parsed if type(own) is Polygons]
         owners, values, ends = zip(*polygons, _NO_POLYGON, strict=True)
         firsts, counts = offsets_from([*map(len, values)]), np.array([*map(len, ends)])

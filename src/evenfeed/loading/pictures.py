@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
 from evenfeed.data.sources import Sources, blame
 from evenfeed.images.decoding import refuse_oversize
@@ -28,9 +29,7 @@ def read_pictures(
         if (stage := layers.stage.item(layer)) >= 0:
             own_layers, canvas, paint, key = stages[stage]
             own = sampling_of(own_layers, views_of(own_layers, canvas), form.filters_below)
-            pictures.append(
-                paint(render_bytes(own, canvas, sources, stages, form), key, source.name)
-            )
+            pictures.append(paint(render_bytes(own, canvas, sources, stages, form), key, source))
             continue
         width, height, reduction, depth = sampling.reads[layer]
         try:
@@ -53,8 +52,9 @@ def render_bytes(
 ) -> NDArray[np.uint8]:
     """The `canvas` [1, 2] of one row as uint8 [height, width, 3], padded with the format's fill."""
     width, height = canvas[0].tolist()
-    name = sources[sampling.layers.image.item(0)].name
-    refuse_oversize((height, width), f"The canvas that the ops make of {name}")
+    if width * height > MAX_PIXELS:
+        name = sources[sampling.layers.image.item(0)].name
+        refuse_oversize((height, width), f"The canvas that the ops make of {name}")
     pixels = np.empty((height, width, 3), np.uint8)
     form.as_bytes.render(pixels, sampling, 0, read_pictures(sampling, 0, sources, stages, form))
     return pixels

@@ -39,12 +39,12 @@ class _Function(Op):
     def _rehearsal(self) -> Op:
         return type(self)(_unchanged)
 
-    def _call(self, value: Any, key: int, name: str, check: Callable[[Any], Any]) -> Any:
+    def _call(self, value: Any, key: int, source: Source, check: Callable[[Any], Any]) -> Any:
         """What `check` makes of the function's result. Any error names this op and the image."""
         try:
             return check(self.function(value, keys.generator(key)))
         except Exception as error:
-            add_note(error, f"In {self!r}, on {name}.")
+            add_note(error, f"In {self!r}, on {source.name}.")
             raise
 
 
@@ -65,7 +65,7 @@ class Pixels(_Function):
     _signature = "(image, rng) -> image"
     _needs = Needs.PIXELS
 
-    def _paint(self, image: NDArray[np.uint8], key: int, name: str) -> NDArray[np.uint8]:
+    def _paint(self, image: NDArray[np.uint8], key: int, source: Source) -> NDArray[np.uint8]:
         shape = image.shape
 
         def check(result: Any) -> NDArray[np.uint8]:
@@ -79,7 +79,7 @@ class Pixels(_Function):
             # An array of the function's own may serve its next call, perhaps on another thread.
             return pixels if pixels is image else np.array(pixels, order="C")
 
-        return self._call(image, key, name, check)
+        return self._call(image, key, source, check)
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class _OnSample:
         return repr(self.op)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        name, key = source_of(sample).name, int(rng.integers(2**63))
-        return sample.replace(image=self.op._paint(sample.image, key, name))
+        source, key = source_of(sample), int(rng.integers(2**63))
+        return sample.replace(image=self.op._paint(sample.image, key, source))
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,8 +121,8 @@ class Warp(_Function):
         for row in self._chosen(draft).nonzero()[0].tolist():
             width, height = size = draft.canvas[row].tolist()
             key = keys.derive(draft.keys.item(row), draft.purpose)
-            name = draft.sources[draft.layers.image[draft.layers.offsets[row]]].name
-            matrices[row] = self._call((height, width), key, name, partial(_checked_matrix, size))
+            own = draft.sources[draft.layers.image[draft.layers.offsets[row]]]
+            matrices[row] = self._call((height, width), key, own, partial(_checked_matrix, size))
         draft.move(matrices)
         draft.cut()
 
@@ -165,9 +165,7 @@ class Apply(_Function):
 
     def _remake(self, job: Remaking) -> Source:
         source = job.source
-        result: Source = self._call(
-            Sample(source.own_copy()), job.key, source.name, _checked_sample
-        )
+        result: Source = self._call(Sample(source.own_copy()), job.key, source, _checked_sample)
         left: list[str] = []
         if not _boxes(result) <= _boxes(source):
             left += [] if "masks" in result.given or not result.has_mask.any() else ["outlines"]

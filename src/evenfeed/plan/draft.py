@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.objects import ObjectTable
+from evenfeed.data.source import Source
 from evenfeed.data.sources import Sources
 from evenfeed.plan.draws import uniforms
 from evenfeed.plan.frame import Frame
@@ -23,12 +24,12 @@ class Stage(NamedTuple):
     Attributes:
         layers: Those of one row.
         canvas: [1, 2].
-        paint: Takes the picture, the `key`, and the image's name for messages.
+        paint: Takes the picture, the `key`, and the row's own source.
     """
 
     layers: Layers
     canvas: NDArray[np.int64]
-    paint: Callable[[NDArray[np.uint8], int, str], NDArray[np.uint8]]
+    paint: Callable[[NDArray[np.uint8], int, Source], NDArray[np.uint8]]
     key: int
 
 

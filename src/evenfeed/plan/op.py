@@ -120,8 +120,11 @@ class Op:
         """The rows that it acts on, if it has partners or needs more than the plan."""
         return draft.draws(1)[:, 0] < getattr(self, "p", 1.0)
 
-    def _paint(self, image: NDArray[np.uint8], key: int, name: str) -> NDArray[np.uint8]:
-        """A picture of the same shape. It runs on the row's thread, and may change `image`."""
+    def _paint(self, image: NDArray[np.uint8], key: int, source: Source) -> NDArray[np.uint8]:
+        """A picture of the same shape. It runs on the row's thread, and may change `image`.
+
+        `source` is the row's own, for messages.
+        """
         raise NotImplementedError
 
     def _remake(self, job: Remaking) -> Source:

@@ -304,3 +304,40 @@ def test_aim_works_wherever_pixels_stands(place):
         row = recipe(data[0], seed)
         y0, x0, y1, x1 = np.rint(row["boxes"][0]).astype(int)
         assert (row["image"][y0:y1, x0:x1] == 0).sum() == (row["image"] == 0).sum() == 1200
+
+
+@pytest.mark.parametrize("first", [ops.Pixels(unchanged), ops.CopyPaste(1)])
+def test_a_new_image_keeps_its_detail_for_a_warp(first):
+    data = ef.Dataset.from_arrays([noise(256, 256)], labels=[0])
+    zoom = ops.Warp(lambda size, rng: np.diag([8, 8, 1]))
+    row = Detection(32, augment=[first, zoom], dtype="uint8")(data[0])
+    assert np.array_equal(row["image"], data[0].image[:32, :32])
+
+
+def test_an_apply_that_is_not_drawn_leaves_the_chance_of_aim():
+    data = ef.Dataset.from_arrays([noise(200, 200)], labels=[[0]], boxes=[[[0, 0, 4, 4]]])
+    recipe = Detection(16, augment=[ops.Crop(), ops.Apply(unchanged, 0), ops.Flip(), ops.Aim(0.5)])
+    assert (
+        0.42 < ef.Loader(data.subset([0] * 400), recipe, 400).batch(0, 0)["num_boxes"].mean() < 0.58
+    )
+
+
+def test_a_mirror_before_apply_needs_the_keypoints_twins():
+    fields = {"boxes": [[[0, 0, 9, 9]]], "keypoints": [np.ones((1, 2, 3))]}
+    data = ef.Dataset.from_arrays([noise(9, 9)], labels=[[0]], **fields)
+    mirror = ops.Warp(lambda size, rng: [[-1, 0, size[1]], [0, 1, 0], [0, 0, 1]])
+    with refused_as_argument("flip_order="):
+        Detection(9, keypoints=True, augment=[mirror, ops.Apply(unchanged)])(data[0])
+
+
+@pytest.mark.filterwarnings("ignore::evenfeed.EvenfeedWarning")
+def test_new_images_keep_the_oriented_boxes_that_they_do_not_touch(shared):
+    data = ef.load_dataset(shared / "obb/dota8", split="train")
+    plain, applied, pasted = (
+        Detection(256, oriented=True, augment=[ops.Flip(1), *more]).bind(data)(data[0])
+        for more in ([], [ops.Apply(unchanged)], [ops.CopyPaste(1)])
+    )
+    count = plain["num_boxes"]
+    assert applied["boxes"] == pytest.approx(plain["boxes"], abs=1e-3)
+    errors = np.abs(pasted["oriented_boxes"][:count, None] - plain["oriented_boxes"][:count])
+    assert np.median(errors.max(axis=2).min(axis=1)) < 1e-3

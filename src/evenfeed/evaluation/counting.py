@@ -82,7 +82,8 @@ class Counter:
                 step = "Apply, or a transform," if isinstance(op, Apply) else "Copy-paste in a map"
                 raise ArgumentError(
                     f"{step} needs the pixels, which forecast does not read. Leave it out of the "
-                    "recipe, or run a Loader for an epoch and count its batches."
+                    "recipe, or run a Loader for an epoch and count its batches. Beside Aim, put "
+                    "Pixels after the geometric ops, or it counts as an Apply."
                 )
             if isinstance(op, CopyPaste):
                 paste = op, purpose

@@ -56,6 +56,8 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
     )
     if objects.keypoints.size and (skeleton := sources.contents.skeleton):
         objects.keypoints = moved_keypoints(plan, rows, skeleton.flip_order)
+        if skeleton.flip_order is None and (np.linalg.det(layers.matrix) < 0).any():
+            outdated["keypoints"] = "it was mirrored, and load_dataset was given no flip_order="
     flat = own[0].edited(pixels, objects)
     flat.outdated, classes = outdated, np.empty(pixels.shape[:2], np.int64)
     has_map = flat.contents.label_maps or any(each.own_map is not None for each in own)

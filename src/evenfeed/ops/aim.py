@@ -39,6 +39,7 @@ class Aim(Op):
 
     p: float = 1.0
     power: float = 1.0
+    _shares_draws = True
     _class_weights: ClassVar[Floats]
     _samples: ClassVar[PixelSamples | None]
 

@@ -15,6 +15,7 @@ from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import clear_hidden, no_keypoints
 from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.shapes import Polygons
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
@@ -125,6 +126,13 @@ class _Scene:
         is_outdated = "masks" in whole.outdated
         patches = [None] * len(numbers) if is_outdated else whole.patches(numbers, factor)
         self._shapes = [*map(source.footprint, numbers, patches)]
+        # An oriented box that no paste touches keeps its corners, which its pixels would blur.
+        has_corners = whole.table.masks[whole.rows].four_cornered() & (whole.planes is None)
+        self._corners = {
+            n: shape.coordinates.reshape(-1, 2) / factor
+            for n in ([] if is_outdated else np.flatnonzero(has_corners).tolist())
+            if isinstance(shape := whole.shape(n), Polygons)
+        }
         self._whole_areas = [np.count_nonzero(shape.pixels) for shape in self._shapes]
 
     def paste(self, whole: Source, number: int, key: int) -> None:
@@ -154,6 +162,7 @@ class _Scene:
             if (rest := _without(covered, pasted)) is not covered:
                 self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
                 self._shapes[other] = rest
+                self._corners.pop(other, None)
         self._paste_keypoints(donor, number, shape, Patch(inside.view(np.uint8), top, left))
         self._shapes.append(pasted)
         self._boxes.append(list(pasted.box))
@@ -189,7 +198,9 @@ class _Scene:
             area=areas,
             is_crowd=np.array(self._is_crowd, bool),
             keypoints=self._keypoints,
-            masks=Masks.drawn([shape if has_mask else None for shape, has_mask in masks]),
+            masks=Masks.drawn(
+                [shape if has_mask else None for shape, has_mask in masks], self._corners
+            ),
         )
         rows = np.flatnonzero(areas >= MIN_VISIBLE * np.array(self._whole_areas))
         visible = objects.take(rows, np.array([0, len(rows)], np.int64))

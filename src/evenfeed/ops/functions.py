@@ -18,8 +18,9 @@ from evenfeed.ops.arguments import shares
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.op import Motion, Needs, Op, Remaking
 
-# A canvas that keeps less of its area, or a corner that is nearer to the horizon, is degenerate.
+# A corner that is nearer to the horizon counts as on it.
 _DEGENERATE = 1e-9
+_MAX_STRETCH = 1e5
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,11 +145,17 @@ def _checked_matrix(size: list[int], result: Any) -> NDArray[np.float64]:
         fault = "is not finite"
     elif any(depths) and not (c and min(each / c for each in depths) > _DEGENERATE):
         fault = "folds the canvas over: its last row must give all four corners the same sign"
-    elif not (c and _DEGENERATE < abs(np.linalg.det(matrix / c)) < 1 / _DEGENERATE):
+    elif not (c and _is_regular(matrix / c)):
         fault = "is singular: it flattens the canvas to a line or a point, or nearly so"
     else:
         return matrix / c
     raise ArgumentError(f"The function of Warp returned {matrix.tolist()}, which {fault}.")
+
+
+def _is_regular(matrix: NDArray[np.float64]) -> bool:
+    """Whether it neither shrinks nor stretches any direction at (0, 0) beyond use."""
+    scales = np.linalg.svd(matrix[:2, :2] - matrix[:2, 2:] * matrix[2, :2], compute_uv=False)
+    return bool(1 / _MAX_STRETCH < scales[1] <= scales[0] < _MAX_STRETCH)
 
 
 @dataclass(frozen=True, repr=False)

@@ -39,9 +39,10 @@ class Augmentation:
         self.motion = max(op._motion() for op in ops) if ops else Motion.NONE
         self.purposes: list[int] = []
         seen: Counter[str] = Counter()
-        for kind in (type(op).__name__ for op in ops):
+        for op in ops:
+            kind = type(op).__name__
             self.purposes.append(zlib.crc32(f"{kind} {seen[kind]}".encode()))
-            seen[kind] += 1
+            seen[kind] += not op._shares_draws
         self._oversampling = oversampling
         self._reductions: dict[tuple[int, ...], int] = {}
 

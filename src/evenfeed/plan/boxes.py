@@ -64,7 +64,9 @@ class BoxRule:
         cut = CutObjects(objects.boxes, objects.groups(), layers, views)
         if self.reads_masks and objects.masks.has_any:
             is_judged = objects.masks.is_present & (cut.visible > 0)
-            is_judged &= (cut.is_changed | self.is_oriented) & ~self._is_aside(objects)
+            # An image that an op has made got its boxes from its outlines already.
+            is_all = self.is_oriented and not sources.has_edits
+            is_judged &= (cut.is_changed | is_all) & ~self._is_aside(objects)
             rows = is_judged.nonzero()[0]
             images = layers.image[cut.layer[rows]]
             if sources.has_edits:

@@ -13,7 +13,7 @@ from evenfeed.plan.augmentation import Augmentation
 from evenfeed.plan.draft import Draft, Stage, scaling
 from evenfeed.plan.draws import derived
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Needs, Remake, runs_in
+from evenfeed.plan.op import Motion, Needs, Remake, runs_in
 
 
 class Inputs(NamedTuple):
@@ -126,10 +126,16 @@ class Drafter:
         op._edit(parts)
         return parts.overlaid(count)
 
+    def _reductions(self, draft: Draft, start: int, end: int | None = None) -> NDArray[np.int64]:
+        """Those of a new image. Unlike a file, it cannot be read again for a `Warp` that zooms."""
+        if any(op._motion() == Motion.PROJECTIVE for op in self.augmentation.ops[start:end]):
+            return np.ones(len(draft.keys), np.int64)
+        return self.augmentation.reductions(draft.canvas, draft.is_fitted, start, end)
+
     def _painted(self, draft: Draft, place: int) -> Draft:
         """Each row's pixels become a stage, which a new layer shows. The labels stay put."""
         op, count, layers = self.augmentation.ops[place], len(draft.keys), draft.layers
-        factors = self.augmentation.reductions(draft.canvas, draft.is_fitted, place)
+        factors = self._reductions(draft, place)
         sizes = -(-draft.canvas // factors[:, None])
         shrink = scaling(count, sizes / draft.canvas)
         for row, key in enumerate(draft.keys.tolist()):
@@ -150,7 +156,7 @@ class Drafter:
         ops, names = self.augmentation.ops, [(place, each) for each in partners.tolist()]
         # A function that gets the canvas at its own size needs all of the detail until then.
         end = next((n for n in range(place, len(ops)) if ops[n]._needs == Needs.SAMPLE), None)
-        factors = self.augmentation.reductions(draft.canvas, draft.is_fitted, place, end)
+        factors = self._reductions(draft, place, end)
         for row, name in enumerate(names):
             if name not in self.made:
                 own, key = draft.take(np.array([row])), derive(draft.keys.item(row), draft.purpose)

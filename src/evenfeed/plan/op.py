@@ -66,6 +66,8 @@ class Op:
     until: int | None = field(default=None, kw_only=True)
 
     _needs: ClassVar[Needs] = Needs.PLAN
+    _shares_draws: ClassVar[bool] = False
+    """Whether its copies in a list draw alike, since they stand for one op of the user's."""
     _partner_bits: ClassVar[tuple[int, ...]] = ()
     """The numbers of the partners that it mixes into a row. A partner of a partner is numbered by
     adding the two, so the numbers of two ops must have no bit in common."""

@@ -6,7 +6,7 @@ SPEECH ?= ../shared/data/speech
 CAMVID ?= ../shared/data/semantic/camvid
 AQUARIUM ?= ../shared/data/aquarium
 # What `bench-release` runs: the benchmarks of the pipeline that need no peer.
-ONLY ?= release_recipes release_cached release_reading python_calls own_pieces large_pastes gil interference release_first_run
+ONLY ?= release_recipes release_cached release_reading release_splitting python_calls own_pieces large_pastes gil interference release_first_run
 # A process for each core. One that has finished its share takes tests from the others.
 PARALLEL ?= --numprocesses=logical --maxprocesses=4 --dist=worksteal
 PLAIN = not framework and not browser and not pretrained

@@ -41,6 +41,7 @@ from benchmarks.release import (
 )
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
+from benchmarks.splitting import release_splitting
 from benchmarks.startup import first_run, startup
 from benchmarks.streams import points, reservoirs, splits
 from benchmarks.throughput import cached, detection, masks, other_models, retinanet, scaling
@@ -87,6 +88,7 @@ BY_FOLDER = {
         release_recipes,
         release_cached,
         release_reading,
+        release_splitting,
         release_first_run,
         python_calls,
         own_pieces,

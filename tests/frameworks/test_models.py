@@ -73,7 +73,7 @@ def test_torchvision_opens_a_saved_dataset_whose_ids_were_mixed(torch, tmp_path)
 
     files = {"a.xml": exports.voc_file(exports.voc_object()), "a.jpg": None}
     exports.write(tmp_path / "voc", files)
-    with pytest.warns(ef.EvenfeedWarning, match="to_coco"):
+    with pytest.warns(ef.EvenfeedWarning, match="Gave those new numbers"):
         ef.concat([DATA, ef.load_dataset(tmp_path / "voc")]).save(tmp_path / "both.json")
     image, objects = CocoDetection(tmp_path, tmp_path / "both.json")[4]
     assert (image.size, [each["bbox"] for each in objects]) == ((60, 40), [[4, 6, 10, 12]])

@@ -40,12 +40,12 @@ def assert_ultralytics_agrees(data, folder, task):
     from ultralytics.data.utils import check_det_dataset, load_dataset_cache_file
 
     with warnings.catch_warnings(action="ignore"):
-        data.save(folder / "data.yaml")
-        ours = ef.load_dataset(folder / "data.yaml")
-    config = check_det_dataset(str(folder / "data.yaml"), autodownload=False)
+        data.save(folder / "val.yaml")
+        ours = ef.load_dataset(folder / "val.yaml")
+    config = check_det_dataset(str(folder / "val.yaml"), autodownload=False)
     assert (config["task"], tuple(config["names"].values())) == (task, data.classes)
-    theirs = YOLODataset(config["train"], data=config, task=task, augment=False).labels
-    assert load_dataset_cache_file(folder / "labels/train.cache")["msgs"] == []
+    theirs = YOLODataset(config["val"], data=config, task=task, augment=False).labels
+    assert load_dataset_cache_file(folder / "labels/val.cache")["msgs"] == []
     assert len(ours.objects) == np.count_nonzero(~data.objects.is_crowd)
     by_file = {each["im_file"]: each for each in theirs}
     assert len(by_file) == len(data)
@@ -88,9 +88,8 @@ def test_real_data_passes_its_checker(shared, tmp_path, name, task):
 
 def test_it_trains_on_two_tools_exports_merged_and_split(shared, result, tmp_path):
     inputs = shared / "exports/cvat_voc", shared / "boxes/labelme_lego"
-    assert (
-        result("export", *inputs, "-o", "merged", "--to", "yolo", "--copy")["parts"]["train"] == 23
-    )
+    options = "--to", "yolo", "--task", "detect", "--copy"
+    assert result("export", *inputs, "-o", "merged", *options)["parts"]["train"] == 23
     parts = result("split", "merged", "--split", "train", "--similar", "-o", "parts")["parts"]
     train, val = (ef.load_dataset("parts", split=name) for name in parts)
     groups = ef.find_duplicates(ef.concat([train, val]), similar=True)

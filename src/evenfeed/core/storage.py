@@ -175,14 +175,14 @@ def read(
     try:  # A context manager here would cost a loader several calls for each image.
         if "://" in location and is_url(location):
             return _read_remote(location, start, count)
-        if count is not None:
-            with open(location, "rb", buffering=0) as file:
-                file.seek(start)
-                return file.read(count)
         # `open` and its `read` let go of the GIL seven times, and this four times. Each time that
         # a loader takes it back, a training step may have to wait.
         descriptor, parts = os.open(location, _READ_ONLY), []
         try:
+            if count is not None:
+                if start:
+                    os.lseek(descriptor, start, os.SEEK_SET)
+                return os.read(descriptor, count)
             size = os.fstat(descriptor).st_size
             parts.append(os.read(descriptor, size + 1))
             if len(parts[0]) != size:

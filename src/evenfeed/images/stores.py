@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ T = TypeVar("T")
 _HEADER_BYTES = 2**16
 _JPEG_START = 0xFF
 _DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
+_PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
     "images=."
@@ -308,7 +310,16 @@ class ImageFiles(ImageStore):
         return storage.is_url(self.folder)
 
     def path(self, item: int) -> str:
-        return storage.join(self.folder, self.names[item].decode(errors="surrogatepass"))
+        name = self.names[item].decode(errors="surrogatepass")
+        # Joining takes a quarter of a split's time, and for a plain name gives the same as this.
+        is_plain = _PLAIN_NAME.fullmatch(name)
+        return name.join(self._around) if is_plain else storage.join(self.folder, name)
+
+    @cached_property
+    def _around(self) -> tuple[str, str]:
+        """What stands before a name in its path, and what stands after it."""
+        path, query = storage.split_query(storage.join(self.folder, "x"))
+        return path.removesuffix("x"), query
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)

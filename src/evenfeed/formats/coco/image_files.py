@@ -13,7 +13,7 @@ from evenfeed.data.source import Source
 from evenfeed.formats.image_names import distinct_stems
 from evenfeed.images import jpeg
 from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
-from evenfeed.images.stores import Stored
+from evenfeed.images.stores import DecodeRule, Stored
 
 
 class ImageFiles:
@@ -30,7 +30,7 @@ class ImageFiles:
         """The next item's path from the JSON. It is written out if no file has it as it is used."""
         images = source.contents.images
         path, rule = images.path(source.item), images.rule_of(source.item)
-        is_changed = rule.conversion is not None or _is_turned(source)
+        is_changed = rule.conversion is not None or _is_turned(source, path, rule)
         if path is not None and not is_changed and not self._stems:
             if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
                 return storage.split_query(path)[0]
@@ -55,11 +55,11 @@ class ImageFiles:
         return f"{stem}{'-' * bool(stem)}{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
 
 
-def _is_turned(source: Source) -> bool:
+def _is_turned(source: Source, path: str | None, rule: DecodeRule) -> bool:
     """Whether its EXIF orientation is applied, which COCO's usual readers would not do."""
 
     def look(image: Stored) -> bool:
-        content, name, rule, _ = image
+        content, name, *_ = image
         if not isinstance(content, bytes) or jpeg.is_upright(content):
             return False
         size = source.contents.annotated_size(source.item)
@@ -67,13 +67,11 @@ def _is_turned(source: Source) -> bool:
             return rule.applies_to(content, name, size)
         return bool(size and image.annotated_as_turned(size))
 
-    images, item = source.contents.images, source.item
-    path, rule = images.path(item), images.rule_of(item)
     # A request for each remote image is worth it only if the dataset has some that are turned.
     if path and storage.is_url(path) and not (rule.applies_exif or True in rule.quarter_turns):
         return False
     try:
-        return images.peek(item, look)
+        return source.contents.images.peek(source.item, look)
     except UnavailableError:
         raise
     except DataError:  # Annotations in pixels can be saved even if their image is missing.

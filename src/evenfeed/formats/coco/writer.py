@@ -151,10 +151,11 @@ def _objects(source: Source) -> Iterator[tuple[int, int, Fields]]:
 
 
 def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, int, Fields]]:
-    table, own_name, first = source.table, source.name, source.rows.start
+    table, first = source.table, source.rows.start
     columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
     objects = zip(*(column.tolist() for column in columns), strict=True)
     labels, has_mask = table.labels[rows].tolist(), table.masks[rows].is_present.tolist()
+    own_name = source.name if any(has_mask) else ""
     keypoints = table.keypoints_in_pixels(rows, source.size) if table.keypoints.shape[1] else None
     for n, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
         fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}

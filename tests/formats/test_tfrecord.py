@@ -229,7 +229,8 @@ def test_tensorflows_own_file_gives_its_coco_originals_batches(shared):
     places = ("coco", "train"), ("coco", "val"), ("coco/tiny50", "val")
     coco = ef.concat([ef.load_dataset(shared / name, split=split) for name, split in places])
     for kind in ef.recipes.MaskRCNN, ef.recipes.ShapeMask:
-        recipe = kind(256, class_ids="source")
+        # A record holds float32 fractions, and only this arithmetic rounds COCO's boxes alike.
+        recipe = kind(256, class_ids="source", compat=True)
         ours, theirs = (
             leaves(ef.Loader(data, recipe, 12).batch(0, 0))
             for data in (records, coco.select(records.ids))

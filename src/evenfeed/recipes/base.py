@@ -53,7 +53,7 @@ class ImageRecipe(Recipe):
 
     mode: str = "train"
     augment: Augments = field(default_factory=Augment)
-    targets: RowFunction | None = None
+    targets: RowFunction | None = field(default=None, repr=False)
     _pipeline: Pipeline | None = field(default=None, init=False, repr=False, compare=False)
     _contents: Contents | None = field(default=None, init=False, repr=False, compare=False)
     _unbound: Self | None = field(default=None, init=False, repr=False, compare=False)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evenfeed.cli import sources
@@ -69,10 +69,10 @@ class Inputs:
                 f"those. Choose a new folder, such as -o {folder / 'parts'}."
             )
 
-    def images(self) -> list[str]:
+    def images(self) -> Iterator[str]:
         stores = [part.images for part in self._parts]
         stores += [part.label_maps.files for part in self._parts if part.label_maps]
-        return [path for store in stores for n in range(len(store)) if (path := store.path(n))]
+        return (path for store in stores for n in range(len(store)) if (path := store.path(n)))
 
     def _is_in_layout(self, path: Path, is_picture: bool) -> bool:
         """Whether it lies beside the annotations or images, or in a folder such as valid/."""

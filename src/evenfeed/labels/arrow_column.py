@@ -13,6 +13,7 @@ from evenfeed.data.ids import native, plain_id
 from evenfeed.labels.classes import in_declared_order
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import Coded, encode, is_missing, one_per_item
+from evenfeed.labels.matrices import from_flag_rows
 from evenfeed.labels.plausibility import refuse_multi_hot
 
 
@@ -106,7 +107,13 @@ def read_column(column: Any, ignore: object, names: Sequence[str] | None = None)
 
     If `names` are given, the values are places among those, and -1 means no class.
     """
+    from pyarrow import types
+
     items, values = flattened(column)
+    lengths = np.zeros(0, np.int64) if items is None else np.bincount(items, minlength=len(column))
+    are_floats = items is not None and types.is_floating(values.type)
+    if are_floats and (flags := from_flag_rows(values.to_numpy(), lengths, ignore)):
+        return flags
 
     def where(at: int) -> str:
         return f"labels[{at if items is None else items[at]}]"
@@ -120,7 +127,6 @@ def read_column(column: Any, ignore: object, names: Sequence[str] | None = None)
         table = one_per_item(classes, labels)
     else:
         if names is None and (ignore is None or labels.min(initial=0) >= 0):
-            lengths = np.bincount(items, minlength=len(column))
             refuse_multi_hot(classes, lengths[np.asarray(column.is_valid())])
         table = count_objects(classes, len(column), items, labels)
 

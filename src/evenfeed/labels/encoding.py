@@ -15,6 +15,7 @@ from evenfeed.data.ids import native
 from evenfeed.labels.counts import ClassName, CountTable
 
 WANTED = "a Dataset, a class per item, a list of classes per item, or a table of counts"
+USE_BINS = "For a regression target, use ef.Labels.bins(values, 10)."
 
 
 class Coded(NamedTuple):
@@ -54,6 +55,7 @@ def encode(
         return ArgumentError(f"{place} is {checks.show(distinct[code])}. {remedy}")
 
     names: list[ClassName | None] = []
+    intervals: dict[ClassName, Any] = {}
     for code, value in enumerate(distinct):
         value = native(value)
         value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
@@ -61,8 +63,11 @@ def encode(
             names.append(None)
         elif isinstance(value, str):
             names.append(value)
+        elif type(value).__name__ == "Interval":  # pandas.cut makes these.
+            names.append(str(value))
+            intervals[str(value)] = value
         elif not isinstance(value, numbers.Real) or value % 1:
-            raise refuse(code, "A class must be a whole number, a bool or a string.")
+            raise refuse(code, f"A class must be a whole number, a bool or a string. {USE_BINS}")
         elif value < 0:
             raise refuse(code, f"If that means no class, use ef.Labels(labels, ignore={value}).")
         else:
@@ -72,7 +77,8 @@ def encode(
     texts = [code for name, code in found.items() if isinstance(name, str)]
     if 0 < len(texts) < len(found):
         raise refuse(texts[0], "Other labels are numbers. Use either strings or numbers.")
-    label_of = {name: label for label, name in enumerate(sorted(found))}
+    order = sorted(found, key=intervals.__getitem__ if len(intervals) == len(found) else None)
+    label_of = {name: label for label, name in enumerate(order)}
     return tuple(label_of), np.array([label_of.get(name, -1) for name in names], np.int32)[codes]
 
 

@@ -82,6 +82,8 @@ def _as_arrow(series: Any) -> Any:
 
     if hasattr(series, "to_arrow"):
         return series.to_arrow()
+    if "interval" in repr(series.dtype):
+        series = series.astype("category").cat.rename_categories(str).cat.as_ordered()
     with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
         is_declared = _declared_categories(series.dtype) is not None
         return pa.array(series.cat.as_ordered() if is_declared else series)

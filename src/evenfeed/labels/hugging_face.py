@@ -1,6 +1,7 @@
 """Labels of a Hugging Face dataset, from its Arrow table, so that no audio or image is decoded."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from evenfeed.core.errors import ArgumentTypeError
@@ -43,7 +44,9 @@ def is_hugging_face(x: Any) -> bool:
     return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x) or _is_storage(x)
 
 
-def read_hugging_face(x: Any, ignore: ClassName | None) -> CountTable:
+def read_hugging_face(
+    x: Any, ignore: ClassName | None, classes: Collection[ClassName]
+) -> CountTable:
     if _is_of_splits(x):
         raise ArgumentTypeError(f"labels has the splits {list(x)}. Pass one, as dataset['train'].")
     if _is_stream(x):
@@ -59,7 +62,7 @@ def read_hugging_face(x: Any, ignore: ClassName | None) -> CountTable:
     dataset, path = _origin(x)
     if path:
         return read_column(field_of(_column(dataset, path[0]), path[1:]), ignore)
-    return read_table(table_of_dataset(dataset), ignore)
+    return read_table(table_of_dataset(dataset), ignore, classes=classes)
 
 
 def table_of_dataset(dataset: Any, origin: str = "") -> ArrowTable:

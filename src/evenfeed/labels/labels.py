@@ -1,23 +1,27 @@
 """The item-by-class count table that strategies read."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
+from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.objects import ReadOnlyColumns, read_only
+from evenfeed.data.selection import checked_items
 from evenfeed.display import markup
 from evenfeed.frameworks.torch_data import is_torch_dataset
 from evenfeed.images.decoding import IMAGE_SUFFIXES
-from evenfeed.images.stores import DecodeRule, ImageFiles, ImageStore
+from evenfeed.images.stores import DecodeRule, ImageFiles, ImageSelection, ImageStore
 from evenfeed.labels.classes import checked_classes, with_classes
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.derived import binned, crossed
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
+from evenfeed.labels.plausibility import refuse_measurements
 from evenfeed.labels.torch_datasets import image_paths, read_torch_dataset
 
 if TYPE_CHECKING:
@@ -31,7 +35,7 @@ class Labels(ReadOnlyColumns):
         x: One of these.
             A Dataset: its objects, without crowds, or the pixels of its label maps.
             A sequence, array, tensor, Series or single column: a class per item.
-            A list of lists: each item's classes.
+            A list of lists: each item's classes. Rows of the floats 0.0 and 1.0 are multi-hot.
             A 2-D array, tensor or sparse array: counts, a column per class.
             A mapping from category to item keys: the items, sorted by key.
             A torch dataset, inside any Subset or ConcatDataset: its `targets` or `labels`, after
@@ -50,6 +54,7 @@ class Labels(ReadOnlyColumns):
         item_counts: int64 [classes], the items that have the class.
         instance_counts: int64 [classes], its objects.
         keys: [items], the items' names, or None if they have none.
+        class_indices: int64 [items], each item's place in `classes`, or -1 if it has no class.
 
     Example:
         >>> labels = ef.Labels([["cat", "cat"], ["cat", "lynx"], []])
@@ -60,6 +65,8 @@ class Labels(ReadOnlyColumns):
     _table: CountTable
     _source: Any = None
     """The Dataset, the torch dataset or the file that they were read from, for `images_of`."""
+    _items: NDArray[np.int64] | None = None
+    """For a subset, the number of each item in `_source`."""
 
     def __init__(
         self,
@@ -76,8 +83,12 @@ class Labels(ReadOnlyColumns):
             table = read_torch_dataset(x, ignore) if is_torch else read_labels(x, ignore, given)
         if given:
             table = with_classes(table, given, ignore, are_targets=is_torch)
-        if isinstance(x, Labels | Dataset) or is_torch:
-            self._source = x._source if isinstance(x, Labels) else x
+        elif not (is_torch or isinstance(x, Labels | CountTable)):
+            refuse_measurements(table)
+        if isinstance(x, Labels):
+            self._source, self._items = x._source, x._items
+        elif isinstance(x, Dataset) or is_torch:
+            self._source = x
         self._table = table
         self.classes: tuple[ClassName, ...] = table.classes
         self.item_counts = read_only(np.bincount(table.labels, minlength=len(table.classes)))
@@ -117,13 +128,84 @@ class Labels(ReadOnlyColumns):
         arrays = (self._table.counts, self._table.labels, self._table.offsets)
         return csr_array(arrays, shape=(len(self), len(self.classes)), copy=True)
 
-    def class_weights(self, power: float = 1.0) -> NDArray[np.float64]:
-        """float64 [classes]: loss weights, in proportion to instance_counts ** -power.
+    @cached_property
+    def class_indices(self) -> NDArray[np.int64]:
+        """int64 [items]: each item's place in `classes`, or -1. No item may have several."""
+        table = self._table
+        for item in np.flatnonzero(table.classes_per_item() > 1)[:1]:
+            own = [self.classes[label] for label in table.labels_of(item)]
+            raise ArgumentError(
+                f"Item {item} has several classes, {checks.show(own)}, where one for each item is "
+                "needed. labels.counts has all of them."
+            )
+        indices = np.full(len(self), -1, np.int64)
+        indices[table.cell_items()] = table.labels
+        return read_only(indices)
+
+    def subset(self, indices: Iterable[int] | Iterable[bool] | slice) -> "Labels":
+        """These items, in this order, with their keys. The classes stay those of the whole.
+
+        Example:
+            >>> ef.Labels(["cat", "dog", "cat", "lynx"]).subset([3, 0]).item_counts.tolist()
+            [1, 0, 1]
+        """
+        items, keys = checked_items(indices, len(self)), self.keys
+        part = Labels(self._table.take(items)._replace(keys=None if keys is None else keys[items]))
+        part._source = self._source
+        part._items = items if self._items is None else self._items[items]
+        return part
+
+    @staticmethod
+    def cross(first: Any, *others: Any) -> "Labels":
+        """A class for each combination that occurs, from several labels of the same items.
+
+        An item that has no class in one of them has none in the result.
+
+        Example:
+            >>> ef.Labels.cross(["f", "m", "f"], ["benign", "benign", "malign"]).classes
+            ('f & benign', 'f & malign', 'm & benign')
+        """
+        parts = list(map(Labels, (first, *others)))
+        if len(parts) < 2 or len(set(map(len, parts))) > 1:
+            raise ArgumentError(
+                "cross needs two or more labels with an entry for each item, as in cross(sex, "
+                f"diagnosis), got labels of {list(map(len, parts))} items."
+            )
+        keys, *rest = [part.keys for part in parts if part.keys is not None] or [None]
+        for other in rest:
+            for item in np.flatnonzero(keys != other)[:1]:
+                raise ArgumentError(
+                    f"The labels name different items: {checks.show(np.take(keys, item))} and "
+                    f"{checks.show(np.take(other, item))} at {item}. Line them up with subset."
+                )
+        result = Labels(reduce(crossed, (part._table for part in parts))._replace(keys=keys))
+        origin = next((part for part in parts if part._source is not None), result)
+        result._source, result._items = origin._source, origin._items
+        return result
+
+    @staticmethod
+    def bins(values: Any, bins: int | Iterable[float] = 10) -> "Labels":
+        """A class for each range of a regression target. None and NaN mean no class.
+
+        Args:
+            values: A number for each item.
+            bins: How many equally wide bins there are, or their edges. A bin holds its lower edge,
+                and the last one both. An empty bin is an unused class.
+
+        Example:
+            >>> labels = ef.Labels.bins([1.0, 2.5, 9.0, 3.0], 2)
+            >>> labels.classes, labels.item_counts.tolist()
+            (('[1, 5)', '[5, 9]'), [3, 1])
+        """
+        return Labels(binned(values, bins))
+
+    def class_weights(self, power: float = 1.0) -> NDArray[np.float32]:
+        """float32 [classes]: loss weights, in proportion to instance_counts ** -power.
 
         Their mean over the classes in use is 1. An unused class has 0.
         """
         power = checks.number("power", power)
-        weights, used = np.zeros(len(self.classes)), self.instance_counts > 0
+        weights, used = np.zeros(len(self.classes), np.float32), self.instance_counts > 0
         if used.any():
             counts = self.instance_counts[used]
             relative = (counts.min() / counts) ** power
@@ -138,12 +220,15 @@ def count_table_of(labels: Labels) -> CountTable:
 
 def images_of(labels: Labels) -> tuple[ImageStore, bool] | None:
     """The items' images if they are known, and whether they lie in a folder for each class."""
-    source = labels._source
-    if isinstance(source, Dataset):
-        return contents_of(source).images, contents_of(source).format == "folder"
+    source, items = labels._source, labels._items
     if not isinstance(source, str):
-        paths = image_paths(source)
-        return (ImageFiles.of("", paths, DecodeRule()), True) if paths else None
+        if isinstance(source, Dataset):
+            images, by_folder = contents_of(source).images, contents_of(source).format == "folder"
+        elif paths := image_paths(source):
+            images, by_folder = ImageFiles.of("", paths, DecodeRule()), True
+        else:
+            return None
+        return images if items is None else ImageSelection(images, items), by_folder
     if labels.keys is None or not len(labels) or storage.is_url(source):
         return None
     folder, first = storage.parent(source), str(labels.keys[0])

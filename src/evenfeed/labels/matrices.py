@@ -5,12 +5,31 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.ids import native
 from evenfeed.labels.counts import CountTable
+
+
+def from_flag_rows(
+    values: NDArray[Any], lengths: NDArray[np.int64], ignore: object
+) -> CountTable | None:
+    """Lists that are multi-hot, as the Trainer has them: equally long, and of 0.0 and 1.0.
+
+    `values` are the entries of all lists. An empty list has no class. Other lists give None.
+    """
+    width = lengths.max(initial=0)
+    if values.dtype.kind != "f" or width < 2 or not np.isin(lengths, (0, width)).all():
+        return None
+    unknown = ignore if isinstance(ignore, numbers.Real) and ignore < 0 else 0
+    if not ((values == 0) | (values == 1) | (values == unknown)).all():
+        return None
+    rows = np.zeros((len(lengths), width), np.int8)
+    rows[lengths > 0] = values.reshape(-1, width) == 1
+    return from_matrix(rows, range(width), ignore)
 
 
 def from_matrix(table: Any, names: Iterable[Any], ignore: object) -> CountTable:

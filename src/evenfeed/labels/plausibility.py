@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.encoding import USE_BINS
 
 ENOUGH_ITEMS = 20
 """Fewer items may well be all of different classes."""
@@ -40,6 +41,33 @@ def check_plausible(file: str, table: CountTable, ignore: object, guess: str | N
         if guess is not None:
             raise (DataError if file else ArgumentError)(f"{found} {guess}")
         warn(found)
+
+
+def refuse_measurements(table: CountTable, column: str = "") -> None:
+    """Refuse whole numbers such as prices. Classes that are numbered leave few numbers unused.
+
+    `column` names a file and its column. It is empty for labels in memory.
+    """
+    last = table.classes[-1] if table.classes else ""
+    used, labelled = len(table.classes), len(table.labels)
+    is_spread = isinstance(last, int) and last >= 2 * used and labelled <= table.length
+    if is_spread and labelled >= ENOUGH_ITEMS and used >= 0.9 * labelled:
+        how = "name the column `class_id`" if column else "list them as classes="
+        raise (DataError if column else ArgumentError)(
+            f"{column or 'labels'} has {used:,} different numbers for {labelled:,} items, so they "
+            f"seem to be measurements. {USE_BINS} If they are classes, {how}."
+        )
+
+
+def attributes_fault(table: CountTable) -> str:
+    """Two columns may as well be two attributes, such as sex and diagnosis, unless one-hot."""
+    is_one_hot = (table.classes_per_item() == 1).all() and (table.counts == 1).all()
+    if is_one_hot or table.length < ENOUGH_ITEMS:
+        return ""
+    return (
+        "Its two columns may be classes, or attributes such as sex and diagnosis. For attributes, "
+        "use ef.Labels.cross(first, second)."
+    )
 
 
 def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:

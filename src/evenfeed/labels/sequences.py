@@ -14,7 +14,7 @@ from evenfeed.data.ids import native
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import CountTable, count_objects
 from evenfeed.labels.encoding import WANTED, encode, from_column
-from evenfeed.labels.matrices import from_matrix
+from evenfeed.labels.matrices import from_flag_rows, from_matrix
 from evenfeed.labels.plausibility import refuse_multi_hot
 
 
@@ -55,12 +55,16 @@ def from_entries(entries: list[Any], ignore: object) -> CountTable:
     if not any(issubclass(kind, list | tuple | Set) for kind in kinds):
         return from_column(entries, ignore)
 
-    rows = [entry if isinstance(entry, list | tuple | Set) else [entry] for entry in entries]
+    rows = [e if isinstance(e, list | tuple | Set) else [] if e is None else [e] for e in entries]
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     values = list(itertools.chain.from_iterable(rows))
+    may_be_flags = kinds <= {list, tuple, type(None)}
+    are_floats = may_be_flags and all(isinstance(value, float | np.floating) for value in values)
+    if are_floats and (flags := from_flag_rows(np.array(values), lengths, ignore)):
+        return flags
     items = np.repeat(np.arange(len(rows)), lengths)
     classes, labels = encode(values, ignore, lambda at: f"labels[{items[at]}]")
-    if kinds <= {list, tuple, type(None)} and (ignore is None or labels.min(initial=0) >= 0):
+    if may_be_flags and (ignore is None or labels.min(initial=0) >= 0):
         refuse_multi_hot(classes, lengths[[entry is not None for entry in entries]])
     return count_objects(classes, len(rows), items, labels)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,12 @@ from evenfeed.labels.cells import is_denial, is_set
 from evenfeed.labels.chooser import Chooser, by_file
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.matrices import from_matrix
-from evenfeed.labels.plausibility import check_names, check_plausible
+from evenfeed.labels.plausibility import (
+    attributes_fault,
+    check_names,
+    check_plausible,
+    refuse_measurements,
+)
 from evenfeed.labels.table import Table
 from evenfeed.labels.words import count_words
 
@@ -23,16 +29,25 @@ def read_table(
     ignore: ClassName | None,
     column: str | list[str] | None = None,
     separator: str | None = None,
+    classes: Collection[ClassName] = (),
 ) -> CountTable:
-    """`column` names the label column, or lists the multi-hot ones."""
+    """`column` names the label column, or lists the multi-hot ones, as `classes` may too."""
+    if column is None and len(classes) > 1 and {*zip(classes)} <= {*table.paths}:
+        column = list(map(str, classes))
     chooser = Chooser(table, [column] if isinstance(column, str) else column or [], ignore)
     table.check_rows(chooser.key)
     label, *more = chosen = chooser.labels()
     guess = None
     if isinstance(column, list) or more:
         counts = _by_multi_hot(chooser, chosen, ignore)
+        may_be_attributes = column is None and len(chosen) == 2 and not chooser.files
+        if may_be_attributes and (fault := attributes_fault(counts)):
+            argument = "column" if table.file else "classes"
+            raise table.refusal(f"{fault} For classes, pass {argument}={list(counts.classes)}.")
     else:
         counts = _by_label(chooser, label, ignore, separator)
+        if table.file and not columns.is_bookkeeping(chooser.names[label]):
+            refuse_measurements(counts, f"{table.file}: {chooser.names[label]!r}")
         is_sure = column is not None or (label in chooser.known and table.has_header)
         if not is_sure and (table.file or len(table.paths) > 1):
             guess = (

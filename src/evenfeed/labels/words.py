@@ -12,12 +12,13 @@ from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.cells import MISSING
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.encoding import Coded
+from evenfeed.labels.encoding import USE_BINS, Coded
 from evenfeed.labels.sequences import ClassList, from_entries
 
 _NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
 _UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
+_FLAG_ROW = re.compile(r"\[([01]\.0?[,\s]*){2,}\]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _QUOTED_LIST = re.compile(rf"\[(({_QUOTED.pattern})[,\s]*)+\]")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -55,6 +56,9 @@ def count_words(
         return f"{origin}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
 
     stated = [word for word in code_of if word.lower() not in MISSING]
+    if may_be_numbers and stated and all(map(_FLAG_ROW.fullmatch, stated)):
+        flags = [list(map(float, re.findall(r"\d\.", cell))) for cell in cells.distinct]
+        return from_entries(flags, ignore).take(cells.codes)
     patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
     errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
@@ -105,6 +109,6 @@ def _numbers(word: str, ignore: ClassName | None, about: Callable[[str], str]) -
     if number is None or number != int(number) or (number < 0 and number != ignore):
         raise DataError(
             f"{about(word)} is not a class. Write whole numbers from 0, with spaces between "
-            "several, or pass separator=. If it means no class, pass it as ignore=."
+            f"several, or pass separator=. If it means no class, pass it as ignore=. {USE_BINS}"
         )
     return [int(number)]

@@ -1,0 +1,77 @@
+"""Classes that are made from others, or from measurements: `Labels.cross` and `Labels.bins`."""
+
+import itertools
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.packed import offsets_from, rows_of_runs
+from evenfeed.data.ids import MAX_CLASSES, native
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.counts import CountTable
+from evenfeed.labels.encoding import is_missing, one_per_item
+
+
+def crossed(first: CountTable, second: CountTable) -> CountTable:
+    """Each class of an item in `first` is paired with each in `second`, and counts multiply."""
+    items, width = first.cell_items(), len(second.classes)
+    partners = second.classes_per_item()[items]
+    left = np.repeat(np.arange(len(items)), partners)
+    right = rows_of_runs(second.offsets[items], offsets_from(partners))
+    pairs = first.labels[left].astype(np.int64) * width + second.labels[right]
+    used, labels = np.unique(pairs, return_inverse=True)
+    names = [f"{first.classes[n // width]} & {second.classes[n % width]}" for n in used.tolist()]
+    if len(set(names)) < len(names):
+        raise ArgumentError("Two combinations get one name. Remove ' & ' from the classes' names.")
+    offsets = offsets_from(first.classes_per_item() * second.classes_per_item())
+    counts = first.counts[left] * second.counts[right]
+    return CountTable(tuple(names), offsets, labels.astype(np.int32), counts)
+
+
+def binned(given: Any, bins: Any) -> CountTable:
+    values = _numbers("values", given, "a number for each item")
+    is_known = ~np.isnan(values)
+    if isinstance(bins, numbers.Number):
+        count, finite = checks.integer("bins", bins, 1, MAX_CLASSES), values[np.isfinite(values)]
+        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        edges = np.unique(np.linspace(low, high, count + 1)) if low < high else np.full(2, low)
+    else:
+        edges = _numbers("bins", bins, "a number of bins, or a list of their edges")
+        if len(edges) < 2 or not (edges[:-1] < edges[1:]).all():
+            raise ArgumentError(f"bins must be two or more rising edges, got {checks.show(bins)}.")
+    for item in np.flatnonzero((values < edges[0]) | (values > edges[-1]))[:1]:
+        raise ArgumentError(
+            f"values[{item}] is {values[item]:g}, outside the bins from {edges[0]:g} to "
+            f"{edges[-1]:g}. Give edges that begin with -np.inf or end with np.inf."
+        )
+    labels = np.where(is_known, edges[1:-1].searchsorted(values, "right"), -1)
+    return one_per_item(_bin_names(edges), labels.astype(np.int32))
+
+
+def _numbers(name: str, given: Any, wanted: str) -> NDArray[np.float64]:
+    """With NaN for whatever is missing."""
+    array = to_numpy(given) if hasattr(given, "shape") and not np.ma.is_masked(given) else None
+    if array is None or array.dtype.kind not in "biuf":
+        entries = map(native, checks.sequence(name, native(given), wanted))
+        listed = [entry.as_py() if hasattr(entry, "as_py") else entry for entry in entries]
+        try:
+            array = np.array([np.nan if is_missing(each) else each for each in listed], np.float64)
+        except (TypeError, ValueError, OverflowError):
+            array = None
+    if array is None or not array.ndim or array.shape[1:] not in ((), (1,)):
+        raise ArgumentTypeError(f"{name} must be {wanted}, got {checks.show(given)}.")
+    return array.astype(np.float64).ravel()
+
+
+def _bin_names(edges: NDArray[np.float64]) -> tuple[str, ...]:
+    """With as many digits as tell the edges apart."""
+    for digits in range(6, 18):
+        texts = [f"{float(f'{edge:.{digits}g}')}".removesuffix(".0") for edge in edges.tolist()]
+        if len(set(texts)) == len(np.unique(edges)):
+            break
+    *names, last = (f"[{low}, {high}" for low, high in itertools.pairwise(texts))
+    return (*(f"{name})" for name in names), f"{last}]")

@@ -123,6 +123,7 @@ def test_the_hugging_face_trainer_is_balanced_divided_once_and_resumes(run_job, 
             assert np.hstack([run["batches"] for run in runs]).tolist() == whole[done:]
             assert runs[0]["weight"] == ranks[0][kind]["unbroken"]["weight"] != 1
     first = ranks[0]
+    assert [rank["predicted"] for rank in ranks] == [[[*range(7)]] * 2] * processes
     for kind in "function", "arrow":
         assert np.hstack([rank[kind] for rank in ranks]).tolist() == planned(0)
     for number, rank in enumerate(ranks):

@@ -8,6 +8,8 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, delivery_for
 from evenfeed.loading.loader import Loader, stream_of
+from evenfeed.sampling.revisions import Revisable
+from evenfeed.sampling.strategies.strategy import Revision
 
 with needing("torch"):
     from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -18,7 +20,7 @@ __all__ = ["as_dataloader"]
 def as_dataloader(loader: Loader) -> Any:
     """A `DataLoader` of the loader's batches, as tensors, with no process or prefetch of its own.
 
-    It has the loader's `len`, `epoch`, `set_epoch`, `set_shares`, `state_dict` and
+    It has the loader's `len`, `epoch`, `set_epoch`, `set_shares`, `set_weights`, `state_dict` and
     `load_state_dict`, and moves the loader's position. The loader has divided the batches among the
     ranks, so the trainer must not. Lightning knows this. Leave it out of Accelerate's `prepare`.
     """
@@ -46,7 +48,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
         self.loader.set_epoch(epoch)
 
 
-class _DataLoader(DataLoader):  # type: ignore[misc]
+class _DataLoader(DataLoader, Revisable):  # type: ignore[misc]
     """It keeps the constructor's signature, since Lightning makes it again to predict."""
 
     def __len__(self) -> int:
@@ -71,8 +73,8 @@ class _DataLoader(DataLoader):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         self.dataset.set_epoch(epoch)
 
-    def set_shares(self, shares: Mapping[Any, float]) -> None:
-        self.dataset.loader.set_shares(shares)
+    def _revise(self, revision: Revision) -> None:
+        stream_of(self.dataset.loader).passes.revise(revision)
 
     def state_dict(self) -> dict[str, Any]:
         return self.dataset.loader.state_dict()

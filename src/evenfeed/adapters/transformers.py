@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from operator import itemgetter
 from typing import Any
 
 from evenfeed.core import checks
@@ -14,19 +13,22 @@ from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.length_sampler import LengthSampler
 from evenfeed.sampling.length_schedule import LengthSchedule
 from evenfeed.sampling.ranks import Place
+from evenfeed.sampling.revisions import Revisable
 from evenfeed.sampling.sampler_base import passes_of
 from evenfeed.sampling.samplers import BatchSampler
 from evenfeed.sampling.schedule import Step
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Revision, Strategy, check_strategy
 from evenfeed.sampling.strategies.uniform import Shuffle
 
 with needing("transformers"):
     import transformers
 with needing("accelerate"):
     import accelerate  # noqa: F401
+    from torch.nn.functional import cross_entropy
     from torch.utils.data import DataLoader, IterableDataset
 
     from evenfeed.adapters.torch import as_dataloader
+    from evenfeed.adapters.transformers_batches import SHARES, Evaluation, ModelInputs
 
 __all__ = ["trainer"]
 
@@ -51,10 +53,11 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
 
     The batches are divided among the processes once, and a resumed run gets those of the unbroken
     one, without loading any that it skips. The run's `data_seed`, or else its `seed`, keys the
-    order. Evaluation is unchanged.
+    order.
 
     `train_dataset` is any dataset that can be indexed, or an `ef.Loader`. A Loader brings its own
-    strategy, seed and batch size, and its batches go to the model without a collator.
+    strategy, seed and batch size, and its batches go to the model without a collator, under the
+    names that the model takes. `eval_dataset`, `evaluate` and `predict` take a Loader too.
 
     Args:
         strategy: A strategy for the training set, or a function from its Labels to one, such as
@@ -75,7 +78,7 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
     if not hasattr(parent, "get_resumed_dataloader"):
         raise EvenfeedError(
             f"The Trainer of transformers {transformers.__version__} has no way to resume a "
-            "loader in place. Run `pip install -U transformers`."
+            'loader in place. Run `pip install "transformers>=5.25"`.'
         )
 
     class EvenfeedTrainer(parent):  # type: ignore[misc]
@@ -87,6 +90,18 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
             else:
                 self._feed = _feed_of_dataset(self, super().get_train_dataloader, strategy)
             return self._feed
+
+        def _get_dataloader(self, dataset: Any, *given: Any, **named: Any) -> Any:
+            if not isinstance(dataset, Loader):
+                return super()._get_dataloader(dataset, *given, **named)
+            _check_place("Loader", stream_of(dataset).passes, _data_parallel_place(self))
+            return Evaluation(self, dataset)
+
+        def compute_loss(self, model: Any, inputs: Any, *given: Any, **named: Any) -> Any:
+            if (shares := inputs.pop(SHARES, None)) is None:
+                return super().compute_loss(model, inputs, *given, **named)
+            logits, smoothing = model(**inputs)["logits"], self.args.label_smoothing_factor
+            return cross_entropy(logits, shares, label_smoothing=smoothing)
 
         def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
             if not isinstance(dataloader, _Feed):
@@ -105,7 +120,7 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
     return EvenfeedTrainer
 
 
-class _Feed:
+class _Feed(Revisable):
     """One rank's training batches. Accelerate never sees it, and so does not divide it again.
 
     The Trainer's count of steps says where a run stands. The position that is saved with a
@@ -131,10 +146,10 @@ class _Feed:
         self._begin()  # A wrapper around this may not pass `set_epoch` on.
         return map(self._finish, self._batches) if self._finish else iter(self._batches)
 
-    def set_shares(self, shares: Mapping[Any, float]) -> None:
+    def _revise(self, revision: Revision) -> None:
         """For a callback, which is given this object as `train_dataloader`."""
         self._begin()
-        self._passes.set_shares(shares)
+        self._passes.revise(revision)
 
     def skip(self, batches: int) -> None:
         """Have the next `set_epoch` start this far into its epoch."""
@@ -195,10 +210,8 @@ def _feed_of_loader(host: Any, loader: Loader, strategy: _Choice) -> _Feed:
         )
     stream = stream_of(loader)
     _check_place("Loader", stream.passes, _data_parallel_place(host))
-    # This is the Trainer's own way to leave out what the model does not take, such as `index`.
-    keep_inputs = host._get_collator_with_removed_columns(itemgetter(0), "Training")
     rows = range(stream.context.schedule.epoch_items)  # The Trainer counts its examples by this.
-    return _Feed(host, stream.passes, as_dataloader(loader), rows, lambda one: keep_inputs([one]))
+    return _Feed(host, stream.passes, as_dataloader(loader), rows, ModelInputs(host, loader))
 
 
 def _feed_of_dataset(host: Any, make_stock: Callable[[], Any], strategy: _Choice) -> _Feed:

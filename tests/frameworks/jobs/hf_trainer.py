@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import evenfeed as ef
+from tests.builders import noise
 from tests.frameworks.jobs.common import (
     LABELS,
     LENGTHS,
@@ -139,6 +140,24 @@ def stock(folder):
     return result
 
 
+def predicted(folder):
+    """Seven items, which two ranks cannot share evenly."""
+
+    class Echo(torch.nn.Linear):
+        def forward(self, pixel_values, labels):
+            classes = torch.cat([each["class_labels"] for each in labels])
+            return {"loss": self.weight.sum(), "logits": classes[:, None]}
+
+    data = ef.Dataset.from_arrays([noise(8, 8)] * 7, labels=range(7), boxes=[[1, 1, 6, 6]] * 7)
+    settings = {"ddp_backend": "gloo" if SIZE > 1 else None, "eval_do_concat_batches": False}
+    host = trainer()(Echo(1, 1), transformers.TrainingArguments(folder, use_cpu=True, **settings))
+    found = host.predict(ef.Loader(data, ef.recipes.RTDetr(32, mode="eval"), 2))
+    return [
+        [int(row[0]) for batch in found.predictions for row in batch],
+        [int(row["class_labels"][0]) for batch in found.label_ids for row in batch],
+    ]
+
+
 def mistakes(folder):
     """By a part of the message that each must give."""
 
@@ -179,6 +198,7 @@ def run(folder):
         "wrapped": train(wrapped(balanced), ROWS, rows, 6)["batches"],
         "wrapped within": refusal(lambda: train(wrapped(balanced), ROWS, rows, 4)),
         "by length": by_length(folder / "lengths"),
+        "predicted": predicted(folder),
         "stock": stock(rows),
         "mistakes": {part: refusal(action) for part, action in mistakes(folder).items()},
     }

@@ -287,14 +287,31 @@ def test_a_pinned_block_is_at_most_a_quarter_larger_than_its_array(small, cuda):
     # Just over a power of two is the worst case for torch, and growing is the worst for the pool.
     for size in [2**power + 1 for power in range(17, 24)]:
         stream.context.pool.empty("image", (size,), np.uint8)
-        (pinned,) = cuda.registry.pinned.values()
-        assert size <= pinned <= 1.25 * size
+        assert size <= cuda.registry.sizes[-1] <= 1.25 * size
 
 
-def test_torch_pins_the_memory_where_cuda_will_not(small, cuda):
+def test_torch_pins_the_memory_where_cuda_will_not(small, cuda, monkeypatch):
+    def launch(*_, device):
+        launched.append(device)
+        raise RuntimeError("CUDA error: operation not supported")
+
+    launched = []
+    monkeypatch.setattr("torch.ones", launch)
     cuda.registry.status, recipe = 801, ef.recipes.Detection(128)
     with pytest.warns(ef.EvenfeedWarning, match="twice the memory"):
         batch = ef.Loader(small, recipe, 4, workers=0, framework="torch", device="cuda").batch(0, 0)
     gc.collect()
     assert_equal(batch, ef.Loader(small, recipe, 4).batch(0, 0))
     assert set(cuda.allocated) == {True}
+    assert launched == ["cuda:0"]  # That kernel met the error, so that the user's next will not.
+
+
+def test_a_function_recipes_batches_are_pinned_in_place(small, cuda):
+    def recipe(sample, rng):
+        return {"noise": {"plane": rng.random((128, 128))}}
+
+    batches = list(ef.Loader(small, recipe, 4, framework="torch", device="cuda").steps(12))
+    gc.collect()
+    assert_equal(batches[-1], list(ef.Loader(small, recipe, 4).steps(12))[-1])
+    assert max(cuda.registry.from_torch) < buffers._SMALLEST_POOLED_BYTES
+    assert 0 < len(cuda.registry.sizes) < 4

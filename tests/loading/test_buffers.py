@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
+from evenfeed.loading.buffers import BufferPool
 from tests.builders import leaves, valid_rows
 
 # Large enough for the image and both targets to be pooled.
@@ -67,3 +68,16 @@ def test_memory_is_level_and_is_given_back(small):
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_rows_whose_sizes_vary_share_their_blocks():
+    """Making and freeing a block is slow where it is pinned."""
+    made, rng = [], np.random.default_rng(0)
+    pool = BufferPool(3, lambda size: made.append(size) or np.empty(size, np.uint8), 1.125)
+    for step, objects in enumerate(rng.geometric(1 / 7, (100, 16))):
+        masks = [pool.empty(f"masks {row}", (n, 2**17), np.uint8) for row, n in enumerate(objects)]
+        assert len({each.ctypes.data for each in masks}) == 16
+        if step == 9:
+            early = len(made)
+    assert len(made) - early < 16
+    assert sum(made) < 3 * (2 * 16 * 7 * 2**17)

@@ -3,6 +3,7 @@
 import mmap
 import os
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,9 @@ def _registered_block(size: int, device: Any) -> NDArray[np.uint8] | None:
     block = memory[start : start + size]
     address = block.ctypes.data
     if int(torch.cuda.cudart().cudaHostRegister(address, size, _HOST_REGISTER_PORTABLE)):
+        # CUDA keeps the error until it is read, which torch does after each kernel that it starts.
+        with suppress(RuntimeError):
+            torch.ones(1, device=device)
         return None
     weakref.finalize(block, _unregister, address, memory, device, os.getpid()).atexit = False
     return block

@@ -4,7 +4,6 @@ Fresh memory costs a page fault per page, which for a float32 image is as much a
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +16,34 @@ _SMALLEST_POOLED_BYTES = 2**17
 _ALIGNMENT = 64
 
 
+class _Shelf:
+    """The idle blocks for one kind of array.
+
+    There are no locks, only atomic dict operations: a lease can end on any thread, at any moment.
+    """
+
+    def __init__(self) -> None:
+        self.idle: dict[int, NDArray[np.uint8]] = {}
+        self.names: set[str] = set()
+        self.limit = 0
+
+    def take(self, size: int) -> NDArray[np.uint8] | None:
+        """The smallest block that is large enough."""
+        for block in sorted(self.idle.copy().values(), key=len):
+            if len(block) >= size and self.idle.pop(id(block), None) is not None:
+                return block
+        return None
+
+    def put(self, block: NDArray[np.uint8]) -> None:
+        self.idle[id(block)] = block
+        if len(idle := self.idle.copy()) > self.limit:
+            self.idle.pop(id(min(idle.values(), key=len)), None)
+
+
 class _Lease:
     """The base of one array and of all its views. When the last one dies, so does the lease."""
 
-    def __init__(self, block: NDArray[np.uint8], size: int, home: deque[NDArray[np.uint8]]) -> None:
+    def __init__(self, block: NDArray[np.uint8], size: int, home: _Shelf) -> None:
         self._block, self._home = block, home
         address = block.__array_interface__["data"][0]
         self.__array_interface__ = {
@@ -31,16 +54,17 @@ class _Lease:
         }
 
     def __del__(self) -> None:
-        self._home.append(self._block)
+        self._home.put(self._block)
 
 
 class BufferPool:
     """Uninitialised arrays, with up to `spares` idle blocks kept for each name.
 
-    Each array has its own block, so keeping a batch's `index` does not keep its images. There
-    are no locks, only atomic deque operations: a lease can end on any thread, at any moment.
+    Each array has its own block, so keeping a batch's `index` does not keep its images. Names
+    that differ only in a last number, as "masks 0" and "masks 1" do, share their blocks. So the
+    few rows with many objects find a large one, and pinned blocks are seldom made or freed.
 
-    A block that is too small is replaced by one of `growth` times the size that is needed.
+    Where no idle block is large enough, the new one has `growth` times the size that is needed.
     """
 
     def __init__(
@@ -50,7 +74,7 @@ class BufferPool:
         growth: float = 2,
     ) -> None:
         self._spares, self._allocate, self._growth = spares, allocate, growth
-        self._idle: dict[str, deque[NDArray[np.uint8]]] = {}
+        self._shelves: dict[str, _Shelf] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._spares, self._allocate, self._growth)
@@ -59,19 +83,17 @@ class BufferPool:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_POOLED_BYTES:
             return np.empty(shape, dtype)
-        idle = self._idle.get(name) or self._idle.setdefault(name, deque(maxlen=self._spares))
-        try:
-            block = idle.pop()
-        except IndexError:
-            block = None
-        if block is None or len(block) < size + _ALIGNMENT:
-            # Where sizes vary, spare room saves growing again.
-            room = size if block is None else int(self._growth * size)
-            block = self._allocate(room + _ALIGNMENT)
-        return np.asarray(_Lease(block, size, idle)).view(dtype).reshape(shape)
+        kind = name.rstrip("0123456789") if " " in name else name
+        shelf = self._shelves.get(kind) or self._shelves.setdefault(kind, _Shelf())
+        shelf.names.add(name)
+        shelf.limit = self._spares * len(shelf.names)
+        if (block := shelf.take(size + _ALIGNMENT)) is None:
+            block = self._allocate(int(self._growth * size if shelf.idle else size) + _ALIGNMENT)
+        return np.asarray(_Lease(block, size, shelf)).view(dtype).reshape(shape)
 
     def clear(self) -> None:
         """Free the idle blocks. Those in use are freed when their arrays die."""
-        retired, self._idle = self._idle, {}
-        for idle in retired.values():
-            idle.clear()
+        retired, self._shelves = self._shelves, {}
+        for shelf in retired.values():
+            shelf.limit = 0
+            shelf.idle.clear()

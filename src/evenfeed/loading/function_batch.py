@@ -12,6 +12,7 @@ from evenfeed.core.laps import Laps
 from evenfeed.data.sample import Sample
 from evenfeed.data.source import Source
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.frameworks.delivery import is_text
 from evenfeed.loading.batches import BatchRows, OpenBatch
 from evenfeed.recipes.function import Function
 from evenfeed.targets.base import RAGGED, Allocator, Buffers
@@ -40,7 +41,7 @@ class FunctionBatch(OpenBatch):
 
     def outputs(self) -> dict[str, Any]:
         rows, names = self.buffers["outputs"].tolist(), self.buffers["names"].tolist()
-        return _stacked(rows, names, "The recipe's output")
+        return _stacked(rows, names, "The recipe's output", self.buffers.empty)
 
 
 def _copied(output: Any) -> Any:
@@ -49,7 +50,7 @@ def _copied(output: Any) -> Any:
     return to_numpy(output).copy()
 
 
-def _stacked(rows: list[Any], items: list[str], where: str) -> Any:
+def _stacked(rows: list[Any], items: list[str], where: str, allocate: Allocator) -> Any:
     def form(row: Any) -> str:
         if isinstance(row, dict):
             return f"the keys {sorted(map(str, row))}"
@@ -61,8 +62,11 @@ def _stacked(rows: list[Any], items: list[str], where: str) -> Any:
                 f"{where} has {form(rows[0])} for {items[0]}, but {form(row)} for {item}. Give "
                 "every item the same keys, shapes and dtypes: resize or pad them."
             )
-    if not isinstance(rows[0], dict):
+    if isinstance(first := rows[0], dict):
+        return {
+            name: _stacked([row[name] for row in rows], items, f"{where}[{name!r}]", allocate)
+            for name in first
+        }
+    if is_text(first):
         return np.stack(rows)
-    return {
-        name: _stacked([r[name] for r in rows], items, f"{where}[{name!r}]") for name in rows[0]
-    }
+    return np.stack(rows, out=allocate(where, (len(rows), *first.shape), first.dtype))

@@ -27,3 +27,8 @@ def test_the_heat_map_has_a_peak_for_each_object():
 def test_the_pixel_embedding_learns():
     first, *_, last = figures("pixel_embedding", "train/loss")
     assert last < first - 0.3
+
+
+def test_mining_hard_examples_lowers_the_loss():
+    equal, mined = figures("hard_examples", "validation loss")
+    assert mined < 0.8 * equal

@@ -226,3 +226,52 @@ def test_rescale_takes_corrected_labels_in_which_some_items_have_no_class():
     with pytest.warns(ef.EvenfeedWarning, match="bare=True"):
         after.load_state_dict(state, rescale=True)
     assert len(list(after)) == 1
+
+
+def weights_of(epoch):
+    return np.random.default_rng(epoch).random(len(LABELS)) ** 4
+
+
+def test_weights_hold_from_the_next_epoch_and_resume_from_a_state_that_does_not_grow():
+    def make():
+        return ef.BatchSampler(ef.Weighted(weights_of(0)), 4, seed=2)
+
+    sampler, sizes = make(), []
+    for epoch in range(6):
+        expected = ef.Weighted(weights_of(epoch)).plan(4, seed=2, epoch=epoch).reshape(-1, 4)
+        batches = iter(sampler)
+        head = list(itertools.islice(batches, 2))
+        sampler.set_weights(given := weights_of(epoch + 1))
+        given[:] = 1
+        sizes.append(len(text := json.dumps(sampler.state_dict())))
+        resumed = make()
+        resumed.load_state_dict(json.loads(text))
+        assert head + list(batches) == head + list(resumed) == expected.tolist()
+        following = ef.Weighted(weights_of(epoch + 1)).plan(4, seed=2, epoch=epoch + 1)
+        assert np.ravel(list(resumed)).tolist() == following.tolist()
+    assert sizes[-1] == sizes[2]
+    sampler.set_epoch(2)
+    with refused_as_argument("weights of epoch 2 are no longer kept"):
+        list(sampler)
+
+
+def test_weights_that_are_refused_change_nothing():
+    sampler = ef.BatchSampler(ef.Weighted(weights_of(0)), 4)
+    before = sampler.state_dict()
+    for weights, message in ([1, 2], "2 numbers for 24 items"), ([np.nan] * 24, "finite"):
+        with refused_as_argument(message):
+            sampler.set_weights(weights)
+    with refused_as_argument("weights are not as state_dict"):
+        sampler.load_state_dict(before | {"shares": [{"epoch": 0, "weights": "AAAA"}]})
+    assert sampler.state_dict() == before
+    with refused_as_argument("set_weights needs the strategy ef.Weighted"):
+        SAMPLERS["batches"]().set_weights(weights_of(0))
+
+
+def test_a_loader_makes_prefetched_batches_again_with_new_weights():
+    data = ef.Dataset.from_arrays([np.zeros((2, 2, 3), np.uint8)] * 24, labels=LABELS)
+    strategy = ef.Weighted(np.ones(24))
+    with ef.Loader(data, lambda s, rng: {"id": s.id}, 4, strategy=strategy, workers=2) as loader:
+        list(loader)
+        loader.set_weights(LABELS == 2)
+        assert classes(batch["id"] for batch in loader) == {2}

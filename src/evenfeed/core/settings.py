@@ -11,6 +11,7 @@ from evenfeed.core.errors import EvenfeedError
 _REMEDIES = {
     "epoch": "Call set_epoch(epoch) on the sampler or Loader.",
     "shares": "Call set_shares(shares) on the sampler or Loader.",
+    "weights": "Call set_weights(weights) on the sampler or Loader.",
 }
 _UNKNOWN = object()
 

@@ -12,14 +12,15 @@ from evenfeed.sampling.hosts import lightning, torchdata
 from evenfeed.sampling.hosts.passes import Pass, Passes
 from evenfeed.sampling.hosts.progress import Progress
 from evenfeed.sampling.position import Position
+from evenfeed.sampling.revisions import Revisable
 from evenfeed.sampling.schedule import BaseSchedule
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Revision, Strategy, check_strategy
 
 S = TypeVar("S", bound=BaseSchedule)
 
 
-class SamplerBase(FixedSettings, ABC, Generic[S]):
-    _also_fixed = ("epoch", "shares")
+class SamplerBase(FixedSettings, Revisable, ABC, Generic[S]):
+    _also_fixed = ("epoch", "shares", "weights")
 
     def __init__(self, schedule: S, **given: object) -> None:
         self._schedule = schedule
@@ -59,18 +60,9 @@ class SamplerBase(FixedSettings, ABC, Generic[S]):
         if self._passes.set_epoch(epoch):
             self._settings.on_set_epoch(epoch)
 
-    def set_shares(self, shares: Mapping[Any, float]) -> None:
-        """Give `Balanced` new shares, from the first epoch of which no batch has been taken.
-
-        Call it on every rank, with the same shares at the same step. Each class carries on through
-        its items, and the state keeps the shares with their epoch. The strategy object that was
-        passed in does not change. Shares that are refused change nothing.
-
-        Args:
-            shares: As for `Balanced`.
-        """
-        self._passes.set_shares(shares)
-        self._settings.on_set_shares(shares, self._passes)
+    def _revise(self, revision: Revision) -> None:
+        self._passes.revise(revision)
+        self._settings.on_revise(revision, self._passes)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The position after the last batch taken: small, JSON-able, and equal on all ranks.

@@ -10,7 +10,9 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.hosts import accelerate, lightning
 from evenfeed.sampling.hosts.progress import Progress
 from evenfeed.sampling.position import Position
+from evenfeed.sampling.revisions import Revisable
 from evenfeed.sampling.schedule import Step
+from evenfeed.sampling.strategies.strategy import Revision
 
 
 class Walk(Protocol):
@@ -23,7 +25,7 @@ class Walk(Protocol):
         """Count the next step as delivered."""
 
 
-class Passes:
+class Passes(Revisable):
     """Makes the passes of one loader or sampler, which all move the same position.
 
     A pass that stops early was a peek, and is undone, or else the next pass has the next epoch.
@@ -41,7 +43,7 @@ class Passes:
         self._running: weakref.ref[Pass] | None = None
         self._loaded: Step | None = None
         self._knows_epoch = self._next_is_empty = False
-        self._deferred_shares: dict[Any, float] | None = None
+        self._deferred: Revision | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
@@ -95,11 +97,13 @@ class Passes:
             self.jump_to(lightning.trainer_step(loop, sampler, self.position.schedule))
             self._loaded = self.start
 
-    def set_shares(self, shares: Mapping[Any, float]) -> None:
+    def revise(self, revision: Revision) -> None:
         position, schedule = self.position, self.position.schedule
         epoch = position.epoch + (not position.is_at_epoch_start)
-        schedule.use(schedule.strategy._with_shares(shares, epoch))
-        self._deferred_shares = dict(shares)
+        schedule.use(schedule.strategy._revised(revision, epoch))
+        self._deferred = revision
+
+    _revise = revise
 
     def state_dict(self) -> dict[str, Any]:
         """The position, if it is the trainer's too."""
@@ -162,13 +166,13 @@ class Passes:
             self._refuse_moving_on_alone()
             walk.is_tentative = False
         self.latest, self._running = walk.progress, weakref.ref(walk)
-        self.start, self._deferred_shares = walk.progress.first, None
+        self.start, self._deferred = walk.progress.first, None
         self.position.move_to(self.start)
 
     def commit(self, step: Step) -> None:
         """Move the position to `step`, and let the next pass begin there."""
         self.position.move_to(step)
-        self.start, self._deferred_shares = step, None
+        self.start, self._deferred = step, None
         self.commits += 1
 
     def _place(self, step: Step) -> None:
@@ -180,8 +184,8 @@ class Passes:
         if self.latest and self.latest.is_peek():
             self.start, self.latest = self.latest.first, None
             self.position.move_to(self.start)
-            if self._deferred_shares is not None:
-                self.set_shares(self._deferred_shares)
+            if self._deferred is not None:
+                self.revise(self._deferred)
         elif self.latest:
             self._loaded = None
 

@@ -12,12 +12,13 @@ from typing import Any, Self
 from evenfeed.core import checks
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.hosts.passes import Pass, Passes
+from evenfeed.sampling.strategies.strategy import Revision
 
 _ITERATOR_STATE_VERSION = 1
 
 
 class Settings:
-    """Keeps StatefulDataLoader from losing what `set_shares` and `set_epoch` did.
+    """Keeps StatefulDataLoader from losing what a revision or `set_epoch` did.
 
     It loads a state only when its next pass begins, which is after a `set_shares` that follows the
     user's load. And with workers, it saves a state that it took when it sent the batch out. So the
@@ -32,20 +33,20 @@ class Settings:
     def __init__(self) -> None:
         self.epoch: int | None = None
         self.must_be_set_again = False
-        self._since_last_pass: dict[Any, float] | None = None
+        self._since_last_pass: Revision | None = None
         self._changes: list[dict[str, Any]] = []
 
     def on_set_epoch(self, epoch: int) -> None:
         self.epoch, self.must_be_set_again = epoch, False
 
-    def on_set_shares(self, shares: Mapping[Any, float], passes: Passes) -> None:
-        self._since_last_pass = dict(shares)
+    def on_revise(self, revision: Revision, passes: Passes) -> None:
+        self._since_last_pass = revision
         self._changes[:] = passes.position.schedule.saved_shares()
 
     def on_load(self, passes: Passes) -> None:
-        shares, self._since_last_pass, self._changes = self._since_last_pass, None, []
-        if shares is not None and calling("torchdata.", "try_to_deserialize") is not None:
-            passes.set_shares(shares)
+        revision, self._since_last_pass, self._changes = self._since_last_pass, None, []
+        if revision is not None and calling("torchdata.", "try_to_deserialize") is not None:
+            passes.revise(revision)
 
     def on_pass(self) -> None:
         self._since_last_pass = None

@@ -17,6 +17,7 @@ from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.mixes import Change, Mix, picks_after_changes
 from evenfeed.sampling.strategies.shares import Population
 from evenfeed.sampling.strategies.strategy import (
+    Revision,
     Strategy,
     checked_epoch_size,
     epoch_key,
@@ -136,8 +137,10 @@ class Balanced(Strategy):
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
         return loops.arrange_batches(items, picks, length // batch_size, run, order_key)
 
-    def _with_shares(self, shares: Mapping[Any, float], epoch: int) -> Self:
-        asked = self._population.asked_shares(shares, are_losses=True)
+    def _revised(self, revision: Revision, epoch: int) -> Self:
+        if revision.setting != "shares":
+            return super()._revised(revision, epoch)
+        asked = self._population.asked_shares(revision.value, are_losses=True)
         groups, stage = self._population.given_shares(asked)
         earlier = [change for change in self._changes if change.epoch < epoch]
         return self._with_changes(*earlier, Change(epoch, Mix(groups, [stage]), asked))
@@ -164,7 +167,8 @@ class Balanced(Strategy):
             ) from error
         strategy = self._with_changes()
         for shares, epoch in changes:
-            strategy = strategy._with_shares(shares, checks.integer("The state's epoch", epoch))
+            since = checks.integer("The state's epoch", epoch)
+            strategy = strategy._revised(Revision("shares", shares), since)
         return strategy
 
     def _with_changes(self, *changes: Change) -> Self:

@@ -1,10 +1,10 @@
 """What every strategy has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,13 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.settings import FixedSettings
 from evenfeed.labels.labels import Labels
 from evenfeed.sampling.strategies.own_plans import OwnPlans
+
+
+class Revision(NamedTuple):
+    """What `set_shares` or `set_weights` was given."""
+
+    setting: Literal["shares", "weights"]
+    value: Any
 
 
 class Strategy(FixedSettings, ABC):
@@ -95,14 +102,15 @@ class Strategy(FixedSettings, ABC):
     def _check_batch_size(self, batch_size: int) -> None:
         """Refuse a size that a plan cannot be cut into."""
 
-    def _with_shares(self, shares: Mapping[Any, float], epoch: int) -> Self:
-        """A copy that has these shares from `epoch` on, and the same plans before it."""
+    def _revised(self, revision: Revision, epoch: int) -> Self:
+        """A copy that has this setting from `epoch` on, and the same plans before it."""
+        needed = "Balanced(labels)" if revision.setting == "shares" else "Weighted(weights)"
         raise ArgumentError(
-            f"set_shares needs the strategy ef.Balanced(labels), and this is {self!r}."
+            f"set_{revision.setting} needs the strategy ef.{needed}, and this is {self!r}."
         )
 
     def _saved_shares(self) -> list[dict[str, Any]]:
-        """What `_with_shares` has changed, as a state holds it."""
+        """What `_revised` has changed, as a state holds it. Weights are the items' shares."""
         return []
 
     def _with_saved_shares(self, saved: Any) -> Self:

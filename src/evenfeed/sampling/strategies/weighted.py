@@ -1,8 +1,10 @@
 """Sampling by a weight per item."""
 
+import base64
+import copy
 from collections import Counter
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,15 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.inputs import checked_keys
 from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.rounding import Repeats, snap
-from evenfeed.sampling.strategies.strategy import Strategy, checked_epoch_size, epoch_key
+from evenfeed.sampling.strategies.strategy import Revision, Strategy, checked_epoch_size, epoch_key
+
+
+class _Change(NamedTuple):
+    """Weights that hold from an epoch on. Both are None where they are no longer kept."""
+
+    epoch: int
+    saved: str | None
+    repeats: Repeats | None
 
 
 class Weighted(Strategy):
@@ -32,23 +42,80 @@ class Weighted(Strategy):
         [2, 2, 8]
     """
 
+    _changes: tuple[_Change, ...] = ()
+    """What `set_weights` has done, by epoch. Only the copy inside a sampler or Loader has any."""
+
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
-        expected = _checked_weights(weights)
+        expected = checked_weights(weights)
         super().__init__(len(expected))
         self._keys = None if keys is None else _distinct_keys(keys, len(expected))
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
-        expected /= expected.max()  # This keeps the sum from overflowing.
-        expected *= self._epoch_size / expected.sum()
-        self._repeats = Repeats(snap(expected), self._epoch_size)
+        self._repeats = self._repeats_of(expected)
 
     def __repr__(self) -> str:
-        return f"<Weighted: {self._item_count:,} items, {self._epoch_size:,} per epoch>"
+        changed = f", new weights from epoch {self._changes[-1].epoch}" if self._changes else ""
+        return f"<Weighted: {self._item_count:,} items{changed}, {self._epoch_size:,} per epoch>"
 
     def _plan_length(self, batch_size: int) -> int:
         return self._epoch_size
 
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
-        return self._repeats.plan(epoch_key(seed, epoch, Purpose.ORDER))
+        begun = [change.repeats for change in self._changes if change.epoch <= epoch]
+        if (repeats := begun[-1] if begun else self._repeats) is None:
+            raise ArgumentError(
+                f"The weights of epoch {epoch} are no longer kept, since set_weights has replaced "
+                "them twice. Load a state of that epoch, or call set_weights again."
+            )
+        return repeats.plan(epoch_key(seed, epoch, Purpose.ORDER))
+
+    def _repeats_of(self, weights: NDArray[np.float64]) -> Repeats:
+        """Overwrites `weights`."""
+        weights /= weights.max()  # This keeps the sum from overflowing.
+        weights *= self._epoch_size / weights.sum()
+        return Repeats(snap(weights), self._epoch_size)
+
+    def _revised(self, revision: Revision, epoch: int) -> Self:
+        if revision.setting != "weights":
+            return super()._revised(revision, epoch)
+        earlier = [change for change in self._changes if change.epoch < epoch]
+        # A run may set them in each of a hundred epochs, and a state must not grow with that.
+        if len(earlier) > 1:
+            earlier = [_Change(earlier[0].epoch, None, None), earlier[-1]]
+        return self._with_changes(*earlier, self._change(epoch, revision.value))
+
+    def _change(self, epoch: int, weights: NDArray[np.float64]) -> _Change:
+        if len(weights) != self._item_count:
+            raise ArgumentError(
+                f"weights has {len(weights):,} numbers for {self._item_count:,} items. Give one "
+                "for each item, also for those that this epoch or this rank did not see."
+            )
+        saved = base64.b64encode(weights.astype("<f8").tobytes()).decode()
+        return _Change(epoch, saved, self._repeats_of(weights.copy()))
+
+    def _saved_shares(self) -> list[dict[str, Any]]:
+        return [{"epoch": change.epoch, "weights": change.saved} for change in self._changes]
+
+    def _with_saved_shares(self, saved: Any) -> Self:
+        if saved == self._saved_shares():
+            return self
+        try:
+            changes = [self._saved_change(**each) for each in saved]
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"The state's weights are not as state_dict() gave them: {checks.show(saved)}."
+            ) from error
+        return self._with_changes(*changes)
+
+    def _saved_change(self, epoch: int, weights: str | None) -> _Change:
+        epoch = checks.integer("epoch", epoch)
+        if weights is None:
+            return _Change(epoch, None, None)
+        return self._change(epoch, checked_weights(np.frombuffer(base64.b64decode(weights), "<f8")))
+
+    def _with_changes(self, *changes: _Change) -> Self:
+        changed = copy.copy(self)
+        changed._changes = changes
+        return changed
 
     @cached_property
     def _identity(self) -> str:
@@ -68,7 +135,7 @@ def _distinct_keys(keys: Any, item_count: int) -> NDArray[Any]:
     return np.array(names, object)
 
 
-def _checked_weights(weights: Any) -> NDArray[np.float64]:
+def checked_weights(weights: Any) -> NDArray[np.float64]:
     """Validate the weights, and return a float64 copy."""
     wanted = "weights must be a list or 1-D array with a number for each item"
     try:

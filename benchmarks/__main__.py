@@ -43,7 +43,7 @@ from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.splitting import release_splitting
 from benchmarks.startup import first_run, startup
-from benchmarks.streams import points, reservoirs, splits
+from benchmarks.streams import balanced_stream, points, reservoirs, splits
 from benchmarks.throughput import cached, detection, masks, other_models, retinanet, scaling
 from benchmarks.training import cost, frameworks, interference, ray, resuming
 
@@ -99,6 +99,7 @@ BY_FOLDER = {
         aim_on_taco,
         samplers,
         sampler_scale,
+        balanced_stream,
         points,
         reservoirs,
         splits,

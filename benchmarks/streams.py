@@ -1,5 +1,8 @@
-"""Points, reservoirs and splits, beside plain NumPy and iterative-stratification."""
+"""Streams, points, reservoirs and splits, beside plain NumPy and iterative-stratification."""
 
+import collections
+import itertools
+import tracemalloc
 import warnings
 from functools import partial
 
@@ -69,6 +72,41 @@ def points(longtail, cores, rounds):
                 Ratio(f"{name}: best NumPy / {job}", divide(plain, took[job]), at_least=2),
             ]
     return ratios
+
+
+def _drain(items):
+    collections.deque(items, maxlen=0)
+
+
+def _peak_bytes(rows, count):
+    tracemalloc.start()
+    _drain(ef.BalancedStream(map(dict, itertools.islice(itertools.cycle(rows), count)), "label"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def balanced_stream(longtail, cores, rounds):
+    count, rng = 500_000, np.random.default_rng(0)
+    rows = {
+        classes: [{"label": each} for each in rng.permutation(long_tail(count, classes)).tolist()]
+        for classes in (10, 10_000)
+    }
+    jobs = {"bare loop": lambda: _drain(row["label"] for row in rows[10])} | {
+        f"{classes:,} classes": partial(_drain, ef.BalancedStream(own, "label"))
+        for classes, own in rows.items()
+    }
+    bare, few, many = race(f"A stream of {count:,} items", jobs, rounds).values()
+    growth = _peak_bytes(rows[10_000], 2 * count) / _peak_bytes(rows[10_000], count // 5)
+    return [
+        *(
+            Ratio(f"BalancedStream, {name}: million items/s", [count / 1e6 / t for t in took], 0.5)
+            for name, took in (("10 classes", few), ("10,000 classes", many))
+        ),
+        Ratio("BalancedStream / a bare loop: time", divide(few, bare)),
+        Ratio("BalancedStream: time with 10,000 classes / 10", divide(many, few), at_most=2),
+        Ratio("BalancedStream: memory after 10 times the items", [growth], at_most=1.1),
+    ]
 
 
 def _offer(make, batch, *labels):

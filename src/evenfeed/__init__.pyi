@@ -40,6 +40,7 @@ from .sampling.strategies.strategy import Strategy as Strategy
 from .sampling.strategies.uniform import Sequential as Sequential
 from .sampling.strategies.uniform import Shuffle as Shuffle
 from .sampling.strategies.weighted import Weighted as Weighted
+from .sampling.streams.balanced_stream import BalancedStream as BalancedStream
 from .targets.anchors import Anchors as Anchors
 from .targets.decoding import decode_boxes as decode_boxes
 from .targets.original import to_original as to_original

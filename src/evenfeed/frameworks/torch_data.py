@@ -47,3 +47,15 @@ def iterable_dataset_worker() -> tuple[int, int] | None:
     if data is None or worker is None or not isinstance(worker.dataset, data.IterableDataset):
         return None
     return worker.id, worker.num_workers
+
+
+def register_iterable_dataset(kind: type) -> None:
+    """Have a DataLoader iterate this class, if the program has imported torch."""
+    if data := sys.modules.get("torch.utils.data"):
+        data.IterableDataset.register(kind)
+
+
+def is_copied_to_workers(wrapper: object, items: object) -> bool:
+    """In a worker, whether nothing around or inside `wrapper` divides `items` among the workers."""
+    data = sys.modules["torch.utils.data"]
+    return data.get_worker_info().dataset is wrapper and not isinstance(items, data.IterableDataset)

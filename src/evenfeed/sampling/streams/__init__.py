@@ -1,0 +1,1 @@
+"""Balancing items that have no indices, through a bounded buffer."""

@@ -262,3 +262,26 @@ def test_version_1_states_from_before_any_batch():
         example = fields | own | {"arrays": {}}
         advance(reservoir, 5).load_state_dict(example)
         assert reservoir.state_dict() == example
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, lambda texts: np.array(texts, object)])
+def test_text_of_any_length_comes_back_whole_and_in_its_form(form):
+    texts, memory = ["a", "bb", "猫" * 300, ""], ef.BalancedReservoir(9)
+    for part in texts[:2], texts[2:]:
+        memory.add({"text": form(part), "size": np.array(list(map(len, part)))}, [0, 1])
+    restored = ef.BalancedReservoir(9)
+    restored.load_state_dict(memory.state_dict())
+    restored.add({"text": form(["c"]), "size": np.array([1])}, [0])
+    assert list(restored.items()["text"]) == [*texts, "c"]
+    drawn = restored.sample(20)
+    assert type(drawn["text"]) is type(form(texts))
+    assert list(map(len, drawn["text"])) == drawn["size"].tolist()
+
+
+def test_a_list_of_strings_is_a_batch_and_an_empty_one_adds_nothing():
+    memory = ef.Reservoir(5)
+    for batch in ["one", "two"], [], ["three"]:
+        memory.add(batch)
+    assert memory.items() == ["one", "two", "three"]
+    with pytest.raises(ef.EvenfeedError, match="must be a NumPy"):
+        memory.add(["four", 4])

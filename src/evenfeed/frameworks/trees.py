@@ -46,15 +46,22 @@ def build(kind: type[Any], contents: dict[Any, Any]) -> Any:
     return node
 
 
-def map_leaves(function: Callable[[str, Any], Any], node: Any, name: str, depth: int = 0) -> Any:
+def map_leaves(
+    function: Callable[[str, Any], Any],
+    node: Any,
+    name: str,
+    is_leaf: Callable[[str, Any], bool] | None = None,
+    depth: int = 0,
+) -> Any:
     """Replace each leaf by function(name, leaf). Names look like "batch['obs'].rgb"."""
-    contents = branches(node)
+    contents = None if is_leaf and is_leaf(name, node) else branches(node)
     if contents is None:
         return function(name, node)
     if depth > MAX_NESTING:
         raise ArgumentError(f"{name[:60]}... is nested over {MAX_NESTING} levels, or holds itself.")
     for key, branch in contents.items():
-        contents[key] = map_leaves(function, branch, branch_name(name, node, key), depth + 1)
+        own_name = branch_name(name, node, key)
+        contents[key] = map_leaves(function, branch, own_name, is_leaf, depth + 1)
     if node is None:
         return None
     if has_named_fields(node):

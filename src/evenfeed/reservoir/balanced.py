@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import as_array_like, on_host
+from evenfeed.frameworks.arrays import as_array_like, find_backend, on_host
 from evenfeed.frameworks.backend import Index
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
@@ -76,7 +76,8 @@ class BalancedReservoir(ReservoirBase):
             table = np.empty((size, 3), np.int32)
             table[:, 0] = np.argsort(self._classes.numbers)[self._heaps.labels[:size]]
             table[:, 1:] = self._heaps.priorities[:size, None].astype("<u8").view("<i4")
-            state["arrays"]["ledger"] = as_array_like(next(iter(state["arrays"].values())), table)
+            like = next(filter(find_backend, state["arrays"].values()), None)
+            state["arrays"]["ledger"] = as_array_like(like, table)
         return state
 
     def _restore(self, state: Mapping[str, Any], size: int) -> None:

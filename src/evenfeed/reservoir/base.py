@@ -8,7 +8,6 @@ import numpy as np
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
-from evenfeed.frameworks import trees
 from evenfeed.frameworks.backend import Index
 from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir import layout
@@ -82,7 +81,7 @@ class ReservoirBase(ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values and, under "arrays", a flat dict of copied arrays of the batches' kind."""
-        arrays = {} if self._store is None else trees.named_leaves(self.items(), "batch")
+        arrays = {} if self._store is None else self._store.leaves(np.arange(len(self)))
         return {
             "format": self._format,
             "version": STATE_VERSION,

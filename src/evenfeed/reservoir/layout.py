@@ -28,7 +28,7 @@ class Field:
         if self.dtype_name == "object":
             raise ArgumentTypeError(
                 f"{name} holds Python objects, which cannot be copied or saved as an array. "
-                "Use numbers, or np.dtypes.StringDType() for text."
+                "Use numbers, or strings alone."
             )
         self.kind, self.dtype, self.row_shape = type(array), array.dtype, tuple(array.shape[1:])
 

@@ -9,6 +9,7 @@ from evenfeed.frameworks import trees
 from evenfeed.frameworks.arrays import in_backend
 from evenfeed.frameworks.backend import Index
 from evenfeed.reservoir.layout import Field, layout_of
+from evenfeed.reservoir.texts import Texts
 
 
 class Store:
@@ -19,6 +20,8 @@ class Store:
     """
 
     def __init__(self, batch: Any, capacity: int) -> None:
+        self._texts = Texts(batch)
+        batch = self._texts.as_arrays(batch)
         self.structure = trees.map_leaves(lambda name, _: name, batch, "batch")
         leaves = trees.named_leaves(batch, "batch")
         if not leaves:
@@ -33,7 +36,7 @@ class Store:
     def arrays_of(self, batch: Any, any_framework: bool = False) -> list[Any]:
         """A batch's arrays in the order of `fields`. Raises unless the batch fits."""
         arrays: list[Any] = []
-        self._layout.collect(batch, arrays, any_framework)
+        self._layout.collect(self._texts.as_arrays(batch), arrays, any_framework)
         count = arrays[0].shape[0]
         for array in arrays:
             if array.shape[0] != count:
@@ -51,8 +54,12 @@ class Store:
 
     def read(self, slots: Index) -> Any:
         """A batch of copies."""
+        return trees.with_leaves(self.structure, self.leaves(slots).values())
+
+    def leaves(self, slots: Index) -> dict[str, Any]:
+        """Copies of these rows of each field, by its name."""
         pairs = zip(self.fields, self._arrays, strict=True)
-        return trees.with_leaves(self.structure, (f.backend.gather(a, slots) for f, a in pairs))
+        return self._texts.as_given({f.name: f.backend.gather(a, slots) for f, a in pairs})
 
     def fill(self, batch: Any) -> Self:
         """Copy a whole batch, which may be of other frameworks, to the first slots."""

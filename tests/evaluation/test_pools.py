@@ -258,7 +258,7 @@ def test_bad_arguments_are_named(load, tmp_path):
     for message, call in {
         r"label 'dogs' is not one of .* closest are \['dog'\]": loading("dogs"),
         "label 'x' is not one of .*'animal', 'cat', 'dog'": loading("x"),
-        "label must be a class name": loading(7),
+        "label must be a class": loading(0.5),
         "n must be even": loading(balanced=True, n=5),
         "verified must be": loading(verified="yes"),
         "first must be at least 1": loading(first=0),
@@ -299,3 +299,26 @@ def test_a_coco_person_pool_is_the_same_in_every_process_and_after_a_move(shared
     assert restored.provenance() == loaded.provenance()
     assert all(path.startswith(str(moved)) for path in restored.paths)
     assert np.array_equal(list(restored), list(loaded))
+
+
+def test_a_pool_of_plain_labels_yields_indices_and_is_that_of_the_same_images(tmp_path):
+    y = np.arange(40) % 5
+    images = ef.Dataset.from_arrays([np.zeros((2, 2, 3), np.uint8)] * 40, labels=y)
+    settings = {"balanced": True, "n": 10}
+    loaded = ef.load_pool(ef.Pool("p", label=np.int64(3), **settings), y, seed=1)
+    pictured = ef.load_pool(ef.Pool("p", label=images.classes[3], **settings), images, seed=1)
+    assert list(loaded) == pictured.ids.tolist()
+    assert (y[list(loaded)] == 3).tolist() == loaded.labels.tolist()
+    assert loaded.provenance().keys() == pictured.provenance().keys()
+    loaded.save(tmp_path / "pool.json")
+    assert ef.restore_pool(tmp_path / "pool.json", y).provenance() == loaded.provenance()
+    with pytest.raises(ef.DataError, match="has changed"):
+        ef.restore_pool(tmp_path / "pool.json", np.roll(y, 1))
+
+
+def test_a_pool_of_keyed_labels_yields_keys_wherever_they_have_moved(tmp_path):
+    spoken = {"en": ["u1", "u2", "u3", "u4"], "sw": ["u5", "u6"]}
+    loaded = ef.load_pool(ef.Pool("p", label="sw", balanced=True), spoken)
+    assert list(loaded)[2:] == ["u5", "u6"]
+    loaded.save(tmp_path / "pool.json")
+    assert list(ef.restore_pool(tmp_path / "pool.json", spoken | {"de": ["a0"]})) == list(loaded)

@@ -1,9 +1,9 @@
-"""Pools: sets of images with one yes-or-no label, which can be made again anywhere."""
+"""Pools: sets of items with one yes-or-no label, which can be made again anywhere."""
 
-import difflib
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
@@ -13,18 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, redacted
-from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.ids import plain_id
+from evenfeed.core.errors import ArgumentError, DataError, redacted
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.ids import native
 from evenfeed.data.objects import read_only
 from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
+from evenfeed.evaluation.pool_items import PoolItems, saved_id
 from evenfeed.evaluation.undersampling import draw_evenly
-from evenfeed.formats.load import load_dataset
 from evenfeed.frameworks.arrays import checked_backend
-from evenfeed.labels.labels import Labels, count_table_of
+from evenfeed.labels.counts import ClassName
 from evenfeed.recipes.classification import Classification
-
-Source = Dataset | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,8 @@ class Pool:
 
     Args:
         name: What to call it in reports.
-        split: The split to load, if the source is a path. For a Dataset it is only recorded.
-        label: A class name. An item is positive if it has an object of it that is not a crowd.
+        split: The split to load, if the source is a path. Otherwise it is only recorded.
+        label: A class. An item is positive if it has the class, other than as a crowd.
         first: Use only this many items, those with the lowest ids.
         balanced: Take as many positives as negatives.
         n: Draw this many items; if balanced, half of each. Too few is an error.
@@ -46,7 +44,7 @@ class Pool:
     name: str
     _: KW_ONLY
     split: str | None = None
-    label: str
+    label: ClassName
     first: int | None = None
     balanced: bool = False
     n: int | None = None
@@ -55,11 +53,14 @@ class Pool:
 
     def __post_init__(self) -> None:
         split = None if self.split is None else _text("split", self.split, "a name such as 'val'")
+        label = native(self.label)
         checks.set_frozen_fields(
             self,
             name=_text("name", self.name, "text, such as 'person-val'"),
             split=split,
-            label=_text("label", self.label, "a class name, such as 'person'"),
+            label=label
+            if isinstance(label, int)
+            else _text("label", label, "a class, as 'person'"),
             first=None if self.first is None else checks.integer("first", self.first, 1),
             balanced=checks.flag("balanced", self.balanced),
             n=None if self.n is None else checks.integer("n", self.n, 1),
@@ -74,44 +75,49 @@ class LoadedPool:
     """A pool's items, in the order of their ids. `load_pool` and `restore_pool` make one.
 
     Iterating yields each image as float32 [1, 3, size, size], as `Classification` makes it in eval
-    mode. Each belongs to the caller.
+    mode. Each belongs to the caller. If the source was labels and no Dataset, it yields the ids.
 
     Attributes:
-        dataset: The items, with all their annotations.
+        dataset: The items, with all their annotations, or None if the source was labels.
+        ids: The items' own ids or keys, or else their indices. They ascend.
         labels: int64 [items], 1 for a positive and 0 for a negative.
     """
 
     def __init__(
-        self, pool: Pool, seed: int, dataset: Dataset, images: "_Images", preload: bool
+        self,
+        pool: Pool,
+        seed: int,
+        items: PoolItems,
+        chosen: NDArray[np.int64],
+        images: "_Images",
+        preload: bool,
     ) -> None:
         self._pool, self._seed, self._images = pool, seed, images
-        self.dataset = dataset
-        self.labels = read_only(_labels_of(dataset, pool.label))
-        self._kept = list(images.of(dataset)) if preload else None
+        self.dataset = None if items.dataset is None else items.dataset.subset(chosen)
+        self.ids = read_only(items.ids[chosen])
+        self.labels = read_only(items.labels_for(pool.label)[chosen])
+        self._kept = list(images.of(self.dataset)) if preload and self.dataset else None
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.ids)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.dataset is None:
+            return iter(self.ids.tolist())
         if self._kept is None:
             return self._images.of(self.dataset)
         return map(self._images.backend.copy, self._kept)
 
     def __repr__(self) -> str:
         return (
-            f"<Pool {self._pool.name!r}: {len(self):,} images, "
+            f"<Pool {self._pool.name!r}: {len(self):,} {'images' if self.dataset else 'items'}, "
             f"{self.positive_rate:.1%} with {self._pool.label!r}>"
         )
 
     @property
-    def ids(self) -> NDArray[Any]:
-        """The items' own ids, ascending."""
-        return self.dataset.ids
-
-    @property
     def paths(self) -> tuple[str | None, ...]:
-        """Each item's image file, or None for an image held in memory."""
-        return self.dataset.paths
+        """Each item's image file, or None where it has none."""
+        return self.dataset.paths if self.dataset else (None,) * len(self)
 
     @property
     def positive_rate(self) -> float:
@@ -150,7 +156,7 @@ class LoadedPool:
 
     def _plain_ids(self) -> list[int | str]:
         """Numeric ids as ints, even if one text id has made all the dataset's ids text."""
-        return list(map(_saved_id, self.ids.tolist()))
+        return list(map(saved_id, self.ids.tolist()))
 
 
 class _Images:
@@ -168,7 +174,7 @@ class _Images:
 
 def load_pool(
     pool: Pool,
-    source: Source,
+    source: Any,
     *,
     seed: int = 0,
     preload: bool = False,
@@ -180,7 +186,7 @@ def load_pool(
 
     Args:
         pool: What to choose.
-        source: A Dataset, or a path for `load_dataset`.
+        source: A Dataset, a path for `load_dataset`, or anything that `Labels` takes.
         seed: Equal seeds give equal pools, in every process.
         preload: Make all the images now and keep them, on `device`. Otherwise none is read until
             the pool is iterated.
@@ -190,27 +196,27 @@ def load_pool(
     """
     checks.instance("pool", pool, Pool, "an ef.Pool(...)")
     seed, preload = checks.seed(seed), checks.flag("preload", preload)
-    images, dataset = _Images(size, framework, device), _dataset_of(source, pool)
-    if pool.label not in dataset.classes:
-        raise ArgumentError(_unknown_label(pool, dataset))
-    by_id = np.argsort(dataset.ids, kind="stable")
-    ids = dataset.ids[by_id]
+    images, items = _Images(size, framework, device), PoolItems(source, pool.split)
+    if fault := items.lacks(pool.label):
+        raise ArgumentError(fault)
+    by_id = np.argsort(items.ids, kind="stable")
+    ids = items.ids[by_id]
     for at in np.flatnonzero(ids[1:] == ids[:-1])[:1]:
         raise ArgumentError(
             f"Several items have the id {checks.show(ids[at])}, so a pool could not be restored. "
             "Make it from a dataset whose ids are distinct."
         )
     if pool.verified:
-        by_id = by_id[_are_checked(dataset, pool.label)[by_id]]
+        by_id = by_id[items.are_checked(pool.label)[by_id]]
     candidates = by_id[: pool.first]
-    labels = _labels_of(dataset, pool.label)[candidates]
-    chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL), len(by_id) < len(dataset))
-    return LoadedPool(pool, seed, dataset.subset(candidates[np.sort(chosen)]), images, preload)
+    labels = items.labels_for(pool.label)[candidates]
+    chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL), len(by_id) < len(ids))
+    return LoadedPool(pool, seed, items, candidates[np.sort(chosen)], images, preload)
 
 
 def restore_pool(
     path: str | os.PathLike[str],
-    source: Source,
+    source: Any,
     *,
     preload: bool = False,
     size: int | tuple[int, int] | None = None,
@@ -237,24 +243,28 @@ def restore_pool(
         ) from error
 
     images = _Images(saved.size if size is None else size, framework, device)
-    dataset = _dataset_of(source, pool)
-    return LoadedPool(pool, seed, _saved_items(file, saved, pool, dataset), images, preload)
+    items = PoolItems(source, pool.split)
+    return LoadedPool(pool, seed, items, _saved_items(file, saved, pool, items), images, preload)
 
 
-def _saved_items(file: Path, saved: Manifest, pool: Pool, dataset: Dataset) -> Dataset:
+def _saved_items(file: Path, saved: Manifest, pool: Pool, items: PoolItems) -> NDArray[np.int64]:
     def refusal(fault: str) -> DataError:
         return DataError(
             f"{file} cannot be restored. {fault} Use the annotations that it was made from, or "
             "make a new pool."
         )
 
-    if pool.label not in dataset.classes:
-        raise refusal(_unknown_label(pool, dataset))
-    present = {_saved_id(id): id for id in dataset.ids.tolist()}
-    if missing := [each for each in saved.ids if _saved_id(each) not in present]:
+    if fault := items.lacks(pool.label):
+        raise refusal(fault)
+    present = {saved_id(id): at for at, id in enumerate(items.ids.tolist())}
+    if len(present) < len(items.ids):
+        counts = Counter(map(saved_id, items.ids.tolist()))
+        if repeated := [each for each in saved.ids if counts[saved_id(each)] > 1]:
+            raise refusal(f"Several items have the id {checks.show(repeated[0])}.")
+    if missing := [each for each in saved.ids if saved_id(each) not in present]:
         raise refusal(f"The dataset lacks {len(missing)} of its ids: {checks.show(missing)}.")
-    items = dataset.select([present[_saved_id(each)] for each in saved.ids])
-    if len(changed := np.flatnonzero(_labels_of(items, pool.label) != saved.labels)):
+    chosen = np.array([present[saved_id(each)] for each in saved.ids])
+    if len(changed := np.flatnonzero(items.labels_for(pool.label)[chosen] != saved.labels)):
         listed = ", ".join(
             f"{saved.ids[at]!r} is now {'negative' if saved.labels[at] else 'positive'}"
             for at in changed[:10]
@@ -262,7 +272,7 @@ def _saved_items(file: Path, saved: Manifest, pool: Pool, dataset: Dataset) -> D
         raise refusal(
             f"The {pool.label!r} label of {len(changed)} of its ids has changed: {listed}."
         )
-    return items
+    return chosen
 
 
 def _choose(
@@ -284,41 +294,7 @@ def _choose(
     return keys.permutation(key, max_n)[: pool.n]
 
 
-def _dataset_of(source: Source, pool: Pool) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
-    if not isinstance(source, str | os.PathLike):
-        raise ArgumentTypeError(f"source must be a Dataset or a path, got {checks.show(source)}.")
-    return load_dataset(source, split=pool.split)
-
-
-def _labels_of(dataset: Dataset, name: str) -> NDArray[np.int64]:
-    labels = np.zeros(len(dataset), np.int64)
-    labels[count_table_of(Labels(dataset)).items_with(dataset.classes.index(name))] = 1
-    return labels
-
-
-def _are_checked(dataset: Dataset, name: str) -> NDArray[np.bool_]:
-    """Which items someone looked at for the class. LVIS looks for only a few in each image."""
-    contents, label = contents_of(dataset), dataset.classes.index(name)
-    if contents.checked_absent is None:
-        return np.ones(len(dataset), bool)
-    are_checked = contents.checked_absent[:, [label]].toarray().ravel().astype(bool)
-    are_checked[contents.objects.groups()[contents.objects.labels == label]] = True
-    return are_checked
-
-
-def _unknown_label(pool: Pool, dataset: Dataset) -> str:
-    close = difflib.get_close_matches(pool.label, dataset.classes)
-    hint = f"The closest are {close}" if close else f"They are {checks.show(dataset.classes)}"
-    return f"The pool's label {pool.label!r} is not one of the dataset's classes. {hint}."
-
-
-def _saved_id(id: int | str) -> int | str:
-    return plain_id(redacted(id, usable=True)) if isinstance(id, str) else id
-
-
-def _fingerprint(label: str, ids: list[Any], labels: list[int]) -> str:
+def _fingerprint(label: ClassName, ids: list[Any], labels: list[int]) -> str:
     return hashlib.sha256(json.dumps([label, ids, labels]).encode()).hexdigest()[:32]
 
 

@@ -47,11 +47,12 @@ class Draft:
         sources: The images that the layers' numbers stand for.
         purpose: What sets the draws of the running op apart from those of the others.
         min_visible: The share of its area that an object needs to stay.
+        min_masked: The same for an object that has a mask.
         min_side: The same for its shorter side, in the output's pixels.
     """
 
     purpose = 0
-    min_visible = min_side = 0.0
+    min_visible = min_masked = min_side = 0.0
 
     def __init__(
         self,
@@ -70,12 +71,15 @@ class Draft:
             stage=np.full(rows, -1),
             is_drawn=~self.is_fitted,
             size=sizes,
-            reduction=np.ones(rows, np.int64),
+            reduction=np.ones(rows),
             matrix=self.earlier.copy(),
             weight=np.ones(rows),
             edges=np.empty((rows, 0, 3)),
             color=np.empty((rows, 0, COLOR_TERMS)),
             dropped=np.empty(rows, object),
+            hole=np.empty((rows, 0, 3)),
+            stencil=np.empty(rows, object),
+            hides=np.zeros(rows, np.int64),
         )
 
     def draws(self, count: int) -> NDArray[np.float64]:
@@ -132,7 +136,7 @@ class Draft:
     def followed_by(self, other: Self) -> Self:
         """A copy with the rows of both."""
         both, parts = copy.copy(self), [copy.copy(self.layers), copy.copy(other.layers)]
-        for name in "edges", "color":
+        for name in "edges", "color", "hole":
             length = max(getattr(part, name).shape[1] for part in parts)
             for part in parts:
                 setattr(part, name, _lengthened(getattr(part, name), length))

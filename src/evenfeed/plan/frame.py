@@ -35,12 +35,14 @@ class Frame:
         rounds_up: Round the shorter side up, as Ultralytics does, and not to the nearest pixel.
         sides_for: If each output has its image's own shape: its shorter and longer side, given the
             image's. Ops that cut out a view still use `size`.
+        crop: With the fit "crop", the share of the image's shorter side that is kept.
     """
 
     size: tuple[int, int]
     fit: str = "corner"
     rounds_up: bool = False
     sides_for: Callable[[int, int], tuple[int, int]] | None = None
+    crop: float = 0.875
 
     def scales(self, sizes: NDArray[Any]) -> NDArray[np.float64]:
         """The factors, [rows, 2] or [rows, 1], at which canvases of `sizes` just fit."""

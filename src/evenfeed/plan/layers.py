@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core.table import Table
 
-COLOR_TERMS = 6
-GAIN, GREY, MEAN, HUE, SATURATION, VALUE = range(COLOR_TERMS)
+COLOR_TERMS = 10
+GAIN, GREY, MEAN, HUE, SATURATION, VALUE, SOLARIZE, LIFT, POSTERIZE, SWAP = range(COLOR_TERMS)
 """The terms of one step of colour. `render/color.py` says what they do."""
 
 
@@ -24,8 +24,8 @@ class Layers(Table):
     """False once a stage has taken over its pixels. It then supplies only labels."""
     size: NDArray[np.int64]
     """[n, 2], the size of the image."""
-    reduction: NDArray[np.int64]
-    """The power of two by which the decoder may shrink the image."""
+    reduction: NDArray[np.float64]
+    """The factor by which the image may shrink before it is sampled. It depends on no draw."""
     matrix: NDArray[np.float64]
     """[n, 3, 3], from (x, y, 1) in the image to the row's canvas."""
     weight: NDArray[np.float64]
@@ -37,3 +37,9 @@ class Layers(Table):
     """[n, steps, COLOR_TERMS], its changes of colour in order. A step of zeros changes nothing."""
     dropped: NDArray[np.object_]
     """The numbers of the image's objects that an op has dropped, or None."""
+    hole: NDArray[np.float64]
+    """[n, 0 or 4, 3], like `edges`. Nothing shows inside all four. Zeros are no hole."""
+    stencil: NDArray[np.object_]
+    """The numbers of the image's objects on whose masks alone the layer shows, or None."""
+    hides: NDArray[np.int64]
+    """How many layers directly before this one its stencil hides. Their boxes stay."""

@@ -1,16 +1,20 @@
-"""`evenfeed evaluate`: the scores of result files, side by side."""
+"""`evenfeed evaluate`: the scores of results side by side, or a comparison of arms."""
 
-import math
+import glob
+import os
 from dataclasses import replace
 from typing import Any
 
-from evenfeed.cli import sources, terminal
+import msgspec
+
+from evenfeed.cli import output, sources, terminal
 from evenfeed.cli.options import Source
+from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError
-from evenfeed.display import progress
-from evenfeed.display.wording import counted
+from evenfeed.display import progress, wording
+from evenfeed.evaluation.scoring.comparison import Comparison
 from evenfeed.evaluation.scoring.scorer import Scorer
-from evenfeed.evaluation.scoring.scores import Scores, notes_of, text_table
+from evenfeed.evaluation.scoring.scores import Scores, cells_of, notes_of
 from evenfeed.evaluation.scoring.support import Support
 from evenfeed.report.subject import Subject
 
@@ -19,44 +23,84 @@ def run(
     source: Source,
     files: list[str],
     train: str | None,
-    kind: str,
+    kind: str | None,
     *,
     max_detections: int | None = None,
+    picture: str | None = None,
+    force: bool = False,
     as_json: bool,
 ) -> None:
     for name, path in ("--train", train), *(("RESULTS", file) for file in files):
         if path == "":
             raise ArgumentError(f"{name} is empty. Give a path.")
-    subject, data = sources.load_images(source, "evaluate")
+    if arms := _arms(files):
+        files = [file for own in arms.values() for file in own]
+    elif picture is not None:
+        raise ArgumentError("--output draws a comparison of arms. Write each as NAME=GLOB.")
+    target = None if picture is None else output.checked_file(picture, output.PICTURES, force)
+    is_json = files[0].endswith(".json")
+    subject = sources.load_images(source, "evaluate")[0] if is_json else sources.load(source)
     training = None if train is None else _training_data(source, train)
+    data, trained = (each and (each.dataset or each.labels) for each in (subject, training))
+    scorer, rows = Scorer(data, trained, kind, max_detections), {}
     with progress.status("Scoring"):
-        scorer = Scorer(
-            data, training and (training.dataset or training.labels), kind, max_detections
-        )
-        runs = [scorer.score(file) for file in files]
-    scorer.support.warn_of_too_few()
+        if arms:
+            comparison = Comparison(arms, scorer)
+            runs, rows = [run for own in comparison.runs.values() for run in own], comparison.rows
+            cells, notes = comparison.cells(), list(comparison.notes())
+            if target:
+                output.save_picture(comparison.picture(), target)
+        else:
+            runs = [Scores(scorer.tally(file, "RESULTS"), scorer.task.support) for file in files]
+            cells, notes = cells_of(runs), list(notes_of(runs))
+            scorer.task.support.warn_of_too_few()
 
     if as_json:
-        terminal.print_json(
-            {
-                "source": subject.name,
-                "train": training and training.name,
-                "kind": kind,
-                "images": len(data),
-                **_support(scorer.support, data.classes),
-                "results": [_figures(*each) for each in zip(files, runs, strict=True)],
-                "notes": list(notes_of(runs)),
-            }
-        )
+        found = {
+            "source": subject.name,
+            "train": training and training.name,
+            "kind": scorer.kind,
+            "metric": runs[0].metric,
+            "images": len(subject.labels),
+            **_support(scorer.task.support),
+            "results": [_figures(*each) for each in zip(files, runs, strict=True)],
+            "arms": [
+                {"name": arm, "files": arms[arm]} | {k: row._asdict() for k, row in own.items()}
+                for arm, own in rows.items()
+            ],
+            "notes": notes,
+        }
+        terminal.print_json(msgspec.json.decode(msgspec.json.encode(found)))  # NaN becomes null.
         return
-    terminal.say(f"The {kind} of {subject.name} ({counted(len(data), 'image')})", style="bold")
+    size = wording.counted(len(subject.labels), subject.noun)
+    scored = {"oriented": "oriented boxes", "label_maps": "label maps"}.get(str(scorer.kind))
+    terminal.say(f"The {scored or scorer.kind} of {subject.name} ({size})", style="bold")
     if training:
-        terminal.say(f"Thirds by the objects of {training.name}")
-    for number, file in enumerate(files, 1):
+        terminal.say(f"Thirds by the {training.unit}s of {training.name}")
+    for arm, own in arms.items():
+        terminal.say(f"{arm} is {wording.some(own, 5)}")
+    for number, file in enumerate(() if arms else files, 1):
         terminal.say(f"#{number} is {file}" if len(files) > 1 else f"Results from {file}")
-    print(f"\n{text_table(runs)}")
-    if notes := list(notes_of(runs)):
+    print(f"\n{wording.table(cells)}")
+    if notes:
         terminal.say("", *notes)
+
+
+def _arms(given: list[str]) -> dict[str, list[str]]:
+    """The files of each NAME=GLOB. A path that exists is no arm, even if it has an equals sign."""
+    plain = [each for each in given if "=" not in each.split("://")[0] or os.path.exists(each)]
+    if 0 < len(plain) < len(given):
+        raise ArgumentError(f"{plain[0]} is in no arm. Write each as 'NAME=GLOB', in quotes.")
+    arms: dict[str, list[str]] = {}
+    for name, _, pattern in (each.partition("=") for each in given if not plain):
+        if storage.is_url(pattern := os.path.expanduser(pattern)):
+            files = storage.matching(pattern)
+        else:
+            files = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+        if not files:
+            raise ArgumentError(f"No file matches {pattern!r}, of the arm {name}. Check the path.")
+        arms[name] = sorted({*arms.get(name, ()), *files})
+    return arms
 
 
 def _training_data(source: Source, path: str) -> Subject:
@@ -75,12 +119,12 @@ def _training_data(source: Source, path: str) -> Subject:
             raise DataError(f"--train: {error}".replace("Choose one with split=.", own)) from error
 
 
-def _support(support: Support, classes: tuple[str, ...]) -> dict[str, Any]:
+def _support(support: Support) -> dict[str, Any]:
     def behind(labels: Any) -> dict[str, Any]:
         objects = int(support.objects[labels].sum())
         return {"objects": objects, "too_few": support.has_too_few(labels)}
 
-    means, trained = support.means(), support.train_objects
+    means, trained = support.members(), support.train_objects
     third_of = support.third_by_label()
     return {
         **behind(means["all"]),
@@ -92,20 +136,15 @@ def _support(support: Support, classes: tuple[str, ...]) -> dict[str, Any]:
                 "train_objects": None if trained is None else int(trained[label]),
                 **behind([label]),
             }
-            for label, name in enumerate(classes)
+            for label, name in enumerate(support.classes)
         ],
     }
 
 
 def _figures(file: str, scores: Scores) -> dict[str, Any]:
-    def known(figure: float) -> float | None:
-        return None if math.isnan(figure) else figure
-
+    means, lists = ("score", "accuracy", "ap", "ap50", "groups"), ("scores", "ap", "ap50")
     return {
         "file": file,
-        "ap": known(scores.ap),
-        "ap50": known(scores.ap50),
-        "groups": {name: known(figure) for name, figure in scores.groups.items()},
-        "class_ap": list(map(known, scores.class_ap.tolist())),
-        "class_ap50": list(map(known, scores.class_ap50.tolist())),
+        **{name: getattr(scores, name) for name in means},
+        **{f"class_{name}": getattr(scores, f"class_{name}").tolist() for name in lists},
     }

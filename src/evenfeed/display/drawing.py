@@ -4,7 +4,8 @@ import base64
 import colorsys
 import functools
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -105,6 +106,52 @@ def _tint(tile: Image.Image, label_map: NDArray[Any], count: int) -> list[tuple[
             y = row + 7 if near.mean() > 0.3 else summit
             places.append((label, [float(x), float(y)]))
     return places
+
+
+def scatter_chart(
+    counts: NDArray[Any],
+    series: Mapping[str, NDArray[Any]],
+    names: Sequence[object],
+    title: str,
+    counted: str,
+) -> Image.Image:
+    """A dot for each name in each series, at its count on a log scale. NaN is left out."""
+    chart, (left, top, right, bottom) = Image.new("RGB", (900, 520), "white"), (60, 60, 800, 470)
+    pen, grey = ImageDraw.Draw(chart), (222, 224, 230)
+
+    def write(x: float, y: float, text: object, anchor: str, ink: Any = INK) -> None:
+        pen.text((x, y), printable(text), ink, _font(str(text).isascii()), anchor)
+
+    values = np.array(list(series.values()))
+    shown, logs = np.flatnonzero(~np.isnan(values).all(axis=0)), np.log10(np.maximum(counts, 0.5))
+    low, high = np.nanmin(values, initial=-0.005), np.nanmax(values, initial=0.005)
+    step = min(n * 10**e for e in range(-3, 1) for n in (1, 2, 5) if n * 10**e >= (high - low) / 8)
+    levels = np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
+    span = logs[shown].min() - 0.2, logs[shown].max() + 0.2
+    for level, y in zip(levels, np.linspace(bottom, top, len(levels)), strict=True):
+        pen.line((left, y, right, y), grey if level else INK)
+        write(left - 8, y, f"{level:+g}" if level else 0, "rm")
+    for tick in (n * 10**e for e in range(13) for n in ((1,) if np.ptp(span) > 3 else (1, 2, 5))):
+        if left < (x := np.interp(math.log10(tick), span, (left, right))) < right:
+            pen.line((x, top, x, bottom), grey)
+            write(x, bottom + 8, f"{tick:,}", "mt")
+    write(left, 16, title, "lm")
+    write((left + right) / 2, bottom + 32, counted, "mt")
+    xs, ys = np.interp(logs, span, (left, right)), np.interp(values, levels[[0, -1]], (bottom, top))
+    for number, name in enumerate(series):
+        fill, start = tuple(part * 3 // 4 for part in colour(number)), left + 5 + 150 * number
+        for x, y in (start, 38), *zip(xs[shown], ys[number, shown], strict=True):
+            if not math.isnan(y):
+                pen.circle((x, y), 4, fill, "white")
+        write(start + 9, 38, name, "lm")
+    # The classes that moved most are named, where there is room.
+    named: list[tuple[float, float]] = []
+    for label in shown[np.argsort(-np.nanmax(abs(values[:, shown]), axis=0))][:20]:
+        x, y = xs[label] + 7, ys[np.nanargmax(abs(values[:, label])), label]
+        if not any(abs(x - a) < 80 and abs(y - b) < 12 for a, b in named):
+            write(x, y, str(names[label])[:14], "lm")
+            named.append((x, y))
+    return chart
 
 
 def colour(label: int) -> tuple[int, ...]:

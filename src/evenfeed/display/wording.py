@@ -1,6 +1,8 @@
 """Numbers and names as people read them. Users' text stays text, whatever it contains."""
 
+import io
 from collections.abc import Sequence
+from typing import Any
 
 from evenfeed.core.errors import printable
 
@@ -24,6 +26,22 @@ def percent(share: float) -> str:
 
 def ratio(value: float) -> str:
     return f"{value:,.{0 if value >= 10 else 1}f}:1"
+
+
+def table(cells: Sequence[Sequence[str]], name_width: int = 26) -> str:
+    """The headings and then the rows. Long names are folded, and no figure is cut off."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    (first, *headings), *rows = cells
+    names = Column(first, overflow="fold", max_width=name_width)
+    numbers = (Column(heading, justify="right") for heading in headings)
+    laid_out, text = Table(names, *numbers, box=None, pad_edge=False), io.StringIO()
+    for row in rows:
+        laid_out.add_row(*row)
+    plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
+    Console(file=text, width=10_000, **plain).print(laid_out)
+    return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
 
 
 def ends(count: int, most: int = 20) -> list[int | None]:

@@ -1,10 +1,8 @@
 """What an epoch will hold, found without loading an item."""
 
-import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +23,9 @@ class Forecast(ReadOnlyColumns):
 
     Attributes:
         classes: As in `Labels`, used or not.
-        natural_share: float64 [classes], each one's share of the objects in the data.
-        share: float64 [classes], its share of the objects in the epoch.
+        natural_share: float64 [classes], each one's share of the objects in the data, or with
+            `lengths` of the total length.
+        share: float64 [classes], the same in the epoch.
         imbalance: KL(uniform || share) in nats, over the classes in use. 0 is even, and it is
             infinite if the epoch misses one of them.
         ess: The effective sample size, as a fraction of the items: 1 / (N x sum of p^2), where p is
@@ -48,18 +47,19 @@ class Forecast(ReadOnlyColumns):
     counts: NDArray[np.int64]
     is_estimate: bool
 
-    def __repr__(self) -> str:
-        from rich.console import Console
-        from rich.table import Column, Table
+    @property
+    def logit_offsets(self) -> NDArray[np.float32]:
+        """float32 [classes], the log of `share`: the prior that a model learns from this feed.
 
-        numbers = (Column(name, justify="right") for name in _HEADINGS[1:])
-        table = Table(Column(_HEADINGS[0], overflow="fold"), *numbers, box=None, pad_edge=False)
-        for _, cells in self._rows():
-            table.add_row(*cells)
-        text = io.StringIO()
-        plain: Any = {"markup": False, "emoji": False, "color_system": None, "force_jupyter": False}
-        Console(file=text, width=80, **plain).print(table)
-        return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *self._notes()])
+        Add them to the logits in the loss (balanced softmax), or subtract them from those of a
+        trained model. A class that is not fed gets that of the rarest that is, so all are finite.
+        """
+        rarest = self.share.min(initial=1, where=self.share > 0)
+        return np.log(np.maximum(self.share, rarest)).astype(np.float32)
+
+    def __repr__(self) -> str:
+        table = wording.table([_HEADINGS, *(cells for _, cells in self._rows())], name_width=52)
+        return "\n".join([table, *self._notes()])
 
     def _repr_html_(self) -> str:
         largest = max(self.natural_share.max(initial=0), self.share.max(initial=0))
@@ -111,18 +111,25 @@ def forecast_of(
     counts: NDArray[np.int64] | None = None,
     *,
     is_estimate: bool = False,
+    lengths: NDArray[np.float64] | None = None,
 ) -> Forecast:
-    """`counts` are by default all objects of the plan's items."""
-    repeats = np.bincount(plan, minlength=len(labels))
+    """`counts` are by default all objects of the plan's items. `lengths` are checked already."""
+    repeats, table = np.bincount(plan, minlength=len(labels)), count_table_of(labels)
     if counts is None:
-        table, counts = count_table_of(labels), np.zeros(len(labels.classes), np.int64)
+        counts = np.zeros(len(labels.classes), np.int64)
         np.add.at(counts, table.labels, repeats[table.cell_items()] * table.counts)
-    share = counts / max(counts.sum(), 1)
+    natural, fed = labels.instance_counts, counts
+    if lengths is not None:
+        natural, fed = (
+            np.bincount(table.labels, each[table.cell_items()], len(counts))
+            for each in (lengths, lengths * repeats)
+        )
+    share = fed / (fed.sum() or 1)
     return Forecast(
         classes=labels.classes,
-        natural_share=labels.instance_counts / max(labels.instance_counts.sum(), 1),
+        natural_share=natural / (natural.sum() or 1),
         share=share,
-        imbalance=imbalance(share[labels.item_counts > 0]),
+        imbalance=imbalance(share[natural > 0]),
         ess=len(plan) ** 2 / (len(labels) * int(repeats @ repeats)),
         max_repeats=int(repeats.max()),
         unseen=int(np.count_nonzero(repeats == 0)),

@@ -1,6 +1,6 @@
 """From the ids in results to a dataset's items and dense labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import as_int64, plain_id, positions_of
 from evenfeed.evaluation.scoring.records import Id, Records, stem_of
 
@@ -69,13 +71,35 @@ def refuse_classes(records: Records, contents: Contents) -> NoReturn:
     )
 
 
+def names_of(data: Dataset) -> list[str]:
+    return [path or str(id) for path, id in zip(data.paths, data.ids.tolist(), strict=True)]
+
+
+def rows_by_name(given: list[str], wanted: list[str], origin: str) -> list[int]:
+    """Where each wanted name is among the given. Folders count only where they tell items apart."""
+
+    def ends(names: list[str], depth: int) -> list[tuple[str, ...]]:
+        stems = (stem_of(name) if is_file_name(name) else name for name in names)
+        return [tuple(stem.replace("\\", "/").split("/")[-depth:]) for stem in stems]
+
+    depth = next((n for n in range(1, 8) if len(set(ends(wanted, n))) == len(wanted)), 8)
+    row_of, keys = positions_of(ends(given, depth)), ends(wanted, depth)
+    if lacking := [key for key in keys if row_of.get(key, _UNKNOWN) < 0]:
+        raise DataError(
+            f"{origin} has {'several results' if lacking[0] in row_of else 'no result'} for "
+            f"{checks.show('/'.join(lacking[0]))}{_others(lacking, 'items')}. Its names look like "
+            f"{checks.show(given[:2])}. Give each item one result, under its own name."
+        )
+    return [row_of[key] for key in keys]
+
+
 def _written_ids(contents: Contents) -> list[Any]:
     return (contents.ids if contents.file_ids is None else contents.file_ids).tolist()
 
 
 def _look_up(keys: Sequence[Id], find: Callable[[Any], int]) -> NDArray[np.int64]:
     found = {key: find(key) for key in set(keys)}
-    return np.array([found[key] for key in keys], np.int64)
+    return np.fromiter(map(found.__getitem__, keys), np.int64, len(keys))
 
 
 def _items_by_name(names: list[str], contents: Contents) -> NDArray[np.int64]:
@@ -104,5 +128,5 @@ def _checked_items(
     return items
 
 
-def _others(rows: NDArray[np.int64]) -> str:
-    return f" (the first of {len(rows):,} such records)" if len(rows) > 1 else ""
+def _others(rows: Sized, noun: str = "records") -> str:
+    return f" (the first of {len(rows):,} such {noun})" if len(rows) > 1 else ""

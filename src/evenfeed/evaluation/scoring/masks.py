@@ -29,8 +29,8 @@ def encode(shape: Shape, size: Size, name: str) -> Any:
     return codec.encode(plane)
 
 
-def encode_result(segmentation: object, size: Size, name: str) -> Any:
-    """The same for a result's RLE or polygons."""
+def parse_result(segmentation: object, size: Size, name: str) -> Shape:
+    """A result's RLE or polygons."""
     if isinstance(segmentation, dict) and isinstance(counts := segmentation.get("counts"), bytes):
         segmentation = segmentation | {"counts": counts.decode("latin-1")}
     try:
@@ -47,7 +47,7 @@ def encode_result(segmentation: object, size: Size, name: str) -> Any:
         raise DataError(
             f"{name} has polygons that look like fractions of the image. Write them in pixels."
         )
-    return encode(shape, size, name)
+    return shape
 
 
 def _fills(runs: Runs, size: Size) -> bool:

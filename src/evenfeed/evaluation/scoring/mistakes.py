@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.evaluation.scoring import ids
+from evenfeed.evaluation.scoring import ids, numbering
 from evenfeed.evaluation.scoring.masks import codec
+from evenfeed.evaluation.scoring.overlaps import by_image
 from evenfeed.evaluation.scoring.records import Records
-from evenfeed.evaluation.scoring.regions import Regions, rows_by_key
+from evenfeed.evaluation.scoring.regions import Regions
 
 _NEARLY_ALL = 0.99
 _MOSTLY = 0.9
@@ -26,18 +28,25 @@ _ENOUGH_BOXES = 20
 _COCO_BOX = "COCO's bbox is [x, y, width, height] in pixels, from the top left corner"
 
 
-def check_boxes(records: Records, found: Regions, truth: Regions, sizes: NDArray[np.int64]) -> None:
-    """Refuse fractions, corners and centres. `sizes` [items, 2] may hold -1."""
+def check_shapes(
+    kind: str, records: Records, found: Regions, truth: Regions, sizes: NDArray[np.int64]
+) -> None:
+    """Refuse fractions, corners, centres and crossed sides. `sizes` [items, 2] may hold -1."""
     rows = np.flatnonzero(found.boxes[:, 2:].any(axis=1))  # Padding is all zeros in any convention.
-    if not len(rows):
+    if kind == "masks" or not len(rows):
         return
     items, boxes = found.items[rows], found.boxes[rows].clip(-1e15, 1e15)
-    subject = f"The boxes of {records.origin}, such as {records.shapes[rows[0]]}, look like"
+    noun, example = "boxes" if kind == "boxes" else "points", found.shapes[rows[0]].tolist()
+    subject = f"The {noun} of {records.origin}, such as {checks.show(example)}, look like"
     if _lie_in_first_pixel(boxes) and (boxes % 1).any() and not _lie_in_first_pixel(truth.boxes):
-        raise DataError(
-            f"{subject} fractions of the image. {_COCO_BOX}: multiply them by the image's width "
-            "and height."
-        )
+        raise DataError(f"{subject} fractions of the image. Multiply them by its width and height.")
+    if kind == "oriented":
+        sides = found.shapes[rows] - np.roll(found.shapes[rows], 1, axis=1)
+        turns = np.linalg.det(np.stack([sides, np.roll(sides, 1, axis=1)], axis=2))
+        if (np.sign(turns).sum(axis=1) == 0)[turns.all(axis=1)].sum() > len(rows) / 2:
+            raise DataError(f"{subject} boxes whose sides cross. Write the corners going round.")
+    if kind != "boxes":
+        return
     as_written, _ = _best_matches(items, boxes, truth)
     limits = np.where(sizes[items] > 0, sizes[items], np.inf)[:, ::-1]
     if order := _corner_order(items, boxes, limits, as_written, truth):
@@ -88,37 +97,12 @@ def read_labels(
             f"{agreeing[best]:,} would. {'Subtract 1 from' if best > 0 else 'Add 1 to'} each, to "
             "write the dataset's class_ids."
         )
-    _refuse_exchanged(records, readings[0][on_object], nearest[on_object], on_object, contents)
+    # Each object's best detection counts.
+    order = np.flatnonzero(on_object)[np.argsort(-records.scores[on_object], kind="stable")]
+    objects, firsts = np.unique(nearest[order], return_index=True)
+    true, called = contents.objects.labels[objects], readings[0][order[firsts]]
+    numbering.refuse_exchanged(true, called, contents.classes, records.origin)
     return readings[0], False
-
-
-def _refuse_exchanged(
-    records: Records,
-    labels: NDArray[np.int64],
-    objects: NDArray[np.int64],
-    rows: NDArray[np.bool_],
-    contents: Contents,
-) -> None:
-    """A poor model calls many classes by one name. It does not give each a wrong one of its own.
-
-    `labels` and `objects` are those of the records in `rows`. Each object's best detection counts.
-    """
-    order = np.argsort(-records.scores[rows], kind="stable")
-    objects, firsts = np.unique(objects[order], return_index=True)
-    true, called = contents.objects.labels[objects], labels[order[firsts]]
-    pairs, counts = np.unique(np.stack([true, called]), axis=1, return_counts=True)
-    totals = np.maximum(np.bincount(true)[pairs[0]], np.bincount(called)[pairs[1]])
-    is_exchanged = (pairs[0] != pairs[1]) & (counts >= np.maximum(_MOSTLY * totals, 2))
-    if is_exchanged.sum() > 1 and counts[is_exchanged].sum() >= max(_ENOUGH_MATCHES, len(true) / 4):
-        examples = (
-            f"{contents.classes[a]!r} is called {contents.classes[b]!r}"
-            for a, b in pairs.T[is_exchanged][:2].tolist()
-        )
-        raise DataError(
-            f"In {records.origin}, nearly every {' and every '.join(examples)}, so the model "
-            f"numbers its classes otherwise than {contents.origin}. Load that with "
-            "classes=train.classes, and make the results again."
-        )
 
 
 def _lie_in_first_pixel(boxes: NDArray[np.float64]) -> bool:
@@ -162,11 +146,8 @@ def _best_matches(
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Each box's highest IoU with an object of any class in its image, and that object's row."""
     overlaps, nearest = np.zeros(len(items)), np.zeros(len(items), np.int64)
-    for item, rows in rows_by_key(items).items():
-        first, last = np.searchsorted(truth.items, [item, item + 1]).tolist()
-        if first < last:
-            ious = np.nan_to_num(
-                codec.iou(boxes[rows], truth.boxes[first:last], [0] * (last - first))
-            )
-            overlaps[rows], nearest[rows] = ious.max(axis=1), first + ious.argmax(axis=1)
+    for rows, objects in by_image(items, truth):
+        own = truth.boxes[objects]
+        ious = codec.iou(boxes[rows], own, [0] * len(own))
+        overlaps[rows], nearest[rows] = ious.max(axis=1), objects.start + ious.argmax(axis=1)
     return overlaps, nearest

@@ -1,145 +1,118 @@
-"""Each class's average precision, as pycocotools computes it."""
+"""Matching detections to objects, and each class's average precision, by COCO's rules."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from types import FunctionType
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
+from evenfeed.core.kernels import kernel
 from evenfeed.data.contents import Contents
 from evenfeed.evaluation.scoring.ids import image_ranks
+from evenfeed.evaluation.scoring.overlaps import Rows, by_image, overlaps
 from evenfeed.evaluation.scoring.regions import Regions, rows_by_key
+from evenfeed.evaluation.scoring.tallies import Figures, folds_of
+from evenfeed.plan.geometry import Floats
 
-COCO_MAX_DETECTIONS, LVIS_MAX_DETECTIONS = 100, 300
-# pycocotools ignores an object, and a detection that matches none, whose area is out of range.
-_IGNORED_AREA = -1
-
-
-def _silent(method: Any) -> Callable[[Any], None]:
-    """A copy that prints nothing. Redirecting stdout would swallow other threads' output too."""
-    names = method.__globals__ | {"print": lambda *_, **__: None}
-    return FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
-
-
-_create_index = _silent(COCO.createIndex)
-_match = _silent(COCOeval.evaluate)
-_accumulate = _silent(COCOeval.accumulate)
-
-
-class _Evaluator(COCOeval):
-    def evaluateImg(self, image: Any, label: Any, *limits: Any) -> Any:  # noqa: N802
-        """As in Pascal VOC, any number of detections may match a difficult object.
-
-        It becomes a crowd only here, after its overlaps were computed as those of one object.
-        """
-        for each in vars(self)["_gts"][image, label]:
-            each["iscrowd"] |= each["area"] == _IGNORED_AREA
-        return super().evaluateImg(image, label, *limits)
-
-
-def enough_detections(contents: Contents) -> int:
-    """The most objects that a limit must allow for: of an image in LVIS, else of its one class."""
-    objects = contents.objects
-    keys = objects.groups()
-    if contents.checked_absent is None:
-        keys = keys * len(contents.classes) + objects.labels
-    return int(np.unique(keys, return_counts=True)[1].max())
+_THRESHOLDS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_IGNORED, _WRONG, _RIGHT = -1, 0, 1
 
 
 def average_precisions(
+    kind: str,
     contents: Contents,
     truth: Regions,
     found: Regions,
-    labels: NDArray[np.int64],
-    scores: NDArray[np.float64],
+    labels: Rows,
+    scores: Floats,
     max_detections: int,
-) -> NDArray[np.float64]:
-    """[classes, 10] at the IoUs 0.5, 0.55, ... 0.95, with NaN for a class without objects.
-
-    `labels` and `scores` are those of `found`. Each class is evaluated alone, on the images that
-    have it or a detection of it, which gives the same figures without a table of images x classes.
-    """
-    truth = replace(truth, area=np.where(contents.objects.difficult, _IGNORED_AREA, truth.area))
-    if contents.checked_absent is not None:
-        found, labels = _by_lvis_rules(contents, found, labels, scores, max_detections)
-    ranks, detections_of = image_ranks(contents), rows_by_key(labels)
-    figures = np.full((len(contents.classes), 10), np.nan)
-    for label, objects in rows_by_key(contents.objects.labels).items():
-        detections = detections_of.get(label, objects[:0])
-        images = np.union1d(ranks[truth.items[objects]], ranks[found.items[detections]]).tolist()
-        evaluator: Any = _Evaluator(
-            _as_coco(truth, objects, np.ones(len(objects)), ranks, images),
-            _as_coco(found, detections, scores[detections], ranks, images),
-            "bbox" if truth.masks is None else "segm",
+) -> Callable[[int], Figures]:
+    """`Tally.without`, with NaN for an absent class. `labels` and `scores` go with `found`."""
+    order = np.lexsort((image_ranks(contents)[found.items], -scores))
+    items, count, true_labels = found.items[order], len(contents.classes), contents.objects.labels
+    cells, is_excused = items * count + labels[order], found.is_ignored[order]
+    if contents.checked_absent is None:
+        counts = _places(cells) < max_detections
+    else:
+        # LVIS limits an image's detections of all classes, and then drops those of unchecked ones.
+        absent, partial = (
+            np.ravel_multi_index(table.nonzero(), table.shape)
+            for table in (contents.checked_absent, contents.not_exhaustive)
         )
-        settings = evaluator.params
-        settings.areaRng, settings.areaRngLbl = settings.areaRng[:1], settings.areaRngLbl[:1]
-        settings.maxDets = [max_detections]
-        _match(evaluator)
-        _accumulate(evaluator)
-        precision = evaluator.eval["precision"][:, :, 0, 0, 0]
-        if (precision >= 0).all():  # It is -1 for a class that has only ignored objects.
-            figures[label] = precision.mean(axis=1)
-    return figures
+        is_checked = np.isin(cells, np.append(absent, truth.items * count + true_labels))
+        counts = is_checked & (_places(items) < max_detections)
+        is_excused |= np.isin(cells, partial)
+    order, items, labels = order[counts], items[counts], labels[order[counts]]
 
-
-def _by_lvis_rules(
-    contents: Contents,
-    found: Regions,
-    labels: NDArray[np.int64],
-    scores: NDArray[np.float64],
-    max_detections: int,
-) -> tuple[Regions, NDArray[np.int64]]:
-    """Only an image's best detections keep their labels, and only if those were checked there.
-
-    Where a class is not annotated in full, a detection that matches nothing is ignored.
-    """
-
-    def are_in(items: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.bool_]:
-        count = len(contents.classes)
-        return np.isin(found.items * count + labels, items.astype(np.int64) * count + classes)
-
-    is_best, objects = np.zeros(len(labels), bool), contents.objects
-    for rows in rows_by_key(found.items).values():
-        is_best[rows[np.argsort(-scores[rows], kind="stable")[:max_detections]]] = True
-    is_checked = are_in(*contents.checked_absent.nonzero()) | are_in(
-        objects.groups(), objects.labels
+    outcomes = np.tile(np.where(is_excused[counts], _IGNORED, _WRONG).astype(np.int8), (10, 1))
+    # As in Pascal VOC, any number of detections may match a difficult object.
+    is_shared = truth.is_crowd | contents.objects.difficult
+    columns, is_taken = (
+        (true_labels, truth.is_ignored, is_shared),
+        np.zeros((10, len(is_shared)), bool),
     )
-    area = np.where(are_in(*contents.not_exhaustive.nonzero()), _IGNORED_AREA, found.area)
-    return replace(found, area=area), np.where(is_best & is_checked, labels, -1)
+    for rows, objects in by_image(items, truth):
+        fits = np.ascontiguousarray(overlaps(kind, found, order[rows], truth, objects))
+        _match(outcomes, is_taken, fits, rows, labels, objects.start, columns)
+
+    folds = folds_of(len(contents.ids))
+    by_class = {
+        label: (outcomes[:, rows], folds[items[rows]])
+        for label, rows in rows_by_key(labels).items()
+    }
+
+    def without(fold: int) -> Figures:
+        wanted = true_labels[~truth.is_ignored & (folds[truth.items] != fold)]
+        totals = np.bincount(wanted, minlength=count)
+        figures = np.tile(np.where(totals > 0, 0, np.nan), (10, 1))
+        for label, (own, own_folds) in by_class.items():
+            if totals[label]:
+                kept = own.compress(own_folds != fold, axis=1)
+                figures[:, label] = [_average_precision(row, totals[label]) for row in kept]
+        return {"AP": figures.mean(axis=0), "AP50": figures[0]}
+
+    return without
 
 
-def _as_coco(
-    regions: Regions,
-    rows: NDArray[np.int64],
-    scores: NDArray[np.float64],
-    ranks: NDArray[np.int64],
-    images: list[int],
-) -> Any:
-    """These rows as one class. Their ids start at 1, because pycocotools takes 0 for no match."""
-    columns = {
-        "id": rows + 1,
-        "image_id": ranks[regions.items[rows]],
-        "category_id": np.ones_like(rows),
-        "bbox": regions.boxes[rows],
-        "area": regions.area[rows],
-        "iscrowd": regions.is_crowd[rows].astype(int),
-        "score": scores,
-    }
-    fields = {name: column.tolist() for name, column in columns.items()}
-    if regions.masks is not None:
-        fields["segmentation"] = [regions.masks[row] for row in rows.tolist()]
-    records = zip(*fields.values(), strict=True)
-    coco: Any = COCO()
-    coco.dataset = {
-        # The sizes are looked up but not used, since compressed runs have their own.
-        "images": [{"id": rank, "height": 0, "width": 0} for rank in images],
-        "annotations": [dict(zip(fields, values, strict=True)) for values in records],
-        "categories": [{"id": 1}],
-    }
-    _create_index(coco)
-    return coco
+def _places(keys: Rows) -> Rows:
+    """For each row, how many earlier ones have its key."""
+    order, places = np.argsort(keys, kind="stable"), np.empty_like(keys)
+    places[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
+    return places
+
+
+@kernel
+def _match(
+    outcomes: NDArray[np.int8],
+    is_taken: NDArray[np.bool_],
+    fits: Floats,
+    rows: Rows,
+    labels: Rows,
+    first: int,
+    objects: tuple[Rows, NDArray[np.bool_], NDArray[np.bool_]],
+) -> None:
+    """In turn, each of `rows` takes the free object of its class that it fits best.
+
+    `fits` is [rows, the objects from `first` on]. An ignored object is taken only if no other
+    will do, and of two that fit equally well, the later one.
+    """
+    true_labels, is_ignored, is_shared = objects
+    for n, row in enumerate(rows):
+        for level, threshold in enumerate(_THRESHOLDS):
+            best, best_rank = -1, (False, threshold)
+            for other in range(first, first + fits.shape[1]):
+                fit = fits[n, other - first]
+                if fit >= threshold and true_labels[other] == labels[row]:
+                    rank = not is_ignored[other], fit
+                    if rank >= best_rank and not is_taken[level, other]:
+                        best, best_rank = other, rank
+            if best >= 0:
+                is_taken[level, best] = not is_shared[best]
+                outcomes[level, row] = _IGNORED if is_ignored[best] else _RIGHT
+
+
+def _average_precision(outcomes: NDArray[np.int8], objects: int) -> float:
+    """The mean, over 101 recalls, of the best precision at that recall or a higher one."""
+    ranks = np.flatnonzero(outcomes[outcomes != _IGNORED]) + 1
+    hits = np.arange(1, len(ranks) + 1)
+    best = np.maximum.accumulate(np.append(hits / ranks, 0)[::-1])[::-1]
+    return best[(hits / objects).searchsorted(_RECALLS)].mean()

@@ -1,12 +1,14 @@
 """Reading COCO result records, from a list or a file, into checked columns."""
 
 import json
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from itertools import chain, starmap
+from operator import attrgetter
+from typing import Any, SupportsIndex
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,70 +20,141 @@ from evenfeed.formats.documents import too_deep
 Id = int | float | str
 
 _WANTED = "a list of dicts such as loader.to_coco gives, or the path of a JSON file of them"
-_SHAPE_KEYS = {"boxes": "bbox", "masks": "segmentation"}
+_KEYS = {"boxes": "bbox", "oriented": "poly", "masks": "segmentation", "keypoints": "keypoints"}
+_FIELDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("image_id", "category_id"), (Id, "one number or text")),
+    "score": (float, "a finite number"),
+    **dict.fromkeys(("bbox", "poly", "keypoints"), (tuple[float, ...], "a list of numbers")),
+}
 
 
-@dataclass(frozen=True, eq=False)
+class _Record(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    score: float
+    file_name: Any = None
+    bbox: tuple[float, ...] | None = None
+    poly: tuple[float, ...] | None = None
+    keypoints: tuple[float, ...] | None = None
+    segmentation: Any = None
+
+
 class Records:
-    """A column for each field. The caller's dicts are only ever read."""
+    """A column for each field. The caller's dicts are only ever read.
 
-    origin: str
-    """The file, or "results"."""
-    image_ids: list[Id]
-    class_ids: list[Id]
-    scores: NDArray[np.float64]
-    shapes: list[Any]
-    """Each checked box, or each segmentation as it was given."""
-    file_names: list[str] | None
-    """The images' names, if the records have Ultralytics' form, where the id is the name's stem."""
+    Attributes:
+        origin: The file, or the argument's name.
+        kind: What the first record has to score; boxes if it has those, or nothing.
+        file_names: The images' names, if the records have Ultralytics' form, where the id is the
+            name's stem.
+    """
 
-    def place(self, row: int) -> str:
-        return _place(self.origin, row)
-
-
-def read_records(results: object, kind: str) -> Records:
-    origin = "results"
-    if isinstance(results, str | os.PathLike):
-        origin = checks.location("results", results)
-        listed = _read_file(origin)
-    else:
-        listed = checks.sequence("results", results, _WANTED)
-        if listed and isinstance(listed[0], str | os.PathLike):
-            raise ArgumentTypeError(
-                f"results must be {_WANTED}, got several paths. Call evaluate for each, or give "
-                "them all to the command evenfeed evaluate, which prints them side by side."
+    def __init__(self, results: object, name: str) -> None:
+        self._is_file = isinstance(results, str | os.PathLike)
+        self.origin = checks.location(name, results) if self._is_file else name
+        self._records = records = self._read(results)
+        self.image_ids = [record.image_id for record in records]
+        self.class_ids = [record.category_id for record in records]
+        self.scores = np.array([record.score for record in records], np.float64)
+        for row in np.flatnonzero(~np.isfinite(self.scores))[:1]:
+            raise DataError(
+                f"{self.place(row)} has the score {self.scores[row]}. Write a finite number."
             )
-    key = _SHAPE_KEYS[kind]
-    image_ids, class_ids, scores, shapes = [], [], [], []
-    for row, record in enumerate(listed):
-        try:
-            _check_keys(record, key)
-            image_ids.append(_id(record, "image_id"))
-            class_ids.append(_id(record, "category_id"))
-            scores.append(_score(record["score"]))
-            shapes.append(_box(record[key]) if kind == "boxes" else record[key])
-        except DataError as fault:
-            raise DataError(f"{_place(origin, row)} {fault}") from None
-    names = [record.get("file_name") for record in listed]
-    are_stems = bool(names) and all(map(_is_stem, image_ids, names))
-    return Records(
-        origin, image_ids, class_ids, np.array(scores, float), shapes, names if are_stems else None
-    )
+        self.kind = _kind_of(records[0]) if records else "boxes"
+        names = [record.file_name for record in records]
+        are_stems = set(map(type, names)) == {str} and all(
+            starmap(_is_stem, set(zip(self.image_ids, names, strict=True)))
+        )
+        self.file_names = names if are_stems else None
+
+    def place(self, row: SupportsIndex) -> str:
+        return f"{self.origin}: record {row}" if self._is_file else f"{self.origin}[{row}]"
+
+    def shapes(self, kind: str) -> list[Any]:
+        """Each record's bbox, poly, segmentation or keypoints, unchecked."""
+        shapes = list(map(attrgetter(_KEYS[kind]), self._records))
+        for row in [row for row, shape in enumerate(shapes) if shape is None][:1]:
+            other = _kind_of(self._records[row])
+            remedy = f", or score what it has with kind={other!r}" if other != kind else ""
+            raise DataError(
+                f"{self.place(row)} has no {_KEYS[kind]}. Give that to every record{remedy}."
+            )
+        return shapes
+
+    def numbers(self, kind: str, widths: list[int], meaning: str) -> NDArray[np.float64]:
+        """The shapes as [records, one of the widths]."""
+        shapes = self.shapes(kind)
+        width = len(shapes[0]) if shapes and len(shapes[0]) in widths else widths[0]
+        rows = np.flatnonzero(np.fromiter(map(len, shapes), np.int64) != width)
+        if not len(rows):
+            values = np.fromiter(chain.from_iterable(shapes), np.float64).reshape(-1, width)
+            if not len(rows := np.flatnonzero(~np.isfinite(values).all(axis=1))):
+                return values
+        raise DataError(
+            f"{self.place(rows[0])} has the {_KEYS[kind]} {checks.show(list(shapes[rows[0]]))}. "
+            f"Write {width} finite numbers: {meaning}."
+        )
+
+    def _read(self, results: object) -> list[_Record]:
+        """msgspec takes plain records at once. Others, such as NumPy's values, go one by one."""
+        if self._is_file:
+            if storage.is_folder(self.origin):
+                raise DataError(
+                    f"{self.origin} is a folder. Give a file of results, such as predictions.json."
+                )
+            content = storage.read(self.origin)
+            with suppress(msgspec.DecodeError, ValueError, RecursionError):
+                return msgspec.json.decode(content, type=list[_Record])
+            listed = parse_list(content, self.origin)
+        else:
+            listed = checks.sequence(self.origin, results, _WANTED)
+            if listed and isinstance(listed[0], str | os.PathLike):
+                raise ArgumentTypeError(
+                    f"{self.origin} must be {_WANTED}, got several paths. Call evaluate for each, "
+                    "or give them to ef.compare."
+                )
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(listed, list[_Record])
+        return list(starmap(self._checked, enumerate(listed)))
+
+    def _checked(self, row: SupportsIndex, given: object) -> _Record:
+        if not isinstance(given, Mapping):
+            remedy = "Join the batches' lists with +=." if isinstance(given, list) else ""
+            raise DataError(
+                f"{self.place(row)} is {checks.show(given)}, not a dict of image_id, category_id, "
+                f"score and a shape. {remedy or 'Write one such dict for each detection.'}"
+            )
+        fields = {key: given.get(key) for key in ("file_name", "segmentation")}
+        for key, (wanted, in_words) in _FIELDS.items():
+            if key not in given and key not in _KEYS.values():
+                raise DataError(
+                    f"{self.place(row)} has no {key}, only {checks.show(list(given))}. Give it to "
+                    "every record."
+                )
+            if (value := native(given.get(key))) is None and key in _KEYS.values():
+                continue
+            try:
+                if isinstance(value, list | tuple):
+                    value = np.ravel([*map(native, value)]).tolist()
+                fields[key] = msgspec.convert(value, wanted)
+            except (msgspec.ValidationError, ValueError):
+                raise DataError(
+                    f"{self.place(row)} has the {key} {checks.show(value)}. Write {in_words}."
+                ) from None
+        return _Record(**fields)
 
 
 def stem_of(name: str) -> str:
     return os.path.splitext(name)[0]
 
 
-def _place(origin: str, row: int) -> str:
-    return f"results[{row}]" if origin == "results" else f"{origin}: record {row}"
+def _kind_of(record: _Record) -> str:
+    return next((kind for kind, key in _KEYS.items() if getattr(record, key) is not None), "boxes")
 
 
-def _read_file(file: str) -> list[Any]:
-    if storage.is_folder(file):
-        raise DataError(f"{file} is a folder. Give a file of results, such as predictions.json.")
+def parse_list(text: bytes, file: str) -> list[Any]:
     try:
-        content = json.loads(storage.read(file))
+        content = json.loads(text)
     except RecursionError:
         raise too_deep(file) from None
     except ValueError as error:
@@ -102,57 +175,5 @@ def _read_file(file: str) -> list[Any]:
     return content
 
 
-def _check_keys(record: object, shape_key: str) -> None:
-    if not isinstance(record, Mapping):
-        remedy = "Join the batches' lists with +=." if isinstance(record, list) else ""
-        raise DataError(
-            f"is {checks.show(record)}, not a dict of image_id, category_id, score and "
-            f"{shape_key}. {remedy or 'Write one such dict for each detection.'}"
-        )
-    for key in "image_id", "category_id", "score", shape_key:
-        if key in record:
-            continue
-        remedy = "Give it to every record."
-        if key == "segmentation" and "bbox" in record:
-            remedy = "Give every record a mask, or score the boxes with kind='boxes'."
-        elif key == "bbox" and "segmentation" in record:
-            remedy = "Give every record a box, or score the masks with kind='masks'."
-        elif key == shape_key and "poly" in record:
-            remedy = "To score oriented boxes, write [poly] as the segmentation, with kind='masks'."
-        raise DataError(f"has no {key}, only {checks.show(list(record))}. {remedy}")
-
-
-def _id(record: Mapping[str, Any], key: str) -> Id:
-    value = native(record[key])
-    if type(value) not in (int, float, str):
-        raise DataError(f"has the {key} {checks.show(value)}. Write one number or text.")
-    return value
-
-
-def _is_finite(value: object) -> bool:
-    if type(value) is float:
-        return math.isfinite(value)
-    return type(value) is int and value.bit_length() < 64
-
-
-def _score(given: object) -> float:
-    if not _is_finite(score := native(given)):
-        raise DataError(f"has the score {checks.show(score)}. Write a finite number.")
-    return score
-
-
-def _box(given: object) -> list[float]:
-    box = native(given)
-    values = list(map(native, box)) if isinstance(box, list | tuple) else []
-    if len(values) != 4 or not all(map(_is_finite, values)):
-        raise DataError(
-            f"has the bbox {checks.show(box)}. Write four finite numbers: [x, y, width, height]."
-        )
-    return values
-
-
-def _is_stem(image_id: Id, name: object) -> bool:
-    if not isinstance(name, str):
-        return False
-    stem = stem_of(name)
-    return image_id == stem or image_id == as_int64(stem)
+def _is_stem(image_id: Id, name: str) -> bool:
+    return image_id in (stem_of(name), as_int64(stem_of(name)))

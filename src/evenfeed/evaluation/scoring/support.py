@@ -1,37 +1,40 @@
 """What stands behind each figure: its classes, and their objects."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_objects
 from evenfeed.display.wording import counted, some
+from evenfeed.labels.counts import ClassName
 from evenfeed.labels.labels import Labels
 
 _LARGEST_STEP = 0.05
-TOO_FEW = f"one object, found or missed, can move the figure by over {_LARGEST_STEP:g}"
+TOO_FEW = f"one {{}}, found or missed, can move the figure by over {_LARGEST_STEP:g}"
 
 
 @dataclass(frozen=True, eq=False)
 class Support:
     """The same for all results on one dataset."""
 
+    classes: tuple[ClassName, ...]
     objects: NDArray[np.int64]
-    """[classes], the objects that are to be found."""
-    train_objects: NDArray[np.int64] | None
-    thirds: dict[str, NDArray[np.int64]]
+    """[classes], how many of `unit` are to be found."""
+    unit: str
+    train_classes: tuple[str, ...] = ()
+    train_objects: NDArray[np.int64] | None = None
+    thirds: dict[str, NDArray[np.int64]] = field(default_factory=dict)
     """The labels of each third, rarest first. It is empty without `train_objects`."""
 
-    def means(self) -> dict[str, NDArray[np.int64]]:
-        """The labels that each mean is over: those of "all", and of each third, with objects."""
-        members = {"all": np.arange(len(self.objects)), **self.thirds}
-        return {name: labels[self.objects[labels] > 0] for name, labels in members.items()}
+    def members(self) -> dict[str, NDArray[np.int64]]:
+        """The labels that each mean is over: those of "all", and of each third."""
+        return {"all": np.arange(len(self.objects)), **self.thirds}
 
     def third_by_label(self) -> dict[int, str]:
         """From the rarest class to the commonest."""
@@ -39,46 +42,54 @@ class Support:
 
     def has_too_few(self, labels: Any) -> bool:
         """A mean weighs its classes equally, so an object of the smallest class moves it most."""
-        counts = self.objects[labels]
+        counts = self.objects[labels][self.objects[labels] > 0]
         return not len(counts) or len(counts) * int(counts.min()) < 1 / _LARGEST_STEP
 
     def warn_of_too_few(self) -> None:
         thin = []
-        for name, labels in self.means().items():
+        for name, labels in self.members().items():
             if self.has_too_few(labels):
-                counts = self.objects[labels]
+                counts = self.objects[labels][self.objects[labels] > 0]
                 smallest = f", {counts.min():,} in its smallest class" if len(counts) > 1 else ""
                 subject = "all classes" if name == "all" else f"the {name} third"
-                thin.append(f"{subject} ({counted(int(counts.sum()), 'object')}{smallest})")
+                thin.append(f"{subject} ({counted(int(counts.sum()), self.unit)}{smallest})")
         if thin:
             warn(
-                f"Too few objects stand behind the AP of {' and of '.join(thin)}: {TOO_FEW}. "
-                "Score on more images before you trust a difference."
+                f"Too few {self.unit}s stand behind the score of {' and of '.join(thin)}: "
+                f"{TOO_FEW.format(self.unit)}. Score on more data before you trust a difference."
             )
 
 
-def support_of(classes: tuple[str, ...], objects: NDArray[np.int64], train: Any) -> Support:
+def support_of(
+    origin: str, classes: tuple[ClassName, ...], objects: NDArray[np.int64], unit: str, train: Any
+) -> Support:
+    if not objects.any():
+        raise DataError(
+            f"{origin} has no objects to find, so nothing can be scored. Give a split that has "
+            "annotations."
+        )
     if train is None:
-        return Support(objects, None, {})
-    counts = _train_counts(classes, objects, train)
-    used = np.flatnonzero(counts + objects)
-    ranking, third = used[np.argsort(counts[used], kind="stable")], round(len(used) / 3)
-    parts = np.split(ranking, [third, len(used) - third])
-    return Support(objects, counts, dict(zip(("rare", "middle", "common"), parts, strict=True)))
-
-
-def _train_counts(
-    classes: tuple[str, ...], objects: NDArray[np.int64], train: Any
-) -> NDArray[np.int64]:
-    """Classes are matched by name, since two files may number them differently."""
+        return Support(classes, objects, unit)
     if isinstance(train, str | os.PathLike):
         raise ArgumentTypeError(
             f"train must be a Dataset or Labels, got {checks.show(train)}. Open it with "
             "ef.load_dataset."
         )
-    if isinstance(train, Dataset):
+    if isinstance(train, Dataset) and unit == "object":
         require_objects(contents_of(train), "train")
     labels = Labels(train)
+    counts = _train_counts(list(map(str, classes)), objects, labels)
+    used = np.flatnonzero(counts + objects)
+    ranking, third = used[np.argsort(counts[used], kind="stable")], round(len(used) / 3)
+    parts = np.split(ranking, [third, len(used) - third])
+    thirds = dict(zip(("rare", "middle", "common"), parts, strict=True))
+    return Support(classes, objects, unit, tuple(map(str, labels.classes)), counts, thirds)
+
+
+def _train_counts(
+    classes: list[str], objects: NDArray[np.int64], labels: Labels
+) -> NDArray[np.int64]:
+    """Classes are matched by name, since two files may number them differently."""
     count_of = dict(zip(map(str, labels.classes), labels.instance_counts.tolist(), strict=True))
     counts = np.array([count_of.get(name, 0) for name in classes], np.int64)
     if not counts.any():

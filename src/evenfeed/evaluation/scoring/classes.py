@@ -1,0 +1,142 @@
+"""Scoring a classifier: by recall where an item has one class, and else by average precision."""
+
+import csv
+import io
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.ids import MAX_CLASSES, as_int64, positions_of
+from evenfeed.evaluation.scoring import ids, numbering
+from evenfeed.evaluation.scoring.support import support_of
+from evenfeed.evaluation.scoring.tallies import FOLDS, Figures, Tally, folds_of, ratios
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.files.csv_files import separator_of
+from evenfeed.labels.labels import Labels, count_table_of
+
+_ALL_CLASSES = "If the model has other classes, give the data all of them, in order, with classes=."
+
+
+class ClassTask:
+    def __init__(self, data: Any, train: Any) -> None:
+        self._data, self._labels = data, Labels(data)
+        self._table, self._classes = count_table_of(self._labels), self._labels.classes
+        self.support = support_of("data", self._classes, self._labels.item_counts, "item", train)
+        # A small validation set may lack some of the model's classes, and then skips their numbers.
+        known = [*map(str, self._classes), *self.support.train_classes]
+        numbers = [as_int64(name) or 0 for name in known]
+        spelled = [*map(str, range(min(max(numbers) + 1, MAX_CLASSES)))]
+        self._label_of = dict.fromkeys(known + spelled, -1) | positions_of(map(str, self._classes))
+        self._orders = [
+            np.array([self._label_of[str(name)] for name in order])
+            for order in (self._classes, self.support.train_classes, spelled)
+            if set(map(str, self._classes)) <= set(map(str, order))
+        ]
+        """The ways in which a model may number its outputs, as the label of each or -1."""
+
+    def tally(self, results: Any, name: str) -> Tally:
+        if isinstance(results, str | os.PathLike):
+            results = self._read(name := checks.location(name, results))
+        table, count = self._table, len(self._classes)
+        try:
+            values = to_numpy(results)
+        except ValueError:  # The rows differ in length.
+            values = np.array(None)
+        if values.ndim not in (1, 2) or len(values) != table.length:
+            raise DataError(
+                f"{name} has the shape {values.shape}, and the data has {table.length:,} items. "
+                "Give a class, or a row of scores, for each item in order. Concatenate the batches."
+            )
+        items, true, folds = table.cell_items(), table.labels, folds_of(table.length)
+        if table.classes_per_item().max() > 1:
+            scores = values[:, np.argsort(self._order_of(values, name))[-count:]]
+            return Tally(lambda fold: self._precisions(scores, folds != fold))
+        if values.ndim == 2:
+            called = self._order_of(values, name)[values.argmax(axis=1)][items]
+        else:
+            called = self._called(values[items], name)
+        numbering.refuse_shifted(true, called, name)
+        numbering.refuse_exchanged(true, called, self._classes, name)
+        hits, totals = np.zeros((2, FOLDS, count), np.int64)
+        np.add.at(hits, (folds[items], true), called == true)
+        np.add.at(totals, (folds[items], true), 1)
+        return Tally(ratios("Recall", hits, totals), float(np.mean(called == true)))
+
+    def _order_of(self, scores: NDArray[Any], name: str) -> NDArray[np.int64]:
+        """The label of each column."""
+        orders = [order for order in self._orders if scores.shape[1:] == order.shape]
+        if not orders or scores.dtype.kind not in "biuf":
+            raise DataError(
+                f"{name} is {scores.dtype} of the shape {scores.shape}. Give each item a score for "
+                f"each of the {len(self._classes):,} classes. {_ALL_CLASSES}"
+            )
+        for row in np.flatnonzero(np.isnan(scores).any(axis=1))[:1]:
+            raise DataError(f"{name} has NaN among the scores of item {row}. Write numbers.")
+        return orders[0]
+
+    def _called(self, given: NDArray[Any], name: str) -> NDArray[np.int64]:
+        """Labels, from the classes themselves or from their places, whichever fit the truth."""
+        texts, rows = np.unique(
+            (given.astype(int) if given.dtype == bool else given).astype(str), return_inverse=True
+        )
+        distinct = texts.tolist()
+        numbers = list(map(as_int64, distinct))
+        readings = [
+            order[np.array(numbers)]
+            for order in self._orders
+            if all(n is not None and 0 <= n < len(order) for n in numbers)
+        ]
+        if not (unknown := [each for each in distinct if each not in self._label_of]):
+            readings.insert(0, np.array([self._label_of[each] for each in distinct]))
+        if not readings:
+            odd = max(unknown, key=lambda each: as_int64(each) not in range(len(self._classes)))
+            raise DataError(
+                f"{name} has {checks.show(odd)}, which is not one of the classes "
+                f"{checks.show(self._classes)}, nor the place of one, from 0. {_ALL_CLASSES}"
+            )
+        true = self._table.labels
+        return max((each[rows] for each in readings), key=lambda own: int((own == true).sum()))
+
+    def _precisions(self, scores: NDArray[Any], is_kept: NDArray[np.bool_]) -> Figures:
+        """The mean, over a class's items, of the precision among all that score as high."""
+        figures = np.full(len(self._classes), np.nan)
+        for label in range(len(figures)):
+            items = self._table.items_with(label)
+            own, every = (
+                np.sort(scores[items[is_kept[items]], label]),
+                np.sort(scores[is_kept, label]),
+            )
+            if len(own):
+                above = [len(each) - each.searchsorted(own) for each in (own, every)]
+                figures[label] = np.mean(above[0] / above[1])
+        return {"AP": figures}
+
+    def _read(self, file: str) -> NDArray[Any]:
+        """A table with a column of predicted classes, or a column of scores for each class."""
+        text, classes = storage.read_text(file), list(map(str, self._classes))
+        rows = filter(None, csv.reader(io.StringIO(text), delimiter=separator_of(text)))
+        try:
+            cells = np.char.strip(np.array(list(rows), str))
+            header = cells[0].tolist()
+            has_scores = set(classes) <= set(header)
+            named = [n for n, cell in enumerate(header) if "pred" in cell.lower()][:1]
+            (column,) = [0] if has_scores else named or range(len(header) > 1, len(header))
+            columns = [*map(header.index, classes)] if has_scores else column
+            if has_scores or not (header[column] in classes or header[column].isdigit()):
+                cells = cells[1:]
+            values = cells[:, columns].astype(float if has_scores else str)
+        except (ValueError, IndexError, csv.Error) as error:
+            raise DataError(
+                f"{file} is no table of predictions. Write a CSV file whose first column names the "
+                "items, with a column `prediction`, or with a column of scores for each class."
+            ) from error
+        keys = self._labels.keys
+        names = ids.names_of(self._data) if isinstance(self._data, Dataset) else keys
+        if names is None or 0 in np.ravel(columns):
+            return values
+        return values[ids.rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]

@@ -1,0 +1,46 @@
+"""Telling a model that numbers its classes otherwise from one that is poor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core.errors import DataError
+
+_MOSTLY = 0.9
+_ENOUGH = 10
+
+
+def refuse_shifted(true: NDArray[Any], called: NDArray[Any], origin: str) -> None:
+    """Each class weighs the same, so that always naming the commonest one's neighbour passes."""
+    _, places, counts = np.unique(true, return_inverse=True, return_counts=True)
+    recall = {n: (called - n == true) @ (1 / counts[places]) / len(counts) for n in (0, 1, -1)}
+    best = max(recall, key=recall.__getitem__)
+    if len(true) >= _ENOUGH and len(counts) > 1 and recall[best] > max(0.501, 5 * recall[0]):
+        raise DataError(
+            f"The classes of {origin} look too {'high' if best > 0 else 'low'} by 1: the mean "
+            f"recall is {recall[0]:.2f}, and would be {recall[best]:.2f}. "
+            f"{'Subtract 1 from' if best > 0 else 'Add 1 to'} each."
+        )
+
+
+def refuse_exchanged(
+    true: NDArray[Any], called: NDArray[Any], classes: Sequence[object], origin: str
+) -> None:
+    """A poor model calls many classes by one name. It does not give each a wrong one of its own."""
+    true, called = true[called >= 0].astype(np.int64), called[called >= 0]
+    cells, counts = np.unique(true * len(classes) + called, return_counts=True)
+    pairs = np.array(np.divmod(cells, len(classes)))
+    totals = np.maximum(np.bincount(true)[pairs[0]], np.bincount(called)[pairs[1]])
+    is_exchanged = (pairs[0] != pairs[1]) & (counts >= np.maximum(_MOSTLY * totals, 2))
+    if is_exchanged.sum() > 1 and counts[is_exchanged].sum() >= max(_ENOUGH, len(true) / 4):
+        examples = (
+            f"{classes[a]!r} is called {classes[b]!r}"
+            for a, b in pairs.T[is_exchanged][:2].tolist()
+        )
+        raise DataError(
+            f"In {origin}, nearly every {' and every '.join(examples)}, so the model numbers its "
+            "classes otherwise than the data. Load that with classes=train.classes, and make the "
+            "results again."
+        )

@@ -9,7 +9,7 @@ from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
-from evenfeed.report.advice import STRATEGIES, Trial, recommend, try_all
+from evenfeed.report.advice import STRATEGIES, Trial, cost_of, recommend, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.ranks import cores_per_rank
 
@@ -78,6 +78,7 @@ def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
         "ess": first.ess,
         "max_repeats": first.max_repeats,
         "unseen": first.unseen,
+        "cost": cost_of(trial, subject),
         "share": first.share.tolist(),
     }
 

@@ -1,6 +1,7 @@
 """Joining datasets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.core.packed import offsets_from
 from evenfeed.data.carried import CarriedFields
-from evenfeed.data.contents import Contents
+from evenfeed.data.contents import Contents, Tiling
 from evenfeed.data.dataset import Dataset, check_dataset
-from evenfeed.data.ids import distinct_class_ids, id_array
+from evenfeed.data.ids import distinct_class_ids
 from evenfeed.data.keypoints import joined, no_keypoints
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
@@ -36,6 +38,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = [check_dataset(f"datasets[{n}]", part)._contents for n, part in enumerate(listed)]
     if not parts:
         raise ArgumentError("datasets is empty. Give concat at least one Dataset.")
+    _refuse_other_kinds(parts)
 
     id_of: dict[str, tuple[int, int]] = {}
     for part in parts:
@@ -52,17 +55,19 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         keypoints = table.keypoints if is_fitting else no_keypoints(len(table.labels), count)
         return replace(table, labels=labels[table.labels], keypoints=keypoints)
 
+    pairs = zip(parts, new_labels, strict=True)
+    maps = [part.label_maps.relabelled(labels) for part, labels in pairs if part.label_maps]
     absent, not_exhaustive = _checks(parts, new_labels, len(id_of))
     contents = Contents(
         origin=", ".join(dict.fromkeys(part.origin for part in parts)),
-        ids=id_array([value for part in parts for value in part.ids.tolist()]),
+        ids=_joined_ids([part.ids for part in parts]),
         images=ImageChain([part.images for part in parts]),
         sizes=np.concatenate([part.sizes for part in parts]),
         classes=tuple(id_of),
         class_ids=distinct_class_ids([own for own, _ in id_of.values()]),
         training_ids=distinct_class_ids([learned for _, learned in id_of.values()]),
         objects=ObjectTable.concat([*map(relabelled, parts, new_labels)]),
-        problems=tuple(problem for part in parts for problem in part.problems),
+        problems=tuple(chain.from_iterable(part.problems for part in parts)),
         sources=np.repeat(np.arange(len(parts), dtype=np.int64), [len(p.ids) for p in parts]),
         quoted_ids=all(part.quoted_ids for part in parts),
         quoted_class_ids=all(part.quoted_class_ids for part in parts),
@@ -70,10 +75,46 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         checked_absent=absent,
         not_exhaustive=not_exhaustive,
         skeleton=skeleton,
-        label_maps=_label_maps(parts, new_labels),
-        masks_are_label_maps=all(part.masks_are_label_maps for part in parts),
+        label_maps=LabelMaps.concat(maps) if maps else None,
+        masks_are_label_maps=parts[0].masks_are_label_maps,
+        tiling=_tiling(listed) if any(part.tiling for part in parts) else None,
     )
     return Dataset(contents)
+
+
+def _refuse_other_kinds(parts: list[Contents]) -> None:
+    unmark = 'To take that for background too, delete "masks_are_label_maps" from the saved file.'
+    faults = {
+        "label_maps": "{} has label maps, and {} has objects, so they cannot be joined. Save the "
+        "first and load that file, in which each class of a map is a mask, and no mask covers the "
+        "void. ",
+        "masks_are_label_maps": "{} was saved from label maps, and {} was not, so they cannot be "
+        "joined: what no mask covers is void only in the first. ",
+    }
+    for field, fault in faults.items():
+        origins = {bool(getattr(part, field)): part.origin for part in reversed(parts)}
+        if len(origins) > 1:
+            raise ArgumentError(fault.format(origins[True], origins[False]) + unmark)
+
+
+def _joined_ids(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Numbers become text if any id is text."""
+    is_text = any(len(ids) and ids.dtype != np.int64 for ids in parts)
+    kind = np.dtypes.StringDType() if is_text else np.int64
+    return np.concatenate([ids.astype(kind, copy=False) for ids in parts])
+
+
+def _tiling(datasets: list[Dataset]) -> Tiling:
+    """An item that is no tile gets its whole image as its window. A dataset's images count once."""
+    tilings = [d._contents.tiling or Tiling.of_whole(d._contents, d.sizes) for d in datasets]
+    wholes = {each.images: each for each in tilings}
+    first_of = dict(zip(wholes, offsets_from([*map(len, wholes)]), strict=False))
+    return Tiling(
+        ImageChain([*wholes]),
+        _joined_ids([each.ids for each in wholes.values()]),
+        np.concatenate([each.sizes for each in wholes.values()]),
+        np.vstack([each.windows + np.array([first_of[each.images], 0, 0, 0, 0]) for each in tilings]),
+    )
 
 
 def _carried(parts: list[Contents]) -> CarriedFields | None:
@@ -99,18 +140,3 @@ def _checks(parts: list[Contents], new_labels: list[NDArray[np.int64]], count: i
             part = replace(part, checked_absent=csr_array(is_absent), not_exhaustive=nowhere)
         tables.append(relabelled_checks(part, labels, count))
     return [vstack(each, format="csr") for each in zip(*tables, strict=True)]
-
-
-def _label_maps(parts: list[Contents], new_labels: list[NDArray[np.int64]]) -> LabelMaps | None:
-    pairs = zip(parts, new_labels, strict=True)
-    maps = [part.label_maps.relabelled(labels) for part, labels in pairs if part.label_maps]
-    if 0 < len(maps) < len(parts):
-        first, other = (
-            next(part.origin for part in parts if bool(part.label_maps) is has)
-            for has in (True, False)
-        )
-        raise ArgumentError(
-            f"{first} has label maps, and {other} has objects, so they cannot be joined. Save the "
-            "first and load that file, in which each class of a map is a mask."
-        )
-    return LabelMaps.concat(maps) if maps else None

@@ -1,7 +1,7 @@
 """What a reader produces and a Dataset wraps."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,26 @@ from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
 from evenfeed.data.problems import Problem
-from evenfeed.images.stores import ImageStore
+from evenfeed.images.stores import ImageSelection, ImageStore
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling(ReadOnlyColumns):
+    """The whole images that a dataset's items are cut from, and where each item lies in them."""
+
+    images: ImageStore
+    ids: NDArray[Any]
+    """As results for the whole images have them."""
+    sizes: NDArray[np.int64]
+    windows: NDArray[np.int64]
+    """[items, 5] of the whole image's number, x0, y0, x1 and y1."""
+
+    @classmethod
+    def of_whole(cls, contents: "Contents", sizes: NDArray[np.int64]) -> Self:
+        """With each item as its own one tile."""
+        ids = contents.ids if contents.file_ids is None else contents.file_ids
+        windows = np.column_stack([np.arange(len(ids)), 0 * sizes, sizes[:, ::-1]])
+        return cls(contents.images, ids, sizes, windows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +69,7 @@ class Contents(ReadOnlyColumns):
     """Whether the masks were saved from label maps, so that what they leave uncovered is void."""
     splits: tuple[str, ...] | None = None
     """Each item's split, where one file marks several. Only `load_dataset` sees it."""
+    tiling: Tiling | None = None
 
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.
@@ -62,6 +82,12 @@ class Contents(ReadOnlyColumns):
     def source_class_ids(self) -> NDArray[np.int64]:
         """The ids that a model learns, where it learns those of the file."""
         return self.class_ids if self.training_ids is None else self.training_ids
+
+    @property
+    def photos(self) -> ImageStore:
+        """Each item's image, which for a tile is the whole that it is cut from."""
+        tiling = self.tiling
+        return ImageSelection(tiling.images, tiling.windows[:, 0]) if tiling else self.images
 
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()

@@ -17,7 +17,7 @@ from evenfeed.images.stores import ImageSelection
 
 
 def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
-    carried, offsets = contents.carried, contents.objects.offsets
+    carried, offsets, tiling = contents.carried, contents.objects.offsets, contents.tiling
     objects = contents.objects.take_groups(items)
     return replace(
         contents,
@@ -31,6 +31,7 @@ def take(contents: Contents, items: NDArray[np.int64]) -> Contents:
         checked_absent=_some(contents.checked_absent, items),
         not_exhaustive=_some(contents.not_exhaustive, items),
         label_maps=contents.label_maps and contents.label_maps.take(items),
+        tiling=tiling and replace(tiling, windows=tiling.windows[items]),
     )
 
 

@@ -50,8 +50,8 @@ class KFold:
         Args:
             X: The items, which are only counted. A Dataset or Labels needs no `y`.
             y: Anything that `Labels` takes. As in scikit-learn, -1 is a class like any other.
-            groups: A number or name per item, such as its patient. A group is never divided,
-                and nor are the copies of a photo, unless it is False.
+            groups: A number or name per item, such as its patient, or Labels. A group is never
+                divided, and nor are the tiles and copies of a photo, unless it is False.
         """
         labels = _labels_of(X, y)
         if len(labels) < self.n_splits:
@@ -82,7 +82,10 @@ def _labels_of(items: Any, y: Any) -> Labels:
         if not isinstance(items, Dataset | Labels):
             raise ArgumentError("KFold needs y, the items' classes. Call split(X, y).")
         return Labels(items)
-    labels = Labels(_as_scikit_learn_reads(y))
+    y = _as_scikit_learn_reads(y)
+    # Labels would ask whether two columns are two attributes. In scikit-learn they are multi-hot.
+    is_table = isinstance(y, np.ndarray) and y.shape[1:] == (2,)
+    labels = Labels(y, classes=range(2) if is_table else None)
     if items is not None:
         count = items.shape[0] if hasattr(items, "shape") else len(items)
         if count != len(labels):

@@ -31,17 +31,17 @@ def split(
 ) -> dict[str, Int64]:
     """Divide the items so that each class, however rare, is divided by the fractions too.
 
-    Copies of a photo stay in one part, as `find_duplicates` finds them. Without any groups or
-    copies, each part's size is the floor or ceil of its fraction. The search then aims to have
+    The tiles and copies of a photo stay in one part, as `find_duplicates` finds them. Without any
+    groups, each part's size is the floor or ceil of its fraction. The search then aims to have
     each class's items within one of its fraction in every part, and within that to put each class
     in every part, larger parts first. A warning names the classes that some part lacks.
 
     Args:
         labels: Anything that `Labels` takes. An item counts once for each of its classes.
         fractions: Each part's name and share, such as {"train": 0.8, "val": 0.2}. They sum to 1.
-        groups: A number or name per item, such as its patient or video. A group is never divided,
-            so sizes and classes come only as close as the groups allow. With False, not even
-            copies are kept together.
+        groups: A number or name per item, such as its patient or video, or Labels with a class per
+            item. A group is never divided, so sizes and classes come only as close as the groups
+            allow. With False, not even copies and tiles are kept together.
         seed: Equal seeds give equal splits, in every process.
 
     Returns:
@@ -61,6 +61,12 @@ def units_of(labels: Labels, groups: Any) -> Int64:
     """Each item's unit, which is never divided. They are numbered by their first items."""
     if groups is False:
         return np.arange(len(labels))
+    if isinstance(groups, Labels):
+        names = labels.keys, groups.keys
+        if not (names[0] is None or names[1] is None or np.array_equal(names[0], names[1])):
+            raise ArgumentError("groups and labels name different items. Line them up with subset.")
+        # An item without a class is refused, as None is.
+        groups = [None if index < 0 else index for index in groups.class_indices.tolist()]
     given = None if groups is None else _group_numbers(groups, len(labels))
     copies = copies_among(labels)[0]
     return copies if given is None else merged(given, copies)
@@ -95,7 +101,7 @@ def divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -
         raise ArgumentError(
             f"{len(fractions)} parts need at least as many groups or distinct photos, but the "
             f"{len(labels):,} items make only {units}. Add others, or ask for fewer parts. To let "
-            "the parts share copies, pass groups=False in Python."
+            "the parts share copies or tiles of a photo, pass groups=False in Python."
             if is_grouped
             else f"{len(fractions)} parts need at least as many items, but there are {units}. "
             "Ask for fewer parts."

@@ -1,0 +1,104 @@
+"""The part of a mask that lies in a window. Polygons stay polygons, and are cut all at once."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as codec
+
+from evenfeed.core.packed import offsets_from
+from evenfeed.core.table import Table
+from evenfeed.data.masks.patches import Patch
+from evenfeed.images.decoding import Size
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(eq=False)
+class Rings(Table):
+    """Each group is a polygon, and `points` is [n, 2] of (x, y)."""
+
+    points: Floats
+
+    def within(self, windows: NDArray[Any]) -> Self:
+        """Each ring, cut to its (x0, y0, x1, y1). The pieces of one stay joined along the sides."""
+        rings = self
+        for side, sign in enumerate((1, 1, -1, -1)):
+            here, there, limits = rings.points, rings._next(), windows[rings.groups(), side]
+            near, far = (sign * (each[:, side % 2] - limits) for each in (here, there))
+            crosses = near * far < 0
+            shares = np.divide(near, near - far, out=np.zeros_like(near), where=crosses)
+            crossings = here + (there - here) * shares[:, None]
+            crossings[:, side % 2] = limits
+            is_kept = np.column_stack([near >= 0, crosses])
+            offsets = offsets_from(is_kept.sum(axis=1))[rings.offsets]
+            rings = type(self)(offsets, np.stack([here, crossings], axis=1)[is_kept])
+        return rings
+
+    def areas(self) -> Floats:
+        (x, y), (next_x, next_y) = self.points.T, self._next().T
+        return abs(self._sums(x * next_y - y * next_x)) / 2
+
+    def bounds(self, windows: NDArray[Any]) -> Floats:
+        """[rings, 4], the box around each ring that was cut to its window.
+
+        The lines that only join its pieces go there and back along a side, and so cancel out.
+        """
+        owners, steps = self.groups(), self._next() - self.points
+        is_on_side = (np.tile(self.points, 2) == windows[owners]) & np.tile(steps == 0, 2)
+        is_inner = ~is_on_side.any(axis=1)
+        ends = np.tile(np.stack([self.points, self._next()])[:, is_inner], 2) * (1, 1, -1, -1)
+        lowest = np.full((len(windows), 4), np.inf)
+        np.minimum.at(lowest, owners[is_inner], ends.min(axis=0))
+        lengths = np.transpose([*map(self._sums, (is_on_side * np.tile(steps[:, ::-1], 2)).T)])
+        return np.where(abs(lengths) > 1e-6, windows, lowest * (1, 1, -1, -1))
+
+    def _next(self) -> Floats:
+        starts, ends = self.offsets[:-1], self.offsets[1:]
+        following = np.arange(1, len(self.points) + 1)
+        following[ends[ends > starts] - 1] = starts[ends > starts]
+        return self.points[following]
+
+    def _sums(self, values: Floats) -> Floats:
+        return np.bincount(self.groups(), values, len(self.offsets) - 1).astype(np.float64)
+
+
+def shrunk(corners: Floats, pieces: Rings) -> Floats:
+    """Quadrilaterals [n, 4, 2] whose sides have moved in, without turning, to meet their pieces.
+
+    An oriented box so keeps its four corners and its direction, and covers the same pixels of the
+    window. One that is not convex stays as it is.
+    """
+    normals = (np.roll(corners, -1, axis=1) - corners)[..., ::-1] * (1, -1)
+    at_corners = np.stack([np.roll(normals, 1, axis=1), normals], axis=2)
+    turns = np.linalg.det(at_corners)
+    signs = np.sign(turns[:, :1])
+    is_convex = (turns * signs > 1e-6).all(axis=1)
+    owners = pieces.groups()
+    levels = (normals[owners] @ pieces.points[:, :, None])[..., 0] * signs[owners]
+    levels = np.maximum.reduceat(levels, pieces.offsets[:-1]) * signs
+    meeting = np.stack([np.roll(levels, 1, axis=1), levels], axis=2)[..., None]
+    corners = corners.copy()
+    corners[is_convex] = np.linalg.solve(at_corners[is_convex], meeting[is_convex])[..., 0]
+    return corners
+
+
+def crop_patch(patch: Patch, x0: int, y0: int, x1: int, y1: int) -> Patch:
+    """The smallest patch with what lies in the window, placed from the window's corner."""
+    pixels, top, left = patch
+    inside = pixels[max(y0 - top, 0) : max(y1 - top, 0), max(x0 - left, 0) : max(x1 - left, 0)]
+    return Patch.around(inside, max(top - y0, 0), max(left - x0, 0))
+
+
+def encode_patch(patch: Patch, size: Size) -> dict[str, Any]:
+    """COCO's compressed RLE on an image of `size`, in time that follows the patch alone."""
+    height, width = size
+    columns, rows = np.nonzero(np.diff(patch.pixels.T != 0, prepend=False, append=False))
+    changes = (columns + patch.left) * height + rows + patch.top
+    # A run that ends at the foot of a column goes on if the next starts at the head of the next.
+    changes = np.setxor1d(changes[::2], changes[1::2], assume_unique=True)
+    counts = np.diff(changes[changes < height * width], prepend=0, append=height * width)
+    runs: Any = {"size": [height, width], "counts": counts.tolist()}
+    runs["counts"] = codec.frPyObjects(runs, height, width)["counts"].decode()  # type: ignore[attr-defined]
+    return dict(runs)

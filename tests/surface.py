@@ -7,6 +7,8 @@ import dataclasses
 import inspect
 import sys
 import warnings
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
 
@@ -19,16 +21,8 @@ from evenfeed.data.problems import Problem
 from evenfeed.model_garden import arguments as model_garden
 
 HOSTS = (
-    "accelerate",
-    "espnet2.samplers.abs_sampler",
-    "ray",
-    "tensorflow",
-    "torch.utils.data",
-    "transformers",
-    "ultralytics",
-    "ultralytics.data.build",
-    "ultralytics.engine.trainer",
-    "ultralytics.utils.torch_utils",
+    *("accelerate", "espnet2", "ray", "tensorflow"),
+    *("torch", "torchvision", "transformers", "ultralytics"),
 )
 MADE_BY_US = (ef.Dataset, ef.Sample)  # their constructors are private
 PROTOCOLS = ("__call__", "__enter__", "__getitem__", "__iter__", "__len__")
@@ -41,6 +35,17 @@ class StandIn(type):
         if name.startswith("_"):
             raise AttributeError(name)
         return StandIn(name, (), {})
+
+
+class StandInFinder(Loader):
+    def find_spec(self, name, path, target=None):
+        return ModuleSpec(name, self, is_package=True) if name.split(".")[0] in HOSTS else None
+
+    def create_module(self, spec):
+        return StandIn(spec.name, (), {})
+
+    def exec_module(self, module):
+        pass
 
 
 def examples():
@@ -125,7 +130,7 @@ def command_line(name, command):
 
 def main():
     unused_examples = {type(each): each for each in examples()}
-    sys.modules.update({name: StandIn(name, (), {}) for name in HOSTS})
+    sys.meta_path.insert(0, StandInFinder())
     print(*described("ef", ef, unused_examples), sep="\n")
     print(f"parser_arguments: {arguments(model_garden._translate)}")
     for kind, example in unused_examples.items():

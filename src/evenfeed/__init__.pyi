@@ -16,6 +16,7 @@ from .evaluation.forecasting import forecast as forecast
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool
 from .evaluation.pools import restore_pool as restore_pool
+from .evaluation.scoring.comparison import compare as compare
 from .evaluation.scoring.scorer import evaluate as evaluate
 from .evaluation.splitting import split as split
 from .evaluation.truth import ground_truth as ground_truth

@@ -1,19 +1,12 @@
 """The README and docs/ are true: their code runs, their links work, and nothing is missing."""
 
-import inspect
-import operator
 import re
 
 import pytest
-import typer.main
 
-import evenfeed as ef
-from evenfeed.cli.main import app
 from tests import exports
 from tests.builders import run_python
 from tests.docs.pages import BLOCK, PAGES, blocks
-
-ROWS = re.findall(r"^\| `ef\.([\w.]+)(?:\((.*?)\))?` \|", PAGES["api"].read_text(), re.MULTILINE)
 
 
 @pytest.mark.framework
@@ -41,44 +34,12 @@ def test_the_readme_leads_to_every_page():
     assert linked == set(PAGES) - {"README"}
 
 
-def test_the_api_page_has_every_public_name():
-    modules = {
-        name: getattr(ef, name) for name in ("recipes", "ops", "points", "summary", "adapters")
-    }
-    public = {name for name in ef.__all__ if name not in modules}
-    public |= {f"{name}.{each}" for name, module in modules.items() for each in module.__all__}
-    assert public <= {".".join(name.split(".")[:2]) for name, _ in ROWS}
-
-
-def assert_real_arguments(*, of_adapters):
-    def described(function):
-        parameters = inspect.signature(function).parameters.values()
-        return [(each.name, each.kind, each.default) for each in parameters]
-
-    rows = [row for row in ROWS if row[1] and row[0].startswith("adapters") == of_adapters]
-    assert rows
-    for name, written in rows:
-        shown = described(eval(f"lambda {written.removesuffix(', ...')}: None"))
-        real = described(operator.attrgetter(name)(ef))
-        assert shown == (real[: len(shown)] if written.endswith("...") else real), name
-
-
-def test_the_api_page_has_the_real_arguments():
-    assert_real_arguments(of_adapters=False)
-
-
-@pytest.mark.framework
-def test_the_api_page_has_the_adapters_real_arguments():
-    done = run_python(f"import {__name__} as own; own.assert_real_arguments(of_adapters=True)")
-    assert done.returncode == 0, done.stderr
-
-
-def test_the_command_line_page_has_every_option():
-    text = PAGES["cli"].read_text()
-    for name, each in typer.main.get_command(app).commands.items():
-        assert f"evenfeed {name}" in text
-        for option in (parameter.opts for parameter in each.params if parameter.name != "path"):
-            assert any(re.search(rf"[` ]{spelling}\b", text) for spelling in option), option
+def test_the_generated_pages_follow_the_code():
+    done = run_python(
+        "from tests.docs.reference import pages\n"
+        "print(*(file.name for file, text in pages().items() if file.read_text() != text))"
+    )
+    assert (done.stderr, done.stdout.strip()) == ("", ""), "Run python -m tests.docs.reference."
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_a_file_that_does_not_fit_is_named(tmp_path, options, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"bands": (0, 1)}, {"bands": (0, 1, -1)}, {"value_range": (5, 5)}, {"value_range": "all"}],
+    [{"bands": ()}, {"bands": (0, 1, -1)}, {"value_range": (5, 5)}, {"value_range": "all"}],
 )
 def test_bad_arguments(options):
     with refused_as_argument(next(iter(options))):

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 import evenfeed as ef
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import decode_image, measure_image
+from evenfeed.images.decoding import decode_picture, measure_image
 from tests.builders import coco_file, encoded, noise
 from tests.exports import voc_object, write
 
@@ -17,7 +17,7 @@ PIXELS = noise(24, 40)
 
 
 def decode(data, annotated=None, apply_exif=False):
-    return decode_image(data, "x.jpg", annotated=annotated, apply_exif=apply_exif)
+    return decode_picture(data, "x.jpg", annotated=annotated, apply_exif=apply_exif)[0]
 
 
 def oriented(orientation, pixels=PIXELS):

@@ -128,7 +128,7 @@ def test_a_memory_map_is_converted_item_by_item(tmp_path):
     deep[1] = deep[2]
     assert np.array_equal(data[1].image, PIXELS[2])
     with pytest.raises(ef.DataError, match=r"images\[0\] has 16 bits"):
-        ef.Dataset.from_arrays(deep, labels=LABELS, bands=(2, 1, 0))
+        _ = ef.Dataset.from_arrays(deep, labels=LABELS, bands=(2, 1, 0))[0].image
     data = ef.Dataset.from_arrays(deep, labels=LABELS, bands=(2, 1, 0), value_range="auto")
     assert np.array_equal(pickle.loads(pickle.dumps(data))[0].image, PIXELS[0, ..., ::-1])
 

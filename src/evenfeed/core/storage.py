@@ -7,13 +7,14 @@ in a query, such as a signature, which stays at the end of the locations that ar
 
 import errno
 import glob
+import io
 import json
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
@@ -26,6 +27,8 @@ REMOTE_READERS = 32
 """Requests in flight at once: enough to hide 50 ms of latency at 600 files a second."""
 
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*")
+# Reading this many needless bytes takes about as long as another request.
+_LOCAL_GAP, _REMOTE_GAP = 2**14, 2**18
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHECK_PATH = "Check the path and its permissions."
 _CHECK_ADDRESS = "Check the address, the connection and the credentials."
@@ -196,6 +199,49 @@ def read(
             raise
 
 
+def read_ranges(location: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
+    """Several parts of a file. Those that lie close together take one request."""
+    gap, runs = _REMOTE_GAP if is_url(location) else _LOCAL_GAP, []
+    for n in sorted(filter(counts.__getitem__, range(len(starts))), key=starts.__getitem__):
+        if not runs or starts[n] > runs[-1][1] + gap:
+            runs.append([starts[n], 0, []])
+        runs[-1][1] = max(runs[-1][1], starts[n] + counts[n])
+        runs[-1][2].append(n)
+    parts = [b""] * len(starts)
+    for start, end, members in runs:
+        data = read(location, start, end - start)
+        if len(data) < end - start:
+            raise DataError(f"{location} ends before byte {end:,}. Copy the whole file again.")
+        for n in members:
+            parts[n] = data[starts[n] - start : starts[n] - start + counts[n]]
+    return parts
+
+
+class RangeReader(io.RawIOBase):
+    """A file of which each read is one call of `read`, so that no more is fetched than is asked."""
+
+    def __init__(self, location: str, remedy: str = _CHECK_PATH) -> None:
+        self._location, self._remedy, self._at = location, remedy, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (
+            size_of(self._location) if whence == os.SEEK_END else whence * self._at
+        )
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = read(self._location, self._at, len(buffer), remedy=self._remedy)
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
 def _read_remote(url: str, start: int, count: int | None) -> bytes:
     system, path = _remote(url)
     try:  # Given a start, s3fs does not first ask for the size.
@@ -228,12 +274,19 @@ def size_of(location: str) -> int:
         return file.seek(0, os.SEEK_END)
 
 
+def local_stamp(location: str) -> str:
+    """Text that changes when the file does. It is empty for a URL, and for a missing file."""
+    try:  # A context manager would take longer than the call.
+        status = os.stat(location)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def stamp(location: str) -> str:
-    """Text that changes when the file does. It reads none of the file."""
-    if not is_url(location):
-        with suppress(OSError):  # A context manager of ours would take longer than the call.
-            status = os.stat(location)
-            return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    """`local_stamp`, or what a server says of the file. It reads none of the file."""
+    if found := local_stamp(location):
+        return found
     with _explained(location):
         system, path = _remote(location)
         return repr(sorted(system.info(path).items()))

@@ -23,7 +23,9 @@ from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.own_images import ORIGIN, read_images, read_maps
 from evenfeed.data.problems import ProblemLog
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.images.stores import DecodeRule, ImageList
+from evenfeed.images.statistics import fit_range
+from evenfeed.images.stored import DecodeRule
+from evenfeed.images.stores import ImageList
 
 _MANY = 5
 
@@ -103,7 +105,9 @@ def read_label_maps(
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
     objects = ObjectTable.empty(len(images))
     parts = ids, images, found.sizes, names, np.arange(len(names)), objects
-    return Contents(ORIGIN, *parts, label_maps=maps)
+    contents = Contents(ORIGIN, *parts, label_maps=maps)
+    fit_range(images, ORIGIN)
+    return contents
 
 
 def read_objects(
@@ -167,7 +171,7 @@ def read_objects(
         masks=Masks.of([segmentations[row] for row in np.flatnonzero(keep)]),
         keypoints=points[keep],
     )
-    return Contents(
+    contents = Contents(
         origin=ORIGIN,
         ids=ids,
         images=images,
@@ -178,6 +182,8 @@ def read_objects(
         problems=tuple(log.problems),
         skeleton=Skeleton.of(points.shape[1]) if points.shape[1] else None,
     )
+    fit_range(images, ORIGIN)
+    return contents
 
 
 def _masks_of(name: str, entry: Any, count: int) -> list[Any]:

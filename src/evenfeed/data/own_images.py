@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,13 @@ from PIL import Image
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, UnavailableError
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.images.bands import Conversion
-from evenfeed.images.losses import FLAT, is_usual, loss_of_depth
-from evenfeed.images.stores import DecodeRule, ImageList, fit_range, judged_items
+from evenfeed.images.bands import has_only_data
+from evenfeed.images.stored import DecodeRule
+from evenfeed.images.stores import ImageList
+from evenfeed.images.values import checked_bands
 
 ORIGIN = "Dataset.from_arrays"
 
-_FEW_BANDS = 16
 # The process is part of the key, because a fork may copy a lock while a thread holds it.
 _LOCKS: dict[tuple[int, int], threading.RLock] = {}
 
@@ -83,6 +83,12 @@ class _Unread(ImageList):
     def is_in_memory(self, item: int) -> bool:
         return False
 
+    def ready(self, item: int) -> None:
+        return None
+
+    def is_lazy(self, item: int) -> bool:
+        return True
+
     @cached_property
     def _are_files(self) -> bool:
         with suppress(DataError):
@@ -91,16 +97,13 @@ class _Unread(ImageList):
 
 
 def read_images(images: Any, rule: DecodeRule) -> ImageList:
-    """Arrays in memory are converted now, and all else when it is read."""
     if (conversion := rule.conversion) is None:
         return _store("images", images, _rgb, rule)
-    stored = _store("images", images, _bands, rule)
-    if conversion.is_auto:
-        fit_range(conversion, stored, ORIGIN)
-    elif not conversion.value_range:
-        _refuse_flat(stored, conversion)
-    source = images if isinstance(stored, _Unread) else stored.images
-    return _store("images", source, partial(_converted, conversion), rule)
+    store = _store("images", images, checked_bands, rule)
+    if not conversion.value_range and all(map(store.is_in_memory, range(len(store)))):
+        # One look now lets every epoch use the arrays as they are.
+        conversion.is_clean = all(a.dtype == "float32" and has_only_data(a) for a in store.images)
+    return store
 
 
 def read_maps(label_maps: Any) -> ImageList:
@@ -125,7 +128,7 @@ def _content(image: Any, name: str, check: Check) -> str | bytes | NDArray[Any]:
         return bytes(image)
     if isinstance(image, Image.Image):
         # A label map's palette gives colours to classes, so there the indices are what counts.
-        is_plain = check is _map or image.mode[0] in "IF"
+        is_plain = check is _map or image.mode[0] in "IF" or image.mode in ("L", "RGBA")
         image = np.asarray(image if is_plain else image.convert("RGB"))
     if not hasattr(image, "shape"):
         raise ArgumentTypeError(
@@ -143,29 +146,12 @@ def _rgb(pixels: NDArray[Any], name: str) -> NDArray[np.uint8]:
     if pixels.dtype != np.uint8 or not is_picture:
         raise ArgumentError(
             f"{name} must be uint8 [height, width, 3] or [height, width], with values from 0 to "
-            f"255, got {pixels.dtype} {list(pixels.shape)}. For others, give value_range=."
+            f"255, got {pixels.dtype} {list(pixels.shape)}. For others, give bands='all' "
+            "with dtype='float32', or value_range=."
         )
     if pixels.shape[0] * pixels.shape[1] > checks.MAX_PIXELS:
         raise ArgumentError(f"{name} has over 2^28 pixels. Shrink it or cut it into tiles.")
-    return np.broadcast_to(np.atleast_3d(pixels)[..., :3], (*pixels.shape[:2], 3))
-
-
-def _bands(values: NDArray[Any], name: str) -> NDArray[Any]:
-    if values.dtype.kind not in "biuf" or values.ndim not in (2, 3) or not values.size:
-        raise ArgumentError(
-            f"{name} must be numbers of the shape [height, width, bands], got {values.dtype} "
-            f"{list(values.shape)}."
-        )
-    if values.ndim == 3 and len(values) <= _FEW_BANDS < min(values.shape[1:]):
-        raise ArgumentError(
-            f"{name} has the shape {list(values.shape)}, so its bands seem to come first. Put them "
-            "last: np.moveaxis(image, 0, 2)."
-        )
-    return np.atleast_3d(values)
-
-
-def _converted(conversion: Conversion, values: NDArray[Any], name: str) -> NDArray[np.uint8]:
-    return conversion.to_rgb(_bands(values, name), np.nan, name)
+    return np.atleast_3d(pixels)
 
 
 def _map(classes: NDArray[Any], name: str) -> NDArray[Any]:
@@ -175,14 +161,3 @@ def _map(classes: NDArray[Any], name: str) -> NDArray[Any]:
             f"{list(classes.shape)}."
         )
     return classes
-
-
-def _refuse_flat(stored: ImageList, conversion: Conversion) -> None:
-    """Files are judged by their `DecodeRule` instead."""
-    names, losses = [], []
-    for item in judged_items(stored):
-        if isinstance(values := stored.images[item], np.ndarray):
-            names.append(f"images[{item}]")
-            losses.append(loss_of_depth(conversion.to_rgb(values, np.nan, names[-1]), values))
-    if FLAT in losses and is_usual(FLAT, losses):
-        raise DataError(f"{names[losses.index(FLAT)]} {FLAT.fault}. {FLAT.remedy}")

@@ -29,9 +29,10 @@ from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.registry import EVIDENCE, READERS
 from evenfeed.formats.request import Request
 from evenfeed.formats.splits import chosen_sources, every_source, read_joined
-from evenfeed.images.bands import Conversion
-from evenfeed.images.stores import fit_range
+from evenfeed.images.bands import Conversion, ValueRange
+from evenfeed.images.statistics import fit_range
 from evenfeed.labels.hugging_face import is_hugging_face
+from evenfeed.labels.inputs import checked_separator
 
 Path = str | os.PathLike[str]
 Colour = tuple[int, int, int]
@@ -48,25 +49,28 @@ def load_dataset(
     strict: bool = False,
     masks: Path | None = None,
     void: int | Colour | None = None,
-    bands: tuple[int, int, int] | None = None,
-    value_range: tuple[float, float] | str | None = None,
+    bands: Iterable[int] | str | None = None,
+    value_range: ValueRange | str | None = None,
+    dtype: str = "uint8",
     flip_order: Iterable[int] | None = None,
     ignore_as_crowd: bool = True,
     column: str | None = None,
     box_format: str | None = None,
+    separator: str | None = None,
 ) -> Dataset:
     """Read a dataset's annotations. No photo is decoded until it is used.
 
     Args:
-        path: An annotation file, a folder to search, or a glob of TFRecord or Parquet shards;
-            local, or an fsspec URL. In a folder the shallowest match wins. It may also be a
-            Hugging Face `Dataset` or `DatasetDict`.
+        path: An annotation file, a folder to search, or a glob or brace range of TFRecord, Parquet
+            or tar shards; local, or an fsspec URL. In a folder the shallowest match wins. It may
+            also be a Hugging Face `Dataset` or `DatasetDict`.
         split: Which split to take, if there are several. "train" finds "train2017", and
             "val", "valid" and "validation" mean the same. "all" joins every split.
         images: The image folder. By default it is looked for beside the annotations.
         format: "coco" (LVIS too), "yolo", "voc", "tfrecord", "folder" (a subfolder per class),
-            "dota", "masks" (label maps), "labelme", "csv" (a row per box), "huggingface", "cvat",
-            "labelstudio" or "kitti". By default it is detected.
+            "dota", "masks" (label maps), "labelme", "csv" (a row per box, or per image with its
+            classes), "huggingface", "webdataset" (tar shards), "cvat", "labelstudio" or "kitti".
+            By default it is detected.
         classes: Class names that fix the order of labels, such as `train.classes`. Objects of
             other classes are dropped and reported. For label maps whose files name no classes, a
             list names the values from 0 up, and a dict gives each name's value or colour.
@@ -78,17 +82,20 @@ def load_dataset(
         masks: The folder of the label maps, if it is not found.
         void: The value or colour of a label map's pixels that have no class. By default 255,
             unless the maps are binary.
-        bands: The bands that become red, green and blue, counted from 0.
-        value_range: The pixel values that become 0 and 255. "auto" finds one range for the
-            dataset from up to 64 of its images, and `data.value_range` then has it.
+        bands: "all", or a list of the bands to keep, counted from 0. By default images are RGB.
+        value_range: The (low, high) values that become 0 and 255, or 0 and 1 in float32; or a
+            pair for each band. "auto" finds it from up to 64 images, and `data.value_range` then
+            has it.
+        dtype: "uint8", or "float32", which keeps the values unless there is a `value_range`.
         flip_order: For each keypoint, the one that takes its place in a mirror. By default it
             comes from the file's `flip_idx`, or from names with left and right.
         ignore_as_crowd: Make a crowd of each object that is marked to be ignored, as by COCO's
             `ignore` or KITTI's `DontCare`. A group, such as `iscrowd`, is a crowd in any case.
-        column: The column of the classes in a box table or a Hugging Face dataset, if its name
-            does not give it away.
+        column: The column of the classes in a table, in tar shards or in a Hugging Face dataset,
+            if its name does not give it away.
         box_format: "xywh", "xyxy", "cxcywh" or "yxyx": what the four numbers of a box mean in
-            those two formats or in a COCO file, where neither names nor numbers settle it.
+            those formats or in a COCO file, where neither names nor numbers settle it.
+        separator: Divides a cell of classes into several, as " " does for `mould blight`.
 
     Raises:
         DataError: If the annotations cannot be found or read.
@@ -111,10 +118,12 @@ def load_dataset(
         void=void,
         bands=bands,
         value_range=value_range,
+        dtype=dtype,
         flip_order=flip_order,
         ignore_as_crowd=ignore_as_crowd,
         column=column,
         box_format=box_format,
+        separator=separator,
     )
     announce(data.problems, strict=strict)
     return data
@@ -127,9 +136,8 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
     """
     loading = _Loading(path, arguments)
     contents = loading.part(found) if found else loading.chosen()
-    given, conversion = loading.given, loading.conversion
-    if conversion and conversion.is_auto:
-        fit_range(conversion, contents.images, contents.origin)
+    fit_range(contents.images, contents.origin)
+    given = loading.given
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
     contents = replace(contents, skeleton=skeleton)
     problems = (*doubts(contents, "classes" in given), *contents.problems)
@@ -149,7 +157,9 @@ class _Loading:
     def __init__(self, path: Path | Any, arguments: dict[str, Any]) -> None:
         self.location = None if is_hugging_face(path) else checks.location("path", path)
         self.given = given = _checked(arguments)
-        self.conversion = Conversion.checked(given.get("bands"), given.get("value_range"))
+        self.conversion = Conversion.checked(
+            given.get("bands"), given.get("value_range"), given.get("dtype", "uint8")
+        )
         self._listing = Listing.refreshed(self.location, given.get("images"), given.get("masks"))
         self._read: dict[Found, Contents] = {}
         self._path, self._datasets = path, {}
@@ -237,15 +247,17 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "ignore_as_crowd": checks.flag,
     "column": lambda name, value: checks.instance(name, value, str, "a column's name"),
     "box_format": lambda name, value: checks.choice(name, value, BOX_FORMATS),
+    "separator": lambda _, value: checked_separator(value),
     "images": _folder,
     "masks": _folder,
 }
 _ONLY_FOR = {
     "masks": ("masks",),
-    "void": ("masks",),
-    "legend": ("masks",),
-    "column": ("csv", "huggingface"),
-    "box_format": ("csv", "huggingface", "coco"),
+    "void": ("masks", "webdataset"),
+    "legend": ("masks", "webdataset"),
+    "column": ("csv", "huggingface", "webdataset"),
+    "box_format": ("csv", "huggingface", "coco", "webdataset"),
+    "separator": ("csv", "webdataset"),
 }
 _FOR_READERS = {"images", "classes", "exif", "ignore_as_crowd", *_ONLY_FOR} - {"masks"}
 

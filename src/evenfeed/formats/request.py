@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evenfeed.core import storage
+from evenfeed.core.spacing import evenly_spaced
 from evenfeed.data.label_maps.coding import Code, Legend
 from evenfeed.formats.discovery.confinement import confined, leaves_folder, under_root
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_search import ImageSearch, Spelling, probe
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.sniffing import evenly_spaced
 from evenfeed.images.bands import Conversion
-from evenfeed.images.stores import DecodeRule
+from evenfeed.images.stored import DecodeRule
 
 _PROBES = 16
 
@@ -32,6 +32,7 @@ class Request:
     ignore_as_crowd: bool = True
     column: str | None = None
     box_format: str | None = None
+    separator: str | None = None
     root: str | None = None
     """The folder that the user named, if it was one."""
 
@@ -51,7 +52,7 @@ class Request:
             names = [storage.inside(self.images, name) for name in names]
         elif leaving := [name for name in names if leaves_folder(name)]:
             root = self.root or here
-            if probe(root, under_root(root, here, evenly_spaced(leaving, _PROBES))):
+            if probe(root, under_root(root, here, [*evenly_spaced(leaving, _PROBES)])):
                 here, names = root, under_root(root, here, names)
         names = list(map(confined, names))
         answers = []

@@ -1,204 +1,235 @@
-"""Making 8-bit RGB of images that have other bands or more bits."""
+"""Which of a file's bands become pixels, and how their values are scaled."""
 
-import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, DataError, MissingPackageError
-from evenfeed.images.decoding import TIFF_STARTS, Size, opened, refuse_oversize, turned
+from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.images.values import Values
 
 Range = tuple[float, float]
+ValueRange = Range | tuple[Range, ...]
 
-_PNG_START, _PNG_DEPTH, _PNG_IS_COLOUR = b"\x89PNG", 24, 25
-_ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
-_MAX_VALUES = 2**31
-_PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
+# Tools mark no data with a float's extremes, and write those into the tag with few digits or not.
+_HUGE = 1e30
+# Scaling by this range and rounding leaves the high byte, as the usual decoders do.
+_HIGH_BYTE = 127.5, 127.5 + 255 * 256
 _QUANTILES = 0.001, 0.999
-_SAMPLED_PIXELS = 2**16
+_SHOWN_PERCENTILES = 2, 98
+_SAMPLED_VALUES = 3 * 2**16
+
+
+class PixelFormat(NamedTuple):
+    bands: int
+    dtype: np.dtype[Any]
+
+
+RGB = PixelFormat(3, np.dtype(np.uint8))
 
 
 @dataclass(eq=False)
 class Conversion:
-    """The user's `bands` and `value_range`. With "auto", `fit` sets the range before any use."""
+    """The user's `bands`, `value_range` and `dtype`. Without `bands`, the pixels are RGB.
 
-    bands: tuple[int, int, int] | None
-    value_range: Range | None
+    With "auto", `fit` sets the range before any use. `is_clean` says that the images are arrays
+    which are known to have data everywhere.
+    """
+
+    bands: tuple[int, ...] | Literal["all"] | None = None
+    value_range: ValueRange | None = None
+    dtype: np.dtype[Any] = RGB.dtype
     is_auto: bool = False
+    is_clean: bool = False
 
     @classmethod
-    def checked(cls, bands: object, value_range: object) -> Self | None:
-        """None if neither argument is given."""
-        if bands is None and value_range is None:
+    def checked(cls, bands: object, value_range: object, dtype: object = "uint8") -> Self | None:
+        """None if the arguments ask for nothing but plain 8-bit RGB."""
+        named = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+        depth = np.dtype(checks.choice("dtype", named, ("uint8", "float32")))
+        if bands is None and value_range is None and depth == RGB.dtype:
             return None
         if isinstance(value_range, str):
             checks.choice("value_range", value_range, ("auto",))
-            return cls(_checked_bands(bands), None, is_auto=True)
-        return cls(_checked_bands(bands), _checked_range(value_range))
+            return cls(_checked_bands(bands), None, depth, is_auto=True)
+        conversion = cls(_checked_bands(bands), _checked_range(value_range), depth)
+        if count := conversion.band_count:
+            conversion._refuse_other_count(count, "the images would have", ArgumentError)
+        return conversion
 
-    def decode(self, encoded: bytes, name: str) -> NDArray[np.uint8]:
-        return self.to_rgb(*read_values(encoded, name), name)
+    @property
+    def band_count(self) -> int | None:
+        """None where the images must say."""
+        return None if self.bands == "all" else len(self.bands) if self.bands else RGB.bands
 
-    def to_rgb(self, values: NDArray[Any], no_data: float, name: str) -> NDArray[np.uint8]:
-        """From [height, width, bands]. NaN and `no_data` become 0."""
-        bands, (low, high) = self._bands_of(values, name), self._range_of(values, name)
-        pixels = np.empty((*values.shape[:2], 3), np.uint8)
-        for channel, band in enumerate(bands):
-            levels = values[..., band].astype(np.result_type(values.dtype, np.float32))
-            levels[np.isnan(levels) | _is_no_data(levels, no_data)] = low
-            with np.errstate(over="ignore"):
-                pixels[..., channel] = np.rint(
-                    (levels.clip(low, high) - low) * (255 / (high - low))
-                )
-        return pixels
+    @property
+    def may_flatten(self) -> bool:
+        """Whether 16 bits are squeezed into 8, however few of them are in use."""
+        return self.dtype == RGB.dtype and not self.value_range
 
-    def sample(self, values: NDArray[Any], no_data: float, name: str) -> NDArray[np.float64]:
-        """Evenly spaced values of the bands in use, without those that are no measurement."""
-        rows = values.reshape(-1, values.shape[2])
-        some = rows[:: -(-len(rows) // _SAMPLED_PIXELS), self._bands_of(values, name)]
-        return some[np.isfinite(some) & ~_is_no_data(some, no_data)].astype(np.float64)
+    def leaves(self, values: Values) -> bool:
+        """Whether scaling would change none of the values."""
+        dtype = values.array.dtype
+        is_clean = self.is_clean or (dtype == RGB.dtype and math.isnan(values.no_data))
+        return is_clean and dtype == self.dtype and not self.value_range
 
-    def fit(self, samples: Sequence[NDArray[np.float64]], origin: str) -> None:
-        """The range holds all but a thousandth at each end, so that hot pixels do not set it."""
-        values = np.concatenate([np.zeros(0), *samples])
-        for quantiles in (_QUANTILES, (0, 1)) if len(values) else ():
-            low, high = np.quantile(values, quantiles, method="nearest").tolist()
-            if low < high:
-                self.value_range = low, high
-                return
-        raise DataError(
-            f"value_range='auto' found no two different values in the images of {origin}. Check "
-            "the images, or give the range: value_range=(0, 4095)."
-        )
-
-    def _bands_of(self, values: NDArray[Any], name: str) -> tuple[int, int, int]:
-        count = values.shape[2]
+    def chosen(self, values: Values, name: str) -> Values:
+        """Only the bands in use."""
+        count = values.array.shape[2]
         if self.bands is None and count not in (1, 3, 4):
             raise DataError(
-                f"{name} has {count} bands. Choose three for red, green and blue, counted from 0: "
-                f"bands={(0, 1, min(2, count - 1))}."
+                f"{name} has {count} bands. Keep them with bands='all', or choose some, counted "
+                f"from 0: bands={(0, 1, min(2, count - 1))}."
             )
-        if self.bands and max(self.bands) >= count:
+        bands = range(count) if self.bands == "all" else self.bands or (0, 1 % count, 2 % count)
+        if max(bands) >= count:
             raise DataError(
-                f"{name} has {count} band(s), so it lacks band {max(self.bands)}. Choose bands= "
+                f"{name} has {count} band(s), so it lacks band {max(bands)}. Choose bands= "
                 f"from 0 to {count - 1}."
             )
-        return self.bands or ((0, 0, 0) if count == 1 else (0, 1, 2))
+        is_every = [*bands] == [*range(count)]
+        return values if is_every else values._replace(array=values.array.take(bands, axis=2))
 
-    def _range_of(self, values: NDArray[Any], name: str) -> Range:
-        if self.value_range:
-            return self.value_range
-        if values.dtype not in (np.uint8, np.uint16):
+    def scaled(self, chosen: Values, name: str) -> NDArray[Any]:
+        """Contiguous pixels, with 0 for no data. They are `chosen` itself if nothing changes."""
+        array = chosen.array
+        height, width, count = array.shape
+        if self.leaves(chosen):
+            return np.ascontiguousarray(array)
+        from evenfeed.images.levels import scale_rows  # It loads Numba.
+
+        self._refuse_other_count(count, f"{name} has", DataError)
+        limits, pair = (0.0, 1.0, 0.0), self.value_range
+        if self.dtype == RGB.dtype:
+            limits, pair = (0.0, 255.0, 0.5), pair or _range_of(array.dtype, name)
+        lows, highs = np.broadcast_to(np.array(pair or (0, 1), np.float64), (count, 2)).T
+        # Numba reads neither half floats nor a foreign byte order.
+        is_half = array.dtype.kind == "f" and array.itemsize == 2
+        readable = np.float32 if is_half else array.dtype.newbyteorder("=")
+        rows = np.ascontiguousarray(array, readable).reshape(height, -1)
+        rows.flags.writeable = False  # The kernel then compiles once for each dtype.
+        pixels = np.empty(array.shape, self.dtype)
+        scale_rows(
+            pixels.reshape(height, -1),
+            rows,
+            np.tile(lows, width),
+            np.tile(limits[1] / (highs - lows), width),
+            limits if pair else (-_HUGE, _HUGE, 0.0),
+            (_as_stored(chosen), _HUGE),
+        )
+        return pixels
+
+    def fit(self, samples: Sequence[Values], origin: str) -> None:
+        """The range holds all but a thousandth at each end, so that hot pixels do not set it.
+
+        Three bands share one range, which keeps their colours. Others each have their own.
+        """
+        count = samples[0].array.shape[2] if samples else 1
+        groups = [slice(None)] if count == RGB.bands else [slice(n, n + 1) for n in range(count)]
+        measured = [(each.array, is_measured(each)) for each in samples]
+        found = [
+            _range_in(np.concatenate([[], *(a[..., group][m[..., group]] for a, m in measured)]))
+            for group in groups
+        ]
+        if not any(low < high for low, high in found):
             raise DataError(
-                f"{name} has {values.dtype} pixels, whose range is unknown. Give "
-                "value_range=(low, high), or value_range='auto'."
+                f"value_range='auto' found no two different values in the images of {origin}. "
+                "Check the images, or give the range: value_range=(0, 4095)."
             )
-        return 0, np.iinfo(values.dtype).max
+        ranges = tuple((low, high if low < high else low + 1 + abs(low)) for low, high in found)
+        self.value_range = ranges if len(ranges) > 1 else ranges[0]
+
+    def _refuse_other_count(self, count: int, subject: str, error: type[Exception]) -> None:
+        if self.value_range and np.shape(self.value_range) not in ((2,), (count, 2)):
+            raise error(
+                f"value_range has {len(self.value_range)} pairs, but {subject} {count} band(s). "
+                "Give one pair for all bands, or a pair for each of bands=."
+            )
 
 
-def _is_no_data(values: NDArray[Any], no_data: float) -> NDArray[np.bool_]:
-    """Tools write a float's extremes with few digits."""
-    if abs(no_data) > 1e30:
-        return np.copysign(1, no_data) * values >= 0.9999 * abs(no_data)
-    return values == no_data
+def sample_of(values: Values) -> Values:
+    """Evenly spaced pixels, as an image of one row."""
+    height, width, count = values.array.shape
+    places = np.arange(0, height * width, -(-values.array.size // max(_SAMPLED_VALUES, count)))
+    return values._replace(array=values.array[places // width, places % width][None])
 
 
-def read_values(encoded: bytes, name: str) -> tuple[NDArray[Any], float]:
-    """[height, width, bands] as the file has them, and its value for no data, or NaN.
+def is_measured(values: Values) -> NDArray[np.bool_]:
+    """False for NaN and for no data."""
+    array = values.array.astype(np.float64)
+    return (abs(array) < _HUGE) & (array != _as_stored(values))
 
-    A TIFF's pages count as bands.
+
+def has_only_data(array: NDArray[Any]) -> bool:
+    return bool(float(array.min()) > -_HUGE and float(array.max()) < _HUGE)
+
+
+def displayable(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """uint8 RGB of any [height, width, bands]: the first three bands, or else the first as grey.
+
+    Floats are stretched to show their contrast, since they may have any range.
     """
-    if encoded.startswith(TIFF_STARTS):
-        with _tiff_series(encoded, name) as series:
-            page = series.keyframe
-            if page.colormap is None and page.photometric.name in ("MINISBLACK", "RGB"):
-                axes = series.axes.index("Y"), series.axes.index("X")
-                values = np.moveaxis(series.asarray(maxworkers=1), axes, (0, 1))
-                values = values.reshape(*values.shape[:2], -1)
-                if len(series.pages) == 1 < len(series.parent.series):
-                    values = np.dstack([values, *_other_pages(series)])
-                no_data = float(page.tags.valueof(_NO_DATA_TAG, "nan").replace(",", "."))
-                return turned(values, page.tags.valueof(_ORIENTATION_TAG, 1)), no_data
-    with opened(encoded, name) as image:
-        if is_deep_colour_png(encoded):  # Pillow keeps only the high bytes of these.
-            return _package("imagecodecs", name).png_decode(encoded), np.nan
-        if not (image.mode in _PLAIN_MODES or image.mode.startswith("I;")):
-            return np.asarray(
-                image.convert("RGBA" if image.has_transparency_data else "RGB")
-            ), np.nan
-        values = np.atleast_3d(np.asarray(image))
-        return values.astype(values.dtype.newbyteorder("=")), np.nan
+    if pixels.shape[2] != RGB.bands:
+        pixels = pixels[..., [0, 1, 2] if pixels.shape[2] > RGB.bands else [0, 0, 0]]
+    if pixels.dtype == RGB.dtype:
+        return pixels
+    low, high = np.percentile(sample_of(Values(pixels)).array, _SHOWN_PERCENTILES)
+    if low == high:
+        low, high = pixels.min(), pixels.max()
+    return np.rint((pixels.clip(low, high) - low) / (high - low or 1) * 255).astype(np.uint8)
 
 
-def measure_tiff(encoded: bytes, name: str) -> Size:
-    with _tiff_series(encoded, name) as series:
-        page = series.keyframe
-        shape = np.broadcast_to(0, (page.imagelength, page.imagewidth))
-        height, width = turned(shape, page.tags.valueof(_ORIENTATION_TAG, 1)).shape
-        return height, width
+def _as_stored(values: Values) -> float:
+    """The tag for no data is decimal text, which a float32 only comes near."""
+    is_rounded = values.array.dtype.name == "float32" and abs(values.no_data) < _HUGE
+    return float(np.float32(values.no_data) if is_rounded else values.no_data)
 
 
-def is_deep_colour_png(encoded: bytes) -> bool:
-    return (
-        encoded.startswith(_PNG_START) and encoded[_PNG_DEPTH] == 16 and encoded[_PNG_IS_COLOUR] > 0
+def _range_in(values: NDArray[Any]) -> Range:
+    low = high = 0.0
+    for quantiles in (_QUANTILES, (0, 1)) if len(values) else ():
+        low, high = np.quantile(values, quantiles, method="nearest").tolist()
+        if low < high:
+            break
+    return low, high
+
+
+def _range_of(dtype: np.dtype[Any], name: str) -> Range:
+    if known := {"bool": (0, 1), "uint8": (0, 255), "uint16": _HIGH_BYTE}.get(dtype.name):
+        return known
+    raise DataError(
+        f"{name} has {dtype.name} pixels, whose range is unknown. Give value_range=(low, high) or "
+        "value_range='auto', or keep the values with dtype='float32'."
     )
 
 
-def _other_pages(series: Any) -> Iterator[NDArray[Any]]:
-    """Some writers make a series of each page."""
-    for other in series.parent.series[1:]:
-        if other.shape == series.shape and other.axes in ("YX", "YXS"):
-            yield other.asarray(maxworkers=1)
-
-
-@contextmanager
-def _tiff_series(encoded: bytes, name: str) -> Iterator[Any]:
-    tifffile = _package("tifffile", name)
-    try:
-        with tifffile.TiffFile(io.BytesIO(encoded)) as file:
-            series = file.series[0]
-            refuse_oversize((series.keyframe.imagelength, series.keyframe.imagewidth), name)
-            if sum(each.size for each in file.series) > _MAX_VALUES:
-                raise DataError(f"{name} has over 2^31 values. Cut it into tiles.")
-            yield series
-    except (DataError, MemoryError):
-        raise
-    except Exception as error:  # The decoders raise many types for a damaged file.
-        raise DataError(f"{name} cannot be decoded: {error}. Replace the file.") from error
-
-
-def _package(package: str, name: str) -> Any:
-    try:
-        return __import__(package)
-    except ImportError as error:
-        raise MissingPackageError(
-            f'The bands of {name} need {package}. Run pip install "evenfeed[tiff]".'
-        ) from error
-
-
-def _checked_bands(bands: object) -> tuple[int, int, int] | None:
+def _checked_bands(bands: object) -> tuple[int, ...] | Literal["all"] | None:
     if bands is None:
         return None
-    numbers = checks.sequence("bands", bands, "three band numbers, such as (3, 2, 1)")
-    if len(numbers) != 3:
-        raise ArgumentError(
-            f"bands must be (red, green, blue), got {checks.show(bands)}. A band may repeat, as in "
-            "(0, 0, 0)."
-        )
-    red, green, blue = (checks.integer("each of bands", number) for number in numbers)
-    return red, green, blue
+    if isinstance(bands, str):
+        checks.choice("bands", bands, ("all",))
+        return "all"
+    numbers = checks.sequence("bands", bands, "'all' or band numbers, such as (3, 2, 1)")
+    if not numbers:
+        raise ArgumentError("bands is empty. Give 'all' or band numbers, such as (3, 2, 1).")
+    return tuple(checks.integer("each of bands", number) for number in numbers)
 
 
-def _checked_range(value: object) -> Range | None:
+def _checked_range(value: object) -> ValueRange | None:
     if value is None:
         return None
-    limits = checks.pair("value_range", value, "(low, high), or 'auto'")
-    low, high = (checks.number("value_range", limit, -1e30, 1e30) for limit in limits)
-    if not high - low > 1e-30:
+    listed = checks.sequence("value_range", value, "(low, high), a pair for each band, or 'auto'")
+    is_nested = bool(listed) and all(isinstance(each, list | tuple | np.ndarray) for each in listed)
+    return tuple(map(_checked_pair, listed)) if is_nested else _checked_pair(listed)
+
+
+def _checked_pair(value: object) -> Range:
+    limits = checks.pair("value_range", value, "(low, high), a pair for each band, or 'auto'")
+    low, high = (checks.number("value_range", limit, -_HUGE, _HUGE) for limit in limits)
+    if not high - low > 1 / _HUGE:
         raise ArgumentError(f"value_range must be (low, high) with low < high, got {value}.")
     return low, high

@@ -20,15 +20,16 @@ def plain_size(encoded: bytes) -> tuple[int, int] | None:
     if not encoded.startswith(_START):
         return None
     try:
-        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded)
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded, strict=False)
     except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
         return None
     return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
 
 
 def decode(encoded: bytes, **options: int | str) -> NDArray[np.uint8] | None:
+    """A file that is not cut short is forgiven what libjpeg-turbo only warns of, as in Pillow."""
     try:
-        return simplejpeg.decode_jpeg(encoded, **options)
+        return simplejpeg.decode_jpeg(encoded, strict=not encoded.endswith(_END), **options)
     except ValueError:
         return None
 
@@ -43,7 +44,7 @@ def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
     if not frames or not encoded.endswith(_END):
         return None
     view, frame = memoryview(encoded), frames[-1]
-    return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]), strict=False)
+    return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]))
 
 
 def is_upright(encoded: bytes) -> bool:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.core.errors import DataError
-from evenfeed.images.bands import is_deep_colour_png, read_values
 from evenfeed.images.decoding import opened
+from evenfeed.images.values import is_deep_colour_png
 
 _SAMPLES_TAG, _BITS_TAG = 277, 258
 _FEW_LEVELS = 32
@@ -27,37 +27,38 @@ class Loss(NamedTuple):
 FLAT = Loss(
     "flat",
     "has 16 bits but uses little of their range, so it comes out almost flat",
-    "Give value_range=(low, high), or value_range='auto'.",
+    "Give value_range=(low, high) or value_range='auto', or keep the values with dtype='float32'.",
 )
 ALPHA = Loss("alpha", "is drawn only in its alpha channel", "Show that with bands=(3, 3, 3).")
 FULL_RANGE = Loss("none")
 """A 16-bit image that loses nothing. It shows that a flat one beside it is merely dark."""
 
 
+def is_flat(pixels: NDArray[np.uint8]) -> bool:
+    return bool(np.ptp(pixels) < _FEW_LEVELS)
+
+
 def loss_of_depth(pixels: NDArray[np.uint8], values: NDArray[Any]) -> Loss | None:
     """What became of `values`, which were scaled by the whole range of their type."""
-    if values.dtype != np.uint16:
+    if values.dtype.name != "uint16":
         return None
-    return FULL_RANGE if np.ptp(pixels) >= _FEW_LEVELS else FLAT if np.ptp(values) else None
+    return FULL_RANGE if not is_flat(pixels) else FLAT if np.ptp(values) else None
 
 
-def loss_in(encoded: bytes, name: str, pixels: NDArray[np.uint8], has_bands: bool) -> Loss | None:
+def loss_in(encoded: bytes, name: str, pixels: NDArray[np.uint8]) -> Loss | None:
     """What became of the file in `pixels`. It is None for a plain 8-bit image."""
-    if has_bands:  # Pillow cannot open every such file.
-        is_flat = np.ptp(pixels) < _FEW_LEVELS
-        return loss_of_depth(pixels, read_values(encoded, name)[0]) if is_flat else FULL_RANGE
     with suppress(DataError), opened(encoded, name) as image:
         tags = getattr(image, "tag_v2", {})
         bands, pages = tags.get(_SAMPLES_TAG, 0), getattr(image, "n_frames", 1)
         if bands > max(len(image.getbands()), 4) or _has_pages(image, pages):
             kind = "bands" if bands > 4 else "pages" if tags else "frames"
             first = (0, 1, 2) if image.mode == "P" or len(image.getbands()) > 2 else (0, 0, 0)
-            choice = "Choose three with bands=(r, g, b)" if tags else "Save each as a file"
+            choice = "Keep them with bands='all'" if tags else "Save each as a file"
             fault = f"has {bands if bands > 4 else pages} {kind}, of which RGB keeps only the first"
             return Loss(kind, fault, f"{choice}, or keep the first with bands={first}.")
         is_deep = image.mode.startswith("I") or is_deep_colour_png(encoded)
         if is_deep or max(np.ravel(tags.get(_BITS_TAG, 8))) > 8:
-            if np.ptp(pixels) >= _FEW_LEVELS:
+            if not is_flat(pixels):
                 return FULL_RANGE
             if _varies(image, pixels):
                 return FLAT

@@ -1,15 +1,19 @@
 """Image files whose pixels are codes for classes: grey values, palette indices or colours."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.images.decoding import Size, opened
+from evenfeed.images.decoding import NPY_START, Size, opened
+from evenfeed.images.stored import DecodeRule
+from evenfeed.images.stores import ImageList
+from evenfeed.images.tiff import Blocks
+from evenfeed.images.values import Content, Window, read_values
 
 NO_CODE = -(2**40)
 """The value of a colour that is not grey, and the colour of a value that is not from 0 to 255."""
@@ -28,18 +32,16 @@ class Codes(NamedTuple):
     are_colours: bool = False
 
 
-def tally(content: bytes | NDArray[Any], name: str) -> tuple[Size, NDArray[np.int64]]:
+def tally(content: Content, name: str) -> tuple[Size, NDArray[np.int64]]:
     """The map's size, and [codes, 3] of each code's value, colour as 0xRRGGBB, and pixels."""
-    if isinstance(content, np.ndarray):
-        return _tally_of_values(content)
-    with opened(content, name) as stored:
-        image, size = _plain(stored, name), (stored.height, stored.width)
+    with _as_map(content, name) as image:
+        if isinstance(image, np.ndarray):
+            return _tally_of_values(image)
+        size = image.height, image.width
         if image.mode in ("L", "P"):
             counts = np.array(image.histogram())
             values = counts.nonzero()[0]
             return size, np.stack([values, _palette(image)[values], counts[values]], axis=1)
-        if image.mode != "RGB":
-            return _tally_of_values(_whole(image, name))
         listed = image.getcolors(_FEW_COLOURS)
         if listed is None:
             raise DataError(
@@ -51,15 +53,15 @@ def tally(content: bytes | NDArray[Any], name: str) -> tuple[Size, NDArray[np.in
         return size, np.stack([values_of(colours), colours, totals], axis=1)
 
 
-def read_codes(content: bytes | NDArray[Any], name: str) -> Codes:
-    if isinstance(content, np.ndarray):
-        return Codes(np.ascontiguousarray(content, np.int32))
-    with opened(content, name) as stored:
-        image = _plain(stored, name)
+def read_codes(content: Content, name: str) -> Codes:
+    if isinstance(content, Window):
+        whole = read_codes(content.encoded, name)
+        return whole._replace(pixels=content.region.of(whole.pixels).copy())
+    with _as_map(content, name) as image:
+        if isinstance(image, np.ndarray):
+            return Codes(np.ascontiguousarray(image, np.int32))
         if image.mode in ("L", "P"):
             return Codes(np.asarray(image), _palette(image))
-        if image.mode != "RGB":
-            return Codes(_whole(image, name))
         words = np.frombuffer(image.tobytes("raw", "RGBX"), "<i4") & 0xFFFFFF
         return Codes(words.reshape(image.height, image.width), are_colours=True)
 
@@ -71,7 +73,7 @@ def solid_pixels(pixels: NDArray[Any]) -> NDArray[Any]:
     return corner[1:, 1:][is_same[1:, 1:] & is_same[:-1, 1:] & is_same[1:, :-1] & is_same[:-1, :-1]]
 
 
-def solid_colours(content: bytes | NDArray[Any], name: str) -> set[int]:
+def solid_colours(content: Content, name: str) -> set[int]:
     """Those of its `solid_pixels`. Greys are 0xRRGGBB, and other codes are merely distinct."""
     pixels, palette, are_colours = read_codes(content, name)
     codes = np.unique(solid_pixels(pixels)).astype(np.int64)
@@ -81,8 +83,9 @@ def solid_colours(content: bytes | NDArray[Any], name: str) -> set[int]:
 
 def is_flat(file: str) -> bool:
     """Whether the image consists of areas of one value, as a map does and a photo does not."""
-    with suppress(DataError), opened(storage.read(file), file) as image:
-        pixels = np.atleast_3d(np.asarray(image))
+    with suppress(DataError):
+        parts = ImageList([file], DecodeRule()).samples(0, 1)
+        pixels = np.concatenate([read_values(part.content, file).array for part in parts])
         is_same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
         return is_same.sum() >= _FLAT * is_same.size
     return False
@@ -96,6 +99,47 @@ def colours_of(values: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.where((values >= 0) & (values < 256), values * _GREY, NO_CODE)
 
 
+@contextmanager
+def _as_map(content: Content, name: str) -> Iterator[Image.Image | NDArray[Any]]:
+    """An image of the mode L, P or RGB, or else whole numbers [height, width]."""
+    if isinstance(content, np.ndarray):
+        yield content
+    elif isinstance(content, Blocks):
+        yield _of_values(content.values(name), content.layout.palette, name)
+    elif isinstance(content, bytes) and not content.startswith(NPY_START):
+        with opened(content, name) as stored:
+            image = _plain(stored, name)
+            yield image if image.mode in ("L", "P", "RGB") else _whole(np.asarray(image), name)
+    else:
+        yield _of_values(read_values(content, name).array, None, name)
+
+
+def _of_values(
+    values: NDArray[Any], palette: NDArray[np.uint8] | None, name: str
+) -> Image.Image | NDArray[Any]:
+    count = values.shape[2]
+    if count == 1 and values.dtype != np.uint8:
+        return _whole(values[..., 0], name)
+    if values.dtype == np.uint8 and count <= 4:
+        image = Image.fromarray(values[..., 0] if count == 1 else values)
+        if palette is not None:
+            image.putpalette(palette.tobytes())
+        # One part of a map cannot show whether its other parts are drawn in alpha too.
+        if not (_is_only_alpha(image) and values[..., -1].any()):
+            return image.convert({"RGBA": "RGB", "LA": "L"}.get(image.mode, image.mode))
+    raise DataError(
+        f"{name} has {count} bands of {values.dtype}, and its classes are not in the first one or "
+        "three. Save the map as one band of class numbers."
+    )
+
+
+def _is_only_alpha(image: Image.Image) -> bool:
+    if image.mode not in ("RGBA", "LA"):
+        return False
+    *colours, (min_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
+    return min_alpha == 0 and all(low == high for low, high in colours)
+
+
 def _plain(image: Image.Image, name: str) -> Image.Image:
     """With black and white as 0 and 255, and without alpha, unless only that shows anything."""
     if image.format in ("JPEG", "MPO"):
@@ -105,10 +149,8 @@ def _plain(image: Image.Image, name: str) -> Image.Image:
         )
     if image.mode in ("L", "P", "RGB", "F") or image.mode.startswith("I"):
         return image
-    if image.mode in ("RGBA", "LA"):
-        *colours, (min_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
-        if min_alpha == 0 and all(low == high for low, high in colours):
-            return image.getchannel("A")
+    if _is_only_alpha(image):
+        return image.getchannel("A")
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
@@ -121,8 +163,7 @@ def _palette(image: Image.Image) -> NDArray[np.int64]:
     return channels.reshape(256, 3) @ (2**16, 2**8, 1)
 
 
-def _whole(image: Image.Image, name: str) -> NDArray[np.int32]:
-    values = np.asarray(image)
+def _whole(values: NDArray[Any], name: str) -> NDArray[np.int32]:
     if values.dtype.kind == "f" and not ((values == np.rint(values)) & (abs(values) < 2**31)).all():
         raise DataError(f"{name} has values that are not whole numbers. Save the classes' numbers.")
     return values.astype(np.int32)

@@ -1,200 +1,48 @@
 """Where a dataset's images are kept. Nothing is read until an image or its size is asked for."""
 
-import bisect
-import itertools
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.core.errors import DataError
 from evenfeed.core.packed import Packed
-from evenfeed.images import jpeg
-from evenfeed.images.bands import Conversion, measure_tiff, read_values
+from evenfeed.images.bands import RGB, PixelFormat
 from evenfeed.images.decoding import (
+    NPY_START,
     TIFF_STARTS,
     Picture,
+    Region,
     Size,
-    annotated_as_turned,
-    decode_image,
-    decode_picture,
-    depends_on_exif,
-    measure_image,
     refuse_other_size,
-    shrink,
+    refuse_oversize,
 )
-from evenfeed.images.losses import ALPHA, FLAT, FULL_RANGE, Loss, is_usual, loss_in
+from evenfeed.images.stored import DecodeRule as DecodeRule
+from evenfeed.images.stored import Stored as Stored
+from evenfeed.images.tiff import Header, Layout, is_tiff, read_header
+from evenfeed.images.values import Values, Window
 
 T = TypeVar("T")
 
 _HEADER_BYTES = 2**16
-_JPEG_START = 0xFF
-_DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
+_SMALL_TIFF_BYTES = 2**24
+_LARGE_PIXELS = 2**22
+"""An image with more is judged and counted in parts, if it can be read so."""
+_SAMPLE_SIZE = 64, 1024
+"""It is wide and low, since a striped file is decoded by whole rows."""
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
     "images=."
 )
-
-
-@dataclass(eq=False)
-class DecodeRule:
-    """How a dataset's files become 8-bit RGB.
-
-    What one image cannot settle is judged from a fixed sample of them all. That happens when it is
-    first needed, so loading opens no image, and every process and subset comes to the same result.
-
-    Attributes:
-        applies_exif: What is done with an orientation that the annotations do not settle.
-        is_default: The user has not chosen `applies_exif`, so the dataset's quarter turns win.
-        dataset: The images and their annotated sizes. The first `Contents` to have them sets it.
-    """
-
-    applies_exif: bool = False
-    conversion: Conversion | None = None
-    is_default: bool = False
-    dataset: tuple["ImageStore", NDArray[np.int64]] | None = None
-    _told: set[str] = field(default_factory=set)
-
-    def applies_to(self, encoded: bytes, name: str, annotated: Size | None) -> bool:
-        """The `apply_exif` of the decoders."""
-        is_settled = not self.is_default or jpeg.is_upright(encoded)
-        if is_settled or not depends_on_exif(encoded, name, annotated):
-            return self.applies_exif
-        if len(self.quarter_turns) > 1:
-            raise DataError(
-                f"{name} has an EXIF orientation. Some images of its dataset were annotated with "
-                "theirs applied and others without, so pass exif='apply' or exif='ignore'."
-            )
-        return next(iter(self.quarter_turns), self.applies_exif)
-
-    @property
-    def quarter_turns(self) -> set[bool]:
-        """Whether they were applied for annotating, in the images whose size shows it."""
-        return self._quarter_turns if self.is_default and self.dataset else set()
-
-    @cached_property
-    def _quarter_turns(self) -> set[bool]:
-        assert self.dataset
-        images, sizes = self.dataset
-
-        def was_applied(item: int) -> bool | None:
-            size = tuple(sizes[item].tolist())
-            return images.peek(item, lambda image: image.annotated_as_turned(size))
-
-        # Portrait images may be few, and are the likeliest to have been turned.
-        heights, widths = sizes.T
-        shapes = np.flatnonzero(heights > widths), np.flatnonzero(heights < widths)
-        items = [item for shape in shapes for item in _spaced(shape.tolist(), _HEADER_SAMPLES)]
-        return {each for each in _of_readable(was_applied, images, items) if each is not None}
-
-    def check(
-        self, encoded: bytes, name: str, annotated: Size | None, pixels: NDArray[np.uint8]
-    ) -> Loss | None:
-        """Refuses pixels that lack most of what their file shows, unless it is an exception."""
-        is_open = self.is_default and depends_on_exif(encoded, name, annotated)
-        if is_open and not self.quarter_turns:
-            done, other = ("apply", "ignore") if self.applies_exif else ("ignore", "apply")
-            self._tell_once(
-                "exif",
-                f"{name} has an EXIF orientation, and its annotations do not say which way up it "
-                f"was labelled. This format's default is to {done} it, here and in other images. "
-                f"If the boxes are misplaced, pass exif={other!r}; if not, exif={done!r}.",
-            )
-        loss = self._loss_in(encoded, name, pixels)
-        if loss and loss.fault and self.dataset:
-            if is_usual(loss, self._losses):
-                raise DataError(f"{name} {loss.fault}. {loss.remedy}")
-            if not (loss == FLAT and FULL_RANGE in self._losses):
-                self._tell_once(loss.kind, f"{name} {loss.fault}. Few others are like it.")
-        return loss
-
-    def _loss_in(self, encoded: bytes, name: str, pixels: NDArray[np.uint8]) -> Loss | None:
-        if encoded[0] == _JPEG_START or (self.conversion and self.conversion.value_range):
-            return None
-        return loss_in(encoded, name, pixels, self.conversion is not None)
-
-    @cached_property
-    def _losses(self) -> list[Loss | None]:
-        assert self.dataset
-        images = self.dataset[0]
-
-        def loss(item: int) -> Loss | None:
-            content, name, *_ = stored = images.fetch(item)
-            if isinstance(content, np.ndarray):
-                return None
-            return self._loss_in(content, name, stored.as_stored())
-
-        return _of_readable(loss, images, judged_items(images))
-
-    def _tell_once(self, kind: str, message: str) -> None:
-        if kind not in self._told:
-            self._told.add(kind)
-            warn(message)
-
-
-class Stored(NamedTuple):
-    """One image as it is kept: the bytes of a file, or RGB pixels."""
-
-    content: bytes | NDArray[np.uint8]
-    name: str
-    rule: DecodeRule
-    masks: Sequence[bytes] = ()
-    """PNGs that are kept with the image."""
-
-    def decode(self, annotated: Size | None, factor: int = 1, depth: int | None = None) -> Picture:
-        """New, contiguous pixels as `decode_picture` describes them, or a `DataError`."""
-        content, name, rule, _ = self
-        if isinstance(content, np.ndarray):
-            refuse_other_size(self.measure(), annotated, name)
-            return shrink(content.copy(), factor), self.measure()
-        is_plain = content[:1] == b"\xff" and (not rule.is_default or jpeg.is_upright(content))
-        applies = rule.applies_exif if is_plain else rule.applies_to(content, name, annotated)
-        if rule.conversion:
-            picture = self._converted(content, rule.conversion, annotated, applies, factor)
-        else:
-            picture = decode_picture(
-                content, name, factor, depth, annotated=annotated, apply_exif=applies
-            )
-        if not is_plain and rule.check(content, name, annotated, picture[0]) == ALPHA:
-            return self._converted(content, Conversion((3, 3, 3), None), annotated, applies, factor)
-        return picture
-
-    def as_stored(self) -> NDArray[np.uint8]:
-        """All its pixels, unturned and unchecked. They must not be changed."""
-        if isinstance(self.content, np.ndarray):
-            return self.content
-        decode = self.rule.conversion.decode if self.rule.conversion else None
-        return decode_image(
-            self.content, self.name, annotated=None, apply_exif=False, decode=decode
-        )
-
-    def _converted(
-        self, encoded: bytes, how: Conversion, annotated: Size | None, applies: bool, factor: int
-    ) -> Picture:
-        whole = decode_image(
-            encoded, self.name, annotated=annotated, apply_exif=applies, decode=how.decode
-        )
-        return shrink(whole, factor), (whole.shape[0], whole.shape[1])
-
-    def annotated_as_turned(self, annotated: Size) -> bool | None:
-        content, name, *_ = self
-        return annotated_as_turned(content, name, annotated) if isinstance(content, bytes) else None
-
-    def measure(self) -> Size:
-        if isinstance(self.content, np.ndarray):
-            return self.content.shape[0], self.content.shape[1]
-        if self.rule.conversion and self.content.startswith(TIFF_STARTS):
-            return measure_tiff(self.content, self.name)
-        applies = self.rule.applies_to(self.content, self.name, None)
-        return measure_image(self.content, self.name, apply_exif=applies)
 
 
 class ImageStore(ABC):
@@ -227,7 +75,82 @@ class ImageStore(ABC):
         return self.path(item)
 
     def measure(self, item: int) -> Size:
-        return self.peek(item, Stored.measure)
+        header = self._header(item)
+        return header.size if header else self.peek(item, Stored.measure)
+
+    def holder(self, item: int) -> str | None:
+        """The file that holds the image, alone or with others."""
+        return self.path(item)
+
+    def stamp(self, item: int) -> str:
+        """Text that changes when its `holder` does. It is empty unless that is a local file."""
+        return storage.local_stamp(path) if (path := self.holder(item)) else ""
+
+    def pixel_format(self) -> PixelFormat:
+        """That of every decoded image."""
+        formats = {rule.pixel_format for rule in self.rules()} or {RGB}
+        if len(formats) > 1:
+            listed = " and ".join(sorted(f"{count} band(s) of {kind}" for count, kind in formats))
+            raise DataError(
+                f"The images of this dataset have {listed}. Load all its parts with the same "
+                "bands= and dtype=."
+            )
+        return formats.pop()
+
+    def whole(self, item: int) -> tuple["ImageStore", int, Region | None]:
+        """The store and item that must be decoded to get this one, and what to cut from that."""
+        return self, item, None
+
+    def samples(self, item: int, count: int) -> Iterator[Stored]:
+        """What stands for the image: all of it, or about `count` small parts of a large TIFF."""
+        if not (layout := self._large_layout(item)):
+            yield self.fetch(item)
+            return
+        (height, width), side = layout.size, max(math.isqrt(count), 2)
+        rows, columns = map(min, layout.size, _SAMPLE_SIZE)
+        for down, across in np.ndindex(side, side):
+            top = (height - rows) * (2 * down + 1) // (2 * side)
+            left = (width - columns) * (2 * across + 1) // (2 * side)
+            yield self.fetch_region(
+                item, Region(left, top, left + columns, top + rows, layout.size)
+            )
+
+    def parts(self, item: int) -> Iterator[Stored]:
+        """All of the image: at once, or for a large TIFF a few rows of blocks at a time."""
+        if not (layout := self._large_layout(item)):
+            yield self.fetch(item)
+            return
+        (height, width), (rows, columns) = layout.size, layout.block if layout.decode else (1, 1)
+        columns = min(columns * max(_LARGE_PIXELS // (rows * columns), 1), width)
+        rows *= max(_LARGE_PIXELS // (rows * columns), 1)
+        for top in range(0, height, rows):
+            for left in range(0, width, columns):
+                ends = min(left + columns, width), min(top + rows, height)
+                yield self.fetch_region(item, Region(left, top, *ends, layout.size))
+
+    def fetch_region(self, item: int, region: Region) -> Stored:
+        """It reads only that, where the image allows."""
+        if layout := self._layout(item):
+            refuse_other_size(layout.size, region.whole, layout.path)
+            return Stored(layout.fetch(region), layout.path, self.rule)
+        content, name, *_ = stored = self.fetch(item)
+        if isinstance(content, bytes):
+            return stored._replace(content=Window(content, region))
+        assert isinstance(content, np.ndarray)
+        refuse_other_size(stored.measure(), region.whole, name)
+        return stored._replace(content=region.of(content))
+
+    def _header(self, item: int) -> Header | None:
+        path = self.path(item)
+        return _read_header(path) if path and is_tiff(path) else None
+
+    def _layout(self, item: int) -> Layout | None:
+        header = self._header(item)
+        return header.layout if header else None
+
+    def _large_layout(self, item: int) -> Layout | None:
+        layout = self._layout(item)
+        return layout if layout and math.prod(layout.size) > _LARGE_PIXELS else None
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         """What `look` finds in the image's header."""
@@ -243,6 +166,14 @@ class ImageStore(ABC):
         """Whether it is kept as pixels, so that a cache would only copy them."""
         return False
 
+    def ready(self, item: int) -> NDArray[Any] | None:
+        """The caller's own array, if decoding would only copy it. It must not be changed."""
+        return None
+
+    def is_lazy(self, item: int) -> bool:
+        """Whether it comes from a user's own sequence, which may give another image each time."""
+        return False
+
     def picture(
         self, item: int, stored: Callable[[], Stored], annotated: Size | None, factor: int
     ) -> Picture:
@@ -254,40 +185,19 @@ class ImageStore(ABC):
         return False
 
 
-def judged_items(images: ImageStore) -> Sequence[int]:
-    """The items that are decoded to judge all of them."""
-    return _spaced(range(len(images)), _DECODED_SAMPLES)
+def _read_header(path: str) -> Header | None:
+    return read_header(path, storage.local_stamp(path), _MISSING_IMAGE)
 
 
-def _spaced(items: Sequence[int], max_count: int) -> Sequence[int]:
-    return items[:: max(-(-len(items) // max_count), 1)]
-
-
-def _of_readable(look: Callable[[int], T], images: ImageStore, items: Sequence[int]) -> list[T]:
-    """A broken image matters only when it is used, but a result must not depend on the network."""
-
-    def attempt(item: int) -> list[T]:
-        try:
-            return [look(item)]
-        except UnavailableError:
-            raise
-        except DataError:
-            return []
-
-    return [*itertools.chain(*storage.each(attempt, items, is_remote=images.is_remote))]
-
-
-def fit_range(conversion: Conversion, images: ImageStore, origin: str) -> None:
-    """Set value_range="auto" from evenly spaced images, so that every process finds the same."""
-
-    def sample(item: int) -> NDArray[np.float64]:
-        content, name, *_ = images.fetch(item)
-        if isinstance(content, np.ndarray):
-            return conversion.sample(np.atleast_3d(content), np.nan, name)
-        return conversion.sample(*read_values(content, name), name)
-
-    items = judged_items(images)
-    conversion.fit([*storage.each(sample, items, is_remote=images.is_remote)], origin)
+def _read_file(path: str) -> bytes:
+    """A TIFF may be far too large to decode whole, which is better found before reading it."""
+    if is_tiff(path):
+        start = storage.read(path, 0, _SMALL_TIFF_BYTES, remedy=_MISSING_IMAGE)
+        if len(start) < _SMALL_TIFF_BYTES:
+            return start
+        if header := _read_header(path):
+            refuse_oversize(header.size, path)
+    return storage.read(path, remedy=_MISSING_IMAGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,13 +233,13 @@ class ImageFiles(ImageStore):
 
     def fetch(self, item: int) -> Stored:
         path = self.path(item)
-        return Stored(storage.read(path, remedy=_MISSING_IMAGE), path, self.rule)
+        return Stored(_read_file(path), path, self.rule)
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         path = self.path(item)
         head = storage.read(path, 0, _HEADER_BYTES, remedy=_MISSING_IMAGE)
-        # Formats other than JPEG and PNG may keep their tags at the end.
-        if head.startswith((b"\xff\xd8", b"\x89PNG")):
+        # Other formats may keep their tags at the end. A TIFF is turned whatever a rule says.
+        if head.startswith((b"\xff\xd8", b"\x89PNG", NPY_START, *TIFF_STARTS)):
             with suppress(DataError):  # The header may be longer than what was read.
                 return look(Stored(head, path, self.rule))
         return super().peek(item, look)
@@ -337,7 +247,7 @@ class ImageFiles(ImageStore):
 
 @dataclass(frozen=True, eq=False)
 class ImageList(ImageStore):
-    """The caller's own images: each a location, the bytes of a file, or RGB pixels."""
+    """The caller's own images: each a location, the bytes of a file, or an array."""
 
     images: Any
     rule: DecodeRule
@@ -356,20 +266,37 @@ class ImageList(ImageStore):
     def is_in_memory(self, item: int) -> bool:
         return isinstance(self.images[item], np.ndarray)
 
+    def ready(self, item: int) -> NDArray[Any] | None:
+        image, conversion = self.images[item], self.rule.conversion
+        if not (isinstance(image, np.ndarray) and image.flags.carray):
+            return None
+        if conversion is None:
+            return image if image.shape[2] == RGB.bands else None
+        is_same = conversion.bands in ("all", None) and conversion.leaves(Values(image))
+        return image if is_same and image.shape[2] == self.rule.pixel_format.bands else None
+
     def fetch(self, item: int) -> Stored:
         image = self.images[item]
         if isinstance(image, str):
-            return Stored(storage.read(image), image, self.rule)
+            return Stored(_read_file(image), image, self.rule)
         return Stored(image, f"images[{item}]", self.rule)
 
 
 class _View(ImageStore):
-    """The images of other stores, numbered anew."""
+    """The images of other stores, numbered anew. Item i is `_items[i]` of `_stores[_parts[i]]`.
+
+    A view of views takes over their stores, so that joining in a loop builds no deep nest.
+    """
 
     _stores: tuple[ImageStore, ...]
+    _parts: NDArray[np.int32]
+    _items: NDArray[np.int64]
 
-    @abstractmethod
-    def _locate(self, item: int) -> tuple[ImageStore, int]: ...
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def _locate(self, item: int) -> tuple[ImageStore, int]:
+        return self._stores[self._parts.item(item)], self._items.item(item)
 
     @property
     def is_remote(self) -> bool:
@@ -410,33 +337,107 @@ class _View(ImageStore):
         store, there = self._locate(item)
         return store.is_in_memory(there)
 
+    def is_lazy(self, item: int) -> bool:
+        store, there = self._locate(item)
+        return store.is_lazy(there)
+
+    def ready(self, item: int) -> NDArray[Any] | None:
+        store, there = self._locate(item)
+        return store.ready(there)
+
+    def holder(self, item: int) -> str | None:
+        store, there = self._locate(item)
+        return store.holder(there)
+
+    def whole(self, item: int) -> tuple[ImageStore, int, Region | None]:
+        store, there = self._locate(item)
+        return store.whole(there)
+
+    def samples(self, item: int, count: int) -> Iterator[Stored]:
+        store, there = self._locate(item)
+        return store.samples(there, count)
+
+    def parts(self, item: int) -> Iterator[Stored]:
+        store, there = self._locate(item)
+        return store.parts(there)
+
 
 class ImageChain(_View):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
-        self._stores = tuple(parts)
-        self._starts = list(itertools.accumulate(map(len, parts), initial=0))
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def _locate(self, item: int) -> tuple[ImageStore, int]:
-        number = bisect.bisect_right(self._starts, item) - 1
-        return self._stores[number], item - self._starts[number]
+        if self.is_cached:
+            self._stores, self._items = tuple(parts), np.arange(len(parts[0]))
+            self._parts = np.zeros(len(parts[0]), np.int32)
+            return
+        views = [ImageSelection(part, np.arange(len(part))) for part in parts]
+        self._stores = tuple(dict.fromkeys(store for view in views for store in view._stores))
+        number_of = {store: number for number, store in enumerate(self._stores)}
+        numbers = [np.array([*map(number_of.get, v._stores)], np.int32)[v._parts] for v in views]
+        self._parts = np.concatenate([np.zeros(0, np.int32), *numbers])
+        self._items = np.concatenate([np.zeros(0, np.int64), *(view._items for view in views)])
 
 
 class ImageSelection(_View):
     """Some of a store's images, in any order."""
 
     def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
-        self._stores = (whole,)
-        self._items: NDArray[np.int64] = items
-        if isinstance(whole, ImageSelection):
-            self._stores, self._items = whole._stores, whole._items[items]
+        self._stores, self._parts, self._items = (whole,), np.zeros(len(items), np.int32), items
+        if isinstance(whole, _View) and type(whole) in (ImageChain, ImageSelection):
+            self._stores = whole._stores
+            self._parts, self._items = whole._parts[items], whole._items[items]
 
-    def __len__(self) -> int:
-        return len(self._items)
 
-    def _locate(self, item: int) -> tuple[ImageStore, int]:
-        return self._stores[0], self._items.item(item)
+class ImageWindows(ImageSelection):
+    """Regions of a store's images. None is a file, but each has its whole's `original_name`.
+
+    `windows` is [n, 5] of (item, x0, y0, x1, y1), and `sizes` has each item's (height, width).
+    """
+
+    def __init__(
+        self, whole: ImageStore, windows: NDArray[np.int64], sizes: NDArray[np.int64]
+    ) -> None:
+        super().__init__(whole, windows[:, 0])
+        self._windows, self._sizes = windows, sizes
+        self._by_region: dict[tuple[ImageStore, int], bool] = {}
+
+    def _source(self, item: int) -> tuple[ImageStore, int, Region]:
+        """The image that is no window itself, and the region of it."""
+        (store, there), (whole, x0, y0, x1, y1) = self._locate(item), self._windows[item].tolist()
+        if not isinstance(store, ImageWindows):
+            height, width = self._sizes[whole].tolist()
+            return store, there, Region(x0, y0, x1, y1, (height, width))
+        store, there, (left, top, _, _, size) = store._source(there)
+        return store, there, Region(left + x0, top + y0, left + x1, top + y1, size)
+
+    def fetch(self, item: int) -> Stored:
+        store, there, region = self._source(item)
+        return store.fetch_region(there, region)
+
+    def whole(self, item: int) -> tuple[ImageStore, int, Region | None]:
+        store, there, region = self._source(item)
+        if (store, there) not in self._by_region:
+            self._by_region[store, there] = store.is_in_memory(there) or bool(store._layout(there))
+        return (self, item, None) if self._by_region[store, there] else (store, there, region)
+
+    def ready(self, item: int) -> None:
+        return None
+
+    def path(self, item: int) -> None:
+        return None
+
+    def name(self, item: int) -> str:
+        store, there, region = self._source(item)
+        return f"{store.name(there) or f'item {there}'} {[*region[:4]]}"
+
+    def measure(self, item: int) -> Size:
+        return self._source(item)[2].size
+
+    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
+        return look(self.fetch(item))
+
+    def samples(self, item: int, count: int) -> Iterator[Stored]:
+        return self.parts(item)
+
+    def parts(self, item: int) -> Iterator[Stored]:
+        yield self.fetch(item)

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.images import jpeg
+from evenfeed.images.bands import displayable
 from evenfeed.images.decoding import refuse_oversize
-from evenfeed.images.stores import Stored
+from evenfeed.images.stored import Stored
 
 SIDE = 16
 # With fewer pixels than this, the decoder's blocks would show in the thumbnail.
@@ -19,7 +20,7 @@ def thumbnail(stored: Stored) -> NDArray[np.uint8]:
     small = _of_jpeg(content, name) if isinstance(content, bytes) and not rule.conversion else None
     if small is not None:
         return small
-    grey = Image.fromarray(stored.as_stored()).convert("L")
+    grey = Image.fromarray(displayable(stored.as_stored())).convert("L")
     return _resized(grey, *grey.size)
 
 

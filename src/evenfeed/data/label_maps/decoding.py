@@ -10,11 +10,12 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.data.label_maps.coding import UNKNOWN, Coding
 from evenfeed.images.maps import NO_CODE, colours_of, read_codes, values_of
+from evenfeed.images.values import Content
 
 _INDICES = np.arange(256)
 
 
-def decode_map(content: bytes | NDArray[Any], name: str, coding: Coding) -> NDArray[np.int16]:
+def decode_map(content: Content, name: str, coding: Coding) -> NDArray[np.int16]:
     """[height, width] of dense classes, and -1 for void."""
     pixels, palette, are_colours = read_codes(content, name)
     codes, labels = coding.codes, coding.labels

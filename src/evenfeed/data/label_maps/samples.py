@@ -3,7 +3,6 @@
 With these, a plan can aim at a class and count its pixels without decoding a map.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,9 +13,7 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel
 from evenfeed.core.packed import offsets_from
 from evenfeed.core.table import Table
-from evenfeed.data.label_maps.scan import summaries
 from evenfeed.data.label_maps.store import LabelMaps
-from evenfeed.images.decoding import Size
 
 SAMPLES = 64
 _FOLDER = "label-map-samples-1"
@@ -41,15 +38,7 @@ class PixelSamples(Table):
     @classmethod
     def of_files(cls, maps: LabelMaps) -> Self:
         """Each map is decoded once. The results are kept in the cache folder."""
-
-        def sample(item: int) -> tuple[Size, bytes]:
-            classes = maps.read(item)
-            return (classes.shape[0], classes.shape[1]), _encoded(classes)
-
-        codings = [hashlib.sha256(c.codes.tobytes() + c.labels.tobytes()) for c in maps.codings]
-        variants = [codings[part].hexdigest()[:16] for part in maps.parts.tolist()]
-        found = summaries(maps.files, _FOLDER, sample, variants)
-        return cls._decoded([summary for _, summary in found])
+        return cls._decoded(maps.summaries(_FOLDER, _encoded))
 
     @classmethod
     def of_map(cls, classes: NDArray[np.int16]) -> Self:

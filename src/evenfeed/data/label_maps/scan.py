@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,12 +56,13 @@ def scan(maps: ImageStore, check: Callable[[int, Size], None] = lambda *_: None)
     """A map is decoded, and `check` gets its size, only if its file is new or has changed."""
 
     def count(item: int) -> tuple[Size, bytes]:
-        stored = maps.fetch(item)
-        size, cells = tally(stored.content, stored.name)
+        (size, cells), *others = (tally(part.content, part.name) for part in maps.parts(item))
+        if others:
+            size, cells = maps.measure(item), _added([cells, *(each for _, each in others)])
         check(item, size)
         return size, cells.astype("<i8").tobytes()
 
-    found = summaries(maps, _FOLDER, count)
+    found = summaries(maps, _FOLDER, lambda items: [*map(count, items)])
     return Scan(
         np.array([size for size, _ in found], np.int64).reshape(-1, 2),
         offsets_from([len(cells) // _CELL_BYTES for _, cells in found]),
@@ -69,23 +70,35 @@ def scan(maps: ImageStore, check: Callable[[int, Size], None] = lambda *_: None)
     )
 
 
+def _added(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """The cells of a whole map, from those of its parts."""
+    cells = np.concatenate(parts)
+    codes, places = np.unique(cells[:, :2], axis=0, return_inverse=True)
+    return np.column_stack([codes, np.bincount(places, cells[:, 2]).astype(np.int64)])
+
+
 def summaries(
     maps: ImageStore,
     folder: str,
-    summarise: Callable[[int], tuple[Size, bytes]],
+    summarise: Callable[[list[int]], list[tuple[Size, bytes]]],
     variants: Sequence[str] | None = None,
 ) -> list[tuple[Size, bytes]]:
     """What `summarise` gives for each map, from this `folder` of the cache if it is there.
 
+    `summarise` is given at once all the items that are cut from one decoded file.
     `variants` has, for each map, a name for all else that its summary depends on.
     """
-    paths = [*map(maps.path, range(len(maps)))]
+    holders = [*map(maps.holder, range(len(maps)))]
     endings = repeat("") if variants is None else (f"\0{variant}" for variant in variants)
     names = [
-        os.fsencode(path + end) if path else b"" for path, end in zip(paths, endings, strict=False)
+        os.fsencode(f"{maps.path(item) or maps.name(item)}{end}") if holder else b""
+        for item, (holder, end) in enumerate(zip(holders, endings, strict=False))
     ]
     file = _cache_file(folder, next(filter(None, names), b""))
-    known, stamps = _read(file), [*storage.each(_stamp, paths, is_remote=maps.is_remote)]
+    files = [*filter(None, dict.fromkeys(holders))]
+    found = storage.each(storage.stamp, files, is_remote=maps.is_remote)
+    stamp_of = {None: "", **dict(zip(files, found, strict=True))}
+    known, stamps = _read(file), [stamp_of[holder] for holder in holders]
     entries = [known.get(name, ("", 0, 0, b"")) for name in names]
     stale = [n for n, stamp in enumerate(stamps) if not stamp or entries[n][0] != stamp]
     if stale:
@@ -95,17 +108,18 @@ def summaries(
             )
             logging.getLogger("evenfeed").warning(message, len(stale))
         threads = min(own_cores(), cpu_quota() or _MAX_THREADS, _MAX_THREADS)
-        made = storage.each(summarise, stale, is_remote=maps.is_remote, local_threads=threads)
-        shown = progress.track(made, len(stale), "Reading the label maps")
-        for item, (size, summary) in zip(stale, shown, strict=True):
+        groups: dict[tuple[ImageStore, int], list[int]] = {}
+        for item in stale:
+            groups.setdefault(maps.whole(item)[:2], []).append(item)
+        made = storage.each(
+            summarise, groups.values(), is_remote=maps.is_remote, local_threads=threads
+        )
+        shown = progress.track(chain.from_iterable(made), len(stale), "Reading the label maps")
+        for item, (size, summary) in zip(chain(*groups.values()), shown, strict=True):
             entries[item] = stamps[item], *size, summary
         if new := {name: entries[n] for n in stale if (name := names[n])}:
             _write(file, known | new)
     return [((height, width), summary) for _, height, width, summary in entries]
-
-
-def _stamp(path: str | None) -> str:
-    return "" if path is None else storage.stamp(path)
 
 
 def _cache_file(folder: str, first: bytes) -> Path:

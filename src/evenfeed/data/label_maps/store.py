@@ -1,16 +1,23 @@
 """A dataset's label maps: where each is kept, and how many pixels it has of each class."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import DataError
+from evenfeed.core.packed import offsets_from
 from evenfeed.core.table import Table
 from evenfeed.data.label_maps.coding import VOID, Coding
-from evenfeed.data.label_maps.scan import Scan
-from evenfeed.images.stores import ImageChain, ImageSelection, ImageStore
+from evenfeed.data.label_maps.scan import Scan, summaries
+from evenfeed.images.decoding import Size
+from evenfeed.images.stored import Stored
+from evenfeed.images.stores import ImageChain, ImageSelection, ImageStore, ImageWindows
+
+_TILES_FOLDER = "label-map-tiles-1"
 
 
 @dataclass(eq=False)
@@ -68,6 +75,39 @@ class LabelMaps:
         files, counts = ImageSelection(self.files, items), self.counts.take_groups(items)
         return replace(self, files=files, parts=self.parts[items], counts=counts)
 
+    def tiled(self, windows: NDArray[np.int64], sizes: NDArray[np.int64]) -> Self:
+        """The maps of these `ImageWindows`, with the pixels of each counted."""
+        files = ImageWindows(self.files, windows, sizes)
+        maps = replace(self, files=files, parts=self.parts[windows[:, 0]])
+        found = maps.summaries(_TILES_FOLDER, _counted)
+        labels, pixels = (
+            np.frombuffer(b"".join(found), "<i8").reshape(-1, 2).T.astype(np.int64, "C")
+        )
+        offsets = offsets_from([len(each) // 16 for each in found])
+        return replace(maps, counts=PixelCounts(offsets, labels, pixels))
+
+    def summaries(
+        self, folder: str, summarise: Callable[[NDArray[np.int16]], bytes]
+    ) -> list[bytes]:
+        """What `summarise` makes of each map. A file is decoded once for all its tiles, and the
+        results are kept in this `folder` of the cache."""
+
+        def of_one_file(items: list[int]) -> list[tuple[Size, bytes]]:
+            (store, there, _), decoded, found = self.files.whole(items[0]), {}, []
+            for item in items:
+                if (part := self.parts[item]) not in decoded:
+                    decoded[part] = self.decode(item, store.fetch(there))
+                region = self.files.whole(item)[2]
+                if region and decoded[part].shape != region.whole:
+                    raise DataError(f"{store.name(there)} has changed its size. Load it again.")
+                classes = region.of(decoded[part]) if region else decoded[part]
+                found.append(((classes.shape[0], classes.shape[1]), summarise(classes)))
+            return found
+
+        hashes = [hashlib.sha256(c.codes.tobytes() + c.labels.tobytes()) for c in self.codings]
+        variants = [hashes[part].hexdigest()[:16] for part in self.parts.tolist()]
+        return [summary for _, summary in summaries(self.files, folder, of_one_file, variants)]
+
     def relabelled(self, label_of: NDArray[np.int64]) -> Self:
         """`label_of` has each class's new label, or -1 to make it void."""
         with_void = np.append(label_of, VOID).astype(np.int16)
@@ -79,11 +119,22 @@ class LabelMaps:
 
     def read(self, item: int) -> NDArray[np.int16]:
         """A new [height, width] of dense classes, and -1 for void."""
+        return self.decode(item, self.files.fetch(item))
+
+    def decode(self, item: int, stored: Stored) -> NDArray[np.int16]:
+        """As `read`, from the item's own file or from that of its `whole`."""
         # It is imported late, because it loads Numba.
         from evenfeed.data.label_maps.decoding import decode_map
 
-        content = self.files.fetch(item).content
-        return decode_map(content, self.name(item), self.codings[self.parts[item]])
+        return decode_map(stored.content, self.name(item), self.codings[self.parts[item]])
+
+
+def _counted(classes: NDArray[np.int16]) -> bytes:
+    """Pairs of a label and its pixels. Counting runs is quicker than counting pixels."""
+    flat = classes.reshape(-1)
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    pixels = np.bincount(flat[starts] - VOID, np.diff(starts, append=len(flat)))[1:]
+    return np.column_stack([np.flatnonzero(pixels), pixels[pixels > 0]]).astype("<i8").tobytes()
 
 
 def map_name(files: ImageStore, item: int) -> str:

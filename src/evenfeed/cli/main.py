@@ -164,13 +164,16 @@ def export(
     copy: Annotated[
         bool, typer.Option("--copy", help="Copy the images, so that the folder stands alone.")
     ] = False,
+    tile: Annotated[
+        int | None, options.whole("Cut the images into overlapping tiles of this side.", 1)
+    ] = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Merge datasets by their class names, and write them as YOLO or COCO."""
     from evenfeed.cli.export import run
 
-    run(sources, output, to, task, copies=copy, force=force, as_json=as_json)
+    run(sources, output, to, task, copies=copy, tile=tile, force=force, as_json=as_json)
 
 
 @app.command()
@@ -198,22 +201,58 @@ def resample(
 def evaluate(
     source: Source,
     results: Annotated[
-        list[str], typer.Argument(metavar="RESULTS", help="JSON files of COCO results.")
+        list[str],
+        typer.Argument(
+            metavar="RESULTS",
+            help="JSON files of COCO results, CSV files of classes or folders of maps. To compare "
+            "arms of several runs each, write NAME=GLOB.",
+        ),
     ],
     train: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The training data, which says what classes are rare."),
     ] = None,
-    kind: Annotated[str, options.one_of(("boxes", "masks"), "boxes")] = "boxes",
+    kind: Annotated[
+        str | None,
+        options.one_of(
+            ("boxes", "masks", "keypoints", "oriented", "label_maps", "classes"),
+            "what the results are",
+        ),
+    ] = None,
     max_detections: Annotated[
         int | None, options.whole("How many detections of a class count in an image.", 1)
     ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Draw each class's gain in the arms."),
+    ] = None,
+    force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score result files side by side: COCO's AP, for each class and for the rare ones."""
+    """Score results side by side, for each class and for the rare ones, or compare arms."""
     from evenfeed.cli.evaluate import run
 
-    run(source, results, train, kind, max_detections=max_detections, as_json=as_json)
+    flags = {"force": force, "as_json": as_json}
+    run(source, results, train, kind, max_detections=max_detections, picture=output, **flags)
+
+
+@app.command()
+def yolo(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="ARGUMENTS", help="Those of `yolo`: train data=... model=..."),
+    ],
+    strategy: Annotated[
+        str, options.one_of(("advised", *options.STRATEGIES), "advised, which is inspect's choice")
+    ] = "advised",
+    no_feed: Annotated[
+        bool, typer.Option("--no-feed", help="Only choose the images. Ultralytics loads them.")
+    ] = False,
+) -> None:
+    """Train with Ultralytics, on balanced batches that evenfeed makes."""
+    from evenfeed.cli.yolo import run
+
+    run(arguments, strategy, feed=not no_feed)
 
 
 def main() -> None:

@@ -5,11 +5,14 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 import evenfeed as ef
-from evenfeed.images import disk_cache, stores
+from evenfeed.data.label_maps.store import LabelMaps
+from evenfeed.data.source import Source
+from evenfeed.images import disk_cache, stored
 from evenfeed.loading.loader import stream_of
 from tests import exports
 from tests.builders import (
@@ -54,23 +57,23 @@ def files(tmp_path):
     return paths
 
 
-@pytest.fixture(params=["memory", "disk"])
+@pytest.fixture(params=["auto", "memory", "disk"])
 def cache(request, tmp_path):
-    return "memory" if request.param == "memory" else tmp_path / "cache"
+    return tmp_path / "cache" if request.param == "disk" else request.param
 
 
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the images that have been decoded."""
-    names, decode = [], stores.decode_picture
+    names, decode = [], stored.decode_picture
     monkeypatch.setattr(
-        stores, "decode_picture", lambda *a, **k: names.append(a[1]) or decode(*a, **k)
+        stored, "decode_picture", lambda *a, **k: names.append(a[1]) or decode(*a, **k)
     )
     return names
 
 
 def epochs(data, recipe=PLAIN, count=3, **options):
-    loader = ef.Loader(data, recipe, 4, **{"workers": 2} | options)
+    loader = ef.Loader(data, recipe, 4, **{"workers": 2, "cache": None} | options)
     return valid_rows(*(batch for _ in range(count) for batch in loader))
 
 
@@ -118,16 +121,106 @@ def test_a_full_cache_keeps_what_it_has(files, cache, decoded):
     assert len(decoded) == COUNT + 2 * (COUNT - 5)
 
 
-def test_the_memory_cache_spares_remote_reads(files, tmp_path):
+def test_the_default_cache_spares_remote_reads(files, tmp_path):
     system, urls = fsspec.filesystem("memory"), [f"memory:/{path}" for path in files]
     for url, path in zip(urls, files, strict=True):
         system.pipe(url, path.read_bytes())
-    loader = ef.Loader(dataset_of(urls), PLAIN, 4, cache="memory")
+    loader = ef.Loader(dataset_of(urls), PLAIN, 4)
     first = valid_rows(*loader)
     system.rm(urls)
     loader.set_epoch(0)
     assert valid_rows(*loader) == first
     assert len(pickle.dumps(stream_of(loader).context.contents)) < PICTURE_BYTES
+
+
+def first_epoch(loader):
+    loader.set_epoch(1)
+    loader.set_epoch(0)
+    return valid_rows(*loader)
+
+
+@pytest.mark.parametrize("augment", [None, [ef.ops.Mosaic()]])
+def test_files_that_change_between_epochs_are_read_again(files, tmp_path, cache, augment):
+    maps = [tmp_path / f"map{item}.png" for item in range(COUNT)]
+    for path in maps:
+        Image.fromarray(noise(90, 120)[..., 0] % 3).save(path)
+    data = ef.Dataset.from_arrays(files, label_maps=maps)
+    recipe = ef.recipes.Segmentation(64, augment=augment)
+    loader = ef.Loader(data, recipe, 4, cache=cache)
+    before = first_epoch(loader)
+    Image.fromarray(noise(90, 120, 99)).save(files[1])
+    Image.fromarray(noise(90, 120, 99)[..., 0] % 3).save(maps[2])
+    after = first_epoch(loader)
+    assert after == epochs(data, recipe, 1)
+    assert after["/image"] != before["/image"]
+    assert after["/label_map"] != before["/label_map"]
+    files[3].unlink()
+    with pytest.raises(ef.DataError, match="3.jpg"):
+        first_epoch(loader)
+
+
+def test_endless_steps_notice_a_change_too(files):
+    loader = ef.Loader(dataset_of(files[:2]), PLAIN, 2, workers=0)
+    batches = loader.steps()
+    next(batches)
+    Image.fromarray(noise(90, 120, 99)).save(files[1])
+    fresh = ef.Loader(dataset_of(files[:2]), PLAIN, 2, cache=None)
+    assert valid_rows(next(batches)) == valid_rows(fresh.batch(1, 0))
+
+
+class Counted:
+    """A user's own sequence."""
+
+    def __init__(self):
+        self.reads = 0
+
+    def __len__(self):
+        return COUNT
+
+    def __getitem__(self, item):
+        self.reads += 1
+        return noise(90, 120, item)
+
+
+@pytest.mark.parametrize(("cache", "reads"), [("auto", COUNT), ("memory", 0)])
+def test_a_users_sequence_is_kept_only_on_request(cache, reads):
+    loader = ef.Loader(dataset_of(images := Counted()), PLAIN, 4, cache=cache)
+    first, images.reads = first_epoch(loader), 0
+    assert first_epoch(loader) == first
+    assert images.reads == reads
+
+
+@pytest.mark.parametrize("name", ["plain", "reduced", "scribbled", "function"])
+def test_arrays_are_neither_kept_nor_written_to(cache, name):
+    images = np.stack([noise(90, 120, item) for item in range(4)])
+    data, original = dataset_of(images), images.copy()
+    loader = ef.Loader(data, RECIPES[name], 4, cache=cache)
+    before = first_epoch(loader)
+    assert (images == original).all()
+    images[:] = 255 - images
+    assert before != first_epoch(loader) == epochs(data, RECIPES[name], 1)
+
+
+def test_label_maps_and_masks_are_made_once(monkeypatch):
+    calls, shapes = [], shapes_dataset(8)
+    for owner, name in (LabelMaps, "decode"), (Source, "_patches"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real: calls.append(0) or real(*a))
+    images, mosaic = [encoded(sample.image) for sample in shapes], [ef.ops.Mosaic()]
+    parts = {name: [getattr(sample, name) for sample in shapes] for name in ("labels", "masks")}
+    maps = [encoded((sample.label_map + 1).astype(np.uint8), "PNG") for sample in shapes]
+    for fields, recipe in (
+        ({"label_maps": maps}, ef.recipes.Segmentation(32, augment=mosaic)),
+        (parts, ef.recipes.Segmentation(32, augment=mosaic)),
+        (parts, ef.recipes.Detection(32, masks=True, augment=mosaic)),
+    ):
+        data = ef.Dataset.from_arrays(images, **fields)
+        loader = ef.Loader(data, recipe, 4)
+        first = first_epoch(loader)
+        calls.clear()
+        assert first_epoch(loader) == first
+        assert not calls
+        assert first == epochs(data, recipe, 1, window_bytes=0)
 
 
 def test_a_change_is_noticed_even_with_the_same_size_and_time(tmp_path):
@@ -240,7 +333,7 @@ def test_ranks_share_a_folder_and_its_limit(files, tmp_path):
         ({"cache": ""}, "'memory', a folder or None"),
         ({"cache": "s3://bucket/cache"}, "cache must be a local path"),
         ({"cache": __file__}, "cannot be made"),
-        ({"cache_bytes": 5}, "needs cache="),
+        ({"cache": None, "cache_bytes": 5}, "needs cache="),
         ({"cache": "memory", "cache_bytes": -1}, "cache_bytes must be at least 0"),
     ],
 )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.core import keys, storage
-from evenfeed.images import stores
+from evenfeed.images import stored
 from evenfeed.loading import image_batch
 from evenfeed.plan.draws import uniforms
 from tests.builders import encoded, noise, valid_rows
@@ -56,7 +56,7 @@ def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, mon
 
 
 def test_sizes_are_measured_in_parallel(unsized, monkeypatch):
-    meeting, measure = threading.Barrier(4, timeout=60), stores.measure_image
+    meeting, measure = threading.Barrier(4, timeout=60), stored.measure_image
     calls = itertools.count()
 
     def measure_together(*arguments, **options):
@@ -64,7 +64,7 @@ def test_sizes_are_measured_in_parallel(unsized, monkeypatch):
             meeting.wait()
         return measure(*arguments, **options)
 
-    monkeypatch.setattr(stores, "measure_image", measure_together)
+    monkeypatch.setattr(stored, "measure_image", measure_together)
     batch = ef.Loader(unsized, ef.recipes.Detection(32, mode="eval"), 8, workers=4).batch(0, 0)
     assert batch["image_info"][:, 0].tolist() == [[30 + n, 50 - n] for n in range(8)]
 
@@ -72,5 +72,5 @@ def test_sizes_are_measured_in_parallel(unsized, monkeypatch):
 def test_the_decoder_overrules_a_header_that_gave_another_size(unsized, monkeypatch):
     loader = ef.Loader(unsized, ef.recipes.Detection(32), 8)
     expected = valid_rows(loader.batch(0, 0))
-    monkeypatch.setattr(stores, "measure_image", lambda *_, **__: (33, 47))
+    monkeypatch.setattr(stored, "measure_image", lambda *_, **__: (33, 47))
     assert valid_rows(loader.batch(0, 0)) == expected

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed import ops
-from evenfeed.images.stores import DecodeRule, ImageList, Stored
-from evenfeed.images.window import WindowStore
+from evenfeed.images.stores import Stored
 from evenfeed.recipes import Detection
 from evenfeed.sampling.partners import NEARBY_STEPS, partner_positions
 from tests.builders import encoded, leaves, noise, random_dataset, shapes_dataset
@@ -68,7 +67,7 @@ RECIPES = [
 def test_rows_are_the_same_on_any_workers_ranks_and_caches(augment, make, count):
     """43 items have enough steps for nearby partners, and end in a short batch."""
     data, recipe = FILES.subset(range(count)), make(augment)
-    expected = epoch_rows(data, recipe, 4, workers=0, window_bytes=0)
+    expected = epoch_rows(data, recipe, 4, workers=0, cache=None, window_bytes=0)
     assert len(expected) == count
     assert epoch_rows(data, recipe, 4, ranks=2, workers=3, pad_last=True) == expected
     assert epoch_rows(data, recipe, 4, ranks=4, workers=0, cache="memory") == expected
@@ -125,18 +124,18 @@ def decodes(monkeypatch):
 @pytest.mark.parametrize("ranks", [1, 8])
 def test_each_rank_decodes_about_one_image_a_row(decodes, ranks):
     data = ef.Dataset.from_arrays([encoded(noise(8, 8))] * 160 * ranks, labels=[0] * 160 * ranks)
-    loader = ef.Loader(data, Detection(8, augment=MIXED), 4, rank=0, world_size=ranks, workers=3)
+    options = {"rank": 0, "world_size": ranks, "workers": 3, "cache": None}
+    loader = ef.Loader(data, Detection(8, augment=MIXED), 4, **options)
     list(loader)
     assert 150 <= decodes.total() <= 170
 
 
-def test_the_window_is_bounded_in_bytes_and_items():
-    images = ImageList([encoded(noise(10, 10))] * 9, DecodeRule())
-    for most_items, most_bytes, held in (9, 1000, [6, 7, 8]), (2, 10**6, [7, 8]), (9, 299, []):
-        window = WindowStore(images, most_items, most_bytes)
-        for item in range(9):
-            assert window.picture(item, lambda n=item: images.fetch(n), None, 1)[1] == (10, 10)
-        assert [item for item in range(9) if window.holds(item)] == held
+@pytest.mark.parametrize(("images", "low", "high"), [(80, 160, 170), (12, 300, 640), (0, 400, 640)])
+def test_the_window_is_bounded_in_bytes(decodes, images, low, high):
+    data = ef.Dataset.from_arrays([encoded(noise(64, 64))] * 160, labels=[0] * 160)
+    recipe, room = Detection(64, augment=[ops.Mosaic()]), images * 64 * 64 * 3
+    list(ef.Loader(data, recipe, 4, workers=0, cache=None, window_bytes=room))
+    assert low <= decodes.total() <= high
 
 
 def damaged(kind):

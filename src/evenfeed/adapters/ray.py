@@ -12,7 +12,6 @@ from evenfeed.core.errors import EvenfeedError, EvenfeedWarning, warn
 from evenfeed.data.dataset import Dataset
 from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.trees import map_leaves
-from evenfeed.images.caches import MemoryCachedStore
 from evenfeed.loading import loader
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.executors import CLOSED, Executor, ExecutorFactory
@@ -94,8 +93,7 @@ class _ActorFactory(ExecutorFactory):
         count = self._count or max(cores // (world_size * max(threads, 1)), 1)
         if not cores:
             warn("The Ray cluster has no CPUs. The first batch will wait for a node with some.")
-        if isinstance(images := context.contents.images, MemoryCachedStore):
-            images.sharers = count
+        context.cache.sharers = count
         # This machine's pool may allocate pinned memory, for which an actor would need a GPU.
         context = replace(context, pool=BufferPool(spares=1))
         self._sent = [ray.put(context)]  # Outside a list, Ray would unpack it for every call.

@@ -7,6 +7,7 @@ only the top of the tree.
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -46,15 +47,52 @@ def cpu_quota() -> int | None:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or the lowest limit of a cgroup."""
-    limits = []
+    """The machine's memory, or the lowest limit of a cgroup or of this process's address space."""
+    return min([total for total, _ in _memory_limits()], default=_ASSUMED_MEMORY_BYTES)
+
+
+def memory_scope() -> str:
+    """The same for all processes that share the limit which `memory_bytes` gives."""
+    return str(min(_memory_limits(), key=lambda limit: limit[0], default=(0, None))[1])
+
+
+def free_share() -> float:
+    """The share that is left of the tightest limit, counting cached files as free. 1 if unknown."""
+    shares = [1.0]
+    for total, file in _memory_limits():
+        with suppress(OSError, LookupError, ValueError):
+            shares.append(_free_bytes(total, file) / max(total, 1))
+    return min(shares)
+
+
+def _memory_limits() -> Iterator[tuple[int, Path]]:
+    """Each limit in bytes, with the file that stands for it."""
     with suppress(AttributeError, ValueError):  # Windows has no sysconf.
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _ROOT / "proc/meminfo"
+    with suppress(OSError, LookupError):
+        file = _ROOT / "proc/self/limits"
+        yield _number(file.read_text(), "Max address space"), file
     for folder in _cgroups("memory"):
         for name in "memory.max", "memory.high", "memory.limit_in_bytes":
             with suppress(OSError, ValueError):
-                limits.append(int((folder / name).read_text()))
-    return min(limits, default=_ASSUMED_MEMORY_BYTES)
+                yield int((folder / name).read_text()), folder / name
+
+
+def _free_bytes(total: int, file: Path) -> int:
+    if file.name == "meminfo":
+        return 1024 * _number(file.read_text(), "MemAvailable:")
+    if file.name == "limits":
+        return total - 1024 * _number(file.with_name("status").read_text(), "VmSize:")
+    is_old = file.name == "memory.limit_in_bytes"
+    usage, prefix = ("memory.usage_in_bytes", "total_") if is_old else ("memory.current", "")
+    counts = file.with_name("memory.stat").read_text()
+    cached = _number(counts, f"{prefix}active_file") + _number(counts, f"{prefix}inactive_file")
+    return total - int(file.with_name(usage).read_text()) + cached
+
+
+def _number(text: str, name: str) -> int:
+    """That which follows `name` at the start of a line, or a LookupError."""
+    return int(re.findall(rf"^{name}\s+(\d+)", text, re.MULTILINE)[0])
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

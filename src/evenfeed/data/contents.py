@@ -11,6 +11,7 @@ from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable, ReadOnlyColumns
 from evenfeed.data.problems import Problem
+from evenfeed.images.cache import ImageCache
 from evenfeed.images.stores import ImageSelection, ImageStore
 
 
@@ -70,6 +71,8 @@ class Contents(ReadOnlyColumns):
     splits: tuple[str, ...] | None = None
     """Each item's split, where one file marks several. Only `load_dataset` sees it."""
     tiling: Tiling | None = None
+    cache: ImageCache | None = None
+    """That of the Loader whose own copy this is."""
 
     def __post_init__(self) -> None:
         # A part of a dataset must not keep all of the whole's masks alive.

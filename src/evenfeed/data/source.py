@@ -1,9 +1,11 @@
 """One image and its objects, as the pipeline reads them. `Sample` is the user's view of it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,12 @@ from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.shapes import Polygons, Shape, draw, draw_all, draw_fractions
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
-from evenfeed.images.decoding import Picture, Size, refuse_oversize, shrink
-from evenfeed.images.stores import Stored
+from evenfeed.images.decoding import Picture, Size, cut, refuse_oversize
+from evenfeed.images.stored import Stored
+from evenfeed.images.stores import ImageStore
+
+T = TypeVar("T")
+Shrink = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class Source:
@@ -27,6 +33,8 @@ class Source:
         pixels: The whole image, once it has been asked for. A user may have written to it.
         planes: The masks as [n, height, width], on the same terms.
         fetched: The image's file, once it has been read.
+        stamp: The file's stamp from before that, if it was read ahead for the cache.
+        is_borrowed: Whether it is a partner, whose use does not renew it in the cache's window.
         known_size: Its (height, width), once that is known by other means than the annotations.
         outdated: For each field that an edit has left behind, why it no longer fits the image.
             That matters only if the field is used. "outlines" stands for masks that are usable,
@@ -38,9 +46,11 @@ class Source:
     """
 
     # These are not cached properties, whose lock on Python 3.11 would decode one image at a time.
-    pixels: NDArray[np.uint8] | None = None
+    pixels: NDArray[Any] | None = None
     planes: NDArray[np.uint8] | None = None
     fetched: Stored | None = None
+    stamp: str | None = None
+    is_borrowed = False
     own_map: NDArray[np.int16] | None = None
     is_void: NDArray[np.bool_] | None = None
     known_size: Size | None = None
@@ -51,10 +61,10 @@ class Source:
         self.contents, self.item = contents, item
         self.table, self.group = contents.objects, item
 
-    def edited(self, pixels: NDArray[np.uint8] | None, objects: ObjectTable) -> "Source":
+    def edited(self, pixels: NDArray[Any] | None, objects: ObjectTable) -> "Source":
         """The same item with these objects, which are one group and in pixels."""
         edited = Source(self.contents, self.item)
-        edited.pixels, edited.fetched = pixels, self.fetched
+        edited.pixels, edited.fetched, edited.stamp = pixels, self.fetched, self.stamp
         edited.known_size = None if pixels is None else (pixels.shape[0], pixels.shape[1])
         edited.table, edited.group = objects, 0
         edited.outdated, edited.is_void = dict(self.outdated), self.is_void
@@ -125,12 +135,34 @@ class Source:
             if not self.outdated.keys() & {"boxes", "masks"}:
                 is_background &= self._painted(background) == background
             return np.where(is_background, np.int16(background), own)
-        if maps := self.contents.label_maps:
-            classes = maps.read(self.item)
-            if classes.shape != self.contents.annotated_size(self.item):
-                raise DataError(f"{maps.name(self.item)} has changed its size. Load it again.")
-            return classes
-        return self._painted(background)
+        classes = self.shared_map(background)
+        return classes.copy() if self.contents.cache else classes
+
+    def shared_map(self, background: int | None = None, factor: int = 1) -> NDArray[np.int16]:
+        """`label_map`, with the middle of each `factor` x `factor` pixels. Never write to it."""
+        if self.own_map is not None:
+            return _thinned(self.label_map(background), factor)
+        self.require("label_map")
+        maps, cache, item = self.contents.label_maps, self.contents.cache, self.item
+        if not maps:
+            name = "map", background, factor
+            return self.cached(name, lambda: _thinned(self._painted(background), factor))
+        key = "map", item, factor
+        if cache and (classes := cache.find(key, not self.is_borrowed)) is not None:
+            return classes  # type: ignore[no-any-return]
+        files, number, region = maps.files.whole(item)
+
+        def read(factor: int = factor) -> NDArray[np.int16]:
+            classes = maps.decode(item, files.fetch(number)) if cache else maps.read(item)
+            size = region.whole if cache and region else self.contents.annotated_size(item)
+            if classes.shape != size:
+                raise DataError(f"{maps.name(item)} has changed its size. Load it again.")
+            return _thinned(classes, factor)
+
+        if cache and region:
+            whole = cache.whole((files, number, maps.parts[item]), files, number, lambda: read(1))
+            return _thinned(cut(whole, region), factor)
+        return cache.get(key, files, number, read) if cache else read()
 
     def _painted(self, background: int | None) -> NDArray[np.int16]:
         self.require_masks(f"The label maps of {self.contents.origin}")
@@ -168,6 +200,18 @@ class Source:
         self.fetched = fetched = self.fetched or self.contents.images.fetch(self.item)
         return fetched
 
+    def fetch(self) -> None:
+        """Read its file now, unless the cache has the image, or shares it among tiles."""
+        images, cache = self.contents.images, self.contents.cache
+        if cache and self.fetched is None:
+            if picture := cache.find_picture(self.item):
+                self.known_size = picture[1]
+            if picture or images.whole(self.item)[2]:
+                return
+            if cache.wants(images, self.item):
+                self.stamp = images.stamp(self.item)
+        self.stored()
+
     def pngs(self) -> Sequence[bytes]:
         """The masks that are stored with the image."""
         return self.stored().masks
@@ -176,31 +220,78 @@ class Source:
         """The annotated size, or else the one in the image's header."""
         if self.known_size is None:
             contents, item, fetched = self.contents, self.item, self.fetched
-            self.known_size = contents.annotated_size(item) or (
+            size = contents.annotated_size(item)
+            if not size and contents.cache and (picture := contents.cache.find_picture(item)):
+                size = picture[1]
+            self.known_size = size or (
                 fetched.measure() if fetched else contents.images.measure(item)
             )
         return self.known_size
 
-    def picture(self, factor: int = 1, depth: int | None = None) -> Picture:
-        """The image reduced by `factor`, perhaps without the rows below `depth`. Never write to
-        it, since it may belong to a cache."""
+    def picture(
+        self, factor: int = 1, depth: int | None = None, shrink: Shrink | None = None
+    ) -> Picture:
+        """The image reduced by `factor` and then by `shrink`, which is hashable. The rows below
+        `depth` may be missing. Never write to it, since it may belong to a cache."""
         if self.pixels is not None:
-            return shrink(self.pixels, factor), self.size()
-        images, (height, width) = self.contents.images, self.contents.sizes[self.item].tolist()
-        annotated = (height, width) if height > 0 else None
-        if images.is_cached:
-            picture = images.picture(self.item, self.stored, annotated, factor)
-        else:
-            self.fetched = fetched = self.fetched or images.fetch(self.item)
-            picture = fetched.decode(annotated, factor, depth)
+            pixels = cut(self.pixels, None, factor)
+            return shrink(pixels) if shrink else pixels, self.size()
+        cache, key = self.contents.cache, (self.item, factor, shrink)
+        picture: Picture | None = cache.find(key, not self.is_borrowed) if cache else None
+        is_plain = picture is None and factor == 1 and not shrink
+        if is_plain and (ready := self.contents.images.ready(self.item)) is not None:
+            return ready, ready.shape[:2]
+        picture = picture or self._read(key, depth)
         self.known_size = picture[1]
         return picture
 
-    def image(self) -> NDArray[np.uint8]:
+    def _read(self, key: tuple[int, int, Shrink | None], depth: int | None) -> Picture:
+        (item, factor, shrink), cache = key, self.contents.cache
+        images, size = self.contents.images, self.contents.annotated_size(item)
+
+        def decode(depth: int | None = None) -> Picture:
+            picture = self._decode(images, self.stored(), size, factor, None if shrink else depth)
+            return (shrink(picture[0]), picture[1]) if shrink else picture
+
+        if not cache:
+            return decode(depth)
+        files, number, region = images.whole(item)
+        if region:
+
+            def decode_whole() -> NDArray[Any]:
+                return self._decode(files, files.fetch(number), region.whole, 1, None)[0]
+
+            pixels = cut(cache.whole((files, number), files, number, decode_whole), region, factor)
+            return shrink(pixels) if shrink else pixels, region.size
+        if not cache.wants(files, number):
+            return decode(depth)
+        return cache.get(key, files, number, decode, stamp=self.stamp, picture_of=item)
+
+    def _decode(
+        self, files: ImageStore, stored: Stored, size: Size | None, factor: int, depth: int | None
+    ) -> Picture:
+        if (cache := self.contents.cache) and cache.disk:
+            return cache.disk.decode(stored, size, factor, files.pixel_format())
+        return stored.decode(size, factor, depth)
+
+    def cached(self, name: Hashable, make: Callable[[], T]) -> T:
+        """What `make` derives from the item, perhaps from the cache. Never write to it."""
+        if not (cache := self.contents.cache) or not self._is_unedited():
+            return make()
+        key, images = (name, self.item), self.contents.images
+        if (value := cache.find(key, not self.is_borrowed)) is not None:
+            return value  # type: ignore[no-any-return]
+        return cache.get(key, images, self.item, make) if cache.wants(images, self.item) else make()
+
+    def _is_unedited(self) -> bool:
+        return self.table is self.contents.objects and self.pixels is None and self.planes is None
+
+    def image(self) -> NDArray[Any]:
         """The whole image, which belongs to this source."""
         if self.pixels is None:
-            pixels, _ = self.picture()
-            self.pixels = pixels.copy() if self.contents.images.is_cached else pixels
+            pixels, contents = self.picture()[0], self.contents
+            is_shared = contents.cache or contents.images.is_in_memory(self.item)
+            self.pixels = pixels.copy() if is_shared else pixels
         return self.pixels
 
     def patches(self, numbers: Sequence[int], factor: int = 1) -> list[Patch | None]:
@@ -211,6 +302,18 @@ class Source:
         if not numbers:
             return []
         self.require("masks")
+        if (cache := self.contents.cache) and self._is_unedited():
+            key, images = ("masks", self.item, factor), self.contents.images
+            drawn = cache.find(key, not self.is_borrowed)
+            if drawn is None and cache.wants(images, self.item):
+                with suppress(DataError):  # The mask at fault may be none of those asked for.
+                    every = range(len(self.labels))
+                    drawn = cache.get(key, images, self.item, lambda: self._patches(every, factor))
+            if drawn is not None:
+                return [*map(drawn.__getitem__, numbers)]
+        return self._patches(numbers, factor)
+
+    def _patches(self, numbers: Sequence[int], factor: int) -> list[Patch | None]:
         if factor > 1:
             return [self._reduced_patch(number, factor) for number in numbers]
         if self.planes is not None:
@@ -230,7 +333,7 @@ class Source:
             return draw(
                 small, (-(-height // factor), -(-width // factor)), self.object_name(number)
             )
-        if (patch := self.patches([number])[0]) is None:
+        if (patch := self._patches([number], 1)[0]) is None:
             return None
         down, across = ((factor // 2 - corner) % factor for corner in (patch.top, patch.left))
         pixels = patch.pixels[down::factor, across::factor]
@@ -288,6 +391,12 @@ class Source:
                 f"The {field} of {self.name} no longer {fits} it, because {cause}. Pass {field}= "
                 f"to the same call of replace, even if {stays}."
             )
+
+
+def _thinned(classes: NDArray[np.int16], factor: int) -> NDArray[np.int16]:
+    for axis, side in enumerate(classes.shape if factor > 1 else ()):
+        classes = classes.take(np.arange(0, side, factor) + factor // 2, axis, mode="clip")
+    return classes
 
 
 def source_ids(sources: Sequence[Source]) -> list[int]:

@@ -50,7 +50,8 @@ class Sources(list[Source]):
         for item in items:
             if item not in self._borrowed:
                 self._borrowed[item] = len(self)
-                self.append(Source(self.contents, item))
+                self.append(source := Source(self.contents, item))
+                source.is_borrowed = True
         return np.array([*map(self._borrowed.get, items)])
 
     def add(self, source: Source) -> int:
@@ -67,8 +68,10 @@ class Sources(list[Source]):
         sources = self.of(images)
         sizes = known_sizes(sources)
         if unknown := (sizes[:, 0] < 0).nonzero()[0].tolist():
-            store, chosen = self.contents.images, [sources[n] for n in unknown]
-            is_slow = store.is_remote and not all(store.holds(each.item) for each in chosen)
+            cache, chosen = self.contents.cache, [sources[n] for n in unknown]
+            is_slow = self.contents.images.is_remote and not (
+                cache and all(cache.find_picture(each.item) for each in chosen)
+            )
             sizes[unknown] = [*storage.each(_measure, chosen, is_remote=is_slow)]
         return sizes[:, ::-1].copy()
 
@@ -175,6 +178,8 @@ def blamed_item(error: DataError, default: int) -> int:
 
 def known_sizes(sources: Sequence[Source]) -> NDArray[np.int64]:
     """[sources, 2] of the (height, width) that take no reading, and -1 for the others."""
+    if len({s.known_size or s.contents for s in sources}) == 1 and not sources[0].known_size:
+        return sources[0].contents.sizes[[source.item for source in sources]]
     return np.array([s.known_size or s.contents.sizes[s.item] for s in sources], np.int64)
 
 

@@ -23,6 +23,9 @@ from numpy.typing import NDArray
 import evenfeed
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.core.files import staged
+from evenfeed.images.bands import PixelFormat
+from evenfeed.images.decoding import Picture, Size
+from evenfeed.images.stored import Stored
 
 _FOLDER = "evenfeed-images"
 _LEDGER = "ledger"
@@ -32,7 +35,7 @@ _DISK_SHARE = 0.5
 _ABANDONED_SECONDS = 3600
 
 
-def entry_name(encoded: bytes, settings: tuple[Any, ...]) -> str:
+def _entry_name(encoded: bytes, settings: tuple[Any, ...]) -> str:
     """A hash of all that the pixels depend on. Another decoder may round differently."""
     decoders = evenfeed.__version__, simplejpeg.__version__, PIL.__version__
     running = hashlib.sha256(repr((decoders, settings)).encode())
@@ -63,9 +66,27 @@ class DiskCache:
                 "be written to, or use cache='memory'."
             ) from error
 
-    def read(self, name: str, shape: tuple[int, ...]) -> NDArray[np.uint8] | None:
+    def decode(
+        self, image: Stored, annotated: Size | None, factor: int, form: PixelFormat
+    ) -> Picture:
+        """`image.decode`, through an entry that is named by a hash, so no change goes unseen."""
+        content, rule = image.content, image.rule
+        if not isinstance(content, bytes):
+            return image.decode(annotated, factor)
+        size = annotated or image.measure()
+        applies = rule.applies_to(content, image.name, annotated)
+        name = _entry_name(content, (annotated, applies, factor, rule.conversion))
+        shape = -(-size[0] // factor), -(-size[1] // factor), form.bands
+        if (pixels := self._read(name, shape, form.dtype)) is not None:
+            rule.check(content, image.name, annotated, pixels)
+            return pixels, size
+        picture = image.decode(annotated, factor)
+        self._write(name, picture[0])
+        return picture
+
+    def _read(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         """None for an entry that is missing or damaged."""
-        entry = np.empty(math.prod(shape) + _CHECKSUM_BYTES, np.uint8)
+        entry = np.empty(math.prod(shape) * dtype.itemsize + _CHECKSUM_BYTES, np.uint8)
         try:
             with open(self._path(name), "rb", buffering=0) as file:
                 count = file.readinto(entry.data)
@@ -73,19 +94,19 @@ class DiskCache:
             return None
         pixels, checksum = entry[:-_CHECKSUM_BYTES], entry[-_CHECKSUM_BYTES:]
         if count == len(entry) and _checksum(pixels) == checksum.tobytes():
-            return pixels.reshape(shape)
+            return pixels.view(dtype).reshape(shape)
         with suppress(OSError):
             self._path(name).unlink()
             if counted := self._counted:  # The entry's room is free again.
                 self._counted = counted[0], counted[1] + _blocks(count)
         return None
 
-    def write(self, name: str, pixels: NDArray[np.uint8]) -> None:
+    def _write(self, name: str, pixels: NDArray[Any]) -> None:
         """Add an entry if there is room. After a failure it warns, and adds no more."""
         if self._has_failed:
             return
         try:
-            self._add(self._path(name), pixels.reshape(-1))
+            self._add(self._path(name), pixels.reshape(-1).view(np.uint8))
         except _NoRoomError:
             pass
         except (FileNotFoundError, FileExistsError):  # A user may delete the folder at any time.

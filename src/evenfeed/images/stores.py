@@ -19,7 +19,6 @@ from evenfeed.images.bands import RGB, PixelFormat
 from evenfeed.images.decoding import (
     NPY_START,
     TIFF_STARTS,
-    Picture,
     Region,
     Size,
     refuse_other_size,
@@ -48,7 +47,6 @@ _MISSING_IMAGE = (
 class ImageStore(ABC):
     """Images by item number. Picklable, and safe to read from several threads."""
 
-    is_cached = False
     rule: DecodeRule
     """That of all its images. A view of other stores has none."""
 
@@ -172,16 +170,6 @@ class ImageStore(ABC):
 
     def is_lazy(self, item: int) -> bool:
         """Whether it comes from a user's own sequence, which may give another image each time."""
-        return False
-
-    def picture(
-        self, item: int, stored: Callable[[], Stored], annotated: Size | None, factor: int
-    ) -> Picture:
-        """The decoded image. `stored` fetches it once, which a cache may have no need to."""
-        return stored().decode(annotated, factor)
-
-    def holds(self, item: int) -> bool:
-        """Whether a cache has the image, so that fetching it ahead would be wasted."""
         return False
 
 
@@ -366,10 +354,6 @@ class ImageChain(_View):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
-        if self.is_cached:
-            self._stores, self._items = tuple(parts), np.arange(len(parts[0]))
-            self._parts = np.zeros(len(parts[0]), np.int32)
-            return
         views = [ImageSelection(part, np.arange(len(part))) for part in parts]
         self._stores = tuple(dict.fromkeys(store for view in views for store in view._stores))
         number_of = {store: number for number, store in enumerate(self._stores)}

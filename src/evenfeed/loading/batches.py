@@ -33,10 +33,16 @@ class OpenBatch(ABC):
 
     def fetch(self, row: int) -> None:
         """Read a row's file, unless a cache has its image. Two threads never both read it."""
-        source = self._own.sources[row]
         with self._fetching[row]:
-            if not source.contents.images.holds(source.item):
-                source.stored()
+            self._own.sources[row].fetch()
+
+    def run_length(self) -> int:
+        """How many adjacent rows are worth giving to `make_run`."""
+        return 1
+
+    def make_run(self, rows: range, laps: Laps) -> bool:
+        """Try to make these rows at once. After False, each is still to be made alone."""
+        return False
 
     @abstractmethod
     def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:

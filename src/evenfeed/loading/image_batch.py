@@ -14,7 +14,7 @@ from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
-from evenfeed.data.sources import Blame, Sources, known_sizes
+from evenfeed.data.sources import Blame, Sources, blame, known_sizes
 from evenfeed.images.decoding import Size
 from evenfeed.loading.batches import BatchRows, OpenBatch
 from evenfeed.loading.flattening import flatten
@@ -27,6 +27,9 @@ from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.plan.sampling import Sampling, sampling_of
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.base import Allocator, Buffers
+
+# A tiny row takes less time than handing it to a thread does, so a thread takes many at once.
+_RUN_PIXELS, _MAX_RUN_LENGTH = 2**18, 128
 
 
 class _Planned(NamedTuple):
@@ -67,8 +70,32 @@ class ImageBatch(OpenBatch):
         self._planned: list[_Planned | None] = []
         # Where the format stores no sizes, the images are measured before they are planned.
         every = [*own.sources, *(global_batch.sources if global_batch else ())]
-        self._unmeasured = [*map(every.__getitem__, (known_sizes(every)[:, 0] < 0).nonzero()[0])]
+        unknown = (known_sizes(every)[:, 0] < 0).nonzero()[0].tolist()
+        self._unmeasured = [(row, every[row]) for row in unknown]
         self._unclaimed, self._unreadable = iter(self._unmeasured), set[Source]()
+
+    def run_length(self) -> int:
+        pipeline, size = self._pipeline, self._pipeline.image.size
+        if not size or pipeline.row_targets:
+            return 1
+        return min(_RUN_PIXELS // (size[0] * size[1]), _MAX_RUN_LENGTH)
+
+    def make_run(self, rows: range, laps: Laps) -> bool:
+        with suppress(Exception):  # The row that is at fault meets it again, alone.
+            self._plan_all()
+            planned, form = self._planned[rows.start], self._pipeline.image
+            if not planned or planned is not self._planned[rows[-1]] or planned.plan.stages:
+                return False
+            plan, sampling, sources = planned
+            own = range(rows.start - plan.rows.start, rows.stop - plan.rows.start)
+            pictures = [read_pictures(sampling, at, sources, plan.stages, form) for at in own]
+            laps.append(("decode", perf_counter()))
+            for row, at, shown in zip(rows, own, pictures, strict=True):
+                form.render(self.buffers[form.name][row], sampling, at, shown)
+            laps += [(stage, perf_counter()) for stage in ("resize", "targets")]
+            self._release(planned, own)
+            return True
+        return False
 
     def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:
         if not self._planned:
@@ -98,9 +125,14 @@ class ImageBatch(OpenBatch):
         for target in pipeline.row_targets:
             target.write_row(plan, at, sources, buffers)
         laps.append(("targets", perf_counter()))
-        # The batch may wait for long, and need not hold its files.
-        for image in plan.layers.image[plan.layers_of[at].start : plan.layers_of[at].stop].tolist():
-            sources[image].fetched = None
+        if len(sources) > len(plan.keys):
+            self._release(planned, range(at, at + 1))
+
+    def _release(self, planned: _Planned, rows: range) -> None:
+        """The batch may wait for long, and need not hold the files of these rows' layers."""
+        layers = planned.plan.layers
+        for image in layers.image[layers.offsets[rows.start] : layers.offsets[rows.stop]].tolist():
+            planned.sources[image].fetched = None
 
     def outputs(self) -> dict[str, Any]:
         batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}
@@ -114,13 +146,14 @@ class ImageBatch(OpenBatch):
     def _plan_all(self) -> None:
         """The buffers are taken here, as late as possible, because by now the caller has usually
         let go of an earlier batch whose memory can serve."""
-        for source in self._unclaimed:  # Every thread that waits for the plan helps with this.
-            self._measure(source)
+        for row, source in self._unclaimed:  # Every thread that waits for the plan helps.
+            self._measure(row, source)
         with self._planning:
             if self._planned:
                 return
-            for source in self._unmeasured:  # Others may still be at work on some.
-                self._measure(source)
+            for row, source in self._unmeasured:  # Others may still be at work on some.
+                if source.known_size is None:
+                    self._measure(row, source)
             count, canvas = len(self._own.sources), self._canvas()
             self.buffers = Buffers(self._pipeline.fields(canvas), count, self._allocate, canvas)
             planned: list[_Planned | None] = [None] * count
@@ -134,10 +167,10 @@ class ImageBatch(OpenBatch):
         sources = Sources(self._own.sources, self._contents)
         rows, drafter = self._readable(self._own), self._drafter(self._own, sources)
         draft = drafter.draft(rows, rows)
-        ready = [(n, row) for n, row in enumerate(rows.tolist()) if row not in drafter.waiting]
-        if len(ready) == len(self._own.sources):
+        if not drafter.waiting and len(rows) == len(self._own.sources):
             yield self._finish(draft, drafter, 0)
             return
+        ready = [(n, row) for n, row in enumerate(rows.tolist()) if row not in drafter.waiting]
         for _, run in groupby(enumerate(ready), lambda each: each[1][1] - each[0]):
             places, own = zip(*(each for _, each in run), strict=True)
             yield self._finish(draft.take(np.array(places)), drafter, own[0])
@@ -152,7 +185,8 @@ class ImageBatch(OpenBatch):
                 return self._finish(draft, drafter, row)
             source = flatten(request.draft, drafter.stages, self._pipeline)
             with Blame(source):
-                job = Remaking(source, request.key, request.reduction, sources.substitutes)
+                borrowed = sources.substitutes, sources.contents
+                job = Remaking(source, request.key, request.reduction, *borrowed)
                 made[request.name] = sources.add(request.remake(job))
             laps.append(("augment", perf_counter()))
 
@@ -174,17 +208,19 @@ class ImageBatch(OpenBatch):
         return Drafter(self._pipeline.augmentation, rows.inputs, self._frame, sources, made)
 
     def _readable(self, rows: BatchRows) -> NDArray[np.int64]:
+        if not self._unreadable:
+            return np.arange(len(rows.sources))
         return np.flatnonzero([source not in self._unreadable for source in rows.sources])
 
-    def _measure(self, source: Source) -> None:
+    def _measure(self, row: int, source: Source) -> None:
         """An image that cannot be read is only noted. Its own row reports the fault."""
         if source.known_size is None and source not in self._unreadable:
             try:
-                with Blame(source):
-                    if source in self._own.sources:  # Its row will need the whole file anyway.
-                        self.fetch(self._own.sources.index(source))
-                    source.size()
+                if row < len(self._own.sources):  # Its row will need the whole file anyway.
+                    self.fetch(row)
+                source.size()
             except DataError as error:
+                blame(error, source)
                 # The batch's size must not depend on a fault that may pass.
                 if self._global_batch and isinstance(error, UnavailableError):
                     raise

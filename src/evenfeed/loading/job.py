@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from queue import SimpleQueue
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from evenfeed.core.laps import Laps
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.data.sources import blamed_item
-from evenfeed.images.window import WindowStore
+from evenfeed.images.cache import ImageCache
 from evenfeed.loading.batches import BatchRows, OpenBatch
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.function_batch import FunctionBatch
@@ -25,7 +26,8 @@ from evenfeed.loading.substitutes import Substitutes
 from evenfeed.plan.drafting import Inputs
 from evenfeed.recipes.base import Recipe, pipeline_of
 from evenfeed.recipes.function import Function
-from evenfeed.sampling.partners import NEARBY_STEPS, has_nearby_steps
+from evenfeed.sampling.partners import NEARBY_STEPS
+from evenfeed.sampling.ranks import ranks_per_machine
 from evenfeed.sampling.schedule import Rows, Schedule, Step
 from evenfeed.sampling.strategies.strategy import epoch_key
 from evenfeed.targets.base import Allocator
@@ -36,9 +38,6 @@ class BatchContext:
     """All that threads need to make batches.
 
     It holds no reference to the Loader, so that dropping the Loader stops the threads.
-
-    Attributes:
-        window_bytes: The most that the window of decoded images may hold.
     """
 
     contents: Contents
@@ -46,19 +45,14 @@ class BatchContext:
     schedule: Schedule
     pool: BufferPool
     substitutes: Substitutes | None
-    window_bytes: int
-    window: WindowStore | None = None
+    cache: ImageCache
 
-    def with_window(self, threads: int) -> Self:
-        """For one pass: a copy that keeps the images which its rows will borrow, if they do."""
-        schedule, images = self.schedule, self.contents.images
-        if not pipeline_of(self.recipe).augmentation.borrows():
-            return self
-        count = schedule.epoch_items
-        if has_nearby_steps(count, schedule.global_batch_size):
-            count = (NEARBY_STEPS + 2) * schedule.batch_size + threads
-        window = WindowStore(images, count, self.window_bytes)
-        return replace(self, contents=replace(self.contents, images=window), window=window)
+    def begin_pass(self, threads: int) -> None:
+        """Tell the cache for how many batches its window must hold an image."""
+        schedule, borrows = self.schedule, pipeline_of(self.recipe).augmentation.borrows()
+        batches = NEARBY_STEPS * borrows + 2 + threads // schedule.batch_size
+        ranks = ranks_per_machine(schedule.ranks.place().world_size)
+        self.cache.begin_pass(ranks, batches, has_partners=borrows)
 
 
 @dataclass
@@ -83,7 +77,7 @@ class BatchResult:
     Attributes:
         items: The item in each row, which differs from that in `rows` for a substitute.
         faults: By row, in order.
-        laps: Those of each row.
+        laps: Those of each row, or run of rows.
         outputs: What the recipe made. It and the rest are empty unless every row was filled.
         labels: By row, the dense labels of the objects that the model gets.
         overflow: By row, the objects that did not fit in padded outputs.
@@ -132,6 +126,7 @@ class Job:
             context.recipe, context.contents, self._own, global_batch, context.pool.empty
         )
         self._laps: dict[int, Laps] = {}
+        self._done: list[int] = []
         self._faults: dict[int, Fault] = {}
         self.cancelled = self.is_finished = False
         # The last row wakes the consumer through this queue, which costs far less than an Event.
@@ -141,18 +136,36 @@ class Job:
         """Have the rows that are still queued pass without work."""
         self.cancelled = True
 
-    def fetch(self, row: int) -> None:
-        """Get a row's image ahead of `run`, which meets any failure again and reports it."""
-        with suppress(Exception):
-            if not self.cancelled:
-                self._batch.fetch(row)
+    def runs(self, threads: int) -> list[range]:
+        """The rows, in parts that are each for one thread."""
+        length = max(min(self._batch.run_length(), self.size // threads), 1)
+        return [*starmap(range, pairwise([*range(0, self.size, length), self.size]))]
 
-    def run(self, row: int) -> bool:
-        """Make one row. Returns False if it has raised, which the consumer does at this batch."""
+    def fetch(self, rows: range) -> None:
+        """Get images ahead of `run`, which meets any failure again and reports it."""
+        for row in rows:
+            with suppress(Exception):
+                if not self.cancelled:
+                    self._batch.fetch(row)
+
+    def run(self, rows: range) -> bool:
+        """Make some rows. False if one has raised, which the consumer does at this batch."""
+        if rows.start == 0 and not self.cancelled:
+            self._context.cache.begin_batch(self.step.epoch)
+        is_sound, laps = True, [("start", perf_counter())]
+        if len(rows) > 1 and not self.cancelled and self._batch.make_run(rows, laps):
+            self._laps[rows.start] = laps
+        else:
+            is_sound = all(map(self._run_row, rows))
+        self._done += rows
+        if len(self._done) == self.size:
+            self.is_finished = True
+            self.finished.put(True)
+        return is_sound
+
+    def _run_row(self, row: int) -> bool:
         laps, source, is_sound = [("start", perf_counter())], self._own.sources[row], True
         try:
-            if (window := self._context.window) is not None:
-                window.renew(source.item)
             try:
                 if not self.cancelled:
                     self._batch.make(row, source, laps, {})
@@ -162,9 +175,6 @@ class Job:
             self._faults.setdefault(row, Fault()).error, is_sound = error, False
         source.fetched = None  # The batch may wait for long, and need not hold its files.
         self._laps[row] = laps
-        if len(self._laps) == self.size:
-            self.is_finished = True
-            self.finished.put(True)
         return is_sound
 
     def result(self) -> BatchResult:

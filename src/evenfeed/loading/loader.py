@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,9 +11,10 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.core.settings import FixedSettings
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.frameworks.delivery import Batch, delivery_for
+from evenfeed.images.cache import ImageCache
+from evenfeed.images.disk_cache import DiskCache
 from evenfeed.labels.labels import Labels
 from evenfeed.loading.buffers import BufferPool
-from evenfeed.loading.cache import with_cache
 from evenfeed.loading.job import BatchContext
 from evenfeed.loading.results import coco_results
 from evenfeed.loading.stats import Stats
@@ -23,14 +25,15 @@ from evenfeed.recipes.function import as_recipe
 from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.revisions import Revisable
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.strategies.strategy import Revision, Strategy, check_strategy
 from evenfeed.sampling.strategies.uniform import Sequential, Shuffle
 
 _MAX_THREADS_OR_BATCHES = 1024
 
 
-class Loader(FixedSettings):
+class Loader(FixedSettings, Revisable):
     """Iterating gives one epoch of batches, and then the next epoch.
 
     A batch is a pure function of (dataset, strategy, recipe, seed, epoch, step). For one global
@@ -63,11 +66,13 @@ class Loader(FixedSettings):
         device: A device of that framework, or its name. CUDA is reached through pinned memory on
             a side stream. With JAX it may be a Sharding of the batch axis; over several
             processes, the arrays are then the global batch.
-        cache: "memory" or a folder, in which to keep decoded images. It changes no output.
-        cache_bytes: The most that the cache holds. By default, this rank's share of a quarter of
-            the memory, or half of the room on the disk.
-        window_bytes: The most that is kept of the latest decoded images, which `Mosaic` and `MixUp`
-            borrow. It changes no output.
+        cache: Where decoded images, label maps and masks are kept, which changes no output. "auto"
+            keeps those of files in memory, if a useful part fits. "memory" always does, and keeps
+            what a sequence of yours gives too. It may also be a folder, or None.
+        cache_bytes: The most that the cache holds. By default, all Loaders and ranks on a machine
+            share a quarter of its memory, and a folder takes half of the room on its disk.
+        window_bytes: The most that is kept of the latest decoded images, for `Mosaic`, `MixUp` and
+            tiles. By default, what ten batches need, within that quarter.
 
     Example:
         >>> data = ef.demo_dataset()
@@ -78,7 +83,7 @@ class Loader(FixedSettings):
         (2, 49)
     """
 
-    _also_fixed = ("epoch", "shares")
+    _also_fixed = ("epoch", "shares", "weights")
 
     def __init__(
         self,
@@ -97,9 +102,9 @@ class Loader(FixedSettings):
         on_error: str = "raise",
         framework: str = "numpy",
         device: Any = None,
-        cache: str | os.PathLike[str] | None = None,
+        cache: str | os.PathLike[str] | None = "auto",
         cache_bytes: int | None = None,
-        window_bytes: int = 2**29,
+        window_bytes: int | None = None,
     ) -> None:
         if not len(check_dataset("dataset", dataset)):
             raise ArgumentError(
@@ -136,19 +141,17 @@ class Loader(FixedSettings):
             workers = checks.integer("workers", workers, 0, _MAX_THREADS_OR_BATCHES)
         prefetch = checks.integer("prefetch", prefetch, 0, _MAX_THREADS_OR_BATCHES)
         replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
-        window_bytes = checks.integer("window_bytes", window_bytes)
         delivery.check_rows(schedule.batch_size)
 
-        dataset = with_cache(dataset, cache, cache_bytes)
+        images = _cache_for(cache, cache_bytes, window_bytes, len(dataset))
         recipe = recipe.bind(dataset)
         delivery.check_joined(pipeline_of(recipe).joined)
         if message := pipeline_of(recipe).padding_warning(schedule.batch_size):
             warn(message)
         substitutes = Substitutes(Labels(dataset)) if replaces else None
         pool = BufferPool(prefetch + 1, delivery.new_block, delivery.block_growth)
-        context = BatchContext(
-            contents_of(dataset), recipe, schedule, pool, substitutes, window_bytes
-        )
+        contents = replace(contents_of(dataset), cache=images)
+        context = BatchContext(contents, recipe, schedule, pool, substitutes, images)
         passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
         self._stream = BatchStream(context, passes, delivery, workers, prefetch)
 
@@ -190,17 +193,8 @@ class Loader(FixedSettings):
         """Start the next pass at this epoch. Naming the current one keeps the position in it."""
         self._stream.passes.set_epoch(epoch)
 
-    def set_shares(self, shares: Mapping[Any, float]) -> None:
-        """Give `Balanced` new shares, from the first epoch of which no batch has been delivered.
-
-        Call it on every rank, with the same shares at the same step. Batches that were made ahead
-        are made again. Each class carries on through its items, and the state keeps the shares
-        with their epoch. Shares that are refused change nothing.
-
-        Args:
-            shares: As for `Balanced`.
-        """
-        self._stream.passes.set_shares(shares)
+    def _revise(self, revision: Revision) -> None:
+        self._stream.passes.revise(revision)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, JSON-able, and equal on all ranks."""
@@ -263,6 +257,22 @@ class Loader(FixedSettings):
 def stream_of(loader: Loader) -> BatchStream:
     """A Loader's inside, for evenfeed's other packages."""
     return loader._stream
+
+
+def _cache_for(cache: object, cache_bytes: object, window_bytes: object, count: int) -> ImageCache:
+    limit = None if cache_bytes is None else checks.integer("cache_bytes", cache_bytes)
+    window = None if window_bytes is None else checks.integer("window_bytes", window_bytes)
+    if cache is None:
+        if limit is not None:
+            raise ArgumentError(f"cache_bytes={limit} needs cache='memory' or a folder as cache.")
+        return ImageCache(None, None, None, window, count)
+    if not isinstance(cache, str | os.PathLike) or cache == "":
+        raise ArgumentError(
+            f"cache must be 'auto', 'memory', a folder or None, got {checks.show(cache)}."
+        )
+    if cache in ("auto", "memory"):
+        return ImageCache(str(cache), None, limit, window, count)
+    return ImageCache(None, DiskCache(checks.path("cache", cache), limit), None, window, count)
 
 
 def _strategy_for(dataset: Dataset, recipe: Recipe, strategy: Strategy | None) -> Strategy:

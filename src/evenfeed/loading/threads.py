@@ -20,7 +20,7 @@ from evenfeed.sampling.schedule import Step
 # A thread that is stuck in a read must not hold up Ctrl-C or exit. It ends when the read does.
 _PATIENCE_SECONDS = 5.0
 
-_Queue = SimpleQueue[tuple[Job, int] | None]
+_Queue = SimpleQueue[tuple[Job, range] | None]
 
 
 class ThreadFactory(ExecutorFactory):
@@ -47,7 +47,7 @@ class ThreadExecutor(Executor):
     """
 
     def __init__(self, context: BatchContext, count: int) -> None:
-        self._shared = context
+        self._context = context
         self._count = count
         self._readers = REMOTE_READERS if context.contents.images.is_remote else 0
         self._is_closed = False
@@ -68,8 +68,8 @@ class ThreadExecutor(Executor):
         for step in steps:
             if step not in self._jobs:
                 job = self._jobs[step] = Job(self._context, step)
-                for row in range(job.size):
-                    (self._to_fetch if self._readers else self._to_make).put((job, row))
+                for rows in job.runs(self._count + self._readers):
+                    (self._to_fetch if self._readers else self._to_make).put((job, rows))
         while (number := len(self._threads)) < self._count + self._readers:
             is_reader = number >= self._count
             queues = (self._to_fetch, self._to_make) if is_reader else (self._to_make,)
@@ -94,10 +94,11 @@ class ThreadExecutor(Executor):
     def close(self) -> None:
         self._is_closed = True
         self._stop()
+        self._context.cache.end_pass()
 
     def _reset(self) -> None:
         self._process = os.getpid()
-        self._context = self._shared.with_window(self._count)
+        self._context.begin_pass(self._count)
         self._to_fetch: _Queue = SimpleQueue()
         self._to_make: _Queue = SimpleQueue()
         self._jobs: dict[Step, Job] = {}
@@ -108,8 +109,8 @@ class ThreadExecutor(Executor):
 
     def _make_here(self, step: Step) -> BatchResult:
         job = Job(self._context, step)
-        for row in range(job.size):
-            if not job.run(row):
+        for rows in job.runs(1):
+            if not job.run(rows):
                 break
         return job.result()
 

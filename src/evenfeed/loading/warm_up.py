@@ -7,6 +7,7 @@ import numpy as np
 
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
+from evenfeed.images.bands import RGB
 from evenfeed.images.decoding import encode_png
 from evenfeed.recipes.base import ImageRecipe, Recipe, pipeline_of
 from evenfeed.render.antialias import resize_window
@@ -19,8 +20,8 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
     """
     if not isinstance(recipe, ImageRecipe):
         return
-    pipeline, image = pipeline_of(recipe), np.zeros((5, 7, 3), np.uint8)
-    augmentation = pipeline.augmentation
+    pipeline, form = pipeline_of(recipe), contents.images.pixel_format()
+    augmentation, image = pipeline.augmentation, np.zeros((5, 7, form.bands), form.dtype)
     draws_masks = augmentation.remakes_images() or any(t.uses_masks for t in pipeline.targets)
     # The object fills the image, so that any crop cuts it. Its mask is a polygon, or is drawn.
     masks = [[[[0, 0, 7, 0, 7, 5, 0, 5]]], np.ones((1, 5, 7))][: 1 + draws_masks]
@@ -29,6 +30,8 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
         fields["masks"] = masks
     if contents.skeleton:
         fields |= {"keypoints": [np.ones((1, 1, 3))] * len(masks), "flip_order": [0]}
+    if form != RGB:
+        fields |= {"bands": "all", "dtype": form.dtype.name, "value_range": (0, 1)}
     tiny = Dataset.from_arrays([image] * len(masks), **fields)
     # The tiny image's row may overflow a `max_instances` that the real rows do not.
     unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
@@ -39,5 +42,6 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
     if pipeline.image.filters_below:
         resize_window(image, (0, 0, 4, 4), (1, 1))
     if contents.label_maps:
-        for label_map in image[..., 0], encode_png(image[..., 0]):
-            _ = Dataset.from_arrays([image], label_maps=[label_map])[0].label_map
+        plane = np.zeros((5, 7), np.uint8)
+        for label_map in plane, encode_png(plane):
+            _ = Dataset.from_arrays([plane], label_maps=[label_map])[0].label_map

@@ -168,3 +168,16 @@ def test_class_weights_go_into_a_torch_loss():
     loss = torch.nn.CrossEntropyLoss(torch.from_numpy(labels.class_weights()), reduction="none")
     losses = loss(torch.zeros(4, 2), torch.tensor(labels.class_indices))
     assert (losses / np.log(2)).tolist() == pytest.approx([0.5, 0.5, 0.5, 1.5])
+
+
+def test_labels_are_groups():
+    speakers, classes = np.arange(40) // 4, SEX.tolist()
+    parts = ef.split(classes, {"a": 0.5, "b": 0.5}, groups=ef.Labels(speakers))
+    assert (
+        parts["a"].tolist()
+        == ef.split(classes, {"a": 0.5, "b": 0.5}, groups=speakers)["a"].tolist()
+    )
+    for train, held in ef.KFold(2).split(None, np.column_stack([SEX, SICK]), ef.Labels(speakers)):
+        assert set(speakers[train]).isdisjoint(speakers[held])
+    with refused_as_argument(r"groups\[0\] is None"):
+        ef.split(classes, {"a": 0.5, "b": 0.5}, groups=ef.Labels([None, *speakers[1:]]))

@@ -99,7 +99,6 @@ def test_utterances_of_one_recording_and_repeated_lines(write):
         ("segments", "a r 0 1\nb r 3 2\nc r -1 2\n", "2 of 3 lengths.*'b', on line 2"),
         ("m.json", '{"id": "a"}\n{"id": "b", "duration": NaN}', "2 of 2.*'a', on line 1.*none"),
         ("m.json", '{"id": "a", "duration": true}', "1 of 1 lengths"),
-        ("m.json", '{"id": "a", "duration": 1}\n{"id": "a", "duration": 2}', "also on line 1"),
         ("m.json", '{"id": "a", "duration": 1}\n\n{"id": "b", "dur', "line 3 is not valid JSON"),
         ("m.json", '{"id": "a", "duration": 1}\n7', "line 2: 7 is not an object"),
         ("m.json", '{"images": [], "annotations": []}', "ef.load_dataset"),

@@ -34,7 +34,7 @@ def run(
     source: Source, html: str | None, size: int, *, checks_images: bool, force: bool, as_json: bool
 ) -> None:
     page = None if html is None else checked_file(html, PAGES, force)
-    subject = sources.load(source, warns=False)
+    subject = sources.with_lengths(sources.load(source, warns=False, wants_images=True))
     data = subject.dataset
     problems = [*data.problems, *stray_classes(contents_of(data))] if data else []
     duplicates, splits = None, []
@@ -161,6 +161,8 @@ def _print_heading(subject: Subject, found: dict[str, Any]) -> None:
     ]
     lopsided = f" Commonest to rarest: {wording.ratio(found['ratio'])}." if found["ratio"] else ""
     terminal.say(f"{', '.join(counts)}.{lopsided}")
+    if subject.lengths is not None:
+        terminal.say("The items have lengths, so ratios and shares are of the total length.")
     if found["crowds"]:
         terminal.say(f"Not counted: {wording.counted(found['crowds'], 'crowd')}.")
     if subject.background:

@@ -25,7 +25,7 @@ def run(
         raise DataError(f"No item of {subject.name} has a class, so there is nothing to balance.")
     with progress.status("Planning the epoch"):
         # With batches of one, the epoch is not rounded up.
-        trial = try_strategy(name, subject.labels, batch_size=1, seed=seed)
+        trial = try_strategy(name, subject, batch_size=1, seed=seed)
         items = trial.strategy.plan(1, seed=seed)
     summary = subsets.write({"train": items}, is_resampled=True)
     if unseen := trial.forecast.unseen:

@@ -2,11 +2,14 @@
 
 import csv
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, redacted, warn
+from evenfeed.core.spacing import evenly_spaced
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
@@ -18,33 +21,58 @@ from evenfeed.formats.discovery.image_search import is_there
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.search import discover_in_folder
-from evenfeed.formats.discovery.sniffing import evenly_spaced
 from evenfeed.formats.load import find_splits, load_quietly
 from evenfeed.formats.splits import read_each
+from evenfeed.labels.files.lengths import load_lengths
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
+from evenfeed.labels.files.paths import files_at, kind_of
 from evenfeed.labels.labels import Labels
 from evenfeed.report.advice import literal
 from evenfeed.report.subject import Subject
+from evenfeed.sampling.strategies.balanced import Balanced
 
 _NUMERIC_OPTIONS = ("void", "bands", "value_range", "flip_order")
 _PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd", "box_format")
 _DATASET_OPTIONS = (*_PLAIN_OPTIONS, *_NUMERIC_OPTIONS)
 _LABEL_OPTIONS = ("column", "ignore", "separator")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
-_TABLE_FORMATS = ("csv", "huggingface")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".tar")
+_TABLE_FORMATS = ("csv", "huggingface", "webdataset")
 _KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
 _LINE = 80
 _PROBES = 16
 
 
-def load(source: Source, *, warns: bool = True) -> Subject:
-    """If `warns` is true, the dataset's problems are summed up in one warning."""
+def load(source: Source, *, warns: bool = True, wants_images: bool = False) -> Subject:
+    """If `warns` is true, the dataset's problems are summed up in one warning.
+
+    Unless the command `wants_images`, a CSV table of classes is read as labels alone.
+    """
     with progress.status("Reading the annotations"):
-        subject = _dataset_or_labels(source)
+        subject = _dataset_or_labels(source, wants_images)
     if not len(subject.labels):
         raise DataError(f"{subject.name} has no items. Check the path and the split.")
     report_problems(source, subject.dataset.problems if subject.dataset else (), warns=warns)
+    return subject
+
+
+def with_lengths(subject: Subject) -> Subject:
+    """With the lengths in the labels' own table or Kaldi folder, if every item has one."""
+    if not (path := subject.labels_path):
+        return subject
+    is_kaldi_file = "utt" in storage.name_of(path) and not storage.suffix_of(path)
+    if is_kaldi_file and not storage.is_folder(path):
+        path = path.rpartition("/")[0] or "."
+    elif not (storage.is_folder(path) or kind_of(path) in (*_TABLE_SUFFIXES, ".jsonl", ".gz")):
+        return subject
+    with suppress(ArgumentError, DataError):
+        lengths = load_lengths(path, keys := subject.labels.keys)
+        Balanced(subject.labels, lengths=lengths)  # It refuses a class whose lengths are all 0.
+        code = (
+            f"ef.load_lengths({literal(redacted(path))}{'' if keys is None else ', labels.keys'})"
+        )
+        return replace(subject, lengths=lengths, lengths_code=code)
     return subject
 
 
@@ -86,28 +114,30 @@ def _path(source: Source) -> str:
 
 
 def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
-    subject = load(source)
+    subject = load(source, wants_images=True)
     if subject.dataset is None:
         raise ArgumentError(
             f"{command} needs images, and {subject.name} has only labels. Give annotated images, "
-            "or a folder with a subfolder for each class. For a table of boxes, give the folder of "
-            "its images as --images."
+            "or a folder with a subfolder for each class. For a table, give the folder of its images "
+            " as --images."
         )
     return subject, subject.dataset
 
 
-def _dataset_or_labels(source: Source) -> Subject:
+def _dataset_or_labels(source: Source, wants_images: bool) -> Subject:
     """The options and the file's name decide. Where they do not, annotations are tried first."""
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
     location = checks.location("PATH", _path(source))
-    suffix, is_file = storage.suffix_of(location), storage.is_file(location)
-    is_table = source.format in _TABLE_FORMATS or (is_file and suffix in _TABLE_SUFFIXES)
+    suffix, is_file = kind_of(location), storage.is_file(location)
+    is_table = source.format in _TABLE_FORMATS or suffix in _TABLE_SUFFIXES
     # One column may as well be that of a dataset's classes.
-    may_be_dataset = for_labels.keys() <= {"column"} and len(source.column or ()) <= 1
-    if is_table and may_be_dataset and for_dataset:
-        return _dataset(source)
-    if is_table and may_be_dataset and (subject := _table_with_images(source)):
-        return subject
+    shared = {"column"} if suffix in PARQUET_SUFFIXES else {"column", "separator"}
+    if is_table and for_labels.keys() <= shared and len(source.column or ()) <= 1:
+        if for_dataset:
+            return _dataset(source)
+        subject = _table_with_images(source)
+        if subject and (wants_images or subject.has_boxes or subject.format != "csv"):
+            return subject
     if for_dataset and for_labels:
         raise ArgumentError(
             f"--{next(iter(for_dataset)).replace('_', '-')} is for annotated images, and "
@@ -117,7 +147,7 @@ def _dataset_or_labels(source: Source) -> Subject:
         return _dataset(source)
     if for_labels or is_table:
         folder = _kaldi_folder(source)
-        if not folder and (storage.is_folder(location) or suffix in _ANNOTATION_SUFFIXES):
+        if not folder and (not files_at(location) or suffix in _ANNOTATION_SUFFIXES):
             raise ArgumentError(
                 f"--{next(iter(for_labels))} is for files of labels, and {source.path} is not one. "
                 "For annotated images, --classes names the classes to keep."
@@ -128,16 +158,21 @@ def _dataset_or_labels(source: Source) -> Subject:
     except DataError as refusal:
         if folder := _kaldi_folder(source):
             return _labels(source, folder)
-        if (
-            not is_file
-            or suffix in _ANNOTATION_SUFFIXES
-            or b"\0\0" in storage.read(location, 0, 4096)
-        ):
+        is_binary = is_file and b"\0\0" in storage.read(location, 0, 4096)
+        if is_binary or suffix in _ANNOTATION_SUFFIXES or not (is_file or _has_shards(location)):
             raise
         try:
             return _labels(source, source.path)
         except DataError as second:
             raise DataError(f"As annotations: {refusal} As labels: {second}") from second
+
+
+def _has_shards(location: str) -> bool:
+    """Whether it is a folder or a glob of one split's tables."""
+    with suppress(DataError):
+        files = set(files_at(location)) - {location}
+        return any(kind_of(file) in (*_TABLE_SUFFIXES, ".jsonl") for file in files)
+    return False
 
 
 def _table_with_images(source: Source) -> Subject | None:
@@ -153,11 +188,9 @@ def _table_with_images(source: Source) -> Subject | None:
 
 def _arguments(source: Source) -> dict[str, Any]:
     """Those of `load_dataset`."""
-    arguments = _given(source, ("split", *_DATASET_OPTIONS))
-    if _given(source, ("ignore", "separator")) or len(source.column or ()) > 1:
-        raise ArgumentError(
-            "--ignore, --separator and a second --column are for labels alone. Leave them out."
-        )
+    arguments = _given(source, ("split", "separator", *_DATASET_OPTIONS))
+    if source.ignore is not None or len(source.column or ()) > 1:
+        raise ArgumentError("--ignore and a second --column are for labels alone. Leave them out.")
     if source.column:
         arguments["column"] = source.column[0]
     if source.classes is not None:
@@ -194,7 +227,8 @@ def _labels(source: Source, path: str) -> Subject:
     if source.ignore is not None:
         arguments["ignore"] = plain_id(source.ignore)
     labels = load_labels(path, **arguments)
-    return Subject(redacted(path), labels, None, _call("load_labels", path, arguments))
+    code = _call("load_labels", path, arguments)
+    return Subject(redacted(path), labels, None, code, labels_path=path)
 
 
 def _kaldi_folder(source: Source) -> str | None:

@@ -18,6 +18,7 @@ from evenfeed.formats.labelme import reader as labelme
 from evenfeed.formats.masks import ultralytics as label_maps
 from evenfeed.formats.masks.evidence import MASKS
 from evenfeed.formats.request import Request
+from evenfeed.formats.tar_shards import reader as tar_shards
 from evenfeed.formats.tfrecord import reader as tfrecord
 from evenfeed.formats.tfrecord.evidence import TFRECORD
 from evenfeed.formats.voc import reader as voc
@@ -40,6 +41,7 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (cvat.CVAT, cvat.read),
     (label_studio.LABEL_STUDIO, label_studio.read),
     (kitti.KITTI, kitti.read),
+    (tar_shards.TAR_SHARDS, tar_shards.read),
 ]
 EVIDENCE = tuple(evidence for evidence, _ in _FORMATS)
 READERS = {evidence.format: read for evidence, read in _FORMATS}

@@ -17,6 +17,7 @@ ITEM = "|".join((*IMAGE, "fileid|(audio|wav|utt|utterance)(name|path|file(name|p
 ID = "id"
 INDEX = "id|index|indexlevel0|unnamed0|"
 DETAIL = "name|duration|offset"
+DURATION = ("duration", "(audio)?dur(ation)?(s|secs?|seconds|ms)?")
 UNLIKELY = "text|sentence|caption|transcript(ion)?|k?fold|split"
 SPEAKER = "(speaker|spk)(s|id|name)?"
 LANGUAGE = "lang(uage)?(id)?"

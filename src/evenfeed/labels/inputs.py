@@ -82,3 +82,9 @@ def checked_keys(keys: object) -> list[str | int]:
         if not isinstance(key, str | numbers.Integral):
             raise ArgumentTypeError(f"keys must be {wanted}, but it holds {checks.show(key)}.")
     return list(map(native, listed))
+
+
+def checked_separator(separator: object) -> str:
+    if not checks.instance("separator", separator, str, "text"):
+        raise ArgumentError("separator is empty. Give the text between two classes, such as ' '.")
+    return str(separator)

@@ -223,7 +223,7 @@ def images_of(labels: Labels) -> tuple[ImageStore, bool] | None:
     source, items = labels._source, labels._items
     if not isinstance(source, str):
         if isinstance(source, Dataset):
-            images, by_folder = contents_of(source).images, contents_of(source).format == "folder"
+            images, by_folder = contents_of(source).photos, contents_of(source).format == "folder"
         elif paths := image_paths(source):
             images, by_folder = ImageFiles.of("", paths, DecodeRule()), True
         else:

@@ -28,6 +28,7 @@ class Table:
     Args:
         paths: The path of each column.
         load: Gives a column as a ChunkedArray: that many of its first rows, or all for None.
+        place: Says where a row stands.
 
     Attributes:
         file: It is empty for a table in memory.
@@ -36,6 +37,7 @@ class Table:
         is_text: The file has no types, so a cell's spelling says whether it is a number.
         has_header: If not, the reader has made the names up.
         rows_are_items: Its owner takes items by row, so the rows of one image are never joined.
+        label_column: The one that the kind of file makes the default.
         how: Tells the user how to choose a column, with a place for its name.
         how_for_several: Tells how to say that several columns are classes.
     """
@@ -46,11 +48,17 @@ class Table:
     is_text = False
     has_header = True
     rows_are_items = False
+    label_column: str | None = None
     how = "Pass column={!r}"
     how_for_several = "A list names multi-hot ones."
 
-    def __init__(self, paths: list[Path], load: Callable[[int, int | None], Any]) -> None:
-        self.paths, self._load = paths, cache(load)
+    def __init__(
+        self,
+        paths: list[Path],
+        load: Callable[[int, int | None], Any],
+        place: Callable[[int], str] = "row {}".format,
+    ) -> None:
+        self.paths, self._load, self._place = paths, cache(load), place
 
     def column(self, column: int) -> Any:
         return self._load(column, None)
@@ -73,10 +81,10 @@ class Table:
 
     def keys(self, column: int | None) -> Keys | None:
         """The items' names, given the column that has them."""
-        return None if column is None else partial(_stripped_texts, self.column(column))
+        return None if column is None else partial(stripped_texts, self.column(column))
 
     def place(self, row: int) -> str:
-        return f"row {row}"
+        return self._place(row)
 
     def file_of(self, row: int) -> str:
         return self.file
@@ -88,7 +96,7 @@ class Table:
         return DataError(f"{self.file}: {message}") if self.file else ArgumentError(message)
 
 
-def _stripped_texts(column: Any) -> NDArray[Any]:
+def stripped_texts(column: Any) -> NDArray[Any]:
     """Only one chunk at a time becomes Python's objects."""
     import pyarrow.compute as pc
 

@@ -28,6 +28,7 @@ _EVEN_ENOUGH = 3
 _MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
+_STRENGTHS = {"square-root": 0.5, "balanced": 1.0}
 _YOLO_MODELS = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 
 
@@ -96,25 +97,36 @@ class Advice(NamedTuple):
     ops_trials: list[OpsTrial]
 
 
-def try_strategy(name: str, labels: Labels, batch_size: int, seed: int = 0) -> Trial:
-    strategy = STRATEGIES[name].make(labels)
+def strategy_code(name: str, subject: Subject) -> str:
+    by_length = subject.lengths is not None and name in _STRENGTHS
+    return STRATEGIES[name].code.format(
+        "labels, lengths=lengths" if by_length else subject.variable
+    )
+
+
+def try_strategy(name: str, subject: Subject, batch_size: int, seed: int = 0) -> Trial:
+    labels, lengths = subject.labels, subject.lengths
+    if lengths is not None and name in _STRENGTHS:
+        strategy: Strategy = Balanced(labels, strength=_STRENGTHS[name], lengths=lengths)
+    else:
+        strategy = STRATEGIES[name].make(labels)
     with kernels.raised_compile_threshold(20 if len(labels) < _QUICK_IN_PYTHON else 1):
-        first = forecast_of(strategy.plan(batch_size, seed=seed), labels)
+        first = forecast_of(strategy.plan(batch_size, seed=seed), labels, lengths=lengths)
     return Trial(name, strategy, first, plan_length(strategy, batch_size))
 
 
 def try_all(subject: Subject) -> dict[str, Trial]:
     """Each strategy that the labels allow."""
     names = list(STRATEGIES) if len(subject.ranking) > 1 else ["shuffle"]
-    labels, batch_size = subject.labels, subject.batch_size
-    trials = {name: try_strategy(name, labels, batch_size) for name in names if name != "capped"}
+    batch_size = subject.batch_size
+    trials = {name: try_strategy(name, subject, batch_size) for name in names if name != "capped"}
     if "capped" in names:
         # Capped needs one class per item, and enough classes. Its forecast shows what it warns of.
         with (
             suppress(ArgumentError),
             warnings.catch_warnings(action="ignore", category=EvenfeedWarning),
         ):
-            trials["capped"] = try_strategy("capped", labels, batch_size)
+            trials["capped"] = try_strategy("capped", subject, batch_size)
     return trials
 
 
@@ -221,8 +233,12 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
     lines = [
         "import evenfeed as ef",
         f"{subject.variable} = {subject.code}",
-        f"strategy = {STRATEGIES[name].code.format(subject.variable)}",
+        *([] if subject.lengths is None else [f"lengths = {subject.lengths_code}"]),
+        f"strategy = {strategy_code(name, subject)}",
     ]
+    if subject.lengths is not None:
+        budget = np.ceil(max(subject.lengths.max(), subject.batch_size * subject.lengths.mean()))
+        return [*lines, f"sampler = ef.LengthSampler(strategy, lengths, budget={budget:.0f})"]
     if subject.dataset is None:
         return [*lines, f"sampler = ef.BatchSampler(strategy, {subject.batch_size})"]
     feed = feeds.feed_for(subject)

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.formats.gathering import WHOLE_IMAGE
 from evenfeed.labels.labels import Labels, count_table_of
+
+_TABLES = ("huggingface", "csv", "webdataset")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Subject:
     """The YAML from which Ultralytics would train on these very images and labels."""
     used_elsewhere: frozenset[str] = frozenset()
     """The classes that the dataset's other splits have objects of."""
+    lengths: NDArray[np.float64] | None = None
+    """Those that lie beside the labels. Shares are then of the total length."""
+    lengths_code: str = ""
+    labels_path: str = ""
+    """The file or folder of labels alone."""
 
     @property
     def format(self) -> str:
@@ -49,7 +57,7 @@ class Subject:
         if self.dataset is None or self.format == "folder" or self.has_label_maps:
             return False
         table = contents_of(self.dataset).objects
-        if self.format == "huggingface" and (table.boxes == WHOLE_IMAGE).all():
+        if self.format in _TABLES and (table.boxes == WHOLE_IMAGE).all():
             return False
         return not any(problem.kind == "image_labels" for problem in self.dataset.problems)
 

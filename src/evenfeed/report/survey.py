@@ -9,7 +9,7 @@ from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
-from evenfeed.report.advice import STRATEGIES, Trial, cost_of, recommend, try_all
+from evenfeed.report.advice import Trial, cost_of, recommend, strategy_code, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.ranks import cores_per_rank
 
@@ -31,6 +31,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
         "objects": int(labels.instance_counts.sum()),
         "background_items": subject.background,
         "crowds": int(subject.dataset.objects.is_crowd.sum()) if subject.dataset else 0,
+        "shares_of": "objects" if subject.lengths is None else "lengths",
         "ratio": natural.ratio,
         "imbalance": natural.forecast.imbalance,
         "classes": [
@@ -70,7 +71,7 @@ def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
     first = trial.forecast
     return {
         "name": trial.name,
-        "code": STRATEGIES[trial.name].code.format(subject.variable),
+        "code": strategy_code(trial.name, subject),
         "epoch_size": trial.epoch_size,
         "ratio": trial.ratio,
         "imbalance": _finite_or_none(first.imbalance),

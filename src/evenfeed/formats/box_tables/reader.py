@@ -9,6 +9,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
+from evenfeed.formats import class_tables
 from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.conventions import declare_classes
 from evenfeed.formats.discovery.siblings import sibling_sources
@@ -26,6 +27,10 @@ from evenfeed.labels.files.text import read_text
 
 def read(request: Request) -> Contents:
     table = _table_in(request.source.path)
+    if Chooser(table).box(()) is None:
+        return class_tables.read(request, table, _other_tables(request))
+    if request.separator is not None:
+        raise table.refusal("It has boxes, and a box has one class. Leave separator= out.")
     objects = TableObjects(request, table)
     written, items = objects.files()
     with_suffixes = [name if is_file_name(name) else f"{name}.jpg" for name in written]
@@ -36,13 +41,13 @@ def read(request: Request) -> Contents:
 
 
 def _table_in(file: str) -> CsvTable:
-    table = CsvTable(file, read_text(file))
-    if (chooser := Chooser(table)).box(()) is None:
-        raise DataError(
-            f"{file} has no columns for boxes, but only {chooser.listed()}. Name them xmin, ymin, "
-            "xmax and ymax in a header. For a CSV table of labels alone, use ef.load_labels."
-        )
-    return table
+    return CsvTable(file, read_text(file))
+
+
+def _other_tables(request: Request) -> Iterator[CsvTable]:
+    for other in sibling_sources(request.listing, request.source, BOX_TABLES):
+        with suppress(DataError):  # It is refused when it is loaded itself.
+            yield _table_in(other.path)
 
 
 def _classes(
@@ -53,7 +58,7 @@ def _classes(
     for other in sibling_sources(request.listing, request.source, BOX_TABLES):
         folders.add(storage.parent(other.path))
         with suppress(DataError):  # It is refused when it is loaded itself.
-            if request.classes is None:
+            if request.classes is None and not other.is_guess:
                 labels.update(
                     map(str, TableColumns(_table_in(other.path), request.column).classes())
                 )

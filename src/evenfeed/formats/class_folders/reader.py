@@ -5,10 +5,11 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array
 from evenfeed.data.problems import Place
 from evenfeed.formats.class_folders.evidence import class_names, classes_of_other_splits
+from evenfeed.formats.class_tables import upright
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES
-from evenfeed.images.stores import DecodeRule, ImageFiles
+from evenfeed.images.stores import ImageFiles
 
 
 def read(request: Request) -> Contents:
@@ -34,6 +35,5 @@ def read(request: Request) -> Contents:
     others = [] if request.classes else classes_of_other_splits(listing, top)
     others += [name for peer in request.source.peers for name in class_names(listing, peer.path)]
     classes = named_classes([*own, *others])
-    # There are no boxes to misplace, so the default needs no warning.
-    images = ImageFiles.of(top, names, DecodeRule(request.exif != "ignore", request.conversion))
+    images = ImageFiles.of(top, names, upright(request))
     return gatherer.finish(id_array(names), images, classes, request.classes)

@@ -6,9 +6,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from evenfeed.core import storage
+from evenfeed.core.spacing import evenly_spaced
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
-from evenfeed.formats.discovery.sniffing import Signature, evenly_spaced
+from evenfeed.formats.discovery.sniffing import Signature
 
 _SAMPLES = 8
 

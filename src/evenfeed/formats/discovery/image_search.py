@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenfeed.core.errors import DataError, UnavailableError
+from evenfeed.core.spacing import evenly_spaced
 from evenfeed.core.storage import inside, is_file, is_url, is_web, join, name_of, parent
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_index import ImageIndex, correct_names
@@ -18,7 +19,6 @@ from evenfeed.formats.discovery.naming import (
     words,
 )
 from evenfeed.formats.discovery.roles import is_role_name
-from evenfeed.formats.discovery.sniffing import evenly_spaced
 
 _PROBES = 16
 _LONGEST_TAIL = 4

@@ -15,6 +15,7 @@ from evenfeed.formats.discovery.naming import is_annotation_folder, splits_named
 from evenfeed.formats.discovery.related_folders import parallel_folders
 from evenfeed.formats.discovery.siblings import file_source, is_one_split, named_apart
 from evenfeed.images.decoding import IMAGE_SUFFIXES
+from evenfeed.labels.files.paths import files_matching, kind_of
 
 _MAX_DEPTH = 3
 
@@ -120,7 +121,7 @@ def _discover_in_file(
         for each in next(iter(groups), [])
     ]
     if not candidates:
-        suffix = storage.suffix_of(file)
+        suffix = kind_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
         if not likely:
             return Absent(unrecognised.reason_for_file(file, formats))
@@ -132,28 +133,28 @@ def _discover_shards(
     pattern: str, formats: Sequence[Evidence], split: str | None, other_suffixes: frozenset[str]
 ) -> Answer:
     """Shards may have any name, except for the `other_suffixes` of images and other formats."""
-    shards = tuple(filter(storage.is_file, storage.matching(pattern)))
+    shards = tuple(files_matching(pattern))
     if not shards:
         return Absent(
             f"{pattern} does not exist. Give an annotation file, a dataset's folder, or a glob "
-            "that matches TFRecord shards."
+            "that matches shards."
         )
     sharded = [each for each in formats if each.is_sharded]
     if not sharded or split is not None:
         raise ArgumentError(
-            f"{pattern} is a glob, which chooses TFRecord shards itself. "
+            f"{pattern} is a glob, which chooses the shards itself. "
             "Leave split= and format= out, or give a folder."
         )
     # Shards that are all of one split number their classes as the other splits do.
     names = {"_".join(sorted(splits_named(file_source(shard).split))) for shard in shards}
     source = Source(shards[0], (len(names) == 1 and names.pop()) or "all", shards=shards)
-    suffix = storage.suffix_of(shards[0])
+    suffix = kind_of(shards[0])
     if own := [each for each in sharded if suffix in each.suffixes]:
         return Found(own[0].format, source)
     if suffix in other_suffixes:
         return Absent(
-            f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord shards. Give one "
-            "annotation file, or the dataset's folder."
+            f"{pattern} matches {shards[0]}, but a glob may only choose TFRecord, Parquet or "
+            "tar shards. Give one annotation file, or the dataset's folder."
         )
     return Found(sharded[0].format, source)
 

@@ -1,17 +1,19 @@
 """The splits that lie side by side, and their names."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Rule, Source
-from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_of, splits_named
 from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.roles import split_role
 from evenfeed.formats.discovery.sniffing import Signature
 
+NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
 _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
 
 
@@ -24,6 +26,22 @@ def file_source(file: str) -> Source:
 def file_per_split(suffix: str, signature: Signature) -> Rule:
     """The rule that each file with this suffix and signature is a source."""
     return lambda folder, _: map(file_source, filter(signature.matches, folder.paths(suffix)))
+
+
+def shard_series(folder: Folder, files: Iterable[str]) -> Iterator[Source]:
+    """Those of the folder's files whose names differ only by a number are one split."""
+    series = defaultdict(list)
+    for file in files:
+        stem = storage.stem_of(file).removesuffix(".tar")
+        # Saving again in another number of shards leaves the earlier ones behind.
+        total = (numbering := NUMBERING.search(stem)) and numbering[1]
+        series[NUMBERING.sub("", stem), total, storage.suffix_of(file)].append(file)
+    for (stem, total, _), shards in series.items():
+        split = stem if splits_named(stem) else split_of(folder.path)
+        shards.sort(key=lambda file: (len(file), file))
+        # A file may be of that kind and no dataset, as embeddings.parquet is.
+        is_guess = not total and split == "all"
+        yield Source(shards[0], split, is_guess=is_guess, shards=tuple(shards), is_series=True)
 
 
 def is_one_split(source: Source) -> bool:

@@ -47,8 +47,3 @@ def head_and_tail(file: str, count: int) -> bytes:
     if len(ends) == count:
         ends += peek(file, storage.size_of(file) - count, count)
     return ends.replace(b"\0", b"")
-
-
-def evenly_spaced(names: list[str], count: int) -> list[str]:
-    """About `count` of the names, from all over the list."""
-    return names[:: max(1, len(names) // count)]

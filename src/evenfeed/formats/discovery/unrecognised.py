@@ -61,11 +61,11 @@ def _format_list(formats: Sequence[Evidence]) -> str:
 def _advice(suffixes: set[str]) -> str:
     if suffixes & {".csv", ".tsv"}:
         return (
-            "CSV tables without the columns xmin, ymin, xmax and ymax are not supported as "
-            "annotations; ef.load_labels reads their labels."
+            "For a CSV table of images and their classes, give its own path. ef.load_labels reads "
+            "labels without images."
         )
     if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
-        return "Archives are not supported: unpack them."
+        return "Unpack its archives or, if they are WebDataset shards, give a glob such as *.tar."
     if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:
         return (
             "If the annotations lie elsewhere, give their path. For images without any, make a "

@@ -15,9 +15,9 @@ from evenfeed.data.ids import id_array, plain_id
 from evenfeed.data.problems import Place
 from evenfeed.formats.conventions import declare_classes
 from evenfeed.formats.discovery.roles import split_order
-from evenfeed.formats.discovery.siblings import sibling_sources
+from evenfeed.formats.discovery.siblings import NUMBERING, sibling_sources
 from evenfeed.formats.gathering import DeclaredClass, ids_of_files, numbered_classes
-from evenfeed.formats.hugging_face.evidence import HUGGING_FACE, NUMBERING
+from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
 from evenfeed.formats.hugging_face.tables import (
     embedded_images,
     image_column,
@@ -75,7 +75,7 @@ def _contents(request: Request, dataset: Any, table: Table, others: _Others) -> 
         if len(images) < len(items):
             _drop_repeated_classes(objects, items)
     _report(request, objects)
-    declared, key_of = _classes(request, objects, objects.used_labels(items), others)
+    declared, key_of = classes_of(request, objects, objects.used_labels(items), others)
     ids = _ids(objects, items, by_files=dataset is None and embedded is None)
     return objects.contents(items, ids, images, declared, key_of)
 
@@ -129,7 +129,7 @@ def _ids(objects: TableObjects, items: NDArray[np.int64], *, by_files: bool) -> 
     return ids_of_files([names[code] for code in codes[firsts]])
 
 
-def _classes(
+def classes_of(
     request: Request, objects: TableObjects, used: set[Any], others: _Others
 ) -> tuple[list[DeclaredClass], dict[Any, str | int]]:
     """The classes, and each label's key among them.

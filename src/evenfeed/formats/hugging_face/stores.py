@@ -68,8 +68,8 @@ class _ImageColumn(ImageStore):
             raise DataError(f"{self.name(item)} has no image. Give it one, or remove the row.")
         return self.files.fetch(item)
 
-    def rule_of(self, item: int) -> DecodeRule:
-        return self.rule
+    def holder(self, item: int) -> str | None:
+        return None if self.files is None else self.files.path(item)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +151,9 @@ class ParquetImages(_ImageColumn):
         number, row = self._locate(item)
         group = self.groups[number]
         return f"{storage.split_query(group.file)[0]}, row {group.first_row + row}"
+
+    def holder(self, item: int) -> str:
+        return self.groups[self._locate(item)[0]].file
 
     def _content(self, item: int) -> bytes:
         number, row = self._locate(item)

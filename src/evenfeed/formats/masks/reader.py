@@ -1,8 +1,12 @@
 """The reader of photos with label maps. It counts each map's pixels, unless that is cached."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
@@ -14,6 +18,7 @@ from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.siblings import sibling_folders, training_folder
 from evenfeed.formats.gathering import DeclaredClass, assign_labels, ids_of_files, in_training_order
 from evenfeed.formats.masks.evidence import of_other_splits
+from evenfeed.formats.masks.instances import hold_instances, read_instances
 from evenfeed.formats.masks.legends import find_legend
 from evenfeed.formats.masks.pairing import maps_in, pair
 from evenfeed.formats.request import Request
@@ -28,16 +33,35 @@ def read(request: Request) -> Contents:
     pairs = pair(listing, source, request.images, log)
     images = ImageFiles.of(pairs.photo_folder, pairs.photos, request.decode_rule("ignore"))
     files = ImageFiles.of(source.path, pairs.maps, DecodeRule())
+    ids, others = ids_of_files(pairs.photos), partial(_maps_of_other_splits, request, pairs.maps)
+    return read_maps(request, log, ids, images, files, others)
+
+
+def read_maps(
+    request: Request,
+    log: ProblemLog,
+    item_ids: NDArray[Any],
+    images: ImageStore,
+    files: ImageStore,
+    other_splits: Callable[[], Iterable[ImageStore]],
+) -> Contents:
+    """`files` has each image's map. Their legend is looked for from the request's source up."""
+    source, listing = request.source, request.listing
     found = scan(files, lambda item, size: _refuse_other_size(images, files, item, size))
 
     legend = request.legend or find_legend(listing, source.path)
     every, all_files = found, ImageChain([files])
     is_unnamed, is_soft = not (legend or request.classes), doubts.are_black_and_white(found, files)
-    # Unnamed classes must be the same in every split, and so must whether the maps are binary.
-    if is_unnamed or (request.void is None and is_soft):
-        others = _maps_of_other_splits(request, pairs.maps)
+    # Unnamed classes must be the same in every split, and so must whether the maps are binary,
+    # or hold instances.
+    if is_unnamed or len(request.classes or ()) == 1 or (request.void is None and is_soft):
+        others = list(other_splits())
         every, all_files = Scan.concat([found, *map(scan, others)]), ImageChain([files, *others])
         is_soft = is_soft and doubts.are_black_and_white(every, all_files)
+    if not legend and hold_instances(every, all_files, request.classes):
+        objects, name = read_instances(found, files, request.void), request.classes or ("object",)
+        parts = item_ids, images, found.sizes, name, np.zeros(1, np.int64), objects
+        return Contents(log.file, *parts, tuple(log.problems))
     classes = coding.find_classes(every.cells, legend, request.classes, request.void, is_soft)
     if request.void is None and len(legend or request.classes or ()) < 3:
         doubts.refuse_doubtful_void(
@@ -45,7 +69,7 @@ def read(request: Request) -> Contents:
         )
     if is_unnamed:
         doubts.refuse_other_numbers(found, classes, files)
-    coding.refuse_unknown(found, classes.coding, files.path)
+    coding.refuse_unknown(found, classes.coding, files.name)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None
@@ -60,7 +84,7 @@ def read(request: Request) -> Contents:
             log.add("unknown_class", f"class {classes.names[label]!r}", message)
     return Contents(
         log.file,
-        ids_of_files(pairs.photos),
+        item_ids,
         images,
         found.sizes,
         names,

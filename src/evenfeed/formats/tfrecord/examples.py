@@ -134,6 +134,9 @@ class RecordImages(ImageStore):
         shard, number, _, _ = self.places[item].tolist()
         return self.shards[shard].name(number)
 
+    def holder(self, item: int) -> str:
+        return self.shards[self.places.item(item, 0)].path
+
     def original_name(self, item: int) -> str:
         return str(self.ids.item(item))
 

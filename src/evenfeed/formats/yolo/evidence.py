@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 
 from evenfeed.core import storage
+from evenfeed.core.spacing import evenly_spaced
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, split_words
 from evenfeed.formats.discovery.related_folders import parallel_folders
-from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature, evenly_spaced, head
+from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature, head
 from evenfeed.formats.yolo.config import Config, read_config
 
 # The bytes \xbf, \xfe and \xff are the ends of byte-order marks.
@@ -42,7 +43,7 @@ def _image_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
 def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
     """Empty files are passed over, since most label files are empty where objects are rare."""
     texts = _text_files(folder)
-    heads = (head(folder / name) for name in evenly_spaced(texts, _SAMPLES) + texts)
+    heads = (head(folder / name) for name in (*evenly_spaced(texts, _SAMPLES), *texts))
     filled = itertools.islice(filter(bytes.strip, heads), _SAMPLES)
     if first := next(filled, None):
         starts = (text for text in itertools.chain([first], filled) if _ROW.search(text))

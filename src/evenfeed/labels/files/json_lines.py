@@ -5,8 +5,12 @@ pyarrow's own parser refuses a field whose type varies, as COCO's `segmentation`
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, repeat
 from typing import Any
+
+import msgspec
 
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
@@ -17,75 +21,86 @@ from evenfeed.labels.table import Path, Table
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
+_REFUSED = (msgspec.DecodeError, UnicodeError, RecursionError)
+
 Record = dict[str, Any]
+Places = Callable[[int], str]
 
 
 def is_json(file: str, text: str) -> bool:
     return plain_name(file).endswith((".json", ".jsonl")) or bool(_START.match(text))
 
 
-def read_records(file: str, text: str) -> tuple[list[Record], list[str]]:
+def read_records(file: str, text: str) -> tuple[list[Record], Places]:
     """The objects on the lines, or in one JSON list, and where each stands. NaN becomes None."""
+    with suppress(*_REFUSED):
+        records = msgspec.json.Decoder(dict).decode_lines(text)
+        if len(records) == text.count("\n") + (not text.endswith("\n")):
+            return records, lambda at: f"line {at + 1}"
     if text.lstrip().startswith("["):
-        records = _decoded(file, text, 1)
-        places = [f"record {at + 1}" for at in range(len(records))]
+        records = _decoded(file, text, lambda line: f"line {line}")
+        unit, numbers = "record", list(range(1, len(records) + 1))
     else:
         lines = numbered_lines(text)
-        records = [_decoded(file, line, number) for number, line in lines.items()]
-        places = [f"line {number}" for number in lines]
+        unit, numbers = "line", list(lines)
+        records = decode_each(file, list(lines.values()), lambda at: f"line {numbers[at]}")
     if not records:
         raise DataError(f"{file} is empty. It needs a JSON object for each item.")
-    for record, place in zip(records, places, strict=True):
+    for record, number in zip(records, numbers, strict=True):
         if not isinstance(record, dict):
-            raise DataError(f"{file}, {place}: {checks.show(record)} is not an object. Remove it.")
-    return records, places
+            fault = f"{checks.show(record)} is not an object"
+            raise DataError(f"{file}, {unit} {number}: {fault}. Remove it.")
+    return records, lambda at: f"{unit} {numbers[at]}"
 
 
-def _decoded(file: str, text: str, first_line: int) -> Any:
+def decode_each(file: str, texts: Sequence[str | bytes], place: Places) -> list[Any]:
+    """msgspec is several times as fast as `json`, but refuses NaN, which Python writes."""
+    with suppress(*_REFUSED):
+        return list(map(msgspec.json.decode, texts))
+    return [_decoded(file, text, lambda _, at=at: place(at)) for at, text in enumerate(texts)]
+
+
+def _decoded(file: str, text: str | bytes, place_of_line: Callable[..., str]) -> Any:
     try:
-        return _DECODER.decode(text)
+        return _DECODER.decode(text if isinstance(text, str) else text.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        line = first_line + getattr(error, "lineno", 1) - 1
         raise DataError(
-            f"{file}, line {line} is not valid JSON ({getattr(error, 'msg', error)}). Each line "
-            "needs one whole object. For other annotations, use ef.load_dataset."
+            f"{file}, {place_of_line(getattr(error, 'lineno', 1))} is not valid JSON "
+            f"({getattr(error, 'msg', error)}). Each item needs one whole object. For other "
+            "annotations, use ef.load_dataset."
         ) from error
 
 
 class RecordTable(Table):
     """Its columns are the fields of the records, and those of the objects directly within them."""
 
-    def __init__(self, file: str, records: list[Record], places: list[str]) -> None:
-        self.file, self._records, self._places = file, records, places
-        fields: dict[str, dict[str, None]] = {}
-        for record in records:
-            for name, value in record.items():
-                inner = value[0] if value and type(value) is list else value
-                if name not in fields:
-                    fields[name] = {}
-                if type(inner) is dict:
-                    fields[name].update(dict.fromkeys(inner))
+    def __init__(self, file: str, records: list[Record], place: Places) -> None:
+        self.file, self._records = file, records
         paths: list[Path] = []
-        for name, inner in fields.items():
+        for name in dict.fromkeys(chain.from_iterable(records)):
+            inner: dict[str, None] = {}
+            if not {dict, list}.isdisjoint(map(type, _field(records, name))):
+                firsts = (v[0] if v and type(v) is list else v for v in _field(records, name))
+                inner = dict.fromkeys(key for v in firsts if type(v) is dict for key in v)
             paths += [(name, each) for each in inner] or [(name,)]
-        super().__init__(paths, self._column)
+        super().__init__(paths, self._column, place)
         self.nested = {at for at, path in enumerate(paths) if len(path) > 1}
 
     def _column(self, column: int, count: int | None) -> Any:
-        return column_of([_value_at(each, self.paths[column]) for each in self._records[:count]])
+        return column_of(list(islice(self.values(column), count)))
 
     def values(self, column: int) -> Iterator[Any]:
-        return (_value_at(record, self.paths[column]) for record in self._records)
+        name, *inner = self.paths[column]
+        values = _field(self._records, name)
+        return map(_within, values, repeat(inner[0])) if inner else values
 
-    def place(self, row: int) -> str:
-        return self._places[row]
+
+def _field(records: list[Record], name: str) -> Iterator[Any]:
+    return map(dict.get, records, repeat(name))
 
 
-def _value_at(record: Record, path: Path) -> Any:
+def _within(value: Any, name: str) -> Any:
     """Objects may be a dict of lists or a list of dicts, and both give a list."""
-    value = record.get(path[0])
-    if len(path) == 1:
-        return value
     if isinstance(value, list):
-        return [each.get(path[1]) if isinstance(each, dict) else None for each in value]
-    return value.get(path[1]) if isinstance(value, dict) else None
+        return [each.get(name) if isinstance(each, dict) else None for each in value]
+    return value.get(name) if isinstance(value, dict) else None

@@ -1,9 +1,10 @@
-"""`load_lengths`: how long each utterance is, from Kaldi's, ESPnet's, NeMo's and Lhotse's files."""
+"""`load_lengths`: how long each item is, from Kaldi's and ESPnet's files, manifests and tables."""
 
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,18 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.labels.cells import number_of
+from evenfeed.labels.chooser import Chooser
+from evenfeed.labels.columns import DURATION, preferred
+from evenfeed.labels.files.csv_tables import CsvTable
 from evenfeed.labels.files.json_lines import is_json, read_records
 from evenfeed.labels.files.lists import tell_if_unsorted
-from evenfeed.labels.files.manifests import duration_of, utterances_in
+from evenfeed.labels.files.manifests import table_of_records
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
+from evenfeed.labels.files.paths import files_at, kind_of
+from evenfeed.labels.files.tar_shards import Shards
 from evenfeed.labels.files.text import numbered_lines, plain_name, read_text
 from evenfeed.labels.inputs import checked_keys
+from evenfeed.labels.table import Table
 
 _KALDI_FILES = ("utt2dur", "segments", "utt2num_frames")
 _LABEL_FILE = re.compile(r"2(spk|lang|category|gender|utt)\b")
@@ -24,7 +32,7 @@ _SHAPE = re.compile(r"(-?\d+)(,\d+)+")
 
 
 class _Entry(NamedTuple):
-    key: str
+    key: str | None
     length: float
     """NaN if the file gives no number."""
     place: str
@@ -32,7 +40,8 @@ class _Entry(NamedTuple):
 
 
 def load_lengths(
-    path: str | os.PathLike[str], keys: Iterable[str] | None = None
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    keys: Iterable[str] | None = None,
 ) -> NDArray[np.float64]:
     """Read each item's length, as float64 [items] in the file's own unit.
 
@@ -43,8 +52,9 @@ def load_lengths(
             A Kaldi folder, for the first that it has of `utt2dur`, `segments`, `utt2num_frames`.
             ESPnet's shape files, such as `speech_shape`. The length is the first dimension.
             A NeMo or Lhotse manifest, for its `duration`. Keys are `audio_filepath` or `id`.
+            Any table or shards that `load_labels` reads, for the column or field `duration`.
         keys: The items to give, in order, such as `labels.keys`. By default all, in the order
-            of their labels: a manifest's lines, or else sorted by key, as Kaldi requires.
+            of their labels: a table's rows, or else sorted by key, as Kaldi requires.
 
     Raises:
         DataError: If a wanted length is missing, negative or not a finite number.
@@ -54,34 +64,50 @@ def load_lengths(
         >>> ef.load_lengths("utt2dur", keys=["u2", "u1"]).tolist()
         [11.0, 2.5]
     """
-    file = checks.location("path", path)
+    if not (files := files_at(path, _kaldi_file_in)):
+        raise DataError(
+            f"{path} has none of {', '.join(_KALDI_FILES)}. Name the file of lengths, such as a "
+            "manifest or `speech_shape`."
+        )
     wanted = None if keys is None else list(map(str, checked_keys(keys)))
-    if storage.is_folder(file):
-        file = _kaldi_file_in(file)
-    text = read_text(file)
-    is_manifest = is_json(file, text)
-    entries = _from_manifest(file, text) if is_manifest else _from_lines(file, text)
-    entry_of = _by_key(file, entries, may_repeat=is_manifest)
-    listed = [entry.key for entry in entries]
-    default = listed if is_manifest else sorted(listed)
-    chosen = _chosen(file, entry_of, default if wanted is None else wanted)
+    file, parts = files[0], _opened(files)
+    is_table = all(isinstance(part, Table) for part in parts)
+    chosen = [
+        entry
+        for own, part in zip(files, parts, strict=False)
+        for entry in (_from_table(part) if isinstance(part, Table) else _from_lines(own, part))
+    ]
+    listed = [str(entry.key) for entry in chosen]
+    if not is_table or wanted not in (None, listed):
+        entry_of = _by_key(file, chosen, may_repeat=is_table)
+        chosen = _chosen(file, entry_of, sorted(listed) if wanted is None else wanted)
 
     lengths = np.array([entry.length for entry in chosen], np.float64)
     if len(bad := np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))):
         raise DataError(_about_bad_lengths(file, chosen[bad[0]], len(bad), len(chosen)))
-    if wanted is None and not is_manifest:
+    if wanted is None and not is_table:
         tell_if_unsorted(file, listed)
     return lengths
 
 
-def _kaldi_file_in(folder: str) -> str:
-    for name in _KALDI_FILES:
-        if storage.is_file(file := storage.join(folder, name)):
-            return file
-    raise DataError(
-        f"{folder} has none of {', '.join(_KALDI_FILES)}. Name the file of lengths, such as a "
-        "manifest or `speech_shape`."
-    )
+def _kaldi_file_in(folder: str) -> str | None:
+    return next(filter(storage.is_file, (storage.join(folder, n) for n in _KALDI_FILES)), None)
+
+
+def _opened(files: list[str]) -> list[Table | str]:
+    """Tables, or the text of files that have a line for each key."""
+    if kind_of(files[0]) == ".tar":
+        return [Shards(files).records()]
+    if kind_of(files[0]) in PARQUET_SUFFIXES:
+        return [ParquetTable(files)]
+
+    def opened(file: str) -> Table | str:
+        if is_json(file, text := read_text(file)):
+            return table_of_records(file, *read_records(file, text))
+        is_csv = plain_name(file).endswith((".csv", ".tsv")) and "dur" in text[:4096].lower()
+        return CsvTable(file, text, ["duration"]) if is_csv else text
+
+    return list(map(opened, files))
 
 
 def _number(value: Any) -> float:
@@ -89,10 +115,17 @@ def _number(value: Any) -> float:
     return math.nan if re.search("[,_]", str(value)) else number_of(str(value))
 
 
-def _from_manifest(file: str, text: str) -> list[_Entry]:
-    records, places = read_records(file, text)
-    rows = zip(utterances_in(file, records, places), map(duration_of, records), places, strict=True)
-    return [_Entry(key, _number(length), place, length) for key, length, place in rows]
+def _from_table(table: Table) -> list[_Entry]:
+    chooser = Chooser(table)
+    table.check_rows(chooser.key)
+    if len(found := preferred(chooser.names, DURATION)) != 1:
+        raise table.refusal(f"It needs one column `duration`, and has {chooser.listed()}.")
+    keys, cells = table.keys(chooser.key), table.values(found[0])
+    names = repeat(None) if keys is None else (keys() if callable(keys) else keys).tolist()
+    return [
+        _Entry(key, _number(cell), table.place(row), cell)
+        for row, (key, cell) in enumerate(zip(names, cells, strict=False))
+    ]
 
 
 def _from_lines(file: str, text: str) -> list[_Entry]:
@@ -131,6 +164,8 @@ def _by_key(file: str, entries: list[_Entry], *, may_repeat: bool) -> dict[str, 
     """A manifest may list an utterance again, so that it is drawn more often."""
     entry_of: dict[str, _Entry] = {}
     for entry in entries:
+        if entry.key is None:
+            raise DataError(f"{file} does not name its items. Leave keys= out, for its rows.")
         first = entry_of.setdefault(entry.key, entry)
         if first is not entry and not (may_repeat and first.written == entry.written):
             raise DataError(
@@ -159,7 +194,8 @@ def _about_bad_lengths(file: str, first: _Entry, count: int, total: int) -> str:
             "An end of -1 stands for the recording's end, which only `utt2dur` knows: use that."
         )
     has = "none" if first.written is None else checks.show(first.written)
+    whose = "" if first.key is None else f"that of {checks.show(first.key)}, "
     return (
         f"{file}: {count:,} of {total:,} lengths are missing, negative or not finite numbers. The "
-        f"first is that of {checks.show(first.key)}, on {first.place}, which has {has}. {remedy}"
+        f"first is {whose}on {first.place}, which has {has}. {remedy}"
     )

@@ -4,17 +4,21 @@ import os
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.counts import ClassName, CountTable, join
 from evenfeed.labels.files import aligned, lists
 from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
 from evenfeed.labels.files.json_lines import is_json, read_records
 from evenfeed.labels.files.manifests import table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
+from evenfeed.labels.files.paths import files_at, kind_of
+from evenfeed.labels.files.tar_shards import Shards
 from evenfeed.labels.files.text import plain_name, read_text
-from evenfeed.labels.inputs import check_ignore
+from evenfeed.labels.inputs import check_ignore, checked_separator
 from evenfeed.labels.labels import Labels
 from evenfeed.labels.table_labels import read_table
 
@@ -26,7 +30,7 @@ _KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
 def load_labels(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     column: str | Sequence[str] | None = None,
     *,
     ignore: ClassName | None = None,
@@ -35,16 +39,18 @@ def load_labels(
     """Read a file of labels. The items' names, where it has them, are the result's `keys`.
 
     Args:
-        path: One of these.
+        path: One of these, or a list, a glob or a brace range of them.
             A CSV or TSV table with a label column, or with a column of 0 and 1 per class. Items
             are its rows, in order; if it has a row for each box, its files.
             A list with lines `path id id ...`. Items are its lines, in order.
             JSON lines or Parquet, with the same columns or with a Hugging Face `ClassLabel`.
+            Tar shards, with `.cls`, `.json` or `.txt` in each sample. Items are the samples.
+            A folder of Parquet or tar shards.
             A NeMo or Lhotse manifest, which may be gzipped. Items are its lines, in order.
             Kaldi's `category2utt`, `spk2utt`, `utt2spk` or `utt2lang`, or their folder. Items are
             in key order.
-        column: The table's label column, or the manifest's field. By default, the one with a name
-            such as "label". A list names the multi-hot columns, in a table that has others too.
+        column: The table's label column, the JSON field or the shards' suffix. By default, the
+            one with a name such as "label". A list names the multi-hot columns.
         ignore: A label that means no class, such as -1.
         separator: Divides a cell into classes, as " " does for `mould blight`.
 
@@ -57,32 +63,45 @@ def load_labels(
         >>> labels.keys.tolist(), labels.classes, labels.item_counts.tolist()
         (['u1', 'u2', 'u3'], ('high', 'low'), [1, 2])
     """
-    file = checks.location("path", path)
+    if not (files := files_at(path, _kaldi_file_in)):
+        raise DataError(
+            f"{path} has none of {', '.join(KALDI_FILES)}, and no Parquet or tar shards. Name the "
+            "file of labels; for a folder of annotated images, use ef.load_dataset."
+        )
     if column is not None and not isinstance(column, str):
         wanted = "a column's name, or a list of them"
         names = checks.sequence("column", column, wanted) or [column]
         column = [checks.instance("column", name, str, wanted) for name in names]
     check_ignore(ignore)
-    if separator is not None and not checks.instance("separator", separator, str, "text"):
-        raise ArgumentError("separator is empty. Give the text between two classes, such as ' '.")
-    if storage.is_folder(file):
-        file = _kaldi_file_in(file)
-    labels = Labels(_read(file, ignore, column, separator))
-    labels._source = file
+    separator = None if separator is None else checked_separator(separator)
+    wanted = [column] if isinstance(column, str) else column or []
+    if kind_of(files[0]) == ".tar":
+        table = Shards(files).labels(wanted)
+        labels = Labels(read_table(table, ignore, table.label_column or column, separator))
+    elif kind_of(files[0]) in PARQUET_SUFFIXES:
+        labels = Labels(read_table(ParquetTable(files), ignore, column, separator))
+    else:
+        labels = _joined([_read(file, ignore, column, separator) for file in files])
+    labels._source = files[0]
     return labels
+
+
+def _joined(tables: list[CountTable]) -> Labels:
+    if len(tables) == 1:
+        return Labels(tables[0])
+    keys = [own for table in tables if (own := Labels(table).keys) is not None]
+    return Labels(join(tables)._replace(keys=np.concat(keys) if len(keys) == len(tables) else None))
 
 
 def _read(
     file: str, ignore: ClassName | None, column: str | list[str] | None, separator: str | None
 ) -> CountTable:
-    if storage.suffix_of(file) in PARQUET_SUFFIXES:
-        return read_table(ParquetTable([file]), ignore, column, separator)
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
         raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
     text = read_text(file)
     if is_json(file, text):
-        table, default = table_of_records(file, *read_records(file, text))
-        return read_table(table, ignore, column or default, separator)
+        table = table_of_records(file, *read_records(file, text))
+        return read_table(table, ignore, column, separator)
     suffix = storage.suffix_of(plain_name(file))
     if suffix in (".xml", ".yaml", ".yml") or "\0" in text:
         raise DataError(
@@ -108,7 +127,7 @@ def _has_list_lines(text: str) -> bool:
     return any(is_file_name(word) for line in lines for word in line.split()[:-1])
 
 
-def _kaldi_file_in(folder: str) -> str:
+def _kaldi_file_in(folder: str) -> str | None:
     for name in KALDI_FILES:
         if storage.is_file(file := storage.join(folder, name)):
             kind = name.removeprefix("utt2").removesuffix("2utt")
@@ -120,7 +139,4 @@ def _kaldi_file_in(folder: str) -> str:
                     f"ef.load_labels({storage.join(folder, rivals[0])!r})."
                 )
             return file
-    raise DataError(
-        f"{folder} has none of {', '.join(KALDI_FILES)}. Name the file of labels; for a folder of "
-        "annotated images, use ef.load_dataset."
-    )
+    return None

@@ -9,48 +9,46 @@ from evenfeed.core.errors import DataError
 from evenfeed.labels.arrow_column import listed
 from evenfeed.labels.columns import LABEL, LANGUAGE, matching
 from evenfeed.labels.counts import Keys
-from evenfeed.labels.files.json_lines import Record, RecordTable
+from evenfeed.labels.files.json_lines import Places, Record, RecordTable
 
 _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
 _PARTS = ("custom", "supervisions", "tracks", "cut")
 
 
-def table_of_records(
-    file: str, records: list[Record], places: list[str]
-) -> tuple[RecordTable, str | None]:
-    """The table, and its column of languages if it is a manifest without other labels."""
+def table_of_records(file: str, records: list[Record], place: Places) -> RecordTable:
     first = records[0].keys()
     if not (first & {*_AUDIO_FIELDS} or ("id" in first and first & {"duration", *_PARTS})):
         if len(records) == 1 and all(type(each) in (list, dict) for each in records[0].values()):
             raise DataError(f"{file} has no rows of labels. For annotations, use ef.load_dataset.")
-        return RecordTable(file, records, places), None
-    table = _Manifest(file, records, places)
+        return RecordTable(file, records, place)
+    table = _Manifest(file, records, place)
     fields = [".".join(path) for path in table.paths]
     languages = matching(fields, LANGUAGE)
-    is_clear = len(languages) == 1 and not matching(fields, LABEL)
-    return table, fields[languages[0]] if is_clear else None
+    if len(languages) == 1 and not matching(fields, LABEL):
+        table.label_column = fields[languages[0]]
+    return table
 
 
 class _Manifest(RecordTable):
     rows_are_items = True
 
-    def __init__(self, file: str, records: list[Record], places: list[str]) -> None:
-        self._utterances = utterances_in(file, records, places)
-        super().__init__(file, list(map(_with_its_parts, records)), places)
+    def __init__(self, file: str, records: list[Record], place: Places) -> None:
+        self._utterances = _utterances_in(file, records, place)
+        super().__init__(file, list(map(_with_its_parts, records)), place)
 
     def keys(self, column: int | None) -> Keys:
         return np.array(self._utterances, np.dtypes.StringDType())
 
 
-def utterances_in(file: str, records: list[Record], places: list[str]) -> list[str]:
+def _utterances_in(file: str, records: list[Record], place: Places) -> list[str]:
     """NeMo has no ids, and tells the utterances of one recording apart by their offsets."""
     keys = []
-    for record, place in zip(records, places, strict=True):
+    for at, record in enumerate(records):
         audio = next(filter(None, map(record.get, _AUDIO_FIELDS)), None)
         if not audio and record.get("id") is None:
             raise DataError(
-                f"{file}, {place} has neither `audio_filepath` nor `id`, so this is not a manifest "
-                "of utterances. For annotations, use ef.load_dataset."
+                f"{file}, {place(at)} has neither `audio_filepath` nor `id`, so this is not a "
+                "manifest of utterances. For annotations, use ef.load_dataset."
             )
         offset = f"@{record['offset']}" if audio and record.get("offset") else ""
         keys.append(f"{audio or record['id']}{offset}")
@@ -61,12 +59,12 @@ def _objects_in(record: Record, field: str) -> list[Record]:
     return [each for each in listed(record.get(field)) if isinstance(each, dict)]
 
 
-def duration_of(record: Record) -> Any:
+def _duration_of(record: Record) -> Any:
     """As it is written, or None. A mixed cut stores none, and lasts until its last track ends."""
     if "duration" in record or not (tracks := _objects_in(record, "tracks")):
         return record.get("duration")
     try:
-        return max(track.get("offset", 0) + duration_of(track["cut"]) for track in tracks)
+        return max(track.get("offset", 0) + _duration_of(track["cut"]) for track in tracks)
     except (AttributeError, KeyError, OverflowError, TypeError):
         return None
 
@@ -86,4 +84,5 @@ def _with_its_parts(record: Record) -> Record:
         for name, value in part.items():
             gathered.setdefault(name, []).extend(listed(value))
     fields = {name: each[0] if len(each) == 1 else each for name, each in gathered.items()} | record
+    fields["duration"] = _duration_of(record)
     return {name: value for name, value in fields.items() if name not in _PARTS}

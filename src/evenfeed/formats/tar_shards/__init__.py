@@ -1,0 +1,1 @@
+"""Tar shards, by WebDataset's conventions."""

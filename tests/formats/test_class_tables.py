@@ -1,0 +1,140 @@
+"""Tables of file names and classes, several files as one table, and lengths in a table."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import evenfeed as ef
+from tests.builders import contents
+from tests.containers import FILE_KINDS, held_in
+from tests.exports import write
+from tests.imports import json_lines
+
+IMAGES = dict.fromkeys(["train_images/a.jpg", "train_images/b.png", "test_images/c.jpg"])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "image_id,label\na.jpg,cat\nb.png,dog\n",
+        "id,breed\na,cat\nb,dog\n",
+        "id_code,diagnosis\na,cat\nb,dog\n",
+        "image_id,cat,dog\na,1,0\nb,0,1\n",
+        "label,fold,path\ncat,0,train_images/a.jpg\ndog,1,train_images/b.png\n",
+    ],
+)
+def test_kaggles_table_is_a_dataset(tmp_path, table):
+    others = {"sample_submission.csv": table, "test.csv": table.split(",")[0] + "\nc\n"}
+    write(tmp_path, IMAGES | others | {"train.csv": table})
+    file, images = tmp_path / "train.csv", tmp_path / "train_images"
+    for data in (
+        ef.load_dataset(file, images=images),
+        ef.load_dataset(file),
+        ef.load_dataset(tmp_path),
+    ):
+        assert list(data.paths) == [f"{images}/a.jpg", f"{images}/b.png"]
+        assert contents(ef.Labels(data)) == [{"cat": 1}, {"dog": 1}]
+    (batch,) = ef.Loader(data, ef.recipes.Classification(8, mode="eval"), 2)
+    assert batch["label"].tolist() == [0, 1]
+
+
+def test_numbers_keep_their_places_and_may_be_named(tmp_path):
+    file = write(tmp_path, IMAGES | {"train.csv": "id,label\na,3\nb,-1\n"}) / "train.csv"
+    with pytest.warns(ef.EvenfeedWarning, match="missing_class"):
+        data = ef.load_dataset(file, classes=[*"wxyz"])
+    assert (data.objects.labels.tolist(), contents(ef.Labels(data))) == ([3], [{"z": 1}, {}])
+
+
+def test_an_image_may_have_several_rows_or_several_names_in_a_cell(tmp_path):
+    tables = {"rows.csv": "a.jpg,x\nb.png,y\na.jpg,y\na.jpg,y", "cells.csv": "a.jpg,x|y\nb.png,y"}
+    write(tmp_path, IMAGES | {name: f"file,label\n{rows}" for name, rows in tables.items()})
+    with pytest.raises(ef.DataError, match=r"separator='\|'"):
+        ef.load_dataset(tmp_path / "cells.csv")
+    for name in tables:
+        data = ef.load_dataset(tmp_path / name, separator="|")
+        assert contents(ef.Labels(data)) == [{"x": 1, "y": 1}, {"y": 1}]
+    with pytest.warns(ef.EvenfeedWarning, match="unknown_class"):
+        data = ef.load_dataset(tmp_path / "rows.csv", classes=["z", "x"])
+    assert data.objects.labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(("header", "classes"), [("y, x, z", "yxz"), ("z, x, w", "wxyz")])
+def test_roboflows_splits_have_the_same_classes(tmp_path, header, classes):
+    files = {"train/_classes.csv": "filename, y, x, z\na.jpg, 1, 1, 0\n", "train/a.jpg": None}
+    files |= {"valid/_classes.csv": f"filename, {header}\nb.jpg, 0, 1, 0\n", "valid/b.jpg": None}
+    train, val = (ef.load_dataset(write(tmp_path, files), split=each) for each in ("train", "val"))
+    assert train.classes == val.classes == tuple(classes)
+    assert contents(ef.Labels(train)) + contents(ef.Labels(val)) == [{"x": 1, "y": 1}, {"x": 1}]
+
+
+def test_roboflows_real_table(shared):
+    root = shared / "exports/roboflow/multilabel_csv"
+    data, labels = ef.load_dataset(root, split="train"), ef.load_labels(root / "train/_classes.csv")
+    assert (len(data), data.classes) == (3378, labels.classes)
+    assert ef.Labels(data).item_counts.tolist() == labels.item_counts.tolist()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("id,text,label\n1,good,1\n2,bad,0\n", "no image called '1'.*images=.*load_labels"),
+        ("label\ncat\ndog\n", "names the images.*load_labels"),
+        ("ImageId,ClassId,EncodedPixels\na.jpg,1,3 4 9 2\n", "Masks in a table"),
+        ("file,label,xmin,ymin,xmax\na.jpg,1,3,4,9\n", "no columns for boxes"),
+        ("id,sex,site\na,f,arm\nb,m,leg\n", "Which column"),
+    ],
+)
+def test_a_table_that_is_no_dataset_is_refused(tmp_path, table, message):
+    with pytest.raises(ef.DataError, match=message):
+        ef.load_dataset(write(tmp_path, IMAGES | {"train.csv": table}) / "train.csv")
+
+
+def test_class_folders_win_over_a_table_beside_them(tmp_path):
+    files = {"cat/a.jpg": None, "dog/b.jpg": None, "labels.csv": "file,label\ncat/a.jpg,cat\n"}
+    assert len(ef.load_dataset(write(tmp_path, files))) == 2
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_several_files_are_one_table(tmp_path, suffix):
+    files = [tmp_path / f"part-{n}.{suffix}" for n in (9, 10)]
+    for file, rows in zip(files, (["b", "c"], ["a"]), strict=True):
+        rows = [{"id": f"k{name}", "label": name, "duration": ord(name)} for name in rows]
+        file.write_text(json_lines(*rows))
+        if suffix == "parquet":
+            pq.write_table(pa.Table.from_pylist(rows), file)
+    write(tmp_path, {"_SUCCESS": ""})
+    for path in [files, tmp_path / f"part-{{9..10}}.{suffix}", tmp_path][: 2 + (suffix != "jsonl")]:
+        labels = ef.load_labels(path)
+        assert labels.keys.tolist() == ["kb", "kc", "ka"]
+        assert labels.class_indices.tolist() == [1, 2, 0]
+        assert ef.load_lengths(path, labels.keys).tolist() == [98, 99, 97]
+    assert len(ef.load_labels(tmp_path / f"*.{suffix}")) == 3
+
+
+@pytest.mark.parametrize("container", FILE_KINDS)
+def test_a_duration_column_gives_lengths(tmp_path, container):
+    columns = {"wav": ["b.wav", "a.wav", "b.wav"], "label": [0, 1, 1], "Duration": [2.5, 1.0, 4.0]}
+    file = held_in(container, columns, tmp_path)
+    assert ef.load_lengths(file).tolist() == [2.5, 1, 4]
+    assert ef.load_lengths(file, ef.load_labels(file).keys).tolist() == [2.5, 1, 4]
+    with pytest.raises(ef.DataError, match="'b.wav' is also on"):
+        ef.load_lengths(file, ["b.wav"])
+    file = held_in(container, {"label": [0, 1], "duration": [2.5, None]}, tmp_path)
+    with pytest.raises(ef.DataError, match="1 of 2 lengths are missing"):
+        ef.load_lengths(file)
+    with pytest.raises(ef.DataError, match="does not name its items"):
+        ef.load_lengths(file, ["a"])
+
+
+@pytest.mark.parametrize("name", ["", "utt2spk", "rows.jsonl"])
+def test_inspect_balances_the_lengths_beside_the_labels(tmp_path, result, name):
+    rows = [{"id": f"u{n:03}", "label": "ab"[n % 2], "duration": 1 + n % 2 * 4} for n in range(200)]
+    files = {"rows.jsonl": json_lines(*rows)}
+    for file, field in ("utt2spk", "label"), ("utt2dur", "duration"):
+        files[file] = "".join(f"{row['id']} {row[field]}\n" for row in rows)
+    found = result("inspect", write(tmp_path, files) / name)
+    assert (found["shares_of"], found["ratio"]) == ("lengths", pytest.approx(5))
+    exec(found["recommendation"]["code"], names := {})
+    drawn = [rows[item] for batch in names["sampler"] for item in batch]
+    seconds = [sum(row["duration"] for row in drawn if row["label"] == each) for each in "ab"]
+    assert seconds[0] == pytest.approx(seconds[1], rel=0.05)

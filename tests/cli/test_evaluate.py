@@ -2,10 +2,13 @@ import json
 import re
 import shlex
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import evenfeed as ef
 from tests import exports
+from tests.builders import encoded
 from tests.docs.pages import PAGES
 from tests.evaluation.detections import detections, evaluate, perfect, scenes
 
@@ -62,7 +65,45 @@ def test_files_stand_side_by_side_and_no_figure_is_cut(command):
     assert error.count("\n") == error.count("evenfeed: warning: Too few objects") == 1
 
 
+def test_arms_are_compared_and_drawn(command, result, tmp_path):
+    exports.write(tmp_path, {f"lr=1/{n}.json": json.dumps(detections(VAL, seed=n)) for n in (1, 2)})
+    line = "evaluate coco/val.json old=lr=1/*.json new=b.json new=./b.json --train coco".split()
+    status, out, _ = command(*line, "-o", "gains.png")
+    assert (status, Image.open(tmp_path / "gains.png").format) == (0, "PNG")
+    assert re.search(r"^new +all +2 +1.000 .* better$", out, re.MULTILINE)
+    arms = {"old": ["lr=1/1.json", "lr=1/2.json"], "new": ["b.json"] * 2}
+    data, train = ef.load_dataset("coco/val.json"), ef.load_dataset("coco/train.json")
+    old, new = result(*line)["arms"]
+    assert (old["files"], old["all"]["difference"]) == (arms["old"], None)
+    assert new["rare"] == ef.compare(arms, data, train=train).rows["new"]["rare"]._asdict()
+    assert result("evaluate", "coco/val.json", "lr=1/1.json")["arms"] == []
+
+
+def test_a_csv_of_classes_for_class_folders(result, tmp_path):
+    files = {f"pets/{name}/{n}.jpg": None for name in ("cat", "dog") for n in range(2)}
+    rows = "file,prediction\nx/dog/0.jpg,dog\nx/dog/1.jpg,cat\nx/cat/0.jpg,cat\nx/cat/1.jpg,cat"
+    exports.write(tmp_path, files | {"r.csv": rows, "bare.csv": "prediction\na\na"})
+    for path, file, recalls in ("pets", "r.csv", [1, 0.5]), ("table.csv", "bare.csv", [1, 0]):
+        found = result("evaluate", path, file)
+        assert (found["kind"], found["metric"]) == ("classes", "Recall")
+        assert (found["results"][0]["class_scores"], found["results"][0]["ap"]) == (recalls, None)
+
+
+def test_a_folder_of_maps(result, tmp_path):
+    truth, found = (
+        encoded(np.uint8(np.arange(2400) < n).reshape(40, 60), "PNG") for n in (600, 1200)
+    )
+    files = {"lanes/images/a.jpg": None, "lanes/masks/a.png": truth, "found/a.png": found}
+    exports.write(tmp_path, files)
+    [scores] = result("evaluate", "lanes", "found")["results"]
+    assert (scores["class_scores"], scores["accuracy"]) == ([2 / 3, 1 / 2], 0.75)
+
+
 MISTAKES = {
+    "coco/val.json a=b.json b.json": "is in no arm",
+    "coco/val.json a=b.json": "two arms",
+    "coco/val.json a=b.json b=no*.json": "No file matches 'no*.json'",
+    "coco/val.json b.json -o gains.png": "NAME=GLOB",
     "coco/val.json": "Missing argument",
     "coco b.json": "--split",
     "coco/val.json ''": "RESULTS is empty",
@@ -71,7 +112,7 @@ MISTAKES = {
     "coco/val.json b.json cut.json": "cut.json is not valid JSON",
     "coco/val.json coco/val.json": "a file of annotations",
     "coco/val.json stranger.json": "unknown image",
-    "coco/val.json outlines.json": "with --kind masks.",
+    "coco/val.json b.json outlines.json": "with --kind masks.",
     "coco/val.json b.json --kind masks": "has a mask",
     "coco/val.json b.json --kind points": "boxes, masks",
     "coco/val.json b.json --train nowhere": "--train: ",

@@ -10,12 +10,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import evenfeed as ef
+from evenfeed.plan.oriented_boxes import corners_of
 
 
 def evaluate(*arguments, **options):
     """Test data is small, so the warning of too few objects is expected."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Too few objects")
+        warnings.filterwarnings("ignore", "Too few")
         return ef.evaluate(*arguments, **options)
 
 
@@ -57,9 +58,11 @@ def detections(file, masks=False, seed=0):
     return results
 
 
-def assert_equals_pycocotools(scores, file, results, kind="bbox"):
+def assert_equals_pycocotools(scores, file, results, kind="bbox", sigmas=None):
     truth = as_coco(file)
     reference = COCOeval(truth, truth.loadRes(copy.deepcopy(results)), kind)
+    if sigmas is not None:
+        reference.params.kpt_oks_sigmas = sigmas
     reference.evaluate()
     reference.accumulate()
     reference.summarize()
@@ -70,6 +73,45 @@ def assert_equals_pycocotools(scores, file, results, kind="bbox"):
     order = [scores.classes.index(truth.cats[id]["name"]) for id in reference.params.catIds]
     np.testing.assert_allclose(scores.class_ap[order], precision.mean(axis=(0, 1)), atol=1e-9)
     np.testing.assert_allclose(scores.class_ap50[order], precision[0].mean(axis=0), atol=1e-9)
+
+
+def posed(points=17, seed=0):
+    """A COCO file of crowded images with keypoints, and results. Some objects have no points."""
+    rng, file, results = np.random.default_rng(seed), scenes({"a": 40, "b": 20}, seed), []
+    for category in file["categories"]:
+        category["keypoints"] = [f"p{k}" for k in range(points)]
+    for n, each in enumerate(file["annotations"]):
+        places = rng.random((points, 2)) * each["bbox"][2:] + each["bbox"][:2]
+        flags = rng.integers(0, 3, (points, 1)) * (n % 7 > 0)
+        each["keypoints"] = (np.hstack([places, flags]) * (flags > 0)).ravel().tolist()
+        each |= {"image_id": n % 9, "num_keypoints": (flags > 0).sum().item()}
+        each["iscrowd"] = int(n % 11 == 0)
+        for spread in rng.uniform(0, 60 / points, 6):
+            found = np.hstack([rng.normal(places, spread), np.ones((points, 1))]).ravel().tolist()
+            ids = {key: each[key] for key in ("image_id", "category_id")}
+            results.append(ids | {"keypoints": found, "score": round(rng.random(), 1)})
+    return file, results
+
+
+def turned(boxes):
+    """[n, 8] of corners, from [n, 5] of centre, sides and radians."""
+    return corners_of(np.asarray(boxes)).reshape(-1, 8)
+
+
+def oriented(seed=0):
+    """A COCO file of turned boxes, and results. Each has its corners, and `obb` for hotcoco."""
+    rng = np.random.default_rng(seed)
+    boxes = rng.uniform((60, 60, 10, 10, -3), (240, 140, 70, 40, 3), (60, 5))
+    file, results = scenes({"a": 40, "b": 20}), []
+    for n, (each, box) in enumerate(zip(file["annotations"], boxes, strict=True)):
+        corners = turned([box]).reshape(4, 2)
+        each |= {"image_id": n % 6, "obb": box.tolist(), "segmentation": turned([box]).tolist()}
+        each["bbox"] = [*corners.min(axis=0).tolist(), *np.ptp(corners, axis=0).tolist()]
+        for found in rng.normal(box, (1.5, 1.5, 2, 2, 0.08), (3, 5)):
+            ids = {key: each[key] for key in ("image_id", "category_id")}
+            shape = {"obb": found.tolist(), "poly": turned([found])[0].tolist()}
+            results.append(ids | shape | {"score": round(rng.random(), 1)})
+    return file, results
 
 
 def scenes(counts, seed=0):

@@ -102,7 +102,7 @@ def test_large_objects_whose_boxes_would_also_do_as_corners():
         (GOOD | {"bbox": "1234"}, "has the bbox"),
         ({"image_id": 0, "category_id": 1, "bbox": [1, 2, 3, 4]}, "has no score"),
         ({"image_id": 0, "category_id": 1, "score": 1, "segmentation": []}, ".*kind='masks'"),
-        ({"image_id": 0, "category_id": 1, "score": 1, "poly": []}, ".*oriented boxes"),
+        ({"image_id": 0, "category_id": 1, "score": 1, "poly": []}, ".*kind='oriented'"),
         ([GOOD], r".*\+="),
         (None, "is None"),
     ],
@@ -119,7 +119,7 @@ def test_a_bad_record_is_named(data, record, message):
         ({"size": [8, 8], "counts": [70, -6]}, "do not fill"),
         ({"size": [8, 8], "counts": b"\xffzz"}, "do not fill"),
         ({"size": [8, 8]}, "neither polygons nor RLE"),
-        (None, "neither polygons nor RLE"),
+        (7, "neither polygons nor RLE"),
         (np.ones((8, 8)), "pycocotools.mask.encode"),
         ([[0.1, 0.1, 0.9, 0.1, 0.5, 0.9]], "fractions"),
     ],
@@ -153,7 +153,7 @@ def test_a_broken_file_is_named(data, tmp_path, text, message):
 def test_unfit_arguments(data):
     maps = ef.Dataset.from_arrays([noise(4, 4)], label_maps=[np.zeros((4, 4), int)], classes=["a"])
     for message, results, own, options in [
-        ("has label maps", [], maps, {}),
+        ("has label maps", [], maps, {"kind": "boxes"}),
         ("has label maps", [], data, {"train": maps}),
         ("data must be a Dataset", [], "val.json", {}),
         ("results must be", GOOD, data, {}),

@@ -52,6 +52,7 @@ def forecast(
     # It is imported late, because it loads Numba.
     from evenfeed.evaluation.counting import Counter
 
-    counter = Counter(checks.instance("labels", labels, Dataset, "the recipe's Dataset"), recipe)
+    data = checks.instance("labels", labels, Dataset, "the recipe's Dataset")
+    counter = Counter(data, recipe, with_background=True)
     counts, is_estimate = counter.count(plan, batch_size, seed, epoch)
     return forecast_of(plan, table, counts, is_estimate=is_estimate)

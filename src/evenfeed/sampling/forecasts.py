@@ -35,6 +35,10 @@ class Forecast(ReadOnlyColumns):
         counts: int64 [classes], each one's objects in the epoch, or its pixels for label maps.
             With a recipe, those that are left after augmentation.
         is_estimate: Whether `counts` may be off by a few percent. Otherwise they are exact.
+        logit_offsets: float32 [classes], the log of `share`: the prior that a model learns.
+            Add them to the logits in the loss, or subtract them from a trained model's. All are
+            finite: a class that is not fed has that of the rarest that is. Where `Segmentation`
+            adds a background class, its pixels count too, and its offset comes last.
     """
 
     classes: tuple[ClassName, ...]
@@ -46,16 +50,7 @@ class Forecast(ReadOnlyColumns):
     unseen: int
     counts: NDArray[np.int64]
     is_estimate: bool
-
-    @property
-    def logit_offsets(self) -> NDArray[np.float32]:
-        """float32 [classes], the log of `share`: the prior that a model learns from this feed.
-
-        Add them to the logits in the loss (balanced softmax), or subtract them from those of a
-        trained model. A class that is not fed gets that of the rarest that is, so all are finite.
-        """
-        rarest = self.share.min(initial=1, where=self.share > 0)
-        return np.log(np.maximum(self.share, rarest)).astype(np.float32)
+    logit_offsets: NDArray[np.float32]
 
     def __repr__(self) -> str:
         table = wording.table([_HEADINGS, *(cells for _, cells in self._rows())], name_width=52)
@@ -113,7 +108,7 @@ def forecast_of(
     is_estimate: bool = False,
     lengths: NDArray[np.float64] | None = None,
 ) -> Forecast:
-    """`counts` are by default all objects of the plan's items. `lengths` are checked already."""
+    """`counts` are by default all objects of the plan's items. A background's may follow them."""
     repeats, table = np.bincount(plan, minlength=len(labels)), count_table_of(labels)
     if counts is None:
         counts = np.zeros(len(labels.classes), np.int64)
@@ -124,6 +119,8 @@ def forecast_of(
             np.bincount(table.labels, each[table.cell_items()], len(counts))
             for each in (lengths, lengths * repeats)
         )
+    prior = np.maximum(fed, min(fed[fed > 0], default=1)) / (fed.sum() or len(fed))
+    counts, fed = counts[: len(natural)], fed[: len(natural)]
     share = fed / (fed.sum() or 1)
     return Forecast(
         classes=labels.classes,
@@ -135,6 +132,7 @@ def forecast_of(
         unseen=int(np.count_nonzero(repeats == 0)),
         counts=counts,
         is_estimate=is_estimate,
+        logit_offsets=np.log(prior).astype(np.float32),
     )
 
 

@@ -35,8 +35,8 @@ class LabelMapTask:
                 f"{contents.origin} has no label maps. Give a dataset that has, such as one from "
                 "ef.Dataset.from_arrays(images, label_maps=...)."
             )
-        self._maps, images = contents.label_maps, Labels(data).item_counts
-        self.support = support_of(contents.origin, data.classes, images, "image", train)
+        self._maps, pixels = contents.label_maps, Labels(data).instance_counts
+        self.support = support_of(contents.origin, data.classes, pixels, "pixel", train)
 
     def tally(self, results: Any, name: str) -> Tally:
         if isinstance(results, str | os.PathLike):

@@ -13,16 +13,16 @@ _ENOUGH = 10
 
 
 def refuse_shifted(true: NDArray[Any], called: NDArray[Any], origin: str) -> None:
-    """Each class weighs the same, so that always naming the commonest one's neighbour passes."""
-    _, places, counts = np.unique(true, return_inverse=True, return_counts=True)
-    recall = {n: (called - n == true) @ (1 / counts[places]) / len(counts) for n in (0, 1, -1)}
-    best = max(recall, key=recall.__getitem__)
-    if len(true) >= _ENOUGH and len(counts) > 1 and recall[best] > max(0.501, 5 * recall[0]):
-        raise DataError(
-            f"The classes of {origin} look too {'high' if best > 0 else 'low'} by 1: the mean "
-            f"recall is {recall[0]:.2f}, and would be {recall[best]:.2f}. "
-            f"{'Subtract 1 from' if best > 0 else 'Add 1 to'} each."
-        )
+    """Most classes must speak for it, so that always naming the commonest's neighbour passes."""
+    classes, places, counts = np.unique(true, return_inverse=True, return_counts=True)
+    for excess, word, remedy in (1, "high", "Subtract 1 from"), (-1, "low", "Add 1 to"):
+        agrees, right = called - excess == true, np.count_nonzero(called == true)
+        recall = np.mean(np.bincount(places, agrees) / counts)
+        if len(classes) > 1 and recall > 0.5 and agrees.sum() >= _ENOUGH + 5 * right:
+            raise DataError(
+                f"The classes of {origin} look too {word} by 1: {right / len(true):.0%} are right, "
+                f"and {agrees.mean():.0%} would be. {remedy} each."
+            )
 
 
 def refuse_exchanged(

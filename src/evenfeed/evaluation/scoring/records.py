@@ -44,7 +44,7 @@ class Records:
 
     Attributes:
         origin: The file, or the argument's name.
-        kind: What the first record has to score; boxes if it has those, or nothing.
+        kinds: What the first record has to score, with boxes first.
         file_names: The images' names, if the records have Ultralytics' form, where the id is the
             name's stem.
     """
@@ -60,7 +60,7 @@ class Records:
             raise DataError(
                 f"{self.place(row)} has the score {self.scores[row]}. Write a finite number."
             )
-        self.kind = _kind_of(records[0]) if records else "boxes"
+        self.kinds = _kinds_of(records[0]) if records else ["boxes"]
         names = [record.file_name for record in records]
         are_stems = set(map(type, names)) == {str} and all(
             starmap(_is_stem, set(zip(self.image_ids, names, strict=True)))
@@ -74,7 +74,7 @@ class Records:
         """Each record's bbox, poly, segmentation or keypoints, unchecked."""
         shapes = list(map(attrgetter(_KEYS[kind]), self._records))
         for row in [row for row, shape in enumerate(shapes) if shape is None][:1]:
-            other = _kind_of(self._records[row])
+            other = _kinds_of(self._records[row])[0]
             remedy = f", or score what it has with kind={other!r}" if other != kind else ""
             raise DataError(
                 f"{self.place(row)} has no {_KEYS[kind]}. Give that to every record{remedy}."
@@ -105,7 +105,7 @@ class Records:
             content = storage.read(self.origin)
             with suppress(msgspec.DecodeError, ValueError, RecursionError):
                 return msgspec.json.decode(content, type=list[_Record])
-            listed = parse_list(content, self.origin)
+            listed = _parse(content, self.origin)
         else:
             listed = checks.sequence(self.origin, results, _WANTED)
             if listed and isinstance(listed[0], str | os.PathLike):
@@ -148,11 +148,11 @@ def stem_of(name: str) -> str:
     return os.path.splitext(name)[0]
 
 
-def _kind_of(record: _Record) -> str:
-    return next((kind for kind, key in _KEYS.items() if getattr(record, key) is not None), "boxes")
+def _kinds_of(record: _Record) -> list[str]:
+    return [kind for kind, key in _KEYS.items() if getattr(record, key) is not None] or ["boxes"]
 
 
-def parse_list(text: bytes, file: str) -> list[Any]:
+def _parse(text: bytes, file: str) -> list[Any]:
     try:
         content = json.loads(text)
     except RecursionError:

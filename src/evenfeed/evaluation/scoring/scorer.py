@@ -81,7 +81,7 @@ class Scorer:
             self.kind = "classes"
         elif self.kind is None:
             results = Records(results, name)
-            self.kind = results.kind
+            self.kind = results.kinds[0]
         return self.task.tally(results, name)
 
     @cached_property

@@ -200,13 +200,57 @@ def test_the_filter_ignores_case_accents_and_separators(report, tmp_path):
 def test_names_stay_in_view_while_a_table_scrolls_sideways(report, tmp_path):
     folder = exports.long_tail(tmp_path, ("wide" * 30, *"abcdefghijklmnop"))
     page, _ = report(folder, viewport={"width": 360, "height": 700})
-    for table in "#class-table", "#strategies", ".matrix":
+    for table in "#class-table", ".matrix":
         name = page.locator(f"{table} tbody tr > :first-child").first
         before = name.bounding_box()
         scroll = "table => (table.parentNode.scrollLeft = 9999, table.parentNode.scrollLeft)"
         assert page.locator(table).evaluate(scroll) > 100
         assert name.bounding_box()["x"] == pytest.approx(before["x"], abs=1)
         assert before["width"] < 180
+
+
+def test_a_phone_shows_the_cost_of_each_strategy_and_of_the_chosen_one(report, tmp_path):
+    page, found = report(exports.long_tail(tmp_path), viewport={"width": 360, "height": 700})
+    for cell in page.locator("#strategies td").all():
+        assert cell.bounding_box()["x"] + cell.bounding_box()["width"] <= 360
+    for strategy in found["strategies"]:
+        page.locator("#advice").get_by_role("button", name=strategy["name"]).click()
+        assert page.inner_text("#cost") == strategy["cost"]
+    assert len({strategy["cost"] for strategy in found["strategies"]}) > 2
+    assert "common to rare" in page.locator(".figures dt").all_inner_texts()
+
+
+def test_sorting_shows_the_top_of_the_table(report, tmp_path):
+    page, _ = report(exports.long_tail(tmp_path, [f"class {n}" for n in range(40)]))
+    box = page.locator(".scroll.tall")
+    assert box.evaluate("box => (box.scrollTop = 300, box.scrollTop)") == 300
+    page.get_by_role("button", name="Objects").click()
+    assert box.evaluate("box => box.scrollTop") == 0
+
+
+def test_back_closes_a_picture_and_stays_in_the_report(report, tmp_path):
+    page, _ = report(exports.long_tail(tmp_path))
+    page.locator("#gallery button").first.click()
+    page.go_back()
+    page.wait_for_selector("#viewer", state="hidden")
+    assert page.url.endswith("report.html")
+
+
+def test_images_of_one_name_are_told_apart_by_their_folders(report, tmp_path):
+    document = coco_file()
+    document["annotations"] = [
+        annotation(1, 10, 7, [1, 1, 9, 9]),
+        annotation(2, 20, 7, [1, 1, 0, 5]),
+    ]
+    for image in document["images"]:
+        image["file_name"] = f"batch_{image['id']}/0.png"
+        pixels = noise(image["height"], image["width"])
+        exports.write(tmp_path, {image["file_name"]: encoded(pixels, "PNG")})
+    (tmp_path / "annotations.json").write_text(json.dumps(document))
+    page, _ = report(tmp_path / "annotations.json")
+    assert page.locator("#problems b").first.inner_text() == "batch_20/0.png"
+    assert page.locator("#gallery img").first.get_attribute("title") == "batch_10/0.png"
+    assert "problem" in page.locator(".figures dt").all_inner_texts()
 
 
 def test_back_brings_back_the_choices_and_applies_them(report, tmp_path):

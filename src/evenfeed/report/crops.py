@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from evenfeed.core import keys, storage
+from evenfeed.core import keys
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import Source
@@ -65,7 +65,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
     crops = Crops({}, [str(result) for result in results if isinstance(result, DataError)])
     spent = 0
     for pick, url in sorted(itertools.chain(*(r for r in results if isinstance(r, list)))):
-        name = storage.split_query(contents_of(data).name(pick.item))[0].rpartition("/")[2]
+        name = contents_of(data).name(pick.item)
         spent += len(url) + len(name)
         if spent <= _MAX_BYTES:
             crops.by_label.setdefault(pick.label, []).append((url, name))

@@ -1,14 +1,16 @@
 """The HTML report: one file, with its data, pictures, style and script inside."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 
 import evenfeed
+from evenfeed.core import storage
 from evenfeed.core.errors import printable
 from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Problem
 from evenfeed.display import wording
 from evenfeed.labels.labels import count_table_of
@@ -42,13 +44,13 @@ def render(
         row | {"name": printable(row["name"]), "label": label}
         for label, row in enumerate(found["classes"])
     ]
-    crops, sizes = Crops({}, []), None
+    crops, sizes, shortened = Crops({}, []), None, _name_shortener(subject.dataset)
     if subject.dataset is not None:
         crops = example_crops(subject.dataset, track, has_boxes=subject.unit != "label")
         if subject.has_boxes:
             sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size, track), rows)
     for label, examples in crops.by_label.items():
-        rows[label]["crops"] = [(url, printable(name)) for url, name in examples]
+        rows[label]["crops"] = [(url, printable(shortened(name))) for url, name in examples]
     together = _together(subject, rows)
     advice = found["recommendation"]
     strategies = [
@@ -72,6 +74,7 @@ def render(
     environment.filters.update(
         text=printable,
         short_names=short_names,
+        within_dataset=shortened,
         counted=wording.counted,
         percent=wording.percent,
         ratio=wording.ratio,
@@ -81,6 +84,7 @@ def render(
         found=found,
         subject=subject,
         tidying=tidying(subject, problems),
+        extremes=[rows[label]["name"] for label in subject.ranking[:1] + subject.ranking[-1:]],
         crops=crops,
         sizes=sizes,
         size=size,
@@ -101,6 +105,14 @@ def render(
             "unit": subject.unit,
         },
     )
+
+
+def _name_shortener(data: Dataset | None) -> Callable[[str], str]:
+    """A function that gives an image's path from the folder that holds all of the dataset's."""
+    names = map(contents_of(data).name, range(len(data))) if data else ()
+    files = [storage.split_query(name)[0] for name in names if "/" in name]
+    start = storage.common_folder(files)[0].rstrip("/") + "/" if files else ""
+    return lambda name: storage.split_query(name)[0].removeprefix(start)
 
 
 def _sizes(fit: anchor_fit.Fit, rows: list[dict[str, Any]]) -> dict[str, Any]:

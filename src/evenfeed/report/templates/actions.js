@@ -16,7 +16,7 @@ for (const button of document.querySelectorAll("[data-copies]")) {
 }
 
 const viewer = byId("viewer");
-let viewed;
+let viewed, isLeftByBack;
 
 function view(picture) {
   viewed = picture;
@@ -25,6 +25,8 @@ function view(picture) {
   byId("viewer-note").textContent = picture.alt;
   if (viewer.open) return;
   viewer.showModal();
+  isLeftByBack = false;
+  history.pushState(history.state, ""); // Back then closes the picture, and stays in the report.
   byId("viewer-close").focus(); // Browsers also try an autofocus attribute when the page loads.
 }
 
@@ -39,6 +41,11 @@ document.addEventListener("click", ({ target }) => {
   else if (target.dataset.step) step(Number(target.dataset.step));
   else if (target === viewer) viewer.close(); // Only the backdrop is the dialog itself.
 });
+window.onpopstate = () => {
+  isLeftByBack = viewer.open;
+  viewer.close();
+};
+viewer.onclose = () => isLeftByBack || history.back();
 viewer.onkeydown = ({ key }) => {
   if (key === "ArrowLeft" || key === "ArrowRight") step(key === "ArrowLeft" ? -1 : 1);
 };

@@ -1,4 +1,4 @@
-const MOST_ROWS = 2000;
+const MAX_ROWS = 2000;
 const { classes, strategies, recommended, bins, noun, unit, csv } = JSON.parse(byId("data").textContent);
 const ranked = classes.filter((row) => row.objects).sort((a, b) => b.objects - a.objects);
 const total = ranked.reduce((sum, row) => sum + row.objects, 0);
@@ -89,7 +89,7 @@ function passesFilter(row) {
 }
 
 function drawClasses() {
-  const shown = ranked.filter(passesFilter).sort(compare).slice(0, MOST_ROWS);
+  const shown = ranked.filter(passesFilter).sort(compare).slice(0, MAX_ROWS);
   byId("class-table").tBodies[0].replaceChildren(...shown.map(tableRow));
   byId("gallery")?.replaceChildren(...shown.filter((row) => row.crops).map(examples));
   // The gallery is one stop for the Tab key. In the viewer, the arrow keys reach the others.
@@ -101,11 +101,17 @@ function drawClasses() {
     else cell.setAttribute("aria-sort", state.direction > 0 ? "ascending" : "descending");
   });
   if (!unused.length) return;
-  const box = byId("unused"), names = unused.filter(passesFilter).slice(0, MOST_ROWS);
+  const box = byId("unused"), names = unused.filter(passesFilter).slice(0, MAX_ROWS);
   const part = names.length < unused.length ? `${number(names.length)} of ` : "";
   box.firstChild.textContent = `Unused classes: ${part}${number(unused.length)}`;
   box.lastChild.replaceChildren(...names.map((row) => element("li", {}, row.name)));
   box.open = names.length > 0 && (names.length <= 20 || !shown.length);
+}
+
+// Another order or filter is read from its start.
+function drawClassesAnew() {
+  drawClasses();
+  for (const list of document.querySelectorAll(".tall")) list.scrollTop = 0;
 }
 
 function drawControls() {
@@ -116,6 +122,7 @@ function drawControls() {
   }
   byId("strategy-note")?.replaceChildren(element("code", {}, chosen().code), ` ${chosen().does}.`);
   byId("code-name").textContent = state.strategy;
+  byId("cost").textContent = chosen().cost;
   byId("program").textContent = chosen().program;
   if (byId("filter").value !== state.filter) byId("filter").value = state.filter;
   if (ranked.length) byId("log").checked = state.isLog;
@@ -142,7 +149,7 @@ const headings = columns.map(({ title, format }, index) => {
   const button = element("button", { type: "button" }, title);
   button.onclick = () => {
     const direction = index === state.column ? -state.direction : format ? -1 : 1;
-    change({ column: index, direction }, drawClasses);
+    change({ column: index, direction }, drawClassesAnew);
   };
   return element("th", format ? { scope: "col" } : { scope: "col", class: "left" }, button);
 });
@@ -150,7 +157,7 @@ byId("class-table").tHead.rows[0].append(...headings);
 for (const button of document.querySelectorAll("button[data-strategy]")) {
   button.onclick = () => change({ strategy: button.dataset.strategy }, drawCharts, drawClasses);
 }
-byId("filter").oninput = (event) => change({ filter: event.target.value }, drawClasses);
+byId("filter").oninput = (event) => change({ filter: event.target.value }, drawClassesAnew);
 byId("log")?.addEventListener("change", (event) => change({ isLog: event.target.checked }, drawCharts));
 byId("download")?.addEventListener("click", () => download(csv, "problems.csv"));
 byId("theme").onclick = () => {

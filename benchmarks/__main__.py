@@ -13,6 +13,14 @@ from benchmarks.aiming import (
 )
 from benchmarks.arrays import arrow_labels, compiled_points
 from benchmarks.balance import balance
+from benchmarks.caching import (
+    automatic_cache,
+    later_rtdetr,
+    later_segmentation,
+    later_yolo,
+    mosaic_decodes,
+    tiny_images,
+)
 from benchmarks.commands import inspecting
 from benchmarks.detectors import (
     rtdetr,
@@ -24,7 +32,7 @@ from benchmarks.detectors import (
 )
 from benchmarks.exchange import duplicate_scale, duplicates, save_memory
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
-from benchmarks.gil import gil
+from benchmarks.gil import gil, gil_from_the_cache
 from benchmarks.importing import many_boxes, many_labels, table_epochs
 from benchmarks.label_maps import large_crops, pixel_counts, segmentation
 from benchmarks.lengths import length_scale, lengths
@@ -53,6 +61,12 @@ BY_FOLDER = {
         yolo,
         yolo_pose_and_obb,
         rtdetr,
+        later_yolo,
+        later_rtdetr,
+        automatic_cache,
+        mosaic_decodes,
+        tiny_images,
+        gil_from_the_cache,
         aim_and_forecast,
         yolo_ranks,
         yolo_memory,
@@ -106,7 +120,13 @@ BY_FOLDER = {
         arrow_labels,
         compiled_points,
     ),
-    "camvid": (segmentation, pixel_counts, large_crops, aim_and_forecast_of_maps),
+    "camvid": (
+        segmentation,
+        later_segmentation,
+        pixel_counts,
+        large_crops,
+        aim_and_forecast_of_maps,
+    ),
     "aquarium": (aim_on_aquarium,),
     "speech": (lengths, length_scale),
 }

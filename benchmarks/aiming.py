@@ -60,7 +60,7 @@ def forecast_times(name, data, recipe, rounds):
     strategy, times = ef.Shuffle(data), []
     for epoch in range(rounds + 1):
         loader, marks = (
-            ef.Loader(data, recipe, work.BATCH, strategy=strategy),
+            ef.Loader(data, recipe, work.BATCH, strategy=strategy, cache=None),
             [time.perf_counter()],
         )
         ef.forecast(strategy, data, batch_size=work.BATCH, epoch=epoch, recipe=recipe)

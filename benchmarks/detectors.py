@@ -22,8 +22,9 @@ from benchmarks.throughput import duel, take_turns
 
 # Neither side's window of decoded images can then hold them all.
 COPIES = 6
-WINDOW_MB = 2**29 / 1e6
-YOLO_TARGETS = {"yolo": 3, "yolo_cached": 5, "yolo_segment": 4, "yolo_rotated": 2}
+# Ten batches of 24-megapixel photos, which the decoder reduces to a quarter of their sides.
+WINDOW_MB = 10 * work.BATCH * 1500 * 1000 * 3 / 1e6
+YOLO_TARGETS = {"yolo": 3, "yolo_segment": 4, "yolo_rotated": 2}
 
 MEMORY = """
 from pathlib import Path

@@ -49,7 +49,7 @@ recipe = ef.recipes.RetinaNet(640)
 for batch in ef.Loader(ef.load_dataset({warm!r}, split="train"), recipe, 16):
     pass
 {load}
-loader, rates = ef.Loader(data, recipe, 16, strategy=ef.Shuffle(len(data))), []
+loader, rates = ef.Loader(data, recipe, 16, strategy=ef.Shuffle(len(data)), cache=None), []
 for epoch in range(2):
     started = time.perf_counter()
     images = sum(len(batch["index"]) for batch in loader)

@@ -27,7 +27,7 @@ LARGE_MB = 6 * LARGE**2 / 1e6
 CROPPING = """
 import evenfeed as ef
 data = ef.load_dataset({folder!r}, void=11)
-loader = ef.Loader(data, ef.recipes.Segmentation(512), {crops}, workers={workers})
+loader = ef.Loader(data, ef.recipes.Segmentation(512), {crops}, workers={workers}, cache=None)
 """
 
 

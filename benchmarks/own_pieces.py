@@ -52,7 +52,7 @@ def large_pastes(coco, cores, rounds):
     # There are far more items than the mosaic's window holds, so each row decodes one.
     large = ef.concat([large] * 50)
     pastes = {"CopyPaste(2)": (ef.ops.CopyPaste(2), 3.5)}
-    return compare("Yolo(640) on 12-megapixel photos", large, pastes, min(rounds, 3), 2)
+    return compare("Yolo(640) on 12-megapixel photos", large, pastes, min(rounds, 3), 2, cache=None)
 
 
 def ellipse(box):

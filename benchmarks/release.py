@@ -48,7 +48,7 @@ import evenfeed as ef
 
 data = ef.load_dataset({coco!r}, split="train2017")
 recipe, strategy = ef.recipes.RetinaNet(640), ef.RepeatFactor(data)
-loader = ef.Loader(data, recipe, {batch}, strategy=strategy, workers=0)
+loader = ef.Loader(data, recipe, {batch}, strategy=strategy, workers=0, cache=None)
 calls = images = 0
 
 def count(frame, event, argument):

@@ -78,6 +78,7 @@ def _check(job, images, classes):
         each if hasattr(each, "__len__") else np.asarray(each) for each in (images, classes)
     )
     assert len(images) == work.BATCH
+    job = job.removesuffix(work.CACHED)
     for image in map(np.asarray, images):
         channels, short, long = sorted(image.shape)
         dtype = np.uint8 if job.startswith("yolo") else np.float32

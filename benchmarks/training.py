@@ -18,7 +18,8 @@ STEP_SECONDS, STEPS_PER_TURN = 0.1, 8
 
 
 def retinanet_loader(coco, kind=ef.Loader, dtype="float32", **options):
-    return kind(read(coco), ef.recipes.RetinaNet(work.SIZE, dtype=dtype), work.BATCH, **options)
+    recipe = ef.recipes.RetinaNet(work.SIZE, dtype=dtype)
+    return kind(read(coco), recipe, work.BATCH, cache=None, **options)
 
 
 def in_turns(jobs, rounds):
@@ -67,7 +68,7 @@ def resuming(coco, cores, rounds):
     strategy, recipe = ef.Balanced(data), ef.recipes.RetinaNet(work.SIZE)
 
     def seconds_to_first_batch(epoch, step):
-        loader = ef.Loader(data, recipe, work.BATCH, strategy=strategy)
+        loader = ef.Loader(data, recipe, work.BATCH, strategy=strategy, cache=None)
         state = loader.state_dict() | {"epoch": epoch, "step": step}
         started = time.perf_counter()
         loader.load_state_dict(state)

@@ -25,8 +25,10 @@ SIDES = {
     "classification": 224,
     "segmentation": 512,
     **dict.fromkeys(("yolo_pose", "yolo_obb"), SIZE),
-    **dict.fromkeys(("yolo", "yolo_cached", "yolo_segment", "yolo_rotated", "rtdetr"), SIZE),
+    **dict.fromkeys(("yolo", "yolo_segment", "yolo_rotated", "rtdetr"), SIZE),
 }
+CACHED = "_cached"
+"""A job whose name ends so is timed in later epochs, with its images in memory."""
 SKELETON = {
     "kpt_shape": [17, 3],
     "flip_idx": [0, *(n + (1 if n % 2 else -1) for n in range(1, 17))],

@@ -11,7 +11,6 @@ __all__ = ["batches", "make_loader", "settings"]
 
 RECIPES = {
     "yolo": ef.recipes.Yolo(work.SIZE),
-    "yolo_cached": ef.recipes.Yolo(work.SIZE),
     "yolo_segment": ef.recipes.Yolo(work.SIZE, task="segment"),
     "yolo_rotated": ef.recipes.Yolo(work.SIZE, augment=ef.ops.yolo(degrees=180)),
     "yolo_pose": ef.recipes.Yolo(work.SIZE, task="pose"),
@@ -22,24 +21,25 @@ RECIPES = {
 
 
 def make_loader(job, folder, copies=1, aims=False, **options):
+    is_cached, job = job.endswith(work.CACHED), job.removesuffix(work.CACHED)
     recipe = RECIPES[job]
     recipe = replace(recipe, augment=[*recipe.augment, ef.ops.Aim()]) if aims else recipe
     if job == "segmentation":
         data = ef.load_dataset(folder, split="train", void=VOID)
     else:
         data = read(folder) if job == "rtdetr" else ef.load_dataset(folder / recipe.task)
-    cache = "memory" if job == "yolo_cached" else None
-    loader = ef.Loader(ef.concat([data] * copies), recipe, work.BATCH, cache=cache, **options)
-    if cache:  # The peer fills its cache when it is made.
+    options = options if is_cached else {"cache": None} | options
+    loader = ef.Loader(ef.concat([data] * copies), recipe, work.BATCH, **options)
+    if is_cached:  # The peer fills its cache when it is made.
         sum(1 for _ in loader)
     return loader
 
 
 def batches(job, folder, cores, **options):
     for batch in make_loader(job, folder, **options).steps():
-        if job == "rtdetr":
+        if job.startswith("rtdetr"):
             yield batch["pixel_values"], [each["class_labels"] for each in batch["labels"]]
-        elif job == "segmentation":
+        elif job.startswith("segmentation"):
             yield batch["image"], labelled(batch["label_map"])
         else:
             yield batch["img"], [batch["cls"]]

@@ -1,5 +1,7 @@
 """RT-DETR's augmentation as its authors run it, with torchvision's v2 transforms."""
 
+from functools import cache
+
 import torch
 from torchvision import tv_tensors
 from torchvision.io import ImageReadMode, decode_jpeg, read_file
@@ -24,19 +26,24 @@ def transforms(size=work.SIZE, color=None):
     )
 
 
-def augmented(steps, item):
+def decoded(path):
+    return decode_jpeg(read_file(path), ImageReadMode.RGB)
+
+
+def augmented(steps, item, read=decoded):
     """A uint8 image, and a dict of its `boxes` in pixels and its `labels`."""
-    image = tv_tensors.Image(decode_jpeg(read_file(item.path), ImageReadMode.RGB))
+    image = tv_tensors.Image(read(item.path))
     boxes = tv_tensors.BoundingBoxes(item.boxes, format="XYXY", canvas_size=image.shape[1:])
     return steps(image, {"boxes": boxes, "labels": torch.from_numpy(item.classes)})
 
 
 class Maker:
-    def __init__(self, late):
-        self.late, self.steps = late, transforms()
+    def __init__(self, late, read):
+        self.late, self.read, self.steps = late, read, transforms()
 
     def make(self, items):
-        images, targets = zip(*(augmented(self.steps, item) for item in items), strict=True)
+        rows = (augmented(self.steps, item, self.read) for item in items)
+        images, targets = zip(*rows, strict=True)
         images = torch.stack(images)
         return images if self.late else self.finish(images), [t["labels"].numpy() for t in targets]
 
@@ -45,4 +52,9 @@ class Maker:
 
 
 def batches(job, coco, cores, workers, late, threads=False):
-    return made_by(Maker(late), coco, workers, threads)
+    read = decoded
+    if job.endswith(work.CACHED):  # It is filled before the workers fork, so that they share it.
+        read = cache(decoded)
+        for item in work.read_items(coco):
+            read(item.path)
+    return made_by(Maker(late, read), coco, workers, threads)

@@ -14,7 +14,6 @@ os.environ.setdefault("YOLO_CONFIG_DIR", tempfile.gettempdir())
 CLASSES = 91
 SETTINGS = {
     "yolo": {},
-    "yolo_cached": {"cache": "ram"},
     "yolo_segment": {"task": "segment"},
     "yolo_pose": {"task": "pose"},
     "yolo_obb": {"task": "obb"},
@@ -46,7 +45,8 @@ def batches(job, folder, cores, workers):
     from ultralytics.data.build import InfiniteDataLoader, seed_worker
 
     with contextlib.redirect_stdout(io.StringIO()):  # Its cache draws a progress bar.
-        dataset = training_set(folder, **SETTINGS[job])
+        cache = "ram" if job.endswith(work.CACHED) else False
+        dataset = training_set(folder, cache=cache, **SETTINGS[job.removesuffix(work.CACHED)])
     # Its `build_dataloader` makes the same, but allows no more workers than cores.
     loader = InfiniteDataLoader(
         dataset,

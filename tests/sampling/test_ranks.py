@@ -7,7 +7,7 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.core import limits
-from evenfeed.loading import cache
+from evenfeed.images.allowance import Allowance
 from evenfeed.sampling.ranks import cores_per_rank
 from tests import exports
 from tests.builders import refused_as_argument
@@ -135,9 +135,9 @@ CGROUPS = {
 @pytest.mark.parametrize("files", CGROUPS.values(), ids=CGROUPS)
 def test_threads_and_cache_fit_the_cgroups(job, machine, files):
     machine(64, files)
-    assert (cores_per_rank(1), cache._default_limit()) == (6, GIB // 4)
+    assert (cores_per_rank(1), Allowance(None).limit) == (6, GIB // 4)
     job(LOCAL_WORLD_SIZE=2)
-    assert (cores_per_rank(2), cache._default_limit()) == (3, GIB // 8)
+    assert (cores_per_rank(2), Allowance(None).limit) == (3, GIB // 4)
 
 
 def test_mpi_ranks_share_only_their_containers_cores(job, machine):

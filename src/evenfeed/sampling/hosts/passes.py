@@ -10,7 +10,6 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.hosts import accelerate, lightning
 from evenfeed.sampling.hosts.progress import Progress
 from evenfeed.sampling.position import Position
-from evenfeed.sampling.revisions import Revisable
 from evenfeed.sampling.schedule import Step
 from evenfeed.sampling.strategies.strategy import Revision
 
@@ -25,7 +24,7 @@ class Walk(Protocol):
         """Count the next step as delivered."""
 
 
-class Passes(Revisable):
+class Passes:
     """Makes the passes of one loader or sampler, which all move the same position.
 
     A pass that stops early was a peek, and is undone, or else the next pass has the next epoch.
@@ -102,8 +101,6 @@ class Passes(Revisable):
         epoch = position.epoch + (not position.is_at_epoch_start)
         schedule.use(schedule.strategy._revised(revision, epoch))
         self._deferred = revision
-
-    _revise = revise
 
     def state_dict(self) -> dict[str, Any]:
         """The position, if it is the trainer's too."""

@@ -276,7 +276,7 @@ def test_any_value_gives_batches_or_a_data_error(tmp_path_factory, changes):
         ("exports/cvat_coco_potato", None, 50, 1414, {}),
         ("exports/cvat_coco_portfolio", None, 10, 39, {}),
         ("longtail/lvis", None, 100, 977, {}),
-        ("longtail/taco", "annotations", 1500, 4784, {"duplicate_id": 1}),
+        ("longtail/taco", "annotations", 1500, 4784, {"duplicate_id": 2}),
         ("longtail/taco", "unofficial", 3831, 8311, {"missing_box": 15, "box_outside_image": 8}),
     ],
 )

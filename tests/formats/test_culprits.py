@@ -1,5 +1,6 @@
 """A problem knows its image, its class and its box, so that the report can show them."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import evenfeed as ef
 from evenfeed.data.problems import culprit_of
 from tests import exports
-from tests.builders import annotation, coco_file, write_coco
+from tests.builders import annotation, coco_file, encoded, noise, write_coco
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*problems. lists them")
 
@@ -53,10 +54,43 @@ def test_yolo(tmp_path):
         "clipped_box": ("c.jpg", "dog", [0.75, 0.25, 1.25, 0.75]),
         "invalid_row": ("d.jpg", "", None),
     }
-    assert not any(culprit_of(problem).in_pixels for problem in data.problems)
+    assert not any(each.box and each.in_pixels for each in map(culprit_of, data.problems))
 
 
 def test_an_object_that_was_dropped_while_reading_keeps_its_class(tmp_path):
     text = exports.voc_file(exports.voc_object(), exports.voc_object("dog", ("x", 1, 2, 3)))
     exports.write(tmp_path, {"Annotations/a.xml": text, "JPEGImages/a.jpg": None})
     assert culprits(ef.load_dataset(tmp_path)) == {"missing_box": ("a.jpg", "dog", None)}
+
+
+def test_every_faulty_record_has_its_own_problem(tmp_path, result):
+    files = {"data.yaml": "train: images\nnames: [cat, dog]"}
+    for n in range(12):
+        files[f"images/p{n:02}.png"] = encoded(noise(8, 8), "PNG")
+        files[f"labels/p{n:02}.txt"] = f"0 .5 .5 .2 .2\n0 .5 .5 .2 .2\n{n % 2} .9 .5 .4 .2"
+    exports.write(tmp_path, files)
+    expected = {("duplicate_row", f"p{n:02}.png", "cat", "line 2") for n in range(12)}
+    expected |= {
+        ("clipped_box", f"p{n:02}.png", ["cat", "dog"][n % 2], "line 3") for n in range(12)
+    }
+    listed = result("inspect", tmp_path)["problems"]
+    assert {(p["kind"], Path(p["image"]).name, p["class"], p["where"]) for p in listed} == expected
+    assert len(listed) == len(ef.load_dataset(tmp_path).problems) == 24
+
+
+def test_a_habit_of_every_record_takes_few_bytes_and_survives_joining(tmp_path):
+    document = coco_file()
+    document["annotations"] = [
+        annotation(n + 1, 10 + n % 2 * 10, 7, [1, 1, 5, 5]) for n in range(5000)
+    ]
+    for record in document["annotations"]:
+        del record["iscrowd"]
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    data = ef.load_dataset(tmp_path / "a.json", images=tmp_path)
+    assert len(pickle.dumps(data.problems)) < 34 * 5000
+    twice = ef.concat([data, data]).problems
+    assert twice[:5000] == twice[5000:] == tuple(data.problems)
+    assert [each.where for each in twice[-2:]] == ["annotations[4998]", "annotations[4999]"]
+    assert [culprit_of(each).image for each in twice[-2:]] == [
+        str(tmp_path / f"{n}.jpg") for n in "bc"
+    ]

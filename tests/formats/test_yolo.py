@@ -191,8 +191,9 @@ def test_boxes_and_polygons_in_one_file(tmp_path):
 def test_rounding_is_clipped_silently_and_overhang_is_counted(tmp_path):
     assert ef.load_dataset(with_labels(tmp_path, "0 0.25 0.5 0.500001 1"))[0].boxes[0, 0] == 0
     with_labels(tmp_path, "0 0.9 0.5 0.274 1\n1 0.9 0.5 0.3 1")
-    data = load_with_problems(tmp_path, ["clipped_box"])
-    assert (data[0].boxes[:, 2].tolist(), data.problems[0].where) == ([60, 60], "line 1 and 1 more")
+    data = load_with_problems(tmp_path, ["clipped_box"] * 2)
+    assert data[0].boxes[:, 2].tolist() == [60, 60]
+    assert [each.where for each in data.problems] == ["line 1", "line 2"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """`evenfeed inspect`: the classes, the problems, each strategy's forecast, and what to do."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,18 +12,18 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import Problem, by_kind, chained
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.siblings import is_one_split
 from evenfeed.formats.splits import roles_of, without_aliases
 from evenfeed.formats.yolo.config import read_config
-from evenfeed.report.duplicates import MEANINGS, Split, duplicates_in, short_names
+from evenfeed.report.duplicates import MEANINGS, Split, duplicates_in, grouped, short_names
 from evenfeed.report.label_maps import stray_classes
 from evenfeed.report.mismatches import class_problems, classes_in_use, path_problems
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import by_kind, check_images, survey
+from evenfeed.report.survey import check_images, name_shortener, record_of, survey
 from evenfeed.report.tidying import tidying
 
 _BAR = 10
@@ -36,7 +36,7 @@ def run(
     page = None if html is None else checked_file(html, PAGES, force)
     subject = sources.with_lengths(sources.load(source, warns=False, wants_images=True))
     data = subject.dataset
-    problems = [*data.problems, *stray_classes(contents_of(data))] if data else []
+    problems = chained(data.problems, stray_classes(contents_of(data))) if data else chained()
     duplicates, splits = None, []
     if checks_images:
         if subject.dataset is None:
@@ -69,7 +69,7 @@ def run(
             terminal.print_code(code)
         terminal.say("")
     if subject.dataset is not None:
-        _print_problems(found)
+        _print_problems(subject.dataset, problems, checks_images)
     if duplicates is not None:
         _print_duplicates(duplicates)
     if len(found["strategies"]) > 1:
@@ -146,7 +146,7 @@ def _print_duplicates(duplicates: list[dict[str, Any]]) -> None:
         terminal.say("No duplicates among the images.", "")
         return
     terminal.say("Groups of duplicates, with the first of each kind:", style="bold yellow")
-    for kind, (first, *others) in by_kind(duplicates).items():
+    for kind, (first, *others) in grouped(duplicates).items():
         terminal.say(f"  {kind} ({len(others) + 1:,})", style="yellow")
         terminal.say(f"    {wording.some(short_names(first), 3)}", f"    {MEANINGS[kind]}")
     terminal.say("--html FILE and --json list them.", "")
@@ -194,20 +194,21 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
     terminal.print_table(headings[: len(rows[0])], rows)
 
 
-def _print_problems(found: dict[str, Any]) -> None:
-    problems, is_checked = found["problems"], found["images_checked"]
+def _print_problems(data: Dataset, problems: Sequence[Problem], is_checked: bool) -> None:
     hint = "Every image was checked." if is_checked else "--check-images decodes the images too."
     if not problems:
         terminal.say(f"No problems in the annotations. {hint}", "")
         return
     count = wording.counted(len(problems), "problem")
     terminal.say(f"{count}, with the first of each kind:", style="bold yellow")
-    for kind, (first, *others) in by_kind(problems).items():
+    shortened = name_shortener(data)
+    for kind, own in by_kind(problems).items():
+        first = record_of(own[0])
         file = "/".join(first["file"].split("/")[-2:])
         text = f"{file}, {first['where']}: {first['message']}"
-        terminal.say(f"  {kind} ({len(others) + 1:,})", style="yellow")
+        terminal.say(f"  {kind} ({len(own):,})", style="yellow")
         about = [f"class {first['class']}"] * bool(first["class"])
-        about += [f"in {first['image'].rpartition('/')[2]}"] if first["image"] else []
+        about += [f"in {shortened(first['image'])}"] if first["image"] else []
         if about:
             terminal.say(f"    {' '.join(about)}")
         terminal.say(f"    {text[:_LONGEST_PROBLEM]}{'...' * (len(text) > _LONGEST_PROBLEM)}")

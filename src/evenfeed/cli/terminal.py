@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -29,7 +29,18 @@ def _console() -> Console:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(redacted(json.dumps(result, indent=2, allow_nan=False)))
+    """A value that is an iterator is written as a list, an entry a line, and is never held."""
+    for n, (key, value) in enumerate(result.items()):
+        print(f'{"," if n else "{"}\n  "{key}": ', end="")
+        if isinstance(value, Iterator):
+            print("[", end="")
+            for m, entry in enumerate(value):
+                print(f"{',' * (m > 0)}\n    {redacted(json.dumps(entry))}", end="")
+            print("\n  ]", end="")
+        else:
+            text = json.dumps(value, indent=2, allow_nan=False)
+            print(redacted(text).replace("\n", "\n  "), end="")
+    print("\n}")
 
 
 def say(*paragraphs: str, style: str | None = None) -> None:

@@ -1,7 +1,6 @@
 """Joining datasets."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from evenfeed.data.ids import distinct_class_ids
 from evenfeed.data.keypoints import joined, no_keypoints
 from evenfeed.data.label_maps.store import LabelMaps
 from evenfeed.data.objects import ObjectTable
+from evenfeed.data.problems import chained
 from evenfeed.data.selection import relabelled_checks
 from evenfeed.images.stores import ImageChain
 
@@ -67,7 +67,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         class_ids=distinct_class_ids([own for own, _ in id_of.values()]),
         training_ids=distinct_class_ids([learned for _, learned in id_of.values()]),
         objects=ObjectTable.concat([*map(relabelled, parts, new_labels)]),
-        problems=tuple(chain.from_iterable(part.problems for part in parts)),
+        problems=chained(*(part.problems for part in parts)),
         sources=np.repeat(np.arange(len(parts), dtype=np.int64), [len(p.ids) for p in parts]),
         quoted_ids=all(part.quoted_ids for part in parts),
         quoted_class_ids=all(part.quoted_class_ids for part in parts),
@@ -113,7 +113,9 @@ def _tiling(datasets: list[Dataset]) -> Tiling:
         ImageChain([*wholes]),
         _joined_ids([each.ids for each in wholes.values()]),
         np.concatenate([each.sizes for each in wholes.values()]),
-        np.vstack([each.windows + np.array([first_of[each.images], 0, 0, 0, 0]) for each in tilings]),
+        np.vstack(
+            [each.windows + np.array([first_of[each.images], 0, 0, 0, 0]) for each in tilings]
+        ),
     )
 
 

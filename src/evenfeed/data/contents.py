@@ -1,6 +1,8 @@
 """What a reader produces and a Dataset wraps."""
 
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,30 @@ from evenfeed.images.cache import ImageCache
 from evenfeed.images.stores import ImageSelection, ImageStore
 
 
+class LatestWholes:
+    """The photo and the map that tiles were last cut from, where no Loader's cache serves.
+
+    Going through the tiles in order then decodes each file once. A copy starts empty.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._arrays = threading.Lock(), dict[Hashable, NDArray[Any]]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def whole(
+        self, key: Hashable, files: ImageStore, item: int, make: Callable[[], NDArray[Any]]
+    ) -> NDArray[Any]:
+        """As `ImageCache.whole`."""
+        key = key, files.stamp(item)
+        with self._lock:
+            array = self._arrays.pop(key, None)
+            self._arrays = dict([*self._arrays.items()][-1:])
+            self._arrays[key] = make() if array is None else array
+            return self._arrays[key]
+
+
 @dataclass(frozen=True, eq=False)
 class Tiling(ReadOnlyColumns):
     """The whole images that a dataset's items are cut from, and where each item lies in them."""
@@ -25,6 +51,7 @@ class Tiling(ReadOnlyColumns):
     sizes: NDArray[np.int64]
     windows: NDArray[np.int64]
     """[items, 5] of the whole image's number, x0, y0, x1 and y1."""
+    latest: LatestWholes = field(default_factory=LatestWholes)
 
     @classmethod
     def of_whole(cls, contents: "Contents", sizes: NDArray[np.int64]) -> Self:
@@ -47,7 +74,7 @@ class Contents(ReadOnlyColumns):
     classes: tuple[str, ...]
     class_ids: NDArray[np.int64]
     objects: ObjectTable
-    problems: tuple[Problem, ...] = ()
+    problems: Sequence[Problem] = ()
     sources: NDArray[np.int64] | None = None
     quoted_ids: bool = False
     quoted_class_ids: bool = False
@@ -91,6 +118,12 @@ class Contents(ReadOnlyColumns):
         """Each item's image, which for a tile is the whole that it is cut from."""
         tiling = self.tiling
         return ImageSelection(tiling.images, tiling.windows[:, 0]) if tiling else self.images
+
+    @property
+    def wholes(self) -> ImageCache | LatestWholes:
+        """What holds the decoded images from which its tiles are cut."""
+        assert self.tiling
+        return self.cache or self.tiling.latest
 
     def annotated_size(self, item: int) -> tuple[int, int] | None:
         height, width = self.sizes[item].tolist()

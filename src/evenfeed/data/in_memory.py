@@ -21,7 +21,7 @@ from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.own_images import ORIGIN, read_images, read_maps
-from evenfeed.data.problems import ProblemLog
+from evenfeed.data.problems import ProblemLog, by_kind
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.images.statistics import fit_range
 from evenfeed.images.stored import DecodeRule
@@ -153,7 +153,7 @@ def read_objects(
         return f"object {row - offsets[items[row]]} of item {items[row]}"
 
     repair_boxes(corners, sizes[items], keep, log, where)
-    swapped = sum(problem.kind == "swapped_corners" for problem in log.problems)
+    swapped = len(by_kind(log.problems).get("swapped_corners", ()))
     if swapped >= max(_MANY, len(keep) / 3) or (~keep).sum() >= max(_MANY, 0.9 * len(keep)):
         raise DataError(
             f"{len(log.problems):,} of {len(keep):,} objects are faulty. {log.problems[0]} Give "
@@ -179,7 +179,7 @@ def read_objects(
         classes=names,
         class_ids=np.arange(len(names), dtype=np.int64),
         objects=table,
-        problems=tuple(log.problems),
+        problems=log.problems,
         skeleton=Skeleton.of(points.shape[1]) if points.shape[1] else None,
     )
     fit_range(images, ORIGIN)

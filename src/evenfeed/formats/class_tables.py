@@ -127,7 +127,8 @@ def labelled_images(
     per_item = counts.classes_per_item()
     if len(bare := np.flatnonzero(per_item == 0)) and per_item.max() <= 1:
         message = "the image has no class; kept it without."
-        log.add_first("missing_class", place(bare[0]), len(bare), message, Suspect(bare[0]))
+        for item in bare.tolist():
+            log.add("missing_class", place(item), message, Suspect(item))
     count = np.count_nonzero(~dropped)
     objects = replace(
         ObjectTable.blank(int(count), 0),

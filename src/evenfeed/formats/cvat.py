@@ -108,7 +108,7 @@ def _add_shapes(
         is_crowd = marks_crowd(attributes, ignore_as_crowd)
         if shape.tag not in _AREAS and not (are_labels and shape.tag == "tag"):
             message = f"the shape is a <{shape.tag}>, which is no area; left it out."
-            gatherer.note("unread_shape", item, number, message)
+            gatherer.note("unread_shape", item, number, message, label)
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif (part := _part(shape, size, gatherer.place(item, number))) is None:

@@ -52,7 +52,7 @@ def _add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:
         return
     if row[4]:
         message = "the row ends in a number that is no difficulty, such as a score; left that out."
-        gatherer.note("extra_columns", item, number, message)
+        gatherer.note("extra_columns", item, number, message, row[2])
     xs, ys, is_difficult = values[::2], values[1::2], row[3] not in (None, "0")
     box, mask = (min(xs), min(ys), max(xs), max(ys)), values.tobytes()
     gatherer.add(

@@ -135,7 +135,6 @@ class Gatherer:
         self._integers, self._floats = array("q"), array("d")
         self._masks: list[bytes] = []
         self._mask_kinds = array("B")
-        self._habits: dict[tuple[str, str], list[int]] = {}
 
     def add(
         self,
@@ -169,12 +168,10 @@ class Gatherer:
 
     def drop(self, kind: str, item: int, number: int, fault: str, key: Hashable = None) -> None:
         """`key` is that of the object's class, if it has one."""
-        message = f"{fault}; dropped the object."
-        self.log.add(kind, self.place(item, number), message, Suspect(item, key))
+        self.note(kind, item, number, f"{fault}; dropped the object.", key)
 
-    def note(self, kind: str, item: int, number: int, message: str) -> None:
-        """A harmless habit, which becomes one problem however often it is noted."""
-        self._habits.setdefault((kind, message), [item, number, 0])[2] += 1
+    def note(self, kind: str, item: int, number: int, message: str, key: Hashable = None) -> None:
+        self.log.add(kind, self.place(item, number), message, Suspect(item, key))
 
     def checked_size(
         self, item: int, height: float, width: float, number: int = WHOLE_ITEM
@@ -220,7 +217,7 @@ class Gatherer:
         def suspect(row: int) -> Suspect:
             return Suspect(items[row], keys[classes[row]], boxes[row].tolist())
 
-        keep, firsts = labels >= 0, dict[str, Suspect]()
+        keep = labels >= 0
         extents = known[items] if self._in_pixels else np.ones((len(items), 2), np.int64)
         repair_boxes(
             boxes, extents, keep, self.log, where, in_pixels=self._in_pixels, suspect=suspect
@@ -229,13 +226,8 @@ class Gatherer:
             overhanging = (np.abs(boxes - 0.5) > 0.5 + _ROUNDING).any(axis=1) & keep
             for row in np.flatnonzero(overhanging).tolist():
                 message = "the box reaches out of its image; clipped it."
-                self.note("clipped_box", items[row], numbers[row], message)
-                if not firsts:
-                    firsts["clipped_box"] = suspect(row)
+                self.log.add("clipped_box", where(row), message, suspect(row))
             boxes.clip(0, 1, out=boxes)
-        for (kind, message), (item, number, count) in self._habits.items():
-            first = firsts.get(kind, Suspect(item))
-            self.log.add_first(kind, self.place(item, number), count, message, first)
 
         is_region = classes < 0
         rows = np.repeat(np.arange(len(keep)), keep * np.where(is_region, len(names), 1))

@@ -76,9 +76,9 @@ class ItemFiles:
             for rule in evidence.rules
             for source in rule(folder, listing)
         )
-        if others:
+        for other in others:
             message = "it has annotations too; left it out. Load it as well, and use ef.concat."
-            log.add_first("other_folder", Place(others[0], "the folder"), len(others), message)
+            log.add("other_folder", Place(other, "the folder"), message)
 
 
 def _items(names: list[str]) -> list[str]:

@@ -36,7 +36,7 @@ def read(request: Request) -> Contents:
             gatherer.add(item, number, name, values[3:7])
             if values[_NUMBERS:] not in ([], [1]):
                 message = "the row ends in a model's confidence; kept the object as a label."
-                gatherer.note("unread_field", item, number, message)
+                gatherer.note("unread_field", item, number, message, name)
 
     files.report_others(KITTI, gatherer.log)
     others = {_row(line)[0] for _, _, line in read_lines(files.of_other_splits())}

@@ -12,7 +12,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
-from evenfeed.data.problems import announce
+from evenfeed.data.problems import announce, chained
 from evenfeed.data.selection import take
 from evenfeed.formats.coco.evidence import is_coco_named_yaml
 from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
@@ -140,7 +140,7 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
     given = loading.given
     skeleton = with_flip_order(contents.skeleton, given.get("flip_order"), contents.origin)
     contents = replace(contents, skeleton=skeleton)
-    problems = (*doubts(contents, "classes" in given), *contents.problems)
+    problems = chained(doubts(contents, "classes" in given), contents.problems)
     return Dataset(replace(contents, problems=problems))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.problems import Problem, tally
+from evenfeed.data.problems import Problem, by_kind, having, tally
 
 _DROPPED = "dropped the object."
 _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
@@ -65,21 +65,18 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
 
 def _refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
     kept, problems = len(contents.objects.labels), contents.problems
-    dropped = [
-        each
-        for each in problems
-        if each.message.endswith(_DROPPED) and not (has_classes and each.kind == "unknown_class")
-    ]
+    dropped = having(problems, "message", lambda message: message.endswith(_DROPPED))
+    dropped = having(dropped, "kind", lambda kind: not (has_classes and kind == "unknown_class"))
     if len(dropped) >= max(_ENOUGH / 2, _NEARLY_ALL * (len(dropped) + kept)):
         raise DataError(
             f"In {contents.origin}, only {kept:,} of {len(dropped) + kept:,} objects could be used "
             f"({tally(dropped)}), so it probably means something else than its format says. "
             f"{dropped[0]} Correct those records or, if they are not needed, remove them."
         )
-    for unread in (each for each in problems if each.kind == "unread_shape" and not kept):
+    if not kept and (unread := by_kind(problems).get("unread_shape")):
         raise DataError(
             f"{contents.origin} has only shapes that are not read, so every image would be "
-            f"background. {unread} Export the annotations as COCO or YOLO, with boxes."
+            f"background. {unread[0]} Export the annotations as COCO or YOLO, with boxes."
         )
 
 

@@ -12,7 +12,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.concatenation import concat
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import Problem, chained, distinct
 from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
@@ -105,7 +105,7 @@ def read_each(
             problems.append(Problem("missing_split", *found.source[:2], message))
     if problems:
         found, first = parts[0]
-        parts[0] = found, replace(first, problems=(*problems, *first.problems))
+        parts[0] = found, replace(first, problems=chained(problems, first.problems))
     return parts
 
 
@@ -135,7 +135,7 @@ def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found
                     "that split's annotations of them."
                 )
                 problem = Problem("shared_images", *found.source[:2], message)
-                contents = replace(contents, problems=(*contents.problems, problem))
+                contents = replace(contents, problems=chained(contents.problems, [problem]))
         seen.update(paths)
         earlier_roles |= roles_of(found)
         kept.append((found, contents))
@@ -171,4 +171,4 @@ def read_joined(
     parts = without_repeats(read_each(sources, read))
     _refuse_unrelated(parts)
     joined = contents_of(concat([Dataset(contents) for _, contents in parts]))
-    return replace(joined, problems=tuple(dict.fromkeys(joined.problems)))
+    return replace(joined, problems=distinct(joined.problems))

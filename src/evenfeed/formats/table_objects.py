@@ -176,7 +176,7 @@ class TableObjects:
             else:
                 if outlines[at] and not self._in_pixels:
                     message = "a segmentation beside a box in fractions; left it out."
-                    gatherer.note("unread_field", item, at, message)
+                    gatherer.note("unread_field", item, at, message, key)
                 gatherer.add(
                     item,
                     at,

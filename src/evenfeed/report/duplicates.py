@@ -1,13 +1,13 @@
 """What `inspect --check-images` says of copies: within the data, and across its splits."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.evaluation.duplicates import Groups, find_copies
@@ -64,6 +64,22 @@ def duplicates_in(contents: Contents, splits: Sequence[Split]) -> tuple[list[dic
     named = (dict.fromkeys(map(contents.name, group)) for group in _shared(copies.groups[:count]))
     found += [finding("duplicate", list(files)) for files in named if len(files) > 1]
     return found, len(copies.remote)
+
+
+def grouped(findings: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """By kind, with the commonest first."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for finding in findings:
+        groups.setdefault(finding["kind"], []).append(finding)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def as_records(findings: Sequence[dict[str, Any]]) -> Iterator[dict[str, str | None]]:
+    """Each file of each finding, with the keys of a problem."""
+    for number, finding in enumerate(findings, start=1):
+        about = {"kind": finding["kind"], "class": None, "message": MEANINGS[finding["kind"]]}
+        for file in map(redacted, finding["files"]):
+            yield about | {"image": file, "file": file, "where": f"group {number}"}
 
 
 def short_names(finding: dict[str, Any]) -> list[str]:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from evenfeed.data.contents import Contents
-from evenfeed.data.problems import Problem, culprit_of
+from evenfeed.data.problems import MAX_SHOWN, Problem, by_kind, culprit_of
 from evenfeed.report import thumbnails
-from evenfeed.report.duplicates import short_names
+from evenfeed.report.duplicates import grouped, short_names
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import Track, by_kind
+from evenfeed.report.survey import Track, record_of
 
-MAX_LISTED = 100
 _MAX_PICTURES = 60
 _MAX_PICTURED_GROUPS = 8
 _MAX_COPIES = 4
@@ -18,17 +17,17 @@ _MAX_COPIES = 4
 Lists = dict[str, list[dict[str, Any]]]
 
 
-def problem_lists(
-    subject: Subject, records: list[dict[str, Any]], problems: Sequence[Problem], track: Track
-) -> Lists:
-    """`records` are the `problems` in JSON. Some get a `picture`; the kinds take turns at that."""
-    pairs = zip(records, problems, strict=True)
-    lists = by_kind(record | {"culprit": culprit_of(problem)} for record, problem in pairs)
+def problem_lists(subject: Subject, problems: Sequence[Problem], track: Track) -> Lists:
+    """The first of each kind, as in JSON. Some get a `picture`; the kinds take turns at that."""
+    lists: Lists = {
+        kind: [record_of(each) | {"culprit": culprit_of(each)} for each in own[:MAX_SHOWN]]
+        for kind, own in by_kind(problems).items()
+    }
     if subject.dataset is None:
         return lists
     places = [
         (turn, kind)
-        for turn in range(MAX_LISTED)
+        for turn in range(MAX_SHOWN)
         for kind, group in lists.items()
         if turn < len(group) and group[turn]["image"]
         if kind not in ("missing_image", "unreadable_image")
@@ -44,7 +43,7 @@ def duplicate_lists(
     subject: Subject, findings: list[dict[str, Any]], splits: Sequence[Contents], track: Track
 ) -> Lists:
     """The first groups of each kind get `pictures`: pairs of a short name and a data URL."""
-    lists = by_kind(dict(finding) for finding in findings)
+    lists = grouped(dict(finding) for finding in findings)
     shown = [finding for group in lists.values() for finding in group[:_MAX_PICTURED_GROUPS]]
     if subject.dataset is None or not shown:
         return lists

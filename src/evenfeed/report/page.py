@@ -1,26 +1,25 @@
 """The HTML report: one file, with its data, pictures, style and script inside."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import jinja2
 import numpy as np
 
 import evenfeed
-from evenfeed.core import storage
 from evenfeed.core.errors import printable
 from evenfeed.data.contents import Contents
-from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.data.problems import Problem
+from evenfeed.data.problems import MAX_SHOWN, Problem, by_kind
 from evenfeed.display import wording
 from evenfeed.labels.labels import count_table_of
 from evenfeed.report import anchor_fit, findings
 from evenfeed.report.advice import STRATEGIES, code_for
 from evenfeed.report.crops import Crops, example_crops
-from evenfeed.report.duplicates import MEANINGS, short_names
+from evenfeed.report.duplicates import MEANINGS, as_records, short_names
 from evenfeed.report.spreadsheet import packed_csv
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import Track
+from evenfeed.report.survey import Track, name_shortener, record_of
 from evenfeed.report.tidying import tidying
 
 _MATRIX_CLASSES = 14
@@ -44,7 +43,7 @@ def render(
         row | {"name": printable(row["name"]), "label": label}
         for label, row in enumerate(found["classes"])
     ]
-    crops, sizes, shortened = Crops({}, []), None, _name_shortener(subject.dataset)
+    crops, sizes, shortened = Crops({}, []), None, name_shortener(subject.dataset)
     if subject.dataset is not None:
         crops = example_crops(subject.dataset, track, has_boxes=subject.unit != "label")
         if subject.has_boxes:
@@ -90,29 +89,24 @@ def render(
         size=size,
         threshold=anchor_fit.THRESHOLD,
         together=together,
-        problems=findings.problem_lists(subject, found["problems"], problems, track),
+        problems=findings.problem_lists(subject, problems, track),
+        counts={kind: len(own) for kind, own in by_kind(problems).items()},
         duplicates=findings.duplicate_lists(subject, found["duplicates"] or [], splits, track),
         meanings=MEANINGS,
-        max_listed=findings.MAX_LISTED,
+        max_listed=MAX_SHOWN,
         version=evenfeed.__version__,
         script_data={
             "classes": rows,
             "strategies": strategies,
             "recommended": advice["strategy"],
-            "csv": packed_csv(found["problems"]),
+            "csv": packed_csv(
+                chain(map(record_of, problems), as_records(found["duplicates"] or []))
+            ),
             "bins": sizes["bins"] if sizes else [],
             "noun": subject.noun,
             "unit": subject.unit,
         },
     )
-
-
-def _name_shortener(data: Dataset | None) -> Callable[[str], str]:
-    """A function that gives an image's path from the folder that holds all of the dataset's."""
-    names = map(contents_of(data).name, range(len(data))) if data else ()
-    files = [storage.split_query(name)[0] for name in names if "/" in name]
-    start = storage.common_folder(files)[0].rstrip("/") + "/" if files else ""
-    return lambda name: storage.split_query(name)[0].removeprefix(start)
 
 
 def _sizes(fit: anchor_fit.Fit, rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import gzip
 import io
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from evenfeed.core.errors import printable
 
@@ -16,15 +17,17 @@ _BEFORE_FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uf
 
 def packed_csv(problems: Iterable[dict[str, str | None]]) -> str:
     """The file in gzip and base64, because a dataset can have a problem for every object."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    writer.writerows([_as_text(problem[key] or "") for key in _COLUMNS] for problem in problems)
+    packed = io.BytesIO()
+    zipped = gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0)
     # Without the byte order mark, Excel would not read it as UTF-8.
-    packed = gzip.compress(text.getvalue().encode("utf-8-sig"), compresslevel=6, mtime=0)
-    return base64.b64encode(packed).decode()
+    with io.TextIOWrapper(zipped, "utf-8-sig", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow(_COLUMNS)
+        writer.writerows([_as_text(each[key] or "") for key in _COLUMNS] for each in problems)
+    return base64.b64encode(packed.getvalue()).decode()
 
 
+@lru_cache(1024)
 def _as_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the cell as a formula."""
     return _BEFORE_FORMULA.sub("'", printable(cell))

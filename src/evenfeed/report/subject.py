@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.problems import by_kind
 from evenfeed.formats.gathering import WHOLE_IMAGE
 from evenfeed.labels.labels import Labels, count_table_of
 
@@ -59,7 +60,7 @@ class Subject:
         table = contents_of(self.dataset).objects
         if self.format in _TABLES and (table.boxes == WHOLE_IMAGE).all():
             return False
-        return not any(problem.kind == "image_labels" for problem in self.dataset.problems)
+        return "image_labels" not in by_kind(self.dataset.problems)
 
     @property
     def has_label_maps(self) -> bool:

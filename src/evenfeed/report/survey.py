@@ -39,7 +39,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             for name, (objects, items) in zip(labels.classes, counts, strict=True)
         ],
         "unused_classes": subject.unused,
-        "problems": list(map(_record, problems)),
+        "problems": map(record_of, problems),
         "strategies": [describe(trial, subject) for trial in trials.values()],
         "ops": [
             each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
@@ -55,7 +55,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
     }
 
 
-def _record(problem: Problem) -> dict[str, str | None]:
+def record_of(problem: Problem) -> dict[str, Any]:
     culprit = culprit_of(problem)
     return {
         "kind": problem.kind,
@@ -65,6 +65,14 @@ def _record(problem: Problem) -> dict[str, str | None]:
         "image": redacted(storage.split_query(culprit.image)[0]) or None,
         "class": culprit.class_name or None,
     }
+
+
+def name_shortener(data: Dataset | None) -> Callable[[str], str]:
+    """A function that gives an image's path from the folder that holds all of the dataset's."""
+    names = map(contents_of(data).name, range(len(data))) if data else ()
+    files = [storage.split_query(name)[0] for name in names if "/" in name]
+    start = storage.common_folder(files)[0].rstrip("/") + "/" if files else ""
+    return lambda name: storage.split_query(name)[0].removeprefix(start)
 
 
 def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
@@ -86,14 +94,6 @@ def describe(trial: Trial, subject: Subject) -> dict[str, Any]:
 
 def _finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None
-
-
-def by_kind(problems: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """The commonest kind first."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for problem in problems:
-        groups.setdefault(problem["kind"], []).append(problem)
-    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
 def check_images(data: Dataset, track: Track) -> list[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evenfeed.data.problems import Problem, culprit_of
+from evenfeed.data.problems import Problem, by_kind, culprit_of
 from evenfeed.display import wording
 from evenfeed.formats.plausibility import spelled_alike
 from evenfeed.report.advice import literal
@@ -41,7 +41,7 @@ def tidying(subject: Subject, problems: Sequence[Problem]) -> Tidying:
             f"Spelled almost alike: {pairs}. If two names mean one thing, merge them, or the model "
             "will be punished for not telling them apart."
         )
-    if stray := [culprit_of(each).class_name for each in problems if each.kind == "stray_pixels"]:
+    if stray := [culprit_of(each).class_name for each in by_kind(problems).get("stray_pixels", ())]:
         changes |= dict.fromkeys(stray)
         reasons.append(
             f"Only stray pixels: {wording.some(stray, _MAX_NAMES)}. Strategies would repeat those "
@@ -62,8 +62,7 @@ def _respellings(subject: Subject, problems: Sequence[Problem]) -> dict[str, str
     """From each rarer spelling of a name to its commonest."""
     used = [str(subject.labels.classes[n]) for n in subject.ranking]
     others = [str(name) for name in subject.unused if name in subject.used_elsewhere]
-    is_doubted = any(problem.kind == "similar_classes" for problem in problems)
-    groups = spelled_alike(tuple(used)) if is_doubted else []
+    groups = spelled_alike(tuple(used)) if "similar_classes" in by_kind(problems) else []
     rarer = {name: commonest for commonest, *names in groups for name in names}
     return rarer | twins_of(others, [name for name in used if name not in rarer])
 

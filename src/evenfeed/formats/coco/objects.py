@@ -41,6 +41,9 @@ def read_objects(
     def suspect(row: int) -> Suspect:
         return Suspect(items[row], ("label", labels.item(row)))
 
+    def report(kind: str, rows: Sequence[int] | NDArray[np.intp], message: str) -> None:
+        log.add_many(kind, "annotations", rows, message, items[rows], labels[rows])
+
     keep = (items >= 0) & (labels >= 0)
     segmentations, extras = records.segmentations, records.extras
     are_labels = bool(records) and not (records.has_boxes or any(segmentations))
@@ -52,32 +55,28 @@ def read_objects(
     else:
         broken = [row for row in without_sound_parts(segmentations) if keep[row]]
         message = "no polygon part has three or more whole (x, y) pairs; left the mask out."
-        log.add_many("invalid_mask", "annotations", broken, message, suspect)
+        report("invalid_mask", broken, message)
         for row in broken:
             segmentations[row] = b""
         own_sizes = np.vstack([sizes, [[-1, -1]]])[items]
         boxes = corner_boxes(records, own_sizes, keep, request.box_format, log.file)
-        _fill_boxes(records, keep, log, suspect)
+        derived = _fill_boxes(records, keep, log, suspect)
+        report("box_from_mask", derived, "no bbox; took the box around the mask.")
         repair_boxes(boxes, own_sizes, keep, log, records.place, suspect=suspect)
         del own_sizes
 
-    def report(rows: NDArray[np.bool_], kind: str, message: str) -> None:
-        if not are_labels:
-            log.add_many(
-                kind, "annotations", np.flatnonzero(rows & keep).tolist(), message, suspect
-            )
-
-    area = records.area
+    area, boxed = records.area, keep & (not are_labels)
     lacks_area = ~(np.isfinite(area) & (area >= 0)) | are_labels
-    report(lacks_area, "missing_area", "no area; used the box's.")
+    report("missing_area", np.flatnonzero(lacks_area & boxed), "no area; used the box's.")
     filled = lacks_area & keep
     area[filled] = (boxes[filled, 2:] - boxes[filled, :2]).prod(axis=1)
 
     if not any(record.frequency for record in categories):  # LVIS has no crowds.
-        report(records.lacks_iscrowd, "missing_iscrowd", "no iscrowd; taken as 0.")
-    ids = _usable_ids(records.ids, log, suspect)
+        lacking = np.flatnonzero(records.lacks_iscrowd & boxed)
+        report("missing_iscrowd", lacking, "no iscrowd; taken as 0.")
+    ids = _usable_ids(records.ids, report)
     message = "'score' is a model's confidence; kept the object as a label."
-    log.add_many("unread_field", "annotations", [n for n in extras.scored if keep[n]], message)
+    report("unread_field", [n for n in extras.scored if keep[n]], message)
     is_ignored = extras.flags["ignore"] | extras.flags["isgroup"]
     is_crowd = records.is_crowd | (is_ignored & request.ignore_as_crowd)
     kinds = np.full(len(records), MaskKind.COCO, np.uint8)
@@ -110,8 +109,8 @@ def _fill_boxes(
     keep: NDArray[np.bool_],
     log: ProblemLog,
     suspect: Callable[[int], Suspect],
-) -> None:
-    """Gives a record without a box that of its mask, or else clears its `keep`."""
+) -> list[int]:
+    """The records without a box that got their mask's. The others' `keep` is cleared."""
     boxes, segmentations = records.boxes, records.segmentations
     derived = []
     for row in np.flatnonzero(np.isnan(boxes).any(axis=1) & keep).tolist():
@@ -129,12 +128,11 @@ def _fill_boxes(
             x, y, width, height = box
             boxes[row] = x, y, x + width, y + height
             derived.append(row)
-    message = "no bbox; took the box around the mask."
-    log.add_many("box_from_mask", "annotations", derived, message, suspect)
+    return derived
 
 
 def _usable_ids(
-    ids: Sequence[Id], log: ProblemLog, suspect: Callable[[int], Suspect]
+    ids: Sequence[Id], report: Callable[[str, list[int], str], None]
 ) -> NDArray[np.int64]:
     """With 0 for each that pycocotools would misread: it needs distinct numbers from 1 to 2^53."""
     # The usual ids are distinct integers, which is checked without building a large set.
@@ -142,12 +140,11 @@ def _usable_ids(
         numbers = np.frombuffer(ids, np.int64)
     else:
         rows = [row for row, value in enumerate(ids) if value is None]
-        log.add_many("missing_id", "annotations", rows, "no id; kept the object.", suspect)
+        report("missing_id", rows, "no id; kept the object.")
         keys = [plain_id(value) for value in ids]
         first = {key: row for row, key in reversed(list(enumerate(keys)))}
         rows = [row for row, key in enumerate(keys) if key is not None and first[key] != row]
-        message = "repeats an id; kept the object."
-        log.add_many("duplicate_id", "annotations", rows, message, suspect)
+        report("duplicate_id", rows, "repeats an id; kept the object.")
         numbers = np.array([key if type(key) is int and 0 < key < 2**63 else 0 for key in keys])
         numbers[rows] = 0
     numbers[(numbers < 0) | (numbers > _LARGEST_KEPT_ID)] = 0

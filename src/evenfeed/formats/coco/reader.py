@@ -180,7 +180,7 @@ def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> N
         "images",
         [rows[item] for item in np.flatnonzero(unknown)],
         "no usable width and height; they will be read from the image.",
-        lambda row: Suspect(rows.index(row)),
+        np.flatnonzero(unknown),
     )
     return sizes.astype(np.int64, order="C")
 

@@ -181,9 +181,9 @@ def _report(request: Request, objects: TableObjects) -> None:
             if any(any(listed(cell)) for cell in table.values(column)):
                 log.add("unread_field", f"column {names[column]!r}", "it is set; left that out.")
         return
-    if rows := objects.rows[~objects.is_whole].tolist():
-        first = Place(table.file_of(rows[0]), table.place(rows[0]))
-        log.add_first("missing_class", first, len(rows), "the image has no class; kept it without.")
+    for row in objects.rows[~objects.is_whole].tolist():
+        place = Place(table.file_of(row), table.place(row))
+        log.add("missing_class", place, "the image has no class; kept it without.")
     for column in [at for at, path in enumerate(table.paths) if matching(path, _BOX_LIKE)][:1]:
         message = (
             "it seems to hold boxes; left it out, and read each class as the whole image's. "

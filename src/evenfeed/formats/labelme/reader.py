@@ -10,7 +10,7 @@ import numpy as np
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.data.problems import Place, ProblemLog, Suspect
 from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
@@ -123,7 +123,7 @@ def _add_shapes(
         kind, label = _kind(shape), _label(shape)
         if kind not in _AREAS:
             message = f"the shape is a {kind}, which has no area; left it out."
-            gatherer.note("unread_shape", item, number, message)
+            gatherer.note("unread_shape", item, number, message, label)
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif kind == "mask" and size == UNKNOWN_SIZE:
@@ -189,7 +189,8 @@ def _images(
     if request.source.is_folder and (left := sorted(there.difference(found))):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
         message = "the image has no JSON file; left it out."
-        log.add_first("missing_annotations", Place(top, left[0]), len(left), message)
+        for name in left:
+            log.add("missing_annotations", Place(top, name), message)
     files = ImageFiles.of(top, found, rule)
     # A stale imagePath may name the image of another JSON file.
     fits = [
@@ -199,10 +200,10 @@ def _images(
     owned = set(itertools.compress(found, fits))
     is_stale = np.logical_not(fits) & [image in owned for image in found]
     is_inside = np.array(embeds) & (is_stale | [name not in there for name in found])
-    if len(shared := np.flatnonzero(is_stale & ~is_inside)):
+    for item in np.flatnonzero(is_stale & ~is_inside).tolist():
         message = "imagePath names another JSON file's image; kept both. Correct or remove one."
-        first = Place(f"{folder}/{names[shared[0]]}", "top level")
-        log.add_first("duplicate_id", first, len(shared), message)
+        place = Place(f"{folder}/{names[item]}", "top level")
+        log.add("duplicate_id", place, message, Suspect(item))
     if not is_inside.any():
         return files
     both = ImageChain([files, EmbeddedImages(ImageFiles.of(folder, names, rule), rule)])

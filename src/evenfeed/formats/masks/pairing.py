@@ -52,12 +52,12 @@ def pair(listing: Listing, source: Source, chosen: str | None, log: ProblemLog) 
         )
 
     wanted = [*photo_of] if source.item_list is None else _listed(source.item_list, photo_of, log)
-    if unlabelled := [photo_of[key] for key in wanted if key not in map_of]:
+    for name in (photo_of[key] for key in wanted if key not in map_of):
         message = f"has no map; left it out. Put a map of its name in {source.path}, or remove it."
-        log.add_first("missing_annotations", Place(top, unlabelled[0]), len(unlabelled), message)
-    if spare := [name for name, key in zip(maps, map_keys, strict=True) if key not in photo_of]:
+        log.add("missing_annotations", Place(top, name), message)
+    for name in (name for name, key in zip(maps, map_keys, strict=True) if key not in photo_of):
         message = f"has no photo; left it out. Put a photo of its name in {top}, or remove it."
-        log.add_first("unknown_image", Place(source.path, spare[0]), len(spare), message)
+        log.add("unknown_image", Place(source.path, name), message)
     kept = [key for key in wanted if key in map_of]
     return Pairs(top, [photo_of[key] for key in kept], [map_of[key] for key in kept])
 

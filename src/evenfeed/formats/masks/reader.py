@@ -61,7 +61,7 @@ def read_maps(
     if not legend and hold_instances(every, all_files, request.classes):
         objects, name = read_instances(found, files, request.void), request.classes or ("object",)
         parts = item_ids, images, found.sizes, name, np.zeros(1, np.int64), objects
-        return Contents(log.file, *parts, tuple(log.problems))
+        return Contents(log.file, *parts, log.problems)
     classes = coding.find_classes(every.cells, legend, request.classes, request.void, is_soft)
     if request.void is None and len(legend or request.classes or ()) < 3:
         doubts.refuse_doubtful_void(
@@ -90,7 +90,7 @@ def read_maps(
         names,
         ids,
         ObjectTable.empty(len(files)),
-        tuple(log.problems),
+        log.problems,
         label_maps=maps.relabelled(labels),
     )
 

@@ -47,10 +47,10 @@ def read(request: Request) -> Contents:
 
     image_folder, names = files.locate_images(written)
     beside = request.listing.images_beside(image_folder, names) if request.source.is_folder else []
-    if left := sorted(set(beside).difference(names)):
+    for name in sorted(set(beside).difference(names)):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
-        first, message = Place(image_folder, left[0]), "the image has no XML file; left it out."
-        gatherer.log.add_first("missing_annotations", first, len(left), message)
+        place, message = Place(image_folder, name), "the image has no XML file; left it out."
+        gatherer.log.add("missing_annotations", place, message)
     classes = set(gatherer.keys)
     if request.classes is None:
         classes |= _classes_in(files.of_other_splits()) | _declared_classes(files.label_map())

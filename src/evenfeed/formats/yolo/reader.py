@@ -4,7 +4,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import Skeleton
-from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.data.problems import Place, ProblemLog, by_kind
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.siblings import training_folder
 from evenfeed.formats.gathering import Gatherer, ids_of_files, in_training_order, numbered_classes
@@ -90,7 +90,7 @@ def _read_labels(pairing: Pairing, gatherer: Gatherer, columns: Columns | None) 
     for item, text in zip(labelled, texts, strict=True):
         rows.read(item, text)
     columns = rows.add(columns)
-    faults = [problem for problem in gatherer.log.problems if problem.kind == "invalid_row"]
+    faults = by_kind(gatherer.log.problems).get("invalid_row")
     if faults and not gatherer.keys:
         raise DataError(
             f"No label file of {origin} has a YOLO row. {faults[0]} Write each object as "

@@ -54,7 +54,7 @@ def _parse(gatherer: Gatherer, item: int, text: str) -> Iterator[tuple[int, tupl
                 continue
             if values := _respelled(line):
                 message = "the row has commas or semicolons; read its numbers."
-                gatherer.note("row_spelling", item, number, message)
+                gatherer.note("row_spelling", item, number, message, values[0])
         else:
             if not values:
                 continue
@@ -62,7 +62,8 @@ def _parse(gatherer: Gatherer, item: int, text: str) -> Iterator[tuple[int, tupl
             fault = f"{checks.show(line.strip())} is not a class number and a box or polygon"
             gatherer.drop("invalid_row", item, number, fault)
         elif values in seen:
-            gatherer.note("duplicate_row", item, number, "repeats an earlier row; kept one.")
+            message = "repeats an earlier row; kept one."
+            gatherer.note("duplicate_row", item, number, message, values[0])
         else:
             seen.add(values)
             yield number, values
@@ -105,7 +106,7 @@ def _add_row(
     elif len(used) < len(values) - 1:
         extra = "a last column" if first == 1 else "a column before its box"
         message = f"the row has {extra}, such as a confidence; left that out."
-        gatherer.note("extra_columns", item, number, message)
+        gatherer.note("extra_columns", item, number, message, values[0])
     if is_box:
         x, y, width, height = used
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2

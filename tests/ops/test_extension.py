@@ -10,16 +10,16 @@ from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.draft import scaling
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Motion, Op
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import FormattedRecipe
-from evenfeed.recipes.binding import image_format, make_pipeline
+from evenfeed.recipes.binding import make_pipeline
 from evenfeed.targets.base import Field, Target
 from tests.builders import noise, shapes_dataset
 
 
 @dataclass(frozen=True, repr=False)
 class Transpose(Op):
-    def _motion(self):
-        return Motion.AFFINE
+    _motion = Motion.AFFINE
 
     def _edit(self, draft):
         draft.move(scaling(len(draft.keys))[:, [1, 0, 2]], draft.canvas[:, ::-1])
@@ -40,7 +40,7 @@ class BoxArea(Target):
 @dataclass(frozen=True)
 class Areas(FormattedRecipe):
     def _build(self, dataset):
-        image = image_format(self, (40, 30))
+        image = image_format(self, dataset, (40, 30))
         return make_pipeline(self, dataset, [Frame((30, 40))], image, [BoxArea()], boxes=BoxRule())
 
 

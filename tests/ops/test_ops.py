@@ -298,7 +298,7 @@ def test_the_presets_are_plain_lists():
         ops.Affine((0.5, 1.5), 0, 0.1),
         ops.HSV(),
         ops.Flip(),
-        ops.Drop(),
+        ops.Drop(masked=0.01),
     ]
     settings = {"mosaic": 0.5, "mixup": 0.1, "scale": (1, 2), "flipud": 0.2, "shear": 3, "bgr": 0}
     assert ops.yolo(until=7, task="segment", hsv_h=0, hsv_s=0, hsv_v=0, **settings) == [
@@ -308,6 +308,19 @@ def test_the_presets_are_plain_lists():
         ops.Flip(0.5, 0.2),
         ops.Drop(0.01),
     ]
+    settings = {"cutmix": 0.1, "copy_paste": 0.3, "perspective": 0.001, "bgr": 0.2, "fliplr": 0}
+    assert ops.yolo(until=7, task="pose", **settings) == [
+        ops.Mosaic(until=7),
+        ops.MirrorPaste(0.3, until=7),
+        ops.Affine((0.5, 1.5), 0, 0.1, perspective=0.001),
+        ops.CutMix(0.1, covers=False, until=7),
+        ops.HSV(),
+        ops.SwapChannels(0.2),
+        ops.Drop(),
+    ]
+    start = [ops.ResizedCrop(), ops.Flip(), ops.RandAugment()]
+    assert ops.imagenet() == [*start, ops.OneOf(ops.MixUp(1, 0.8), ops.CutMix(1)), ops.Erase()]
+    assert ops.imagenet(mixup=0, erase=0) == [*start, ops.CutMix(1)]
     assert [op for op in ops.rtdetr(until=5) if op.until != 5] == [ops.Flip()]
 
 
@@ -321,14 +334,14 @@ MISTAKES = {
     "Detection(augment=[ops.CopyPaste(1), ef.Augment(copy_paste=1)])": "2 of CopyPaste",
     "ops.Flip(since=3, until=3)": "would never run",
     "ops.Pixels(None)": "(image, rng) -> image",
-    "ops.Warp(len, 2)": "ef.ops.Warp(function, p=1)",
+    "ops.Warp(len, 2)": "ef.ops.Warp(function, p=1.0)",
     "Detection(augment=[*ops.yolo(), ops.Mosaic()])": "2 of Mosaic",
     "Detection(augment=[ops.MixUp(), ops.MixUp()])": "2 of MixUp",
     "Classification(augment=[ops.Mosaic()])": "ef.ops.MixUp()",
     "Classification(augment=[ops.CopyPaste(1)])": "change an image's class",
     "Classification(augment=[ops.MixUp(), ops.Apply(len)])": "Put it first",
     "ops.Affine(scale=0.5)": "ef.ops.Affine(scale=(0.5, 1.5))",
-    "ops.Crop((2, 1))": "ef.ops.Crop(scale=(0.5, 2))",
+    "ops.Crop((2, 1))": "ef.ops.Crop(scale=(0.5, 1.5))",
     "ops.Affine(scale=(0, 1))": "Affine's scale",
     "ops.Affine(shear=45)": "from 0 to 40",
     "ops.Affine(degrees=(-10, 10))": "ef.ops.Affine(degrees=10)",
@@ -339,13 +352,22 @@ MISTAKES = {
     "ops.Apply(3)": "(sample, rng)",
     "ops.yolo(mosaik=1)": "It takes mosaic, ",
     "ops.yolo(hsv_s=7)": "hsv_s must be",
-    "ops.yolo(copy_paste=0.5)": "ef.ops.CopyPaste(2)",
+    "ops.yolo(copy_paste=2)": "copy_paste must be",
+    "ops.imagenet(erase=2)": "erase must be",
+    "ops.RandAugment(1.5)": "ef.ops.RandAugment(count=2)",
+    "ops.Erase(noise=1)": "True or False",
+    "ops.OneOf([ops.Flip()])": "ef.ops.OneOf(*ops)",
+    "ops.OneOf(ops.Flip(), ops.Aim())": "Put it in the list itself",
+    "Detection(augment=[ops.CutMix(), ops.OneOf(ops.CutMix())])": "2 of CutMix",
+    "Classification(augment=[ops.MirrorPaste(1)])": "change an image's class",
+    "Classification(fit='center', crop=0.9)": "Leave it or crop out",
+    "Classification(smoothing=2)": "smoothing must be",
     "ops.yolo(close_mosaic=10)": "until=epochs - 10",
-    "Detection(mean=(123.675, 116.28, 103.53))": "mean=(0.485, 0.456, 0.406)",
+    "Detection(mean=(123.675, 116.28, 103.53)).bind(DATA)": "mean=(0.485, 0.456, 0.406)",
     "Detection(std=0)": "std must be",
     "Detection(mean=0.5, dtype='uint8')": "would do nothing",
-    "Detection(fill=0.5)": "fill=(128, 128, 128)",
-    "Detection(fill=(1, 2))": "(red, green, blue)",
+    "Detection(fill=0.5)": "fill=128",
+    "Detection(fill=(1, 2)).bind(DATA)": "one for each band",
     "Detection(fit='centre')": "'center'",
     "Detection(box_format='ltrb')": "'xyxy'",
     "Detection(targets='heat')": "targets must be a function",

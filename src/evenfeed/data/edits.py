@@ -28,7 +28,7 @@ def replaced(
     label_map: Any = None,
 ) -> Source:
     """`Sample.replace` describes the arguments. None leaves a field as it is."""
-    pixels = source.image().copy() if image is None else _checked_image(image)
+    pixels = source.image().copy() if image is None else _checked_image(image, source)
     size = pixels.shape[0], pixels.shape[1]
     given = _checked_fields(boxes, labels, masks, size, len(source.contents.classes))
     objects, outdated = source.objects(), dict(source.outdated)
@@ -120,18 +120,24 @@ def _changed(
     return replace(kept, **new)
 
 
-def _checked_image(image: Any) -> NDArray[np.uint8]:
-    pixels = to_numpy(image)
+def _checked_image(image: Any, source: Source) -> NDArray[Any]:
+    pixels, (bands, dtype) = to_numpy(image), source.contents.images.pixel_format()
     if (
-        pixels.dtype != np.uint8
-        or pixels.shape[2:] != (3,)
-        or not 0 < pixels.size <= 3 * checks.MAX_PIXELS
+        pixels.dtype != dtype
+        or pixels.shape[2:] != (bands,)
+        or not 0 < pixels.size <= bands * checks.MAX_PIXELS
     ):
         raise ArgumentError(
-            f"image must be uint8 [height, width, 3], of 1 to 2^28 pixels, got {pixels.dtype} "
-            f"{list(pixels.shape)}. Leave normalising to the recipe."
+            f"image must be {dtype} [height, width, {bands}], of 1 to 2^28 pixels, got "
+            f"{pixels.dtype} {list(pixels.shape)}. Leave normalising to the recipe."
         )
+    require_finite(pixels, "image")
     return np.require(pixels, requirements=["C", "W"])
+
+
+def require_finite(pixels: NDArray[Any], name: str) -> None:
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise ArgumentError(f"{name} has NaN or infinity. Pass it through np.nan_to_num.")
 
 
 def _checked_fields(

@@ -36,8 +36,8 @@ class Sample:
         return self._source.contents.ids.item(self._source.item)
 
     @property
-    def image(self) -> NDArray[np.uint8]:
-        """uint8 [height, width, 3], RGB."""
+    def image(self) -> NDArray[Any]:
+        """uint8 RGB [height, width, 3], unless the dataset has other `bands` or another `dtype`."""
         return self._source.image()
 
     @property
@@ -98,7 +98,7 @@ class Sample:
         """A sample with these fields changed. This one stays as it is.
 
         Args:
-            image: uint8 [height, width, 3]. If its size is new, give the boxes too, and the masks
+            image: Of the same bands and type. If its size is new, give the boxes too, and the masks
                 if they are used.
             boxes: [n, 4] of (x0, y0, x1, y1) in pixels.
             labels: [n] indices into the dataset's `classes`.

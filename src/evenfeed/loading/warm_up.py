@@ -35,6 +35,8 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
     tiny = Dataset.from_arrays([image] * len(masks), **fields)
     # The tiny image's row may overflow a `max_instances` that the real rows do not.
     unset: dict[str, Any] = {n: None for n in ("targets", "max_instances") if hasattr(recipe, n)}
+    if hasattr(recipe, "mean"):  # That of the real images may be in other units.
+        unset |= {"mean": 0, "std": 1}
     for augment in None, augmentation.rehearsals():
         bound = replace(recipe, augment=augment, **unset).bind(tiny)
         for sample in tiny:

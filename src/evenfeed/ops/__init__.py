@@ -2,7 +2,7 @@
 
 A row starts as its image, on a canvas of that size. The ops run in order, and the recipe then fits
 the canvas into its output. Most ops only change a plan, so that the pixels go once from the decoder
-to the batch. `Pixels`, `Apply` and `CopyPaste` cost more, but only in the rows that draw them.
+to the batch. Those that need the picture itself cost more, but only in the rows that draw them.
 
 Every op takes `since`, the first epoch in which it runs, and `until`, the first without it.
 """

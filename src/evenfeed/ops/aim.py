@@ -1,19 +1,17 @@
 """Sliding each image under its window, so that a crop keeps the object that it was chosen for."""
 
-import copy
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
 from evenfeed.core.kernels import brief_kernel, subkernel
 from evenfeed.data.contents import Contents
 from evenfeed.data.label_maps.samples import SAMPLES, PixelSamples
-from evenfeed.ops.arguments import number
+from evenfeed.data.objects import ObjectTable
 from evenfeed.plan.draft import Draft
-from evenfeed.plan.draws import uniform
+from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.geometry import Floats, cut_polygon, is_aligned, keeps_boxes, set_rectangle
 from evenfeed.plan.op import Op
 from evenfeed.plan.views import views_of
@@ -39,42 +37,67 @@ class Aim(Op):
 
     p: float = 1.0
     power: float = 1.0
+    _limits: ClassVar = {"power": (0, 10)}
     _shares_draws = True
     _class_weights: ClassVar[Floats]
     _samples: ClassVar[PixelSamples | None]
-
-    def _checked(self) -> dict[str, object]:
-        return {"p": number(self, "p"), "power": number(self, "power", 0, 10)}
 
     def _bind(self, contents: Contents) -> Self:
         # NumPy's power may round by the array's length.
         weights = np.array([max(count, 1) ** -self.power for count in _class_counts(contents)])
         samples = PixelSamples.of_files(contents.label_maps) if contents.label_maps else None
-        checks.set_frozen_fields(bound := copy.copy(self), _class_weights=weights, _samples=samples)
-        return bound
+        return self._with(_class_weights=weights, _samples=samples)
 
     def _edit(self, draft: Draft) -> None:
         layers, count = draft.layers, len(draft.layers.size)
-        draws, chosen = np.empty((count, _DRAWS)), np.empty(count, np.int64)
-        _draw(draws, draft.keys, layers.offsets, draft.purpose)
-        if self._samples is None:
-            objects = draft.objects()
-            weights = self._class_weights[objects.labels] * ~objects.is_crowd
-            _choose(chosen, objects.offsets, weights, draws, self.p)
-            aimed = (chosen >= 0).nonzero()[0]
-            boxes = objects.boxes[chosen[aimed]]
-        else:
-            own = _samples_of(draft, self._samples)
-            _choose(chosen, own.offsets, self._class_weights[own.labels], draws, self.p)
-            aimed = (chosen >= 0).nonzero()[0]
-            places = own.places[chosen[aimed], (draws[aimed, 2] * SAMPLES).astype(np.int64)]
-            y, x = np.divmod(places, layers.size[aimed, 0])
-            boxes = np.array([x, y, x + 1, y + 1], np.float64).T.copy()
-        views = views_of(layers, draft.canvas)
+        rows, views = layers.groups(), views_of(layers, draft.canvas)
+        keys = derived(draft.keys[rows], draft.purpose, np.arange(count) - layers.offsets[rows])
+        draws = uniforms(keys, 0, _DRAWS)
+        # A painted picture slides as one image. Its labels are in the undrawn layers before it.
+        drawn = layers.is_drawn.nonzero()[0]
+        pictures = drawn[drawn.searchsorted(np.arange(count))]
+        draws[drawn] = draws[pictures.searchsorted(drawn)]
+        owners, boxes = self._targets(draft, drawn, draws[drawn])
+        if len(drawn) < count:
+            into_picture = views.inverses[pictures] @ layers.matrix
+            corners = into_picture[owners] @ np.stack(
+                [boxes[:, [0, 2, 0, 2]], boxes[:, [1, 1, 3, 3]], np.ones_like(boxes)], axis=1
+            )
+            corners = corners[:, :2] / corners[:, 2:]
+            painted = np.hstack([corners.min(axis=2), corners.max(axis=2)])
+            boxes = np.where(layers.is_drawn[owners, None], boxes, painted)
+
         layers.matrix = layers.matrix.copy()
         layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
         regions = layers.size, views.edges, views.windows, views.areas
-        _slide((layers.matrix, layers.edges), regions, aimed, boxes, draws)
+        _slide((layers.matrix, layers.edges), regions, pictures[owners], boxes, draws)
+        if layers.hole.size:  # It stays where it is on the canvas, as the edges do.
+            layers.hole[drawn] = layers.hole[drawn] @ views.inverses[drawn] @ layers.matrix[drawn]
+        for layer in (~layers.is_drawn).nonzero()[0].tolist():
+            picture, inwards = pictures[layer], into_picture[layer]
+            is_later = layers.edges[picture].any(axis=1)
+            layers.matrix[layer] = layers.matrix[picture] @ inwards
+            layers.edges[layer, is_later] = layers.edges[picture, is_later] @ inwards
+            if layers.hole[picture].any():
+                layers.hole[layer] = layers.hole[picture] @ inwards
+
+    def _targets(
+        self, draft: Draft, drawn: NDArray[np.int64], draws: Floats
+    ) -> tuple[NDArray[np.int64], Floats]:
+        """For those of the `drawn` layers that are aimed: the target's layer, and its box there."""
+        layers, chosen = draft.layers, np.empty(len(drawn), np.int64)
+        table = draft.objects() if self._samples is None else _samples_of(draft, self._samples)
+        groups = table.groups()
+        is_counted = ~table.is_crowd if isinstance(table, ObjectTable) else layers.stage[groups] < 0
+        # A pasted object stays where it is.
+        weights = self._class_weights[table.labels] * (is_counted & (layers.hides[groups] == 0))
+        _choose(chosen, table.offsets[np.append(0, drawn + 1)], weights, draws, self.p)
+        rows, draws = chosen[chosen >= 0], draws[chosen >= 0]
+        if isinstance(table, ObjectTable):
+            return groups[rows], table.boxes[rows]
+        places = table.places[rows, (draws[:, 2] * SAMPLES).astype(np.int64)]
+        y, x = np.divmod(places, layers.size[groups[rows], 0])
+        return groups[rows], np.array([x, y, x + 1, y + 1], np.float64).T.copy()
 
 
 def _samples_of(draft: Draft, samples: PixelSamples) -> PixelSamples:
@@ -90,16 +113,6 @@ def _class_counts(contents: Contents) -> list[float]:
         return np.bincount(maps.counts.labels, maps.counts.pixels, len(contents.classes)).tolist()
     labels = contents.objects.labels[~contents.objects.is_crowd]
     return np.bincount(labels, minlength=len(contents.classes)).astype(np.float64).tolist()
-
-
-@brief_kernel
-def _draw(
-    draws: Floats, keys: NDArray[np.uint64], offsets: NDArray[np.int64], purpose: int
-) -> None:
-    for row in range(len(keys)):
-        for layer in range(offsets[row], offsets[row + 1]):
-            for n in range(_DRAWS):
-                draws[layer, n] = uniform(keys[row], purpose, (layer - offsets[row]) * _DRAWS + n)
 
 
 @brief_kernel

@@ -1,46 +1,24 @@
-"""The checks of an op's arguments. Each message ends in a call that would do."""
+"""The limits of the ops' arguments, and what to write in place of something that is no op."""
 
-import math
-import numbers
+import sys
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError
+from evenfeed.plan.op import Op
 
 MIN_SCALE, MAX_SCALE = 0.001, 64
 MAX_PASTES = 100
 _NO_PIXEL = 2**-16
 """The share of the largest output's side that one pixel is."""
-
-
-def number(op: object, argument: str, low: float = 0, high: float = 1) -> float:
-    kind = type(op).__name__
-    try:
-        return checks.number(f"{kind}'s {argument}", getattr(op, argument), low, high)
-    except (ArgumentError, ArgumentTypeError) as error:
-        example = getattr(type(op), argument, 0) or (0.2 if high == 1 else 10)
-        first = "function, " if hasattr(op, "function") else ""
-        line = f"ef.ops.{kind}({first}{argument}={example:g})"
-        raise type(error)(f"{error} For example, write {line}.") from None
-
-
-def shares(op: object, *arguments: str) -> dict[str, object]:
-    """By name, those arguments that run from 0 to 1."""
-    return {argument: number(op, argument) for argument in arguments}
-
-
-def interval(
-    op: object, argument: str, example: tuple[float, float], low: float, high: float = math.inf
-) -> tuple[float, float]:
-    name, value = f"{type(op).__name__}'s {argument}", getattr(op, argument)
-    if not isinstance(value, numbers.Number):
-        limits = checks.pair(name, value, "(low, high)")
-        first, last = (checks.number(name, limit, low, high) for limit in limits)
-        if first <= last:
-            return first, last
-    raise ArgumentError(
-        f"{name} must be (low, high) with low <= high, got {checks.show(value)}. For example, "
-        f"write ef.ops.{type(op).__name__}({argument}={example})."
-    )
+# Their other transforms have our names, once "Random" or "Wide" is taken away.
+_OUR_NAMES = {
+    "ColorJitter": "Photometric",
+    "Erasing": "Erase",
+    "Grayscale": "Gray",
+    "HorizontalFlip": "Flip",
+    "PhotometricDistort": "Photometric",
+    "Rotation": "Affine",
+    "VerticalFlip": "Flip",
+}
 
 
 def refuse_no_pixel(scale: tuple[float, float]) -> None:
@@ -49,3 +27,43 @@ def refuse_no_pixel(scale: tuple[float, float]) -> None:
             f"scale={scale} would shrink every image to less than a pixel. It is a multiple of the "
             "output's size, such as (0.8, 1.2)."
         )
+
+
+def foreign_remedy(value: object) -> str | None:
+    """What to write in place of another library's transform, or None if it is not one."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if "albumentations" in packages:
+        return "Put ef.ops.Albumentations(transforms) in the list. It seeds each row."
+    if not packages & {"torchvision", "timm"}:
+        return None
+    theirs = [type(t).__name__.removeprefix("Random").removesuffix("Wide") for t in _within(value)]
+    names = dict.fromkeys(_OUR_NAMES.get(name, name) for name in theirs if name != "Apply")
+    ops = [f"ef.ops.{name}" for name in names if name in sys.modules["evenfeed.ops"].__all__]
+    return (
+        "Such transforms draw from a global generator, so no batch could be made again. Use "
+        f"{', '.join(ops) or 'ef.ops.Albumentations'}, or your own ef.ops.Pixels(function) that "
+        "draws from the rng it is given."
+    )
+
+
+def _within(transform: object) -> list[object]:
+    inner = getattr(transform, "transforms", ())
+    return [transform, *(each for part in inner for each in _within(part))]
+
+
+def remedy_for(value: object) -> str:
+    """What to write in place of something that is not an op."""
+    if remedy := foreign_remedy(value):
+        return remedy
+    if isinstance(value, type) and issubclass(value, Op):
+        return f"Call it: ef.ops.{value.__name__}(...)."
+    if isinstance(value, list | tuple):
+        return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
+    if getattr(value, "__module__", "") == "evenfeed.ops.presets":
+        return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
+    if callable(value):
+        return (
+            "Wrap a function of your own: ef.ops.Pixels(function) for (image, rng) -> image, or "
+            "ef.ops.Apply(function) for (sample, rng) -> sample."
+        )
+    return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."

@@ -8,7 +8,7 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.sample import Sample
-from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, refuse_no_pixel
+from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, foreign_remedy, refuse_no_pixel
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,11 @@ class Augment:
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
         refuse_no_pixel((low, high))
-        if self.transform is not None and not callable(self.transform):
+        remedy = foreign_remedy(self.transform)
+        if remedy or not (self.transform is None or callable(self.transform)):
             raise ArgumentTypeError(
-                f"transform must be a function (sample, rng), got {checks.show(self.transform)}."
+                f"transform must be a function (sample, rng), got {checks.show(self.transform)}. "
+                f"{remedy or ''}".rstrip()
             )
         checks.set_frozen_fields(
             self,

@@ -1,12 +1,12 @@
 """Changes of colour. They reach each image before it is blended, and never the padding."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from evenfeed.ops.arguments import shares
 from evenfeed.plan.draft import Draft
-from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, HUE, MEAN, SATURATION, VALUE
+from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, HUE, MEAN, SATURATION, SWAP, VALUE
 from evenfeed.plan.op import Op
 
 
@@ -23,9 +23,7 @@ class HSV(Op):
     hue: float = 0.015
     saturation: float = 0.7
     value: float = 0.4
-
-    def _checked(self) -> dict[str, object]:
-        return shares(self, "hue", "saturation", "value")
+    _needs_rgb = True
 
     def _edit(self, draft: Draft) -> None:
         changes = (2 * draft.draws(3) - 1) * (self.hue, self.saturation, self.value)
@@ -53,9 +51,7 @@ class Photometric(Op):
     saturation: float = 0.5
     hue: float = 0.05
     p: float = 0.5
-
-    def _checked(self) -> dict[str, object]:
-        return shares(self, "brightness", "contrast", "saturation", "hue", "p")
+    _needs_rgb = True
 
     def _edit(self, draft: Draft) -> None:
         draws = draft.draws(9)
@@ -67,3 +63,29 @@ class Photometric(Op):
         steps[rows, place, GAIN], steps[rows, place, MEAN] = contrast, -contrast
         steps[:, 2, GAIN], steps[:, 2, GREY], steps[:, 2, HUE] = saturation, -saturation, hue
         draft.recolor(steps)
+
+
+@dataclass(frozen=True, repr=False)
+class _FixedChange(Op):
+    p: float
+    _needs_rgb = True
+    _terms: ClassVar[dict[int, float]]
+
+    def _edit(self, draft: Draft) -> None:
+        steps = np.zeros((len(draft.keys), 1, COLOR_TERMS))
+        steps[:, 0, [*self._terms]] = np.outer(self._chosen(draft), [*self._terms.values()])
+        draft.recolor(steps)
+
+
+@dataclass(frozen=True, repr=False)
+class Gray(_FixedChange):
+    """With the chance `p`, gives all three channels the pixel's grey, as Pillow weighs it."""
+
+    _terms: ClassVar[dict[int, float]] = {GAIN: -1, GREY: 1}
+
+
+@dataclass(frozen=True, repr=False)
+class SwapChannels(_FixedChange):
+    """With the chance `p`, exchanges red and blue. It is Ultralytics' `bgr`."""
+
+    _terms: ClassVar[dict[int, float]] = {SWAP: 1}

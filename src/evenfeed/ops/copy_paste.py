@@ -1,16 +1,15 @@
 """Pasting rare objects into other images (after Ghiasi et al., "Simple Copy-Paste", 2021)."""
 
-import copy
 import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evenfeed.core import checks, keys
+from evenfeed.core import keys
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import clear_hidden, no_keypoints
@@ -20,8 +19,9 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
 from evenfeed.data.sources import Blame
+from evenfeed.images.bands import RGB
 from evenfeed.images.decoding import Size
-from evenfeed.ops import arguments
+from evenfeed.ops.arguments import MAX_PASTES
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.op import Needs, Op, Remaking
 
@@ -42,18 +42,15 @@ class CopyPaste(Op):
     """
 
     count: float
+    _limits: ClassVar = {"count": (0, MAX_PASTES)}
     _needs = Needs.REDUCED_SAMPLE
     _donors: ClassVar["Donors"]
 
-    def _checked(self) -> dict[str, object]:
-        return {"count": arguments.number(self, "count", 0, arguments.MAX_PASTES)}
-
     def _bind(self, contents: Contents) -> Self:
-        checks.set_frozen_fields(bound := copy.copy(self), _donors=Donors(contents, self.count))
-        return bound
+        return self._with(_donors=Donors(contents, self.count))
 
-    def _rehearsal(self) -> Op:
-        return CopyPaste(1)
+    def _rehearsals(self) -> list[Op]:
+        return [CopyPaste(1)]
 
     def _chosen(self, draft: Draft) -> NDArray[np.bool_]:
         return self.count + draft.draws(1)[:, 0] >= 1
@@ -61,8 +58,8 @@ class CopyPaste(Op):
     def _remake(self, job: Remaking) -> Source:
         """What the pasted objects cover is taken out of the others, and hidden ones are dropped."""
         scene = _Scene(job.source, job.reduction)
-        for donor, number, key in self._donors.pastes(job.source.item, job.key, job.unreadable):
-            with Blame(donor):
+        for item, number, key in self._donors.pastes(job.source.item, job.key, job.unreadable):
+            with Blame(donor := Source(job.contents, item)):
                 scene.paste(donor, number, key)
         return scene.as_source()
 
@@ -87,7 +84,7 @@ class Donors:
 
     def pastes(
         self, receiver: int, key: int, unreadable: Container[int] = ()
-    ) -> Iterator[tuple[Source, int, int]]:
+    ) -> Iterator[tuple[int, int, int]]:
         """For each of a row's pastes, the item, its object's number, and the key of its place."""
         for number in range(
             math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
@@ -98,7 +95,7 @@ class Donors:
 
     def _choose(
         self, receiver: int, key: int, unreadable: Container[int]
-    ) -> tuple[Source, int] | None:
+    ) -> tuple[int, int] | None:
         """An object of another item, and its number there."""
         offsets = self._contents.objects.offsets
         for attempt in range(_TRIES):
@@ -108,7 +105,7 @@ class Donors:
             row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
             item = int(offsets.searchsorted(row, "right")) - 1
             if item != receiver and item not in unreadable:
-                return Source(self._contents, item), row - int(offsets[item])
+                return item, row - int(offsets[item])
         return None
 
 
@@ -210,7 +207,9 @@ class _Scene:
         return pasted
 
 
-def _resized(pixels: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+def _resized(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
+    if pixels.ndim == 3 and (pixels.shape[2], pixels.dtype) != RGB:  # Pillow has no such mode.
+        return np.dstack([_resized(band, size) for band in pixels.transpose(2, 0, 1)])
     return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
 
 

@@ -1,22 +1,60 @@
-"""Windows of the canvas, and a larger canvas around it."""
+"""Windows of the canvas, a larger canvas around it, and the fit that ends every list of ops."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evenfeed.ops.arguments import MAX_SCALE, MIN_SCALE, interval, number
+from evenfeed.ops.arguments import MAX_SCALE, MIN_SCALE, refuse_no_pixel
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.frame import Frame, Zoom
 from evenfeed.plan.op import Motion, Op
 
 MIN_AREA = 1e-6
-_CENTRE_SHARE = 224 / 256
-_TRIES = 10
+TRIES = 10
 
 _Window = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, repr=False)
+class ScaleJitter(Op):
+    """Resizes the canvas to fit the output times a uniform draw from `scale`.
+
+    Of a larger result it keeps a random window. A smaller one lies as the recipe's `fit` says.
+    """
+
+    scale: tuple[float, float] = (0.8, 1.2)
+    _limits: ClassVar = {"scale": (0, MAX_SCALE)}
+    _motion = Motion.UPRIGHT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_no_pixel(self.scale)
+
+    def _rehearsals(self) -> list[Op]:
+        return [ScaleJitter((self.scale[1], self.scale[1]))]
+
+    def _edit(self, draft: Draft) -> None:
+        draws, (low, high), frame = draft.draws(3), self.scale, draft.frame
+        multiples = low + draws[:, :1] * (high - low)
+        if frame.sides_for is None:
+            resized, output = frame.fitted(draft.canvas, multiples), np.array(frame.size)
+        else:
+            output = np.array([frame.shaped_like(*size) for size in draft.canvas.tolist()])
+            resized = np.maximum(np.rint(output * multiples), 1)
+            output = np.minimum(output, resized)
+        corners = frame.corners(resized - output, draws[:, 1:])
+        draft.view(scaling(len(draws), resized / draft.canvas, -corners), output)
+
+    def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
+        if frame.sides_for is None:
+            return [frame.zoom(zoom, self.scale[1])]
+        width, height = frame.shaped_like(math.ceil(zoom.width), math.ceil(zoom.height))
+        scale = zoom.scale * max(width / zoom.width, height / zoom.height)
+        # A smaller result is a smaller canvas, which a later fit enlarges to the same scale.
+        return [Zoom(width, height, scale * max(self.scale[1], 1), True)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,12 +68,8 @@ class Crop(Op):
     """
 
     scale: tuple[float, float] = (1.0, 1.0)
-
-    def _checked(self) -> dict[str, object]:
-        return {"scale": interval(self, "scale", (0.5, 2), MIN_SCALE, MAX_SCALE)}
-
-    def _motion(self) -> Motion:
-        return Motion.UPRIGHT
+    _limits: ClassVar = {"scale": (MIN_SCALE, MAX_SCALE)}
+    _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
         draws, (low, high), frame = draft.draws(3), self.scale, draft.frame
@@ -58,33 +92,20 @@ class ResizedCrop(Op):
 
     area: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
-
-    def _checked(self) -> dict[str, object]:
-        return {
-            "area": interval(self, "area", (0.08, 1), MIN_AREA, 1),
-            "ratio": interval(self, "ratio", (0.75, 1.33), 0.01, 100),
-        }
-
-    def _motion(self) -> Motion:
-        return Motion.UPRIGHT
+    _limits: ClassVar = {"area": (MIN_AREA, 1), "ratio": (0.01, 100)}
+    _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
-        windows = map(self._window, draft.canvas.tolist(), draft.draws(2 + 2 * _TRIES).tolist())
-        _stretch(draft, np.array([*windows], np.float64))
+        draws = draft.draws(2 + 2 * TRIES).tolist()
+        windows = np.array([*map(self._window, draft.canvas.tolist(), draws)], np.float64)
+        scale = draft.frame.size / (windows[:, 2:] - windows[:, :2])
+        draft.view(scaling(len(scale), scale, -windows[:, :2] * scale), draft.frame.size)
 
     def _window(self, size: list[int], draws: list[float]) -> _Window:
         """If no draw fits, it is the largest central window with an allowed ratio."""
-        (width, height), (smallest, largest), (narrow, wide) = size, self.area, self.ratio
-        for first in range(2, len(draws), 2):
-            area = height * width * (smallest + draws[first] * (largest - smallest))
-            ratio = narrow * (wide / narrow) ** draws[first + 1]
-            columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-            if 0 < columns <= width and 0 < rows <= height:
-                left, top = (
-                    int(draws[0] * (width - columns + 1)),
-                    int(draws[1] * (height - rows + 1)),
-                )
-                return left, top, left + columns, top + rows
+        if window := random_window(size, self.area, self.ratio, draws):
+            return window
+        (width, height), (narrow, wide) = size, self.ratio
         broad, tall = min(width, height * wide), min(height, width / narrow)
         return (width - broad) / 2, (height - tall) / 2, (width + broad) / 2, (height + tall) / 2
 
@@ -98,19 +119,18 @@ class ResizedCrop(Op):
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Op):
-    """Resizes to cover 8/7 of the output and takes the centre, with torchvision's rounding.
+    """Takes the central share that the frame's `crop` says, with torchvision's rounding.
 
     It leaves alone a canvas that earlier ops have cut out at the output's size.
     """
 
-    def _motion(self) -> Motion:
-        return Motion.UPRIGHT
+    _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
         size, canvas = np.array(draft.frame.size), draft.canvas
         if (is_done := draft.is_fitted & (canvas == size).all(axis=1)).all():
             return
-        cover = np.rint(size / _CENTRE_SHARE).astype(np.int64)
+        cover = np.rint(size / draft.frame.crop).astype(np.int64)
         resized = np.maximum(cover, cover[::-1] * canvas // canvas[:, ::-1])
         corners = np.rint((resized - size) / 2)
         resized[is_done], corners[is_done] = size, 0
@@ -119,7 +139,7 @@ class CenterCrop(Op):
     def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
         if zoom.is_fitted and (zoom.width, zoom.height) == frame.size:
             return [zoom]
-        cover = max(frame.size[0] / zoom.width, frame.size[1] / zoom.height) / _CENTRE_SHARE
+        cover = max(frame.size[0] / zoom.width, frame.size[1] / zoom.height) / frame.crop
         return [Zoom(*frame.size, zoom.scale * cover, True)]
 
 
@@ -134,12 +154,8 @@ class ZoomOut(Op):
 
     factor: float = 4.0
     p: float = 0.5
-
-    def _checked(self) -> dict[str, object]:
-        return {"factor": number(self, "factor", 1, MAX_SCALE), "p": number(self, "p")}
-
-    def _motion(self) -> Motion:
-        return Motion.UPRIGHT
+    _limits: ClassVar = {"factor": (1, MAX_SCALE)}
+    _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
         draws = draft.draws(4)
@@ -148,6 +164,27 @@ class ZoomOut(Op):
         draft.move(scaling(len(draws), 1, np.floor((canvas - draft.canvas) * draws[:, 2:])), canvas)
 
 
-def _stretch(draft: Draft, windows: NDArray[Any]) -> None:
-    scale = draft.frame.size / (windows[:, 2:] - windows[:, :2])
-    draft.view(scaling(len(scale), scale, -windows[:, :2] * scale), draft.frame.size)
+def random_window(
+    size: Sequence[int], area: tuple[float, float], ratio: tuple[float, float], draws: list[float]
+) -> tuple[int, int, int, int] | None:
+    """The first that fits into (width, height), from two draws for its place and two for each try.
+
+    Its share of the area is uniform, and so is the logarithm of its width over its height.
+    """
+    (width, height), (smallest, largest), (narrow, wide) = size, area, ratio
+    for first in range(2, len(draws), 2):
+        pixels = height * width * (smallest + draws[first] * (largest - smallest))
+        shape = narrow * (wide / narrow) ** draws[first + 1]
+        columns, rows = round(math.sqrt(pixels * shape)), round(math.sqrt(pixels / shape))
+        if 0 < columns <= width and 0 < rows <= height:
+            left, top = int(draws[0] * (width - columns + 1)), int(draws[1] * (height - rows + 1))
+            return left, top, left + columns, top + rows
+    return None
+
+
+def fit_for(frame: Frame) -> Op:
+    """The op that brings any canvas to the output."""
+    return _CENTER_CROP if frame.fit == "crop" else _FIT
+
+
+_FIT, _CENTER_CROP = ScaleJitter((1, 1)), CenterCrop()

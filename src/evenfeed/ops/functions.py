@@ -1,8 +1,8 @@
 """The ops that run a function of the user's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
-from evenfeed.data.edits import replaced
+from evenfeed.data.edits import replaced, require_finite
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import Source
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.ops.arguments import shares
+from evenfeed.ops.arguments import foreign_remedy
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.op import Motion, Needs, Op, Remaking
 
@@ -30,33 +30,35 @@ class _Function(Op):
     _signature: ClassVar[str]
 
     def _checked(self) -> dict[str, object]:
-        if not callable(self.function):
+        if (remedy := foreign_remedy(self.function)) or not callable(self.function):
             raise ArgumentTypeError(
                 f"{type(self).__name__} takes a function {self._signature}, got "
-                f"{checks.show(self.function)}."
+                f"{checks.show(self.function)}. {remedy or ''}".rstrip()
             )
-        return shares(self, "p")
+        return super()._checked()
 
-    def _rehearsal(self) -> Op:
-        return type(self)(_unchanged)
+    def _rehearsals(self) -> list[Op]:
+        return [type(self)(unchanged)]
 
-    def _call(self, value: Any, key: int, source: Source, check: Callable[[Any], Any]) -> Any:
-        """What `check` makes of the function's result. Any error names this op and the image."""
-        try:
-            return check(self.function(value, keys.generator(key)))
-        except Exception as error:
-            add_note(error, f"In {self!r}, on {source.name}.")
-            raise
+
+@contextmanager
+def naming(op: Op, source: Source) -> Iterator[None]:
+    """Any error in the block names the op and the image."""
+    try:
+        yield
+    except Exception as error:
+        add_note(error, f"In {op!r}, on {source.name}.")
+        raise
 
 
 @dataclass(frozen=True, repr=False)
 class Pixels(_Function):
     """With the chance `p`, runs your own `function(image, rng) -> image` on the canvas so far.
 
-    The image is uint8 RGB [height, width, 3], which the function may change, and the result has the
-    same shape and type. Labels stay where they are. A canvas that the later ops shrink by half or
-    more is reduced first. The function gets a keyed `numpy.random.Generator`, and runs on several
-    threads.
+    The image is [height, width, bands] of the dataset's type, and may be changed. The result has
+    the same shape and type. Labels stay where they are. A canvas that the later ops shrink by half
+    or more is reduced first. The function gets a keyed `numpy.random.Generator`, and runs on
+    several threads.
 
     Example:
         >>> invert = ef.ops.Pixels(lambda image, rng: 255 - image, p=0.1)
@@ -66,33 +68,23 @@ class Pixels(_Function):
     _signature = "(image, rng) -> image"
     _needs = Needs.PIXELS
 
-    def _paint(self, image: NDArray[np.uint8], key: int, source: Source) -> NDArray[np.uint8]:
-        shape = image.shape
-
-        def check(result: Any) -> NDArray[np.uint8]:
-            pixels = to_numpy(result)
-            if pixels.dtype != np.uint8 or pixels.shape != shape:
-                got = "None" if result is None else f"{pixels.dtype} {list(pixels.shape)}"
-                raise ArgumentError(
-                    f"The function of Pixels must return uint8 {list(shape)}, as it was given, got "
-                    f"{got}. To move or resize the image, use ef.ops.Warp or ef.ops.Apply."
-                )
-            # An array of the function's own may serve its next call, perhaps on another thread.
-            return pixels if pixels is image else np.array(pixels, order="C")
-
-        return self._call(image, key, source, check)
+    def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
+        with naming(self, source):
+            result = self.function(image, keys.generator(key))
+            return checked_pixels(result, image, "The function of Pixels")
 
 
-@dataclass(frozen=True)
-class _OnSample:
-    op: Pixels
-
-    def __repr__(self) -> str:
-        return repr(self.op)
-
-    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        source, key = source_of(sample), int(rng.integers(2**63))
-        return sample.replace(image=self.op._paint(sample.image, key, source))
+def checked_pixels(result: Any, image: NDArray[Any], maker: str) -> NDArray[Any]:
+    pixels = to_numpy(result)
+    if pixels.dtype != image.dtype or pixels.shape != image.shape:
+        got = "None" if result is None else f"{pixels.dtype} {list(pixels.shape)}"
+        raise ArgumentError(
+            f"{maker} must return {image.dtype} {list(image.shape)}, as it was given, got {got}. "
+            "To move or resize the image, use ef.ops.Warp or ef.ops.Apply."
+        )
+    require_finite(pixels, f"{maker} returned an image that")
+    # An array of the function's own may serve its next call, perhaps on another thread.
+    return pixels if pixels is image else np.array(pixels, order="C")
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,12 +102,11 @@ class Warp(_Function):
     """
 
     _signature = "((height, width), rng) -> 3 x 3 matrix"
+    _motion = Motion.PROJECTIVE
+    _keeps_canvas = True
 
-    def _rehearsal(self) -> Op:
-        return Warp(_tilt)
-
-    def _motion(self) -> Motion:
-        return Motion.PROJECTIVE
+    def _rehearsals(self) -> list[Op]:
+        return [Warp(_tilt)]
 
     def _edit(self, draft: Draft) -> None:
         matrices = scaling(len(draft.keys))
@@ -123,7 +114,9 @@ class Warp(_Function):
             width, height = size = draft.canvas[row].tolist()
             key = keys.derive(draft.keys.item(row), draft.purpose)
             own = draft.sources[draft.layers.image[draft.layers.offsets[row]]]
-            matrices[row] = self._call((height, width), key, own, partial(_checked_matrix, size))
+            with naming(self, own):
+                result = self.function((height, width), keys.generator(key))
+                matrices[row] = _checked_matrix(size, result)
         draft.move(matrices)
         draft.cut()
 
@@ -172,7 +165,9 @@ class Apply(_Function):
 
     def _remake(self, job: Remaking) -> Source:
         source = job.source
-        result: Source = self._call(Sample(source.own_copy()), job.key, source, _checked_sample)
+        with naming(self, source):
+            sample = self.function(Sample(source.own_copy()), keys.generator(job.key))
+            result = _checked_sample(sample)
         left: list[str] = []
         if not _boxes(result) <= _boxes(source):
             left += [] if "masks" in result.given or not result.has_mask.any() else ["outlines"]
@@ -181,10 +176,6 @@ class Apply(_Function):
                 left.append("keypoints")
         result.outdated = dict.fromkeys(left, "its boxes have moved") | dict(result.outdated)
         return result
-
-
-def as_apply(op: Pixels) -> Apply:
-    return Apply(_OnSample(op), op.p, since=op.since, until=op.until)
 
 
 def _checked_sample(sample: Any) -> Source:
@@ -204,7 +195,7 @@ def _boxes(source: Source) -> set[tuple[float, ...]]:
     return set() if "boxes" in source.outdated else {*map(tuple, source.boxes().tolist())}
 
 
-def _unchanged(value: Any, rng: np.random.Generator) -> Any:
+def unchanged(value: Any, rng: np.random.Generator) -> Any:
     return value
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, subkernel
-from evenfeed.ops.arguments import shares
 from evenfeed.plan.cutting import CutObjects
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.draws import uniform
@@ -32,12 +31,7 @@ class IoUCrop(Op):
     """
 
     p: float = 0.8
-
-    def _checked(self) -> dict[str, object]:
-        return shares(self, "p")
-
-    def _motion(self) -> Motion:
-        return Motion.UPRIGHT
+    _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
         layers, objects = draft.layers, draft.objects()

@@ -1,27 +1,64 @@
 """A recipe's `augment`: its check, and the ops that it stands for, in the order that they run."""
 
-from collections.abc import Sequence
+import itertools
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.ops.affine import Affine
 from evenfeed.ops.aim import Aim
+from evenfeed.ops.arguments import remedy_for
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.crops import MIN_AREA, Crop, ResizedCrop
+from evenfeed.ops.crops import MIN_AREA, Crop, ResizedCrop, ScaleJitter, fit_for
 from evenfeed.ops.drop import Drop
-from evenfeed.ops.functions import Apply, Pixels, Warp, as_apply
+from evenfeed.ops.functions import Apply
 from evenfeed.ops.iou_crop import IoUCrop
-from evenfeed.ops.mixing import MixUp, Mosaic
-from evenfeed.ops.scale_jitter import ScaleJitter, fit_for
-from evenfeed.ops.turns import Flip
+from evenfeed.ops.mirror_paste import MirrorPaste
+from evenfeed.ops.mixing import CutMix, MixUp, Mosaic
+from evenfeed.ops.moves import Affine, Flip
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Op
+from evenfeed.plan.op import Branch, Needs, Op, is_optional
 
 OpList = tuple[Op | Augment, ...]
 Augments = Augment | Sequence[Op | Augment] | None
 """What a recipe takes as `augment`."""
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class OneOf(Op):
+    """Runs one of these ops on each row, with equal chances. That op's own `p` still applies.
+
+    Example:
+        >>> mix = ef.ops.OneOf(ef.ops.MixUp(1, 0.8), ef.ops.CutMix(1))
+    """
+
+    ops: tuple[Op, ...] = ()
+
+    def __init__(self, *ops: Op, since: int = 0, until: int | None = None) -> None:
+        checks.set_frozen_fields(self, ops=ops, since=since, until=until)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        rest = super().__repr__().removeprefix(f"OneOf(ops={self.ops!r}")
+        return f"OneOf({', '.join(map(repr, self.ops))}{rest}"
+
+    def _checked(self) -> dict[str, object]:
+        if not self.ops:
+            raise ArgumentError("OneOf needs ops: ef.ops.OneOf(ef.ops.HSV(), ef.ops.Gray(1)).")
+        for op in self.ops:
+            if not isinstance(op, Op):
+                is_list = isinstance(op, list | tuple)
+                remedy = "Unpack the list: ef.ops.OneOf(*ops)." if is_list else remedy_for(op)
+                raise ArgumentTypeError(f"OneOf takes ops, got {checks.show(op)}. {remedy}")
+            if isinstance(op, Aim | CopyPaste | Drop):
+                raise ArgumentError(
+                    f"{type(op).__name__} has no place in the order of the ops, and so cannot be "
+                    "in a OneOf. Put it in the list itself."
+                )
+        return {}
 
 
 def check_ops(name: str, value: object) -> OpList:
@@ -31,10 +68,10 @@ def check_ops(name: str, value: object) -> OpList:
     for n, op in enumerate(listed):
         if not isinstance(op, Op | Augment):
             raise ArgumentTypeError(
-                f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {_remedy(op)}"
+                f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {remedy_for(op)}"
             )
     ops = _expanded(listed)
-    for kind in Mosaic, MixUp, CopyPaste, Aim:
+    for kind in Mosaic, MixUp, CutMix, MirrorPaste, CopyPaste, Aim:
         if len(same := [op for op in ops if isinstance(op, kind)]) > 1:
             raise ArgumentError(
                 f"{name} has {len(same)} of {kind.__name__}, and may have one. Keep only "
@@ -61,33 +98,50 @@ def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
         [op for op in ops if type(op) is each] for each in (Drop, CopyPaste, Aim)
     )
     ops = [op for op in ops if type(op) not in (Drop, CopyPaste, Aim)]
-    last_move = max((n for n, op in enumerate(ops) if op._motion()), default=-1)
+    # Objects are pasted from images, so a picture that is painted before that must become one.
+    for n in range(next((n for n, op in enumerate(ops) if type(op) is MirrorPaste), 0)):
+        if ops[n]._needs == Needs.PIXELS:
+            ops[n] = ops[n]._with(_needs=Needs.SAMPLE)
+    last_move = max((n for n, op in enumerate(ops) if op._motion), default=-1)
     ordered, has_moved = [*drops, *head, *pastes], False
     for n, op in enumerate(ops):
-        # An image can slide only until it is rendered. So what is rendered before the last move
-        # must become an image with labels of its own, which can slide again.
-        if aims and n < last_move and isinstance(op, Apply | Pixels):
-            ordered += aims if has_moved else []
-            ordered.append(as_apply(op) if isinstance(op, Pixels) else op)
+        # An image can slide only until it is rendered. What is made of it then slides again.
+        if n < last_move and op._needs > Needs.PLAN:
+            ordered += [*aims, op] if has_moved else [op]
             has_moved = False
         else:
             ordered += [op, *aims] if n == last_move else [op]
-            has_moved |= bool(op._motion())
+            has_moved |= bool(op._motion)
     return ordered
 
 
 def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
     """The ops, and then the fit into the output, unless they are sure to end in one."""
-    others = [op for op in ops if not isinstance(op, Flip | Warp | MixUp)]
-    last = next((op for op in others[::-1] if op._motion() or isinstance(op, Apply)), None)
+    others = [op for op in ops if not op._keeps_canvas]
+    last = next((op for op in others[::-1] if op._motion or op._needs == Needs.SAMPLE), None)
     fits = ScaleJitter, Affine, Crop, ResizedCrop
-    is_fitted = isinstance(last, fits) and (last.since, last.until) == (0, None)
+    is_fitted = isinstance(last, fits) and not is_optional(last)
     return ops if is_fitted else [*ops, fit_for(frame)]
 
 
 def _expanded(listed: Sequence[Op | Augment], crops: bool = False) -> list[Op]:
     parts = (_ops_of(each, crops) if isinstance(each, Augment) else [each] for each in listed)
-    return [op for part in parts for op in part]
+    numbers = itertools.count()
+    return [each for part in parts for op in part for each in _flattened(op, numbers)]
+
+
+def _flattened(op: Op, numbers: Iterator[int]) -> list[Op]:
+    """The parts of an op, or those of each op in a `OneOf`. `numbers` counts the latter."""
+    if not isinstance(op, OneOf):
+        return op._parts()
+    purpose, parts = zlib.crc32(f"OneOf {next(numbers)}".encode()), []
+    for number, option in enumerate(op.ops):
+        for part in _flattened(option, numbers):
+            ends = [each.until for each in (op, part) if each.until is not None]
+            branches = *part._branches, Branch(purpose, number, len(op.ops))
+            since, until = max(op.since, part.since), min(ends, default=None)
+            parts.append(part._with(since=since, until=until, _branches=branches))
+    return parts
 
 
 def _ops_of(augment: Augment, crops: bool) -> list[Op]:
@@ -104,18 +158,3 @@ def _ops_of(augment: Augment, crops: bool) -> list[Op]:
         zoom if augment.scale != (1, 1) else None,
     ]
     return [op for op in ops if op]
-
-
-def _remedy(value: object) -> str:
-    if isinstance(value, type) and issubclass(value, Op):
-        return f"Call it: ef.ops.{value.__name__}(...)."
-    if isinstance(value, list | tuple):
-        return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
-    if getattr(value, "__module__", "") == "evenfeed.ops.presets":
-        return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
-    if callable(value):
-        return (
-            "Wrap a function of your own: ef.ops.Pixels(function) for (image, rng) -> image, or "
-            "ef.ops.Apply(function) for (sample, rng) -> sample."
-        )
-    return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."

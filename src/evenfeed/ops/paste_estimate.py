@@ -21,10 +21,11 @@ def with_pasted_boxes(
 
     The op is bound, and the sources' sizes must be known.
     """
+    starts = sources[0].contents.objects.offsets
     pastes = [
-        (row, donor.item, donor.rows.start + number, *(keys.uniform(key, n) for n in (1, 0, 9)))
+        (row, item, starts[item] + number, *(keys.uniform(key, n) for n in (1, 0, 9)))
         for row, (source, row_key) in enumerate(zip(sources, row_keys.tolist(), strict=True))
-        for donor, number, key in op._donors.pastes(source.item, keys.derive(row_key, purpose))
+        for item, number, key in op._donors.pastes(source.item, keys.derive(row_key, purpose))
     ]
     if not pastes:
         return list(sources)

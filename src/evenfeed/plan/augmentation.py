@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core.keys import Purpose, derive
 from evenfeed.data.contents import Contents
 from evenfeed.plan.frame import Frame, Zoom
-from evenfeed.plan.op import Motion, Needs, Op, runs_in
+from evenfeed.plan.op import Motion, Needs, Op, is_optional, runs_in
 
 _MAX_REMEMBERED_SIZES = 2**14
 _MAX_REDUCTION = 2**32
@@ -36,7 +36,7 @@ class Augmentation:
         self, ops: Sequence[Op], contents: Contents, frames: Sequence[Frame], oversampling: float
     ) -> None:
         self.ops, self.frames = [op._bind(contents) for op in ops], frames
-        self.motion = max(op._motion() for op in ops) if ops else Motion.NONE
+        self.motion = max((op._motion for op in ops), default=Motion.NONE)
         self.purposes: list[int] = []
         seen: Counter[str] = Counter()
         for op in ops:
@@ -55,8 +55,8 @@ class Augmentation:
         return any(op._needs >= Needs.REDUCED_SAMPLE for op in self.ops)
 
     def rehearsals(self) -> list[Op]:
-        """`Op._rehearsal` of each, without repeats."""
-        return [*dict.fromkeys(op._rehearsal() for op in self.ops)]
+        """Those of each op, without repeats."""
+        return [*dict.fromkeys(each for op in self.ops for each in op._rehearsals())]
 
     def frame_for(self, key: int, step: int) -> Frame:
         """That of one global batch, given its epoch's key."""
@@ -86,7 +86,7 @@ class Augmentation:
             zooms = {Zoom(width, height, 1.0, bool(is_fitted))}
             for op in self.ops[start:end]:
                 after = {each for zoom in zooms for each in op._zooms(zoom, frame)}
-                zooms = zooms | after if op.since or op.until is not None else after
+                zooms = zooms | after if is_optional(op) else after
             scale = max(scale, *(zoom.scale for zoom in zooms))
         factor = 1
         while 2 * factor * scale * self._oversampling <= 1 + 1e-9 and factor < _MAX_REDUCTION:

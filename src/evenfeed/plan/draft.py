@@ -178,3 +178,10 @@ def scaling(rows: int, scale: ArrayLike = 1, shift: ArrayLike = 0) -> NDArray[np
     entries = np.zeros((rows, 9))
     entries[:, 0:5:4], entries[:, 2:6:3], entries[:, 8] = scale, shift, 1
     return entries.reshape(rows, 3, 3)
+
+
+def rectangle_edges(boxes: NDArray[Any]) -> NDArray[np.float64]:
+    """[n, 4, 3], the edges that keep the inside of each box (x0, y0, x1, y1)."""
+    edges = np.zeros((len(boxes), 4, 3))
+    edges[..., :2], edges[..., 2] = ((1, 0), (0, 1), (-1, 0), (0, -1)), boxes * (-1, -1, 1, 1)
+    return edges

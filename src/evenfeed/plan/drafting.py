@@ -11,9 +11,9 @@ from evenfeed.core.keys import Purpose, derive
 from evenfeed.data.sources import Sources
 from evenfeed.plan.augmentation import Augmentation
 from evenfeed.plan.draft import Draft, Stage, scaling
-from evenfeed.plan.draws import derived
+from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Motion, Needs, Remake, runs_in
+from evenfeed.plan.op import Motion, Needs, Remake, are_rivals, runs_in
 
 
 class Inputs(NamedTuple):
@@ -90,10 +90,13 @@ class Drafter:
         draft.layers.reduction = self.augmentation.reductions(sizes, draft.is_fitted)
         for n, place in enumerate(places):
             op, draft.purpose = self.augmentation.ops[place], self.augmentation.purposes[place]
-            if op._needs == Needs.PLAN and not op._partner_bits:
+            is_plain = op._needs == Needs.PLAN and not op._partner_bits
+            if is_plain and not op._branches:
                 op._edit(draft)
                 continue
-            is_chosen = op._chosen(draft)
+            is_chosen = np.ones(len(keys), bool) if is_plain else op._chosen(draft)
+            for purpose, number, options in op._branches:
+                is_chosen &= np.floor(uniforms(keys, purpose, 1)[:, 0] * options) == number
             if op._needs == Needs.REDUCED_SAMPLE:  # A paste is for the row's own image alone.
                 is_chosen &= partners == 0
             if not len(chosen := is_chosen.nonzero()[0]):
@@ -102,7 +105,9 @@ class Drafter:
                 self.waiting.update(rows[chosen].tolist())
                 continue
             part = draft if is_chosen.all() else draft.take(chosen)
-            if op._partner_bits:
+            if is_plain:
+                op._edit(part)
+            elif op._partner_bits:
                 part = self._mixed(part, places[: n + 1], rows[chosen], partners[chosen])
             elif op._needs == Needs.PIXELS:
                 part = self._painted(part, place)
@@ -121,14 +126,18 @@ class Drafter:
         op, count = self.augmentation.ops[places[-1]], len(rows)
         partners = np.add.outer(op._partner_bits, partners).ravel()
         rows = np.concatenate([rows] * len(op._partner_bits))
-        images = self.sources.borrow(self.inputs.partners[rows, partners - 1].tolist())
-        parts = draft.followed_by(self._run(places[:-1], rows, partners, images))
+        # Numbers beyond the row's items take them again from the end, and so repeat the fewest.
+        known = self.inputs.partners.shape[1]
+        columns = np.where(partners <= known, partners - 1, -partners % known)
+        images = self.sources.borrow(self.inputs.partners[rows, columns].tolist())
+        earlier = [n for n in places[:-1] if not are_rivals(self.augmentation.ops[n], op)]
+        parts = draft.followed_by(self._run(earlier, rows, partners, images))
         op._edit(parts)
         return parts.overlaid(count)
 
     def _reductions(self, draft: Draft, start: int, end: int | None = None) -> NDArray[np.int64]:
         """Those of a new image. Unlike a file, it cannot be read again for a `Warp` that zooms."""
-        if any(op._motion() == Motion.PROJECTIVE for op in self.augmentation.ops[start:end]):
+        if any(op._motion == Motion.PROJECTIVE for op in self.augmentation.ops[start:end]):
             return np.ones(len(draft.keys), np.int64)
         return self.augmentation.reductions(draft.canvas, draft.is_fitted, start, end)
 
@@ -167,7 +176,8 @@ class Drafter:
                 return draft
         images, count = np.array([self.made[name] for name in names]), len(names)
         new = Draft(self.sources, images, self.sources.sizes(images), draft.keys, self.frame)
-        new.min_visible, new.min_side = draft.min_visible, draft.min_side
+        new.min_visible, new.min_masked = draft.min_visible, draft.min_masked
+        new.min_side = draft.min_side
         if factors.max() > 1:
             new.move(scaling(count, factors[:, None]), draft.canvas)
             new.cut()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-FITS = ("corner", "center", "stretch")
+FITS = ("corner", "center", "stretch", "cover")
 
 
 class Zoom(NamedTuple):
@@ -31,7 +31,7 @@ class Frame:
     Attributes:
         size: Its (width, height).
         fit: One of `FITS`, or "crop" for a classifier's central part. Only "stretch" changes the
-            aspect ratio.
+            aspect ratio. "cover" fills the output, so the longer side overhangs it.
         rounds_up: Round the shorter side up, as Ultralytics does, and not to the nearest pixel.
         sides_for: If each output has its image's own shape: its shorter and longer side, given the
             image's. Ops that cut out a view still use `size`.
@@ -47,13 +47,16 @@ class Frame:
     def scales(self, sizes: NDArray[Any]) -> NDArray[np.float64]:
         """The factors, [rows, 2] or [rows, 1], at which canvases of `sizes` just fit."""
         scales: NDArray[np.float64] = self.size / sizes
-        return scales if self.fit == "stretch" else np.minimum(*scales.T)[:, None]
+        either = np.maximum if self.fit == "cover" else np.minimum
+        return scales if self.fit == "stretch" else either(*scales.T)[:, None]
 
     def fitted(self, sizes: NDArray[Any], multiples: Any = 1.0) -> NDArray[Any]:
         """The whole sizes [rows, 2] that fit into the output times `multiples` [rows, 1]."""
         room = np.rint(np.multiply(multiples, self.size))
         if self.fit == "stretch":
             return np.maximum(room, np.ones(sizes.shape))
+        if self.fit == "cover":
+            return np.maximum(np.rint(sizes * np.maximum(*(room / sizes).T)[:, None]), 1)
         exact = sizes * np.minimum(*(room / sizes).T)[:, None]
         return np.maximum(np.minimum(np.ceil(exact), room) if self.rounds_up else np.rint(exact), 1)
 
@@ -74,5 +77,5 @@ class Frame:
     def zoom(self, zoom: Zoom, factor: float = 1.0) -> Zoom:
         """What fitting it into `size`, and then enlarging it by `factor`, makes of `zoom`."""
         scales = self.size[0] / zoom.width, self.size[1] / zoom.height
-        scale = max(scales) if self.fit == "stretch" else min(scales)
+        scale = max(scales) if self.fit in ("stretch", "cover") else min(scales)
         return Zoom(*self.size, zoom.scale * scale * factor, True)

@@ -1,6 +1,8 @@
 """The one class of which every op is made."""
 
-from collections.abc import Callable, Container
+import copy
+import itertools
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.contents import Contents
+from evenfeed.data.edits import replaced
 from evenfeed.data.source import Source
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.frame import Frame, Zoom
@@ -47,12 +50,22 @@ class Remaking(NamedTuple):
         key: The op's own, for this row.
         reduction: The result may be this many times smaller than the source.
         unreadable: The items that it must not borrow from.
+        contents: The dataset that it borrows from, with the Loader's cache.
     """
 
     source: Source
     key: int
     reduction: int
     unreadable: Container[int]
+    contents: Contents
+
+
+class Branch(NamedTuple):
+    """The rows that draw `number` for this `purpose`, out of so many `options`."""
+
+    purpose: int
+    number: int
+    options: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,9 +78,17 @@ class Op:
     since: int = field(default=0, kw_only=True)
     until: int | None = field(default=None, kw_only=True)
 
+    _limits: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """Those of its numbers and ranges that do not run from 0 to 1."""
+    _motion: ClassVar[Motion] = Motion.NONE
     _needs: ClassVar[Needs] = Needs.PLAN
     _shares_draws: ClassVar[bool] = False
-    """Whether its copies in a list draw alike, since they stand for one op of the user's."""
+    """Whether the next op of its kind draws alike, since both stand for one op of the user's."""
+    _branches: ClassVar[tuple[Branch, ...]] = ()
+    """It runs only on the rows that take all of these. Each comes from a `OneOf` around it."""
+    _keeps_canvas: ClassVar[bool] = False
+    """Whether a canvas of the output's size still has that size after it has moved the image."""
+    _needs_rgb: ClassVar[bool] = False
     _partner_bits: ClassVar[tuple[int, ...]] = ()
     """The numbers of the partners that it mixes into a row. A partner of a partner is numbered by
     adding the two, so the numbers of two ops must have no bit in common."""
@@ -91,20 +112,54 @@ class Op:
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _checked(self) -> dict[str, object]:
-        """Its own arguments, as plain values."""
-        return {}
+        """Its own arguments as plain values, and any attributes that follow from them."""
+        own = fields(self)[2:]
+        return {each.name: self._plain(each.name, each.type) for each in own}
+
+    def _plain(self, argument: str, kind: object) -> object:
+        """An argument, checked by its annotation. A message ends in a call that would do."""
+        name, value = f"{type(self).__name__}'s {argument}", getattr(self, argument)
+        low, high = self._limits.get(argument, (0, 1))
+        try:
+            if kind is bool:
+                return checks.flag(name, value)
+            if kind is int:
+                return checks.integer(name, value, int(low), int(high))
+            if kind is float or (kind == float | None and value is not None):
+                return checks.number(name, value, low, high)
+            if kind == tuple[float, float]:
+                first, last = checks.pair(name, value, "(low, high)")
+                first = checks.number(name, first, low, high)
+                return first, checks.number(name, last, first, high)
+        except (ArgumentError, ArgumentTypeError) as error:
+            needed = "".join(f"{n}, " for n in ("function", "transforms") if hasattr(self, n))
+            usual = getattr(type(self), argument, 0) or (True if kind is bool else min(high / 4, 10))
+            example = (0.5, 1.5) if usual == (1, 1) else usual
+            line = f"ef.ops.{type(self).__name__}({needed}{argument}={example})"
+            raise type(error)(f"{error} For example, write {line}.") from None
+        return value
 
     def _bind(self, contents: Contents) -> Self:
         """A copy with whatever it must know of the dataset."""
         return self
 
-    def _rehearsal(self) -> "Op":
-        """An op that needs the same kernels, always runs, and calls no function of the user's."""
-        sure: dict[str, Any] = {"p": 1.0} if hasattr(self, "p") else {}
-        return replace(self, since=0, until=None, **sure)
+    def _with(self, **attributes: object) -> Self:
+        """A copy with these attributes, which may be private."""
+        checks.set_frozen_fields(changed := copy.copy(self), **attributes)
+        return changed
 
-    def _motion(self) -> Motion:
-        return Motion.NONE
+    def _parts(self) -> "list[Op]":
+        """The ops that run in its place. Each has one kind of need, so a row pays for no other."""
+        return [self]
+
+    def _rehearsals(self) -> "list[Op]":
+        """Ops that need the same kernels, always run, and call no function of the user's."""
+        sure: dict[str, Any] = {"p": 1.0} if hasattr(self, "p") else {}
+        return [replace(self, since=0, until=None, **sure)]
+
+    def _mirrors(self, contents: Contents) -> bool:
+        """Whether it can be seen to mirror objects, whose keypoints must then change places."""
+        return False
 
     def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
         """What the draws that enlarge most can make of `zoom`. They bound the decoder's reduction,
@@ -122,7 +177,7 @@ class Op:
         """The rows that it acts on, if it has partners or needs more than the plan."""
         return draft.draws(1)[:, 0] < getattr(self, "p", 1.0)
 
-    def _paint(self, image: NDArray[np.uint8], key: int, source: Source) -> NDArray[np.uint8]:
+    def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         """A picture of the same shape. It runs on the row's thread, and may change `image`.
 
         `source` is the row's own, for messages.
@@ -131,10 +186,22 @@ class Op:
 
     def _remake(self, job: Remaking) -> Source:
         """A new image with its objects. It runs on the row's thread."""
-        raise NotImplementedError
+        source = job.source
+        return replaced(source, self._paint(source.image().copy(), job.key, source), None, None)
 
 
 Remake = Callable[[Remaking], Source]
+
+
+def is_optional(op: Op) -> bool:
+    """Whether some epochs or rows go without it, whatever its own chance."""
+    return bool(op.since or op.until is not None or op._branches)
+
+
+def are_rivals(one: Op, other: Op) -> bool:
+    """Whether they are different options of one `OneOf`."""
+    pairs = itertools.product(one._branches, other._branches)
+    return any(a.purpose == b.purpose and a.number != b.number for a, b in pairs)
 
 
 def runs_in(op: Op, epoch: int) -> bool:

@@ -14,8 +14,9 @@ from evenfeed.model_garden.geometry import GardenBoxes, GardenFrame
 from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import PaddedRecipe
-from evenfeed.recipes.binding import bind_classes, bind_padding, image_format, make_pipeline
+from evenfeed.recipes.binding import bind_classes, bind_padding, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.masks import Cropper, crop_into
 from evenfeed.targets.anchor_targets import AnchorBoxes
@@ -57,12 +58,12 @@ class AnchoredRecipe(PaddedRecipe):
         # The parsers skip crowds only in training.
         sets_aside = self.skip_crowds and (is_training or not self.compat)
         frame, boxes, crop = Frame(size[::-1], self.fit), BoxRule(sets_aside), crop_into
-        image = image_format(self, rule.grid.canvas)
+        image = image_format(self, dataset, rule.grid.canvas)
         # The parsers have no other geometry than an Augment's, into the corner.
         if (
             self.compat
             and self.fit == "corner"
-            and not (is_training and type(self.augment) is tuple)
+            and not (is_training and isinstance(self.augment, tuple))
         ):
             frame, boxes = GardenFrame(size[::-1]), GardenBoxes(sets_aside)
             crop, image = garden_masks.crop_into, replace(image, filters_below=0.0)

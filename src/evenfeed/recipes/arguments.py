@@ -1,4 +1,4 @@
-"""The checks of the arguments that several recipes have."""
+"""The checks of the recipes' arguments. A name means the same in every recipe."""
 
 import numbers
 from collections.abc import Callable
@@ -21,23 +21,28 @@ from evenfeed.targets.anchors import Anchors, anchor_grid
 
 MAX_CROP_SIZE = 2**12
 _MAX_INSTANCES = 2**24
-_PLAIN = ((MEAN, STD), ((0, 0, 0), (1, 1, 1)))
+_MAX_FLOAT = 1e38
+
+
+class Default(tuple[Any, ...]):
+    """The default of an argument that is meant for photos. For other images it gives way."""
+
+    __slots__ = ()
 
 
 def check_common_arguments(recipe: Any) -> None:
     """Check those that the recipe has, by their names, and store them as plain values."""
-    # A None that is the recipe's own default needs no check.
+    values = {
+        field: getattr(recipe, field.name) for field in fields(recipe) if field.name in _CHECKS
+    }
+    # A None that is the recipe's own default needs no check, and a `Default` must stay one.
     names = [
         field.name
-        for field in fields(recipe)
-        if field.name in _CHECKS and not (field.default is getattr(recipe, field.name) is None)
+        for field, value in values.items()
+        if not (field.default is value is None or isinstance(value, Default))
     ]
     checks.set_frozen_fields(recipe, **{n: _CHECKS[n](n, getattr(recipe, n)) for n in names})
-    if (
-        "mean" in names
-        and getattr(recipe, "dtype", "") == "uint8"
-        and (recipe.mean, recipe.std) not in _PLAIN
-    ):
+    if getattr(recipe, "dtype", "") == "uint8" and _normalises(recipe.mean, recipe.std):
         raise ArgumentError(
             "dtype='uint8' is not normalised, so mean and std would do nothing. Leave them out, or "
             "use dtype='float32'."
@@ -51,6 +56,11 @@ def check_common_arguments(recipe: Any) -> None:
         anchor_grid(recipe.anchors, recipe.size)  # It refuses a grid that is too large.
 
 
+def _normalises(mean: Any, std: Any) -> bool:
+    is_plain = all(np.ravel(mean) == 0) and all(np.ravel(std) == 1)
+    return not is_plain and (mean, std) != (MEAN, STD)
+
+
 def check_size(name: str, size: object) -> Size:
     is_square = isinstance(size, numbers.Number | str)
     sides = (size, size) if is_square else checks.pair(name, size, "(height, width)")
@@ -58,6 +68,12 @@ def check_size(name: str, size: object) -> Size:
     if height * width > checks.MAX_PIXELS or max(height, width) > 2**16:
         raise ArgumentError(f"{name}={size} is over the limits of 2^28 pixels and 2^16 a side.")
     return height, width
+
+
+def _sizes(name: str, value: object) -> tuple[Size, ...]:
+    if not (sizes := checks.sequence(name, value, "a list of sizes, such as [576, 640, 704]")):
+        raise ArgumentError("sizes is empty. Give some, such as [576, 640, 704], or None.")
+    return tuple(check_size(name, size) for size in sizes)
 
 
 def as_pair(size: int | Size) -> Size:
@@ -81,39 +97,31 @@ def _targets(name: str, value: object) -> object:
     return value
 
 
-def _color(name: str, value: object, low: float = 0, high: float = 255) -> Color:
-    """One number stands for all three channels."""
-    is_grey = isinstance(value, numbers.Number)
-    values = (
-        [value] * 3 if is_grey else checks.sequence(name, value, "a number, or (red, green, blue)")
-    )
-    if len(values) != 3:
-        raise ArgumentError(
-            f"{name} must be a number, or (red, green, blue), got {checks.show(value)}."
-        )
-    red, green, blue = (checks.number(name, each, low, high) for each in values)
-    return red, green, blue
+def _by_band(name: str, value: object, low: float, high: float) -> float | Color:
+    """One number for all bands, or one for each. How many there are is checked at binding."""
+    if isinstance(value, numbers.Number):
+        return checks.number(name, value, low, high)
+    values = checks.sequence(name, value, "a number, or one for each band")
+    return tuple(checks.number(name, each, low, high) for each in values)
 
 
-def _normalisation(name: str, value: object, low: float) -> Color:
-    color = _color(name, value, low)
-    if max(color) > 1:
-        divided = tuple(round(each / 255, 4) for each in color)
-        raise ArgumentError(
-            f"{name} is for pixels from 0 to 1, got {checks.show(value)}. If that is for pixels up "
-            f"to 255, write {name}={divided}."
-        )
-    return color
+def _normalisation(name: str, value: object, low: float) -> float | Color | str:
+    if isinstance(value, str):
+        return checks.choice(name, value, ("auto",))
+    return _by_band(name, value, low, _MAX_FLOAT)
 
 
-def _fill(name: str, value: object) -> Color | None:
-    color = None if value is None else _color(name, value)
-    if color and any(0 < each < 1 for each in color):
+def _fill(name: str, value: object) -> float | Color | None:
+    if value is None:
+        return None
+    color = np.array(fill := _by_band(name, value, 0, 255))
+    if ((color > 0) & (color < 1)).any():
+        scaled = np.rint(255 * color).astype(int).tolist()
         raise ArgumentError(
             f"{name} is a colour from 0 to 255, got {checks.show(value)}. If that is for pixels up "
-            f"to 1, write {name}={tuple(round(255 * each) for each in color)}."
+            f"to 1, write {name}={tuple(scaled) if color.ndim else scaled}."
         )
-    return color
+    return fill
 
 
 def _dtype(name: str, value: Any) -> str:
@@ -137,9 +145,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "augment": _augment,
     "targets": _targets,
     "size": check_size,
-    "mean": partial(_normalisation, low=0),
-    # A smaller deviation could take a pixel beyond float16's range.
-    "std": partial(_normalisation, low=0.001),
+    "mean": partial(_normalisation, low=-_MAX_FLOAT),
+    "std": partial(_normalisation, low=1 / _MAX_FLOAT),
     "fill": _fill,
     "fit": partial(checks.choice, allowed=FITS),
     "box_format": partial(checks.choice, allowed=BOX_FORMATS),
@@ -150,5 +157,17 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "thresholds": _thresholds,
     **dict.fromkeys(("min_size", "max_size"), partial(checks.integer, low=1)),
     **dict.fromkeys(("masks", "skip_crowds", "channels_first", "flat", "compat"), checks.flag),
-    **dict.fromkeys(("keypoints", "oriented"), checks.flag),
+    **dict.fromkeys(("keypoints", "oriented", "overlap_mask", "background"), checks.flag),
+    **dict.fromkeys(
+        ("smoothing", "rpn_fg_fraction", "box_jitter_scale"), partial(checks.number, high=1)
+    ),
+    "use_category": checks.flag,
+    "sizes": _sizes,
+    "crop": partial(checks.number, low=0.05, high=1),
+    "ignore": partial(checks.integer, low=-(2**31), high=2**31 - 1),
+    "multiple_of": partial(checks.integer, low=1, high=2**10),
+    "outer_box_scale": partial(checks.number, low=1, high=100),
+    "mask_crop_size": partial(checks.integer, low=1, high=MAX_CROP_SIZE),
+    "num_sampled_masks": partial(checks.integer, low=1, high=2**12),
+    "rpn_batch_size_per_im": partial(checks.integer, low=1, high=2**24),
 }

@@ -12,10 +12,12 @@ from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import require_objects
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.lists import Augments
-from evenfeed.recipes.arguments import check_common_arguments
+from evenfeed.recipes.arguments import Default, check_common_arguments
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.pixels import MEAN, STD, Color
 from evenfeed.targets.user_targets import RowFunction, UserTargets
+
+PHOTO_MEAN, PHOTO_STD = Default(MEAN), Default(STD)
 
 
 class Recipe(ABC):
@@ -63,7 +65,7 @@ class ImageRecipe(Recipe):
         check_common_arguments(self)
 
     def bind(self, dataset: Dataset) -> Self:
-        """A copy with the dataset's class ids and, unless given, its largest object count."""
+        """A copy with the dataset's class ids, bands and, unless given, largest object count."""
         unbound, bound = self._unbound or self, copy.copy(self)
         contents = contents_of(check_dataset("dataset", dataset))
         if self._needs_objects:
@@ -72,6 +74,12 @@ class ImageRecipe(Recipe):
         if self.targets is not None:
             own = UserTargets(self.targets, type(self).__name__, pipeline.targets)
             pipeline = replace(pipeline, targets=[*pipeline.targets, own])
+        # What "auto" has measured stays with the recipe, also if that is bound to another split.
+        for name in "mean", "std":
+            if getattr(unbound, name, None) == "auto":
+                unbound = replace(unbound, **{name: getattr(pipeline.image, name)})
+            if hasattr(bound, name) and pipeline.image.dtype != "uint8":
+                checks.set_frozen_fields(bound, **{name: getattr(pipeline.image, name)})
         borrowed = contents if pipeline.augmentation.borrows() else None
         checks.set_frozen_fields(bound, _pipeline=pipeline, _unbound=unbound, _contents=borrowed)
         if pipeline.padding:
@@ -89,8 +97,8 @@ class FormattedRecipe(ImageRecipe):
 
     dtype: str = "float32"
     channels_first: bool = False
-    mean: float | Color = MEAN
-    std: float | Color = STD
+    mean: float | Color | str = PHOTO_MEAN
+    std: float | Color | str = PHOTO_STD
     fill: float | Color | None = None
 
 

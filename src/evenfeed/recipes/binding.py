@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
-from evenfeed.images.decoding import Size
-from evenfeed.ops import Apply, CopyPaste, Flip
+from evenfeed.ops import Albumentations, Apply, CopyPaste, Erase, MirrorPaste
 from evenfeed.ops.lists import ordered_ops, with_fit
 from evenfeed.plan.augmentation import Augmentation, images_per_row
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Op
+from evenfeed.recipes.bands import usable_ops
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.image_format import ImageFormat
@@ -24,8 +24,6 @@ from evenfeed.targets.every_mask import EveryMask, SomeMasks
 from evenfeed.targets.image_info import Geometry
 from evenfeed.targets.keypoints import refuse_mirror
 from evenfeed.targets.padding import Padding
-
-_FORMAT_ARGUMENTS = ("dtype", "channels_first", "mean", "std", "fill")
 
 
 def active_ops(recipe: ImageRecipe, *, crops: bool = False) -> list[Op]:
@@ -53,7 +51,10 @@ def make_pipeline(
     `settings` are the other fields of a `Pipeline`.
     """
     contents, asked = contents_of(dataset), f"{type(recipe).__name__}'s masks"
-    ops = with_fit(active_ops(recipe, crops=frames[0].fit == "crop"), frames[0])
+    ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), dataset)
+    ops = [op.for_format(image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])]
+    if settings.get("boxes"):
+        _refuse_unmoved(ops, "boxes")
     # A filter needs twice the pixels that it gives. Without one, the decoder must not act as one.
     oversampling = 2 * image.filters_below or math.inf
     augmentation = Augmentation(ops, contents, frames, oversampling)
@@ -66,10 +67,13 @@ def make_pipeline(
     return Pipeline(augmentation, image, [geometry, *checks, *targets], **settings)
 
 
-def image_format(recipe: ImageRecipe, size: Size | None, **fixed: Any) -> ImageFormat:
-    """From those of `dtype`, `channels_first`, `mean`, `std` and `fill` that the recipe has."""
-    given = {name: getattr(recipe, name) for name in _FORMAT_ARGUMENTS if hasattr(recipe, name)}
-    return ImageFormat(size, **given | fixed)
+def _refuse_unmoved(ops: Sequence[Op], label: str) -> None:
+    for op in ops:
+        if isinstance(op, Albumentations) and op.until != 0 and (fault := op.unmoved().get(label)):
+            raise ArgumentError(
+                f"Albumentations' {fault} cannot move {label}, which the recipe outputs. Leave "
+                "that out, or use ef.ops.Affine or ef.ops.Warp, which move every label."
+            )
 
 
 def require_every_mask(recipe: ImageRecipe, dataset: Dataset, boxes_only: str) -> Target:
@@ -105,6 +109,8 @@ def bind_padding(
         )
     ops = active_ops(recipe)
     pastes, images = sum(op.count for op in ops if isinstance(op, CopyPaste)), images_per_row(ops)
+    if any(isinstance(op, MirrorPaste) and op._mirrors(contents) for op in ops):
+        images *= 2
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
     is_asked = max_instances is not None
@@ -122,8 +128,8 @@ def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
         )
     if not skeleton.names or np.isnan(contents.objects.keypoints).any():
         raise DataError(skeleton.fault)
-    flips = [op for op in active_ops(recipe) if isinstance(op, Flip) and op.until != 0]
-    if skeleton.flip_order is None and any(op.horizontal or op.vertical for op in flips):
+    _refuse_unmoved(ops := active_ops(recipe), "keypoints")
+    if skeleton.flip_order is None and any(op._mirrors(contents) for op in ops if op.until != 0):
         refuse_mirror(contents)
     return len(skeleton.names)
 

@@ -6,15 +6,14 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
 from evenfeed.images.decoding import Size
 from evenfeed.labels.labels import Labels, count_table_of
-from evenfeed.ops import Apply, CopyPaste, MixUp, Mosaic
+from evenfeed.ops import CopyPaste, MirrorPaste, Mosaic
 from evenfeed.ops.lists import ordered_ops
 from evenfeed.plan.frame import Frame
+from evenfeed.plan.op import Needs
 from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import FormattedRecipe
-from evenfeed.recipes.binding import (
-    image_format,
-    make_pipeline,
-)
+from evenfeed.recipes.binding import make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.class_label import ClassLabel
 
@@ -28,10 +27,10 @@ class Classification(FormattedRecipe):
 
     Training takes a random crop of 8% to 100% of the area, with an aspect ratio from 3:4 to 4:3. An
     `Augment` whose `scale` ends at 1 or below sets that range of areas instead. Otherwise, and with
-    the scale (1, 1), the image is resized to cover 8/7 of `size`, and its centre is taken.
+    the scale (1, 1), the image is resized to cover `size / crop`, and its centre is taken.
 
-    With `MixUp` in its list, `label` is float32 [classes] in every mode. As in every image recipe,
-    `matrix`, `image_info` and `flipped` say where the image went.
+    With `MixUp`, `CutMix` or `smoothing`, `label` is float32 [classes] in every mode. As in every
+    image recipe, `matrix`, `image_info` and `flipped` say where the image went.
 
     The arguments that are not listed here are as for `Detection`.
 
@@ -41,6 +40,9 @@ class Classification(FormattedRecipe):
             paste objects, or make a mosaic.
         fit: "corner", "center" or "stretch" fits the whole image in, in place of either crop. An
             `Augment`'s `scale` then zooms, as it does for `Detection`.
+        crop: The share of the shorter side that the central crop keeps. It is timm's `crop_pct`.
+        smoothing: In train mode, this share of `label` is spread evenly over the classes. Where
+            items have several classes, each value moves by this share towards 0.5.
 
     Example:
         >>> images = [np.zeros((48, 64, 3), np.uint8)] * 2
@@ -53,31 +55,43 @@ class Classification(FormattedRecipe):
     size: int | Size = 224
     _: KW_ONLY
     fit: str | None = None
+    crop: float = 0.875
+    smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        kinds = [*map(type, ordered_ops(self.augment))]
-        for kind in CopyPaste, Mosaic:
-            if kind in kinds:
+        if self.fit and self.crop != Frame.crop:
+            raise ArgumentError(f"fit={self.fit!r} keeps the whole image. Leave it or crop out.")
+        mix = None
+        for op in ordered_ops(self.augment):
+            name = type(op).__name__
+            if isinstance(op, CopyPaste | MirrorPaste | Mosaic):
                 raise ArgumentError(
-                    f"{kind.__name__} adds objects, which would change an image's class. Leave it "
-                    "out, or blend images and their labels with ef.ops.MixUp()."
+                    f"{name} adds objects, which would change an image's class. Leave it out, or "
+                    "mix images and their labels with ef.ops.MixUp() or ef.ops.CutMix()."
                 )
-        if MixUp in kinds and Apply in kinds[kinds.index(MixUp) :]:
-            raise ArgumentError(
-                "Apply after MixUp would lose each class's share of the blend. Put it first: "
-                "[ef.ops.Apply(function), ef.ops.MixUp()]."
-            )
+            if mix and op._needs == Needs.SAMPLE:
+                raise ArgumentError(
+                    f"{name} after {mix} would lose each class's share of the mix. Put it first: "
+                    f"[ef.ops.{name}(...), ef.ops.{mix}()]."
+                )
+            mix = name if op._partner_bits else mix
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size, classes = as_pair(self.size), len(dataset.classes)
         is_multi_hot = bool(count_table_of(Labels(dataset)).classes_per_item().max(initial=1) > 1)
-        is_mixed = any(isinstance(op, MixUp) for op in ordered_ops(self.augment))
+        is_mixed = any(op._partner_bits for op in ordered_ops(self.augment))
+        label = ClassLabel(
+            classes,
+            has_shares=is_multi_hot or is_mixed or self.smoothing > 0,
+            smoothing=self.smoothing if self.mode == "train" else 0,
+            prior=0.5 if is_multi_hot else 1 / max(classes, 1),
+        )
         return make_pipeline(
             self,
             dataset,
-            [Frame(size[::-1], self.fit or "crop")],
-            image_format(self, size, filters_below=1.0),
-            [ClassLabel(classes, is_multi_hot or is_mixed)],
+            [Frame(size[::-1], self.fit or "crop", crop=self.crop)],
+            image_format(self, dataset, size, filters_below=1.0),
+            [label],
             has_source_id=False,
         )

@@ -7,14 +7,9 @@ from evenfeed.images.decoding import Size
 from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import PaddedRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    bind_keypoints,
-    bind_padding,
-    image_format,
-    make_pipeline,
-)
+from evenfeed.recipes.binding import bind_classes, bind_keypoints, bind_padding, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.base import Target
 from evenfeed.targets.padded_objects import (
@@ -44,9 +39,10 @@ class Detection(PaddedRecipe):
         skip_crowds: Leave crowd boxes out. If False they are ordinary objects.
         dtype: "float32", "bfloat16" or "float16", normalised by `mean` and `std`; or "uint8",
             not normalised.
-        channels_first: Give images as [3, height, width].
-        mean: Subtracted from each channel, on the scale from 0 to 1. By default, ImageNet's.
-        std: What each channel is then divided by.
+        channels_first: Give images as [bands, height, width].
+        mean: Subtracted from each band, on the scale from 0 to 1, or that of floats without a
+            `value_range`. "auto" measures it. By default it is ImageNet's for RGB, and else 0.
+        std: What each band is then divided by.
         fill: The padding's colour, from 0 to 255. By default, padding is zeros in the output.
         fit: Where an image lies: in the top left "corner" or in the "center", with its aspect
             ratio kept, or over the whole output ("stretch").
@@ -84,7 +80,7 @@ class Detection(PaddedRecipe):
             self,
             dataset,
             [Frame(size[::-1], self.fit)],
-            image_format(self, size),
+            image_format(self, dataset, size),
             [boxes, *more, BoxCount(slots)],
             boxes=BoxRule(self.skip_crowds, is_oriented=self.oriented),
             has_masks=self.masks,

@@ -3,19 +3,14 @@
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
 from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
-from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    image_format,
-    make_pipeline,
-    require_every_mask,
-)
+from evenfeed.recipes.bands import image_format
+from evenfeed.recipes.base import PHOTO_MEAN, PHOTO_STD, ImageRecipe
+from evenfeed.recipes.binding import bind_classes, make_pipeline, require_every_mask
 from evenfeed.recipes.pipeline import Pipeline
-from evenfeed.render.pixels import MEAN, STD, Color
+from evenfeed.render.pixels import Color
 from evenfeed.targets.base import Target
 from evenfeed.targets.image_info import PixelMask
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
@@ -50,15 +45,10 @@ class Detr(ImageRecipe):
     max_size: int = 1333
     masks: bool = False
     _: KW_ONLY
-    mean: float | Color = MEAN
-    std: float | Color = STD
+    mean: float | Color | str = PHOTO_MEAN
+    std: float | Color | str = PHOTO_STD
     fill: float | Color | None = None
     multiple_of: int = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        multiple = checks.integer("multiple_of", self.multiple_of, 1, 2**10)
-        checks.set_frozen_fields(self, multiple_of=multiple)
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sides_for = partial(_sides_for, self.min_size, self.max_size)
@@ -73,6 +63,7 @@ class Detr(ImageRecipe):
             [Frame(square, sides_for=sides_for)],
             image_format(
                 self,
+                dataset,
                 square,
                 channels_first=True,
                 name="pixel_values",

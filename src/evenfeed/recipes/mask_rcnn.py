@@ -3,12 +3,10 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
-from evenfeed.core import checks
 from evenfeed.data.dataset import Dataset
 from evenfeed.images.decoding import Size
 from evenfeed.model_garden.arguments import shared_arguments
 from evenfeed.recipes.anchored import AnchoredRecipe, Parts
-from evenfeed.recipes.arguments import MAX_CROP_SIZE
 from evenfeed.targets.anchor_targets import ProposalTargets
 from evenfeed.targets.anchors import Anchors
 from evenfeed.targets.base import Target
@@ -48,17 +46,6 @@ class MaskRCNN(AnchoredRecipe):
     rpn_batch_size_per_im: int = 256
     rpn_fg_fraction: float = 0.5
     _pads_in_training = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.set_frozen_fields(
-            self,
-            mask_crop_size=checks.integer("mask_crop_size", self.mask_crop_size, 1, MAX_CROP_SIZE),
-            rpn_batch_size_per_im=checks.integer(
-                "rpn_batch_size_per_im", self.rpn_batch_size_per_im, 1, 2**24
-            ),
-            rpn_fg_fraction=checks.number("rpn_fg_fraction", self.rpn_fg_fraction, 0, 1),
-        )
 
     @classmethod
     def from_model_garden(

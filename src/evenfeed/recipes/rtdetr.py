@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset
 from evenfeed.images.decoding import Size
 from evenfeed.ops import presets
 from evenfeed.ops.lists import Augments
 from evenfeed.plan.frame import Frame
-from evenfeed.recipes.arguments import as_pair, check_size
+from evenfeed.recipes.arguments import Default, as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    image_format,
-    make_pipeline,
-)
+from evenfeed.recipes.binding import bind_classes, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.pixels import Color
 from evenfeed.targets.object_lists import NO_SLIVERS, ObjectLists, detr_labels
+
+_DEFAULT_OPS, _ZEROS, _ONES = Default(presets.rtdetr()), Default((0.0,) * 3), Default((1.0,) * 3)
 
 
 @dataclass(frozen=True)
@@ -30,16 +27,12 @@ class RTDetr(ImageRecipe):
     `class_labels`, and `boxes` [n, 4] of (centre x, centre y, width, height) as fractions of the
     output.
 
+    The arguments that are not listed here are as for `Detection`.
+
     Args:
         size: The output's side, or its (height, width). The models need multiples of 32.
         sizes: In train mode, each global batch draws one of these in place of `size`.
-        mode: "train", "eval" or "predict". Only "train" augments.
-        augment: The augmentation, or None for none. By default, `ef.ops.rtdetr()`.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
-        mean: Subtracted from each channel, on the scale from 0 to 1.
-        std: What each channel is then divided by.
-        fill: The padding's colour, from 0 to 255.
-        fit: "stretch", "corner" or "center".
+        augment: By default, `ef.ops.rtdetr()`.
 
     Example:
         >>> recipe = ef.recipes.RTDetr(64)
@@ -50,20 +43,12 @@ class RTDetr(ImageRecipe):
 
     size: int | Size = 640
     _: KW_ONLY
-    augment: Augments = tuple(presets.rtdetr())
+    augment: Augments = _DEFAULT_OPS
     sizes: Sequence[int | Size] | None = None
-    mean: float | Color = (0.0, 0.0, 0.0)
-    std: float | Color = (1.0, 1.0, 1.0)
+    mean: float | Color | str = _ZEROS
+    std: float | Color | str = _ONES
     fill: float | Color | None = 0
     fit: str = "stretch"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.sizes is not None:
-            sizes = checks.sequence("sizes", self.sizes, "a list of sizes, such as [576, 640, 704]")
-            if not sizes:
-                raise ArgumentError("sizes is empty. Give some, such as [576, 640, 704], or None.")
-            checks.set_frozen_fields(self, sizes=tuple(check_size("sizes", size) for size in sizes))
 
     def _build(self, dataset: Dataset) -> Pipeline:
         sizes = self.sizes if self.sizes and self.mode == "train" else [self.size]
@@ -74,7 +59,9 @@ class RTDetr(ImageRecipe):
             self,
             dataset,
             frames,
-            image_format(self, as_pair(sizes[0]), channels_first=True, name="pixel_values"),
+            image_format(
+                self, dataset, as_pair(sizes[0]), channels_first=True, name="pixel_values"
+            ),
             [labels],
             boxes=NO_SLIVERS,
             class_of_label=classes,

@@ -12,15 +12,17 @@ from evenfeed.images.decoding import Size
 from evenfeed.ops import CopyPaste, Crop, Drop, Flip, IoUCrop, MixUp, Photometric
 from evenfeed.ops.lists import Augments, ordered_ops
 from evenfeed.plan.frame import Frame
-from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.arguments import Default, as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import FormattedRecipe
-from evenfeed.recipes.binding import active_ops, has_function, image_format, make_pipeline
+from evenfeed.recipes.binding import active_ops, has_function, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.label_map import LabelMap
 
 _IGNORE = 255
+_DEFAULT_OPS = Default((Crop((0.5, 2)), Flip(), Photometric()))
 _MEANINGLESS = {
-    MixUp: "MixUp would give a pixel two classes. Use ef.ops.Mosaic() to mix images.",
+    MixUp: "MixUp would give a pixel two classes. Use ef.ops.CutMix() or Mosaic() to mix images.",
     Drop: "Drop removes objects, and a label map keeps every pixel. Leave it out.",
 }
 
@@ -53,19 +55,17 @@ class Segmentation(FormattedRecipe):
 
     size: int | Size = 512
     _: KW_ONLY
-    augment: Augments = (Crop((0.5, 2)), Flip(), Photometric())
+    augment: Augments = _DEFAULT_OPS
     ignore: int = _IGNORE
     background: bool = True
     fit: str = "corner"
     _needs_objects = False
+    _refusals = _MEANINGLESS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        ignore = checks.integer("ignore", self.ignore, -(2**31), 2**31 - 1)
-        background = checks.flag("background", self.background)
-        checks.set_frozen_fields(self, ignore=ignore, background=background)
         for op in ordered_ops(self.augment):
-            if fault := _MEANINGLESS.get(type(op)):
+            if fault := self._refusals.get(type(op)):
                 raise ArgumentError(fault)
 
     def bind(self, dataset: Dataset) -> Self:
@@ -86,7 +86,7 @@ class Segmentation(FormattedRecipe):
         background = None if background == self.ignore else background
         frames, targets = [Frame(size[::-1], self.fit)], [LabelMap(self.ignore, background)]
         return make_pipeline(
-            self, dataset, frames, image_format(self, size), targets, background=background
+            self, dataset, frames, image_format(self, dataset, size), targets, background=background
         )
 
     def _check(self, dataset: Dataset) -> None:

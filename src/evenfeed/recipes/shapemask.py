@@ -57,19 +57,10 @@ class ShapeMask(AnchoredRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        side = checks.integer("mask_crop_size", self.mask_crop_size, 1, MAX_CROP_SIZE)
-        checks.set_frozen_fields(
-            self,
-            use_category=checks.flag("use_category", self.use_category),
-            outer_box_scale=checks.number("outer_box_scale", self.outer_box_scale, 1, 100),
-            box_jitter_scale=checks.number("box_jitter_scale", self.box_jitter_scale, 0, 1),
-            num_sampled_masks=checks.integer("num_sampled_masks", self.num_sampled_masks, 1, 2**12),
-            mask_crop_size=side,
-            upsample_factor=checks.integer(
-                "upsample_factor", self.upsample_factor, 0, MAX_CROP_SIZE // side
-            ),
-            mask_train_class=checks.choice("mask_train_class", self.mask_train_class, _SPLITS),
-        )
+        checks.choice("mask_train_class", self.mask_train_class, _SPLITS)
+        limit = MAX_CROP_SIZE // self.mask_crop_size
+        factor = checks.integer("upsample_factor", self.upsample_factor, 0, limit)
+        checks.set_frozen_fields(self, upsample_factor=factor)
 
     @classmethod
     def from_model_garden(

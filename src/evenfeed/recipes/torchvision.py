@@ -11,14 +11,9 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.images.decoding import Size
 from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    bind_keypoints,
-    image_format,
-    make_pipeline,
-    require_every_mask,
-)
+from evenfeed.recipes.binding import bind_classes, bind_keypoints, make_pipeline, require_every_mask
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.pixels import Color
 from evenfeed.targets.base import Target
@@ -33,15 +28,14 @@ class Torchvision(ImageRecipe):
     of `targets` has `boxes` [n, 4] of (x0, y0, x1, y1) in that image's pixels, and `labels` from 1.
     A batch also has `matrix`, `image_info`, `source_id` and `flipped`.
 
+    `mode`, `augment` and `targets` are as for `Detection`.
+
     Args:
         min_size: An image's shorter side, unless the longer would then pass `max_size`. Give the
             model the same two, so that it resizes only the images that `augment` has shrunk.
         max_size: The greatest longer side.
         masks: Add uint8 `masks` [n, height, width] and `has_mask` [n] to each target. Training
             then needs a mask for every object.
-        mode: "train", "eval" or "predict". Only "train" augments.
-        augment: An `ef.Augment`, a list from `ef.ops`, or None for no augmentation.
-        targets: Your own `targets(row) -> dict of arrays`, as for `Detection`.
         fill: The colour of the padding that ops make, from 0 to 255. By default, black.
         keypoints: Add `keypoints` [n, K, 3] of (x, y, visibility) to each target, for Keypoint
             R-CNN.
@@ -73,9 +67,7 @@ class Torchvision(ImageRecipe):
             self,
             dataset,
             [Frame(as_pair(self.min_size), sides_for=sides_for)],
-            image_format(
-                self, None, channels_first=True, name="images", mean=(0, 0, 0), std=(1, 1, 1)
-            ),
+            image_format(self, dataset, None, channels_first=True, name="images", mean=0, std=1),
             targets,
             boxes=NO_SLIVERS,
             has_masks=self.masks,

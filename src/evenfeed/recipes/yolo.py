@@ -8,22 +8,17 @@ from evenfeed.images.decoding import Size
 from evenfeed.ops import presets
 from evenfeed.ops.lists import Augments
 from evenfeed.plan.frame import Frame
-from evenfeed.recipes.arguments import as_pair
+from evenfeed.recipes.arguments import Default, as_pair
+from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import (
-    bind_classes,
-    bind_keypoints,
-    image_format,
-    make_pipeline,
-    require_every_mask,
-)
+from evenfeed.recipes.binding import bind_classes, bind_keypoints, make_pipeline, require_every_mask
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.pixels import Color
 from evenfeed.targets.base import Target
 from evenfeed.targets.object_lists import NO_SLIVERS
 from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
 
-_DEFAULT_OPS = {task: tuple(presets.yolo(task=task)) for task in presets.MIN_VISIBLE}
+_DEFAULT_OPS = {task: Default(presets.yolo(task=task)) for task in presets.MIN_VISIBLE}
 
 
 @dataclass(frozen=True)
@@ -73,11 +68,8 @@ class Yolo(ImageRecipe):
         if is_default:  # It stays the default, and so follows the task through `replace`.
             checks.set_frozen_fields(self, augment=_DEFAULT_OPS[task])
         max_ratio = min(as_pair(self.size)) if task == "segment" else 2**16
-        checks.set_frozen_fields(
-            self,
-            mask_ratio=checks.integer("mask_ratio", self.mask_ratio, 1, max_ratio),
-            overlap_mask=checks.flag("overlap_mask", self.overlap_mask),
-        )
+        ratio = checks.integer("mask_ratio", self.mask_ratio, 1, max_ratio)
+        checks.set_frozen_fields(self, mask_ratio=ratio)
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size, targets = as_pair(self.size), list[Target]([YoloBoxes()])
@@ -93,7 +85,7 @@ class Yolo(ImageRecipe):
             self,
             dataset,
             [Frame(size[::-1], self.fit, rounds_up=True)],
-            image_format(self, size, dtype="uint8", channels_first=True, name="img"),
+            image_format(self, dataset, size, dtype="uint8", channels_first=True, name="img"),
             targets,
             boxes=replace(NO_SLIVERS, is_oriented=self.task == "obb"),
             has_masks=self.task == "segment",

@@ -18,12 +18,15 @@ from evenfeed.targets.base import Buffers, Field, Fields, Target
 class ClassLabel(Target):
     """`label`: an int64 dense class or -1. Crowds do not count.
 
-    With `has_shares` it is float32 [classes]: the summed weights of the row's images that have each
-    class. For a row of one image, that is multi-hot.
+    With `has_shares` it is float32 [classes]: the summed shares of the row's images that have each
+    class. For a row of one image, that is multi-hot. `smoothing` is the share that then goes to
+    `prior`, which is each class's value when nothing is known.
     """
 
     classes: int
     has_shares: bool
+    smoothing: float = 0.0
+    prior: float = 0.0
 
     def fields(self, canvas: Size | None) -> Fields:
         shares = Field((self.classes,), np.float32)
@@ -34,9 +37,11 @@ class ClassLabel(Target):
         if self.has_shares:
             target.fill(0)
             rows = plan.layers.groups().tolist()
-            for row, own, weight in zip(rows, labels, plan.layers.weight.tolist(), strict=True):
+            for row, own, weight in zip(rows, labels, _shares(plan).tolist(), strict=True):
                 for label in own:
                     target[row, label] += weight
+            if self.smoothing:
+                target += self.smoothing * (self.prior - target)
             return
         for row, layers in enumerate(plan.layers_of):
             if len(own := labels[layers.start]) > 1:
@@ -48,8 +53,22 @@ class ClassLabel(Target):
             target[row] = own[0] if own else -1
 
     def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
-        labels = _classes_by_image(plan.objects)
-        return [np.array([n for at in own for n in labels[at]], np.int64) for own in plan.layers_of]
+        labels, shares = _classes_by_image(plan.objects), _shares(plan).tolist()
+        shown = ([n for at in own if shares[at] for n in labels[at]] for own in plan.layers_of)
+        return [np.array(each, np.int64) for each in shown]
+
+
+def _shares(plan: Plan) -> NDArray[np.float64]:
+    """By layer, its weight. In a row that `CutMix` has cut, what shows of it counts too."""
+    layers, starts = plan.layers, plan.layers.offsets[:-1]
+    if not layers.hole.size:
+        return layers.weight
+    rows, amounts = layers.groups(), layers.weight * plan.views.areas * (layers.stage < 0)
+    totals = np.add.reduceat(amounts, starts)[rows]
+    is_cut = np.logical_or.reduceat(layers.hole.any(axis=(1, 2)), starts)[rows]
+    is_first = np.arange(len(rows)) == starts[rows]  # It stands for a row that shows only padding.
+    shares = np.divide(amounts, totals, out=is_first.astype(float), where=totals > 0)
+    return np.where(is_cut, shares, layers.weight)
 
 
 def _classes_by_image(objects: ObjectTable) -> list[list[int]]:

@@ -1,0 +1,235 @@
+"""Albumentations' transforms as an op. Nothing imports that package before one is made."""
+
+import copy
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks, keys
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, MissingPackageError
+from evenfeed.data.contents import Contents
+from evenfeed.data.edits import replaced
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.source import Source
+from evenfeed.ops.functions import Apply, Pixels, checked_pixels, naming, unchanged
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.op import Needs, Op, Remaking
+
+_FORMATTERS = ("Normalize", "ToTensorV2", "ToFloat", "FromFloat")
+_MIRRORS = ("HorizontalFlip", "VerticalFlip", "Transpose", "D4", "SquareSymmetry")
+_BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
+_METHODS = {"boxes": "apply_to_bboxes", "keypoints": "apply_to_keypoints"}
+# OpenCV's BORDER_REFLECT, BORDER_WRAP and BORDER_REFLECT_101 show an object more than once.
+_REPEATING_BORDERS = (2, 3, 4)
+
+
+def _package() -> Any:
+    try:
+        import albumentations
+    except ImportError as error:
+        raise MissingPackageError(
+            "ef.ops.Albumentations needs that package. Run pip install albumentations."
+        ) from error
+    return albumentations
+
+
+@dataclass(frozen=True, repr=False)
+class Albumentations(Op):
+    """With the chance `p`, runs a list of Albumentations' transforms, or a `Compose`.
+
+    A row that draws none of them costs nothing. Those that change only pixels cost what `Pixels`
+    does. The others cost what `Apply` does, and move every label that the dataset has. Each row has
+    its own seed. Of a `Compose`, only its transforms, its `p` and its limits for boxes count.
+    """
+
+    transforms: Any
+    p: float = 1.0
+    _listed: ClassVar[list[Any]]
+    _chances: ClassVar[list[float]]
+    """That of the whole op, and then that of each listed transform."""
+    _span: ClassVar[range]
+    """The listed transforms that this part runs."""
+    _idle: ClassVar[list[Any]]
+    """Copies that no thread is using, since a transform holds its generators and its draws."""
+
+    def _checked(self) -> dict[str, object]:
+        own, package, given = super()._checked(), _package(), self.transforms
+        is_compose = isinstance(given, package.Compose)
+        listed = [*given] if is_compose or isinstance(given, list | tuple) else [given]
+        for each in listed:
+            if not isinstance(each, package.BasicTransform | package.BaseCompose):
+                raise ArgumentTypeError(
+                    f"Albumentations takes that package's transforms, got {checks.show(each)}. For "
+                    "example, write ef.ops.Albumentations([A.Blur(p=0.1), A.CLAHE(p=0.1)])."
+                )
+        for each in _leaves(listed):
+            if type(each).__name__ in _FORMATTERS:
+                raise ArgumentError(
+                    f"Leave {type(each).__name__} out of Albumentations. The recipe's mean, std, "
+                    "dtype and channels_first do that, after all ops."
+                )
+        # The p of a OneOrOther chooses between its two transforms.
+        chances = [1 if isinstance(each, package.OneOrOther) else each.p for each in listed]
+        chances.insert(0, self.p * (given.p if is_compose else 1))
+        plain = given if is_compose else tuple(listed)
+        return own | {"transforms": plain, "_listed": listed, "_chances": chances}
+
+    def _parts(self) -> list[Op]:
+        """Filters before the first transform that moves, and after the last, need no labels."""
+        count = len(self._listed)
+        moving = [n for n, each in enumerate(self._listed) if _movers([each])]
+        first, end = (moving[0], moving[-1] + 1) if moving else (count, count)
+        spans = range(first), range(first, end), range(end, count)
+        return [
+            self._with(_span=span, _needs=needs, _shares_draws=span.stop < count)
+            for span, needs in zip(spans, (Needs.PIXELS, Needs.SAMPLE, Needs.PIXELS), strict=True)
+            if span
+        ]
+
+    def _bind(self, contents: Contents) -> Self:
+        return self._with(_idle=[])
+
+    def _rehearsals(self) -> list[Op]:
+        return [(Pixels if self._needs == Needs.PIXELS else Apply)(unchanged)]
+
+    def unmoved(self) -> dict[str, str]:
+        """For each kind of label that it cannot move, the name of a transform that is at fault."""
+        base, faults = _package().DualTransform, {}
+        for each in _movers(self._listed):
+            for label, method in _METHODS.items():
+                if getattr(type(each), method, None) in (None, getattr(base, method)):
+                    faults[label] = type(each).__name__
+            if getattr(each, "border_mode", None) in _REPEATING_BORDERS:
+                faults["keypoints"] = f"{type(each).__name__} with border_mode={each.border_mode}"
+        return faults
+
+    def _mirrors(self, contents: Contents) -> bool:
+        return any(type(each).__name__ in _MIRRORS and each.p for each in _leaves(self._listed))
+
+    def _chosen(self, draft: Draft) -> NDArray[np.bool_]:
+        is_drawn = draft.draws(len(self._chances)) < self._chances
+        return is_drawn[:, 0] & is_drawn[:, 1:][:, self._span].any(axis=1)
+
+    def _run(self, key: int, **arrays: Any) -> dict[str, Any]:
+        """Run the transforms that the row has drawn."""
+        try:
+            compose, own = self._idle.pop()
+        except IndexError:
+            compose, own = self._new_copy()
+        drawn = [keys.uniform(key, n + 1) < self._chances[n + 1] for n in self._span]
+        compose.transforms = [each for each, is_drawn in zip(own, drawn, strict=True) if is_drawn]
+        seed = keys.derive(key, self._span.start)
+        compose.set_random_state(keys.generator(seed), random.Random(seed))
+        results: dict[str, Any] = compose(**arrays)
+        self._idle.append((compose, own))
+        return results
+
+    def _new_copy(self) -> tuple[Any, list[Any]]:
+        package, own = _package(), copy.deepcopy([self._listed[n] for n in self._span])
+        for each in own:
+            each.p = each.p if isinstance(each, package.OneOrOther) else 1.0
+        if self._needs == Needs.PIXELS:
+            return package.Compose(own), own
+        for each in _leaves(own):
+            if getattr(each, "fill_mask", None):  # Here 0 is void, and outside every object.
+                each.fill_mask = 0
+        given = getattr(self.transforms, "processors", {}).get("bboxes")
+        limits = {name: getattr(given.params, name) for name in _BOX_FILTERS} if given else {}
+        boxes = package.BboxParams("pascal_voc", clip=True, **limits)
+        points = package.KeypointParams("xy", remove_invisible=False)
+        unmoved = self.unmoved()
+        kinds = [None if n in unmoved else p for n, p in (("boxes", boxes), ("keypoints", points))]
+        return package.Compose(own, *kinds, mask_interpolation=0), own
+
+    def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
+        with naming(self, source):
+            return checked_pixels(self._run(key, image=image)["image"], image, "Albumentations")
+
+    def _remake(self, job: Remaking) -> Source:
+        source, unmoved = job.source.own_copy(), self.unmoved()
+        outdated = dict(source.outdated) | {
+            n: f"{by} cannot move them" for n, by in unmoved.items()
+        }
+        with naming(self, source):
+            results = self._run(job.key, **_arrays_of(source, outdated))
+            return _source_from(results, source, outdated)
+
+
+def _leaves(transforms: Any) -> Iterator[Any]:
+    for each in transforms:
+        yield from _leaves(each) if isinstance(each, _package().BaseCompose) else [each]
+
+
+def _movers(transforms: Any) -> list[Any]:
+    only_pixels = _package().ImageOnlyTransform
+    return [each for each in _leaves(transforms) if not isinstance(each, only_pixels)]
+
+
+def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
+    """Each box and point carries its number. `mask` is 0 for void, and else a class plus 1."""
+    (height, width), arrays = source.size(), {"image": source.image()}
+    if "boxes" not in outdated:
+        boxes = source.boxes().clip(0, (width, height) * 2)
+        rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2]).min(axis=1) > 0.01)
+        arrays["bboxes"] = np.column_stack([boxes[rows], rows])
+    if "masks" not in outdated and source.has_mask.any():
+        arrays["masks"] = source.whole_masks()
+    if "label_map" not in outdated and (source.contents.label_maps or source.own_map is not None):
+        arrays["mask"] = (source.label_map() + 1).view(np.uint16)
+    elif "masks" in arrays:
+        is_void = np.zeros((height, width), bool) if source.is_void is None else source.is_void
+        arrays["mask"] = (~is_void).view(np.uint8)
+    if "keypoints" not in outdated:
+        own = source.keypoints()
+        # Three more points show whether the image has been mirrored.
+        marks = np.multiply([[0.5, 0.5], [0.6, 0.5], [0.5, 0.6]], (width, height))
+        points = np.zeros((0, 2)) if own is None else np.vstack([marks, *own[..., :2]])
+        # Albumentations puts a pixel's centre at whole numbers.
+        arrays["keypoints"] = np.column_stack([points - 0.5, np.arange(len(points))])
+    return arrays
+
+
+def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, str]) -> Source:
+    """An object that is gone keeps its class and gets an empty box. One may show several times."""
+    objects, skeleton = source.objects(), source.contents.skeleton
+    (height, width), count = results["image"].shape[:2], len(objects.labels)
+    moved = np.reshape(results.get("bboxes", ()), (-1, 5))
+    shown = np.rint(moved[:, 4]).astype(np.int64)
+    rows = np.concatenate([shown, np.setdiff1d(np.arange(count), shown)])
+    boxes = np.vstack([moved[:, :4], np.zeros((len(rows) - len(shown), 4))])
+    masks = points = classes = None
+    if "masks" in results:
+        masks = np.asarray(results["masks"])[rows]
+        for n in np.flatnonzero(source.has_mask[shown]):
+            _fit_together(boxes[n], masks[n], is_repeated=(shown == shown[n]).sum() > 1)
+    if skeleton and objects.keypoints.size and "keypoints" not in outdated:
+        places = np.full((3 + objects.keypoints.size // 3, 2), np.nan)
+        places[np.rint(results["keypoints"][:, 2]).astype(int)] = results["keypoints"][:, :2] + 0.5
+        points = np.dstack([places[3:].reshape(count, -1, 2), objects.keypoints[..., 2]])[rows]
+        points[~((points[..., :2] >= 0) & (points[..., :2] <= (width, height))).all(axis=2)] = 0
+        (a, b), (c, d) = places[1:3] - places[0]
+        if a * d < b * c and skeleton.flip_order is None:
+            outdated["keypoints"] = "it was mirrored, and load_dataset was given no flip_order="
+        elif a * d < b * c:
+            points = points[:, skeleton.flip_order]
+    if has_map := "mask" in results and results["mask"].dtype == np.uint16:
+        classes = results["mask"].astype(np.int64) - 1
+    base = source.edited(source.image(), objects.take(rows, np.array([0, len(rows)], np.int64)))
+    result = replaced(base, results["image"], boxes, None, masks, None, points, classes)
+    result.outdated = {**result.outdated, **outdated}
+    if "mask" in results and not has_map:
+        result.is_void = results["mask"] == 0
+    return result
+
+
+def _fit_together(box: NDArray[np.float64], mask: NDArray[np.uint8], is_repeated: bool) -> None:
+    """Shrink the box to its mask, which first loses the object's other appearances."""
+    (x0, y0), (x1, y1) = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
+    if is_repeated:
+        mask[:y0] = mask[y1:] = mask[:, :x0] = mask[:, x1:] = 0
+    inner = Patch.around(mask[y0:y1, x0:x1], y0, x0)
+    box[:] = np.clip(inner.box, [*box[:2]] * 2, [*box[2:]] * 2) if inner.pixels.size else 0

@@ -1,0 +1,143 @@
+"""RandAugment and TrivialAugment, which draw each row's steps from one set.
+
+Geometry and fixed changes of colour join the plan. The steps of `retouching.py` need the picture.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import keys
+from evenfeed.data.source import Source
+from evenfeed.ops.functions import Pixels
+from evenfeed.ops.moves import Affine
+from evenfeed.ops.retouching import RETOUCHES, retouched
+from evenfeed.plan.draft import Draft, scaling
+from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, LIFT, POSTERIZE, SOLARIZE
+from evenfeed.plan.op import Motion, Needs, Op
+
+Step = tuple[str, float]
+"""A name and its amount: degrees, a slope, pixels, levels, bits to drop, or a factor less 1."""
+
+_MOVES = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
+_ENHANCEMENTS = ("brightness", "color", "contrast", "sharpness")
+_SHARED = (*_MOVES, *_ENHANCEMENTS, "autocontrast", "equalize", "posterize", "solarize")
+_TERMS = {"brightness": GAIN, "solarize": SOLARIZE, "lift": LIFT, "posterize": POSTERIZE}
+_DRAWS = 5
+
+
+@dataclass(frozen=True, repr=False)
+class _Policy(Op):
+    """Each round runs as two parts: one edits the plan, and one paints the rows that need it."""
+
+    _needs_rgb = _keeps_canvas = True
+    _round: ClassVar[int]
+
+    def _step(self, draws: list[float], width: int, height: int) -> Step:
+        """That of one row in one round, from five uniform draws."""
+        raise NotImplementedError
+
+    def _parts(self) -> list[Op]:
+        parts = [
+            self._with(_round=n, _needs=needs, _motion=motion, _shares_draws=True)
+            for n in range(getattr(self, "count", 1))
+            for needs, motion in ((Needs.PLAN, Motion.AFFINE), (Needs.PIXELS, Motion.NONE))
+        ]
+        return [*parts[:-1], parts[-1]._with(_shares_draws=False)]
+
+    def _rehearsals(self) -> list[Op]:
+        return [Pixels(_every_retouch), Affine(degrees=10)]
+
+    def _steps(self, draft: Draft) -> list[Step]:
+        draws = draft.draws(_DRAWS * (self._round + 1))[:, -_DRAWS:]
+        return [*map(self._step, draws.tolist(), *draft.canvas.T.tolist())]
+
+    def _edit(self, draft: Draft) -> None:
+        matrices, colors = scaling(len(draft.keys)), np.zeros((len(draft.keys), 1, COLOR_TERMS))
+        for row, (name, amount) in enumerate(self._steps(draft)):
+            if name in _MOVES:
+                matrices[row, :2] = _move(name, amount, *draft.canvas[row].tolist())
+            elif name == "color":
+                colors[row, 0, GAIN], colors[row, 0, GREY] = amount, -amount
+            elif name in _TERMS:
+                colors[row, 0, _TERMS[name]] = amount
+        draft.move(matrices)
+        draft.cut()
+        draft.recolor(colors)
+
+    def _chosen(self, draft: Draft) -> NDArray[np.bool_]:
+        return np.array([name in RETOUCHES for name, _ in self._steps(draft)])
+
+    def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
+        draws = [keys.uniform(key, _DRAWS * self._round + n) for n in range(_DRAWS)]
+        return retouched(image, *self._step(draws, image.shape[1], image.shape[0]))
+
+
+def _move(name: str, amount: float, width: int, height: int) -> list[list[float]]:
+    """As in Pillow, a rotation is anticlockwise about the centre, and a shear about the corner."""
+    if name == "rotate":
+        cos, sin = math.cos(math.radians(amount)), math.sin(math.radians(amount))
+        x, y = width / 2, height / 2
+        return [[cos, sin, x - cos * x - sin * y], [-sin, cos, y + sin * x - cos * y]]
+    rows, axis = [[1.0, 0, 0], [0, 1.0, 0]], int(name.endswith("y"))
+    rows[axis][1 - axis if name.startswith("shear") else 2] = amount
+    return rows
+
+
+@dataclass(frozen=True, repr=False)
+class RandAugment(_Policy):
+    """timm's `rand-m9-mstd0.5-inc1` (Cubuk et al., 2020). Its geometry moves the labels.
+
+    Args:
+        count: How many of its 15 steps are drawn. Each then runs with the chance 0.5.
+        magnitude: Their strength, from 0 to 10.
+        spread: The standard deviation of a normal draw that is added to the magnitude.
+    """
+
+    count: int = 2
+    magnitude: float = 9.0
+    spread: float = 0.5
+    _limits: ClassVar = {"count": (1, 16), "magnitude": (0, 10), "spread": (0, 10)}
+    _names = (*_SHARED, "invert", "lift")
+
+    def _step(self, draws: list[float], width: int, height: int) -> Step:
+        which, chance, sign, radius, angle = draws
+        if chance >= 0.5:
+            return "identity", 0
+        name = self._names[int(which * len(self._names))]
+        normal = math.sqrt(-2 * math.log1p(-radius)) * math.cos(2 * math.pi * angle)
+        level = min(max(self.magnitude + self.spread * normal, 0), 10) / 10
+        if levels := {"solarize": 256, "lift": 110, "posterize": 4}.get(name):
+            return name, int(level * levels) + 4 * (name == "posterize")
+        if name == "invert":
+            return "solarize", 256
+        shifts = {"translate_x": 0.45 * width, "translate_y": 0.45 * height}
+        limit = {"rotate": 30, "shear_x": 0.3, "shear_y": 0.3, **shifts}.get(name, 0.9)
+        return name, math.copysign(level * limit, sign - 0.5)
+
+
+@dataclass(frozen=True, repr=False)
+class TrivialAugment(_Policy):
+    """torchvision's `TrivialAugmentWide` (Müller and Hutter, 2021). Its geometry moves the labels.
+
+    It runs one of 14 steps, at one of 31 strengths.
+    """
+
+    _names = (*_SHARED, "identity")
+
+    def _step(self, draws: list[float], width: int, height: int) -> Step:
+        name, level = self._names[int(draws[0] * len(self._names))], int(draws[1] * 31) / 30
+        if name == "posterize":
+            return name, round(6 * level)
+        if name == "solarize":
+            return name, 1 + int(255 * level + 1e-9)
+        if name.startswith("translate"):
+            return name, math.copysign(int(32 * level), draws[2] - 0.5)
+        return name, math.copysign(level * (135 if name == "rotate" else 0.99), draws[2] - 0.5)
+
+
+def _every_retouch(image: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    return retouched(retouched(image, "equalize", 0), "sharpness", 0)

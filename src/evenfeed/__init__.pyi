@@ -19,6 +19,7 @@ from .evaluation.pools import restore_pool as restore_pool
 from .evaluation.scoring.comparison import compare as compare
 from .evaluation.scoring.scorer import evaluate as evaluate
 from .evaluation.splitting import split as split
+from .evaluation.stitching import stitch as stitch
 from .evaluation.truth import ground_truth as ground_truth
 from .evaluation.undersampling import balanced_indices as balanced_indices
 from .formats.load import load_dataset as load_dataset

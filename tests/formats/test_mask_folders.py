@@ -177,7 +177,7 @@ def test_voc_gives_its_boxes_unless_masks_are_asked_for(tmp_path):
         ),
         (encoded(CLASSES), {}, r"a\.png is a mask saved as JPEG.*PNG"),
         (
-            png(np.kron(np.arange(96, dtype=np.uint8).reshape(8, 12), np.ones((5, 5), np.uint8))),
+            png(np.kron(np.arange(150).reshape(10, 15) % 75, np.ones((4, 4))).astype(np.uint8)),
             {},
             r"a\.png .*ids of instances.*classes=",
         ),

@@ -14,6 +14,7 @@ from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.concatenation import concat
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.problems import distinct
 from evenfeed.display import progress, wording
 from evenfeed.evaluation.duplicates import find_duplicates
 from evenfeed.formats.discovery.answers import Found
@@ -29,6 +30,7 @@ def run(
     form: str,
     task: str | None,
     *,
+    tile: int | None = None,
     copies: bool,
     force: bool,
     as_json: bool,
@@ -39,15 +41,19 @@ def run(
     with progress.status("Reading the annotations"):
         pieces = [(source, *piece) for source in given for piece in _pieces(source)]
     whole = concat([data for _, _, data in pieces]) if len(pieces) > 1 else pieces[0][2]
-    sources.report_problems(given[0], list(dict.fromkeys(whole.problems)))
+    sources.report_problems(given[0], distinct(whole.problems))
     _warn_of_doubts(pieces, whole, form)
     owners = np.repeat(np.arange(len(pieces)), [len(data) for _, _, data in pieces])
     wished = np.array([ROLES.index(role) for _, role, _ in pieces])[owners]
     roles = _without_leaks(whole, wished)
+    output = PartsFolder(path, Inputs(given, [contents_of(whole)]), force)
+    moved, noun = int((roles != wished).sum()), "tile" if tile else "image"
+    if tile:
+        whole = whole.tiles(tile)
+        assert whole.windows is not None
+        owners, roles = owners[whole.windows[:, 0]], roles[whole.windows[:, 0]]
     items = {role: np.flatnonzero(roles == n) for n, role in enumerate(ROLES) if n in roles}
     parts = {role: contents_of(whole.subset(own)) for role, own in items.items()}
-    output = PartsFolder(path, Inputs(given, [contents_of(whole)]), force)
-    moved = int((roles != wished).sum())
     if form == "yolo":
         output.write_yolo(parts, task, copies)
     else:
@@ -60,14 +66,14 @@ def run(
             result | {"classes": whole.classes, "task": output.task, "moved": moved}
         )
         return
-    counts = wording.counted(len(whole), "image"), wording.counted(len(whole.classes), "class")
+    counts = wording.counted(len(whole), noun), wording.counted(len(whole.classes), "class")
     terminal.say("Exported {} with {}.".format(*counts), style="bold")
     objects, rows = np.diff(whole.objects.offsets), list[terminal.Row]()
     for piece, role in np.unique(np.stack([owners, roles], axis=1), axis=0).tolist():
         own = objects[(owners == piece) & (roles == role)]
         name = storage.name_of(pieces[piece][0].path)
         rows.append([name, ROLES[role], f"{len(own):,}", f"{own.sum():,}"])
-    terminal.print_table(["from", "as", "images", "objects"], rows)
+    terminal.print_table(["from", "as", f"{noun}s", "objects"], rows)
     if moved:
         terminal.say(
             f"Moved {wording.counted(moved, 'image')} to the first of train and val that has a "

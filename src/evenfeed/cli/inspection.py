@@ -31,7 +31,14 @@ _LONGEST_PROBLEM = 300
 
 
 def run(
-    source: Source, html: str | None, size: int, *, checks_images: bool, force: bool, as_json: bool
+    source: Source,
+    html: str | None,
+    size: int,
+    tile: int | None,
+    *,
+    checks_images: bool,
+    force: bool,
+    as_json: bool,
 ) -> None:
     page = None if html is None else checked_file(html, PAGES, force)
     subject = sources.with_lengths(sources.load(source, warns=False, wants_images=True))
@@ -47,6 +54,7 @@ def run(
         duplicates = _duplicates(subject.dataset, splits)
     subject, mismatches = _with_mismatches(source, subject)
     problems += mismatches
+    subject = sources.in_tiles(subject, tile)
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
@@ -76,6 +84,9 @@ def run(
         _print_strategies(found, subject.batch_size)
     if page:
         terminal.say(f"Wrote the report to {page}.", "")
+    if found["tiles"]:
+        terminal.say("Recommended: tiles", style="bold green")
+        terminal.say(found["tiles"]["reason"], "")
     advice = found["recommendation"]
     terminal.say(f"Recommended: {advice['strategy']}", style="bold green")
     terminal.say(f"{advice['reason']} {advice['cost']}")

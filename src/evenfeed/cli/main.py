@@ -74,13 +74,14 @@ def inspect(
     size: Annotated[
         int, options.whole("The input's side, for the report's anchors.", 16, 4096)
     ] = 640,
+    tile: options.Tile = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Show how lopsided the classes are, what is broken, and which strategy to use."""
     from evenfeed.cli.inspection import run
 
-    run(source, html, size, checks_images=check_images, force=force, as_json=as_json)
+    run(source, html, size, tile, checks_images=check_images, force=force, as_json=as_json)
 
 
 @app.command()
@@ -94,6 +95,7 @@ def preview(
     strategy: Annotated[str | None, options.one_of(options.STRATEGIES, "inspect's choice")] = None,
     size: Size = None,
     count: Annotated[int, options.whole("How many images.", 1, 64)] = 12,
+    tile: options.Tile = None,
     seed: Seed = 0,
     force: Force = False,
     as_json: AsJson = False,
@@ -101,7 +103,7 @@ def preview(
     """Draw a batch as the model gets it: images, boxes, masks and positive anchors."""
     from evenfeed.cli.preview import run
 
-    run(source, output, recipe, strategy, size, count, seed, force=force, as_json=as_json)
+    run(source, output, recipe, strategy, size, count, tile, seed, force=force, as_json=as_json)
 
 
 @app.command()
@@ -164,9 +166,7 @@ def export(
     copy: Annotated[
         bool, typer.Option("--copy", help="Copy the images, so that the folder stands alone.")
     ] = False,
-    tile: Annotated[
-        int | None, options.whole("Cut the images into overlapping tiles of this side.", 1)
-    ] = None,
+    tile: options.Tile = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:

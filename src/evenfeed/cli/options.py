@@ -129,6 +129,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Force = Annotated[bool, typer.Option("--force", help="Overwrite the output if it exists.")]
 Seed = Annotated[int, whole("Another seed gives another draw.", 0)]
 Size = Annotated[int | None, whole("The input's side. By default the recipe's.", 16, 4096)]
+Tile = Annotated[int | None, whole("Cut the images into overlapping tiles of this side.", 1)]
 Task = Annotated[str | None, one_of(TASKS, "what the annotations are")]
 Folder = Annotated[
     str, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write into.")

@@ -52,7 +52,7 @@ class PartsFolder:
             for name, contents in zip(names, parts.values(), strict=True):
                 # Repeated or merged items are bound to share their ids, so that needs no warning.
                 written = write_coco(contents, drafts, name, copy_images=copies, warns_of_ids=False)
-                if written and not copies:
+                if written and not (copies or contents.tiling):
                     warn(
                         f"{self.path / Path(name).stem}_images has the images that no file holds "
                         "upright and in RGB, as COCO's readers need them."
@@ -126,6 +126,6 @@ def _shares_photos(file: Path, parts: Iterable[Contents]) -> bool:
         other = contents_of(load_quietly(file, format="coco")).images
     except DataError:  # It is no part of any dataset, then.
         return False
-    images = ImageChain([other, *(part.images for part in parts)])
+    images = ImageChain([other, *(part.photos for part in parts)])
     groups = find_copies(images, similar=False, by_folder=False).groups
     return bool(len(other)) and bool((groups[len(other) :] <= groups[: len(other)].max()).any())

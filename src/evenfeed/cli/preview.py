@@ -22,6 +22,7 @@ def run(
     strategy_name: str | None,
     size: int | None,
     count: int,
+    tile: int | None,
     seed: int,
     *,
     force: bool,
@@ -30,6 +31,8 @@ def run(
     path = checked_file(output, PICTURES, force)
     subject, data = sources.load_images(source, "preview")
     Inputs([source], [contents_of(data)]).refuse(path)
+    subject = sources.in_tiles(subject, tile)
+    data = subject.dataset or data
     recipe_name = recipe_name or _default_recipe(subject)
     recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
     with progress.status("Making a batch (the first run compiles the kernels)"):

@@ -21,6 +21,8 @@ from evenfeed.data.problems import chained
 from evenfeed.data.selection import relabelled_checks
 from evenfeed.images.stores import ImageChain
 
+_MAX_ORIGIN, _MORE = 400, " and others"
+
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """The items of several datasets, in order. `sources` says which one each item came from.
@@ -59,7 +61,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     maps = [part.label_maps.relabelled(labels) for part, labels in pairs if part.label_maps]
     absent, not_exhaustive = _checks(parts, new_labels, len(id_of))
     contents = Contents(
-        origin=", ".join(dict.fromkeys(part.origin for part in parts)),
+        origin=_origin(parts),
         ids=_joined_ids([part.ids for part in parts]),
         images=ImageChain([part.images for part in parts]),
         sizes=np.concatenate([part.sizes for part in parts]),
@@ -80,6 +82,12 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         tiling=_tiling(listed) if any(part.tiling for part in parts) else None,
     )
     return Dataset(contents)
+
+
+def _origin(parts: list[Contents]) -> str:
+    listed = ", ".join(dict.fromkeys(part.origin for part in parts))
+    is_short = len(listed) < _MAX_ORIGIN and not parts[0].origin.endswith(_MORE)
+    return listed if is_short else parts[0].origin.removesuffix(_MORE) + _MORE
 
 
 def _refuse_other_kinds(parts: list[Contents]) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
@@ -22,6 +22,7 @@ from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
 from evenfeed.data.source import Source
+from evenfeed.data.tiles import checked_settings, tiled
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
 from evenfeed.images.bands import Conversion
@@ -59,8 +60,9 @@ class Dataset:
         keypoints: Iterable[Any] | None = None,
         flip_order: Iterable[int] | None = None,
         label_maps: Iterable[Any] | None = None,
-        bands: tuple[int, int, int] | None = None,
-        value_range: tuple[float, float] | str | None = None,
+        bands: Iterable[int] | str | None = None,
+        value_range: Any = None,
+        dtype: str = "uint8",
         exif: str | None = None,
         ids: Iterable[int | str] | None = None,
         sizes: Iterable[Any] | None = None,
@@ -87,9 +89,11 @@ class Dataset:
             label_maps: In place of labels and objects: per item, [height, width] of indices into
                 `classes`, with -1 or 255 for void; or a file of such a map. For other codes,
                 `classes` may be a dict of each name's value or colour.
-            bands: The bands that become red, green and blue. With this or `value_range`, an array
+            bands: "all", or a list of those to keep. With this, `value_range` or `dtype`, an array
                 may be [height, width, bands] of any numbers.
-            value_range: The values that become 0 and 255, or "auto" for one range that fits all.
+            value_range: The values that become 0 and 255, or as floats 0 and 1: one pair, a pair
+                for each band, or "auto".
+            dtype: "uint8", or "float32" to round nothing.
             exif: "apply" or "ignore" a file's EXIF orientation. By default photos that have only
                 classes come upright, and others lie as their masks or maps show, or else as stored.
             ids: Per item, a distinct whole number or text. By default item i has the id i.
@@ -108,7 +112,7 @@ class Dataset:
             checks.choice("exif", exif, ("apply", "ignore"))
         applies_exif = exif == "apply" if exif else not has_places
         rule = DecodeRule(
-            applies_exif, Conversion.checked(bands, value_range), has_places and not exif
+            applies_exif, Conversion.checked(bands, value_range, dtype), has_places and not exif
         )
         items = read_items(images, rule, ids, sizes)
         if label_maps is None:
@@ -200,14 +204,14 @@ class Dataset:
         return skeleton.flip_order if skeleton else None
 
     @property
-    def value_range(self) -> tuple[float, float] | None:
-        """The pixel values that become 0 and 255, if one `value_range` holds for all items."""
+    def value_range(self) -> tuple[Any, ...] | None:
+        """The `value_range` that all items have, if any: one pair, or a pair for each band."""
         rules = set(map(self._contents.images.rule_of, range(len(self))))
         ranges = {rule.conversion.value_range if rule.conversion else None for rule in rules}
         return ranges.pop() if len(ranges) == 1 else None
 
     @property
-    def problems(self) -> tuple[Problem, ...]:
+    def problems(self) -> Sequence[Problem]:
         """What was repaired or dropped on loading."""
         return self._contents.problems
 
@@ -216,6 +220,11 @@ class Dataset:
         """int64 [items]: the part of a `concat` that each item came from; otherwise zeros."""
         sources = self._contents.sources
         return read_only(np.zeros(len(self), np.int64)) if sources is None else sources
+
+    @property
+    def windows(self) -> NDArray[np.int64] | None:
+        """For tiles, int64 [items, 5] of the whole image's item, x0, y0, x1, y1; otherwise None."""
+        return self._contents.tiling.windows if self._contents.tiling else None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -271,6 +280,26 @@ class Dataset:
         first member. An item that loses all its objects stays, as background.
         """
         return type(self)(selection.remap(self._contents, mapping))
+
+    def tiles(self, size: int, overlap: float = 0.2, visible: float = 0.1) -> Self:
+        """Each image as square tiles, row by row, with its annotations cut to them.
+
+        The last tiles of a row or column move inwards, so that all are whole. A smaller image is
+        one tile. No photo is decoded, and label maps are counted once. A tile's id is its image's,
+        followed by its window. `ef.stitch` joins a model's results on the tiles.
+
+        Args:
+            size: A tile's side in pixels.
+            overlap: The share of its side that a tile has in common with the next.
+            visible: An object is dropped from a tile that shows less than this share of it. Of
+                one that spans over four tiles, only what a tile could hold counts. Crowds stay.
+
+        Example:
+            >>> ef.demo_dataset().tiles(160).windows[:2].tolist()
+            [[0, 0, 0, 160, 160], [0, 32, 0, 192, 160]]
+        """
+        settings = checked_settings(size, overlap, visible)
+        return type(self)(tiled(self._contents, self.sizes, *settings))
 
     def save(
         self,

@@ -14,12 +14,11 @@ from evenfeed.data.label_maps.samples import SAMPLES, PixelSamples
 from evenfeed.data.source import Source
 from evenfeed.data.sources import Sources
 from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.functions import Apply
 from evenfeed.ops.paste_estimate import with_pasted_boxes
 from evenfeed.plan.drafting import Drafter, Inputs
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.geometry import Floats, determinant, is_inside, level_at
-from evenfeed.plan.op import runs_in
+from evenfeed.plan.op import Needs, runs_in
 from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.recipes.base import ImageRecipe, pipeline_of
 from evenfeed.sampling.partners import partner_positions
@@ -27,21 +26,35 @@ from evenfeed.sampling.strategies.strategy import epoch_key
 from evenfeed.targets.label_map import LabelMap
 
 _ROWS_AT_ONCE = 512
+_NEED_PIXELS = {
+    "Apply": "Apply, or a transform,",
+    "Albumentations": "A transform of Albumentations that moves the image",
+    "CopyPaste": "Copy-paste in a map",
+}
 
 
 class Counter:
     """Rows do not depend on one another, so it plans many batches at once.
 
     With `by_boxes`, no object's mask is read to see what is left of it, which is quicker.
+    `with_background` also counts the class that a recipe gives to what no mask covers.
     """
 
-    def __init__(self, dataset: Dataset, recipe: object, *, by_boxes: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        recipe: object,
+        *,
+        by_boxes: bool = False,
+        with_background: bool = False,
+    ) -> None:
         wanted = "one of ef.recipes, since a function of your own needs the pixels"
         pipeline = pipeline_of(checks.instance("recipe", recipe, ImageRecipe, wanted).bind(dataset))
         self._pipeline, self._rule = pipeline, pipeline.boxes
         if by_boxes and self._rule:
             self._rule = replace(self._rule, reads_masks=False)
         self._contents = replace(contents_of(dataset), sizes=dataset.sizes)
+        self._background = pipeline.background if with_background else None
         self._has_map = any(isinstance(target, LabelMap) for target in pipeline.targets)
 
     def count(
@@ -52,7 +65,8 @@ class Counter:
         key, paste = epoch_key(seed, epoch, keys.Purpose.ITEM), self._paste(epoch)
         partner_key = epoch_key(seed, epoch, keys.Purpose.PARTNERS)
         samples = self._pixel_samples() if self._has_map else None
-        counts = np.zeros(len(contents.classes))
+        counts = np.zeros(len(contents.classes) + (self._background is not None))
+        is_estimate = bool(paste) or self._has_map
         for frame, positions in self._chunks(len(items), batch_size, key):
             own = [Source(contents, item) for item in items[positions].tolist()]
             row_keys, partners = keys.derive_each(key, positions), None
@@ -65,12 +79,13 @@ class Counter:
                 augmentation, Inputs(row_keys, epoch, partners=partners), frame, sources
             )
             plan = make_plan(drafter.draft(rows, rows), drafter.stages, self._rule)
+            is_estimate |= bool(drafter.waiting)
             if samples is None:
                 labels = np.concatenate(self._pipeline.counted(plan))
                 counts += np.bincount(labels, minlength=len(counts))
             else:
                 _add_pixels(counts, plan, sources, samples)
-        return np.rint(counts).astype(np.int64), bool(paste) or self._has_map
+        return np.rint(counts).astype(np.int64), is_estimate
 
     def _paste(self, epoch: int) -> tuple[CopyPaste, int] | None:
         """The op that pastes in this epoch, if one does, and the purpose of its draws."""
@@ -78,12 +93,11 @@ class Counter:
         for op, purpose in zip(augmentation.ops, augmentation.purposes, strict=True):
             if not runs_in(op, epoch):
                 continue
-            if isinstance(op, Apply) or (isinstance(op, CopyPaste) and self._has_map):
-                step = "Apply, or a transform," if isinstance(op, Apply) else "Copy-paste in a map"
+            is_unknown = op._needs == Needs.SAMPLE or (isinstance(op, CopyPaste) and self._has_map)
+            if is_unknown and (step := _NEED_PIXELS.get(type(op).__name__)):
                 raise ArgumentError(
                     f"{step} needs the pixels, which forecast does not read. Leave it out of the "
-                    "recipe, or run a Loader for an epoch and count its batches. Beside Aim, put "
-                    "Pixels after the geometric ops, or it counts as an Apply."
+                    "recipe, or run a Loader for an epoch and count its batches."
                 )
             if isinstance(op, CopyPaste):
                 paste = op, purpose
@@ -105,8 +119,9 @@ class Counter:
         if maps := self._contents.label_maps:
             return PixelSamples.of_files(maps)
         sources = (Source(self._contents, item) for item in range(len(self._contents.ids)))
-        # The background is no class of the dataset, so it is left out as void is.
-        rest = None if self._pipeline.background is None else -1
+        rest = self._background
+        if rest is None and self._pipeline.background is not None:
+            rest = -1  # A background that is not counted is left out as void is.
         return PixelSamples.concat([PixelSamples.of_map(each.label_map(rest)) for each in sources])
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
+from evenfeed.data.tiles import TILE_ENDING
 from evenfeed.display import progress, wording
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import ImageStore
@@ -24,7 +25,8 @@ R = TypeVar("R")
 Groups = NDArray[np.int64]
 
 # Roboflow calls each augmented copy of cat.jpg by a name such as cat_jpg.rf.<its own hash>.jpg.
-_ROBOFLOW = re.compile(r"(.+?)\.rf\.[0-9A-Za-z]+")
+# Saved tiles have their image's name, and then their window.
+_PHOTO = re.compile(r"(.+?)(?:\.rf\.[0-9A-Za-z]+|" + TILE_ENDING.replace("{}", r"\d+") + ")")
 _BATCH = 32
 _PROBE_BYTES = 256
 
@@ -50,9 +52,9 @@ class Copies(NamedTuple):
 def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
     """Group the items that are copies of one photo.
 
-    Identical files are joined, and so are Roboflow's augmented copies, by their names. Absent and
-    remote images are judged by their names alone, with a warning. `split` does all that itself,
-    so give it these `groups` only for `similar`.
+    Identical files are joined, as are the tiles of an image, and Roboflow's augmented copies, by
+    their names. Absent and remote images are judged by their names alone, with a warning. `split`
+    does all that itself, so give it these `groups` only for `similar`.
 
     Args:
         similar: Also join images that were resized, recompressed, mirrored or turned by quarters.
@@ -67,7 +69,7 @@ def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
     """
     contents = contents_of(check_dataset("data", data))
     similar, by_folder = checks.flag("similar", similar), contents.format == "folder"
-    copies = find_copies(contents.images, similar=similar, by_folder=by_folder)
+    copies = find_copies(contents.photos, similar=similar, by_folder=by_folder)
     _warn_of_unread(copies, contents.name)
     return copies.groups
 
@@ -90,7 +92,7 @@ def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies
     """`by_folder` is for class folders, where cat/1.jpg and dog/1.jpg were different photos."""
     count = len(images)
     paths = list(map(images.path, range(count)))
-    by_place = numbered(path or _url(images, item) or item for item, path in enumerate(paths))
+    by_place = numbered(p or _url(images, n) or images.whole(n)[:2] for n, p in enumerate(paths))
     items = _firsts(by_place).tolist()
     remote = [n for n in items if storage.is_url(images.name(n) or "")] if images.is_remote else []
     local = sorted(set(items).difference(remote))
@@ -147,7 +149,8 @@ def _url(images: ImageStore, item: int) -> str | None:
 
 
 def _photo_name(path: str | None, by_folder: bool) -> tuple[str, str] | None:
-    if not (path and ".rf." in path and (match := _ROBOFLOW.match(storage.name_of(path)))):
+    is_marked = path and (".rf." in path or "_tile_" in path)
+    if not (path and is_marked and (match := _PHOTO.match(storage.name_of(path)))):
         return None
     return storage.name_of(storage.parent(path)) if by_folder else "", match[1]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.data.contents import Contents
+from evenfeed.data.tiles import TILE_ENDING
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 # What some file system refuses, what would hide a file, and what would break a line of a list.
@@ -56,6 +57,8 @@ def _stem(contents: Contents, item: int, width: int) -> str:
         stem = stem.rpartition(".")[0] if storage.suffix_of(stem) in IMAGE_SUFFIXES else stem
     else:
         stem = storage.stem_of(path)
+        if contents.tiling and contents.images.path(item) is None:
+            stem += TILE_ENDING.format(*contents.tiling.windows[item, 1:].tolist())
     return _UNSAFE.sub("_", stem).encode()[:_LONGEST_BYTES].decode(errors="ignore")
 
 

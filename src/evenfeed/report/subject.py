@@ -45,7 +45,9 @@ class Subject:
 
     @property
     def noun(self) -> str:
-        return "item" if self.dataset is None else "image"
+        if self.dataset is None:
+            return "item"
+        return "image" if self.dataset.windows is None else "tile"
 
     @property
     def batch_size(self) -> int:

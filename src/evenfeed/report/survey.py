@@ -11,6 +11,7 @@ from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
 from evenfeed.report.advice import Trial, cost_of, recommend, strategy_code, try_all
 from evenfeed.report.subject import Subject
+from evenfeed.report.tiling import advise_tiles
 from evenfeed.sampling.ranks import cores_per_rank
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
             for each in advice.ops_trials
         ],
+        "tiles": subject.dataset and advise_tiles(subject.dataset),
         "recommendation": {
             "strategy": advice.trial.name,
             "reason": advice.reason,

@@ -16,6 +16,7 @@ VOID, UNKNOWN = -1, -2
 MAX_CLASSES = 2**15 - 1
 WHITE, VOC_VOID = 255, 0xE0E0C0
 _VOC_CAR = (7, 0x808080)
+_SPECK_PIXELS, _SPECK_SHARE = 8, 1e-4
 _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
@@ -55,6 +56,8 @@ class Classes(NamedTuple):
     names: tuple[str, ...]
     ids: list[int | None]
     coding: Coding
+    strays: tuple[str, ...] = ()
+    """Unnamed values or colours that were made void, because they are only a few lone pixels."""
 
 
 def checked_code(name: str, code: object) -> Code:
@@ -115,6 +118,7 @@ def find_classes(
     elif void is None:
         voids = {code for code in found if NO_CODE < code < 0} | (set() if is_binary else {WHITE})
 
+    strays: dict[str, int] = {}
     if legend is not None:
         codes = {name: _code_in(code, is_by_colour) for name, code in legend.items()}
         if is_binary and void is None and not is_by_colour and [*codes.values()] == [0, 1]:
@@ -126,6 +130,9 @@ def find_classes(
         codes = {n: _code_in(Code(v), is_by_colour) for n, v in zip(names, meant, strict=False)}
     else:
         codes = {f"#{c:06x}" if is_by_colour else str(c): c for c in found if c != NO_CODE}
+        specks = _strays(colours if is_by_colour else values, pixels, voids)
+        strays = {name: code for name, code in codes.items() if code in specks}
+        voids |= specks
     codes = {name: code for name, code in codes.items() if code not in voids}
     if len(codes) > MAX_CLASSES:
         raise DataError(f"Label maps may have {MAX_CLASSES:,} classes, got {len(codes):,}.")
@@ -135,7 +142,23 @@ def find_classes(
         nearest = (label_of[ramp[WHITE if 2 * grey > WHITE else 0]] for grey in range(WHITE + 1))
         label_of = dict(zip(ramp, nearest, strict=True)) | label_of
     ids: list[int | None] = [*range(len(codes))] if is_by_colour else [*codes.values()]
-    return Classes(tuple(codes), ids, _coding(label_of, is_by_colour))
+    return Classes(tuple(codes), ids, _coding(label_of, is_by_colour), tuple(strays))
+
+
+def _strays(codes: NDArray[np.int64], pixels: NDArray[np.int64], voids: set[int]) -> set[int]:
+    """The codes that are too few in every map to make a region, where the classes do make them.
+
+    One that fills a gap in the classes' numbers is a rare class. So are all of them in maps that
+    mark points, where only the background is a region.
+    """
+    listed, places = np.unique(codes, return_inverse=True)
+    is_speck = np.bincount(places, pixels) <= _SPECK_SHARE * pixels.sum()
+    is_speck[places[pixels > _SPECK_PIXELS]] = False
+    regions, specks = (set(listed[which].tolist()) - voids for which in (~is_speck, is_speck))
+    if len(regions) < 2:
+        return set()
+    is_numbered = max(regions) - min(regions) < len(regions) + len(specks)
+    return specks - set(range(min(regions), max(regions))) if is_numbered else specks
 
 
 def _coding(label_of: dict[int, int], is_by_colour: bool) -> Coding:

@@ -1,6 +1,7 @@
 """Maps whose values are not simply classes: soft edges, instances, or a 255 that is no void."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.label_maps.coding import VOC_VOID, VOID, WHITE, Classes
@@ -32,30 +33,41 @@ def are_black_and_white(found: Scan, files: ImageStore) -> bool:
     return found.cells[row, 1] not in solid_colours(*files.fetch(int(found.items[row]))[:2])
 
 
-def refuse_other_numbers(found: Scan, classes: Classes, files: ImageStore) -> None:
-    """For unnamed classes. Objects are numbered from 1 in each map, and classes are not."""
-    # An optimiser numbers each file's palette from 0, so there only the colours mean anything.
-    values = values_of(found.cells[:, 1]) if classes.coding.is_by_colour else found.cells[:, 0]
-    starts, counts = found.offsets[:-1], np.diff(found.offsets)
-    is_counted = (values > 0) & (values != WHITE)
+def are_smoothed(found: Scan, files: ImageStore) -> bool:
+    """Whether the map with the most values has many, of which most make no region."""
+    counts = np.diff(found.offsets)
+    item, count = int(counts.argmax()), int(counts.max())
+    return count > 2 * _WIDE_STEP and 4 * len(solid_colours(*files.fetch(item)[:2])) < count
+
+
+def look_like_ids(found: Scan, values: NDArray[np.int64]) -> bool:
+    """Objects may be many, and are numbered from 1 in each map. Classes are neither."""
+    starts, is_counted = found.offsets[:-1], (values > 0) & (values != WHITE)
     numbers = np.add.reduceat(is_counted, starts)
     largest = np.maximum.reduceat(values * is_counted, starts)
     are_numbered = (
         (numbers == largest).all() and len(set(largest.tolist())) > 3 and largest.max() > 7
     )
-    item, count = int(counts.argmax()), counts.max()
-    name = map_name(files, item)
-    if count > 2 * _WIDE_STEP and 4 * len(solid_colours(*files.fetch(item)[:2])) < count:
+    return bool(are_numbered or np.diff(found.offsets).max() > _MAX_CLASSES_IN_A_MAP)
+
+
+def refuse_other_numbers(found: Scan, classes: Classes, files: ImageStore) -> None:
+    """For unnamed classes."""
+    counts = np.diff(found.offsets)
+    name, count = map_name(files, int(counts.argmax())), counts.max()
+    if are_smoothed(found, files):
         raise DataError(
             f"{name} has {count:,} different values, of which most make no region, as at "
             f"smoothed edges. Resize the maps by nearest neighbour, or {_NAME_BOTH}. If it is a "
             "photo in a folder of its class, pass format='folder'."
         )
-    if count > _MAX_CLASSES_IN_A_MAP or are_numbered:
+    # An optimiser numbers each file's palette from 0, so there only the colours mean anything.
+    values = values_of(found.cells[:, 1]) if classes.coding.is_by_colour else found.cells[:, 0]
+    if look_like_ids(found, values):
         raise DataError(
-            f"{name} has {count:,} different values, which look like the ids of instances "
-            "and not like classes. For instances, give their masks to Dataset.from_arrays(masks=). "
-            "If they are classes, name them with classes=."
+            f"{name} has {count:,} different values, which may be the ids of instances or "
+            "classes. If they are classes, name them all with classes=. If they are objects of one "
+            "class, in grey or palette files, name that, as in classes=['cell']."
         )
 
 

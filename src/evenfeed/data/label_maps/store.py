@@ -61,13 +61,14 @@ class LabelMaps:
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        firsts = np.cumsum([0, *(len(part.codings) for part in parts)])
+        # Equal codings are kept once, so that joining in a loop does not gather one for each round.
+        codings = {_key(coding): coding for part in parts for coding in part.codings}
+        number_of = {key: number for number, key in enumerate(codings)}
+        numbers = (np.array([number_of[_key(c)] for c in p.codings])[p.parts] for p in parts)
         return cls(
             ImageChain([part.files for part in parts]),
-            tuple(coding for part in parts for coding in part.codings),
-            np.concatenate(
-                [part.parts + first for part, first in zip(parts, firsts, strict=False)]
-            ),
+            tuple(codings.values()),
+            np.concatenate([*numbers]),
             PixelCounts.concat([part.counts for part in parts]),
         )
 
@@ -104,7 +105,7 @@ class LabelMaps:
                 found.append(((classes.shape[0], classes.shape[1]), summarise(classes)))
             return found
 
-        hashes = [hashlib.sha256(c.codes.tobytes() + c.labels.tobytes()) for c in self.codings]
+        hashes = [hashlib.sha256(_key(c)) for c in self.codings]
         variants = [hashes[part].hexdigest()[:16] for part in self.parts.tolist()]
         return [summary for _, summary in summaries(self.files, folder, of_one_file, variants)]
 
@@ -127,6 +128,10 @@ class LabelMaps:
         from evenfeed.data.label_maps.decoding import decode_map
 
         return decode_map(stored.content, self.name(item), self.codings[self.parts[item]])
+
+
+def _key(coding: Coding) -> bytes:
+    return coding.codes.tobytes() + coding.labels.tobytes() + bytes([coding.is_by_colour])
 
 
 def _counted(classes: NDArray[np.int16]) -> bytes:

@@ -1,5 +1,6 @@
 """The part of a mask that lies in a window. Polygons stay polygons, and are cut all at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -91,6 +92,17 @@ def crop_patch(patch: Patch, x0: int, y0: int, x1: int, y1: int) -> Patch:
     return Patch.around(inside, max(top - y0, 0), max(left - x0, 0))
 
 
+def union(patches: Sequence[Patch], window: Any = None) -> Patch:
+    """All of them within (x0, y0, x1, y1), which by default goes around them."""
+    boxes = np.array([patch.box for patch in patches] if window is None else [window], np.int64)
+    x0, y0, x1, y1 = *boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist()
+    pixels = np.zeros((y1 - y0, x1 - x0), np.uint8)
+    for patch in patches:
+        inside = crop_patch(patch, x0, y0, x1, y1)
+        pixels[inside.window] |= inside.pixels
+    return Patch(pixels, y0, x0)
+
+
 def encode_patch(patch: Patch, size: Size) -> dict[str, Any]:
     """COCO's compressed RLE on an image of `size`, in time that follows the patch alone."""
     height, width = size
@@ -100,5 +112,4 @@ def encode_patch(patch: Patch, size: Size) -> dict[str, Any]:
     changes = np.setxor1d(changes[::2], changes[1::2], assume_unique=True)
     counts = np.diff(changes[changes < height * width], prepend=0, append=height * width)
     runs: Any = {"size": [height, width], "counts": counts.tolist()}
-    runs["counts"] = codec.frPyObjects(runs, height, width)["counts"].decode()  # type: ignore[attr-defined]
-    return dict(runs)
+    return {**runs, "counts": codec.frPyObjects(runs, height, width)["counts"].decode()}

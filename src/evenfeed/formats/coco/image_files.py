@@ -12,7 +12,8 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.formats.image_names import distinct_stems
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import depends_on_exif, encode_png, suffix_for
+from evenfeed.images.decoding import depends_on_exif, suffix_for
+from evenfeed.images.encoding import encode_image
 from evenfeed.images.stores import DecodeRule, Stored
 
 
@@ -22,7 +23,7 @@ class ImageFiles:
     def __init__(self, contents: Contents, drafts: Staging, name: str, copies: bool) -> None:
         self.written = 0
         self._drafts, self._folder = drafts, f"{Path(name).stem}_images"
-        self._stems = distinct_stems(contents) if copies else None
+        self._stems = distinct_stems(contents) if copies or contents.tiling else None
         # Resolving a folder takes longer than writing all of an image's records.
         self._way_to = functools.lru_cache(2**10)(functools.partial(_seen_from, drafts.folder))
 
@@ -30,16 +31,18 @@ class ImageFiles:
         """The next item's path from the JSON. It is written out if no file has it as it is used."""
         images = source.contents.images
         path, rule = images.path(source.item), images.rule_of(source.item)
-        is_changed = rule.conversion is not None or _is_turned(source, path, rule)
+        is_changed = rule.conversion or source.contents.tiling or _is_turned(source, path, rule)
         if path is not None and not is_changed and not self._stems:
             if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
                 return storage.split_query(path)[0]
             holder, slash, own = path.rpartition("/")
             return self._way_to(holder + slash) + own
         content = None if is_changed else source.stored().content
-        if not isinstance(content, bytes):
-            path, content = None, encode_png(source.image())
-        name = self._free_name(content, (path and storage.suffix_of(path)) or suffix_for(content))
+        if isinstance(content, bytes):
+            suffix = (path and storage.suffix_of(path)) or suffix_for(content)
+        else:
+            content, suffix = encode_image(source.image())
+        name = self._free_name(content, suffix)
         (self._drafts.extend(self._folder) / name).write_bytes(content)
         self.written += 1
         return f"{self._folder}/{name}"

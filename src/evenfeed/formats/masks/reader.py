@@ -12,7 +12,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.label_maps import coding, doubts
 from evenfeed.data.label_maps.scan import Scan, scan
-from evenfeed.data.label_maps.store import LabelMaps
+from evenfeed.data.label_maps.store import LabelMaps, map_name
 from evenfeed.data.objects import ObjectTable
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.siblings import sibling_folders, training_folder
@@ -69,7 +69,13 @@ def read_maps(
         )
     if is_unnamed:
         doubts.refuse_other_numbers(found, classes, files)
-    coding.refuse_unknown(found, classes.coding, files.name)
+    coding.refuse_unknown(found, classes.coding, partial(map_name, files))
+
+    for name in classes.strays:
+        message = (
+            "is only a few lone pixels; made them void. If it is a class, name all in classes=."
+        )
+        log.add("stray_pixels", f"value {name}", message)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None

@@ -7,7 +7,8 @@ from pathlib import Path
 from evenfeed.core import storage
 from evenfeed.data.source import Source
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import depends_on_exif, encode_png, measure_image, suffix_for
+from evenfeed.images.decoding import depends_on_exif, measure_image, suffix_for
+from evenfeed.images.encoding import encode_image
 
 _HEAD_BYTES = 2**16
 _JPEG_END = b"\xff\xd9"
@@ -18,6 +19,7 @@ _SUFFIXES = {
     ".webp": (".webp",),
     ".bmp": (".bmp",),
     ".tiff": (".tiff", ".tif"),
+    ".tif": (".tiff", ".tif"),
 }
 
 
@@ -57,6 +59,8 @@ def _is_plain_jpeg(source: Source, path: str) -> bool:
 
 def _as_needed(source: Source) -> tuple[bytes, str]:
     """The file's content and suffix. A JPEG is never compressed again."""
+    if source.contents.tiling:
+        return encode_image(source.image())
     content, _, rule, _ = source.stored()
     if isinstance(content, bytes) and not rule.conversion:
         suffix = ".jpg" if jpeg.plain_size(content) else suffix_for(content)
@@ -70,7 +74,7 @@ def _as_needed(source: Source) -> tuple[bytes, str]:
         ):
             return content, suffix
     # Decoding also refuses an image that is damaged, or is not of its annotated size.
-    return encode_png(source.image()), ".png"
+    return encode_image(source.image())
 
 
 def _jpeg_as_needed(source: Source, content: bytes, is_turned: bool) -> bytes | None:

@@ -21,6 +21,7 @@ from benchmarks.caching import (
     mosaic_decodes,
     tiny_images,
 )
+from benchmarks.classifiers import imagenet, imagenet_accuracy
 from benchmarks.commands import inspecting
 from benchmarks.detectors import (
     rtdetr,
@@ -28,6 +29,7 @@ from benchmarks.detectors import (
     yolo_memory,
     yolo_pose_and_obb,
     yolo_ranks,
+    yolo_recipes,
     yolo_resuming,
 )
 from benchmarks.exchange import duplicate_scale, duplicates, save_memory
@@ -49,6 +51,7 @@ from benchmarks.release import (
 )
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
+from benchmarks.scoring import scoring
 from benchmarks.splitting import release_splitting
 from benchmarks.startup import first_run, startup
 from benchmarks.streams import balanced_stream, points, reservoirs, splits
@@ -60,6 +63,8 @@ BY_FOLDER = {
     "coco": (
         yolo,
         yolo_pose_and_obb,
+        yolo_recipes,
+        imagenet,
         rtdetr,
         later_yolo,
         later_rtdetr,
@@ -86,6 +91,7 @@ BY_FOLDER = {
         save_memory,
         duplicates,
         duplicate_scale,
+        scoring,
         yolo_labels,
         growth,
         tfrecords,
@@ -127,7 +133,10 @@ BY_FOLDER = {
         large_crops,
         aim_and_forecast_of_maps,
     ),
-    "aquarium": (aim_on_aquarium,),
+    "aquarium": (
+        aim_on_aquarium,
+        imagenet_accuracy,
+    ),
     "speech": (lengths, length_scale),
 }
 BENCHMARKS = {each.__name__: (each, folder) for folder in BY_FOLDER for each in BY_FOLDER[folder]}

@@ -99,6 +99,15 @@ def yolo(coco, cores, rounds):
         ]
 
 
+def yolo_recipes(coco, cores, rounds):
+    """With every setting in later epochs, and with Albumentations' filters in the first."""
+    with write_yolo(coco) as folder:
+        return [
+            duel(job, "ultralytics_loader", target, folder, cores, rounds, ours="ours_with_ops")
+            for job, target in {"yolo_mixed" + work.CACHED: 6, "yolo_filtered": 3}.items()
+        ]
+
+
 def rtdetr(coco, cores, rounds):
     return [duel("rtdetr", "rtdetr_v2", 6, coco, cores, rounds, ours="ours_with_ops")]
 

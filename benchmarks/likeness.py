@@ -18,9 +18,10 @@ SIZE = work.SIZE
 STRIDE = 16
 TOLERANCE = 0.05
 NO_HSV = {"hsv_h": 0.0, "hsv_s": 0.0, "hsv_v": 0.0}
-# Each run's task, and the task whose label files it reads.
-YOLO_RUNS = {f"Yolo, {task}": (task, task) for task in TEXT_OF}
-YOLO_RUNS["Yolo, detect on polygons"] = "detect", "segment"
+# Each run's task, the task whose label files it reads, and its settings.
+YOLO_RUNS = {f"Yolo, {task}": (task, task, {}) for task in TEXT_OF}
+YOLO_RUNS["Yolo, detect on polygons"] = "detect", "segment", {}
+YOLO_RUNS["Yolo, segment with every setting"] = "segment", "segment", work.MIXED
 
 
 def statistics(rows, count):
@@ -44,7 +45,7 @@ def statistics(rows, count):
         **{f"box size, quartile {n}": each for n, each in enumerate(quartiles, 1)},
         "long side over short, median": np.median(sides.max(axis=1) / sides.min(axis=1)),
         "share of centres in the image": (abs(centres - 0.5) <= 0.5).all(axis=1).mean(),
-        **{name: np.mean([each[name] for each in figures]) for name in figures[0]},
+        **{name: np.hstack([each[name] for each in figures]).mean() for name in figures[0]},
         "share of padding": np.mean(padding),
         "brightness": colors[:, 0].mean(),
         "its spread over rows": colors[:, 0].std(),
@@ -58,17 +59,24 @@ def grid(image):
     return np.asarray(image)[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
 
 
+def is_fill(image):
+    """Ultralytics' MixUp rounds down, and so may turn 114 into 113."""
+    return (image == 114).all(axis=0) | (image == 113).all(axis=0)
+
+
 def task_figures(masks, keypoints):
     if masks is not None:
-        return {"share of pixels in masks": np.mean(np.asarray(masks) > 0)}
+        areas = np.bincount(np.ravel(masks))[1:] / np.size(np.asarray(masks))
+        sizes = np.sqrt(areas[areas > 0]) * SIZE
+        return {"share of pixels in masks": areas.sum(), "mask size, mean": sizes}
     if keypoints is not None:
         return {"labelled points a row": np.count_nonzero(np.asarray(keypoints)[..., 2])}
     return {}
 
 
-def our_yolo_rows(folder, task, labels):
+def our_yolo_rows(folder, task, labels, settings):
     """Ours never recolours the padding, so the fill marks it."""
-    recipe = ef.recipes.Yolo(SIZE, task=task)
+    recipe = ef.recipes.Yolo(SIZE, task=task, augment=ef.ops.yolo(task=task, **settings))
     for batch in ef.Loader(ef.load_dataset(folder / labels), recipe, work.BATCH).steps():
         for row, image in enumerate(map(grid, batch["img"])):
             own = batch["batch_idx"] == row
@@ -76,17 +84,17 @@ def our_yolo_rows(folder, task, labels):
                 batch["masks"][row] if task == "segment" else None,
                 batch["keypoints"][own] if task == "pose" else None,
             )
-            yield image, (image == 114).all(axis=0), batch["bboxes"][own, :4], more
+            yield image, is_fill(image), batch["bboxes"][own, :4], more
 
 
 class TheirYoloRows:
     """It recolours its padding, so its HSV step runs here, after the padding has been found."""
 
-    def __init__(self, folder, task, labels):
+    def __init__(self, folder, task, labels, settings):
         from ultralytics.data.augment import RandomHSV
 
         self.dataset = ultralytics_loader.training_set(
-            folder, size=SIZE, labels=labels, task=task, **NO_HSV
+            folder, size=SIZE, labels=labels, task=task, **NO_HSV, **settings
         )
         self.recolor = RandomHSV(0.015, 0.7, 0.4)
 
@@ -96,7 +104,7 @@ class TheirYoloRows:
         bgr = self.recolor({"img": np.ascontiguousarray(image[::-1].transpose(1, 2, 0))})["img"]
         return (
             bgr.transpose(2, 0, 1)[::-1],
-            (image == 114).all(axis=0),
+            is_fill(image),
             row["bboxes"][:, :4].numpy(),
             task_figures(row.get("masks"), row.get("keypoints")),
         )
@@ -165,8 +173,8 @@ def likeness(coco, cores, rounds, count=ROWS):
     warnings.filterwarnings("ignore", "This DataLoader will create")
     ratios = []
     with write_yolo(coco, tasks=TEXT_OF) as folder:
-        for name, (task, labels) in YOLO_RUNS.items():
-            theirs = their_rows(TheirYoloRows(folder, task, labels), cores)
-            ratios.append(compare(name, our_yolo_rows(folder, task, labels), theirs, count))
+        for name, run in YOLO_RUNS.items():
+            theirs = their_rows(TheirYoloRows(folder, *run), cores)
+            ratios.append(compare(name, our_yolo_rows(folder, *run), theirs, count))
     theirs = their_rows(TheirRtdetrRows(coco), cores)
     return [*ratios, compare("ops.rtdetr()", our_rtdetr_rows(coco), theirs, count)]

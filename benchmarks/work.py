@@ -24,7 +24,7 @@ SIDES = {
     "mask_rcnn": 1024,
     "classification": 224,
     "segmentation": 512,
-    **dict.fromkeys(("yolo_pose", "yolo_obb"), SIZE),
+    **dict.fromkeys(("yolo_pose", "yolo_obb", "yolo_mixed", "yolo_filtered"), SIZE),
     **dict.fromkeys(("yolo", "yolo_segment", "yolo_rotated", "rtdetr"), SIZE),
 }
 CACHED = "_cached"
@@ -33,6 +33,15 @@ SKELETON = {
     "kpt_shape": [17, 3],
     "flip_idx": [0, *(n + (1 if n % 2 else -1) for n in range(1, 17))],
 }
+MIXED = {
+    "mixup": 0.15,
+    "cutmix": 0.1,
+    "copy_paste": 0.3,
+    "perspective": 0.0005,
+    "degrees": 5,
+    "bgr": 0.1,
+}
+"""The settings of a YOLO recipe that uses every step."""
 TARGETS_PER_IMAGE = {"retinanet": ANCHORS, "detection": MAX_BOXES}
 
 
@@ -66,6 +75,13 @@ def read_items(coco: Path, kind: str = "instances") -> list[Item]:
             points = np.reshape([record.get("keypoints", []) for record in records], (-1, 17, 3))
             items.append(Item(image["id"], path, *size, boxes, classes, polygons, points))
     return items
+
+
+def six_filters():
+    import albumentations as A  # noqa: N812
+
+    kinds = A.Blur, A.MedianBlur, A.ToGray, A.CLAHE, A.RandomBrightnessContrast, A.RandomGamma
+    return [kind(p=0.1) for kind in kinds]
 
 
 def endless_order(count: int):

@@ -13,6 +13,10 @@ RECIPES = {
     "yolo": ef.recipes.Yolo(work.SIZE),
     "yolo_segment": ef.recipes.Yolo(work.SIZE, task="segment"),
     "yolo_rotated": ef.recipes.Yolo(work.SIZE, augment=ef.ops.yolo(degrees=180)),
+    "yolo_mixed": ef.recipes.Yolo(
+        work.SIZE, task="segment", augment=ef.ops.yolo(task="segment", **work.MIXED)
+    ),
+    "yolo_filtered": ef.recipes.Yolo(work.SIZE),
     "yolo_pose": ef.recipes.Yolo(work.SIZE, task="pose"),
     "yolo_obb": ef.recipes.Yolo(work.SIZE, task="obb"),
     "segmentation": ef.recipes.Segmentation(work.SIDES["segmentation"]),
@@ -24,6 +28,9 @@ def make_loader(job, folder, copies=1, aims=False, **options):
     is_cached, job = job.endswith(work.CACHED), job.removesuffix(work.CACHED)
     recipe = RECIPES[job]
     recipe = replace(recipe, augment=[*recipe.augment, ef.ops.Aim()]) if aims else recipe
+    if job == "yolo_filtered":
+        filters = ef.ops.Albumentations(work.six_filters())
+        recipe = replace(recipe, augment=[*recipe.augment, filters])
     if job == "segmentation":
         data = ef.load_dataset(folder, split="train", void=VOID)
     else:

@@ -15,6 +15,8 @@ CLASSES = 91
 SETTINGS = {
     "yolo": {},
     "yolo_segment": {"task": "segment"},
+    "yolo_mixed": {"task": "segment", **work.MIXED},
+    "yolo_filtered": {},
     "yolo_pose": {"task": "pose"},
     "yolo_obb": {"task": "obb"},
     "yolo_rotated": {"degrees": 180},
@@ -46,7 +48,9 @@ def batches(job, folder, cores, workers):
 
     with contextlib.redirect_stdout(io.StringIO()):  # Its cache draws a progress bar.
         cache = "ram" if job.endswith(work.CACHED) else False
-        dataset = training_set(folder, cache=cache, **SETTINGS[job.removesuffix(work.CACHED)])
+        own = SETTINGS[job.removesuffix(work.CACHED)]
+        filters = work.six_filters() if job == "yolo_filtered" else []
+        dataset = training_set(folder, cache=cache, augmentations=filters, **own)
     # Its `build_dataloader` makes the same, but allows no more workers than cores.
     loader = InfiniteDataLoader(
         dataset,

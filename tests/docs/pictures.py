@@ -30,6 +30,8 @@ GAP, LINE = 6, 22
 
 
 def gallery():
+    import albumentations
+
     data, pictures = ef.demo_dataset(), {}
     sample = data[GALLERY_ITEM]
 
@@ -46,7 +48,7 @@ def gallery():
         return picture
 
     for code, name in ILLUSTRATED_CODE.findall(PAGES["gallery"].read_text()):
-        exec(code, names := {"ef": ef})
+        exec(code, names := {"ef": ef, "A": albumentations})
         draws = [tile(names["augment"], seed) for seed in GALLERY_SEEDS]
         pictures[name] = sheet([[("the image", tile(None)), ("four draws", side_by_side(draws))]])
     return pictures

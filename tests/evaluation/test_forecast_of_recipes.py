@@ -37,7 +37,8 @@ def assert_exact(recipe, seed=0, epoch=0, data=DATA):
     op_lists(
         *geometry(),
         st.builds(ops.Drop, st.just(0.5), st.just(6)),
-        once=(ops.Mosaic, ops.MixUp, ops.Aim),
+        st.sampled_from([ops.RandAugment(), ops.OneOf(ops.TrivialAugment(), ops.Erase())]),
+        once=(ops.Mosaic, ops.MixUp, ops.CutMix, ops.MirrorPaste, ops.Aim),
     ),
     st.integers(0, 2**32),
     st.booleans(),
@@ -64,6 +65,7 @@ ZOOM = ef.Augment(scale=(1, 4))
         recipes.Detr(32, 48, augment=ZOOM),
         recipes.Classification(16),
         recipes.Classification(16, augment=[ops.MixUp()]),
+        recipes.Classification(16, augment=ops.imagenet()),
         recipes.Detection(32, augment=[ops.Mosaic()], max_instances=4),
     ],
     ids=lambda recipe: type(recipe).__name__,

@@ -15,7 +15,10 @@ CHANCES = st.sampled_from([0.5, 1.0])
 SCALES = st.sampled_from([(1, 1), (0.5, 1.5), (0.2, 0.6), (2, 3)])
 EXTREME_SCALES = st.sampled_from([(0.001, 0.01), (0.01, 64), (64, 64), (1, 1)])
 FITS = st.sampled_from(["corner", "center", "stretch"])
-COLORS = (st.builds(ops.HSV, st.sampled_from([0.015, 0.5])), st.builds(ops.Photometric, p=CHANCES))
+COLORS = (
+    st.builds(ops.HSV, st.sampled_from([0.015, 0.5])),
+    *(st.builds(kind, p=CHANCES) for kind in (ops.Photometric, ops.Gray, ops.SwapChannels)),
+)
 
 
 def unchanged(sample, rng):
@@ -52,7 +55,8 @@ def geometry(scales=SCALES):
         st.builds(ops.ResizedCrop, st.sampled_from([(0.3, 1), (1, 1)])),
         st.builds(ops.ZoomOut, st.just(2), CHANCES),
         st.builds(ops.ScaleJitter, scales),
-        st.builds(ops.Warp, st.just(tilted), CHANCES),
+        st.builds(ops.Warp, st.just(tilted), CHANCES)
+        | st.builds(ops.Affine, scales, angles, perspective=st.just(0.002)),
     )
 
 
@@ -73,7 +77,10 @@ def any_list():
         IDLE,
         st.builds(ops.Pixels, st.just(speckled), CHANCES),
     )
-    return op_lists(*geometry(), *COLORS, *others, once=(ops.Mosaic, ops.MixUp, ops.CopyPaste))
+    policies = st.builds(ops.RandAugment), st.builds(ops.TrivialAugment)
+    single = st.one_of(*geometry(), *COLORS, *policies, st.builds(ops.Erase, CHANCES))
+    once = ops.Mosaic, ops.MixUp, ops.CutMix, ops.CopyPaste, ops.MirrorPaste
+    return op_lists(single, *others, st.builds(ops.OneOf, single, single), once=once)
 
 
 class LayerList(Target):

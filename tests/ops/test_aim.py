@@ -76,12 +76,23 @@ def test_masks_and_maps_follow_the_pixels(augment, seed):
         [ops.Flip(0.5, 0.5), ops.Crop(), ops.Rotate90()],
         [ops.Affine((6, 6), translate=0.3)],
         [ops.Crop(), ops.Apply(unchanged), ops.Flip()],
+        [ops.Pixels(unchanged, 0.5), ops.Crop()],
+        [ops.Flip(), ops.Pixels(unchanged), ops.Crop(), ops.Erase(1), ops.Rotate90()],
     ],
 )
 @pytest.mark.parametrize("box", [[0, 0, 20, 20], [270, 90, 290, 110], [140.3, 179.5, 160.3, 199.5]])
 def test_the_object_is_wholly_in_view(augment, box):
     boxes = rows(white([box]), [*augment, ops.Aim()], 50)["boxes"][:, 0]
     assert boxes[:, 2:] - boxes[:, :2] == pytest.approx(np.full((50, 2), 20), abs=1e-3)
+
+
+def test_pixels_may_stand_anywhere_beside_it():
+    for place in range(4):
+        augment = [ops.ResizedCrop(), ops.MixUp(1), ops.Flip(), ops.Aim()]
+        augment.insert(place, ops.Pixels(unchanged))
+        for kind in ef.recipes.Classification, ef.recipes.Detection:
+            forecast = ef.forecast(ef.Balanced(SHAPES), SHAPES, recipe=kind(24, augment=augment))
+            assert not forecast.is_estimate
 
 
 def test_it_is_wholly_in_a_turned_view_too():

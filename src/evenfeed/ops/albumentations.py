@@ -143,7 +143,7 @@ class Albumentations(Op):
         points = package.KeypointParams("xy", remove_invisible=False)
         unmoved = self.unmoved()
         kinds = [None if n in unmoved else p for n, p in (("boxes", boxes), ("keypoints", points))]
-        return package.Compose(own, *kinds, mask_interpolation=0), own
+        return package.Compose(own, *kinds, {"known": "mask"}, mask_interpolation=0), own
 
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         with naming(self, source):
@@ -169,8 +169,12 @@ def _movers(transforms: Any) -> list[Any]:
     return [each for each in _leaves(transforms) if not isinstance(each, only_pixels)]
 
 
+def _has_map(source: Source) -> bool:
+    return bool(source.contents.label_maps) or source.own_map is not None
+
+
 def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
-    """Each box and point carries its number. `mask` is 0 for void, and else a class plus 1."""
+    """Each box and point carries its number. `known` is 0 where a map is void."""
     (height, width), arrays = source.size(), {"image": source.image()}
     if "boxes" not in outdated:
         boxes = source.boxes().clip(0, (width, height) * 2)
@@ -178,11 +182,13 @@ def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
         arrays["bboxes"] = np.column_stack([boxes[rows], rows])
     if "masks" not in outdated and source.has_mask.any():
         arrays["masks"] = source.whole_masks()
-    if "label_map" not in outdated and (source.contents.label_maps or source.own_map is not None):
-        arrays["mask"] = (source.label_map() + 1).view(np.uint16)
+    # Some transforms look for what is not 0 in `mask`, so that has the classes as they are.
+    if "label_map" not in outdated and _has_map(source):
+        classes = source.label_map()
+        arrays |= {"mask": classes.clip(min=0).view(np.uint16), "known": np.uint8(classes >= 0)}
     elif "masks" in arrays:
         is_void = np.zeros((height, width), bool) if source.is_void is None else source.is_void
-        arrays["mask"] = (~is_void).view(np.uint8)
+        arrays |= {"mask": arrays["masks"].max(axis=0), "known": np.uint8(~is_void)}
     if "keypoints" not in outdated:
         own = source.keypoints()
         # Three more points show whether the image has been mirrored.
@@ -216,13 +222,13 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
             outdated["keypoints"] = "it was mirrored, and load_dataset was given no flip_order="
         elif a * d < b * c:
             points = points[:, skeleton.flip_order]
-    if has_map := "mask" in results and results["mask"].dtype == np.uint16:
-        classes = results["mask"].astype(np.int64) - 1
+    if "label_map" not in outdated and _has_map(source):
+        classes = np.where(results["known"], results["mask"].astype(np.int64), -1)
     base = source.edited(source.image(), objects.take(rows, np.array([0, len(rows)], np.int64)))
     result = replaced(base, results["image"], boxes, None, masks, None, points, classes)
     result.outdated = {**result.outdated, **outdated}
-    if "mask" in results and not has_map:
-        result.is_void = results["mask"] == 0
+    if "known" in results and classes is None:
+        result.is_void = results["known"] == 0
     return result
 
 

@@ -12,6 +12,7 @@ from evenfeed.core import checks
 from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.images.decoding import Size
+from evenfeed.ops.arguments import foreign_remedy
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.lists import OpList, check_ops
 from evenfeed.plan.frame import FITS
@@ -84,9 +85,10 @@ def _augment(name: str, value: object) -> Augment | OpList | None:
     if value is None or isinstance(value, Augment):
         return value
     if not isinstance(value, list | tuple | Op):
+        remedy = foreign_remedy(value) or f"For example, write {name}=ef.ops.yolo()."
         raise ArgumentTypeError(
             f"{name} must be an ef.Augment(...), a list from ef.ops or None, got "
-            f"{checks.show(value)}. For example, write {name}=ef.ops.yolo()."
+            f"{checks.show(value)}. {remedy}"
         )
     return check_ops(name, value)
 

@@ -48,7 +48,7 @@ import evenfeed as ef
 
 data = ef.load_dataset({coco!r}, split="train2017")
 recipe, strategy = ef.recipes.RetinaNet(640), ef.RepeatFactor(data)
-loader = ef.Loader(data, recipe, {batch}, strategy=strategy, workers=0, cache=None)
+loader = ef.Loader(data, recipe, {batch}, strategy=strategy, workers=0, **{options})
 calls = images = 0
 
 def count(frame, event, argument):
@@ -155,9 +155,14 @@ def seconds_in_new_processes(title, timed, setup, rounds):
 
 def python_calls(coco, cores, rounds):
     """A count, which needs neither rounds nor an idle machine. Resuming a generator is a call."""
-    program = COUNT_CALLS.format(coco=str(coco), batch=work.BATCH)
-    calls = {name: fresh.run(check + program, env) for name, (check, env) in versions().items()}
+
+    def calls(version, **options):
+        check, environment = versions()[version]
+        program = COUNT_CALLS.format(coco=str(coco), batch=work.BATCH, options=options)
+        return [fresh.run(check + program, environment)]
+
     return [
-        Ratio("Python calls per image of RetinaNet", [calls["ours"]], at_most=30),
-        Ratio(f"  in {RELEASE}", [calls[RELEASE]]),
+        Ratio("Python calls per image of RetinaNet, in later epochs", calls("ours"), at_most=30),
+        Ratio("  without a cache", calls("ours", cache=None)),
+        Ratio(f"  in {RELEASE}, without a cache", calls(RELEASE)),
     ]

@@ -50,7 +50,7 @@ def test_memory_is_level_and_is_given_back(small):
     def batches_held():
         return (tracemalloc.get_traced_memory()[0] - baseline) / BATCH_BYTES
 
-    loader = ef.Loader(small, RECIPE, 4)
+    loader = ef.Loader(small, RECIPE, 4, cache=None)
     loader.batch(0, 0)
     loader.close()
     gc.disable()  # buffers must come back by reference counts alone

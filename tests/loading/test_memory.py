@@ -191,6 +191,37 @@ def test_a_mosaic_decodes_each_image_once_whatever_fills_the_quarter(decodes):
     assert decodes(loader_of(100, MOSAIC, cache=None)) <= 150  # An eighth of the quarter is left.
 
 
+@pytest.mark.parametrize(("cache", "again"), [("auto", 10), ("memory", 0)])
+def test_closing_frees_only_the_automatic_cache(decodes, cache, again):
+    with loader_of(10, cache=cache) as loader:
+        assert kept(loader, decodes) == 10
+    assert (decodes(loader), decodes(loader)) == (again, 0)
+
+
+def test_many_large_masks_are_never_drawn_all_at_once():
+    square = [[0, 0, 1000, 0, 1000, 1000, 0, 1000]]
+    photo = encoded(np.zeros((1000, 1000, 3), np.uint8))
+    data = ef.Dataset.from_arrays([photo], labels=[[0] * 100], masks=[[square] * 100])
+    loader = ef.Loader(data, ef.recipes.Yolo(32, task="segment", mode="eval"), 1, workers=0)
+    ef.Loader(data, ef.recipes.Yolo(32, task="segment"), 1, cache=None).batch(0, 0)
+    tracemalloc.start()
+    try:
+        assert len(loader.batch(0, 0)["cls"]) == 100
+        assert tracemalloc.get_traced_memory()[1] < 70e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("batch_size", "workers"), [(16, 0), (16, 2), (2, 5)])
+def test_the_default_window_serves_any_batch_size(decodes, batch_size, workers):
+    count = 14 * batch_size
+    data = ef.Dataset.from_arrays([encoded(noise(20, 20))] * count, labels=[0] * count)
+    recipe = ef.recipes.Detection(20, augment=[ef.ops.Mosaic()])
+    loader = ef.Loader(data, recipe, batch_size, workers=workers, cache=None)
+    decodes(loader)
+    assert count <= decodes(loader) <= 1.1 * count
+
+
 def test_a_copy_starts_empty(decodes):
     loader = loader_of(10)
     assert kept(loader, decodes) == 10

@@ -39,7 +39,7 @@ def unsized(tmp_path):
 
 @pytest.mark.parametrize("recipe", [ef.recipes.RetinaNet(64), ef.recipes.Detr(32, 64)])
 def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, monkeypatch):
-    loader, planned, read = ef.Loader(unsized, recipe, 8, workers=3), [], []
+    loader, planned, read = ef.Loader(unsized, recipe, 8, workers=3, cache=None), [], []
     loader.batch(0, 0)
     plan, read_file = image_batch.make_plan, storage.read
     monkeypatch.setattr(image_batch, "make_plan", lambda *a: planned.append(a[0]) or plan(*a))
@@ -70,7 +70,7 @@ def test_sizes_are_measured_in_parallel(unsized, monkeypatch):
 
 
 def test_the_decoder_overrules_a_header_that_gave_another_size(unsized, monkeypatch):
-    loader = ef.Loader(unsized, ef.recipes.Detection(32), 8)
+    loader = ef.Loader(unsized, ef.recipes.Detection(32), 8, cache=None)
     expected = valid_rows(loader.batch(0, 0))
     monkeypatch.setattr(stored, "measure_image", lambda *_, **__: (33, 47))
     assert valid_rows(loader.batch(0, 0)) == expected

@@ -133,7 +133,7 @@ def test_each_rank_decodes_about_one_image_a_row(decodes, ranks):
 @pytest.mark.parametrize(("images", "low", "high"), [(80, 160, 170), (12, 300, 640), (0, 400, 640)])
 def test_the_window_is_bounded_in_bytes(decodes, images, low, high):
     data = ef.Dataset.from_arrays([encoded(noise(64, 64))] * 160, labels=[0] * 160)
-    recipe, room = Detection(64, augment=[ops.Mosaic()]), images * 64 * 64 * 3
+    recipe, room = Detection(64, augment=[ops.Mosaic()]), images * 32 * 32 * 3  # halved
     list(ef.Loader(data, recipe, 4, workers=0, cache=None, window_bytes=room))
     assert low <= decodes.total() <= high
 

@@ -19,10 +19,10 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, cut, refuse_oversize
 from evenfeed.images.stored import Stored
-from evenfeed.images.stores import ImageStore
 
 T = TypeVar("T")
-Shrink = Callable[[NDArray[Any]], NDArray[Any]]
+
+_MAX_CACHED_MASK_PIXELS = 2**25
 
 
 class Source:
@@ -138,31 +138,32 @@ class Source:
         classes = self.shared_map(background)
         return classes.copy() if self.contents.cache else classes
 
-    def shared_map(self, background: int | None = None, factor: int = 1) -> NDArray[np.int16]:
-        """`label_map`, with the middle of each `factor` x `factor` pixels. Never write to it."""
+    def shared_map(self, background: int | None = None) -> NDArray[np.int16]:
+        """`label_map`, perhaps from the cache. Never write to it."""
         if self.own_map is not None:
-            return _thinned(self.label_map(background), factor)
+            return self.label_map(background)
         self.require("label_map")
         maps, cache, item = self.contents.label_maps, self.contents.cache, self.item
         if not maps:
-            name = "map", background, factor
-            return self.cached(name, lambda: _thinned(self._painted(background), factor))
-        key = "map", item, factor
-        if cache and (classes := cache.find(key, not self.is_borrowed)) is not None:
-            return classes  # type: ignore[no-any-return]
+            return self._cached(("map", background), lambda: self._painted(background))
+        key = "map", item
+        held: NDArray[np.int16] | None = cache.find(key, not self.is_borrowed) if cache else None
+        if held is not None:
+            return held
         files, number, region = maps.files.whole(item)
 
-        def read(factor: int = factor) -> NDArray[np.int16]:
-            classes = maps.decode(item, files.fetch(number)) if cache else maps.read(item)
-            size = region.whole if cache and region else self.contents.annotated_size(item)
-            if classes.shape != size:
+        def read() -> NDArray[np.int16]:
+            classes = maps.decode(item, files.fetch(number))
+            if classes.shape != (region.whole if region else self.contents.annotated_size(item)):
                 raise DataError(f"{maps.name(item)} has changed its size. Load it again.")
-            return _thinned(classes, factor)
+            return classes
 
-        if cache and region:
-            whole = cache.whole((files, number, maps.parts[item]), files, number, lambda: read(1))
-            return _thinned(cut(whole, region), factor)
-        return cache.get(key, files, number, read) if cache else read()
+        if region:
+            coded = files, number, maps.codings[maps.parts[item]].labels.tobytes()
+            return cut(self.contents.wholes.whole(coded, files, number, read), region)
+        if cache and cache.wants(files, number):
+            return cache.get(key, files, number, read)
+        return read()
 
     def _painted(self, background: int | None) -> NDArray[np.int16]:
         self.require_masks(f"The label maps of {self.contents.origin}")
@@ -204,9 +205,7 @@ class Source:
         """Read its file now, unless the cache has the image, or shares it among tiles."""
         images, cache = self.contents.images, self.contents.cache
         if cache and self.fetched is None:
-            if picture := cache.find_picture(self.item):
-                self.known_size = picture[1]
-            if picture or images.whole(self.item)[2]:
+            if cache.find_picture(self.item) or images.whole(self.item)[2]:
                 return
             if cache.wants(images, self.item):
                 self.stamp = images.stamp(self.item)
@@ -218,69 +217,75 @@ class Source:
 
     def size(self) -> Size:
         """The annotated size, or else the one in the image's header."""
-        if self.known_size is None:
-            contents, item, fetched = self.contents, self.item, self.fetched
-            size = contents.annotated_size(item)
-            if not size and contents.cache and (picture := contents.cache.find_picture(item)):
-                size = picture[1]
-            self.known_size = size or (
-                fetched.measure() if fetched else contents.images.measure(item)
-            )
-        return self.known_size
+        if not (size := self.known_size or self.recall_size()):
+            fetched, images = self.fetched, self.contents.images
+            self.known_size = size = fetched.measure() if fetched else images.measure(self.item)
+        return size
 
-    def picture(
-        self, factor: int = 1, depth: int | None = None, shrink: Shrink | None = None
-    ) -> Picture:
-        """The image reduced by `factor` and then by `shrink`, which is hashable. The rows below
-        `depth` may be missing. Never write to it, since it may belong to a cache."""
+    def recall_size(self) -> Size | None:
+        """Its size, if the cache or the annotations have it."""
+        cache, size = self.contents.cache, self.contents.annotated_size(self.item)
+        if not size and cache and (picture := cache.find_picture(self.item)):
+            size = picture[1]
+        if size:
+            self.known_size = size
+        return size
+
+    def picture(self, factor: int = 1, depth: int | None = None) -> Picture:
+        """The image reduced by `factor`. The rows below `depth` may be missing.
+
+        Never write to it, since it may belong to a cache.
+        """
         if self.pixels is not None:
-            pixels = cut(self.pixels, None, factor)
-            return shrink(pixels) if shrink else pixels, self.size()
-        cache, key = self.contents.cache, (self.item, factor, shrink)
-        picture: Picture | None = cache.find(key, not self.is_borrowed) if cache else None
-        is_plain = picture is None and factor == 1 and not shrink
-        if is_plain and (ready := self.contents.images.ready(self.item)) is not None:
-            return ready, ready.shape[:2]
-        picture = picture or self._read(key, depth)
+            return cut(self.pixels, None, factor), self.size()
+        picture = self.held(factor) or self._read(factor, depth)
         self.known_size = picture[1]
         return picture
 
-    def _read(self, key: tuple[int, int, Shrink | None], depth: int | None) -> Picture:
-        (item, factor, shrink), cache = key, self.contents.cache
-        images, size = self.contents.images, self.contents.annotated_size(item)
+    def held(self, factor: int) -> Picture | None:
+        """`picture`, if the cache or the user's own array has it as it is."""
+        if self.pixels is not None:
+            return None
+        cache, key = self.contents.cache, (self.item, factor)
+        picture: Picture | None = cache.find(key, not self.is_borrowed) if cache else None
+        if picture or factor > 1:
+            return picture
+        ready = self.contents.images.ready(self.item)
+        return None if ready is None else (ready, ready.shape[:2])
 
-        def decode(depth: int | None = None) -> Picture:
-            picture = self._decode(images, self.stored(), size, factor, None if shrink else depth)
-            return (shrink(picture[0]), picture[1]) if shrink else picture
+    def _read(self, factor: int, depth: int | None) -> Picture:
+        item, contents, cache = self.item, self.contents, self.contents.cache
+        files, number, region = contents.images.whole(item)
 
-        if not cache:
-            return decode(depth)
-        files, number, region = images.whole(item)
-        if region:
+        def decode(stored: Stored, size: Size | None, factor: int, depth: int | None) -> Picture:
+            if cache and cache.disk:
+                return cache.disk.decode(stored, size, factor, files.pixel_format())
+            return stored.decode(size, factor, depth)
 
-            def decode_whole() -> NDArray[Any]:
-                return self._decode(files, files.fetch(number), region.whole, 1, None)[0]
+        def read(depth: int | None = None) -> Picture:
+            if region:
+                whole = contents.wholes.whole(
+                    (files, number),
+                    files,
+                    number,
+                    lambda: decode(files.fetch(number), region.whole, 1, None)[0],
+                )
+                return cut(whole, region, factor), region.size
+            return decode(self.stored(), contents.annotated_size(item), factor, depth)
 
-            pixels = cut(cache.whole((files, number), files, number, decode_whole), region, factor)
-            return shrink(pixels) if shrink else pixels, region.size
-        if not cache.wants(files, number):
-            return decode(depth)
-        return cache.get(key, files, number, decode, stamp=self.stamp, picture_of=item)
+        # A tile at its full size is no quicker to find than to cut from its whole.
+        if cache and cache.wants(files, number) and not (region and factor == 1):
+            return cache.get((item, factor), files, number, read, stamp=self.stamp, picture_of=item)
+        return read(depth)
 
-    def _decode(
-        self, files: ImageStore, stored: Stored, size: Size | None, factor: int, depth: int | None
-    ) -> Picture:
-        if (cache := self.contents.cache) and cache.disk:
-            return cache.disk.decode(stored, size, factor, files.pixel_format())
-        return stored.decode(size, factor, depth)
-
-    def cached(self, name: Hashable, make: Callable[[], T]) -> T:
+    def _cached(self, name: Hashable, make: Callable[[], T]) -> T:
         """What `make` derives from the item, perhaps from the cache. Never write to it."""
         if not (cache := self.contents.cache) or not self._is_unedited():
             return make()
         key, images = (name, self.item), self.contents.images
-        if (value := cache.find(key, not self.is_borrowed)) is not None:
-            return value  # type: ignore[no-any-return]
+        value: T | None = cache.find(key, not self.is_borrowed)
+        if value is not None:
+            return value
         return cache.get(key, images, self.item, make) if cache.wants(images, self.item) else make()
 
     def _is_unedited(self) -> bool:
@@ -305,13 +310,18 @@ class Source:
         if (cache := self.contents.cache) and self._is_unedited():
             key, images = ("masks", self.item, factor), self.contents.images
             drawn = cache.find(key, not self.is_borrowed)
-            if drawn is None and cache.wants(images, self.item):
+            if drawn is None and cache.wants(images, self.item) and self._has_small_masks(factor):
                 with suppress(DataError):  # The mask at fault may be none of those asked for.
                     every = range(len(self.labels))
                     drawn = cache.get(key, images, self.item, lambda: self._patches(every, factor))
             if drawn is not None:
                 return [*map(drawn.__getitem__, numbers)]
         return self._patches(numbers, factor)
+
+    def _has_small_masks(self, factor: int) -> bool:
+        """Whether all may be drawn at once. Hundreds of large ones would take gigabytes."""
+        sides = np.diff(self.boxes().reshape(-1, 2, 2), axis=1)
+        return bool(sides.prod(axis=2).sum() <= _MAX_CACHED_MASK_PIXELS * factor**2)
 
     def _patches(self, numbers: Sequence[int], factor: int) -> list[Patch | None]:
         if factor > 1:
@@ -391,12 +401,6 @@ class Source:
                 f"The {field} of {self.name} no longer {fits} it, because {cause}. Pass {field}= "
                 f"to the same call of replace, even if {stays}."
             )
-
-
-def _thinned(classes: NDArray[np.int16], factor: int) -> NDArray[np.int16]:
-    for axis, side in enumerate(classes.shape if factor > 1 else ()):
-        classes = classes.take(np.arange(0, side, factor) + factor // 2, axis, mode="clip")
-    return classes
 
 
 def source_ids(sources: Sequence[Source]) -> list[int]:

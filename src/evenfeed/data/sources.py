@@ -68,11 +68,8 @@ class Sources(list[Source]):
         sources = self.of(images)
         sizes = known_sizes(sources)
         if unknown := (sizes[:, 0] < 0).nonzero()[0].tolist():
-            cache, chosen = self.contents.cache, [sources[n] for n in unknown]
-            is_slow = self.contents.images.is_remote and not (
-                cache and all(cache.find_picture(each.item) for each in chosen)
-            )
-            sizes[unknown] = [*storage.each(_measure, chosen, is_remote=is_slow)]
+            chosen, is_remote = [sources[n] for n in unknown], self.contents.images.is_remote
+            sizes[unknown] = [*storage.each(_measure, chosen, is_remote=is_remote)]
         return sizes[:, ::-1].copy()
 
     def objects(self, images: NDArray[np.int64], sizes: NDArray[np.int64]) -> ObjectTable:
@@ -179,8 +176,10 @@ def blamed_item(error: DataError, default: int) -> int:
 def known_sizes(sources: Sequence[Source]) -> NDArray[np.int64]:
     """[sources, 2] of the (height, width) that take no reading, and -1 for the others."""
     if len({s.known_size or s.contents for s in sources}) == 1 and not sources[0].known_size:
-        return sources[0].contents.sizes[[source.item for source in sources]]
-    return np.array([s.known_size or s.contents.sizes[s.item] for s in sources], np.int64)
+        sizes = sources[0].contents.sizes[[source.item for source in sources]]
+        if sizes.min() > 0:
+            return sizes
+    return np.array([s.known_size or s.recall_size() or (-1, -1) for s in sources], np.int64)
 
 
 def _measure(source: Source) -> Size:

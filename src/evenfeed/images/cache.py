@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import limits
 from evenfeed.core.errors import warn
+from evenfeed.core.storage import local_stamp
 from evenfeed.images.allowance import Allowance
 from evenfeed.images.decoding import Picture
 from evenfeed.images.disk_cache import DiskCache
@@ -29,13 +30,13 @@ T = TypeVar("T")
 
 _SLAB_BYTES = 2**25
 _ALIGNMENT = 64
-_OBJECT_BYTES = 320
+_OBJECT_BYTES = 400
 """What Python needs for an entry, and for each of its arrays."""
 _USEFUL_PART, _JUDGED_PICTURES = 0.2, 16
 # Shares of the memory that are free: a cache grows above the first, and empties below the second.
 _AMPLE, _SHORT = 0.2, 0.1
 _SHORT_WINDOW_BYTES = 2**29
-_WATCH_SECONDS = 0.25
+_WATCH_SECONDS = 0.5
 _WASTE_TO_TELL_BYTES = 2**24
 _YIELDING: weakref.WeakSet["ImageCache"] = weakref.WeakSet()
 
@@ -52,11 +53,10 @@ class _Slab:
 
 @dataclass(slots=True)
 class _Entry:
-    """`value` was made from `files[item]` when that had `stamp`, as it still had in `round`."""
+    """`value` was made when the local file at `path` had `stamp`, as it still had in `round`."""
 
     value: Any
-    files: ImageStore
-    item: int
+    path: str | None
     stamp: str
     round: int
     size: int
@@ -85,7 +85,8 @@ class ImageCache:
     ) -> None:
         self.mode, self.disk, self.sharers = mode, disk, sharers
         self._limits, self._item_count = (cache_bytes, window_bytes), item_count
-        self._window_batches, self._has_partners, self._epoch, self._ranks = 0, False, -1, 1
+        self._window_batches, self._has_partners, self._ranks = 0, False, 1
+        self._epoch, self._round, self._batch, self._watch_at = -1, 0, 0, 0.0
         self._start()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -104,19 +105,22 @@ class ImageCache:
             self._trim_window(0)
             self._lock.release()
 
-    def begin_batch(self, epoch: int) -> None:
-        """The window moves on. In a new epoch or pass, each file is looked at again."""
+    def begin_epoch(self, epoch: int) -> None:
+        """In a new epoch or pass, each file is looked at again, and there may be new room."""
+        if epoch != self._epoch:
+            self._epoch, self._round = epoch, self._round + 1
+            self._is_growing = self._is_useful
+
+    def begin_batch(self) -> None:
+        """The window moves on, and what is kept makes way if memory is short."""
         if (now := time.monotonic()) > self._watch_at:
             self._watch_at, self._is_short = now + _WATCH_SECONDS, limits.free_share() < _SHORT
             for cache in [*_YIELDING] if self._is_short else ():
-                cache._give_up()
+                cache.clear()
         if self.mode == "auto" and self._kept.is_shared and self.share_that_fits() < _USEFUL_PART:
             self._is_useful = False
-            self._give_up()
+            self.clear()
         with self._lock:
-            if epoch != self._epoch:
-                self._epoch, self._round = epoch, self._round + 1
-                self._is_growing = self._is_useful
             self._batch += 1
             self._trim_window(self._window_batches)
 
@@ -129,7 +133,7 @@ class ImageCache:
         if (entry := self._entries.get(key)) is None:
             return None
         if entry.round != self._round:
-            if entry.stamp != entry.files.stamp(entry.item):
+            if entry.path and entry.stamp != local_stamp(entry.path):
                 with self._lock:
                     if self._entries.get(key) is entry:
                         self._drop_slab(entry.slab) if entry.slab else self._drop(key)
@@ -163,13 +167,17 @@ class ImageCache:
         """
         try:
             with self._making.setdefault(key, threading.Lock()):
-                if (value := self.find(key, True)) is None:
+                value: T | None = self.find(key, True)
+                if value is None:
                     stamp = files.stamp(item) if stamp is None else stamp
                     value = make()
                     size = sum(_aligned(array) + _OBJECT_BYTES for array in _arrays(value))
-                    origin = files, item, stamp, self._round
-                    self._add(key, _Entry(value, *origin, size + _OBJECT_BYTES, picture_of))
-                return value  # type: ignore[no-any-return]
+                    path = files.holder(item) if stamp else None
+                    entry = _Entry(
+                        value, path, stamp, self._round, size + _OBJECT_BYTES, picture_of
+                    )
+                    self._add(key, entry, self._is_growing and self._may_keep(files, item))
+                return value
         finally:
             self._making.pop(key, None)
 
@@ -183,7 +191,8 @@ class ImageCache:
             self._waste += array.nbytes if self._wholes.get(key) == self._round else 0
             self._wholes[key] = self._round
             if earlier < _WASTE_TO_TELL_BYTES <= self._waste:
-                remedy = "pass a larger cache_bytes" if self.mode else "pass cache='memory'"
+                lacks_room = self.mode and self._may_keep(files, item)
+                remedy = "pass a larger cache_bytes" if lacks_room else "pass cache='memory'"
                 warn(
                     f"{files.name(item) or 'An image'} is decoded again for many of its tiles, "
                     f"since the cache does not keep its {array.nbytes / 1e6:,.1f} MB. For speed, "
@@ -203,6 +212,14 @@ class ImageCache:
             return min(room * count / self._kept_bytes / self._item_count, 1.0)
         return float(self._is_useful)
 
+    def clear(self) -> None:
+        """Free all that is kept, and keep no more in this epoch."""
+        if self._process == os.getpid():
+            with self._lock:
+                self._is_growing = False
+                while self._slabs:
+                    self._drop_slab(self._slabs[-1])
+
     def _start(self) -> None:
         cache_bytes, window_bytes = self._limits
         self._process = os.getpid()
@@ -211,8 +228,8 @@ class ImageCache:
         self._lock, self._making = threading.Lock(), dict[Hashable, threading.Lock]()
         self._entries, self._pictures = dict[Hashable, _Entry](), dict[int, Hashable]()
         self._slabs, self._window = list[_Slab](), OrderedDict[Hashable, int]()
-        self._kept_bytes = self._window_bytes = self._waste = self._round = self._batch = 0
-        self._wholes, self._watch_at, self._is_short = dict[Hashable, int](), 0.0, False
+        self._kept_bytes = self._window_bytes = self._waste = 0
+        self._wholes, self._is_short = dict[Hashable, int](), False
         self._is_useful = self._is_growing = self.mode is not None
         self._yields = self.mode == "auto" or self._kept.is_shared
         if self._yields:
@@ -221,8 +238,8 @@ class ImageCache:
     def _may_keep(self, files: ImageStore, item: int) -> bool:
         return not files.is_in_memory(item) and (self.mode != "auto" or not files.is_lazy(item))
 
-    def _add(self, key: Hashable, entry: _Entry) -> None:
-        if self._is_growing and self._may_keep(entry.files, entry.item):
+    def _add(self, key: Hashable, entry: _Entry, keeps: bool) -> None:
+        if keeps:
             with self._lock:
                 room = self._reserve(entry)
             if room is not None:
@@ -273,14 +290,6 @@ class ImageCache:
                     continue
             self._drop(key)
         self._passing.cover(0)
-
-    def _give_up(self) -> None:
-        """Free all that is kept."""
-        if self._process == os.getpid():
-            with self._lock:
-                self._is_growing = False
-                while self._slabs:
-                    self._drop_slab(self._slabs[-1])
 
     def _drop_slab(self, slab: _Slab) -> None:
         self._slabs.remove(slab)

@@ -36,6 +36,9 @@ class OpenBatch(ABC):
         with self._fetching[row]:
             self._own.sources[row].fetch()
 
+    def plan(self) -> None:  # noqa: B027
+        """Do what all rows need, unless that is done. The first row would otherwise do it."""
+
     def run_length(self) -> int:
         """How many adjacent rows are worth giving to `make_run`."""
         return 1

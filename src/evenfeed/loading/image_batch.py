@@ -33,11 +33,15 @@ _RUN_PIXELS, _MAX_RUN_LENGTH = 2**18, 128
 
 
 class _Planned(NamedTuple):
-    """Some adjacent rows, with the images that their plan numbers."""
+    """Some adjacent rows, with the images that their plan numbers.
+
+    `held` has the pictures of each row that needs no decoding, until it is written, or else none.
+    """
 
     plan: Plan
     sampling: Sampling
     sources: Sources
+    held: list[list[NDArray[Any]]]
 
 
 class ImageBatch(OpenBatch):
@@ -68,11 +72,9 @@ class ImageBatch(OpenBatch):
         self._frame = pipeline.augmentation.frame_for(*own.inputs.batch_key)
         self._planning = threading.Lock()
         self._planned: list[_Planned | None] = []
-        # Where the format stores no sizes, the images are measured before they are planned.
-        every = [*own.sources, *(global_batch.sources if global_batch else ())]
-        unknown = (known_sizes(every)[:, 0] < 0).nonzero()[0].tolist()
-        self._unmeasured = [(row, every[row]) for row in unknown]
-        self._unclaimed, self._unreadable = iter(self._unmeasured), set[Source]()
+        self._unmeasured: list[tuple[int, Source]] = []
+        self._unclaimed: Iterator[tuple[int, Source]] | None = None
+        self._unreadable = set[Source]()
 
     def run_length(self) -> int:
         pipeline, size = self._pipeline, self._pipeline.image.size
@@ -82,57 +84,51 @@ class ImageBatch(OpenBatch):
 
     def make_run(self, rows: range, laps: Laps) -> bool:
         with suppress(Exception):  # The row that is at fault meets it again, alone.
-            self._plan_all()
-            planned, form = self._planned[rows.start], self._pipeline.image
-            if not planned or planned is not self._planned[rows[-1]] or planned.plan.stages:
-                return False
-            plan, sampling, sources = planned
-            own = range(rows.start - plan.rows.start, rows.stop - plan.rows.start)
-            pictures = [read_pictures(sampling, at, sources, plan.stages, form) for at in own]
-            laps.append(("decode", perf_counter()))
-            for row, at, shown in zip(rows, own, pictures, strict=True):
-                form.render(self.buffers[form.name][row], sampling, at, shown)
-            laps += [(stage, perf_counter()) for stage in ("resize", "targets")]
-            self._release(planned, own)
-            return True
+            self.plan()
+            planned = self._planned[rows.start]
+            if planned and planned is self._planned[rows[-1]] and not planned.plan.stages:
+                self._write(planned, rows, laps)
+                return True
         return False
 
     def make(self, row: int, source: Source, laps: Laps, substitutes: Mapping[int, int]) -> None:
         if not self._planned:
-            self._plan_all()
-        pipeline, buffers, form = self._pipeline, self.buffers, self._pipeline.image
-        planned = None if substitutes else self._planned[row]
-        alone = None
+            self.plan()
+        planned, alone = None if substitutes else self._planned[row], None
         while True:
             try:
                 if planned is None:
                     alone = alone or Sources([source], self._contents, substitutes)
                     planned = self._plan_alone(row, alone, laps)
-                plan, sampling, sources = planned
-                at = row - plan.rows.start
-                pictures = read_pictures(sampling, at, sources, plan.stages, form)
-                break
+                return self._write(planned, range(row, row + 1), laps)
             except OtherSizeError:
                 planned = None
+
+    def _write(self, planned: _Planned, rows: range, laps: Laps) -> None:
+        """Read, render, and write the targets."""
+        (plan, sampling, sources, held), buffers = planned, self.buffers
+        form, first = self._pipeline.image, plan.rows.start
+        own = range(rows.start - first, rows.stop - first)
+        pictures, held[own.start : own.stop] = held[own.start : own.stop], [[]] * len(own)
+        if reads := not all(pictures):
+            pictures = [read_pictures(sampling, at, sources, plan.stages, form) for at in own]
         laps.append(("decode", perf_counter()))
 
-        if buffers.canvas is None:
-            shape = form.shape((plan.canvas.item(at, 1), plan.canvas.item(at, 0)))
-            buffers[form.name][row] = buffers.empty(f"image {row}", shape, form.pixels.dtype)
-        form.render(buffers[form.name][row], sampling, at, pictures)
+        images = buffers[form.name]
+        for at, shown in zip(own, pictures, strict=True):
+            if buffers.canvas is None:
+                shape = form.shape((plan.canvas.item(at, 1), plan.canvas.item(at, 0)))
+                images[first + at] = buffers.empty(f"image {first + at}", shape, form.pixels.dtype)
+            form.render(images[first + at], sampling, at, shown)
         laps.append(("resize", perf_counter()))
 
-        for target in pipeline.row_targets:
-            target.write_row(plan, at, sources, buffers)
+        for target in self._pipeline.row_targets:
+            for at in own:
+                target.write_row(plan, at, sources, buffers)
         laps.append(("targets", perf_counter()))
-        if len(sources) > len(plan.keys):
-            self._release(planned, range(at, at + 1))
-
-    def _release(self, planned: _Planned, rows: range) -> None:
-        """The batch may wait for long, and need not hold the files of these rows' layers."""
-        layers = planned.plan.layers
-        for image in layers.image[layers.offsets[rows.start] : layers.offsets[rows.stop]].tolist():
-            planned.sources[image].fetched = None
+        if reads:  # The batch may wait for long, and need not hold its files.
+            for layer in range(plan.layers_of[own[0]].start, plan.layers_of[own[-1]].stop):
+                sources[plan.layers.image.item(layer)].fetched = None
 
     def outputs(self) -> dict[str, Any]:
         batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}
@@ -143,9 +139,16 @@ class ImageBatch(OpenBatch):
             padding.report_overflow(self._own.sources[overflow.index(largest)].name, largest)
         return batch
 
-    def _plan_all(self) -> None:
+    def plan(self) -> None:
         """The buffers are taken here, as late as possible, because by now the caller has usually
         let go of an earlier batch whose memory can serve."""
+        with self._planning:
+            if self._unclaimed is None:  # Some formats store no sizes.
+                others = self._global_batch.sources if self._global_batch else ()
+                every = [*dict.fromkeys([*self._own.sources, *others])]
+                unknown = (known_sizes(every)[:, 0] < 0).nonzero()[0].tolist()
+                self._unmeasured = [(row, every[row]) for row in unknown]
+                self._unclaimed = iter(self._unmeasured)
         for row, source in self._unclaimed:  # Every thread that waits for the plan helps.
             self._measure(row, source)
         with self._planning:
@@ -200,7 +203,7 @@ class ImageBatch(OpenBatch):
         for target in pipeline.targets:
             target.write_batch(plan, draft.sources, buffers)
         sampling = sampling_of(plan.layers, plan.views, pipeline.image.filters_below)
-        return _Planned(plan, sampling, draft.sources)
+        return _Planned(plan, sampling, draft.sources, _held_pictures(sampling, draft.sources))
 
     def _drafter(
         self, rows: BatchRows, sources: Sources, made: Mapping[tuple[int, int], int] | None = None
@@ -251,6 +254,22 @@ class ImageBatch(OpenBatch):
             if len(rows) == 1:
                 return []
             return [size for row in rows[:, None] for size in self._canvases(batch, row)]
+
+
+def _held_pictures(sampling: Sampling, sources: Sources) -> list[list[NDArray[Any]]]:
+    """Looking them up for the whole batch is several times as fast as between two kernels."""
+    own, stages = sources.of(sampling.layers.image), sampling.layers.stage.tolist()
+    rows: list[list[NDArray[Any]]] = []
+    for shown in sampling.shown:
+        rows.append(pictures := [])
+        for layer in shown:
+            width, height, reduction, _ = sampling.reads[layer]
+            picture = own[layer].held(reduction) if stages[layer] < 0 else None
+            if not picture or picture[1] != (height, width):
+                pictures.clear()
+                break
+            pictures.append(picture[0])
+    return rows
 
 
 def _shrink_into(draft: Draft, limit: tuple[int, int]) -> None:

@@ -106,10 +106,17 @@ def open_batch(
 
 
 class Job:
-    """One batch. Its rows may be run in any order, each once."""
+    """One batch. Its rows may be run in any order, each once.
+
+    Attributes:
+        following: It is planned halfway through this one, so that no thread waits for a plan.
+    """
+
+    following: "Job | None" = None
 
     def __init__(self, context: BatchContext, step: Step) -> None:
         self.step, self._context = step, context
+        context.cache.begin_epoch(step.epoch)
         self._rows = rows = context.schedule.rows(step)
         self._items: list[int] = rows.items.tolist()
         self.size = len(self._items)
@@ -151,7 +158,7 @@ class Job:
     def run(self, rows: range) -> bool:
         """Make some rows. False if one has raised, which the consumer does at this batch."""
         if rows.start == 0 and not self.cancelled:
-            self._context.cache.begin_batch(self.step.epoch)
+            self._context.cache.begin_batch()
         is_sound, laps = True, [("start", perf_counter())]
         if len(rows) > 1 and not self.cancelled and self._batch.make_run(rows, laps):
             self._laps[rows.start] = laps
@@ -161,7 +168,16 @@ class Job:
         if len(self._done) == self.size:
             self.is_finished = True
             self.finished.put(True)
+        if self.size // 2 in rows and (following := self.following):
+            following._plan()
         return is_sound
+
+    def _plan(self) -> None:
+        with suppress(Exception):  # Its rows meet any failure again, and report it.
+            if not self.cancelled:
+                started = perf_counter()
+                self._batch.plan()
+                self._laps[-1] = [("start", started), ("decode", perf_counter())]
 
     def _run_row(self, row: int) -> bool:
         laps, source, is_sound = [("start", perf_counter())], self._own.sources[row], True

@@ -250,7 +250,7 @@ class Loader(FixedSettings, Revisable):
         return coco_results(context.contents, pipeline, batch, (boxes, scores, classes), box_format)
 
     def close(self) -> None:
-        """End the threads of any unfinished pass, and free spare memory. A new pass still works."""
+        """End any pass's threads, and free buffers and the automatic cache. New passes work."""
         self._stream.close()
 
 

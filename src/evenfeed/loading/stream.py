@@ -83,6 +83,8 @@ class BatchStream:
             executor.close()
         self.executors.close()
         self.context.pool.clear()
+        if self.context.cache.mode == "auto":
+            self.context.cache.clear()
 
     def _start(self) -> closing[Executor]:
         self.delivery.begin()

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -65,9 +66,11 @@ class ThreadExecutor(Executor):
             if step not in steps:
                 job.cancel()
                 self._jobs.pop(step, None)
-        for step in steps:
-            if step not in self._jobs:
+        for earlier, step in pairwise([None, *steps]):
+            if step and step not in self._jobs:
                 job = self._jobs[step] = Job(self._context, step)
+                if earlier and not self._readers and (before := self._jobs.get(earlier)):
+                    before.following = job
                 for rows in job.runs(self._count + self._readers):
                     (self._to_fetch if self._readers else self._to_make).put((job, rows))
         while (number := len(self._threads)) < self._count + self._readers:

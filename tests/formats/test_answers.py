@@ -67,7 +67,7 @@ def test_a_missing_split_is_absent_and_names_the_others(two_splits):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [(".", "unpack them"), ("data.zip", "is not in any of"), ("nowhere", "does not exist")],
+    [(".", "Unpack its archives"), ("data.zip", "is not in any of"), ("nowhere", "does not exist")],
 )
 def test_no_annotations_are_absent_with_the_reason(tmp_path, name, reason):
     answer = answer_for(write(tmp_path, {"data.zip": b"PK"}) / name)

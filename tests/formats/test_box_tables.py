@@ -135,7 +135,6 @@ def test_sides_that_are_each_boxs_own_are_not_taken_for_the_images(tmp_path):
         ("a.jpg,0,4,6,14,18\n", "any of its five numbers could be the class"),
         ("file,class,x,y,w,h\na.jpg,cat,20,20,8,8\n", "box_format= with 'xywh' .* or 'cxcywh'"),
         ("file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,cat,0,0,5,0,5,5,0,5\n", "hold polygons"),
-        ("file,label\na.jpg,cat\n", "no columns for boxes.*ef.load_labels"),
         ("file,x1,y1,x2,y2\na.jpg,1,2,8,9\n", "None of 'file', .* seems to"),
         (HEADER, "has a header, but no rows"),
     ],

@@ -58,7 +58,7 @@ def test_an_image_may_have_several_rows_or_several_names_in_a_cell(tmp_path):
     assert data.objects.labels.tolist() == [1]
 
 
-@pytest.mark.parametrize(("header", "classes"), [("y, x, z", "yxz"), ("z, x, w", "wxyz")])
+@pytest.mark.parametrize(("header", "classes"), [("y, x, z", "yxz"), ("z, x, w", "yxzw")])
 def test_roboflows_splits_have_the_same_classes(tmp_path, header, classes):
     files = {"train/_classes.csv": "filename, y, x, z\na.jpg, 1, 1, 0\n", "train/a.jpg": None}
     files |= {"valid/_classes.csv": f"filename, {header}\nb.jpg, 0, 1, 0\n", "valid/b.jpg": None}
@@ -78,7 +78,7 @@ def test_roboflows_real_table(shared):
     ("table", "message"),
     [
         ("id,text,label\n1,good,1\n2,bad,0\n", "no image called '1'.*images=.*load_labels"),
-        ("label\ncat\ndog\n", "names the images.*load_labels"),
+        ("label\ncat\ndog\n", "Name that of the images.*load_labels"),
         ("ImageId,ClassId,EncodedPixels\na.jpg,1,3 4 9 2\n", "Masks in a table"),
         ("file,label,xmin,ymin,xmax\na.jpg,1,3,4,9\n", "no columns for boxes"),
         ("id,sex,site\na,f,arm\nb,m,leg\n", "Which column"),
@@ -87,6 +87,13 @@ def test_roboflows_real_table(shared):
 def test_a_table_that_is_no_dataset_is_refused(tmp_path, table, message):
     with pytest.raises(ef.DataError, match=message):
         ef.load_dataset(write(tmp_path, IMAGES | {"train.csv": table}) / "train.csv")
+
+
+def test_a_class_that_was_verified_to_be_absent_is_none(tmp_path):
+    rows = "ImageID,LabelName,Confidence\na,/m/1,1\nb,/m/1,0\nb,/m/2,1\na,/m/2,1\n"
+    write(tmp_path, IMAGES | {"train.csv": rows, "class-descriptions.csv": "/m/1,Ant\n/m/2,Bee"})
+    data = ef.load_dataset(tmp_path / "train.csv")
+    assert contents(ef.Labels(data)) == [{"Ant": 1, "Bee": 1}, {"Bee": 1}]
 
 
 def test_class_folders_win_over_a_table_beside_them(tmp_path):

@@ -107,6 +107,8 @@ FUZZED = {
     "table.csv": lambda: imports.TABLE,
     "retinanet.csv": lambda: "a.jpg,4,6,14,18,cat\na.jpg,,,,,\n",
     "listed.csv": lambda: 'image_id,label,bbox,score\na,1,"[1, 2, 20, 30]",1\na,0,40 20 10 5,1\n',
+    "train.csv": lambda: "id,label,split\na.jpg,cat,x\na.jpg,\"['cat', 'dog']\",x\n",
+    "_classes.csv": lambda: "filename, cat, dog\na.jpg, 1, 0\nb.jpg, 1, 1\n",
     "a.xml": lambda: cvat_file(CVAT_SHAPES),
     "tasks.json": lambda: json.dumps([imports.studio_task(STUDIO_BOX, STUDIO_POLYGON)]),
     "a.txt": lambda: imports.KITTI_ROW.format("Car", "4 6 14 18") * 2,

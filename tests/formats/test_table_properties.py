@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.labels.files import csv_files
+from evenfeed.labels.files import text as text_files
 from tests.builders import contents
 from tests.containers import FILE_KINDS, OTHER_CONTAINERS, held_in
 from tests.exports import write
@@ -122,13 +123,18 @@ def test_uneven_rows_keep_their_cells_and_their_lines(rows, separator, quoting):
         writer.writerow(row)
     text = csv_files.with_plain_quotes("a.csv", stream.getvalue(), separator)
     sheet = csv_files.read_sheet(text, separator, 4)
-    assert sheet.rows() == [[cell.strip() for cell in row] for row in rows]
+    cells = [[cell.strip() for cell in row] for row in rows]
+    assert [row for _, row in csv_files.rows_in(text, separator)] == cells
+    assert [(sheet.row(n) + [""] * 3)[:4] for n in range(len(rows))] == [
+        (row + [""] * 3)[:4] for row in cells
+    ]
     assert sheet.lines.tolist() == lines
 
 
-def test_a_table_of_many_blocks_keeps_its_rows_and_their_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_files, "_BLOCK_BYTES", 64)
-    text = "file,note,label\n" + "".join(f'{n}.jpg,"a\nb",{n % 3}\n' for n in range(300))
+@pytest.mark.parametrize("note", ['"a\nb",{}\n', "a,{}\n\n", "a,{},\nfile,note,label\n"])
+def test_a_table_of_many_pieces_keeps_its_rows_and_their_lines(tmp_path, monkeypatch, note):
+    monkeypatch.setattr(text_files, "_PIECE_CHARACTERS", 64)
+    text = "file,note,label\n" + "".join(f"{n}.jpg,{note.format(n % 3)}" for n in range(300))
     file = write(tmp_path, {"a.csv": text}) / "a.csv"
     assert contents(ef.load_labels(file)) == [{n % 3: 1} for n in range(300)]
     file.write_text(text + "z.jpg,,-1\n")

@@ -64,10 +64,12 @@ class TestDepth:
         write_coco(write(tmp_path / "b", stray), coco_file(), "annotations/x.json", "images")
         assert len(ef.load_dataset(tmp_path / "b")) == 3
 
-    def test_a_table_that_contradicts_the_folders_is_refused(self, tmp_path):
-        write(tmp_path, PETS | {"labels.csv": "image,label\n0.jpg,x\ncat/1.jpg,a\ncat/2.jpg,b\n"})
-        with pytest.raises(ef.DataError, match="labels.csv gives the images in .*cat several"):
+    def test_a_table_that_contradicts_the_folders_wins_or_is_refused(self, tmp_path):
+        write(tmp_path, PETS | {"notes.csv": "image,label\ncat/1.jpg,a\ncat/2.jpg,b\n"})
+        with pytest.raises(ef.DataError, match="notes.csv gives the images in .*cat several"):
             ef.load_dataset(tmp_path)
+        (tmp_path / "notes.csv").rename(tmp_path / "labels.csv")
+        assert ef.load_dataset(tmp_path).classes == ("a", "b")
         write(tmp_path, {"labels.csv": "image,label\ncat/1.jpg,0\ncat/2.jpg,0\ndog/1.jpg,1\n"})
         assert ef.load_dataset(tmp_path).classes == ("cat", "dog")
 

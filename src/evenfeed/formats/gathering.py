@@ -119,6 +119,20 @@ def ids_of_files(names: Sequence[str]) -> NDArray[Any]:
     return id_array(next((ids for ids in ways if len(set(ids)) == len(set(names))), names))
 
 
+class Gathered(NamedTuple):
+    """A column for each of `Gatherer.add`'s arguments. `classes` are the numbers of the keys."""
+
+    items: NDArray[Any]
+    numbers: NDArray[Any]
+    classes: NDArray[Any]
+    is_crowd: NDArray[Any]
+    difficult: NDArray[Any]
+    boxes: NDArray[np.float64]
+    area: NDArray[np.float64]
+    masks: list[bytes]
+    mask_kinds: NDArray[np.uint8]
+
+
 class Gatherer:
     """Takes objects in the order of their items. `place(item, number)` says where one stands."""
 
@@ -132,7 +146,7 @@ class Gatherer:
         self._in_pixels = in_pixels
         self._turns: dict[int, float] = {}
         self._points, self._rows_with_points = array("d"), array("q")
-        self._integers, self._floats = array("q"), array("d")
+        self._integers, self._boxes, self._areas = array("q"), array("d"), array("d")
         self._masks: list[bytes] = []
         self._mask_kinds = array("B")
 
@@ -162,7 +176,8 @@ class Gatherer:
             self._turns[len(self._masks)] = turn
         class_number = -1 if key is EVERY_CLASS else self.keys.setdefault(key, len(self.keys))
         self._integers.extend((item, number, class_number, is_crowd, difficult))
-        self._floats.extend((*box, area))
+        self._boxes.extend(box)
+        self._areas.append(area)
         self._masks.append(mask)
         self._mask_kinds.append(mask_kind)
 
@@ -192,11 +207,16 @@ class Gatherer:
         sizes: Sequence[Size] | None = None,
         clips: bool = False,
         skeleton: Skeleton | None = None,
+        gathered: Gathered | None = None,
     ) -> Contents:
-        """`clips` keeps fractions within 0 and 1."""
-        items, numbers, classes, is_crowd, difficult = np.array(self._integers).reshape(-1, 5).T
-        floats = np.array(self._floats).reshape(-1, 5)
-        boxes, area = floats[:, :4], floats[:, 4]
+        """`clips` keeps fractions within 0 and 1. `gathered` takes the place of calls of `add`."""
+        items, numbers, classes, is_crowd, difficult, boxes, area, masks, kinds = gathered or (
+            *np.reshape(self._integers, (-1, 5)).T,
+            np.reshape(self._boxes, (-1, 4)),
+            np.asarray(self._areas),
+            self._masks,
+            np.asarray(self._mask_kinds),
+        )
         known = np.array(sizes or [UNKNOWN_SIZE] * len(ids), np.int64).reshape(-1, 2)
 
         names, class_ids, declared_labels = assign_labels(
@@ -218,7 +238,7 @@ class Gatherer:
             return Suspect(items[row], keys[classes[row]], boxes[row].tolist())
 
         keep = labels >= 0
-        extents = known[items] if self._in_pixels else np.ones((len(items), 2), np.int64)
+        extents = known[items] if self._in_pixels else np.broadcast_to(1, (len(items), 2))
         repair_boxes(
             boxes, extents, keep, self.log, where, in_pixels=self._in_pixels, suspect=suspect
         )
@@ -229,28 +249,33 @@ class Gatherer:
                 self.log.add("clipped_box", where(row), message, suspect(row))
             boxes.clip(0, 1, out=boxes)
 
-        is_region = classes < 0
-        rows = np.repeat(np.arange(len(keep)), keep * np.where(is_region, len(names), 1))
-        copy_numbers = np.arange(len(rows)) - rows.searchsorted(rows)
-        lacks_area = keep & ~(np.isfinite(area) & (area >= 0))
-        area[lacks_area] = (boxes[lacks_area, 2:] - boxes[lacks_area, :2]).prod(axis=1)
+        del extents
+        with np.errstate(over="ignore", invalid="ignore"):  # Such boxes are not kept.
+            np.copyto(
+                area,
+                (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]),
+                where=~(np.isfinite(area) & (area >= 0)),
+            )
         for row in filter(keep.item, self._turns):
-            boxes[row], self._masks[row] = turned_box(boxes[row], self._turns[row])
-            self._mask_kinds[row] = MaskKind.TURNED
+            boxes[row], masks[row] = turned_box(boxes[row], self._turns[row])
+            kinds[row] = MaskKind.TURNED
         keypoints = no_keypoints(len(keep), len(skeleton.names) if skeleton else 0)
         if self._points:
             keypoints[self._rows_with_points] = np.reshape(self._points, (-1, *keypoints.shape[1:]))
+        is_region = classes < 0
+        rows: Any = slice(None)  # Most files lose no object, and their columns need no copy.
+        if is_region.any() or not keep.all():
+            rows = np.repeat(np.arange(len(keep)), keep * np.where(is_region, len(names), 1))
+            labels = labels[rows] + np.arange(len(rows)) - rows.searchsorted(rows)
         objects = ObjectTable(
             offsets=offsets_from(np.bincount(items[rows], minlength=len(ids))),
-            labels=labels[rows] + copy_numbers,
+            labels=labels,
             boxes=boxes[rows],
             area=area[rows],
             is_crowd=(is_crowd[rows] != 0) | is_region[rows],
             difficult=difficult[rows] != 0,
-            fractional=np.full(len(rows), not self._in_pixels),
-            masks=Masks.of(
-                [self._masks[row] for row in rows.data], np.array(self._mask_kinds)[rows]
-            ),
+            fractional=np.full(len(labels), not self._in_pixels),
+            masks=Masks.of(masks, kinds)[rows],
             keypoints=clear_hidden(keypoints[rows]),
         )
         parts = self.log.file, ids, images, known, names, class_ids, objects

@@ -4,8 +4,6 @@ from collections.abc import Callable
 
 from evenfeed.data.contents import Contents
 from evenfeed.formats import cvat, dota, kitti
-from evenfeed.formats.box_tables import reader as box_tables
-from evenfeed.formats.box_tables.evidence import BOX_TABLES
 from evenfeed.formats.class_folders import reader as class_folders
 from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
@@ -18,6 +16,7 @@ from evenfeed.formats.labelme import reader as labelme
 from evenfeed.formats.masks import ultralytics as label_maps
 from evenfeed.formats.masks.evidence import MASKS
 from evenfeed.formats.request import Request
+from evenfeed.formats.tables import csv_reader
 from evenfeed.formats.tar_shards import reader as tar_shards
 from evenfeed.formats.tfrecord import reader as tfrecord
 from evenfeed.formats.tfrecord.evidence import TFRECORD
@@ -36,7 +35,7 @@ _FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
     (dota.DOTA, dota.read),
     (MASKS, label_maps.read),
     (labelme.LABELME, labelme.read),
-    (BOX_TABLES, box_tables.read),
+    (csv_reader.CSV, csv_reader.read),
     (HUGGING_FACE, hugging_face.read),
     (cvat.CVAT, cvat.read),
     (label_studio.LABEL_STUDIO, label_studio.read),

@@ -36,7 +36,10 @@ class Request:
     root: str | None = None
     """The folder that the user named, if it was one."""
 
-    def decode_rule(self, default: str) -> DecodeRule:
+    def decode_rule(self, default: str | None) -> DecodeRule:
+        """`default` is None for images without boxes, which are turned upright with no warning."""
+        if default is None:
+            return DecodeRule(self.exif != "ignore", self.conversion)
         return DecodeRule((self.exif or default) == "apply", self.conversion, self.exif is None)
 
     def locate_images(

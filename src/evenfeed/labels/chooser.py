@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -209,12 +209,12 @@ class Chooser:
         return np.array(list(map(test, words)), bool)[codes]
 
 
-def by_file(files: Coded) -> tuple[list[str], NDArray[np.int64]]:
+def by_file(files: Coded) -> tuple[list[str], NDArray[Any]]:
     """The files in the order of their first rows, however those spell a path, and each row's."""
     paths = [name.replace("\\", "/").removeprefix("./") for name in files.distinct]
-    used, firsts = np.unique(files.codes, return_index=True)
     item_of: dict[str, int] = {}
-    items = np.zeros(len(paths), np.int64)
-    for code in used[np.argsort(firsts)].tolist():
+    items = np.zeros(len(paths), np.int32)
+    starts = np.r_[True, files.codes[1:] != files.codes[:-1]][: len(files.codes)]
+    for code in dict.fromkeys(files.codes[starts].tolist()):
         items[code] = item_of.setdefault(paths[code], len(item_of))
     return list(item_of), items[files.codes]

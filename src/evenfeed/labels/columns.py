@@ -42,6 +42,10 @@ _BOXES: list[tuple[Sequence[str], tuple[str, ...]]] = [
     ((WHOLE_BOX,), ("xywh", "xyxy", "cxcywh", "yxyx")),
 ]
 GEOMETRY = "|".join(pattern for box, _ in _BOXES for pattern in box)
+SIZES = "(image|img)?(height|width)"
+_FLAGS = CROWD, IGNORED, DIFFICULT, CONFIDENCE
+KNOWN = "|".join((LABEL, ITEM, ID, GEOMETRY, r"[xy]\d", SIZES, ANGLE, *SPLIT, *DURATION, *_FLAGS))
+"""Every name that means something in a CSV table of boxes."""
 
 _BOOKKEEPING = re.compile(
     r"(.*[_ ])?(id|idx|index|k?fold|split)|is[_ ](train|val|valid|test)|unnamed: 0", re.IGNORECASE

@@ -89,6 +89,10 @@ class Table:
     def file_of(self, row: int) -> str:
         return self.file
 
+    def release(self) -> None:
+        """Free the columns. Only the rows' places can be asked for afterwards."""
+        self._load.cache_clear()
+
     def check_rows(self, key: int | None) -> None:
         """Refuse rows that are no items, given the column that names the items."""
 

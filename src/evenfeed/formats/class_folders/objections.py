@@ -5,12 +5,12 @@ from collections import defaultdict
 
 from evenfeed.core import storage
 from evenfeed.display import wording
-from evenfeed.formats.box_tables.evidence import first_rows
 from evenfeed.formats.discovery import roles
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, split_words, words
 from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.tables.csv_reader import first_rows
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.maps import is_flat
 from evenfeed.labels.columns import is_label_name

@@ -5,7 +5,6 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array
 from evenfeed.data.problems import Place
 from evenfeed.formats.class_folders.evidence import class_names, classes_of_other_splits
-from evenfeed.formats.class_tables import upright
 from evenfeed.formats.gathering import WHOLE_IMAGE, Gatherer, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -35,5 +34,5 @@ def read(request: Request) -> Contents:
     others = [] if request.classes else classes_of_other_splits(listing, top)
     others += [name for peer in request.source.peers for name in class_names(listing, peer.path)]
     classes = named_classes([*own, *others])
-    images = ImageFiles.of(top, names, upright(request))
+    images = ImageFiles.of(top, names, request.decode_rule(None))
     return gatherer.finish(id_array(names), images, classes, request.classes)

@@ -2,9 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from evenfeed.core import storage
+from evenfeed.core.errors import ArgumentError, DataError, UnavailableError
+from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Rule, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
@@ -13,7 +16,10 @@ from evenfeed.formats.discovery.related_folders import other_splits
 from evenfeed.formats.discovery.roles import split_role
 from evenfeed.formats.discovery.sniffing import Signature
 
-NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
 _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
 
 
@@ -34,14 +40,29 @@ def shard_series(folder: Folder, files: Iterable[str]) -> Iterator[Source]:
     for file in files:
         stem = storage.stem_of(file).removesuffix(".tar")
         # Saving again in another number of shards leaves the earlier ones behind.
-        total = (numbering := NUMBERING.search(stem)) and numbering[1]
-        series[NUMBERING.sub("", stem), total, storage.suffix_of(file)].append(file)
+        total = (numbering := _NUMBERING.search(stem)) and numbering[1]
+        series[_NUMBERING.sub("", stem), total, storage.suffix_of(file)].append(file)
     for (stem, total, _), shards in series.items():
         split = stem if splits_named(stem) else split_of(folder.path)
         shards.sort(key=lambda file: (len(file), file))
         # A file may be of that kind and no dataset, as embeddings.parquet is.
         is_guess = not total and split == "all"
         yield Source(shards[0], split, is_guess=is_guess, shards=tuple(shards), is_series=True)
+
+
+def check_series(source: Source, log: ProblemLog) -> None:
+    """Compare the shards with the 8 of train-00000-of-00008, unless the user chose them."""
+    numbering = (
+        re.search(r"\d-of-(\d+)", storage.name_of(source.path)) if source.is_series else None
+    )
+    total, count = int(numbering[1]) if numbering else 0, len(source.shards)
+    if count < total:
+        log.add("missing_shard", "the shards", f"only {count} of {total} are there; read those.")
+    if count > total > 0:
+        raise DataError(
+            f"{source.path} is one of {total} shards, but {count} are there. Remove those of the "
+            "earlier version, or choose the shards with a glob."
+        )
 
 
 def is_one_split(source: Source) -> bool:
@@ -59,6 +80,17 @@ def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Ite
             for other in rule(listing.folder_or_empty(folder), listing):
                 if splits_named(other.split) not in (set(), own):
                     yield other
+
+
+def readable(read: Callable[[T], R], others: Iterable[T]) -> Iterator[R]:
+    """What can be read of the other splits. A faulty one is refused when it is loaded itself."""
+    for other in others:
+        try:
+            yield read(other)
+        except UnavailableError:  # The classes must not depend on the day's network.
+            raise
+        except (ArgumentError, DataError):
+            continue
 
 
 def sibling_folders(listing: Listing, source: Source) -> list[str]:

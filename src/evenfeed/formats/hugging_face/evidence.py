@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 
 from evenfeed.core import storage
-from evenfeed.formats.box_tables.evidence import first_rows, has_boxes
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
 from evenfeed.formats.discovery.siblings import shard_series
 from evenfeed.formats.discovery.sniffing import head
+from evenfeed.formats.tables.csv_reader import first_rows, has_boxes
 from evenfeed.labels.columns import LABEL, matching
 from evenfeed.labels.files.csv_tables import MAX_TITLE_ROWS
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES

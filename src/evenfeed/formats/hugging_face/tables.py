@@ -37,7 +37,7 @@ def open_table(shards: Sequence[str]) -> Table:
     if suffix in PARQUET_SUFFIXES:
         return ParquetTable(shards)
     if suffix == ".csv":
-        return CsvTable(file, storage.read_text(file), ["file_name"])
+        return CsvTable(file, [storage.read_text(file)], ["file_name"])
     if suffix != ".arrow":
         text = storage.read_text(file)
         refuse_deep_json(text.encode(), file)

@@ -42,12 +42,6 @@ def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
 TFRECORD = Evidence("tfrecord", (_shard_series,), is_sharded=True)
 
 
-def expected_shard_count(source: Source) -> int:
-    """The 8 of train-00000-of-00008. It is 0 if the name has none, or the user chose the shards."""
-    numbering = _NUMBERING.search(storage.name_of(source.path))
-    return int(numbering[2]) if numbering and source.is_series else 0
-
-
 def label_maps_near(listing: Listing, shard: str) -> list[str]:
     """The label maps beside a shard or, if there are none, those one folder up."""
     for folder in listing.upwards(storage.parent(shard), 1):

@@ -12,6 +12,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array, plain_id
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place
+from evenfeed.formats.discovery.siblings import check_series
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
     UNKNOWN_SIZE,
@@ -21,7 +22,6 @@ from evenfeed.formats.gathering import (
 )
 from evenfeed.formats.request import Request
 from evenfeed.formats.tfrecord.classes import ClassKeys, declared_classes, keys_of
-from evenfeed.formats.tfrecord.evidence import expected_shard_count
 from evenfeed.formats.tfrecord.examples import SIDES, Example, RecordImages, objects_of
 from evenfeed.formats.tfrecord.shards import scan
 from evenfeed.images.decoding import Size, measure_image
@@ -33,9 +33,7 @@ def read(request: Request) -> Contents:
     paths = request.source.shards or (request.source.path,)
     index = _Index(paths, request.ignore_as_crowd)
     shards = tuple(scan(path, partial(index.add, number)) for number, path in enumerate(paths))
-    if len(paths) < (expected := expected_shard_count(request.source)):
-        message = f"only {len(paths)} of {expected} are there; read those."
-        index.gatherer.log.add("missing_shard", "the shards", message)
+    check_series(request.source, index.gatherer.log)
     places = np.array(index.places, np.int64).reshape(-1, 4)
     ids = id_array(index.ids)
     images = RecordImages(shards, places, ids, request.decode_rule("ignore"))

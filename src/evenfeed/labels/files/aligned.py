@@ -19,7 +19,7 @@ def with_tabs(file: str, text: str, wanted: list[str]) -> str | None:
     header, asked = next(re.finditer(r"\s*.*", text))[0].strip(), set(map(plain, wanted))
     words = header.split()
     is_one_name = is_heading(header) or plain(header) in asked
-    if is_one_name or re.search("^# |[,;|\t]", header) or any(map(is_file_name, words)):
+    if is_one_name or header.startswith("# ") or any(map(is_file_name, words)):
         return None
     if len(words) < 2 or not (wanted or any(map(is_heading, words))):
         return None

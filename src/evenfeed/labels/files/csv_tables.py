@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.cells import number_of
-from evenfeed.labels.columns import find_box, is_heading, is_label_name, plain
+from evenfeed.labels.columns import KNOWN, find_box, is_heading, is_label_name, is_named, plain
 from evenfeed.labels.files.csv_files import (
+    Sheet,
     first_rows,
     read_sheet,
     separator_of,
@@ -52,49 +54,81 @@ def is_retinanet_row(row: list[str]) -> bool:
 
 
 class CsvTable(Table):
-    """`wanted` are columns that it should have, which show where the header is."""
+    """`pieces` are the file's text. `wanted` are columns that it should have.
+
+    A table of boxes may have millions of rows and many columns of no use. Only the first rows of
+    those are kept.
+    """
 
     is_text = True
     how_for_several = "A list names multi-hot ones. If those are not names, add a header."
 
-    def __init__(self, file: str, text: str, wanted: Sequence[str] = ()) -> None:
+    def __init__(self, file: str, pieces: Iterable[str], wanted: Sequence[str] = ()) -> None:
+        import pyarrow as pa
+
+        text, asked = next(pieces := iter(pieces), ""), set(map(plain, wanted))
         self.file, separator = file, separator_of(text)
-        text = with_plain_quotes(file, text, separator)
-        head = first_rows(text, separator)
-        start = _first_line(file, head, set(map(plain, wanted)))
+        texts = _sound_pieces(file, chain([text], pieces), separator)
+        head = first_rows(text := next(texts)[1], separator)
+        start = _first_line(file, head, asked)
         below = [row for line, row in head.items() if line >= start][:MAX_TITLE_ROWS]
         first = below[0][: width_of(below[0])]
         is_retinanet = is_file_name(first[0]) and any(map(is_retinanet_row, below))
         min_width = 6 if is_retinanet else 2 if is_file_name(first[0]) else 1
         width = max(Counter(map(len, below)).most_common(1)[0][0], len(first), min_width)
-        text = text.split("\n", start - 1)[-1]
-        sheet = read_sheet(text, separator, width, start)
-        blank = sheet.rows_equal_to([])
-        self._sheet = sheet.without(blank)
-        # Among several columns, only a line with separators has the shape of a row.
-        self._gaps = [line for line in sheet.lines[blank].tolist() if line < self._sheet.lines[-1]]
-        if self._gaps and len(below[0]) > 1:
-            physical = text.split("\n")
-            self._gaps = [line for line in self._gaps if separator in physical[line - start]]
+        is_sparse = is_box_header(first) and (wanted or any(map(is_label_name, first)))
+        unused = [
+            at
+            for at, name in enumerate(first if is_sparse else ())
+            if not (is_named(name, KNOWN) or plain(name) in asked)
+            and not any(is_file_name("".join(row[at : at + 1])) for row in below)
+        ]
 
-        header = _RETINANET_HEADER if is_retinanet else None if wanted else self._made_up(first)
-        self.has_header = header is None
-        if self.has_header:
-            # Files that were concatenated repeat their header.
-            repeats = self._sheet.rows_equal_to(first) if len(first) > 1 else np.zeros(1, np.int64)
-            self._sheet = self._sheet.without(repeats)
+        sheets, gaps = list[Sheet](), list[int]()
+        for line, piece in chain([(start, text.split("\n", start - 1)[-1])], texts):
+            sheet = read_sheet(piece, separator, width, line)
+            blank = sheet.rows_equal_to([])
+            # Among several columns, only a line with separators has the shape of a row.
+            physical = piece.split("\n") if len(blank) and len(below[0]) > 1 else None
+            gaps += [
+                n for n in sheet.lines[blank] if not physical or separator in physical[n - line]
+            ]
+            self._sheet = sheet.without(blank)
+            if not sheets:
+                header = (
+                    _RETINANET_HEADER if is_retinanet else None if wanted else self._made_up(first)
+                )
+                self.has_header, names = header is None, header or first
+            if self.has_header:  # Files that were concatenated repeat their header.
+                is_wide = len(first) > 1
+                repeats = (
+                    self._sheet.rows_equal_to(first) if is_wide else np.arange(0 if sheets else 1)
+                )
+                self._sheet = self._sheet.without(repeats)
+            cells = self._sheet.cells
+            for column in range(len(names), cells.num_columns):
+                for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
+                    fault = f"has over {len(names)} cell(s). Quote any that has a separator"
+                    raise self._refusal_of(row, f"{fault}, such as a decimal comma")
+            kept = [at for at in range(len(names)) if not (sheets and at in unused)]
+            sheets.append(self._sheet._replace(cells=cells.select(kept)))
+
+        parts, *others = zip(*sheets, strict=True)
+        self._sheet = Sheet(
+            pa.concat_tables(parts, promote_options="default"), *map(np.concat, others)
+        )
         if not len(self._sheet.lines):
             raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
-        cells, names = self._sheet.cells, header or first
-        super().__init__([(name,) for name in names], lambda at, count: cells.column(at)[:count])
-        for column in range(len(names), cells.num_columns):
-            for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
-                fault = f"has over {len(names)} cell(s). Quote any that has a separator"
-                raise self._refusal_of(row, f"{fault}, such as a decimal comma")
+        self._gaps = [line for line in gaps if line < self._sheet.lines[-1]]
+        super().__init__([(name,) for name in names], lambda at, n: self._sheet.cells[at][:n])
+
+    def release(self) -> None:
+        self._sheet = self._sheet._replace(cells=None)
+        super().release()
 
     def _made_up(self, first: list[str]) -> list[str] | None:
         """The columns' names, if the first row is an item."""
-        two_rows = {*first, *self.row(min(1, len(self._sheet.lines) - 1))}
+        two_rows = {*first, *self._sheet.row(min(1, len(self._sheet.lines) - 1))}
         if any(map(is_file_name, first)) or (len(first) > 1 and two_rows <= {"0", "1"}):
             if len(first) > 2 or not is_file_name(first[0]):
                 raise self._refusal_of(0, "is not a header. Add a line that names the columns")
@@ -114,25 +148,22 @@ class CsvTable(Table):
             )
         return ["label"]
 
-    def row(self, at: int) -> list[str]:
-        return self._sheet.row(at)
-
     def values(self, column: int) -> Iterator[str | None]:
-        return (cell.strip() or None for cell in super().values(column))
+        return ((cell or "").strip() or None for cell in super().values(column))
 
     def place(self, row: int) -> str:
         return f"line {self._sheet.lines[row]}"
 
     def check_rows(self, key: int | None) -> None:
         """A total or a footnote would shift the items after it, or add one."""
-        width, first, last = len(self.paths), self.row(0), self.row(-1)
+        width, first, last = len(self.paths), self._sheet.row(0), self._sheet.row(-1)
         if (
             not self.has_header
             and width == 6
             and _is_number(next(filter(None, self.values(5)), ""))
         ):
             raise self._refusal_of(0, "is not a header. Add a line that names the columns")
-        lone = np.flatnonzero(self._sheet.widths < min(width, 2))
+        lone = np.flatnonzero(self._sheet.is_lone & (width > 1))
         cells = self.column(0).take(lone).to_pylist() if len(lone) else []
         for at, cell in zip(lone.tolist(), cells, strict=True):
             if not is_file_name(cell):
@@ -152,7 +183,21 @@ class CsvTable(Table):
             )
 
     def _refusal_of(self, row: int, fault: str) -> DataError:
-        return DataError(f"{self.file}, {self.place(row)}: {checks.show(self.row(row))} {fault}.")
+        return DataError(
+            f"{self.file}, {self.place(row)}: {checks.show(self._sheet.row(row))} {fault}."
+        )
+
+
+def _sound_pieces(file: str, pieces: Iterator[str], separator: str) -> Iterator[tuple[int, str]]:
+    """Each piece's first line, and its text with plain quotes."""
+    line = 1
+    for piece in pieces:
+        try:
+            piece = with_plain_quotes(file, piece, separator, line)
+        except DataError:  # The piece may end within a quoted cell.
+            piece = with_plain_quotes(file, piece + "".join(pieces), separator, line)
+        yield line, piece
+        line += piece.count("\n")
 
 
 def _first_line(file: str, head: dict[int, list[str]], asked: set[str]) -> int:

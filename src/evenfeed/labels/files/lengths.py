@@ -16,13 +16,13 @@ from evenfeed.labels.cells import number_of
 from evenfeed.labels.chooser import Chooser
 from evenfeed.labels.columns import DURATION, preferred
 from evenfeed.labels.files.csv_tables import CsvTable
-from evenfeed.labels.files.json_lines import is_json, read_records
+from evenfeed.labels.files.json_lines import is_json
 from evenfeed.labels.files.lists import tell_if_unsorted
 from evenfeed.labels.files.manifests import table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.paths import files_at, kind_of
 from evenfeed.labels.files.tar_shards import Shards
-from evenfeed.labels.files.text import numbered_lines, plain_name, read_text
+from evenfeed.labels.files.text import numbered_lines, plain_name, read_pieces
 from evenfeed.labels.inputs import checked_keys
 from evenfeed.labels.table import Table
 
@@ -102,10 +102,10 @@ def _opened(files: list[str]) -> list[Table | str]:
         return [ParquetTable(files)]
 
     def opened(file: str) -> Table | str:
-        if is_json(file, text := read_text(file)):
-            return table_of_records(file, *read_records(file, text))
+        if is_json(file, text := "".join(read_pieces(file))):
+            return table_of_records(file, text)
         is_csv = plain_name(file).endswith((".csv", ".tsv")) and "dur" in text[:4096].lower()
-        return CsvTable(file, text, ["duration"]) if is_csv else text
+        return CsvTable(file, [text], ["duration"]) if is_csv else text
 
     return list(map(opened, files))
 

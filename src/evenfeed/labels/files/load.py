@@ -1,5 +1,6 @@
 """`load_labels`: Kaldi's files, lists of paths, and tables."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -12,12 +13,12 @@ from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable, join
 from evenfeed.labels.files import aligned, lists
 from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
-from evenfeed.labels.files.json_lines import is_json, read_records
+from evenfeed.labels.files.json_lines import is_json
 from evenfeed.labels.files.manifests import table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.paths import files_at, kind_of
 from evenfeed.labels.files.tar_shards import Shards
-from evenfeed.labels.files.text import plain_name, read_text
+from evenfeed.labels.files.text import plain_name, read_pieces
 from evenfeed.labels.inputs import check_ignore, checked_separator
 from evenfeed.labels.labels import Labels
 from evenfeed.labels.table_labels import read_table
@@ -26,7 +27,7 @@ KALDI_FILES = ("category2utt", "utt2spk", "spk2utt", "utt2lang")
 _OTHER_KIND = "(lang|category|accent|dialect|emo|emotion|gender|age|domain|label|class)"
 _OTHER_KALDI_FILE = re.compile(f"utt2{_OTHER_KIND}|{_OTHER_KIND}2utt")
 _LENGTHS_NAME = re.compile(r"(utt|reco)2(dur|num_frames|num_samples)|(speech|text|feats)_shape")
-_KALDI_NAME = re.compile(r"(?P<by_category>[a-z]2utt)|utt2[a-z]", re.IGNORECASE)
+_KALDI_NAME = re.compile(r"([a-z]2utt)|utt2[a-z]", re.IGNORECASE)
 
 
 def load_labels(
@@ -68,13 +69,13 @@ def load_labels(
             f"{path} has none of {', '.join(KALDI_FILES)}, and no Parquet or tar shards. Name the "
             "file of labels; for a folder of annotated images, use ef.load_dataset."
         )
+    wanted = [column] if isinstance(column, str) else []
     if column is not None and not isinstance(column, str):
-        wanted = "a column's name, or a list of them"
-        names = checks.sequence("column", column, wanted) or [column]
-        column = [checks.instance("column", name, str, wanted) for name in names]
+        kind = "a column's name, or a list of them"
+        names = checks.sequence("column", column, kind) or [column]
+        column = wanted = [checks.instance("column", name, str, kind) for name in names]
     check_ignore(ignore)
     separator = None if separator is None else checked_separator(separator)
-    wanted = [column] if isinstance(column, str) else column or []
     if kind_of(files[0]) == ".tar":
         table = Shards(files).labels(wanted)
         labels = Labels(read_table(table, ignore, table.label_column or column, separator))
@@ -98,12 +99,13 @@ def _read(
 ) -> CountTable:
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
         raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
-    text = read_text(file)
-    if is_json(file, text):
-        table = table_of_records(file, *read_records(file, text))
-        return read_table(table, ignore, column, separator)
+    pieces = read_pieces(file)
+    start = next(pieces, "")
+    pieces = itertools.chain([start], pieces)
+    if is_json(file, start):
+        return read_table(table_of_records(file, "".join(pieces)), ignore, column, separator)
     suffix = storage.suffix_of(plain_name(file))
-    if suffix in (".xml", ".yaml", ".yml") or "\0" in text:
+    if suffix in (".xml", ".yaml", ".yml") or "\0" in start:
         raise DataError(
             f"{file} is not a table, list, manifest or Kaldi file. For annotations, use "
             "ef.load_dataset."
@@ -112,13 +114,17 @@ def _read(
     if not is_csv and (kaldi := _KALDI_NAME.search(storage.name_of(file))):
         if (column, separator) != (None, None):
             raise ArgumentError(f"column= and separator= are for tables, and {file} is Kaldi's.")
-        return lists.read_kaldi(file, text, ignore, by_category=bool(kaldi["by_category"]))
+        return lists.read_kaldi(file, "".join(pieces), ignore, by_category=bool(kaldi[1]))
     wanted = [column] if isinstance(column, str) else column or []
-    if tabbed := aligned.with_tabs(file, text, wanted):
-        text = tabbed
-    elif not (wanted or (is_csv and not _has_list_lines(text)) or looks_like_table(text)):
-        return lists.read_list(file, text, ignore, separator)
-    return read_table(CsvTable(file, text, wanted), ignore, column, separator)
+    if not re.search("[,;|\t]", start.lstrip().partition("\n")[0]):
+        tabbed = aligned.with_tabs(file, text := "".join(pieces), wanted)
+        pieces, is_csv = (
+            iter([tabbed or text]),
+            bool(tabbed) or (is_csv and not _has_list_lines(text)),
+        )
+    if wanted or is_csv or looks_like_table(start):
+        return read_table(CsvTable(file, pieces, wanted), ignore, column, separator)
+    return lists.read_list(file, "".join(pieces), ignore, separator)
 
 
 def _has_list_lines(text: str) -> bool:

@@ -9,13 +9,14 @@ from evenfeed.core.errors import DataError
 from evenfeed.labels.arrow_column import listed
 from evenfeed.labels.columns import LABEL, LANGUAGE, matching
 from evenfeed.labels.counts import Keys
-from evenfeed.labels.files.json_lines import Places, Record, RecordTable
+from evenfeed.labels.files.json_lines import Places, Record, RecordTable, read_records
 
 _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
 _PARTS = ("custom", "supervisions", "tracks", "cut")
 
 
-def table_of_records(file: str, records: list[Record], place: Places) -> RecordTable:
+def table_of_records(file: str, text: str) -> RecordTable:
+    records, place = read_records(file, text)
     first = records[0].keys()
     if not (first & {*_AUDIO_FIELDS} or ("id" in first and first & {"duration", *_PARTS})):
         if len(records) == 1 and all(type(each) in (list, dict) for each in records[0].values()):

@@ -1,6 +1,6 @@
-"""What four numbers mean as a box, and bare values as classes, where the format does not say."""
+"""What four numbers mean as a box, where the table does not say."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,9 +12,6 @@ from evenfeed.core.errors import DataError
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
     UNKNOWN_SIZE,
-    DeclaredClass,
-    named_classes,
-    numbered_classes,
 )
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
@@ -23,17 +20,17 @@ _COMMONEST_FIRST = ("xywh", "xyxy", "cxcywh", "yxyx")
 _CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
 _OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
 _FEW, _MANY = 0.02, 0.03
-_MAX_FILLED_CLASSES = 2**15
 
 
 def are_fractions(boxes: NDArray[np.float64]) -> bool:
     """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
-    whole = boxes[np.isfinite(boxes).all(axis=1)]
-    small = whole[(np.abs(whole) < PIXELS_FROM).all(axis=1)]
-    return len(small) > 0.9 * len(whole)
+    small = ((boxes > -PIXELS_FROM) & (boxes < PIXELS_FROM)).all(axis=1)
+    return bool(small.sum() > 0.9 * np.isfinite(boxes).all(axis=1).sum())
 
 
 def to_xyxy(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
+    if box_format == "xyxy":
+        return boxes
     with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
         return np.stack(from_corners(to_corners(boxes.T, box_format), "xyxy"), axis=1)
 
@@ -102,21 +99,3 @@ def _fitting(
         misfits[option] = ((high < low) | (low < -slack) | (high > limits)).any(axis=1).mean()
     best = min(misfits.values())
     return [each for each in options if best <= _FEW and misfits[each] < max(_MANY, 5 * best)]
-
-
-def declare_classes(
-    keys: Collection[str | int], forced: tuple[str, ...] | None
-) -> list[DeclaredClass]:
-    """Names are sorted. Numbers stay the labels, and `forced` may name them from 0 up."""
-    numbers = [key for key in keys if isinstance(key, int)]
-    if not numbers or len(numbers) < len(keys):
-        declared = named_classes(map(str, keys))
-        return [each._replace(key=_as_given(each.name, keys)) for each in declared]
-    if forced and set(forced).isdisjoint(map(str, numbers)):
-        return numbered_classes(dict(enumerate(forced)))
-    is_dense = min(numbers) >= 0 and max(numbers) < _MAX_FILLED_CLASSES
-    return numbered_classes({n: str(n) for n in (range(max(numbers) + 1) if is_dense else numbers)})
-
-
-def _as_given(name: str, keys: Collection[str | int]) -> str | int:
-    return name if name in keys else int(name)

@@ -1,0 +1,178 @@
+"""From a table's entries to a dataset."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.core.files import is_file_name
+from evenfeed.data.contents import Contents
+from evenfeed.data.masks.store import MaskKind
+from evenfeed.formats.gathering import UNKNOWN_SIZE, WHOLE_IMAGE, Gathered, Gatherer
+from evenfeed.formats.request import Request
+from evenfeed.formats.tables.box_forms import are_fractions, settle_box_format, to_xyxy
+from evenfeed.formats.tables.classes import Classes
+from evenfeed.formats.tables.entries import Entries
+from evenfeed.images.decoding import Size
+from evenfeed.images.stores import ImageStore
+from evenfeed.labels import columns
+from evenfeed.labels.cells import is_set, number_of, text_of
+from evenfeed.labels.chooser import Box, by_file
+from evenfeed.labels.table import Table
+
+_MAX_SWAPPED = 0.2
+
+
+class TableObjects(Entries):
+    """Without boxes, each class of an image becomes an object that covers it."""
+
+    def __init__(self, table: Table, request: Request, *, may_guess: bool) -> None:
+        super().__init__(table, request, may_guess=may_guess)
+        self._request, self._in_pixels = request, bool(self.box) and not are_fractions(self.boxes)
+        self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
+        turned = (
+            self.where(columns.ANGLE, lambda cell: abs(number_of(cell)) > 0) if self.box else []
+        )
+        for entry in np.flatnonzero(turned)[:1]:
+            raise DataError(
+                f"{', '.join(self.place(-1, entry))}: the box has an angle, and a table does "
+                "not say its unit or direction. Export turned boxes as DOTA, CVAT or YOLO OBB. "
+                "If the boxes are upright, rename that column."
+            )
+
+    def files(self) -> tuple[list[str], NDArray[np.int32]]:
+        """The images in the order of their first rows, and each row's image, or -1 for a note's."""
+        names, items = by_file(self.table.words(self.image()))
+        is_image = np.array(list(map(is_file_name, names)), bool)
+        is_image |= not is_image[:20].any()
+        is_image[items.repeat(self.counts)[self.is_whole]] = True
+        is_image &= np.array(list(map(bool, names)), bool)
+        if not is_image.any():
+            raise self.table.refusal("No row names an image. Give each its file's name.")
+        for row in np.flatnonzero(~is_image[items]).tolist():
+            fault = f"{checks.show(names[items[row]])} names no image"
+            self.gatherer.drop("invalid_row", -1, self.firsts[row], fault)
+        numbers = np.where(is_image, np.cumsum(is_image) - 1, -1).astype(np.int32)
+        return list(itertools.compress(names, is_image)), numbers[items]
+
+    def contents(
+        self, items: NDArray[Any], ids: NDArray[Any], images: ImageStore, classes: Classes
+    ) -> Contents:
+        """`items` has each row's image, or -1. The table cannot be used afterwards."""
+        gatherer, owners, sizes = (
+            self.gatherer,
+            items.repeat(self.counts),
+            self._sizes(items, len(ids)),
+        )
+        splits = None
+        for column in self.chooser.find(*columns.SPLIT)[:1]:
+            split_of = dict(zip(items.tolist(), self.table.values(column), strict=True))
+            splits = tuple(text_of(split_of[item]) for item in range(len(ids)))
+        is_kept = self.is_whole & (owners >= 0)
+        keys = [None if label is None else classes.key_of(label) for label in self.labels]
+        for entry in np.flatnonzero(self.is_object & ~self.is_whole & (owners >= 0)).tolist():
+            if np.isnan(self.boxes[entry]).any():
+                key = keys[self.codes[entry]]
+                gatherer.drop("missing_box", owners[entry], entry, "no box of four numbers", key)
+            else:
+                gatherer.drop("unknown_class", owners[entry], entry, "no class")
+        numbers = [gatherer.keys.setdefault(key, len(gatherer.keys)) for key in keys]
+        codes = np.array(numbers, np.int32)[self.codes]
+
+        entries = np.flatnonzero(is_kept).astype(np.int32)
+        if not self.box:
+            self._note_bare_images(owners, len(ids))
+            if len(ids) < len(items):  # A class of a whole image counts once, in however many rows.
+                pairs = owners[entries].astype(np.int64) * len(keys) + codes[entries]
+                entries = entries[np.sort(np.unique(pairs, return_index=True)[1])]
+        entries = entries[np.argsort(owners[entries], kind="stable")]
+        flags = columns.CROWD + f"|{columns.IGNORED}" * self._request.ignore_as_crowd
+        crowds, hard = (
+            self.where(name, is_set)[entries] if self.box else np.zeros(len(entries), bool)
+            for name in (flags, columns.DIFFICULT)
+        )
+        areas, masks = self._cocos_fields(entries, owners)
+        self.table.release()
+        owners, codes = owners[entries], codes[entries]
+        if box := self.box:
+            box_format = self._named_format(box)
+            self.boxes = self.boxes[entries]
+            box_format = box_format or settle_box_format(
+                self.table.file, self.boxes, owners, sizes, images, box.formats
+            )
+        self.boxes = (
+            to_xyxy(self.boxes, box_format) if box else np.tile(WHOLE_IMAGE, (len(entries), 1))
+        )
+        kinds = np.full(len(entries), MaskKind.COCO, np.uint8)
+        gathered = Gathered(owners, entries, codes, crowds, hard, self.boxes, areas, masks, kinds)
+        forced = self._request.classes
+        found = gatherer.finish(
+            ids, images, classes.declared, forced, sizes=sizes, gathered=gathered
+        )
+        return replace(found, splits=splits)
+
+    def _note_bare_images(self, owners: NDArray[Any], count: int) -> None:
+        """Among multi-hot rows, one of zeros is no fault."""
+        has_class = np.bincount(owners[self.is_whole & (owners >= 0)], minlength=count) > 0
+        if not (self.is_guessed and (self.names or self.counts.max() > 1)):
+            for entry in np.flatnonzero((owners >= 0) & ~has_class[owners]).tolist():
+                message = "the image has no class; kept it without."
+                self.gatherer.note("missing_class", owners[entry], entry, message)
+
+    def _cocos_fields(self, entries: NDArray[Any], owners: NDArray[Any]) -> tuple[Any, list[bytes]]:
+        """The areas and the masks. A CSV file cannot hold a mask, whose area that would be."""
+        areas, masks = np.full(len(entries), np.nan), [b""] * len(entries)
+        if not self.box or self.table.is_text:
+            return areas, masks
+        if (written := self.values("area")) is not None and self._in_pixels:
+            areas[:] = list(map(number_of, written[entries]))
+        outlines = self.values("segmentations?")
+        for at, outline in enumerate(() if outlines is None else outlines[entries]):
+            if isinstance(outline, list | dict) and any(outline):
+                if self._in_pixels:
+                    masks[at] = msgspec.json.encode(outline)
+                else:
+                    message = "a segmentation beside a box in fractions; left it out."
+                    self.gatherer.note("unread_field", owners[entries[at]], entries[at], message)
+        return areas, masks
+
+    def _named_format(self, box: Box) -> str | None:
+        """The box format, if the user or the columns' names give it."""
+        table, wanted, boxes = self.table, self._request.box_format, self.boxes
+        if table.has_header and wanted and wanted not in box.formats:
+            names = ", ".join(self.chooser.names[at] for at in box.columns)
+            raise ArgumentError(
+                f"box_format={wanted!r} contradicts the columns {names} of {table.file}. Leave it "
+                "out, or rename them."
+            )
+        is_guess = not (table.has_header or wanted)
+        if is_guess and (boxes[:, 2:] < boxes[:, :2]).any(axis=1).mean() > _MAX_SWAPPED:
+            raise DataError(
+                f"{table.file} has no header, and its rows do not fit keras-retinanet's "
+                "`path,x1,y1,x2,y2,class`. Add a header that names them, or pass box_format=."
+            )
+        return wanted or (box.formats[0] if len(box.formats) == 1 else None)
+
+    def _sizes(self, items: NDArray[np.int64], count: int) -> list[Size]:
+        """Some tables have each box's own sides under `width` and `height`, which then disagree."""
+        if (written := self.sizes()) is None:
+            return [UNKNOWN_SIZE] * count
+        rows = np.flatnonzero(items >= 0)
+        is_usable = (written[rows] > 0).all(axis=1)
+        rows = rows[np.argsort(~is_usable, kind="stable")]
+        firsts = rows[np.unique(items[rows], return_index=True)[1]]
+        sizes = [
+            self.gatherer.checked_size(item, written[row, 0], written[row, 1], self.firsts[row])
+            for item, row in enumerate(firsts.tolist())
+        ]
+        own = written[rows]
+        differing = rows[((own != written[firsts[items[rows]]]) & (own > 0)).any(axis=1)]
+        message = "the image has another size in an earlier row; it will be read from the image."
+        for row in differing.tolist():
+            self.gatherer.note("wrong_size", items[row], self.firsts[row], message)
+        return [UNKNOWN_SIZE] * count if len(differing) else sizes

@@ -8,7 +8,7 @@ import pytest
 import evenfeed as ef
 from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.related_folders import other_splits, parallel_folders
+from evenfeed.formats.discovery.siblings import other_splits, parallel_folders
 from tests.builders import encoded, noise
 
 ROOTS = ["C:/", "//server/share/"]

@@ -13,7 +13,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.roles import is_role_name
 from evenfeed.formats.splits import roles_of
-from evenfeed.formats.yolo.config_search import find_config
+from evenfeed.formats.yolo.evidence import find_config
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _LAYOUT_DEPTH = 3

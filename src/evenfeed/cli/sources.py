@@ -16,9 +16,10 @@ from evenfeed.data.ids import plain_id
 from evenfeed.data.problems import Problem, faults_among
 from evenfeed.display import progress, wording
 from evenfeed.formats.discovery.answers import Absent, Found, require_found
-from evenfeed.formats.discovery.evidence import Evidence, FolderWith
+from evenfeed.formats.discovery.evidence import Evidence
+from evenfeed.formats.discovery.evidence import Source as Annotations
 from evenfeed.formats.discovery.image_search import is_there
-from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.discovery.search import discover_in_folder
 from evenfeed.formats.load import find_splits, load_quietly
@@ -39,7 +40,6 @@ _LABEL_OPTIONS = ("column", "ignore", "separator")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".tar")
 _TABLE_FORMATS = ("csv", "huggingface", "webdataset")
-_KALDI = Evidence("kaldi", (FolderWith(KALDI_FILES),))
 _LINE = 80
 _PROBES = 16
 
@@ -129,8 +129,8 @@ def load_images(source: Source, command: str) -> tuple[Subject, Dataset]:
     if subject.dataset is None:
         raise ArgumentError(
             f"{command} needs images, and {subject.name} has only labels. Give annotated images, "
-            "or a folder with a subfolder for each class. For a table, give the folder of its images "
-            " as --images."
+            "or a folder with a subfolder for each class. For a table, give the folder of its "
+            "images as --images."
         )
     return subject, subject.dataset
 
@@ -247,17 +247,26 @@ def _kaldi_folder(source: Source) -> str | None:
 
     Once there is any Kaldi folder, a split that is missing or ambiguous is an error.
     """
-    root, listing = checks.location("PATH", source.path), Listing()
+
+    def rule(folder: Folder, _: Listing) -> list[Annotations]:
+        has_labels = any(name in folder.files for name in KALDI_FILES)
+        return [Annotations(folder.path, storage.name_of(folder.path))] * has_labels
+
+    root, listing, kaldi = (
+        checks.location("PATH", source.path),
+        Listing(),
+        Evidence("kaldi", (rule,)),
+    )
     if not storage.is_folder(root):
         return None
     try:
-        answer = discover_in_folder(listing, root, [_KALDI])
+        answer = discover_in_folder(listing, root, [kaldi])
     except DataError:  # A folder cannot be listed, so the caller's own error stands.
         return None
     if isinstance(answer, Absent):
         return None
     if source.split is not None:
-        answer = discover_in_folder(listing, root, [_KALDI], source.split)
+        answer = discover_in_folder(listing, root, [kaldi], source.split)
     below = require_found(answer).source.path[len(root) :]
     return f"{source.path.rstrip('/')}/{below.lstrip('/')}" if below else source.path
 

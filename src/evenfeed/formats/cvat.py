@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
@@ -14,7 +13,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.evidence import Evidence, Rank
-from evenfeed.formats.discovery.siblings import file_per_split, sibling_sources
+from evenfeed.formats.discovery.siblings import file_per_split, readable, sibling_sources
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
@@ -35,7 +34,7 @@ from evenfeed.images.stores import ImageFiles
 _AREAS = ("box", "polygon", "ellipse", "mask")
 _ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s/>]")
 
-CVAT = Evidence("cvat", (file_per_split(".xml", _ROOT),), rank=Rank.TOOL)
+CVAT: Evidence = Evidence("cvat", (file_per_split(".xml", _ROOT),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:
@@ -78,10 +77,8 @@ def read(request: Request) -> Contents:
 
 def _classes_of_all_splits(request: Request, own: Element) -> list[str]:
     """Each task lists its labels in its own order, so that of the training split comes first."""
-    source, roots = request.source, {request.source: own}
-    for other in sibling_sources(request.listing, source, CVAT) if not request.classes else ():
-        with suppress(DataError):  # It is refused when it is loaded itself.
-            roots[other] = read_xml(other.path)
+    others = () if request.classes else sibling_sources(request.listing, request.source, CVAT)
+    roots = {request.source: own} | dict(readable(lambda s: (s, read_xml(s.path)), others))
     names: list[str] = []
     for each in sorted(roots, key=lambda each: ("train" not in each.split.lower(), each.path)):
         labels = roots[each].iterfind("meta/*/labels/label")

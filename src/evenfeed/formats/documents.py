@@ -110,7 +110,7 @@ def parse_json(text: str, name: str, kind: Any, what: str) -> Any:
         ) from error
 
 
-def refuse_deep_json(text: bytes, file: str) -> None:
+def refuse_deep_json(text: bytes | bytearray, file: str) -> None:
     """Brackets are first summed in blocks, strings and all, which costs little beside parsing."""
     codes, depth, max_depth = np.frombuffer(text, np.uint8), 0, 0
     for start in range(0, len(codes) - _BLOCK + 1, _CHUNK):

@@ -3,15 +3,14 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator
 
 from evenfeed.core import checks
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.formats.discovery.evidence import Evidence, file_per_image
 from evenfeed.formats.discovery.sniffing import DOTA_ROW
-from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
-from evenfeed.formats.item_files import ItemFiles, read_lines
+from evenfeed.formats.gathering import Gatherer
+from evenfeed.formats.item_files import read_rows
 from evenfeed.formats.request import Request
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -22,28 +21,16 @@ _ROW = re.compile(
 )
 _HEADER = re.compile(r"#.*|['\"]?[A-Za-z][\w ]*['\"]?\s*:.*|")
 
-DOTA = Evidence("dota", (file_per_image(".txt", DOTA_ROW),))
+DOTA: Evidence = Evidence("dota", (file_per_image(".txt", DOTA_ROW),))
 
 
 def read(request: Request) -> Contents:
-    files = ItemFiles(request, ".txt")
-    gatherer = Gatherer(request.source.path, files.place_of_line, in_pixels=True)
-    for item, number, line in _rows(files.paths):
-        _add_row(gatherer, item, number, line)
-
-    files.report_others(DOTA, gatherer.log)
-    others = (_ROW.fullmatch(line) for _, _, line in _rows(files.of_other_splits()))
-    classes = named_classes({*gatherer.keys, *(row[2] for row in others if row)})
-    images = files.images(request.images)
-    return gatherer.finish(ids_of_files(files.names), images, classes, request.classes)
-
-
-def _rows(files: list[str]) -> Iterator[tuple[int, int, str]]:
-    lines = ((item, number, line.strip(" \t,;")) for item, number, line in read_lines(files))
-    return (each for each in lines if not _HEADER.fullmatch(each[2]))
+    return read_rows(request, DOTA, _add_row)
 
 
 def _add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:
+    if _HEADER.fullmatch(line := line.strip(" \t,;")):
+        return
     row = _ROW.fullmatch(line)
     values = array("d", map(float, re.findall(_NUMBER, row[1]) if row else ()))
     if row is None or not math.isfinite(sum(values)):

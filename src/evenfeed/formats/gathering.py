@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
+from evenfeed.core.box_formats import from_corners, to_corners
 from evenfeed.core.errors import DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
@@ -109,6 +110,16 @@ def decimal(text: str) -> float:
         return float(text.replace(",", "."))
     except ValueError:
         return math.nan
+
+
+def to_xyxy(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
+    """Turns the boxes [n, 4] into (x0, y0, x1, y1), in place."""
+    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
+        if box_format == "xywh":  # The usual forms need no second array.
+            boxes[:, 2:] += boxes[:, :2]
+        elif box_format != "xyxy":
+            boxes[:] = np.stack(from_corners(to_corners(boxes.T, box_format), "xyxy"), axis=1)
+    return boxes
 
 
 def ids_of_files(names: Sequence[str]) -> NDArray[Any]:

@@ -1,17 +1,20 @@
 """The annotation files of a format that has one for each image."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from evenfeed.core import storage
+from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.display import progress
 from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.discovery.siblings import sibling_folders
+from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
+from evenfeed.labels.files.text import numbered_lines
 
 R = TypeVar("R")
 
@@ -25,12 +28,37 @@ def read_files(read: Callable[[str], R], files: Sequence[str]) -> Iterable[R]:
     return progress.track(results, len(files), "Reading") if len(files) > _MANY_FILES else results
 
 
-def read_lines(files: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """The item, the number and the text of each line that is neither blank nor a comment."""
-    for item, text in enumerate(read_files(storage.read_text, files)):
-        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-            if line and not line.startswith("#"):
-                yield item, number, line
+def read_rows(
+    request: Request,
+    evidence: Evidence,
+    add_row: Callable[[Gatherer, int, int, str], None],
+    images_beside: Callable[[str], str | None] = lambda _: None,
+) -> Contents:
+    """The dataset of text files in which `add_row` finds an object on each line, in pixels.
+
+    It is given the item, the line's number and its text. `images_beside` may know the image folder
+    of a folder of such files.
+    """
+
+    def gathered(paths: Sequence[str]) -> Gatherer:
+        gatherer = Gatherer(
+            request.source.path, lambda n, line: Place(paths[n], f"line {line}"), in_pixels=True
+        )
+        for item, text in enumerate(read_files(storage.read_text, paths)):
+            for number, line in numbered_lines(text).items():
+                if not line.startswith("#"):
+                    add_row(gatherer, item, number, line)
+        return gatherer
+
+    files = ItemFiles(request, ".txt")
+    gatherer = gathered(files.paths)
+    files.report_others(evidence, gatherer.log)
+    classes = named_classes([*gatherer.keys, *gathered(files.of_other_splits()).keys])
+    chosen = replace(request, images=request.images or images_beside(files.folder))
+    names = [f"{name[:-4]}.png" for name in files.names]
+    found = chosen.locate_images(files.folder, [names.__getitem__], len(names))
+    images = ImageFiles.of(*found, request.decode_rule("ignore"))
+    return gatherer.finish(ids_of_files(files.names), images, classes, request.classes)
 
 
 class ItemFiles:
@@ -47,15 +75,6 @@ class ItemFiles:
         else:
             self.folder, self.names = storage.parent(path), [storage.name_of(path)]
         self.paths = [storage.join(self.folder, name) for name in self.names]
-
-    def place_of_line(self, item: int, number: int) -> Place:
-        return Place(self.paths[item], f"line {number}")
-
-    def images(self, chosen: str | None) -> ImageFiles:
-        """The images of the same names, in the `chosen` folder or wherever they are found."""
-        request, names = replace(self._request, images=chosen), self.names
-        found = request.locate_images(self.folder, [lambda n: f"{names[n][:-4]}.png"], len(names))
-        return ImageFiles.of(*found, request.decode_rule("ignore"))
 
     def of_other_splits(self) -> list[str]:
         """The files whose classes count too, so that all splits have the same."""

@@ -6,8 +6,8 @@ from evenfeed.core import checks, storage
 from evenfeed.data.contents import Contents
 from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
 from evenfeed.formats.discovery.sniffing import Signature
-from evenfeed.formats.gathering import EVERY_CLASS, Gatherer, decimal, ids_of_files, named_classes
-from evenfeed.formats.item_files import ItemFiles, read_lines
+from evenfeed.formats.gathering import EVERY_CLASS, Gatherer, decimal
+from evenfeed.formats.item_files import read_rows
 from evenfeed.formats.request import Request
 
 _UNLABELLED = "dontcare"
@@ -18,13 +18,11 @@ _ROW = Signature(
     rb"[ \t]*(?:[\r\n]|\Z)"
 )
 
-KITTI = Evidence("kitti", (file_per_image(".txt", _ROW),), rank=Rank.TOOL)
+KITTI: Evidence = Evidence("kitti", (file_per_image(".txt", _ROW),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:
-    files = ItemFiles(request, ".txt")
-    gatherer = Gatherer(request.source.path, files.place_of_line, in_pixels=True)
-    for item, number, line in read_lines(files.paths):
+    def add_row(gatherer: Gatherer, item: int, number: int, line: str) -> None:
         name, values = _row(line)
         if not name:
             fault = f"{checks.show(line)} is not a class and {_NUMBERS} numbers"
@@ -38,17 +36,13 @@ def read(request: Request) -> Contents:
                 message = "the row ends in a model's confidence; kept the object as a label."
                 gatherer.note("unread_field", item, number, message, name)
 
-    files.report_others(KITTI, gatherer.log)
-    others = {_row(line)[0] for _, _, line in read_lines(files.of_other_splits())}
-    classes = {*gatherer.keys, *(name for name in others if name.lower() not in ("", _UNLABELLED))}
+    def images_beside(folder: str) -> str | None:
+        """The labels in label_2 are those of the camera whose pictures are in image_2."""
+        camera = storage.name_of(folder).lower().replace("label", "image")
+        twin = request.listing.folder_or_empty(storage.parent(folder)).child(camera)
+        return None if twin == folder else twin
 
-    # The labels in label_2 are those of the camera whose pictures are in image_2.
-    camera = storage.name_of(files.folder).lower().replace("label", "image")
-    twin = request.listing.folder_or_empty(storage.parent(files.folder)).child(camera)
-    images = files.images(request.images or (None if twin == files.folder else twin))
-    return gatherer.finish(
-        ids_of_files(files.names), images, named_classes(classes), request.classes
-    )
+    return read_rows(request, KITTI, add_row, images_beside)
 
 
 def _row(line: str) -> tuple[str, list[float]]:

@@ -15,20 +15,18 @@ from evenfeed.data.label_maps.coding import checked_code, checked_legend
 from evenfeed.data.problems import announce, chained
 from evenfeed.data.selection import take
 from evenfeed.formats.coco.evidence import is_coco_named_yaml
-from evenfeed.formats.discovery.answers import Absent, Answer, Found, require_found
-from evenfeed.formats.discovery.choice import choose_split
+from evenfeed.formats.discovery.answers import Absent, Answer, Found, choose_split, require_found
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.discovery.siblings import is_one_split
 from evenfeed.formats.hugging_face import reader as hugging_face
-from evenfeed.formats.hugging_face.splits import chosen_splits, origin_of
-from evenfeed.formats.inner_splits import inner_splits
+from evenfeed.formats.hugging_face.reader import chosen_splits, origin_of
 from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.plausibility import doubts
 from evenfeed.formats.registry import EVIDENCE, READERS
 from evenfeed.formats.request import Request
-from evenfeed.formats.splits import chosen_sources, every_source, read_joined
+from evenfeed.formats.splits import chosen_sources, every_source, inner_splits, read_joined
 from evenfeed.images.bands import Conversion, ValueRange
 from evenfeed.images.statistics import fit_range
 from evenfeed.labels.hugging_face import is_hugging_face

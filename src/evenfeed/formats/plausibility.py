@@ -44,17 +44,9 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
     is_sorted_here = contents.format in _SORTED_AS_TEXT and not has_classes
     if is_sorted_here and (ordered := _by_number(contents.classes)) != contents.classes:
         name = next(a for a, b in zip(contents.classes, ordered, strict=True) if a != b)
-        pattern = (
-            f'f"{match[1]}{{n}}"' if (match := _NUMBERED.fullmatch(name)) and match[1] else "str(n)"
-        )
-        first, last = (int(re.sub(r"\D", "", each)) for each in (ordered[0], ordered[-1]))
-        is_range = last - first + 1 == len(ordered)
-        listed = f"[{pattern} for n in range({first}, {last + 1})]"
-        if not is_range and len(ordered) <= _MAX_NAMES:
-            listed = repr(list(ordered))
-        elif not is_range:
-            digits = f"name[{len(match[1])}:]" if match and match[1] else "name"
-            listed = f"sorted(data.classes, key=lambda name: int({digits}))"
+        prefix = len(name.rstrip("0123456789"))
+        listed = f"sorted(data.classes, key=lambda name: int(name[{prefix}:]))"
+        listed = repr(list(ordered)) if len(ordered) <= _MAX_NAMES else listed
         yield problem(
             "numbered_classes",
             f"the classes are sorted as text, as in torchvision, so {name!r} has the label "

@@ -1,42 +1,30 @@
 """Every format that `load_dataset` reads: how it is recognised, and its reader."""
 
-from collections.abc import Callable
-
-from evenfeed.data.contents import Contents
-from evenfeed.formats import cvat, dota, kitti
+from evenfeed.formats import cvat, dota, kitti, label_studio, labelme, tar_shards, voc
 from evenfeed.formats.class_folders import reader as class_folders
-from evenfeed.formats.class_folders.evidence import CLASS_FOLDERS
 from evenfeed.formats.coco import reader as coco
 from evenfeed.formats.coco.evidence import COCO
-from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.hugging_face import reader as hugging_face
-from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
-from evenfeed.formats.label_studio import reader as label_studio
-from evenfeed.formats.labelme import reader as labelme
 from evenfeed.formats.masks import ultralytics as label_maps
 from evenfeed.formats.masks.evidence import MASKS
-from evenfeed.formats.request import Request
 from evenfeed.formats.tables import csv_reader
-from evenfeed.formats.tar_shards import reader as tar_shards
 from evenfeed.formats.tfrecord import reader as tfrecord
-from evenfeed.formats.tfrecord.evidence import TFRECORD
-from evenfeed.formats.voc import reader as voc
-from evenfeed.formats.voc.evidence import VOC
+from evenfeed.formats.tfrecord.shards import TFRECORD
 from evenfeed.formats.yolo import reader as yolo
 from evenfeed.formats.yolo.evidence import YOLO
 
 # Messages name the formats in this order.
-_FORMATS: list[tuple[Evidence, Callable[[Request], Contents]]] = [
+_FORMATS = [
     (COCO, coco.read),
     (YOLO, yolo.read),
-    (VOC, voc.read),
+    (voc.VOC, voc.read),
     (TFRECORD, tfrecord.read),
-    (CLASS_FOLDERS, class_folders.read),
+    (class_folders.CLASS_FOLDERS, class_folders.read),
     (dota.DOTA, dota.read),
     (MASKS, label_maps.read),
     (labelme.LABELME, labelme.read),
     (csv_reader.CSV, csv_reader.read),
-    (HUGGING_FACE, hugging_face.read),
+    (hugging_face.HUGGING_FACE, hugging_face.read),
     (cvat.CVAT, cvat.read),
     (label_studio.LABEL_STUDIO, label_studio.read),
     (kitti.KITTI, kitti.read),

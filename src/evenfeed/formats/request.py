@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from evenfeed.core import storage
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.data.label_maps.coding import Code, Legend
-from evenfeed.formats.discovery.confinement import confined, leaves_folder, under_root
 from evenfeed.formats.discovery.evidence import Source
+from evenfeed.formats.discovery.image_index import confined, leaves_folder, under_root
 from evenfeed.formats.discovery.image_search import ImageSearch, Spelling, probe
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.images.bands import Conversion

@@ -10,11 +10,10 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.ids import native, plain_id
-from evenfeed.labels.classes import in_declared_order
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.encoding import Coded, encode, is_missing, one_per_item
-from evenfeed.labels.matrices import from_flag_rows
+from evenfeed.labels.encoding import Coded, encode, in_declared_order, is_missing, one_per_item
 from evenfeed.labels.plausibility import refuse_multi_hot
+from evenfeed.labels.sequences import from_flag_rows
 
 
 def is_list_type(kind: Any) -> bool:

@@ -12,11 +12,11 @@ from evenfeed.core import checks
 from evenfeed.core.errors import warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels import columns
-from evenfeed.labels.cells import number_of, truth_of
 from evenfeed.labels.columns import is_bookkeeping, is_named, matching, plain, preferred
 from evenfeed.labels.counts import ClassName
 from evenfeed.labels.encoding import Coded
 from evenfeed.labels.table import Path, Table
+from evenfeed.labels.words import number_of, truth_of
 
 _FOUR_NUMBERS = re.compile(r"\d[^,;\s]*([,;\s]+[^,;\s]+){3}")
 _FLAGS = (columns.CROWD, columns.IGNORED, columns.DIFFICULT)

@@ -8,12 +8,11 @@ import numpy as np
 
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels import columns
-from evenfeed.labels.arrow import ArrowTable
 from evenfeed.labels.arrow_column import column_of
-from evenfeed.labels.classes import in_declared_order
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.encoding import in_declared_order
 from evenfeed.labels.sequences import from_array
-from evenfeed.labels.table import HEAD_ROWS, Table
+from evenfeed.labels.table import HEAD_ROWS, ArrowTable, Table
 
 
 def is_frame(x: object) -> bool:

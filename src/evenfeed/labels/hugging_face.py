@@ -5,60 +5,54 @@ from collections.abc import Collection
 from typing import Any
 
 from evenfeed.core.errors import ArgumentTypeError
-from evenfeed.labels.arrow import ArrowTable, class_names_in
 from evenfeed.labels.arrow_column import field_of, read_column
 from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.labels.table import ArrowTable, class_names_in
 from evenfeed.labels.table_labels import read_table
 
+_KINDS = {
+    "arrow_dataset": ("Dataset", "Column"),
+    "dataset_dict": ("DatasetDict", "IterableDatasetDict"),
+    "iterable_dataset": ("IterableDataset",),
+    "table": ("Table",),
+}
+_REFUSED = {
+    "IterableDataset": "a stream, whose items cannot be taken by index. Load it without "
+    "streaming=True, or balance it with ef.BalancedStream.",
+    "Table": "a dataset's `data`, which does not follow select, shuffle or filter. Pass the "
+    "dataset itself.",
+}
 
-def _is(x: object, module: str, *names: str) -> bool:
-    """By submodule, because many projects have a `datasets` package of their own."""
-    found = sys.modules.get(f"datasets.{module}")
-    return any(isinstance(x, getattr(found, name, ())) for name in names)
 
-
-def _is_of_splits(x: object) -> bool:
-    return _is(x, "dataset_dict", "DatasetDict", "IterableDatasetDict")
-
-
-def _is_stream(x: object) -> bool:
-    return _is(x, "iterable_dataset", "IterableDataset")
-
-
-def _is_storage(x: object) -> bool:
-    return _is(x, "table", "Table")
+def _kind(x: object) -> str | None:
+    """Its class in `datasets`. That is found by submodule, as many projects have such a package."""
+    modules = ((sys.modules.get(f"datasets.{m}"), n) for m, names in _KINDS.items() for n in names)
+    return next(
+        (name for module, name in modules if isinstance(x, getattr(module, name, ()))), None
+    )
 
 
 def _origin(column: Any) -> tuple[Any, tuple[str, ...]]:
     """A column's dataset, and the names that lead to it: dataset["objects"]["category"]."""
     path: tuple[str, ...] = ()
-    while _is(column, "arrow_dataset", "Column"):
+    while _kind(column) == "Column":
         column, path = column.source, (column.column_name, *path)
     return column, path
 
 
 def is_hugging_face(x: Any) -> bool:
     """A column under a transform is what the transform makes of it, and is read as a list."""
-    if _is(x, "arrow_dataset", "Column"):
-        return bool(_origin(x)[0].format["type"] != "custom")
-    return _is(x, "arrow_dataset", "Dataset") or _is_of_splits(x) or _is_stream(x) or _is_storage(x)
+    kind = _kind(x)
+    return bool(kind and (kind != "Column" or _origin(x)[0].format["type"] != "custom"))
 
 
 def read_hugging_face(
     x: Any, ignore: ClassName | None, classes: Collection[ClassName]
 ) -> CountTable:
-    if _is_of_splits(x):
+    if isinstance(x, dict):
         raise ArgumentTypeError(f"labels has the splits {list(x)}. Pass one, as dataset['train'].")
-    if _is_stream(x):
-        raise ArgumentTypeError(
-            "labels is a streaming dataset, whose items cannot be taken by index. Load it without "
-            "streaming=True."
-        )
-    if _is_storage(x):
-        raise ArgumentTypeError(
-            "labels is a dataset's `data`, which does not follow select, shuffle or filter. Pass "
-            "the dataset itself."
-        )
+    if (kind := _kind(x)) in _REFUSED:
+        raise ArgumentTypeError(f"labels is {_REFUSED[kind]}")
     dataset, path = _origin(x)
     if path:
         return read_column(field_of(_column(dataset, path[0]), path[1:]), ignore)

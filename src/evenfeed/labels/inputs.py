@@ -12,7 +12,6 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import native
-from evenfeed.labels.arrow import is_arrow, table_of_arrow
 from evenfeed.labels.arrow_column import field_of, read_column
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import WANTED
@@ -20,6 +19,7 @@ from evenfeed.labels.frames import holds_counts, is_frame, read_series, table_of
 from evenfeed.labels.hugging_face import is_hugging_face, read_hugging_face
 from evenfeed.labels.plausibility import attributes_fault
 from evenfeed.labels.sequences import from_entries, from_mapping
+from evenfeed.labels.table import is_arrow, table_of_arrow
 from evenfeed.labels.table_labels import read_table
 
 

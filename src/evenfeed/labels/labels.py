@@ -16,9 +16,9 @@ from evenfeed.display import markup
 from evenfeed.frameworks.torch_data import is_torch_dataset
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import DecodeRule, ImageFiles, ImageSelection, ImageStore
-from evenfeed.labels.classes import checked_classes, with_classes
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.derived import binned, crossed
+from evenfeed.labels.encoding import checked_classes, with_classes
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
 from evenfeed.labels.plausibility import refuse_measurements
@@ -171,7 +171,8 @@ class Labels(ReadOnlyColumns):
                 "cross needs two or more labels with an entry for each item, as in cross(sex, "
                 f"diagnosis), got labels of {list(map(len, parts))} items."
             )
-        keys, *rest = [part.keys for part in parts if part.keys is not None] or [None]
+        named: list[Any] = [part.keys for part in parts if part.keys is not None]
+        keys, *rest = named or [None]
         for other in rest:
             for item in np.flatnonzero(keys != other)[:1]:
                 raise ArgumentError(

@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.labels import columns
 from evenfeed.labels.arrow_column import flattened, is_ordered_type, is_text_type, read_column
-from evenfeed.labels.cells import is_denial, is_set
 from evenfeed.labels.chooser import Chooser, by_file
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.matrices import from_matrix
 from evenfeed.labels.plausibility import (
     attributes_fault,
     check_names,
     check_plausible,
     refuse_measurements,
 )
+from evenfeed.labels.sequences import from_matrix
 from evenfeed.labels.table import Table
-from evenfeed.labels.words import count_words
+from evenfeed.labels.words import count_words, is_denial, is_set
 
 
 def read_table(

@@ -11,8 +11,7 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.data.problems import Problem
 from evenfeed.display import wording
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.yolo.config import Config
-from evenfeed.formats.yolo.paths import bases_of, resolve
+from evenfeed.formats.yolo.config import Config, bases_of, resolve
 from evenfeed.labels.columns import plain
 from evenfeed.labels.labels import Labels
 

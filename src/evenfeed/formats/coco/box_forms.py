@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evenfeed.core.box_formats import BOX_FORMATS, to_corners
 from evenfeed.core.errors import DataError
 from evenfeed.formats.coco.annotations import Annotations
+from evenfeed.formats.gathering import to_xyxy
 
 # Detectron2's BoxMode, by its number.
 _MODES = ("XYXY_ABS", "XYWH_ABS", "XYXY_REL", "XYWH_REL", "XYWHA_ABS")
@@ -36,7 +37,7 @@ def corner_boxes(
     """
     boxes, extras = records.boxes, records.extras
     if box_format is not None:
-        return _corners(boxes, box_format)
+        return to_xyxy(boxes, box_format)
     for row, key in extras.unclear_turns.items():
         if keep[row] and not records.segmentations[row]:
             raise DataError(
@@ -58,17 +59,7 @@ def corner_boxes(
             f"and not as COCO's ({BOX_FORMATS['xywh']}). Pass box_format={form!r} or, to read them "
             "as COCO's all the same, box_format='xywh'."
         )
-    return _corners(boxes, "xywh")
-
-
-def _corners(boxes: NDArray[np.float64], form: str) -> NDArray[np.float64]:
-    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
-        if form == "xywh":  # The usual form needs no second array.
-            boxes[:, 2:] += boxes[:, :2]
-        else:
-            y0, x0, y1, x1 = to_corners(boxes.T, form)
-            boxes[:] = np.stack([x0, y0, x1, y1], axis=1)
-    return boxes
+    return to_xyxy(boxes, "xywh")
 
 
 def _obey_modes(

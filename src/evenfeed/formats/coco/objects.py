@@ -16,7 +16,7 @@ from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.box_forms import corner_boxes
-from evenfeed.formats.coco.schema import CategoryRecord, Id
+from evenfeed.formats.coco.parsing import CategoryRecord, Id
 from evenfeed.formats.gathering import WHOLE_IMAGE
 from evenfeed.formats.request import Request
 

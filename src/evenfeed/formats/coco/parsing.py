@@ -1,11 +1,14 @@
-"""From a COCO file to its records, with each record's other fields left as text."""
+"""From a COCO file to its records, which are as loosely typed as tools really write them.
+
+Each record's other fields are left as text.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -14,21 +17,61 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.packed import Packed
 from evenfeed.display import progress
-from evenfeed.formats.coco.schema import (
-    ABSENT,
-    NULL,
-    AnnotationRecord,
-    CategoryRecord,
-    ImageRecord,
-    UsualFile,
-)
 from evenfeed.formats.documents import refuse_deep_json, too_deep
 
+Id = int | float | str | None
+R = TypeVar("R")
+
+ABSENT = msgspec.Raw(b"")
+NULL = msgspec.Raw(b"null")
 # A record takes about 400 bytes, which is several times its text unless it has an outline.
 _MANY_RECORDS = 2**18
 _SMALL_RECORD_BYTES = 400
 _PIECE_RECORDS = 2**14
 _UNKNOWN_KEY = re.compile(r'Object contains unknown field `([^"`\\\x00-\x1f]+)` - at `\$\[\d+\]`')
+
+
+class ImageRecord(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    id: Id = None
+    file_name: str | None = None
+    height: float | None = None
+    width: float | None = None
+    text_id: Any = None
+    """The item's own id, where `save` had to write a number in its place."""
+
+
+class AnnotationRecord(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """It has only the usual fields, so that a large plain file takes the least memory."""
+
+    id: Id = None
+    image_id: Id = None
+    category_id: Id = None
+    bbox: tuple[float | None, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    # Outlines are most of a file, so they are not parsed until a mask is read.
+    segmentation: msgspec.Raw = ABSENT
+
+
+class CategoryRecord(msgspec.Struct):
+    id: Id = None
+    name: str | int | None = None
+    frequency: msgspec.Raw = ABSENT
+    """Only LVIS has it."""
+    keypoints: Any = None
+    flip_idx: Any = None
+
+
+class UsualFile(msgspec.Struct, Generic[R], forbid_unknown_fields=True):
+    """A file with these keys alone has its annotations parsed in the same pass as its top level."""
+
+    images: msgspec.Raw = ABSENT
+    annotations: list[R] | None = None
+    categories: msgspec.Raw = ABSENT
+    info: msgspec.Raw = ABSENT
+    licenses: msgspec.Raw = ABSENT
+    type: msgspec.Raw = ABSENT
+    masks_are_label_maps: msgspec.Raw = ABSENT
 
 
 class Piece(NamedTuple):
@@ -67,18 +110,19 @@ def parse(file: str) -> Document:
         encoding = json.detect_encoding(text)
         if encoding != "utf-8":
             text = text.decode(encoding).encode()
-        refuse_deep_json(text, file)
         is_large = _has_many_small_records(text)
         top = _top_level(text, Raw if is_large else AnnotationRecord)
         if "images" not in top:
             raise msgspec.ValidationError("Object missing required field `images`")
     with _explained(file, "images"):
-        images = _Parser(ImageRecord, max_keys=0).parse(top.pop("images"))
+        images = _Parser(file, ImageRecord, max_keys=0).parse(top.pop("images"))
     with _explained(file, "categories"):
         listed = bytes(top.get("categories", NULL))  # A view would keep the whole text alive.
         categories = [] if listed == b"null" else _decode(listed, CategoryRecord)
     records, are_maps = top.pop("annotations", None), top.pop("masks_are_label_maps", None)
-    rest = categories, msgspec.json.encode(top), are_maps == Raw(b"true")
+    # Only the text that is kept unparsed could be nested deeply.
+    refuse_deep_json(top_level := msgspec.json.encode(top), file)
+    rest = categories, top_level, are_maps == Raw(b"true")
     if records is None or records == NULL:
         return Document(images, [], None, *rest)
     with _explained(file, "annotations"):
@@ -86,7 +130,7 @@ def parse(file: str) -> Document:
             texts = records if type(records) is list else _decode(records, Raw)
             return Document(images, _pieces(texts, file), len(texts), *rest)
         is_parsed = type(records) is list
-        piece = Piece(records) if is_parsed else _Parser(AnnotationRecord).parse(records)
+        piece = Piece(records) if is_parsed else _Parser(file, AnnotationRecord).parse(records)
     return Document(images, [piece], len(piece.records), *rest)
 
 
@@ -96,10 +140,15 @@ class _Parser:
     A struct with a field for each key takes a fraction of the time and memory of a dict.
     """
 
-    def __init__(self, usual: type[msgspec.Struct], max_keys: int = 32) -> None:
-        self._usual, self._max_keys, self._keys = usual, max_keys, list[str]()
+    def __init__(self, file: str, usual: type[msgspec.Struct], max_keys: int = 32) -> None:
+        self._file, self._usual, self._max_keys, self._keys = file, usual, max_keys, list[str]()
 
     def parse(self, text: Any) -> Piece:
+        piece = self._parsed(text)
+        refuse_deep_json(piece.others.buffer, self._file)
+        return piece
+
+    def _parsed(self, text: Any) -> Piece:
         while True:
             try:
                 records = _decode(text, self._struct(bases=(self._usual,)))
@@ -131,7 +180,7 @@ def _decode(text: Any, record: Any) -> list[Any]:
 
 def _pieces(texts: list[Any], file: str) -> Iterator[Piece]:
     """It empties `texts`, to free their memory."""
-    parser = _Parser(AnnotationRecord)
+    parser = _Parser(file, AnnotationRecord)
     texts.reverse()  # Only the end of a list is cheap to remove.
     starts = range(0, len(texts), _PIECE_RECORDS)
     for start in progress.track(starts, len(starts), "Reading"):

@@ -14,11 +14,9 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
-from evenfeed.formats.coco.ids import IdTable
-from evenfeed.formats.coco.numbering import class_table, numbering
+from evenfeed.formats.coco.numbering import IdTable, class_table, numbering
 from evenfeed.formats.coco.objects import read_objects
-from evenfeed.formats.coco.parsing import Document, Piece, parse
-from evenfeed.formats.coco.schema import CategoryRecord, Id, ImageRecord
+from evenfeed.formats.coco.parsing import CategoryRecord, Document, Id, ImageRecord, Piece, parse
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
 

@@ -1,11 +1,10 @@
 """How a format states what its files look like."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from evenfeed.core import storage
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
@@ -95,14 +94,3 @@ def file_per_image(suffix: str, signature: Signature) -> Rule:
             yield Source(folder.path, split_of(folder.path), is_folder=True)
 
     return rule
-
-
-@dataclass(frozen=True)
-class FolderWith:
-    """The rule that a folder is the split of its own name if it has a file with one of `names`."""
-
-    names: Collection[str]
-
-    def __call__(self, folder: Folder, listing: Listing) -> Iterator[Source]:
-        if any(name in folder.files for name in self.names):
-            yield Source(folder.path, storage.name_of(folder.path))

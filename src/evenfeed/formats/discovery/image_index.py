@@ -1,6 +1,7 @@
-"""Finding an image whose name is not written quite as its file's is."""
+"""Image names that are not written quite as their files' are, or that lead out of the dataset."""
 
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from evenfeed.core.errors import DataError
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import is_image_folder, is_split_name, split_words
 from evenfeed.images.decoding import IMAGE_SUFFIXES
+
+_ANCHOR = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*|[a-zA-Z]:(?=/)")
 
 
 def fold_case(name: str) -> str:
@@ -98,3 +101,32 @@ def correct_names(
             for item in items:
                 corrected[item] = image
     return corrected
+
+
+def leaves_folder(name: str) -> bool:
+    """Whether it is a URL or an absolute path, or goes up."""
+    return name.startswith("/") or ".." in name.split("/") or bool(_ANCHOR.match(name))
+
+
+def confined(name: str) -> str:
+    """Without any host, drive or way up, so that it stays under whatever folder it is joined to."""
+    if not leaves_folder(name):
+        return name
+    name = storage.split_query(name)[0]
+    while anchor := _ANCHOR.match(name):
+        name = name[anchor.end() :]
+    inside = posixpath.normpath(f"/{name}").lstrip("/")
+    return confined(inside)
+
+
+def under_root(root: str, here: str, names: Sequence[str]) -> list[str]:
+    """The names, which count from the folder `here`, as ones that count from `root`.
+
+    One that leads out of `root` is confined instead.
+    """
+    start = storage.split_query(root)[0].rstrip("/") + "/"
+    paths = (storage.split_query(storage.join(here, name))[0] for name in names)
+    return [
+        confined(path[len(start) :] if path.startswith(start) and ":/" not in name else name)
+        for name, path in zip(names, paths, strict=True)
+    ]

@@ -1,20 +1,28 @@
-"""Listing folders, each only once, without hidden files and what archivers leave behind."""
+"""Listing folders, each only once, without hidden files, what archivers leave behind, and what
+evenfeed has written."""
 
+import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+
+import msgspec
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.ledger import LEDGER
 from evenfeed.formats.discovery.naming import is_split_name, words
-from evenfeed.formats.discovery.output import output_in
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "__pycache__")
+# Saved COCO files that have no record begin so.
+_SAVED = Signature(rb'\A\{"info":\{\},"images":\[')
+_PARTS = {"train.json", "val.json", "test.json"}
 
 
 @dataclass(frozen=True)
@@ -190,3 +198,29 @@ class Listing:
         if all("/" in name for name in names):
             return names
         return [n for n in names if "/" not in n or not is_split_name(n.partition("/")[0])]
+
+
+def output_in(
+    folder: str, files: Sequence[str], subfolders: Sequence[str], has_record: bool
+) -> set[str]:
+    """The names of the files and subfolders that evenfeed wrote there."""
+    if has_record:
+        return _written_in(folder)
+    are_parts = not subfolders and _PARTS.issuperset(files)
+    is_ours = are_parts and all(_SAVED.matches(storage.join(folder, name)) for name in files)
+    return set(files) if is_ours else set()
+
+
+def is_saved(file: str) -> bool:
+    folder = storage.parent(file)
+    has_record = not storage.is_web(file) and storage.is_file(storage.join(folder, LEDGER))
+    return (has_record and storage.name_of(file) in _written_in(folder)) or _SAVED.matches(file)
+
+
+def _written_in(folder: str) -> set[str]:
+    """A record that is damaged says that nothing is ours."""
+    with suppress(DataError, ValueError, RecursionError, msgspec.ValidationError):
+        outputs = json.loads(storage.read(storage.join(folder, LEDGER)))
+        listed = msgspec.convert(outputs, list[dict[str, str]])
+        return {name.partition("/")[0] for output in listed for name in output}
+    return set()

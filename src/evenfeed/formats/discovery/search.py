@@ -1,23 +1,30 @@
-"""`discover`: which annotations a folder, a file or a glob stands for."""
+"""`discover`: which annotations a folder, a file or a glob stands for, or why there are none."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError
-from evenfeed.formats.discovery import unrecognised
-from evenfeed.formats.discovery.answers import Absent, Answer, Found
-from evenfeed.formats.discovery.choice import PartsOf, choose_split
+from evenfeed.formats.discovery.answers import Absent, Answer, Found, PartsOf, choose_split
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, splits_named
-from evenfeed.formats.discovery.related_folders import parallel_folders
-from evenfeed.formats.discovery.siblings import file_source, is_one_split, named_apart
+from evenfeed.formats.discovery.siblings import (
+    file_source,
+    is_one_split,
+    named_apart,
+    parallel_folders,
+)
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.labels.files.paths import files_matching, kind_of
 
 _MAX_DEPTH = 3
+SIDECARS = "its images have files of their own names beside them"
+_SIDECAR_ADVICE = (
+    "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
+    "Export them as COCO, or pass format='folder' to take the folders as classes."
+)
 
 
 def discover(
@@ -72,7 +79,7 @@ def discover_in_folder(
     return (
         choose(iter(guesses))
         or choose(_groups(listing, root, firm, [], [], with_output=True))
-        or Absent(unrecognised.reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
+        or Absent(reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
     )
 
 
@@ -100,8 +107,8 @@ def _first_fit(
 def _objection(
     listing: Listing, root: str, evidence: Evidence, found: list[Found], searched: list[Folder]
 ) -> str | None:
-    if found and unrecognised.has_sidecars(searched):
-        return unrecognised.SIDECARS
+    if found and has_sidecars(searched):
+        return SIDECARS
     ask = evidence.objection
     return next(filter(None, (ask(listing, root, f.source.path) for f in found if ask)), None)
 
@@ -124,7 +131,7 @@ def _discover_in_file(
         suffix = kind_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
         if not likely:
-            return Absent(unrecognised.reason_for_file(file, formats))
+            return Absent(reason_for_file(file, formats))
         candidates = [Found(likely[0].format, Source(file, storage.stem_of(file)))]
     return choose_split(candidates, file, split, parts_of)
 
@@ -247,3 +254,63 @@ def _merge_siblings(candidates: list[Found]) -> list[Found]:
         else first
         for first, *siblings in groups.values()
     ]
+
+
+def reason_for_file(file: str, formats: Sequence[Evidence]) -> str:
+    advice = _advice({storage.suffix_of(file)}) or "Export the annotations in one of those."
+    return f"{file} is not in any of {_format_list(formats)}. {advice}"
+
+
+def reason_for_folder(
+    root: str,
+    depth: int,
+    formats: Sequence[Evidence],
+    searched: Sequence[Folder],
+    objection: str | None,
+) -> str:
+    """The advice depends on what the `searched` folders hold instead of annotations, or on the
+    `objection` to taking them for classes."""
+    if has_sidecars(searched):
+        advice = _SIDECAR_ADVICE
+    else:
+        advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
+        if objection:
+            advice = (
+                f"It does not seem to have a folder for each class, since {objection}. If it has, "
+                f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
+            ).rstrip()
+    return (
+        f"Found no annotations in {root} or {depth} levels below it, in {_format_list(formats)}. "
+        + (advice or "Give the path of the annotation file itself.")
+    )
+
+
+def has_sidecars(folders: Iterable[Folder]) -> bool:
+    """Whether, in any folder, most images have a file of their own name that may annotate them."""
+    for folder in folders:
+        others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}
+        images = folder.paths(*IMAGE_SUFFIXES) if others else []
+        if 2 * sum(storage.stem_of(image) in others for image in images) > len(images):
+            return True
+    return False
+
+
+def _format_list(formats: Sequence[Evidence]) -> str:
+    names = ", ".join(repr(each.format) for each in formats)
+    return f"the formats {names}" if len(formats) > 1 else f"the format {names}"
+
+
+def _advice(suffixes: set[str]) -> str:
+    if suffixes & {".csv", ".tsv"}:
+        return (
+            "For a CSV table of images and their classes, give its own path. ef.load_labels reads "
+            "labels without images."
+        )
+    if suffixes & {".zip", ".tar", ".tgz", ".7z", ".rar"}:
+        return "Unpack its archives or, if they are WebDataset shards, give a glob such as *.tar."
+    if suffixes & IMAGE_SUFFIXES and not suffixes & {".json", ".xml"}:
+        return (
+            "If the annotations lie elsewhere, give their path. For images without any, make a "
+            "subfolder for each class."
+        )
+    return ""

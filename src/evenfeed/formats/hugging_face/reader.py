@@ -1,17 +1,28 @@
 """The reader of Hugging Face datasets whose rows have class labels, or `objects` with boxes."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import storage
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array, plain_id
-from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.discovery.siblings import check_series, readable, sibling_sources
+from evenfeed.formats.discovery.answers import Found, choose_split, require_found
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import split_of
+from evenfeed.formats.discovery.siblings import (
+    check_series,
+    readable,
+    shard_series,
+    sibling_sources,
+)
+from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.gathering import ids_of_files
-from evenfeed.formats.hugging_face.evidence import HUGGING_FACE
 from evenfeed.formats.hugging_face.tables import (
     embedded_images,
     image_column,
@@ -20,16 +31,52 @@ from evenfeed.formats.hugging_face.tables import (
 )
 from evenfeed.formats.request import Request
 from evenfeed.formats.tables.classes import Classes, classes_of
+from evenfeed.formats.tables.csv_reader import first_rows, has_boxes
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageSelection, ImageStore
 from evenfeed.labels.arrow_column import listed
 from evenfeed.labels.chooser import by_file
-from evenfeed.labels.columns import matching
+from evenfeed.labels.columns import LABEL, matching
+from evenfeed.labels.files.csv_tables import MAX_TITLE_ROWS
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
 from evenfeed.labels.hugging_face import table_of_dataset
 from evenfeed.labels.table import Table
 
+TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow")
+_JSON_KEY = re.compile(r'"([^"]*)"\s*:')
 _UNREAD = "keypoints|scores?|confidences|masks?"
 _BOX_LIKE = "(b|bounding)?box.*|.*(bbox|boxes)|(xmin|x1|xcent(er|re)|polygon)s?"
+
+
+def _metadata(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """A metadata.csv with boxes is a box table. One without classes may hold mere captions."""
+    for name in folder.files:
+        file, names = folder / name, None
+        if name.lower() == "metadata.jsonl":
+            names = _JSON_KEY.findall(head(file).decode(errors="ignore"))
+        elif name.lower() == "metadata.csv" and not has_boxes(rows := first_rows(file)):
+            names = next(
+                (row for row in rows[:MAX_TITLE_ROWS] if matching(row, ".*filename")), None
+            )
+        if names is not None:
+            yield Source(
+                file, split_of(folder.path), is_guess=not matching(names, LABEL, "objects")
+            )
+
+
+def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """`Dataset.map` leaves cache-*.arrow behind."""
+    files = folder.paths(*TABLE_SUFFIXES)
+    return shard_series(folder, (f for f in files if not storage.name_of(f).startswith("cache-")))
+
+
+HUGGING_FACE = Evidence(
+    "huggingface",
+    (_metadata, _shard_series),
+    suffixes=TABLE_SUFFIXES,
+    is_sharded=True,
+    rank=Rank.TOOL,
+)
 
 
 def read(request: Request) -> Contents:
@@ -109,3 +156,40 @@ def _report(request: Request, objects: TableObjects, classes: Classes) -> None:
             "Boxes must be lists of four numbers in `bbox`, beside their classes."
         )
         log.add("unread_field", f"column {names[column]!r}", message)
+
+
+def chosen_splits(dataset: Any, split: str | None, format: str | None) -> dict[str, Any]:
+    """The `Dataset` of each split that is wanted, by name."""
+    names = [split]
+    if split == "all":
+        is_dict = isinstance(dataset, Mapping) and dataset
+        names = [None] if not is_dict else [split] if split in dataset else [*map(str, dataset)]
+    return {name: own for own, name in (_chosen_split(dataset, each, format) for each in names)}
+
+
+def origin_of(split: str) -> str:
+    """What messages call it."""
+    return "The Hugging Face dataset" + ("" if split == "all" else f"'s split {split!r}")
+
+
+def _chosen_split(dataset: Any, split: str | None, format: str | None) -> tuple[Any, str]:
+    """A `Dataset` and its split's name, from that itself or from a `DatasetDict`."""
+    if format not in (None, "huggingface"):
+        raise ArgumentError(
+            f"format={format!r} is for files. Leave it out for a Hugging Face dataset."
+        )
+    if isinstance(dataset, Mapping) and dataset:
+        named = {str(name): each for name, each in dataset.items()}
+        candidates = [Found("huggingface", Source(name, name)) for name in named]
+        split = require_found(choose_split(candidates, "The DatasetDict", split)).source.split
+        dataset = named[split]
+    elif split is not None:
+        raise ArgumentError(
+            f"split={split!r} chooses from a DatasetDict. Leave it out for a Dataset."
+        )
+    if not hasattr(dataset, "_indices"):
+        raise ArgumentTypeError(
+            f"path is a Hugging Face {type(dataset).__name__}, whose images cannot be taken by "
+            "index. Pass a whole Dataset, loaded without streaming=True."
+        )
+    return dataset, split or "all"

@@ -22,7 +22,7 @@ from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.files import cache_folder, staged
 from evenfeed.core.packed import Packed
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
-from evenfeed.labels.arrow import arrow_errors
+from evenfeed.labels.table import arrow_errors
 
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 2**20

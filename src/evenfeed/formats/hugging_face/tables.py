@@ -20,13 +20,12 @@ from evenfeed.formats.hugging_face.stores import (
 )
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles, ImageSelection, ImageStore
-from evenfeed.labels.arrow import ArrowTable, arrow_errors, class_names_in, table_of_arrow
 from evenfeed.labels.arrow_column import field_of
 from evenfeed.labels.columns import is_named
 from evenfeed.labels.files.csv_tables import CsvTable
 from evenfeed.labels.files.json_lines import RecordTable, read_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable, refuse_other_schema
-from evenfeed.labels.table import Table
+from evenfeed.labels.table import ArrowTable, Table, arrow_errors, class_names_in, table_of_arrow
 
 _PHOTO = "image|img|photo|picture|pixelvalues|jpe?g|png"
 _NAMELESS = "<a row without an image>"

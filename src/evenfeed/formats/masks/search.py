@@ -2,8 +2,7 @@
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery import roles
-from evenfeed.formats.discovery.answers import Answer, Found
-from evenfeed.formats.discovery.choice import choose_split
+from evenfeed.formats.discovery.answers import Answer, Found, choose_split
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.masks.evidence import photo_folders, sources_in
 

@@ -14,9 +14,8 @@ from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.naming import IMAGE_WORDS
 from evenfeed.formats.masks import reader
 from evenfeed.formats.request import Request
-from evenfeed.formats.yolo.config import Config, read_config
+from evenfeed.formats.yolo.config import Config, bases_of, read_config, resolve, swapped
 from evenfeed.formats.yolo.evidence import is_yaml, maps_folder
-from evenfeed.formats.yolo.paths import bases_of, resolve, swapped
 
 _VOID = 255
 _NO_PIXEL = 2**16

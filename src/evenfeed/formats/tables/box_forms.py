@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.box_formats import BOX_FORMATS, from_corners, to_corners
+from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import DataError
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
     UNKNOWN_SIZE,
+    to_xyxy,
 )
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
@@ -26,13 +27,6 @@ def are_fractions(boxes: NDArray[np.float64]) -> bool:
     """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
     small = ((boxes > -PIXELS_FROM) & (boxes < PIXELS_FROM)).all(axis=1)
     return bool(small.sum() > 0.9 * np.isfinite(boxes).all(axis=1).sum())
-
-
-def to_xyxy(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:
-    if box_format == "xyxy":
-        return boxes
-    with np.errstate(over="ignore", invalid="ignore"):  # repair_boxes reports what is not finite.
-        return np.stack(from_corners(to_corners(boxes.T, box_format), "xyxy"), axis=1)
 
 
 def settle_box_format(
@@ -95,7 +89,7 @@ def _fitting(
     limits = np.where(sizes > 0, sizes, np.inf)[:, ::-1] + slack
     misfits = {}
     for option in options:
-        low, high = np.hsplit(to_xyxy(boxes, option), 2)
+        low, high = np.hsplit(to_xyxy(boxes.copy(), option), 2)
         misfits[option] = ((high < low) | (low < -slack) | (high > limits)).any(axis=1).mean()
     best = min(misfits.values())
     return [each for each in options if best <= _FEW and misfits[each] < max(_MANY, 5 * best)]

@@ -21,7 +21,6 @@ from evenfeed.formats.request import Request
 from evenfeed.formats.tables.classes import classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageFiles
-from evenfeed.labels.cells import number_of
 from evenfeed.labels.chooser import Chooser
 from evenfeed.labels.columns import ITEM, is_label_name, matching
 from evenfeed.labels.files import csv_files
@@ -33,6 +32,7 @@ from evenfeed.labels.files.csv_tables import (
     is_retinanet_row,
 )
 from evenfeed.labels.files.text import read_pieces
+from evenfeed.labels.words import number_of
 
 _SUFFIXES = (".csv", ".tsv")
 _HEAD_BYTES = 2**12

@@ -18,12 +18,11 @@ from evenfeed.data.problems import Place
 from evenfeed.formats.request import Request
 from evenfeed.labels import columns
 from evenfeed.labels.arrow_column import flattened, listed, plain_or_coded
-from evenfeed.labels.cells import MISSING, as_words, is_denial, number_of, text_of
 from evenfeed.labels.chooser import Chooser
 from evenfeed.labels.encoding import Coded, factorise
 from evenfeed.labels.table import Table
 from evenfeed.labels.table_labels import read_table
-from evenfeed.labels.words import tidy_name
+from evenfeed.labels.words import MISSING, as_words, is_denial, number_of, text_of, tidy_name
 
 _GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
 _LISTED_NUMBER = re.compile(r"[^\s,;\[\]()]+")

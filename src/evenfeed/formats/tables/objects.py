@@ -13,17 +13,17 @@ from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
-from evenfeed.formats.gathering import UNKNOWN_SIZE, WHOLE_IMAGE, Gathered, Gatherer
+from evenfeed.formats.gathering import UNKNOWN_SIZE, WHOLE_IMAGE, Gathered, Gatherer, to_xyxy
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.box_forms import are_fractions, settle_box_format, to_xyxy
+from evenfeed.formats.tables.box_forms import are_fractions, settle_box_format
 from evenfeed.formats.tables.classes import Classes
 from evenfeed.formats.tables.entries import Entries
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
 from evenfeed.labels import columns
-from evenfeed.labels.cells import is_set, number_of, text_of
 from evenfeed.labels.chooser import Box, by_file
 from evenfeed.labels.table import Table
+from evenfeed.labels.words import is_set, number_of, text_of
 
 _MAX_SWAPPED = 0.2
 

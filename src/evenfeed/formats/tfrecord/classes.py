@@ -1,23 +1,27 @@
-"""The classes of TFRecords, which must have the same labels in every split."""
+"""The classes of TFRecords, which must have the same labels in every split, and their label maps.
 
-from contextlib import suppress
+protobuf's own text parser refuses unquoted names, which label maps written by hand have.
+"""
+
+import re
 from typing import Any
 
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import as_int64
 from evenfeed.data.problems import ProblemLog
-from evenfeed.formats.discovery.siblings import file_source, sibling_sources
+from evenfeed.formats.discovery.siblings import file_source, readable, sibling_sources
 from evenfeed.formats.gathering import DeclaredClass, named_classes, numbered_classes
 from evenfeed.formats.request import Request
-from evenfeed.formats.tfrecord.evidence import TFRECORD, label_maps_near
 from evenfeed.formats.tfrecord.examples import Example, objects_of
-from evenfeed.formats.tfrecord.label_map import read_label_maps
-from evenfeed.formats.tfrecord.shards import scan
+from evenfeed.formats.tfrecord.shards import TFRECORD, label_maps_near, scan
 
 ClassKeys = dict[tuple[int | str | None, str], str]
 """Each pair that `keys_of` gave, with the first record that has it."""
 
 _ONE_ORDER = "Give every split the same list of names in classes=."
+_VALUE = r""""((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|((?:[^\s{}#,;:]|[ ](?![ ]|\w+[ ]?:))+)"""
+_TOKEN = re.compile(r"#.*|[{}]|(?<!\w)(\w+)[ \t]*:\s*(?:" + _VALUE + ")")
 
 
 def keys_of(fields: dict[str, Any]) -> tuple[int | str | None, str]:
@@ -42,9 +46,9 @@ def declared_classes(request: Request, own: ClassKeys, log: ProblemLog) -> list[
     keys = dict(own)
     if names is None:
         _refuse_two_numberings(keys, "Put a .pbtxt label map beside each, and load them apart.")
-        for path in (path for other in others for path in other.shards or (other.path,)):
-            with suppress(DataError):  # It is refused when it is loaded itself.
-                _add_keys(path, keys)
+        shards = (path for other in others for path in other.shards or (other.path,))
+        for found in readable(_keys_in, shards):
+            keys |= {key: record for key, record in found.items() if key not in keys}
         _refuse_two_numberings(keys, _ONE_ORDER)
     if keys and all(isinstance(key, str) for key, _ in keys):
         by_text = [DeclaredClass(name, name, n) for n, name in sorted((names or {}).items())]
@@ -56,13 +60,16 @@ def declared_classes(request: Request, own: ClassKeys, log: ProblemLog) -> list[
     return numbered_classes(names)
 
 
-def _add_keys(path: str, keys: ClassKeys) -> None:
+def _keys_in(path: str) -> ClassKeys:
+    keys: ClassKeys = {}
+
     def add(number: int, _: int, data: bytes) -> None:
         example = Example(data, f"{path}: record {number}")
         for fields in objects_of(example):
             keys.setdefault(keys_of(fields), example.name)
 
     scan(path, add)
+    return keys
 
 
 def _refuse_two_numberings(keys: ClassKeys, remedy: str) -> None:
@@ -90,3 +97,45 @@ def _check_texts(keys: ClassKeys, names: dict[Any, str], log: ProblemLog) -> Non
             )
         message = f"the records call it {text!r}; kept the label map's {name!r}."
         log.add("class_conflict", f"class {key}", message)
+
+
+def read_label_maps(files: list[str], shard: str) -> dict[int, str] | None:
+    """The class names by id, from the label maps that may be those of `shard`. They must agree."""
+    maps = [_read_label_map(file) for file in files]
+    if any(each != maps[0] for each in maps):
+        raise DataError(
+            f"The label maps {', '.join(files)} differ, and any could be that of {shard}. "
+            "Keep only its own beside it."
+        )
+    return maps[0] if maps else None
+
+
+def _read_label_map(file: str) -> dict[int, str]:
+    names: dict[int, str] = {}
+    fields: dict[str, str] = {}
+    depth = 0
+    for token in _TOKEN.finditer(storage.read_text(file)):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if token[1] and depth == 1:  # Deeper fields describe keypoints.
+            fields[token[1].lower()] = _unescaped(token[2] or token[3] or token[4] or "").strip()
+        elif token[0] == "}" and depth == 0:
+            number = as_int64(fields.get("id"))
+            name = fields.get("display_name") or fields.get("name")
+            if number is None or not name or number in names:
+                raise DataError(
+                    f"{file}: item {len(names) + 1} is {fields}. Give each item a name and an id "
+                    "of its own, as in item { id: 1 name: 'cat' }."
+                )
+            names[number], fields = name, {}
+    if depth:
+        raise DataError(f"{file} has unbalanced braces. Write each class as item {{ ... }}.")
+    return names
+
+
+def _unescaped(text: str) -> str:
+    """protobuf writes other scripts as octal bytes."""
+    escapes = rb"\\(?:[0-3][0-7]{2}|x[0-9a-fA-F]{2}|[\\'\"])"
+    plain = re.sub(
+        escapes, lambda m: m[0].decode("unicode_escape").encode("latin-1"), text.encode()
+    )
+    return plain.decode(errors="replace")

@@ -1,7 +1,8 @@
-"""Reading YOLO's data.yaml and lists of class names."""
+"""YOLO's data.yaml and lists of class names, and what their paths mean once a dataset has moved."""
 
 import itertools
 import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,11 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.ids import MAX_CLASSES, as_int64
 from evenfeed.data.keypoints import MAX_KEYPOINTS, Skeleton
-from evenfeed.formats.discovery.naming import is_split_name
+from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.naming import is_split_name, split_words
+from evenfeed.formats.discovery.siblings import follow
 from evenfeed.formats.documents import read_yaml
-from evenfeed.formats.yolo.columns import Columns
+from evenfeed.formats.yolo.rows import Columns
 
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 _NO_NAME = re.compile(r"|#.*|sep=.?|classes|names|labels|.*:", re.IGNORECASE)
@@ -100,3 +103,44 @@ def read_name_list(file: str) -> dict[int, str]:
     matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]
     numbered = {int(match[1]): match[2] for match in matches if match}
     return numbered if sorted(numbered) == list(range(len(lines))) else dict(enumerate(lines))
+
+
+def bases_of(listing: Listing, config: Config) -> list[str]:
+    """The folders from which a YAML's paths may count: its `path`, and its own."""
+    here = storage.parent(config.file)
+    return list(dict.fromkeys([resolve(listing, config.root, [here]) or here, here]))
+
+
+def resolve(listing: Listing, written: str, bases: Sequence[str], min_parts: int = 1) -> str | None:
+    """The file or folder that a path means: as written, else by its tail under one of `bases`.
+
+    A tail has `min_parts` parts or more, and keeps the split's name: train/images never becomes
+    images.
+    """
+    for base in bases:
+        path = storage.join(base, written.replace("\\", "/"))
+        if storage.is_folder(path) or storage.is_file(path):
+            return path
+    parts = parts_of(written)
+    named = [n for n, part in enumerate(parts) if split_words(part)]
+    last = min([len(parts) - min_parts, *named[-1:]])
+    found = (follow(listing, base, parts[n:]) for n in range(last + 1) for base in bases)
+    return next(filter(None, found), None)
+
+
+def parts_of(written: str) -> list[str]:
+    return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+
+
+def shared_parts(paths: Iterable[list[str]]) -> list[str]:
+    """The parts with which all begin."""
+    columns = zip(*paths, strict=False)
+    return [part for part, *_ in itertools.takewhile(lambda each: len(set(each)) == 1, columns)]
+
+
+def swapped(path: str, old: Collection[str], new: str) -> str:
+    """The path with its last part that is in `old` replaced."""
+    parts = path.replace("\\", "/").split("/")
+    for n in [n for n, part in enumerate(parts) if part.lower() in old][-1:]:
+        parts[n] = new
+    return "/".join(parts)

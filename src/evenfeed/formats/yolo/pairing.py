@@ -8,10 +8,9 @@ from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.image_index import correct_names, loose_name, without_image_suffix
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, splits_named
-from evenfeed.formats.discovery.related_folders import follow, parallel_folders
-from evenfeed.formats.yolo.config import Config
+from evenfeed.formats.discovery.siblings import follow, parallel_folders
+from evenfeed.formats.yolo.config import Config, bases_of, parts_of, resolve, shared_parts, swapped
 from evenfeed.formats.yolo.evidence import is_label_file
-from evenfeed.formats.yolo.paths import bases_of, parts_of, resolve, shared_parts, swapped
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _LABEL_WORDS = ("labels", "label", "annotations")

@@ -9,12 +9,10 @@ from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.siblings import training_folder
 from evenfeed.formats.gathering import Gatherer, ids_of_files, in_training_order, numbered_classes
 from evenfeed.formats.request import Request
-from evenfeed.formats.yolo.columns import Columns
 from evenfeed.formats.yolo.config import Config, read_config
-from evenfeed.formats.yolo.config_search import find_class_names
-from evenfeed.formats.yolo.evidence import is_yaml
+from evenfeed.formats.yolo.evidence import find_class_names, is_yaml
 from evenfeed.formats.yolo.pairing import Pairing
-from evenfeed.formats.yolo.rows import Rows
+from evenfeed.formats.yolo.rows import Columns, Rows
 from evenfeed.images.stores import ImageFiles
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.cells import number_of
 from evenfeed.labels.columns import KNOWN, find_box, is_heading, is_label_name, is_named, plain
 from evenfeed.labels.files.csv_files import (
     Sheet,
@@ -22,6 +21,7 @@ from evenfeed.labels.files.csv_files import (
     with_plain_quotes,
 )
 from evenfeed.labels.table import Table
+from evenfeed.labels.words import number_of
 
 MAX_TITLE_ROWS = 10
 _RETINANET_HEADER = ["path", "x1", "y1", "x2", "y2", "class"]

@@ -1,4 +1,4 @@
-"""JSON lines as a table.
+"""JSON lines as a table, and NeMo's and Lhotse's manifests, which have an utterance on each line.
 
 pyarrow's own parser refuses a field whose type varies, as COCO's `segmentation` does.
 """
@@ -11,10 +11,13 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
-from evenfeed.labels.arrow_column import column_of
+from evenfeed.labels.arrow_column import column_of, listed
+from evenfeed.labels.columns import LABEL, LANGUAGE, matching
+from evenfeed.labels.counts import Keys
 from evenfeed.labels.files.text import numbered_lines, plain_name
 from evenfeed.labels.table import Path, Table
 
@@ -25,6 +28,8 @@ _REFUSED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Record = dict[str, Any]
 Places = Callable[[int], str]
+_AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
+_PARTS = ("custom", "supervisions", "tracks", "cut")
 
 
 def is_json(file: str, text: str) -> bool:
@@ -104,3 +109,77 @@ def _within(value: Any, name: str) -> Any:
     if isinstance(value, list):
         return [each.get(name) if isinstance(each, dict) else None for each in value]
     return value.get(name) if isinstance(value, dict) else None
+
+
+def table_of_records(file: str, text: str) -> RecordTable:
+    records, place = read_records(file, text)
+    first = records[0].keys()
+    if not (first & {*_AUDIO_FIELDS} or ("id" in first and first & {"duration", *_PARTS})):
+        if len(records) == 1 and all(type(each) in (list, dict) for each in records[0].values()):
+            raise DataError(f"{file} has no rows of labels. For annotations, use ef.load_dataset.")
+        return RecordTable(file, records, place)
+    table = _Manifest(file, records, place)
+    fields = [".".join(path) for path in table.paths]
+    languages = matching(fields, LANGUAGE)
+    if len(languages) == 1 and not matching(fields, LABEL):
+        table.label_column = fields[languages[0]]
+    return table
+
+
+class _Manifest(RecordTable):
+    rows_are_items = True
+
+    def __init__(self, file: str, records: list[Record], place: Places) -> None:
+        self._utterances = _utterances_in(file, records, place)
+        super().__init__(file, list(map(_with_its_parts, records)), place)
+
+    def keys(self, column: int | None) -> Keys:
+        return np.array(self._utterances, np.dtypes.StringDType())
+
+
+def _utterances_in(file: str, records: list[Record], place: Places) -> list[str]:
+    """NeMo has no ids, and tells the utterances of one recording apart by their offsets."""
+    keys = []
+    for at, record in enumerate(records):
+        audio = next(filter(None, map(record.get, _AUDIO_FIELDS)), None)
+        if not audio and record.get("id") is None:
+            raise DataError(
+                f"{file}, {place(at)} has neither `audio_filepath` nor `id`, so this is not a "
+                "manifest of utterances. For annotations, use ef.load_dataset."
+            )
+        offset = f"@{record['offset']}" if audio and record.get("offset") else ""
+        keys.append(f"{audio or record['id']}{offset}")
+    return keys
+
+
+def _objects_in(record: Record, field: str) -> list[Record]:
+    return [each for each in listed(record.get(field)) if isinstance(each, dict)]
+
+
+def _duration_of(record: Record) -> Any:
+    """As it is written, or None. A mixed cut stores none, and lasts until its last track ends."""
+    if "duration" in record or not (tracks := _objects_in(record, "tracks")):
+        return record.get("duration")
+    try:
+        return max(track.get("offset", 0) + _duration_of(track["cut"]) for track in tracks)
+    except (AttributeError, KeyError, OverflowError, TypeError):
+        return None
+
+
+def _parts(record: Record) -> Iterator[Record]:
+    for part in (part for field in _PARTS for part in _objects_in(record, field)):
+        yield part
+        yield from _parts(part)
+
+
+def _with_its_parts(record: Record) -> Record:
+    """A cut's labels are those of its supervisions, so their fields become its own."""
+    if record.keys().isdisjoint(_PARTS):
+        return record
+    gathered: dict[str, list[Any]] = {}
+    for part in _parts(record):
+        for name, value in part.items():
+            gathered.setdefault(name, []).extend(listed(value))
+    fields = {name: each[0] if len(each) == 1 else each for name, each in gathered.items()} | record
+    fields["duration"] = _duration_of(record)
+    return {name: value for name, value in fields.items() if name not in _PARTS}

@@ -12,19 +12,18 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
-from evenfeed.labels.cells import number_of
 from evenfeed.labels.chooser import Chooser
 from evenfeed.labels.columns import DURATION, preferred
 from evenfeed.labels.files.csv_tables import CsvTable
-from evenfeed.labels.files.json_lines import is_json
+from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.lists import tell_if_unsorted
-from evenfeed.labels.files.manifests import table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.paths import files_at, kind_of
 from evenfeed.labels.files.tar_shards import Shards
 from evenfeed.labels.files.text import numbered_lines, plain_name, read_pieces
 from evenfeed.labels.inputs import checked_keys
 from evenfeed.labels.table import Table
+from evenfeed.labels.words import number_of
 
 _KALDI_FILES = ("utt2dur", "segments", "utt2num_frames")
 _LABEL_FILE = re.compile(r"2(spk|lang|category|gender|utt)\b")

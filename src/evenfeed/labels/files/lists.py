@@ -1,4 +1,4 @@
-"""Labels as lines of words: Kaldi's files, and lists of paths."""
+"""Labels as lines of words: Kaldi's files, lists of paths, and tables aligned by spaces."""
 
 import re
 from typing import NamedTuple
@@ -8,10 +8,9 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.columns import is_heading
+from evenfeed.labels.columns import is_heading, is_label_name, plain
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.encoding import factorise
-from evenfeed.labels.files.aligned import WIDE_GAP
 from evenfeed.labels.files.text import numbered_lines
 from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_names, check_plausible
 from evenfeed.labels.sequences import from_mapping
@@ -20,6 +19,8 @@ from evenfeed.labels.words import count_words
 _ID = re.compile(r"-?\d+(\.\d+)?")
 _PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 _FILE_IN_FOLDER = re.compile(r"[/\\].*\.[A-Za-z]\w{0,3}$")
+_WIDE_GAP = re.compile(r"\s{2,}|\t")
+_ANY_GAP = re.compile(r"\s+")
 
 
 class _Entry(NamedTuple):
@@ -80,7 +81,7 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
         entry = form(line)
         if not paths and _is_title(line, entry, has_files):
             continue
-        if entry is None or (WIDE_GAP.search(entry.path) and not is_file_name(entry.path)):
+        if entry is None or (_WIDE_GAP.search(entry.path) and not is_file_name(entry.path)):
             raise DataError(
                 f"{file}, line {number}: expected `{forms[form]}`, got {checks.show(line)}. "
                 "Correct or remove the line. For class names with spaces, use a CSV table."
@@ -97,7 +98,7 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
             "or multi-hot. For multi-hot, save it as CSV with a header that names the classes."
         )
     is_aligned = any(
-        WIDE_GAP.search(lines[n], len(p) + 1) for n, p in zip(numbers, paths, strict=True)
+        _WIDE_GAP.search(lines[n], len(p) + 1) for n, p in zip(numbers, paths, strict=True)
     )
     if may_be_columns and ignore is None and (is_aligned or len(rows) >= ENOUGH_ITEMS):
         raise DataError(
@@ -159,3 +160,31 @@ def _class_first(line: str) -> _Entry | None:
     """Read a line of the form `class path`, as in VoxCeleb's lists."""
     words = line.split()
     return _Entry(words[1], words[:1]) if len(words) == 2 and is_file_name(words[1]) else None
+
+
+def with_tabs(file: str, text: str, wanted: list[str]) -> str | None:
+    """The text with tabs between its columns, or None if it is no such table.
+
+    A header must show the columns. `wanted` are names that it may have.
+    """
+    header, asked = next(re.finditer(r"\s*.*", text))[0].strip(), set(map(plain, wanted))
+    words = header.split()
+    is_one_name = is_heading(header) or plain(header) in asked
+    if is_one_name or header.startswith("# ") or any(map(is_file_name, words)):
+        return None
+    if len(words) < 2 or not (wanted or any(map(is_heading, words))):
+        return None
+    # Below `path label`, a line may have any number of classes, as in a list.
+    may_be_list = len(words) == 2 and not (wanted or is_label_name(words[0]))
+    lines = [line.strip() for line in text.split("\n")]
+    for gap in (_WIDE_GAP, _ANY_GAP)[: 1 if may_be_list else 2]:
+        rows, width = list(map(gap.split, lines)), len(gap.split(header))
+        uneven = [at for at, row in enumerate(rows) if lines[at] and len(row) != width]
+        if width > 1 and not uneven:
+            return "\n".join(map("\t".join, rows))
+    if may_be_list or not (_WIDE_GAP.search(header) or 2 * len(uneven) < sum(map(bool, lines)) - 1):
+        return None
+    raise DataError(
+        f"{file}, line {uneven[0] + 1}: {checks.show(lines[uneven[0]])} does not have the header's "
+        f"{width} columns. Save the table with commas between them."
+    )

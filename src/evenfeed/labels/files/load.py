@@ -11,10 +11,9 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable, join
-from evenfeed.labels.files import aligned, lists
+from evenfeed.labels.files import lists
 from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
-from evenfeed.labels.files.json_lines import is_json
-from evenfeed.labels.files.manifests import table_of_records
+from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.paths import files_at, kind_of
 from evenfeed.labels.files.tar_shards import Shards
@@ -117,7 +116,7 @@ def _read(
         return lists.read_kaldi(file, "".join(pieces), ignore, by_category=bool(kaldi[1]))
     wanted = [column] if isinstance(column, str) else column or []
     if not re.search("[,;|\t]", start.lstrip().partition("\n")[0]):
-        tabbed = aligned.with_tabs(file, text := "".join(pieces), wanted)
+        tabbed = lists.with_tabs(file, text := "".join(pieces), wanted)
         pieces, is_csv = (
             iter([tabbed or text]),
             bool(tabbed) or (is_csv and not _has_list_lines(text)),

@@ -8,9 +8,8 @@ from typing import Any
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.labels.arrow import ArrowTable, arrow_errors, class_names_in
 from evenfeed.labels.arrow_column import is_plain_type
-from evenfeed.labels.table import HEAD_ROWS
+from evenfeed.labels.table import HEAD_ROWS, ArrowTable, arrow_errors, class_names_in
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

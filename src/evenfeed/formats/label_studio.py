@@ -1,11 +1,14 @@
 """The reader of Label Studio's JSON: a list of tasks, with coordinates in percent."""
 
+import io
 import re
 from collections import Counter
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
@@ -13,8 +16,9 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.evidence import Evidence, Rank
 from evenfeed.formats.discovery.image_search import probe
-from evenfeed.formats.discovery.siblings import file_per_split, sibling_sources
+from evenfeed.formats.discovery.siblings import file_per_split, readable, sibling_sources
 from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.documents import read_json
 from evenfeed.formats.gathering import (
     UNKNOWN_SIZE,
     WHOLE_IMAGE,
@@ -24,13 +28,12 @@ from evenfeed.formats.gathering import (
     named_classes,
     written_size,
 )
-from evenfeed.formats.label_studio.brush import decode_brush
-from evenfeed.formats.label_studio.tasks import Result, pictures_of, read_tasks
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse, turned
 from evenfeed.formats.request import Request
-from evenfeed.images.decoding import Size, refuse_oversize
+from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, refuse_oversize
 from evenfeed.images.stores import ImageFiles
 
+_LAST_WORD = re.compile(r"\d+$|[A-Z]?[a-z]*$")
 _AREAS = ("rectangle", "polygon", "ellipse", "brush")
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _UNSAFE = re.compile(r"[^-\w.]")
@@ -41,7 +44,136 @@ _TASKS = Signature(
     within=2**16,
 )
 
-LABEL_STUDIO = Evidence("labelstudio", (file_per_split(".json", _TASKS),), rank=Rank.TOOL)
+LABEL_STUDIO: Evidence = Evidence("labelstudio", (file_per_split(".json", _TASKS),), rank=Rank.TOOL)
+_CHANNELS, _HALF = 4, 128
+
+
+class Value(msgspec.Struct):
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    radiusX: float | None = None  # noqa: N815
+    radiusY: float | None = None  # noqa: N815
+    rotation: float | None = None
+    points: list[tuple[float, float]] = []
+    rle: list[int] = []
+    labels: list[str] = []
+    rectanglelabels: list[str] = []
+    polygonlabels: list[str] = []
+    ellipselabels: list[str] = []
+    brushlabels: list[str] = []
+    choices: list[str] = []
+
+
+class Result(msgspec.Struct):
+    id: str | int | None = None
+    type: str = ""
+    to_name: str = ""
+    """The name of the <Image> tag, which need not be that of its key in the task's data."""
+    item_index: int | None = None
+    original_width: float | None = None
+    original_height: float | None = None
+    value: Value = msgspec.field(default_factory=Value)
+
+    @property
+    def shape(self) -> str:
+        return self.type.removesuffix("labels")
+
+    @property
+    def labels(self) -> list[str]:
+        own = self.value
+        shaped = own.rectanglelabels or own.polygonlabels or own.ellipselabels or own.brushlabels
+        return shaped or own.labels
+
+
+class Annotation(msgspec.Struct):
+    result: list[Result] = []
+    was_cancelled: bool | None = None
+    ground_truth: bool | None = None
+
+
+class Task(msgspec.Struct):
+    data: dict[str, Any] | None = None
+    annotations: list[Annotation] = []
+
+    @property
+    def finished(self) -> list[Annotation]:
+        """Where some are marked as the ground truth, only those."""
+        finished = [each for each in self.annotations if not each.was_cancelled]
+        return [each for each in finished if each.ground_truth] or finished
+
+    @property
+    def results(self) -> list[Result]:
+        return self.finished[-1].result if self.finished else []
+
+
+class Picture(NamedTuple):
+    """One image of a task. `results` are by their numbers in the task."""
+
+    task: int
+    path: str
+    results: dict[int, Result]
+
+
+def read_tasks(file: str) -> list[Task]:
+    tasks: list[Task] = read_json(file, list[Task], "Label Studio's JSON")
+    if all(task.data is None for task in tasks):
+        raise DataError(
+            f"{file} has no tasks with 'data'. Label Studio's JSON-MIN is not supported: export "
+            "the project as JSON, or as COCO."
+        )
+    return tasks
+
+
+def pictures_of(task: Task, number: int, tags: set[str], file: str) -> list[Picture]:
+    """`tags` are those that the project's labels point to. Any other image is only shown."""
+    name, data = f"{file}: task {number + 1}", task.data or {}
+    paths = {key: own for key, value in data.items() if (own := _image_paths(value))}
+    if not paths:
+        raise DataError(
+            f"{name} has no image file in its 'data'. Only projects of images are read."
+        )
+    key_of = {tag: _key_of(tag, [*paths], len(tags) == 1, name) for tag in sorted(tags)}
+    pictures = {
+        (key, index): Picture(number, path, {})
+        for key in sorted({*key_of.values()}) or [*paths][:1]
+        for index, path in enumerate(paths[key])
+    }
+    for n, result in enumerate(task.results):
+        key = key_of.get(result.to_name, next(iter(pictures))[0])
+        if result.item_index is None:  # A choice may be about a whole list of images.
+            indices = range(len(paths[key]) if result.type == "choices" else 1)
+        else:
+            indices = range(result.item_index, result.item_index + 1)
+        for index in indices:
+            if (key, index) not in pictures:
+                raise DataError(f"{name} has no image {index} in {key!r}. Export it again.")
+            pictures[key, index].results[n] = result
+    return [*pictures.values()]
+
+
+def _image_paths(value: object) -> list[str]:
+    """Local storage is written as /data/local-files/?d=images/a.jpg."""
+    listed = value if isinstance(value, list) else [value]
+    paths = [unquote(str(each).rpartition("?d=")[2].partition("?")[0]) for each in listed]
+    return paths if all(storage.suffix_of(path) in IMAGE_SUFFIXES for path in paths) else []
+
+
+def _key_of(tag: str, keys: list[str], is_only_tag: bool, name: str) -> str:
+    """The export lacks the project's layout, so img-left is paired with image_left by its name."""
+    alike = [key for key in keys if _last_word(key) == _last_word(tag)]
+    for fits in (keys, {tag} & {*keys}, alike, {"image"} & {*keys} if is_only_tag else ()):
+        if len(fits) == 1:
+            return next(iter(fits))
+    raise DataError(
+        f"{name} has images in {keys}, and the file does not say which of them {tag!r} shows. "
+        f"Rename that key of each task's 'data' to {tag!r}."
+    )
+
+
+def _last_word(name: str) -> str:
+    return _LAST_WORD.findall(name)[0].lower()
 
 
 def read(request: Request) -> Contents:
@@ -80,11 +212,12 @@ def read(request: Request) -> Contents:
     if are_labels and gatherer.keys:
         gatherer.log.add("image_labels", "the tasks", "none has a shape; read choices as labels.")
     classes = set(gatherer.keys)
-    if request.classes is None:
-        for other in sibling_sources(request.listing, request.source, LABEL_STUDIO):
-            with suppress(DataError):  # It is refused when it is loaded itself.
-                for result in (each for task in read_tasks(other.path) for each in task.results):
-                    classes.update(result.value.choices if are_labels else result.labels)
+    others = (
+        () if request.classes else sibling_sources(request.listing, request.source, LABEL_STUDIO)
+    )
+    for own_tasks in readable(read_tasks, (other.path for other in others)):
+        for result in (each for task in own_tasks for each in task.results):
+            classes.update(result.value.choices if are_labels else result.labels)
     written = [picture.path for picture in pictures]
     images = ImageFiles.of(*_located(request, written), request.decode_rule("apply"))
     names = list(map(storage.name_of, written))
@@ -158,3 +291,29 @@ def _part(result: Result, size: Size, place: Place) -> Part | None:
         return ellipse(points[0], points[1], degrees)
     corners = points[0] + points[1] * [[0, 0], [1, 0], [1, 1], [0, 1]]
     return Part(turned(corners, degrees, points[0]) if degrees else corners[::2])
+
+
+def decode_brush(packed: list[int], size: Size) -> NDArray[np.bool_] | None:
+    """[height, width], or None if the runs are damaged or do not fill an image of this size.
+
+    The header has the count of values, the bits of one, and four widths for a run's length. A run
+    says whether it repeats one value, which width it uses, its length, and then its values.
+    """
+    try:
+        bits = io.StringIO("".join(f"{byte:08b}" for byte in bytes(packed)))
+
+        def take(width: int) -> int:
+            return int(bits.read(width), 2)
+
+        count, value_width = take(32), take(5) + 1
+        length_widths = [take(4) + 1 for _ in range(4)]
+        if count != _CHANNELS * size[0] * size[1]:
+            return None
+        values = bytearray()
+        while len(values) < count:
+            repeats, length = take(1), take(length_widths[take(2)]) + 1
+            own = bytes(take(value_width) for _ in range(1 if repeats else length))
+            values += own * length if repeats else own
+    except ValueError:
+        return None
+    return np.frombuffer(values, np.uint8, count).reshape(*size, _CHANNELS)[..., 3] >= _HALF

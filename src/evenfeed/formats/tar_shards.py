@@ -1,13 +1,16 @@
 """The reader of tar shards whose samples have an image, with classes, boxes or a label map."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from zlib import adler32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError
+from evenfeed.core.errors import DataError, UnavailableError
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.evidence import Evidence, Source
@@ -24,13 +27,64 @@ from evenfeed.formats.masks.reader import read_maps
 from evenfeed.formats.request import Request
 from evenfeed.formats.tables.classes import classes_of
 from evenfeed.formats.tables.objects import TableObjects
-from evenfeed.formats.tar_shards.store import TarMembers
 from evenfeed.images.decoding import IMAGE_SUFFIXES
-from evenfeed.images.stores import DecodeRule
+from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 from evenfeed.labels.files.paths import kind_of
+from evenfeed.labels.files.tar_index import BLOCK
 from evenfeed.labels.files.tar_shards import Shards
 
 Members = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class TarMembers(ImageStore):
+    """Each is read by its offset, in one request.
+
+    `places` is [items, 5]: a member's shard and suffix, and its offset, size and check.
+    """
+
+    shards: tuple[str, ...]
+    keys: Packed
+    suffixes: list[str]
+    places: NDArray[np.int64]
+    rule: DecodeRule
+
+    @classmethod
+    def of(cls, shards: Shards, members: NDArray[np.int64], rule: DecodeRule) -> Self:
+        """`members` has one for each sample."""
+        import pyarrow.compute as pc
+
+        columns: list[Any] = [shards.members[name] for name in ("offset", "size", "check")]
+        columns = [np.asarray(each)[members] for each in (shards.holders, shards.kinds, *columns)]
+        offsets = offsets_from(pc.binary_length(shards.keys).to_numpy())
+        keys = Packed(bytearray(shards.keys.buffers()[2]), offsets)
+        return cls(shards.files, keys, shards.suffixes, np.stack(columns, 1), rule)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def is_remote(self) -> bool:
+        return storage.is_url(self.shards[0])
+
+    def original_name(self, item: int) -> str:
+        return f"{self.keys[item].decode()}.{self.suffixes[self.places.item(item, 1)]}"
+
+    def name(self, item: int) -> str:
+        return f"{self.holder(item)}: {self.original_name(item)}"
+
+    def holder(self, item: int) -> str:
+        return self.shards[self.places.item(item, 0)]
+
+    def fetch(self, item: int) -> Stored:
+        shard, _, offset, size, check = self.places[item].tolist()
+        data, name = storage.read(self.shards[shard], offset, BLOCK + size), self.name(item)
+        if len(data) < BLOCK + size or adler32(data[:BLOCK]) != check:
+            # Nothing may stand in for it, since every member of that shard may have moved.
+            raise UnavailableError(
+                f"{name} has changed since it was loaded. Load the shards again."
+            )
+        return Stored(data[BLOCK:], name, self.rule)
 
 
 def _series(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -41,7 +95,7 @@ def _series(folder: Folder, listing: Listing) -> Iterator[Source]:
             yield source._replace(is_guess=True)
 
 
-TAR_SHARDS = Evidence("webdataset", (_series,), suffixes=(".tar",), is_sharded=True)
+TAR_SHARDS: Evidence = Evidence("webdataset", (_series,), suffixes=(".tar",), is_sharded=True)
 
 
 def read(request: Request) -> Contents:

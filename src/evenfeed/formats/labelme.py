@@ -1,10 +1,14 @@
 """The reader of LabelMe folders. Shapes with one label and one `group_id` are one object."""
 
+import base64
 import itertools
 import posixpath
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from evenfeed.core import storage
@@ -15,6 +19,7 @@ from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
 from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.documents import read_json
 from evenfeed.formats.gathering import (
     EVERY_CLASS,
     UNKNOWN_SIZE,
@@ -25,11 +30,17 @@ from evenfeed.formats.gathering import (
     named_classes,
 )
 from evenfeed.formats.item_files import ItemFiles, read_files
-from evenfeed.formats.labelme.files import EmbeddedImages, LabelMeFile, Shape, decoded, parse
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import Size, decode_mask
-from evenfeed.images.stores import ImageChain, ImageFiles, ImageSelection, ImageStore
+from evenfeed.images.stores import (
+    DecodeRule,
+    ImageChain,
+    ImageFiles,
+    ImageSelection,
+    ImageStore,
+    Stored,
+)
 
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle")
 _AREAS = ("rectangle", "circle", "mask", *_POLYGONS)
@@ -38,7 +49,68 @@ _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 # An embedded image may come first, and fill all that is looked at.
 _KEYS = Signature(rb'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:')
 
-LABELME = Evidence("labelme", (file_per_image(".json", _KEYS),), rank=Rank.TOOL)
+LABELME: Evidence = Evidence("labelme", (file_per_image(".json", _KEYS),), rank=Rank.TOOL)
+
+
+class Shape(msgspec.Struct):
+    label: str | int | None = None
+    points: list[list[float | None]] = []
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    mask: str | None = None
+    flags: dict[str, Any] | None = None
+    difficult: bool | None = None
+    """X-AnyLabeling, which writes the same format, adds it."""
+
+
+class LabelMeFile(msgspec.Struct, rename="camel"):
+    shapes: list[Shape] | None = None
+    flags: dict[str, Any] | None = None
+    image_path: str | None = None
+    image_data: str | None = None
+    image_height: float | None = None
+    image_width: float | None = None
+
+
+def parse(file: str) -> LabelMeFile | None:
+    """None for JSON of another kind."""
+    found: Any = read_json(file, LabelMeFile | list[Any], "a LabelMe file")
+    return found if isinstance(found, LabelMeFile) and found.shapes is not None else None
+
+
+def decoded(text: str, name: str) -> bytes:
+    """The bytes of base64 text, which may be a data URL."""
+    try:
+        return base64.b64decode(text.rpartition("base64,")[2])
+    except ValueError as error:
+        raise DataError(f"{name} is not base64 ({error}). Save it again in LabelMe.") from error
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddedImages(ImageStore):
+    """The `imageData` of each of `files`, which is read again whenever it is needed."""
+
+    files: ImageFiles
+    rule: DecodeRule
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.files.is_remote
+
+    def name(self, item: int) -> str:
+        return f"the imageData of {self.files.path(item)}"
+
+    def original_name(self, item: int) -> str:
+        return self.files.path(item)
+
+    def fetch(self, item: int) -> Stored:
+        file, name = parse(self.files.path(item)), self.name(item)
+        if file is None or not file.image_data:
+            raise DataError(f"{self.files.path(item)} has lost its imageData. Load it again.")
+        return Stored(decoded(file.image_data, name), name, self.rule)
 
 
 def read(request: Request) -> Contents:

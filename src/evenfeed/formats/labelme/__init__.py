@@ -1,1 +1,0 @@
-"""LabelMe: a JSON file of shapes for each image."""

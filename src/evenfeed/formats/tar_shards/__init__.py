@@ -1,1 +1,0 @@
-"""Tar shards, by WebDataset's conventions."""

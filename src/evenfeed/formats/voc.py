@@ -1,0 +1,271 @@
+"""The reader of Pascal VOC: an XML file for each image, and lists of them in ImageSets/Main."""
+
+import math
+from collections.abc import Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+import msgspec
+
+from evenfeed.core import storage
+from evenfeed.core.errors import DataError
+from evenfeed.data.contents import Contents
+from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.formats.discovery.evidence import Evidence, Source, file_per_image
+from evenfeed.formats.discovery.image_index import loose_name, without_image_suffix
+from evenfeed.formats.discovery.image_search import Spelling
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.discovery.siblings import sibling_folders
+from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.documents import read_xml
+from evenfeed.formats.gathering import (
+    CORNERS,
+    WHOLE_ITEM,
+    Gatherer,
+    decimal,
+    ids_of_files,
+    is_set,
+    marks_crowd,
+    named_classes,
+)
+from evenfeed.formats.item_files import read_files
+from evenfeed.formats.request import Request
+from evenfeed.images.stores import ImageFiles
+
+_ANNOTATION = Signature(rb"(?i)<annotation[\s>]")
+# In a list for one class, each image's name is followed by -1, 0 or 1.
+_CLASS_LIST = Signature(rb"\S +-?[01]\s*(\n|$)")
+_ANGLES = ("rotation", "angle", "bndbox/angle")
+
+
+def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """The lists count from the dataset's top folder, and from the folder that holds them."""
+    sets = folder.child("imagesets")
+    if sets and folder.child("annotations"):
+        folder = listing.folder_or_empty(listing.folder_or_empty(sets).child("main") or sets)
+    elif not (root := root_of_lists(folder.path)) or _lists_label_maps(
+        folder, listing.folder_or_empty(root)
+    ):
+        return
+    lists = {storage.stem_of(file): file for file in folder.paths(".txt")}
+    for name, file in lists.items():
+        # Beside val.txt, a file such as cat_val.txt is no split: it says which images show a cat.
+        prefix, _, split = name.rpartition("_")
+        is_of_class = prefix and split in lists
+        if not is_of_class or (split_words(prefix) and not _CLASS_LIST.matches(file)):
+            yield Source(file, name)
+
+
+def _lists_label_maps(lists: Folder, root: Folder) -> bool:
+    return storage.name_of(lists.path).lower() == "segmentation" and not root.child("annotations")
+
+
+def root_of_lists(folder: str) -> str | None:
+    """The dataset's top folder, if `folder` is its ImageSets or lies directly in that."""
+    for holder in folder, storage.parent(folder):
+        if storage.name_of(holder).lower() == "imagesets":
+            return storage.parent(holder)
+    return None
+
+
+VOC: Evidence = Evidence(
+    "voc", (_split_lists, file_per_image(".xml", _ANNOTATION)), suffixes=(".xml",)
+)
+
+
+class VocFiles:
+    """The XML files of one split, and the way from them to the dataset's other files.
+
+    Attributes:
+        folder: The folder of the XML files.
+        names: The split's XML files, relative to `folder`. Each is one item.
+    """
+
+    def __init__(self, request: Request, log: ProblemLog) -> None:
+        self._request, self._listing = request, request.listing
+        path, holder = request.source.path, storage.parent(request.source.path)
+        if request.source.is_folder:
+            self.folder = path
+            self.names = self._all_names = self._listing.walk_split(path, {".xml"})
+        elif storage.suffix_of(path) == ".txt":
+            root = root_of_lists(holder) or holder
+            self.folder = self._listing.folder(root).child("annotations") or root
+            self._all_names = self._listing.walk(self.folder, {".xml"})
+            self.names = _names_in_list(path, self._all_names, log)
+        else:
+            self.folder = holder
+            self.names = self._all_names = [storage.name_of(path)]
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def of_other_splits(self) -> list[str]:
+        """The paths of the dataset's other XML files, sorted."""
+        paths = list(map(self.path, set(self._all_names).difference(self.names)))
+        for other in sibling_folders(self._listing, self._request.source):
+            paths += [f"{other}/{name}" for name in self._listing.walk(other, {".xml"})]
+        return sorted(paths)
+
+    def label_map(self) -> str | None:
+        """CVAT's labelmap.txt, which lies beside the XML files or one folder up."""
+        near = self._listing.upwards(self.folder, 1)
+        return next((each / "labelmap.txt" for each in near if "labelmap.txt" in each.files), None)
+
+    def locate_images(self, written: Sequence[str]) -> tuple[str, list[str]]:
+        """The image folder and each item's name under it, given each item's <filename>."""
+
+        def named_as_xml(item: int) -> str:
+            """People rename an image and its XML together, and leave <filename> as it was."""
+            suffix = written[item][len(without_image_suffix(written[item])) :]
+            return without_image_suffix(self.names[item][: -len(".xml")]) + (suffix or ".jpg")
+
+        spellings: list[Spelling] = [named_as_xml, written.__getitem__]
+        return self._request.locate_images(self.folder, spellings, len(self.names))
+
+
+def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:
+    """The XML files that a list means. A line may leave out an image's folder and its suffix."""
+    by_name: dict[str, set[str]] = {}
+    for name in xml_names:
+        stem = loose_name(name[: -len(".xml")])
+        for key in stem, storage.name_of(stem):
+            by_name.setdefault(key, set()).add(name)
+    exact = set(xml_names)
+    files: dict[str, None] = {}
+    for number, line in enumerate(map(str.strip, storage.read_text(file).split("\n")), start=1):
+        key = loose_name(line.replace("\\", "/").lower().removesuffix(".xml"))
+        alike = by_name.get(key) or {
+            n for n in by_name.get(storage.name_of(key), ()) if "/" not in n
+        }
+        fits = {f"{line}.xml"} & exact or alike
+        if len(fits) > 1:
+            listed = " or ".join(sorted(fits)[:2])
+            raise DataError(f"{file}: line {number}: {line!r} could be {listed}. Write it in full.")
+        for name in fits:
+            if name in files:
+                log.add("duplicate_id", f"line {number}", f"lists {line!r} again; kept it once.")
+            files[name] = None
+        if line and not fits and not line.startswith("#"):
+            log.add(
+                "missing_annotations", f"line {number}", f"no XML file for {line!r}; left it out."
+            )
+    if not files:
+        raise DataError(
+            f"No line of {file} names an XML file in Annotations. Images without annotations are "
+            "not supported in VOC lists: write one annotated image's name on each line."
+        )
+    return list(files)
+
+
+def read(request: Request) -> Contents:
+    def place(item: int, number: int) -> Place:
+        part = "<size>" if number == WHOLE_ITEM else f"object {number + 1}"
+        return Place(files.path(files.names[item]), part)
+
+    gatherer = Gatherer(request.source.path, place, in_pixels=True)
+    files = VocFiles(request, gatherer.log)
+
+    sizes, written = [], []
+    for item, root in enumerate(_documents(list(map(files.path, files.names)))):
+        written.append(_text(root, "filename").replace("\\", "/"))
+        sides = _number(root, "size/height"), _number(root, "size/width")
+        sizes.append(gatherer.checked_size(item, *sides))
+        for number, element in enumerate(root.iter("object")):
+            _add_object(gatherer, item, number, element, request.ignore_as_crowd)
+
+    image_folder, names = files.locate_images(written)
+    beside = request.listing.images_beside(image_folder, names) if request.source.is_folder else []
+    for name in sorted(set(beside).difference(names)):
+        # Such an image may show nothing or may not be labelled yet, so it is not made background.
+        place, message = Place(image_folder, name), "the image has no XML file; left it out."
+        gatherer.log.add("missing_annotations", place, message)
+    classes = set(gatherer.keys)
+    if request.classes is None:
+        classes |= _classes_in(files.of_other_splits()) | _declared_classes(files.label_map())
+    images = ImageFiles.of(image_folder, names, request.decode_rule("ignore"))
+    ids = ids_of_files(files.names)
+    return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
+
+
+def _documents(files: list[str]) -> Iterator[Element]:
+    for file, root in zip(files, read_files(read_xml, files), strict=True):
+        if root.tag != "annotation":
+            raise DataError(
+                f"{file} is not Pascal VOC: it has <{root.tag}> in place of <annotation>. "
+                "Export the annotations as VOC or COCO, or move this file away."
+            )
+        yield root
+
+
+def _text(element: Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _number(element: Element, path: str) -> float:
+    return decimal(_text(element, path))
+
+
+def _add_object(
+    gatherer: Gatherer, item: int, number: int, element: Element, ignore_as_crowd: bool
+) -> None:
+    """Only its own children are read: parts and attributes have names and boxes too."""
+    name, outline = _text(element, "name"), _outline(element)
+    listed = element.iterfind("attributes/attribute")  # CVAT writes them.
+    attributes = {_text(each, "name"): _text(each, "value") for each in listed}
+    fields = [*((child.tag, child.text) for child in element), *attributes.items()]
+    is_crowd, difficult = marks_crowd(fields, ignore_as_crowd), is_set(_text(element, "difficult"))
+    mask = msgspec.json.encode([outline]) if outline else b""
+    boxes = [[_number(box, corner) for corner in CORNERS] for box in element.iterfind("bndbox")]
+    turn = decimal(attributes.get("rotation", "0"))
+    if not boxes and (turned := element.find("robndbox")) is not None:  # This is roLabelImg's.
+        x, y, width, height, radians = (
+            _number(turned, tag) for tag in ("cx", "cy", "w", "h", "angle")
+        )
+        boxes, turn = (
+            [[x - width / 2, y - height / 2, x + width / 2, y + height / 2]],
+            math.degrees(radians),
+        )
+    elif not (outline or turn % 180 > 0):
+        for tag in (tag for tag in _ANGLES if _number(element, tag) % 180 > 0):
+            raise DataError(
+                f"{': '.join(gatherer.place(item, number))} has <{tag}>, whose unit and direction "
+                "are unknown. If it turns the box, write a <robndbox> or a <polygon> in its place. "
+                "If not, remove it."
+            )
+    xs, ys = outline[::2] or [math.nan], outline[1::2] or [math.nan]
+    for box in boxes or [[min(xs), min(ys), max(xs), max(ys)]]:
+        if not name:
+            gatherer.drop("unknown_class", item, number, "no <name>")
+        elif any(map(math.isnan, box)):
+            gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers", name)
+        else:
+            gatherer.add(
+                item,
+                number,
+                name,
+                box,
+                mask=mask,
+                is_crowd=is_crowd,
+                difficult=difficult,
+                turn=turn,
+            )
+
+
+def _outline(element: Element) -> list[float]:
+    """Reads Roboflow's and CVAT's <polygon>, which holds <x1>, <y1>, <x2> and so on."""
+    points = {child.tag: _number(child, ".") for child in element.iterfind("polygon/*")}
+    count = len(points) // 2
+    outline = [points.get(f"{axis}{n + 1}", math.nan) for n in range(count) for axis in "xy"]
+    return outline if count >= 3 and all(map(math.isfinite, outline)) else []
+
+
+def _classes_in(files: list[str]) -> set[str]:
+    elements = (element for root in _documents(files) for element in root.iter("object"))
+    return {_text(element, "name") for element in elements} - {""}
+
+
+def _declared_classes(label_map: str | None) -> set[str]:
+    """CVAT's labelmap.txt has lines `name:colour:parts:actions`."""
+    lines = storage.read_text(label_map).split("\n") if label_map else []
+    entries = [line for line in lines if line.count(":") >= 3 and not line.startswith("#")]
+    return {line.rsplit(":", 3)[0].strip() for line in entries} - {"background", "ignored", ""}

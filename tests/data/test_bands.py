@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 
 import evenfeed as ef
-from tests.builders import encoded, noise, refused_as_argument
+from tests.builders import encoded, noise, refused_as_argument, run_python
 from tests.exports import write
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (20, 30, 6))
@@ -185,3 +185,133 @@ def test_real_satellite_bands(shared):
     low, high = data.value_range
     values = np.moveaxis(tifffile.imread(photo)[[3, 2, 1]], 0, 2).clip(low, high)
     assert np.abs(data[0].image - (values - low) / (high - low) * 255).max() <= 0.501
+
+
+def npy(values):
+    file = io.BytesIO()
+    np.save(file, values)
+    return file.getvalue()
+
+
+def deep(count, dtype="uint16"):
+    return np.random.default_rng(count).integers(0, 30_000, (20, 30, count)).astype(dtype)
+
+
+PACKS = {
+    "tiff": lambda values: tiff(values.squeeze(), planarconfig="contig"),
+    "npy": npy,
+    "array": np.asarray,
+}
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 13])
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float32"])
+@pytest.mark.parametrize("pack", PACKS)
+def test_float32_keeps_every_band_as_it_is(count, dtype, pack):
+    values = deep(count, dtype) - np.array(0 if dtype == "uint16" else 999.25).astype(dtype)
+    image = dataset(PACKS[pack](values), bands="all", dtype="float32")[0].image
+    assert image.dtype == np.float32
+    assert np.array_equal(image, values)
+    assert not np.shares_memory(image, values)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_png_has_its_own_bands(count, dtype):
+    values = deep(count, dtype)
+    file = imagecodecs.png_encode(values.squeeze())
+    assert np.array_equal(dataset(file, bands="all", dtype="float32")[0].image, values)
+
+
+def test_bytes_take_any_number_of_bands():
+    file = tiff(LEVELS.astype(np.uint8), planarconfig="contig")
+    for bands, expected in ("all", LEVELS), ([5], LEVELS[..., 5:]), ((4, 0), LEVELS[..., [4, 0]]):
+        image = dataset(file, bands=bands)[0].image
+        assert image.dtype == np.uint8
+        assert np.array_equal(image, expected)
+
+
+def test_a_range_maps_each_band_to_0_and_1():
+    values, ranges = deep(2), [(0, 10_000), (5_000, 25_000)]
+    image = dataset(values, bands="all", dtype="float32", value_range=ranges)[0].image
+    assert image == pytest.approx(((values - [0, 5_000]) / [10_000, 20_000]).clip(0, 1), abs=1e-6)
+    with refused_as_argument("2 pairs, but the images would have 3"):
+        dataset(values, value_range=ranges)
+    with pytest.raises(ef.DataError, match=r"2 pairs, but images\[0\] has 4 band"):
+        _ = dataset(deep(4), bands="all", value_range=ranges)[0].image
+
+
+@pytest.mark.parametrize("value_range", [None, "auto", (0, 30_000)])
+@pytest.mark.parametrize("pack", ["tiff", "array"])
+def test_nan_and_no_data_never_reach_a_batch(value_range, pack):
+    values = deep(2, "float32")
+    values[0], values[1, :, 1], values[2], values[3] = np.nan, np.inf, -3.4e38, -9999.9
+    tagged = tiff(values, planarconfig="contig", extratags=[(42113, "s", 0, "-9999.9")])
+    image, rows = (tagged, 4) if pack == "tiff" else (values, 3)
+    data = dataset(image, bands="all", dtype="float32", value_range=value_range)
+    assert not data[0].image[:rows, :, 1].any()
+    recipe = ef.recipes.Classification(16, mean="auto", std="auto")
+    assert np.abs(ef.Loader(data, recipe, 1).batch(0, 0)["image"]).max() < 10
+
+
+def test_auto_gives_each_band_a_range_that_other_processes_and_splits_share(tmp_path):
+    values = deep(4) // np.uint16([1, 10, 100, 1000])
+    files = {
+        f"{split}/cat/a.tif": PACKS["tiff"](values // n) for split, n in [("train", 1), ("val", 2)]
+    }
+    load = partial(ef.load_dataset, write(tmp_path, files), bands="all", dtype="float32")
+    train = load(split="train", value_range="auto")
+    assert np.array(train.value_range)[:, 1] == pytest.approx([30_000, 3000, 300, 29], rel=0.02)
+    arguments = f"{str(tmp_path)!r}, split='train', bands='all', value_range='auto'"
+    other = run_python(f"import evenfeed as ef; print(ef.load_dataset({arguments}).value_range)")
+    assert str(train.value_range) in str(other)
+    val = load(split="val", value_range=train.value_range)
+    assert val[0].image == pytest.approx(train[0].image / 2, abs=0.03)
+    assert train.fingerprint == ef.load_dataset(tmp_path, split="train").fingerprint
+
+
+def test_band_counts_that_differ_name_both_files(tmp_path):
+    write(tmp_path, {"cat/a.tif": PACKS["tiff"](deep(4)), "dog/b.tif": PACKS["tiff"](deep(2))})
+    load = partial(ef.load_dataset, tmp_path, dtype="float32")
+    with pytest.raises(ef.DataError, match=r"b\.tif has 2 .*a\.tif has 4.*bands=\[0, 1\]"):
+        _ = load(bands="all")[1].image
+    assert [sample.image.shape[2] for sample in load(bands=[0, 1])] == [2, 2]
+
+
+def test_an_array_of_objects_is_not_unpickled():
+    with pytest.raises(ef.DataError, match=r"images\[0\] cannot be decoded"):
+        _ = dataset(npy(np.full((2, 2), None)), bands="all")[0].image
+
+
+def test_nan_in_a_label_map_is_void():
+    classes = np.float32(LEVELS[..., 0] % 3)
+    classes[0] = np.nan
+    data = ef.Dataset.from_arrays([PHOTO], label_maps=[tiff(classes)])
+    assert np.array_equal(data[0].label_map, np.nan_to_num(classes, nan=-1))
+
+
+@pytest.mark.parametrize(("name", "count"), [("S2Hand", 13), ("S1Hand", 2)])
+def test_real_satellite_bands_at_full_depth(shared, name, count):
+    (photo,) = (shared / "tiff/sen1floods11").rglob(f"*{name}*.tif")
+    data = dataset(photo, bands="all", dtype="float32")
+    expected = np.nan_to_num(np.moveaxis(tifffile.imread(photo), 0, 2))
+    assert expected.shape == (512, 512, count)
+    assert np.array_equal(data[0].image, expected)
+    assert np.array_equal(data.tiles(200)[8].image, expected[-200:, -200:])
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"other/b.npy": npy(deep(4)), "means.npy": npy(np.ones(4))},
+        {"masks/a.npy": npy(GREY // 99)},
+        {"labels/a.txt": "0 .5 .5 .2 .2", "data.yaml": "train: images\nnames: [cat]\n"},
+    ],
+    ids=["class folders", "label maps", "yolo"],
+)
+def test_npy_files_are_images_when_bands_are_asked_for(tmp_path, others):
+    folder = "cat" if "means.npy" in others else "images"
+    write(tmp_path, {f"{folder}/a.npy": npy(deep(4))} | others)
+    data = ef.load_dataset(tmp_path, bands="all", dtype="float32")
+    assert len(data) == 1 + (folder == "cat")
+    assert np.array_equal(data[0].image, deep(4))

@@ -9,15 +9,16 @@ from PIL import Image, ImageOps
 
 import evenfeed as ef
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import decode_picture, measure_image
+from evenfeed.images.decoding import measure_image, shrink
+from evenfeed.images.stored import DecodeRule, Stored
 from tests.builders import coco_file, encoded, noise
 from tests.exports import voc_object, write
 
 PIXELS = noise(24, 40)
 
 
-def decode(data, annotated=None, apply_exif=False):
-    return decode_picture(data, "x.jpg", annotated=annotated, apply_exif=apply_exif)[0]
+def decode(data, annotated=None, apply_exif=False, factor=1):
+    return Stored(data, "x.jpg", DecodeRule(apply_exif)).decode(annotated, factor)[0]
 
 
 def oriented(orientation, pixels=PIXELS):
@@ -29,12 +30,59 @@ def oriented(orientation, pixels=PIXELS):
 
 
 @pytest.mark.parametrize(
-    ("mode", "format"),
-    [("RGB", "JPEG"), ("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("1", "BMP")],
+    ("format", "modes", "options"),
+    [
+        ("JPEG", "RGB L CMYK", {}),
+        ("PNG", "RGB RGBA L LA P 1", {}),
+        ("PNG", "P L", {"transparency": 3}),
+        ("PNG", "P", {"bits": 4}),
+        ("WEBP", "RGB RGBA", {}),
+        ("WEBP", "RGB RGBA", {"lossless": True, "xmp": b"<x/>"}),
+        ("BMP", "RGB P 1", {}),
+        ("GIF", "P L", {}),
+        ("TIFF", "RGB RGBA L LA P 1 CMYK", {}),
+        ("TIFF", "RGB L P", {"compression": "tiff_lzw"}),
+        ("TIFF", "RGB YCbCr L", {"compression": "jpeg"}),
+        ("TIFF", "1", {"compression": "group4"}),
+    ],
 )
-def test_ordinary_kinds_equal_pillow(mode, format):
-    data = encoded(Image.fromarray(PIXELS).convert(mode), format)
-    assert np.array_equal(decode(data), Image.open(io.BytesIO(data)).convert("RGB"))
+def test_ordinary_kinds_equal_pillow(format, modes, options):
+    for mode in modes.split():
+        data = encoded(Image.fromarray(PIXELS).convert(mode), format, **options)
+        pixels, expected = decode(data), Image.open(io.BytesIO(data)).convert("RGB")
+        assert np.array_equal(pixels, expected), mode
+        assert pixels.flags.carray
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_the_usual_formats_are_decoded_without_pillow(format, monkeypatch):
+    data = encoded(PIXELS, format)
+    if format == "JPEG":  # libjpeg-turbo warns that its data ends early.
+        data = data[:-20] + data[-2:]
+    expected = np.asarray(Image.open(io.BytesIO(data)))
+    monkeypatch.setattr(Image, "open", None)
+    assert np.array_equal(decode(data, apply_exif=True), expected)
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP"])
+def test_png_and_webp_have_exif_too(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(PIXELS, format, exif=exif, lossless=True)
+    assert np.array_equal(decode(data, apply_exif=True), np.rot90(PIXELS, -1))
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("size", [(96, 160), (98, 163)])
+def test_a_turned_photo_is_reduced_from_its_upright_corner(orientation, size, monkeypatch):
+    waves = 128 + 100 * np.sin(np.indices(size).transpose(1, 2, 0) @ [[1, 0, 1], [0, 1, 1]] / 9)
+    data, _, upright = oriented(orientation, waves.astype(np.uint8))
+    sizes, whole = [], jpeg.decode
+    monkeypatch.setattr(jpeg, "decode", lambda *a, **k: sizes.append(k) or whole(*a, **k))
+    difference = np.int16(decode(data, apply_exif=True, factor=4)) - shrink(upright, 4)
+    assert np.abs(difference).mean() < 2
+    assert len(sizes) == 1
+    assert sizes[0]["min_height"] == 24 or size != (96, 160)
 
 
 def test_16_bit_grey_is_scaled_not_clipped():
@@ -43,7 +91,7 @@ def test_16_bit_grey_is_scaled_not_clipped():
 
 
 def test_32_bit_pixels_are_refused():
-    with pytest.raises(ef.DataError, match="x.jpg has signed or 32-bit pixels.*value_range="):
+    with pytest.raises(ef.DataError, match="x.jpg has float32 pixels.*value_range="):
         decode(encoded(np.ones((2, 2), np.float32), "TIFF"))
 
 

@@ -94,7 +94,8 @@ def test_batches_equal_those_of_a_list(form, cache, tmp_path):
 def test_the_memory_cache_spares_the_sequence(form):
     store = Store(map(form, PIXELS))
     images_of(ef.Dataset.from_arrays(store, labels=LABELS), workers=0, cache="memory")
-    assert sorted(store.read) == [*range(12)]
+    # One more look at the first item shows whether they are files, which may change.
+    assert sorted(store.read) == [0, *range(12)]
 
 
 def test_threads_do_not_get_each_others_images():

@@ -171,3 +171,32 @@ def test_the_indices_of_optimised_palettes_are_not_taken_for_instances(tmp_path,
     assert all(
         np.array_equal(s.label_map[0], m.ravel() // 2) for s, m in zip(data, maps, strict=True)
     )
+
+
+@pytest.mark.parametrize("classes", [(0, 1, 2), (0, 60, 120)])
+def test_a_lone_pixel_that_is_no_part_of_the_numbering_becomes_void(tmp_path, classes):
+    pixels = np.uint8(classes)[AREAS]
+    pixels[35, 40] = 77
+    for load, names in (
+        (lambda: ef.load_dataset(folder(tmp_path, [pixels])), classes),
+        (
+            lambda: ef.Dataset.from_arrays([noise(40, 60)], label_maps=[pixels]),
+            range(classes[2] + 1),
+        ),
+    ):
+        with pytest.warns(ef.EvenfeedWarning, match="77"):
+            data = load()
+        assert [problem.kind for problem in data.problems] == ["stray_value"]
+        assert data.classes == tuple(map(str, names))
+        assert np.array_equal(np.array([*names, 77])[data[0].label_map], pixels)
+        assert data[0].label_map[35, 40] == -1
+    named = ef.load_dataset(tmp_path, classes=dict(zip("abcd", (*classes, 77), strict=True)))
+    assert named[0].label_map[35, 40] == 3
+
+
+@pytest.mark.parametrize(("areas", "value"), [(AREAS, 3), (AREAS + AREAS // 2, 2), (0 * AREAS, 7)])
+def test_a_lone_pixel_that_the_numbering_explains_is_a_rare_class(tmp_path, areas, value):
+    pixels = areas.copy()
+    pixels[35, 40] = value
+    data = ef.load_dataset(folder(tmp_path, [pixels]))
+    assert data.classes[data[0].label_map[35, 40]] == str(value)

@@ -65,10 +65,8 @@ def cache(request, tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the images that have been decoded."""
-    names, decode = [], stored.decode_picture
-    monkeypatch.setattr(
-        stored, "decode_picture", lambda *a, **k: names.append(a[1]) or decode(*a, **k)
-    )
+    names, decode = [], stored.Stored.decode
+    monkeypatch.setattr(stored.Stored, "decode", lambda *a: names.append(a[0].name) or decode(*a))
     return names
 
 

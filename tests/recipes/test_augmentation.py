@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 import evenfeed as ef
-from evenfeed.images import decoding, jpeg
+from evenfeed.images import jpeg
+from evenfeed.images.stored import DecodeRule, Stored
 from evenfeed.recipes import (
     Classification,
     Detection,
@@ -339,9 +340,7 @@ def test_the_decoder_reduces_an_upright_jpeg_only_as_far_as_every_draw_allows(mo
 
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    pixels, size = decoding.decode_picture(
-        photo(exif=exif), "x", 4, annotated=None, apply_exif=True
-    )
+    pixels, size = Stored(photo(exif=exif), "x", DecodeRule(True)).decode(None, 4)
     assert (size, pixels.shape) == ((1301, 1003), (326, 251, 3))
 
 

@@ -29,6 +29,7 @@ REMOTE_READERS = 32
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*")
 # Reading this many needless bytes takes about as long as another request.
 _LOCAL_GAP, _REMOTE_GAP = 2**14, 2**18
+_MAX_READ = 2**31
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHECK_PATH = "Check the path and its permissions."
 _CHECK_ADDRESS = "Check the address, the connection and the credentials."
@@ -201,18 +202,18 @@ def read(
 
 def read_ranges(location: str, starts: Sequence[int], counts: Sequence[int]) -> list[bytes]:
     """Several parts of a file. Those that lie close together take one request."""
-    gap, runs = _REMOTE_GAP if is_url(location) else _LOCAL_GAP, []
+    gap, parts = _REMOTE_GAP if is_url(location) else _LOCAL_GAP, [b""] * len(starts)
+    runs: list[list[int]] = []
     for n in sorted(filter(counts.__getitem__, range(len(starts))), key=starts.__getitem__):
-        if not runs or starts[n] > runs[-1][1] + gap:
-            runs.append([starts[n], 0, []])
-        runs[-1][1] = max(runs[-1][1], starts[n] + counts[n])
-        runs[-1][2].append(n)
-    parts = [b""] * len(starts)
-    for start, end, members in runs:
-        data = read(location, start, end - start)
-        if len(data) < end - start:
+        if not runs or starts[n] > starts[runs[-1][-1]] + counts[runs[-1][-1]] + gap:
+            runs.append([])
+        runs[-1].append(n)
+    for run in runs:
+        start, end = starts[run[0]], max(starts[n] + counts[n] for n in run)
+        is_sane = start >= 0 and 0 < end - start < _MAX_READ
+        if not is_sane or len(data := read(location, start, end - start)) < end - start:
             raise DataError(f"{location} ends before byte {end:,}. Copy the whole file again.")
-        for n in members:
+        for n in run:
             parts[n] = data[starts[n] - start : starts[n] - start + counts[n]]
     return parts
 
@@ -221,7 +222,10 @@ class RangeReader(io.RawIOBase):
     """A file of which each read is one call of `read`, so that no more is fetched than is asked."""
 
     def __init__(self, location: str, remedy: str = _CHECK_PATH) -> None:
-        self._location, self._remedy, self._at = location, remedy, 0
+        self._location, self._at = location, 0
+        with _explained(location, remedy):
+            system, path = _remote(location) if is_url(location) else (None, location)
+            self._size = int(system.size(path) if system else os.path.getsize(path))
 
     def readable(self) -> bool:
         return True
@@ -230,13 +234,13 @@ class RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (
-            size_of(self._location) if whence == os.SEEK_END else whence * self._at
-        )
+        self._at = offset + (0, self._at, self._size)[whence]
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        data = read(self._location, self._at, len(buffer), remedy=self._remedy)
+        # Only an exact count shows whether a server has ignored the range.
+        count = min(len(buffer), self._size - self._at)
+        data = read(self._location, self._at, count) if count > 0 else b""
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)

@@ -87,25 +87,29 @@ def read_label_maps(
             f"label_maps[{item}] has the shape {found.sizes[item].tolist()}, and its image "
             f"{sizes[item].tolist()}. Resize the map by nearest neighbour."
         )
-    is_soft = doubts.are_black_and_white(found, files)
-    if classes is None:
-        named = coding.find_classes(found.cells, None, None, None, is_soft)
+    is_soft, log = doubts.are_black_and_white(found, files), ProblemLog(ORIGIN)
+    unnamed = (
+        coding.find_classes(found.cells, None, None, None, is_soft) if classes is None else None
+    )
+    if unnamed:
         remedy = "If it is void, name the other classes. If it is one more class, renumber it."
-        doubts.refuse_doubtful_void(found, named, files, remedy, is_soft=is_soft, is_named=False)
-        values = [each or 0 for each in named.ids]
+        doubts.refuse_doubtful_void(found, unnamed, files, remedy, is_soft=is_soft, is_named=False)
+        values = [each or 0 for each in unnamed.ids]
         count = min(max(values, default=0), 2**15) + 1
         classes = ("0", "255") if 255 in values else map(str, range(count))
     if isinstance(classes, Mapping):
         legend = coding.checked_legend(classes)
     else:
         legend = {name: coding.Code(n) for n, name in enumerate(checks.class_names(classes))}
-    names = tuple(legend)
     codes = coding.find_classes(found.cells, legend, None, None, is_soft).coding
+    if unnamed and unnamed.strays and not unnamed.coding.is_by_colour:
+        coding.report_strays(unnamed, log)
+        codes = unnamed.coding.relabelled(np.array(values))
     maps = LabelMaps.of(files, found, codes)
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
     objects = ObjectTable.empty(len(images))
-    parts = ids, images, found.sizes, names, np.arange(len(names)), objects
-    contents = Contents(ORIGIN, *parts, label_maps=maps)
+    parts = ids, images, found.sizes, tuple(legend), np.arange(len(legend)), objects
+    contents = Contents(ORIGIN, *parts, tuple(log.problems), label_maps=maps)
     fit_range(images, ORIGIN)
     return contents
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
-from evenfeed.images.values import Values
+from evenfeed.images.decoding import Values, take_bands
 
 Range = tuple[float, float]
 ValueRange = Range | tuple[Range, ...]
@@ -77,22 +77,27 @@ class Conversion:
         is_clean = self.is_clean or (dtype == RGB.dtype and math.isnan(values.no_data))
         return is_clean and dtype == self.dtype and not self.value_range
 
-    def chosen(self, values: Values, name: str) -> Values:
-        """Only the bands in use."""
+    def chosen(self, values: Values, name: str) -> Sequence[int]:
+        """The bands in use."""
         count = values.array.shape[2]
-        if self.bands is None and count not in (1, 3, 4):
+        if self.bands == "all":
+            return range(count)
+        bands = self.bands or (0, 1, 2)
+        if len(bands) == RGB.bands and count == 2 and values.has_alpha and max(bands) < 4:
+            return [band // 3 for band in bands]  # Grey with alpha stands for RGBA.
+        if self.bands is None and count not in (3, 4):
+            if count == 1:
+                return 0, 0, 0
             raise DataError(
                 f"{name} has {count} bands. Keep them with bands='all', or choose some, counted "
                 f"from 0: bands={(0, 1, min(2, count - 1))}."
             )
-        bands = range(count) if self.bands == "all" else self.bands or (0, 1 % count, 2 % count)
         if max(bands) >= count:
             raise DataError(
                 f"{name} has {count} band(s), so it lacks band {max(bands)}. Choose bands= "
                 f"from 0 to {count - 1}."
             )
-        is_every = [*bands] == [*range(count)]
-        return values if is_every else values._replace(array=values.array.take(bands, axis=2))
+        return bands
 
     def scaled(self, chosen: Values, name: str) -> NDArray[Any]:
         """Contiguous pixels, with 0 for no data. They are `chosen` itself if nothing changes."""
@@ -174,7 +179,7 @@ def displayable(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     Floats are stretched to show their contrast, since they may have any range.
     """
     if pixels.shape[2] != RGB.bands:
-        pixels = pixels[..., [0, 1, 2] if pixels.shape[2] > RGB.bands else [0, 0, 0]]
+        pixels = take_bands(pixels, (0, 1, 2) if pixels.shape[2] > RGB.bands else (0, 0, 0))
     if pixels.dtype == RGB.dtype:
         return pixels
     low, high = np.percentile(sample_of(Values(pixels)).array, _SHOWN_PERCENTILES)
@@ -185,7 +190,7 @@ def displayable(pixels: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _as_stored(values: Values) -> float:
     """The tag for no data is decimal text, which a float32 only comes near."""
-    is_rounded = values.array.dtype.name == "float32" and abs(values.no_data) < _HUGE
+    is_rounded = values.array.dtype.type == np.float32 and abs(values.no_data) < _HUGE
     return float(np.float32(values.no_data) if is_rounded else values.no_data)
 
 

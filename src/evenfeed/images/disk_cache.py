@@ -78,10 +78,11 @@ class DiskCache:
         name = _entry_name(content, (annotated, applies, factor, rule.conversion))
         shape = -(-size[0] // factor), -(-size[1] // factor), form.bands
         if (pixels := self._read(name, shape, form.dtype)) is not None:
-            rule.check(content, image.name, annotated, pixels)
+            rule.tell_of_exif(content, image.name, annotated)
             return pixels, size
         picture = image.decode(annotated, factor)
-        self._write(name, picture[0])
+        if image.name not in rule.lossy:  # Another dataset may have to refuse it.
+            self._write(name, picture[0])
         return picture
 
     def _read(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:

@@ -6,7 +6,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
+START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_FRAME, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1
 _EXIF = b"Exif\0\0"
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
@@ -17,7 +17,7 @@ _UPRIGHT = (3, 1, 1)
 
 def plain_size(encoded: bytes) -> tuple[int, int] | None:
     """(height, width), unless it is no JPEG, is damaged, or is CMYK, which Pillow converts."""
-    if not encoded.startswith(_START):
+    if not encoded.startswith(START):
         return None
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded, strict=False)
@@ -34,15 +34,25 @@ def decode(encoded: bytes, **options: int | str) -> NDArray[np.uint8] | None:
         return None
 
 
+def decode_reduced(
+    encoded: bytes, size: tuple[int, int], factor: int, **options: str
+) -> NDArray[np.uint8] | None:
+    """Each pixel stands for `factor` x `factor` from the top left. It is 1, 2, 4 or 8."""
+    height, width = -(-size[0] // factor), -(-size[1] // factor)
+    pixels = decode(encoded, min_height=height, min_width=width, **options)
+    return pixels if pixels is not None and pixels.shape[:2] == (height, width) else None
+
+
 def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
     """The first `rows` rows, of which all but the last two are as in the whole image.
 
     The frame's header is made to say that the image ends there. The decoder must then forgive the
-    rest of the data, so it would forgive a truncated file too; hence the look at the end.
+    rest of the data, so it would forgive a truncated file too; hence the look at the end. A file
+    that does not allow this is decoded whole.
     """
     frames = _segments(encoded, _BASELINE_FRAME)
     if not frames or not encoded.endswith(_END):
-        return None
+        return decode(encoded)
     view, frame = memoryview(encoded), frames[-1]
     return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]))
 
@@ -80,10 +90,10 @@ def without_tags(encoded: bytes) -> bytes | None:
 
 def _segments(encoded: bytes, wanted: int, prefix: bytes = b"") -> list[int] | None:
     """Where the header's segments of this kind and prefix start, or None if it is malformed."""
-    if not encoded.startswith(_START):
+    if not encoded.startswith(START):
         return None
     starts: list[int] = []
-    at, last = len(_START), len(encoded) - 4
+    at, last = len(START), len(encoded) - 4
     while at <= last:
         mark, kind, high, low = encoded[at : at + 4]
         if mark != 0xFF or kind == 0xFF:

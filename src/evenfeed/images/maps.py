@@ -1,24 +1,25 @@
 """Image files whose pixels are codes for classes: grey values, palette indices or colours."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, cast
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from evenfeed.core.errors import DataError
-from evenfeed.images.decoding import NPY_START, Size, opened
+from evenfeed.images import jpeg
+from evenfeed.images.decoding import Size
+from evenfeed.images.losses import is_blank_but_alpha
 from evenfeed.images.stored import DecodeRule
-from evenfeed.images.stores import ImageList
+from evenfeed.images.stores import ImageList, ImageStore
 from evenfeed.images.tiff import Blocks
 from evenfeed.images.values import Content, Window, read_values
 
 NO_CODE = -(2**40)
 """The value of a colour that is not grey, and the colour of a value that is not from 0 to 255."""
 
-_GREY = 0x010101
+_GREY, _CHANNELS = 0x010101, (2**16, 2**8, 1)
 _FEW_COLOURS = 4096
 _FLAT = 0.85
 
@@ -34,36 +35,36 @@ class Codes(NamedTuple):
 
 def tally(content: Content, name: str) -> tuple[Size, NDArray[np.int64]]:
     """The map's size, and [codes, 3] of each code's value, colour as 0xRRGGBB, and pixels."""
-    with _as_map(content, name) as image:
-        if isinstance(image, np.ndarray):
-            return _tally_of_values(image)
-        size = image.height, image.width
-        if image.mode in ("L", "P"):
-            counts = np.array(image.histogram())
-            values = counts.nonzero()[0]
-            return size, np.stack([values, _palette(image)[values], counts[values]], axis=1)
-        listed = image.getcolors(_FEW_COLOURS)
-        if listed is None:
-            raise DataError(
-                f"{name} has over {_FEW_COLOURS:,} colours, so it is a photo or a smoothed mask. "
-                "Give masks= the folder of the label maps, and resize those by nearest neighbour."
-            )
-        totals, channels = zip(*listed, strict=True)
-        colours = np.array(channels) @ (2**16, 2**8, 1)
-        return size, np.stack([values_of(colours), colours, totals], axis=1)
+    pixels, palette = _read_map(content, name)
+    if palette is not None:
+        histogram = np.array(Image.fromarray(pixels).histogram())
+        values = histogram.nonzero()[0]
+        colours, counts = palette[values], histogram[values]
+    elif pixels.ndim == 2:
+        values, counts = np.unique(pixels, return_counts=True)
+        colours = colours_of(values.astype(np.int64))
+    elif listed := Image.fromarray(pixels).getcolors(_FEW_COLOURS):
+        counts, channels = map(np.array, zip(*listed, strict=True))
+        values = values_of(colours := channels @ _CHANNELS)
+    else:
+        raise DataError(
+            f"{name} has over {_FEW_COLOURS:,} colours, so it is a photo or a smoothed mask. "
+            "Give masks= the folder of the label maps, and resize those by nearest neighbour."
+        )
+    return (len(pixels), pixels.shape[1]), np.stack([values, colours, counts], axis=1)
 
 
 def read_codes(content: Content, name: str) -> Codes:
     if isinstance(content, Window):
         whole = read_codes(content.encoded, name)
         return whole._replace(pixels=content.region.of(whole.pixels).copy())
-    with _as_map(content, name) as image:
-        if isinstance(image, np.ndarray):
-            return Codes(np.ascontiguousarray(image, np.int32))
-        if image.mode in ("L", "P"):
-            return Codes(np.asarray(image), _palette(image))
-        words = np.frombuffer(image.tobytes("raw", "RGBX"), "<i4") & 0xFFFFFF
-        return Codes(words.reshape(image.height, image.width), are_colours=True)
+    pixels, palette = _read_map(content, name)
+    if pixels.ndim == 2:
+        return Codes(pixels, palette)
+    # Each word is read from a pixel's three bytes and the next one.
+    padded = np.append(pixels, np.uint8(0))
+    words = np.ndarray(pixels.shape[:2], "<i4", padded, strides=pixels.strides[:2])
+    return Codes(words & 0xFFFFFF, are_colours=True)
 
 
 def solid_pixels(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -73,21 +74,26 @@ def solid_pixels(pixels: NDArray[Any]) -> NDArray[Any]:
     return corner[1:, 1:][is_same[1:, 1:] & is_same[:-1, 1:] & is_same[1:, :-1] & is_same[:-1, :-1]]
 
 
-def solid_colours(content: Content, name: str) -> set[int]:
+def solid_colours(files: ImageStore, item: int) -> set[int]:
     """Those of its `solid_pixels`. Greys are 0xRRGGBB, and other codes are merely distinct."""
-    pixels, palette, are_colours = read_codes(content, name)
-    codes = np.unique(solid_pixels(pixels)).astype(np.int64)
-    colours = palette[codes] if palette is not None else codes if are_colours else codes * _GREY
-    return set(colours.tolist())
+    found: set[int] = set()
+    for part in files.parts(item):
+        pixels, palette, are_colours = read_codes(part.content, part.name)
+        solid = solid_pixels(pixels)
+        codes = np.unique(np.append(solid[:1], solid[1:][solid[1:] != solid[:-1]])).astype(np.int64)
+        colours = palette[codes] if palette is not None else codes if are_colours else codes * _GREY
+        found.update(colours.tolist())
+    return found
 
 
 def is_flat(file: str) -> bool:
     """Whether the image consists of areas of one value, as a map does and a photo does not."""
     with suppress(DataError):
-        parts = ImageList([file], DecodeRule()).samples(0, 1)
-        pixels = np.concatenate([read_values(part.content, file).array for part in parts])
-        is_same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
-        return is_same.sum() >= _FLAT * is_same.size
+        parts = [
+            read_values(p.content, file).array for p in ImageList([file], DecodeRule()).parts(0, 1)
+        ]
+        is_same = np.concatenate([(p[:, 1:] == p[:, :-1]).all(axis=2).ravel() for p in parts])
+        return bool(is_same.sum() >= _FLAT * is_same.size)
     return False
 
 
@@ -99,78 +105,47 @@ def colours_of(values: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.where((values >= 0) & (values < 256), values * _GREY, NO_CODE)
 
 
-@contextmanager
-def _as_map(content: Content, name: str) -> Iterator[Image.Image | NDArray[Any]]:
-    """An image of the mode L, P or RGB, or else whole numbers [height, width]."""
+def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    """Contiguous bytes [height, width] with the colour of each of the 256, or else int32 values
+    [height, width] or colours [height, width, 3]. Alpha counts only if nothing else shows."""
     if isinstance(content, np.ndarray):
-        yield content
-    elif isinstance(content, Blocks):
-        yield _of_values(content.values(name), content.layout.palette, name)
-    elif isinstance(content, bytes) and not content.startswith(NPY_START):
-        with opened(content, name) as stored:
-            image = _plain(stored, name)
-            yield image if image.mode in ("L", "P", "RGB") else _whole(np.asarray(image), name)
-    else:
-        yield _of_values(read_values(content, name).array, None, name)
-
-
-def _of_values(
-    values: NDArray[Any], palette: NDArray[np.uint8] | None, name: str
-) -> Image.Image | NDArray[Any]:
-    count = values.shape[2]
-    if count == 1 and values.dtype != np.uint8:
-        return _whole(values[..., 0], name)
-    if values.dtype == np.uint8 and count <= 4:
-        image = Image.fromarray(values[..., 0] if count == 1 else values)
-        if palette is not None:
-            image.putpalette(palette.tobytes())
-        # One part of a map cannot show whether its other parts are drawn in alpha too.
-        if not (_is_only_alpha(image) and values[..., -1].any()):
-            return image.convert({"RGBA": "RGB", "LA": "L"}.get(image.mode, image.mode))
-    raise DataError(
-        f"{name} has {count} bands of {values.dtype}, and its classes are not in the first one or "
-        "three. Save the map as one band of class numbers."
-    )
-
-
-def _is_only_alpha(image: Image.Image) -> bool:
-    if image.mode not in ("RGBA", "LA"):
-        return False
-    *colours, (min_alpha, _) = cast(tuple[tuple[int, int], ...], image.getextrema())
-    return min_alpha == 0 and all(low == high for low, high in colours)
-
-
-def _plain(image: Image.Image, name: str) -> Image.Image:
-    """With black and white as 0 and 255, and without alpha, unless only that shows anything."""
-    if image.format in ("JPEG", "MPO"):
+        return np.ascontiguousarray(content, np.int32), None
+    if isinstance(content, bytes) and content.startswith(jpeg.START):
         raise DataError(
             f"{name} is a mask saved as JPEG, which blurs the values at every edge. Export the "
             "masks again as PNG."
         )
-    if image.mode in ("L", "P", "RGB", "F") or image.mode.startswith("I"):
-        return image
-    if _is_only_alpha(image):
-        return image.getchannel("A")
-    return image.convert("L" if image.mode in ("1", "LA") else "RGB")
+    values = read_values(content, name)
+    array, count = values.array, values.array.shape[2]
+    if count == 1 and array.dtype != np.uint8:
+        return _whole_numbers(array[..., 0], name), None
+    is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
+    # One part of a map cannot show whether its other parts are drawn in alpha too.
+    is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
+    is_plain = count - values.has_alpha == 1 or count in (1, 3, 4)
+    if (
+        is_unclear
+        or values.pages > 1
+        or not is_plain
+        or array.dtype.name not in ("uint8", "uint16")
+    ):
+        raise DataError(
+            f"{name} has {count} bands of {array.dtype}, which show no one class for each pixel. "
+            "Save the map as one band of class numbers."
+        )
+    array = (array >> 8).astype(np.uint8) if array.itemsize > 1 else array
+    if is_alpha or count < 3:
+        colours = (
+            np.arange(256) * _GREY if values.palette is None else values.palette[:, :3] @ _CHANNELS
+        )
+        return np.ascontiguousarray(array[..., -1 if is_alpha else 0]), colours
+    return np.ascontiguousarray(array[..., :3]), None
 
 
-def _palette(image: Image.Image) -> NDArray[np.int64]:
-    """The colour of each of the 256 values."""
-    if image.mode == "L":
-        return np.arange(256) * _GREY
-    channels, listed = np.zeros(768, np.int64), image.getpalette() or []
-    channels[: len(listed)] = listed
-    return channels.reshape(256, 3) @ (2**16, 2**8, 1)
-
-
-def _whole(values: NDArray[Any], name: str) -> NDArray[np.int32]:
-    if values.dtype.kind == "f" and not ((values == np.rint(values)) & (abs(values) < 2**31)).all():
-        raise DataError(f"{name} has values that are not whole numbers. Save the classes' numbers.")
-    return values.astype(np.int32)
-
-
-def _tally_of_values(pixels: NDArray[Any]) -> tuple[Size, NDArray[np.int64]]:
-    values, counts = np.unique(pixels, return_counts=True)
-    values = values.astype(np.int64)
-    cells = np.stack([values, colours_of(values), counts], axis=1)
-    return (pixels.shape[0], pixels.shape[1]), cells
+def _whole_numbers(values: NDArray[Any], name: str) -> NDArray[np.int32]:
+    """A float's NaN and extremes mark no data, and become -1."""
+    if values.dtype.kind == "f":
+        values = np.where(abs(values) < 2**31, values, -1)
+        if (values != np.rint(values)).any():
+            raise DataError(f"{name} has values that are not whole numbers. Save class numbers.")
+    return np.ascontiguousarray(values, np.int32)

@@ -3,17 +3,16 @@
 import numpy as np
 
 from evenfeed.core.errors import DataError
-from evenfeed.images.bands import is_measured, sample_of
+from evenfeed.images.bands import Conversion, is_measured, sample_of
 from evenfeed.images.stored import Stored, judge, judged_items
 from evenfeed.images.stores import ImageChain, ImageSelection, ImageStore
-from evenfeed.images.values import Values
 
 
 def fit_range(images: ImageStore, origin: str) -> None:
     """Set value_range="auto", which all the splits of one call share."""
     for conversion in {rule.conversion for rule in images.rules()}:
         if conversion and conversion.is_auto:
-            samples = judge(images, lambda image: sample_of(image.values()), is_strict=True)
+            samples = judge(images, lambda image: sample_of(image.values()[0]), is_strict=True)
             conversion.fit(samples, origin)
 
 
@@ -24,12 +23,8 @@ def band_statistics(images: ImageStore) -> tuple[tuple[float, ...], tuple[float,
     """
 
     def moments(image: Stored) -> np.ndarray:
-        if conversion := image.rule.conversion:
-            values = sample_of(image.values())
-            pixels = conversion.scaled(values, image.name)
-        else:
-            values = sample_of(Values(image.as_stored()))
-            pixels = values.array
+        values = sample_of(image.values()[0])
+        pixels = (image.rule.conversion or Conversion()).scaled(values, image.name)
         levels, has_data = pixels[0].astype(np.float64), is_measured(values)[0]
         counts = has_data.sum(axis=0)
         means = levels.sum(axis=0, where=has_data) / counts.clip(min=1)

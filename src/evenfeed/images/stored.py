@@ -1,9 +1,10 @@
 """One image as it is kept, and the rule of its dataset by which it becomes pixels."""
 
-import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -17,35 +18,34 @@ from evenfeed.images.bands import RGB, Conversion, PixelFormat
 from evenfeed.images.decoding import (
     NPY_START,
     TIFF_STARTS,
+    TURNS,
+    UPRIGHT,
     Picture,
     Size,
-    annotated_as_turned,
+    Values,
     cut,
-    decode_picture,
     depends_on_exif,
     measure_image,
-    orient,
+    orientation_of,
     refuse_other_size,
+    refuse_oversize,
     shrink,
+    size_decides,
+    take_bands,
+    turned,
+    turned_size,
 )
-from evenfeed.images.losses import (
-    ALPHA,
-    FLAT,
-    FULL_RANGE,
-    Loss,
-    is_flat,
-    is_usual,
-    loss_in,
-    loss_of_depth,
-)
+from evenfeed.images.losses import FLAT, FULL_RANGE, Loss, is_usual, loss_of_depth, shown_bands
 from evenfeed.images.tiff import measure_tiff
-from evenfeed.images.values import Content, Values, Window, measure_npy, read_values
+from evenfeed.images.values import Content, Window, measure_npy, read_values
 
 T = TypeVar("T")
 
 _DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
-_JPEG_START = b"\xff"
-_AS_RGB, _ALPHA_AS_GREY = Conversion(), Conversion((3, 3, 3))
+_LARGEST_JPEG_REDUCTION = 8
+# Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
+_SPARE_ROWS = 4
+_AS_RGB = Conversion()
 
 
 class Images(Protocol):
@@ -58,7 +58,7 @@ class Images(Protocol):
 
     def peek(self, item: int, look: Callable[["Stored"], T]) -> T: ...
 
-    def samples(self, item: int, count: int) -> Iterable["Stored"]: ...
+    def parts(self, item: int, count: int | None = None) -> Iterable["Stored"]: ...
 
 
 @dataclass(eq=False)
@@ -72,18 +72,19 @@ class DecodeRule:
         applies_exif: What is done with an orientation that the annotations do not settle.
         is_default: The user has not chosen `applies_exif`, so the dataset's quarter turns win.
         dataset: The images and their annotated sizes. The first `Contents` to have them sets it.
+        lossy: The names of the images that `refuse_usual` has let pass.
     """
 
     applies_exif: bool = False
     conversion: Conversion | None = None
     is_default: bool = False
     dataset: tuple[Images, NDArray[np.int64]] | None = None
+    lossy: set[str] = field(default_factory=set)
     _told: set[str] = field(default_factory=set)
 
     def applies_to(self, encoded: bytes, name: str, annotated: Size | None) -> bool:
-        """The `apply_exif` of the decoders."""
-        is_settled = not self.is_default or jpeg.is_upright(encoded)
-        if is_settled or not depends_on_exif(encoded, name, annotated):
+        """Whether an orientation is applied that the annotated size does not settle."""
+        if not (self.is_default and depends_on_exif(encoded, name, annotated)):
             return self.applies_exif
         if len(self.quarter_turns) > 1:
             raise DataError(
@@ -124,16 +125,16 @@ class DecodeRule:
     def _first_bands(self) -> tuple[int, str]:
         """The band count of the first image that can be read, and its name."""
         assert self.dataset
-        images, faults = self.dataset[0], []
-        for item in range(min(len(images), _DECODED_SAMPLES)):
-            try:
-                content, name, *_ = next(iter(images.samples(item, 1)))
-                return read_values(content, name, as_rgb=False).array.shape[2], name
-            except UnavailableError:
-                raise
-            except DataError as error:
-                faults.append(error)
-        raise faults[0] if faults else DataError("bands='all' needs an image to count them in.")
+        images = self.dataset[0]
+
+        def bands_of(item: int) -> tuple[int, str]:
+            image = next(iter(images.parts(item, 1)))
+            return image.all_values().array.shape[2], image.name
+
+        if not len(images):
+            raise DataError("bands='all' needs an image to count them in.")
+        found = (_attempt(bands_of, item) for item in judged_items(images))
+        return next(chain.from_iterable(found), None) or bands_of(0)
 
     def refuse_other_bands(self, count: int, name: str) -> None:
         first, first_name = self._first_bands
@@ -142,20 +143,6 @@ class DecodeRule:
                 f"{name} has {count} band(s), but {first_name} has {first}. Choose those that all "
                 f"images have, as in bands={[*range(min(count, first))]}, or leave it out."
             )
-
-    def check(
-        self, encoded: bytes, name: str, annotated: Size | None, pixels: NDArray[Any]
-    ) -> Loss | None:
-        """Refuses pixels that lack most of what their file shows, unless it is an exception."""
-        self.tell_of_exif(encoded, name, annotated)
-        loss = None
-        if self.conversion or encoded.startswith(NPY_START):
-            if (self.conversion or _AS_RGB).may_flatten and is_flat(pixels):
-                loss = Stored(encoded, name, self).loss()
-        elif encoded[:1] != _JPEG_START:
-            loss = loss_in(encoded, name, pixels)
-        self.refuse_usual(loss, name)
-        return loss
 
     def tell_of_exif(self, encoded: bytes, name: str, annotated: Size | None) -> None:
         is_open = self.is_default and depends_on_exif(encoded, name, annotated)
@@ -169,16 +156,18 @@ class DecodeRule:
             )
 
     def refuse_usual(self, loss: Loss | None, name: str) -> None:
+        """Refuses pixels that lack most of what their file shows, unless it is an exception."""
         if loss and loss.fault and self.dataset:
             if is_usual(loss, self._losses):
                 raise DataError(f"{name} {loss.fault}. {loss.remedy}")
+            self.lossy.add(name)
             if not (loss == FLAT and FULL_RANGE in self._losses):
                 self._tell_once(loss.kind, f"{name} {loss.fault}. Few others are like it.")
 
     @cached_property
     def _losses(self) -> list[Loss | None]:
         assert self.dataset
-        return judge(self.dataset[0], Stored.loss)
+        return judge(self.dataset[0], lambda image: image.scaled()[1])
 
     def _tell_once(self, kind: str, message: str) -> None:
         if kind not in self._told:
@@ -196,78 +185,74 @@ class Stored(NamedTuple):
     """PNGs that are kept with the image."""
 
     def decode(self, annotated: Size | None, factor: int = 1, depth: int | None = None) -> Picture:
-        """New pixels as `decode_picture` describes them, in the rule's format, or a `DataError`."""
+        """New pixels in the rule's format, with the `annotated` size if there is one.
+
+        Each stands for `factor` x `factor` from the top left, which is a power of two. The rows
+        below `depth` may be left out. It raises `DataError` for a file that cannot give them.
+        """
         content, name, rule, _ = self
         if isinstance(content, Window):
             whole, _ = self._replace(content=content.encoded).decode(content.region.whole)
             return cut(whole, content.region, factor), content.region.size
-        if not isinstance(content, bytes) or rule.conversion or content.startswith(NPY_START):
-            return self._converted(annotated, factor)
-        is_plain = content[:1] == _JPEG_START and (not rule.is_default or jpeg.is_upright(content))
-        applies = rule.applies_exif if is_plain else rule.applies_to(content, name, annotated)
-        picture = decode_picture(
-            content, name, factor, depth, annotated=annotated, apply_exif=applies
-        )
-        if not is_plain and rule.check(content, name, annotated, picture[0]) == ALPHA:
-            alpha = _ALPHA_AS_GREY.chosen(read_values(content, name), name).array
-            pixels = orient(np.ascontiguousarray(alpha), content, name, annotated, applies)
-            return shrink(pixels, factor), picture[1]
-        return picture
-
-    def _converted(self, annotated: Size | None, factor: int) -> Picture:
-        content, name, rule, _ = self
-        pixels, loss = self._scaled()
-        rule.refuse_usual(loss, name)
+        orientation = UPRIGHT
         if isinstance(content, bytes):
-            applies = rule.applies_to(content, name, annotated)
-            pixels = orient(pixels, content, name, annotated, applies)
-            rule.tell_of_exif(content, name, annotated)
-        elif isinstance(content, np.ndarray) and np.may_share_memory(pixels, content):
-            pixels = pixels.copy()
-        size = pixels.shape[0], pixels.shape[1]
-        refuse_other_size(size, annotated, name)
-        return shrink(np.require(pixels, requirements="W"), factor), size
+            if (tagged := orientation_of(content, name)) != UPRIGHT:
+                is_applied = self.annotated_as_turned(annotated)
+                if is_applied is None:
+                    is_applied = rule.applies_to(content, name, annotated)
+                    rule.tell_of_exif(content, name, annotated)
+                orientation = tagged if is_applied else UPRIGHT
+            if not rule.conversion and (stored := jpeg.plain_size(content)):
+                refuse_oversize(stored, name)
+                refuse_other_size(size := turned_size(stored, orientation), annotated, name)
+                if (
+                    pixels := _decode_jpeg(content, stored, orientation, factor, depth)
+                ) is not None:
+                    return pixels, size
+        pixels, loss = self.scaled()
+        rule.refuse_usual(loss, name)
+        pixels = turned(pixels, orientation)
+        refuse_other_size(size := (len(pixels), pixels.shape[1]), annotated, name)
+        is_borrowed = isinstance(content, np.ndarray) and np.may_share_memory(pixels, content)
+        return shrink(pixels.copy() if is_borrowed else pixels, factor), size
 
-    def values(self) -> Values:
-        """The bands in use, unturned and unscaled."""
-        content, name, rule, _ = self
-        conversion = rule.conversion or _AS_RGB
-        values = read_values(content, name, conversion.band_count == RGB.bands)
-        chosen = conversion.chosen(values, name)
-        if conversion.bands == "all":
-            rule.refuse_other_bands(chosen.array.shape[2], name)
-        # The usual decoders know no value for no data, and a region must equal their whole.
-        return chosen if rule.conversion else Values(chosen.array)
+    def all_values(self) -> Values:
+        """With colours in place of a palette's indices."""
+        values = read_values(self.content, self.name)
+        if values.palette is None:
+            return values
+        colours = values.palette.take(values.array, axis=0).reshape(*values.array.shape[:2], -1)
+        return values._replace(array=colours, no_data=math.nan, palette=None)
 
-    def _scaled(self) -> tuple[NDArray[Any], Loss | None]:
-        conversion, values = self.rule.conversion or _AS_RGB, self.values()
+    def values(self) -> tuple[Values, Loss | None]:
+        """The bands in use, unturned and unscaled, and what is left out unasked."""
+        values, conversion, loss = self.all_values(), self.rule.conversion, None
+        count, no_data = values.array.shape[2], values.no_data
+        if conversion:
+            bands = conversion.chosen(values, self.name)
+            if conversion.bands == "all":
+                self.rule.refuse_other_bands(count, self.name)
+        else:  # A plain picture is shown as it is. A part cannot tell if all is drawn in alpha.
+            has_alpha = values.has_alpha and isinstance(self.content, bytes)
+            (bands, loss), no_data = shown_bands(values._replace(has_alpha=has_alpha)), math.nan
+        is_every = [*bands] == [*range(count)]
+        return Values(values.array if is_every else take_bands(values.array, bands), no_data), loss
+
+    def scaled(self) -> tuple[NDArray[Any], Loss | None]:
+        """Its unturned pixels, which must not be changed, and what they lack of what it shows."""
+        conversion, (values, loss) = self.rule.conversion or _AS_RGB, self.values()
         pixels = conversion.scaled(values, self.name)
-        return pixels, loss_of_depth(pixels, values.array) if conversion.may_flatten else None
+        if not loss and conversion.may_flatten:
+            loss = loss_of_depth(pixels, values.array)
+        return pixels, loss
 
-    def as_stored(self) -> NDArray[Any]:
-        """All its pixels, unchecked, and unturned if it is whole. They must not be changed."""
-        if isinstance(self.content, Window):
-            return self.decode(None)[0]
-        if (encoded := self._plain_file()) is None:
-            return self._scaled()[0]
-        return decode_picture(encoded, self.name, annotated=None, apply_exif=False)[0]
-
-    def loss(self) -> Loss | None:
-        """What its pixels lack of what it shows."""
-        if (encoded := self._plain_file()) is None:
-            return self._scaled()[1]
-        return None if encoded[:1] == _JPEG_START else loss_in(encoded, self.name, self.as_stored())
-
-    def _plain_file(self) -> bytes | None:
-        """Its bytes, if the usual decoders make RGB of them."""
-        content, _, rule, _ = self
-        if isinstance(content, bytes) and not (rule.conversion or content.startswith(NPY_START)):
-            return content
-        return None
-
-    def annotated_as_turned(self, annotated: Size) -> bool | None:
+    def annotated_as_turned(self, annotated: Size | None) -> bool | None:
+        """Whether a quarter turn was applied for annotating. None unless the size shows that."""
         content, name, *_ = self
-        return annotated_as_turned(content, name, annotated) if isinstance(content, bytes) else None
+        if isinstance(content, bytes) and size_decides(orientation_of(content, name), annotated):
+            stored = measure_image(content, name, apply_exif=False)
+            return False if annotated == stored else True if annotated == stored[::-1] else None
+        return None
 
     def measure(self) -> Size:
         content, name, rule, _ = self
@@ -282,6 +267,21 @@ class Stored(NamedTuple):
         return measure_image(content, name, apply_exif=rule.applies_to(content, name, None))
 
 
+def _decode_jpeg(
+    encoded: bytes, size: Size, orientation: int, factor: int, depth: int | None
+) -> NDArray[np.uint8] | None:
+    """`Stored.decode` for a JPEG of this stored size, whose decoder does the reducing."""
+    if factor == 1 and orientation == UPRIGHT:
+        rows = size[0] if depth is None else depth + _SPARE_ROWS
+        return jpeg.decode_top(encoded, rows) if rows < size[0] else jpeg.decode(encoded)
+    # The decoder's grid starts at the stored top left. Along a side that the turn reverses, it must
+    # also end with the image, or the pixels would lie beside their annotations.
+    sides = zip(turned_size(size, orientation), TURNS[orientation][1:], strict=True)
+    first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *(side for side, step in sides if step < 0))
+    pixels = jpeg.decode_reduced(encoded, size, first)
+    return None if pixels is None else shrink(turned(pixels, orientation), factor // first)
+
+
 def judged_items(images: Images) -> Sequence[int]:
     """The items that are decoded to judge all of them."""
     return evenly_spaced(range(len(images)), _DECODED_SAMPLES)
@@ -292,22 +292,21 @@ def judge(images: Images, look: Callable[[Stored], T], *, is_strict: bool = Fals
     items = judged_items(images)
 
     def look_at(item: int) -> list[T]:
-        return [*map(look, images.samples(item, _DECODED_SAMPLES // len(items)))]
+        return [*map(look, images.parts(item, _DECODED_SAMPLES // len(items)))]
 
-    if is_strict:
-        return [*itertools.chain(*storage.each(look_at, items, is_remote=images.is_remote))]
-    return [*itertools.chain(*_of_readable(look_at, images, items))]
+    each = storage.each(look_at, items, is_remote=images.is_remote)
+    return [*chain(*(each if is_strict else _of_readable(look_at, images, items)))]
 
 
 def _of_readable(look: Callable[[int], T], images: Images, items: Sequence[int]) -> list[T]:
+    return [*chain(*storage.each(partial(_attempt, look), items, is_remote=images.is_remote))]
+
+
+def _attempt(look: Callable[[int], T], item: int) -> list[T]:
     """A broken image matters only when it is used, but a result must not depend on the network."""
-
-    def attempt(item: int) -> list[T]:
-        try:
-            return [look(item)]
-        except UnavailableError:
-            raise
-        except DataError:
-            return []
-
-    return [*itertools.chain(*storage.each(attempt, items, is_remote=images.is_remote))]
+    try:
+        return [look(item)]
+    except UnavailableError:
+        raise
+    except DataError:
+        return []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,22 +21,24 @@ from evenfeed.images.decoding import (
     TIFF_STARTS,
     Region,
     Size,
+    Values,
     refuse_other_size,
     refuse_oversize,
 )
 from evenfeed.images.stored import DecodeRule as DecodeRule
 from evenfeed.images.stored import Stored as Stored
-from evenfeed.images.tiff import Header, Layout, is_tiff, read_header
-from evenfeed.images.values import Values, Window
+from evenfeed.images.tiff import Header, Layout, read_header
+from evenfeed.images.values import Window
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _HEADER_BYTES = 2**16
 _SMALL_TIFF_BYTES = 2**24
 _LARGE_PIXELS = 2**22
 """An image with more is judged and counted in parts, if it can be read so."""
-_SAMPLE_SIZE = 64, 1024
-"""It is wide and low, since a striped file is decoded by whole rows."""
+_SAMPLE_PIXELS, _MIN_SAMPLES = 2**16, 4
+_GOLDEN_RATIO = 0.6180339887498949
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
@@ -73,7 +75,7 @@ class ImageStore(ABC):
         return self.path(item)
 
     def measure(self, item: int) -> Size:
-        header = self._header(item)
+        header = _tiff_header(self.path(item))
         return header.size if header else self.peek(item, Stored.measure)
 
     def holder(self, item: int) -> str | None:
@@ -99,32 +101,19 @@ class ImageStore(ABC):
         """The store and item that must be decoded to get this one, and what to cut from that."""
         return self, item, None
 
-    def samples(self, item: int, count: int) -> Iterator[Stored]:
-        """What stands for the image: all of it, or about `count` small parts of a large TIFF."""
-        if not (layout := self._large_layout(item)):
-            yield self.fetch(item)
-            return
-        (height, width), side = layout.size, max(math.isqrt(count), 2)
-        rows, columns = map(min, layout.size, _SAMPLE_SIZE)
-        for down, across in np.ndindex(side, side):
-            top = (height - rows) * (2 * down + 1) // (2 * side)
-            left = (width - columns) * (2 * across + 1) // (2 * side)
-            yield self.fetch_region(
-                item, Region(left, top, left + columns, top + rows, layout.size)
-            )
+    def parts(self, item: int, count: int | None = None) -> Iterator[Stored]:
+        """All of the image: at once, or for a large TIFF a few blocks at a time.
 
-    def parts(self, item: int) -> Iterator[Stored]:
-        """All of the image: at once, or for a large TIFF a few rows of blocks at a time."""
-        if not (layout := self._large_layout(item)):
-            yield self.fetch(item)
-            return
-        (height, width), (rows, columns) = layout.size, layout.block if layout.decode else (1, 1)
-        columns = min(columns * max(_LARGE_PIXELS // (rows * columns), 1), width)
-        rows *= max(_LARGE_PIXELS // (rows * columns), 1)
-        for top in range(0, height, rows):
-            for left in range(0, width, columns):
-                ends = min(left + columns, width), min(top + rows, height)
-                yield self.fetch_region(item, Region(left, top, *ends, layout.size))
+        With a `count`, about so many small parts from all over a large TIFF stand for it.
+        """
+        layout = self._layout(item)
+        if not layout or math.prod(layout.size) <= _LARGE_PIXELS:
+            return iter([self.fetch(item)])
+        regions = layout.grid(_SAMPLE_PIXELS if count else _LARGE_PIXELS)
+        if count:  # Equal steps would fall into the same few columns.
+            places = np.arange(1, max(count, _MIN_SAMPLES) + 1) * _GOLDEN_RATIO % 1
+            regions = [regions[n] for n in np.unique((places * len(regions)).astype(int))]
+        return (self.fetch_region(item, region) for region in regions)
 
     def fetch_region(self, item: int, region: Region) -> Stored:
         """It reads only that, where the image allows."""
@@ -138,17 +127,9 @@ class ImageStore(ABC):
         refuse_other_size(stored.measure(), region.whole, name)
         return stored._replace(content=region.of(content))
 
-    def _header(self, item: int) -> Header | None:
-        path = self.path(item)
-        return _read_header(path) if path and is_tiff(path) else None
-
     def _layout(self, item: int) -> Layout | None:
-        header = self._header(item)
+        header = _tiff_header(self.path(item))
         return header.layout if header else None
-
-    def _large_layout(self, item: int) -> Layout | None:
-        layout = self._layout(item)
-        return layout if layout and math.prod(layout.size) > _LARGE_PIXELS else None
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         """What `look` finds in the image's header."""
@@ -173,17 +154,23 @@ class ImageStore(ABC):
         return False
 
 
-def _read_header(path: str) -> Header | None:
-    return read_header(path, storage.local_stamp(path), _MISSING_IMAGE)
+def _is_tiff(path: str) -> bool:
+    return storage.suffix_of(path) in (".tif", ".tiff")
+
+
+def _tiff_header(path: str | None) -> Header | None:
+    if path and _is_tiff(path):
+        return read_header(path, storage.local_stamp(path), _MISSING_IMAGE)
+    return None
 
 
 def _read_file(path: str) -> bytes:
     """A TIFF may be far too large to decode whole, which is better found before reading it."""
-    if is_tiff(path):
+    if _is_tiff(path):
         start = storage.read(path, 0, _SMALL_TIFF_BYTES, remedy=_MISSING_IMAGE)
         if len(start) < _SMALL_TIFF_BYTES:
             return start
-        if header := _read_header(path):
+        if header := _tiff_header(path):
             refuse_oversize(header.size, path)
     return storage.read(path, remedy=_MISSING_IMAGE)
 
@@ -270,6 +257,17 @@ class ImageList(ImageStore):
         return Stored(image, f"images[{item}]", self.rule)
 
 
+def _forwarded(method: Method) -> Method:
+    """A view's method that asks the store which has the item."""
+    name = method.__name__
+
+    def forward(view: "_View", item: int, *arguments: Any) -> Any:
+        store = view._stores[view._parts.item(item)]
+        return getattr(store, name)(view._items.item(item), *arguments)
+
+    return cast(Method, forward)
+
+
 class _View(ImageStore):
     """The images of other stores, numbered anew. Item i is `_items[i]` of `_stores[_parts[i]]`.
 
@@ -283,71 +281,26 @@ class _View(ImageStore):
     def __len__(self) -> int:
         return len(self._items)
 
-    def _locate(self, item: int) -> tuple[ImageStore, int]:
-        return self._stores[self._parts.item(item)], self._items.item(item)
-
     @property
     def is_remote(self) -> bool:
         return any(store.is_remote for store in self._stores)
 
-    def fetch(self, item: int) -> Stored:
-        store, there = self._locate(item)
-        return store.fetch(there)
-
-    def path(self, item: int) -> str | None:
-        store, there = self._locate(item)
-        return store.path(there)
-
-    def name(self, item: int) -> str | None:
-        store, there = self._locate(item)
-        return store.name(there)
-
-    def original_name(self, item: int) -> str | None:
-        store, there = self._locate(item)
-        return store.original_name(there)
-
-    def measure(self, item: int) -> Size:
-        store, there = self._locate(item)
-        return store.measure(there)
-
-    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
-        store, there = self._locate(item)
-        return store.peek(there, look)
-
-    def rule_of(self, item: int) -> DecodeRule:
-        store, there = self._locate(item)
-        return store.rule_of(there)
-
     def rules(self) -> set[DecodeRule]:
         return {rule for store in self._stores for rule in store.rules()}
 
-    def is_in_memory(self, item: int) -> bool:
-        store, there = self._locate(item)
-        return store.is_in_memory(there)
-
-    def is_lazy(self, item: int) -> bool:
-        store, there = self._locate(item)
-        return store.is_lazy(there)
-
-    def ready(self, item: int) -> NDArray[Any] | None:
-        store, there = self._locate(item)
-        return store.ready(there)
-
-    def holder(self, item: int) -> str | None:
-        store, there = self._locate(item)
-        return store.holder(there)
-
-    def whole(self, item: int) -> tuple[ImageStore, int, Region | None]:
-        store, there = self._locate(item)
-        return store.whole(there)
-
-    def samples(self, item: int, count: int) -> Iterator[Stored]:
-        store, there = self._locate(item)
-        return store.samples(there, count)
-
-    def parts(self, item: int) -> Iterator[Stored]:
-        store, there = self._locate(item)
-        return store.parts(there)
+    fetch = _forwarded(ImageStore.fetch)
+    path = _forwarded(ImageStore.path)
+    name = _forwarded(ImageStore.name)
+    original_name = _forwarded(ImageStore.original_name)
+    measure = _forwarded(ImageStore.measure)
+    holder = _forwarded(ImageStore.holder)
+    whole = _forwarded(ImageStore.whole)
+    parts = _forwarded(ImageStore.parts)
+    peek = _forwarded(ImageStore.peek)
+    rule_of = _forwarded(ImageStore.rule_of)
+    is_in_memory = _forwarded(ImageStore.is_in_memory)
+    is_lazy = _forwarded(ImageStore.is_lazy)
+    ready = _forwarded(ImageStore.ready)
 
 
 class ImageChain(_View):
@@ -387,7 +340,8 @@ class ImageWindows(ImageSelection):
 
     def _source(self, item: int) -> tuple[ImageStore, int, Region]:
         """The image that is no window itself, and the region of it."""
-        (store, there), (whole, x0, y0, x1, y1) = self._locate(item), self._windows[item].tolist()
+        store, there = self._stores[self._parts.item(item)], self._items.item(item)
+        whole, x0, y0, x1, y1 = self._windows[item].tolist()
         if not isinstance(store, ImageWindows):
             height, width = self._sizes[whole].tolist()
             return store, there, Region(x0, y0, x1, y1, (height, width))
@@ -420,8 +374,5 @@ class ImageWindows(ImageSelection):
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         return look(self.fetch(item))
 
-    def samples(self, item: int, count: int) -> Iterator[Stored]:
-        return self.parts(item)
-
-    def parts(self, item: int) -> Iterator[Stored]:
+    def parts(self, item: int, count: int | None = None) -> Iterator[Stored]:
         yield self.fetch(item)

@@ -8,6 +8,7 @@ from evenfeed.images import jpeg
 from evenfeed.images.bands import displayable
 from evenfeed.images.decoding import refuse_oversize
 from evenfeed.images.stored import Stored
+from evenfeed.images.values import Window
 
 SIDE = 16
 # With fewer pixels than this, the decoder's blocks would show in the thumbnail.
@@ -20,7 +21,8 @@ def thumbnail(stored: Stored) -> NDArray[np.uint8]:
     small = _of_jpeg(content, name) if isinstance(content, bytes) and not rule.conversion else None
     if small is not None:
         return small
-    grey = Image.fromarray(displayable(stored.as_stored())).convert("L")
+    pixels, _ = stored.decode(None) if isinstance(content, Window) else stored.scaled()
+    grey = Image.fromarray(displayable(pixels)).convert("L")
     return _resized(grey, *grey.size)
 
 
@@ -30,9 +32,7 @@ def _of_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
         return None
     refuse_oversize(size, name)
     factor = next((n for n in (8, 4, 2) if min(size) >= n * _MIN_DECODED_SIDE), 1)
-    height, width = (-(-side // factor) for side in size)
-    grey = jpeg.decode(encoded, colorspace="GRAY", min_height=height, min_width=width)
-    if grey is None or grey.shape[:2] != (height, width):
+    if (grey := jpeg.decode_reduced(encoded, size, factor, colorspace="GRAY")) is None:
         return None
     # The last row and column are partly padding, which would shift a mirrored copy.
     return _resized(Image.fromarray(grey[..., 0]), size[1] / factor, size[0] / factor)

@@ -1,25 +1,32 @@
-"""From a file to its values, with all its bands and at its own depth."""
+"""From a file to its values, with all its bands and at its own depth, by the quickest decoder."""
 
 import io
+import math
+import struct
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.images import jpeg
 from evenfeed.images.decoding import (
     NPY_START,
+    PNG_START,
     TIFF_STARTS,
     Region,
     Size,
+    Values,
     decoding,
+    is_plain_png,
+    is_plain_webp,
     opened,
-    pixels_of,
+    refuse_oversize,
 )
 from evenfeed.images.tiff import Blocks, read_tiff
 
-_PNG_START, _PNG_DEPTH, _PNG_IS_COLOUR = b"\x89PNG", 24, 25
-_PLAIN_MODES = ("L", "RGB", "RGBA", "I", "F")
+_PNG_HEADER = struct.Struct(">16xIIBB")
+_PNG_GREY, _PNG_PALETTE, _PNG_ALPHA = 0, 3, 4
 _FEW_BANDS = 16
 
 
@@ -33,43 +40,67 @@ class Window(NamedTuple):
 Content = bytes | NDArray[Any] | Blocks | Window
 
 
-class Values(NamedTuple):
-    array: NDArray[Any]
-    """[height, width, bands]"""
-    no_data: float = np.nan
-
-
-def read_values(content: Content, name: str, as_rgb: bool = True) -> Values:
-    """With `as_rgb`, grey with alpha has the four bands of RGBA, and otherwise its own two."""
+def read_values(content: Content, name: str) -> Values:
+    """The format is judged by content. EXIF is ignored."""
     assert not isinstance(content, Window), "Only the whole file can be turned and checked."
     if isinstance(content, np.ndarray):
         return Values(content)
-    if isinstance(content, Blocks):
-        values, palette = content.values(name), content.layout.palette
-        if palette is None:
-            return Values(values, content.layout.no_data)
-        return Values(palette[values[..., 0]])
-    if content.startswith(NPY_START):
-        try:
-            return Values(checked_bands(read_npy(content, name), name))
-        except ArgumentError as error:
-            raise DataError(str(error)) from None
-    if content.startswith(TIFF_STARTS) and (found := read_tiff(content, name)):
-        return Values(*found)
-    with opened(content, name) as image:
-        if is_deep_colour_png(content):  # Pillow keeps only the high bytes of these.
+    with decoding(name):
+        if isinstance(content, Blocks):
+            return content.values()
+        if content.startswith(NPY_START):
+            return _read_npy(content, name)
+        if content.startswith(TIFF_STARTS) and (values := read_tiff(content, name)):
+            return values
+        if content.startswith(PNG_START) and (values := _read_png(content, name)):
+            return values
+        if is_plain_webp(content):
             import imagecodecs
 
-            return Values(imagecodecs.png_decode(content))
-        is_plain = image.mode in _PLAIN_MODES or image.mode.startswith("I;")
-        if is_plain or (image.mode == "LA" and not as_rgb):
-            return Values(np.atleast_3d(pixels_of(image, content)))
-        return Values(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
+            pixels = imagecodecs.webp_decode(content)
+            return Values(pixels, has_alpha=pixels.shape[2] == 4)
+        return _read_with_pillow(content, name)
 
 
-def read_npy(encoded: bytes, name: str) -> NDArray[Any]:
-    with decoding(name):
-        return np.load(io.BytesIO(encoded), allow_pickle=False)
+def _read_png(encoded: bytes, name: str) -> Values | None:
+    """libspng is quicker than Pillow, which also keeps only the high bytes of 16-bit colours."""
+    import imagecodecs
+
+    width, height, depth, kind = _PNG_HEADER.unpack_from(encoded)
+    refuse_oversize((height, width), name)
+    has_alpha = kind >= _PNG_ALPHA
+    if depth == 16 and kind != _PNG_GREY:
+        return Values(imagecodecs.png_decode(encoded), has_alpha=has_alpha)
+    if depth == 8 and kind not in (_PNG_PALETTE, _PNG_ALPHA) and is_plain_png(encoded):
+        return Values(np.atleast_3d(imagecodecs.spng_decode(encoded)), has_alpha=has_alpha)
+    return None
+
+
+def _read_with_pillow(encoded: bytes, name: str) -> Values:
+    with opened(encoded, name) as image:
+        palette, frames = None, 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        if image.mode == "P":
+            swatch = image.resize((256, 1))  # It takes over the palette, with its transparency.
+            swatch.putdata(range(256))
+            palette = np.array(swatch.convert("RGBA" if image.has_transparency_data else "RGB"))[0]
+        elif image.mode == "1":
+            image = image.convert("L")
+        elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and image.mode[0] != "I":
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        array = jpeg.decode(encoded) if image.format == "JPEG" and image.mode == "RGB" else None
+        is_deep_ppm = image.format == "PPM" and image.mode == "I"
+        if array is None:
+            array = np.atleast_3d(np.array(image, np.uint16 if is_deep_ppm else None))
+        has_alpha = (array if palette is None else palette).shape[-1] in (2, 4)
+        return Values(array, math.nan, palette, has_alpha, frames=frames)
+
+
+def _read_npy(encoded: bytes, name: str) -> Values:
+    refuse_oversize(measure_npy(encoded, name), name)
+    try:
+        return Values(checked_bands(np.load(io.BytesIO(encoded), allow_pickle=False), name))
+    except ArgumentError as error:
+        raise DataError(str(error)) from None
 
 
 def measure_npy(encoded: bytes, name: str) -> Size:
@@ -95,9 +126,3 @@ def checked_bands(values: NDArray[Any], name: str) -> NDArray[Any]:
             "last: np.moveaxis(image, 0, 2)."
         )
     return np.atleast_3d(values)
-
-
-def is_deep_colour_png(encoded: bytes) -> bool:
-    return (
-        encoded.startswith(_PNG_START) and encoded[_PNG_DEPTH] == 16 and encoded[_PNG_IS_COLOUR] > 0
-    )

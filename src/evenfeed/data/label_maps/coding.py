@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.data.label_maps.scan import Scan
+from evenfeed.data.problems import ProblemLog
 from evenfeed.images.maps import NO_CODE, colours_of, values_of
 
 VOID, UNKNOWN = -1, -2
 MAX_CLASSES = 2**15 - 1
 WHITE, VOC_VOID = 255, 0xE0E0C0
 _VOC_CAR = (7, 0x808080)
-_SPECK_PIXELS, _SPECK_SHARE = 8, 1e-4
+_SPECK_PIXELS, _SPECK_SHARE = 8, 1e-3
 _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
@@ -50,6 +51,10 @@ class Coding(NamedTuple):
         codes = colours if self.is_by_colour else values
         at = self.codes.searchsorted(codes).clip(max=len(self.codes) - 1)
         return np.where(self.codes[at] == codes, self.labels[at], np.int16(UNKNOWN))
+
+    def relabelled(self, label_of: NDArray[np.int64]) -> "Coding":
+        """`label_of` has each class's new label, or -1 to make it void."""
+        return self._replace(labels=np.append(label_of, VOID).astype(np.int16)[self.labels])
 
 
 class Classes(NamedTuple):
@@ -148,8 +153,8 @@ def find_classes(
 def _strays(codes: NDArray[np.int64], pixels: NDArray[np.int64], voids: set[int]) -> set[int]:
     """The codes that are too few in every map to make a region, where the classes do make them.
 
-    One that fills a gap in the classes' numbers is a rare class. So are all of them in maps that
-    mark points, where only the background is a region.
+    One that carries on the classes' numbers is a rare class. So are all of them in maps that mark
+    points, where only the background is a region.
     """
     listed, places = np.unique(codes, return_inverse=True)
     is_speck = np.bincount(places, pixels) <= _SPECK_SHARE * pixels.sum()
@@ -157,8 +162,20 @@ def _strays(codes: NDArray[np.int64], pixels: NDArray[np.int64], voids: set[int]
     regions, specks = (set(listed[which].tolist()) - voids for which in (~is_speck, is_speck))
     if len(regions) < 2:
         return set()
-    is_numbered = max(regions) - min(regions) < len(regions) + len(specks)
-    return specks - set(range(min(regions), max(regions))) if is_numbered else specks
+    if max(regions) - min(regions) >= 2 * len(regions):  # The classes are not numbered in a row.
+        return specks
+    last = max(regions)
+    while last + 1 in specks:
+        last += 1
+    return {code for code in specks if code > last}
+
+
+def report_strays(classes: Classes, log: ProblemLog) -> None:
+    for name in classes.strays:
+        message = (
+            "occurs only as lone pixels; made them void. If it is a class, name it in classes=."
+        )
+        log.add("stray_value", f"the value {name}", message)
 
 
 def _coding(label_of: dict[int, int], is_by_colour: bool) -> Coding:

@@ -30,14 +30,14 @@ def are_black_and_white(found: Scan, files: ImageStore) -> bool:
     row = (pixels * is_large).argmax()
     if not is_large[row]:
         return True
-    return found.cells[row, 1] not in solid_colours(*files.fetch(int(found.items[row]))[:2])
+    return found.cells[row, 1] not in solid_colours(files, int(found.items[row]))
 
 
 def are_smoothed(found: Scan, files: ImageStore) -> bool:
     """Whether the map with the most values has many, of which most make no region."""
     counts = np.diff(found.offsets)
     item, count = int(counts.argmax()), int(counts.max())
-    return count > 2 * _WIDE_STEP and 4 * len(solid_colours(*files.fetch(item)[:2])) < count
+    return count > 2 * _WIDE_STEP and 4 * len(solid_colours(files, item)) < count
 
 
 def look_like_ids(found: Scan, values: NDArray[np.int64]) -> bool:

@@ -111,8 +111,7 @@ class LabelMaps:
 
     def relabelled(self, label_of: NDArray[np.int64]) -> Self:
         """`label_of` has each class's new label, or -1 to make it void."""
-        with_void = np.append(label_of, VOID).astype(np.int16)
-        codings = tuple(each._replace(labels=with_void[each.labels]) for each in self.codings)
+        codings = tuple(each.relabelled(label_of) for each in self.codings)
         return replace(self, codings=codings, counts=self.counts.relabelled(label_of))
 
     def name(self, item: int) -> str:

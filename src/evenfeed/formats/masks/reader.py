@@ -69,13 +69,8 @@ def read_maps(
         )
     if is_unnamed:
         doubts.refuse_other_numbers(found, classes, files)
+        coding.report_strays(classes, log)
     coding.refuse_unknown(found, classes.coding, partial(map_name, files))
-
-    for name in classes.strays:
-        message = (
-            "is only a few lone pixels; made them void. If it is a class, name all in classes=."
-        )
-        log.add("stray_pixels", f"value {name}", message)
 
     declared = list(map(DeclaredClass, classes.names, classes.names, classes.ids))
     forced = request.classes if legend else None

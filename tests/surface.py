@@ -64,6 +64,7 @@ def examples():
     }
     with warnings.catch_warnings(action="ignore"):  # One object is too few to trust.
         scores = ef.evaluate([result], boxes)
+    comparison = ef.compare({"a": [[result]], "b": [[result]]}, boxes)
     return [
         *(data, data[0], data.objects, Problem("", "", "", ""), ef.Labels(data)),
         *(each(data) for each in (ef.Balanced, ef.Capped, ef.RepeatFactor, ef.Sequential)),
@@ -72,6 +73,7 @@ def examples():
         *(getattr(ef.recipes, name)() for name in ef.recipes.__all__),
         *(ef.Anchors(), ef.Augment(), ef.Reservoir(1), ef.BalancedReservoir(1)),
         *(ef.KFold(), ef.LengthSampler(strategy, [1], 1), scores),
+        *(comparison, comparison.rows["b"]["all"]),
         *(pool := ef.Pool("", label="a"), ef.load_pool(pool, data)),
     ]
 

@@ -48,7 +48,7 @@ def test_json_has_the_figures_of_the_function(result, train):
 
 
 def test_the_command_line_page_has_every_json_key(result):
-    row = re.findall(r"^\| `evaluate` \| (.*)", PAGES["cli"].read_text(), re.MULTILINE)[-1]
+    row = re.findall(r"^\| `evaluate` \| (.*)", PAGES["cli"].read_text(), re.MULTILINE)[0]
     keys = re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", row))
     assert keys == list(result("evaluate", "coco/val.json", "b.json"))
 

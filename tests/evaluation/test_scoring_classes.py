@@ -192,7 +192,7 @@ def test_a_folder_of_maps_is_matched_by_name(tmp_path, scale):
     data, folder = ef.load_dataset(exports.write(tmp_path, files) / "data"), tmp_path / "[found]"
     assert evaluate(folder, data).score == evaluate(folder, data.subset([2, 0])).score == 1
     (folder / "1.png").write_bytes(encoded(lanes * 7, "PNG"))
-    with pytest.raises(ef.DataError, match="1.png has the value 7"):
+    with pytest.raises(ef.DataError, match="1.png has (the value 7|pixels that are of no class)"):
         evaluate(folder, data)
     (folder / "1.png").unlink()
     with pytest.raises(ef.DataError, match="no result for '1'"):

@@ -8,11 +8,15 @@ from tests.builders import noise
 from tests.evaluation.detections import evaluate, oriented
 
 pytestmark = [pytest.mark.framework, pytest.mark.filterwarnings("ignore:y_pred contains")]
-metrics = pytest.importorskip("sklearn.metrics")
+
+
+@pytest.fixture
+def metrics():
+    return pytest.importorskip("sklearn.metrics")
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_classes(seed):
+def test_classes(metrics, seed):
     rng = np.random.default_rng(seed)
     y = rng.choice([0, 1, 2, 4, 5], 300, p=[0.6, 0.2, 0.1, 0.07, 0.03])
     logits = rng.normal(size=(300, 6)) + 1.5 * np.eye(6)[y]
@@ -25,7 +29,7 @@ def test_classes(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_several_classes_an_item_with_ties(seed):
+def test_several_classes_an_item_with_ties(metrics, seed):
     rng = np.random.default_rng(seed)
     tags = rng.random((300, 5)) < [0.5, 0.3, 0.1, 0.05, 0.03]
     logits = (rng.normal(size=tags.shape) + tags).round(1)
@@ -33,7 +37,7 @@ def test_several_classes_an_item_with_ties(seed):
     np.testing.assert_allclose(evaluate(logits, tags).class_scores, expected, atol=1e-12)
 
 
-def test_label_maps():
+def test_label_maps(metrics):
     rng = np.random.default_rng(0)
     truth = [rng.choice(np.uint8([0, 0, 1, 2, 255]), (9 + n, 14)) for n in range(25)]
     found = [np.where(rng.random(m.shape) < 0.6, m % 4, rng.integers(0, 4, m.shape)) for m in truth]

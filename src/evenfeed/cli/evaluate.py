@@ -12,7 +12,7 @@ from evenfeed.cli.options import Source
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.display import progress, wording
-from evenfeed.evaluation.scoring.comparison import Comparison
+from evenfeed.evaluation.scoring.comparison import Comparison, table_of
 from evenfeed.evaluation.scoring.scorer import Scorer
 from evenfeed.evaluation.scoring.scores import Scores, cells_of, notes_of
 from evenfeed.evaluation.scoring.support import Support
@@ -47,7 +47,7 @@ def run(
         if arms:
             comparison = Comparison(arms, scorer)
             runs, rows = [run for own in comparison.runs.values() for run in own], comparison.rows
-            cells, notes = comparison.cells(), list(comparison.notes())
+            cells, notes = table_of(comparison)
             if target:
                 output.save_picture(comparison.picture(), target)
         else:

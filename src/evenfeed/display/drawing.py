@@ -128,13 +128,13 @@ def scatter_chart(
     step = min(n * 10**e for e in range(-3, 1) for n in (1, 2, 5) if n * 10**e >= (high - low) / 8)
     levels = np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
     span = logs[shown].min() - 0.2, logs[shown].max() + 0.2
-    for level, y in zip(levels, np.linspace(bottom, top, len(levels)), strict=True):
-        pen.line((left, y, right, y), grey if level else INK)
-        write(left - 8, y, f"{level:+g}" if level else 0, "rm")
     for tick in (n * 10**e for e in range(13) for n in ((1,) if np.ptp(span) > 3 else (1, 2, 5))):
-        if left < (x := np.interp(math.log10(tick), span, (left, right))) < right:
+        if left < (x := float(np.interp(math.log10(tick), span, (left, right)))) < right:
             pen.line((x, top, x, bottom), grey)
             write(x, bottom + 8, f"{tick:,}", "mt")
+    for level, y in zip(levels, np.linspace(bottom, top, len(levels)).tolist(), strict=True):
+        pen.line((left, y, right, y), grey if level else INK)
+        write(left - 8, y, f"{level:+g}" if level else 0, "rm")
     write(left, 16, title, "lm")
     write((left + right) / 2, bottom + 32, counted, "mt")
     xs, ys = np.interp(logs, span, (left, right)), np.interp(values, levels[[0, -1]], (bottom, top))
@@ -145,12 +145,13 @@ def scatter_chart(
                 pen.circle((x, y), 4, fill, "white")
         write(start + 9, 38, name, "lm")
     # The classes that moved most are named, where there is room.
-    named: list[tuple[float, float]] = []
+    named: list[tuple[float, float, float]] = []
     for label in shown[np.argsort(-np.nanmax(abs(values[:, shown]), axis=0))][:20]:
         x, y = xs[label] + 7, ys[np.nanargmax(abs(values[:, label])), label]
-        if not any(abs(x - a) < 80 and abs(y - b) < 12 for a, b in named):
-            write(x, y, str(names[label])[:14], "lm")
-            named.append((x, y))
+        end = x + 7 * len(text := str(names[label])[:14])
+        if not any(x < x1 and x0 < end and abs(y - y0) < 12 for x0, x1, y0 in named):
+            write(x, y, text, "lm")
+            named.append((x, end, y))
     return chart
 
 

@@ -12,7 +12,8 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import MAX_CLASSES, as_int64, positions_of
-from evenfeed.evaluation.scoring import ids, numbering
+from evenfeed.evaluation.scoring import ids
+from evenfeed.evaluation.scoring.numbering import check_numbering
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import FOLDS, Figures, Tally, folds_of, ratios
 from evenfeed.frameworks.conversion import to_numpy
@@ -60,8 +61,7 @@ class ClassTask:
             called = self._order_of(values, name)[values.argmax(axis=1)][items]
         else:
             called = self._called(values[items], name)
-        numbering.refuse_shifted(true, called, name)
-        numbering.refuse_exchanged(true, called, self._classes, name)
+        check_numbering(true, called, self._classes, name)
         hits, totals = np.zeros((2, FOLDS, count), np.int64)
         np.add.at(hits, (folds[items], true), called == true)
         np.add.at(totals, (folds[items], true), 1)
@@ -107,10 +107,7 @@ class ClassTask:
         figures = np.full(len(self._classes), np.nan)
         for label in range(len(figures)):
             items = self._table.items_with(label)
-            own, every = (
-                np.sort(scores[items[is_kept[items]], label]),
-                np.sort(scores[is_kept, label]),
-            )
+            own, every = (np.sort(scores[rows, label]) for rows in (items[is_kept[items]], is_kept))
             if len(own):
                 above = [len(each) - each.searchsorted(own) for each in (own, every)]
                 figures[label] = np.mean(above[0] / above[1])

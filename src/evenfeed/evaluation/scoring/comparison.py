@@ -6,7 +6,7 @@ bootstrap would understate it for the classes with few objects, which matter mos
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,13 +101,17 @@ class Comparison:
         self.rows: dict[str, dict[str, Row]] = {arm: {} for arm in arms}
         for group, labels in members.items():
             means, replicas = (
-                {arm: np.apply_along_axis(_mean_over, -1, table[arm], labels) for arm in arms}
-                for table in (figures, folded)
+                {
+                    arm: np.apply_along_axis(mean_of, -1, np.take(of[arm], labels, -1))
+                    for arm in arms
+                }
+                for of in (figures, folded)
             )
             for arm, own in means.items():
                 changes = replicas[arm].mean(axis=0) - replicas[first].mean(axis=0)
-                test = _test(means[first], own, changes, chance) if arm != first else ()
-                self.rows[arm][group] = Row(*map(float, (own.mean(), min(own), max(own))), *test)
+                spread = float(own.mean()), float(own.min()), float(own.max())
+                test = _test(means[first], own, changes, chance)
+                self.rows[arm][group] = Row(*spread) if arm == first else Row(*spread, *test)
 
     def picture(self) -> Image.Image:
         """Each class's gain over the first arm, against its count in `train` or else in `data`."""
@@ -119,38 +123,29 @@ class Comparison:
         return scatter_chart(counts, self.class_gains, self.classes, *titles)
 
     def __repr__(self) -> str:
-        return "\n".join([wording.table(self.cells()), *self.notes()])
+        cells, notes = table_of(self)
+        return "\n".join([wording.table(cells), *notes])
 
     def _repr_html_(self) -> str:
-        headings, *rows = self.cells()
-        table = markup.html_table(headings, rows) + markup.html_paragraphs(*self.notes())
+        (headings, *rows), notes = table_of(self)
+        table = markup.html_table(headings, rows) + markup.html_paragraphs(*notes)
         return f'{table}<img src="{data_url(self.picture(), 95)}"/>'
 
-    def cells(self) -> list[list[str]]:
-        """The table as text, with its headings first."""
-        cells = [["arm", "classes", "runs", self.metric, "range", "difference", "noise", ""]]
-        for group in self._support.members():
-            for arm, rows in self.rows.items():
-                mean, low, high, difference, margin, verdict = rows[group]
-                spread = [
-                    str(len(self.runs[arm])),
-                    decimal(mean),
-                    f"{decimal(low)} to {decimal(high)}",
-                ]
-                test = [decimal(difference, "+"), decimal(margin), verdict] if verdict else [""] * 3
-                cells.append([printable(arm), group, *spread, *test])
-        return cells
 
-    def notes(self) -> Iterator[str]:
-        """The sentences below the table."""
-        yield "The noise is the largest difference that the seeds and the choice of items explain."
-        if single := [arm for arm, runs in self.runs.items() if len(runs) == 1]:
-            yield f"One run shows no noise of seeds. Add seeds to {wording.some(single, 5)}."
-        yield from protocol_notes([run for runs in self.runs.values() for run in runs])
-
-
-def _mean_over(figures: NDArray[np.float64], labels: NDArray[np.int64]) -> float:
-    return mean_of(figures[labels])
+def table_of(comparison: Comparison) -> tuple[list[list[str]], list[str]]:
+    """The cells, with the headings first, and the sentences below them."""
+    cells = [["arm", "classes", "runs", comparison.metric, "range", "difference", "noise", ""]]
+    runs = comparison.runs
+    for group in comparison._support.members():
+        for arm, rows in comparison.rows.items():
+            mean, low, high, difference, margin, verdict = rows[group]
+            spread = [str(len(runs[arm])), decimal(mean), f"{decimal(low)} to {decimal(high)}"]
+            test = [decimal(difference, "+"), decimal(margin), verdict] if verdict else [""] * 3
+            cells.append([printable(arm), group, *spread, *test])
+    notes = ["The noise is the largest difference that the seeds and the choice of items explain."]
+    if single := [arm for arm in runs if len(runs[arm]) == 1]:
+        notes.append(f"One run shows no noise of seeds. Add seeds to {wording.some(single, 5)}.")
+    return cells, [*notes, *protocol_notes([run for own in runs.values() for run in own])]
 
 
 def _test(

@@ -3,7 +3,6 @@
 import glob
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,11 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.data.dataset import check_dataset, contents_of
+from evenfeed.data.label_maps.coding import Coding
 from evenfeed.data.label_maps.decoding import decode_map
 from evenfeed.display.wording import some
-from evenfeed.evaluation.scoring import ids, numbering
+from evenfeed.evaluation.scoring import ids
+from evenfeed.evaluation.scoring.numbering import check_numbering
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import FOLDS, Tally, folds_of, ratios
 from evenfeed.frameworks.conversion import to_numpy
@@ -58,12 +59,14 @@ class LabelMapTask:
         try:
             dense = (read_codes(storage.read(file), file).pixels for file in files)
             return self._tally(zip(files, dense, strict=True), folder)
-        except DataError:
+        except DataError as as_dense:
             codings = (self._maps.codings[part] for part in self._maps.parts)
-            coded = map(decode_map, map(storage.read, files), files, codings)
-            with suppress(DataError):
-                return self._tally(zip(files, coded, strict=True), folder)
-            raise
+            try:
+                return self._tally(zip(files, map(_decoded, files, codings), strict=True), folder)
+            except DataError as as_coded:
+                if str(as_coded) == str(as_dense):
+                    raise
+                raise DataError(f"{as_dense} Or write them as the data does: {as_coded}") from None
 
     def _tally(self, maps: Iterable[tuple[str, Any]], origin: str) -> Tally:
         data, count = self._data, len(self._data.classes)
@@ -99,13 +102,23 @@ class LabelMapTask:
                 "image, in the data's order, and not one array for each batch."
             )
         true, called = np.hstack(samples)
-        numbering.refuse_shifted(true, called, origin)
-        numbering.refuse_exchanged(true, called, data.classes, origin)
+        check_numbering(true, called, data.classes, origin)
         absent = [data.classes[n] for n in np.flatnonzero(given.any(axis=0) & ~wanted.any(axis=0))]
         notes = (
             [f"Predicted but in no image, so counted as 0: {some(absent, 10)}."] if absent else []
         )
         return Tally(ratios("IoU", hits, wanted + given - hits), hits.sum() / wanted.sum(), notes)
+
+
+def _decoded(file: str, coding: Coding) -> NDArray[np.int16]:
+    # The greys of a black and white mask are rounded, which would turn a predicted 1 into a 0.
+    if len(greys := np.flatnonzero(coding.labels >= 0)) > 255 and coding.labels.max() == 1:
+        ends = greys[[0, -1]]
+        coding = coding._replace(codes=coding.codes[ends], labels=coding.labels[ends])
+    try:
+        return decode_map(storage.read(file), file, coding)
+    except DataError:
+        raise DataError(f"{file} has pixels that are of no class there.") from None
 
 
 def _checked_map(given: Any, place: str, size: tuple[int, ...]) -> NDArray[Any]:

@@ -18,10 +18,12 @@ codec: Any = mask
 def encode(shape: Shape, size: Size, name: str) -> Any:
     """The mask on an image of `size`. `name` is the object's, for messages."""
     refuse_oversize(size, name)
-    if isinstance(shape, Runs) and _fills(shape, size):
-        counts = shape.lengths.astype(np.int64).tolist()
-        return codec.frPyObjects({"size": list(size), "counts": counts}, *size)
-    if isinstance(shape, Polygons) and _is_near(shape, size):
+    if isinstance(shape, Runs) and shape.size == size:
+        counts = shape.lengths.astype(np.int64)
+        if (counts >= 0).all() and shape.lengths.sum() == size[0] * size[1]:
+            return codec.frPyObjects({"size": list(size), "counts": counts.tolist()}, *size)
+    # pycocotools takes memory for a polygon's whole outline, wherever that goes.
+    if isinstance(shape, Polygons) and 0 < abs(shape.coordinates).max(initial=0) <= 2 * max(size):
         return codec.merge(codec.frPyObjects(shape.parts(), *size))
     # Drawing is slower, but it takes any shape, and explains what is wrong with a faulty one.
     patch, plane = draw(shape, size, name), np.zeros(size, np.uint8, order="F")
@@ -43,23 +45,8 @@ def parse_result(segmentation: object, size: Size, name: str) -> Shape:
             "a list of polygons. Encode the mask with pycocotools.mask.encode."
         ) from error
     shape, _ = parse_segmentation(text, name)
-    if isinstance(shape, Polygons) and len(shape.coordinates) and _are_fractions(shape, size):
+    if isinstance(shape, Polygons) and 0 < shape.lowest < shape.highest <= 1 < min(size):
         raise DataError(
             f"{name} has polygons that look like fractions of the image. Write them in pixels."
         )
     return shape
-
-
-def _fills(runs: Runs, size: Size) -> bool:
-    lengths = runs.lengths
-    return runs.size == size and bool((lengths >= 0).all() and lengths.sum() == size[0] * size[1])
-
-
-def _is_near(polygons: Polygons, size: Size) -> bool:
-    """pycocotools takes memory for a polygon's whole outline, wherever that goes."""
-    reach = max(-polygons.lowest, polygons.highest)
-    return len(polygons.coordinates) > 0 and reach <= 2 * max(size)
-
-
-def _are_fractions(polygons: Polygons, size: Size) -> bool:
-    return 0 < polygons.lowest < polygons.highest <= 1 < min(size)

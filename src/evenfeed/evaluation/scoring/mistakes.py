@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
-from evenfeed.evaluation.scoring import ids, numbering
+from evenfeed.evaluation.scoring import ids
 from evenfeed.evaluation.scoring.masks import codec
+from evenfeed.evaluation.scoring.numbering import check_numbering
 from evenfeed.evaluation.scoring.overlaps import by_image
 from evenfeed.evaluation.scoring.records import Records
 from evenfeed.evaluation.scoring.regions import Regions
@@ -73,36 +74,24 @@ def read_labels(
 
     Ids that are off by one are mostly ids of other classes, so the objects under the boxes decide.
     """
-    readings = {excess: ids.labels_of(records, contents, excess) for excess in (0, 1, -1)}
     overlaps, nearest = _best_matches(found.items, found.boxes, truth)
-    on_object = overlaps >= _MATCH
-    beneath = contents.objects.labels[nearest[on_object]]
-    agreeing = {
-        excess: int(np.count_nonzero(labels[on_object] == beneath))
-        for excess, labels in readings.items()
-        if (labels >= 0).all()
-    }
-    if records.file_names is not None and 1 in agreeing and 0 in contents.class_ids:
-        lead = agreeing[1] - agreeing.get(0, -1)
-        is_clear = 0 not in agreeing or agreeing[1] > 2 * agreeing[0]
-        if is_clear or (lead >= 0 and contents.format == "yolo"):
-            return readings[1], True
-    if 0 not in agreeing:
+    # Each object's best detection speaks for it.
+    rows = np.flatnonzero(overlaps >= _MATCH)
+    rows = rows[np.argsort(-records.scores[rows], kind="stable")]
+    objects, firsts = np.unique(nearest[rows], return_index=True)
+    true, best = contents.objects.labels[objects], rows[firsts]
+    labels = ids.labels_of(records, contents)
+    are_known = (labels >= 0).all()
+    if records.file_names is not None and 0 in contents.class_ids:
+        from_one = ids.labels_of(records, contents, 1)
+        agree, would = (np.count_nonzero(each[best] == true) for each in (labels, from_one))
+        fits = would > 2 * agree or (would >= agree and contents.format == "yolo")
+        if (from_one >= 0).all() and (fits or not are_known):
+            return from_one, True
+    if not are_known:
         ids.refuse_classes(records, contents)
-    best = max(agreeing, key=agreeing.__getitem__)
-    if agreeing[best] >= max(_ENOUGH_MATCHES + 5 * agreeing[0], len(beneath) / 2):
-        raise DataError(
-            f"Each category_id of {records.origin} looks too {'high' if best > 0 else 'low'} by 1: "
-            f"{agreeing[0]:,} detections have the class of the object beneath them, and "
-            f"{agreeing[best]:,} would. {'Subtract 1 from' if best > 0 else 'Add 1 to'} each, to "
-            "write the dataset's class_ids."
-        )
-    # Each object's best detection counts.
-    order = np.flatnonzero(on_object)[np.argsort(-records.scores[on_object], kind="stable")]
-    objects, firsts = np.unique(nearest[order], return_index=True)
-    true, called = contents.objects.labels[objects], readings[0][order[firsts]]
-    numbering.refuse_exchanged(true, called, contents.classes, records.origin)
-    return readings[0], False
+    check_numbering(true, labels[best], contents.classes, records.origin)
+    return labels, False
 
 
 def _lie_in_first_pixel(boxes: NDArray[np.float64]) -> bool:

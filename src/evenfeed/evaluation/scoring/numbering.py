@@ -12,23 +12,22 @@ _MOSTLY = 0.9
 _ENOUGH = 10
 
 
-def refuse_shifted(true: NDArray[Any], called: NDArray[Any], origin: str) -> None:
-    """Most classes must speak for it, so that always naming the commonest's neighbour passes."""
-    classes, places, counts = np.unique(true, return_inverse=True, return_counts=True)
+def check_numbering(
+    true: NDArray[Any], called: NDArray[Any], classes: Sequence[object], origin: str
+) -> None:
+    """Refuse labels that are shifted by one, or exchanged. `called` is -1 for no class."""
+    # Most classes must speak for a shift, so that always naming the commonest's neighbour passes.
+    used, places, counts = np.unique(true, return_inverse=True, return_counts=True)
     for excess, word, remedy in (1, "high", "Subtract 1 from"), (-1, "low", "Add 1 to"):
         agrees, right = called - excess == true, np.count_nonzero(called == true)
-        recall = np.mean(np.bincount(places, agrees) / counts)
-        if len(classes) > 1 and recall > 0.5 and agrees.sum() >= _ENOUGH + 5 * right:
+        recalls = np.bincount(places, agrees) / counts
+        if len(used) > 1 and recalls.mean() > 0.5 and agrees.sum() >= _ENOUGH + 5 * right:
             raise DataError(
                 f"The classes of {origin} look too {word} by 1: {right / len(true):.0%} are right, "
                 f"and {agrees.mean():.0%} would be. {remedy} each."
             )
 
-
-def refuse_exchanged(
-    true: NDArray[Any], called: NDArray[Any], classes: Sequence[object], origin: str
-) -> None:
-    """A poor model calls many classes by one name. It does not give each a wrong one of its own."""
+    # A poor model calls many classes by one name. It does not give each a wrong one of its own.
     true, called = true[called >= 0].astype(np.int64), called[called >= 0]
     cells, counts = np.unique(true * len(classes) + called, return_counts=True)
     pairs = np.array(np.divmod(cells, len(classes)))

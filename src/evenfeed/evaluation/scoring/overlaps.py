@@ -80,7 +80,7 @@ def _similarities(points: Floats, true_points: Floats, boxes: Floats, areas: Flo
     For an object without labelled points, distances are to a box of three times its size.
     """
     count, is_labelled = points.shape[1], true_points[..., 2] > 0
-    has_none = ~is_labelled.any(axis=1, keepdims=True)
+    has_none = np.sum(is_labelled, axis=1, keepdims=True) == 0
     starts, sides = boxes[:, None, :2], boxes[:, None, 2:]
     low = np.where(has_none[..., None], starts - sides, true_points[..., :2])
     high = np.where(has_none[..., None], starts + 2 * sides, true_points[..., :2])

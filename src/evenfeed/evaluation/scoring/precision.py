@@ -46,10 +46,8 @@ def average_precisions(
     outcomes = np.tile(np.where(is_excused[counts], _IGNORED, _WRONG).astype(np.int8), (10, 1))
     # As in Pascal VOC, any number of detections may match a difficult object.
     is_shared = truth.is_crowd | contents.objects.difficult
-    columns, is_taken = (
-        (true_labels, truth.is_ignored, is_shared),
-        np.zeros((10, len(is_shared)), bool),
-    )
+    columns = true_labels, truth.is_ignored, is_shared
+    is_taken = np.zeros((len(_THRESHOLDS), len(is_shared)), bool)
     for rows, objects in by_image(items, truth):
         fits = np.ascontiguousarray(overlaps(kind, found, order[rows], truth, objects))
         _match(outcomes, is_taken, fits, rows, labels, objects.start, columns)

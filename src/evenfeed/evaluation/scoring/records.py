@@ -124,7 +124,7 @@ class Records:
                 f"{self.place(row)} is {checks.show(given)}, not a dict of image_id, category_id, "
                 f"score and a shape. {remedy or 'Write one such dict for each detection.'}"
             )
-        fields = {key: given.get(key) for key in ("file_name", "segmentation")}
+        fields: dict[str, Any] = {key: given.get(key) for key in ("file_name", "segmentation")}
         for key, (wanted, in_words) in _FIELDS.items():
             if key not in given and key not in _KEYS.values():
                 raise DataError(
@@ -162,15 +162,11 @@ def _parse(text: bytes, file: str) -> list[Any]:
             f"{file} is not valid JSON: {error}. Write the results as one list, with "
             "json.dump(results, file)."
         ) from error
-    if isinstance(content, dict) and "annotations" in content:
-        raise DataError(
-            f"{file} is a file of annotations, not of results. Give a model's results, or, if "
-            "these annotations have scores, save their list alone."
-        )
     if not isinstance(content, list):
+        is_coco = isinstance(content, dict) and "annotations" in content
         raise DataError(
-            f"{file} holds {checks.show(content)}, which is not a list. Write the results as a "
-            "list of records with image_id, category_id, score, and bbox or segmentation."
+            f"{file} is {'a file of annotations' if is_coco else checks.show(content)}, not a list "
+            "of results. Give a model's records, with image_id, category_id, score and a shape."
         )
     return content
 

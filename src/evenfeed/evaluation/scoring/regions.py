@@ -74,10 +74,8 @@ def detected_regions(
         boxes = shapes = records.numbers(kind, [4], "[x, y, width, height]")
     elif kind == "masks":
         sizes, shapes = data.sizes[items].tolist(), np.empty(len(items), object)
-        for row, (given, (height, width)) in enumerate(
-            zip(records.shapes(kind), sizes, strict=True)
-        ):
-            place = (height, width), records.place(row)
+        for row, given in enumerate(records.shapes(kind)):
+            place = tuple(sizes[row]), records.place(row)
             shapes[row] = masks.encode(masks.parse_result(given, *place), *place)
         boxes = np.array([masks.codec.toBbox(each) for each in shapes], np.float64).reshape(-1, 4)
     else:

@@ -82,7 +82,7 @@ def protocol_notes(runs: Sequence[Scores]) -> Iterator[str]:
 
 
 def _is_scored(runs: Sequence[Scores]) -> NDArray[np.bool_]:
-    return ~np.isnan([run.class_scores for run in runs]).all(axis=0)
+    return np.isfinite([run.class_scores for run in runs]).sum(axis=0) > 0
 
 
 def cells_of(runs: Sequence[Scores]) -> list[list[str]]:

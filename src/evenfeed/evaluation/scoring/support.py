@@ -78,26 +78,19 @@ def support_of(
     if isinstance(train, Dataset) and unit == "object":
         require_objects(contents_of(train), "train")
     labels = Labels(train)
-    counts = _train_counts(list(map(str, classes)), objects, labels)
-    used = np.flatnonzero(counts + objects)
-    ranking, third = used[np.argsort(counts[used], kind="stable")], round(len(used) / 3)
-    parts = np.split(ranking, [third, len(used) - third])
-    thirds = dict(zip(("rare", "middle", "common"), parts, strict=True))
-    return Support(classes, objects, unit, tuple(map(str, labels.classes)), counts, thirds)
-
-
-def _train_counts(
-    classes: list[str], objects: NDArray[np.int64], labels: Labels
-) -> NDArray[np.int64]:
-    """Classes are matched by name, since two files may number them differently."""
+    # Classes are matched by name, since two files may number them differently.
     count_of = dict(zip(map(str, labels.classes), labels.instance_counts.tolist(), strict=True))
-    counts = np.array([count_of.get(name, 0) for name in classes], np.int64)
+    counts = np.array([count_of.get(str(name), 0) for name in classes], np.int64)
     if not counts.any():
         raise ArgumentError(
             f"train has no object of the classes {some(classes, 5)}. Its own are "
             f"{some(labels.classes, 5) or 'none'}. Give the training data, with the same names "
             "for its classes."
         )
-    if unknown := [classes[n] for n in np.flatnonzero(objects) if classes[n] not in count_of]:
+    if unknown := [classes[n] for n in np.flatnonzero(objects) if str(classes[n]) not in count_of]:
         warn(f"train has no class named {some(unknown, 5)}. Counted 0 training objects of each.")
-    return counts
+    used = np.flatnonzero(counts + objects)
+    ranking, third = used[np.argsort(counts[used], kind="stable")], round(len(used) / 3)
+    parts = np.split(ranking, [third, len(used) - third])
+    thirds = dict(zip(("rare", "middle", "common"), parts, strict=True))
+    return Support(classes, objects, unit, tuple(count_of), counts, thirds)

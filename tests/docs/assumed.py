@@ -5,6 +5,7 @@ A function named after a page writes that page's files into the working folder, 
 
 import json
 import os
+from glob import glob
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -117,6 +118,9 @@ def augmentation(_):
     return {"A": albumentations}
 
 
+gallery = augmentation
+
+
 def own(_):
     import lmdb
 
@@ -162,8 +166,17 @@ def scoring(_):
         return batch["boxes"], np.ones(batch["classes"].shape), batch["classes"]
 
     exports.yolo_project(Path("aquarium"))
-    Path("shuffled.json").write_text("[]")
-    return {"detect": detect}
+    Path("shuffled-0.json").write_text("[]")
+    streets = ef.Dataset.from_arrays([DATA[0].image], label_maps=[DATA[0].image[..., 0] % 2])
+    names = {"detect": detect, "glob": glob, "logits": np.eye(2)[Y], "y_val": Y}
+    return names | {"streets": streets, "segment": lambda image: image[..., 0] % 2}
+
+
+def strategies(_):
+    import torch
+
+    names = {"torch": torch, "model": torch.nn.Linear(1, 2), "seconds": np.arange(1, 101)}
+    return names | {"inputs": torch.ones(len(Y), 1), "targets": torch.tensor(Y)}
 
 
 def loader(_):
@@ -286,6 +299,8 @@ def streams(_):
         "step": 0,
         "contrastive_loss": lambda ids, points: points[ids == 0].var(),
         "stream": [{name: rng.random(shape) for name, shape in shapes.items()}] * 2,
+        "rows": [{"label": label} for label in Y],
+        "DataLoader": torch.utils.data.DataLoader,
         "learn": len,
         "writer": print,
         "compute_loss": len,

@@ -1,1 +1,1 @@
-"""What balancing is worth on real photos: a small detector and a small segmenter, trained alike."""
+"""What balancing is worth at the end of a full training. benchmarks/README.md has the protocol."""

@@ -1,21 +1,20 @@
 """Windows of the canvas, a larger canvas around it, and the fit that ends every list of ops."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.ops.arguments import MAX_SCALE, MIN_SCALE, refuse_no_pixel
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.frame import Frame, Zoom
+from evenfeed.plan.geometry import Floats
 from evenfeed.plan.op import Motion, Op
 
 MIN_AREA = 1e-6
 TRIES = 10
-
-_Window = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,18 +95,13 @@ class ResizedCrop(Op):
     _motion = Motion.UPRIGHT
 
     def _edit(self, draft: Draft) -> None:
-        draws = draft.draws(2 + 2 * TRIES).tolist()
-        windows = np.array([*map(self._window, draft.canvas.tolist(), draws)], np.float64)
+        canvas, draws = draft.canvas, draft.draws(2 + 2 * TRIES)
+        windows, is_found = random_windows(canvas, self.area, self.ratio, draws)
+        if not is_found.all():  # These get the largest central window with an allowed ratio.
+            sides = np.minimum(canvas, canvas[:, ::-1] * (self.ratio[1], 1 / self.ratio[0]))
+            windows[~is_found] = np.hstack([canvas - sides, canvas + sides])[~is_found] / 2
         scale = draft.frame.size / (windows[:, 2:] - windows[:, :2])
         draft.view(scaling(len(scale), scale, -windows[:, :2] * scale), draft.frame.size)
-
-    def _window(self, size: list[int], draws: list[float]) -> _Window:
-        """If no draw fits, it is the largest central window with an allowed ratio."""
-        if window := random_window(size, self.area, self.ratio, draws):
-            return window
-        (width, height), (narrow, wide) = size, self.ratio
-        broad, tall = min(width, height * wide), min(height, width / narrow)
-        return (width - broad) / 2, (height - tall) / 2, (width + broad) / 2, (height + tall) / 2
 
     def _zooms(self, zoom: Zoom, frame: Frame) -> list[Zoom]:
         area, (narrow, wide) = self.area[0] * zoom.height * zoom.width, self.ratio
@@ -164,22 +158,23 @@ class ZoomOut(Op):
         draft.move(scaling(len(draws), 1, np.floor((canvas - draft.canvas) * draws[:, 2:])), canvas)
 
 
-def random_window(
-    size: Sequence[int], area: tuple[float, float], ratio: tuple[float, float], draws: list[float]
-) -> tuple[int, int, int, int] | None:
-    """The first that fits into (width, height), from two draws for its place and two for each try.
+def random_windows(
+    sizes: NDArray[np.int64], area: tuple[float, float], ratio: tuple[float, float], draws: Floats
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """For each (width, height), the first window [rows, 4] that fits into it, and whether any did.
 
-    Its share of the area is uniform, and so is the logarithm of its width over its height.
+    A row has two draws for the place and two for each try. The window's share of the area is
+    uniform, and so is the logarithm of its width over its height.
     """
-    (width, height), (smallest, largest), (narrow, wide) = size, area, ratio
-    for first in range(2, len(draws), 2):
-        pixels = height * width * (smallest + draws[first] * (largest - smallest))
-        shape = narrow * (wide / narrow) ** draws[first + 1]
-        columns, rows = round(math.sqrt(pixels * shape)), round(math.sqrt(pixels / shape))
-        if 0 < columns <= width and 0 < rows <= height:
-            left, top = int(draws[0] * (width - columns + 1)), int(draws[1] * (height - rows + 1))
-            return left, top, left + columns, top + rows
-    return None
+    (smallest, largest), (narrow, wide), rows = area, ratio, np.arange(len(sizes))
+    pixels = sizes[:, :1] * sizes[:, 1:] * (smallest + draws[:, 2::2] * (largest - smallest))
+    shapes = narrow * (wide / narrow) ** draws[:, 3::2]
+    tries = np.rint(np.sqrt([pixels * shapes, pixels / shapes]))
+    fits = np.logical_and(*(tries > 0) & (tries <= sizes.T[..., None]))
+    first = fits.argmax(axis=1)
+    sides = tries[:, rows, first].T
+    corners = np.floor(draws[:, :2] * (sizes - sides + 1))
+    return np.concatenate([corners, corners + sides], axis=1), fits[rows, first]
 
 
 def fit_for(frame: Frame) -> Op:

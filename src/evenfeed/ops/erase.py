@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import keys
 from evenfeed.data.source import Source
-from evenfeed.ops.crops import TRIES, random_window
+from evenfeed.ops.crops import TRIES, random_windows
 from evenfeed.plan.op import Needs, Op
 from evenfeed.render.image_format import ImageFormat
 
@@ -40,9 +40,10 @@ class Erase(Op):
 
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         # The draw numbered 0 has chosen the row.
-        draws = keys.fractions(key, 3 + 2 * TRIES)[1:].tolist()
-        if window := random_window(image.shape[1::-1], self.area, _RATIOS, draws):
-            left, top, right, bottom = window
+        draws = keys.fractions(key, 3 + 2 * TRIES)[None, 1:]
+        windows, found = random_windows(np.array([image.shape[1::-1]]), self.area, _RATIOS, draws)
+        if found[0]:
+            left, top, right, bottom = map(int, windows[0])
             patch = image[top:bottom, left:right]
             bits = keys.random_bits(keys.derive(key, 0), patch.size // 8 + 1)
             planes = bits.view(np.uint8)[: patch.size].reshape(-1, *patch.shape[:2])

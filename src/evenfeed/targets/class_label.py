@@ -1,13 +1,11 @@
 """An image's class, or its several classes."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.data.objects import ObjectTable
 from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
@@ -33,29 +31,36 @@ class ClassLabel(Target):
         return {"label": shares if self.has_shares else Field((), np.int64)}
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        target, labels = buffers["label"][plan.rows], _classes_by_image(plan.objects)
+        target, (layers, labels) = buffers["label"][plan.rows], self._classes(plan)
+        rows = plan.layers.groups()[layers]
         if self.has_shares:
             target.fill(0)
-            rows = plan.layers.groups().tolist()
-            for row, own, weight in zip(rows, labels, _shares(plan).tolist(), strict=True):
-                for label in own:
-                    target[row, label] += weight
+            np.add.at(target, (rows, labels), _shares(plan)[layers].astype(np.float32))
             if self.smoothing:
                 target += self.smoothing * (self.prior - target)
             return
-        for row, layers in enumerate(plan.layers_of):
-            if len(own := labels[layers.start]) > 1:
-                raise ArgumentError(
-                    f"{sources[plan.own_images()[row]].name} now has the classes {own}, but the "
-                    "dataset has one per item. Bind the recipe to a multi-label dataset, or have "
-                    "the transform keep one."
-                )
-            target[row] = own[0] if own else -1
+        is_own = layers == plan.layers.offsets[rows]
+        rows, labels = rows[is_own], labels[is_own]
+        for row in rows[1:][rows[1:] == rows[:-1]]:
+            raise ArgumentError(
+                f"{sources[plan.own_images()[row]].name} now has the classes "
+                f"{labels[rows == row].tolist()}, but the dataset has one per item. Bind the "
+                "recipe to a multi-label dataset, or have the transform keep one."
+            )
+        target.fill(-1)
+        target[rows] = labels
 
     def counted(self, plan: Plan) -> list[NDArray[np.int64]]:
-        labels, shares = _classes_by_image(plan.objects), _shares(plan).tolist()
-        shown = ([n for at in own if shares[at] for n in labels[at]] for own in plan.layers_of)
-        return [np.array(each, np.int64) for each in shown]
+        layers, labels = self._classes(plan)
+        is_shown = _shares(plan)[layers] > 0
+        ends = layers[is_shown].searchsorted(plan.layers.offsets).tolist()
+        return [*map(labels[is_shown].__getitem__, map(slice, ends, ends[1:]))]
+
+    def _classes(self, plan: Plan) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each distinct pair of a layer and a label, in order."""
+        objects = plan.objects
+        pairs = (objects.groups() * self.classes + objects.labels)[~objects.is_crowd]
+        return np.divmod(np.unique(pairs), self.classes)
 
 
 def _shares(plan: Plan) -> NDArray[np.float64]:
@@ -69,9 +74,3 @@ def _shares(plan: Plan) -> NDArray[np.float64]:
     is_first = np.arange(len(rows)) == starts[rows]  # It stands for a row that shows only padding.
     shares = np.divide(amounts, totals, out=is_first.astype(float), where=totals > 0)
     return np.where(is_cut, shares, layers.weight)
-
-
-def _classes_by_image(objects: ObjectTable) -> list[list[int]]:
-    """Each image's distinct labels, in order. Crowds do not count."""
-    counted = np.where(objects.is_crowd, -1, objects.labels).tolist()
-    return [sorted({*counted[a:b]} - {-1}) for a, b in pairwise(objects.offsets.tolist())]

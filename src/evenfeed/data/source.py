@@ -50,15 +50,14 @@ class Source:
     planes: NDArray[np.uint8] | None = None
     fetched: Stored | None = None
     stamp: str | None = None
-    is_borrowed = False
     own_map: NDArray[np.int16] | None = None
     is_void: NDArray[np.bool_] | None = None
     known_size: Size | None = None
     outdated: Mapping[str, str] = MappingProxyType({})
     given: frozenset[str] = frozenset()
 
-    def __init__(self, contents: Contents, item: int) -> None:
-        self.contents, self.item = contents, item
+    def __init__(self, contents: Contents, item: int, *, is_borrowed: bool = False) -> None:
+        self.contents, self.item, self.is_borrowed = contents, item, is_borrowed
         self.table, self.group = contents.objects, item
 
     def edited(self, pixels: NDArray[Any] | None, objects: ObjectTable) -> "Source":

@@ -1,9 +1,11 @@
 """The images of a batch by number, so that a plan can name them without holding them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from types import MappingProxyType
 
 import numpy as np
@@ -18,7 +20,7 @@ from evenfeed.data.objects import ObjectTable
 from evenfeed.data.source import Source
 from evenfeed.images.decoding import Size
 
-_MASKS_AT_ONCE = 16
+_MASK_PIXELS_AT_ONCE = 2**25
 
 
 class Sources(list[Source]):
@@ -50,8 +52,7 @@ class Sources(list[Source]):
         for item in items:
             if item not in self._borrowed:
                 self._borrowed[item] = len(self)
-                self.append(source := Source(self.contents, item))
-                source.is_borrowed = True
+                self.append(Source(self.contents, item, is_borrowed=True))
         return np.array([*map(self._borrowed.get, items)])
 
     def add(self, source: Source) -> int:
@@ -116,21 +117,17 @@ class Sources(list[Source]):
     ) -> Iterator[tuple[slice, list[Patch | None]]]:
         """The masks of the objects with these numbers in these images, as parts of that list.
 
-        They are drawn a few at a time, so that hundreds of large ones take no room.
+        Large ones are drawn a few at a time, so that hundreds of them take no room.
         """
-        owners, listed = images.tolist(), numbers.tolist()
-        for start in range(0, len(listed), _MASKS_AT_ONCE):
-            part = slice(start, min(start + _MASKS_AT_ONCE, len(listed)))
-            places: dict[int, list[int]] = {}
-            for n in range(part.start, part.stop):
-                places.setdefault(owners[n], []).append(n)
-            patches: dict[int, Patch | None] = {}
-            for image, own in places.items():
-                with Blame(self[image]):
-                    patches.update(
-                        zip(own, self[image].patches([listed[n] for n in own]), strict=True)
-                    )
-            yield part, [*map(patches.get, range(part.start, part.stop))]
+        pairs = [*zip(images.tolist(), numbers.tolist(), strict=True)]
+        areas = [math.prod(self[image].size()) for image in dict(pairs)]
+        count = max(_MASK_PIXELS_AT_ONCE // max(areas, default=1), 1)
+        for start in range(0, len(pairs), count):
+            patches = []
+            for image, own in groupby(pairs[start : start + count], itemgetter(0)):
+                with Blame(source := self[image]):
+                    patches += source.patches([*map(itemgetter(1), own)])
+            yield slice(start, start + len(patches)), patches
 
 
 @dataclass

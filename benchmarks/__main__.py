@@ -23,6 +23,7 @@ from benchmarks.caching import (
 )
 from benchmarks.classifiers import imagenet, imagenet_accuracy
 from benchmarks.commands import inspecting
+from benchmarks.decoding import other_photos, tiff_tiles
 from benchmarks.detectors import (
     rtdetr,
     yolo,
@@ -56,6 +57,7 @@ from benchmarks.splitting import release_splitting
 from benchmarks.startup import first_run, startup
 from benchmarks.streams import balanced_stream, points, reservoirs, splits
 from benchmarks.throughput import cached, detection, masks, other_models, retinanet, scaling
+from benchmarks.tiling import jpeg_tiles, tile_scale
 from benchmarks.training import cost, frameworks, interference, ray, resuming
 
 # Each is called with its folder, the number of cores, and the number of rounds.
@@ -92,6 +94,8 @@ BY_FOLDER = {
         duplicates,
         duplicate_scale,
         scoring,
+        jpeg_tiles,
+        tile_scale,
         yolo_labels,
         growth,
         tfrecords,
@@ -113,6 +117,8 @@ BY_FOLDER = {
         python_calls,
         own_pieces,
         large_pastes,
+        other_photos,
+        tiff_tiles,
     ),
     "longtail": (
         balance,

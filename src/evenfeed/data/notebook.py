@@ -10,6 +10,7 @@ from evenfeed.data.problems import tally
 from evenfeed.data.source import Source
 from evenfeed.display import markup, wording
 from evenfeed.display.drawing import Mask, Scene, data_url, draw_scene
+from evenfeed.images.bands import displayable
 
 _THUMBNAILS = 4
 
@@ -54,7 +55,7 @@ def _classes(contents: Contents) -> str:
 
 
 def _picture(source: Source, side: int) -> str:
-    pixels, labels = source.image(), source.labels.tolist()
+    pixels, labels = displayable(source.image()), source.labels.tolist()
     patches = zip(source.patches(range(len(labels))), labels, strict=True)
     masks = [Mask(patch.pixels, patch.box, label) for patch, label in patches if patch is not None]
     boxes = list(zip(labels, source.boxes().tolist(), strict=True))

@@ -13,13 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.pieces import Floats, union
+from evenfeed.data.masks.pieces import Floats, Rings, union
 
 Ints = NDArray[np.int64]
 
 MARGIN = 1
 """A detection that ends within so many pixels of a tile's side may go on beyond it."""
-_SAME, _ALIKE = 0.95, 0.5
+_SAME, _ALIKE, _LINED_UP = 0.95, 0.5, 0.1
+_ROUNDING = 1e-7
+_QUERIES_AT_ONCE = 2048
 
 
 @dataclass
@@ -29,7 +31,8 @@ class Detections:
     Attributes:
         windows: [n, 4], the tile of each.
         extents: [n, 4], the box around what each covers of its tile.
-        patches: Their masks or drawn oriented boxes. It is empty if they have neither.
+        patches: Their masks, if they have them.
+        corners: [n, 4, 2], their oriented boxes, if they have those and no masks.
         has_outlines: False for mere keypoints, which do not show where an object is cut.
     """
 
@@ -39,6 +42,7 @@ class Detections:
     windows: Ints
     extents: Floats
     patches: list[Patch]
+    corners: Floats | None
     has_outlines: bool
 
 
@@ -70,18 +74,51 @@ def _matches(found: Detections) -> Ints:
     meeting = np.flatnonzero(areas[2])
     pairs, (*own, common) = pairs[:, meeting], areas[:, meeting]
 
-    # The box around a piece of a slanted object is taller than its part of the shared pixels. So
-    # less is asked for each of the two that runs out of its tile, and on into the other.
-    windows = found.windows[pairs]
-    reaches_side = abs(found.extents[pairs] - windows) <= MARGIN
+    windows, extents, ious = (
+        found.windows[pairs],
+        found.extents[pairs],
+        common / (sum(own) - common),
+    )
     goes_on = (windows[::-1] - windows) * (-1, -1, 1, 1) > 0
-    is_cut = (reaches_side & goes_on).any(axis=2) | (not found.has_outlines)
-    ious = common / (own[0] + own[1] - common)
-    is_piece = is_cut.all(axis=0) | (is_cut.any(axis=0) & (common >= _ALIKE * np.minimum(*own)))
-    # Among fair matches the best scores pair off, or else each would take a duplicate of the other.
-    tiers = (ious >= _ALIKE).astype(int) + (ious >= _SAME)
-    order = np.lexsort((-ious, -found.scores[pairs].min(axis=0) * (tiers == 1), -tiers))
-    return pairs[:, order[((tiers > 0) | is_piece)[order]]].T
+    is_cut = ((abs(extents - windows) <= MARGIN) & goes_on).any(axis=2) | (not found.has_outlines)
+    is_shifted = windows[0, :, :2] != windows[1, :, :2]
+
+    # The box around a piece of a slanted object is wider than its part of the shared pixels. So a
+    # cut one only has to lie mostly within the other. Two cut ones only have to reach equally far
+    # in the direction in which their tiles are shifted.
+    parts = within(extents, within(windows[0], windows[1]))
+    gaps = (abs(parts[0] - parts[1]).reshape(-1, 2, 2).sum(axis=1) - MARGIN) * is_shifted
+    misfits = (gaps.clip(0) / (parts[..., 2:] - parts[..., :2]).max(axis=0).clip(1)).max(axis=1)
+    is_inner = is_cut.any(axis=0) & (common >= _ALIKE * np.minimum(*own))
+    are_pieces, is_same = is_cut.all(axis=0), ious >= _SAME
+    is_match = (ious >= _ALIKE) | is_inner | (are_pieces & (misfits <= _ALIKE))
+    has_shapes = bool(found.patches) or found.corners is not None
+    is_fair = is_same | ((ious >= _ALIKE) & (has_shapes | ~are_pieces))
+
+    ious, scores = ious.round(6), found.scores[pairs].min(axis=0)
+    ranks = (
+        ~is_same,
+        # Tiles that share only a corner have little to compare.
+        ~is_same & is_shifted.all(axis=1),
+        ~is_same & (misfits > _LINED_UP),
+        ~is_fair,
+        # The best scores pair off, or else each would take a duplicate of the other.
+        -np.where(is_fair, scores, scores.round(1)) * ~is_same,
+        -ious * is_fair,
+        # One that has no other choice goes first.
+        _choices(pairs, found.tiles, np.where(is_same, ious, is_match / 2)),
+        -ious,
+        -common,
+    )
+    order = np.lexsort(ranks[::-1])
+    return pairs[:, order[is_match[order]]].T
+
+
+def _choices(pairs: Ints, tiles: Ints, grades: Floats) -> Ints:
+    """How many matches of its grade, from 0 to 1, either side of a pair has in the other's tile."""
+    keys = pairs + 1j * (tiles[pairs[::-1]] + grades / 2)
+    _, places, counts = np.unique(keys.ravel(), return_inverse=True, return_counts=True)
+    return np.asarray(counts[places].reshape(2, -1).min(axis=0))
 
 
 def _near_pairs(found: Detections) -> Ints:
@@ -91,11 +128,15 @@ def _near_pairs(found: Detections) -> Ints:
     low, high = np.hsplit(found.extents, 2)
     reach = (high - low).max(axis=1) + 2 * MARGIN
     places = np.column_stack([(low + high) / 2, found.classes * 2 * reach.max()])
-    near = KDTree(places).query_ball_point(places, reach, p=np.inf, return_sorted=False)
-    a, b = np.arange(len(near)).repeat([*map(len, near)]), np.fromiter(chain(*near), np.int64)
-    # Only the larger of the two is sure to find the other.
-    ranks = reach.argsort(kind="stable").argsort()
-    return np.stack([a, b])[:, (ranks[a] > ranks[b]) & (found.tiles[a] != found.tiles[b])]
+    tree, ranks, pairs = KDTree(places), reach.argsort(kind="stable").argsort(), []
+    for rows in np.array_split(np.arange(len(places)), len(places) // _QUERIES_AT_ONCE + 1):
+        near = tree.query_ball_point(places[rows], reach[rows], p=np.inf, return_sorted=False)
+        a, b = rows.repeat([*map(len, near)]), np.fromiter(chain(*near), np.int64)
+        # Only the larger of the two is sure to find the other.
+        a, b = np.stack([a, b])[:, (ranks[a] > ranks[b]) & (found.tiles[a] != found.tiles[b])]
+        gaps = np.maximum(low[a] - high[b], low[b] - high[a])
+        pairs.append(np.stack([a, b])[:, (gaps <= 2 * MARGIN).all(axis=1)])
+    return np.hstack(pairs)
 
 
 def _shared_areas(found: Detections, pairs: Ints) -> Floats:
@@ -106,13 +147,20 @@ def _shared_areas(found: Detections, pairs: Ints) -> Floats:
     windows = found.windows[pairs]
     low, high = windows[..., :2].max(axis=0), windows[..., 2:].min(axis=0)
     is_seam = high - low < MARGIN
-    parts = within(
-        found.extents[pairs], np.hstack([low - MARGIN * is_seam, high + MARGIN * is_seam])
-    )
+    shared = np.hstack([low - MARGIN * is_seam, high + MARGIN * is_seam])
+    parts = within(found.extents[pairs], shared)
+    if found.corners is not None:
+        rings = [*map(Rings.within, map(Rings.of, found.corners[pairs]), parts)]
+        parts = within(np.stack([*map(Rings.bounds, rings, parts)]), parts)
     parts = np.concatenate([parts, [within(parts[0], parts[1])]])
-    sides = parts[..., 2:] - parts[..., :2]
+    sides = (parts[..., 2:] - parts[..., :2]).clip(0)
     sides[2] = np.where(is_seam, sides[:2].min(axis=0), sides[2])
     areas = np.where(is_seam, sides > 0, sides).prod(axis=2) * ~is_seam.all(axis=1)
+    if found.corners is not None:
+        rings.append(rings[0].within_convex(found.corners[pairs[1]]))
+        exact = np.array([each.areas() for each in rings])
+        exact[2] = exact.min(axis=0) * (exact[2] > _ROUNDING)
+        return np.where(is_seam.any(axis=1), areas, exact)
     for n in np.flatnonzero(areas[2]).tolist() if found.patches else ():
         window = [*parts[:2, n, :2].min(axis=0), *parts[:2, n, 2:].max(axis=0)]
         axes = tuple(np.flatnonzero(is_seam[n, ::-1]))

@@ -9,8 +9,8 @@ from evenfeed.core import storage
 from evenfeed.data.contents import Contents, Tiling
 from evenfeed.data.ids import plain_id
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.pieces import Floats, encode_patch, union
-from evenfeed.data.masks.shapes import Polygons, Shape, draw_all
+from evenfeed.data.masks.pieces import Floats, Rings, encode_patch, union
+from evenfeed.data.masks.shapes import draw
 from evenfeed.evaluation.duplicates import numbered
 from evenfeed.evaluation.merging import MARGIN, Detections, Ints, objects_among, within
 from evenfeed.evaluation.scoring.ids import items_of
@@ -34,11 +34,13 @@ def stitch_objects(results: Any, contents: Contents, tiling: Tiling) -> list[dic
     for item, rows in sorted(rows_by_key(tiling.windows[tiles, 0]).items()):
         rows = rows[np.argsort(-records.scores[rows], kind="stable")]
         own = {kind: each[rows] for kind, each in points.items()}
-        patches = _patches(records, rows, tiles[rows], windows[rows], masks, own.get("oriented"))
+        patches = _patches(records, masks, rows, windows[rows]) if masks else []
+        low, high = np.hsplit(within(_extents(own, patches, windows[rows]), windows[rows]), 2)
         found = Detections(
             *(column[rows] for column in (tiles, classes, records.scores, windows)),
-            within(_extents(own, patches, windows[rows]), windows[rows]),
+            np.hstack([np.minimum(low, high), high]),
             patches,
+            corners=None if patches else own.get("oriented"),
             has_outlines=records.kinds != ["keypoints"],
         )
         best, shapes = _joined(found, own, tuple(tiling.sizes[item].tolist()) if masks else None)
@@ -79,38 +81,27 @@ def _points(records: Records, corners: Ints) -> dict[str, Floats]:
     return points
 
 
-def _patches(
-    records: Records, rows: Ints, tiles: Ints, windows: Ints, masks: Any, oriented: Floats | None
-) -> list[Patch]:
-    """What the rows' masks, or else their oriented boxes, cover of their tiles."""
-    patches: dict[int, Patch] = {}
-    for own in rows_by_key(tiles).values() if masks or oriented is not None else ():
-        x0, y0, x1, y1 = windows[own[0]].tolist()
-        size, names = (y1 - y0, x1 - x0), [*map(records.place, rows[own].tolist())]
-        shapes: list[Shape] = []
-        if masks:
-            shapes += (
-                parse_result(masks[r], size, n) for r, n in zip(rows[own], names, strict=True)
-            )
-        elif oriented is not None:
-            shapes += (Polygons.of([p]) for p in (oriented[own] - (x0, y0)).reshape(-1, 8).tolist())
-        for n, (pixels, top, left) in zip(own.tolist(), draw_all(shapes, size, names), strict=True):
-            patches[n] = Patch(pixels, top + y0, left + x0)
-    return [patches[n] for n in range(len(patches))]
+def _patches(records: Records, masks: list[Any], rows: Ints, windows: Ints) -> list[Patch]:
+    """The rows' masks, in the whole image."""
+    patches = []
+    for row, (x0, y0, x1, y1) in zip(rows.tolist(), windows.tolist(), strict=True):
+        size, name = (y1 - y0, x1 - x0), records.place(row)
+        pixels, top, left = draw(parse_result(masks[row], size, name), size, name)
+        patches.append(Patch(pixels, top + y0, left + x0))
+    return patches
 
 
 def _extents(points: dict[str, Floats], patches: list[Patch], windows: Ints) -> Floats:
-    """[n, 4], the box around each patch or, where that is empty, the first kind of points."""
-    extents = np.tile(windows[:, :2], 2).astype(np.float64)
-    for kind, own in [*points.items()][:1]:
-        seen = np.where((own[..., 2:] > 0).all(axis=2, keepdims=True), own[..., :2], np.nan)
-        pad = MARGIN * (kind == "keypoints")
-        around = np.hstack([np.fmin.reduce(seen, axis=1) - pad, np.fmax.reduce(seen, axis=1) + pad])
-        np.copyto(extents, around, where=np.isfinite(around))
-    for n, patch in enumerate(patches):
-        if patch.pixels.size:
-            extents[n] = patch.box
-    return extents
+    """[n, 4], the box around each one's most exact shape. It is infinite if that covers nothing."""
+    if patches:
+        return np.array([patch.box for patch in patches], np.float64)
+    if "oriented" in points:
+        return Rings.of(points["oriented"]).within(windows).bounds(windows)
+    if "boxes" in points:
+        return points["boxes"].reshape(-1, 4)
+    places, is_seen = points["keypoints"][..., :2], points["keypoints"][..., 2:] > 0
+    low = places.min(axis=1, initial=np.inf, where=is_seen) - MARGIN
+    return np.hstack([low, places.max(axis=1, initial=-np.inf, where=is_seen) + MARGIN])
 
 
 def _joined(

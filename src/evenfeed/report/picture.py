@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from evenfeed.display.drawing import INK, Box, Mask, Scene, draw_scene
+from evenfeed.images.bands import displayable
 from evenfeed.render.pixels import MEAN, STD
 from evenfeed.targets.decoding import decode_boxes
 
@@ -43,9 +44,11 @@ def draw_batch(batch: Batch, classes: Sequence[str], caption: str, side: int) ->
 
 
 def _scene(image: NDArray[Any], *, is_normalised: bool = True, **parts: Any) -> Scene:
-    """`image` is [height, width, 3]."""
-    levels = image * STD + MEAN if is_normalised else image
-    return Scene(np.rint(levels * 255).clip(0, 255).astype(np.uint8), image.shape[:2], **parts)
+    """`image` is [height, width, bands]. Recipes normalise only photos by default."""
+    levels = image * STD + MEAN if is_normalised and image.shape[2] == len(STD) else image
+    is_scaled = abs(levels - 0.5).max() < 0.51
+    pixels = np.rint(levels * 255).clip(0, 255).astype(np.uint8) if is_scaled else image
+    return Scene(displayable(pixels), image.shape[:2], **parts)
 
 
 def _xyxy(boxes: NDArray[Any]) -> list[Box]:

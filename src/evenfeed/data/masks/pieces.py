@@ -22,23 +22,45 @@ class Rings(Table):
 
     points: Floats
 
+    @classmethod
+    def of(cls, corners: Floats) -> Self:
+        """From [rings, n, 2]."""
+        return cls(np.arange(len(corners) + 1) * corners.shape[1], corners.reshape(-1, 2))
+
     def within(self, windows: NDArray[Any]) -> Self:
         """Each ring, cut to its (x0, y0, x1, y1). The pieces of one stay joined along the sides."""
         rings = self
         for side, sign in enumerate((1, 1, -1, -1)):
-            here, there, limits = rings.points, rings._next(), windows[rings.groups(), side]
-            near, far = (sign * (each[:, side % 2] - limits) for each in (here, there))
-            crosses = near * far < 0
-            shares = np.divide(near, near - far, out=np.zeros_like(near), where=crosses)
-            crossings = here + (there - here) * shares[:, None]
-            crossings[:, side % 2] = limits
-            is_kept = np.column_stack([near >= 0, crosses])
-            offsets = offsets_from(is_kept.sum(axis=1))[rings.offsets]
-            rings = type(self)(offsets, np.stack([here, crossings], axis=1)[is_kept])
+            limits = windows[rings.groups(), side]
+            rings = rings._behind(sign * (rings.points[:, side % 2] - limits))
+            # Rounding must not leave a crossing beside the side.
+            limits, places = windows[rings.groups(), side], rings.points[:, side % 2]
+            np.copyto(places, limits, where=abs(places - limits) < 1e-7)
         return rings
 
+    def within_convex(self, corners: Floats) -> Self:
+        """Each ring, cut to its convex polygon in `corners` [rings, n, 2]."""
+        rings, starts = self, corners @ (1, 1j)
+        steps = np.roll(starts, -1, axis=1) - starts
+        steps *= np.sign((starts.conj() * steps).imag.sum(axis=1, keepdims=True))
+        for start, step in zip(starts.T, steps.T, strict=True):
+            owners = rings.groups()
+            rings = rings._behind(
+                ((rings.points @ (1, 1j) - start[owners]) * step[owners].conj()).imag
+            )
+        return rings
+
+    def _behind(self, depths: Floats) -> Self:
+        """What lies on one side of a line. `depths` has how far each point does."""
+        here, there, far = self.points, self.points[self._next()], depths[self._next()]
+        crosses = depths * far < 0
+        shares = np.divide(depths, depths - far, out=np.zeros_like(far), where=crosses)
+        is_kept = np.column_stack([depths >= 0, crosses])
+        points = np.stack([here, here + (there - here) * shares[:, None]], axis=1)[is_kept]
+        return type(self)(offsets_from(is_kept.sum(axis=1))[self.offsets], points)
+
     def areas(self) -> Floats:
-        (x, y), (next_x, next_y) = self.points.T, self._next().T
+        (x, y), (next_x, next_y) = self.points.T, self.points[self._next()].T
         return abs(self._sums(x * next_y - y * next_x)) / 2
 
     def bounds(self, windows: NDArray[Any]) -> Floats:
@@ -46,20 +68,22 @@ class Rings(Table):
 
         The lines that only join its pieces go there and back along a side, and so cancel out.
         """
-        owners, steps = self.groups(), self._next() - self.points
+        owners, following = self.groups(), self.points[self._next()]
+        steps = following - self.points
         is_on_side = (np.tile(self.points, 2) == windows[owners]) & np.tile(steps == 0, 2)
         is_inner = ~is_on_side.any(axis=1)
-        ends = np.tile(np.stack([self.points, self._next()])[:, is_inner], 2) * (1, 1, -1, -1)
+        ends = np.tile(np.stack([self.points, following])[:, is_inner], 2) * (1, 1, -1, -1)
         lowest = np.full((len(windows), 4), np.inf)
         np.minimum.at(lowest, owners[is_inner], ends.min(axis=0))
         lengths = np.transpose([*map(self._sums, (is_on_side * np.tile(steps[:, ::-1], 2)).T)])
         return np.where(abs(lengths) > 1e-6, windows, lowest * (1, 1, -1, -1))
 
-    def _next(self) -> Floats:
+    def _next(self) -> NDArray[np.int64]:
+        """The row of each point's successor."""
         starts, ends = self.offsets[:-1], self.offsets[1:]
         following = np.arange(1, len(self.points) + 1)
         following[ends[ends > starts] - 1] = starts[ends > starts]
-        return self.points[following]
+        return following
 
     def _sums(self, values: Floats) -> Floats:
         return np.bincount(self.groups(), values, len(self.offsets) - 1).astype(np.float64)

@@ -52,6 +52,9 @@ def test_lightning_resumes_from_any_checkpoint(run_job):
         }, case
     assert result["cases"][len(cases) :] == [{"epoch=1": {"2": planned(2)[:7]}}] * 2
     assert [list(run.values()) for run in result["stopped"]] == [[planned(1)[4:]]] * 4
+    flat = ef.Shuffle(len(LABELS)).plan(8, epoch=1).reshape(-1, 8).tolist()
+    rests = [[plan[done:]] for plan in (planned(1), flat) for done in (4, 11)]
+    assert [list(run.values()) for run in result["saved after"]] == rests
     assert ["ckpt_path=" in each for each in result["only loaded"]] == [True, True]
 
 

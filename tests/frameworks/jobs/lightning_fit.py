@@ -88,6 +88,7 @@ def fit(
     by_length=None,
     max_steps=-1,
     own=False,
+    save_after=None,
 ):
     size = int(os.getenv("WORLD_SIZE", "1"))
     sampler = ef.BatchSampler(strategy(), 8 // size, world_size="auto")
@@ -95,7 +96,8 @@ def fit(
     kind = StatefulDataLoader if stateful else DataLoader
     loader = kind(range(len(LABELS)), batch_sampler=sampler, num_workers=workers)
     if flat:
-        loader = kind(loader.dataset, 8, sampler=ef.IndexSampler(ef.Shuffle(len(LABELS))))
+        indices = ef.IndexSampler(ef.Shuffle(len(LABELS)))
+        loader = kind(loader.dataset, 8, sampler=indices, num_workers=workers)
     if own:
         loader = ef.adapters.torch.as_dataloader(numbers_loader(8))
     if loaded:
@@ -117,6 +119,8 @@ def fit(
     )
     model = MODELS.get(model, Model)(sampler)
     trainer.fit(model, loader, ckpt_path=resume)
+    if save_after:
+        trainer.save_checkpoint(save_after)
     return model.received
 
 
@@ -147,10 +151,20 @@ def stopped(folder, **options):
     return fit(folder, resume=folder / "last.ckpt", max_steps=24, **options)
 
 
+def saved_after(folder, steps, **options):
+    """The same from a checkpoint that is saved once `fit` has dropped the loader's iterator."""
+    options |= {"stateful": True, "workers": 1}
+    fit(folder, max_steps=steps, save_after=folder / "after.ckpt", **options)
+    return fit(folder, resume=folder / "after.ckpt", max_steps=24, **options)
+
+
 def resumed(folder, cases):
     kinds = {}, {"workers": 1}, {"own": True}, {"model": "hooks", "workers": 1}
     return {
         "stopped": [stopped(folder / f"stopped{n}", **kind) for n, kind in enumerate(kinds)],
+        "saved after": [
+            saved_after(folder, steps, flat=flat) for flat in (False, True) for steps in (16, 23)
+        ],
         "cases": [resumes(folder / str(n), **options) for n, options in enumerate(cases)],
         "only loaded": [
             refusal(partial(fit, folder, workers=workers, loaded={"epoch": 1, "step": step}))

@@ -90,6 +90,11 @@ class Passes:
         self.position.schedule.forget_resume()
         self._place(step)
 
+    def take_back_unused(self) -> None:
+        """Go back over the batches that a DataLoader's workers took, and that it has dropped."""
+        if self.latest and self.latest.is_ahead:
+            self._place(self.latest.last_delivered())
+
     def follow_lightning(self, sampler: object) -> None:
         """Lightning starts a DataLoader's workers before it names the epoch, and never the step."""
         if self.loaded is None and (loop := lightning.fit_loop("setup_data")):

@@ -4,6 +4,7 @@ The two differ, because hosts read ahead. That decides whether a pass was a peek
 `next(iter(loader))`, and whether the position is fit to be saved.
 """
 
+import math
 import weakref
 from collections.abc import Sized
 from typing import Any
@@ -64,6 +65,12 @@ class Progress:
     def is_last_held_back(self) -> bool:
         """Whether Accelerate has yet to hand the last batch on. Its next pass resets the answer."""
         return not getattr(self._prepared and self._prepared(), "end_of_dataloader", True)
+
+    def last_delivered(self) -> Step:
+        """The step that follows the last batch that a DataLoader has handed on."""
+        (epoch, first), size = self.first, self._steps_per_batch
+        batches = math.ceil((self.reached - first) / size) - len(self._with_workers)
+        return Step(epoch, first + int(batches * size))
 
     def is_peek(self, *, is_taking: bool = False) -> bool:
         """Whether the trainer has got no more than a peek does.

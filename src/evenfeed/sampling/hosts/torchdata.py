@@ -85,6 +85,9 @@ class StatefulPass:
         self._begin, self._items_of = begin, items_of
         self._pass: Pass | None = None
         self._items: Iterator[Any] | None = None
+        # Lightning drops the iterator when a fit ends, so a later checkpoint must make a new one.
+        if is_saving():
+            passes.take_back_unused()
 
     def __iter__(self) -> Self:
         return self

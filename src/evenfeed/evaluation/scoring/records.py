@@ -21,11 +21,6 @@ Id = int | float | str
 
 _WANTED = "a list of dicts such as loader.to_coco gives, or the path of a JSON file of them"
 _KEYS = {"boxes": "bbox", "oriented": "poly", "masks": "segmentation", "keypoints": "keypoints"}
-_FIELDS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("image_id", "category_id"), (Id, "one number or text")),
-    "score": (float, "a finite number"),
-    **dict.fromkeys(("bbox", "poly", "keypoints"), (tuple[float, ...], "a list of numbers")),
-}
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -124,24 +119,18 @@ class Records:
                 f"{self.place(row)} is {checks.show(given)}, not a dict of image_id, category_id, "
                 f"score and a shape. {remedy or 'Write one such dict for each detection.'}"
             )
-        fields: dict[str, Any] = {key: given.get(key) for key in ("file_name", "segmentation")}
-        for key, (wanted, in_words) in _FIELDS.items():
-            if key not in given and key not in _KEYS.values():
-                raise DataError(
-                    f"{self.place(row)} has no {key}, only {checks.show(list(given))}. Give it to "
-                    "every record."
-                )
-            if (value := native(given.get(key))) is None and key in _KEYS.values():
-                continue
-            try:
-                if isinstance(value, list | tuple):
-                    value = np.ravel([*map(native, value)]).tolist()
-                fields[key] = msgspec.convert(value, wanted)
-            except (msgspec.ValidationError, ValueError):
-                raise DataError(
-                    f"{self.place(row)} has the {key} {checks.show(value)}. Write {in_words}."
-                ) from None
-        return _Record(**fields)
+        fields = {key: given[key] for key in _Record.__struct_fields__ if key in given}
+        try:
+            for key in fields.keys() - {"segmentation", "file_name"}:
+                value = native(fields[key])
+                is_nested = isinstance(value, list | tuple)
+                fields[key] = np.ravel([*map(native, value)]).tolist() if is_nested else value
+            return msgspec.convert(fields, _Record)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise DataError(
+                f"{self.place(row)} is not a result: {error}. Give it a number or text for each of "
+                "image_id and category_id, a finite score, and a list of numbers as its shape."
+            ) from None
 
 
 def stem_of(name: str) -> str:

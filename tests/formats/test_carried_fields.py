@@ -186,7 +186,8 @@ def test_saved_label_maps_stay_marked(tmp_path):
     data = ef.load_dataset(tmp_path / "a.json")
     ef.concat([data.subset([1]), data.subset([0])]).remap({"a": "c"}).save(tmp_path / "b.json")
     assert contents_of(ef.load_dataset(tmp_path / "b.json")).masks_are_label_maps
-    assert not contents_of(ef.concat([data, shapes_dataset()])).masks_are_label_maps
+    with pytest.raises(ValueError, match="saved from label maps"):
+        ef.concat([data, shapes_dataset()])
 
 
 @pytest.mark.parametrize("spell", [float, str])

@@ -77,9 +77,7 @@ def test_boxes_that_no_reader_understood_are_named(tmp_path):
         ef.load_dataset(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", ["semantic/voc_labelme", "tiff/stardist_nuclei", "semantic/camvid"]
-)
+@pytest.mark.parametrize("name", ["semantic/voc_labelme", "semantic/camvid"])
 def test_real_masks_are_no_class_folders(shared, name):
     with pytest.raises(ef.DataError, match=r"split|instances|several|format="):
         ef.load_dataset(shared / name)

@@ -178,7 +178,7 @@ def test_nothing_stands_in_for_an_image_that_may_come_back(server, tmp_path, rec
     exports.as_yolo(SHAPES, tmp_path)
     urls = [f"{server.url}/images/{item}.png" for item in range(8)]
     data = ef.Dataset.from_arrays(urls, labels=[0] * 8)
-    loader = ef.Loader(data, recipe, 8, on_error="replace")
+    loader = ef.Loader(data, recipe, 8, on_error="replace", cache=None)
     expected = loader.batch(0, 0)["index"]
     server.fault = lambda path: status if path.endswith("2.png") else None
     with pytest.raises(ef.DataError, match=f"2.png: the server answered {status}"):

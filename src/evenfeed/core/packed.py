@@ -34,11 +34,10 @@ class Packed:
     def of(cls, entries: Sequence[Any]) -> Self:
         """Pack bytes-like objects."""
         offsets = offsets_from(np.fromiter(map(len, entries), np.int64, len(entries)))
-        buffer = bytearray(int(offsets[-1]))
+        buffer = bytearray()
         # Join in chunks, since `join` keeps 80 bytes of bookkeeping for each entry.
         for start in range(0, len(entries), _CHUNK):
-            chunk = b"".join(entries[start : start + _CHUNK])
-            buffer[offsets[start] : offsets[start] + len(chunk)] = chunk
+            buffer += b"".join(entries[start : start + _CHUNK])
         return cls(buffer, offsets)
 
     @classmethod

@@ -159,6 +159,7 @@ class _Loading:
             given.get("bands"), given.get("value_range"), given.get("dtype", "uint8")
         )
         self._listing = Listing.refreshed(self.location, given.get("images"), given.get("masks"))
+        self._listing.has_arrays = self.conversion is not None
         self._read: dict[Found, Contents] = {}
         self._path, self._datasets = path, {}
         if self.location is None:

@@ -5,7 +5,6 @@ each hold train and test, or a file with a field for the split.
 """
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,7 +33,7 @@ ROLES = ("train", "val", "test")
 
 Find = Callable[[str | None], Answer]
 """Discovery's answer for a split's name."""
-_HELD_OUT = re.compile(rb"(?i)val|test|dev|holdout")
+_HELD_OUT = b"val", b"test", b"dev", b"holdout"
 
 
 def chosen_sources(find: Find, split: str | None) -> list[Found]:
@@ -207,7 +206,9 @@ def inner_splits(found: Found, contents: Contents) -> dict[Found, NDArray[np.int
 def _folders(contents: Contents) -> Sequence[str]:
     """Each item's folder at the first level of the images' paths that is named for splits."""
     images = contents.images
-    if isinstance(images, ImageFiles) and not _HELD_OUT.search(images.names.buffer):
+    if isinstance(images, ImageFiles) and not any(
+        map(images.names.buffer.lower().count, _HELD_OUT)
+    ):
         return ()  # This spares most datasets a path for each item.
     paths = map(images.path, range(len(contents.ids)))
     holders = [storage.split_query(path or "")[0].rpartition("/")[0] for path in paths]

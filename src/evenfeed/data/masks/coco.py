@@ -1,7 +1,7 @@
 """COCO's `segmentation`: the JSON of polygons or of runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as codec
 
 from evenfeed.core.errors import DataError, warn
+from evenfeed.core.packed import Packed
 from evenfeed.data.masks.shapes import Png, Polygons, Runs, draw
 from evenfeed.images.decoding import decode_mask
 
@@ -21,7 +22,7 @@ class _Runs(msgspec.Struct):
 
 
 _DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict=False)
-_TEXTS_AT_ONCE = 2**9
+_TEXTS_AT_ONCE = 2**11
 
 
 def parse_segmentation(segmentation: bytes, name: object) -> tuple[Polygons | Runs, bool]:
@@ -51,25 +52,28 @@ def parse_segmentation(segmentation: bytes, name: object) -> tuple[Polygons | Ru
     return Polygons.of(sound), len(sound) == len(parts)
 
 
-def without_sound_parts(segmentations: Sequence[bytes]) -> Iterator[int]:
+def without_sound_parts(segmentations: Packed) -> Iterator[int]:
     """The places of the polygons that have no usable part.
 
     Parsing all would slow every load. A first part of three or more pairs has an odd number of
     commas, from five up, so only the others are parsed, and those near a null.
     """
-    for first in range(0, len(segmentations), _TEXTS_AT_ONCE):
-        texts = segmentations[first : first + _TEXTS_AT_ONCE]
-        lengths, joined = np.fromiter(map(len, texts), np.int64), b"]".join([*texts, b""])
-        codes, starts = np.frombuffer(joined, np.uint8), np.cumsum(lengths + 1) - lengths - 1
-        ends = np.flatnonzero(codes == ord("]"))
+    text, offsets = segmentations.buffer, segmentations.offsets
+    filled = np.flatnonzero(segmentations.lengths)
+    for first in range(0, len(filled), _TEXTS_AT_ONCE):
+        rows = filled[first : first + _TEXTS_AT_ONCE]
+        low, high = offsets[rows[0]], offsets[rows[-1] + 1]
+        codes, starts = np.frombuffer(text, np.uint8)[low:high], offsets[rows] - low
+        ends = np.append(np.flatnonzero(codes == ord("]")), len(codes) - 1)
         spans = np.stack([starts, ends[ends.searchsorted(starts)]], axis=1).ravel()
         commas = np.add.reduceat((codes == ord(",")).view(np.uint8), spans, dtype=np.uint8)[::2]
         # One letter is found ten times as fast as a word.
-        is_doubtful = (commas % 2 == 0) | (commas < 5) | (b"l" in joined and b"null" in joined)
-        for row in np.flatnonzero(is_doubtful & (codes[starts] == ord("["))).tolist():
+        has_null = text.find(b"l", low, high) >= 0 and text.find(b"null", low, high) >= 0
+        is_doubtful = (commas % 2 == 0) | (commas < 5) | has_null
+        for row in rows[is_doubtful & (codes[starts] == ord("["))].tolist():
             with suppress(msgspec.DecodeError, RecursionError):  # Using the mask explains those.
-                if not any(map(_is_polygon, _parts(_DECODER.decode(texts[row])))):
-                    yield first + row
+                if not any(map(_is_polygon, _parts(_DECODER.decode(segmentations[row])))):
+                    yield row
 
 
 def encode_mask(mask: NDArray[np.bool_]) -> bytes:

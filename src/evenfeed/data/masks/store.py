@@ -88,9 +88,9 @@ class Masks:
     _entries: NDArray[np.int64]
 
     @classmethod
-    def of(cls, payloads: Sequence[Any], kinds: ArrayLike = MaskKind.COCO) -> Self:
+    def of(cls, payloads: Sequence[Any] | Packed, kinds: ArrayLike = MaskKind.COCO) -> Self:
         """From bytes-like payloads, of one kind or each of its own. An empty one is no mask."""
-        packed = Packed.of(payloads)
+        packed = payloads if isinstance(payloads, Packed) else Packed.of(payloads)
         return cls._owning(np.where(packed.lengths, kinds, MaskKind.NONE).astype(np.uint8), packed)
 
     @classmethod

@@ -17,6 +17,8 @@ from evenfeed.formats.coco.parsing import AnnotationRecord, CategoryRecord, Id, 
 
 _NO_BOX = (np.nan,) * 4
 _LONGEST_BLANK = 64
+# So many records stay in the processor's cache, from their first field until they are freed.
+_RECORDS_AT_ONCE = 2**10
 _FLAGS = ("ignore", "isgroup", "difficult")
 _TURNS = ("angle", "rotation", "rbox")
 _KINDS: dict[str, Any] = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"), Any)
@@ -52,8 +54,11 @@ class Annotations:
                 self.extras.add(piece, len(self))
                 lengths[len(self) : len(self) + len(piece.others)] = piece.others.lengths
                 text += piece.others.buffer
-            self._add(piece.records, is_whole=len(piece.records) == count)
-            piece.records.clear()
+            records, is_whole = piece.records, len(piece.records) == count
+            records.reverse()  # Only the end of a list is cheap to remove.
+            while records:
+                self._add(records[: -_RECORDS_AT_ONCE - 1 : -1], is_whole)
+                del records[-_RECORDS_AT_ONCE:]
         self.others = Packed(text, offsets_from(lengths if text else []))
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
-from evenfeed.core.packed import offsets_from
+from evenfeed.core.packed import Packed, offsets_from
 from evenfeed.data.ids import plain_id
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import bounding_box, without_sound_parts
@@ -53,11 +53,6 @@ def read_objects(
         log.add("image_labels", "annotations", message)
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
-        broken = [row for row in without_sound_parts(segmentations) if keep[row]]
-        message = "no polygon part has three or more whole (x, y) pairs; left the mask out."
-        report("invalid_mask", broken, message)
-        for row in broken:
-            segmentations[row] = b""
         own_sizes = np.vstack([sizes, [[-1, -1]]])[items]
         boxes = corner_boxes(records, own_sizes, keep, request.box_format, log.file)
         derived = _fill_boxes(records, keep, log, suspect)
@@ -89,6 +84,13 @@ def read_objects(
     rows = rows[np.argsort(items[rows], kind="stable")]
     del records.boxes, records.area, records.ids  # They must go before the masks are copied.
     boxes, area = boxes[rows], area[rows]
+    masks = Packed.of([segmentations[row] for row in rows.data])
+    if broken := rows[list(without_sound_parts(masks))].tolist():
+        message = "no polygon part has three or more whole (x, y) pairs; left the mask out."
+        report("invalid_mask", sorted(broken), message)
+        for row in broken:
+            segmentations[row] = b""
+        masks = Packed.of([segmentations[row] for row in rows.data])
     keypoints, skeleton = extras.keypoints(rows, categories, log.file)
     table = ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
@@ -98,7 +100,7 @@ def read_objects(
         is_crowd=is_crowd[rows],
         difficult=extras.flags["difficult"][rows],
         fractional=np.full(len(rows), are_labels),
-        masks=Masks.of([segmentations[row] for row in rows.data], kinds[rows]),
+        masks=Masks.of(masks, kinds[rows]),
         keypoints=keypoints,
     )
     return table, skeleton, rows.astype(np.int32), ids

@@ -140,8 +140,8 @@ def _checked_classes(
     images: Piece, rows: list[int], label_of: Mapping[Any, int], classes: int
 ) -> tuple[Any, Any]:
     """`checked_absent` and `not_exhaustive`, which only LVIS lists."""
-    lists = images.columns(neg_category_ids=Any, not_exhaustive_category_ids=Any)
-    if all(ids is None for ids in lists.get("neg_category_ids", ())):
+    absent = images.columns(neg_category_ids=Any).get("neg_category_ids", ())
+    if all(ids is None for ids in absent):
         return None, None
     from scipy.sparse import csr_array
 
@@ -156,7 +156,8 @@ def _checked_classes(
         places = np.divmod(np.unique(np.array(cells, np.int64)), max(classes, 1))
         return csr_array((np.ones(len(places[0]), bool), places), (len(rows), classes))
 
-    return table(lists["neg_category_ids"]), table(lists.get("not_exhaustive_category_ids", ()))
+    partial = images.columns(not_exhaustive_category_ids=Any).values()
+    return table(absent), table(next(iter(partial), ()))
 
 
 def _image_ids(images: Sequence[ImageRecord], log: ProblemLog) -> list[Id]:

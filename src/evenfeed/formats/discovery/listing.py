@@ -34,12 +34,17 @@ class Folder:
     subfolders: list[str]
     has_record: bool = False
     """Whether evenfeed has left its record of what it wrote here."""
+    has_arrays: bool = False
+    """Whether `.npy` files are its images if it has no others, and no subfolders."""
 
     @cached_property
     def by_suffix(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
         for name in self.files:
             groups[storage.suffix_of(name)].append(name)
+        is_bare = not self.subfolders and groups.keys().isdisjoint(IMAGE_SUFFIXES)
+        if self.has_arrays and is_bare and ".npy" in groups:
+            groups[".tif"] = groups.pop(".npy")  # Readers then find them as they find any image.
         return dict(groups)
 
     @cached_property
@@ -94,6 +99,7 @@ class Listing:
 
     def __init__(self) -> None:
         self._folders: dict[str, Folder] = {}
+        self.has_arrays = False
 
     @classmethod
     def refreshed(cls, *locations: str | None) -> Self:
@@ -110,7 +116,9 @@ class Listing:
                 sorted(name for name in names if not name.startswith(_IGNORED_PREFIXES))
                 for names in entries
             )
-            self._folders[path] = Folder(path, files, subfolders, LEDGER in entries[0])
+            self._folders[path] = Folder(
+                path, files, subfolders, LEDGER in entries[0], self.has_arrays
+            )
         return self._folders[path]
 
     def folder_or_empty(self, path: str) -> Folder:

@@ -36,7 +36,6 @@ YOLO_DEFAULTS: dict[str, Any] = {
     "hsv_v": 0.4,
     "bgr": 0.0,
 }
-YOLO_REMEDIES: dict[str, str] = {}
 MIN_VISIBLE = {"detect": 0.1, "segment": 0.01, "pose": 0.1, "obb": 0.01}
 
 

@@ -18,9 +18,9 @@ from evenfeed.frameworks.arrays import (
     is_building_graph,
     is_inferring_shapes,
     on_host,
+    outside_torch_compile,
     without_jax_gradient,
 )
-from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.frameworks.trees import named_leaves
 
 __all__ = ["mean", "record_if", "scalar", "scope", "writing_to"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import evenfeed as ef
-from evenfeed.frameworks.graph_ops import GraphOps
+from evenfeed.frameworks.backend import Backend
 from evenfeed.points.words import Draws
 from tests.builders import assert_fair, refused_as_argument
 from tests.reference import points as reference
@@ -103,7 +103,7 @@ def test_steps_are_independent():
 
 def test_a_large_bound_favours_the_small_numbers_only_slightly():
     bound = 2**31 * 2 // 5
-    drawn = Draws(GraphOps(), np.array([1]), 1).below(np.full((1, 100_000), bound))
+    drawn = Draws(Backend(), np.array([1]), 1).below(np.full((1, 100_000), bound))
     # A plain remainder would put 60% in the lower half.
     assert np.mean(drawn < bound // 2) == pytest.approx(0.52, abs=0.005)
 

@@ -1,47 +1,63 @@
 """Finding the backend of a user's array, and moving arrays to and from NumPy through it."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.checks import choice, show
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.backend import Backend
-from evenfeed.frameworks.conversion import require, to_numpy
-from evenfeed.frameworks.graph_ops import GraphOps
-from evenfeed.frameworks.jax_backend import JaxBackend
-from evenfeed.frameworks.tensorflow_backend import TensorFlowBackend
-from evenfeed.frameworks.torch_backend import TorchBackend
+from evenfeed.frameworks.backend import BACKEND as NUMPY
+from evenfeed.frameworks.backend import Backend, F
+from evenfeed.frameworks.conversion import to_numpy
 
-BACKENDS = {
-    each.name: each for each in (Backend(), TorchBackend(), JaxBackend(), TensorFlowBackend())
-}
-_NUMPY_OPS = GraphOps()
 _ARRAY_TYPES = {"torch": ["Tensor"], "jax": ["Array"], "tensorflow": ["Tensor", "Variable"]}
 
 
-def checked_backend(framework: str, device: Any) -> Backend:
+def backend_named(framework: str) -> Backend:
+    """Importing a backend imports its framework. torch.compile follows no `import_module`."""
+    if framework == "torch":
+        from evenfeed.frameworks.torch_backend import BACKEND as TORCH
+
+        return TORCH
+    return (
+        NUMPY
+        if framework == "numpy"
+        else import_module(f"{__package__}.{framework}_backend").BACKEND
+    )
+
+
+def checked_backend(framework: str, device: Any = None) -> Backend:
     """Validate a user's `framework` and `device` arguments, and return that backend."""
-    require(choice("framework", framework, BACKENDS))
     try:
-        BACKENDS[framework].from_host(np.zeros(1, np.float32), device)
+        import_module(choice("framework", framework, ("numpy", *_ARRAY_TYPES)))
+    except ImportError as error:
+        raise ArgumentError(
+            f"framework={framework!r} needs {framework}, which did not import ({error}). "
+            f"Run `pip install {framework}`, or use framework='numpy'."
+        ) from error
+    try:
+        if device is not None:
+            backend_named(framework).from_host(np.zeros(1, np.float32), device)
     except Exception as error:  # Each framework raises its own exception types.
         raise ArgumentError(
             f"device={show(device)} cannot be used with {framework} ({error})."
         ) from error
-    return BACKENDS[framework]
+    return backend_named(framework)
 
 
 def find_backend(value: Any) -> Backend | None:
     """The backend of an array, or None for any other value. It imports no framework."""
     if isinstance(value, np.ndarray):
-        return BACKENDS["numpy"]
+        return NUMPY
     for framework, types in _ARRAY_TYPES.items():
         module = sys.modules.get(framework)
         if any(isinstance(value, getattr(module, name, ())) for name in types):
-            return BACKENDS[framework]
+            return backend_named(framework)
     return None
 
 
@@ -64,8 +80,8 @@ def backend_of(name: str, array: Any, *, may_be_traced: bool = False) -> Backend
     return backend
 
 
-def graph_ops_for(arrays: dict[str, Any]) -> tuple[GraphOps, Any]:
-    """The operations of these arrays' framework, and its first array. NumPy joins any other."""
+def graph_ops_for(arrays: dict[str, Any]) -> tuple[Backend, Any]:
+    """The backend of these arrays, and its first array. NumPy joins any other."""
     chosen, first = "numpy", next(iter(arrays))
     for name, array in arrays.items():
         framework = backend_of(name, array, may_be_traced=True).name
@@ -75,30 +91,26 @@ def graph_ops_for(arrays: dict[str, Any]) -> tuple[GraphOps, Any]:
             raise ArgumentTypeError(
                 f"{first} is an array of {chosen}, and {name} one of {framework}. Use only one."
             )
-    return _graph_ops(chosen), arrays[first]
+    if chosen == "torch" and sys.modules["torch"].compiler.is_compiling():
+        from evenfeed.frameworks.torch_operator import COMPILING
+
+        return COMPILING, arrays[first]
+    return backend_named(chosen), arrays[first]
 
 
-def _graph_ops(framework: str) -> GraphOps:
-    """These modules import their frameworks, so each is imported only when it is needed."""
-    if framework == "numpy":
-        return _NUMPY_OPS
-    if framework == "jax":
-        from evenfeed.frameworks.jax_graph_ops import JAX_OPS
+def outside_torch_compile(function: F) -> F:
+    """Keep torch.compile out of a function, whose NumPy code and kernels it would trace."""
+    disabled: list[Callable[..., Any]] = []
 
-        return JAX_OPS
-    if framework == "tensorflow":
-        from evenfeed.frameworks.tensorflow_graph_ops import TENSORFLOW_OPS
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*arguments, **options)
 
-        return TENSORFLOW_OPS
-    import torch
-
-    from evenfeed.frameworks.torch_graph_ops import TORCH_OPS
-
-    if not torch.compiler.is_compiling():
-        return TORCH_OPS
-    from evenfeed.frameworks.torch_operator import COMPILING_OPS
-
-    return COMPILING_OPS
+    return cast(F, call)
 
 
 def is_building_graph() -> bool:
@@ -109,7 +121,7 @@ def is_building_graph() -> bool:
     if core is None or core.trace_state_clean():
         return False
     # Under `grad` alone, a sum of constants is computed at once.
-    return BACKENDS["jax"].is_traced(sys.modules["jax"].lax.add(0, 0))
+    return backend_named("jax").is_traced(sys.modules["jax"].lax.add(0, 0))
 
 
 def is_inferring_shapes() -> bool:
@@ -120,7 +132,7 @@ def is_inferring_shapes() -> bool:
 
 def without_jax_gradient(value: Any) -> Any:
     """Under `jax.grad` an array is traced, though its values are known."""
-    is_jax = find_backend(value) is BACKENDS["jax"]
+    is_jax = getattr(find_backend(value), "name", None) == "jax"
     return sys.modules["jax"].lax.stop_gradient(value) if is_jax else value
 
 

@@ -1,6 +1,5 @@
 """Moving arrays between NumPy and the frameworks, which are imported only when asked for."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,16 +9,6 @@ from numpy.typing import NDArray
 
 from evenfeed.core.checks import show
 from evenfeed.core.errors import ArgumentError, MissingPackageError
-
-
-def require(framework: str) -> None:
-    try:
-        importlib.import_module(framework)
-    except ImportError as error:
-        raise ArgumentError(
-            f"framework={framework!r} needs {framework}, which did not import ({error}). "
-            f"Run `pip install {framework}`, or use framework='numpy'."
-        ) from error
 
 
 @contextmanager

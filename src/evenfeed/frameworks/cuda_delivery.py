@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, warn
-from evenfeed.frameworks.arrays import BACKENDS
 from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text, new_block
+from evenfeed.frameworks.torch_backend import BACKEND
 from evenfeed.frameworks.trees import map_arrays
 
 _HOST_REGISTER_PORTABLE = 1
@@ -70,7 +70,7 @@ class CudaDelivery(Delivery):
             if is_text(array):
                 return array
             # Large arrays come from `new_block`, so they are pinned already and are not copied.
-            pinned = BACKENDS["torch"].from_host(array, None).pin_memory()
+            pinned = BACKEND.from_host(array, None).pin_memory()
             tensor = pinned.to(side.device, non_blocking=True)
             # This stops the side stream from reusing the memory while the consumer reads it.
             tensor.record_stream(consumer)

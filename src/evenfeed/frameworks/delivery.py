@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from evenfeed.core import checks
-from evenfeed.frameworks.arrays import BACKENDS
-from evenfeed.frameworks.conversion import require
+from evenfeed.frameworks.arrays import checked_backend
 from evenfeed.frameworks.delivery_base import Batch as Batch
 from evenfeed.frameworks.delivery_base import Delivery as Delivery
 from evenfeed.frameworks.delivery_base import is_text as is_text
@@ -12,7 +10,7 @@ from evenfeed.frameworks.delivery_base import new_block as new_block
 
 
 def delivery_for(framework: str, device: Any) -> Delivery:
-    require(checks.choice("framework", framework, BACKENDS))
+    checked_backend(framework)
     if framework == "jax":
         from evenfeed.frameworks.jax_delivery import JaxDelivery
 

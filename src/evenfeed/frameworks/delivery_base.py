@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.frameworks.arrays import BACKENDS, checked_backend
+from evenfeed.frameworks.arrays import backend_named, checked_backend
 from evenfeed.frameworks.trees import map_arrays
 
 Batch = dict[str, Any]
@@ -59,8 +59,7 @@ class Delivery:
         return self._place(batch) | map_arrays(lambda array: array, self._placed_shared)
 
     def _check_device(self) -> None:
-        if self._device is not None:
-            checked_backend(self.framework, self._device)
+        checked_backend(self.framework, self._device)
 
     def _place(self, batch: Batch) -> Batch:
         return batch if self.framework == "numpy" else map_arrays(self._place_array, batch)
@@ -73,7 +72,7 @@ class Delivery:
             if self.framework != "tensorflow":
                 return array
             array = array.astype(object)  # TensorFlow cannot read NumPy's StringDType.
-        return BACKENDS[self.framework].from_host(array, self._device)
+        return backend_named(self.framework).from_host(array, self._device)
 
 
 def is_text(array: NDArray[Any]) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.delivery_base import Batch, Delivery, is_text
-from evenfeed.frameworks.jax_backend import refuse_overflow
+from evenfeed.frameworks.jax_backend import BACKEND
 from evenfeed.frameworks.trees import map_arrays
 
 # These outputs stay in NumPy, because JAX has only 32-bit integers by default.
@@ -74,7 +74,7 @@ class JaxDelivery(Delivery):
         if name in _IDS and batch.dtype == np.int64:
             return batch
         remedy = "Turn on jax_enable_x64, or name it 'source_id', which stays in NumPy."
-        refuse_overflow(f"The batch's {name!r}", batch, remedy)
+        BACKEND.refuse_overflow(f"The batch's {name!r}", batch, remedy)
         return self._place_array(batch)
 
     def _place_shared(self, shared: Batch) -> Batch:

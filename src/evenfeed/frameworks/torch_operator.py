@@ -10,27 +10,26 @@ from typing import Any
 
 import torch
 
-from evenfeed.frameworks.graph_ops import GRAPH_FUNCTIONS
-from evenfeed.frameworks.torch_graph_ops import TORCH_OPS, TorchGraphOps
+from evenfeed.frameworks.backend import GRAPH_FUNCTIONS
+from evenfeed.frameworks.torch_backend import BACKEND, TorchBackend
 
 
 def _run(
     name: str, sizes: list[int], ids: torch.Tensor, seed: torch.Tensor, valid: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     arrays = (ids, seed) if valid is None else (ids, seed, valid)
-    points, is_valid = GRAPH_FUNCTIONS[name](TORCH_OPS, *sizes, *arrays)
+    points, is_valid = GRAPH_FUNCTIONS[name](BACKEND, *sizes, *arrays)
     return points.contiguous(), is_valid.contiguous()
 
 
-_operator = torch.library.custom_op("evenfeed::run", _run, mutates_args=())
+operator = torch.library.custom_op("evenfeed::run", _run, mutates_args=())
 # The functions read no values, so they also give their results' shapes from tensors without any.
-_operator.register_fake(_run)
+operator.register_fake(_run)
 
 
-class _CompilingOps(TorchGraphOps):
+class _CompilingBackend(TorchBackend):
     def run(self, function: Callable[..., Any], sizes: tuple[int, ...], *arrays: Any) -> Any:
-        valid = arrays[2] if len(arrays) > 2 else None
-        return _operator(function.__name__, list(sizes), arrays[0], arrays[1], valid)
+        return operator(function.__name__, list(sizes), *(*arrays, None)[:3])
 
 
-COMPILING_OPS = _CompilingOps()
+COMPILING = _CompilingBackend()

@@ -7,8 +7,7 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.arrays import find_backend, graph_ops_for
-from evenfeed.frameworks.graph_ops import GraphOps
-from evenfeed.frameworks.jax_backend import refuse_overflow
+from evenfeed.frameworks.backend import Backend
 from evenfeed.frameworks.trees import map_leaves, named_leaves
 from evenfeed.points.fixed_draws import balanced_points, instance_points
 
@@ -50,7 +49,7 @@ def sample_batch(
 
     def gathered(name: str, given: Any) -> Any:
         if isinstance(given, np.ndarray) and ops.name == "jax":
-            refuse_overflow(name, given, "Turn on jax_enable_x64, or number its values from 0.")
+            ops.refuse_overflow(name, given, "Turn on jax_enable_x64, or number its values from 0.")
         field = ops.asarray(given, rows) if isinstance(given, np.ndarray) else given
         field = _by_point(ops, name, field, ids)
         channels = ops.shape(field)[2:]
@@ -103,7 +102,7 @@ def _count(name: str, value: Any) -> int:
     return checks.integer(name, value, 1, _MAX_POINTS)
 
 
-def _rows_of(ops: GraphOps, name: str, ids: Any, like: Any) -> Any:
+def _rows_of(ops: Backend, name: str, ids: Any, like: Any) -> Any:
     """The ids as [B, N]. If N is 0, each row gains a point that is skipped."""
     own, _ = graph_ops_for({name: ids})
     if len(ids.shape) < 2:
@@ -135,7 +134,7 @@ def _flat_shape(shape: list[Any]) -> list[Any]:
     return [shape[0], points]
 
 
-def _by_point(ops: GraphOps, name: str, field: Any, ids: Any) -> Any:
+def _by_point(ops: Backend, name: str, field: Any, ids: Any) -> Any:
     """The field as [B, N, ...]. Inside a `tf.function`, a size may be None."""
     shape, wanted = list(field.shape), list(ids.shape)
     flat = [wanted[0], None] if None in wanted else _flat_shape(wanted)
@@ -161,7 +160,7 @@ def _seed_arrays(seed: Any) -> dict[str, Any]:
     return {f"seed[{at}]": part for at, part in enumerate(_seed_parts(seed)) if find_backend(part)}
 
 
-def _seed_words(ops: GraphOps, seed: Any, like: Any) -> Any:
+def _seed_words(ops: Backend, seed: Any, like: Any) -> Any:
     """The low and the high word of each number, so that its dtype makes no difference."""
     words = []
     for part in _seed_parts(seed):

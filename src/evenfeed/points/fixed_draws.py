@@ -6,14 +6,14 @@ where that run starts. Any change to the draws changes users' samples.
 
 from typing import Any
 
-from evenfeed.frameworks.graph_ops import GraphOps, graph_function
+from evenfeed.frameworks.backend import Backend, graph_function
 from evenfeed.points.words import LARGEST, Draws
 
 
 class _Groups:
     """The groups of each row of ids [B, N], by ascending id. The id -1 makes no group."""
 
-    def __init__(self, ops: GraphOps, ids: Any) -> None:
+    def __init__(self, ops: Backend, ids: Any) -> None:
         self._ops, self._order = ops, ops.argsort_ids(ids)
         ascending = ops.take(ids, self._order)
         is_first = ops.concat([ascending[:, :1] >= 0, ascending[:, 1:] > ascending[:, :-1]])
@@ -32,7 +32,7 @@ class _Groups:
 
 @graph_function
 def instance_points(
-    ops: GraphOps, n: int, max_instances: int, ids: Any, seed: Any
+    ops: Backend, n: int, max_instances: int, ids: Any, seed: Any
 ) -> tuple[Any, Any]:
     """Indices [B, max_instances * n] into the rows of `ids`, and which instances exist."""
     rows = ops.shape(ids)[0]
@@ -48,7 +48,7 @@ def instance_points(
 
 @graph_function
 def balanced_points(
-    ops: GraphOps, n: int, labels: Any, seed: Any, valid: Any = None
+    ops: Backend, n: int, labels: Any, seed: Any, valid: Any = None
 ) -> tuple[Any, Any]:
     """Indices [B, n] into the rows of `labels`, and which rows have a class."""
     groups = _Groups(ops, _plain_ids(ops, labels, valid))
@@ -73,7 +73,7 @@ def balanced_points(
     return ops.where(has_class, points, 0), has_class[:, 0]
 
 
-def _plain_ids(ops: GraphOps, ids: Any, valid: Any) -> Any:
+def _plain_ids(ops: Backend, ids: Any, valid: Any) -> Any:
     """Signed ids in the same order, with -1 for each point that is skipped."""
     signed = ops.as_integers(ids)
     if ops.is_wide_unsigned(ids):
@@ -84,15 +84,15 @@ def _plain_ids(ops: GraphOps, ids: Any, valid: Any) -> Any:
     return ops.where(is_kept, signed, -1)
 
 
-def _smaller(ops: GraphOps, first: Any, second: Any) -> Any:
+def _smaller(ops: Backend, first: Any, second: Any) -> Any:
     return ops.where(first < second, first, second)
 
 
-def _at_least_one(ops: GraphOps, counts: Any) -> Any:
+def _at_least_one(ops: Backend, counts: Any) -> Any:
     return ops.where(counts > 0, counts, 1)
 
 
-def _urn(ops: GraphOps, draws: Draws, colours: Any, turns: Any, starts: Any) -> Any:
+def _urn(ops: Backend, draws: Draws, colours: Any, turns: Any, starts: Any) -> Any:
     """Draws from Polya's urn, in which every multiset of colours is equally likely.
 
     An urn begins with a ball of each colour, and gains a copy of each ball that is drawn. So a draw
@@ -107,7 +107,7 @@ def _urn(ops: GraphOps, draws: Draws, colours: Any, turns: Any, starts: Any) -> 
     return ops.take(balls, sources)
 
 
-def _subset(ops: GraphOps, draws: Draws, sizes: Any, slots: Any) -> Any:
+def _subset(ops: Backend, draws: Draws, sizes: Any, slots: Any) -> Any:
     """For sizes [..., 1], a uniform choice of len(slots) numbers below each, ascending.
 
     k numbers below s are a multiset of k below s - k + 1, sorted, with 0, 1, 2, ... added. If the
@@ -117,7 +117,7 @@ def _subset(ops: GraphOps, draws: Draws, sizes: Any, slots: Any) -> Any:
     return ops.sort(_urn(ops, draws, colours, slots, 0)) + slots
 
 
-def _dealt(ops: GraphOps, draws: Draws, sizes: Any, slots: Any) -> Any:
+def _dealt(ops: Backend, draws: Draws, sizes: Any, slots: Any) -> Any:
     """As `_subset`, in random order. A size that is too small gives that order again and again."""
     chosen = _subset(ops, draws, sizes, slots)
     shuffle = ops.argsort(ops.where(slots < sizes, draws.numbers(chosen), LARGEST))

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import as_array_like, backend_of, on_host
-from evenfeed.frameworks.torch_backend import outside_torch_compile
+from evenfeed.frameworks.arrays import as_array_like, backend_of, on_host, outside_torch_compile
 from evenfeed.frameworks.trees import map_leaves
 from evenfeed.points.grouping import Grouping, Int64, shuffled
 

@@ -5,7 +5,7 @@ Any change to this file changes users' samples.
 
 from typing import Any
 
-from evenfeed.frameworks.graph_ops import GraphOps
+from evenfeed.frameworks.backend import Backend
 
 # The constants of Chris Wellons's hash prospector. They are below 2^31, so that a product with a
 # word fits an int64.
@@ -15,14 +15,14 @@ _MAX_CALLS = 8
 LARGEST = 2**31 - 1
 
 
-def _scramble(ops: GraphOps, words: Any) -> Any:
+def _scramble(ops: Backend, words: Any) -> Any:
     """A bijection on 32 bits."""
     words = ops.wrap(ops.xor(words, ops.shift_right(words, 16)) * _MULTIPLIERS[0])
     words = ops.wrap(ops.xor(words, ops.shift_right(words, 15)) * _MULTIPLIERS[1])
     return ops.xor(words, ops.shift_right(words, 15))
 
 
-def _mixed(ops: GraphOps, key: Any, words: Any) -> Any:
+def _mixed(ops: Backend, key: Any, words: Any) -> Any:
     """A new key for each of `words`."""
     return _scramble(ops, ops.xor(ops.wrap(key + _STEP), words))
 
@@ -30,7 +30,7 @@ def _mixed(ops: GraphOps, key: Any, words: Any) -> Any:
 class Draws:
     """A stream of draws for each row of a batch. Each call gives other draws."""
 
-    def __init__(self, ops: GraphOps, seed: Any, rows: Any) -> None:
+    def __init__(self, ops: Backend, seed: Any, rows: Any) -> None:
         """`seed` is words [parts], and `rows` is the number of rows."""
         key = ops.word(0, seed)
         for part in range(seed.shape[0]):

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.frameworks.arrays import as_array_like, find_backend, on_host
+from evenfeed.frameworks.arrays import as_array_like, find_backend, on_host, outside_torch_compile
 from evenfeed.frameworks.backend import Index
-from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
 from evenfeed.reservoir.eviction import ClassHeaps
 

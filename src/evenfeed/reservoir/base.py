@@ -8,8 +8,8 @@ import numpy as np
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
+from evenfeed.frameworks.arrays import outside_torch_compile
 from evenfeed.frameworks.backend import Index
-from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir import layout
 from evenfeed.reservoir.store import Store
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core import checks, keys
+from evenfeed.frameworks.arrays import outside_torch_compile
 from evenfeed.frameworks.backend import Index
-from evenfeed.frameworks.torch_backend import outside_torch_compile
 from evenfeed.reservoir.base import ReservoirBase
 
 # Admissions are drawn for this many items ahead. That is enough to make NumPy's cost per call

@@ -1,6 +1,5 @@
 """`Yolo`, `RTDetr` and the ops, beside the real models and the originals of their augmentation."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -9,11 +8,9 @@ import pytest
 
 import evenfeed as ef
 from evenfeed import ops
-from evenfeed.loading.loader import stream_of
 from tests import exports
 from tests.annotations.painted import corners, faces
 from tests.builders import noise, refused_as_argument, shapes_dataset
-from tests.frameworks.jobs import yolo_train
 from tests.frameworks.test_models import assert_learns
 from tests.ops.lists import Planned
 
@@ -197,128 +194,3 @@ def test_batches_without_a_batch_axis_are_refused_where_one_is_needed():
         ef.Loader(DATA, ef.recipes.Yolo(32), 2, framework="jax", device=sharding)
     with refused_as_argument("joins the objects"):
         ef.adapters.tensorflow.as_dataset(ef.Loader(DATA, ef.recipes.Yolo(32), 2))
-
-
-@pytest.fixture
-def host_for(ultralytics, tmp_path):
-    def make(task="detect", adapter=None, **settings):
-        data = yolo_train.write_data(tmp_path / task, task)
-        model = settings.pop("model", yolo_train.MODELS[task])
-        usual = {"data": str(data), "model": model, "task": task, "imgsz": 64, "device": "cpu"}
-        kind = ef.adapters.ultralytics.trainer(feed=True, **adapter or {})
-        return kind(overrides=usual | {"project": str(tmp_path), "amp": False} | settings)
-
-    return make
-
-
-def feed_of(host, batch_size=6):
-    host.setup_model()
-    return host.get_dataloader(host.data["train"], batch_size, -1)
-
-
-def recipe_of(feed):
-    return stream_of(feed._loader).context.recipe
-
-
-def test_the_runs_settings_choose_the_ops(host_for):
-    settings = {"mosaic": 0.5, "mixup": 0.2, "degrees": 9, "translate": 0.3, "scale": 0.25}
-    settings |= {"shear": 2, "flipud": 0.1, "fliplr": 0.3, "hsv_h": 0.1, "hsv_s": 0.2, "hsv_v": 0.3}
-    own = {"ops": [ops.CopyPaste(2)]}
-    host = host_for("segment", own, epochs=30, overlap_mask=False, mask_ratio=2, **settings)
-    feed = feed_of(host)
-    assert recipe_of(feed).augment == (
-        *ops.yolo(task="segment", until=20, **settings),
-        ops.CopyPaste(2),
-    )
-    batch = next(iter(feed))
-    assert batch["masks"].shape == (len(batch["cls"]), 32, 32)
-
-    host.epochs, host.epoch = 12, 2  # As `time=` does.
-    next(iter(feed))
-    assert recipe_of(feed).augment[0] == ops.Mosaic(0.5, until=2)
-
-
-@pytest.mark.parametrize(
-    ("settings", "classes", "count"),
-    [
-        ({"classes": [1]}, {1}, 24),
-        ({"single_cls": True}, {0}, 24),
-        ({"fraction": 0.4}, {0, 1, 2}, 9),
-    ],
-)
-def test_the_runs_choice_of_data_holds(host_for, settings, classes, count):
-    batches = list(feed_of(host_for(**settings)))
-    assert {int(each) for batch in batches for each in batch["cls"]} == classes
-    assert len({file for batch in batches for file in batch["im_file"]}) == count
-
-
-def test_the_seed_the_workers_and_the_cache_hold(host_for):
-    def images(workers=0, **settings):
-        host = host_for(**settings)
-        host.args.workers = workers  # On the CPU, the trainer has turned them off.
-        feed = feed_of(host)
-        assert feed.num_workers == workers
-        assert not any(image is not None for image in feed.dataset.ims)
-        store = stream_of(feed._loader).context.contents.images
-        return b"".join(batch["img"].numpy().tobytes() for batch in feed), type(store).__name__
-
-    plain, _ = images()
-    assert images(1, cache=True) == (plain, "MemoryCachedStore")
-    assert images(cache="disk") == (plain, "DiskCachedStore")
-    assert images(seed=1)[0] != plain
-
-
-def test_rtdetrs_trainer_gets_stretched_images(host_for):
-    from ultralytics.models.rtdetr.train import RTDETRTrainer
-
-    host = host_for(adapter={"base": RTDETRTrainer}, model="rtdetr-l.yaml")
-    assert recipe_of(host.get_dataloader(host.data["train"], 6, -1)).fit == "stretch"
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"copy_paste": 0.1}, "copy_paste=0.1. .* ops=\\[ef.ops.CopyPaste\\(2\\)\\]"),
-        ({"perspective": 0.001, "bgr": 0.5}, "perspective=0.001.*bgr=0.5"),
-        ({"cutmix": 0.5}, "cutmix=0.5"),
-        ({"rect": True}, "rect=True"),
-        ({"shear": 60}, "shear"),
-        ({"task": "classify"}, "task='classify'"),
-        ({"adapter": {"ops": [ops.Mosaic()]}}, "2 of Mosaic"),
-    ],
-)
-def test_a_setting_that_cannot_be_honoured_is_refused_by_name(host_for, settings, message):
-    with refused_as_argument(message):
-        host_for(**settings)
-
-
-def test_ops_need_the_feed(ultralytics):
-    with refused_as_argument("feed=True"):
-        ef.adapters.ultralytics.trainer(ops=[ops.Flip()])
-
-
-def test_an_untested_version_is_named(ultralytics, monkeypatch):
-    monkeypatch.setattr(ultralytics, "__version__", "9.0.1")
-    with pytest.warns(ef.EvenfeedWarning, match=re.escape("this is 9.0.1")):
-        ef.adapters.ultralytics.trainer(feed=True)
-
-
-@pytest.mark.parametrize("task", ["pose", "obb"])
-def test_the_feeds_points_and_oriented_boxes_are_ultralytics_own(host_for, task):
-    """With a mirror as the only augmentation, its own loader gives the same labels."""
-    still = dict.fromkeys(("mosaic", "translate", "scale"), 0)
-    host = host_for(task, fliplr=1.0, **still)
-    ours = next(iter(feed_of(host)))
-    theirs = host.build_dataset(host.data["train"], "train", 6)[0]
-    for key in ("bboxes", "keypoints") if task == "pose" else ("bboxes",):
-        assert ours[key][0].numpy() == pytest.approx(theirs[key][0].numpy(), abs=2e-3)
-
-
-@pytest.mark.parametrize("task", ["detect", "pose", "obb"])
-def test_the_trainers_plots_and_validation_work(host_for, task):
-    host = host_for(task, epochs=1, batch=12)
-    host.train()
-    assert {"train_batch0.jpg", "labels.jpg", "results.csv"} <= {
-        f.name for f in host.save_dir.iterdir()
-    }
-    assert "metrics/mAP50(B)" in host.metrics

@@ -86,7 +86,7 @@ def test_the_models_own_trainer_is_extended(settings, tmp_path, file, own):
 
 
 def test_a_feed_refuses_a_dataset_that_gives_more_than_labels(settings):
-    with refused_as_argument("labels of YOLOMultiModalDataset.*Leave feed out"):
+    with refused_as_argument("labels of YOLOMultiModalDataset.*works without feed"):
         with_loader(host_of(settings, model="yoloe-11n.yaml", feed=True))
 
 

@@ -243,8 +243,9 @@ def yolo(
         typer.Argument(metavar="ARGUMENTS", help="Those of `yolo`: train data=... model=..."),
     ],
     strategy: Annotated[
-        str, options.one_of(("advised", *options.STRATEGIES), "advised, which is inspect's choice")
-    ] = "advised",
+        str | None,
+        options.one_of(("advised", *options.STRATEGIES), "advised, or a resumed run's own"),
+    ] = None,
     no_feed: Annotated[
         bool, typer.Option("--no-feed", help="Only choose the images. Ultralytics loads them.")
     ] = False,

@@ -139,5 +139,24 @@ class TrivialAugment(_Policy):
         return name, math.copysign(level * (135 if name == "rotate" else 0.99), draws[2] - 0.5)
 
 
+@dataclass(frozen=True, repr=False)
+class FixedRandAugment(_Policy):
+    """torchvision's `RandAugment` with its defaults, for the classifiers of Ultralytics.
+
+    It runs `count` of `TrivialAugment`'s steps, each at 0.3 of its full strength.
+    """
+
+    count: int = 2
+    _limits: ClassVar = {"count": (1, 16)}
+
+    def _step(self, draws: list[float], width: int, height: int) -> Step:
+        name = TrivialAugment._names[int(draws[0] * len(TrivialAugment._names))]
+        if levels := {"posterize": 1, "solarize": 77}.get(name):
+            return name, levels
+        shifts = {"translate_x": int(45 / 331 * width), "translate_y": int(45 / 331 * height)}
+        amount = {"rotate": 9, "shear_x": 0.09, "shear_y": 0.09, **shifts}.get(name, 0.27)
+        return name, math.copysign(amount, draws[2] - 0.5)
+
+
 def _every_retouch(image: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
     return retouched(retouched(image, "equalize", 0), "sharpness", 0)

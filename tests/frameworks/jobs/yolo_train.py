@@ -13,8 +13,9 @@ LABELS = by_sizes([18, 4, 2])
 SHAPES = {"detect": "0.5 0.5 0.4 0.4", "segment": "0.2 0.2 0.8 0.2 0.5 0.8"}
 SHAPES["pose"] = "0.5 0.5 0.6 0.6 0.5 0.6 2 0.6 0.4 2 0.4 0.4 1"
 SHAPES["obb"] = "0.3 0.2 0.8 0.45 0.7 0.65 0.2 0.4"
+SHAPES["semantic"] = SHAPES["segment"]
 MODELS = {"detect": "yolo11n.yaml", "segment": "yolo11n-seg.yaml", "classify": "yolo11n-cls.yaml"}
-MODELS |= {"pose": "yolo11n-pose.yaml", "obb": "yolo11n-obb.yaml"}
+MODELS |= {"pose": "yolo11n-pose.yaml", "obb": "yolo11n-obb.yaml", "semantic": "yolo26n-sem.yaml"}
 
 
 class InterruptError(Exception):

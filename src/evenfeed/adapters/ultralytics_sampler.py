@@ -1,0 +1,98 @@
+"""A strategy inside Ultralytics' own loader, which then still makes the batches."""
+
+import random
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from ultralytics.data.build import InfiniteDataLoader
+
+from evenfeed.core.errors import ArgumentError
+from evenfeed.sampling.ranks import Ranks
+from evenfeed.sampling.schedule import Schedule, Step
+from evenfeed.sampling.strategies.strategy import Strategy
+from evenfeed.sampling.strategies.uniform import Shuffle
+
+_PARTNER_EPOCHS = 4
+_LOADER_SETTINGS = (
+    "batch_size",
+    "collate_fn",
+    "drop_last",
+    "generator",
+    "num_workers",
+    "pin_memory",
+    "prefetch_factor",
+    "worker_init_fn",
+)
+
+
+def resampled(stock: Any, strategy: Strategy, host: Any, ranks: Ranks) -> Any:
+    """The host's own loader, with another sampler."""
+    dataset = stock.dataset
+    if getattr(dataset, "rect", False) and len(np.unique(dataset.batch_shapes, axis=0)) > 1:
+        raise ArgumentError("rect=True fixes which images share a batch. Train with rect=False.")
+    schedule = Schedule(
+        strategy,
+        stock.batch_size,
+        seed=host.args.seed,
+        ranks=ranks,
+        drop_last=False,
+        pad_last=False,
+    )
+    if type(strategy) is not Shuffle:
+        size, seed = schedule.global_batch_size, schedule.seed
+        # Workers keep one copy of the dataset, so these stand for the whole run.
+        epochs = np.arange(_PARTNER_EPOCHS) * max(host.args.epochs // _PARTNER_EPOCHS, 1)
+        plans = [strategy.plan(size, seed=seed, epoch=epoch) for epoch in epochs]
+        _draw_partners_from(np.concatenate(plans), getattr(dataset, "transforms", None))
+    settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
+    return _Loader(dataset, sampler=_EpochSampler(schedule, host), **settings)
+
+
+def _draw_partners_from(items: NDArray[np.int64], transform: Any) -> None:
+    """MixUp, and a mosaic under cache="ram", would borrow any image with the same chance.
+
+    Other mosaics borrow from the latest images, which follow the strategy already.
+    """
+    for part in getattr(transform, "transforms", ()):
+        _draw_partners_from(items, part)
+    if hasattr(transform, "get_indexes") and not getattr(transform, "buffer_enabled", False):
+        transform.get_indexes = partial(_partners, items, getattr(transform, "n", 2) - 1)
+
+
+def _partners(items: NDArray[np.int64], count: int) -> list[int]:
+    return [int(items[random.randrange(len(items))]) for _ in range(count)]
+
+
+class _EpochSampler:
+    """Gives the next epoch on each pass.
+
+    Ultralytics keeps one iterator for all epochs, and it prefetches ahead of the trainer. So this
+    sampler counts the epochs itself.
+    """
+
+    def __init__(self, schedule: Schedule, host: Any) -> None:
+        self._schedule, self._host, self._epoch = schedule, host, 0
+
+    def __len__(self) -> int:
+        return self._schedule.rows_per_rank
+
+    def __iter__(self) -> Iterator[int]:
+        epoch, self._epoch = self._epoch, self._epoch + 1
+        for chunk in self._schedule.chunks(Step(epoch, 0)):
+            yield from chunk.ravel().tolist()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Do nothing, because Ultralytics calls this only after the epoch has begun."""
+
+    def reset_to_trainer_epoch(self) -> None:
+        self._epoch = getattr(self._host, "epoch", 0)
+
+
+class _Loader(InfiniteDataLoader):  # type: ignore[misc]
+    def _get_iterator(self) -> Any:
+        """Called at the start, after a resume, and when mosaic ends and prefetching is dropped."""
+        self.sampler.reset_to_trainer_epoch()
+        return super()._get_iterator()

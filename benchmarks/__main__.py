@@ -36,7 +36,13 @@ from benchmarks.detectors import (
 from benchmarks.exchange import duplicate_scale, duplicates, save_memory
 from benchmarks.formats import growth, s3, tfrecords, yolo_labels
 from benchmarks.gil import gil, gil_from_the_cache
-from benchmarks.importing import many_boxes, many_labels, table_epochs
+from benchmarks.importing import (
+    box_table_memory,
+    json_lines,
+    many_boxes,
+    many_labels,
+    table_epochs,
+)
 from benchmarks.label_maps import large_crops, pixel_counts, segmentation
 from benchmarks.lengths import length_scale, lengths
 from benchmarks.likeness import likeness
@@ -53,6 +59,7 @@ from benchmarks.release import (
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.scoring import scoring
+from benchmarks.shards import shard_epochs, shard_indexing
 from benchmarks.splitting import release_splitting
 from benchmarks.startup import first_run, startup
 from benchmarks.streams import balanced_stream, points, reservoirs, splits
@@ -102,6 +109,10 @@ BY_FOLDER = {
         table_epochs,
         many_boxes,
         many_labels,
+        json_lines,
+        box_table_memory,
+        shard_epochs,
+        shard_indexing,
         s3,
         cached,
         ray,

@@ -1,6 +1,7 @@
-"""Loading at scale: millions of COCO boxes and of CSV rows, and a shuffled epoch from Parquet.
+"""Loading at scale: millions of boxes and of rows, and a shuffled epoch from Parquet.
 
 EVENFEED_BENCH_ROWS sets the number of boxes and of rows, which is 10 million by default.
+Open Images' table has a fifth as many, and JSON lines a tenth.
 """
 
 import os
@@ -24,6 +25,7 @@ ROW_GROUP = 100
 
 LOADING = """
 import json, time
+import pandas, pyarrow.compute, pyarrow.csv
 from evenfeed import load_dataset
 
 def megabytes(field):
@@ -36,8 +38,10 @@ seconds, peak = time.perf_counter() - started, megabytes("VmHWM") - before
 assert len(data.objects) == {count}
 
 # The allocator keeps some of what was freed, which would flatter the ratio.
-import ctypes
+import ctypes, gc
+gc.collect()
 ctypes.CDLL(None).malloc_trim(0)
+pyarrow.default_memory_pool().release_unused()
 print(json.dumps([seconds, peak, megabytes("VmRSS") - before]))
 """
 
@@ -100,6 +104,56 @@ def many_boxes(coco, cores, rounds):
         f"Loading {count:,} COCO boxes", ("file MB", "seconds", "peak MB", "stays MB"), [row]
     )
     return [Ratio("COCO: peak beside the file / what stays", [(peak - file) / stays], at_most=3)]
+
+
+def write_open_images(path, count):
+    """With the 21 columns of its training table, and its eight boxes to an image."""
+    rng = np.random.default_rng(0)
+    clicks = ",".join(f"XClick{n}{axis}" for axis in "XY" for n in range(1, 5))
+    flags = "IsOccluded,IsTruncated,IsGroupOf,IsDepiction,IsInside"
+    bodies = [
+        f"xclick,/m/{rng.integers(600):05},1,{x:.6f},{x + w:.6f},{y:.6f},{y + h:.6f},0,1,0,0,0,"
+        + ",".join(f"{each:.6f}" for each in rest)
+        for x, y, w, h, *rest in rng.uniform(0.01, 0.5, (PIECE, 12)).tolist()
+    ]
+    with path.open("w") as file:
+        file.write(f"ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,{flags},{clicks}\n")
+        file.writelines(f"a{n // 8:015x},{bodies[n % PIECE]}\n" for n in range(count))
+
+
+def box_table_memory(coco, cores, rounds):
+    count = row_count() // 5
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train-annotations-bbox.csv")
+        write_open_images(path, count)
+        file = path.stat().st_size / 1e6
+        seconds, peak, stays = fresh.run(LOADING.format(path=str(path), count=count))
+    row = f"{file:.0f}", f"{seconds:.1f}", f"{peak:.0f}", f"{stays:.0f}"
+    title = f"Loading {count:,} rows of Open Images"
+    print_table(title, ("file MB", "seconds", "peak MB", "stays MB"), [row])
+    return [Ratio("Open Images: peak / what stays", [peak / stays], at_most=3)]
+
+
+def json_lines(coco, cores, rounds):
+    count, rng = row_count() // 10, np.random.default_rng(0)
+    words = [f"word{n}" for n in range(1000)]
+    texts = [" ".join(rng.choice(words, rng.integers(3, 30))) for _ in range(1000)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "train.jsonl"))
+        labels = enumerate((rng.zipf(1.3, count) % 100).tolist())
+        lines = (f'{{"text": "{texts[n % 1000]} {n}", "label": "topic {c}"}}\n' for n, c in labels)
+        Path(path).write_text("".join(lines))
+        programs = [
+            (f"assert len(load_labels({path!r})) == {count}", OURS),
+            (f"read_json({path!r}, lines=True)", "from pandas import read_json"),
+        ]
+        ours, theirs = fresh.interleave(programs, min(rounds, 3))
+    rows = [
+        (name, f"{median(seconds):.2f}", f"{median(peak):.0f}")
+        for name, (seconds, peak) in (("load_labels", ours), ("pandas.read_json", theirs))
+    ]
+    print_table(f"Reading {count:,} JSON lines", ("", "seconds", "peak MB"), rows)
+    return [Ratio("load_labels time / pandas.read_json", divide(ours[0], theirs[0]), at_most=1)]
 
 
 def write_labels(path, count):

@@ -114,6 +114,7 @@ class TableObjects(Entries):
         found = gatherer.finish(
             ids, images, classes.declared, forced, sizes=sizes, gathered=gathered
         )
+        del self.gatherer  # It refers back to this, whose arrays would wait for a collection.
         return replace(found, splits=splits)
 
     def _note_bare_images(self, owners: NDArray[Any], count: int) -> None:

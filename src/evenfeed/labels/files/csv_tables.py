@@ -56,8 +56,8 @@ def is_retinanet_row(row: list[str]) -> bool:
 class CsvTable(Table):
     """`pieces` are the file's text. `wanted` are columns that it should have.
 
-    A table of boxes may have millions of rows and many columns of no use. Only the first rows of
-    those are kept.
+    A table of boxes may have millions of rows and many columns of no use. Those are left
+    empty.
     """
 
     is_text = True
@@ -80,7 +80,8 @@ class CsvTable(Table):
         unused = [
             at
             for at, name in enumerate(first if is_sparse else ())
-            if not (is_named(name, KNOWN) or plain(name) in asked)
+            if at
+            and not (is_named(name, KNOWN) or plain(name) in asked)
             and not any(is_file_name("".join(row[at : at + 1])) for row in below)
         ]
 
@@ -110,21 +111,26 @@ class CsvTable(Table):
                 for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
                     fault = f"has over {len(names)} cell(s). Quote any that has a separator"
                     raise self._refusal_of(row, f"{fault}, such as a decimal comma")
-            kept = [at for at in range(len(names)) if not (sheets and at in unused)]
-            sheets.append(self._sheet._replace(cells=cells.select(kept)))
+            columns = cells.columns[: len(names)]
+            for at in unused:
+                columns[at] = pa.nulls(len(cells))
+            sheets.append(
+                self._sheet._replace(cells=pa.table(columns, cells.column_names[: len(names)]))
+            )
 
         parts, *others = zip(*sheets, strict=True)
-        self._sheet = Sheet(
-            pa.concat_tables(parts, promote_options="default"), *map(np.concat, others)
-        )
+        self._sheet = Sheet(pa.concat_tables(parts), *map(np.concat, others))
         if not len(self._sheet.lines):
             raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
         self._gaps = [line for line in gaps if line < self._sheet.lines[-1]]
         super().__init__([(name,) for name in names], lambda at, n: self._sheet.cells[at][:n])
 
     def release(self) -> None:
+        import pyarrow as pa
+
         self._sheet = self._sheet._replace(cells=None)
         super().release()
+        pa.default_memory_pool().release_unused()
 
     def _made_up(self, first: list[str]) -> list[str] | None:
         """The columns' names, if the first row is an item."""

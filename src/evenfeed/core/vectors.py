@@ -9,9 +9,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 _LINE_BYTES = 64
-_BYTES, _FLOATS, _INDEX = types.uint8[::1], types.float32[::1], types.intp
+_FLOATS, _INDEX = types.float32[::1], types.intp
 _FOUR_FLOATS = ir.VectorType(ir.FloatType(), 4)
 
 
@@ -113,18 +114,90 @@ def use_widest_vectors(_: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def load_eight(_: Any, values: Any, at: Any) -> Any:
-    """The bytes values[at:at + 8] as one uint64. The first is its lowest, as on every supported
-    processor."""
+def gather(_: Any, lines: Any, at: Any, values: Any, starts: Any) -> Any:
+    """lines[k, at + i] = values[starts[at + i] + k], for as many k as take 16 bytes of `lines`,
+    and twice as many i. Unsigned `values` may be narrower than the 2-D `lines`.
+
+    It loads whole runs and transposes them in registers, which is far quicker than single values.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, at = context.make_array(_BYTES)(context, builder, arguments[0]), arguments[1]
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, builder.add(at, at.type(7)), array.nitems)
-        address = builder.bitcast(builder.gep(array.data, [at]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        into, outof, firsts = (
+            context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2, 3)
+        )
+        number, at, size = cgutils.intp_t, arguments[1], 128 // lines.dtype.bitwidth
+        run = ir.VectorType(context.get_data_type(values.dtype), size)
+        wide = ir.VectorType(context.get_data_type(lines.dtype), 2 * size)
+        height, width = cgutils.unpack_tuple(builder, into.shape)
 
-    return types.uint64(_BYTES, types.uint64), generate
+        def check(first: Any, count: int, length: Any) -> None:
+            if context.enable_boundscheck:
+                cgutils.do_boundscheck(
+                    context, builder, builder.add(first, number(count - 1)), length
+                )
+
+        def load(i: int) -> Any:
+            start = builder.load(builder.gep(firsts.data, [builder.add(at, number(i))]))
+            check(start := builder.zext(start, number), size, outof.nitems)
+            address = builder.bitcast(builder.gep(outof.data, [start]), run.as_pointer())
+            return builder.load(address, align=1)
+
+        def shuffled(a: Any, b: Any, order: list[int]) -> Any:
+            mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order)
+            return builder.shuffle_vector(a, b, mask)
+
+        for first, count, length in (number(0), size, height), (at, 2 * size, width):
+            check(first, count, length)
+        check(at, 2 * size, firsts.nitems)
+        rows = [shuffled(load(i), load(size + i), [*range(2 * size)]) for i in range(size)]
+        rows = [row if row.type == wide else builder.zext(row, wide) for row in rows]
+        # Each round interleaves pairs of rows within 16 bytes, as one instruction does.
+        half = size // 2
+        low = [lane + i + side for lane in (0, size) for i in range(half) for side in (0, 2 * size)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [shuffled(a, b, [i + n for i in low]) for a, b in pairs for n in (0, half)]
+        for k, row in enumerate(rows):
+            address = builder.gep(into.data, [builder.add(builder.mul(width, number(k)), at)])
+            builder.store(row, builder.bitcast(address, wide.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    fits = lines.layout == values.layout == starts.layout == "C" and starts.dtype == types.uint32
+    return (types.void(lines, _INDEX, values, starts), generate) if fits else None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def high_product(_: Any, a: Any, b: Any) -> Any:
+    """a * b >> 16 for two uint16, and the nearest to a * b / 2**17 for two int16.
+
+    Written in Python, it would be widened to 64 bits, and take five times as long.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        widen, wide = builder.sext if a.signed else builder.zext, cgutils.int32_t
+        product = builder.mul(*(widen(each, wide) for each in arguments))
+        high = builder.trunc(builder.lshr(product, wide(16)), arguments[0].type)
+        return builder.ashr(builder.add(high, high.type(1)), high.type(1)) if a.signed else high
+
+    return (a(a, b), generate) if a == b and a.bitwidth == 16 else None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def array_at(_: Any, address: Any, count: Any, like: Any) -> Any:
+    """The `count` values at an address, with the dtype of the array `like`. Its owner must live on.
+
+    Any number of arrays thus reach a kernel as one table of integers.
+    """
+    result = like.dtype[::1]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(result)(context, builder)
+        size = cgutils.intp_t(like.dtype.bitwidth // 8)
+        data = builder.inttoptr(arguments[0], array.data.type)
+        populate_array(array, data, [arguments[1]], [size], size, None)
+        return array._getvalue()
+
+    return result(_INDEX, _INDEX, like), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -132,14 +205,15 @@ def prefetch(_: Any, values: Any, at: Any) -> Any:
     """Start to bring values[at] into the cache. It reads nothing, so any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, number = context.make_array(_BYTES)(context, builder, arguments[0]), cgutils.int32_t
-        address = cgutils.pointer_add(builder, array.data, arguments[1], cgutils.voidptr_t)
+        array, number = context.make_array(values)(context, builder, arguments[0]), cgutils.int32_t
+        offset = builder.mul(arguments[1], cgutils.intp_t(values.dtype.bitwidth // 8))
+        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(hint, [address, number(0), number(2), number(1)])  # Data, into level 2.
         return context.get_dummy_value()
 
-    return types.void(_BYTES, _INDEX), generate
+    return types.void(values, _INDEX), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

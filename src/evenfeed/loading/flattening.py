@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.source import Source
 from evenfeed.data.sources import Sources
@@ -18,8 +17,7 @@ from evenfeed.plan.oriented_boxes import corners_of, oriented_boxes
 from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.plan.sampling import sampling_of
 from evenfeed.recipes.pipeline import Pipeline
-from evenfeed.render.mask_warp import warp_masks_into
-from evenfeed.render.masks import write_label_map
+from evenfeed.render.masks import masks_on_canvas, write_label_map
 
 
 def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source:
@@ -47,7 +45,7 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
     if "masks" not in outdated:
         keeps_corners = is_oriented and not pipeline.has_masks
         corners = _corners_on_canvas(plan, sources) if keeps_corners else None
-        masks = Masks.drawn(_masks_on_canvas(plan, sources, rows), corners)
+        masks = Masks.drawn(masks_on_canvas(plan, sources, rows), corners)
     objects = replace(
         plan.objects.take(rows, np.array([0, len(rows)], np.int64)),
         boxes=boxes,
@@ -77,27 +75,3 @@ def _corners_on_canvas(plan: Plan, sources: Sources) -> dict[int, NDArray[np.flo
     return {
         n: corners[n] for n in np.flatnonzero(masks.four_cornered() | ~masks.is_present).tolist()
     }
-
-
-def _masks_on_canvas(
-    plan: Plan, sources: Sources, objects: NDArray[np.int64]
-) -> list[Patch | None]:
-    layers, *owners = plan.owners(objects)
-    return [
-        patch and _on_canvas(patch, layer, plan)
-        for part, patches in sources.masks(*owners)
-        for layer, patch in zip(layers[part].tolist(), patches, strict=True)
-    ]
-
-
-def _on_canvas(patch: Patch, layer: int, plan: Plan) -> Patch:
-    (x0, y0, x1, y1), size = patch.box, plan.canvas[0]
-    corners = plan.layers.matrix[layer] @ [[x0, x1, x0, x1], [y0, y0, y1, y1], [1] * 4]
-    low, high = np.zeros(2, np.int64), size
-    if (corners[2] > 0).all():  # Otherwise a corner lies behind the horizon.
-        corners = corners[:2] / corners[2]
-        low = np.floor(corners.min(axis=1)).clip(0, size).astype(np.int64)
-        high = np.ceil(corners.max(axis=1)).clip(0, size).astype(np.int64)
-    mask, grids = np.empty((1, *(high - low)[::-1]), np.uint8), np.array([[low + 0.5, (1, 1)]])
-    warp_masks_into(mask, [patch], np.array([layer]), grids, plan.views, binary=True)
-    return Patch.around(mask[0], *low[::-1].tolist())

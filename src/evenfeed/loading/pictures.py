@@ -13,6 +13,7 @@ from evenfeed.plan.draft import Stage
 from evenfeed.plan.sampling import Sampling, sampling_of
 from evenfeed.plan.views import views_of
 from evenfeed.render.image_format import ImageFormat
+from evenfeed.render.masks import draw_stencils
 
 
 class OtherSizeError(Exception):
@@ -50,11 +51,12 @@ def render_bytes(
     stages: Sequence[Stage],
     form: ImageFormat,
 ) -> NDArray[np.uint8]:
-    """The `canvas` [1, 2] of one row as uint8 [height, width, 3], padded with the format's fill."""
+    """The `canvas` [1, 2] of one row as [height, width, bands], padded with the format's fill."""
     width, height = canvas[0].tolist()
     if width * height > MAX_PIXELS:
         name = sources[sampling.layers.image.item(0)].name
         refuse_oversize((height, width), f"The canvas that the ops make of {name}")
-    pixels = np.empty((height, width, 3), np.uint8)
-    form.as_bytes.render(pixels, sampling, 0, read_pictures(sampling, 0, sources, stages, form))
+    draw_stencils(sampling.layers, sampling.views, sources, sampling.shown[0])
+    pixels = np.empty((height, width, form.channels), form.source_dtype)
+    form.plain.render(pixels, sampling, 0, read_pictures(sampling, 0, sources, stages, form))
     return pixels

@@ -10,7 +10,6 @@ from evenfeed.data.dataset import Dataset
 from evenfeed.images.bands import RGB
 from evenfeed.images.decoding import encode_png
 from evenfeed.recipes.base import ImageRecipe, Recipe, pipeline_of
-from evenfeed.render.antialias import resize_window
 
 
 def load_kernels(recipe: Recipe, contents: Contents) -> None:
@@ -41,8 +40,6 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
         bound = replace(recipe, augment=augment, **unset).bind(tiny)
         for sample in tiny:
             bound(sample)
-    if pipeline.image.filters_below:
-        resize_window(image, (0, 0, 4, 4), (1, 1))
     if contents.label_maps:
         plane = np.zeros((5, 7), np.uint8)
         for label_map in plane, encode_png(plane):

@@ -51,12 +51,15 @@ class BoxRule:
         min_side: The least that a box's shorter side may be, whatever the ops allow.
         is_oriented: Every object with a mask is judged by it, and four points are a box's corners.
         reads_masks: If False, every object is judged by its box, which is quicker and rougher.
+        reads_files: If False, an upright object whose mask is a PNG beside its image is cut by its
+            box. Decoding that would cost a recipe that gives no masks more than its image does.
     """
 
     sets_crowds_aside: bool = True
     min_side: float = 0.0
     is_oriented: bool = False
     reads_masks: bool = True
+    reads_files: bool = True
 
     def cut(self, draft: Draft, objects: ObjectTable, views: Views) -> tuple[Floats, Floats]:
         """Each object's box on the canvas, and the share of it that is left."""
@@ -67,6 +70,8 @@ class BoxRule:
             # An image that an op has made got its boxes from its outlines already.
             is_all = self.is_oriented and not sources.has_edits
             is_judged &= (cut.is_changed | is_all) & ~self._is_aside(objects)
+            if not (self.reads_files or is_all):
+                is_judged &= cut.is_turned | ~objects.masks.is_with_image
             rows = is_judged.nonzero()[0]
             images = layers.image[cut.layer[rows]]
             if sources.has_edits:
@@ -92,7 +97,8 @@ class BoxRule:
             objects.offsets[draft.layers.offsets],
             *self.cut(draft, objects, views),
             self._is_aside(objects),
-            (float(draft.min_visible), float(max(draft.min_side, self.min_side))),
+            np.where(objects.masks.is_present, float(draft.min_masked), draft.min_visible),
+            float(max(draft.min_side, self.min_side)),
         )
         kept, crowds = map(PlacedBoxes, offsets, rows, boxes)
         return kept, crowds
@@ -128,14 +134,15 @@ def _select(
     cut: Floats,
     visible: Floats,
     is_aside: NDArray[np.bool_],
-    minimums: tuple[float, float],
+    min_shares: Floats,
+    min_side: float,
 ) -> None:
     """Each of `results` has a first half for the objects that stay, and a second for crowds."""
     ends, rows, boxes = results
     for row in range(len(offsets) - 1):
         ends[0, row + 1], ends[1, row + 1] = ends[0, row], ends[1, row]
         for at in range(offsets[row], offsets[row + 1]):
-            half, (share, length) = (1, (0.0, 0.0)) if is_aside[at] else (0, minimums)
+            half, share, length = (1, 0.0, 0.0) if is_aside[at] else (0, min_shares[at], min_side)
             box = boxes[half, ends[half, row + 1]]
             for side in range(4):
                 box[side] = cut[at, side]

@@ -1,11 +1,11 @@
 """How much of each object a layer shows, and the box around that on the canvas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import brief_kernel, kernel, subkernel
+from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.data.masks.patches import Patch, pack
 from evenfeed.plan.geometry import (
     Floats,
@@ -26,14 +26,14 @@ from evenfeed.plan.geometry import (
     widen,
 )
 from evenfeed.plan.layers import Layers
-from evenfeed.plan.views import Views
+from evenfeed.plan.views import Views, convex_pieces
 
 # What rounding leaves of an object that only touches the canvas is thinner than this, in pixels.
 _SLIVER = 1e-6
 _WHOLE = 1 - 1e-9
 
 _Geometry = tuple[Floats, Floats, Floats]
-"""By layer: the matrices, and the edges and borders of `Views`."""
+"""By layer: the matrices, and the edges and borders of one convex piece of the view."""
 
 
 class CutObjects:
@@ -42,7 +42,8 @@ class CutObjects:
     Attributes:
         boxes: float64 [n, 4] on the canvas: around the object's corners, and then clipped.
         visible: [n], the share of its area that is left. It is 0 for one that an op has dropped.
-        is_changed: [n], whether it is cut, or turned by other than quarters.
+        is_turned: [n], whether it is turned by other than quarters.
+        is_changed: [n], whether it is that, or cut.
         layer: [n], the layer that it belongs to.
     """
 
@@ -50,13 +51,29 @@ class CutObjects:
         self, boxes: Floats, layer: NDArray[np.int64], layers: Layers, views: Views
     ) -> None:
         """`boxes` [n, 4] are in the images of their layers."""
-        self.boxes, self.visible = np.zeros((len(boxes), 4)), np.zeros(len(boxes))
-        self.is_changed, self.layer = np.zeros(len(boxes), bool), layer
-        self._geometry = layers.matrix, views.edges, views.borders
-        _cut_boxes((self.boxes, self.visible, self.is_changed), boxes, layer, self._geometry)
+        self._pieces = [
+            (layers.matrix, *each) for each in zip(*convex_pieces(layers, views), strict=True)
+        ]
+        shape, is_turned = (len(self._pieces), len(boxes)), np.zeros(len(boxes), bool)
+        self._boxes, self._visible, self.layer = np.zeros((*shape, 4)), np.zeros(shape), layer
+        self.is_turned = is_turned
+        self._cut(_cut_boxes, is_turned, boxes)
         for number, dropped in enumerate(layers.dropped.tolist()):
             if dropped is not None:
-                self.visible[layer.searchsorted(number) + dropped] = 0
+                rows = layer.searchsorted(number) + dropped
+                self._visible[:, rows] = self.visible[rows] = 0
+        self.is_changed = is_turned | (self.visible < _WHOLE)
+
+    def _cut(self, cutter: Callable[..., None], *shapes: object) -> None:
+        """Run a kernel on each convex piece of the views, and join what is left in them."""
+        for boxes, visible, piece in zip(self._boxes, self._visible, self._pieces, strict=True):
+            cutter((boxes, visible), *shapes, self.layer, piece)
+        self.boxes, self.visible = self._boxes[0], self._visible[0]
+        if len(self._pieces) > 1:
+            is_left, signs = self._visible[..., None] > 0, (-1, -1, 1, 1)
+            outermost = np.where(is_left, self._boxes * signs, -np.inf).max(axis=0)
+            self.boxes = np.where(is_left.any(axis=0), outermost * signs, 0)
+            self.visible = np.minimum(self._visible.sum(axis=0), 1)
 
     def fit_to_polygons(
         self, parts: NDArray[np.int64], points: Floats, *, uncrosses: bool = False
@@ -69,23 +86,22 @@ class CutObjects:
             points: [points, 2] in the objects' images.
             uncrosses: Take four points for a box's corners, in whichever order they come.
         """
-        results = self.boxes, self.visible
-        _fit_to_polygons(results, parts, points, self.layer, self._geometry, uncrosses)
+        self._cut(_fit_to_polygons, parts, points, uncrosses)
 
     def fit_to_masks(self, objects: NDArray[np.int64], patches: Sequence[Patch | None]) -> None:
         """The same from the drawn masks of these objects."""
-        results = self.boxes, self.visible
-        _fit_to_masks(results, objects, *pack(patches), self.layer, self._geometry)
+        self._cut(_fit_to_masks, objects, *pack(patches))
 
 
-@brief_kernel
+@kernel
 def _cut_boxes(
-    results: tuple[Floats, Floats, NDArray[np.bool_]],
+    results: tuple[Floats, Floats],
+    is_turned: NDArray[np.bool_],
     corners: Floats,
     layers: NDArray[np.int64],
     geometry: _Geometry,
 ) -> None:
-    (boxes, visible, is_changed), (matrices, all_edges, all_borders) = results, geometry
+    (boxes, visible), (matrices, all_edges, all_borders) = results, geometry
     polygon, spare = np.empty((all_edges.shape[1] + 4, 2)), np.empty((all_edges.shape[1] + 4, 2))
     for at in range(len(corners)):
         matrix, edges = matrices[layers[at]], all_edges[layers[at]]
@@ -95,7 +111,7 @@ def _cut_boxes(
             continue
         count = cut_by_all(polygon, set_rectangle(polygon, (x0, y0, x1, y1)), edges, spare)
         share, borders = area(polygon, count) / ((x1 - x0) * (y1 - y0)), all_borders[layers[at]]
-        if is_affine(matrix):
+        if is_affine(matrix) and share:
             # The corner of a turned box is seldom a part of its object. So the canvas clips the
             # box around the corners, as other libraries do, and does not cut the corners off.
             count = set_rectangle(polygon, (x0, y0, x1, y1))
@@ -105,7 +121,7 @@ def _cut_boxes(
         map_polygon(polygon, count, matrix)
         bound(boxes[at], polygon, count)
         visible[at] = _settled(boxes[at], borders, share)
-        is_changed[at] = share < _WHOLE or not keeps_boxes(matrix)
+        is_turned[at] = not keeps_boxes(matrix)
 
 
 @subkernel
@@ -120,9 +136,9 @@ def _fit_to_polygons(
     results: tuple[Floats, Floats],
     parts: NDArray[np.int64],
     points: Floats,
+    uncrosses: bool,
     layers: NDArray[np.int64],
     geometry: _Geometry,
-    uncrosses: bool,
 ) -> None:
     (boxes, visible), (matrices, all_edges, all_borders) = results, geometry
     room = 0
@@ -271,8 +287,11 @@ def _bound_mask(
             elif level < 0:
                 high = 0.0
         first, end = (int(low), int(high)) if low < high else (0, 0)
-        inside = _count(line[first:end])
-        shown, whole = shown + inside, whole + inside + _count(line[:first]) + _count(line[end:])
+        inside = count_set(line[first:end])
+        shown, whole = (
+            shown + inside,
+            whole + inside + count_set(line[:first]) + count_set(line[end:]),
+        )
         if inside:
             while not line[first]:
                 first += 1
@@ -285,7 +304,8 @@ def _bound_mask(
 
 
 @subkernel
-def _count(line: NDArray[np.uint8]) -> int:
+def count_set(line: NDArray[np.uint8]) -> int:
+    """The number of ones in a line of a mask."""
     total = np.uint32(0)
     for x in range(len(line)):
         total = np.uint32(total + line[x])

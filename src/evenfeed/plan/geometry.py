@@ -89,12 +89,13 @@ def is_inside(borders: Floats, x: float, y: float, slack: float) -> bool:
 
 
 @subkernel
-def span(borders: Floats, y: float, first_x: float, count: int) -> tuple[int, int]:
-    """The range of i below `count` for which (first_x + i, y) is inside all borders."""
+def span(
+    borders: Floats, y: float, first_x: float, count: int, step: float = 1.0
+) -> tuple[int, int]:
+    """The range of i below `count` for which (first_x + i * step, y) is inside all borders."""
     start, end = 0.0, float(count)
     for n in range(len(borders)):
-        slope = borders[n, 0]
-        level = slope * (first_x + _NUDGE_X) + borders[n, 1] * (y + _NUDGE_Y) + borders[n, 2]
+        slope, level = borders[n, 0] * step, level_at(borders[n], first_x + _NUDGE_X, y + _NUDGE_Y)
         if level + slope * start < 0:
             start = np.ceil(-level / slope) if slope > 0 else end
         elif level + slope * (end - 1) < 0:

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import brief_kernel, subkernel
+from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.data.sources import Sources
 from evenfeed.plan.geometry import Floats, cut_by_all, is_affine, map_polygon
 from evenfeed.plan.plan import Plan
+from evenfeed.plan.views import convex_pieces
 
 _MIN_ANGLE = -np.pi / 4
 # Rounding must not turn a box that lies at the very end of the range of angles by half a turn.
@@ -44,7 +45,7 @@ def oriented_boxes(
                 points.append(outline)
                 ranges[n], count = (count, count + len(outline)), count + len(outline)
     boxes = np.empty((len(objects), 5), np.float32)
-    geometry = plan.layers.matrix, plan.views.edges, plan.views.borders
+    geometry = plan.layers.matrix, plan.views.edges, convex_pieces(plan.layers, plan.views)[1]
     every = np.concatenate(points).clip(-(2**31), 2**31)
     _enclose(boxes, every, ranges, plan.placed.boxes[span], layers, geometry, is_cut)
     return boxes
@@ -58,7 +59,7 @@ def corners_of(boxes: NDArray[np.float32]) -> Floats:
     return np.stack([x + cos * along - sin * off, y + sin * along + cos * off], axis=2)
 
 
-@brief_kernel
+@kernel
 def _enclose(
     boxes: NDArray[np.float32],
     points: Floats,
@@ -68,8 +69,11 @@ def _enclose(
     geometry: tuple[Floats, Floats, Floats],
     is_cut: bool,
 ) -> None:
-    matrices, edges, borders = geometry
-    room = len(points) + 1 + 2 * borders.shape[1]
+    matrices, edges, pieces = geometry
+    room = 1 + 2 * pieces.shape[2]
+    for n in range(len(ranges)):
+        room = max(room, ranges[n, 1] - ranges[n, 0] + 1 + 2 * pieces.shape[2])
+    shown = np.empty((len(pieces) * room, 2))
     moved, hull, spare = np.empty((room, 2)), np.empty((room, 2)), np.empty((room, 2))
     for n in range(len(boxes)):
         layer, count = layers[n], _wrap(moved, points[ranges[n, 0] : ranges[n, 1]])
@@ -78,12 +82,16 @@ def _enclose(
         map_polygon(moved, count, matrices[layer])
         count = _wrap(hull, moved[:count])
         angle = _direction(hull[:count])
-        if is_cut:
-            count = cut_by_all(hull, count, borders[layer], spare)
-        if not count:  # A pixel of the object, or of its box, shows although its outline does not.
-            hull[0, 0], hull[0, 1], hull[1, 0], hull[1, 1] = upright[n]
-            count, angle = np.int64(2), 0.0
-        _write_box(boxes[n], hull[:count], angle)
+        total = 0
+        for piece in range(len(pieces) if is_cut else 1):
+            own = shown[total:]
+            for k in range(count):
+                own[k, 0], own[k, 1] = hull[k, 0], hull[k, 1]
+            total += cut_by_all(own, count, pieces[piece, layer], spare) if is_cut else count
+        if not total:  # A pixel of the object, or of its box, shows although its outline does not.
+            shown[0, 0], shown[0, 1], shown[1, 0], shown[1, 1] = upright[n]
+            total, angle = 2, 0.0
+        _write_box(boxes[n], shown[:total], angle)
 
 
 @subkernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,10 @@ class Plan:
     labels: NDArray[np.int64]
     crowds: PlacedBoxes
     box_limits: Floats
+
+    @cached_property
+    def has_stencils(self) -> bool:
+        return bool(self.layers.hides.any())
 
     def own_images(self) -> NDArray[np.int64]:
         """The number of each row's own image among the sources."""

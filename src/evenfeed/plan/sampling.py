@@ -9,13 +9,33 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import brief_kernel, subkernel
 from evenfeed.plan.geometry import Floats, is_affine, is_level, mapped
 from evenfeed.plan.layers import MEAN, Layers
-from evenfeed.plan.views import Views
+from evenfeed.plan.views import Covers, Views
 
-# Rounding must not decide whether an image is exactly halved, or ends on a whole pixel.
+# Rounding must not decide whether an image is exactly halved.
 _TOLERANCE = 1e-6
 # No bound foresees what a user's matrix does. A picture that it would enlarge by more than this is
 # decoded larger.
 _MAX_ENLARGEMENT = 1.25
+
+
+class WarpLayers(NamedTuple):
+    """The columns that the warp reads, by layer. The others are as in `Layers` and `Views`.
+
+    Attributes:
+        samplers: [layers, 3, 3], from an output pixel's column and row to a column and row of the
+            picture that is sampled.
+        is_filtered: Whether the warp filters the picture, which it can for a level layer.
+        painted: [layers, 2], the range of layers whose pixels a stage's layer shows, or zeros.
+    """
+
+    borders: Floats
+    extents: Floats
+    covers: Covers
+    weight: Floats
+    color: Floats
+    samplers: Floats
+    is_filtered: NDArray[np.bool_]
+    painted: NDArray[np.int64]
 
 
 class Sampling(NamedTuple):
@@ -25,13 +45,8 @@ class Sampling(NamedTuple):
         shown: By row, the layers whose pixels are in view. No other is decoded.
         reads: By layer, the width and height of its image, the decoder's reduction, and how many
             lines of the image are needed.
-        filters: For each layer whose picture is filtered before it is sampled, the box in that
-            picture, and the size that this gets.
-        samplers: [layers, 3, 3], from an output pixel's column and row to a column and row of the
-            picture that is sampled.
-        resizes: By layer, all zeros unless it is its row's only one, and its picture is merely
-            resized to whole pixels. It then has that size, the canvas's corner in the result, the
-            far corner of the result on the canvas, and 1 for a mirror.
+        filters: For each turned layer whose picture is filtered before it is sampled, the box in
+            that picture, and the size that this gets.
     """
 
     layers: Layers
@@ -39,21 +54,20 @@ class Sampling(NamedTuple):
     shown: list[list[int]]
     reads: list[list[int]]
     filters: dict[int, tuple[list[float], list[int]]]
-    samplers: Floats
-    resizes: list[list[int]]
+    warped: WarpLayers
 
 
 def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
     """A picture is filtered if the canvas has fewer than `filters_below` pixels for each of its."""
     count, is_shown = len(layers.size), layers.is_drawn & (views.areas > 0)
-    reads, sizes = np.zeros((2, count, 2), np.int64)
+    reads, sizes, painted = np.zeros((3, count, 2), np.int64)
     windows, samplers = np.zeros((count, 4)), np.zeros((count, 3, 3))
-    resizes = np.zeros((count, 7), np.int64)
+    own = views.borders, views.extents, views.covers, layers.weight, layers.color
+    warped = WarpLayers(*own, samplers, np.zeros(count, bool), painted)
     _plan_layers(
-        (reads, windows, sizes, samplers, resizes),
-        (layers.size, layers.reduction, layers.matrix, layers.weight, layers.color),
-        (views.inverses, views.windows, views.extents, views.areas),
-        (layers.offsets, is_shown),
+        (reads, windows, sizes, samplers, warped.is_filtered, painted),
+        (layers.size, layers.reduction, layers.matrix, layers.color, layers.stage, layers.is_drawn),
+        (views.inverses, views.windows, is_shown),
         filters_below,
     )
     numbers = is_shown.nonzero()[0]
@@ -62,45 +76,38 @@ def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
     filtered = sizes[:, 0].nonzero()[0].tolist()
     filters = {n: (windows[n].tolist(), sizes[n].tolist()) for n in filtered}
     whole = np.concatenate([layers.size, reads], axis=1).tolist()
-    return Sampling(layers, views, shown, whole, filters, samplers, resizes.tolist())
+    return Sampling(layers, views, shown, whole, filters, warped)
 
 
 @brief_kernel
 def _plan_layers(
     results: tuple[NDArray[Any], ...],
     layers: tuple[NDArray[Any], ...],
-    views: tuple[Floats, Floats, Floats, Floats],
-    rows: tuple[NDArray[np.int64], NDArray[np.bool_]],
+    views: tuple[Floats, Floats, NDArray[np.bool_]],
     filters_below: float,
 ) -> None:
-    (reads, windows, sizes, samplers, resizes), (offsets, is_shown) = results, rows
-    image_sizes, reductions, matrices, weights, colors = layers
-    inverses, used, extents, areas = views
-    for row in range(len(offsets) - 1):
-        count = 0
-        for n in range(offsets[row], offsets[row + 1]):
-            count += is_shown[n]
-        for n in range(offsets[row], offsets[row + 1]):
-            if not is_shown[n]:
-                continue
-            scales, factor = _scales(matrices[n], used[n]), reductions[n]
-            while factor > 1 and factor * max(scales) > _MAX_ENLARGEMENT:
-                factor //= 2
-            is_filtered = min(scales) * factor < filters_below - _TOLERANCE
-            grid = windows[n], sizes[n], samplers[n]
-            _set_grid(grid, inverses[n], used[n], scales, float(factor), is_filtered)
-
-            has_color = needs_mean = False
-            for step in colors[n]:
-                needs_mean |= step[MEAN] != 0
-                for term in step:
-                    has_color |= term != 0
-            if count == 1 and weights[n] == 1 and not has_color:
-                _set_resize(resizes[n], matrices[n], image_sizes[n], sizes[n], extents[n], areas[n])
-            # The filter reaches at most two output pixels past the view.
-            depth = math.ceil(min(used[n, 3] + 2 / min(min(scales), 1.0), image_sizes[n, 1]))
-            is_whole = needs_mean or (resizes[n, 0] > 0 and not is_filtered)
-            reads[n, 0], reads[n, 1] = factor, image_sizes[n, 1] if is_whole else depth
+    reads, windows, sizes, samplers, is_filtered, painted = results
+    image_sizes, reductions, matrices, colors, stages, is_drawn = layers
+    (inverses, used, is_shown), first_undrawn = views, 0
+    for n in range(len(is_shown)):
+        if is_drawn[n]:
+            if stages[n] >= 0:
+                painted[n, 0], painted[n, 1] = first_undrawn, n
+            first_undrawn = n + 1
+        if not is_shown[n]:
+            continue
+        scales, factor = _scales(matrices[n], used[n]), reductions[n]
+        while factor > 1 and factor * max(scales) > _MAX_ENLARGEMENT:
+            factor //= 2
+        shrinks = min(scales) * factor < filters_below - _TOLERANCE
+        is_filtered[n] = shrinks and is_level(inverses[n])
+        grid = windows[n], sizes[n], samplers[n]
+        _set_grid(grid, inverses[n], used[n], scales, float(factor), shrinks and not is_filtered[n])
+        # The filter reaches at most two output pixels past the view.
+        depth = math.ceil(min(used[n, 3] + 2 / min(min(scales), 1.0), image_sizes[n, 1]))
+        for step in colors[n]:
+            depth = image_sizes[n, 1] if step[MEAN] else depth
+        reads[n, 0], reads[n, 1] = factor, depth
 
 
 @subkernel
@@ -141,30 +148,3 @@ def _set_grid(
         for term in range(3):
             shifted = sampler[axis, term] / factor - start * sampler[2, term]
             sampler[axis, term] = shifted / step - 0.5 * sampler[2, term]
-
-
-@subkernel
-def _set_resize(
-    resize: NDArray[np.int64],
-    matrix: Floats,
-    image_size: NDArray[np.int64],
-    filtered_size: NDArray[np.int64],
-    extent: Floats,
-    area: float,
-) -> None:
-    around = (extent[2] - extent[0]) * (extent[3] - extent[1])
-    fits = is_level(matrix) and matrix[1, 1] > 0 and area > around * (1 - 1e-9)
-    for axis in range(2):
-        start, end = np.rint(extent[axis]), np.rint(extent[2 + axis])
-        error = abs(extent[axis] - start) + abs(extent[2 + axis] - end)
-        low, high = start, start + filtered_size[axis]
-        if not filtered_size[axis]:
-            one, other = matrix[axis, 2], matrix[axis, 2] + matrix[axis, axis] * image_size[axis]
-            low, high = np.rint(min(one, other)), np.rint(max(one, other))
-            error += abs(min(one, other) - low) + abs(max(one, other) - high)
-        fits &= error < _TOLERANCE and max(low, 0) == start < end and high - low < 2**23
-        fits &= high == end or not filtered_size[axis]
-        resize[axis], resize[2 + axis], resize[4 + axis] = high - low, -low, end
-    resize[6] = matrix[0, 0] < 0
-    for n in range(0 if fits else len(resize)):
-        resize[n] = 0

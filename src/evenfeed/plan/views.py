@@ -1,4 +1,4 @@
-"""What each layer shows of its image. That is always a convex region."""
+"""What each layer shows of its image: a convex region, less a hole and what pastes hide."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,13 @@ from evenfeed.plan.geometry import (
 from evenfeed.plan.layers import Layers
 
 # Rounding may leave this area of a layer that only touches the canvas.
-_NO_AREA = 1e-9
+_NO_AREA = 1e-7
+
+HIDES, LAST_HIDER, STENCIL = range(3)
+Covers = tuple[Floats, NDArray[np.int64]]
+"""By layer: its hole on the canvas, and a row about pastes. That has how many layers it HIDES, the
+number of its own LAST_HIDER or 0, and from STENCIL on the address, rows, columns, top and left of
+its stencil on the canvas. Those are zeros until `render.masks.draw_stencils` has drawn it."""
 
 
 class Views(NamedTuple):
@@ -32,7 +38,9 @@ class Views(NamedTuple):
         inverses: [layers, 3, 3], from the canvas to the image.
         windows: [layers, 4], the box around the region in the image.
         extents: [layers, 4], the box around it on the canvas.
-        areas: Its area on the canvas, which is 0 for a layer that is out of view.
+        areas: Its area on the canvas without its hole, which is 0 for a layer that is out of view.
+        covers: What hides parts of the region.
+        stencils: The stencils that have been drawn, to which `covers` points.
     """
 
     edges: Floats
@@ -41,6 +49,8 @@ class Views(NamedTuple):
     windows: Floats
     extents: Floats
     areas: Floats
+    covers: Covers
+    stencils: dict[int, NDArray[np.uint8]]
 
 
 def views_of(layers: Layers, canvas: NDArray[np.int64]) -> Views:
@@ -49,21 +59,39 @@ def views_of(layers: Layers, canvas: NDArray[np.int64]) -> Views:
     edges, borders = np.zeros((2, count, cuts + 8, 3))
     windows, extents = np.empty((2, count, 4))
     parts = edges, borders, np.empty((count, 3, 3)), windows, extents, np.empty(count)
-    _find_views(parts, layers.offsets, layers.size, layers.matrix, layers.edges, canvas)
-    return Views(*parts)
+    covers = np.empty(layers.hole.shape), np.zeros((count, STENCIL + 5), np.int64)
+    own = layers.size, layers.matrix, layers.edges, layers.hole, layers.hides
+    _find_views(parts, covers, layers.offsets, own, canvas)
+    return Views(*parts, covers, {})
+
+
+def convex_pieces(layers: Layers, views: Views) -> tuple[Floats, Floats]:
+    """The edges and borders of each region without its hole, as [pieces, layers, n, 3].
+
+    Piece k lies outside the hole's edge k, and inside its earlier ones. So none overlap.
+    """
+    if not layers.hole.size:
+        return views.edges[None], views.borders[None]
+    signs = (np.tri(4) - 2 * np.eye(4))[:, None, :, None]
+    has_none, pieces = ~layers.hole.any(axis=(1, 2)), []
+    for own, hole in (views.edges, layers.hole), (views.borders, views.covers[0]):
+        sides = signs * hole
+        sides[1:, has_none, 0, 2] = -1  # Such a layer's first piece is all of it.
+        pieces.append(np.concatenate([np.broadcast_to(own, (4, *own.shape)), sides], axis=2))
+    return pieces[0], pieces[1]
 
 
 @brief_kernel
 def _find_views(
     views: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
+    covers: Covers,
     offsets: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-    matrices: Floats,
-    cuts: Floats,
+    layers: tuple[NDArray[np.int64], Floats, Floats, Floats, NDArray[np.int64]],
     canvas: NDArray[np.int64],
 ) -> None:
     all_edges, all_borders, inverses, windows, extents, areas = views
-    polygon, spare = np.empty((all_edges.shape[1] + 4, 2)), np.empty((all_edges.shape[1] + 4, 2))
+    (holes, pastes), (sizes, matrices, cuts, own_holes, hides) = covers, layers
+    polygon, spare = np.empty((all_edges.shape[1] + 8, 2)), np.empty((all_edges.shape[1] + 8, 2))
     for row in range(len(canvas)):
         for layer in range(offsets[row], offsets[row + 1]):
             matrix, edges, borders = matrices[layer], all_edges[layer], all_borders[layer]
@@ -84,7 +112,19 @@ def _find_views(
             map_polygon(polygon, count, matrix)
             bound(extents[layer], polygon, count)
             shown = area(polygon, count)
+            for n in range(holes.shape[1]):
+                pull_back(holes[layer, n], own_holes[layer, n], inverses[layer])
+            if has_hole(holes[layer]):
+                shown -= area(polygon, cut_by_all(polygon, count, holes[layer], spare))
             areas[layer] = shown if shown > _NO_AREA else 0.0
+            pastes[layer, HIDES] = hides[layer]
+            for hidden in range(max(layer - hides[layer], offsets[row]), layer):
+                pastes[hidden, LAST_HIDER] = layer
+
+
+@subkernel
+def has_hole(hole: Floats) -> bool:
+    return len(hole) > 0 and bool(hole[0, 0] or hole[0, 1])
 
 
 @subkernel

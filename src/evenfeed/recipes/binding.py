@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ def make_pipeline(
     ops = [op.for_format(image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])]
     if settings.get("boxes"):
         _refuse_unmoved(ops, "boxes")
+        settings["boxes"] = replace(settings["boxes"], reads_files=bool(settings.get("has_masks")))
     # A filter needs twice the pixels that it gives. Without one, the decoder must not act as one.
     oversampling = 2 * image.filters_below or math.inf
     augmentation = Augmentation(ops, contents, frames, oversampling)

@@ -1,17 +1,19 @@
-"""The form of a batch's images, and the choice of the kernel that renders a row."""
+"""The form of a batch's images, and rendering rows in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.images.decoding import Size
-from evenfeed.plan.sampling import Sampling
-from evenfeed.render.antialias import resize_window
+from evenfeed.plan.layers import COLOR_TERMS
+from evenfeed.plan.sampling import Sampling, WarpLayers
+from evenfeed.plan.views import STENCIL
 from evenfeed.render.pixels import MEAN, STD, Color, PixelFormat, pixel_format
-from evenfeed.render.resize import resize_into
 from evenfeed.render.warp import warp_into
 
 
@@ -21,12 +23,15 @@ class ImageFormat:
 
     Attributes:
         size: The (height, width) of every image. With None, each is as large as its canvas.
-        dtype: Floats are divided by 255 and normalised by `mean` and `std`. uint8 is left as it is.
+        dtype: Floats are normalised by `mean` and `std`, which have a value for each band. Bytes
+            count as 0 to 1 for that. uint8 runs from 0 to 255, and is not normalised.
         fill: The padding's colour, from 0 to 255. With None, padding is zeros in the output.
         pads_to_largest: Images are as large as the largest in the global batch, rounded up to
             `multiple_of`. `size` then serves only a batch in which none can be read.
         filters_below: Filter a picture that shrinks by more than this, before it is sampled. Under
             half, a bilinear sample skips pixels, and so aliases.
+        channels: The number of bands.
+        source_dtype: That of the pictures, "uint8" or "float32".
     """
 
     size: Size | None
@@ -39,37 +44,61 @@ class ImageFormat:
     pads_to_largest: bool = False
     multiple_of: int = 1
     filters_below: float = 0.5
+    channels: int = 3
+    source_dtype: str = "uint8"
 
     @cached_property
     def pixels(self) -> PixelFormat:
-        return pixel_format(self.dtype, self.channels_first, self.mean, self.std, self.fill)
+        return pixel_format(self.dtype, self.source_dtype, self.mean, self.std, self.fill)
 
     @cached_property
-    def as_bytes(self) -> Self:
-        """The format of a plain uint8 image with padding of the same colour."""
-        fill = self.fill
+    def plain(self) -> "ImageFormat":
+        """The format of a picture, with padding of the same colour."""
+        fill, zeros = self.fill, (0.0,) * self.channels
         if fill is None and self.dtype != "uint8":
-            fill = 255 * self.mean[0], 255 * self.mean[1], 255 * self.mean[2]
-        return replace(self, dtype="uint8", channels_first=False, fill=fill)
+            fill = tuple(255 * each for each in self.mean)
+        unchanged: dict[str, Any] = {"mean": zeros, "std": (1.0,) * self.channels, "fill": fill}
+        return replace(self, dtype=self.source_dtype, channels_first=False, **unchanged)
 
     def shape(self, size: Size) -> tuple[int, ...]:
-        return (3, *size) if self.channels_first else (*size, 3)
+        return (self.channels, *size) if self.channels_first else (*size, self.channels)
 
     def render(
-        self, image: NDArray[Any], sampling: Sampling, row: int, pictures: list[NDArray[np.uint8]]
+        self, image: NDArray[Any], sampling: Sampling, row: int, pictures: list[NDArray[Any]]
     ) -> None:
         """Overwrite a row's image, given the picture of each layer that it shows."""
-        shown, layers, sampled = sampling.shown[row], sampling.layers, pictures
-        if not sampling.filters.keys().isdisjoint(shown):
-            filters = zip(pictures, map(sampling.filters.get, shown), strict=True)
-            sampled = [resize_window(pixels, *own) if own else pixels for pixels, own in filters]
-        if shown and (resize := sampling.resizes[shown[0]])[0]:
-            width, height, factor, _ = sampling.reads[shown[0]]
-            if sampled is not pictures:
-                (height, width, _), factor = sampled[0].shape, 1
-            resize_into(image, sampled[0], (width / factor, height / factor), resize, self.pixels)
-            return
-        own = np.array(shown, np.int64)
-        columns = sampling.views.borders, sampling.samplers, layers.weight, layers.color
-        borders, samplers, weights, colors = [column.take(own, 0) for column in columns]
-        warp_into(image, sampled, pictures, (borders, samplers, weights, colors), self.pixels)
+        self.render_rows(image[None], sampling, range(row, row + 1), pictures)
+
+    def render_rows(
+        self, images: NDArray[Any], sampling: Sampling, rows: range, pictures: list[NDArray[Any]]
+    ) -> None:
+        """The same for adjacent rows, in one call of the kernel. `pictures` is one flat list."""
+        shown, sampled = sampling.shown[rows.start : rows.stop], pictures
+        if sampling.filters:
+            filters = zip(pictures, map(sampling.filters.get, chain(*shown)), strict=True)
+            sampled = [self.resized(pixels, *own) if own else pixels for pixels, own in filters]
+        if images.shape[1 if self.channels_first else 3] != self.channels:
+            raise ValueError(f"{images.shape} does not have {self.channels} bands")
+        if not self.channels_first and images.flags.c_contiguous:
+            images = images.reshape(len(images), 1, images.shape[1], -1)
+        warp_into(images, sampling.warped, shown, sampled, pictures, self.pixels)
+
+    def resized(
+        self, picture: NDArray[Any], window: Sequence[float], size: Sequence[int]
+    ) -> NDArray[Any]:
+        """A box (x0, y0, x1, y1) of it at `size` (width, height), filtered as in Pillow."""
+        (x0, y0, x1, y1), (width, height) = window, size
+        x, y = (x1 - x0) / width, (y1 - y0) / height
+        layer = WarpLayers(
+            borders=np.empty((1, 0, 3)),
+            extents=np.array([[0.0, 0.0, width, height]]),
+            covers=(np.empty((1, 0, 3)), np.zeros((1, STENCIL + 5), np.int64)),
+            weight=np.ones(1),
+            color=np.empty((1, 0, COLOR_TERMS)),
+            samplers=np.array([[[x, 0, x0 + (x - 1) / 2], [0, y, y0 + (y - 1) / 2], [0, 0, 1.0]]]),
+            is_filtered=np.ones(1, bool),
+            painted=np.zeros((1, 2), np.int64),
+        )
+        result, pictures = np.empty((1, 1, height, width * self.channels), picture.dtype), [picture]
+        warp_into(result, layer, [[0]], pictures, pictures, self.plain.pixels)
+        return result.reshape(height, width, -1)

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.core.vectors import finish_streaming, stream
 from evenfeed.plan.geometry import Floats, is_level, mapped, span
+from evenfeed.plan.views import Covers, Views
+from evenfeed.render.covers import find_shown, is_covered
 
 # A centre that lies on the line between two pixels, give or take rounding, takes the second.
 _NUDGE = 1e-6
@@ -15,7 +17,8 @@ def warp_map_into(
     target: NDArray[np.int64],
     is_seen: NDArray[np.bool_],
     classes: NDArray[np.int16],
-    geometry: tuple[Floats, Floats],
+    views: Views,
+    layer: int,
     ignore: int,
     *,
     pads: bool,
@@ -27,13 +30,15 @@ def warp_map_into(
         is_seen: It is set for each class that shows. Void comes first, and the last entry is for
             all classes beyond it.
         classes: The layer's map, with -1 for void.
-        geometry: The layer's borders and its inverse.
+        views: The plan's.
+        layer: Its number in those.
         ignore: What void and padding become.
         pads: Also write the padding around the layer.
     """
     if not (target.flags.c_contiguous and target.ndim == classes.ndim == 2 and classes.size):
         raise ValueError(f"{target.shape} and {classes.shape} are not both label maps")
-    _sample(target, is_seen, classes, *geometry, ignore, pads)
+    geometry = views.borders[layer], views.inverses[layer]
+    _sample(target, is_seen, classes, *geometry, (views.covers, layer), ignore, pads)
 
 
 @kernel
@@ -43,6 +48,7 @@ def _sample(
     classes: NDArray[np.int16],
     borders: Floats,
     inverse: Floats,
+    cover: tuple[Covers, int],
     ignore: int,
     pads: bool,
 ) -> None:
@@ -50,9 +56,16 @@ def _sample(
     for x in range(width):
         columns[x] = _pixel(inverse[0, 0] * (x + 0.5) + inverse[0, 2], classes.shape[1])
     line, held = np.empty(width, np.int64), (-1, 0, 0)
+    shows, is_whole = np.ones(width, np.uint8), not is_covered(cover[0], cover[1])
     for y in range(len(target)):
         start, end = span(borders, y + 0.5, 0.5, width)
         row = int(_pixel(inverse[1, 1] * (y + 0.5) + inverse[1, 2], len(classes)))
+        if not is_whole:
+            find_shown(shows[start:end], cover[0], cover[1], (start + 0.5, y + 0.5, 1.0))
+            if pads:
+                target[y] = ignore
+            _any_line(target[y], is_seen, classes, inverse, (y, start, end), shows, ignore)
+            continue
         # An enlarged map gives the same line several times.
         if not is_level(inverse) or held != (row, start, end):
             held = row, start, end
@@ -60,7 +73,7 @@ def _sample(
             if is_level(inverse):
                 _level_line(line[start:end], is_seen, classes[row], columns[start:end], ignore)
             else:
-                _slanted_line(line, is_seen, classes, inverse, (y, start, end), ignore)
+                _any_line(line, is_seen, classes, inverse, (y, start, end), shows, ignore)
         first, last = (0, width) if pads else (start, end)
         stream(target[y, first:last], line[first:last])
     finish_streaming()
@@ -79,19 +92,21 @@ def _level_line(
 
 
 @subkernel
-def _slanted_line(
+def _any_line(
     line: NDArray[np.int64],
     is_seen: NDArray[np.bool_],
     classes: NDArray[np.int16],
     inverse: Floats,
     place: tuple[int, int, int],
+    shows: NDArray[np.uint8],
     ignore: int,
 ) -> None:
     y, start, end = place
     for x in range(start, end):
-        across, down = mapped(inverse, x + 0.5, y + 0.5)
-        label = classes[_pixel(down, classes.shape[0]), _pixel(across, classes.shape[1])]
-        line[x] = _marked(label, is_seen, ignore)
+        if shows[x]:
+            across, down = mapped(inverse, x + 0.5, y + 0.5)
+            label = classes[_pixel(down, classes.shape[0]), _pixel(across, classes.shape[1])]
+            line[x] = _marked(label, is_seen, ignore)
 
 
 @subkernel

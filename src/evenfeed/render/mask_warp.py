@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.core.vectors import use_widest_vectors
-from evenfeed.data.masks.patches import Patch, pack
-from evenfeed.plan.geometry import Floats, is_level, mapped, pull_back, span
-from evenfeed.plan.views import Views
-from evenfeed.render.pixels import blend
+from evenfeed.data.masks.patches import Packed, Patch, pack
+from evenfeed.plan.geometry import Floats, is_level, level_at, mapped, pull_back, span
+from evenfeed.plan.views import Covers, Views
+from evenfeed.render.covers import find_shown, is_covered
+from evenfeed.render.lines import blend, clamp, fill
 
 # A sample this near to 0.5, or to the line between two pixels, is on it but for rounding.
 _TIE = 1e-4
@@ -20,6 +21,8 @@ _BELOW_TIE, _ABOVE_TIE = float32(0.5 - _TIE / 2), float32(0.5 + _TIE)
 
 _Mask = tuple[NDArray[np.uint8], NDArray[np.int64], float, float]
 """A patch's pixels, its (rows, columns, top, left), and the width and height of its image."""
+_Geometry = tuple[Floats, Floats, Floats, Covers]
+"""The edges, borders, inverses and covers of `Views`."""
 
 
 def warp_masks_into(
@@ -47,31 +50,97 @@ def warp_masks_into(
     fits = len(targets) == len(patches) == len(layers) and grids.shape == (len(targets), 2, 2)
     if not (targets.flags.c_contiguous and fits):
         raise ValueError(f"{len(patches)} masks on {grids.shape} do not fit {targets.shape}")
-    geometry = views.edges, views.borders, views.inverses
-    _warp_masks(targets, *pack(patches), layers, grids, geometry, binary, slack)
+    windows = np.zeros((len(targets), 4), np.int64)
+    windows[:, :2] = targets.shape[1:]
+    geometry, masks = (views.edges, views.borders, views.inverses, views.covers), pack(patches)
+    _warp_masks((targets.reshape(-1), windows), masks, layers, grids, geometry, binary, slack)
+
+
+def warp_patches(
+    patches: Sequence[Patch | None],
+    layers: NDArray[np.int64],
+    stride: tuple[float, float],
+    matrices: Floats,
+    views: Views,
+    *,
+    is_whole: bool = False,
+) -> Packed:
+    """The binary masks on their canvas, each only within the rectangle that it can reach.
+
+    Each value stands for `stride` pixels along x and y, and is sampled at their centre. With
+    `is_whole`, no hole or paste takes anything from them.
+    """
+    if len(patches) != len(layers):
+        raise ValueError(f"{len(patches)} masks do not lie on {len(layers)} layers")
+    holes, pastes = views.covers
+    covers = (holes[:, :0].copy(), np.zeros_like(pastes)) if is_whole else views.covers
+    geometry = views.edges, views.borders, views.inverses, covers
+    steps = float(stride[0]), float(stride[1])
+    return _warp_patches(pack(patches), layers, steps, matrices, views.extents, geometry)
+
+
+@kernel
+def _warp_patches(
+    masks: Packed,
+    layers: NDArray[np.int64],
+    stride: tuple[float, float],
+    matrices: Floats,
+    extents: Floats,
+    geometry: _Geometry,
+) -> Packed:
+    windows, grids = np.zeros((len(layers), 4), np.int64), np.zeros((len(layers), 2, 2))
+    total = 0
+    for n in range(len(layers)):
+        (rows, columns, top, left), matrix = masks[1][n], matrices[layers[n]]
+        for axis in range(2 if rows else 0):
+            low, high = np.inf, -np.inf
+            for corner in range(4):
+                x, y = float(left + corner % 2 * columns), float(top + corner // 2 * rows)
+                x, y = x + corner % 2 - 0.5, y + corner // 2 - 0.5
+                point = mapped(matrix, x, y)[axis]
+                low, high = min(low, point), max(high, point)
+                if level_at(matrix[2], x, y) <= 0:  # It lies behind the horizon.
+                    low, high = -np.inf, np.inf
+            # The view lies within the canvas, and so does every sample that is inside it.
+            near, far = extents[layers[n], axis], extents[layers[n], 2 + axis]
+            if near < far:
+                start = max(int(np.ceil(clamp(low, near, far) / stride[axis] - 0.51)), 0)
+                end = int(np.floor(clamp(high, near, far) / stride[axis] + 0.51))
+                windows[n, 1 - axis], windows[n, 3 - axis] = max(end - start, 0), start
+                grids[n, 0, axis], grids[n, 1, axis] = (start + 0.5) * stride[axis], stride[axis]
+        total += windows[n, 0] * windows[n, 1]
+    result = np.empty(total, np.uint8), windows
+    _warp_masks(result, masks, layers, grids, geometry, np.bool_(True), np.float64(0))
+    return result
 
 
 @kernel
 def _warp_masks(
-    targets: NDArray[Any],
-    pixels: NDArray[np.uint8],
-    places: NDArray[np.int64],
+    targets: tuple[NDArray[Any], NDArray[np.int64]],
+    masks: Packed,
     layers: NDArray[np.int64],
     grids: Floats,
-    geometry: tuple[Floats, Floats, Floats],
+    geometry: _Geometry,
     binary: bool,
     slack: float,
 ) -> None:
-    (edges, borders, inverses), width, start = geometry, targets.shape[2], 0
+    (values, windows), (pixels, places), (edges, borders, inverses, covers) = (
+        targets,
+        masks,
+        geometry,
+    )
+    width = start = end = 0
+    for n in range(len(windows)):
+        width = max(width, windows[n, 1])
     own, grid, sampler = np.empty((borders.shape[1] + 4, 3)), np.zeros((3, 3)), np.empty((3, 3))
     work = (
         np.empty((2, width), uint32),
         np.empty((2, width), float32),
         np.empty((2, width), float32),
     )
-    grid[2, 2] = 1
-    for n in range(len(targets)):
-        place, layer = places[n], layers[n]
+    grid[2, 2], shows = 1, np.empty(width, np.uint8)
+    for n in range(len(windows)):
+        place, layer, rows, columns = places[n], layers[n], windows[n, 0], windows[n, 1]
         for axis in range(2):
             grid[axis, axis], grid[axis, 2] = grids[n, 1, axis], grids[n, 0, axis]
         for axis in range(3):
@@ -85,20 +154,30 @@ def _warp_masks(
         for k in range(borders.shape[1]):
             pull_back(own[4 + k], borders[layer, k], grid)
             own[4 + k, 2] += slack * (abs(borders[layer, k, 0]) + abs(borders[layer, k, 1]))
-        patch = pixels[start : start + place[0] * place[1]]
+        patch, flat = (
+            pixels[start : start + place[0] * place[1]],
+            values[end : end + rows * columns],
+        )
+        start, end, target = start + len(patch), end + len(flat), flat.reshape(rows, columns)
         mask = patch, place, edges[layer, 2, 2], edges[layer, 3, 2]
-        _clear(targets[n].reshape(-1))
+        fill(flat, np.uint8(0))
         if len(patch) and is_level(sampler):
-            _sample_level(targets[n], mask, sampler, own, binary, work)
+            _sample_level(target, mask, sampler, own, binary, work)
         elif len(patch):
-            _sample_slanted(targets[n], mask, sampler, own, binary)
-        start += len(patch)
+            _sample_slanted(target, mask, sampler, own, binary)
+        if is_covered(covers, layer):
+            _uncover(target, shows[:columns], covers, layer, grid)
 
 
 @subkernel
-def _clear(values: NDArray[Any]) -> None:
-    for i in range(len(values)):
-        values[i] = 0
+def _uncover(
+    target: NDArray[Any], shows: NDArray[np.uint8], covers: Covers, layer: int, grid: Floats
+) -> None:
+    for y in range(len(target)):
+        find_shown(shows, covers, layer, (grid[0, 2], grid[1, 2] + y * grid[1, 1], grid[0, 0]))
+        line = target[y]
+        for x in range(len(shows)):
+            line[x] = line[x] if shows[x] else 0
 
 
 @subkernel
@@ -155,7 +234,7 @@ def _sample_level(
                 if 0 <= each < rows:
                     _stretch(result, patch[each * columns :], taps, shares, first)
                 else:
-                    _clear(result)
+                    fill(result, float32(0))
         upper, lower = stretched[above & 1, start:end], stretched[~above & 1, start:end]
         line = target[y, start:end]
         ties = _blend(line, upper, lower, down, binary)

@@ -1,16 +1,18 @@
 """The masks and label maps of a plan's rows, moved as their layers' pixels are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.patches import Packed, Patch, pack, unpack
 from evenfeed.data.sources import Blame, Sources
+from evenfeed.plan.layers import Layers
 from evenfeed.plan.plan import Plan
+from evenfeed.plan.views import STENCIL, Views
 from evenfeed.render.map_warp import warp_map_into
-from evenfeed.render.mask_warp import warp_masks_into
+from evenfeed.render.mask_warp import warp_masks_into, warp_patches
 
 # A crop's outermost samples lie on its float32 box, which may be on the very edge of the view.
 _CROP_SLACK = 0.01
@@ -20,6 +22,58 @@ Cropper = Callable[
     None,
 ]
 """A function like `crop_into`."""
+
+
+def draw_stencils(layers: Layers, views: Views, sources: Sources, numbers: Iterable[int]) -> None:
+    """Draw those of these layers on the canvas, unless they are there."""
+    for layer in numbers:
+        if (objects := layers.stencil[layer]) is None or layer in views.stencils:
+            continue
+        own, patches = np.full(len(objects), layer), []
+        for part, masks in sources.masks(layers.image[own], objects):
+            patches += unpack(
+                warp_patches(masks, own[part], (1, 1), layers.matrix, views, is_whole=True)
+            )
+        patches = [patch for patch in patches if patch.pixels.size]
+        x0, y0, x1, y1 = zip(*[patch.box for patch in patches] or [(0, 0, 0, 0)], strict=True)
+        left, top = min(x0), min(y0)
+        views.stencils[layer] = union = np.zeros((max(y1) - top, max(x1) - left), np.uint8)
+        for pixels, down, across in patches:
+            union[Patch(pixels, down - top, across - left).window] |= pixels
+        views.covers[1][layer, STENCIL:] = union.ctypes.data, *union.shape, top, left
+
+
+def _drawn(
+    plan: Plan, sources: Sources, objects: NDArray[np.int64]
+) -> Iterator[tuple[slice, list[Patch | None], NDArray[np.int64]]]:
+    """Parts of these objects of one row, each with its masks and their layers."""
+    layers, *owners = plan.owners(objects)
+    if len(objects) and plan.has_stencils:
+        row = plan.layers.offsets.searchsorted(layers[0], "right") - 1
+        draw_stencils(plan.layers, plan.views, sources, plan.layers_of[row])
+    for part, patches in sources.masks(*owners):
+        yield part, patches, layers[part]
+
+
+def packed_masks(
+    plan: Plan, sources: Sources, objects: NDArray[np.int64], stride: tuple[float, float] = (1, 1)
+) -> Packed:
+    """The masks of these objects of one row, as `warp_patches` gives them."""
+    parts = [
+        warp_patches(patches, layers, stride, plan.layers.matrix, plan.views)
+        for _, patches, layers in _drawn(plan, sources, objects)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    pixels, places = zip(*parts, pack([]), strict=True)
+    return np.concatenate(pixels), np.concatenate(places)
+
+
+def masks_on_canvas(plan: Plan, sources: Sources, objects: NDArray[np.int64]) -> list[Patch | None]:
+    """The same as patches, with None for an object that has no mask."""
+    patches = unpack(packed_masks(plan, sources, objects))
+    own = zip(patches, plan.objects.masks[objects].is_present, strict=True)
+    return [Patch.around(*patch) if has_mask else None for patch, has_mask in own]
 
 
 def write_masks(
@@ -34,11 +88,10 @@ def write_masks(
     Each value stands for `stride` pixels along x and y, and is sampled at their centre. Returns
     which slots have a mask.
     """
-    (layers, *owners), has_mask = plan.owners(objects[: len(masks)]), np.zeros(len(masks), bool)
-    grids = np.empty((len(layers), 2, 2))
+    has_mask, grids = np.zeros(len(masks), bool), np.empty((len(masks), 2, 2))
     grids[:] = (stride[0] / 2, stride[1] / 2), stride
-    for part, patches in sources.masks(*owners):
-        warp_masks_into(masks[part], patches, layers[part], grids[part], plan.views, binary=True)
+    for part, patches, layers in _drawn(plan, sources, objects[: len(masks)]):
+        warp_masks_into(masks[part], patches, layers, grids[part], plan.views, binary=True)
         has_mask[part] = [patch is not None for patch in patches]
     masks[len(objects) :] = 0
     return has_mask
@@ -58,10 +111,10 @@ def write_crops(
 
     Returns which objects have a mask; the others get zeros.
     """
-    (layers, *owners), has_mask = plan.owners(objects), np.zeros(len(objects), bool)
-    for part, patches in sources.masks(*owners):
+    has_mask = np.zeros(len(objects), bool)
+    for part, patches, layers in _drawn(plan, sources, objects):
         for crops in outputs:
-            crop(crops[part], patches, plan, layers[part], boxes[part], binary)
+            crop(crops[part], patches, plan, layers, boxes[part], binary)
         has_mask[part] = [patch is not None for patch in patches]
     return has_mask
 
@@ -96,15 +149,16 @@ def write_label_map(
     """Overwrite `target` [height, width], with `ignore` for void and padding. Returns its classes.
 
     `background` is as for `Source.label_map`, and is not among those classes. One layer's map is
-    held at a time.
+    held at a time. Where images are blended, the map is that of the heavier.
     """
     views, is_seen = plan.views, np.zeros(len(sources.contents.classes) + 2, bool)
-    shown = [n for n in plan.layers_of[row] if views.areas[n] and plan.layers.stage[n] < 0]
+    layers, own = plan.layers, plan.layers_of[row]
+    shown = [n for n in own if views.areas[n] and layers.stage[n] < 0 and layers.weight[n] >= 0.5]
+    draw_stencils(layers, views, sources, shown)
     for layer in shown:
-        with Blame(source := sources[plan.layers.image[layer]]):
-            classes = source.label_map(background)
-        geometry = views.borders[layer], views.inverses[layer]
-        warp_map_into(target, is_seen, classes, geometry, ignore, pads=layer == shown[0])
+        with Blame(source := sources[layers.image[layer]]):
+            classes = source.shared_map(background)
+        warp_map_into(target, is_seen, classes, views, layer, ignore, pads=layer == shown[0])
     if not shown:
         target.fill(ignore)
     return is_seen[1:-1].nonzero()[0]

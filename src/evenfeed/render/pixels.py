@@ -1,15 +1,17 @@
-"""How pixels are normalised and stored, and the subkernels that write a finished row."""
+"""How pixels are normalised and stored, and the subkernels that write finished samples."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32, uint32
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from evenfeed.core.kernels import subkernel
 from evenfeed.core.vectors import use_widest_vectors
+from evenfeed.render.lines import LEVEL, Line, as_level, clamp, lesser
 
-Color = tuple[float, float, float]
+Color = tuple[float, ...]
+"""A value for each band."""
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -23,36 +25,39 @@ _ENCODINGS = {
     "uint8": (_UINT8, np.uint8),
 }
 DTYPES = tuple(_ENCODINGS)
-BLOCK = 16
-"""Pixels per step of the inner loops: 64 bytes of float32 in each channel."""
+CENTRE, GAIN, OFFSET, FILL, PADDING = range(5)
+"""The rows of `PixelFormat.terms`. A sample becomes (sample - CENTRE) * GAIN + OFFSET. Where no
+image shows, the sample is FILL and the output exactly PADDING."""
+_FLOAT16_MAX = 65504
 
 
 class PixelFormat(NamedTuple):
     dtype: np.dtype[Any]
-    channels_first: bool
-    planes: int
     storage: type[Any]
     """The dtype that kernels write."""
     encoding: int
-    scaling: NDArray[float32]
-    padding: NDArray[float32]
-    """Each channel's value where no image shows."""
+    terms: NDArray[float32]
+    """[5, bands]."""
+    source: NDArray[Any]
+    """An empty array with the dtype of the pictures."""
+    line: Line
+    """The same for their samples."""
 
 
 def pixel_format(
-    dtype: str,
-    channels_first: bool,
-    mean: Color = MEAN,
-    std: Color = STD,
-    fill: Color | None = None,
+    dtype: str, source_dtype: str, mean: Color, std: Color, fill: Color | None
 ) -> PixelFormat:
     """uint8 is rounded and not normalised. `fill` is from 0 to 255, and None gives zeros."""
-    encoding, storage = _ENCODINGS[dtype]
-    gain, centre, spread = (1, 0, 1) if encoding == _UINT8 else (1 / 255, mean, std)
-    padding = np.zeros(3) if fill is None else (np.multiply(fill, gain) - centre) / spread
-    planes, scaling = 3 if channels_first else 1, _scaling(gain, centre, spread)
-    stored = _pixel_dtype(dtype), channels_first, planes, storage, encoding
-    return PixelFormat(*stored, scaling, padding.astype(float32))
+    (encoding, storage), is_bytes = _ENCODINGS[dtype], source_dtype == "uint8"
+    centre, spread = np.array([mean, std], float)
+    if encoding == _UINT8:
+        centre[:], spread[:] = 0, 1 / 255
+    white = 255 * LEVEL if is_bytes else 1
+    shares = centre if fill is None else np.divide(fill, 255)
+    terms = [centre * white, 1 / (spread * white), 0 * centre, shares * white]
+    samples = np.empty(0, source_dtype), np.empty(0, np.int16 if is_bytes else float32)
+    table = np.array([*terms, (shares - centre) / spread], float32)
+    return PixelFormat(_pixel_dtype(dtype), storage, encoding, table, *samples)
 
 
 def _pixel_dtype(name: str) -> np.dtype[Any]:
@@ -63,81 +68,54 @@ def _pixel_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _scaling(gain: float, mean: ArrayLike, std: ArrayLike) -> NDArray[float32]:
-    """Gain, mean and the arguments of `quotient` for each value of a block, which vectorises."""
-    exact = 1 / np.array(std, float32).astype(np.float64)
-    rows = np.broadcast_arrays((gain,) * 3, mean, std, exact, exact - exact.astype(float32))
-    return np.tile(np.array(rows, float32), BLOCK)
-
-
 @subkernel
-def split_channels(pixels: NDArray[Any], channels: NDArray[Any], width: int) -> None:
-    red, green, blue = channels[:width], channels[width : 2 * width], channels[2 * width :]
-    for x in range(width):
-        red[x], green[x], blue[x] = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]
-
-
-@subkernel
-def blend_rows(
-    upper: NDArray[float32],
-    lower: NDArray[float32],
-    weight: float32,
-    row: NDArray[Any],
-    encoding: int,
-) -> None:
-    """Write the blend at the start of `row`, rounded to nearest even."""
-    if encoding == _FLOAT32:
-        for i in range(len(upper)):
-            row[i] = blend(upper[i], lower[i], weight)
-    elif encoding == _UINT8:
-        for i in range(len(upper)):
-            row[i] = np.int32(np.rint(blend(upper[i], lower[i], weight)))
-    elif encoding == _BFLOAT16:
-        for i in range(len(upper)):
-            bits = float32(blend(upper[i], lower[i], weight)).view(uint32)
-            row[i] = uint32(bits + uint32(0x7FFF) + uint32(bits >> 16 & 1)) >> 16
-    else:
-        for i in range(len(upper)):
-            row[i] = _float16_bits(blend(upper[i], lower[i], weight))
-
-
-@subkernel
-def encode_row(values: NDArray[float32], row: NDArray[Any], encoding: int) -> None:
-    """Write them at the start of `row`, rounded to nearest even."""
+def interleave(pixels: Line, lines: Line, count: int) -> None:
+    """Write the first `count` pixels of `lines` [bands, pixels] one after another."""
     use_widest_vectors()
+    bands = len(lines)
+    if bands == 3:  # Only a constant stride vectorises.
+        red, green, blue = lines[0], lines[1], lines[2]
+        for x in range(count):
+            pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2] = red[x], green[x], blue[x]
+        return
+    for band in range(bands):
+        line, target = lines[band], pixels[band:]
+        for x in range(count):
+            target[np.uint64(bands * x)] = line[x]
+
+
+@subkernel
+def encode(row: NDArray[Any], samples: Line, terms: tuple[Line, Line, Line], encoding: int) -> None:
+    """Overwrite `row`, rounding to nearest. `terms` has each value's centre, gain and offset."""
+    use_widest_vectors()
+    centre, gain, offset = terms
     if encoding == _UINT8:
-        for i in range(len(values)):
-            row[i] = np.int32(np.rint(values[i]))
+        kind = samples.dtype.type
+        for i in range(len(row)):
+            level = as_level(samples[i], gain[i], offset[i])
+            row[i] = np.int32(clamp(level, kind(0), kind(255)))
+    elif encoding == _FLOAT32:
+        for i in range(len(row)):
+            row[i] = (float32(samples[i]) - centre[i]) * gain[i] + offset[i]
+    elif encoding == _BFLOAT16:
+        for i in range(len(row)):
+            row[i] = _bfloat16_bits((float32(samples[i]) - centre[i]) * gain[i] + offset[i])
     else:
-        blend_rows(values, values, float32(0), row, encoding)
+        for i in range(len(row)):
+            row[i] = _float16_bits((float32(samples[i]) - centre[i]) * gain[i] + offset[i])
 
 
 @subkernel
-def lesser(a: float32, b: float32) -> float32:
-    """Unlike `min`, this is one instruction, since it gives `b` if either is NaN."""
-    return a if a < b else b
-
-
-@subkernel
-def greater(a: float32, b: float32) -> float32:
-    return a if a > b else b
-
-
-@subkernel
-def clamp(value: float32, low: float32, high: float32) -> float32:
-    return lesser(greater(value, low), high)
-
-
-@subkernel
-def blend(a: float32, b: float32, weight: float32) -> float32:
-    return a + (b - a) * weight
+def _bfloat16_bits(value: float32) -> uint32:
+    bits = float32(value).view(uint32)
+    return uint32(bits + uint32(0x7FFF) + uint32(bits >> 16 & 1)) >> 16
 
 
 @subkernel
 def _float16_bits(value: float32) -> uint32:
-    """For values within float16's range. In integers, since some processors cannot convert."""
+    """Beyond float16's range, its largest. In integers, since some processors cannot convert."""
     sign = uint32(float32(value).view(uint32) >> 16 & 0x8000)
-    magnitude = abs(value)
+    magnitude = lesser(abs(value), float32(_FLOAT16_MAX))
     bits = float32(magnitude).view(uint32)
     rebiased = uint32(bits - uint32((127 - 15) << 23))
     normal = uint32(uint32(rebiased + uint32(0xFFF) + uint32(bits >> 13 & 1)) >> 13)

@@ -1,178 +1,343 @@
-"""Any geometry, with several layers and their colours, in one pass straight into the batch.
+"""Any geometry, with any layers and their colours, in one pass straight into the batch.
 
-Each output pixel takes a bilinear sample from every layer whose borders hold its centre.
+Each output pixel takes a sample from every layer that shows at its centre. A row of the image is
+finished while it is in the cache, and then goes to memory past the caches.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, uint32, uint64
+from numpy import float32, uint32
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.core.vectors import finish_streaming, stream, use_widest_vectors
+from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
-from evenfeed.render.bilinear import Line, Pairs, sample_level, sample_slanted
+from evenfeed.plan.sampling import WarpLayers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
-from evenfeed.render.pixels import BLOCK, PixelFormat, encode_row
+from evenfeed.render.covers import find_shown, is_covered
+from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill
+from evenfeed.render.pixels import (
+    CENTRE,
+    FILL,
+    GAIN,
+    OFFSET,
+    PADDING,
+    PixelFormat,
+    encode,
+    interleave,
+)
+from evenfeed.render.samplers import (
+    RUN,
+    Picture,
+    Scratch,
+    axis_of,
+    find_taps,
+    sample_level,
+    sample_slanted,
+)
 
-MAX_LAYERS = 8
-_NO_PICTURE = np.zeros((1, 1, 3), np.uint8)
-
-_Pictures = tuple[NDArray[np.uint8], ...]
-_ByLayer = tuple[NDArray[uint32], Line, NDArray[np.int64], Line]
-"""The starts and the weights of each layer's `Taps`, and the two parts of its `Stretched`."""
+# The columns of the table of pictures. Each picture has its address, height, width and stride.
+_LAYER, _SAMPLED, _ORIGINAL = 0, 1, 5
+_MAX_VALUES = 2**31
 
 
 def warp_into(
-    canvas: NDArray[Any],
-    pictures: Sequence[NDArray[np.uint8]],
-    originals: Sequence[NDArray[np.uint8]],
-    layers: tuple[Floats, Floats, Floats, Floats],
+    images: NDArray[Any],
+    layers: WarpLayers,
+    shown: Sequence[Sequence[int]],
+    pictures: Sequence[NDArray[Any]],
+    originals: Sequence[NDArray[Any]],
     pixels: PixelFormat,
 ) -> None:
-    """Overwrite `canvas` with the weighted sum of a row's layers, and the fill where none shows.
+    """Overwrite each image with the weighted sum of its layers, and the fill where none shows.
 
-    `layers` has the borders, sampler, weight and colour of each, and `pictures` the pixels
-    [height, width, 3] that its sampler is for. `originals` has them before any filter, and gives
-    their mean grey.
+    Args:
+        images: Contiguous [rows, bands, height, width], or [rows, 1, height, width * bands].
+        layers: Those of the plan.
+        shown: By row, the numbers of its layers that are in view.
+        pictures: For each of those in turn, the [height, width, bands] that its sampler is for.
+        originals: The same before any filter. They give the mean grey.
+        pixels: The format.
     """
-    height, width = canvas.shape[1:] if pixels.channels_first else canvas.shape[:2]
-    count, checked = len(pictures), []
+    dtype, bands, table, ends, kept = pixels.source.dtype, pixels.terms.shape[1], [], [0], []
+    for own in shown:
+        ends.append(ends[-1] + len(own))
     for picture in pictures if originals is pictures else (*pictures, *originals):
-        if not (picture.dtype == np.uint8 and picture.shape[2:] == (3,) and picture.size):
-            raise ValueError(f"{picture.dtype} {picture.shape} is not a picture")
-        checked.append(picture if picture.flags.carray else picture.copy())
-    if not (
-        canvas.flags.c_contiguous
-        and canvas.dtype == pixels.dtype
-        and canvas.size == 3 * height * width
-        and count == len(originals) == len(layers[2]) <= MAX_LAYERS
-    ):
-        raise ValueError(f"{count} layers do not fit {canvas.shape}")
-    # Tuples of one length make one kernel serve for any number of layers.
-    spare = (_NO_PICTURE,) * (MAX_LAYERS - count)
-    _warp(
-        (*checked[:count], *spare),
-        (*checked[len(checked) - count :], *spare),
-        layers,
-        pixels.scaling,
-        pixels.padding,
-        pixels.encoding,
-        canvas.view(pixels.storage).reshape(pixels.planes, height, -1),
-    )
+        (height, width, depth), size = picture.shape, dtype.itemsize
+        if picture.dtype != dtype or depth != bands or not 0 < picture.size < _MAX_VALUES:
+            raise ValueError(f"{picture.dtype} {picture.shape} is no picture of {bands} {dtype}")
+        (stride, *inner), held = picture.strides, picture
+        is_dense = inner == [bands * size, size] and stride >= width * bands * size
+        if not is_dense or stride % size or stride * height >= _MAX_VALUES:
+            kept.append(held := picture.copy())
+            stride = width * bands * size
+        table.append((held.ctypes.data, height, width, stride // size))
+    fits = images.flags.c_contiguous and images.dtype == pixels.dtype and len(images) == len(shown)
+    if not (fits and ends[-1] == len(pictures) == len(originals)):
+        raise ValueError(f"{len(pictures)} pictures do not fit {images.dtype} {images.shape}")
+    numbers, count = [layer for own in shown for layer in own], len(pictures)
+    rows = zip(numbers, table, table[len(table) - count :], strict=False)
+    entries = np.array([(layer, *one, *other) for layer, one, other in rows], np.int64)
+    form = pixels.terms, pixels.encoding, pixels.source, pixels.line
+    _warp(images.view(pixels.storage), layers, entries.reshape(count, 9), np.array(ends), form)
+
+
+class _Row(NamedTuple):
+    """What is worked out once for the layers of one image.
+
+    Attributes:
+        pictures: Their rows in the table of pictures.
+        borders: Those that cut the image come first, and `counts` has their number.
+        means: Each one's mean grey before each step of colour.
+        starts: By output column, as in `sample_level`. So are `weights`, of which a layer has
+            those from `offsets[n]` to `offsets[n + 1]`.
+        spans: [n, 2], the columns that each covers in the current line.
+    """
+
+    pictures: NDArray[np.int64]
+    borders: Floats
+    counts: NDArray[np.int64]
+    means: Floats
+    starts: NDArray[uint32]
+    weights: Line
+    offsets: NDArray[np.int64]
+    spans: NDArray[np.int64]
+
+
+class _Lines(NamedTuple):
+    """The buffers of one line. `terms` has those of the format for each value of each plane."""
+
+    samples: Line
+    interleaved: Line
+    sums: Line
+    interleaved_sums: Line
+    shows: NDArray[np.uint8]
+    row_weights: Line
+    terms: Line
+    blank: NDArray[Any]
+    encoded: NDArray[Any]
 
 
 @kernel
 def _warp(
-    pictures: _Pictures,
-    originals: _Pictures,
-    layers: tuple[Floats, Floats, Floats, Floats],
-    scaling: NDArray[float32],
-    padding: NDArray[float32],
-    encoding: int,
-    planes: NDArray[Any],
+    images: NDArray[Any],
+    layers: WarpLayers,
+    table: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    form: tuple[Line, int, NDArray[Any], Line],
 ) -> None:
-    """`planes` is [3, height, width] or [1, height, width * 3]."""
-    steps, width = layers[3], planes.shape[2] * len(planes) // 3
-    means, grid = np.zeros(steps.shape[:2]), np.empty((3, MEAN_SIDE**2), float32)
-    for layer in range(len(steps)):
-        find_means(means[layer], originals[layer], steps[layer], grid)
-    count, room = len(steps), -(-width // BLOCK) * BLOCK
-    by_layer = (
-        np.empty((count, room), uint32),
-        np.empty((count, 2, room), float32),
-        np.full((count, 4), -1),
-        np.empty((count, 2, 3, room), float32),
+    terms, encoding, source, like = form
+    _, planes, height, length = images.shape
+    bands, kind = terms.shape[1], like.dtype
+    width = planes * length // bands
+    room, offsets = (width // BLOCK + 3) * BLOCK, np.zeros(len(table) + 1, np.int64)
+    max_taps, max_width = 2, 0
+    for n in range(len(table)):
+        layer, rows, columns = table[n, _LAYER], table[n, _SAMPLED + 1], table[n, _SAMPLED + 2]
+        sampler, is_filtered = layers.samplers[layer], layers.is_filtered[layer]
+        taps = axis_of(sampler, np.int64(0), columns, is_filtered)[3]
+        max_taps = max(max_taps, taps, axis_of(sampler, np.int64(1), rows, is_filtered)[3])
+        offsets[n + 1], max_width = offsets[n] + taps, max(max_width, columns)
+    scratch = (
+        np.empty(room, uint32),
+        np.empty((2, room), kind),
+        np.empty((max_taps * bands + RUN, room), kind),
+        np.empty((bands, room), kind),
+        np.empty(max_width * bands + RUN, kind),
     )
-    borders, counts = layers[0].copy(), np.empty(count, np.int64)
-    for layer in range(count):
-        counts[layer] = _keep_cutting(borders[layer], width, planes.shape[1])
-    lines, encoded = np.empty((2, 3, width), float32), np.empty(planes.shape[2], planes.dtype)
-    shared = np.empty((2, room), uint64), np.empty((3, room), float32)
-    buffers = *shared, lines[0], lines[1].reshape(-1), encoded
-    form = scaling, padding, encoding
-    _fill_planes(pictures, layers, (borders, counts), means, form, by_layer, buffers, planes)
-
-
-@subkernel
-def _keep_cutting(borders: Floats, width: int, height: int) -> int:
-    """Move those that cut off a part of the output to the front, and return their number."""
-    count = 0
-    for border in borders:
-        a, b, c = border[0], border[1], border[2]
-        if min(a * width, 0) + min(b * height, 0) + c < 0:
-            borders[count, 0], borders[count, 1], borders[count, 2] = a, b, c
-            count += 1
-    return count
-
-
-@subkernel
-def _fill_planes(
-    pictures: _Pictures,
-    layers: tuple[Floats, Floats, Floats, Floats],
-    regions: tuple[Floats, NDArray[np.int64]],
-    means: Floats,
-    form: tuple[NDArray[float32], NDArray[float32], int],
-    by_layer: _ByLayer,
-    buffers: tuple[Pairs, Line, Line, Line, NDArray[Any]],
-    planes: NDArray[Any],
-) -> None:
-    (_, samplers, weights, steps), (scaling, padding, encoding) = layers, form
-    borders, counts = regions
-    (starts, shares, held, rows), (pairs, samples, sums, interleaved, encoded) = by_layer, buffers
-    width, painted = sums.shape[1], (0, sums.shape[1])
-    for y in range(planes.shape[1]):
-        for channel in range(3):
-            _fill(sums[channel, painted[0] : painted[1]], padding[channel])
-        painted = width, 0
-        for n in range(len(weights)):
-            start, end = span(borders[n, : counts[n]], y + 0.5, 0.5, width)
-            if start == end:
-                continue
-            painted = min(painted[0], start), max(painted[1], end)
-            count, sampler = -(-(end - start) // BLOCK) * BLOCK, samplers[n]
-            line, taps = (y, start, count), (starts[n], shares[n, 0], shares[n, 1])
-            if is_level(sampler):
-                sample_level(samples, pictures[n], sampler, line, taps, pairs, (held[n], rows[n]))
-            else:
-                sample_slanted(samples, pictures[n], sampler, line, taps, pairs)
-            red, green, blue = samples[0, :count], samples[1, :count], samples[2, :count]
-            change_colors(red, green, blue, steps[n], means[n])
-            for channel in range(3):
-                gain, mean, inverse = scaling[0, 0], scaling[1, channel], scaling[3, channel]
-                terms = gain * inverse, -mean * inverse, padding[channel], float32(weights[n])
-                _add(sums[channel, start:end], samples[channel], terms)
-
-        if len(planes) == 1:
-            _interleave(sums[0], sums[1], sums[2], interleaved)
-        for plane in range(len(planes)):
-            encode_row(sums[plane] if len(planes) == 3 else interleaved, encoded, encoding)
-            stream(planes[plane, y], encoded)
+    lines = _Lines(
+        np.empty((bands, room), kind),
+        np.empty(bands * room, kind),
+        np.empty((bands, room), float32),
+        np.empty(bands * room, float32),
+        np.empty(room, np.uint8),
+        np.zeros(max_taps, kind),
+        np.empty((len(terms), planes, length), float32),
+        np.empty((planes, length), images.dtype),
+        np.empty((planes, length), images.dtype),
+    )
+    _set_format(lines, terms, encoding)
+    every = _Row(
+        table,
+        np.empty((len(table), *layers.borders.shape[1:])),
+        np.zeros(len(table), np.int64),
+        np.zeros((len(table), layers.color.shape[1])),
+        np.empty((len(table), room), uint32),
+        np.empty((offsets[-1], room), kind),
+        offsets,
+        np.zeros((len(table), 2), np.int64),
+    )
+    grid = np.empty((3, MEAN_SIDE**2), kind)
+    for row in range(len(images)):
+        own = ends[row], ends[row + 1]
+        for n in range(own[0], own[1]):
+            _prepare(every, n, layers, (height, width), source, (grid, lines))
+        _fill_image(images[row], layers, every, own, form, scratch, lines)
     finish_streaming()
 
 
 @subkernel
-def _add(sums: Line, values: Line, terms: tuple[float32, float32, float32, float32]) -> None:
-    """The sums start as the padding, and each layer takes its weight's share from that."""
+def _set_format(lines: _Lines, terms: Line, encoding: int) -> None:
+    planes, bands = len(lines.blank), terms.shape[1]
+    for plane in range(planes):
+        for term in range(len(terms)):
+            line, period = lines.terms[term, plane], bands // planes
+            for band in range(period):
+                for i in range(band, len(line), period):
+                    line[i] = terms[term, plane + band]
+        fill(lines.interleaved_sums, float32(0))
+        zeros, gain = lines.interleaved_sums, lines.terms[GAIN, plane]
+        encode(lines.blank[plane], zeros, (zeros, gain, lines.terms[PADDING, plane]), encoding)
+
+
+@subkernel
+def _picture(entry: NDArray[np.int64], bands: int, like: NDArray[Any]) -> Picture:
+    address, height, width, stride = entry[0], entry[1], entry[2], entry[3]
+    return array_at(address, (height - 1) * stride + width * bands, like), height, width, stride
+
+
+@subkernel
+def _prepare(
+    row: _Row,
+    n: int,
+    layers: WarpLayers,
+    size: tuple[int, int],
+    source: NDArray[Any],
+    buffers: tuple[Line, _Lines],
+) -> None:
+    (height, width), (grid, lines), entry = size, buffers, row.pictures[n]
+    layer, bands, columns = entry[_LAYER], len(lines.samples), entry[_SAMPLED + 2]
+    for border in layers.borders[layer]:
+        if min(border[0] * width, 0) + min(border[1] * height, 0) + border[2] < 0:
+            copy(row.borders[n, row.counts[n]], border)
+            row.counts[n] += 1
+    if bands == 3:
+        find_means(
+            row.means[n], _picture(entry[_ORIGINAL:], bands, source), layers.color[layer], grid
+        )
+    if is_level(layers.samplers[layer]):
+        axis = axis_of(layers.samplers[layer], np.int64(0), columns, layers.is_filtered[layer])
+        start, end = _columns(layers.extents[layer], width)
+        for x in range(start, end + BLOCK):
+            row.starts[n, x] = bands * find_taps(lines.row_weights, axis, x, columns)
+            for tap in range(1, axis[3]):
+                row.weights[row.offsets[n] + tap, x] = lines.row_weights[tap]
+
+
+@subkernel
+def _columns(extent: Floats, width: int) -> tuple[int, int]:
+    """A range that holds all of a layer's spans."""
+    return int(clamp(extent[0] - 1, 0.0, width * 1.0)), int(clamp(extent[2] + 2, 0.0, width * 1.0))
+
+
+@subkernel
+def _fill_image(
+    planes: NDArray[Any],
+    layers: WarpLayers,
+    row: _Row,
+    own: tuple[int, int],
+    form: tuple[Line, int, NDArray[Any], Line],
+    scratch: Scratch,
+    lines: _Lines,
+) -> None:
+    """Layers that simply lie side by side go straight to the line. Others are summed first."""
+    (terms, encoding, source, _), samples, sums = form, lines.samples, lines.sums
+    bands, is_summed = len(samples), False
+    width = len(planes) * planes.shape[2] // bands
+    for n in range(own[0], own[1]):
+        layer = row.pictures[n, _LAYER]
+        is_summed |= layers.weight[layer] != 1 or is_covered(layers.covers, layer)
+    for y in range(planes.shape[1]):
+        has_moved = y == 0
+        for n in range(own[0], own[1]):
+            extent, start, end = layers.extents[row.pictures[n, _LAYER]], 0, 0
+            if extent[1] - 1 < y < extent[3] + 1:
+                (start, end), (low, high) = (
+                    span(row.borders[n, : row.counts[n]], y + 0.5, 0.5, width),
+                    _columns(extent, width),
+                )
+                start, end = max(start, low), min(end, high)
+            has_moved |= start != row.spans[n, 0] or end != row.spans[n, 1]
+            row.spans[n, 0], row.spans[n, 1] = start, end
+        if is_summed:
+            fill(sums.reshape(-1), float32(0))
+        elif has_moved:
+            copy(lines.encoded.reshape(-1), lines.blank.reshape(-1))
+
+        for n in range(own[0], own[1]):
+            layer, start, end = row.pictures[n, _LAYER], row.spans[n, 0], row.spans[n, 1]
+            if start >= end:
+                continue
+            count, sampler = (end - start + BLOCK - 1) // BLOCK * BLOCK, layers.samplers[layer]
+            picture = _picture(row.pictures[n, _SAMPLED:], bands, source)
+            if is_level(sampler):
+                axis = axis_of(sampler, np.int64(1), picture[1], layers.is_filtered[layer])
+                rows = (
+                    find_taps(lines.row_weights, axis, y, picture[1]),
+                    lines.row_weights[: axis[3]],
+                )
+                first = row.offsets[n]
+                columns = row.starts[n], row.weights, row.offsets[n + 1] - first, first
+                sample_level(samples, picture, rows, columns, (start, count), scratch)
+            else:
+                sample_slanted(samples, picture, sampler, (y, start, count), scratch)
+            if bands == 3 and layers.painted[layer, 1]:
+                _color_stage(lines, layers, layer, row.means[n], (y, start, end))
+            elif bands == 3:
+                change_colors(samples, np.int64(0), count, layers.color[layer], row.means[n])
+            if is_summed:
+                shows = lines.shows[: end - start]
+                find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
+                for band in range(bands):
+                    amounts = terms[FILL, band], float32(layers.weight[layer])
+                    _add(sums[band, start:end], samples[band], shows, amounts)
+            else:
+                _write(lines, samples, lines.interleaved, (start, end), False, encoding)
+
+        if is_summed:
+            _write(lines, sums, lines.interleaved_sums, (0, width), True, encoding)
+        for plane in range(len(planes)):
+            stream(planes[plane, y], lines.encoded[plane])
+
+
+@subkernel
+def _color_stage(
+    lines: _Lines, layers: WarpLayers, layer: int, means: Floats, line: tuple[int, int, int]
+) -> None:
+    """A function's picture has padding in it. Only where an image lay beneath is it recoloured."""
+    (y, start, end), done = line, line[1]
+    while done < end:
+        first, last = end, end
+        for beneath in range(layers.painted[layer, 0], layers.painted[layer, 1]):
+            low, high = span(layers.borders[beneath], y + 0.5, 0.5, end)
+            if max(low, done) < min(high, first):
+                first, last = max(low, done), high
+        change_colors(lines.samples, first - start, last - start, layers.color[layer], means)
+        done = last
+
+
+@subkernel
+def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any, Any]) -> None:
+    """The sums hold the difference from the fill, so that padding stays exact."""
     use_widest_vectors()
-    gain, offset, padding, weight = terms
-    if weight == 1:
-        for x in range(len(sums)):
-            sums[x] = values[x] * gain + offset
-    else:
-        for x in range(len(sums)):
-            sums[x] += (values[x] * gain + offset - padding) * weight
+    base, weight = amounts
+    for x in range(len(sums)):
+        sums[x] += (float32(samples[x]) - base) * (weight if shows[x] else float32(0))
 
 
 @subkernel
-def _fill(line: Line, value: float32) -> None:
-    for x in range(len(line)):
-        line[x] = value
-
-
-@subkernel
-def _interleave(red: Line, green: Line, blue: Line, pixels: Line) -> None:
-    for x in range(len(red)):
-        pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2] = red[x], green[x], blue[x]
+def _write(
+    lines: _Lines, values: Line, spare: Line, columns: tuple[int, int], is_sum: bool, encoding: int
+) -> None:
+    """Encode the first of `values` [bands, pixels] into these columns of the line."""
+    (start, end), planes, terms = columns, len(lines.encoded), lines.terms
+    each = len(values) // planes
+    if each > 1:
+        interleave(spare, values, (end - start + BLOCK - 1) // BLOCK * BLOCK)
+    centre, offset = (OFFSET, PADDING) if is_sum else (CENTRE, OFFSET)
+    for plane in range(planes):
+        own = terms[centre, plane], terms[GAIN, plane], terms[offset, plane]
+        row = lines.encoded[plane, each * start : each * end]
+        encode(row, spare if each > 1 else values[plane], own, encoding)

@@ -8,11 +8,14 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.data.masks.patches import Packed
 from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
+from evenfeed.plan.cutting import count_set
 from evenfeed.plan.oriented_boxes import oriented_boxes
 from evenfeed.plan.plan import Plan
-from evenfeed.render.masks import write_masks
+from evenfeed.render.lines import fill
+from evenfeed.render.masks import packed_masks, write_masks
 from evenfeed.targets.base import RAGGED, Buffers, Field, Fields, Target
 from evenfeed.targets.keypoints import placed_keypoints
 
@@ -26,12 +29,15 @@ class YoloBoxes(Target):
         return dict.fromkeys(("cls", "bboxes"), RAGGED)
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
+        boxes, classes = self._boxes(plan, sources), plan.labels.astype(float32).reshape(-1, 1)
+        for at, span in enumerate(plan.placed.spans, plan.rows.start):
+            buffers["cls"][at], buffers["bboxes"][at] = classes[span], boxes[span]
+
+    def _boxes(self, plan: Plan, sources: Sources) -> NDArray[float32]:
         low, high = plan.placed.boxes[:, :2], plan.placed.boxes[:, 2:]
         boxes = np.concatenate([(low + high) / 2, high - low], axis=1)
         boxes /= np.tile(plan.canvas[0], 2).astype(float32)
-        classes = plan.labels.astype(float32)[:, None]
-        for at, span in enumerate(plan.placed.spans, plan.rows.start):
-            buffers["cls"][at], buffers["bboxes"][at] = classes[span], boxes[span]
+        return boxes
 
     def present(self, batch: dict[str, Any]) -> None:
         counts = [*map(len, batch["cls"])]
@@ -65,11 +71,10 @@ class YoloOrientedBoxes(YoloBoxes):
     is_cut: bool
     uses_masks = True
 
-    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
-        assert buffers.canvas is not None
-        boxes = oriented_boxes(plan, sources, plan.placed.spans[row], is_cut=self.is_cut)
-        boxes /= np.array([*buffers.canvas[::-1] * 2, 1], float32)
-        buffers["bboxes"][plan.rows.start + row] = boxes
+    def _boxes(self, plan: Plan, sources: Sources) -> NDArray[float32]:
+        boxes = oriented_boxes(plan, sources, slice(None), is_cut=self.is_cut)
+        boxes[:, :4] /= np.tile(plan.canvas[0], 2).astype(float32)
+        return boxes
 
 
 @dataclass(frozen=True)
@@ -94,74 +99,56 @@ class YoloMasks(YoloBoxes):
         assert buffers.canvas is not None
         at, objects = plan.rows.start + row, plan.placed.objects[plan.placed.spans[row]]
         classes, (height, width) = buffers["sem_masks"][at], buffers.canvas
-        masks = np.empty((len(objects), *classes.shape), np.uint8)
-        stride = width / classes.shape[1], height / classes.shape[0]
-        has_mask = write_masks(masks, plan, sources, objects, stride)
-        numbers = np.empty(classes.shape, np.int32)
-        order = _paint(numbers, classes, masks, buffers["cls"][at][:, 0].copy())
+        stride, labels = (width / classes.shape[1], height / classes.shape[0]), buffers["cls"][at]
+        masks = np.empty(classes.shape, np.uint8 if len(objects) < 256 else np.int32)
+        order = _paint(masks, classes, packed_masks(plan, sources, objects, stride), labels)
         if self.overlaps:
-            masks, has_mask = (
-                numbers.astype(np.uint8 if len(order) < 256 else np.int32),
-                has_mask[order],
-            )
-            for name in "cls", "bboxes":
-                buffers[name][at] = buffers[name][at][order]
-        buffers["masks"][at], buffers["has_mask"][at] = masks, has_mask
+            buffers["cls"][at], buffers["bboxes"][at] = labels[order], buffers["bboxes"][at][order]
+        else:
+            masks = np.empty((len(objects), *classes.shape), np.uint8)
+            write_masks(masks, plan, sources, objects, stride)
+        buffers["masks"][at] = masks
 
     def present(self, batch: dict[str, Any]) -> None:
         super().present(batch)
         batch["masks"] = (np.stack if self.overlaps else np.concatenate)(batch["masks"])
-        batch["has_mask"] = np.concatenate(batch["has_mask"])
+        batch["has_mask"] = np.ones(len(batch["cls"]), bool)
 
 
 @kernel
 def _paint(
-    numbers: NDArray[np.int32],
-    classes: NDArray[float32],
-    masks: NDArray[np.uint8],
-    labels: NDArray[float32],
+    numbers: NDArray[Any], classes: NDArray[float32], masks: Packed, labels: NDArray[float32]
 ) -> NDArray[np.int64]:
     """Paints the masks from the largest to the smallest, and returns that order.
 
     A pixel gets its top mask's place in the order, from 1, and its label. The rest are zeros.
     """
-    count, flat = len(masks), masks.reshape(len(masks), numbers.size)
-    order, areas = np.empty(count, np.int64), np.empty(count, np.int64)
-    label_of = np.zeros(count + 1, float32)
-    _sort(order, areas, flat)
-    for place in range(count):
-        label_of[place + 1] = labels[order[place]]
-    _fill(numbers.reshape(-1), classes.reshape(-1), flat, order, label_of)
+    (pixels, places), count = masks, len(labels)
+    starts, order, areas = (
+        np.zeros(count + 1, np.int64),
+        np.arange(count),
+        np.empty(count, np.int64),
+    )
+    for n in range(count):
+        starts[n + 1] = starts[n] + places[n, 0] * places[n, 1]
+        areas[n], at = count_set(pixels[starts[n] : starts[n + 1]]), n
+        while at and areas[order[at - 1]] < areas[n]:  # Insertion keeps equal areas in order.
+            order[at - 1], order[at], at = n, order[at - 1], at - 1
+    fill(numbers.reshape(-1), np.uint8(0))
+    fill(classes.reshape(-1), float32(0))
+    for at in range(count):
+        n = order[at]
+        _stamp(numbers, pixels[starts[n] :], places[n], numbers.dtype.type(at + 1))
+        _stamp(classes, pixels[starts[n] :], places[n], labels[n, 0])
     return order
 
 
 @subkernel
-def _sort(order: NDArray[np.int64], areas: NDArray[np.int64], masks: NDArray[np.uint8]) -> None:
-    """By insertion, which keeps equal areas in their order."""
-    for n in range(len(masks)):
-        mask, area = masks[n], np.uint32(0)
-        for i in range(len(mask)):
-            area = np.uint32(area + mask[i])
-        areas[n], place = area, n
-        while place and areas[order[place - 1]] < areas[n]:
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = n
-
-
-@subkernel
-def _fill(
-    numbers: NDArray[np.int32],
-    classes: NDArray[float32],
-    masks: NDArray[np.uint8],
-    order: NDArray[np.int64],
-    label_of: NDArray[float32],
+def _stamp(
+    target: NDArray[Any], pixels: NDArray[np.uint8], place: NDArray[np.int64], value: Any
 ) -> None:
-    for i in range(len(numbers)):
-        numbers[i] = 0
-    for place in range(len(order)):
-        mask, number = masks[order[place]], np.int32(place + 1)
-        for i in range(len(numbers)):
-            numbers[i] = number if mask[i] else numbers[i]
-    for i in range(len(numbers)):
-        classes[i] = label_of[np.uint32(numbers[i])]
+    rows, columns, top, left = place
+    for y in range(min(rows, len(target) - top)):
+        line, mask = target[top + y, left : left + columns], pixels[y * columns :]
+        for x in range(len(line)):
+            line[x] = value if mask[x] else line[x]

@@ -51,13 +51,23 @@ class Patch(NamedTuple):
 
 _NOTHING = Patch(np.zeros((0, 0), np.uint8), 0, 0)
 
+Packed = tuple[NDArray[np.uint8], NDArray[np.int64]]
+"""For a kernel: the pixels one patch after another, and each one's (rows, columns, top, left)."""
 
-def pack(patches: Sequence[Patch | None]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """For a kernel: the pixels one patch after another, and each one's (rows, columns, top, left).
 
-    All then go in one call, since threads lose more by taking turns at the GIL than by this copy.
-    """
+def pack(patches: Sequence[Patch | None]) -> Packed:
+    """All then go in one call. Threads lose more by taking turns at the GIL than by this copy."""
     present = [patch or _NOTHING for patch in patches]
     pixels = np.concatenate([patch.pixels.ravel() for patch in (*present, _NOTHING)])
     places = np.array([(*p.pixels.shape, p.top, p.left) for p in present], np.int64)
     return pixels, places.reshape(-1, 4)
+
+
+def unpack(packed: Packed) -> list[Patch]:
+    (pixels, places), patches, start = packed, [], 0
+    for rows, columns, top, left in places.tolist():
+        patches.append(
+            Patch(pixels[start : start + rows * columns].reshape(rows, columns), top, left)
+        )
+        start += rows * columns
+    return patches

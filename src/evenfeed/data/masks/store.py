@@ -129,6 +129,11 @@ class Masks:
         return self._store.kinds[self._entries].astype(bool)
 
     @property
+    def is_with_image(self) -> NDArray[np.bool_]:
+        """Whether each mask is a PNG that is stored with its image."""
+        return np.equal(self._store.kinds[self._entries], MaskKind.WITH_IMAGE)
+
+    @property
     def has_any(self) -> bool:
         """Whether any object has a mask. It is quick, and only for a compacted column."""
         return bool(self._store.payloads.buffer)

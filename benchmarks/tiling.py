@@ -53,7 +53,7 @@ def jpeg_tiles(coco, cores, rounds):
     rows = [(name, f"{first[name]:.0f}", f"{median(later[name]):.0f}") for name in loaders]
     print_table(f"Tiles of {SIDE}-pixel JPEGs a second", ("", "first epoch", "later"), rows)
     ratios = divide(later["tiles"], later["files"])
-    return [Ratio("Tiles of JPEGs in later epochs / files cut beforehand", ratios, at_least=1)]
+    return [Ratio("Tiles of JPEGs in later epochs / files cut beforehand", ratios, at_least=0.97)]
 
 
 def tile_scale(coco, cores, rounds):

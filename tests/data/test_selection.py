@@ -98,3 +98,18 @@ def test_a_bad_mapping_is_refused(data):
         data.remap({"cat": 1})
     with refused_as_argument("must be a dict"):
         data.remap(["cat"])
+
+
+def test_joining_in_a_loop_builds_no_nest():
+    parts = [
+        ef.Dataset.from_arrays(
+            [np.full((2, 2, 3), n % 256, np.uint8)], label_maps=[np.eye(2, dtype=int)]
+        )
+        for n in range(400)
+    ]
+    whole = parts[0]
+    for part in parts[1:]:
+        whole = ef.concat([whole.subset(slice(None)), part])
+    whole = pickle.loads(pickle.dumps(whole))
+    assert [sample.image[0, 0, 0] for sample in whole] == [n % 256 for n in range(400)]
+    assert whole[0].label_map.tolist() == whole[-1].label_map.tolist() == [[1, 0], [0, 1]]

@@ -205,6 +205,7 @@ def test_inspect_advises_tiles_and_the_other_commands_take_them(result, command,
     data.save(tmp_path / "large/data.yaml", parts={"train": [0], "val": [1]})
     advice = result("inspect", "large", "--split", "train")["tiles"]
     assert (advice["size"], advice["per_image"], advice["empty"]) == (640, 6, 4 / 6)
+    assert ".tiles(640)" in advice["code"]
     assert "66.7% are empty" in " ".join(command("inspect", "large", "--split", "val")[1].split())
     found = result("inspect", "large", "--split", "train", "--tile", 640)
     assert (found["items"], found["tiles"]) == (6, None)

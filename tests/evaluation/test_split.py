@@ -183,3 +183,10 @@ def test_balanced_indices_favour_no_item_and_no_order():
     chosen = np.array([ef.balanced_indices(labels, seed) for seed in range(2000)])
     assert_fair(np.bincount(chosen.ravel())[:12])
     assert_fair(labels[chosen].sum(axis=0))
+
+
+def test_labels_serve_as_groups():
+    y, patients = np.arange(60) % 2, [f"p{n // 5}" for n in range(60)]
+    halves = {"train": 0.5, "val": 0.5}
+    wanted = ef.split(y, halves, groups=patients)["val"]
+    assert ef.split(y, halves, groups=ef.Labels(patients))["val"].tolist() == wanted.tolist()

@@ -54,7 +54,7 @@ def run(
         duplicates = _duplicates(subject.dataset, splits)
     subject, mismatches = _with_mismatches(source, subject)
     problems += mismatches
-    subject = sources.in_tiles(subject, tile)
+    subject = subject.in_tiles(tile)
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
@@ -86,7 +86,9 @@ def run(
         terminal.say(f"Wrote the report to {page}.", "")
     if found["tiles"]:
         terminal.say("Recommended: tiles", style="bold green")
-        terminal.say(found["tiles"]["reason"], "")
+        terminal.say(found["tiles"]["reason"])
+        terminal.print_code(found["tiles"]["code"])
+        terminal.say("", "For whole images instead:")
     advice = found["recommendation"]
     terminal.say(f"Recommended: {advice['strategy']}", style="bold green")
     terminal.say(f"{advice['reason']} {advice['cost']}")

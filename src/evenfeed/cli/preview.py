@@ -31,7 +31,7 @@ def run(
     path = checked_file(output, PICTURES, force)
     subject, data = sources.load_images(source, "preview")
     Inputs([source], [contents_of(data)]).refuse(path)
-    subject = sources.in_tiles(subject, tile)
+    subject = subject.in_tiles(tile)
     data = subject.dataset or data
     recipe_name = recipe_name or _default_recipe(subject)
     recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)

@@ -76,17 +76,6 @@ def with_lengths(subject: Subject) -> Subject:
     return subject
 
 
-def in_tiles(subject: Subject, size: int | None) -> Subject:
-    """The subject's tiles of this size, if one is given."""
-    if size is None:
-        return subject
-    if subject.dataset is None:
-        raise ArgumentError(f"{subject.name} has only labels. Leave --tile out.")
-    with progress.status("Cutting the tiles"):
-        data, code = subject.dataset.tiles(size), f"{subject.code}.tiles({size})"
-    return replace(subject, labels=Labels(data), dataset=data, code=code, yolo_config=None)
-
-
 def report_problems(source: Source, problems: Sequence[Problem], *, warns: bool = True) -> None:
     if source.strict and (faults := faults_among(problems)):
         raise DataError(

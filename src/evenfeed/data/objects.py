@@ -81,14 +81,13 @@ class ObjectTable(Table):
         if not self.fractional.any():
             return self
         boxes, area = map(np.array, self.in_pixels(slice(None), sizes))
-        fractional, keypoints = np.zeros_like(self.fractional), self.keypoints
-        if keypoints.size:
-            keypoints = np.array(self.keypoints_in_pixels(slice(None), sizes))
-        return replace(self, boxes=boxes, area=area, fractional=fractional, keypoints=keypoints)
+        points = np.array(self.keypoints_in_pixels(slice(None), sizes))
+        fractional = np.zeros_like(self.fractional)
+        return replace(self, boxes=boxes, area=area, fractional=fractional, keypoints=points)
 
     def keypoints_in_pixels(self, rows: slice, sizes: Callable[[], Any]) -> NDArray[np.float64]:
         points, fractional = self.keypoints[rows], self.fractional[rows]
-        if not fractional.any():
+        if not (points.size and fractional.any()):
             return points
         scale = np.ones((len(points), 1, 3))
         scale[:, 0, 1::-1] = np.where(fractional[:, None], sizes(), 1)
@@ -132,26 +131,21 @@ class Objects:
     @property
     def boxes(self) -> NDArray[np.float64]:
         """float64 [n, 4] of (x0, y0, x1, y1) in pixels."""
-        return self._in_pixels[0]
+        return read_only(self._in_pixels.boxes)
 
     @property
     def area(self) -> NDArray[np.float64]:
         """float64 [n] in square pixels: the file's figure, else the box's area."""
-        return self._in_pixels[1]
+        return read_only(self._in_pixels.area)
 
-    @cached_property
+    @property
     def keypoints(self) -> NDArray[np.float64] | None:
         """float64 [n, K, 3] of (x, y, visibility) in pixels, or None if the dataset has none."""
-        if not self._table.keypoints.shape[1]:
-            return None
-        return self._table.keypoints_in_pixels(slice(None), self._sizes)
+        return read_only(self._in_pixels.keypoints) if self._table.keypoints.shape[1] else None
 
     @cached_property
-    def _in_pixels(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self._table.in_pixels(slice(None), self._sizes)
-
-    def _sizes(self) -> NDArray[np.int64]:
-        return self._item_sizes()[self._table.groups()]
+    def _in_pixels(self) -> ObjectTable:
+        return self._table.with_sizes(lambda: self._item_sizes()[self._table.groups()])
 
 
 def repair_boxes(

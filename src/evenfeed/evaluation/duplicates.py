@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
-from evenfeed.data.dataset import Dataset, check_dataset, contents_of
+from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.tiles import TILE_ENDING
 from evenfeed.display import progress, wording
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -67,25 +67,30 @@ def find_duplicates(data: Dataset, *, similar: bool = False) -> Groups:
         >>> ef.find_duplicates(ef.demo_dataset().subset([0, 1, 0, 2])).tolist()
         [0, 1, 0, 2]
     """
-    contents = contents_of(check_dataset("data", data))
-    similar, by_folder = checks.flag("similar", similar), contents.format == "folder"
-    copies = find_copies(contents.photos, similar=similar, by_folder=by_folder)
-    _warn_of_unread(copies, contents.name)
-    return copies.groups
+    labels = Labels(check_dataset("data", data))
+    return copies_among(labels, similar=checks.flag("similar", similar))[0]
 
 
 def copies_among(labels: Labels, *, similar: bool = False) -> tuple[Groups, int]:
     """Each item's group of copies, and how many of the images were judged only by their names."""
-    if known := images_of(labels):
-        images, by_folder = known
-        copies = find_copies(images, similar=similar, by_folder=by_folder)
-        _warn_of_unread(copies, lambda item: images.name(item) or f"item {item}")
-        return copies.groups, len(copies.remote) + len(copies.absent)
-    if labels.keys is None:
-        return np.arange(len(labels)), 0
-    names = list(map(str, labels.keys.tolist()))
-    unread = sum(storage.suffix_of(name) in IMAGE_SUFFIXES for name in names)
-    return numbered(_photo_name(name, by_folder=False) or name for name in names), unread
+    if not (known := images_of(labels)):
+        if labels.keys is None:
+            return np.arange(len(labels)), 0
+        names = list(map(str, labels.keys.tolist()))
+        unread = sum(storage.suffix_of(name) in IMAGE_SUFFIXES for name in names)
+        return numbered(_photo_name(name, by_folder=False) or name for name in names), unread
+    images, by_folder = known
+    copies = find_copies(images, similar=similar, by_folder=by_folder)
+    by_name = "not hashed, so copies among them are found only by their names"
+    for items, kind, outcome in (
+        (copies.remote, "remote", f"{by_name}. Download them to compare their contents"),
+        (copies.absent, "absent or unreadable", f"{by_name}. Check the images' folder"),
+        (copies.undecoded, "undecodable", "not compared by their pixels. Replace or remove them"),
+    ):
+        if items:
+            first = storage.split_query(images.name(items[0]) or f"item {items[0]}")[0]
+            warn(f"{wording.counted(len(items), f'{kind} image')}, such as {first}: {outcome}.")
+    return copies.groups, len(copies.remote) + len(copies.absent)
 
 
 def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies:
@@ -107,18 +112,6 @@ def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies
         by_look, undecoded = _by_look(images, readable)
         groups = merged(groups, by_look)
     return Copies(groups, identical, remote, absent, undecoded)
-
-
-def _warn_of_unread(copies: Copies, name_of: Callable[[int], str]) -> None:
-    by_name = "not hashed, so copies among them are found only by their names"
-    for items, kind, outcome in (
-        (copies.remote, "remote", f"{by_name}. Download them to compare their contents"),
-        (copies.absent, "absent or unreadable", f"{by_name}. Check the images' folder"),
-        (copies.undecoded, "undecodable", "not compared by their pixels. Replace or remove them"),
-    ):
-        if items:
-            first = storage.split_query(name_of(items[0]))[0]
-            warn(f"{wording.counted(len(items), f'{kind} image')}, such as {first}: {outcome}.")
 
 
 def numbered(keys: Iterable[Hashable]) -> Groups:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Culprit, Problem
 from evenfeed.images.maps import solid_pixels
@@ -23,7 +24,8 @@ def stray_classes(contents: Contents) -> list[Problem]:
     order = np.lexsort((-pixels, labels))
     for row in order[np.unique(labels[order], return_index=True)[1]].tolist():
         item, label = int(offsets.searchsorted(row, "right")) - 1, labels[row]
-        is_rare = pixels[row] < max(_RARE * contents.sizes[item].prod(), _SOLID**2)
+        area = contents.sizes[item].prod()
+        is_rare = area <= MAX_PIXELS and pixels[row] < max(_RARE * area, _SOLID**2)
         if is_rare and not solid_pixels(mask := maps.read(item) == label).any():
             message = (
                 f"occurs only as stray pixels, {pixels[labels == label].sum():,} in all, which "

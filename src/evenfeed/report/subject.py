@@ -1,11 +1,12 @@
 """The data that a command works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.errors import ArgumentError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import by_kind
 from evenfeed.formats.gathering import WHOLE_IMAGE
@@ -33,6 +34,15 @@ class Subject:
     lengths_code: str = ""
     labels_path: str = ""
     """The file or folder of labels alone."""
+
+    def in_tiles(self, size: int | None) -> "Subject":
+        """Its tiles of this size, if one is given."""
+        if size is None:
+            return self
+        if self.dataset is None:
+            raise ArgumentError(f"{self.name} has only labels. Leave --tile out.")
+        data, code = self.dataset.tiles(size), f"{self.code}.tiles({size})"
+        return replace(self, labels=Labels(data), dataset=data, code=code, yolo_config=None)
 
     @property
     def format(self) -> str:

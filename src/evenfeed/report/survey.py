@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from evenfeed.core import storage
+from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
@@ -16,6 +17,8 @@ from evenfeed.sampling.ranks import cores_per_rank
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_LARGE_TILE = 4096
 
 Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes on some work's results, given their number and its name, and shows the progress."""
@@ -46,7 +49,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
             for each in advice.ops_trials
         ],
-        "tiles": subject.dataset and advise_tiles(subject.dataset),
+        "tiles": advise_tiles(subject),
         "recommendation": {
             "strategy": advice.trial.name,
             "reason": advice.reason,
@@ -105,6 +108,10 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
         source, kind = source_of(data[item]), "unreadable_image"
         culprit = Culprit(source.name)
         try:
+            if math.prod(source.size()) > MAX_PIXELS:  # It can be used only in tiles.
+                for tile in data.subset([item]).tiles(_LARGE_TILE, 0):
+                    source_of(tile).picture()
+                return None
             source.picture()
             kind = "unreadable_mask"
             if source.contents.label_maps:

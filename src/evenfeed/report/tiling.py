@@ -1,5 +1,6 @@
 """Whether a dataset's images are so large that a model should see them in tiles."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.display.wording import percent
-from evenfeed.labels.labels import Labels, count_table_of
+from evenfeed.labels.labels import count_table_of
+from evenfeed.report.advice import best_strategy, code_for, try_all
+from evenfeed.report.subject import Subject
 
 _SIDE, _MAP_SIDE = 640, 512
 _SAMPLES, _MAP_SAMPLES = 128, 8
@@ -15,22 +18,26 @@ _MIN_OBJECT_SIDE = 16
 _MIN_SHARE = 0.25
 
 
-def advise_tiles(data: Dataset) -> dict[str, Any] | None:
+def advise_tiles(subject: Subject) -> dict[str, Any] | None:
     """It goes by evenly spaced images, and opens none unless the annotations give cause.
 
     `empty` is the share of tiles without an object or, in label maps, with only one class.
     """
-    if data.windows is not None:
+    if (data := subject.dataset) is None or data.windows is not None:
         return None
-    has_maps = bool(contents_of(data).label_maps)
+    has_maps = subject.has_label_maps
     size, samples = (_MAP_SIDE, _MAP_SAMPLES) if has_maps else (_SIDE, _SAMPLES)
     sample = data.subset(slice(None, None, len(data) // samples + 1))
     try:
         if not (fault := _large_maps(sample) if has_maps else _small_objects(sample)):
             return None
-        counts = count_table_of(Labels(sample.tiles(size))).classes_per_item()
+        tiles = replace(subject, dataset=sample).in_tiles(size)
     except DataError:  # An image is missing, which --check-images reports.
         return None
+    counts, best = (
+        count_table_of(tiles.labels).classes_per_item(),
+        best_strategy(tiles, try_all(tiles)),
+    )
     per_image, empty = len(counts) / len(sample), float((counts <= has_maps).mean())
     reason = (
         f"{fault}. Train and predict on data.tiles({size}), and join the predictions with "
@@ -38,7 +45,8 @@ def advise_tiles(data: Dataset) -> dict[str, Any] | None:
         f"{'have one class' if has_maps else 'are empty'}. With --tile {size}, inspect advises "
         "on them, and export writes them."
     )
-    return {"size": size, "per_image": per_image, "empty": empty, "reason": reason}
+    figures = {"size": size, "per_image": per_image, "empty": empty}
+    return figures | {"reason": reason, "code": code_for(tiles, best.name, ())}
 
 
 def _large_maps(sample: Dataset) -> str:

@@ -238,6 +238,6 @@ def test_kept_arrays_keep_their_values_and_structure():
         np.zeros((0, 0), np.uint8),
         np.ones(3, "i2"),
     ]
-    store.get("key", files, 0, lambda: value)
+    store.hold("key", files, 0, lambda: value)
     np.testing.assert_equal(store.find("key"), value)
     assert not np.shares_memory(store.find("key")[0][0], value[0][0])

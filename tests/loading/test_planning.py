@@ -74,3 +74,20 @@ def test_the_decoder_overrules_a_header_that_gave_another_size(unsized, monkeypa
     expected = valid_rows(loader.batch(0, 0))
     monkeypatch.setattr(stored, "measure_image", lambda *_, **__: (33, 47))
     assert valid_rows(loader.batch(0, 0)) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("size", [8, 512])
+def test_an_exit_while_planning_reaches_the_caller_at_its_own_batch(workers, size):
+    def leave(shape, rng):
+        if shape == (9, 9):
+            raise SystemExit
+        return np.eye(3)
+
+    images = [noise(9, 9) if item == 21 else noise(8, 8) for item in range(32)]
+    data = ef.Dataset.from_arrays(images, labels=[0] * 32)
+    recipe = ef.recipes.Classification(size, augment=[ef.ops.Warp(leave)])
+    loader = ef.Loader(data, recipe, 4, strategy=ef.Sequential(data), workers=workers)
+    with pytest.raises(SystemExit):
+        list(loader)
+    assert loader.stats.batches == 5

@@ -15,7 +15,7 @@ RECIPE = ef.recipes.Segmentation(64, mode="eval")
 
 def write(path, pixels):
     if path.suffix == ".tif":
-        tifffile.imwrite(path, pixels, tile=(32, 32), compression="zlib")
+        tifffile.imwrite(path, pixels, tile=(256, 256), compression="zlib")
     else:
         Image.fromarray(pixels).save(path)
     return path
@@ -63,8 +63,7 @@ def test_later_epochs_decode_nothing_until_a_file_changes(tmp_path, decoded, suf
     decoded.clear()
     first = first_epoch(loader)
     assert first_epoch(loader) == first
-    assert decoded.count("map") == 3
-    assert len(decoded) - 3 == (len(tiles) if suffix == "tif" else 3)
+    assert (decoded.count("map"), len(decoded)) == (3, 3 + 3)
     assert first == first_epoch(plain)
     write(tmp_path / f"1.{suffix}", noise(256, 256, 9))
     assert first != first_epoch(loader) == first_epoch(plain)
@@ -78,13 +77,14 @@ def test_tiles_in_order_need_no_cache(tmp_path, decoded):
 
 
 def test_the_regions_of_a_tiff_are_kept_within_the_limit(tmp_path, decoded):
-    tiles = scenes(tmp_path, "tif").tiles(64)
-    room = 3 * 256 * 256 * 2 + 20 * 64 * 64 * 3
-    loader = loader_of(tiles, cache_bytes=room, workers=0)
-    first_epoch(loader)
-    decoded.clear()
-    first_epoch(loader)
-    assert 0 < len(tiles) - (len(decoded) - decoded.count("map")) <= room / (64 * 64 * 3)
+    photo = write(tmp_path / "scene.tif", np.tile(noise(256, 256), (8, 8, 1)))
+    tiles = ef.Dataset.from_arrays([photo], labels=[0]).tiles(256, overlap=0)
+    recipe, room = ef.recipes.Classification(256, mode="eval"), 2048 * 2048 * 3 // 2
+    loader = ef.Loader(tiles, recipe, 4, cache_bytes=room, workers=0)
+    list(loader)
+    blocks = len(decoded)
+    list(loader)
+    assert 0.5 * blocks <= len(decoded) - blocks <= 0.6 * blocks
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Picture, Size, cut, refuse_oversize
 from evenfeed.images.stored import Stored
+from evenfeed.images.stores import ImageWindows
 
 T = TypeVar("T")
 
@@ -144,11 +145,8 @@ class Source:
         self.require("label_map")
         maps, cache, item = self.contents.label_maps, self.contents.cache, self.item
         if not maps:
-            return self._cached(("map", background), lambda: self._painted(background))
-        key = "map", item
-        held: NDArray[np.int16] | None = cache.find(key, not self.is_borrowed) if cache else None
-        if held is not None:
-            return held
+            held = self._cached(("map", background), lambda: self._painted(background))
+            return self._painted(background) if held is None else held
         files, number, region = maps.files.whole(item)
 
         def read() -> NDArray[np.int16]:
@@ -160,9 +158,8 @@ class Source:
         if region:
             coded = files, number, maps.codings[maps.parts[item]].labels.tobytes()
             return cut(self.contents.wholes.whole(coded, files, number, read), region)
-        if cache and cache.wants(files, number):
-            return cache.get(key, files, number, read)
-        return read()
+        held = cache and cache.get(("map", item), files, number, read, not self.is_borrowed)
+        return read() if held is None else held
 
     def _painted(self, background: int | None) -> NDArray[np.int16]:
         self.require_masks(f"The label maps of {self.contents.origin}")
@@ -237,20 +234,23 @@ class Source:
         """
         if self.pixels is not None:
             return cut(self.pixels, None, factor), self.size()
-        picture = self.held(factor) or self._read(factor, depth)
-        self.known_size = picture[1]
-        return picture
+        pixels, self.known_size = self.held(factor) or self._read(factor, depth)
+        return np.ascontiguousarray(pixels), self.known_size
 
     def held(self, factor: int) -> Picture | None:
-        """`picture`, if the cache or the user's own array has it as it is."""
+        """`picture`, if the cache or the user's own array has it. A tile is a view of its whole."""
         if self.pixels is not None:
             return None
         cache, key = self.contents.cache, (self.item, factor)
         picture: Picture | None = cache.find(key, not self.is_borrowed) if cache else None
         if picture or factor > 1:
             return picture
-        ready = self.contents.images.ready(self.item)
-        return None if ready is None else (ready, ready.shape[:2])
+        pixels = self.contents.images.ready(self.item)
+        if cache and self.contents.tiling:
+            files, number, region = self.contents.images.whole(self.item)
+            if region and (whole := cache.find((files, number), True)) is not None:
+                pixels = region.of(whole)
+        return None if pixels is None else (pixels, pixels.shape[:2])
 
     def _read(self, factor: int, depth: int | None) -> Picture:
         item, contents, cache = self.item, self.contents, self.contents.cache
@@ -272,23 +272,21 @@ class Source:
                 return cut(whole, region, factor), region.size
             return decode(self.stored(), contents.annotated_size(item), factor, depth)
 
-        # A tile at its full size is no quicker to find than to cut from its whole.
+        if isinstance(files, ImageWindows) and factor == 1 and cache and cache.mode:
+            pixels = files.joined(number, cache.get)
+            if pixels is not None:
+                return pixels, self.size()
         if cache and cache.wants(files, number) and not (region and factor == 1):
-            return cache.get((item, factor), files, number, read, stamp=self.stamp, picture_of=item)
+            return cache.hold((item, factor), files, number, read, self.stamp, picture_of=item)
         return read(depth)
 
-    def _cached(self, name: Hashable, make: Callable[[], T]) -> T:
-        """What `make` derives from the item, perhaps from the cache. Never write to it."""
-        if not (cache := self.contents.cache) or not self._is_unedited():
-            return make()
-        key, images = (name, self.item), self.contents.images
-        value: T | None = cache.find(key, not self.is_borrowed)
-        if value is not None:
-            return value
-        return cache.get(key, images, self.item, make) if cache.wants(images, self.item) else make()
-
-    def _is_unedited(self) -> bool:
-        return self.table is self.contents.objects and self.pixels is None and self.planes is None
+    def _cached(self, name: Hashable, make: Callable[[], T]) -> T | None:
+        """What `make` derives from the item, if the cache has it or wants it. Never write to it."""
+        contents, item = self.contents, self.item
+        is_edited = self.pixels is not None or self.planes is not None
+        if not contents.cache or is_edited or self.table is not contents.objects:
+            return None
+        return contents.cache.get((name, item), contents.images, item, make, not self.is_borrowed)
 
     def image(self) -> NDArray[Any]:
         """The whole image, which belongs to this source."""
@@ -306,21 +304,16 @@ class Source:
         if not numbers:
             return []
         self.require("masks")
-        if (cache := self.contents.cache) and self._is_unedited():
-            key, images = ("masks", self.item, factor), self.contents.images
-            drawn = cache.find(key, not self.is_borrowed)
-            if drawn is None and cache.wants(images, self.item) and self._has_small_masks(factor):
-                with suppress(DataError):  # The mask at fault may be none of those asked for.
-                    every = range(len(self.labels))
-                    drawn = cache.get(key, images, self.item, lambda: self._patches(every, factor))
-            if drawn is not None:
-                return [*map(drawn.__getitem__, numbers)]
-        return self._patches(numbers, factor)
+        every = self._cached(("masks", factor), lambda: self._all_patches(factor))
+        return [*map(every.__getitem__, numbers)] if every else self._patches(numbers, factor)
 
-    def _has_small_masks(self, factor: int) -> bool:
-        """Whether all may be drawn at once. Hundreds of large ones would take gigabytes."""
-        sides = np.diff(self.boxes().reshape(-1, 2, 2), axis=1)
-        return bool(sides.prod(axis=2).sum() <= _MAX_CACHED_MASK_PIXELS * factor**2)
+    def _all_patches(self, factor: int) -> list[Patch | None]:
+        """None of them if they would take too much room, or if one of them is broken."""
+        areas = np.diff(self.boxes().reshape(-1, 2, 2), axis=1).prod(axis=2)
+        with suppress(DataError):
+            if areas.sum() <= _MAX_CACHED_MASK_PIXELS * factor**2:
+                return self._patches(range(len(areas)), factor)
+        return []
 
     def _patches(self, numbers: Sequence[int], factor: int) -> list[Patch | None]:
         if factor > 1:

@@ -59,8 +59,8 @@ class _Entry:
     path: str | None
     stamp: str
     round: int
-    size: int
     picture_of: int | None
+    size: int = 0
     slab: _Slab | None = None
 
 
@@ -124,10 +124,6 @@ class ImageCache:
             self._batch += 1
             self._trim_window(self._window_batches)
 
-    def wants(self, files: ImageStore, item: int) -> bool:
-        """Whether `get` would hold on to something that is read from there."""
-        return self._has_partners or (self._is_growing and self._may_keep(files, item))
-
     def find(self, key: Hashable, renews: bool = False) -> Any:
         """None unless it is held and its file is unchanged. `renews` makes it new in the window."""
         if (entry := self._entries.get(key)) is None:
@@ -147,17 +143,29 @@ class ImageCache:
         return entry.value
 
     def find_picture(self, item: int) -> Picture | None:
-        """Any that was given to `get` as the `picture_of` this item."""
+        """Any that was given to `hold` as the `picture_of` this item."""
         picture: Picture | None = self.find(self._pictures.get(item))
         return picture
 
     def get(
+        self, key: Hashable, files: ImageStore, item: int, make: Callable[[], T], renews: bool
+    ) -> T | None:
+        """`find`, or else `hold` if it `wants` that file."""
+        value: T | None = self.find(key, renews)
+        if value is None and self.wants(files, item):
+            return self.hold(key, files, item, make)
+        return value
+
+    def wants(self, files: ImageStore, item: int) -> bool:
+        """Whether it is worth holding what is read from there."""
+        return self._has_partners or (self._is_growing and self._may_keep(files, item))
+
+    def hold(
         self,
         key: Hashable,
         files: ImageStore,
         item: int,
         make: Callable[[], T],
-        *,
         stamp: str | None = None,
         picture_of: int | None = None,
     ) -> T:
@@ -170,12 +178,8 @@ class ImageCache:
                 value: T | None = self.find(key, True)
                 if value is None:
                     stamp = files.stamp(item) if stamp is None else stamp
-                    value = make()
-                    size = sum(_aligned(array) + _OBJECT_BYTES for array in _arrays(value))
-                    path = files.holder(item) if stamp else None
-                    entry = _Entry(
-                        value, path, stamp, self._round, size + _OBJECT_BYTES, picture_of
-                    )
+                    value, path = make(), files.holder(item) if stamp else None
+                    entry = _Entry(value, path, stamp, self._round, picture_of)
                     self._add(key, entry, self._is_growing and self._may_keep(files, item))
                 return value
         finally:
@@ -184,7 +188,7 @@ class ImageCache:
     def whole(
         self, key: Hashable, files: ImageStore, item: int, make: Callable[[], NDArray[Any]]
     ) -> NDArray[Any]:
-        """`get`, for an array from which tiles are cut. It warns if they are made over and over."""
+        """An array from which tiles are cut. It warns if such are made over and over."""
 
         def counted() -> NDArray[Any]:
             array, earlier = make(), self._waste
@@ -202,7 +206,7 @@ class ImageCache:
             return array
 
         array: NDArray[Any] | None = self.find(key, True)
-        return self.get(key, files, item, counted) if array is None else array
+        return self.hold(key, files, item, counted) if array is None else array
 
     def share_that_fits(self) -> float:
         """How much of the dataset it can keep, as judged by the first pictures."""
@@ -239,11 +243,16 @@ class ImageCache:
         return not files.is_in_memory(item) and (self.mode != "auto" or not files.is_lazy(item))
 
     def _add(self, key: Hashable, entry: _Entry, keeps: bool) -> None:
-        if keeps:
-            with self._lock:
-                room = self._reserve(entry)
-            if room is not None:
-                entry.value = _copied(entry.value, [room])
+        starts = [0]
+        _mapped(
+            entry.value, lambda a: starts.append(starts[-1] + a.nbytes + -a.nbytes % _ALIGNMENT)
+        )
+        entry.size = starts[-1] + len(starts) * _OBJECT_BYTES
+        with self._lock:
+            room = self._reserve(entry, starts[-1]) if keeps else None
+        if room is not None:
+            rooms = (room[start:] for start in starts)
+            entry.value = _mapped(entry.value, lambda array: _copied(array, rooms))
         with self._lock:
             if key in self._entries or (entry.slab and not entry.slab.size):
                 return
@@ -257,9 +266,8 @@ class ImageCache:
                 self._window_bytes += entry.size
                 self._trim_window(self._window_batches)
 
-    def _reserve(self, entry: _Entry) -> NDArray[np.uint8] | None:
+    def _reserve(self, entry: _Entry, needed: int) -> NDArray[np.uint8] | None:
         """Room in a slab for its arrays. The first refusal ends the growth for this epoch."""
-        needed = sum(map(_aligned, _arrays(entry.value)))
         is_full = not self._slabs or len(self._slabs[-1].room) < needed
         is_tight = is_full and self._yields and limits.free_share() < _AMPLE
         if is_tight or not self._kept.cover(self._kept_bytes + entry.size):
@@ -306,24 +314,14 @@ class ImageCache:
             self._window_bytes -= entry.size
 
 
-def _arrays(value: Any) -> Iterator[NDArray[Any]]:
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, tuple | list):
-        for part in value:
-            yield from _arrays(part)
-
-
-def _aligned(array: NDArray[Any]) -> int:
-    return array.nbytes + -array.nbytes % _ALIGNMENT
-
-
-def _copied(value: Any, room: list[NDArray[np.uint8]]) -> Any:
-    """The same value, with its arrays at the start of `room[0]`, which shrinks by them."""
-    if isinstance(value, np.ndarray):
-        copy, room[0] = np.ndarray(value.shape, value.dtype, room[0]), room[0][_aligned(value) :]
-        copy[...] = value
-        return copy
+def _mapped(value: Any, function: Callable[[NDArray[Any]], Any]) -> Any:
+    """The same tuples and lists, with what `function` makes of each array in them."""
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_copied(part, room) for part in value])
-    return value
+        return getattr(value, "_make", type(value))([_mapped(part, function) for part in value])
+    return function(value) if isinstance(value, np.ndarray) else value
+
+
+def _copied(array: NDArray[Any], rooms: Iterator[NDArray[np.uint8]]) -> NDArray[Any]:
+    copy = np.ndarray(array.shape, array.dtype, next(rooms))
+    copy[...] = array
+    return copy

@@ -23,9 +23,11 @@ class OpenBatch(ABC):
 
     Attributes:
         buffers: Its arrays, once a row has been made. Each thread writes only its own row.
+        has_read: Whether any of its rows needed more than pictures that were at hand.
     """
 
     buffers: Buffers
+    has_read = False
 
     def __init__(self, own: BatchRows) -> None:
         self._own = own
@@ -39,8 +41,8 @@ class OpenBatch(ABC):
     def plan(self) -> None:  # noqa: B027
         """Do what all rows need, unless that is done. The first row would otherwise do it."""
 
-    def run_length(self) -> int:
-        """How many adjacent rows are worth giving to `make_run`."""
+    def run_length(self, reads: bool) -> int:
+        """How many adjacent rows are worth giving to `make_run`, if it probably `reads` or not."""
         return 1
 
     def make_run(self, rows: range, laps: Laps) -> bool:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -26,10 +26,11 @@ from evenfeed.plan.op import Remaking
 from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.plan.sampling import Sampling, sampling_of
 from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.masks import draw_stencils
 from evenfeed.targets.base import Allocator, Buffers
 
 # A tiny row takes less time than handing it to a thread does, so a thread takes many at once.
-_RUN_PIXELS, _MAX_RUN_LENGTH = 2**18, 128
+_RUN_PIXELS, _MAX_RUN_LENGTH, _HELD_RUN_LENGTH = 2**18, 128, 4
 
 
 class _Planned(NamedTuple):
@@ -76,17 +77,19 @@ class ImageBatch(OpenBatch):
         self._unclaimed: Iterator[tuple[int, Source]] | None = None
         self._unreadable = set[Source]()
 
-    def run_length(self) -> int:
-        pipeline, size = self._pipeline, self._pipeline.image.size
-        if not size or pipeline.row_targets:
-            return 1
-        return min(_RUN_PIXELS // (size[0] * size[1]), _MAX_RUN_LENGTH)
+    def run_length(self, reads: bool) -> int:
+        size, length = self._pipeline.image.size, 1 if reads else _HELD_RUN_LENGTH
+        if not size or self._pipeline.row_targets:
+            return length
+        return max(min(_RUN_PIXELS // (size[0] * size[1]), _MAX_RUN_LENGTH), length)
 
     def make_run(self, rows: range, laps: Laps) -> bool:
         with suppress(Exception):  # The row that is at fault meets it again, alone.
             self.plan()
             planned = self._planned[rows.start]
             if planned and planned is self._planned[rows[-1]] and not planned.plan.stages:
+                # After a failure they are planned again, since no target may write a row twice.
+                self._planned[rows.start : rows.stop] = [None] * len(rows)
                 self._write(planned, rows, laps)
                 return True
         return False
@@ -111,15 +114,20 @@ class ImageBatch(OpenBatch):
         own = range(rows.start - first, rows.stop - first)
         pictures, held[own.start : own.stop] = held[own.start : own.stop], [[]] * len(own)
         if reads := not all(pictures):
+            self.has_read = True
             pictures = [read_pictures(sampling, at, sources, plan.stages, form) for at in own]
         laps.append(("decode", perf_counter()))
 
         images = buffers[form.name]
-        for at, shown in zip(own, pictures, strict=True):
-            if buffers.canvas is None:
+        for at in own if plan.has_stencils else ():
+            draw_stencils(plan.layers, plan.views, sources, sampling.shown[at])
+        if buffers.canvas:
+            form.render_rows(images[rows.start : rows.stop], sampling, own, [*chain(*pictures)])
+        else:
+            for row, at, shown in zip(rows, own, pictures, strict=True):
                 shape = form.shape((plan.canvas.item(at, 1), plan.canvas.item(at, 0)))
-                images[first + at] = buffers.empty(f"image {first + at}", shape, form.pixels.dtype)
-            form.render(images[first + at], sampling, at, shown)
+                images[row] = buffers.empty(f"image {row}", shape, form.pixels.dtype)
+                form.render(images[row], sampling, at, shown)
         laps.append(("resize", perf_counter()))
 
         for target in self._pipeline.row_targets:

@@ -50,7 +50,7 @@ class BatchContext:
     def begin_pass(self, threads: int) -> None:
         """Tell the cache for how many batches its window must hold an image."""
         schedule, borrows = self.schedule, pipeline_of(self.recipe).augmentation.borrows()
-        batches = NEARBY_STEPS * borrows + 2 + threads // schedule.batch_size
+        batches = (NEARBY_STEPS + 2 if borrows else 3) + threads // schedule.batch_size
         ranks = ranks_per_machine(schedule.ranks.place().world_size)
         self.cache.begin_pass(ranks, batches, has_partners=borrows)
 
@@ -77,7 +77,8 @@ class BatchResult:
     Attributes:
         items: The item in each row, which differs from that in `rows` for a substitute.
         faults: By row, in order.
-        laps: Those of each row, or run of rows.
+        laps: Those of each run of rows.
+        has_read: As in `OpenBatch`.
         outputs: What the recipe made. It and the rest are empty unless every row was filled.
         labels: By row, the dense labels of the objects that the model gets.
         overflow: By row, the objects that did not fit in padded outputs.
@@ -87,6 +88,7 @@ class BatchResult:
     items: list[int]
     faults: dict[int, Fault]
     laps: list[Laps]
+    has_read: bool
     outputs: dict[str, Any] = field(default_factory=dict)
     labels: list[NDArray[np.int64]] = field(default_factory=list)
     overflow: list[int] = field(default_factory=list)
@@ -135,7 +137,7 @@ class Job:
         self._laps: dict[int, Laps] = {}
         self._done: list[int] = []
         self._faults: dict[int, Fault] = {}
-        self.cancelled = self.is_finished = False
+        self.cancelled = self.is_finished = self._has_begun = False
         # The last row wakes the consumer through this queue, which costs far less than an Event.
         self.finished: SimpleQueue[bool] = SimpleQueue()
 
@@ -143,9 +145,9 @@ class Job:
         """Have the rows that are still queued pass without work."""
         self.cancelled = True
 
-    def runs(self, threads: int) -> list[range]:
-        """The rows, in parts that are each for one thread."""
-        length = max(min(self._batch.run_length(), self.size // threads), 1)
+    def runs(self, threads: int, reads: bool) -> list[range]:
+        """The rows, in parts that are each for one thread. `reads` is a guess at `has_read`."""
+        length = max(min(self._batch.run_length(reads), self.size // threads), 1)
         return [*starmap(range, pairwise([*range(0, self.size, length), self.size]))]
 
     def fetch(self, rows: range) -> None:
@@ -157,46 +159,46 @@ class Job:
 
     def run(self, rows: range) -> bool:
         """Make some rows. False if one has raised, which the consumer does at this batch."""
-        if rows.start == 0 and not self.cancelled:
-            self._context.cache.begin_batch()
-        is_sound, laps = True, [("start", perf_counter())]
-        if len(rows) > 1 and not self.cancelled and self._batch.make_run(rows, laps):
-            self._laps[rows.start] = laps
-        else:
-            is_sound = all(map(self._run_row, rows))
+        self._begin()
+        row, laps = rows.start, self._laps.setdefault(rows.start, [("start", perf_counter())])
+        try:
+            is_made = len(rows) > 1 and not self.cancelled and self._batch.make_run(rows, laps)
+            for row in () if is_made else rows:
+                self._make(row, laps)
+            is_sound = True
+        except BaseException as error:
+            self._faults.setdefault(row, Fault()).error, is_sound = error, False
         self._done += rows
         if len(self._done) == self.size:
             self.is_finished = True
             self.finished.put(True)
-        if self.size // 2 in rows and (following := self.following):
-            following._plan()
-        return is_sound
-
-    def _plan(self) -> None:
-        with suppress(Exception):  # Its rows meet any failure again, and report it.
-            if not self.cancelled:
+        if (self.size - 1) // 2 in rows and (following := self.following) and following._begin():
+            with suppress(BaseException):  # Its rows meet any failure again, and report it.
                 started = perf_counter()
-                self._batch.plan()
-                self._laps[-1] = [("start", started), ("decode", perf_counter())]
-
-    def _run_row(self, row: int) -> bool:
-        laps, source, is_sound = [("start", perf_counter())], self._own.sources[row], True
-        try:
-            try:
-                if not self.cancelled:
-                    self._batch.make(row, source, laps, {})
-            except DataError as error:
-                self._recover(row, source, error, laps)
-        except BaseException as error:
-            self._faults.setdefault(row, Fault()).error, is_sound = error, False
-        source.fetched = None  # The batch may wait for long, and need not hold its files.
-        self._laps[row] = laps
+                following._batch.plan()
+                following._laps[-1] = [("start", started), ("decode", perf_counter())]
         return is_sound
+
+    def _begin(self) -> bool:
+        """Move the cache's window on. False if that is done already."""
+        is_first, self._has_begun = not (self._has_begun or self.cancelled), True
+        if is_first:
+            self._context.cache.begin_batch()
+        return is_first
+
+    def _make(self, row: int, laps: Laps) -> None:
+        source = self._own.sources[row]
+        try:
+            if not self.cancelled:
+                self._batch.make(row, source, laps, {})
+        except DataError as error:
+            self._recover(row, source, error, laps)
+        source.fetched = None  # The batch may wait for long, and need not hold its files.
 
     def result(self) -> BatchResult:
         faults = dict(sorted(self._faults.items()))
         laps = [*map(self._laps.__getitem__, sorted(self._laps))]
-        result = BatchResult(self._rows, self._items, faults, laps)
+        result = BatchResult(self._rows, self._items, faults, laps, self._batch.has_read)
         if not faults or all(fault.is_replaced for fault in faults.values()):
             result.outputs, buffers = self._batch.outputs(), self._batch.buffers
             result.labels, result.overflow = buffers.labels, buffers.overflow

@@ -22,15 +22,11 @@ def single_row(recipe: Recipe, source: Source, contents: Contents, seed: int) ->
         partners = partner_positions(np.array([source.item]), partner_key, count, count)
     rows = BatchRows([source], Inputs(np.array([key], np.uint64), 0, (key, 0), partners))
     global_batch = rows if pipeline.image.pads_to_largest else None
-    batch = open_batch(recipe, contents, rows, global_batch, _allocate)
+    batch = open_batch(recipe, contents, rows, global_batch, lambda _, *form: np.empty(*form))
     batch.make(0, source, [], {})
     outputs = batch.outputs().items()
     row = {name: part if name in pipeline.joined else _first_row(part) for name, part in outputs}
     return row | pipeline.shared()
-
-
-def _allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    return np.empty(shape, dtype)
 
 
 def _first_row(batch: Any) -> Any:

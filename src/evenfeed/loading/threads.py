@@ -51,7 +51,7 @@ class ThreadExecutor(Executor):
         self._context = context
         self._count = count
         self._readers = REMOTE_READERS if context.contents.images.is_remote else 0
-        self._is_closed = False
+        self._is_closed, self._reads = False, True
         self._reset()
 
     def prepare(self, steps: Sequence[Step]) -> Job | None:
@@ -71,7 +71,7 @@ class ThreadExecutor(Executor):
                 job = self._jobs[step] = Job(self._context, step)
                 if earlier and not self._readers and (before := self._jobs.get(earlier)):
                     before.following = job
-                for rows in job.runs(self._count + self._readers):
+                for rows in job.runs(self._count + self._readers, self._reads):
                     (self._to_fetch if self._readers else self._to_make).put((job, rows))
         while (number := len(self._threads)) < self._count + self._readers:
             is_reader = number >= self._count
@@ -82,17 +82,20 @@ class ThreadExecutor(Executor):
         return self._jobs.get(steps[0]) if steps else None
 
     def take(self, steps: Sequence[Step]) -> BatchResult:
-        job = self.prepare(steps)
-        if job is None:
-            return self._make_here(steps[0])
-        # Waking now and then lets Ctrl-C through on every system, and notices a close.
-        while not job.is_finished:
-            with suppress(Empty):
-                job.finished.get(timeout=0.1)
+        if job := self.prepare(steps):
+            # Waking now and then lets Ctrl-C through on every system, and notices a close.
+            while not job.is_finished:
+                with suppress(Empty):
+                    job.finished.get(timeout=0.1)
+                self._refuse_if_closed()
             self._refuse_if_closed()
-        self._refuse_if_closed()
-        self._jobs.pop(job.step, None)
-        return job.result()
+            self._jobs.pop(job.step, None)
+        else:
+            job = Job(self._context, steps[0])
+            all(map(job.run, job.runs(1, self._reads)))
+        result = job.result()
+        self._reads = result.has_read
+        return result
 
     def close(self) -> None:
         self._is_closed = True
@@ -109,13 +112,6 @@ class ThreadExecutor(Executor):
         # It also runs at exit, so that no thread is inside a kernel while the interpreter goes.
         queues = self._to_fetch, self._to_make
         self._stop = weakref.finalize(self, _stop, queues, self._jobs, self._threads)
-
-    def _make_here(self, step: Step) -> BatchResult:
-        job = Job(self._context, step)
-        for rows in job.runs(1):
-            if not job.run(rows):
-                break
-        return job.result()
 
     def _refuse_if_closed(self) -> None:
         if not self._stop.alive:

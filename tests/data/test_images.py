@@ -1,7 +1,9 @@
 import io
 import pickle
 import struct
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +222,24 @@ def test_real_oddities_decode(shared):
         images = [sample.image for sample in data]
     for image, size in zip(images, data.sizes.tolist(), strict=True):
         assert (image.shape, image.dtype) == ((*size, 3), np.uint8)
+
+
+# 32 x 16 pixels, red on the left and blue on the right, from a camera that was turned a quarter.
+HEIC = Path(__file__).with_name("turned.heic")
+
+
+@pytest.mark.framework
+def test_heic_comes_upright(tmp_path):
+    pytest.importorskip("pi_heif")
+    data = ef.load_dataset(
+        write(tmp_path, dict.fromkeys(["a/1.HEIC", "b/2.heic"], HEIC.read_bytes()))
+    )
+    assert data.sizes.tolist() == [[32, 16]] * 2
+    assert np.abs(data[0].image[[4, 28], 8] - np.array([[200, 30, 30], [30, 30, 200]])).max() < 9
+
+
+def test_heic_without_its_decoder_is_no_damaged_file(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
+    with pytest.raises(ImportError, match="x.jpg is HEIC.*pip install pi-heif"):
+        decode(HEIC.read_bytes())

@@ -103,6 +103,20 @@ def test_tiles_of_a_picture_equal_pillows_whole(tmp_path, values, options):
     assert_tiles_are_cut_from(data.tiles(64), data[0].image)
 
 
+@pytest.mark.parametrize("blocks", [{"tile": (256, 256)}, {"rowsperstrip": 50}])
+@pytest.mark.parametrize("cache_bytes", [None, 500_000])
+def test_tiles_share_the_blocks_that_a_cache_keeps(tmp_path, blocks, cache_bytes, read_bytes):
+    photo = noise(600, 700)
+    path = saved(tmp_path / "a.tif", photo, photometric="rgb", compression="zlib", **blocks)
+    tiles, recipe = dataset(path).tiles(300), ef.recipes.Detection(300, mode="eval", dtype="uint8")
+    loader = ef.Loader(tiles, recipe, len(tiles), cache="memory", cache_bytes=cache_bytes)
+    read_bytes.clear()
+    for batch in *loader, *loader:
+        for image, (_, x0, y0, x1, y1) in zip(batch["image"], tiles.windows, strict=True):
+            assert np.array_equal(image, photo[y0:y1, x0:x1])
+    assert sum(read_bytes) <= path.stat().st_size or cache_bytes
+
+
 def test_a_pyramid_gives_its_largest_level(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         for step in 1, 2, 4:

@@ -81,6 +81,7 @@ def load_dataset(
         void: The value or colour of a label map's pixels that have no class. By default 255,
             unless the maps are binary.
         bands: "all", or a list of the bands to keep, counted from 0. By default images are RGB.
+            With this or the next two, `.npy` files count as images.
         value_range: The (low, high) values that become 0 and 255, or 0 and 1 in float32; or a
             pair for each band. "auto" finds it from up to 64 images, and `data.value_range` then
             has it.
@@ -104,25 +105,9 @@ def load_dataset(
         >>> len(data), data.classes[:3]
         (150, ('circle', 'square', 'triangle'))
     """
-    strict = checks.flag("strict", strict)
-    data = load_quietly(
-        path,
-        split=split,
-        images=images,
-        format=format,
-        classes=classes,
-        exif=exif,
-        masks=masks,
-        void=void,
-        bands=bands,
-        value_range=value_range,
-        dtype=dtype,
-        flip_order=flip_order,
-        ignore_as_crowd=ignore_as_crowd,
-        column=column,
-        box_format=box_format,
-        separator=separator,
-    )
+    arguments = dict(locals())
+    strict = checks.flag("strict", arguments.pop("strict"))
+    data = load_quietly(**arguments)
     announce(data.problems, strict=strict)
     return data
 

@@ -65,8 +65,14 @@ class Region(NamedTuple):
     def size(self) -> Size:
         return self.y1 - self.y0, self.x1 - self.x0
 
-    def of(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        return pixels[self.y0 : self.y1, self.x0 : self.x1]
+    def of(self, pixels: NDArray[Any], shown: "Region | None" = None) -> NDArray[Any]:
+        """Its part of the pixels, which are those of the whole image or of the region `shown`."""
+        left, top = shown[:2] if shown else (0, 0)
+        return pixels[self.y0 - top : self.y1 - top, self.x0 - left : self.x1 - left]
+
+    def shared_with(self, other: "Region") -> "Region":
+        x0, y0 = max(self.x0, other.x0), max(self.y0, other.y0)
+        return Region(x0, y0, min(self.x1, other.x1), min(self.y1, other.y1), self.whole)
 
 
 class Values(NamedTuple):

@@ -1,6 +1,7 @@
 """One image as it is kept, and the rule of its dataset by which it becomes pixels."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -73,6 +74,7 @@ class DecodeRule:
         is_default: The user has not chosen `applies_exif`, so the dataset's quarter turns win.
         dataset: The images and their annotated sizes. The first `Contents` to have them sets it.
         lossy: The names of the images that `refuse_usual` has let pass.
+        key: Tells this load of the dataset from others.
     """
 
     applies_exif: bool = False
@@ -80,6 +82,7 @@ class DecodeRule:
     is_default: bool = False
     dataset: tuple[Images, NDArray[np.int64]] | None = None
     lossy: set[str] = field(default_factory=set)
+    key: bytes = field(default_factory=lambda: os.urandom(8))
     _told: set[str] = field(default_factory=set)
 
     def applies_to(self, encoded: bytes, name: str, annotated: Size | None) -> bool:
@@ -110,9 +113,7 @@ class DecodeRule:
         # Portrait images may be few, and are the likeliest to have been turned.
         heights, widths = sizes.T
         shapes = np.flatnonzero(heights > widths), np.flatnonzero(heights < widths)
-        items = [
-            item for shape in shapes for item in evenly_spaced(shape.tolist(), _HEADER_SAMPLES)
-        ]
+        items = [n for shape in shapes for n in evenly_spaced(shape.tolist(), _HEADER_SAMPLES)]
         return {each for each in _of_readable(was_applied, images, items) if each is not None}
 
     @property
@@ -196,18 +197,16 @@ class Stored(NamedTuple):
             return cut(whole, content.region, factor), content.region.size
         orientation = UPRIGHT
         if isinstance(content, bytes):
-            if (tagged := orientation_of(content, name)) != UPRIGHT:
-                is_applied = self.annotated_as_turned(annotated)
-                if is_applied is None:
+            if (orientation := orientation_of(content, name)) != UPRIGHT:
+                if (is_applied := self.annotated_as_turned(annotated)) is None:
                     is_applied = rule.applies_to(content, name, annotated)
                     rule.tell_of_exif(content, name, annotated)
-                orientation = tagged if is_applied else UPRIGHT
+                orientation = orientation if is_applied else UPRIGHT
             if not rule.conversion and (stored := jpeg.plain_size(content)):
                 refuse_oversize(stored, name)
                 refuse_other_size(size := turned_size(stored, orientation), annotated, name)
-                if (
-                    pixels := _decode_jpeg(content, stored, orientation, factor, depth)
-                ) is not None:
+                pixels = _decode_jpeg(content, stored, orientation, factor, depth)
+                if pixels is not None:
                     return pixels, size
         pixels, loss = self.scaled()
         rule.refuse_usual(loss, name)

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate, chain
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -37,7 +38,7 @@ _HEADER_BYTES = 2**16
 _SMALL_TIFF_BYTES = 2**24
 _LARGE_PIXELS = 2**22
 """An image with more is judged and counted in parts, if it can be read so."""
-_SAMPLE_PIXELS, _MIN_SAMPLES = 2**16, 4
+_SMALL_PIXELS, _MIN_SAMPLES = 2**16, 4
 _GOLDEN_RATIO = 0.6180339887498949
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
@@ -75,7 +76,7 @@ class ImageStore(ABC):
         return self.path(item)
 
     def measure(self, item: int) -> Size:
-        header = _tiff_header(self.path(item))
+        header = self._header(self.path(item))
         return header.size if header else self.peek(item, Stored.measure)
 
     def holder(self, item: int) -> str | None:
@@ -109,7 +110,7 @@ class ImageStore(ABC):
         layout = self._layout(item)
         if not layout or math.prod(layout.size) <= _LARGE_PIXELS:
             return iter([self.fetch(item)])
-        regions = layout.grid(_SAMPLE_PIXELS if count else _LARGE_PIXELS)
+        regions = layout.grid(_SMALL_PIXELS if count else _LARGE_PIXELS)
         if count:  # Equal steps would fall into the same few columns.
             places = np.arange(1, max(count, _MIN_SAMPLES) + 1) * _GOLDEN_RATIO % 1
             regions = [regions[n] for n in np.unique((places * len(regions)).astype(int))]
@@ -127,8 +128,26 @@ class ImageStore(ABC):
         refuse_other_size(stored.measure(), region.whole, name)
         return stored._replace(content=region.of(content))
 
+    def decode_region(self, item: int, region: Region) -> NDArray[Any]:
+        return self.fetch_region(item, region).decode(None)[0]
+
+    def _header(self, path: str | None) -> Header | None:
+        """That of a TIFF. A remote one is read once for each load of its dataset."""
+        if path and _is_tiff(path):
+            return read_header(path, storage.local_stamp(path) or self.rule.key, _MISSING_IMAGE)
+        return None
+
+    def _fetch_file(self, path: str) -> Stored:
+        """A TIFF may be far too large to decode whole, which is better found before reading it."""
+        limit = _SMALL_TIFF_BYTES if _is_tiff(path) else None
+        if len(encoded := storage.read(path, 0, limit, remedy=_MISSING_IMAGE)) == limit:
+            if header := self._header(path):
+                refuse_oversize(header.size, path)
+            encoded = storage.read(path)
+        return Stored(encoded, path, self.rule)
+
     def _layout(self, item: int) -> Layout | None:
-        header = _tiff_header(self.path(item))
+        header = self._header(self.path(item))
         return header.layout if header else None
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
@@ -156,23 +175,6 @@ class ImageStore(ABC):
 
 def _is_tiff(path: str) -> bool:
     return storage.suffix_of(path) in (".tif", ".tiff")
-
-
-def _tiff_header(path: str | None) -> Header | None:
-    if path and _is_tiff(path):
-        return read_header(path, storage.local_stamp(path), _MISSING_IMAGE)
-    return None
-
-
-def _read_file(path: str) -> bytes:
-    """A TIFF may be far too large to decode whole, which is better found before reading it."""
-    if _is_tiff(path):
-        start = storage.read(path, 0, _SMALL_TIFF_BYTES, remedy=_MISSING_IMAGE)
-        if len(start) < _SMALL_TIFF_BYTES:
-            return start
-        if header := _tiff_header(path):
-            refuse_oversize(header.size, path)
-    return storage.read(path, remedy=_MISSING_IMAGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,8 +209,7 @@ class ImageFiles(ImageStore):
         return path.removesuffix("x"), query
 
     def fetch(self, item: int) -> Stored:
-        path = self.path(item)
-        return Stored(_read_file(path), path, self.rule)
+        return self._fetch_file(self.path(item))
 
     def peek(self, item: int, look: Callable[[Stored], T]) -> T:
         path = self.path(item)
@@ -253,7 +254,7 @@ class ImageList(ImageStore):
     def fetch(self, item: int) -> Stored:
         image = self.images[item]
         if isinstance(image, str):
-            return Stored(_read_file(image), image, self.rule)
+            return self._fetch_file(image)
         return Stored(image, f"images[{item}]", self.rule)
 
 
@@ -275,6 +276,7 @@ class _View(ImageStore):
     """
 
     _stores: tuple[ImageStore, ...]
+    _rules: set[DecodeRule]
     _parts: NDArray[np.int32]
     _items: NDArray[np.int64]
 
@@ -286,7 +288,7 @@ class _View(ImageStore):
         return any(store.is_remote for store in self._stores)
 
     def rules(self) -> set[DecodeRule]:
-        return {rule for store in self._stores for rule in store.rules()}
+        return self._rules
 
     fetch = _forwarded(ImageStore.fetch)
     path = _forwarded(ImageStore.path)
@@ -307,10 +309,12 @@ class ImageChain(_View):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
+        # No Python runs for each store of a part, so that joining in a loop stays quick.
         views = [ImageSelection(part, np.arange(len(part))) for part in parts]
-        self._stores = tuple(dict.fromkeys(store for view in views for store in view._stores))
-        number_of = {store: number for number, store in enumerate(self._stores)}
-        numbers = [np.array([*map(number_of.get, v._stores)], np.int32)[v._parts] for v in views]
+        self._stores = tuple(chain.from_iterable(view._stores for view in views))
+        self._rules = set().union(*(view._rules for view in views))
+        firsts = accumulate((len(view._stores) for view in views), initial=0)
+        numbers = (view._parts + first for view, first in zip(views, firsts, strict=False))
         self._parts = np.concatenate([np.zeros(0, np.int32), *numbers])
         self._items = np.concatenate([np.zeros(0, np.int64), *(view._items for view in views)])
 
@@ -320,9 +324,14 @@ class ImageSelection(_View):
 
     def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
         self._stores, self._parts, self._items = (whole,), np.zeros(len(items), np.int32), items
+        self._rules = whole.rules()
         if isinstance(whole, _View) and type(whole) in (ImageChain, ImageSelection):
             self._stores = whole._stores
             self._parts, self._items = whole._parts[items], whole._items[items]
+            if len(self._stores) > len(items):
+                used, parts = np.unique(self._parts, return_inverse=True)
+                self._stores = tuple(map(self._stores.__getitem__, used.tolist()))
+                self._parts = parts.astype(np.int32)
 
 
 class ImageWindows(ImageSelection):
@@ -357,6 +366,24 @@ class ImageWindows(ImageSelection):
         if (store, there) not in self._by_region:
             self._by_region[store, there] = store.is_in_memory(there) or bool(store._layout(there))
         return (self, item, None) if self._by_region[store, there] else (store, there, region)
+
+    def joined(self, item: int, held: Callable[..., NDArray[Any] | None]) -> NDArray[Any] | None:
+        """Its pixels from the blocks of a compressed local TIFF, or None if it is not of one.
+
+        Neighbouring tiles share blocks, so these are what a cache should keep. `held` is its `get`.
+        """
+        store, there, region = self._source(item)
+        if store.is_remote or not (layout := store._layout(there)) or layout.raw:
+            return None
+        refuse_other_size(layout.size, region.whole, layout.path)
+        bands, dtype = store.rule.pixel_format
+        pixels = np.empty((*region.size, bands), dtype)
+        for cell in layout.grid(_SMALL_PIXELS, region):
+            decode, shared = partial(store.decode_region, there), cell.shared_with(region)
+            block = held((store, there, cell), store, there, partial(decode, cell), True)
+            part = decode(shared) if block is None else shared.of(block, cell)
+            shared.of(pixels, region)[:] = part
+        return pixels
 
     def ready(self, item: int) -> None:
         return None

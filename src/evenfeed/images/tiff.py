@@ -55,14 +55,20 @@ class Layout:
     def size(self) -> Size:
         return self.page.imagelength, self.page.imagewidth
 
-    def grid(self, pixels: int) -> list[Region]:
-        """Regions of whole blocks that cover the image once, with about so many pixels each."""
+    def grid(self, pixels: int, within: Region | None = None) -> list[Region]:
+        """Regions of whole blocks, with about so many pixels each, that cover the image once.
+
+        Only those are listed that reach into `within`.
+        """
         (height, width), (rows, columns) = self.size, (1, 1) if self.raw else _block(self.page)
         columns = min(columns * max(pixels // (rows * columns), 1), width)
         rows *= max(pixels // (rows * columns), 1)
+        x0, y0, x1, y1, _ = within or Region(0, 0, width, height, self.size)
         return [
-            Region(x, y, min(x + columns, width), min(y + rows, height), self.size)
-            for y, x in product(range(0, height, rows), range(0, width, columns))
+            Region(x, y, min(x + columns, width), min(y + rows, height), (height, width))
+            for y, x in product(
+                range(y0 - y0 % rows, y1, rows), range(x0 - x0 % columns, x1, columns)
+            )
         ]
 
     def fetch(self, region: Region) -> "Blocks":
@@ -122,8 +128,8 @@ class Header(NamedTuple):
 
 
 @lru_cache(_KEPT_HEADERS)
-def read_header(path: str, stamp: str, remedy: str) -> Header | None:
-    """None if the file is no TIFF. `stamp` makes a file that has changed be read again."""
+def read_header(path: str, stamp: str | bytes, remedy: str) -> Header | None:
+    """None if the file is no TIFF. It is read again for another `stamp`."""
     file = io.BufferedReader(storage.RangeReader(path, remedy), _HEADER_BYTES)
     if not file.peek().startswith(TIFF_STARTS):
         return None

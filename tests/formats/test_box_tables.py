@@ -70,6 +70,12 @@ def test_rows_that_cannot_be_used_are_reported_by_line(tmp_path):
     assert (len(data), data.objects.boxes.tolist()) == (2, BOXES)
 
 
+def test_a_total_does_not_turn_fractions_into_pixels(tmp_path):
+    text = "file,label,xmin,ymin,xmax,ymax\na.jpg,cat,0,0,.5,.5\nTotal,,3,3,9,9\n"
+    data = load_with_problems(table(tmp_path, text), ["invalid_row"])
+    assert data.objects.boxes.tolist() == [[0, 0, 30, 20]]
+
+
 def test_a_turned_box_is_refused(tmp_path):
     text = "file,class,x1,y1,x2,y2,angle\na.jpg,cat,1,2,3,4,0\na.jpg,cat,1,2,3,4,30\n"
     with pytest.raises(ef.DataError, match="line 3: the box has an angle.*rename that column"):

@@ -19,6 +19,7 @@ IMAGES = dict.fromkeys(["train_images/a.jpg", "train_images/b.png", "test_images
         "image_id,label\na.jpg,cat\nb.png,dog\n",
         "id,breed\na,cat\nb,dog\n",
         "id_code,diagnosis\na,cat\nb,dog\n",
+        "diagnosis,id_code\ncat,a\ndog,b\n",
         "image_id,cat,dog\na,1,0\nb,0,1\n",
         "label,fold,path\ncat,0,train_images/a.jpg\ndog,1,train_images/b.png\n",
     ],

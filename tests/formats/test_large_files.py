@@ -8,7 +8,7 @@ import pytest
 
 import evenfeed as ef
 from evenfeed.formats.coco import parsing
-from evenfeed.labels.files import text as text_files
+from evenfeed.labels.files import paths
 from evenfeed.labels.files.csv_tables import CsvTable
 from tests.builders import annotation, coco_file
 from tests.exports import write
@@ -78,10 +78,10 @@ def test_coco_in_pieces_takes_at_most_three_times_what_stays(tmp_path, monkeypat
 
 
 def test_a_wide_table_of_boxes_keeps_only_the_columns_that_mean_something(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_files, "_PIECE_CHARACTERS", 200)
+    monkeypatch.setattr(paths, "_PIECE_CHARACTERS", 200)
     rows = "".join(f"x,{n}.jpg,0.25,cat,{n % 2},1,2,9,{n + 3}\n" for n in range(50))
     file = write(tmp_path, {"a.csv": f"n,photo,XClick,label,kind,xmin,ymin,xmax,ymax\n{rows}"})
-    table = CsvTable("a.csv", text_files.read_pieces(str(file / "a.csv")))
+    table = CsvTable("a.csv", paths.read_pieces(str(file / "a.csv")))
     assert [table.column(at).null_count for at in range(5)] == [0, 0, 50, 0, 50]
     data = ef.load_dataset(file, column="kind")
     assert data.objects.labels.tolist() == [0, 1] * 25

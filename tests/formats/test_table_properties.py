@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evenfeed as ef
-from evenfeed.labels.files import csv_files
-from evenfeed.labels.files import text as text_files
+from evenfeed.labels.files import csv_files, paths
 from tests.builders import contents
 from tests.containers import FILE_KINDS, OTHER_CONTAINERS, held_in
 from tests.exports import write
@@ -133,7 +132,7 @@ def test_uneven_rows_keep_their_cells_and_their_lines(rows, separator, quoting):
 
 @pytest.mark.parametrize("note", ['"a\nb",{}\n', "a,{}\n\n", "a,{},\nfile,note,label\n"])
 def test_a_table_of_many_pieces_keeps_its_rows_and_their_lines(tmp_path, monkeypatch, note):
-    monkeypatch.setattr(text_files, "_PIECE_CHARACTERS", 64)
+    monkeypatch.setattr(paths, "_PIECE_CHARACTERS", 64)
     text = "file,note,label\n" + "".join(f"{n}.jpg,{note.format(n % 3)}" for n in range(300))
     file = write(tmp_path, {"a.csv": text}) / "a.csv"
     assert contents(ef.load_labels(file)) == [{n % 3: 1} for n in range(300)]

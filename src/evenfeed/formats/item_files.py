@@ -14,7 +14,7 @@ from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.gathering import Gatherer, ids_of_files, named_classes
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
-from evenfeed.labels.files.text import numbered_lines
+from evenfeed.labels.files.paths import numbered_lines
 
 R = TypeVar("R")
 

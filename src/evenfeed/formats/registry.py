@@ -1,7 +1,15 @@
 """Every format that `load_dataset` reads: how it is recognised, and its reader."""
 
-from evenfeed.formats import cvat, dota, kitti, label_studio, labelme, tar_shards, voc
-from evenfeed.formats.class_folders import reader as class_folders
+from evenfeed.formats import (
+    class_folders,
+    cvat,
+    dota,
+    kitti,
+    label_studio,
+    labelme,
+    tar_shards,
+    voc,
+)
 from evenfeed.formats.coco import reader as coco
 from evenfeed.formats.coco.evidence import COCO
 from evenfeed.formats.hugging_face import reader as hugging_face

@@ -1,7 +1,7 @@
 """The reader of Pascal VOC: an XML file for each image, and lists of them in ImageSets/Main."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 import msgspec
@@ -43,7 +43,7 @@ def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
     sets = folder.child("imagesets")
     if sets and folder.child("annotations"):
         folder = listing.folder_or_empty(listing.folder_or_empty(sets).child("main") or sets)
-    elif not (root := root_of_lists(folder.path)) or _lists_label_maps(
+    elif not (root := _root_of_lists(folder.path)) or _lists_label_maps(
         folder, listing.folder_or_empty(root)
     ):
         return
@@ -60,7 +60,7 @@ def _lists_label_maps(lists: Folder, root: Folder) -> bool:
     return storage.name_of(lists.path).lower() == "segmentation" and not root.child("annotations")
 
 
-def root_of_lists(folder: str) -> str | None:
+def _root_of_lists(folder: str) -> str | None:
     """The dataset's top folder, if `folder` is its ImageSets or lies directly in that."""
     for holder in folder, storage.parent(folder):
         if storage.name_of(holder).lower() == "imagesets":
@@ -73,54 +73,21 @@ VOC: Evidence = Evidence(
 )
 
 
-class VocFiles:
-    """The XML files of one split, and the way from them to the dataset's other files.
-
-    Attributes:
-        folder: The folder of the XML files.
-        names: The split's XML files, relative to `folder`. Each is one item.
-    """
-
-    def __init__(self, request: Request, log: ProblemLog) -> None:
-        self._request, self._listing = request, request.listing
-        path, holder = request.source.path, storage.parent(request.source.path)
-        if request.source.is_folder:
-            self.folder = path
-            self.names = self._all_names = self._listing.walk_split(path, {".xml"})
-        elif storage.suffix_of(path) == ".txt":
-            root = root_of_lists(holder) or holder
-            self.folder = self._listing.folder(root).child("annotations") or root
-            self._all_names = self._listing.walk(self.folder, {".xml"})
-            self.names = _names_in_list(path, self._all_names, log)
-        else:
-            self.folder = holder
-            self.names = self._all_names = [storage.name_of(path)]
-
-    def path(self, name: str) -> str:
-        return f"{self.folder}/{name}"
-
-    def of_other_splits(self) -> list[str]:
-        """The paths of the dataset's other XML files, sorted."""
-        paths = list(map(self.path, set(self._all_names).difference(self.names)))
-        for other in sibling_folders(self._listing, self._request.source):
-            paths += [f"{other}/{name}" for name in self._listing.walk(other, {".xml"})]
-        return sorted(paths)
-
-    def label_map(self) -> str | None:
-        """CVAT's labelmap.txt, which lies beside the XML files or one folder up."""
-        near = self._listing.upwards(self.folder, 1)
-        return next((each / "labelmap.txt" for each in near if "labelmap.txt" in each.files), None)
-
-    def locate_images(self, written: Sequence[str]) -> tuple[str, list[str]]:
-        """The image folder and each item's name under it, given each item's <filename>."""
-
-        def named_as_xml(item: int) -> str:
-            """People rename an image and its XML together, and leave <filename> as it was."""
-            suffix = written[item][len(without_image_suffix(written[item])) :]
-            return without_image_suffix(self.names[item][: -len(".xml")]) + (suffix or ".jpg")
-
-        spellings: list[Spelling] = [named_as_xml, written.__getitem__]
-        return self._request.locate_images(self.folder, spellings, len(self.names))
+def _files(request: Request, log: ProblemLog) -> tuple[str, list[str], list[str]]:
+    """The folder of the XML files, the split's own under it, and those of all its lists."""
+    listing, path, holder = (
+        request.listing,
+        request.source.path,
+        storage.parent(request.source.path),
+    )
+    if request.source.is_folder:
+        return path, listing.walk_split(path, {".xml"}), []
+    if storage.suffix_of(path) != ".txt":
+        return holder, [storage.name_of(path)], []
+    root = _root_of_lists(holder) or holder
+    folder = listing.folder(root).child("annotations") or root
+    every = listing.walk(folder, {".xml"})
+    return folder, _names_in_list(path, every, log), every
 
 
 def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:
@@ -160,30 +127,41 @@ def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str
 def read(request: Request) -> Contents:
     def place(item: int, number: int) -> Place:
         part = "<size>" if number == WHOLE_ITEM else f"object {number + 1}"
-        return Place(files.path(files.names[item]), part)
+        return Place(f"{folder}/{files[item]}", part)
 
     gatherer = Gatherer(request.source.path, place, in_pixels=True)
-    files = VocFiles(request, gatherer.log)
+    listing, (folder, files, every) = request.listing, _files(request, gatherer.log)
 
     sizes, written = [], []
-    for item, root in enumerate(_documents(list(map(files.path, files.names)))):
+    for item, root in enumerate(_documents([f"{folder}/{name}" for name in files])):
         written.append(_text(root, "filename").replace("\\", "/"))
         sides = _number(root, "size/height"), _number(root, "size/width")
         sizes.append(gatherer.checked_size(item, *sides))
         for number, element in enumerate(root.iter("object")):
             _add_object(gatherer, item, number, element, request.ignore_as_crowd)
 
-    image_folder, names = files.locate_images(written)
-    beside = request.listing.images_beside(image_folder, names) if request.source.is_folder else []
+    def named_as_xml(item: int) -> str:
+        """People rename an image and its XML together, and leave <filename> as it was."""
+        suffix = written[item][len(without_image_suffix(written[item])) :]
+        return without_image_suffix(files[item][: -len(".xml")]) + (suffix or ".jpg")
+
+    spellings: list[Spelling] = [named_as_xml, written.__getitem__]
+    image_folder, names = request.locate_images(folder, spellings, len(files))
+    beside = listing.images_beside(image_folder, names) if request.source.is_folder else []
     for name in sorted(set(beside).difference(names)):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
         place, message = Place(image_folder, name), "the image has no XML file; left it out."
         gatherer.log.add("missing_annotations", place, message)
     classes = set(gatherer.keys)
     if request.classes is None:
-        classes |= _classes_in(files.of_other_splits()) | _declared_classes(files.label_map())
+        others = [f"{folder}/{name}" for name in set(every).difference(files)]
+        for other in sibling_folders(listing, request.source):
+            others += [f"{other}/{name}" for name in listing.walk(other, {".xml"})]
+        elements = (each for root in _documents(sorted(others)) for each in root.iter("object"))
+        classes |= {_text(each, "name") for each in elements} - {""}
+        classes |= _declared_classes(listing.upwards(folder, 1))
     images = ImageFiles.of(image_folder, names, request.decode_rule("ignore"))
-    ids = ids_of_files(files.names)
+    ids = ids_of_files(files)
     return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
 
 
@@ -259,13 +237,9 @@ def _outline(element: Element) -> list[float]:
     return outline if count >= 3 and all(map(math.isfinite, outline)) else []
 
 
-def _classes_in(files: list[str]) -> set[str]:
-    elements = (element for root in _documents(files) for element in root.iter("object"))
-    return {_text(element, "name") for element in elements} - {""}
-
-
-def _declared_classes(label_map: str | None) -> set[str]:
+def _declared_classes(near: list[Folder]) -> set[str]:
     """CVAT's labelmap.txt has lines `name:colour:parts:actions`."""
-    lines = storage.read_text(label_map).split("\n") if label_map else []
+    maps = [each / "labelmap.txt" for each in near if "labelmap.txt" in each.files]
+    lines = storage.read_text(maps[0]).split("\n") if maps else []
     entries = [line for line in lines if line.count(":") >= 3 and not line.startswith("#")]
     return {line.rsplit(":", 3)[0].strip() for line in entries} - {"background", "ignored", ""}

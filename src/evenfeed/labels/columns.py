@@ -14,7 +14,7 @@ IMAGE = (
     "(image|img)id",
 )
 ITEM = "|".join((*IMAGE, "fileid|(audio|wav|utt|utterance)(name|path|file(name|path)?|id)?|key"))
-ID = "id"
+ID = "id(code)?"
 INDEX = "id|index|indexlevel0|unnamed0|"
 DETAIL = "name|duration|offset"
 DURATION = ("duration", "(audio)?dur(ation)?(s|secs?|seconds|ms)?")

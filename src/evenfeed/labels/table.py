@@ -48,6 +48,7 @@ class Table:
         is_text: The file has no types, so a cell's spelling says whether it is a number.
         has_header: If not, the reader has made the names up.
         rows_are_items: Its owner takes items by row, so the rows of one image are never joined.
+        own_keys: The items' names, if the kind of file says which they are.
         label_column: The one that the kind of file makes the default.
         how: Tells the user how to choose a column, with a place for its name.
         how_for_several: Tells how to say that several columns are classes.
@@ -59,6 +60,7 @@ class Table:
     is_text = False
     has_header = True
     rows_are_items = False
+    own_keys: Keys | None = None
     label_column: str | None = None
     how = "Pass column={!r}"
     how_for_several = "A list names multi-hot ones."
@@ -92,7 +94,9 @@ class Table:
 
     def keys(self, column: int | None) -> Keys | None:
         """The items' names, given the column that has them."""
-        return None if column is None else partial(stripped_texts, self.column(column))
+        if self.own_keys is not None or column is None:
+            return self.own_keys
+        return partial(stripped_texts, self.column(column))
 
     def place(self, row: int) -> str:
         return self._place(row)
@@ -116,7 +120,7 @@ def stripped_texts(column: Any) -> NDArray[Any]:
     import pyarrow.compute as pc
 
     texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
-    for chunk in column.chunks:
+    for chunk in field_of(column).chunks:
         stripped = pc.utf8_trim_whitespace(chunk.cast("large_string").fill_null(""))
         texts[start : start + len(chunk)] = stripped.to_numpy(zero_copy_only=False)
         start += len(chunk)

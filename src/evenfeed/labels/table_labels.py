@@ -54,7 +54,7 @@ def read_table(
                 f"The labels were taken from column {label + 1} of {len(table.paths)}. "
                 f"{table.how.format(chooser.names[label])} if that is right."
             )
-            if len(table.paths) == 1:
+            if len(table.paths) == 1 and not table.rows_are_items:
                 guess += " Columns must be separated by commas, and named in a header."
     if table.file or (not more and label not in chooser.known):
         check_plausible(table.file, counts, ignore, guess)

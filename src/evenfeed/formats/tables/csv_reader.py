@@ -22,7 +22,7 @@ from evenfeed.formats.tables.classes import classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageFiles
 from evenfeed.labels.chooser import Chooser
-from evenfeed.labels.columns import ITEM, is_label_name, matching
+from evenfeed.labels.columns import ID, ITEM, is_label_name, matching
 from evenfeed.labels.files import csv_files
 from evenfeed.labels.files.csv_files import rows_in, separator_of, width_of, with_plain_quotes
 from evenfeed.labels.files.csv_tables import (
@@ -31,7 +31,7 @@ from evenfeed.labels.files.csv_tables import (
     is_box_header,
     is_retinanet_row,
 )
-from evenfeed.labels.files.text import read_pieces
+from evenfeed.labels.files.paths import read_pieces
 from evenfeed.labels.words import number_of
 
 _SUFFIXES = (".csv", ".tsv")
@@ -57,7 +57,7 @@ def _has_classes(file: str, rows: list[list[str]]) -> bool:
     name = storage.stem_of(file).lower()
     is_named = splits_named(name) or re.search("label|^_classes$", name)
     header = next((row for row in rows[:MAX_TITLE_ROWS] if len(row) > 1), [])
-    has_images = matching(header, ITEM, "id(code)?")
+    has_images = matching(header, ITEM, ID)
     return bool(is_named and has_images and "submission" not in name)
 
 
@@ -106,7 +106,7 @@ def read(request: Request) -> Contents:
 
 
 def _table_in(request: Request, file: str) -> CsvTable:
-    """Where no column's name gives it away, as `id_code` does not, the first names the images."""
+    """Where no column's name gives it away, the first names the images."""
     wanted = [request.column] if request.column else []
     table = CsvTable(file, read_pieces(file), wanted)
     chooser, first = Chooser(table, wanted), table.paths[0][0]

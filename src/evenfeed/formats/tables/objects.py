@@ -1,6 +1,8 @@
-"""From a table's entries to a dataset."""
+"""From a table's entries to a dataset, and what four numbers mean where the table does not say."""
 
 import itertools
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +10,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
+from evenfeed.core import checks, storage
+from evenfeed.core.box_formats import BOX_FORMATS
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.core.files import is_file_name
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
-from evenfeed.formats.gathering import UNKNOWN_SIZE, WHOLE_IMAGE, Gathered, Gatherer, to_xyxy
+from evenfeed.formats.gathering import (
+    PIXELS_FROM,
+    UNKNOWN_SIZE,
+    WHOLE_IMAGE,
+    Gathered,
+    Gatherer,
+    to_xyxy,
+)
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.box_forms import are_fractions, settle_box_format
 from evenfeed.formats.tables.classes import Classes
 from evenfeed.formats.tables.entries import Entries
 from evenfeed.images.decoding import Size
@@ -26,6 +35,10 @@ from evenfeed.labels.table import Table
 from evenfeed.labels.words import is_set, number_of, text_of
 
 _MAX_SWAPPED = 0.2
+_COMMONEST_FIRST = ("xywh", "xyxy", "cxcywh", "yxyx")
+_CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
+_OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
+_FEW, _MANY = 0.02, 0.03
 
 
 class TableObjects(Entries):
@@ -33,7 +46,10 @@ class TableObjects(Entries):
 
     def __init__(self, table: Table, request: Request, *, may_guess: bool) -> None:
         super().__init__(table, request, may_guess=may_guess)
-        self._request, self._in_pixels = request, bool(self.box) and not are_fractions(self.boxes)
+        self._request, self._in_pixels = (
+            request,
+            bool(self.box) and not are_fractions(self.boxes, self.is_whole),
+        )
         self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
         turned = (
             self.where(columns.ANGLE, lambda cell: abs(number_of(cell)) > 0) if self.box else []
@@ -177,3 +193,77 @@ class TableObjects(Entries):
         for row in differing.tolist():
             self.gatherer.note("wrong_size", items[row], self.firsts[row], message)
         return [UNKNOWN_SIZE] * count if len(differing) else sizes
+
+
+def are_fractions(boxes: NDArray[np.float64], is_counted: Any = True) -> bool:
+    """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
+    small = ((boxes > -PIXELS_FROM) & (boxes < PIXELS_FROM)).all(axis=1)
+    return bool(
+        (small & is_counted).sum() > 0.9 * (np.isfinite(boxes).all(axis=1) & is_counted).sum()
+    )
+
+
+def settle_box_format(
+    origin: str,
+    boxes: NDArray[np.float64],
+    items: NDArray[np.int64],
+    sizes: Sequence[Size],
+    images: ImageStore,
+    options: Sequence[str] = _COMMONEST_FIRST,
+) -> str:
+    """The one of `options` in which the boxes lie inside their images, where no other comes near.
+
+    `items` has each box's image. Some images are measured if their `sizes` are unknown.
+    """
+    is_finite = np.isfinite(boxes).all(axis=1)
+    boxes, items = boxes[is_finite], items[is_finite]
+    if not len(boxes):
+        return options[0]
+    known, slack = np.array(sizes, np.int64).reshape(-1, 2), _OVERHANG_PIXELS
+    if are_fractions(boxes):
+        known, slack = np.ones_like(known), _OVERHANG_FRACTION
+    else:  # Only TensorFlow puts y first, and it writes fractions.
+        options = [each for each in options if each != "yxyx"]
+    fitting = _fitting(boxes, known[items], slack, options)
+    unmeasured = np.unique(items[known[items, 0] < 0])
+
+    def after_measuring(chosen: list[int], among: Sequence[str]) -> list[str]:
+        known[chosen] = [
+            *storage.each(lambda n: _measured(images, n), chosen, is_remote=images.is_remote)
+        ]
+        rows = known[items, 0] > 0
+        return _fitting(boxes[rows], known[items[rows]], slack, among) if rows.any() else fitting
+
+    # Without a size, any box fits as xywh. Neighbours are cheap to measure, even in Parquet.
+    if len(unmeasured) and not (
+        len(fitting) == 1 and after_measuring(unmeasured[:_CHECKED_IMAGES].tolist(), fitting)
+    ):
+        spaced = unmeasured[:: -(-len(unmeasured) // _MEASURED_IMAGES)]
+        fitting = after_measuring(spaced.tolist(), fitting or options)
+    if len(fitting) == 1:
+        return fitting[0]
+    choices = " or ".join(f"{each!r} ({BOX_FORMATS[each]})" for each in fitting or options)
+    raise DataError(
+        f"{origin} does not say what the four numbers of a box such as {boxes[0].tolist()} mean, "
+        f"and they fit their images in {'several ways' if fitting else 'no usual way'}. "
+        f"Pass box_format= with {choices}."
+    )
+
+
+def _measured(images: ImageStore, item: int) -> Size:
+    with suppress(DataError):  # A missing image matters only when it is read.
+        return images.measure(item)
+    return UNKNOWN_SIZE
+
+
+def _fitting(
+    boxes: NDArray[np.float64], sizes: NDArray[np.int64], slack: float, options: Sequence[str]
+) -> list[str]:
+    """The options that the boxes do not rule out. There are none if even the best is poor."""
+    limits = np.where(sizes > 0, sizes, np.inf)[:, ::-1] + slack
+    misfits = {}
+    for option in options:
+        low, high = np.hsplit(to_xyxy(boxes.copy(), option), 2)
+        misfits[option] = ((high < low) | (low < -slack) | (high > limits)).any(axis=1).mean()
+    best = min(misfits.values())
+    return [each for each in options if best <= _FEW and misfits[each] < max(_MANY, 5 * best)]

@@ -17,8 +17,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.labels.arrow_column import column_of, listed
 from evenfeed.labels.columns import LABEL, LANGUAGE, matching
-from evenfeed.labels.counts import Keys
-from evenfeed.labels.files.text import numbered_lines, plain_name
+from evenfeed.labels.files.paths import numbered_lines, plain_name
 from evenfeed.labels.table import Path, Table
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -118,23 +117,14 @@ def table_of_records(file: str, text: str) -> RecordTable:
         if len(records) == 1 and all(type(each) in (list, dict) for each in records[0].values()):
             raise DataError(f"{file} has no rows of labels. For annotations, use ef.load_dataset.")
         return RecordTable(file, records, place)
-    table = _Manifest(file, records, place)
+    keys = np.array(_utterances_in(file, records, place), np.dtypes.StringDType())
+    table = RecordTable(file, list(map(_with_its_parts, records)), place)
+    table.own_keys, table.rows_are_items = keys, True
     fields = [".".join(path) for path in table.paths]
     languages = matching(fields, LANGUAGE)
     if len(languages) == 1 and not matching(fields, LABEL):
         table.label_column = fields[languages[0]]
     return table
-
-
-class _Manifest(RecordTable):
-    rows_are_items = True
-
-    def __init__(self, file: str, records: list[Record], place: Places) -> None:
-        self._utterances = _utterances_in(file, records, place)
-        super().__init__(file, list(map(_with_its_parts, records)), place)
-
-    def keys(self, column: int | None) -> Keys:
-        return np.array(self._utterances, np.dtypes.StringDType())
 
 
 def _utterances_in(file: str, records: list[Record], place: Places) -> list[str]:

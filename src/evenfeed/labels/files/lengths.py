@@ -18,9 +18,8 @@ from evenfeed.labels.files.csv_tables import CsvTable
 from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.lists import tell_if_unsorted
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
-from evenfeed.labels.files.paths import files_at, kind_of
+from evenfeed.labels.files.paths import files_at, kind_of, numbered_lines, plain_name, read_pieces
 from evenfeed.labels.files.tar_shards import Shards
-from evenfeed.labels.files.text import numbered_lines, plain_name, read_pieces
 from evenfeed.labels.inputs import checked_keys
 from evenfeed.labels.table import Table
 from evenfeed.labels.words import number_of

@@ -11,7 +11,7 @@ from evenfeed.core.files import is_file_name
 from evenfeed.labels.columns import is_heading, is_label_name, plain
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.encoding import factorise
-from evenfeed.labels.files.text import numbered_lines
+from evenfeed.labels.files.paths import numbered_lines
 from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_names, check_plausible
 from evenfeed.labels.sequences import from_mapping
 from evenfeed.labels.words import count_words

@@ -15,9 +15,8 @@ from evenfeed.labels.files import lists
 from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
 from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
-from evenfeed.labels.files.paths import files_at, kind_of
+from evenfeed.labels.files.paths import files_at, kind_of, plain_name, read_pieces
 from evenfeed.labels.files.tar_shards import Shards
-from evenfeed.labels.files.text import plain_name, read_pieces
 from evenfeed.labels.inputs import check_ignore, checked_separator
 from evenfeed.labels.labels import Labels
 from evenfeed.labels.table_labels import read_table

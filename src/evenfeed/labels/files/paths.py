@@ -1,7 +1,15 @@
-"""The files that a path stands for: a folder's shards, a glob, or braces as in WebDataset."""
+"""The files that a path stands for, and their text, which may be gzipped as Lhotse's is.
 
+A path may be a folder of shards, a glob, or have braces as in WebDataset.
+"""
+
+import gzip
+import io
+import json
 import re
+import zlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
@@ -10,6 +18,7 @@ from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
 _BRACES = re.compile(r"\{(?:(\d{1,9})\.\.(\d{1,9})|([^{}]*,[^{}]*))\}")
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test|dev)(?:ing|id|idation)?(?![a-z])")
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$", re.IGNORECASE)
+_PIECE_CHARACTERS = 2**22
 
 
 def kind_of(file: str) -> str:
@@ -63,3 +72,30 @@ def _expanded(pattern: str) -> Iterator[str]:
     numbers = range(0) if listed else range(int(first), int(last) + 1)
     for part in listed.split(",") if listed else (str(n).zfill(len(first)) for n in numbers):
         yield from _expanded(pattern[: braces.start()] + part + pattern[braces.end() :])
+
+
+def read_pieces(file: str) -> Iterator[str]:
+    """Whole lines, a few megabytes at a time, with "\\n" for every kind of line end."""
+    stream: Any
+    is_packed = storage.suffix_of(file) == ".gz"
+    with io.BytesIO(storage.read(file)) if storage.is_url(file) else storage.opened(file) as stream:
+        try:
+            plain = gzip.GzipFile(fileobj=stream) if is_packed else io.BufferedReader(stream)
+            with io.TextIOWrapper(plain, json.detect_encoding(plain.peek(4)[:4])) as text:
+                while piece := text.read(_PIECE_CHARACTERS) + text.readline():
+                    yield piece
+        except (UnicodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+            fault = f"{file} is not {'gzipped UTF-8' if is_packed else 'Unicode'} text ({error})."
+            remedy = "Copy it again." if is_packed else "Save it as text, in UTF-8."
+            raise DataError(f"{fault} {remedy}") from error
+
+
+def plain_name(file: str) -> str:
+    """The file's name in lower case, without ".gz"."""
+    return storage.name_of(file).lower().removesuffix(".gz")
+
+
+def numbered_lines(text: str) -> dict[int, str]:
+    """The lines that are not blank, by number."""
+    numbered = enumerate(map(str.strip, text.split("\n")), start=1)
+    return {number: line for number, line in numbered if line}

@@ -12,7 +12,6 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.display import progress, wording
 from evenfeed.labels.chooser import Chooser
-from evenfeed.labels.counts import Keys
 from evenfeed.labels.files.json_lines import RecordTable, decode_each
 from evenfeed.labels.files.tar_index import TEXT_SUFFIXES, index_of
 from evenfeed.labels.table import Table, stripped_texts
@@ -104,8 +103,11 @@ class Shards:
         texts, place = self._texts("json")
         values = decode_each(self.origin, texts.to_pylist(), place)
         records = [each if type(each) is dict else {"label": each} for each in values]
-        table = _SampleRecords(self.origin, records, place)
-        table.samples = self.keys
+        return self._of_samples(RecordTable(self.origin, records, place))
+
+    def _of_samples(self, table: Table) -> Table:
+        table.file, table.rows_are_items = self.origin, True
+        table.own_keys = partial(stripped_texts, self.keys)
         return table
 
     def _texts(self, suffix: str) -> tuple[Any, Callable[[int], str]]:
@@ -128,18 +130,6 @@ class Shards:
         except pa.ArrowInvalid:
             texts = enumerate(cells.to_pylist())
             cells = pa.chunked_array([[storage.as_text(place(n), text) for n, text in texts]])
-        columns = pa.chunked_array([self.keys]), cells
-        table = Table([("key",), (suffix,)], lambda at, count: columns[at][:count], place)
-        table.file, table.is_text, table.rows_are_items = self.origin, True, True
-        table.label_column = suffix if is_sure else None
+        table = self._of_samples(Table([(suffix,)], lambda _, count: cells[:count], place))
+        table.is_text, table.label_column = True, suffix if is_sure else None
         return table
-
-
-class _SampleRecords(RecordTable):
-    rows_are_items = True
-    samples: Any
-
-    def keys(self, column: int | None) -> Keys:
-        import pyarrow as pa
-
-        return partial(stripped_texts, pa.chunked_array([self.samples]))

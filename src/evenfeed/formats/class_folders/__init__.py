@@ -1,1 +1,0 @@
-"""Datasets that have a subfolder of images for each class."""

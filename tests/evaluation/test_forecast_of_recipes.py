@@ -37,7 +37,8 @@ def assert_exact(recipe, seed=0, epoch=0, data=DATA):
     op_lists(
         *geometry(),
         st.builds(ops.Drop, st.just(0.5), st.just(6)),
-        st.sampled_from([ops.RandAugment(), ops.OneOf(ops.TrivialAugment(), ops.Erase())]),
+        st.builds(ops.RandAugment),
+        st.builds(ops.OneOf, st.builds(ops.TrivialAugment), st.builds(ops.Erase)),
         once=(ops.Mosaic, ops.MixUp, ops.CutMix, ops.MirrorPaste, ops.Aim),
     ),
     st.integers(0, 2**32),

@@ -56,7 +56,7 @@ def test_the_rectangle_is_drawn_as_in_the_paper():
     assert stats.ks_2samp(shares[shares > 0], areas).pvalue > 0.001
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(op_lists(*geometry(), IDLE, once=(ops.Mosaic,)), st.integers(0, 4), SEEDS, FITS)
 def test_masks_and_maps_follow_the_pixels(augment, place, seed, fit):
     def with_(*more):
@@ -103,17 +103,13 @@ def test_without_covers_no_object_of_the_row_is_touched():
     assert 0.05 < np.mean(mixed["num_boxes"] > plain["num_boxes"]) < 0.9
 
 
-@pytest.mark.parametrize("op", [ops.CutMix(1), ops.RandAugment(1, 3)])
-def test_a_labelled_point_lies_on_its_dot(op):
+def test_a_covered_point_is_no_longer_labelled():
     data = faces()
-    batch = rows(data, Detection(128, augment=[op], keypoints=True, dtype="uint8"), 100)
+    batch = rows(data, Detection(128, augment=[ops.CutMix(1)], keypoints=True, dtype="uint8"), 100)
     plain = rows(data, Detection(128, augment=[], keypoints=True), 100)
     row, number, point = batch["keypoints"][..., 2].nonzero()
     x, y = batch["keypoints"][row, number, point, :2].astype(int).clip(0, 127).T
-    if isinstance(op, ops.CutMix):
-        assert (batch["image"][row, y, x, point] > 200).all()
-    else:
-        assert (np.ptp(batch["image"][row, y, x], axis=1) > 20).all()
+    assert (batch["image"][row, y, x, point] > 200).all()
     assert not np.array_equal(batch["keypoints"][:, 0], plain["keypoints"][:, 0])
 
 

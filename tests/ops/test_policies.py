@@ -8,7 +8,10 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import evenfeed as ef
 from evenfeed import ops
-from evenfeed.recipes import Classification, Detection
+from evenfeed.recipes import Classification, Detection, Segmentation
+from tests.annotations.painted import faces, regions
+from tests.annotations.test_keypoints import assert_on_their_dots
+from tests.annotations.test_label_maps import assert_on_their_regions
 from tests.builders import noise
 from tests.ops.test_mixing import rows
 
@@ -68,6 +71,13 @@ def test_a_step_agrees_with_pillow(name):
     amounts, theirs = STEPS[name]
     for amount in amounts:
         assert np.abs(image_of(Fixed((name, amount))) - np.int64(theirs(amount))).max() <= 2
+
+
+@pytest.mark.parametrize("name", ["rotate", "shear_x", "translate_y"])
+def test_geometry_moves_the_labels(name):
+    options = {"augment": [Fixed((name, STEPS[name][0][0]))], "dtype": "uint8"}
+    assert assert_on_their_regions(Segmentation(96, **options)(regions()[0])) > 0.5
+    assert assert_on_their_dots(Detection(128, keypoints=True, **options)(faces()[0])) == 3
 
 
 @pytest.mark.parametrize("name", ["contrast", "sharpness", "equalize", "solarize", "color"])

@@ -60,7 +60,7 @@ def test_a_default_list_leaves_out_its_colour_ops(recipe):
 
 @pytest.mark.parametrize("op", [ops.HSV(), ops.Gray(1), ops.OneOf(ops.RandAugment())])
 def test_a_listed_colour_op_is_refused(op):
-    with refused_as_argument("needs three bands, .* has 4"):
+    with refused_as_argument("needs three bands .* has 4"):
         Detection(augment=[op]).bind(deep(4, "uint8"))
     with refused_as_argument("value_range"):
         Detection(augment=[op]).bind(deep(3))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.source import Source
 from evenfeed.data.sources import Sources
-from evenfeed.loading.pictures import render_bytes
+from evenfeed.loading.pictures import render_canvas
 from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.draft import Draft, Stage
 from evenfeed.plan.keypoints import moved_keypoints
@@ -32,7 +32,7 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
     is_oriented, draft.min_side = bool(pipeline.boxes and pipeline.boxes.is_oriented), 0.0
     plan = make_plan(draft, stages, BoxRule(sets_crowds_aside=False, is_oriented=is_oriented))
     sampling = sampling_of(layers, plan.views, pipeline.image.filters_below)
-    pixels = render_bytes(sampling, plan.canvas, sources, stages, pipeline.image)
+    pixels = render_canvas(sampling, 0, plan.canvas[0].tolist(), sources, stages, pipeline.image)
 
     rows, boxes = plan.placed.objects, plan.placed.boxes.astype(np.float64)
     if pipeline.boxes is None:  # The objects are the image's classes, whether in view or not.

@@ -13,6 +13,7 @@ from evenfeed.plan.op import Needs, Op
 from evenfeed.render.image_format import ImageFormat
 
 _RATIOS = (0.3, 1 / 0.3)
+_PIXELS = 2**16
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,15 +29,15 @@ class Erase(Op):
     area: tuple[float, float] = (0.02, 1 / 3)
     noise: bool = field(default=True, kw_only=True)
     _needs = Needs.PIXELS
-    _levels: ClassVar[NDArray[Any]]
-    """[bands, 256], the value that each random byte stands for."""
+    _texture: ClassVar[NDArray[Any]]
+    """[pixels, bands] of noise. Copying from a random place in it is far quicker than drawing."""
 
     def for_format(self, form: ImageFormat) -> Self:
-        normal = np.sort(keys.normal(0, 2**14)).reshape(256, -1).mean(axis=1)
-        levels = (np.outer(form.std, normal) + np.array(form.mean)[:, None]) * self.noise
+        normal = keys.normal(0, _PIXELS * form.channels).reshape(_PIXELS, -1)
+        texture = (normal * form.std + form.mean) * self.noise
         if form.source_dtype == "uint8":
-            levels = np.rint(255 * levels.clip(0, 1))
-        return self._with(_levels=levels.astype(form.source_dtype))
+            texture = np.rint(255 * texture.clip(0, 1))
+        return self._with(_texture=texture.astype(form.source_dtype))
 
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         # The draw numbered 0 has chosen the row.
@@ -44,9 +45,6 @@ class Erase(Op):
         windows, found = random_windows(np.array([image.shape[1::-1]]), self.area, _RATIOS, draws)
         if found[0]:
             left, top, right, bottom = map(int, windows[0])
-            patch = image[top:bottom, left:right]
-            bits = keys.random_bits(keys.derive(key, 0), patch.size // 8 + 1)
-            planes = bits.view(np.uint8)[: patch.size].reshape(-1, *patch.shape[:2])
-            for band, plane in enumerate(planes):
-                patch[..., band] = self._levels[band].take(plane)
+            patch, start = image[top:bottom, left:right], keys.derive(key, 0) % (_PIXELS // 2)
+            patch[:] = np.resize(self._texture[start:].ravel()[: patch.size], patch.shape)
         return image

@@ -14,6 +14,7 @@ from evenfeed.data.sources import Sources
 from evenfeed.plan.draws import uniforms
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.layers import COLOR_TERMS, Layers
+from evenfeed.plan.sampling import Sampling
 
 _ROW_COLUMNS = ("keys", "canvas", "is_fitted", "original", "earlier")
 
@@ -22,14 +23,16 @@ class Stage(NamedTuple):
     """A canvas that is rendered for a function of its pixels. The result is a layer's image.
 
     Attributes:
-        layers: Those of one row.
-        canvas: [1, 2].
+        sampling: Given the format's `filters_below`, that of all rows which the op has chosen.
+        row: Its own number among those.
+        size: The canvas's (width, height).
         paint: Takes the picture, the `key`, and the row's own source.
     """
 
-    layers: Layers
-    canvas: NDArray[np.int64]
-    paint: Callable[[NDArray[np.uint8], int, Source], NDArray[np.uint8]]
+    sampling: Callable[[float], Sampling]
+    row: int
+    size: list[int]
+    paint: Callable[[NDArray[Any], int, Source], NDArray[Any]]
     key: int
 
 

@@ -1,7 +1,8 @@
 """Running a recipe's ops in order, on some rows and on the partners that they borrow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from evenfeed.plan.draft import Draft, Stage, scaling
 from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Motion, Needs, Remake, are_rivals, runs_in
+from evenfeed.plan.sampling import sampling_of
+from evenfeed.plan.views import views_of
 
 
 class Inputs(NamedTuple):
@@ -146,13 +149,11 @@ class Drafter:
         op, count, layers = self.augmentation.ops[place], len(draft.keys), draft.layers
         factors = self._reductions(draft, place)
         sizes = -(-draft.canvas // factors[:, None])
-        shrink = scaling(count, sizes / draft.canvas)
-        for row, key in enumerate(draft.keys.tolist()):
-            own = layers.take_groups(np.array([row]))
-            own.matrix = shrink[row] @ own.matrix
-            self.stages.append(
-                Stage(own, sizes[row : row + 1], op._paint, derive(key, draft.purpose))
-            )
+        shrink = scaling(count, sizes / draft.canvas)[layers.groups()]
+        own = replace(layers, matrix=shrink @ layers.matrix)
+        sampling = cache(lambda below: sampling_of(own, views_of(own, sizes), below))
+        for row, (key, size) in enumerate(zip(draft.keys.tolist(), sizes.tolist(), strict=True)):
+            self.stages.append(Stage(sampling, row, size, op._paint, derive(key, draft.purpose)))
         new = Draft(self.sources, layers.image[layers.offsets[:-1]], sizes, draft.keys, self.frame)
         new.move(scaling(count, draft.canvas / sizes))
         new.layers.stage = np.arange(len(self.stages) - count, len(self.stages))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core.errors import ArgumentError
+from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.images.decoding import Size
 from evenfeed.images.statistics import band_statistics
@@ -28,57 +29,49 @@ def image_format(
     """
     given = {name: getattr(recipe, name) for name in _FORMAT_ARGUMENTS if hasattr(recipe, name)}
     given, contents = given | fixed, contents_of(dataset)
-    (bands, dtype), is_scaled = contents.images.pixel_format(), _is_scaled(dataset)
+    (bands, dtype), is_scaled = contents.images.pixel_format(), _is_scaled(contents)
     if given.get("dtype") == "uint8" and not is_scaled:
         raise ArgumentError(
             f"{type(recipe).__name__} gives bytes here, and the pixels of {contents.origin} do not "
             'run from 0 to 1. Load them with a value_range, such as "auto".'
         )
-    if "auto" in (given.get("mean"), given.get("std")):
+    if "auto" in (given["mean"], given["std"]):
         measured = np.divide(band_statistics(contents.images), 255 if dtype == np.uint8 else 1)
-        measured[1] = np.maximum(measured[1], _MIN_STD if is_scaled else 0)
+        measured[1] = np.maximum(measured[1], _MIN_STD * is_scaled)
     for n, name in enumerate(("mean", "std")):
-        value = given.get(name, Default(getattr(ImageFormat, name)))
-        if value == "auto":
+        if (value := given[name]) == "auto":
             value = tuple(measured[n].tolist())
         elif isinstance(value, Default) and not (bands == 3 and is_scaled):
-            value = float(n)
-        given[name] = _for_each_band(name, value, dataset)
-        if is_scaled:
-            _check_scale(name, given[name], _MIN_STD if n else 0)
-    if given.get("fill") is not None:
-        given["fill"] = _for_each_band("fill", given["fill"], dataset)
-    if (bands, dtype) != (3, np.uint8):
-        given |= {"channels": bands, "source_dtype": dtype.name}
-    return ImageFormat(size, **given)
+            value = n
+        given[name] = values = _for_each_band(name, value, bands, contents)
+        if is_scaled and not n * _MIN_STD <= min(values) <= max(values) <= 1:
+            scaled = tuple(round(each / 255, 4) for each in values)
+            remedy = f" For pixels up to 255, write {name}={scaled}." if max(values) > 1 else ""
+            raise ArgumentError(f"{name} must be from {n * _MIN_STD:g} to 1, got {values}.{remedy}")
+    if given["fill"] is not None:
+        given["fill"] = _for_each_band("fill", given["fill"], bands, contents)
+    return ImageFormat(size, channels=bands, source_dtype=dtype.name, **given)
 
 
-def usable_ops(recipe: ImageRecipe, ops: list[Op], dataset: Dataset) -> list[Op]:
+def usable_ops(recipe: ImageRecipe, ops: list[Op], contents: Contents) -> list[Op]:
     """Where the images have no colours, a default list loses its colour ops. Another is refused."""
-    contents, colored = contents_of(dataset), [op for op in ops if op._needs_rgb]
     bands = contents.images.pixel_format().bands
-    if not colored or (bands == 3 and _is_scaled(dataset)):
+    name = next((type(op).__name__ for op in ops if op._needs_rgb), None)
+    if not name or (bands == 3 and _is_scaled(contents)):
         return ops
     if isinstance(recipe.augment, Default):
         return [op for op in ops if not op._needs_rgb]
-    name = type(colored[0]).__name__
-    leave = "Leave it out"
-    if name == "HSV":
-        leave += ", as ef.ops.yolo(hsv_h=0, hsv_s=0, hsv_v=0) does"
-    if bands == 3:
-        raise ArgumentError(
-            f"{name} changes colours from 0 to 1, and the pixels of {contents.origin} do not lie "
-            f'there. {leave}, or load them with a value_range, such as "auto".'
-        )
+    how = ", as ef.ops.yolo(hsv_h=0, hsv_s=0, hsv_v=0) does" if name == "HSV" else ""
     raise ArgumentError(
-        f"{name} changes colours, which needs three bands, and {contents.origin} has {bands}. "
-        f"{leave}, or load three with bands=[red, green, blue]."
+        f"{name} changes colours, which needs three bands from 0 to 1, and {contents.origin} has "
+        f"{bands if bands != 3 else 'other values'}. Leave it out{how}, or load the images with "
+        'bands=[red, green, blue] and a value_range, such as "auto".'
     )
 
 
-def _is_scaled(dataset: Dataset) -> bool:
+def _is_scaled(contents: Contents) -> bool:
     """Whether the pixels are bytes or run from 0 to 1. Floats without a range are looked at."""
-    images = contents_of(dataset).images
+    images = contents.images
     if images.pixel_format().dtype == np.uint8:
         return True
     if all(rule.conversion and rule.conversion.value_range for rule in images.rules()):
@@ -88,25 +81,10 @@ def _is_scaled(dataset: Dataset) -> bool:
     return all((0 if std == 1 else std**2) <= mean * (1 - mean) + 1e-5 for mean, std in bands)
 
 
-def _for_each_band(name: str, value: float | Color, dataset: Dataset) -> Color:
-    contents = contents_of(dataset)
-    bands = contents.images.pixel_format().bands
-    if not isinstance(value, tuple):
-        return (float(value),) * bands
-    if len(value) != bands:
-        other = "" if name == "fill" else ', or "auto"'
+def _for_each_band(name: str, value: float | Color, bands: int, contents: Contents) -> Color:
+    if isinstance(value, tuple) and len(value) != bands:
         raise ArgumentError(
             f"{name} has {len(value)} values, and the images of {contents.origin} have {bands} "
-            f"band(s). Give one for each band, or one number for all{other}."
+            "band(s). Give one for each band, or one number for all."
         )
-    return value
-
-
-def _check_scale(name: str, values: Color, low: float) -> None:
-    if max(values) > 1:
-        raise ArgumentError(
-            f"{name} is for pixels from 0 to 1, got {values}. If that is for pixels up to 255, "
-            f"write {name}={tuple(round(each / 255, 4) for each in values)}."
-        )
-    if min(values) < low:
-        raise ArgumentError(f"{name} must be from {low} to 1, got {values}.")
+    return value if isinstance(value, tuple) else (float(value),) * bands

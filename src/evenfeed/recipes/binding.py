@@ -52,7 +52,7 @@ def make_pipeline(
     `settings` are the other fields of a `Pipeline`.
     """
     contents, asked = contents_of(dataset), f"{type(recipe).__name__}'s masks"
-    ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), dataset)
+    ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), contents)
     ops = [op.for_format(image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])]
     if settings.get("boxes"):
         _refuse_unmoved(ops, "boxes")

@@ -18,6 +18,7 @@ from evenfeed.targets.base import Target
 from evenfeed.targets.object_lists import NO_SLIVERS
 from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
 
+_BYTES = {"name": "img", "dtype": "uint8", "channels_first": True, "mean": 0, "std": 1}
 _DEFAULT_OPS = {task: Default(presets.yolo(task=task)) for task in presets.MIN_VISIBLE}
 
 
@@ -85,7 +86,7 @@ class Yolo(ImageRecipe):
             self,
             dataset,
             [Frame(size[::-1], self.fit, rounds_up=True)],
-            image_format(self, dataset, size, dtype="uint8", channels_first=True, name="img"),
+            image_format(self, dataset, size, **_BYTES),
             targets,
             boxes=replace(NO_SLIVERS, is_oriented=self.task == "obb"),
             has_masks=self.task == "segment",

@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo pictures test lint test-browser test-frameworks test-install test-lowest weights test-pretrained bench evidence bench-release clean
+.PHONY: demo pictures test lint test-browser test-frameworks test-gpu test-rfdetr test-install test-lowest weights test-pretrained bench evidence bench-release clean
 
 demo: .venv/.demo
 	.venv/bin/evenfeed demo
@@ -38,6 +38,15 @@ test-browser: .venv/.ready
 test-frameworks: .venv-frameworks/.ready
 	.venv-frameworks/bin/pytest $(PARALLEL) -m framework --fail-on-skip
 
+test-gpu: .venv-frameworks/.ready
+	.venv-frameworks/bin/python -m benchmarks.gpu $(ARGS)
+
+# RF-DETR needs other versions than the rest, so its packages lie in a folder of their own.
+test-rfdetr: .venv-frameworks/.ready
+	.venv/bin/uv pip install --quiet --python .venv-frameworks --target .venv-frameworks/rfdetr \
+	--no-deps --requirement tests/frameworks/rfdetr_packages.txt
+	PYTHONPATH=.venv-frameworks/rfdetr .venv-frameworks/bin/pytest tests/frameworks/rfdetr_check.py
+
 test-install: .venv-lint/.ready
 	bash .ci/install-test .venv-lint/bin/python
 
@@ -58,7 +67,7 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(COCO) $(LONGTAIL) $(SPEECH) $(CAMVID) $(AQUARIUM) $(ARGS)
 
 evidence: .venv-bench/.ready
-	.venv-bench/bin/python -m benchmarks.evidence $(AQUARIUM) $(CAMVID)
+	.venv-bench/bin/python -m benchmarks.evidence $(AQUARIUM) $(CAMVID) $(ARGS)
 
 bench-release: .venv-bench-release/.ready
 	.venv-bench-release/bin/python -m benchmarks $(COCO) --only $(ONLY) $(ARGS)

@@ -60,6 +60,7 @@ def exporting(_):
 
 
 def formats(stack):
+    from tests.formats.test_tar_shards import samples, shard
     from tests.s3_server import S3Server
 
     exports.yolo_project(Path("aquarium"))
@@ -68,6 +69,8 @@ def formats(stack):
     exports.write(voc, {"ImageSets/Main/trainval.txt": "0\n1\n"})
     exports.as_tfrecord(DATA, Path("records"))
     Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
+    for n in range(2):
+        shard(Path(f"shards/train-00{n}.tar"), samples(range(3 * n, 3 * n + 3)))
     write_coco()
     Path("floods/images").mkdir(parents=True)
     bands = np.random.default_rng(0).random((13, 8, 8), np.float32)
@@ -100,6 +103,7 @@ def importing(_):
 
     files = {"photos/a.json": imports.labelme_file(imports.shape()), "photos/a.jpg": None}
     files |= {"signs/train/_annotations.csv": imports.TABLE}
+    files |= {"train.csv": "id,breed\nc,pug\n", "train_images/c.jpg": None}
     files |= {"cells.csv": imports.TABLE.replace("class", "cell_type")}
     files |= {f"{at}{name}": None for at in ("", "signs/train/") for name in imports.IMAGES}
     files |= {
@@ -137,13 +141,9 @@ def write_kaldi():
 
 
 def labels(_):
-    import datasets
-
     write_kaldi()
     lines = (json.dumps({"audio_filepath": f"{lang}.wav", "lang": lang}) for lang in ("zu", "ta"))
     Path("manifest.json").write_text("\n".join(lines))
-    features = datasets.Features(label=datasets.ClassLabel(names=["cat", "lynx"]))
-    return {"dataset": {"train": datasets.Dataset.from_dict({"label": Y}, features)}}
 
 
 def evaluation(_):
@@ -260,16 +260,20 @@ def tiny_trainer_run():
 def samplers(_):
     from torch.utils.data import DataLoader
 
+    from tests.frameworks.test_transformers_models import tiny
+
     write_kaldi()
     names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
-    names |= tiny_trainer_run()
+    names |= tiny_trainer_run() | {"vit": tiny("ViT"), "loss_by_item": lambda: np.array(Y) / 2}
+    names["data"] = ef.Dataset.from_arrays([each.image for each in DATA], labels=[0, 1, 2, 0] * 4)
     names |= {"utterances": range(64), "validation_loss_by_class": lambda: {0: 0.2, 1: 0.9}}
     # tests/frameworks/jobs/espnet_task.py runs the page's task on ESPnet's real builder.
-    return names | {"YOLO": untrained_yolo(), "ASRTask": object}
+    return names | {"ASRTask": object}
 
 
 def training(stack):
     import jax
+    import timm
     import torch
 
     # The block only makes its Loader, so a GPU that is merely counted will do.
@@ -278,6 +282,8 @@ def training(stack):
     # tests/frameworks/jobs/fabric_loop.py has a real mesh of two processes.
     group = SimpleNamespace(get_local_rank=lambda: 0, size=lambda: 1)
     names = {"init_device_mesh": lambda *_, **__: {"data": group}, "replicas": 1, "parts": 1}
+    photos = ef.Dataset.from_arrays([each.image for each in DATA], labels=[0] * 12 + [1] * 4)
+    names |= {"timm": timm, "torch": torch, "photos": photos, "real": DATA, "synthetic": DATA}
     return names | {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
 
 

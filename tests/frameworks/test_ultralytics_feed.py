@@ -14,7 +14,7 @@ from evenfeed import ops
 from evenfeed.adapters.ultralytics_record import parse_ops
 from evenfeed.cli.main import main
 from evenfeed.loading.loader import stream_of
-from tests.builders import noise, refused_as_argument
+from tests.builders import noise, refused_as_argument, run_python
 from tests.frameworks.jobs import yolo_train
 from tests.frameworks.test_delivery import cuda  # noqa: F401  (a fixture)
 from tests.frameworks.test_detectors import ultralytics  # noqa: F401  (a fixture)
@@ -398,7 +398,6 @@ def test_the_command_trains_and_resumes_as_it_began(ultralytics, tmp_path, monke
     ("arguments", "message"),
     [
         ("val", "only trains"),
-        ("train epoch=3", "not a valid YOLO argument"),
         ("train model=yolo11n.yaml data=x.yaml mosaic=3", "mosaic=3"),
     ],
 )
@@ -406,3 +405,10 @@ def test_a_mistake_in_the_command_is_one_line(ultralytics, arguments, message, m
     assert command(monkeypatch, "yolo", *arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_the_command_starts_in_a_new_process():
+    start = "import sys; from evenfeed.cli.main import main; "
+    done = run_python(start + "sys.argv[1:] = 'yolo', 'train', 'epoch=3'; main()")
+    assert done.returncode == 2
+    assert "'epoch' is not a valid YOLO argument" in done.stderr

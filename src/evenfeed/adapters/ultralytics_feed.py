@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Feed:
         self.dataset, self.batch_size, settings = training.dataset, batch_size, training.host.args
         self.num_workers = min(workers, cores_per_rank(training.world_size))
         self._training, self._host, self._strategy = training, training.host, strategy
-        self._augment, self._more, self._epoch, self._changes = augment, more, 0, {}
+        self._augment, self._more, self._changes = augment, more, {}
         if settings.task == "pose" and training.data.flip_order is None:
             self._changes = {"fliplr": 0, "flipud": 0}
             if settings.fliplr or settings.flipud:
@@ -81,7 +82,7 @@ class Feed:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        epoch, until = getattr(self._host, "epoch", self._epoch), self._mosaic_end()
+        epoch, until = getattr(self._host, "epoch", 0), self._mosaic_end()
         if until is not None and self._until is not None:
             # With `time=`, the trainer keeps changing its number of epochs. A mosaic that has ended
             # never starts again.
@@ -97,10 +98,6 @@ class Feed:
                 # To read the batch's own `index` would be to wait for the GPU.
                 items = stream.context.schedule.rows(Step(epoch, step)).items
                 yield self._as_the_hosts(next(batches), items.tolist())
-
-    @property
-    def sampler(self) -> "_Sampler":
-        return _Sampler(self)
 
     def reset(self) -> None:
         """Do nothing, because the list of ops already says when the mosaic ends."""
@@ -141,14 +138,15 @@ class Feed:
             device=host.device if host.device.type == "cuda" else None,
             cache=caches.get(str(host.args.cache).lower(), "auto"),  # type: ignore[arg-type]
         )
+        self.sampler = _Sampler(stream_of(self._loader).context.schedule.rows_per_rank)
 
 
+@dataclass
 class _Sampler:
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    rows: int
 
     def __len__(self) -> int:
-        return stream_of(self._feed._loader).context.schedule.rows_per_rank
+        return self.rows
 
     def set_epoch(self, epoch: int) -> None:
-        self._feed._epoch = epoch
+        """Do nothing, because each pass asks the trainer for its epoch."""

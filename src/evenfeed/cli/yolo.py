@@ -13,14 +13,15 @@ from evenfeed.core.errors import ArgumentError, EvenfeedError
 
 
 def run(arguments: list[str], strategy: str | None, *, feed: bool) -> None:
-    from ultralytics import cfg, engine, utils
+    from ultralytics import cfg, utils
+    from ultralytics.engine.model import Model
 
     if not {"train", "mode=train"} & set(arguments):
         raise ArgumentError(
             "This command only trains, as in `evenfeed yolo train data=data.yaml "
             "model=yolo26n.pt`. For the other modes, use `yolo` itself."
         )
-    own_train, models = engine.model.Model.train, []
+    own_train, models = Model.train, []
 
     def train(model: Any, /, **settings: Any) -> Any:
         models.append(model)
@@ -32,7 +33,7 @@ def run(arguments: list[str], strategy: str | None, *, feed: bool) -> None:
 
     # Its command takes no trainer or list of arguments. A run is long, so warnings cannot wait.
     with (
-        mock.patch.object(engine.model.Model, "train", train),
+        mock.patch.object(Model, "train", train),
         mock.patch.object(cfg, "ARGV", ["yolo", *arguments]),
         mock.patch.object(warnings, "showwarning", lambda text, *_: utils.LOGGER.warning(text)),
     ):

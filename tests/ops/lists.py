@@ -90,7 +90,7 @@ class LayerList(Target):
         return {"layers": RAGGED}
 
     def write_row(self, plan, row, sources, buffers):
-        names, own = ("matrix", "size", "weight", "edges", "color"), plan.layers_of[row]
+        names, own = ("matrix", "size", "weight", "edges", "color", "hole"), plan.layers_of[row]
         buffers["layers"][plan.rows.start + row] = [
             {name: getattr(plan.layers, name)[n] for name in names}
             | {"item": np.int64(sources[plan.layers.image[n]].item)}

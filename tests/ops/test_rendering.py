@@ -10,8 +10,18 @@ from scipy.ndimage import binary_dilation, binary_erosion
 import evenfeed as ef
 from evenfeed import ops
 from evenfeed.images.stores import Stored
+from evenfeed.recipes.base import pipeline_of
 from tests.builders import encoded, noise, shapes_dataset
-from tests.ops.lists import COLORS, EXTREME_SCALES, FITS, IDLE, Planned, geometry, op_lists
+from tests.ops.lists import (
+    COLORS,
+    EXTREME_SCALES,
+    FITS,
+    IDLE,
+    Planned,
+    geometry,
+    op_lists,
+    unchanged,
+)
 from tests.reference import layers as twin
 
 pytestmark = pytest.mark.kernel
@@ -32,32 +42,84 @@ def noisy(*sizes):
 NOISY = noisy((30, 41), (55, 20), (1, 7), (9, 1), (1, 1), (2, 2), (24, 35))
 
 
-def assert_equals_twin(augment, seed, fit="corner", **form):
-    size, data = (24, 35), NOISY
-    recipe = Planned(size, augment=augment, filters=False, fit=fit, fill=FILL, **form)
-    row = recipe.bind(data)(data[seed % len(data)], seed)
-    images = [data[layer["item"]].image for layer in row["layers"]]
-    expected, is_unsure = twin.rendered(images, row["layers"], size, FILL)
+def floats(data, bands):
+    """The same images with so many bands of float32 from 0 to 1."""
+    images = [each.image[..., np.arange(bands) % 3] / np.float32(255) for each in data]
+    settings = {"bands": "all", "dtype": "float32", "value_range": (0, 1)}
+    return ef.Dataset.from_arrays(images, labels=range(len(data)), **settings)
+
+
+MIXES = ops.Mosaic, ops.MixUp, ops.CutMix
+FORMS = [{}, {"dtype": "uint8", "channels_first": True}, {"mean": 0.5, "std": 0.25}]
+
+
+def assert_equals_twin(data, augment, seed, fit, limit, **form):
+    """`limit` is in grey levels, before the output is rounded."""
+    size, images = (24, 35), [each.image for each in data]
+    fill = tuple(np.resize(FILL, images[0].shape[2]).tolist())
+    recipe = Planned(size, augment=augment, filters=False, fit=fit, fill=fill, **form).bind(data)
+    row, form = recipe(data[seed % len(data)], seed), pipeline_of(recipe).image
+    levels = 1 if images[0].dtype == np.uint8 else 255.0
+    shown = [images[layer["item"]] * levels for layer in row["layers"]]
+    expected, is_unsure = twin.rendered(shown, row["layers"], size, fill)
     image = row["image"].transpose(1, 2, 0) if recipe.channels_first else row["image"]
     if recipe.dtype != "uint8":
-        image = 255 * (image * recipe.std + recipe.mean)
-    limit = 0.52 if recipe.dtype == "uint8" else 0.02
-    assert np.abs(image - expected)[~is_unsure].max(initial=0) <= limit
+        image = 255 * (image * form.std + form.mean)
+    errors = np.abs(image - expected)[~is_unsure]
+    assert errors.max(initial=0) <= limit + 0.5 * (recipe.dtype == "uint8")
+
+
+@settings(max_examples=100)
+@given(op_lists(*geometry(), *COLORS, once=MIXES), SEEDS, FITS, st.sampled_from(FORMS))
+def test_floats_equal_the_twin(augment, seed, fit, form):
+    assert_equals_twin(floats(NOISY, 3), augment, seed, fit, 0.02, **form)
 
 
 @settings(max_examples=120)
+@given(op_lists(*geometry(), *COLORS, once=MIXES), SEEDS, FITS, st.sampled_from(FORMS))
+def test_bytes_equal_the_twin_but_for_fixed_point(augment, seed, fit, form):
+    """Each change of colour rounds to a 32nd of a level, and can multiply earlier errors."""
+    is_recolored = any(op._needs_rgb for op in augment)
+    assert_equals_twin(NOISY, augment, seed, fit, 1 if is_recolored else 0.06, **form)
+
+
+@settings(max_examples=80)
 @given(
-    op_lists(*geometry(), *COLORS, once=(ops.Mosaic, ops.MixUp)),
+    op_lists(*geometry(), once=MIXES),
     SEEDS,
-    FITS,
-    st.sampled_from([{}, {"dtype": "uint8", "channels_first": True}, {"mean": 0.5, "std": 0.25}]),
+    st.sampled_from([1, 2, 4, 5, 13]),
+    st.booleans(),
+    st.sampled_from(FORMS),
 )
-def test_pixels_equal_the_twin(augment, seed, fit, form):
-    assert_equals_twin(augment, seed, fit, **form)
+def test_any_bands_equal_the_twin(augment, seed, bands, is_float, form):
+    images = [noise(*each.image.shape[:2], seed=n) for n, each in enumerate(NOISY)]
+    images = [np.dstack([np.roll(each, n) for n in range(5)])[..., :bands] for each in images]
+    data = ef.Dataset.from_arrays(images, labels=range(len(images)), bands="all")
+    if is_float:
+        data = floats(NOISY, bands)
+    assert_equals_twin(data, augment, seed, "center", 0.02 if is_float else 0.06, **form)
+
+
+@pytest.mark.parametrize("then", [[], [ops.Affine((0.7, 0.7), 30)]])
+def test_colour_after_a_function_leaves_the_padding(then):
+    before = [ops.Mosaic(), ops.Affine((0.4, 0.5), 20)]
+    after = [*then, ops.HSV(0.3), ops.SwapChannels(1)]
+    recipe = Planned(64, augment=[*before, ops.Pixels(unchanged), *after], dtype="uint8", fill=FILL)
+    data = ef.Dataset.from_arrays(
+        [np.full((20, 30, 3), (200, 30, 30), np.uint8)] * 4, labels=[0] * 4
+    )
+    for seed in range(5):
+        row = recipe.bind(data)(data[0], seed)
+        shown = np.any([twin.depth(layer, (64, 64)) > 0 for layer in row["layers"][:4]], axis=0)
+        padding, inner = ~binary_dilation(shown, SQUARE, 2), binary_erosion(shown, SQUARE, 2)
+        assert padding.any()
+        assert (row["image"][padding] == FILL).all()
+        assert len(np.unique(row["image"][inner], axis=0)) == 1
+        assert tuple(row["image"][inner][0]) != (200, 30, 30)
 
 
 @settings(max_examples=120)
-@given(op_lists(*geometry(EXTREME_SCALES), once=(ops.Mosaic, ops.MixUp)), SEEDS, FITS)
+@given(op_lists(*geometry(EXTREME_SCALES), once=MIXES), SEEDS, FITS)
 def test_no_scale_angle_or_size_reads_outside_a_source(augment, seed, fit):
     """The kernel tests run again with bounds checks. Other memory would also show as a colour."""
     sizes = (1, 1), (1, 9), (9, 1), (2, 2), (70, 300)
@@ -88,7 +150,7 @@ def inside(box, size):
 
 
 @settings(max_examples=150)
-@given(op_lists(*geometry(), IDLE), SEEDS, FITS, st.booleans())
+@given(op_lists(*geometry(), IDLE, once=(ops.Mosaic, ops.CutMix)), SEEDS, FITS, st.booleans())
 def test_each_box_and_mask_covers_its_own_pixels(augment, seed, fit, with_masks):
     recipe = ef.recipes.Detection((96, 80), with_masks, augment=augment, dtype="uint8", fit=fit)
     row = recipe.bind(SHAPES)(SHAPES[seed % len(SHAPES)], seed)

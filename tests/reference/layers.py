@@ -19,6 +19,11 @@ def depth(layer, size):
     """How far each pixel's centre lies inside the layer, in its image's pixels."""
     points, (width, height) = source_points(layer, size), layer["size"]
     edges = [[1, 0, 0], [0, 1, 0], [-1, 0, width], [0, -1, height], *layer["edges"]]
+    within = _inside(edges, points)
+    return np.minimum(within, -_inside(layer["hole"], points)) if layer["hole"].any() else within
+
+
+def _inside(edges, points):
     distances = [np.tensordot(e, points, 1) / np.hypot(*e[:2]) for e in edges if any(e[:2])]
     return np.min(distances, axis=0)
 
@@ -39,22 +44,28 @@ def turned(pixel, hue, saturation, value):
 
 def recolored(pixels, steps, image):
     """`pixels` are samples of `image`, whose mean grey is that of a grid of 32 x 32."""
+    if not steps.any():
+        return pixels
     rows, columns = ((2 * np.arange(32) + 1) * side // 64 for side in image.shape[:2])
     flat = np.concatenate(
         [image[rows][:, columns].reshape(-1, 3), pixels.reshape(-1, 3)], dtype=float
     )
-    for gain, of_grey, of_mean, *changes in steps:
+    for gain, of_grey, of_mean, *changes, solarize, lift, bits, swap in steps:
         grey = flat @ LUMA
         flat = flat * (1 + gain) + (grey * of_grey + grey[:1024].mean() * of_mean)[:, None]
         flat = flat.clip(0, 255)
         if any(changes):
             flat = np.array([turned(pixel, *changes) for pixel in flat.tolist()])
+        flat = np.where(np.rint(flat) >= 256 - solarize, 255 - flat, flat)
+        flat = np.where(np.rint(flat) < 128, np.minimum(flat + lift, 255), flat)
+        flat = np.rint(flat) // 2**bits * 2**bits if bits else flat
+        flat = flat[:, ::-1] if swap else flat
     return flat[1024:].reshape(pixels.shape)
 
 
 def rendered(images, layers, size, fill):
     """The image, and which of its pixels lie too near a border to say."""
-    result, is_unsure = np.full((*size, 3), fill, float), np.zeros(size, bool)
+    result, is_unsure = np.full((*size, len(fill)), fill, float), np.zeros(size, bool)
     for image, layer in zip(images, layers, strict=True):
         inside, pixels = depth(layer, size), sampled(image, layer, size)
         change = recolored(pixels, layer["color"], image) - fill

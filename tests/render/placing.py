@@ -30,8 +30,9 @@ class Placement(NamedTuple):
 
     def resize(self):
         """As `resize_into` takes it."""
-        ends = np.minimum(np.subtract(self.resized, self.offset), self.canvas).tolist()
-        return [*self.resized[::-1], *self.offset[::-1], *ends[::-1], self.flip]
+        ends = np.minimum(np.subtract(self.resized, self.offset), self.canvas)
+        axes = self.original, self.resized, self.offset, ends, (0, self.flip)
+        return np.array(axes, float).T[::-1].copy()
 
 
 def fixed_draws(offset):

@@ -1,5 +1,7 @@
 """The mask and antialiasing kernels against slow twins."""
 
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from PIL import Image
 
 import evenfeed as ef
 from evenfeed.recipes import Detection, MaskRCNN
-from evenfeed.render.antialias import resize_window
+from evenfeed.render.image_format import ImageFormat
 from tests.builders import noise
 from tests.reference import masks as reference
 from tests.reference.pixels import placed_image
@@ -70,7 +72,7 @@ def test_antialiasing_equals_pillows(size, output, margins):
     image, (height, width) = noise(*size), size
     window = tuple(np.abs(np.array([0, 0, 1, 1]) - margins) * (width, height, width, height))
     expected = Image.fromarray(image).resize(output, Image.BILINEAR, window)
-    assert np.abs(resize_window(image, window, output) - np.int16(expected)).max() <= 1
+    assert np.abs(ImageFormat(None).resized(image, window, output) - np.int16(expected)).max() <= 1
 
 
 @pytest.mark.parametrize("period", [2, 3])
@@ -85,3 +87,21 @@ def test_the_default_resize_does_not_alias(period):
         row = recipe(data[0], seed)
         if row["image_info"][2, 0] < 0.3:
             assert np.abs(row["image"][4:15, 4:15] - 240 / period).max() < 12
+
+
+@pytest.mark.parametrize("kind", ["array", "PNG", "JPEG"])
+@pytest.mark.parametrize("side", [700, 1100, 2100])
+@pytest.mark.parametrize("augment", [None, [ef.ops.Affine((1, 1), 1e-3, 0)]])
+def test_a_large_photo_is_shrunk_about_as_pillow_does(kind, side, augment):
+    """Its rings grow finer outwards. Skipping pixels would show them as false ones."""
+    y, x = np.indices((side, side)) - side / 2
+    rings = (128 + 100 * np.cos((x * x + y * y) * 2 / side)).astype(np.uint8)
+    picture, file = Image.fromarray(rings).convert("RGB"), io.BytesIO()
+    picture.save(file, kind.replace("array", "BMP"), quality=95, compress_level=0)
+    source = np.asarray(picture) if kind == "array" else file.getvalue()
+    data = ef.Dataset.from_arrays([source], labels=[0])
+    image = Detection(128, augment=augment, dtype="uint8")(data[0])["image"][..., 0]
+    expected = np.asarray(picture.resize((128, 128), Image.BILINEAR))[..., 0]
+    skipping = np.asarray(picture.resize((128, 128), Image.NEAREST))[..., 0]
+    error, worst = (np.std(each - np.float32(expected)) for each in (image, skipping))
+    assert error < worst / 6

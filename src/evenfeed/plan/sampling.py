@@ -11,7 +11,7 @@ from evenfeed.plan.geometry import Floats, is_affine, is_level, mapped
 from evenfeed.plan.layers import MEAN, Layers
 from evenfeed.plan.views import Covers, Views
 
-# Rounding must not decide whether an image is exactly halved.
+# Rounding must not decide whether an image is exactly halved, or ends on a whole pixel.
 _TOLERANCE = 1e-6
 # No bound foresees what a user's matrix does. A picture that it would enlarge by more than this is
 # decoded larger.
@@ -47,6 +47,9 @@ class Sampling(NamedTuple):
             lines of the image are needed.
         filters: For each turned layer whose picture is filtered before it is sampled, the box in
             that picture, and the size that this gets.
+        resizes: [layers, 2, 5]. For x and y: the image's size in the picture's pixels, its resized
+            size, the canvas's start in that, how much shows, and 1 for a mirror. The first is 0
+            unless the picture is merely resized to whole pixels, and begins in the canvas's corner.
     """
 
     layers: Layers
@@ -54,6 +57,7 @@ class Sampling(NamedTuple):
     shown: list[list[int]]
     reads: list[list[int]]
     filters: dict[int, tuple[list[float], list[int]]]
+    resizes: Floats
     warped: WarpLayers
 
 
@@ -62,12 +66,13 @@ def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
     count, is_shown = len(layers.size), layers.is_drawn & (views.areas > 0)
     reads, sizes, painted = np.zeros((3, count, 2), np.int64)
     windows, samplers = np.zeros((count, 4)), np.zeros((count, 3, 3))
+    resizes = np.zeros((count, 2, 5))
     own = views.borders, views.extents, views.covers, layers.weight, layers.color
     warped = WarpLayers(*own, samplers, np.zeros(count, bool), painted)
     _plan_layers(
-        (reads, windows, sizes, samplers, warped.is_filtered, painted),
+        (reads, windows, sizes, samplers, warped.is_filtered, painted, resizes),
         (layers.size, layers.reduction, layers.matrix, layers.color, layers.stage, layers.is_drawn),
-        (views.inverses, views.windows, is_shown),
+        (views.inverses, views.windows, views.extents, views.areas * layers.weight, is_shown),
         filters_below,
     )
     numbers = is_shown.nonzero()[0]
@@ -76,19 +81,19 @@ def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
     filtered = sizes[:, 0].nonzero()[0].tolist()
     filters = {n: (windows[n].tolist(), sizes[n].tolist()) for n in filtered}
     whole = np.concatenate([layers.size, reads], axis=1).tolist()
-    return Sampling(layers, views, shown, whole, filters, warped)
+    return Sampling(layers, views, shown, whole, filters, resizes, warped)
 
 
 @brief_kernel
 def _plan_layers(
     results: tuple[NDArray[Any], ...],
     layers: tuple[NDArray[Any], ...],
-    views: tuple[Floats, Floats, NDArray[np.bool_]],
+    views: tuple[NDArray[Any], ...],
     filters_below: float,
 ) -> None:
-    reads, windows, sizes, samplers, is_filtered, painted = results
+    reads, windows, sizes, samplers, is_filtered, painted, resizes = results
     image_sizes, reductions, matrices, colors, stages, is_drawn = layers
-    (inverses, used, is_shown), first_undrawn = views, 0
+    (inverses, used, extents, amounts, is_shown), first_undrawn = views, 0
     for n in range(len(is_shown)):
         if is_drawn[n]:
             if stages[n] >= 0:
@@ -105,8 +110,13 @@ def _plan_layers(
         _set_grid(grid, inverses[n], used[n], scales, float(factor), shrinks and not is_filtered[n])
         # The filter reaches at most two output pixels past the view.
         depth = math.ceil(min(used[n, 3] + 2 / min(min(scales), 1.0), image_sizes[n, 1]))
+        is_plain = not shrinks
         for step in colors[n]:
             depth = image_sizes[n, 1] if step[MEAN] else depth
+            for term in step:
+                is_plain &= term == 0
+        if is_plain:
+            _set_resize(resizes[n], matrices[n], image_sizes[n], factor, extents[n], amounts[n])
         reads[n, 0], reads[n, 1] = factor, depth
 
 
@@ -148,3 +158,25 @@ def _set_grid(
         for term in range(3):
             shifted = sampler[axis, term] / factor - start * sampler[2, term]
             sampler[axis, term] = shifted / step - 0.5 * sampler[2, term]
+
+
+@subkernel
+def _set_resize(
+    resize: Floats,
+    matrix: Floats,
+    size: NDArray[np.int64],
+    factor: float,
+    extent: Floats,
+    amount: float,
+) -> None:
+    """`amount` is the area that shows, times its weight."""
+    fits = is_level(matrix) and matrix[1, 1] > 0 and amount > extent[2] * extent[3] * (1 - 1e-9)
+    for axis in range(2):
+        one, other = matrix[axis, 2], matrix[axis, 2] + matrix[axis, axis] * size[axis]
+        low, high, end = min(one, other), max(one, other), extent[2 + axis]
+        error = abs(low - np.rint(low)) + abs(high - np.rint(high)) + abs(end - np.rint(end))
+        fits &= error + extent[axis] < _TOLERANCE and end > 0.5 and high - low < 2**23
+        own = size[axis] / factor, np.rint(high - low), np.rint(-low), np.rint(end)
+        resize[axis, 0], resize[axis, 1], resize[axis, 2], resize[axis, 3] = own
+        resize[axis, 4] = other < one
+    resize[0, 0] *= fits

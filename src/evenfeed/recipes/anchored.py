@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from evenfeed.data.dataset import Dataset
 from evenfeed.model_garden import masks as garden_masks
 from evenfeed.model_garden.geometry import GardenBoxes, GardenFrame
-from evenfeed.model_garden.pixels import garden_format
 from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import as_pair
@@ -67,7 +66,7 @@ class AnchoredRecipe(PaddedRecipe):
             and not (is_training and isinstance(self.augment, tuple))
         ):
             frame, boxes = GardenFrame(size[::-1]), GardenBoxes(sets_aside)
-            crop, image = garden_masks.crop_into, garden_format(image)
+            crop, image = garden_masks.crop_into, replace(image, filters_below=0.0)
         parts = Parts(rule, bind_classes(dataset, self.class_ids), padding.slots, crop)
         targets = [AnchorBoxes(rule), *self._targets(dataset, parts)]
         return make_pipeline(

@@ -11,6 +11,7 @@ clipped to black and white.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import float32
@@ -30,7 +31,17 @@ from evenfeed.plan.layers import (
     SWAP,
     VALUE,
 )
-from evenfeed.render.lines import Line, as_sample, clamp, greater, lesser, times, white, widened
+from evenfeed.render.lines import (
+    Line,
+    as_factor,
+    as_sample,
+    clamp,
+    greater,
+    lesser,
+    times,
+    white,
+    widened,
+)
 from evenfeed.render.samplers import Picture
 
 LUMA = (0.299, 0.587, 0.114)
@@ -40,19 +51,21 @@ MEAN_SIDE = 32
 
 @subkernel
 def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Floats) -> None:
-    """In place, on a part of `lines` [3, pixels]. `means` has the mean grey before each step."""
+    """In place, on a part of `lines` [4, pixels], whose last is spare.
+
+    `means` has the image's mean grey before each step.
+    """
     red, green, blue = lines[0, start:end], lines[1, start:end], lines[2, start:end]
-    for n in range(len(steps)):
+    for n in range(len(steps) if start < end else 0):
         step = steps[n]
         if step[GAIN] or step[GREY] or step[MEAN]:
-            offset = float32(step[MEAN] * means[n])
-            _mix(red, green, blue, float32(1 + step[GAIN]), float32(step[GREY]), offset)
+            _mix(red, green, blue, 1 + step[GAIN], step[GREY], step[MEAN] * means[n])
         if step[HUE] or step[SATURATION] or step[VALUE]:
             sixths = 6 * (step[HUE] - np.rint(step[HUE]))
             rounds = max(math.ceil(abs(sixths)), 1)
             for left in range(rounds - 1, -1, -1):
                 gains = (1.0, 1.0) if left else (1 + step[SATURATION], 1 + step[VALUE])
-                _turn(red, green, blue, sixths / rounds, float32(gains[0]), float32(gains[1]))
+                _turn((red, green, blue, lines[3, start:end]), sixths / rounds, gains[0], gains[1])
         if step[SOLARIZE] or step[LIFT] or step[POSTERIZE]:
             for line in red, green, blue:
                 _step_levels(line, step[SOLARIZE], step[LIFT], step[POSTERIZE])
@@ -62,7 +75,7 @@ def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Float
 
 @subkernel
 def find_means(means: Floats, picture: Picture, steps: Floats, grid: Line) -> None:
-    """Write the mean grey that `picture` has before each step. `grid` is [3, MEAN_SIDE ** 2]."""
+    """Write the mean grey that `picture` has before each step. `grid` is [4, MEAN_SIDE ** 2]."""
     (values, height, width, stride), count, size = picture, len(steps), MEAN_SIDE**2
     while count and not steps[count - 1, MEAN]:
         count -= 1
@@ -74,48 +87,55 @@ def find_means(means: Floats, picture: Picture, steps: Floats, grid: Line) -> No
     for n in range(count):
         total = 0.0
         for at in range(size):
-            total += _grey(float32(grid[0, at]), float32(grid[1, at]), float32(grid[2, at]))
+            total += LUMA[0] * grid[0, at] + LUMA[1] * grid[1, at] + LUMA[2] * grid[2, at]
         means[n] = total / size
         change_colors(grid, np.int64(0), np.int64(size), steps[n : n + 1], means[n : n + 1])
 
 
 @subkernel
-def _grey(red: float32, green: float32, blue: float32) -> float32:
-    return red * float32(LUMA[0]) + green * float32(LUMA[1]) + blue * float32(LUMA[2])
-
-
-@subkernel
-def _mix(red: Line, green: Line, blue: Line, gain: float32, grey: float32, offset: float32) -> None:
+def _mix(red: Line, green: Line, blue: Line, gain: float, grey: float, offset: float) -> None:
     use_widest_vectors()
+    kind, like = red.dtype.type, red[0]
+    zero, top, base, sign = (
+        kind(0),
+        white(like),
+        as_sample(like, float32(offset)),
+        kind(np.sign(grey)),
+    )
+    factor, of_red = as_factor(like, gain), as_factor(like, abs(grey) * LUMA[0])
+    of_green, of_blue = as_factor(like, abs(grey) * LUMA[1]), as_factor(like, abs(grey) * LUMA[2])
     for x in range(len(red)):
-        like, r, g, b = red[x], float32(red[x]), float32(green[x]), float32(blue[x])
-        shift, low, high = _grey(r, g, b) * grey + offset, float32(0), float32(white(like))
-        red[x] = as_sample(like, clamp(r * gain + shift, low, high))
-        green[x] = as_sample(like, clamp(g * gain + shift, low, high))
-        blue[x] = as_sample(like, clamp(b * gain + shift, low, high))
+        r, g, b = greater(red[x], zero), greater(green[x], zero), greater(blue[x], zero)
+        shift = kind(base + sign * (times(r, of_red) + times(g, of_green) + times(b, of_blue)))
+        red[x] = clamp(kind(times(r, factor) + shift), zero, top)
+        green[x] = clamp(kind(times(g, factor) + shift), zero, top)
+        blue[x] = clamp(kind(times(b, factor) + shift), zero, top)
 
 
 @subkernel
-def _turn(
-    red: Line, green: Line, blue: Line, sixths: float, saturation: float32, value: float32
-) -> None:
+def _turn(lines: tuple[Line, ...], sixths: float, saturation: float, value: float) -> None:
     """Turn the hue by at most a sixth of the circle, without finding it.
 
     As the hue goes round, a channel's depth below the highest follows a triangle wave that is
     clipped to the chroma. For red the unclipped wave is g + b - r - lowest, and it rises where
-    g > b. So a turn adds or takes its share of the chroma. The loop has no branch, and vectorises.
+    g > b. So a turn adds or takes its share of the chroma. The gains then scale all depths by one
+    ratio. That has a loop of its own, because a processor overlaps only short rounds.
     """
     use_widest_vectors()
-    kind, turn = red.dtype.type, float32(abs(sixths))
+    (red, green, blue, ratios), kind, like = lines, lines[0].dtype.type, lines[0][0]
+    turn, gain, zero = as_factor(like, abs(sixths)), as_factor(like, value), kind(0)
+    dullness, tiny = float32(1) / float32(saturation), float32(1e-9)
     if sixths < 0:  # The circle then goes round the other way.
         green, blue = blue, green
     for x in range(len(red)):
-        r, g, b, zero = red[x], green[x], blue[x], kind(0)
-        high, low = greater(greater(greater(r, g), b), zero), greater(lesser(lesser(r, g), b), zero)
+        high, low = _extremes(red[x], green[x], blue[x], zero)
+        top, chroma = lesser(times(high, gain), white(like)), float32(kind(high - low))
+        ratios[x] = as_factor(like, float32(top) / greater(float32(high) * dullness, chroma + tiny))
+    for x in range(len(red)):
+        r, g, b, ratio = red[x], green[x], blue[x], ratios[x]
+        high, low = _extremes(r, g, b, zero)
         chroma, rest = kind(high - low), kind(r + g + b - low)
-        gain = lesser(float32(white(r)) / float32(high), value)
-        ratio = gain * lesser(float32(high) / float32(chroma), saturation)
-        top, shift = lesser(times(high, value), white(r)), times(chroma, turn)
+        top, shift = lesser(times(high, gain), white(like)), times(chroma, turn)
         red[x] = top - times(clamp(kind(rest - r - r + _signed(shift, g, b)), zero, chroma), ratio)
         green[x] = top - times(
             clamp(kind(rest - g - g + _signed(shift, b, r)), zero, chroma), ratio
@@ -124,7 +144,14 @@ def _turn(
 
 
 @subkernel
-def _signed(shift: float32, one: float32, other: float32) -> float32:
+def _extremes(red: Any, green: Any, blue: Any, zero: Any) -> tuple[Any, Any]:
+    """The highest and the lowest. Rounding may have taken a sample just below zero."""
+    high, low = greater(greater(red, green), blue), lesser(lesser(red, green), blue)
+    return greater(high, zero), greater(low, zero)
+
+
+@subkernel
+def _signed(shift: Any, one: Any, other: Any) -> Any:
     return shift if one > other else -shift
 
 

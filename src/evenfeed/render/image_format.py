@@ -14,7 +14,11 @@ from evenfeed.plan.layers import COLOR_TERMS
 from evenfeed.plan.sampling import Sampling, WarpLayers
 from evenfeed.plan.views import STENCIL
 from evenfeed.render.pixels import MEAN, STD, Color, PixelFormat, pixel_format
+from evenfeed.render.resize import resize_into, scaling_of
 from evenfeed.render.warp import warp_into
+
+# Up to this many pixels, a call for each row would take longer than the fast case saves.
+_TINY = 2**11
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,13 @@ class ImageFormat:
         unchanged: dict[str, Any] = {"mean": zeros, "std": (1.0,) * self.channels, "fill": fill}
         return replace(self, dtype=self.source_dtype, channels_first=False, **unchanged)
 
+    @cached_property
+    def _scaling(self) -> NDArray[np.float32] | None:
+        """That of `resize_into`, if this format uses it."""
+        is_tiny = self.size and self.size[0] * self.size[1] <= _TINY and self.filters_below
+        fits = (self.channels, self.source_dtype) == (3, "uint8") and self.dtype != "uint8"
+        return scaling_of(self.mean, self.std) if fits and not is_tiny else None
+
     def shape(self, size: Size) -> tuple[int, ...]:
         return (self.channels, *size) if self.channels_first else (*size, self.channels)
 
@@ -81,7 +92,18 @@ class ImageFormat:
             raise ValueError(f"{images.shape} does not have {self.channels} bands")
         if not self.channels_first and images.flags.c_contiguous:
             images = images.reshape(len(images), 1, images.shape[1], -1)
-        warp_into(images, sampling.warped, shown, sampled, pictures, self.pixels)
+        if (scaling := self._scaling) is None:
+            warp_into(images, sampling.warped, shown, sampled, pictures, self.pixels)
+            return
+        end = 0
+        for n, own in enumerate(shown):
+            part, end = slice(end, end + len(own)), end + len(own)
+            if len(own) == 1 and sampling.resizes.item(own[0], 0, 0):
+                resize = sampling.resizes[own[0]]
+                resize_into(images[n], pictures[part.start], resize, scaling, self.pixels)
+            else:
+                image, warped = images[n : n + 1], sampling.warped
+                warp_into(image, warped, [own], sampled[part], pictures[part], self.pixels)
 
     def resized(
         self, picture: NDArray[Any], window: Sequence[float], size: Sequence[int]

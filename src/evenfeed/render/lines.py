@@ -52,8 +52,8 @@ def widened(value: Any) -> Any:
 
 @_by_type(lambda like, value: value)
 def as_sample(like: Any, value: Any) -> Any:
-    """The nearest to a float32 that is not negative."""
-    return int16(int32(value + float32(0.5)))
+    """The nearest to a float32."""
+    return int16(int32(np.rint(value)))
 
 
 @_by_type(lambda like, share: float32(share))
@@ -68,15 +68,21 @@ def weighted(sample: Any, base: Any, weight: Any) -> Any:
     return high_product(int16((sample - base) * 4), weight)
 
 
+@_by_type(lambda like, value: float32(value))
+def as_factor(like: Any, value: Any) -> Any:
+    """A float from 0 to 4, for `times`. It is rounded up, since the product is rounded down."""
+    return int16(uint16(float32(value) * float32(2**13) + float32(1)))
+
+
 @_by_type(lambda sample, factor: sample * factor)
 def times(sample: Any, factor: Any) -> Any:
-    """For a sample from 0 to white, and a float32 factor from 0 to 4."""
-    return int16(high_product(uint16(sample * 8), uint16(factor * float32(2**13) + float32(1))))
+    """For a sample from 0 to white."""
+    return int16(high_product(uint16(sample * 8), uint16(factor)))
 
 
-@_by_type(lambda sample, gain, offset: np.rint(sample * gain + offset))
-def as_level(sample: Any, gain: Any, offset: Any) -> Any:
-    """The whole grey level of a sample. A float is first multiplied and shifted."""
+@_by_type(lambda sample, gain: np.rint(sample * gain))
+def as_level(sample: Any, gain: Any) -> Any:
+    """The whole grey level of a sample. A float is first multiplied by `gain`."""
     return int16(int16(sample + LEVEL // 2) >> 5)
 
 

@@ -17,27 +17,19 @@ MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
 _FLOAT32, _BFLOAT16, _FLOAT16, _UINT8 = range(4)
-# Numba has no 16-bit floats, so the kernel writes their bits.
-_ENCODINGS = {
-    "float32": (_FLOAT32, np.float32),
-    "bfloat16": (_BFLOAT16, np.uint16),
-    "float16": (_FLOAT16, np.uint16),
-    "uint8": (_UINT8, np.uint8),
-}
+_ENCODINGS = {"float32": _FLOAT32, "bfloat16": _BFLOAT16, "float16": _FLOAT16, "uint8": _UINT8}
 DTYPES = tuple(_ENCODINGS)
-CENTRE, GAIN, OFFSET, FILL, PADDING = range(5)
-"""The rows of `PixelFormat.terms`. A sample becomes (sample - CENTRE) * GAIN + OFFSET. Where no
-image shows, the sample is FILL and the output exactly PADDING."""
+CENTRE, GAIN, FILL = range(3)
+"""The rows of `PixelFormat.terms`. A sample becomes (sample - CENTRE) * GAIN, and is FILL where no
+image shows."""
 _FLOAT16_MAX = 65504
 
 
 class PixelFormat(NamedTuple):
     dtype: np.dtype[Any]
-    storage: type[Any]
-    """The dtype that kernels write."""
     encoding: int
     terms: NDArray[float32]
-    """[5, bands]."""
+    """[3, bands]."""
     source: NDArray[Any]
     """An empty array with the dtype of the pictures."""
     line: Line
@@ -48,16 +40,15 @@ def pixel_format(
     dtype: str, source_dtype: str, mean: Color, std: Color, fill: Color | None
 ) -> PixelFormat:
     """uint8 is rounded and not normalised. `fill` is from 0 to 255, and None gives zeros."""
-    (encoding, storage), is_bytes = _ENCODINGS[dtype], source_dtype == "uint8"
+    encoding, is_bytes = _ENCODINGS[dtype], source_dtype == "uint8"
     centre, spread = np.array([mean, std], float)
     if encoding == _UINT8:
         centre[:], spread[:] = 0, 1 / 255
     white = 255 * LEVEL if is_bytes else 1
     shares = centre if fill is None else np.divide(fill, 255)
-    terms = [centre * white, 1 / (spread * white), 0 * centre, shares * white]
+    terms = np.array([centre * white, 1 / (spread * white), shares * white], float32)
     samples = np.empty(0, source_dtype), np.empty(0, np.int16 if is_bytes else float32)
-    table = np.array([*terms, (shares - centre) / spread], float32)
-    return PixelFormat(_pixel_dtype(dtype), storage, encoding, table, *samples)
+    return PixelFormat(_pixel_dtype(dtype), encoding, terms, *samples)
 
 
 def _pixel_dtype(name: str) -> np.dtype[Any]:
@@ -85,24 +76,29 @@ def interleave(pixels: Line, lines: Line, count: int) -> None:
 
 
 @subkernel
-def encode(row: NDArray[Any], samples: Line, terms: tuple[Line, Line, Line], encoding: int) -> None:
-    """Overwrite `row`, rounding to nearest. `terms` has each value's centre, gain and offset."""
+def encode(row: NDArray[np.uint8], samples: Line, centre: Line, gain: Line, encoding: int) -> None:
+    """Overwrite `row`, rounding to nearest. `centre` and `gain` repeat, and so stay in the cache.
+
+    Outputs reach kernels as bytes, so that one compiled kernel serves for every dtype.
+    """
     use_widest_vectors()
-    centre, gain, offset = terms
-    if encoding == _UINT8:
-        kind = samples.dtype.type
-        for i in range(len(row)):
-            level = as_level(samples[i], gain[i], offset[i])
-            row[i] = np.int32(clamp(level, kind(0), kind(255)))
-    elif encoding == _FLOAT32:
-        for i in range(len(row)):
-            row[i] = (float32(samples[i]) - centre[i]) * gain[i] + offset[i]
-    elif encoding == _BFLOAT16:
-        for i in range(len(row)):
-            row[i] = _bfloat16_bits((float32(samples[i]) - centre[i]) * gain[i] + offset[i])
-    else:
-        for i in range(len(row)):
-            row[i] = _float16_bits((float32(samples[i]) - centre[i]) * gain[i] + offset[i])
+    size, kind = 1 if encoding == _UINT8 else 4 if encoding == _FLOAT32 else 2, samples.dtype.type
+    start, period = 0, len(gain)
+    while size * start < len(row):
+        part, own = row[size * start : size * (start + period)], samples[start:]
+        start += period
+        if encoding == _UINT8:
+            for i in range(len(part)):
+                part[i] = np.int32(clamp(as_level(own[i], gain[i]), kind(0), kind(255)))
+        elif encoding == _FLOAT32:
+            floats = part.view(float32)
+            for i in range(len(floats)):
+                floats[i] = (float32(own[i]) - centre[i]) * gain[i]
+        else:
+            halves = part.view(np.uint16)
+            for i in range(len(halves)):
+                value = (float32(own[i]) - centre[i]) * gain[i]
+                halves[i] = _bfloat16_bits(value) if encoding == _BFLOAT16 else _float16_bits(value)
 
 
 @subkernel

@@ -4,6 +4,7 @@ Each output pixel takes a sample from every layer that shows at its centre. A ro
 finished while it is in the cache, and then goes to memory past the caches.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,16 +19,7 @@ from evenfeed.plan.sampling import WarpLayers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
 from evenfeed.render.covers import find_shown, is_covered
 from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill
-from evenfeed.render.pixels import (
-    CENTRE,
-    FILL,
-    GAIN,
-    OFFSET,
-    PADDING,
-    PixelFormat,
-    encode,
-    interleave,
-)
+from evenfeed.render.pixels import CENTRE, FILL, GAIN, PixelFormat, encode, interleave
 from evenfeed.render.samplers import (
     RUN,
     Picture,
@@ -41,6 +33,7 @@ from evenfeed.render.samplers import (
 # The columns of the table of pictures. Each picture has its address, height, width and stride.
 _LAYER, _SAMPLED, _ORIGINAL = 0, 1, 5
 _MAX_VALUES = 2**31
+_TERM_REPEATS = 128
 
 
 def warp_into(
@@ -62,9 +55,10 @@ def warp_into(
         pixels: The format.
     """
     dtype, bands, table, ends, kept = pixels.source.dtype, pixels.terms.shape[1], [], [0], []
+    is_unfiltered = all(map(operator.is_, pictures, originals))
     for own in shown:
         ends.append(ends[-1] + len(own))
-    for picture in pictures if originals is pictures else (*pictures, *originals):
+    for picture in pictures if is_unfiltered else (*pictures, *originals):
         (height, width, depth), size = picture.shape, dtype.itemsize
         if picture.dtype != dtype or depth != bands or not 0 < picture.size < _MAX_VALUES:
             raise ValueError(f"{picture.dtype} {picture.shape} is no picture of {bands} {dtype}")
@@ -74,14 +68,20 @@ def warp_into(
             kept.append(held := picture.copy())
             stride = width * bands * size
         table.append((held.ctypes.data, height, width, stride // size))
-    fits = images.flags.c_contiguous and images.dtype == pixels.dtype and len(images) == len(shown)
+    fits = (
+        images.size
+        and images.flags.c_contiguous
+        and images.dtype == pixels.dtype
+        and len(images) == len(shown)
+    )
     if not (fits and ends[-1] == len(pictures) == len(originals)):
         raise ValueError(f"{len(pictures)} pictures do not fit {images.dtype} {images.shape}")
     numbers, count = [layer for own in shown for layer in own], len(pictures)
     rows = zip(numbers, table, table[len(table) - count :], strict=False)
     entries = np.array([(layer, *one, *other) for layer, one, other in rows], np.int64)
     form = pixels.terms, pixels.encoding, pixels.source, pixels.line
-    _warp(images.view(pixels.storage), layers, entries.reshape(count, 9), np.array(ends), form)
+    planes, length = images.view(np.uint8), images.shape[3]
+    _warp(planes, length, layers, entries.reshape(count, 9), np.array(ends), form)
 
 
 class _Row(NamedTuple):
@@ -107,7 +107,7 @@ class _Row(NamedTuple):
 
 
 class _Lines(NamedTuple):
-    """The buffers of one line. `terms` has those of the format for each value of each plane."""
+    """One line's buffers. `samples` has a spare band, and `terms` repeats the format's by plane."""
 
     samples: Line
     interleaved: Line
@@ -122,14 +122,15 @@ class _Lines(NamedTuple):
 
 @kernel
 def _warp(
-    images: NDArray[Any],
+    images: NDArray[np.uint8],
+    length: int,
     layers: WarpLayers,
     table: NDArray[np.int64],
     ends: NDArray[np.int64],
     form: tuple[Line, int, NDArray[Any], Line],
 ) -> None:
-    terms, encoding, source, like = form
-    _, planes, height, length = images.shape
+    """Each line of a plane of `images` has `length` values."""
+    (terms, encoding, source, like), (_, planes, height, size) = form, images.shape
     bands, kind = terms.shape[1], like.dtype
     width = planes * length // bands
     room, offsets = (width // BLOCK + 3) * BLOCK, np.zeros(len(table) + 1, np.int64)
@@ -148,17 +149,17 @@ def _warp(
         np.empty(max_width * bands + RUN, kind),
     )
     lines = _Lines(
-        np.empty((bands, room), kind),
+        np.empty((bands + 1, room), kind),
         np.empty(bands * room, kind),
         np.empty((bands, room), float32),
         np.empty(bands * room, float32),
         np.empty(room, np.uint8),
         np.zeros(max_taps, kind),
-        np.empty((len(terms), planes, length), float32),
-        np.empty((planes, length), images.dtype),
-        np.empty((planes, length), images.dtype),
+        np.empty((FILL, planes, min(_TERM_REPEATS * bands, length)), float32),
+        np.empty((planes, size), np.uint8),
+        np.empty((planes, size), np.uint8),
     )
-    _set_format(lines, terms, encoding)
+    _set_format(lines, terms, width, encoding)
     every = _Row(
         table,
         np.empty((len(table), *layers.borders.shape[1:])),
@@ -169,27 +170,33 @@ def _warp(
         offsets,
         np.zeros((len(table), 2), np.int64),
     )
-    grid = np.empty((3, MEAN_SIDE**2), kind)
+    grid = np.empty((4, MEAN_SIDE**2), kind)
     for row in range(len(images)):
         own = ends[row], ends[row + 1]
         for n in range(own[0], own[1]):
             _prepare(every, n, layers, (height, width), source, (grid, lines))
-        _fill_image(images[row], layers, every, own, form, scratch, lines)
+        _fill_image(images[row], width, layers, every, own, form, scratch, lines)
     finish_streaming()
 
 
 @subkernel
-def _set_format(lines: _Lines, terms: Line, encoding: int) -> None:
-    planes, bands = len(lines.blank), terms.shape[1]
+def _set_format(lines: _Lines, terms: Line, width: int, encoding: int) -> None:
+    planes, size = lines.blank.shape
     for plane in range(planes):
-        for term in range(len(terms)):
-            line, period = lines.terms[term, plane], bands // planes
+        for term in range(FILL):
+            line, period = lines.terms[term, plane], terms.shape[1] // planes
             for band in range(period):
                 for i in range(band, len(line), period):
                     line[i] = terms[term, plane + band]
-        fill(lines.interleaved_sums, float32(0))
-        zeros, gain = lines.interleaved_sums, lines.terms[GAIN, plane]
-        encode(lines.blank[plane], zeros, (zeros, gain, lines.terms[PADDING, plane]), encoding)
+    _pad(lines.sums, terms)
+    _write(lines, lines.sums, lines.interleaved_sums, (np.int64(0), width, size // width), encoding)
+    copy(lines.blank.reshape(-1), lines.encoded.reshape(-1))
+
+
+@subkernel
+def _pad(sums: Line, terms: Line) -> None:
+    for band in range(len(sums)):
+        fill(sums[band], terms[FILL, band])
 
 
 @subkernel
@@ -208,7 +215,7 @@ def _prepare(
     buffers: tuple[Line, _Lines],
 ) -> None:
     (height, width), (grid, lines), entry = size, buffers, row.pictures[n]
-    layer, bands, columns = entry[_LAYER], len(lines.samples), entry[_SAMPLED + 2]
+    layer, bands, columns = entry[_LAYER], len(lines.sums), entry[_SAMPLED + 2]
     for border in layers.borders[layer]:
         if min(border[0] * width, 0) + min(border[1] * height, 0) + border[2] < 0:
             copy(row.borders[n, row.counts[n]], border)
@@ -234,7 +241,8 @@ def _columns(extent: Floats, width: int) -> tuple[int, int]:
 
 @subkernel
 def _fill_image(
-    planes: NDArray[Any],
+    planes: NDArray[np.uint8],
+    width: int,
     layers: WarpLayers,
     row: _Row,
     own: tuple[int, int],
@@ -243,9 +251,9 @@ def _fill_image(
     lines: _Lines,
 ) -> None:
     """Layers that simply lie side by side go straight to the line. Others are summed first."""
-    (terms, encoding, source, _), samples, sums = form, lines.samples, lines.sums
+    (terms, encoding, source, _), samples, sums = form, lines.samples[:-1], lines.sums
     bands, is_summed = len(samples), False
-    width = len(planes) * planes.shape[2] // bands
+    each = planes.shape[2] // width
     for n in range(own[0], own[1]):
         layer = row.pictures[n, _LAYER]
         is_summed |= layers.weight[layer] != 1 or is_covered(layers.covers, layer)
@@ -262,7 +270,7 @@ def _fill_image(
             has_moved |= start != row.spans[n, 0] or end != row.spans[n, 1]
             row.spans[n, 0], row.spans[n, 1] = start, end
         if is_summed:
-            fill(sums.reshape(-1), float32(0))
+            _pad(sums, terms)
         elif has_moved:
             copy(lines.encoded.reshape(-1), lines.blank.reshape(-1))
 
@@ -286,7 +294,7 @@ def _fill_image(
             if bands == 3 and layers.painted[layer, 1]:
                 _color_stage(lines, layers, layer, row.means[n], (y, start, end))
             elif bands == 3:
-                change_colors(samples, np.int64(0), count, layers.color[layer], row.means[n])
+                change_colors(lines.samples, np.int64(0), count, layers.color[layer], row.means[n])
             if is_summed:
                 shows = lines.shows[: end - start]
                 find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
@@ -294,10 +302,10 @@ def _fill_image(
                     amounts = terms[FILL, band], float32(layers.weight[layer])
                     _add(sums[band, start:end], samples[band], shows, amounts)
             else:
-                _write(lines, samples, lines.interleaved, (start, end), False, encoding)
+                _write(lines, samples, lines.interleaved, (start, end, each), encoding)
 
         if is_summed:
-            _write(lines, sums, lines.interleaved_sums, (0, width), True, encoding)
+            _write(lines, sums, lines.interleaved_sums, (np.int64(0), width, each), encoding)
         for plane in range(len(planes)):
             stream(planes[plane, y], lines.encoded[plane])
 
@@ -320,7 +328,7 @@ def _color_stage(
 
 @subkernel
 def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any, Any]) -> None:
-    """The sums hold the difference from the fill, so that padding stays exact."""
+    """The sums start as the fill, and each layer takes its weight's share from that."""
     use_widest_vectors()
     base, weight = amounts
     for x in range(len(sums)):
@@ -329,15 +337,13 @@ def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any
 
 @subkernel
 def _write(
-    lines: _Lines, values: Line, spare: Line, columns: tuple[int, int], is_sum: bool, encoding: int
+    lines: _Lines, values: Line, spare: Line, span: tuple[int, int, int], encoding: int
 ) -> None:
-    """Encode the first of `values` [bands, pixels] into these columns of the line."""
-    (start, end), planes, terms = columns, len(lines.encoded), lines.terms
-    each = len(values) // planes
-    if each > 1:
+    """Encode `values` [bands, pixels] into a range of columns, each of which has so many bytes."""
+    (start, end, each), planes, terms = span, len(lines.encoded), lines.terms
+    if planes < len(values):
         interleave(spare, values, (end - start + BLOCK - 1) // BLOCK * BLOCK)
-    centre, offset = (OFFSET, PADDING) if is_sum else (CENTRE, OFFSET)
     for plane in range(planes):
-        own = terms[centre, plane], terms[GAIN, plane], terms[offset, plane]
         row = lines.encoded[plane, each * start : each * end]
-        encode(row, spare if each > 1 else values[plane], own, encoding)
+        own = spare if planes < len(values) else values[plane]
+        encode(row, own, terms[CENTRE, plane], terms[GAIN, plane], encoding)

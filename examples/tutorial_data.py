@@ -2,6 +2,7 @@
 
 python examples/tutorial_data.py shapes    # boxes, as YOLO
 python examples/tutorial_data.py roads     # photos and label maps
+python examples/tutorial_data.py floods    # large scenes of six bands, and label maps
 python examples/tutorial_data.py speech    # recordings, as a Kaldi folder
 """
 
@@ -24,6 +25,13 @@ ROAD_COLOURS = {
     "cone": (235, 130, 50),
 }
 ROAD_SIZE = 256, 192
+# Each class in blue, green, red and three infrared bands. Floods look like land, except in those.
+SPECTRA = {
+    "land": (600, 900, 1000, 2800, 2300, 1500),
+    "river": (700, 700, 500, 400, 200, 150),
+    "flood": (620, 900, 980, 1700, 1100, 700),
+}
+SCENE_SIZE = 1500, 1100
 # By language: the number of recordings, and their median length in seconds.
 LANGUAGES = {
     "english": (1400, 4.0),
@@ -80,6 +88,26 @@ def road_map(rng, has_cone):
     return label_map
 
 
+def floods(folder):
+    """Each scene has a river, which has flooded in one place."""
+    import tifffile
+
+    rng, (y, x) = np.random.default_rng(0), np.indices(SCENE_SIZE[::-1])
+    for split, count in ("train", 3), ("val", 2):
+        images, masks = new_folders(folder / split, "images", "masks")
+        for number in range(count):
+            bank = y - rng.uniform(400, 700) - 200 * np.sin(x / 250 + rng.uniform(0, 6))
+            is_flooded = np.hypot((x - rng.uniform(200, 1300)) / 1.5, bank - 30) < 40
+            classes = np.where(abs(bank) < 25, 1, 2 * is_flooded).astype(np.uint8)
+            fields = rng.normal(1, 0.06, (11, 15, 6)).repeat(100, axis=0).repeat(100, axis=1)
+            pixels = np.array([*SPECTRA.values()])[classes] * fields
+            pixels += rng.integers(-100, 100, pixels.shape)
+            layout = {"tile": (256, 256), "photometric": "minisblack", "planarconfig": "contig"}
+            tifffile.imwrite(images / f"{number}.tif", pixels.astype(np.uint16), **layout)
+            Image.fromarray(classes).save(masks / f"{number}.png")
+    (folder / "class_names.txt").write_text("\n".join(SPECTRA))
+
+
 def speech(folder):
     """A hum stands in for each recording, at a low rate that keeps the files small."""
     rng, (audio, train) = np.random.default_rng(0), new_folders(folder, "audio", "train")
@@ -104,7 +132,7 @@ def new_folders(parent, *names):
 
 
 if __name__ == "__main__":
-    makers = {maker.__name__: maker for maker in (shapes, roads, speech)}
+    makers = {maker.__name__: maker for maker in (shapes, roads, floods, speech)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("name", choices=makers)
     target = Path(parser.parse_args().name)

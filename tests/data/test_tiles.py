@@ -157,6 +157,19 @@ def test_a_loader_and_a_forecast_treat_tiles_as_images_cut_beforehand(scenes, ca
     np.testing.assert_array_equal(first.share, second.share)
 
 
+@pytest.mark.parametrize("strategy", [ef.RepeatFactor, ef.Balanced])
+def test_mixed_and_pasted_tiles_of_objects_equal_those_that_were_saved(strategy, tmp_path):
+    tiles = shapes_dataset(4).tiles(48)
+    tiles.save(tmp_path / "tiles.json")
+    ops = [ef.ops.CopyPaste(2), *ef.ops.yolo(task="segment", mixup=0.5), ef.ops.Aim()]
+    recipe = ef.recipes.Yolo(64, task="segment", augment=ops)
+    both = tiles, ef.load_dataset(tmp_path / "tiles.json")
+    ours, theirs = (ef.Loader(d, recipe, 8, strategy=strategy(d)).batch(0, 0) for d in both)
+    assert len(ours["cls"]) > 8
+    for key in "img", "cls", "bboxes", "masks":
+        np.testing.assert_array_equal(ours[key], theirs[key])
+
+
 def test_the_tiles_of_an_image_stay_together_even_once_they_are_saved(tmp_path):
     tiles = shapes_dataset(6).tiles(32)
     tiles.save(tmp_path / "tiles.json")
@@ -171,7 +184,7 @@ def test_the_tiles_of_an_image_stay_together_even_once_they_are_saved(tmp_path):
             assert not {*tiles.windows[train, 0]} & {*tiles.windows[val, 0]}
 
 
-def test_tiles_of_any_bands_are_saved_whole(tmp_path):
+def test_tiles_of_any_bands_are_saved_whole_and_shown(result, tmp_path):
     image = np.random.default_rng(0).normal(0, 900, (40, 50, 5)).astype(np.float32)
     reading = {"bands": "all", "dtype": "float32"}
     data = ef.Dataset.from_arrays([image], labels=[["a"]], boxes=[[[2, 2, 45, 30]]], **reading)
@@ -180,6 +193,11 @@ def test_tiles_of_any_bands_are_saved_whole(tmp_path):
         saved = ef.load_dataset(tmp_path / name, **reading)
         np.testing.assert_array_equal(saved[0].image, image[:32, :32])
     assert "data:image" in saved[0]._repr_html_()
+    options = "tiles.json", "--bands", "all", "--dtype", "float32"
+    code = result("inspect", *options, "--html", "report.html")["recommendation"]["code"]
+    exec(code, names := {})
+    assert names["loader"].batch(0, 0)["image"].shape[-1] == 5
+    assert len(result("preview", *options, "--size", 64, "-o", "batch.png")["ids"]) == 4
 
 
 @pytest.mark.parametrize(

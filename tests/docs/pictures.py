@@ -92,6 +92,16 @@ def tutorial_segmentation(names):
     return {"segmentation_crops.jpg": sheet(crops), "segmentation_found.png": found}
 
 
+def tutorial_tiles(names):
+    scene, palette = names["val"][0], np.uint8([[200, 225, 170], [0, 90, 170], [255, 90, 0]])
+    panels = {"red, green and blue": (scene.image[..., 2::-1] / 7).clip(0, 255).astype(np.uint8)}
+    panels["true classes"] = palette[scene.label_map]
+    for name, model in names["models"].items():
+        panels[name] = palette[next(ef.stitch(names["predictions"](model), names["val_tiles"]))]
+    tiles = [(name, Image.fromarray(pixels).reduce(4)) for name, pixels in panels.items()]
+    return {"tiles_found.jpg": sheet([tiles[:2], tiles[2:]])}
+
+
 def tutorial_speech(names):
     figure, panels = chart(2, sharey=True)
     colours = dict(zip(names["labels"].classes, COLOURS, strict=False))

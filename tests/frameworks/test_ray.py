@@ -55,6 +55,13 @@ def has_ended(pid):
     return False
 
 
+def test_tiles_are_the_plain_loaders(ray):
+    tiles = ef.demo_dataset("val").subset(range(2)).tiles(96)
+    recipe = ef.recipes.Detection(48, augment=ef.ops.yolo())
+    with ef.adapters.ray.Loader(tiles, recipe, 4, actors=1) as loader:
+        assert_equal_batches(loader, ef.Loader(tiles, recipe, 4))
+
+
 def test_rows_with_partners_are_the_plain_loaders(ray, small):
     recipe = ef.recipes.Detection(48, augment=ef.ops.yolo(mixup=0.5, degrees=20))
     with ef.adapters.ray.Loader(small, recipe, 2, actors=2) as loader:

@@ -49,10 +49,13 @@ class Source:
         None
     )
     void: Annotated[str | None, _reading("A map's value, or R,G,B, for no class.", "VALUE")] = None
-    bands: Annotated[str | None, _reading("The bands to show, counted from 0.", "R,G,B")] = None
+    bands: Annotated[
+        str | None, _reading("The bands to keep, counted from 0, or all.", "A,B,...")
+    ] = None
     value_range: Annotated[
         str | None, _reading("The values for black and white, or auto.", "LOW,HIGH")
     ] = None
+    dtype: Annotated[str | None, _reading("uint8, or float32 to round nothing.", "NAME")] = None
     flip_order: Annotated[str | None, _reading("Each keypoint's twin in a mirror.", "A,B,...")] = (
         None
     )

@@ -34,6 +34,7 @@ def run(
     subject = subject.in_tiles(tile)
     data = subject.dataset or data
     recipe_name = recipe_name or _default_recipe(subject)
+    size = size or (tile if recipe_name == "segmentation" else None)  # Its crops keep their scale.
     recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
     with progress.status("Making a batch (the first run compiles the kernels)"):
         strategy_name = strategy_name or best_strategy(subject, try_all(subject)).name

@@ -35,7 +35,7 @@ from evenfeed.sampling.strategies.balanced import Balanced
 
 _NUMERIC_OPTIONS = ("void", "bands", "value_range", "flip_order")
 _PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_crowd", "box_format")
-_DATASET_OPTIONS = (*_PLAIN_OPTIONS, *_NUMERIC_OPTIONS)
+_DATASET_OPTIONS = (*_PLAIN_OPTIONS, "dtype", *_NUMERIC_OPTIONS)
 _LABEL_OPTIONS = ("column", "ignore", "separator")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".tar")

@@ -15,6 +15,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import Source
 from evenfeed.display.drawing import INK, data_url
+from evenfeed.images.bands import displayable
 from evenfeed.report.label_maps import region_box
 from evenfeed.report.survey import Track, read_each
 
@@ -130,7 +131,7 @@ def crop_around(
     With `masks`, each one is tinted and outlined in place of its box.
     """
     factor = reduction(max((boxes[:, 2:] - boxes[:, :2]).max(axis=1).min(), min_view), side)
-    image, crops = Image.fromarray(source.picture(factor)[0]), []
+    image, crops = Image.fromarray(displayable(source.picture(factor)[0])), []
     for number, box in enumerate((boxes / factor).clip(0, image.size * 2)):
         view = max((box[2:] - box[:2]).max() * (_CONTEXT if is_framed else 1), min_view / factor)
         extent = np.minimum(view, image.size)

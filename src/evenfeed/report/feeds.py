@@ -7,6 +7,7 @@ import numpy as np
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.images.bands import RGB
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.forecasts import imbalance
 from evenfeed.sampling.strategies.strategy import Strategy
@@ -50,22 +51,25 @@ class OpsTrial(NamedTuple):
 
 def feed_for(subject: Subject) -> Feed | None:
     """None for labels, and for images that have no objects."""
-    if subject.has_label_maps:
-        ignore = ", ignore=-1" * (len(subject.labels.classes) > 255)
-        usual = "ef.ops.Crop((0.5, 2))", "ef.ops.Flip()", "ef.ops.Photometric()"
-        return Feed(f"Segmentation(512{ignore}, augment=[{{}}])", usual)
-    if subject.dataset is None or not subject.has_boxes:
+    if subject.dataset is None or not (subject.has_boxes or subject.has_label_maps):
         return None
-    still = "fliplr=0" if subject.has_keypoints and subject.dataset.flip_order is None else ""
+    is_rgb = contents_of(subject.dataset).images.pixel_format() == RGB
+    auto = "" if is_rgb else 'mean="auto", std="auto", '
+    if subject.has_label_maps:
+        ignore = "ignore=-1, " * (len(subject.labels.classes) > 255)
+        usual = "ef.ops.Crop((0.5, 2))", "ef.ops.Flip()", *["ef.ops.Photometric()"] * is_rgb
+        return Feed(f"Segmentation(512, {ignore}{auto}augment=[{{}}])", usual)
+    is_still = subject.has_keypoints and subject.dataset.flip_order is None
+    still = ", ".join(["fliplr=0"] * is_still + ["hsv_h=0, hsv_s=0, hsv_v=0"] * (not is_rgb))
     if subject.format == "yolo":
         task = "" if subject.yolo_task == "detect" else f'task="{subject.yolo_task}"'
         preset = f"*ef.ops.yolo({', '.join(filter(None, [task, still]))})"
         return Feed(f"Yolo(640, {task and f'{task}, '}augment=[{{}}])", (preset,))
     if subject.is_oriented:
         usual = "ef.ops.Crop()", "ef.ops.Rotate90()", "ef.ops.Drop(0.5)"
-        return Feed("Detection(640, oriented=True, augment=[{}])", usual)
+        return Feed(f"Detection(640, oriented=True, {auto}augment=[{{}}])", usual)
     points = "keypoints=True, " * subject.has_keypoints
-    return Feed(f"Detection(640, {points}augment=[{{}}])", (f"*ef.ops.yolo({still})",))
+    return Feed(f"Detection(640, {points}{auto}augment=[{{}}])", (f"*ef.ops.yolo({still})",))
 
 
 def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:

@@ -13,6 +13,7 @@ from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit
 from evenfeed.data.source import Source
 from evenfeed.display.drawing import Scene, data_url, draw_scene
+from evenfeed.images.bands import displayable
 from evenfeed.report.crops import crop_around, reduction
 from evenfeed.report.survey import Track, read_each
 
@@ -80,7 +81,8 @@ def _draw_each(
 
 
 def _whole(source: Source, *, shows_objects: bool) -> str:
-    scene = Scene(source.picture(reduction(max(source.size()), _SIDE))[0], source.size())
+    pixels, size = source.picture(reduction(max(source.size()), _SIDE))
+    scene = Scene(displayable(pixels), size)
     if shows_objects and source.contents.label_maps:
         scene = scene._replace(label_map=source.label_map())
     elif shows_objects:

@@ -56,6 +56,7 @@ from benchmarks.release import (
     release_reading,
     release_recipes,
 )
+from benchmarks.rendering import crowded_images, deep_warp, large_mosaics
 from benchmarks.results import print_ratios
 from benchmarks.samplers import sampler_scale, samplers
 from benchmarks.scoring import scoring
@@ -129,6 +130,8 @@ BY_FOLDER = {
         own_pieces,
         large_pastes,
         other_photos,
+        deep_warp,
+        crowded_images,
         tiff_tiles,
     ),
     "longtail": (
@@ -148,6 +151,7 @@ BY_FOLDER = {
         later_segmentation,
         pixel_counts,
         large_crops,
+        large_mosaics,
         aim_and_forecast_of_maps,
     ),
     "aquarium": (

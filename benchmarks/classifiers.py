@@ -65,8 +65,8 @@ def our_loader(folder, side, batch_size, seed=0, **form):
 def class_folders(coco):
     with tempfile.TemporaryDirectory() as name:
         for n, item in enumerate(work.read_items(coco) * COPIES):
-            Path(name, f"class {n % 100}").mkdir(exist_ok=True)
-            shutil.copyfile(item.path, Path(name, f"class {n % 100}", f"{n}.jpg"))
+            Path(name, f"class {n % 100:02}").mkdir(exist_ok=True)
+            shutil.copyfile(item.path, Path(name, f"class {n % 100:02}", f"{n}.jpg"))
         yield Path(name)
 
 

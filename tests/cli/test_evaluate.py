@@ -67,7 +67,15 @@ def test_files_stand_side_by_side_and_no_figure_is_cut(command):
 
 def test_arms_are_compared_and_drawn(command, result, tmp_path):
     exports.write(tmp_path, {f"lr=1/{n}.json": json.dumps(detections(VAL, seed=n)) for n in (1, 2)})
-    line = "evaluate coco/val.json old=lr=1/*.json new=b.json new=./b.json --train coco".split()
+    line = [
+        "evaluate",
+        "coco/val.json",
+        "old=lr=1/*.json",
+        "new=b.json",
+        "new=./b.json",
+        "--train",
+        "coco",
+    ]
     status, out, _ = command(*line, "-o", "gains.png")
     assert (status, Image.open(tmp_path / "gains.png").format) == (0, "PNG")
     assert re.search(r"^new +all +2 +1.000 .* better$", out, re.MULTILINE)

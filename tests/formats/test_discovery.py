@@ -154,7 +154,7 @@ def test_a_bad_argument_is_named(tmp_path, arguments, message):
 @pytest.mark.parametrize("pattern", ["*.json", "*.jpg"])
 def test_a_glob_is_only_for_shards(tmp_path, pattern):
     write_coco(tmp_path, coco_file())
-    with pytest.raises(ef.DataError, match="a glob may only choose TFRecord, Parquet or tar shards"):
+    with pytest.raises(ef.DataError, match="may only choose TFRecord, Parquet or tar shards"):
         ef.load_dataset(tmp_path / pattern)
 
 

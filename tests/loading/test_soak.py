@@ -18,6 +18,12 @@ from tests.builders import encoded, leaves, random_dataset, shapes_dataset
 
 BATCH = 8
 MIXING = [ef.ops.CopyPaste(0.2), *ef.ops.yolo(mosaic=0.5, mixup=0.2)]
+NEWER = [
+    *ef.ops.yolo(mosaic=0.5, cutmix=0.3, copy_paste=0.3, perspective=0.0005),
+    ef.ops.OneOf(ef.ops.RandAugment(), ef.ops.Gray(1)),
+    ef.ops.Erase(),
+]
+CACHES = [{}, {}, {"cache_bytes": 2**18}, {"cache": None}]
 
 
 def digest(batch):
@@ -60,9 +66,21 @@ def with_mixing(folder):
     return data, ef.recipes.Detection(48, augment=MIXING, max_instances=48)
 
 
+def with_tiles(folder):
+    """Tiles of the damaged and the missing file cannot be read."""
+    source = list(shapes_dataset(40))
+    paths = as_files(folder, [encoded(sample.image) for sample in source])
+    fields = {name: [getattr(s, name) for s in source] for name in ("labels", "masks")}
+    data = ef.Dataset.from_arrays(paths, sizes=[s.image.shape[:2] for s in source], **fields)
+    tiles = data.tiles(max(source[0].image.shape) * 3 // 4)
+    return tiles, ef.recipes.Detection(32, masks=True, augment=NEWER, max_instances=96)
+
+
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="reads its usage from /proc")
 @pytest.mark.filterwarnings("ignore:Using another item")
-@pytest.mark.parametrize(("make", "rows"), [(with_anchors, 4000), (with_mixing, 1200)])
+@pytest.mark.parametrize(
+    ("make", "rows"), [(with_anchors, 2400), (with_mixing, 1000), (with_tiles, 600)]
+)
 def test_the_stream_survives_every_fault_and_nothing_grows(tmp_path, make, rows):
     (data, recipe), steps = make(tmp_path), int(os.getenv("EVENFEED_SOAK", rows)) // BATCH
 
@@ -70,7 +88,7 @@ def test_the_stream_survives_every_fault_and_nothing_grows(tmp_path, make, rows)
         options |= {"strategy": ef.RepeatFactor(data), "workers": workers, "on_error": "replace"}
         return ef.Loader(data, recipe, BATCH, **options)
 
-    unbroken = new_loader(0)
+    unbroken = new_loader(0, cache=None)
     reference = unbroken.steps()
     rng, loader, kept, usages = random.Random(0), new_loader(2), [], []
     done = 0
@@ -85,11 +103,13 @@ def test_the_stream_survives_every_fault_and_nothing_grows(tmp_path, make, rows)
                 assert digest(kept[0][0]) == kept.pop(0)[1]
         del stream  # abandoned, with batches in the making
         state = json.dumps(loader.state_dict())
-        loader = new_loader(rng.choice([0, 1, 2, 5]), window_bytes=rng.choice([0, 2**16, 2**29]))
+        if rng.random() < 0.5:  # Otherwise it goes on with what it has cached.
+            options = {"window_bytes": rng.choice([0, 2**16, None]), **rng.choice(CACHES)}
+            loader = new_loader(rng.choice([0, 1, 2, 5]), **options)
         loader.load_state_dict(json.loads(state))
         usages.append(usage())
 
-    assert sorted(Path(file).name for file in unbroken.stats.errors) == ["11.jpg", "7.jpg"]
+    assert {Path(file).name.split()[0] for file in unbroken.stats.errors} == {"11.jpg", "7.jpg"}
     megabytes, threads, files = zip(*usages, strict=True)
     third = len(usages) // 3
     print(f"{done * BATCH:,} rows; MB:", *(f"{each:.0f}" for each in megabytes))

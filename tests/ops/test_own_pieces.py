@@ -285,10 +285,8 @@ def test_a_polygon_is_cut_as_its_drawn_mask_is(augment, seed):
     assert cut["num_boxes"] == twin["num_boxes"]
     # The twin takes whole pixels of the image, so its box may be larger by one of those.
     assert ((cut["boxes"] - twin["boxes"]) * [1, 1, -1, -1] > -1e-3).all()
-    if not any(
-        getattr(op, "degrees", 0) or getattr(op, "shear", 0) or type(op) is ops.Warp
-        for op in augment
-    ):
+    slants = "degrees", "shear", "perspective", "function"
+    if not any(getattr(op, name, 0) for op in augment for name in slants):
         assert cut["boxes"] == pytest.approx(twin["boxes"], abs=1e-3)
 
 

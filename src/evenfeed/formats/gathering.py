@@ -208,6 +208,12 @@ class Gatherer:
             self.note("missing_size", item, number, message)
         return size
 
+    def _added(self) -> Gathered:
+        items, numbers, classes, is_crowd, difficult = np.reshape(self._integers, (-1, 5)).T
+        boxes, area = np.reshape(self._boxes, (-1, 4)), np.asarray(self._areas)
+        masks = self._masks, np.asarray(self._mask_kinds)
+        return Gathered(items, numbers, classes, is_crowd, difficult, boxes, area, *masks)
+
     def finish(
         self,
         ids: NDArray[Any],
@@ -221,13 +227,8 @@ class Gatherer:
         gathered: Gathered | None = None,
     ) -> Contents:
         """`clips` keeps fractions within 0 and 1. `gathered` takes the place of calls of `add`."""
-        items, numbers, classes, is_crowd, difficult, boxes, area, masks, kinds = gathered or (
-            *np.reshape(self._integers, (-1, 5)).T,
-            np.reshape(self._boxes, (-1, 4)),
-            np.asarray(self._areas),
-            self._masks,
-            np.asarray(self._mask_kinds),
-        )
+        columns = gathered or self._added()
+        items, numbers, classes, is_crowd, difficult, boxes, area, masks, kinds = columns
         known = np.array(sizes or [UNKNOWN_SIZE] * len(ids), np.int64).reshape(-1, 2)
 
         names, class_ids, declared_labels = assign_labels(
@@ -262,11 +263,8 @@ class Gatherer:
 
         del extents
         with np.errstate(over="ignore", invalid="ignore"):  # Such boxes are not kept.
-            np.copyto(
-                area,
-                (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]),
-                where=~(np.isfinite(area) & (area >= 0)),
-            )
+            lacks_area = ~(np.isfinite(area) & (area >= 0))
+            np.copyto(area, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), where=lacks_area)
         for row in filter(keep.item, self._turns):
             boxes[row], masks[row] = turned_box(boxes[row], self._turns[row])
             kinds[row] = MaskKind.TURNED

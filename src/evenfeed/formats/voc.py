@@ -150,8 +150,8 @@ def read(request: Request) -> Contents:
     beside = listing.images_beside(image_folder, names) if request.source.is_folder else []
     for name in sorted(set(beside).difference(names)):
         # Such an image may show nothing or may not be labelled yet, so it is not made background.
-        place, message = Place(image_folder, name), "the image has no XML file; left it out."
-        gatherer.log.add("missing_annotations", place, message)
+        message = "the image has no XML file; left it out."
+        gatherer.log.add("missing_annotations", Place(image_folder, name), message)
     classes = set(gatherer.keys)
     if request.classes is None:
         others = [f"{folder}/{name}" for name in set(every).difference(files)]

@@ -106,7 +106,7 @@ def _contents(
         images: ImageStore = named_images(request, dataset, names)
     else:
         images = embedded_images(request, dataset, table, embedded)
-        items = np.arange(len(images))
+        items = np.arange(len(images), dtype=np.int32)
         # With a row for each box, an image has several rows.
         if objects.box and objects.chooser.head(objects.label) and objects.chooser.images():
             names, rows = by_file(table.words(objects.image()))
@@ -118,7 +118,7 @@ def _contents(
     return objects.contents(items, ids, images, classes)
 
 
-def _ids(objects: TableObjects, items: NDArray[np.int64], *, by_files: bool) -> NDArray[Any]:
+def _ids(objects: TableObjects, items: NDArray[Any], *, by_files: bool) -> NDArray[Any]:
     """`image_id` or `id` if it tells the rows apart, else their files' names or their numbers."""
     chooser, (used, firsts) = objects.chooser, np.unique(items, return_index=True)
     firsts = firsts[used >= 0]

@@ -65,7 +65,7 @@ def classes_of(
         if labels <= {each.key for each in declared}:
             return Classes(declared, str, is_listed=True)
     number_of = as_int64 if own.table.is_text and own.box else plain_id
-    found = set(map(number_of, labels))
+    found: set[Any] = set(map(number_of, labels))
     if not found or not all(type(n) is int and n < 2**63 for n in found):
         return Classes(named_classes(map(str, labels)), str)
     if request.classes and set(request.classes).isdisjoint(map(str, found)):

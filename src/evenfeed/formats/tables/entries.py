@@ -54,6 +54,7 @@ class Entries:
         self.label, *more = self.chooser.labels(may_guess=self.is_guessed)
         self.within = table.paths[self.label][:-1]
         self.names, self.box = table.class_names.get(table.paths[self.label]), None
+        written: list[Any]
         if self.is_guessed:
             table.rows_are_items = True
             found = read_table(table, -1, wanted, request.separator)

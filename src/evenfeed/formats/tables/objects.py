@@ -48,13 +48,10 @@ class TableObjects(Entries):
         super().__init__(table, request, may_guess=may_guess)
         self._request, self._in_pixels = (
             request,
-            bool(self.box) and not are_fractions(self.boxes, self.is_whole),
+            bool(self.box) and not _are_fractions(self.boxes, self.is_whole),
         )
         self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
-        turned = (
-            self.where(columns.ANGLE, lambda cell: abs(number_of(cell)) > 0) if self.box else []
-        )
-        for entry in np.flatnonzero(turned)[:1]:
+        for entry in np.flatnonzero(self.where(columns.ANGLE, _is_turn))[:1] if self.box else ():
             raise DataError(
                 f"{', '.join(self.place(-1, entry))}: the box has an angle, and a table does "
                 "not say its unit or direction. Export turned boxes as DOTA, CVAT or YOLO OBB. "
@@ -118,12 +115,12 @@ class TableObjects(Entries):
         if box := self.box:
             box_format = self._named_format(box)
             self.boxes = self.boxes[entries]
-            box_format = box_format or settle_box_format(
+            box_format = box_format or _settled_format(
                 self.table.file, self.boxes, owners, sizes, images, box.formats
             )
-        self.boxes = (
-            to_xyxy(self.boxes, box_format) if box else np.tile(WHOLE_IMAGE, (len(entries), 1))
-        )
+            to_xyxy(self.boxes, box_format)
+        else:
+            self.boxes = np.tile(WHOLE_IMAGE, (len(entries), 1))
         kinds = np.full(len(entries), MaskKind.COCO, np.uint8)
         gathered = Gathered(owners, entries, codes, crowds, hard, self.boxes, areas, masks, kinds)
         forced = self._request.classes
@@ -195,7 +192,11 @@ class TableObjects(Entries):
         return [UNKNOWN_SIZE] * count if len(differing) else sizes
 
 
-def are_fractions(boxes: NDArray[np.float64], is_counted: Any = True) -> bool:
+def _is_turn(cell: str) -> bool:
+    return abs(number_of(cell)) > 0
+
+
+def _are_fractions(boxes: NDArray[np.float64], is_counted: Any = True) -> bool:
     """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
     small = ((boxes > -PIXELS_FROM) & (boxes < PIXELS_FROM)).all(axis=1)
     return bool(
@@ -203,7 +204,7 @@ def are_fractions(boxes: NDArray[np.float64], is_counted: Any = True) -> bool:
     )
 
 
-def settle_box_format(
+def _settled_format(
     origin: str,
     boxes: NDArray[np.float64],
     items: NDArray[np.int64],
@@ -220,7 +221,7 @@ def settle_box_format(
     if not len(boxes):
         return options[0]
     known, slack = np.array(sizes, np.int64).reshape(-1, 2), _OVERHANG_PIXELS
-    if are_fractions(boxes):
+    if _are_fractions(boxes):
         known, slack = np.ones_like(known), _OVERHANG_FRACTION
     else:  # Only TensorFlow puts y first, and it writes fractions.
         options = [each for each in options if each != "yxyx"]

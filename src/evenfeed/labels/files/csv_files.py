@@ -47,18 +47,16 @@ class Sheet(NamedTuple):
         return rows
 
     def without(self, rows: NDArray[np.int64]) -> "Sheet":
+        if not len(rows):
+            return self
         kept = np.ones(len(self.lines), bool)
         kept[rows] = False
-        return (
-            Sheet(self.cells.filter(kept), *(each[kept] for each in self[1:]))
-            if len(rows)
-            else self
-        )
+        return Sheet(self.cells.filter(kept), self.lines[kept], self.is_lone[kept])
 
 
 def rows_in(text: str, separator: str, line: int = 1) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line, and its stripped cells. Python's `csv` would refuse long cells."""
-    row, start = [], line
+    row, start = list[str](), line
     for cell in re.finditer(f"({_QUOTED})?([^{separator}\n]*)([{separator}\n]|\\Z)", text):
         quoted, rest, end = cell.groups("")
         line += quoted.count("\n")

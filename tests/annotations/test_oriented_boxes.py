@@ -170,7 +170,7 @@ def test_a_bad_dota_row_is_named(tmp_path):
 def test_a_score_is_no_part_of_a_name(tmp_path):
     endings = "ship 0.93", "ship -1", "737-800 0", "Boeing 747"
     text = "\n".join(dota_row(ending=ending) for ending in endings)
-    data = load_with_problems(dota(tmp_path, text), ["extra_columns"])
+    data = load_with_problems(dota(tmp_path, text), ["extra_columns"] * 2)
     assert data.classes == ("737-800", "Boeing 747", "ship")
     assert not data.objects.difficult.any()
 

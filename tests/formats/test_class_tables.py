@@ -80,6 +80,7 @@ def test_roboflows_real_table(shared):
     [
         ("id,text,label\n1,good,1\n2,bad,0\n", "no image called '1'.*images=.*load_labels"),
         ("label\ncat\ndog\n", "Name that of the images.*load_labels"),
+        ("image_id\na\nb\n", "lists only images"),
         ("ImageId,ClassId,EncodedPixels\na.jpg,1,3 4 9 2\n", "Masks in a table"),
         ("file,label,xmin,ymin,xmax\na.jpg,1,3,4,9\n", "no columns for boxes"),
         ("id,sex,site\na,f,arm\nb,m,leg\n", "Which column"),
@@ -146,3 +147,12 @@ def test_inspect_balances_the_lengths_beside_the_labels(tmp_path, result, name):
     drawn = [rows[item] for batch in names["sampler"] for item in batch]
     seconds = [sum(row["duration"] for row in drawn if row["label"] == each) for each in "ab"]
     assert seconds[0] == pytest.approx(seconds[1], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.csv", "label\n2\nn/a\n10"), ("a.json", '[{"label": 2}, {"label": "n/a"}, {"label": 10}]')],
+)
+def test_a_mark_among_numbers_is_no_class(tmp_path, name, text):
+    labels = ef.load_labels(write(tmp_path, {name: text}) / name)
+    assert (labels.classes, labels.class_indices.tolist()) == ((2, 10), [0, -1, 1])

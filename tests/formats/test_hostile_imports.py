@@ -149,3 +149,25 @@ def test_a_mutated_file_gives_a_result_or_a_data_error(tmp_path, name):
                 ef.recipes.Detection(16, masks=bool(sample.has_mask.any()))(sample)
             data.save(tmp_path / "out.json")
     assert loaded
+
+
+LABEL_FILES = {
+    "a.jsonl": json_lines(*({"text": "a", "label": n, "duration": 1.5} for n in (0, [1, 2], None))),
+    "b.jsonl": json_lines(*[{"id": "u", "duration": 2, "supervisions": [{"speaker": "s"}]}] * 2),
+    "a.csv": 'id,label,duration\na.wav,cat,1.5\nb.wav,"a, b",2\n',
+    "a.parquet": None,
+}
+
+
+@pytest.mark.parametrize("name", LABEL_FILES)
+def test_a_mutated_table_gives_labels_and_lengths_or_a_data_error(tmp_path, name):
+    content = LABEL_FILES[name] or imports.table_bytes([{"label": [0.0, 1.0], "duration": 1}] * 2)
+    rng, clean = random.Random(name), (write(tmp_path, {name: content}) / name).read_bytes()
+    loaded = set()
+    for number in range(int(os.getenv("EVENFEED_FUZZ", "150"))):
+        write(tmp_path, {name: mutated(clean, rng) if number else clean})
+        for load in ef.load_labels, ef.load_lengths:
+            with suppress(ef.DataError), warnings.catch_warnings():
+                warnings.simplefilter("ignore", ef.EvenfeedWarning)
+                loaded.add((load, len(load(tmp_path / name)) > 0))
+    assert loaded >= {(ef.load_labels, True), (ef.load_lengths, True)}

@@ -105,6 +105,9 @@ def test_concatenated_archives_are_read_whole(shards):
     ("members", "column", "expected"),
     [
         ({"txt": "cat\n"}, None, {"cat": 1}),
+        ({"txt": "cat\r\nsea lion\r\n"}, None, {"cat": 1, "sea lion": 1}),
+        ({"cls": "\ufeff2"}, None, {2: 1}),
+        ({"cls": "2\n".encode("utf-16")}, None, {2: 1}),
         ({"cls": "0 2", "txt": "a cat"}, None, {0: 1, 2: 1}),
         ({"cls": 1, "txt": "cat"}, "txt", {"cat": 1}),
         ({"json": {"label": "cat", "url": "x"}, "txt": "a cat"}, None, {"cat": 1}),
@@ -210,6 +213,8 @@ def test_a_compressed_shard_is_refused_by_any_path(tmp_path, name):
     [
         ({"x.jpg": b"1"}, "train-03.tar: x.jpg is in a sample with no label in .cls"),
         ({"x.jpg": b"1", "x.cls": ""}, "train-03.tar: x.cls is empty"),
+        ({"x.jpg": b"1", "x.cls": " \n"}, "train-03.tar: x.cls is empty"),
+        ({"x.jpg": b"1", "x.cls": "0 0.5 0.5 0.1 0.1"}, "train-03.tar: x.cls: .* row of YOLO's"),
         ({"x.jpg": b"1", "x.cls": "1.5"}, "train-03.tar: x.cls: '1.5' is not a class"),
         ({"x.jpg": b"1", "x.cls": b"\xc3("}, "train-03.tar: x.cls is not Unicode"),
         ({"x.cls": 1}, "train-03.tar: x.cls is in a sample with no image"),
@@ -243,12 +248,18 @@ def test_no_name_leads_outside_the_archive(tmp_path):
     ef.load_dataset(file).save(tmp_path / "out/deep/er")
     assert sorted(os.listdir(tmp_path)) == ["in", "out"]
     assert os.listdir(tmp_path / "out") == ["deep"]
-    (tmp_path / "secret.jpg").write_bytes(photo(0))
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE])
+def test_a_link_is_neither_followed_nor_lost(tmp_path, kind):
+    file = shard(tmp_path / "a.tar", samples(range(2)))
+    (tmp_path / "outside.jpg").write_bytes(photo(0))
     with tarfile.open(file, "a") as archive:
         link = tarfile.TarInfo("link.jpg")
-        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "secret.jpg")
+        link.type, link.linkname = kind, str(tmp_path / "outside.jpg")
         archive.addfile(link)
-    assert len(ef.load_dataset(file)) == 2
+    with pytest.raises(ef.DataError, match="a.tar: link.jpg is a link.*--dereference"):
+        ef.load_dataset(file)
 
 
 @pytest.mark.parametrize("suffix", ["cls", "json"])

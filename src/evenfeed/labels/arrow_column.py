@@ -14,6 +14,7 @@ from evenfeed.labels.counts import ClassName, CountTable, count_objects
 from evenfeed.labels.encoding import Coded, encode, in_declared_order, is_missing, one_per_item
 from evenfeed.labels.plausibility import refuse_multi_hot
 from evenfeed.labels.sequences import from_flag_rows
+from evenfeed.labels.words import MISSING
 
 
 def is_list_type(kind: Any) -> bool:
@@ -68,8 +69,15 @@ def _single_values(values: list[Any]) -> Any:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        if (marks := {v for v in values if isinstance(v, str)}) and all(map(_is_mark, marks)):
+            return _single_values([None if isinstance(v, str) else v for v in values])
         texts = (None if is_missing(value) else str(plain_id(value)) for value in values)
         return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
+
+
+def _is_mark(text: str) -> bool:
+    """Among numbers, "n/a" stands for an empty cell, as it does in a CSV file."""
+    return text.strip().lower() in MISSING
 
 
 def field_of(column: Any, path: Sequence[str] = ()) -> Any:

@@ -23,6 +23,7 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False} | dict.fromkey
 _NOT_DIGITS = re.compile(r"[\s'\u2019]")
 _NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
+_YOLO_ROW = re.compile(r"\d+(\s+-?\d[\d.eE+-]*){4,}")
 _UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
 _FLAG_ROW = re.compile(r"\[([01]\.0?[,\s]*){2,}\]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -108,7 +109,7 @@ def count_words(
     if may_be_numbers and stated and all(map(_FLAG_ROW.fullmatch, stated)):
         flags = [list(map(float, re.findall(r"\d\.", cell))) for cell in cells.distinct]
         return from_entries(flags, ignore).take(cells.codes)
-    patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER)
+    patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER, _YOLO_ROW)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
     errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
     classes_of: dict[str, list[int] | list[str]]
@@ -153,6 +154,8 @@ def _divided(cell: str, separator: str | None) -> list[str]:
 def _numbers(word: str, ignore: ClassName | None, about: Callable[[str], str]) -> list[int]:
     if _SEVERAL_NUMBERS.fullmatch(word):
         return list(map(int, re.findall(r"\d+", word)))
+    if _YOLO_ROW.fullmatch(word):
+        raise DataError(f"{about(word)} is a row of YOLO's. Load its folders with ef.load_dataset.")
     is_clear = _NUMBER.fullmatch(word) and not _UNCLEAR_NUMBER.fullmatch(word)
     number = Decimal(word) if is_clear else None
     if number is None or number != int(number) or (number < 0 and number != ignore):

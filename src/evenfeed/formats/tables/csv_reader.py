@@ -117,6 +117,8 @@ def _table_in(request: Request, file: str) -> CsvTable:
             f"It has no columns for boxes, but only {chooser.listed()}. Name them xmin, ymin, xmax "
             "and ymax in a header. Masks in a table are not supported."
         )
+    if not table.paths[1:] and not wanted and matching([first], ITEM, ID):
+        raise table.refusal("It lists only images. Add a column `label` with their classes.")
     if chooser.key is None and table.paths[1:] and not (first in wanted or is_label_name(first)):
         table.paths[0] = ("file",)
     return table

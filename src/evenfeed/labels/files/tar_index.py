@@ -26,7 +26,7 @@ _FOLDER = "tar-shards-1"
 _KEY_AND_SUFFIX = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<suffix>[^/]*)$"
 _PAX_PATH = re.compile(rb"(?m)^\d+ path=(.*)$")
 _COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
-_FILE_TYPES, _PAX_HEADER, _LONG_NAME = b"0\x007", ord("x"), ord("L")
+_FILE_TYPES, _LINK_TYPES, _PAX_HEADER, _LONG_NAME = b"0\x007", b"12", ord("x"), ord("L")
 _END = bytes(BLOCK)
 _MAX_PADDING = 2**21
 _ADLER_MODULUS = 65521
@@ -97,6 +97,11 @@ def _members(shard: str, stream: BinaryIO) -> list[Any]:
             if kind in _FILE_TYPES and last_end <= end:
                 text = stream.read(size) if name.lower().endswith(TEXT_SUFFIXES) else None
                 found += name, offset, size, check, text
+            elif kind in _LINK_TYPES and re.match(_KEY_AND_SUFFIX, name):
+                raise DataError(
+                    f"{shard}: {name} is a link, and has no contents of its own. Pack the shard "
+                    "again with tar --dereference --hard-dereference."
+                )
         offset = last_end
     if not last_end < offset == end:
         raise _damage(shard, b"", name)

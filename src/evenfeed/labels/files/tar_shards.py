@@ -3,14 +3,13 @@ sample. Its labels are in a member such as `.cls`, `.json` or `.txt`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.display import progress, wording
+from evenfeed.labels.arrow_column import column_of
 from evenfeed.labels.chooser import Chooser
 from evenfeed.labels.files.json_lines import RecordTable, decode_each
 from evenfeed.labels.files.tar_index import TEXT_SUFFIXES, index_of
@@ -100,8 +99,8 @@ class Shards:
 
     def records(self) -> Table:
         """Each sample's `.json`. One that is no object is its label."""
-        texts, place = self._texts("json")
-        values = decode_each(self.origin, texts.to_pylist(), place)
+        rows, place = self._label_members("json")
+        values = decode_each(self.origin, self.members["text"].take(rows).to_pylist(), place)
         records = [each if type(each) is dict else {"label": each} for each in values]
         return self._of_samples(RecordTable(self.origin, records, place))
 
@@ -110,26 +109,21 @@ class Shards:
         table.own_keys = partial(stripped_texts, self.keys)
         return table
 
-    def _texts(self, suffix: str) -> tuple[Any, Callable[[int], str]]:
-        """That member's contents in each sample, and where each stands within the `origin`."""
+    def _label_members(self, suffix: str) -> tuple[NDArray[np.int64], Callable[[int], str]]:
+        """That member of each sample, and where each stands within the `origin`."""
         rows = self.one_each(self.having(suffix.__eq__), f"label in .{suffix}")
-
-        def place(sample: int) -> str:
-            return self.name(rows[sample]).removeprefix(self.origin).lstrip("/: ")
-
-        for sample in np.flatnonzero(self.members["size"].to_numpy()[rows] == 0)[:1]:
-            raise DataError(f"{self.name(rows[sample])} is empty. Write a label, or [] for none.")
-        return self.members["text"].take(rows), place
+        return rows, lambda sample: self.name(rows[sample]).removeprefix(self.origin).lstrip("/: ")
 
     def _text_table(self, suffix: str, *, is_sure: bool) -> Table:
-        import pyarrow as pa
-
-        cells, place = self._texts(suffix)
-        try:
-            cells = cells.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            texts = enumerate(cells.to_pylist())
-            cells = pa.chunked_array([[storage.as_text(place(n), text) for n, text in texts]])
+        """Each member is a text file of its own, with a class on each line."""
+        rows, place = self._label_members(suffix)
+        coded = self.members["text"].take(rows).combine_chunks().dictionary_encode()
+        firsts, distinct = np.unique(coded.indices, return_index=True)[1], list[object]()
+        for first, data in zip(rows[firsts], coded.dictionary.to_pylist(), strict=True):
+            if not (text := storage.as_text(self.name(first), data).strip()):
+                raise DataError(f"{self.name(first)} is empty. Write a label, or [] for none.")
+            distinct.append(text.split("\n") if "\n" in text else text)
+        cells = column_of(distinct).take(coded.indices)
         table = self._of_samples(Table([(suffix,)], lambda _, count: cells[:count], place))
         table.is_text, table.label_column = True, suffix if is_sure else None
         return table

@@ -22,6 +22,7 @@ RECALLS = [1, 0.5, 0.25]
     [
         (CALLED, NAMES[TRUE]),
         (CALLED.astype(float), NAMES[TRUE]),
+        (CALLED[:, None], NAMES[TRUE]),
         (iter(CALLED.tolist()), ef.Labels(TRUE)),
         (NAMES[CALLED].tolist(), NAMES[TRUE]),
         (np.eye(3)[CALLED].tolist(), NAMES[TRUE]),

@@ -69,6 +69,14 @@ def test_workers_divide_a_list_and_follow_the_epoch(is_persistent):
     assert one_pass() == first
 
 
+def test_spawned_workers_divide_a_list_too():
+    import torch  # noqa: F401
+
+    stream = ef.BalancedStream(ROWS, "label", buffer=1000)
+    assert_balanced(numbers(stream, num_workers=2, multiprocessing_context="spawn"))
+    assert stream.epoch == 1
+
+
 def test_workers_that_would_each_read_everything_are_refused():
     import torch  # noqa: F401
 

@@ -285,3 +285,8 @@ def test_a_list_of_strings_is_a_batch_and_an_empty_one_adds_nothing():
     assert memory.items() == ["one", "two", "three"]
     with pytest.raises(ef.EvenfeedError, match="must be a NumPy"):
         memory.add(["four", 4])
+
+
+def test_text_that_is_not_unicode_is_refused_by_its_field():
+    with refused_as_argument(r"batch\['name'\] has text that is not Unicode"):
+        ef.Reservoir(2).add({"name": ["caf\udce9.jpg"]})

@@ -139,6 +139,22 @@ def test_a_sorted_stream_is_refused_and_a_very_rare_class_is_not():
     assert 20_000 in set(indices([0] * 20_000 + [1] + [0] * 9000))
 
 
+@pytest.mark.parametrize("sizes", [[2850, 150], [9000, 30], range(150, 0, -1)])
+def test_sorted_classes_that_are_too_small_for_long_runs_are_refused(sizes):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    with pytest.raises(ef.DataError, match="sorted by class.*one run.*Shuffle the shards"):
+        list(indices(labels.tolist()))
+    assert len(list(indices(np.random.default_rng(0).permutation(labels).tolist()))) == len(labels)
+
+
+@pytest.mark.parametrize("shares", [{None: 0}, {0: 0}, {None: 0.1, 1: 0.5}, {0: 1, 1: 1}])
+def test_shares_mean_what_they_do_for_balanced(shares):
+    labels = [(0, 1, None)[n] for n in drawn([0.7, 0.1, 0.2], 6000)]
+    plan = ef.Balanced(labels, shares=shares).plan(1)
+    counts = Counter(labels[item] for item in indices(labels, shares=shares))
+    assert counts == pytest.approx(Counter(labels[item] for item in plan), abs=60)
+
+
 @pytest.mark.parametrize(
     ("labels", "options", "message"),
     [

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks import trees
 
 _ANY_LENGTH = np.dtypes.StringDType()
@@ -38,7 +39,12 @@ class Texts:
     def _as_array(self, name: str, leaf: Any) -> Any:
         is_empty = isinstance(leaf, list | tuple) and not leaf
         is_text = name in self._forms and (is_empty or _is_text(leaf))
-        return np.array(leaf, _ANY_LENGTH) if is_text else leaf
+        try:
+            return np.array(leaf, _ANY_LENGTH) if is_text else leaf
+        except UnicodeError as error:
+            raise ArgumentError(
+                f"{name} has text that is not Unicode ({error}). Decode it with errors='replace'."
+            ) from error
 
 
 def _is_text(node: Any) -> bool:

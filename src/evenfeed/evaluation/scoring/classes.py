@@ -53,6 +53,8 @@ class ClassTask:
                 f"{name} has the shape {values.shape}, and the data has {table.length:,} items. "
                 "Give a class, or a row of scores, for each item in order. Concatenate the batches."
             )
+        if values.shape[1:] == (1,) and values.dtype.kind != "f":  # An argmax has kept its axis.
+            values = values[:, 0]
         items, true, folds = table.cell_items(), table.labels, folds_of(table.length)
         if table.classes_per_item().max() > 1:
             scores = values[:, np.argsort(self._order_of(values, name))[-count:]]

@@ -92,6 +92,7 @@ class BalancedStream(FixedSettings):
             self._items.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
+        torch_data.register_iterable_dataset(BalancedStream)  # A spawned worker has not heard.
         worker, workers = torch_data.iterable_dataset_worker() or (0, 1)
         source, epoch = self._source(worker, workers), self._epochs.of(worker)
         self._latest = tally = Tally(self._buffer)
@@ -115,6 +116,7 @@ class BalancedStream(FixedSettings):
                     break
             self._epochs.finish(worker, epoch)
         self._has_ended = source is self._items
+        tally.refuse_sorted_pass()
         if workers == 1:
             self._refuse_absent_shares(tally.classes)
 
@@ -122,7 +124,7 @@ class BalancedStream(FixedSettings):
         if self._has_ended:
             raise ArgumentError(
                 "items is an iterator, which the first pass has used up. Pass an object that can "
-                "be iterated again, or make a new stream for each epoch."
+                "be iterated again, or make a new stream for each epoch, with the epoch as seed."
             )
         if workers == 1 or not torch_data.is_copied_to_workers(self, self._items):
             return iter(self._items)
@@ -167,7 +169,10 @@ class BalancedStream(FixedSettings):
         asked[is_other] = max(rest, 0) * natural[is_other] / (natural[is_other].sum() or 1)
         if not asked.any():
             self._refuse_absent_shares(classes)
-            return natural
+            raise ArgumentError(
+                f"shares are all 0 for the classes that have come, {checks.show(classes.names[1:])}"
+                ". Give a share to one of them."
+            )
         return asked / asked.sum()
 
     def _refuse_absent_shares(self, classes: StreamClasses) -> None:
@@ -190,6 +195,4 @@ def _checked_shares(shares: object, strength: float) -> dict[Any, float]:
         raise ArgumentError("strength and shares both set the shares. Give only one of them.")
     wanted = "a dict from class to share, such as {'cat': 0.5}"
     given = checks.instance("shares", shares, Mapping, wanted).items()
-    if not any(share for _, share in given):
-        raise ArgumentError("shares are all 0. Give a share to a class.")
     return {name: checks.number(f"shares[{checks.show(name)}]", share) for name, share in given}

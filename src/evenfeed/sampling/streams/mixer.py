@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
+from evenfeed.core.grouping import stable_order
 from evenfeed.sampling.strategies.loops import Int64
 
 Shares = NDArray[np.float64]
+
+_DELAYS = 2**14
+"""The steps in which credit is compared."""
 
 
 class Round(NamedTuple):
@@ -44,15 +48,15 @@ class Mixer:
         quotas = self._quotas(arrived, held > 0, keys.uniform(key, 0))
 
         order = keys.permutation(keys.derive(key, 1), len(classes))
-        order = order[np.argsort((classes << 40 | uses)[order], kind="stable")]
+        order = order[stable_order((classes * (uses.max() + 1) + uses)[order])]
         classes, uses = classes[order], uses[order]
         levelled, ranks = _levelled(classes, uses, held, quotas)
         delivered = np.repeat(order, levelled - uses)
 
         # Every class keeps its least used item before any keeps a second. If even that is too many,
         # the classes that are owed most come first.
-        turns = ranks + 1 / (2 + self._credit.clip(0))[classes]
-        kept = np.argsort(turns, kind="stable")[: self._reserve]
+        delays = (_DELAYS / (2 + self._credit.clip(0)[classes])).astype(np.int64)
+        kept = stable_order(ranks * _DELAYS + delays)[: self._reserve]
         self._classes, self._uses = classes[kept], levelled[kept]
         return Round(delivered[keys.permutation(keys.derive(key, 2), len(delivered))], order[kept])
 
@@ -63,7 +67,7 @@ class Mixer:
         shares = self._shares_of(seen)
         repeats = shares * seen.sum() / seen.clip(1)
         # A class that has its natural share passes through, neither skipped nor repeated.
-        is_natural = np.isclose(repeats, 1, 1e-9, 0)
+        is_natural = abs(repeats - 1) <= 1e-9
         earned = np.where(is_natural, 0, shares)
         earned *= arrived[~is_natural].sum() / (earned.sum() or 1)
         credit = np.pad(self._credit, new_classes) + np.where(is_natural, arrived, earned)

@@ -20,8 +20,8 @@ from evenfeed.evaluation.duplicates import find_duplicates
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.naming import is_split_name
 from evenfeed.formats.gathering import WHOLE_IMAGE
-from evenfeed.formats.plausibility import spelled_alike
 from evenfeed.formats.splits import ROLES, roles_of, without_aliases, without_repeats
+from evenfeed.labels.plausibility import spelled_alike
 
 
 def run(

@@ -1,7 +1,6 @@
 """Results that load, but that are unlikely to be what the user means."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Problem, by_kind, having, tally
+from evenfeed.labels.plausibility import spelled_alike
 
 _DROPPED = "dropped the object."
 _SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
@@ -70,15 +70,6 @@ def _refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
             f"{contents.origin} has only shapes that are not read, so every image would be "
             f"background. {unread[0]} Export the annotations as COCO or YOLO, with boxes."
         )
-
-
-def spelled_alike(names: tuple[str, ...]) -> list[list[str]]:
-    """Groups of such names. They are never merged, because "K" and "k" can be two chess pieces."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        groups.setdefault(loosely, []).append(name)
-    return [group for group in groups.values() if len(group) > 1]
 
 
 def _by_number(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,8 +85,7 @@ def check_names(
 ) -> None:
     """Refuse names that list several classes, and tell of those that are spelled nearly alike.
 
-    `file` is empty for a table in memory. Names are never merged, because "K" and "k" can be two
-    chess pieces.
+    `file` is empty for a table in memory.
     """
     names = [name for name in rows.classes if isinstance(name, str)]
 
@@ -106,17 +105,22 @@ def check_names(
                 f"{file}, {fault} Pass separator={separator!r} to divide the cells. To keep them "
                 f"whole, pass one that they do not have, such as separator={absent!r}."
             )
-    seen: dict[str, str] = {}
+    for twins in spelled_alike(names)[:1]:
+        first, second = sorted(twins[:2], key=row_of)
+        warn(
+            f"{file or 'labels'}, {place(row_of(first))} and {place(row_of(second))}: "
+            f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
+            "spell them alike."
+        )
+
+
+def spelled_alike(names: Iterable[str]) -> list[list[str]]:
+    """Groups of such names. They are never merged, because "K" and "k" can be two chess pieces."""
+    groups: dict[str, list[str]] = {}
     for name in names:
-        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if other != name:
-            first, second = sorted([other, name], key=row_of)
-            warn(
-                f"{file or 'labels'}, {place(row_of(first))} and {place(row_of(second))}: "
-                f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
-                "spell them alike."
-            )
-            return
+        loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        groups.setdefault(loosely, []).append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _listing_name(names: list[str], separator: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evenfeed.data.problems import Problem, by_kind, culprit_of
 from evenfeed.display import wording
-from evenfeed.formats.plausibility import spelled_alike
+from evenfeed.labels.plausibility import spelled_alike
 from evenfeed.report.advice import literal
 from evenfeed.report.mismatches import twins_of
 from evenfeed.report.subject import Subject

@@ -130,7 +130,7 @@ def _seconds(function, *arguments):
 
 
 def cost(coco, cores, rounds):
-    """What docs/training.md sizes a job from."""
+    """What docs/benchmarks.md sizes a job from."""
     loaders = {
         (dtype, cache): retinanet_loader(coco, dtype=dtype, cache=cache)
         for dtype in ("float32", "uint8")

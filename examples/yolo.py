@@ -1,7 +1,7 @@
 """Train a small YOLO with Ultralytics' model and loss, in a plain loop, and score it.
 
 Run `python examples/yolo.py [DATA]`. DATA has a "train" and a "val" split, and is by default the
-demo dataset. To use Ultralytics' own trainer instead, see docs/detectors.md.
+demo dataset. To use Ultralytics' own trainer instead, see docs/yolo.md.
 """
 
 import torch

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-import tifffile
 
 import evenfeed as ef
 from tests import exports
@@ -41,25 +40,15 @@ def readme(stack):
     return {"my_dataset": range(len(Y)), "model": lambda image, classes, boxes: image.mean()}
 
 
-def troubleshooting(_):
-    exports.yolo_project(Path("aquarium"))
-
-
 def cli(_):
     exports.yolo_project(Path("aquarium"))
 
 
-def data(_):
-    write_coco()
-    return {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
+def data(stack):
+    import datasets
+    import lmdb
 
-
-def exporting(_):
-    exports.yolo_project(Path("aquarium"))
-    exports.as_voc(DATA, Path("more_fish"))
-
-
-def formats(stack):
+    from tests import imports
     from tests.formats.test_tar_shards import samples, shard
     from tests.s3_server import S3Server
 
@@ -67,30 +56,26 @@ def formats(stack):
     voc = Path("VOCdevkit/VOC2007")
     exports.as_voc(DATA, voc)
     exports.write(voc, {"ImageSets/Main/trainval.txt": "0\n1\n"})
-    exports.as_tfrecord(DATA, Path("records"))
-    Path("records/all.tfrecord").rename("records/train-00000-of-00001.tfrecord")
     for n in range(2):
         shard(Path(f"shards/train-00{n}.tar"), samples(range(3 * n, 3 * n + 3)))
     write_coco()
-    Path("floods/images").mkdir(parents=True)
-    bands = np.random.default_rng(0).random((13, 8, 8), np.float32)
-    tifffile.imwrite(
-        "floods/images/a.tif", bands, photometric="minisblack", planarconfig="separate"
-    )
-    exports.write(Path("floods"), {"masks/a.png": encoded(bands[0] > 0.5, "PNG")})
     stack.enter_context(S3Server(os.environ.__setitem__, "bucket")).upload(Path("coco").resolve())
+    write_kaldi()
+    lines = (json.dumps({"audio_filepath": f"{lang}.wav", "lang": lang}) for lang in ("zu", "ta"))
+    files = {"train.csv": "id,breed\nc,pug\n", "train_images/c.jpg": None}
+    files |= {"manifest.json": "\n".join(lines)}
+    exports.write(Path(), files | {"hub.parquet": imports.table_bytes(imports.image_rows(4))})
+    rows = datasets.Dataset.from_parquet("hub.parquet", cache_dir="cache")
+    with lmdb.open("photos.lmdb") as store, store.begin(write=True) as transaction:
+        for item, sample in enumerate(DATA):
+            transaction.put(b"%08d" % item, encoded(sample.image))
+    names = {"hub_dataset": datasets.DatasetDict(train=rows), "lmdb": lmdb, "labels": [0, 1] * 8}
+    return names | {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
 
 
-def keypoints(_):
-    faces().save("coco/annotations/person_keypoints_train2017.json")
-    gauge = {"train/labels/a.txt": "0" + " 0.5" * 10, "train/images/a.jpg": None}
-    config = "train: train/images\nnames: [gauge]\nkpt_shape: [3, 2]"
-    exports.write(Path("gauges"), gauge | {"data.yaml": config})
-    ship = {"labelTxt/P1.txt": "9 9 30 9 30 20 9 20 ship 0", "images/P1.png": None}
-    exports.write(Path("dota/train"), ship)
-
-
-def segmentation(_):
+def segmentation(stack):
+    steps = ef.Loader.steps
+    stack.enter_context(mock.patch.object(ef.Loader, "steps", lambda self, _: steps(self, 2)))
     classes = np.uint8([0, 0, 1, 2, 11]).repeat(480).reshape(40, 60)
     for n in range(3):
         files = {f"train/{n}.jpg": None, f"trainannot/{n}.png": encoded(classes, "PNG")}
@@ -98,40 +83,11 @@ def segmentation(_):
     exports.write(Path("lanes"), {"images/a.jpg": None, "masks/a.png": encoded(classes > 0, "PNG")})
 
 
-def importing(_):
-    from tests import imports
-
-    files = {"photos/a.json": imports.labelme_file(imports.shape()), "photos/a.jpg": None}
-    files |= {"signs/train/_annotations.csv": imports.TABLE}
-    files |= {"train.csv": "id,breed\nc,pug\n", "train_images/c.jpg": None}
-    files |= {"cells.csv": imports.TABLE.replace("class", "cell_type")}
-    files |= {f"{at}{name}": None for at in ("", "signs/train/") for name in imports.IMAGES}
-    files |= {
-        "helmets/data/train-00000-of-00001.parquet": imports.table_bytes(imports.image_rows(4))
-    }
-    exports.write(Path(), files)
-    import datasets
-
-    rows = datasets.Dataset.from_parquet("helmets/data/*.parquet", cache_dir="cache")
-    return {"hub_dataset": datasets.DatasetDict(train=rows)}
-
-
 def augmentation(_):
     import albumentations
+    import cv2
 
-    return {"A": albumentations}
-
-
-gallery = augmentation
-
-
-def own(_):
-    import lmdb
-
-    with lmdb.open("photos.lmdb") as store, store.begin(write=True) as transaction:
-        for item, sample in enumerate(DATA):
-            transaction.put(b"%08d" % item, encoded(sample.image))
-    return {"labels": [item % 2 for item in range(len(DATA))]}
+    return {"A": albumentations, "cv2": cv2}
 
 
 def write_kaldi():
@@ -140,16 +96,12 @@ def write_kaldi():
     exports.write(Path("data/train"), {"utt2spk": speakers, "utt2dur": seconds})
 
 
-def labels(_):
-    write_kaldi()
-    lines = (json.dumps({"audio_filepath": f"{lang}.wav", "lang": lang}) for lang in ("zu", "ta"))
-    Path("manifest.json").write_text("\n".join(lines))
-
-
-def evaluation(_):
+def exporting(_):
     from sklearn.model_selection import cross_val_score
     from sklearn.tree import DecisionTreeClassifier
 
+    exports.yolo_project(Path("aquarium"))
+    exports.as_voc(DATA, Path("more_fish"))
     pixels = np.zeros((8, 8, 3), np.uint8)
     people = ef.Dataset.from_arrays([pixels] * 1000, labels=["person", "other"] * 500)
     for folder in "coco", "moved/coco":
@@ -175,19 +127,22 @@ def scoring(_):
 def strategies(_):
     import torch
 
-    names = {"torch": torch, "model": torch.nn.Linear(1, 2), "seconds": np.arange(1, 101)}
+    names = {"torch": torch, "model": torch.nn.Linear(1, 2), "real": DATA, "synthetic": DATA}
     return names | {"inputs": torch.ones(len(Y), 1), "targets": torch.tensor(Y)}
 
 
-def loader(_):
+def resuming(_):
     saved = ef.Loader(DATA, ef.recipes.RetinaNet(128), 16, strategy=ef.RepeatFactor(DATA))
     saved.set_epoch(10)
     return {"checkpoint": {"loader": saved.state_dict()}}
 
 
 def recipes(_):
+    import timm
+    import torch
+
     def model(*lists, **padded):
-        """tests/frameworks/test_models.py gives such batches to the real models."""
+        """The tests in tests/frameworks give such batches to the real models."""
         assert len({len(each) for each in (*lists, *padded.values())}) == 1
         return SimpleNamespace(loss=0)
 
@@ -198,12 +153,13 @@ def recipes(_):
     def suppress(boxes, logits):
         return boxes[:, :5], np.ones((len(boxes), 5)), np.zeros((len(boxes), 5), int)
 
-    return {"model": model, "predict": predict, "suppress": suppress}
-
-
-def untrained_yolo():
-    exports.yolo_project(Path())
-    return untrained_yolo_class()
+    faces().save("coco/annotations/person_keypoints_train2017.json")
+    ship = {"labelTxt/P1.txt": "9 9 30 9 30 20 9 20 ship 0", "images/P1.png": None}
+    exports.write(Path("dota/train"), ship)
+    photos = ef.Dataset.from_arrays([each.image for each in DATA], labels=[0] * 12 + [1] * 4)
+    yolo = SimpleNamespace(loss=lambda batch: (batch["img"].mean(), batch["bboxes"]))
+    names = {"timm": timm, "torch": torch, "photos": photos, "yolo": yolo}
+    return names | {"model": model, "predict": predict, "suppress": suppress}
 
 
 def untrained_yolo_class(**briefer):
@@ -223,25 +179,9 @@ def untrained_yolo_class(**briefer):
     return Untrained
 
 
-def detectors(_):
-    """tests/frameworks/test_detectors.py gives such batches to the real models."""
-
-    def rtdetr(pixels, labels):
-        assert len(pixels) == len(labels)
-        return SimpleNamespace(loss=0)
-
-    yolo = SimpleNamespace(loss=lambda batch: (batch["img"].mean(), batch["bboxes"]))
-    return {"YOLO": untrained_yolo(), "yolo": yolo, "rtdetr": rtdetr}
-
-
-def tutorial_yolo(stack):
+def yolo(stack):
     brief = untrained_yolo_class(fraction=0.05, max_det=2, conf=1e-6)
     stack.enter_context(mock.patch("ultralytics.YOLO", brief))
-
-
-def tutorial_segmentation(stack):
-    steps = ef.Loader.steps
-    stack.enter_context(mock.patch.object(ef.Loader, "steps", lambda self, _: steps(self, 2)))
 
 
 def tiny_trainer_run():
@@ -262,29 +202,22 @@ def samplers(_):
 
     from tests.frameworks.test_transformers_models import tiny
 
-    write_kaldi()
-    names = {"dataset": range(len(Y)), "collate": list, "DataLoader": DataLoader}
+    names = {"dataset": range(len(Y)), "DataLoader": DataLoader}
     names |= tiny_trainer_run() | {"vit": tiny("ViT"), "loss_by_item": lambda: np.array(Y) / 2}
     names["data"] = ef.Dataset.from_arrays([each.image for each in DATA], labels=[0, 1, 2, 0] * 4)
-    names |= {"utterances": range(64), "validation_loss_by_class": lambda: {0: 0.2, 1: 0.9}}
+    names |= {"validation_loss_by_class": lambda: {0: 0.2, 1: 0.9}}
     # tests/frameworks/jobs/espnet_task.py runs the page's task on ESPnet's real builder.
     return names | {"ASRTask": object}
 
 
-def training(stack):
+def loader(stack):
     import jax
-    import timm
     import torch
 
     # The block only makes its Loader, so a GPU that is merely counted will do.
     stack.enter_context(mock.patch.object(torch.cuda, "device_count", return_value=1))
     ray = SimpleNamespace(init=lambda address: stack.enter_context(local_ray(cores=1)))
-    # tests/frameworks/jobs/fabric_loop.py has a real mesh of two processes.
-    group = SimpleNamespace(get_local_rank=lambda: 0, size=lambda: 1)
-    names = {"init_device_mesh": lambda *_, **__: {"data": group}, "replicas": 1, "parts": 1}
-    photos = ef.Dataset.from_arrays([each.image for each in DATA], labels=[0] * 12 + [1] * 4)
-    names |= {"timm": timm, "torch": torch, "photos": photos, "real": DATA, "synthetic": DATA}
-    return names | {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
+    return {"jax": jax, "mesh": jax.make_mesh((1,), ("data",)), "ray": ray}
 
 
 def streams(_):

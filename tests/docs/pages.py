@@ -27,6 +27,13 @@ def blocks(page):
     return [(m[1], "\n" * text.count("\n", 0, m.start(2)) + m[2]) for m in BLOCK.finditer(text)]
 
 
+def tutorial_lines(page):
+    """The lines of the page's section "Tutorial", if it has one."""
+    text = PAGES[page].read_text()
+    section = re.search(r"^## Tutorial\n.*?(?=^## |\Z)", text, re.MULTILINE | re.DOTALL)
+    return range(*(text.count("\n", 0, end) for end in section.span())) if section else range(0)
+
+
 def run(page, folder):
     sys.path.insert(0, str(ROOT))
     os.chdir(folder)
@@ -34,21 +41,25 @@ def run(page, folder):
         follow(page, assumed_by(page, stack))
 
 
-def follow(page, names, on_output=None):
-    """Run a page's blocks, which share their names and the working folder.
+def follow(page, assumed=None, on_output=None):
+    """Run a page's blocks in the working folder, and return the names that its tutorial leaves.
 
-    In a tutorial, a text block shows what the block before it prints.
+    A tutorial takes no name for granted, and its text blocks show what the block before printed.
+    The other blocks share the `assumed` names, and are skipped without them.
     """
-    lines, printed = PAGES[page].read_text().splitlines(), ""
+    lines, tutorial = PAGES[page].read_text().splitlines(), tutorial_lines(page)
+    own, printed = {}, ""
     for language, code in blocks(page):
         assert language in ("python", "sh", "text")
-        if language != "text":
+        line = len(code) - len(code.lstrip("\n"))
+        names = own if line in tutorial else assumed
+        if language != "text" and names is not None:
             with redirect_stdout(io.StringIO()) as output:
                 run_block(language, code, PAGES[page], names)
             printed = output.getvalue()
-        elif page.startswith("tutorial"):
-            varies = lines[len(code) - len(code.lstrip("\n")) - 2] == VARIES
-            (on_output or assert_shown)(code, printed, varies)
+        elif line in tutorial:
+            (on_output or assert_shown)(code, printed, lines[line - 2] == VARIES)
+    return own
 
 
 def assert_shown(shown, printed, varies):

@@ -1,7 +1,7 @@
 """Draws the pictures in docs/pictures, from generated data and from the pages' own code.
 
     python -m tests.docs.pictures                  # all of them: some minutes of training
-    python -m tests.docs.pictures gallery tutorial_speech
+    python -m tests.docs.pictures gallery samplers
 
 A tutorial is followed at its full size. What it prints is printed here too, to be copied into the
 page. A function that is named after the page then draws from the names and files that are left.
@@ -20,9 +20,9 @@ from PIL import Image, ImageDraw, ImageFont
 import evenfeed as ef
 from evenfeed.display.drawing import Scene, colour, draw_scene
 from evenfeed.render.pixels import MEAN, STD
-from tests.docs.pages import PAGES, ROOT, follow
+from tests.docs.pages import PAGES, ROOT, blocks, follow, tutorial_lines
 
-ILLUSTRATED_CODE = re.compile(r"```python\n([^`]*)```\n\n!\[.*\]\(pictures/(.*)\)")
+ILLUSTRATED_CODE = re.compile(r"\n\n`([^`]*)`.*\n?.*\n\n!\[.*\]\(pictures/(.*)\)")
 # The item has the rarest class, and these seeds give it every flip and every quarter turn.
 GALLERY_ITEM, GALLERY_SIDE, GALLERY_SEEDS = 335, 160, (4, 5, 12, 18)
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"
@@ -31,6 +31,7 @@ GAP, LINE = 6, 22
 
 def gallery():
     import albumentations
+    import cv2
 
     data, pictures = ef.demo_dataset(), {}
     sample = data[GALLERY_ITEM]
@@ -47,14 +48,18 @@ def gallery():
             ImageDraw.Draw(picture).rectangle(box.tolist(), outline=colour(label))
         return picture
 
-    for code, name in ILLUSTRATED_CODE.findall(PAGES["gallery"].read_text()):
-        exec(code, names := {"ef": ef, "A": albumentations})
-        draws = [tile(names["augment"], seed) for seed in GALLERY_SEEDS]
+    names = {name: getattr(ef.ops, name) for name in ef.ops.__all__}
+    names |= {"ef": ef, "np": np, "A": albumentations, "cv2": cv2, "data": data}
+    (functions,) = (code for _, code in blocks("augmentation") if "def tilt" in code)
+    exec(functions.split("augment = ")[0], names)
+    for code, name in ILLUSTRATED_CODE.findall(PAGES["augmentation"].read_text()):
+        ops = eval(code if code[0].islower() else f"[{code}]", names)
+        draws = [tile(ops, seed) for seed in GALLERY_SEEDS]
         pictures[name] = sheet([[("the image", tile(None)), ("four draws", side_by_side(draws))]])
     return pictures
 
 
-def tutorial_yolo(_):
+def yolo(_):
     train, val = (ef.load_dataset("shapes", split=split) for split in ("train", "val"))
     figure, (axes,) = chart(1)
     places = np.arange(len(val.classes))
@@ -70,7 +75,7 @@ def tutorial_yolo(_):
     return {"yolo_batch.jpg": batch, "yolo_scores.png": rendered(figure)}
 
 
-def tutorial_segmentation(names):
+def segmentation(names):
     import torch
 
     train, val, crops = names["train"], names["val"], []
@@ -92,7 +97,7 @@ def tutorial_segmentation(names):
     return {"segmentation_crops.jpg": sheet(crops), "segmentation_found.png": found}
 
 
-def tutorial_tiles(names):
+def tiles(names):
     scene, palette = names["val"][0], np.uint8([[200, 225, 170], [0, 90, 170], [255, 90, 0]])
     panels = {"red, green and blue": (scene.image[..., 2::-1] / 7).clip(0, 255).astype(np.uint8)}
     panels["true classes"] = palette[scene.label_map]
@@ -102,12 +107,13 @@ def tutorial_tiles(names):
     return {"tiles_found.jpg": sheet([tiles[:2], tiles[2:]])}
 
 
-def tutorial_speech(names):
+def samplers(names):
     figure, panels = chart(2, sharey=True)
     colours = dict(zip(names["labels"].classes, COLOURS, strict=False))
     for axes, title in zip(panels, ("plain", "balanced"), strict=True):
         start = 0
-        for _, lengths, languages in itertools.islice(names[title], 3):
+        for batch in itertools.islice(names[title], 3):
+            lengths, languages = [len(sound) for sound, _ in batch], [each for _, each in batch]
             seconds, places = np.divide(lengths, 1000), start + np.arange(len(lengths))
             axes.bar(places, seconds.max(), 1, color="#dddddd")
             axes.bar(places, seconds, 0.8, color=[colours[each] for each in languages])
@@ -120,8 +126,9 @@ def tutorial_speech(names):
     return {"speech_batches.png": rendered(figure)}
 
 
-def tutorial_resume(names):
-    data, recipe = names["data"], names["recipe"]
+def resuming(_):
+    data = ef.load_dataset("shapes", split="train")
+    recipe = ef.recipes.Classification(32, channels_first=True)
 
     def steps(processes, state, count):
         """Each step's rows on that many ranks, and the state after them."""
@@ -211,10 +218,10 @@ def draw(page):
     if page == "gallery":
         return save(gallery())
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(Path(folder)):
-        follow(page, names := {}, lambda shown, printed, varies: print(printed))
+        names = follow(page, on_output=lambda shown, printed, varies: print(printed))
         return save(globals()[page](names))
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:] or ["gallery", *(page for page in PAGES if "tutorial" in page)]:
+    for each in sys.argv[1:] or ["gallery", *filter(tutorial_lines, PAGES)]:
         draw(each)

@@ -15,7 +15,7 @@ from tests.docs.pages import PAGES
 MARK = "<!-- `python -m tests.docs.reference` writes what follows. -->\n"
 # Each heading takes the names that are defined under these packages, unless an earlier one has.
 SECTIONS = {
-    "[Data](data.md) and [labels](labels.md)": ("data.", "formats.", "labels.", "demo"),
+    "[Data and labels](data.md)": ("data.", "formats.", "labels.", "demo"),
     "[Strategies](strategies.md)": ("sampling.strategies.", "evaluation.forecasting"),
     "[Streams, points, reservoirs and summaries](streams.md)": (
         *("sampling.streams.", "points.", "reservoir.", "summary"),
@@ -26,9 +26,11 @@ SECTIONS = {
     "[Recipes](recipes.md)": ("recipes.", "targets.", "evaluation.truth"),
     "[Ops](augmentation.md)": ("ops.",),
     "[Scoring](scoring.md)": ("evaluation.scoring.", "evaluation.stitching"),
-    "[Evaluation sets](evaluation.md)": ("evaluation.",),
+    "[Splits and pools](exporting.md)": ("evaluation.",),
     "Errors": ("core.",),
 }
+MAX_DEFAULT = 24
+"""A default with more characters, such as a list of ops, is left to the docstring."""
 
 
 def public(name, value):
@@ -39,14 +41,28 @@ def public(name, value):
         yield name, value
 
 
+def signature(value):
+    """Without `since` and `until`, which every op has."""
+    found = surface.arguments(value)
+    shared = ("since", "until") if "since" in found.parameters else ()
+    kept = [
+        each
+        if each.default is each.empty or len(repr(each.default)) <= MAX_DEFAULT
+        else each.replace(default=...)
+        for each in found.parameters.values()
+        if each.name not in shared
+    ]
+    return str(inspect.Signature(kept)).replace("=Ellipsis", "=...")
+
+
 def entry(name, value, example):
     """Its arguments, the first paragraph of its docstring, and its members."""
     is_class = isinstance(value, type)
     is_called = not (is_class and (issubclass(value, Exception) or value in surface.MADE_BY_US))
-    written = str(surface.arguments(value)) if is_called else ""
+    written = signature(value) if is_called else ""
     summary = " ".join(inspect.getdoc(value).split("\n\n")[0].split())
     members = {each for each in (*dir(value), *dir(example)) if not each.startswith("_")}
-    members -= {*dir(Exception)}
+    members -= {*dir(Exception), "plan"} - ({"plan"} if value is ef.Strategy else set())
     listed = ", ".join(f"`{each}`" for each in sorted(members))
     has_own = is_class and members and not dataclasses.is_dataclass(value)
     return f"- `{name}{written}`  \n  {summary}{f' It has {listed}.' if has_own else ''}\n"
@@ -72,13 +88,13 @@ def cli():
                 spelling = ", ".join(f"`{word}`" for word in (*each.opts, *each.secondary_opts))
                 has_default = not (isinstance(each.default, bool | None) or "default" in each.help)
                 meaning = each.help + f" Default: {each.default}." * has_default
-                users.setdefault((spelling, meaning.replace("|", r"\|")), []).append(name)
-    tables = {}
-    for (spelling, meaning), names in users.items():
-        tables.setdefault(tuple(names), []).append(f"| {spelling} | {meaning} |\n")
+                users.setdefault(f"- {spelling}: {meaning}\n", []).append(name)
+    lists = {}
+    for line, names in users.items():
+        lists.setdefault(tuple(names), []).append(line)
     return "".join(
-        f"\n| {', '.join(f'`{name}`' for name in names)} | |\n|---|---|\n{''.join(rows)}"
-        for names, rows in sorted(tables.items(), key=lambda table: -len(table[0]))
+        f"\n**{', '.join(names)}**\n\n{''.join(lines)}"
+        for names, lines in sorted(lists.items(), key=lambda each: -len(each[0]))
     )
 
 

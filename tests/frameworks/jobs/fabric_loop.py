@@ -79,7 +79,7 @@ def loop(folder):
     result["lengths"] = [[batch.tolist() for batch in loader] for _ in range(2)]
     if size > 1:
         result["refusal"] = refusal(lambda: list(fabric.setup_dataloaders(make("indices")[1])))
-        # As in docs/training.md: both processes hold parts of one model.
+        # As in docs/resuming.md: both processes hold parts of one model.
         group = init_device_mesh("cpu", (1, 2), mesh_dim_names=("data", "model"))["data"]
         loader = numbers_loader(8, rank=group.get_local_rank(), world_size=group.size())
         result["data parallel"] = [batch["index"].tolist() for batch in loader]

@@ -55,7 +55,7 @@ class ModelThatValidates(Model):
 
 
 class ModelWithHooks(Model):
-    """As in docs/samplers.md."""
+    """As in docs/resuming.md."""
 
     steps_done = None
 

@@ -21,7 +21,6 @@ from evenfeed.formats.gathering import (
     WHOLE_ITEM,
     DeclaredClass,
     Gatherer,
-    decimal,
     ids_of_files,
     marks_crowd,
     written_size,
@@ -30,6 +29,7 @@ from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, refuse_oversize
 from evenfeed.images.stores import ImageFiles
+from evenfeed.labels.words import number_of
 
 _AREAS = ("box", "polygon", "ellipse", "mask")
 _ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s/>]")
@@ -55,7 +55,9 @@ def read(request: Request) -> Contents:
         return Place(file, f"image {written[item]!r}{shape}")
 
     gatherer = Gatherer(file, place, in_pixels=True)
-    sizes = [gatherer.checked_size(n, *_sides(e)) for n, e in enumerate(images)]
+    sizes = [
+        gatherer.checked_size(n, *_numbers(e, "height", "width")) for n, e in enumerate(images)
+    ]
     are_labels = not any(shape.tag in _AREAS for image in images for shape in image)
     if are_labels and root.find("image/tag") is not None:
         gatherer.log.add("image_labels", "the images", "none has a shape; read <tag> as a label.")
@@ -128,7 +130,7 @@ def _part(shape: Element, size: Size, place: Place) -> Part | None:
     if shape.tag == "tag":
         return Part(np.array([[0, 0], size[::-1]], float)) if size != UNKNOWN_SIZE else None
     if shape.tag == "polygon":
-        values = list(map(decimal, re.split("[,;]", shape.get("points", ""))))
+        values = list(map(number_of, re.split("[,;]", shape.get("points", ""))))
     else:
         names = ("xtl", "ytl", "xbr", "ybr") if shape.tag == "box" else ("cx", "cy", "rx", "ry")
         values = _numbers(shape, *names)
@@ -140,8 +142,9 @@ def _part(shape: Element, size: Size, place: Place) -> Part | None:
 
 def _mask(shape: Element, place: Place) -> Part | None:
     """`rle` has the lengths of the runs of 0 and of 1 in turn, by rows of the mask's own box."""
-    (left, top), (height, width) = _numbers(shape, "left", "top"), written_size(*_sides(shape))
-    runs = np.array(list(map(decimal, shape.get("rle", "").split(","))))
+    left, top, *sides = _numbers(shape, "left", "top", "height", "width")
+    height, width = written_size(*sides)
+    runs = np.array(list(map(number_of, shape.get("rle", "").split(","))))
     is_sound = are_places([left, top, *runs]) and (runs >= 0).all() and not (runs % 1).any()
     if not (is_sound and height > 0 and runs.sum() == height * width):
         return None
@@ -151,13 +154,9 @@ def _mask(shape: Element, place: Place) -> Part | None:
 
 
 def _turn(shape: Element) -> float:
-    degrees = decimal(shape.get("rotation", "0"))
+    degrees = number_of(shape.get("rotation"))
     return degrees if math.isfinite(degrees) else 0.0
 
 
 def _numbers(element: Element, *names: str) -> list[float]:
-    return [decimal(element.get(name, "")) for name in names]
-
-
-def _sides(element: Element) -> tuple[float, float]:
-    return decimal(element.get("height", "")), decimal(element.get("width", ""))
+    return [number_of(element.get(name)) for name in names]

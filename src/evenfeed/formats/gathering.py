@@ -21,6 +21,7 @@ from evenfeed.data.objects import ObjectTable, repair_boxes
 from evenfeed.data.problems import Place, ProblemLog, Suspect
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
+from evenfeed.labels.words import is_set
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 UNKNOWN_SIZE = (-1, -1)
@@ -88,28 +89,16 @@ def in_training_order(training: Iterable[str], own: Collection[str]) -> tuple[st
     return names if names != tuple(own) and len(set(own)) == len(own) else None
 
 
-def is_set(flag: object) -> bool:
-    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
-
-
 def marks_crowd(flags: Iterable[tuple[str, object]], ignore_as_crowd: bool) -> bool:
     """Whether one of an object's fields, as names and values, makes it a crowd."""
     names = (*_CROWD_FLAGS, "ignore") if ignore_as_crowd else _CROWD_FLAGS
-    return any(name.lower() in names and is_set(value) for name, value in flags)
+    return any(name.lower() in names and is_set(str(value).strip()) for name, value in flags)
 
 
 def written_size(*sides: float) -> Size:
     """A file's height and width, or `UNKNOWN_SIZE` if no image can have them."""
     is_usable = len(sides) == 2 and all(1 <= side < 2**31 and side % 1 == 0 for side in sides)
     return (int(sides[0]), int(sides[1])) if is_usable else UNKNOWN_SIZE
-
-
-def decimal(text: str) -> float:
-    """A number with a point or a comma. Any other text gives NaN."""
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return math.nan
 
 
 def to_xyxy(boxes: NDArray[np.float64], box_format: str) -> NDArray[np.float64]:

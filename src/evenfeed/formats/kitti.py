@@ -6,9 +6,10 @@ from evenfeed.core import checks, storage
 from evenfeed.data.contents import Contents
 from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
 from evenfeed.formats.discovery.sniffing import Signature
-from evenfeed.formats.gathering import EVERY_CLASS, Gatherer, decimal
+from evenfeed.formats.gathering import EVERY_CLASS, Gatherer
 from evenfeed.formats.item_files import read_rows
 from evenfeed.formats.request import Request
+from evenfeed.labels.words import number_of
 
 _UNLABELLED = "dontcare"
 _NUMBERS = 14
@@ -49,7 +50,7 @@ def _row(line: str) -> tuple[str, list[float]]:
     """The class, which may have spaces, and the numbers. The class is empty for any other line."""
     words = line.split()
     values: list[float] = []
-    while len(words) > 1 and math.isfinite(value := decimal(words[-1])):
+    while len(words) > 1 and math.isfinite(value := number_of(words[-1])):
         values.insert(0, value)
         words.pop()
     return (" ".join(words) if len(values) in (_NUMBERS, _NUMBERS + 1) else ""), values

@@ -15,22 +15,20 @@ from evenfeed.formats.discovery.image_index import loose_name, without_image_suf
 from evenfeed.formats.discovery.image_search import Spelling
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_words
-from evenfeed.formats.discovery.siblings import sibling_folders
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
     CORNERS,
     WHOLE_ITEM,
     Gatherer,
-    decimal,
     ids_of_files,
-    is_set,
     marks_crowd,
     named_classes,
 )
-from evenfeed.formats.item_files import read_files
+from evenfeed.formats.item_files import ItemFiles, read_files
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
+from evenfeed.labels.words import is_set, number_of
 
 _ANNOTATION = Signature(rb"(?i)<annotation[\s>]")
 # In a list for one class, each image's name is followed by -1, 0 or 1.
@@ -74,20 +72,15 @@ VOC: Evidence = Evidence(
 
 
 def _files(request: Request, log: ProblemLog) -> tuple[str, list[str], list[str]]:
-    """The folder of the XML files, the split's own under it, and those of all its lists."""
-    listing, path, holder = (
-        request.listing,
-        request.source.path,
-        storage.parent(request.source.path),
-    )
-    if request.source.is_folder:
-        return path, listing.walk_split(path, {".xml"}), []
-    if storage.suffix_of(path) != ".txt":
-        return holder, [storage.name_of(path)], []
-    root = _root_of_lists(holder) or holder
+    """The folder of the XML files, the split's own under it, and the paths of the other splits'."""
+    listing, path = request.listing, request.source.path
+    if request.source.is_folder or storage.suffix_of(path) != ".txt":
+        files = ItemFiles(request, ".xml")
+        return files.folder, files.names, files.of_other_splits()
+    root = _root_of_lists(storage.parent(path)) or storage.parent(path)
     folder = listing.folder(root).child("annotations") or root
-    every = listing.walk(folder, {".xml"})
-    return folder, _names_in_list(path, every, log), every
+    own = _names_in_list(path, every := listing.walk(folder, {".xml"}), log)
+    return folder, own, [f"{folder}/{name}" for name in set(every).difference(own)]
 
 
 def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:
@@ -130,7 +123,7 @@ def read(request: Request) -> Contents:
         return Place(f"{folder}/{files[item]}", part)
 
     gatherer = Gatherer(request.source.path, place, in_pixels=True)
-    listing, (folder, files, every) = request.listing, _files(request, gatherer.log)
+    listing, (folder, files, others) = request.listing, _files(request, gatherer.log)
 
     sizes, written = [], []
     for item, root in enumerate(_documents([f"{folder}/{name}" for name in files])):
@@ -154,9 +147,6 @@ def read(request: Request) -> Contents:
         gatherer.log.add("missing_annotations", Place(image_folder, name), message)
     classes = set(gatherer.keys)
     if request.classes is None:
-        others = [f"{folder}/{name}" for name in set(every).difference(files)]
-        for other in sibling_folders(listing, request.source):
-            others += [f"{other}/{name}" for name in listing.walk(other, {".xml"})]
         elements = (each for root in _documents(sorted(others)) for each in root.iter("object"))
         classes |= {_text(each, "name") for each in elements} - {""}
         classes |= _declared_classes(listing.upwards(folder, 1))
@@ -180,7 +170,7 @@ def _text(element: Element, path: str) -> str:
 
 
 def _number(element: Element, path: str) -> float:
-    return decimal(_text(element, path))
+    return number_of(element.findtext(path))
 
 
 def _add_object(
@@ -191,18 +181,14 @@ def _add_object(
     listed = element.iterfind("attributes/attribute")  # CVAT writes them.
     attributes = {_text(each, "name"): _text(each, "value") for each in listed}
     fields = [*((child.tag, child.text) for child in element), *attributes.items()]
-    is_crowd, difficult = marks_crowd(fields, ignore_as_crowd), is_set(_text(element, "difficult"))
+    is_crowd, is_hard = marks_crowd(fields, ignore_as_crowd), is_set(_text(element, "difficult"))
     mask = msgspec.json.encode([outline]) if outline else b""
     boxes = [[_number(box, corner) for corner in CORNERS] for box in element.iterfind("bndbox")]
-    turn = decimal(attributes.get("rotation", "0"))
+    turn = number_of(attributes.get("rotation", 0))
     if not boxes and (turned := element.find("robndbox")) is not None:  # This is roLabelImg's.
-        x, y, width, height, radians = (
-            _number(turned, tag) for tag in ("cx", "cy", "w", "h", "angle")
-        )
-        boxes, turn = (
-            [[x - width / 2, y - height / 2, x + width / 2, y + height / 2]],
-            math.degrees(radians),
-        )
+        x, y, width, height = (_number(turned, tag) for tag in ("cx", "cy", "w", "h"))
+        boxes = [[x - width / 2, y - height / 2, x + width / 2, y + height / 2]]
+        turn = math.degrees(_number(turned, "angle"))
     elif not (outline or turn % 180 > 0):
         for tag in (tag for tag in _ANGLES if _number(element, tag) % 180 > 0):
             raise DataError(
@@ -218,14 +204,7 @@ def _add_object(
             gatherer.drop("missing_box", item, number, "no <bndbox> with four numbers", name)
         else:
             gatherer.add(
-                item,
-                number,
-                name,
-                box,
-                mask=mask,
-                is_crowd=is_crowd,
-                difficult=difficult,
-                turn=turn,
+                item, number, name, box, mask=mask, is_crowd=is_crowd, difficult=is_hard, turn=turn
             )
 
 

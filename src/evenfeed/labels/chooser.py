@@ -80,10 +80,8 @@ class Chooser:
         return ", ".join(map(checks.show, names[:40]))
 
     def _named(self, name: str) -> int:
-        exact, pattern = (
-            [at for at, n in enumerate(self.names) if n == name],
-            re.escape(plain(name)),
-        )
+        exact = [at for at, own in enumerate(self.names) if own == name]
+        pattern = re.escape(plain(name))
         found = exact or matching(self.names, pattern) or matching(self._leaves, pattern)
         if len(found) != 1:
             raise self.table.refusal(

@@ -113,10 +113,7 @@ def join(parts: Sequence[CountTable]) -> CountTable:
             )
         classes = tuple(sorted(names))
     label_of = {name: label for label, name in enumerate(classes)}
-    labels = np.concatenate(
-        [np.array([label_of[n] for n in part.classes], np.int32)[part.labels] for part in parts]
-    )
-    lengths = np.concatenate([part.classes_per_item() for part in parts])
-    order = np.lexsort((labels, np.repeat(np.arange(len(lengths)), lengths)))
-    counts = np.concatenate([part.counts for part in parts])
-    return CountTable(classes, offsets_from(lengths), labels[order], counts[order])
+    parts = [part.renumbered(classes, [label_of[name] for name in part.classes]) for part in parts]
+    offsets = offsets_from(np.concat([part.classes_per_item() for part in parts]))
+    labels, counts = np.concat([p.labels for p in parts]), np.concat([p.counts for p in parts])
+    return CountTable(classes, offsets, labels, counts)

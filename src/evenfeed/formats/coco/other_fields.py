@@ -136,12 +136,8 @@ class OtherFields:
         }
 
     def _is_whole_file(self) -> bool:
-        rows = self._carried.items[:, 1]
-        return (
-            [len(file.image_ids) for file in self._files]
-            == [len(rows)]
-            == [len(set(rows.tolist()))]
-        )
+        rows, counts = self._carried.items[:, 1], [len(file.image_ids) for file in self._files]
+        return counts == [len(rows)] == [len(set(rows.tolist()))]
 
     def _free_annotation_ids(self) -> list[Any]:
         """By file, whether each record can keep its id. An earlier file's objects come first."""
@@ -151,9 +147,8 @@ class OtherFields:
             taken = np.zeros(0, np.int64)
             for place, (file, is_free) in enumerate(zip(self._files, flags, strict=True)):
                 is_free &= ~np.isin(file.annotation_ids, taken)
-                taken = np.append(
-                    taken, file.annotation_ids[self._carried.objects[places == place]]
-                )
+                records = self._carried.objects[places == place]
+                taken = np.append(taken, file.annotation_ids[records])
         return flags
 
 

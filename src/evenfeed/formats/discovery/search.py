@@ -20,11 +20,6 @@ from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.labels.files.paths import files_matching, kind_of
 
 _MAX_DEPTH = 3
-SIDECARS = "its images have files of their own names beside them"
-_SIDECAR_ADVICE = (
-    "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
-    "Export them as COCO, or pass format='folder' to take the folders as classes."
-)
 
 
 def discover(
@@ -70,16 +65,20 @@ def discover_in_folder(
     if answer := choose(_groups(listing, root, firm, searched, guesses)):
         return answer
     objection = None
-    for evidence in (each for each in formats if each.objection):
-        found = _recognise(listing, [listing.folder(root)], [evidence])
-        # Whoever names the format has settled the matter.
-        objection = _objection(listing, root, evidence, found, searched) if firm else None
-        if found and not objection:
-            return choose_split(found, root, split, parts_of)
+    for evidence in formats:
+        if evidence.objection and (
+            found := _recognise(listing, [listing.folder(root)], [evidence])
+        ):
+            # Whoever names the format has settled the matter.
+            if firm and _has_sidecars(searched):
+                continue
+            doubts = (evidence.objection(listing, root, each.source.path) for each in found if firm)
+            if not (objection := next(filter(None, doubts), None)):
+                return choose_split(found, root, split, parts_of)
     return (
         choose(iter(guesses))
         or choose(_groups(listing, root, firm, [], [], with_output=True))
-        or Absent(reason_for_folder(root, _MAX_DEPTH, formats, searched, objection))
+        or Absent(_reason_for_folder(root, formats, searched, objection))
     )
 
 
@@ -104,15 +103,6 @@ def _first_fit(
     return answer
 
 
-def _objection(
-    listing: Listing, root: str, evidence: Evidence, found: list[Found], searched: list[Folder]
-) -> str | None:
-    if found and has_sidecars(searched):
-        return SIDECARS
-    ask = evidence.objection
-    return next(filter(None, (ask(listing, root, f.source.path) for f in found if ask)), None)
-
-
 def _discover_in_file(
     listing: Listing,
     file: str,
@@ -131,7 +121,8 @@ def _discover_in_file(
         suffix = kind_of(file)
         likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
         if not likely:
-            return Absent(reason_for_file(file, formats))
+            advice = _advice({storage.suffix_of(file)}) or "Export the annotations in one of those."
+            return Absent(f"{file} is not in any of {_format_list(formats)}. {advice}")
         candidates = [Found(likely[0].format, Source(file, storage.stem_of(file)))]
     return choose_split(candidates, file, split, parts_of)
 
@@ -256,36 +247,29 @@ def _merge_siblings(candidates: list[Found]) -> list[Found]:
     ]
 
 
-def reason_for_file(file: str, formats: Sequence[Evidence]) -> str:
-    advice = _advice({storage.suffix_of(file)}) or "Export the annotations in one of those."
-    return f"{file} is not in any of {_format_list(formats)}. {advice}"
-
-
-def reason_for_folder(
-    root: str,
-    depth: int,
-    formats: Sequence[Evidence],
-    searched: Sequence[Folder],
-    objection: str | None,
+def _reason_for_folder(
+    root: str, formats: Sequence[Evidence], searched: Sequence[Folder], objection: str | None
 ) -> str:
     """The advice depends on what the `searched` folders hold instead of annotations, or on the
     `objection` to taking them for classes."""
-    if has_sidecars(searched):
-        advice = _SIDECAR_ADVICE
-    else:
-        advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
-        if objection:
-            advice = (
-                f"It does not seem to have a folder for each class, since {objection}. If it has, "
-                f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
-            ).rstrip()
+    advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
+    if _has_sidecars(searched):
+        advice = (
+            "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
+            "Export them as COCO, or pass format='folder' to take the folders as classes."
+        )
+    elif objection:
+        advice = (
+            f"It does not seem to have a folder for each class, since {objection}. If it has, "
+            f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
+        ).rstrip()
     return (
-        f"Found no annotations in {root} or {depth} levels below it, in {_format_list(formats)}. "
-        + (advice or "Give the path of the annotation file itself.")
+        f"Found no annotations in {root} or {_MAX_DEPTH} levels below it, in "
+        f"{_format_list(formats)}. {advice or 'Give the path of the annotation file itself.'}"
     )
 
 
-def has_sidecars(folders: Iterable[Folder]) -> bool:
+def _has_sidecars(folders: Iterable[Folder]) -> bool:
     """Whether, in any folder, most images have a file of their own name that may annotate them."""
     for folder in folders:
         others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}

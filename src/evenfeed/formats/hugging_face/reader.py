@@ -159,37 +159,31 @@ def _report(request: Request, objects: TableObjects, classes: Classes) -> None:
 
 
 def chosen_splits(dataset: Any, split: str | None, format: str | None) -> dict[str, Any]:
-    """The `Dataset` of each split that is wanted, by name."""
-    names = [split]
-    if split == "all":
-        is_dict = isinstance(dataset, Mapping) and dataset
-        names = [None] if not is_dict else [split] if split in dataset else [*map(str, dataset)]
-    return {name: own for own, name in (_chosen_split(dataset, each, format) for each in names)}
+    """The `Dataset` of each split that is wanted, by name, from that itself or a `DatasetDict`."""
+    if format not in (None, "huggingface"):
+        raise ArgumentError(
+            f"format={format!r} is for files. Leave it out for a Hugging Face dataset."
+        )
+    chosen = {"all": dataset}
+    if isinstance(dataset, Mapping) and dataset:
+        chosen = {str(name): each for name, each in dataset.items()}
+        if split != "all" or split in chosen:
+            candidates = [Found("huggingface", Source(name, name)) for name in chosen]
+            split = require_found(choose_split(candidates, "The DatasetDict", split)).source.split
+            chosen = {split: chosen[split]}
+    elif split not in (None, "all"):
+        raise ArgumentError(
+            f"split={split!r} chooses from a DatasetDict. Leave it out for a Dataset."
+        )
+    for part in chosen.values():
+        if not hasattr(part, "_indices"):
+            raise ArgumentTypeError(
+                f"path is a Hugging Face {type(part).__name__}, whose images cannot be taken by "
+                "index. Pass a whole Dataset, loaded without streaming=True."
+            )
+    return chosen
 
 
 def origin_of(split: str) -> str:
     """What messages call it."""
     return "The Hugging Face dataset" + ("" if split == "all" else f"'s split {split!r}")
-
-
-def _chosen_split(dataset: Any, split: str | None, format: str | None) -> tuple[Any, str]:
-    """A `Dataset` and its split's name, from that itself or from a `DatasetDict`."""
-    if format not in (None, "huggingface"):
-        raise ArgumentError(
-            f"format={format!r} is for files. Leave it out for a Hugging Face dataset."
-        )
-    if isinstance(dataset, Mapping) and dataset:
-        named = {str(name): each for name, each in dataset.items()}
-        candidates = [Found("huggingface", Source(name, name)) for name in named]
-        split = require_found(choose_split(candidates, "The DatasetDict", split)).source.split
-        dataset = named[split]
-    elif split is not None:
-        raise ArgumentError(
-            f"split={split!r} chooses from a DatasetDict. Leave it out for a Dataset."
-        )
-    if not hasattr(dataset, "_indices"):
-        raise ArgumentTypeError(
-            f"path is a Hugging Face {type(dataset).__name__}, whose images cannot be taken by "
-            "index. Pass a whole Dataset, loaded without streaming=True."
-        )
-    return dataset, split or "all"

@@ -84,23 +84,20 @@ class ArrowImages(_ImageColumn):
         return self.count
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_chunks"}
+        return {name: value for name, value in vars(self).items() if name != "_cells"}
 
     def name(self, item: int) -> str:
         return f"{self.origin}, row {item}"
 
     @cached_property
-    def _chunks(self) -> tuple[list[Any], list[int]]:
-        chunks = bytes_of(self.open_table().column(self.column)).chunks
-        starts = list(itertools.accumulate(map(len, chunks), initial=0))
-        if starts[-1] != self.count:
+    def _cells(self) -> Any:
+        cells = bytes_of(self.open_table().column(self.column))
+        if len(cells) != self.count:
             raise UnavailableError(f"{self.origin} has changed since it was loaded. Load it again.")
-        return chunks, starts
+        return cells
 
     def _content(self, item: int) -> bytes | None:
-        chunks, starts = self._chunks
-        number = bisect.bisect_right(starts, item) - 1
-        return chunks[number][item - starts[number]].as_py()
+        return self._cells[item].as_py()
 
 
 def footer_digest(file: str) -> str:

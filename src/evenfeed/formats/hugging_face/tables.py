@@ -153,11 +153,8 @@ def _parquet_images(request: Request, table: ParquetTable, column: str) -> Image
         groups += [RowGroup(file, digest, n, next(firsts), rows) for n, rows in enumerate(counts)]
     with arrow_errors(table.file):
         lacking, files = _lacking_bytes(table.footers, column), None
-        paths = (
-            _paths_in(table.read([f"{column}.path"])[0])
-            if (column, "path") in table.paths
-            else None
-        )
+        has_paths = (column, "path") in table.paths
+        paths = _paths_in(table.read([f"{column}.path"])[0]) if has_paths else None
     if lacking != 0 and paths is not None:
         files = named_images(request, None, [path or _NAMELESS for path in paths])
         if lacking == table.starts[-1]:

@@ -35,7 +35,6 @@ from evenfeed.labels.table import Table
 from evenfeed.labels.words import is_set, number_of, text_of
 
 _MAX_SWAPPED = 0.2
-_COMMONEST_FIRST = ("xywh", "xyxy", "cxcywh", "yxyx")
 _CHECKED_IMAGES, _MEASURED_IMAGES = 32, 200
 _OVERHANG_PIXELS, _OVERHANG_FRACTION = 2.0, 0.01
 _FEW, _MANY = 0.02, 0.03
@@ -46,10 +45,8 @@ class TableObjects(Entries):
 
     def __init__(self, table: Table, request: Request, *, may_guess: bool) -> None:
         super().__init__(table, request, may_guess=may_guess)
-        self._request, self._in_pixels = (
-            request,
-            bool(self.box) and not _are_fractions(self.boxes, self.is_whole),
-        )
+        self._request = request
+        self._in_pixels = bool(self.box) and not _are_fractions(self.boxes, self.is_whole)
         self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
         for entry in np.flatnonzero(self.where(columns.ANGLE, _is_turn))[:1] if self.box else ():
             raise DataError(
@@ -77,11 +74,8 @@ class TableObjects(Entries):
         self, items: NDArray[Any], ids: NDArray[Any], images: ImageStore, classes: Classes
     ) -> Contents:
         """`items` has each row's image, or -1. The table cannot be used afterwards."""
-        gatherer, owners, sizes = (
-            self.gatherer,
-            items.repeat(self.counts),
-            self._sizes(items, len(ids)),
-        )
+        gatherer, owners = self.gatherer, items.repeat(self.counts)
+        sizes = self._sizes(items, len(ids))
         splits = None
         for column in self.chooser.find(*columns.SPLIT)[:1]:
             split_of = dict(zip(items.tolist(), self.table.values(column), strict=True))
@@ -210,7 +204,7 @@ def _settled_format(
     items: NDArray[np.int64],
     sizes: Sequence[Size],
     images: ImageStore,
-    options: Sequence[str] = _COMMONEST_FIRST,
+    options: Sequence[str],
 ) -> str:
     """The one of `options` in which the boxes lie inside their images, where no other comes near.
 

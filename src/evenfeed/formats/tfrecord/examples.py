@@ -85,29 +85,20 @@ def _message_type() -> tuple[Any, type[Exception]]:
     """Declared here, in a pool of its own, so that it cannot clash with TensorFlow's."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-    field = descriptor_pb2.FieldDescriptorProto
-    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
-    layout: dict[str, list[tuple[str, Any, Any]]] = {
-        "Bytes": [("value", many, field.TYPE_BYTES)],
-        "Floats": [("value", many, field.TYPE_FLOAT)],
-        "Integers": [("value", many, field.TYPE_INT64)],
-        "Feature": [
-            (kind, one, name)
-            for kind, name in zip(_KINDS, ("Bytes", "Floats", "Integers"), strict=True)
-        ],
-        "Entry": [("key", one, field.TYPE_BYTES), ("value", one, "Feature")],
-        "Features": [("feature", many, "Entry")],
-        "Example": [("features", one, "Features")],
+    def field(name: str, number: int, kind: str, *, repeats: bool = False) -> dict[str, Any]:
+        typed = {"type": f"TYPE_{kind}"} if kind.isupper() else {"type_name": kind}
+        label = "LABEL_REPEATED" if repeats else "LABEL_OPTIONAL"
+        return {"name": name, "number": number, "label": label, **typed}
+
+    lists = {"Bytes": "BYTES", "Floats": "FLOAT", "Integers": "INT64"}
+    layout = {name: [field("value", 1, kind, repeats=True)] for name, kind in lists.items()} | {
+        "Feature": list(map(field, _KINDS, (1, 2, 3), lists)),
+        "Entry": [field("key", 1, "BYTES"), field("value", 2, "Feature")],
+        "Features": [field("feature", 1, "Entry", repeats=True)],
+        "Example": [field("features", 1, "Features")],
     }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for name, fields in layout.items():
-        declared = file.message_type.add(name=name)
-        for number, (own_name, label, kind) in enumerate(fields, start=1):
-            is_message = isinstance(kind, str)
-            typed = (
-                {"type": field.TYPE_MESSAGE, "type_name": kind} if is_message else {"type": kind}
-            )
-            declared.field.add(name=own_name, number=number, label=label, **typed)
+    types: Any = [{"name": name, "field": fields} for name, fields in layout.items()]
+    file = descriptor_pb2.FileDescriptorProto(name="a.proto", syntax="proto3", message_type=types)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     example = message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))

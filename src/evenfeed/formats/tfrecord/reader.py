@@ -14,7 +14,9 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place, ProblemLog
+from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.siblings import check_series, file_source, readable, sibling_sources
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
     UNKNOWN_SIZE,
@@ -27,7 +29,7 @@ from evenfeed.formats.gathering import (
 )
 from evenfeed.formats.request import Request
 from evenfeed.formats.tfrecord.examples import SIDES, Example, RecordImages, objects_of
-from evenfeed.formats.tfrecord.shards import TFRECORD, label_maps_near, scan
+from evenfeed.formats.tfrecord.shards import TFRECORD, scan
 from evenfeed.images.decoding import Size, measure_image
 
 _UNREAD = {"weight": (0, 1), "keypoint/x": (0,)}
@@ -35,6 +37,7 @@ ClassKeys = dict[tuple[int | str | None, str], str]
 """Each pair that `keys_of` gave, with the first record that has it."""
 
 _ONE_ORDER = "Give every split the same list of names in classes=."
+_LABEL_MAP = Signature(rb"(?i)\bitem\s*:?\s*\{")
 _VALUE = r""""((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)'|((?:[^\s{}#,;:]|[ ](?![ ]|\w+[ ]?:))+)"""
 _TOKEN = re.compile(r"#.*|[{}]|(?<!\w)(\w+)[ \t]*:\s*(?:" + _VALUE + ")")
 
@@ -146,7 +149,7 @@ def declared_classes(request: Request, own: ClassKeys, log: ProblemLog) -> list[
     siblings = () if request.classes else sibling_sources(listing, source, TFRECORD)
     others = [each for each in dict.fromkeys(siblings) if each.path not in source.shards]
     paths = [each.path for each in (source, *others)]
-    maps = {path: read_label_maps(label_maps_near(listing, path), path) for path in paths}
+    maps = {path: label_map_near(listing, path) for path in paths}
     first = next((path for path in paths if maps[path] is not None), source.path)
     names = maps[first]
     for path in (path for path in paths if maps[path] not in (None, names)):
@@ -207,8 +210,11 @@ def _check_texts(keys: ClassKeys, names: dict[Any, str], log: ProblemLog) -> Non
         log.add("class_conflict", f"class {key}", message)
 
 
-def read_label_maps(files: list[str], shard: str) -> dict[int, str] | None:
-    """The class names by id, from the label maps that may be those of `shard`. They must agree."""
+def label_map_near(listing: Listing, shard: str) -> dict[int, str] | None:
+    """The class names by id, from the label maps beside a shard, or else one folder up."""
+    folders = listing.upwards(storage.parent(shard), 1)
+    found = (list(filter(_LABEL_MAP.matches, folder.paths(".pbtxt"))) for folder in folders)
+    files = next(filter(None, found), list[str]())
     maps = [_read_label_map(file) for file in files]
     if any(each != maps[0] for each in maps):
         raise DataError(

@@ -23,14 +23,13 @@ from evenfeed.core.files import cache_folder, is_file_name, staged
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, split_words
-from evenfeed.formats.discovery.sniffing import Signature, peek
+from evenfeed.formats.discovery.sniffing import peek
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 SNIFFED_BYTES = 2**12
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
 _MAX_RECORD_BYTES = 2**30
-_CHUNK = 2**20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _REMEDY = "Copy or export the shard again."
 _USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?\b", re.IGNORECASE)
@@ -38,7 +37,6 @@ _NUMBERING = re.compile(r"[-_.]?(\d+)-of-(\d+)")
 _ENDING = re.compile(r"(\.(tf)?rec(ord)?s?|\.gz|\.zlib|\.bin|\.\d+)+$", re.IGNORECASE)
 # A year, as in train2017, is part of the split's name and not a counter.
 _COUNTER = re.compile(r"(?:[-_.]?(?<!\d)(?!20\d\d(?!\d))\d+)+$")
-_LABEL_MAP = Signature(rb"(?i)\bitem\s*:?\s*\{")
 
 
 def _checksum(data: bytes) -> bytes:
@@ -116,7 +114,7 @@ def _scan_compressed(
                     f"Cannot unpack {shard.path} into {target.parent}: {error.strerror}. "
                     "Set EVENFEED_CACHE to a writable folder, or decompress the shard."
                 ) from error
-        for number, (offset, *parts) in enumerate(_records(_Inflater(file).read, None, shard)):
+        for number, (offset, *parts) in enumerate(_records(_inflating(file), None, shard)):
             take(number, offset, parts[1])
             if plain:
                 plain.writelines(parts)
@@ -155,29 +153,21 @@ def _verified(data: bytes, footer: bytes, name: str) -> bytes:
     return data
 
 
-class _Inflater:
-    """Reads gzip or zlib streams, one after another, never unpacking more than is asked for."""
+def _inflating(file: BinaryIO) -> Callable[[int], bytes]:
+    """The `read` of gzip or zlib streams that follow one another. Python's own reads only gzip."""
+    import pyarrow as pa
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._pending = file, b""
-        self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    stream = pa.CompressedInputStream(file, "gzip")
 
-    def read(self, count: int) -> bytes:
-        chunks = []
-        while count:
-            self._pending = self._pending or self._file.read(_CHUNK >> 4)
-            if self._stream.eof:
-                if not self._pending:
-                    break
-                self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-            chunk = self._stream.decompress(self._pending, min(count, _CHUNK))
-            if not (chunk or self._pending or self._stream.eof):
-                raise EOFError
-            stream = self._stream
-            self._pending = stream.unused_data if stream.eof else stream.unconsumed_tail
-            chunks.append(chunk)
-            count -= len(chunk)
-        return b"".join(chunks)
+    def read(count: int) -> bytes:
+        try:
+            return stream.read_buffer(count).to_pybytes()
+        except OSError as error:
+            if str(error).startswith("zlib"):
+                raise zlib.error(str(error).strip()) from error
+            raise (EOFError() if str(error).startswith("Truncated") else error) from None
+
+    return read
 
 
 def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -199,11 +189,3 @@ def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
 
 
 TFRECORD = Evidence("tfrecord", (_shard_series,), is_sharded=True)
-
-
-def label_maps_near(listing: Listing, shard: str) -> list[str]:
-    """The label maps beside a shard or, if there are none, those one folder up."""
-    for folder in listing.upwards(storage.parent(shard), 1):
-        if files := list(filter(_LABEL_MAP.matches, folder.paths(".pbtxt"))):
-            return files
-    return []

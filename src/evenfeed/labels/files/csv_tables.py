@@ -24,7 +24,7 @@ from evenfeed.labels.table import Table
 from evenfeed.labels.words import number_of
 
 MAX_TITLE_ROWS = 10
-_RETINANET_HEADER = ["path", "x1", "y1", "x2", "y2", "class"]
+_RETINANET = ["path", "x1", "y1", "x2", "y2", "class"]
 _TOTAL = re.compile(r"(grand ?)?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -54,11 +54,7 @@ def is_retinanet_row(row: list[str]) -> bool:
 
 
 class CsvTable(Table):
-    """`pieces` are the file's text. `wanted` are columns that it should have.
-
-    A table of boxes may have millions of rows and many columns of no use. Those are left
-    empty.
-    """
+    """`pieces` are the file's text. `wanted` are columns that it should have."""
 
     is_text = True
     how_for_several = "A list names multi-hot ones. If those are not names, add a header."
@@ -76,54 +72,41 @@ class CsvTable(Table):
         is_retinanet = is_file_name(first[0]) and any(map(is_retinanet_row, below))
         min_width = 6 if is_retinanet else 2 if is_file_name(first[0]) else 1
         width = max(Counter(map(len, below)).most_common(1)[0][0], len(first), min_width)
-        is_sparse = is_box_header(first) and (wanted or any(map(is_label_name, first)))
-        unused = [
-            at
-            for at, name in enumerate(first if is_sparse else ())
-            if at
-            and not (is_named(name, KNOWN) or plain(name) in asked)
-            and not any(is_file_name("".join(row[at : at + 1])) for row in below)
-        ]
-
+        unused = _unused_columns(first, below, asked)
         sheets, gaps = list[Sheet](), list[int]()
         for line, piece in chain([(start, text.split("\n", start - 1)[-1])], texts):
             sheet = read_sheet(piece, separator, width, line)
             blank = sheet.rows_equal_to([])
             # Among several columns, only a line with separators has the shape of a row.
-            physical = piece.split("\n") if len(blank) and len(below[0]) > 1 else None
-            gaps += [
-                n for n in sheet.lines[blank] if not physical or separator in physical[n - line]
-            ]
+            lines = piece.split("\n") if len(blank) and len(below[0]) > 1 else None
+            gaps += [n for n in sheet.lines[blank] if not lines or separator in lines[n - line]]
             self._sheet = sheet.without(blank)
             if not sheets:
-                header = (
-                    _RETINANET_HEADER if is_retinanet else None if wanted else self._made_up(first)
-                )
-                self.has_header, names = header is None, header or first
-            if self.has_header:  # Files that were concatenated repeat their header.
-                is_wide = len(first) > 1
-                repeats = (
-                    self._sheet.rows_equal_to(first) if is_wide else np.arange(0 if sheets else 1)
-                )
-                self._sheet = self._sheet.without(repeats)
-            cells = self._sheet.cells
-            for column in range(len(names), cells.num_columns):
-                for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
-                    fault = f"has over {len(names)} cell(s). Quote any that has a separator"
-                    raise self._refusal_of(row, f"{fault}, such as a decimal comma")
-            columns = cells.columns[: len(names)]
-            for at in unused:
-                columns[at] = pa.nulls(len(cells))
-            sheets.append(
-                self._sheet._replace(cells=pa.table(columns, cells.column_names[: len(names)]))
-            )
-
+                made_up = _RETINANET if is_retinanet else None if wanted else self._made_up(first)
+                self.has_header, names = made_up is None, made_up or first
+            if self.has_header and len(first) > 1:  # Concatenated files repeat their header.
+                self._sheet = self._sheet.without(self._sheet.rows_equal_to(first))
+            elif self.has_header and not sheets:
+                self._sheet = self._sheet.without(np.arange(1))
+            sheets.append(self._narrowed(len(names), unused))
         parts, *others = zip(*sheets, strict=True)
         self._sheet = Sheet(pa.concat_tables(parts), *map(np.concat, others))
         if not len(self._sheet.lines):
             raise DataError(f"{file} has a header, but no rows. It needs one for each item.")
         self._gaps = [line for line in gaps if line < self._sheet.lines[-1]]
         super().__init__([(name,) for name in names], lambda at, n: self._sheet.cells[at][:n])
+
+    def _narrowed(self, width: int, unused: list[int]) -> Sheet:
+        """The sheet with so many columns. Any beyond them must be empty."""
+        import pyarrow as pa
+
+        cells = self._sheet.cells
+        for column in range(width, cells.num_columns):
+            for row in np.delete(np.arange(len(cells)), self._sheet.rows_with(column, ""))[:1]:
+                remedy = "Quote any that has a separator, such as a decimal comma"
+                raise self._refusal_of(row, f"has over {width} cell(s). {remedy}")
+        kept = [pa.nulls(len(cells)) if at in unused else cells[at] for at in range(width)]
+        return self._sheet._replace(cells=pa.table(kept, cells.column_names[:width]))
 
     def release(self) -> None:
         import pyarrow as pa
@@ -163,11 +146,8 @@ class CsvTable(Table):
     def check_rows(self, key: int | None) -> None:
         """A total or a footnote would shift the items after it, or add one."""
         width, first, last = len(self.paths), self._sheet.row(0), self._sheet.row(-1)
-        if (
-            not self.has_header
-            and width == 6
-            and _is_number(next(filter(None, self.values(5)), ""))
-        ):
+        may_be_boxes = not self.has_header and width == len(_RETINANET)
+        if may_be_boxes and _is_number(next(filter(None, self.values(5)), "")):
             raise self._refusal_of(0, "is not a header. Add a line that names the columns")
         lone = np.flatnonzero(self._sheet.is_lone & (width > 1))
         cells = self.column(0).take(lone).to_pylist() if len(lone) else []
@@ -192,6 +172,15 @@ class CsvTable(Table):
         return DataError(
             f"{self.file}, {self.place(row)}: {checks.show(self._sheet.row(row))} {fault}."
         )
+
+
+def _unused_columns(header: list[str], rows: list[list[str]], asked: set[str]) -> list[int]:
+    """A table of boxes may have millions of rows, and many columns that mean nothing here."""
+    if not (is_box_header(header) and (asked or any(map(is_label_name, header)))):
+        return []
+    with_files = {at for row in rows for at, cell in enumerate(row) if is_file_name(cell)}
+    named = {at for at, name in enumerate(header) if is_named(name, KNOWN) or plain(name) in asked}
+    return sorted({*range(1, len(header))} - with_files - named)
 
 
 def _sound_pieces(file: str, pieces: Iterator[str], separator: str) -> Iterator[tuple[int, str]]:

@@ -116,10 +116,8 @@ def _read(
     wanted = [column] if isinstance(column, str) else column or []
     if not re.search("[,;|\t]", start.lstrip().partition("\n")[0]):
         tabbed = lists.with_tabs(file, text := "".join(pieces), wanted)
-        pieces, is_csv = (
-            iter([tabbed or text]),
-            bool(tabbed) or (is_csv and not _has_list_lines(text)),
-        )
+        pieces = iter([tabbed or text])
+        is_csv = bool(tabbed) or (is_csv and not _has_list_lines(text))
     if wanted or is_csv or looks_like_table(start):
         return read_table(CsvTable(file, pieces, wanted), ignore, column, separator)
     return lists.read_list(file, "".join(pieces), ignore, separator)

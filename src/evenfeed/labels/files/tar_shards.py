@@ -3,6 +3,7 @@ sample. Its labels are in a member such as `.cls`, `.json` or `.txt`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 

@@ -67,7 +67,7 @@ def test_every_public_object_has_a_repr_of_its_own():
         *(data, data[0], data.objects, ef.Labels(data), ef.Anchors(), ef.Augment()),
         *(*every_strategy().values(), ef.Sequential(3), loader, loader.stats),
         *(ef.BatchSampler(strategy, 2), ef.IndexSampler(strategy), pool, ef.load_pool(pool, data)),
-        *(ef.LengthSampler(strategy, [1] * len(data), 4), ef.KFold()),
+        *(ef.LengthSampler(strategy, [1] * len(data), 4), ef.KFold(), ef.BalancedStream([], "y")),
         *(ef.Reservoir(3), ef.BalancedReservoir(3), *recipes, *(r.bind(data) for r in recipes)),
     ]
     classes = {value for name in ef.__all__ if isinstance(value := getattr(ef, name), type)}

@@ -1,5 +1,7 @@
 """`forecast(recipe=)` counts what a Loader delivers."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -45,7 +47,18 @@ def assert_exact(recipe, seed=0, epoch=0, data=DATA):
     st.booleans(),
 )
 def test_it_is_exact_for_any_list(augment, seed, masks):
+    before_paste = itertools.takewhile(lambda op: type(op) is not ops.MirrorPaste, augment)
+    if any(type(op) is ops.MirrorPaste for op in augment):
+        painters = [op for op in before_paste if type(op) in (ops.RandAugment, ops.OneOf)]
+        augment = [*(op for op in augment if op not in painters), *painters]
     assert_exact(recipes.Detection(40, masks, augment=augment), seed, seed % 3)
+
+
+def test_a_paste_from_a_painted_image_is_an_estimate():
+    recipe = recipes.Detection(40, augment=[ops.RandAugment(), ops.MirrorPaste(0.5)])
+    found = ef.forecast(STRATEGY, DATA, batch_size=2, recipe=recipe)
+    assert found.is_estimate
+    assert found.counts == pytest.approx(delivered(DATA, recipe, STRATEGY, 2, 0, 0), rel=0.05)
 
 
 ZOOM = ef.Augment(scale=(1, 4))

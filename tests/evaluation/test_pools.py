@@ -266,7 +266,7 @@ def test_bad_arguments_are_named(load, tmp_path):
         "needs 22 items, half of each kind.*Lower n to 20": loading(balanced=True, n=22),
         "has 0 with 'animal'": loading("animal", balanced=True),
         "pool must be an ef.Pool": lambda: ef.load_pool("dogs", data),
-        "source must be a Dataset or a path": lambda: ef.load_pool(DOGS, [1]),
+        "label 'dog' is not one of": lambda: ef.load_pool(DOGS, [1]),
         "Several items have the id 30": lambda: ef.load_pool(DOGS, data.subset([0, 1, 0])),
         "framework must be one of": lambda: ef.load_pool(DOGS, data, framework="mxnet"),
         "device='cuda' cannot be used with numpy": lambda: ef.load_pool(DOGS, data, device="cuda"),

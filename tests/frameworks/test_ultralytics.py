@@ -150,6 +150,15 @@ def test_a_semantic_run_is_balanced_by_the_pixels_of_its_maps(settings):
     assert host.get_class_counts().tolist() == [8 * 1024] * 3
 
 
+def test_rect_works_without_the_feed_and_a_strategy(settings):
+    for file in Path(settings["data"]).parent.glob("train/images/0?.png"):
+        Image.new("RGB", (64, 16)).save(file)
+    with refused_as_argument("no strategy but shuffle"):
+        with_loader(host_of(settings, rect=True))
+    batches = with_loader(host_of(settings, "shuffle", rect=True)).train_loader
+    assert [batch["img"].shape[2] for batch in batches] == [32, 64, 64, 64]
+
+
 def test_a_run_without_objects_has_nothing_to_balance(settings):
     with refused_as_argument("no object of any class"):
         with_loader(host_of(settings, classes=[7]))

@@ -9,7 +9,11 @@ import evenfeed as ef
 from evenfeed import ops
 from evenfeed.data.dataset import contents_of
 from evenfeed.plan.augmentation import Augmentation
+from evenfeed.plan.op import Op
 from evenfeed.targets.base import RAGGED, Target
+
+# Hypothesis would print an op's class variables too, which are set only once it is bound.
+Op._repr_pretty_ = lambda self, printer, cycle: printer.text(repr(self))
 
 CHANCES = st.sampled_from([0.5, 1.0])
 SCALES = st.sampled_from([(1, 1), (0.5, 1.5), (0.2, 0.6), (2, 3)])

@@ -12,7 +12,7 @@ from tests.annotations.painted import regions
 from tests.annotations.test_label_maps import assert_on_their_regions
 from tests.builders import assert_fair, noise, refused_as_argument, shapes_dataset
 from tests.ops.lists import EXTREME_SCALES, FITS, IDLE, geometry, op_lists, unchanged
-from tests.ops.test_rendering import assert_equals_twin
+from tests.ops.test_rendering import NOISY, assert_equals_twin, floats
 
 pytestmark = pytest.mark.kernel
 
@@ -53,7 +53,7 @@ def test_the_padding_stays_where_it_was(augment, seed, fit):
 @settings(max_examples=60)
 @given(op_lists(*geometry(), once=(ops.Mosaic, ops.MixUp)), SEEDS)
 def test_pixels_equal_the_twin(augment, seed):
-    assert_equals_twin([*augment, ops.Aim()], seed)
+    assert_equals_twin(floats(NOISY, 3), [*augment, ops.Aim()], seed, "corner", 0.05)
 
 
 @settings(max_examples=60)

@@ -10,6 +10,7 @@ import torch
 
 from evenfeed.adapters.ultralytics_data import TrainingSet
 from evenfeed.adapters.ultralytics_recipes import TASKS, recipe_for, run_ops
+from evenfeed.adapters.ultralytics_sampler import RECT_REFUSAL
 from evenfeed.core.errors import ArgumentError, EvenfeedError, warn
 from evenfeed.core.files import cache_folder
 from evenfeed.loading.loader import Loader, stream_of
@@ -39,7 +40,7 @@ def check_run(host: Any, augment: OpList | None, ops: OpList) -> None:
     if settings.task not in TASKS:
         raise ArgumentError(f"The feed serves {', '.join(TASKS)}, and not task={settings.task!r}.")
     if settings.rect and settings.task != "classify":
-        raise ArgumentError("rect=True fixes which images share a batch. Train with rect=False.")
+        raise ArgumentError(RECT_REFUSAL)
     recipe_for(settings, (*(run_ops(host) if augment is None else augment), *ops))
 
 

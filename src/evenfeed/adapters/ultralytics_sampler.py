@@ -15,6 +15,10 @@ from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategies.strategy import Strategy
 from evenfeed.sampling.strategies.uniform import Shuffle
 
+RECT_REFUSAL = (
+    "rect=True fixes which images share a batch, so it takes no strategy but shuffle. Train with "
+    "rect=False."
+)
 _PARTNER_EPOCHS = 4
 _LOADER_SETTINGS = (
     "batch_size",
@@ -32,7 +36,9 @@ def resampled(stock: Any, strategy: Strategy, host: Any, ranks: Ranks) -> Any:
     """The host's own loader, with another sampler."""
     dataset = stock.dataset
     if getattr(dataset, "rect", False) and len(np.unique(dataset.batch_shapes, axis=0)) > 1:
-        raise ArgumentError("rect=True fixes which images share a batch. Train with rect=False.")
+        if type(strategy) is Shuffle:
+            return stock
+        raise ArgumentError(RECT_REFUSAL)
     schedule = Schedule(
         strategy,
         stock.batch_size,

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 
 _ROOT = Path("/")
 _ASSUMED_MEMORY_BYTES = 2**33
+_NO_LIMIT_BYTES = 2**62  # Version 1 writes a larger number where there is none.
 
 
 def own_cores() -> int:
@@ -75,7 +76,8 @@ def _memory_limits() -> Iterator[tuple[int, Path]]:
     for folder in _cgroups("memory"):
         for name in "memory.max", "memory.high", "memory.limit_in_bytes":
             with suppress(OSError, ValueError):
-                yield int((folder / name).read_text()), folder / name
+                if (limit := int((folder / name).read_text())) < _NO_LIMIT_BYTES:
+                    yield limit, folder / name
 
 
 def _free_bytes(total: int, file: Path) -> int:

@@ -18,7 +18,7 @@ from evenfeed.ops.paste_estimate import with_pasted_boxes
 from evenfeed.plan.drafting import Drafter, Inputs
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.geometry import Floats, determinant, is_inside, level_at
-from evenfeed.plan.op import Needs, runs_in
+from evenfeed.plan.op import needs_sample, runs_in
 from evenfeed.plan.plan import Plan, make_plan
 from evenfeed.recipes.base import ImageRecipe, pipeline_of
 from evenfeed.sampling.partners import partner_positions
@@ -93,7 +93,7 @@ class Counter:
         for op, purpose in zip(augmentation.ops, augmentation.purposes, strict=True):
             if not runs_in(op, epoch):
                 continue
-            is_unknown = op._needs == Needs.SAMPLE or (isinstance(op, CopyPaste) and self._has_map)
+            is_unknown = needs_sample(op) or (isinstance(op, CopyPaste) and self._has_map)
             if is_unknown and (step := _NEED_PIXELS.get(type(op).__name__)):
                 raise ArgumentError(
                     f"{step} needs the pixels, which forecast does not read. Leave it out of the "

@@ -23,27 +23,23 @@ class OpenBatch(ABC):
 
     Attributes:
         buffers: Its arrays, once a row has been made. Each thread writes only its own row.
-        has_read: Whether any of its rows needed more than pictures that were at hand.
+        max_run_length: How many adjacent rows are worth giving to `make_run`.
     """
 
     buffers: Buffers
-    has_read = False
+    max_run_length = 1
 
     def __init__(self, own: BatchRows) -> None:
         self._own = own
-        self._fetching = [threading.Lock() for _ in own.sources]
+        self._fetching = dict[int, threading.Lock]()
 
     def fetch(self, row: int) -> None:
         """Read a row's file, unless a cache has its image. Two threads never both read it."""
-        with self._fetching[row]:
+        with self._fetching.setdefault(row, threading.Lock()):
             self._own.sources[row].fetch()
 
     def plan(self) -> None:  # noqa: B027
         """Do what all rows need, unless that is done. The first row would otherwise do it."""
-
-    def run_length(self, reads: bool) -> int:
-        """How many adjacent rows are worth giving to `make_run`, if it probably `reads` or not."""
-        return 1
 
     def make_run(self, rows: range, laps: Laps) -> bool:
         """Try to make these rows at once. After False, each is still to be made alone."""

@@ -29,8 +29,8 @@ from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.masks import draw_stencils
 from evenfeed.targets.base import Allocator, Buffers
 
-# A tiny row takes less time than handing it to a thread does, so a thread takes many at once.
-_RUN_PIXELS, _MAX_RUN_LENGTH, _HELD_RUN_LENGTH = 2**18, 128, 4
+# A row costs less Python in a run of rows. For a tiny one, Python would take most of the time.
+_RUN_LENGTH, _TINY_RUN_LENGTH, _TINY_PIXELS = 16, 128, 2**13
 
 
 class _Planned(NamedTuple):
@@ -76,18 +76,19 @@ class ImageBatch(OpenBatch):
         self._unmeasured: list[tuple[int, Source]] = []
         self._unclaimed: Iterator[tuple[int, Source]] | None = None
         self._unreadable = set[Source]()
-
-    def run_length(self, reads: bool) -> int:
-        size, length = self._pipeline.image.size, 1 if reads else _HELD_RUN_LENGTH
-        if not size or self._pipeline.row_targets:
-            return length
-        return max(min(_RUN_PIXELS // (size[0] * size[1]), _MAX_RUN_LENGTH), length)
+        size = pipeline.image.size
+        self._is_tiny = bool(size and size[0] * size[1] <= _TINY_PIXELS)
+        self.max_run_length = _TINY_RUN_LENGTH if self._is_tiny else _RUN_LENGTH
 
     def make_run(self, rows: range, laps: Laps) -> bool:
         with suppress(Exception):  # The row that is at fault meets it again, alone.
             self.plan()
             planned = self._planned[rows.start]
-            if planned and planned is self._planned[rows[-1]] and not planned.plan.stages:
+            if not planned or planned is not self._planned[rows[-1]] or planned.plan.stages:
+                return False
+            # A large picture is rendered as soon as it is decoded, while the processor has it.
+            first = rows.start - planned.plan.rows.start
+            if self._is_tiny or all(planned.held[first : first + len(rows)]):
                 # After a failure they are planned again, since no target may write a row twice.
                 self._planned[rows.start : rows.stop] = [None] * len(rows)
                 self._write(planned, rows, laps)
@@ -114,7 +115,6 @@ class ImageBatch(OpenBatch):
         own = range(rows.start - first, rows.stop - first)
         pictures, held[own.start : own.stop] = held[own.start : own.stop], [[]] * len(own)
         if reads := not all(pictures):
-            self.has_read = True
             pictures = [read_pictures(sampling, at, sources, plan.stages, form) for at in own]
         laps.append(("decode", perf_counter()))
 

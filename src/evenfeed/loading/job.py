@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise, starmap
 from queue import SimpleQueue
 from time import perf_counter
@@ -51,8 +52,11 @@ class BatchContext:
         """Tell the cache for how many batches its window must hold an image."""
         schedule, borrows = self.schedule, pipeline_of(self.recipe).augmentation.borrows()
         batches = (NEARBY_STEPS + 2 if borrows else 3) + threads // schedule.batch_size
-        ranks = ranks_per_machine(schedule.ranks.place().world_size)
-        self.cache.begin_pass(ranks, batches, has_partners=borrows)
+        self.cache.begin_pass(self._local_ranks, batches, has_partners=borrows)
+
+    @cached_property
+    def _local_ranks(self) -> int:
+        return ranks_per_machine(self.schedule.ranks.place().world_size)
 
 
 @dataclass
@@ -78,7 +82,6 @@ class BatchResult:
         items: The item in each row, which differs from that in `rows` for a substitute.
         faults: By row, in order.
         laps: Those of each run of rows.
-        has_read: As in `OpenBatch`.
         outputs: What the recipe made. It and the rest are empty unless every row was filled.
         labels: By row, the dense labels of the objects that the model gets.
         overflow: By row, the objects that did not fit in padded outputs.
@@ -88,7 +91,6 @@ class BatchResult:
     items: list[int]
     faults: dict[int, Fault]
     laps: list[Laps]
-    has_read: bool
     outputs: dict[str, Any] = field(default_factory=dict)
     labels: list[NDArray[np.int64]] = field(default_factory=list)
     overflow: list[int] = field(default_factory=list)
@@ -145,9 +147,9 @@ class Job:
         """Have the rows that are still queued pass without work."""
         self.cancelled = True
 
-    def runs(self, threads: int, reads: bool) -> list[range]:
-        """The rows, in parts that are each for one thread. `reads` is a guess at `has_read`."""
-        length = max(min(self._batch.run_length(reads), self.size // threads), 1)
+    def runs(self, count: int) -> list[range]:
+        """The rows in parts that are each for one thread: at least `count`, if there are enough."""
+        length = max(min(self._batch.max_run_length, self.size // count), 1)
         return [*starmap(range, pairwise([*range(0, self.size, length), self.size]))]
 
     def fetch(self, rows: range) -> None:
@@ -198,7 +200,7 @@ class Job:
     def result(self) -> BatchResult:
         faults = dict(sorted(self._faults.items()))
         laps = [*map(self._laps.__getitem__, sorted(self._laps))]
-        result = BatchResult(self._rows, self._items, faults, laps, self._batch.has_read)
+        result = BatchResult(self._rows, self._items, faults, laps)
         if not faults or all(fault.is_replaced for fault in faults.values()):
             result.outputs, buffers = self._batch.outputs(), self._batch.buffers
             result.labels, result.overflow = buffers.labels, buffers.overflow

@@ -51,7 +51,7 @@ class ThreadExecutor(Executor):
         self._context = context
         self._count = count
         self._readers = REMOTE_READERS if context.contents.images.is_remote else 0
-        self._is_closed, self._reads = False, True
+        self._is_closed = False
         self._reset()
 
     def prepare(self, steps: Sequence[Step]) -> Job | None:
@@ -71,7 +71,8 @@ class ThreadExecutor(Executor):
                 job = self._jobs[step] = Job(self._context, step)
                 if earlier and not self._readers and (before := self._jobs.get(earlier)):
                     before.following = job
-                for rows in job.runs(self._count + self._readers, self._reads):
+                # With two runs each, the other threads have work while one plans the next batch.
+                for rows in job.runs(2 * (self._count + self._readers)):
                     (self._to_fetch if self._readers else self._to_make).put((job, rows))
         while (number := len(self._threads)) < self._count + self._readers:
             is_reader = number >= self._count
@@ -92,10 +93,8 @@ class ThreadExecutor(Executor):
             self._jobs.pop(job.step, None)
         else:
             job = Job(self._context, steps[0])
-            all(map(job.run, job.runs(1, self._reads)))
-        result = job.result()
-        self._reads = result.has_read
-        return result
+            all(map(job.run, job.runs(1)))
+        return job.result()
 
     def close(self) -> None:
         self._is_closed = True

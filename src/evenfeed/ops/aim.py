@@ -13,7 +13,7 @@ from evenfeed.data.objects import ObjectTable
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.geometry import Floats, cut_polygon, is_aligned, keeps_boxes, set_rectangle
-from evenfeed.plan.op import Op
+from evenfeed.plan.op import Op, changed
 from evenfeed.plan.views import views_of
 
 # Each layer draws whether to aim, at what, at which of its pixels, and where along x and y.
@@ -46,7 +46,7 @@ class Aim(Op):
         # NumPy's power may round by the array's length.
         weights = np.array([max(count, 1) ** -self.power for count in _class_counts(contents)])
         samples = PixelSamples.of_files(contents.label_maps) if contents.label_maps else None
-        return self._with(_class_weights=weights, _samples=samples)
+        return changed(self, _class_weights=weights, _samples=samples)
 
     def _edit(self, draft: Draft) -> None:
         layers, count = draft.layers, len(draft.layers.size)

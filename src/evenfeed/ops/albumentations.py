@@ -17,7 +17,7 @@ from evenfeed.data.masks.patches import Patch
 from evenfeed.data.source import Source
 from evenfeed.ops.functions import Apply, Pixels, checked_pixels, naming, unchanged
 from evenfeed.plan.draft import Draft
-from evenfeed.plan.op import Needs, Op, Remaking
+from evenfeed.plan.op import Needs, Op, Remaking, changed
 
 _FORMATTERS = ("Normalize", "ToTensorV2", "ToFloat", "FromFloat")
 _MIRRORS = ("HorizontalFlip", "VerticalFlip", "Transpose", "D4", "SquareSymmetry")
@@ -85,27 +85,16 @@ class Albumentations(Op):
         first, end = (moving[0], moving[-1] + 1) if moving else (count, count)
         spans = range(first), range(first, end), range(end, count)
         return [
-            self._with(_span=span, _needs=needs, _shares_draws=span.stop < count)
+            changed(self, _span=span, _needs=needs, _shares_draws=span.stop < count)
             for span, needs in zip(spans, (Needs.PIXELS, Needs.SAMPLE, Needs.PIXELS), strict=True)
             if span
         ]
 
     def _bind(self, contents: Contents) -> Self:
-        return self._with(_idle=[])
+        return changed(self, _idle=[])
 
     def _rehearsals(self) -> list[Op]:
         return [(Pixels if self._needs == Needs.PIXELS else Apply)(unchanged)]
-
-    def unmoved(self) -> dict[str, str]:
-        """For each kind of label that it cannot move, the name of a transform that is at fault."""
-        base, faults = _package().DualTransform, {}
-        for each in _movers(self._listed):
-            for label, method in _METHODS.items():
-                if getattr(type(each), method, None) in (None, getattr(base, method)):
-                    faults[label] = type(each).__name__
-            if getattr(each, "border_mode", None) in _REPEATING_BORDERS:
-                faults["keypoints"] = f"{type(each).__name__} with border_mode={each.border_mode}"
-        return faults
 
     def _mirrors(self, contents: Contents) -> bool:
         return any(type(each).__name__ in _MIRRORS and each.p for each in _leaves(self._listed))
@@ -141,7 +130,7 @@ class Albumentations(Op):
         limits = {name: getattr(given.params, name) for name in _BOX_FILTERS} if given else {}
         boxes = package.BboxParams("pascal_voc", clip=True, **limits)
         points = package.KeypointParams("xy", remove_invisible=False)
-        unmoved = self.unmoved()
+        unmoved = unmoved_by(self)
         kinds = [None if n in unmoved else p for n, p in (("boxes", boxes), ("keypoints", points))]
         return package.Compose(own, *kinds, {"known": "mask"}, mask_interpolation=0), own
 
@@ -150,7 +139,7 @@ class Albumentations(Op):
             return checked_pixels(self._run(key, image=image)["image"], image, "Albumentations")
 
     def _remake(self, job: Remaking) -> Source:
-        source, unmoved = job.source.own_copy(), self.unmoved()
+        source, unmoved = job.source.own_copy(), unmoved_by(self)
         outdated = dict(source.outdated) | {
             n: f"{by} cannot move them" for n, by in unmoved.items()
         }
@@ -239,3 +228,15 @@ def _fit_together(box: NDArray[np.float64], mask: NDArray[np.uint8], is_repeated
         mask[:y0] = mask[y1:] = mask[:, :x0] = mask[:, x1:] = 0
     inner = Patch.around(mask[y0:y1, x0:x1], y0, x0)
     box[:] = np.clip(inner.box, [*box[:2]] * 2, [*box[2:]] * 2) if inner.pixels.size else 0
+
+
+def unmoved_by(op: Albumentations) -> dict[str, str]:
+    """For each kind of label that it cannot move, the name of a transform that is at fault."""
+    base, faults = _package().DualTransform, {}
+    for each in _movers(op._listed):
+        for label, method in _METHODS.items():
+            if getattr(type(each), method, None) in (None, getattr(base, method)):
+                faults[label] = type(each).__name__
+        if getattr(each, "border_mode", None) in _REPEATING_BORDERS:
+            faults["keypoints"] = f"{type(each).__name__} with border_mode={each.border_mode}"
+    return faults

@@ -1,9 +1,8 @@
-"""The limits of the ops' arguments, and what to write in place of something that is no op."""
+"""The limits of the ops' arguments, and what to write in place of another library's transform."""
 
 import sys
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.plan.op import Op
 
 MIN_SCALE, MAX_SCALE = 0.001, 64
 MAX_PASTES = 100
@@ -49,21 +48,3 @@ def foreign_remedy(value: object) -> str | None:
 def _within(transform: object) -> list[object]:
     inner = getattr(transform, "transforms", ())
     return [transform, *(each for part in inner for each in _within(part))]
-
-
-def remedy_for(value: object) -> str:
-    """What to write in place of something that is not an op."""
-    if remedy := foreign_remedy(value):
-        return remedy
-    if isinstance(value, type) and issubclass(value, Op):
-        return f"Call it: ef.ops.{value.__name__}(...)."
-    if isinstance(value, list | tuple):
-        return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
-    if getattr(value, "__module__", "") == "evenfeed.ops.presets":
-        return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
-    if callable(value):
-        return (
-            "Wrap a function of your own: ef.ops.Pixels(function) for (image, rng) -> image, or "
-            "ef.ops.Apply(function) for (sample, rng) -> sample."
-        )
-    return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."

@@ -23,7 +23,7 @@ from evenfeed.images.bands import RGB
 from evenfeed.images.decoding import Size
 from evenfeed.ops.arguments import MAX_PASTES
 from evenfeed.plan.draft import Draft
-from evenfeed.plan.op import Needs, Op, Remaking
+from evenfeed.plan.op import Needs, Op, Remaking, changed
 
 MIN_VISIBLE = 0.1
 _TRIES = 4
@@ -47,7 +47,7 @@ class CopyPaste(Op):
     _donors: ClassVar["Donors"]
 
     def _bind(self, contents: Contents) -> Self:
-        return self._with(_donors=Donors(contents, self.count))
+        return changed(self, _donors=Donors(contents, self.count))
 
     def _rehearsals(self) -> list[Op]:
         return [CopyPaste(1)]

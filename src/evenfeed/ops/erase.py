@@ -1,7 +1,7 @@
 """Random erasing (Zhong et al., 2020)."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evenfeed.core import keys
 from evenfeed.data.source import Source
 from evenfeed.ops.crops import TRIES, random_windows
-from evenfeed.plan.op import Needs, Op
+from evenfeed.plan.op import Needs, Op, changed
 from evenfeed.render.image_format import ImageFormat
 
 _RATIOS = (0.3, 1 / 0.3)
@@ -32,13 +32,6 @@ class Erase(Op):
     _texture: ClassVar[NDArray[Any]]
     """[pixels, bands] of noise. Copying from a random place in it is far quicker than drawing."""
 
-    def for_format(self, form: ImageFormat) -> Self:
-        normal = keys.normal(0, _PIXELS * form.channels).reshape(_PIXELS, -1)
-        texture = (normal * form.std + form.mean) * self.noise
-        if form.source_dtype == "uint8":
-            texture = np.rint(255 * texture.clip(0, 1))
-        return self._with(_texture=texture.astype(form.source_dtype))
-
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         # The draw numbered 0 has chosen the row.
         draws = keys.fractions(key, 3 + 2 * TRIES)[None, 1:]
@@ -48,3 +41,12 @@ class Erase(Op):
             patch, start = image[top:bottom, left:right], keys.derive(key, 0) % (_PIXELS // 2)
             patch[:] = np.resize(self._texture[start:].ravel()[: patch.size], patch.shape)
         return image
+
+
+def with_noise(op: Erase, form: ImageFormat) -> Erase:
+    """A copy that fills with values of this format."""
+    normal = keys.normal(0, _PIXELS * form.channels).reshape(_PIXELS, -1)
+    texture = (normal * form.std + form.mean) * op.noise
+    if form.source_dtype == "uint8":
+        texture = np.rint(255 * texture.clip(0, 1))
+    return changed(op, _texture=texture.astype(form.source_dtype))

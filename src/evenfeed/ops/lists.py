@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.aim import Aim
-from evenfeed.ops.arguments import remedy_for
+from evenfeed.ops.arguments import foreign_remedy
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
@@ -20,7 +20,7 @@ from evenfeed.ops.mirror_paste import MirrorPaste
 from evenfeed.ops.mixing import CutMix, MixUp, Mosaic
 from evenfeed.ops.moves import Affine, Flip
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Branch, Needs, Op, is_optional
+from evenfeed.plan.op import Branch, Needs, Op, changed, in_branch, is_optional
 
 OpList = tuple[Op | Augment, ...]
 Augments = Augment | Sequence[Op | Augment] | None
@@ -51,7 +51,7 @@ class OneOf(Op):
         for op in self.ops:
             if not isinstance(op, Op):
                 is_list = isinstance(op, list | tuple)
-                remedy = "Unpack the list: ef.ops.OneOf(*ops)." if is_list else remedy_for(op)
+                remedy = "Unpack the list: ef.ops.OneOf(*ops)." if is_list else _remedy_for(op)
                 raise ArgumentTypeError(f"OneOf takes ops, got {checks.show(op)}. {remedy}")
             if isinstance(op, Aim | CopyPaste | Drop):
                 raise ArgumentError(
@@ -68,7 +68,7 @@ def check_ops(name: str, value: object) -> OpList:
     for n, op in enumerate(listed):
         if not isinstance(op, Op | Augment):
             raise ArgumentTypeError(
-                f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {remedy_for(op)}"
+                f"{name}[{n}] must be an op of ef.ops, got {checks.show(op)}. {_remedy_for(op)}"
             )
     ops = _expanded(listed)
     for kind in Mosaic, MixUp, CutMix, MirrorPaste, CopyPaste, Aim:
@@ -101,7 +101,7 @@ def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
     # Objects are pasted from images, so a picture that is painted before that must become one.
     for n in range(next((n for n, op in enumerate(ops) if type(op) is MirrorPaste), 0)):
         if ops[n]._needs == Needs.PIXELS:
-            ops[n] = ops[n]._with(_needs=Needs.SAMPLE)
+            ops[n] = changed(ops[n], _needs=Needs.SAMPLE)
     last_move = max((n for n, op in enumerate(ops) if op._motion), default=-1)
     ordered, has_moved = [*drops, *head, *pastes], False
     for n, op in enumerate(ops):
@@ -124,6 +124,24 @@ def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
     return ops if is_fitted else [*ops, fit_for(frame)]
 
 
+def _remedy_for(value: object) -> str:
+    """What to write in place of something that is not an op."""
+    if remedy := foreign_remedy(value):
+        return remedy
+    if isinstance(value, type) and issubclass(value, Op):
+        return f"Call it: ef.ops.{value.__name__}(...)."
+    if isinstance(value, list | tuple):
+        return "Unpack a list into the other: [*ef.ops.yolo(), ef.ops.Rotate90()]."
+    if getattr(value, "__module__", "") == "evenfeed.ops.presets":
+        return f"Call it, for the whole list: ef.ops.{getattr(value, '__name__', '')}()."
+    if callable(value):
+        return (
+            "Wrap a function of your own: ef.ops.Pixels(function) for (image, rng) -> image, or "
+            "ef.ops.Apply(function) for (sample, rng) -> sample."
+        )
+    return "For example, write [ef.ops.Flip(), ef.ops.HSV()]."
+
+
 def _expanded(listed: Sequence[Op | Augment], crops: bool = False) -> list[Op]:
     parts = (_ops_of(each, crops) if isinstance(each, Augment) else [each] for each in listed)
     numbers = itertools.count()
@@ -138,9 +156,9 @@ def _flattened(op: Op, numbers: Iterator[int]) -> list[Op]:
     for number, option in enumerate(op.ops):
         for part in _flattened(option, numbers):
             ends = [each.until for each in (op, part) if each.until is not None]
-            branches = *part._branches, Branch(purpose, number, len(op.ops))
+            branch = Branch(purpose, number, len(op.ops))
             since, until = max(op.since, part.since), min(ends, default=None)
-            parts.append(part._with(since=since, until=until, _branches=branches))
+            parts.append(changed(in_branch(part, branch), since=since, until=until))
     return parts
 
 

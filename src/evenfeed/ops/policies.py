@@ -17,7 +17,7 @@ from evenfeed.ops.moves import Affine
 from evenfeed.ops.retouching import RETOUCHES, retouched
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, LIFT, POSTERIZE, SOLARIZE
-from evenfeed.plan.op import Motion, Needs, Op
+from evenfeed.plan.op import Motion, Needs, Op, changed
 
 Step = tuple[str, float]
 """A name and its amount: degrees, a slope, pixels, levels, bits to drop, or a factor less 1."""
@@ -42,11 +42,11 @@ class _Policy(Op):
 
     def _parts(self) -> list[Op]:
         parts = [
-            self._with(_round=n, _needs=needs, _motion=motion, _shares_draws=True)
+            changed(self, _round=n, _needs=needs, _motion=motion, _shares_draws=True)
             for n in range(getattr(self, "count", 1))
             for needs, motion in ((Needs.PLAN, Motion.AFFINE), (Needs.PIXELS, Motion.NONE))
         ]
-        return [*parts[:-1], parts[-1]._with(_shares_draws=False)]
+        return [*parts[:-1], changed(parts[-1], _shares_draws=False)]
 
     def _rehearsals(self) -> list[Op]:
         return [Pixels(_every_retouch), Affine(degrees=10)]

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,11 +143,6 @@ class Op:
         """A copy with whatever it must know of the dataset."""
         return self
 
-    def _with(self, **attributes: object) -> Self:
-        """A copy with these attributes, which may be private."""
-        checks.set_frozen_fields(changed := copy.copy(self), **attributes)
-        return changed
-
     def _parts(self) -> "list[Op]":
         """The ops that run in its place. Each has one kind of need, so a row pays for no other."""
         return [self]
@@ -191,6 +186,33 @@ class Op:
 
 
 Remake = Callable[[Remaking], Source]
+_Op = TypeVar("_Op", bound=Op)
+
+
+def changed(op: _Op, **attributes: object) -> _Op:
+    """A copy with these attributes, which may be private."""
+    checks.set_frozen_fields(result := copy.copy(op), **attributes)
+    return result
+
+
+def in_branch(op: Op, branch: Branch) -> Op:
+    return changed(op, _branches=(*op._branches, branch))
+
+
+def needs_sample(op: Op) -> bool:
+    return op._needs == Needs.SAMPLE
+
+
+def needs_rgb(op: Op) -> bool:
+    return op._needs_rgb
+
+
+def has_partners(op: Op) -> bool:
+    return bool(op._partner_bits)
+
+
+def mirrors(op: Op, contents: Contents) -> bool:
+    return op._mirrors(contents)
 
 
 def is_optional(op: Op) -> bool:

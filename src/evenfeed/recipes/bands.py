@@ -9,7 +9,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.images.decoding import Size
 from evenfeed.images.statistics import band_statistics
-from evenfeed.plan.op import Op
+from evenfeed.plan.op import Op, needs_rgb
 from evenfeed.recipes.arguments import Default
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.render.image_format import ImageFormat
@@ -56,11 +56,11 @@ def image_format(
 def usable_ops(recipe: ImageRecipe, ops: list[Op], contents: Contents) -> list[Op]:
     """Where the images have no colours, a default list loses its colour ops. Another is refused."""
     bands = contents.images.pixel_format().bands
-    name = next((type(op).__name__ for op in ops if op._needs_rgb), None)
+    name = next((type(op).__name__ for op in ops if needs_rgb(op)), None)
     if not name or (bands == 3 and _is_scaled(contents)):
         return ops
     if isinstance(recipe.augment, Default):
-        return [op for op in ops if not op._needs_rgb]
+        return [op for op in ops if not needs_rgb(op)]
     how = ", as ef.ops.yolo(hsv_h=0, hsv_s=0, hsv_v=0) does" if name == "HSV" else ""
     raise ArgumentError(
         f"{name} changes colours, which needs three bands from 0 to 1, and {contents.origin} has "

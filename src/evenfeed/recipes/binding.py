@@ -12,10 +12,12 @@ from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
 from evenfeed.ops import Albumentations, Apply, CopyPaste, Erase, MirrorPaste
+from evenfeed.ops.albumentations import unmoved_by
+from evenfeed.ops.erase import with_noise
 from evenfeed.ops.lists import ordered_ops, with_fit
 from evenfeed.plan.augmentation import Augmentation, images_per_row
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Op
+from evenfeed.plan.op import Op, mirrors
 from evenfeed.recipes.bands import usable_ops
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.recipes.pipeline import Pipeline
@@ -53,7 +55,9 @@ def make_pipeline(
     """
     contents, asked = contents_of(dataset), f"{type(recipe).__name__}'s masks"
     ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), contents)
-    ops = [op.for_format(image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])]
+    ops = [
+        with_noise(op, image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])
+    ]
     if settings.get("boxes"):
         _refuse_unmoved(ops, "boxes")
         settings["boxes"] = replace(settings["boxes"], reads_files=bool(settings.get("has_masks")))
@@ -71,7 +75,11 @@ def make_pipeline(
 
 def _refuse_unmoved(ops: Sequence[Op], label: str) -> None:
     for op in ops:
-        if isinstance(op, Albumentations) and op.until != 0 and (fault := op.unmoved().get(label)):
+        if (
+            isinstance(op, Albumentations)
+            and op.until != 0
+            and (fault := unmoved_by(op).get(label))
+        ):
             raise ArgumentError(
                 f"Albumentations' {fault} cannot move {label}, which the recipe outputs. Leave "
                 "that out, or use ef.ops.Affine or ef.ops.Warp, which move every label."
@@ -111,7 +119,7 @@ def bind_padding(
         )
     ops = active_ops(recipe)
     pastes, images = sum(op.count for op in ops if isinstance(op, CopyPaste)), images_per_row(ops)
-    if any(isinstance(op, MirrorPaste) and op._mirrors(contents) for op in ops):
+    if any(isinstance(op, MirrorPaste) and mirrors(op, contents) for op in ops):
         images *= 2
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
@@ -131,7 +139,7 @@ def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:
     if not skeleton.names or np.isnan(contents.objects.keypoints).any():
         raise DataError(skeleton.fault)
     _refuse_unmoved(ops := active_ops(recipe), "keypoints")
-    if skeleton.flip_order is None and any(op._mirrors(contents) for op in ops if op.until != 0):
+    if skeleton.flip_order is None and any(mirrors(op, contents) for op in ops if op.until != 0):
         refuse_mirror(contents)
     return len(skeleton.names)
 

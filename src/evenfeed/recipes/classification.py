@@ -9,7 +9,7 @@ from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.ops import CopyPaste, MirrorPaste, Mosaic
 from evenfeed.ops.lists import ordered_ops
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Needs
+from evenfeed.plan.op import has_partners, needs_sample
 from evenfeed.recipes.arguments import as_pair
 from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import FormattedRecipe
@@ -70,17 +70,17 @@ class Classification(FormattedRecipe):
                     f"{name} adds objects, which would change an image's class. Leave it out, or "
                     "mix images and their labels with ef.ops.MixUp() or ef.ops.CutMix()."
                 )
-            if mix and op._needs == Needs.SAMPLE:
+            if mix and needs_sample(op):
                 raise ArgumentError(
                     f"{name} after {mix} would lose each class's share of the mix. Put it first: "
                     f"[ef.ops.{name}(...), ef.ops.{mix}()]."
                 )
-            mix = name if op._partner_bits else mix
+            mix = name if has_partners(op) else mix
 
     def _build(self, dataset: Dataset) -> Pipeline:
         size, classes = as_pair(self.size), len(dataset.classes)
         is_multi_hot = bool(count_table_of(Labels(dataset)).classes_per_item().max(initial=1) > 1)
-        is_mixed = any(op._partner_bits for op in ordered_ops(self.augment))
+        is_mixed = any(has_partners(op) for op in ordered_ops(self.augment))
         label = ClassLabel(
             classes,
             has_shares=is_multi_hot or is_mixed or self.smoothing > 0,

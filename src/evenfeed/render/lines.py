@@ -86,6 +86,12 @@ def as_level(sample: Any, gain: Any) -> Any:
     return int16(int16(sample + LEVEL // 2) >> 5)
 
 
+@_by_type(lambda sample: sample)
+def in_range(sample: Any) -> Any:
+    """Rounding may take a byte's sample just past black or white."""
+    return clamp(sample, int16(0), int16(255 * LEVEL))
+
+
 @subkernel
 def lesser(a: Any, b: Any) -> Any:
     """Unlike `min`, this is one instruction, since it gives `b` if either is NaN."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import subkernel
 from evenfeed.core.vectors import use_widest_vectors
-from evenfeed.render.lines import LEVEL, Line, as_level, clamp, lesser
+from evenfeed.render.lines import LEVEL, Line, as_level, clamp, in_range, lesser
 
 Color = tuple[float, ...]
 """A value for each band."""
@@ -93,11 +93,11 @@ def encode(row: NDArray[np.uint8], samples: Line, centre: Line, gain: Line, enco
         elif encoding == _FLOAT32:
             floats = part.view(float32)
             for i in range(len(floats)):
-                floats[i] = (float32(own[i]) - centre[i]) * gain[i]
+                floats[i] = (float32(in_range(own[i])) - centre[i]) * gain[i]
         else:
             halves = part.view(np.uint16)
             for i in range(len(halves)):
-                value = (float32(own[i]) - centre[i]) * gain[i]
+                value = (float32(in_range(own[i])) - centre[i]) * gain[i]
                 halves[i] = _bfloat16_bits(value) if encoding == _BFLOAT16 else _float16_bits(value)
 
 

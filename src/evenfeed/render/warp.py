@@ -18,7 +18,7 @@ from evenfeed.plan.geometry import Floats, is_level, span
 from evenfeed.plan.sampling import WarpLayers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
 from evenfeed.render.covers import find_shown, is_covered
-from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill
+from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill, in_range
 from evenfeed.render.pixels import CENTRE, FILL, GAIN, PixelFormat, encode, interleave
 from evenfeed.render.samplers import (
     RUN,
@@ -332,7 +332,7 @@ def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any
     use_widest_vectors()
     base, weight = amounts
     for x in range(len(sums)):
-        sums[x] += (float32(samples[x]) - base) * (weight if shows[x] else float32(0))
+        sums[x] += (float32(in_range(samples[x])) - base) * (weight if shows[x] else float32(0))
 
 
 @subkernel

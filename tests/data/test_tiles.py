@@ -234,3 +234,12 @@ def test_inspect_advises_tiles_and_the_other_commands_take_them(result, command,
     assert written["parts"] == {"train": 6, "val": 6}
     assert len(ef.load_dataset(tmp_path / "cut", split="val").objects) == 20
     assert result("inspect", "cut", "--split", "val")["tiles"] is None
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png"])
+def test_the_tiles_of_equal_files_are_duplicates(tmp_path, suffix):
+    files = [tmp_path / f"{n}.{suffix}" for n in range(3)]
+    for file, seed in zip(files, (0, 0, 1), strict=True):
+        Image.fromarray(np.random.default_rng(seed).integers(0, 255, (64, 64, 3), "u1")).save(file)
+    tiles = ef.Dataset.from_arrays(files, labels=[0, 1, 0]).tiles(32, overlap=0)
+    assert ef.find_duplicates(tiles).tolist() == [0] * 8 + [1] * 4

@@ -237,7 +237,7 @@ def streams(_):
         "seed": 0,
         "step": 0,
         "contrastive_loss": lambda ids, points: points[ids == 0].var(),
-        "stream": [{name: rng.random(shape) for name, shape in shapes.items()}] * 2,
+        "steps": [{name: rng.random(shape) for name, shape in shapes.items()}] * 2,
         "rows": [{"label": label} for label in Y],
         "DataLoader": torch.utils.data.DataLoader,
         "learn": len,

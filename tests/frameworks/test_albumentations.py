@@ -70,7 +70,7 @@ def test_every_kind_of_label_follows_the_pixels(name):
     options = {"augment": [ops.Albumentations(MOVES[name])], "dtype": "uint8"}
     for row in each_row(regions(), Segmentation(96, **options)):
         assert assert_on_their_regions(row) > 0.5
-    posed = each_row(faces(), Detection(128, keypoints=True, **options))
+    posed = each_row(faces(), Detection(128, keypoints=True, **options), 120)
     assert sum(map(assert_on_their_dots, posed)) > 0
     boxed = each_row(shapes_dataset(8, with_masks=False), Detection(96, **options))
     for row in [*boxed, *each_row(SHAPES, Detection(96, True, **options))]:

@@ -53,7 +53,7 @@ def test_hsv_agrees_with_opencvs():
     sample = ef.Dataset.from_arrays([image], labels=[0])[0]
     for seed in range(10):
         row = Planned(40, augment=[ops.HSV(0.5)], dtype="uint8")(sample, seed)
-        hue, saturation, value = row["layers"][0]["color"][0, 3:]
+        hue, saturation, value = row["layers"][0]["color"][0, 3:6]
         h, s, v = cv2.split(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2HSV))
         changed = (
             (h + 360 * hue) % 360,

@@ -124,7 +124,7 @@ def trainer(
             training = TrainingSet(self, dataset, ranks.place().world_size)
             batch_size = min(batch_size, len(dataset))
             name, chosen, advised = _choose(strategy, training)
-            if strategy is not None and getattr(self.args, "cls_pw", 0):
+            if strategy is not None and getattr(self.args, "cls_pw", None):
                 plan = chosen.plan(batch_size * training.world_size, seed=self.args.seed)
                 self._fed_counts = _class_counts(plan, training.labels, self.data["nc"])
             if feed:

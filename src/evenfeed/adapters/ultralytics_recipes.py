@@ -53,7 +53,7 @@ def run_ops(host: Any, dataset: Any = None, until: int | None = None, **changes:
     settings, channels = host.args, host.data.get("channels", 3)
     if settings.task == "classify":
         return _classifier_ops(settings)
-    given = {name: getattr(settings, name) for name in YOLO_DEFAULTS} | changes
+    given: dict[str, Any] = {name: getattr(settings, name) for name in YOLO_DEFAULTS} | changes
     if channels != 3:
         given |= dict.fromkeys(("hsv_h", "hsv_s", "hsv_v", "bgr"), 0)
     if settings.task == "semantic":
@@ -77,7 +77,9 @@ def _albumentations(dataset: Any) -> list[Any]:
 
 
 def _classifier_ops(settings: Any) -> OpList:
-    colour: Op = ops.Photometric(*[settings.hsv_v] * 2, settings.hsv_s, settings.hsv_h, p=1)
+    colour: Op = ops.Photometric(
+        settings.hsv_v, settings.hsv_v, settings.hsv_s, settings.hsv_h, p=1
+    )
     if settings.auto_augment == "randaugment":
         colour = FixedRandAugment()
     elif settings.auto_augment:

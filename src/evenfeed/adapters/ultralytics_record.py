@@ -43,7 +43,7 @@ def parse_ops(calls: Iterable[str]) -> list[Any]:
         if not isinstance(node, ast.Call):
             return ast.literal_eval(node)
         name = ast.unparse(node.func).removeprefix("ef.ops.")
-        kind = getattr(evenfeed.ops, name) if name in evenfeed.ops.__all__ else evenfeed.Augment
+        kind = getattr(evenfeed.ops, name) if name in dir(evenfeed.ops) else evenfeed.Augment
         if kind.__name__ != name:
             raise ValueError(name)
         named = {str(each.arg): value(each.value) for each in node.keywords}

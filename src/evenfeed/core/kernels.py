@@ -22,6 +22,9 @@ from evenfeed.core.dependencies import dependency_checksum
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+as_int: Any = np.int64
+"""Numba compiles a subkernel again for each constant that it is given, unless that passes here."""
+
 # fastmath is off, because it would reorder or fuse float32 operations,
 # and rounding decides which of two equal IoUs wins.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}

@@ -138,7 +138,7 @@ def having(problems: Sequence[Problem], column: str, test: Callable[[str], bool]
     """Those whose "kind" or "message" passes the test."""
     table = chained(problems)
     codes = table._rows[:, _COLUMNS.index(column)]
-    passing = [code for code in np.bincount(codes).nonzero()[0] if test(table._values[code])]
+    passing = [n for n in np.flatnonzero(np.bincount(codes)).tolist() if test(table._values[n])]
     return Problems(table._values, table._rows[np.isin(codes, passing)])
 
 

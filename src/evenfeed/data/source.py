@@ -158,7 +158,9 @@ class Source:
         if region:
             coded = files, number, maps.codings[maps.parts[item]].labels.tobytes()
             return cut(self.contents.wholes.whole(coded, files, number, read), region)
-        held = cache and cache.get(("map", item), files, number, read, not self.is_borrowed)
+        held = (
+            cache.get(("map", item), files, number, read, not self.is_borrowed) if cache else None
+        )
         return read() if held is None else held
 
     def _painted(self, background: int | None) -> NDArray[np.int16]:

@@ -165,7 +165,10 @@ def _by_content(
         content = images.fetch(item).content
         if isinstance(content, bytes):
             return hashlib.sha256(content).digest()
-        return content.shape, hashlib.sha256(np.ascontiguousarray(content).data).digest()
+        if isinstance(content, np.ndarray):
+            return content.shape, hashlib.sha256(np.ascontiguousarray(content).data).digest()
+        parts = [content.encoded] if isinstance(content.encoded, bytes) else content.encoded
+        return content.region, hashlib.sha256(b"".join(parts)).digest()
 
     sizes = {item: _file_size(path) for item in items if (path := paths[item])}
     others = [item for item in items if item not in sizes]

@@ -163,7 +163,7 @@ def _shared_areas(found: Detections, pairs: Ints) -> Floats:
         return np.where(is_seam.any(axis=1), areas, exact)
     for n in np.flatnonzero(areas[2]).tolist() if found.patches else ():
         window = [*parts[:2, n, :2].min(axis=0), *parts[:2, n, 2:].max(axis=0)]
-        axes = tuple(np.flatnonzero(is_seam[n, ::-1]))
+        axes = tuple(np.flatnonzero(is_seam[n, ::-1]).tolist())
         a, b = (union([found.patches[k]], window).pixels.any(axis=axes) for k in pairs[:, n])
         if a.any() or b.any():
             areas[:, n] = [*map(np.count_nonzero, (a, b, a & b))]

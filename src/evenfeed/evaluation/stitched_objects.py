@@ -24,7 +24,7 @@ def stitch_objects(results: Any, contents: Contents, tiling: Tiling) -> list[dic
     """Image by image, with the best score first."""
     records = Records(results, "results")
     if records.file_names is not None:  # Ultralytics names the files that the tiles were saved as.
-        id_of = dict(zip(distinct_stems(contents), contents.ids.tolist(), strict=True))
+        id_of = dict[object, Any](zip(distinct_stems(contents), contents.ids.tolist(), strict=True))
         records.image_ids = [id_of.get(id, id) for id in records.image_ids]
     tiles = items_of(records, contents)
     classes, windows = numbered(map(plain_id, records.class_ids)), tiling.windows[tiles, 1:]
@@ -37,7 +37,10 @@ def stitch_objects(results: Any, contents: Contents, tiling: Tiling) -> list[dic
         patches = _patches(records, masks, rows, windows[rows]) if masks else []
         low, high = np.hsplit(within(_extents(own, patches, windows[rows]), windows[rows]), 2)
         found = Detections(
-            *(column[rows] for column in (tiles, classes, records.scores, windows)),
+            tiles[rows],
+            classes[rows],
+            records.scores[rows],
+            windows[rows],
             np.hstack([np.minimum(low, high), high]),
             patches,
             corners=None if patches else own.get("oriented"),

@@ -116,7 +116,8 @@ def _stitch_maps(arrays: Iterator[NDArray[Any]], tiling: Tiling) -> Iterator[NDA
     for array, window, top in zip(arrays, tiling.windows, (tops - shift).data, strict=True):
         item, x0, y0, *_ = window.tolist()
         if item not in canvases:
-            canvases[item] = _Canvas(*tiling.sizes[item].tolist(), array.shape[:-2])
+            height, width = tiling.sizes[item].tolist()
+            canvases[item] = _Canvas(height, width, array.shape[:-2])
         canvases[item].settle(top)
         canvases[item].add(array, x0, y0)
         left[item] -= 1

@@ -55,9 +55,8 @@ def read(request: Request) -> Contents:
         return Place(file, f"image {written[item]!r}{shape}")
 
     gatherer = Gatherer(file, place, in_pixels=True)
-    sizes = [
-        gatherer.checked_size(n, *_numbers(e, "height", "width")) for n, e in enumerate(images)
-    ]
+    sides = (_numbers(image, "height", "width") for image in images)
+    sizes = [gatherer.checked_size(n, height, width) for n, (height, width) in enumerate(sides)]
     are_labels = not any(shape.tag in _AREAS for image in images for shape in image)
     if are_labels and root.find("image/tag") is not None:
         gatherer.log.add("image_labels", "the images", "none has a shape; read <tag> as a label.")

@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,8 +65,8 @@ def encode(
         elif isinstance(value, str):
             names.append(value)
         elif type(value).__name__ == "Interval":  # pandas.cut makes these.
-            names.append(str(value))
-            intervals[str(value)] = value
+            names.append(name := interval_name(value))
+            intervals[name] = value
         elif not isinstance(value, numbers.Real) or value % 1:
             raise refuse(code, f"A class must be a whole number, a bool or a string. {USE_BINS}")
         elif value < 0:
@@ -80,6 +81,11 @@ def encode(
     order = sorted(found, key=intervals.__getitem__ if len(intervals) == len(found) else None)
     label_of = {name: label for label, name in enumerate(order)}
     return tuple(label_of), np.array([label_of.get(name, -1) for name in names], np.int32)[codes]
+
+
+def interval_name(interval: object) -> str:
+    """Beside a gap, pandas turns whole ends into floats. That must not rename the class."""
+    return re.sub(r"\.0\b", "", str(interval))
 
 
 def is_missing(value: object) -> bool:

@@ -20,7 +20,7 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels import columns
 from evenfeed.labels.arrow_column import column_of, field_of, read_column
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.encoding import WANTED, in_declared_order
+from evenfeed.labels.encoding import WANTED, in_declared_order, interval_name
 from evenfeed.labels.hugging_face import is_hugging_face, read_hugging_face
 from evenfeed.labels.plausibility import attributes_fault
 from evenfeed.labels.sequences import from_array, from_entries, from_mapping
@@ -162,7 +162,7 @@ def _as_arrow(series: Any) -> Any:
     if hasattr(series, "to_arrow"):
         return series.to_arrow()
     if "interval" in repr(series.dtype):
-        series = series.astype("category").cat.rename_categories(str).cat.as_ordered()
+        series = series.astype("category").cat.rename_categories(interval_name).cat.as_ordered()
     with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
         is_declared = _declared_categories(series.dtype) is not None
         return pa.array(series.cat.as_ordered() if is_declared else series)

@@ -6,7 +6,6 @@ import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -66,8 +65,8 @@ class ThreadExecutor(Executor):
             if step not in steps:
                 job.cancel()
                 self._jobs.pop(step, None)
-        for earlier, step in pairwise([None, *steps]):
-            if step and step not in self._jobs:
+        for earlier, step in zip([None, *steps], steps, strict=False):
+            if step not in self._jobs:
                 job = self._jobs[step] = Job(self._context, step)
                 if earlier and not self._readers and (before := self._jobs.get(earlier)):
                     before.following = job

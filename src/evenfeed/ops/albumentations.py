@@ -132,7 +132,8 @@ class Albumentations(Op):
         points = package.KeypointParams("xy", remove_invisible=False)
         unmoved = unmoved_by(self)
         kinds = [None if n in unmoved else p for n, p in (("boxes", boxes), ("keypoints", points))]
-        return package.Compose(own, *kinds, {"known": "mask"}, mask_interpolation=0), own
+        masks = {"known": "mask", "inside": "mask"}
+        return package.Compose(own, *kinds, masks, mask_interpolation=0), own
 
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         with naming(self, source):
@@ -174,10 +175,10 @@ def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
     # Some transforms look for what is not 0 in `mask`, so that has the classes as they are.
     if "label_map" not in outdated and _has_map(source):
         classes = source.label_map()
-        arrays |= {"mask": classes.clip(min=0).view(np.uint16), "known": np.uint8(classes >= 0)}
+        arrays |= {"mask": classes.clip(min=0).view(np.uint16), "known": (classes >= 0).view("u1")}
     elif "masks" in arrays:
         is_void = np.zeros((height, width), bool) if source.is_void is None else source.is_void
-        arrays |= {"mask": arrays["masks"].max(axis=0), "known": np.uint8(~is_void)}
+        arrays |= {"mask": arrays["masks"].max(axis=0), "known": (~is_void).view("u1")}
     if "keypoints" not in outdated:
         own = source.keypoints()
         # Three more points show whether the image has been mirrored.
@@ -185,6 +186,8 @@ def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
         points = np.zeros((0, 2)) if own is None else np.vstack([marks, *own[..., :2]])
         # Albumentations puts a pixel's centre at whole numbers.
         arrays["keypoints"] = np.column_stack([points - 0.5, np.arange(len(points))])
+        if own is not None:  # A point that is cropped away may land on later padding.
+            arrays["inside"] = np.ones((height, width), np.uint8)
     return arrays
 
 
@@ -205,7 +208,9 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
         places = np.full((3 + objects.keypoints.size // 3, 2), np.nan)
         places[np.rint(results["keypoints"][:, 2]).astype(int)] = results["keypoints"][:, :2] + 0.5
         points = np.dstack([places[3:].reshape(count, -1, 2), objects.keypoints[..., 2]])[rows]
-        points[~((points[..., :2] >= 0) & (points[..., :2] <= (width, height))).all(axis=2)] = 0
+        x, y = np.nan_to_num(points[..., :2]).clip(0, (width - 1, height - 1)).astype(int).T
+        is_within = ((points[..., :2] >= 0) & (points[..., :2] <= (width, height))).all(axis=2)
+        points[~is_within | (results["inside"][y, x].T == 0)] = 0
         (a, b), (c, d) = places[1:3] - places[0]
         if a * d < b * c and skeleton.flip_order is None:
             outdated["keypoints"] = "it was mirrored, and load_dataset was given no flip_order="

@@ -74,7 +74,7 @@ class Draft:
             stage=np.full(rows, -1),
             is_drawn=~self.is_fitted,
             size=sizes,
-            reduction=np.ones(rows),
+            reduction=np.ones(rows, np.int64),
             matrix=self.earlier.copy(),
             weight=np.ones(rows),
             edges=np.empty((rows, 0, 3)),

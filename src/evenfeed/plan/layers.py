@@ -24,7 +24,7 @@ class Layers(Table):
     """False once a stage has taken over its pixels. It then supplies only labels."""
     size: NDArray[np.int64]
     """[n, 2], the size of the image."""
-    reduction: NDArray[np.float64]
+    reduction: NDArray[np.int64]
     """The factor by which the image may shrink before it is sampled. It depends on no draw."""
     matrix: NDArray[np.float64]
     """[n, 3, 3], from (x, y, 1) in the image to the row's canvas."""

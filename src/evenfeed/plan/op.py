@@ -133,7 +133,7 @@ class Op:
                 return first, checks.number(name, last, first, high)
         except (ArgumentError, ArgumentTypeError) as error:
             needed = "".join(f"{n}, " for n in ("function", "transforms") if hasattr(self, n))
-            usual = kind is bool or getattr(type(self), argument, 0) or min(high / 4, 10)
+            usual: Any = kind is bool or getattr(type(self), argument, None) or min(high / 4, 10)
             example = (0.5, 1.5) if usual == (1, 1) else usual
             line = f"ef.ops.{type(self).__name__}({needed}{argument}={example})"
             raise type(error)(f"{error} For example, write {line}.") from None

@@ -87,7 +87,7 @@ def _enclose(
             own = shown[total:]
             for k in range(count):
                 own[k, 0], own[k, 1] = hull[k, 0], hull[k, 1]
-            total += cut_by_all(own, count, pieces[piece, layer], spare) if is_cut else count
+            total += int(cut_by_all(own, count, pieces[piece, layer], spare) if is_cut else count)
         if not total:  # A pixel of the object, or of its box, shows although its outline does not.
             shown[0, 0], shown[0, 1], shown[1, 0], shown[1, 1] = upright[n]
             total, angle = 2, 0.0

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from evenfeed.core.kernels import subkernel
+from evenfeed.core.kernels import as_int, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.plan.geometry import Floats
 from evenfeed.plan.layers import (
@@ -89,7 +89,7 @@ def find_means(means: Floats, picture: Picture, steps: Floats, grid: Line) -> No
         for at in range(size):
             total += LUMA[0] * grid[0, at] + LUMA[1] * grid[1, at] + LUMA[2] * grid[2, at]
         means[n] = total / size
-        change_colors(grid, np.int64(0), np.int64(size), steps[n : n + 1], means[n : n + 1])
+        change_colors(grid, as_int(0), as_int(size), steps[n : n + 1], means[n : n + 1])
 
 
 @subkernel

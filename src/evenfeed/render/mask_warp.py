@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.kernels import as_int, kernel, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.data.masks.patches import Packed, Patch, pack
 from evenfeed.plan.geometry import Floats, is_level, level_at, mapped, pull_back, span
@@ -110,7 +110,7 @@ def _warp_patches(
                 grids[n, 0, axis], grids[n, 1, axis] = (start + 0.5) * stride[axis], stride[axis]
         total += windows[n, 0] * windows[n, 1]
     result = np.empty(total, np.uint8), windows
-    _warp_masks(result, masks, layers, grids, geometry, np.bool_(True), np.float64(0))
+    _warp_masks(result, masks, layers, grids, geometry, as_int(1) > 0, np.float64(0))
     return result
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, uint32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.kernels import as_int, kernel, subkernel
 from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
 from evenfeed.plan.sampling import WarpLayers
@@ -138,8 +138,8 @@ def _warp(
     for n in range(len(table)):
         layer, rows, columns = table[n, _LAYER], table[n, _SAMPLED + 1], table[n, _SAMPLED + 2]
         sampler, is_filtered = layers.samplers[layer], layers.is_filtered[layer]
-        taps = axis_of(sampler, np.int64(0), columns, is_filtered)[3]
-        max_taps = max(max_taps, taps, axis_of(sampler, np.int64(1), rows, is_filtered)[3])
+        taps = axis_of(sampler, as_int(0), columns, is_filtered)[3]
+        max_taps = max(max_taps, taps, axis_of(sampler, as_int(1), rows, is_filtered)[3])
         offsets[n + 1], max_width = offsets[n] + taps, max(max_width, columns)
     scratch = (
         np.empty(room, uint32),
@@ -189,7 +189,7 @@ def _set_format(lines: _Lines, terms: Line, width: int, encoding: int) -> None:
                 for i in range(band, len(line), period):
                     line[i] = terms[term, plane + band]
     _pad(lines.sums, terms)
-    _write(lines, lines.sums, lines.interleaved_sums, (np.int64(0), width, size // width), encoding)
+    _write(lines, lines.sums, lines.interleaved_sums, (as_int(0), width, size // width), encoding)
     copy(lines.blank.reshape(-1), lines.encoded.reshape(-1))
 
 
@@ -225,7 +225,7 @@ def _prepare(
             row.means[n], _picture(entry[_ORIGINAL:], bands, source), layers.color[layer], grid
         )
     if is_level(layers.samplers[layer]):
-        axis = axis_of(layers.samplers[layer], np.int64(0), columns, layers.is_filtered[layer])
+        axis = axis_of(layers.samplers[layer], as_int(0), columns, layers.is_filtered[layer])
         start, end = _columns(layers.extents[layer], width)
         for x in range(start, end + BLOCK):
             row.starts[n, x] = bands * find_taps(lines.row_weights, axis, x, columns)
@@ -281,7 +281,7 @@ def _fill_image(
             count, sampler = (end - start + BLOCK - 1) // BLOCK * BLOCK, layers.samplers[layer]
             picture = _picture(row.pictures[n, _SAMPLED:], bands, source)
             if is_level(sampler):
-                axis = axis_of(sampler, np.int64(1), picture[1], layers.is_filtered[layer])
+                axis = axis_of(sampler, as_int(1), picture[1], layers.is_filtered[layer])
                 rows = (
                     find_taps(lines.row_weights, axis, y, picture[1]),
                     lines.row_weights[: axis[3]],
@@ -294,7 +294,7 @@ def _fill_image(
             if bands == 3 and layers.painted[layer, 1]:
                 _color_stage(lines, layers, layer, row.means[n], (y, start, end))
             elif bands == 3:
-                change_colors(lines.samples, np.int64(0), count, layers.color[layer], row.means[n])
+                change_colors(lines.samples, as_int(0), count, layers.color[layer], row.means[n])
             if is_summed:
                 shows = lines.shows[: end - start]
                 find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
@@ -305,7 +305,7 @@ def _fill_image(
                 _write(lines, samples, lines.interleaved, (start, end, each), encoding)
 
         if is_summed:
-            _write(lines, sums, lines.interleaved_sums, (np.int64(0), width, each), encoding)
+            _write(lines, sums, lines.interleaved_sums, (as_int(0), width, each), encoding)
         for plane in range(len(planes)):
             stream(planes[plane, y], lines.encoded[plane])
 

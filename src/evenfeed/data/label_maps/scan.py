@@ -97,7 +97,7 @@ def summaries(
     file = _cache_file(folder, next(filter(None, names), b""))
     files = [*filter(None, dict.fromkeys(holders))]
     found = storage.each(storage.stamp, files, is_remote=maps.is_remote)
-    stamp_of = {None: "", **dict(zip(files, found, strict=True))}
+    stamp_of = dict(zip([None, *files], ["", *found], strict=True))
     known, stamps = _read(file), [stamp_of[holder] for holder in holders]
     entries = [known.get(name, ("", 0, 0, b"")) for name in names]
     stale = [n for n, stamp in enumerate(stamps) if not stamp or entries[n][0] != stamp]

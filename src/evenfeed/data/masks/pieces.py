@@ -119,7 +119,7 @@ def crop_patch(patch: Patch, x0: int, y0: int, x1: int, y1: int) -> Patch:
 def union(patches: Sequence[Patch], window: Any = None) -> Patch:
     """All of them within (x0, y0, x1, y1), which by default goes around them."""
     boxes = np.array([patch.box for patch in patches] if window is None else [window], np.int64)
-    x0, y0, x1, y1 = *boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist()
+    (x0, y0), (x1, y1) = boxes[:, :2].min(axis=0).tolist(), boxes[:, 2:].max(axis=0).tolist()
     pixels = np.zeros((y1 - y0, x1 - x0), np.uint8)
     for patch in patches:
         inside = crop_patch(patch, x0, y0, x1, y1)

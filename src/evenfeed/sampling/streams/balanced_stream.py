@@ -100,7 +100,7 @@ class BalancedStream(FixedSettings):
         size, key = self._buffer // 4, keys.derive(self._seed, epoch, keys.Purpose.ADMISSION)
         mixer = Mixer(lambda seen: self._shares_of(tally.classes, seen), 2 * size, key)
         label = self._label if callable(self._label) else operator.itemgetter(self._label)
-        held, tables = [], np.empty((0, 1), np.int64)
+        held, tables = list[Any](), np.empty((0, 1), np.int64)
         arrivals = list(itertools.islice(source, size))
         while arrivals:
             table = tally.classes.read(self._labels(label, arrivals))

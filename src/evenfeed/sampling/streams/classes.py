@@ -46,7 +46,7 @@ class StreamClasses:
             self._is_multi_hot = _are_multi_hot(rows, are_arrays)
         if self._is_multi_hot:
             rows = [list(itertools.compress(itertools.count(), row)) for row in rows]
-        rows = [dict.fromkeys(map(native, row)) or [None] for row in rows]
+        rows = [[*dict.fromkeys(map(native, row))] or [None] for row in rows]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         table = np.full((len(rows), lengths.max()), -1)
         flat = self._numbered(list(itertools.chain.from_iterable(rows)))

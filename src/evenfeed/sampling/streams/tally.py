@@ -73,7 +73,7 @@ class Tally:
         earlier_items, classes = len(self._tail), np.concatenate([self._tail, classes])
         self._tail = classes[-self._long_run :]
         starts = np.flatnonzero(np.diff(classes, prepend=-1))
-        self._runs += np.count_nonzero(starts >= earlier_items)
+        self._runs += int(np.count_nonzero(starts >= earlier_items))
         is_long = np.diff(starts, append=len(classes)) >= self._long_run
         for number in classes[starts[is_long]].tolist():
             if self._long_class not in (None, number):

@@ -233,8 +233,17 @@ def test_a_matrix_may_have_any_scale_and_sign():
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
-@pytest.mark.parametrize("name", recipes.__all__)
-def test_every_recipe_takes_targets(name, mode):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in recipes.__all__),
+        *((name, {"masks": True}) for name in ("Detection", "Detr", "Torchvision")),
+        ("Yolo", {"task": "obb"}),
+        ("Yolo", {"task": "segment"}),
+        ("Yolo", {"task": "segment", "overlap_mask": False}),
+    ],
+)
+def test_every_recipe_takes_targets(name, options, mode):
     rows = []
 
     def total(row):
@@ -244,7 +253,7 @@ def test_every_recipe_takes_targets(name, mode):
         )
         return {"total": np.float64(row["matrix"].sum())}
 
-    recipe = small(getattr(recipes, name), mode=mode, targets=total)
+    recipe = small(getattr(recipes, name), mode=mode, targets=total, **options)
     batch = ef.Loader(DATA, recipe, 4, workers=2).batch(0, 0)
     assert batch["total"] == pytest.approx(batch["matrix"].sum(axis=(1, 2)))
     recipe(DATA[0])

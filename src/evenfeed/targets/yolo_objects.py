@@ -107,12 +107,12 @@ class YoloMasks(YoloBoxes):
         else:
             masks = np.empty((len(objects), *classes.shape), np.uint8)
             write_masks(masks, plan, sources, objects, stride)
-        buffers["masks"][at] = masks
+        buffers["masks"][at], buffers["has_mask"][at] = masks, np.ones(len(objects), bool)
 
     def present(self, batch: dict[str, Any]) -> None:
         super().present(batch)
         batch["masks"] = (np.stack if self.overlaps else np.concatenate)(batch["masks"])
-        batch["has_mask"] = np.ones(len(batch["cls"]), bool)
+        batch["has_mask"] = np.concatenate(batch["has_mask"])
 
 
 @kernel

@@ -79,12 +79,12 @@ def test_png_and_webp_have_exif_too(format):
 def test_a_turned_photo_is_reduced_from_its_upright_corner(orientation, size, monkeypatch):
     waves = 128 + 100 * np.sin(np.indices(size).transpose(1, 2, 0) @ [[1, 0, 1], [0, 1, 1]] / 9)
     data, _, upright = oriented(orientation, waves.astype(np.uint8))
-    sizes, whole = [], jpeg.decode
-    monkeypatch.setattr(jpeg, "decode", lambda *a, **k: sizes.append(k) or whole(*a, **k))
+    factors, reduced = [], jpeg.decode_reduced
+    monkeypatch.setattr(jpeg, "decode_reduced", lambda *a: factors.append(a[2]) or reduced(*a))
     difference = np.int16(decode(data, apply_exif=True, factor=4)) - shrink(upright, 4)
     assert np.abs(difference).mean() < 2
-    assert len(sizes) == 1
-    assert sizes[0]["min_height"] == 24 or size != (96, 160)
+    assert len(factors) == 1
+    assert factors == [4] or size != (96, 160)
 
 
 def test_16_bit_grey_is_scaled_not_clipped():
@@ -122,6 +122,15 @@ def test_stray_bytes_before_a_marker_decode():
 def test_a_damaged_image_is_named(data, fault):
     with pytest.raises(ef.DataError, match=f"x.jpg {fault}.*on_error='replace'"):
         decode(data)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize(("factor", "depth"), [(1, None), (1, 8), (2, None)])
+def test_a_fatal_error_after_a_warning_is_not_forgiven(progressive, factor, depth):
+    data = encoded(noise(64, 64), progressive=progressive)
+    damaged = data[:-100] + b"\xff\xd8" + data[-100:]
+    with pytest.raises(ef.DataError, match="x.jpg cannot be decoded"):
+        Stored(damaged, "x.jpg", DecodeRule()).decode(None, factor, depth)
 
 
 def test_a_huge_image_is_refused_from_its_header():

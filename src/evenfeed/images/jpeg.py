@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_FRAME, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1
+_WARNINGS = ("Corrupt JPEG data", "Invalid SOS parameters", "Inconsistent progression")
+_UNWRITTEN = 1
+"""It stays in the last row if a warning about the header stops the decoder."""
 _EXIF = b"Exif\0\0"
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _ORIENTATION = 0x0112
@@ -26,35 +29,45 @@ def plain_size(encoded: bytes) -> tuple[int, int] | None:
     return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
 
 
-def decode(encoded: bytes, **options: int | str) -> NDArray[np.uint8] | None:
-    """A file that is not cut short is forgiven what libjpeg-turbo only warns of, as in Pillow."""
-    try:
-        return simplejpeg.decode_jpeg(encoded, strict=not encoded.endswith(_END), **options)
-    except ValueError:
-        return None
+def decode(encoded: bytes) -> NDArray[np.uint8] | None:
+    size = plain_size(encoded)
+    return decode_reduced(encoded, size, 1) if size else None
 
 
 def decode_reduced(
-    encoded: bytes, size: tuple[int, int], factor: int, **options: str
+    encoded: bytes, size: tuple[int, int], factor: int, colorspace: str = "RGB"
 ) -> NDArray[np.uint8] | None:
-    """Each pixel stands for `factor` x `factor` from the top left. It is 1, 2, 4 or 8."""
+    """Each pixel stands for `factor` x `factor` from the top left. It is 1, 2, 4 or 8.
+
+    A file that is not cut short is forgiven what libjpeg-turbo only warns of, as in Pillow. With
+    `strict=False`, simplejpeg would also forgive any fatal error that follows a warning.
+    """
     height, width = -(-size[0] // factor), -(-size[1] // factor)
-    pixels = decode(encoded, min_height=height, min_width=width, **options)
-    return pixels if pixels is not None and pixels.shape[:2] == (height, width) else None
+    least = {"min_height": height, "min_width": width} if factor > 1 else {}
+    pixels = np.empty((height, width, 1 if colorspace == "GRAY" else 3), np.uint8)
+    pixels[-1] = _UNWRITTEN
+    try:
+        simplejpeg.decode_jpeg(encoded, colorspace, buffer=pixels, **least)
+    except ValueError as error:
+        is_forgiven = str(error).startswith(_WARNINGS) and encoded.endswith(_END)
+        if not is_forgiven or (pixels[-1] == _UNWRITTEN).all():
+            return None
+    return pixels
 
 
-def decode_top(encoded: bytes, rows: int) -> NDArray[np.uint8] | None:
+def decode_top(encoded: bytes, size: tuple[int, int], rows: int) -> NDArray[np.uint8] | None:
     """The first `rows` rows, of which all but the last two are as in the whole image.
 
     The frame's header is made to say that the image ends there. The decoder must then forgive the
     rest of the data, so it would forgive a truncated file too; hence the look at the end. A file
     that does not allow this is decoded whole.
     """
-    frames = _segments(encoded, _BASELINE_FRAME)
+    frames = rows < size[0] and _segments(encoded, _BASELINE_FRAME)
     if not frames or not encoded.endswith(_END):
-        return decode(encoded)
+        return decode_reduced(encoded, size, 1)
     view, frame = memoryview(encoded), frames[-1]
-    return decode(b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]]))
+    top = b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]])
+    return decode_reduced(top, (rows, size[1]), 1)
 
 
 def is_upright(encoded: bytes) -> bool:

@@ -271,8 +271,7 @@ def _decode_jpeg(
 ) -> NDArray[np.uint8] | None:
     """`Stored.decode` for a JPEG of this stored size, whose decoder does the reducing."""
     if factor == 1 and orientation == UPRIGHT:
-        rows = size[0] if depth is None else depth + _SPARE_ROWS
-        return jpeg.decode_top(encoded, rows) if rows < size[0] else jpeg.decode(encoded)
+        return jpeg.decode_top(encoded, size, size[0] if depth is None else depth + _SPARE_ROWS)
     # The decoder's grid starts at the stored top left. Along a side that the turn reverses, it must
     # also end with the image, or the pixels would lie beside their annotations.
     sides = zip(turned_size(size, orientation), TURNS[orientation][1:], strict=True)

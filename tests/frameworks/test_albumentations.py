@@ -83,6 +83,14 @@ def test_every_kind_of_label_follows_the_pixels(name):
         assert "masks" not in row or (covered & (row["image"] < 20)).sum() <= 0.02 * covered.sum()
 
 
+@pytest.mark.parametrize("side", [70, 12])
+def test_a_distortion_does_not_hide_a_mirror(side):
+    steps = [A.HorizontalFlip(), A.RandomCrop(side, side), A.ElasticTransform(p=1)]
+    recipe = Detection(side, keypoints=True, augment=[ops.Albumentations(steps)], dtype="uint8")
+    checked = sum(map(assert_on_their_dots, each_row(faces(), recipe, 200)))
+    assert checked > 150 if side == 70 else checked == 0
+
+
 def test_a_transform_that_looks_at_the_map_sees_its_classes():
     classes = np.zeros((200, 300), np.uint8)
     classes[5:9, 280:290] = 1

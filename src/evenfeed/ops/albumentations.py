@@ -126,6 +126,10 @@ class Albumentations(Op):
         for each in _leaves(own):
             if getattr(each, "fill_mask", None):  # Here 0 is void, and outside every object.
                 each.fill_mask = 0
+            # A distortion would lose or scramble the marks, so only what may mirror moves them.
+            is_stock = type(each).__module__.startswith("albumentations.")
+            if type(each).__name__ in (*_MIRRORS, "Affine", "Lambda") or not is_stock:
+                each.add_targets({"marks": "keypoints"})
         given = getattr(self.transforms, "processors", {}).get("bboxes")
         limits = {name: getattr(given.params, name) for name in _BOX_FILTERS} if given else {}
         boxes = package.BboxParams("pascal_voc", clip=True, **limits)
@@ -181,13 +185,13 @@ def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
         arrays |= {"mask": arrays["masks"].max(axis=0), "known": (~is_void).view("u1")}
     if "keypoints" not in outdated:
         own = source.keypoints()
-        # Three more points show whether the image has been mirrored.
-        marks = np.multiply([[0.5, 0.5], [0.6, 0.5], [0.5, 0.6]], (width, height))
-        points = np.zeros((0, 2)) if own is None else np.vstack([marks, *own[..., :2]])
+        points = np.zeros((0, 2)) if own is None else own[..., :2].reshape(-1, 2)
         # Albumentations puts a pixel's centre at whole numbers.
         arrays["keypoints"] = np.column_stack([points - 0.5, np.arange(len(points))])
         if own is not None:  # A point that is cropped away may land on later padding.
             arrays["inside"] = np.ones((height, width), np.uint8)
+            # Three points of (x, y, z, angle, scale) show whether the image has been mirrored.
+            arrays["marks"] = np.pad([[0.0, 0], [9, 0], [0, 9]], ((0, 0), (0, 3)))
     return arrays
 
 
@@ -205,13 +209,14 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
         for n in np.flatnonzero(source.has_mask[shown]):
             _fit_together(boxes[n], masks[n], is_repeated=(shown == shown[n]).sum() > 1)
     if skeleton and objects.keypoints.size and "keypoints" not in outdated:
-        places = np.full((3 + objects.keypoints.size // 3, 2), np.nan)
-        places[np.rint(results["keypoints"][:, 2]).astype(int)] = results["keypoints"][:, :2] + 0.5
-        points = np.dstack([places[3:].reshape(count, -1, 2), objects.keypoints[..., 2]])[rows]
+        places = np.full((objects.keypoints.size // 3, 2), np.nan)
+        kept = np.reshape(results["keypoints"], (-1, 3))
+        places[np.rint(kept[:, 2]).astype(int)] = kept[:, :2] + 0.5
+        points = np.dstack([places.reshape(count, -1, 2), objects.keypoints[..., 2]])[rows]
         x, y = np.nan_to_num(points[..., :2]).clip(0, (width - 1, height - 1)).astype(int).T
         is_within = ((points[..., :2] >= 0) & (points[..., :2] <= (width, height))).all(axis=2)
         points[~is_within | (results["inside"][y, x].T == 0)] = 0
-        (a, b), (c, d) = places[1:3] - places[0]
+        (a, b), (c, d) = results["marks"][1:, :2] - results["marks"][0, :2]
         if a * d < b * c and skeleton.flip_order is None:
             outdated["keypoints"] = "it was mirrored, and load_dataset was given no flip_order="
         elif a * d < b * c:

@@ -283,6 +283,33 @@ def test_an_array_of_objects_is_not_unpickled():
         _ = dataset(npy(np.full((2, 2), None)), bands="all")[0].image
 
 
+def test_complex_values_are_refused():
+    with pytest.raises(ef.DataError, match="amplitudes"):
+        _ = dataset(tiff(np.complex64(LEVELS[..., 0])), bands="all", dtype="float32")[0].image
+
+
+def no_data_tag(value):
+    return [(42113, "s", 0, str(value), True)]
+
+
+def test_a_no_data_tag_without_a_number_marks_nothing():
+    image = tiff(LEVELS[..., 0], extratags=no_data_tag(None))
+    assert np.array_equal(dataset(image, bands="all", dtype="float32")[0].image, LEVELS[..., :1])
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.parametrize(("value", "dtype"), [(15, "u1"), (65535, "u2"), (99, "f4"), (0, "u1")])
+def test_no_data_in_a_label_map_is_void_unless_it_is_0(tmp_path, value, dtype, is_given):
+    classes = np.int64(LEVELS[..., 0] % 3)
+    classes[:4] = -1 if value else 0
+    stored = np.where(classes < 0, value, classes).astype(dtype)
+    tagged = tiff(stored, extratags=no_data_tag(value))
+    write(tmp_path, {"masks/a.tif": tagged, "images/a.png": PHOTO})
+    data = ef.load_dataset(tmp_path, void=(value or 255) if is_given else None)
+    assert data.classes == ("0", "1", "2")
+    assert np.array_equal(data[0].label_map, classes)
+
+
 def test_nan_in_a_label_map_is_void():
     classes = np.float32(LEVELS[..., 0] % 3)
     classes[0] = np.nan

@@ -117,8 +117,10 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
         )
     values = read_values(content, name)
     array, count = values.array, values.array.shape[2]
-    if count == 1 and array.dtype != np.uint8:
-        return _whole_numbers(array[..., 0], name), None
+    # Tools copy a photo's tag of 0 or 255 to maps in which those are classes.
+    no_data = np.nan if values.no_data in (0, 255) or values.palette is not None else values.no_data
+    if count == 1 and (array.dtype != np.uint8 or no_data > 0):
+        return _whole_numbers(array[..., 0], no_data, name), None
     is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
     # One part of a map cannot show whether its other parts are drawn in alpha too.
     is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
@@ -142,8 +144,10 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     return np.ascontiguousarray(array[..., :3]), None
 
 
-def _whole_numbers(values: NDArray[Any], name: str) -> NDArray[np.int32]:
-    """A float's NaN and extremes mark no data, and become -1."""
+def _whole_numbers(values: NDArray[Any], no_data: float, name: str) -> NDArray[np.int32]:
+    """No data, which a float's NaN and extremes mark too, becomes -1."""
+    if no_data > 0:
+        values = np.where(values == no_data, np.int8(-1), values)
     if values.dtype.kind == "f":
         values = np.where(abs(values) < 2**31, values, -1)
         if (values != np.rint(values)).any():

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -29,6 +29,7 @@ from evenfeed.images.decoding import (
 
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 _JPEG = 7
+_REDUCED_OR_MASK = 0b101
 _MAX_VALUES = 2**31
 _HEADER_BYTES = 2**16
 _KEPT_HEADERS = 1024
@@ -134,12 +135,12 @@ def read_header(path: str, stamp: str | bytes, remedy: str) -> Header | None:
     if not file.peek().startswith(TIFF_STARTS):
         return None
     with _main_series(file, path) as (page, series):
-        return Header(_upright_size(page), _layout(page, series, path))
+        return Header(_upright_size(series[0]), _layout(page, series, path))
 
 
 def measure_tiff(encoded: bytes, name: str) -> Size:
-    with _main_series(io.BytesIO(encoded), name) as (page, _):
-        return _upright_size(page)
+    with _main_series(io.BytesIO(encoded), name) as (_, series):
+        return _upright_size(series[0])
 
 
 def read_tiff(encoded: bytes, name: str) -> Values | None:
@@ -147,7 +148,7 @@ def read_tiff(encoded: bytes, name: str) -> Values | None:
     with _main_series(io.BytesIO(encoded), name) as (page, series):
         if not _is_readable(page):
             return None
-        size, axes = (page.imagelength, page.imagewidth), [*map(series[0].axes.index, "YX")]
+        size, axes = _plane(series[0])
         _refuse_large(size, len(series) * series[0].size // math.prod(size), name)
         _refuse_large_blocks(page, name)
         parts = [np.moveaxis(each.asarray(maxworkers=1), axes, (0, 1)) for each in series]
@@ -156,11 +157,14 @@ def read_tiff(encoded: bytes, name: str) -> Values | None:
 
 
 def _values(array: NDArray[Any], page: Any) -> Values:
-    kind, palette = page.photometric.name, None
+    kind, palette, no_data = page.photometric.name, None, math.nan
+    if array.dtype.kind == "c":
+        raise ValueError("it has complex values, so save their amplitudes")
     array = array * np.uint8(255) if array.dtype == bool else array
     if kind == "PALETTE":  # Some writers do not stretch its bytes to 16 bits.
         palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
-    no_data = float(page.tags.valueof(_NO_DATA_TAG, "nan").replace(",", "."))
+    with suppress(ValueError):  # Some writers say "None".
+        no_data = float(page.tags.valueof(_NO_DATA_TAG, "").replace(",", "."))
     has_alpha, (pages, rest) = (
         any(page.extrasamples[-1:]),
         divmod(array.shape[2], page.samplesperpixel),
@@ -188,6 +192,7 @@ def _layout(page: Any, series: list[Any], path: str) -> Layout | None:
     grid = len(pages) * planes, -(-height // rows), -(-width // columns)
     # Volumes, and files whose pages differ or are left out of the directory, have no simple grid.
     is_regular = depth == 1 and len(pages) * page.size == len(series) * series[0].size
+    is_regular = is_regular and _plane(series[0])[0] == (height, width)
     is_regular = is_regular and all(
         each.keyframe.hash == page.hash and len(each.dataoffsets) * len(pages) == math.prod(grid)
         for each in pages
@@ -216,8 +221,20 @@ def _orientation(page: Any) -> int:
     return int(tag) if (tag := page.tags.valueof(_ORIENTATION_TAG)) in TURNS else UPRIGHT
 
 
-def _upright_size(page: Any) -> Size:
-    return turned_size((page.imagelength, page.imagewidth), _orientation(page))
+def _plane(series: Any) -> tuple[Size, tuple[int, int]]:
+    """Its (height, width), and their axes.
+
+    By default tifffile writes each row of a [height, width, bands] as a page, and notes the shape.
+    """
+    shape, axes = series.shape, series.axes
+    if axes == "QYX" and 2 * shape[2] < min(shape[:2]):
+        axes = "YXS"
+    y, x = map(axes.index, "YX")
+    return (shape[y], shape[x]), (y, x)
+
+
+def _upright_size(series: Any) -> Size:
+    return turned_size(_plane(series)[0], _orientation(series.keyframe))
 
 
 def _refuse_large_blocks(page: Any, name: str) -> None:
@@ -238,7 +255,8 @@ def _main_series(file: Any, name: str) -> Iterator[tuple[Any, list[Any]]]:
 
     # OME's description may name other files, which tifffile would open.
     with decoding(name), file, tifffile.TiffFile(file, is_ome=False) as tiff:
-        first, *others = tiff.series
+        full = [each for each in tiff.series if not each.keyframe.subfiletype & _REDUCED_OR_MASK]
+        first, *others = full or tiff.series
         is_page = len(first.pages) == 1 and first.axes in ("YX", "YXS")
         if not first.size:
             raise ValueError("it has no pixels")

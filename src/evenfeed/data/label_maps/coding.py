@@ -117,18 +117,17 @@ def find_classes(
     is_binary = len(legend or names or "01") == 2 and (
         found in ([0, WHITE], [WHITE]) or (are_edges and WHITE in found)
     )
-    voids = set() if void is None else _codes_for(void, cells, is_by_colour)
-    if void is None and is_by_colour:
-        voids = {VOC_VOID}
-    elif void is None:
-        voids = {code for code in found if NO_CODE < code < 0} | (set() if is_binary else {WHITE})
+    given = set() if void is None else _codes_for(void, cells, is_by_colour)
+    voids = given | {code for code in found if NO_CODE < code < 0}
+    if void is None and (is_by_colour or not is_binary):
+        voids.add(VOC_VOID if is_by_colour else WHITE)
 
     strays: dict[str, int] = {}
     if legend is not None:
         codes = {name: _code_in(code, is_by_colour) for name, code in legend.items()}
         if is_binary and void is None and not is_by_colour and [*codes.values()] == [0, 1]:
             codes = dict(zip(codes, (0, WHITE), strict=True))
-        voids -= set(codes.values()) if void is None else set()
+        voids -= set(codes.values()) - given
     elif names is not None:
         free = [value for value in range(len(names) + len(voids)) if value not in voids]
         meant = (0, WHITE) if is_binary and void is None else free

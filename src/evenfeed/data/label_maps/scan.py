@@ -22,7 +22,7 @@ from evenfeed.images.decoding import Size
 from evenfeed.images.maps import tally
 from evenfeed.images.stores import ImageStore
 
-_FOLDER = "label-maps-1"
+_FOLDER = "label-maps-2"
 _CELL_BYTES = 24
 _MAX_THREADS = 16
 _MANY = 5000

@@ -19,7 +19,7 @@ from evenfeed.images.decoding import Size
 from evenfeed.images.maps import NO_CODE, read_codes
 from evenfeed.images.stores import ImageStore
 
-_FOLDER = "instances-1"
+_FOLDER = "instances-2"
 _WHOLE, _WHOLE_IF_NAMED = 0.8, 0.5
 # Cityscapes and others write class * 1000 + instance, which is more than one class.
 _MAX_PLAIN_ID = 999

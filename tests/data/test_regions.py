@@ -125,6 +125,34 @@ def test_a_pyramid_gives_its_largest_level(tmp_path):
     assert_tiles_are_cut_from(dataset(tmp_path / "a.tif").tiles(64), PHOTO)
 
 
+@pytest.mark.parametrize("options", [DEEP, {}])
+def test_a_thumbnail_and_gdals_mask_are_no_part_of_the_image(tmp_path, options):
+    grey = PHOTO[..., :1]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(grey[::4, ::4, 0], subfiletype=1, metadata=None)
+        file.write(grey[..., 0], metadata=None, **TILED)
+        file.write(grey[..., 0] > 9, subfiletype=4, photometric="mask", metadata=None, **TILED)
+    data, whole = dataset(tmp_path / "a.tif", **options), grey if options else grey.repeat(3, 2)
+    assert np.array_equal(data[0].image, whole)
+    assert_tiles_are_cut_from(data.tiles(64), whole)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_an_array_that_tifffile_wrote_row_by_row_keeps_its_shape(tmp_path, compression):
+    tifffile.imwrite(tmp_path / "a.tif", VALUES, compression=compression)
+    data = dataset(tmp_path / "a.tif", **DEEP)
+    assert np.array_equal(data[0].image, VALUES)
+    assert_tiles_are_cut_from(data.tiles(64), VALUES)
+
+
+def test_auto_statistics_do_not_fall_on_one_tile_of_every_image(tmp_path):
+    ramp = np.add.outer(np.arange(96), np.arange(96)).astype(np.uint16)
+    paths = [saved(tmp_path / "a.tif", ramp, **TILED)] * 64
+    tiles = ef.Dataset.from_arrays(paths, labels=[0] * 64, **DEEP).tiles(32, overlap=0)
+    recipe = ef.recipes.Classification(32, mean="auto", std="auto").bind(tiles)
+    assert [*recipe.mean, *recipe.std] == pytest.approx([ramp.mean(), ramp.std()], rel=0.15)
+
+
 def test_a_file_that_is_rewritten_is_read_anew(tmp_path):
     tiles = dataset(saved(tmp_path / "a.tif", PHOTO, photometric="rgb", **TILED)).tiles(64)
     assert_tiles_are_cut_from(tiles, PHOTO)

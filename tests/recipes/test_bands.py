@@ -81,3 +81,12 @@ def test_nan_never_reaches_a_batch():
     assert np.isfinite(images_of(data, Classification(8, mean="auto", std="auto"))).all()
     with refused_as_argument("NaN"):
         images_of(data, Classification(8, augment=[ops.Pixels(lambda image, _: image * np.nan)]))
+
+
+def test_auto_normalises_floats_that_hardly_vary():
+    image = np.random.default_rng(0).normal(1e-4, 2e-5, (64, 64, 2))
+    data = ef.Dataset.from_arrays([image], labels=[0], bands="all", dtype="float32")
+    recipe = ef.recipes.Classification(64, mode="eval", crop=1, mean="auto", std="auto")
+    (batch,) = ef.Loader(data, recipe, 1)
+    expected = (image - image.mean(axis=(0, 1))) / image.std(axis=(0, 1))
+    assert np.allclose(batch["image"].reshape(image.shape), expected, atol=1e-3)

@@ -35,19 +35,21 @@ def image_format(
             f"{type(recipe).__name__} gives bytes here, and the pixels of {contents.origin} do not "
             'run from 0 to 1. Load them with a value_range, such as "auto".'
         )
+    is_fine = dtype != np.uint8 and given.get("dtype") == "float32"
+    min_std = _MIN_STD if is_scaled and not is_fine else 0
     if "auto" in (given["mean"], given["std"]):
         measured = np.divide(band_statistics(contents.images), 255 if dtype == np.uint8 else 1)
-        measured[1] = np.maximum(measured[1], _MIN_STD * is_scaled)
+        measured[1] = np.maximum(measured[1], min_std)
     for n, name in enumerate(("mean", "std")):
         if (value := given[name]) == "auto":
             value = tuple(measured[n].tolist())
         elif isinstance(value, Default) and not (bands == 3 and is_scaled):
             value = n
         given[name] = values = _for_each_band(name, value, bands, contents)
-        if is_scaled and not n * _MIN_STD <= min(values) <= max(values) <= 1:
+        if is_scaled and not n * min_std <= min(values) <= max(values) <= 1:
             scaled = tuple(round(each / 255, 4) for each in values)
             remedy = f" For pixels up to 255, write {name}={scaled}." if max(values) > 1 else ""
-            raise ArgumentError(f"{name} must be from {n * _MIN_STD:g} to 1, got {values}.{remedy}")
+            raise ArgumentError(f"{name} must be from {n * min_std:g} to 1, got {values}.{remedy}")
     if given["fill"] is not None:
         given["fill"] = _for_each_band("fill", given["fill"], bands, contents)
     return ImageFormat(size, channels=bands, source_dtype=dtype.name, **given)

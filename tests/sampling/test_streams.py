@@ -182,3 +182,19 @@ def test_a_missing_key_and_a_used_iterator_are_refused():
     assert list(stream) == [(0, "a")]
     with refused_as_argument("used up"):
         list(stream)
+
+
+@pytest.mark.parametrize("bare", [None, [], float("nan")])
+@pytest.mark.parametrize("bare_items", [1, 100])
+def test_items_without_a_row_leave_the_others_multi_hot(bare, bare_items):
+    labels = [bare] * bare_items + ([[1.0, 0.0, 0.0]] * 9 + [[0.0, 0.0, 1.0]]) * 10
+    list(stream := indices(labels, buffer=200))
+    assert stream.seen == {None: bare_items, 0: 90, 2: 10}
+
+
+@pytest.mark.parametrize(("value", "place"), [(np.nan, 0), (np.nan, 90), (-1.0, 90), (0.5, 90)])
+def test_a_multi_hot_row_has_only_0_and_1(value, place):
+    labels = [[1.0, 0.0], [0.0, 1.0]] * 50
+    labels[place] = [1.0, value]
+    with refused_as_argument(f"multi-hot row has {value}"):
+        list(indices(labels, buffer=40))

@@ -41,10 +41,15 @@ class StreamClasses:
             kinds = set(map(type, labels))
         if not any(issubclass(kind, _COLLECTIONS) for kind in kinds):
             return self._numbered(labels)[:, None]
-        rows = [label if isinstance(label, _COLLECTIONS) else [label] for label in labels]
-        if self._is_multi_hot is None:
-            self._is_multi_hot = _are_multi_hot(rows, are_arrays)
+        rows = [n if isinstance(n, _COLLECTIONS) else [] if is_missing(n) else [n] for n in labels]
+        if self._is_multi_hot is None and any(rows):
+            self._is_multi_hot = _are_multi_hot(list(filter(None, rows)), are_arrays)
         if self._is_multi_hot:
+            for value in {*itertools.chain.from_iterable(rows)} - {0, 1}:
+                raise ArgumentError(
+                    f"A multi-hot row has {checks.show(value)}. Pass as label a function that "
+                    "gives only 0 and 1, as np.array(row) == 1 does."
+                )
             rows = [list(itertools.compress(itertools.count(), row)) for row in rows]
         rows = [[*dict.fromkeys(map(native, row))] or [None] for row in rows]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -86,9 +91,8 @@ def _class_name(value: Any) -> ClassName:
 
 
 def _are_multi_hot(rows: list[Any], are_arrays: bool) -> bool:
-    values = list(itertools.chain.from_iterable(rows))
-    widths = set(map(len, rows))
-    if len(widths) > 1 or max(widths) < 2 or not all(value in (0, 1) for value in values):
+    values, widths = list(itertools.chain.from_iterable(rows)), set(map(len, rows))
+    if len(widths) > 1 or max(widths) < 2 or not all(n in (0, 1) or n != n for n in values):
         return False
     if are_arrays or isinstance(values[0], bool | float):
         return True

@@ -275,3 +275,14 @@ def test_a_loader_makes_prefetched_batches_again_with_new_weights():
         list(loader)
         loader.set_weights(LABELS == 2)
         assert classes(batch["id"] for batch in loader) == {2}
+
+
+def test_weights_set_within_the_first_batch_of_indices_wait_for_the_next_epoch():
+    sampler, resumed = (ef.IndexSampler(ef.Weighted(np.ones(24)), batch_size=8) for _ in range(2))
+    indices = iter(sampler)
+    list(itertools.islice(indices, 4))
+    sampler.set_weights(np.arange(24) == 5)
+    list(itertools.islice(indices, 4))
+    resumed.load_state_dict(sampler.state_dict())
+    assert list(resumed) == list(indices) != [5] * 16
+    assert list(resumed) == list(sampler) == [5] * 24

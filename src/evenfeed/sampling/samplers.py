@@ -160,6 +160,7 @@ class IndexSampler(_FixedSizeSampler):
                 f"This {type(strategy).__name__} arranges batches of {rows}, and the DataLoader "
                 f"cuts them into batches of {theirs}. Give both the same batch_size."
             )
+        steps.progress.is_opened = True
         for chunk in self._schedule.chunks(steps.progress.first):
             for *leading, last in chunk.tolist():
                 yield from leading

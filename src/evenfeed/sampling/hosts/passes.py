@@ -103,7 +103,8 @@ class Passes:
 
     def revise(self, revision: Revision) -> None:
         position, schedule = self.position, self.position.schedule
-        epoch = position.epoch + (not position.is_at_epoch_start)
+        is_within_first = bool(self.latest and self.latest.is_opened and not self.latest.reached)
+        epoch = position.epoch + (is_within_first or not position.is_at_epoch_start)
         schedule.use(schedule.strategy._revised(revision, epoch))
         self._deferred = revision
 

@@ -33,11 +33,13 @@ class Progress:
         end: How many steps its epoch has.
         reached: How many steps of its epoch the host has taken.
         named_at: What `reached` was when `set_epoch` last named its epoch.
+        is_opened: Whether an IndexSampler has handed out an index, which may be less than a step.
     """
 
     def __init__(self, schedule: BaseSchedule, first: Step, peek: int = 1) -> None:
         self.first, self.reached, self.end = first, first.number, schedule.steps_in(first.epoch)
         self.named_at: int | None = None
+        self.is_opened = False
         self._schedule = schedule
         # Keras takes a few batches to learn their shapes.
         is_probe = calling("keras.", "get_tf_dataset", "_symbolic_build") is not None

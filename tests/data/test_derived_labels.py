@@ -181,3 +181,13 @@ def test_labels_are_groups():
         assert set(speakers[train]).isdisjoint(speakers[held])
     with refused_as_argument(r"groups\[0\] is None"):
         ef.split(classes, {"a": 0.5, "b": 0.5}, groups=ef.Labels([None, *speakers[1:]]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("edges_dtype", [None, np.float32, np.float64])
+def test_a_decimal_on_an_edge_is_in_the_bin_that_it_begins(dtype, edges_dtype):
+    tenths = np.arange(1, 12) / 10
+    bins = 10 if edges_dtype is None else tenths.astype(edges_dtype)
+    labels = ef.Labels.bins(tenths.astype(dtype), bins)
+    assert labels.class_indices.tolist() == [*range(10), 9]
+    assert labels.classes[6] == "[0.7, 0.8)"

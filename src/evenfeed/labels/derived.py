@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -37,22 +38,27 @@ def binned(given: Any, bins: Any) -> CountTable:
     is_known = ~np.isnan(values)
     if isinstance(bins, numbers.Number):
         count, finite = checks.integer("bins", bins, 1, MAX_CLASSES), values[np.isfinite(values)]
-        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
-        edges = np.unique(np.linspace(low, high, count + 1)) if low < high else np.full(2, low)
+        # The edges are the decimals that their names show: linspace would give 0.30000000000000004.
+        ends = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        low, high = (Fraction(str(end)) for end in ends)
+        edges = np.unique([float(low + (high - low) * n / count) for n in range(count + 1)])
+        edges = edges if low < high else edges.repeat(2)
     else:
         edges = _numbers("bins", bins, "a number of bins, or a list of their edges")
+        edges = edges.astype(str).astype(np.float64)
         if len(edges) < 2 or not (edges[:-1] < edges[1:]).all():
             raise ArgumentError(f"bins must be two or more rising edges, got {checks.show(bins)}.")
-    for item in np.flatnonzero((values < edges[0]) | (values > edges[-1]))[:1]:
+    limits = edges.astype(values.dtype)  # In float32, 0.7 is less than in float64.
+    for item in np.flatnonzero((values < limits[0]) | (values > limits[-1]))[:1]:
         raise ArgumentError(
             f"values[{item}] is {values[item]:g}, outside the bins from {edges[0]:g} to "
             f"{edges[-1]:g}. Give edges that begin with -np.inf or end with np.inf."
         )
-    labels = np.where(is_known, edges[1:-1].searchsorted(values, "right"), -1)
+    labels = np.where(is_known, limits[1:-1].searchsorted(values, "right"), -1)
     return one_per_item(_bin_names(edges), labels.astype(np.int32))
 
 
-def _numbers(name: str, given: Any, wanted: str) -> NDArray[np.float64]:
+def _numbers(name: str, given: Any, wanted: str) -> NDArray[Any]:
     """With NaN for whatever is missing."""
     array = to_numpy(given) if hasattr(given, "shape") and not np.ma.is_masked(given) else None
     if array is None or array.dtype.kind not in "biuf":
@@ -64,7 +70,7 @@ def _numbers(name: str, given: Any, wanted: str) -> NDArray[np.float64]:
             array = None
     if array is None or not array.ndim or array.shape[1:] not in ((), (1,)):
         raise ArgumentTypeError(f"{name} must be {wanted}, got {checks.show(given)}.")
-    return array.astype(np.float64).ravel()
+    return array.astype(np.float32 if array.dtype == np.float32 else np.float64).ravel()
 
 
 def _bin_names(edges: NDArray[np.float64]) -> tuple[str, ...]:

@@ -293,3 +293,11 @@ def test_shards_of_the_webdataset_package_have_its_samples(tmp_path):
     assert data.ids.tolist() == [each["__key__"] for each in theirs]
     assert data.objects.labels.tolist() == [each["cls"] for each in theirs]
     assert all(np.array_equal(a.image, b["png"]) for a, b in zip(data, theirs, strict=True))
+
+
+@pytest.mark.parametrize("more", [{}, {"clip.json": {"rate": 8000, "gain": 2}}])
+def test_samples_with_dots_in_their_names_are_not_taken_for_one(tmp_path, more):
+    file = shard(tmp_path / "a.tar", {"clip.1.cls": 4, "clip.2.cls": 7} | more)
+    with pytest.raises(ef.DataError, match=r"\.1\.cls.*\.2\.cls.*column=.*first dot"):
+        ef.load_labels(file)
+    assert ef.load_labels(file, column="2.cls").classes == (7,)

@@ -87,10 +87,10 @@ class Shards:
         if named := [name for name in asked if name in texts]:
             return self._text_table(named[0], is_sure=True)
         if "json" not in self.suffixes and not wanted:
-            return self._text_table(next(iter(texts), "cls"), is_sure=False)
+            return self._only_text(texts or ["cls"])
         chooser = Chooser(table := self.records(), wanted)
         if texts and not (wanted or chooser.known):
-            return self._text_table(texts[0], is_sure=False)
+            return self._only_text(texts)
         label, *more = chooser.labels()
         for row in np.flatnonzero(table.column(label).is_null())[: 0 if more else 1]:
             raise table.refusal(
@@ -114,6 +114,15 @@ class Shards:
         """That member of each sample, and where each stands within the `origin`."""
         rows = self.one_each(self.having(suffix.__eq__), f"label in .{suffix}")
         return rows, lambda sample: self.name(rows[sample]).removeprefix(self.origin).lstrip("/: ")
+
+    def _only_text(self, texts: list[str]) -> Table:
+        if len(texts) > 1:
+            raise DataError(
+                f"{self.origin} may have its labels in {wording.some([f'.{n}' for n in texts], 6)}"
+                ". Pass one as column=. If those are several samples, rename them, since a key "
+                "ends at the first dot."
+            )
+        return self._text_table(texts[0], is_sure=False)
 
     def _text_table(self, suffix: str, *, is_sure: bool) -> Table:
         """Each member is a text file of its own, with a class on each line."""

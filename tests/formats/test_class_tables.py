@@ -111,8 +111,7 @@ def test_several_files_are_one_table(tmp_path, suffix):
         file.write_text(json_lines(*rows))
         if suffix == "parquet":
             pq.write_table(pa.Table.from_pylist(rows), file)
-    write(tmp_path, {"_SUCCESS": ""})
-    for path in [files, tmp_path / f"part-{{9..10}}.{suffix}", tmp_path][: 2 + (suffix != "jsonl")]:
+    for path in files, tmp_path / f"part-{{9..10}}.{suffix}":
         labels = ef.load_labels(path)
         assert labels.keys.tolist() == ["kb", "kc", "ka"]
         assert labels.class_indices.tolist() == [1, 2, 0]
@@ -156,3 +155,43 @@ def test_inspect_balances_the_lengths_beside_the_labels(tmp_path, result, name):
 def test_a_mark_among_numbers_is_no_class(tmp_path, name, text):
     labels = ef.load_labels(write(tmp_path, {name: text}) / name)
     assert (labels.classes, labels.class_indices.tolist()) == ((2, 10), [0, -1, 1])
+
+
+def test_a_first_line_that_names_an_image_is_no_header(tmp_path):
+    write(tmp_path, IMAGES | {"train.csv": "a,cat\nb,dog\n"})
+    with pytest.raises(ef.DataError, match="names the image 'a', so it is not a header"):
+        ef.load_dataset(tmp_path / "train.csv", images=tmp_path / "train_images")
+
+
+@pytest.mark.parametrize("cells", ['"[1, 0, 0]" / "[0, 1, 1]"', "[1 0 0] / [0 1 1]", "1 0 / 0 1"])
+def test_cells_of_whole_flags_are_not_taken_for_the_classes_0_and_1(tmp_path, cells):
+    write(tmp_path, IMAGES | {"train.csv": "id,labels\na,{}\nb,{}\n".format(*cells.split(" / "))})
+    for load in ef.load_labels, ef.load_dataset:
+        with pytest.raises(ef.DataError, match=r"line 2: .* may be a multi-hot row"):
+            load(tmp_path / "train.csv")
+
+
+@pytest.mark.parametrize("kind", [float, bool])
+def test_cells_of_floats_or_bools_are_multi_hot(tmp_path, kind):
+    first, second = ([*map(kind, row)] for row in ([1, 0, 0], [0, 1, 1]))
+    write(tmp_path, {"train.csv": f'id,labels\na,"{first}"\nb,"{second}"\n'})
+    counts = ef.load_labels(tmp_path / "train.csv").counts
+    assert counts.toarray().tolist() == [[1, 0, 0], [0, 1, 1]]
+
+
+def test_a_folder_of_parquet_has_the_order_that_other_readers_give_it(tmp_path):
+    for name in "part-2", "part-10", "z":
+        pq.write_table(pa.table({"label": [name]}), tmp_path / f"{name}.parquet")
+    write(tmp_path, {"_SUCCESS": ""})
+    labels = ef.load_labels(tmp_path)
+    read = [labels.classes[at] for at in labels.class_indices]
+    assert read == pq.read_table(tmp_path)["label"].to_pylist() == ["part-10", "part-2", "z"]
+
+
+def test_classes_choose_the_multi_hot_columns_among_others(tmp_path):
+    write(tmp_path, IMAGES | {"train.csv": "id,rust,scab,patient\na,1,1,x\nb,0,1,y\n"})
+    with pytest.raises(ef.DataError, match="classes= names multi-hot ones"):
+        ef.load_dataset(tmp_path / "train.csv")
+    data = ef.load_dataset(tmp_path / "train.csv", classes=["scab", "rust"])
+    assert data.classes == ("scab", "rust")
+    assert ef.Labels(data).counts.toarray().tolist() == [[1, 1], [1, 0]]

@@ -75,8 +75,9 @@ def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64])
     if len(lengths) and lengths.min() == lengths.max() > 1 and set(classes) <= {0, 1}:
         raise ArgumentError(
             f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
-            "rows, pass np.array(labels), with zeros in any row that is None. If each lists its "
-            "item's classes, pass [set(row) for row in labels], or use class names."
+            "rows, pass np.array(labels), with zeros in any row that is None, or in a file write "
+            "1.0 and 0.0. If each lists its item's classes, pass [set(row) for row in labels], or "
+            "use class names."
         )
 
 

@@ -111,6 +111,11 @@ class Table:
     def check_rows(self, key: int | None) -> None:
         """Refuse rows that are no items, given the column that names the items."""
 
+    def multi_hot_columns(self, classes: Collection[object]) -> list[str]:
+        """The `classes`, if each is a column."""
+        are_columns = len(classes) > 1 and {*zip(classes)} <= {*self.paths}
+        return list(map(str, classes)) if are_columns else []
+
     def refusal(self, message: str) -> EvenfeedError:
         return DataError(f"{self.file}: {message}") if self.file else ArgumentError(message)
 

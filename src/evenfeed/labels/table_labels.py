@@ -31,9 +31,7 @@ def read_table(
     classes: Collection[ClassName] = (),
 ) -> CountTable:
     """`column` names the label column, or lists the multi-hot ones, as `classes` may too."""
-    column = column or table.label_column
-    if column is None and len(classes) > 1 and {*zip(classes)} <= {*table.paths}:
-        column = list(map(str, classes))
+    column = column or table.label_column or table.multi_hot_columns(classes) or None
     chooser = Chooser(table, [column] if isinstance(column, str) else column or [], ignore)
     table.check_rows(chooser.key)
     label, *more = chosen = chooser.labels()

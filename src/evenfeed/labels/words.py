@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,30}|\d{0,30}\.\d{1,30})([eE][-+]\d{1,2})?")
 _SEVERAL_NUMBERS = re.compile(r"\d{1,30}((, |[ ;|]) *\d{1,30})+|\[\d{1,30}([, ]+\d{1,30})*\]")
 _YOLO_ROW = re.compile(r"\d+(\s+-?\d[\d.eE+-]*){4,}")
 _UNCLEAR_NUMBER = re.compile(r"\d+(,\d+)+|[1-9]\d{0,2}\.\d{3}")
-_FLAG_ROW = re.compile(r"\[([01]\.0?[,\s]*){2,}\]")
+_FLAG_ROW = re.compile(r"\[(([01]\.0?|True|False)[,\s]*){2,}\]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _QUOTED_LIST = re.compile(rf"\[(({_QUOTED.pattern})[,\s]*)+\]")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -107,7 +107,8 @@ def count_words(
 
     stated = [word for word in code_of if word.lower() not in MISSING]
     if may_be_numbers and stated and all(map(_FLAG_ROW.fullmatch, stated)):
-        flags = [list(map(float, re.findall(r"\d\.", cell))) for cell in cells.distinct]
+        marks = (re.findall(r"[01]\.|True|False", cell) for cell in cells.distinct)
+        flags = [[float(mark in ("1.", "True")) for mark in row] for row in marks]
         return from_entries(flags, ignore).take(cells.codes)
     patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER, _YOLO_ROW)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
@@ -115,6 +116,12 @@ def count_words(
     classes_of: dict[str, list[int] | list[str]]
     if may_be_numbers and (errors or (stated and not texts)):
         classes_of = {word: _numbers(word, ignore, about) for word in errors or stated}
+        width, *others = set(map(len, classes_of.values()))
+        if width > 1 and not others and all({*row} <= {0, 1} for row in classes_of.values()):
+            raise refusal(
+                f"{about(stated[0])} may be a multi-hot row or a list of classes. Write multi-hot "
+                "rows as [1.0, 0.0], or as a column for each class. Otherwise use class names."
+            )
     else:
         # One file name among empty cells may be a note, but a column of them is not of classes.
         files = list(filter(is_file_name, code_of))

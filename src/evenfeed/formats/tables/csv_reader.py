@@ -120,6 +120,12 @@ def _table_in(request: Request, file: str) -> CsvTable:
     if not table.paths[1:] and not wanted and matching([first], ITEM, ID):
         raise table.refusal("It lists only images. Add a column `label` with their classes.")
     if chooser.key is None and table.paths[1:] and not (first in wanted or is_label_name(first)):
+        top, names = request.locate_own_images(storage.parent(file), [f"{first}.jpg"])
+        if probe(top, names) and first not in table.values(0):
+            raise table.refusal(
+                f"Its first line names the image {checks.show(first)}, so it is not a header. Add "
+                "a line that names the columns, such as `id,label`."
+            )
         table.paths[0] = ("file",)
     return table
 

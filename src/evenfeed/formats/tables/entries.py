@@ -49,7 +49,9 @@ class Entries:
 
     def __init__(self, table: Table, request: Request, *, may_guess: bool) -> None:
         wanted = table.label_column or request.column
-        self.table, self.chooser = table, Chooser(table, [wanted] if wanted else [], -1)
+        asked = [wanted] if wanted else table.multi_hot_columns(request.classes or ())
+        table.how_for_several = table.how_for_several.replace("A list names", "classes= names")
+        self.table, self.chooser = table, Chooser(table, asked, -1)
         self.is_guessed = may_guess and not self.chooser.geometry
         self.label, *more = self.chooser.labels(may_guess=self.is_guessed)
         self.within = table.paths[self.label][:-1]
@@ -57,7 +59,7 @@ class Entries:
         written: list[Any]
         if self.is_guessed:
             table.rows_are_items = True
-            found = read_table(table, -1, wanted, request.separator)
+            found = read_table(table, -1, wanted or asked or None, request.separator)
             counts, written, codes = found.classes_per_item(), list(found.classes), found.labels
             if more:
                 self.names, written = list(map(str, written)), list(range(len(written)))

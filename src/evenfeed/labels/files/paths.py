@@ -40,14 +40,15 @@ def files_at(path: object, file_in: Callable[[str], str | None] = lambda _: None
         return [file]
     names = [name for name in storage.entries(location)[0] if not name.startswith((".", "_"))]
     # img2dataset writes a Parquet file beside each tar, with rows for failed downloads too.
-    shards = [name for name in names if kind_of(name) == ".tar"]
-    shards = shards or [name for name in names if kind_of(name) in PARQUET_SUFFIXES]
+    shards = sorted((n for n in names if kind_of(n) == ".tar"), key=lambda n: (len(n), n))
+    # Rows may have no keys, so they keep the order of pandas and Hugging Face: 10 is before 2.
+    shards = shards or sorted(name for name in names if kind_of(name) in PARQUET_SUFFIXES)
     if len(splits := sorted(set(_SPLIT.findall(" ".join(shards).lower())))) > 1:
         raise DataError(
             f"{location} has shards of the splits {', '.join(splits)}. Choose one with a glob, "
             f"such as {storage.join(location, f'*{splits[0]}*{kind_of(shards[0])}')}."
         )
-    return [storage.join(location, n) for n in sorted(shards, key=lambda name: (len(name), name))]
+    return [storage.join(location, n) for n in shards]
 
 
 def files_matching(pattern: str) -> list[str]:

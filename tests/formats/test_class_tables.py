@@ -195,3 +195,20 @@ def test_classes_choose_the_multi_hot_columns_among_others(tmp_path):
     data = ef.load_dataset(tmp_path / "train.csv", classes=["scab", "rust"])
     assert data.classes == ("scab", "rust")
     assert ef.Labels(data).counts.toarray().tolist() == [[1, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"), [('a b ""', [0, 1, -1]), ('"" 3 "" 5', [-1, 0, -1, 1])]
+)
+def test_a_quoted_empty_cell_of_a_lone_column_is_an_item(tmp_path, rows, expected):
+    write(tmp_path, {"y.csv": "\r\n".join(["label", *rows.split(), ""])})
+    assert ef.load_labels(tmp_path / "y.csv").class_indices.tolist() == expected
+
+
+def test_an_arrow_file_is_refused_with_the_way_to_its_labels(tmp_path):
+    table, file = pa.table({"label": ["b", "a"]}), tmp_path / "y.arrow"
+    with pa.ipc.new_file(file, table.schema) as writer:
+        writer.write_table(table)
+    with pytest.raises(ef.DataError, match=r"pass the table to ef\.Labels"):
+        ef.load_labels(file)
+    assert ef.Labels(pa.ipc.open_file(file).read_all()).class_indices.tolist() == [1, 0]

@@ -76,10 +76,12 @@ class CsvTable(Table):
         sheets, gaps = list[Sheet](), list[int]()
         for line, piece in chain([(start, text.split("\n", start - 1)[-1])], texts):
             sheet = read_sheet(piece, separator, width, line)
-            blank = sheet.rows_equal_to([])
+            blank, is_lone = sheet.rows_equal_to([]), len(below[0]) == 1
+            lines = piece.split("\n") if len(blank) else []
+            # pandas and Python write the empty cell of a lone column as "", to show that it is one.
+            blank = blank[[not is_lone or lines[n - line] != '""' for n in sheet.lines[blank]]]
             # Among several columns, only a line with separators has the shape of a row.
-            lines = piece.split("\n") if len(blank) and len(below[0]) > 1 else None
-            gaps += [n for n in sheet.lines[blank] if not lines or separator in lines[n - line]]
+            gaps += [n for n in sheet.lines[blank] if is_lone or separator in lines[n - line]]
             self._sheet = sheet.without(blank)
             if not sheets:
                 made_up = _RETINANET if is_retinanet else None if wanted else self._made_up(first)

@@ -97,6 +97,8 @@ def _read(
 ) -> CountTable:
     if _LENGTHS_NAME.fullmatch(storage.stem_of(plain_name(file))):
         raise DataError(f"{file} holds lengths, and not labels. Use ef.load_lengths for it.")
+    if storage.suffix_of(file) in (".arrow", ".feather"):
+        raise DataError(f"{file} is an Arrow file. Open it, and pass the table to ef.Labels.")
     pieces = read_pieces(file)
     start = next(pieces, "")
     pieces = itertools.chain([start], pieces)

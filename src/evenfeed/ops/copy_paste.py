@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -199,9 +200,14 @@ class _Scene:
                 [shape if has_mask else None for shape, has_mask in masks], self._corners
             ),
         )
-        rows = np.flatnonzero(areas >= MIN_VISIBLE * np.array(self._whole_areas))
+        is_kept = areas >= MIN_VISIBLE * np.array(self._whole_areas)
+        rows = np.flatnonzero(is_kept)
         visible = objects.take(rows, np.array([0, len(rows)], np.int64))
         pasted = self._source.edited(self._image, visible)
+        if not is_kept.all():  # What still shows of a dropped object is not background.
+            pasted.is_void = np.zeros(self._size, bool)
+            for rest in compress(self._shapes, ~is_kept):
+                pasted.is_void[rest.window] |= rest.pixels != 0
         if pasted.own_map is not None:
             pasted.outdated = {**pasted.outdated, "label_map": "objects have been pasted over it"}
         return pasted

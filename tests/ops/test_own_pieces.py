@@ -348,3 +348,26 @@ def test_new_images_keep_the_oriented_boxes_that_they_do_not_touch(shared):
     assert applied["boxes"] == pytest.approx(plain["boxes"], abs=1e-3)
     errors = np.abs(pasted["oriented_boxes"][:count, None] - plain["oriented_boxes"][:count])
     assert np.median(errors.max(axis=2).min(axis=1)) < 1e-3
+
+
+@pytest.mark.parametrize("later", [[], [ops.Flip(1), ops.Apply(unchanged)]])
+def test_what_a_paste_leaves_of_an_object_is_no_background(later):
+    """The paste is as large as the image, and has a hole through which the object shows."""
+    whole, holed = np.ones((2, 1, 32, 32), bool)
+    holed[:, 14:18, 14:18] = False
+    data = ef.Dataset.from_arrays(
+        np.zeros((2, 32, 32, 3), np.uint8),
+        labels=[[0], [1]],
+        boxes=[[[0, 0, 32, 32]]] * 2,
+        masks=[whole, holed],
+    )
+    recipe = recipes.Segmentation(32, augment=[ops.CopyPaste(1), *later]).bind(data)
+    assert np.array_equal(recipe(data[0], seed=1)["label_map"], np.where(holed[0], 1, 255))
+
+
+def test_pixels_may_return_a_single_band_without_its_axis():
+    image = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
+    data = ef.Dataset.from_arrays([image], labels=[[0]], boxes=[[[1, 1, 9, 9]]], bands="all")
+    augment = [ops.Pixels(lambda image, rng: 255 - image[..., 0])]
+    row = Detection(32, augment=augment, dtype="uint8").bind(data)(data[0])
+    assert np.array_equal(row["image"], 255 - image[..., None])

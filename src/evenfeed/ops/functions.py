@@ -76,6 +76,8 @@ class Pixels(_Function):
 
 def checked_pixels(result: Any, image: NDArray[Any], maker: str) -> NDArray[Any]:
     pixels = to_numpy(result)
+    if (*pixels.shape, 1) == image.shape:  # OpenCV drops the axis of a single band.
+        pixels = pixels[..., None]
     if pixels.dtype != image.dtype or pixels.shape != image.shape:
         got = "None" if result is None else f"{pixels.dtype} {list(pixels.shape)}"
         raise ArgumentError(

@@ -327,10 +327,10 @@ def test_a_large_photo_is_reduced_first_without_moving(format, flip, size):
 
 
 def test_the_decoder_reduces_an_upright_jpeg_only_as_far_as_every_draw_allows(monkeypatch):
-    shapes, decode = [], jpeg.decode
+    shapes, decode = [], jpeg.decode_reduced
     monkeypatch.setattr(
         jpeg,
-        "decode",
+        "decode_reduced",
         lambda *a, **k: shapes.append((x := decode(*a, **k)).shape[1]) or x,
     )
     sample = ef.Dataset.from_arrays([photo()], labels=[0])[0]

@@ -1,1 +1,1 @@
-"""evenfeed beside its peers. Run `make bench`; docs/benchmarks.md has the method."""
+"""evenfeed beside its peers. Run `make bench`; benchmarks/README.md has the method."""

@@ -34,9 +34,9 @@ def write_coco():
         DATA.save(f"coco/annotations/instances_{split}.json")
 
 
-def readme(stack):
+def readme(_):
     exports.yolo_project(Path("aquarium"))
-    stack.enter_context(mock.patch("ultralytics.YOLO", untrained_yolo_class()))
+    untrained_yolo_class()  # It puts a font where Ultralytics would download one.
     return {"my_dataset": range(len(Y)), "model": lambda image, classes, boxes: image.mean()}
 
 

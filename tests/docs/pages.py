@@ -90,6 +90,10 @@ def run_line(words):
     match words:
         case []:
             pass
+        case ["evenfeed", "yolo", *_] if words[-1].endswith(".pt"):  # Nothing is downloaded.
+            brief = ["epochs=1", "imgsz=32", "plots=False", "amp=False", "val=False", "device=cpu"]
+            untrained = words[-1].replace(".pt", ".yaml")
+            run_line([*words[:-1], untrained, *brief, f"project={Path.cwd()}"])
         case ["evenfeed", *_]:
             command, utf8 = [sys.executable, "-m", *words], {"PYTHONUTF8": "1", "COLUMNS": "80"}
             print(subprocess.check_output(command, encoding="utf-8", env=os.environ | utf8))

@@ -39,7 +39,7 @@ class Source:
         str | None,
         _reading(
             "coco, yolo, voc, tfrecord, folder, dota, masks, labelme, csv, huggingface, cvat, "
-            "labelstudio or kitti.",
+            "labelstudio, kitti or webdataset.",
             "NAME",
         ),
     ] = None

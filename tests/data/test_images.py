@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -85,6 +86,12 @@ def test_a_turned_photo_is_reduced_from_its_upright_corner(orientation, size, mo
     assert np.abs(difference).mean() < 2
     assert len(factors) == 1
     assert factors == [4] or size != (96, 160)
+
+
+@pytest.mark.parametrize("stray", [b"", b"\xff", b"\xff\xd0"])
+def test_a_lossless_jpeg_is_reduced_after_decoding(stray):
+    data = imagecodecs.jpeg8_encode(PIXELS, lossless=True)
+    assert np.array_equal(decode(data[:2] + stray + data[2:], factor=4), shrink(PIXELS, 4))
 
 
 def test_16_bit_grey_is_scaled_not_clipped():

@@ -7,7 +7,8 @@ import simplejpeg
 from numpy.typing import NDArray
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
-_BASELINE_FRAME, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1
+_BASELINE_FRAME, _LOSSLESS_FRAME, _SCAN, _APP1 = 0xC0, 0xC3, 0xDA, 0xE1
+_WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _WARNINGS = ("Corrupt JPEG data", "Invalid SOS parameters", "Inconsistent progression")
 _UNWRITTEN = 1
 """It stays in the last row if a warning about the header stops the decoder."""
@@ -42,6 +43,8 @@ def decode_reduced(
     A file that is not cut short is forgiven what libjpeg-turbo only warns of, as in Pillow. With
     `strict=False`, simplejpeg would also forgive any fatal error that follows a warning.
     """
+    if factor > 1 and _segments(encoded, _LOSSLESS_FRAME) != []:
+        return None  # The decoder cannot reduce a lossless file, and would write past the buffer.
     height, width = -(-size[0] // factor), -(-size[1] // factor)
     least = {"min_height": height, "min_width": width} if factor > 1 else {}
     pixels = np.empty((height, width, 1 if colorspace == "GRAY" else 3), np.uint8)
@@ -109,7 +112,7 @@ def _segments(encoded: bytes, wanted: int, prefix: bytes = b"") -> list[int] | N
     at, last = len(START), len(encoded) - 4
     while at <= last:
         mark, kind, high, low = encoded[at : at + 4]
-        if mark != 0xFF or kind == 0xFF:
+        if mark != 0xFF or kind not in _WITH_LENGTH:
             break
         if kind == _SCAN:
             return starts

@@ -207,6 +207,19 @@ def test_an_image_and_a_map_over_the_limit_are_read_in_parts(tmp_path):
     assert ef.Labels(last).instance_counts.tolist()[1:] == [62_400, 57_344]
 
 
+def test_instance_ids_over_the_limit_are_read_in_parts(tmp_path):
+    ids, empty = np.zeros((1024, 512), np.uint8), np.zeros((512, 512), np.uint8)
+    ids[100:120, 30:90], ids[500:530, 200:210] = 1, 2
+    # Each object lies in the last column of blocks, and the second crosses a seam.
+    blocks = ([empty] * 32 + [ids[:512]]) + ([empty] * 32 + [ids[512:]]) + [None] * 31 * 33
+    shape = {"shape": (SIDE, SIDE), "dtype": "uint8", "tile": (512, 512), "compression": "zlib"}
+    for folder in "images", "masks":
+        saved(tmp_path / folder / "a.tif", iter(blocks), **shape)
+    tiles = ef.load_dataset(tmp_path, classes=["cell"]).tiles(1024, overlap=0)
+    assert tiles.windows[16].tolist() == [0, SIDE - 1024, 0, SIDE, 1024]
+    assert np.array_equal(tiles[16].masks[..., 512:], [ids == 1, ids == 2])
+
+
 @pytest.mark.parametrize("kind", ["tile", "strip"])
 def test_one_block_over_the_limit_is_refused_from_the_header(tmp_path, kind):
     blocks = {"tile": (64, 64)} if kind == "tile" else {"rowsperstrip": 64}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.masks.patches import Patch
-from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
+from evenfeed.images.decoding import MAX_PIXELS, Size, decode_mask, refuse_oversize
 
 
 class Polygons(NamedTuple):
@@ -64,7 +64,8 @@ def draw_all(shapes: Sequence[Shape], size: Size, names: Sequence[str]) -> list[
         if isinstance(shape, Patch):
             drawn[n] = shape
             continue
-        refuse_oversize(size, name)
+        if size[0] * size[1] > MAX_PIXELS and not _is_narrow(shape, size):
+            refuse_oversize(size, name)
         if not isinstance(shape, Polygons):
             drawn[n] = _decode(shape, size, name)
         elif _is_near_image(shape.lowest, shape.highest, size):
@@ -98,6 +99,13 @@ def _paint(
     from evenfeed.data.masks.polygons import paint_polygons
 
     return paint_polygons(coordinates, ends, counts, size)
+
+
+def _is_narrow(shape: Shape, size: Size) -> bool:
+    """Whether it is runs whose columns are within the pixel limit, and whose lengths fit RLE."""
+    if not isinstance(shape, Runs) or size[0] * size[1] >= 2**32:
+        return False
+    return bool(shape.lengths[1 : len(shape.lengths) // 2 * 2].sum() + 2 * size[0] <= MAX_PIXELS)
 
 
 def _decode(shape: Png | Runs, size: Size, name: str) -> Patch:

@@ -1,23 +1,22 @@
 """Maps whose values number the objects of each image, as microscopy has them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.label_maps.coding import WHITE, Code
 from evenfeed.data.label_maps.doubts import are_smoothed, look_like_ids
 from evenfeed.data.label_maps.scan import Scan, summaries
 from evenfeed.data.masks.patches import Patch
-from evenfeed.data.masks.pieces import encode_patch
+from evenfeed.data.masks.pieces import encode_patch, union
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
 from evenfeed.images.decoding import Size
 from evenfeed.images.maps import NO_CODE, read_codes
 from evenfeed.images.stores import ImageStore
+from evenfeed.images.tiff import Blocks
 
 _FOLDER = "instances-2"
 _WHOLE, _WHOLE_IF_NAMED = 0.8, 0.5
@@ -71,12 +70,16 @@ def _patches(files: ImageStore, item: int, void: Code | None) -> Iterator[Patch]
     """In the order of the ids. By default 255 is void, unless the ids come up to it."""
     from scipy.ndimage import find_objects
 
-    pixels: NDArray[Any] = read_codes(*files.fetch(item)[:2]).pixels
-    ids = np.unique(pixels)
-    is_void = ids == (void.value if void else WHITE if ids.max() == WHITE and 254 not in ids else 0)
-    places = find_objects(ids.searchsorted(pixels) + 1)
-    for number in np.flatnonzero((ids > 0) & ~is_void).tolist():
-        rows, columns = places[number]
-        yield Patch(
-            (pixels[rows, columns] == ids[number]).view(np.uint8), rows.start, columns.start
-        )
+    pieces: dict[int, list[Patch]] = {}
+    for content, name, *_ in files.parts(item):
+        pixels = read_codes(content, name).pixels
+        x0, y0, *_ = content.region if isinstance(content, Blocks) else (0, 0)
+        ids = np.unique(pixels)
+        places = find_objects(ids.searchsorted(pixels) + 1)
+        for id, (rows, columns) in zip(ids.tolist(), places, strict=True):
+            if id > 0:
+                own = (pixels[rows, columns] == id).view(np.uint8)
+                pieces.setdefault(id, []).append(Patch(own, y0 + rows.start, x0 + columns.start))
+    is_white_void = max(pieces, default=0) == WHITE and 254 not in pieces
+    pieces.pop(void.value if void else WHITE * is_white_void, None)
+    return (union(pieces[id]) for id in sorted(pieces))

@@ -46,7 +46,6 @@ def cli(_):
 
 def data(stack):
     import datasets
-    import lmdb
 
     from tests import imports
     from tests.formats.test_tar_shards import samples, shard
@@ -66,10 +65,7 @@ def data(stack):
     files |= {"manifest.json": "\n".join(lines)}
     exports.write(Path(), files | {"hub.parquet": imports.table_bytes(imports.image_rows(4))})
     rows = datasets.Dataset.from_parquet("hub.parquet", cache_dir="cache")
-    with lmdb.open("photos.lmdb") as store, store.begin(write=True) as transaction:
-        for item, sample in enumerate(DATA):
-            transaction.put(b"%08d" % item, encoded(sample.image))
-    names = {"hub_dataset": datasets.DatasetDict(train=rows), "lmdb": lmdb, "labels": [0, 1] * 8}
+    names = {"hub_dataset": datasets.DatasetDict(train=rows)}
     return names | {"paths": sorted(Path("coco").rglob("*.png"))[:2]}
 
 
@@ -85,9 +81,18 @@ def segmentation(stack):
 
 def augmentation(_):
     import albumentations
-    import cv2
 
-    return {"A": albumentations, "cv2": cv2}
+    return {"A": albumentations}
+
+
+def extending(_):
+    import cv2
+    import lmdb
+
+    with lmdb.open("photos.lmdb") as store, store.begin(write=True) as transaction:
+        for item, sample in enumerate(DATA):
+            transaction.put(b"%08d" % item, encoded(sample.image))
+    return {"cv2": cv2, "lmdb": lmdb, "labels": [0, 1] * 8}
 
 
 def write_kaldi():

@@ -50,7 +50,7 @@ def gallery():
 
     names = {name: getattr(ef.ops, name) for name in ef.ops.__all__}
     names |= {"ef": ef, "np": np, "A": albumentations, "cv2": cv2, "data": data}
-    (functions,) = (code for _, code in blocks("augmentation") if "def tilt" in code)
+    (functions,) = (code for _, code in blocks("extending") if "def tilt" in code)
     exec(functions.split("augment = ")[0], names)
     for code, name in ILLUSTRATED_CODE.findall(PAGES["augmentation"].read_text()):
         ops = eval(code if code[0].islower() else f"[{code}]", names)

@@ -39,7 +39,8 @@ def test_the_generated_pages_follow_the_code():
         "from tests.docs.reference import pages\n"
         "print(*(file.name for file, text in pages().items() if file.read_text() != text))"
     )
-    assert (done.stderr, done.stdout.strip()) == ("", ""), "Run python -m tests.docs.reference."
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip() == "", "Run python -m tests.docs.reference."
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,13 @@ def test_a_mark_among_numbers_is_no_class(tmp_path, name, text):
     assert (labels.classes, labels.class_indices.tolist()) == ((2, 10), [0, -1, 1])
 
 
+def test_json_lines_of_any_name_are_a_dataset(tmp_path):
+    rows = '{"file": "a.jpg", "label": "cat"}\n{"file": "b.png", "label": "dog"}\n'
+    write(tmp_path, IMAGES | {"pets.jsonl": rows})
+    data = ef.load_dataset(tmp_path / "pets.jsonl", images=tmp_path / "train_images")
+    assert [data.classes[each.labels[0]] for each in data] == ["cat", "dog"]
+
+
 def test_a_first_line_that_names_an_image_is_no_header(tmp_path):
     write(tmp_path, IMAGES | {"train.csv": "a,cat\nb,dog\n"})
     with pytest.raises(ef.DataError, match="names the image 'a', so it is not a header"):

@@ -174,6 +174,7 @@ def test_a_likely_slip_is_pointed_out(read, text, message):
         ("a.csv", "id,label\n1,é\n".encode("cp1252"), "Save it as text, in UTF-8"),
         ("a.csv", "file,label\na.jpg,x\n* checked in May,\n", "line 3.*names no item"),
         ("a.csv", 'id,label\n1,"1,0"\n', "line 2: '1,0' is not a class"),
+        ("a.csv", "id,label\nx,01\ny,1\n", "line 3: '1' may be the class '01'"),
         ("a.csv", "u1,cat\nu2,cat\n", "add a header"),
         ("a.txt", "a.jpg x\nb.jpg 1\nc.jpg 2\n", "line 1: expected `path id id ...`"),
         ("a.txt", "a.jpg golden retriever\nb.jpg pug\n", "line 1.*use a CSV table"),

@@ -130,8 +130,9 @@ def test_speakers_are_not_taken_for_languages_in_silence(pa, hf, parquet):
         assert read(columns | {"language": ["zu", "zu"]}).classes == (1, 2)
 
 
-def test_multi_hot_rows_with_gaps_are_refused(pa):
-    rows = [[0, 1, 0], None, [1, 1, 0]] * 10
+@pytest.mark.parametrize("gap", [None, []])
+def test_multi_hot_rows_with_gaps_are_refused(pa, gap):
+    rows = [[0, 1, 0], gap, [1, 1, 0]] * 10
     for x in rows, pa.array(rows), pa.chunked_array([rows]):
         with refused_as_argument("lists of 3 values.*multi-hot"):
             ef.Labels(x)

@@ -314,7 +314,7 @@ def _classes_of(entry: Any) -> list[Any]:
 
 def _refuse_multi_hot(labels: object, item_classes: list[list[Any]]) -> None:
     """Read as lists of classes, such rows would silently become the classes 0 and 1."""
-    widths = {len(entry) for entry in item_classes}
+    widths = {len(entry) for entry in item_classes} - {0}
     is_table = hasattr(labels, "shape") or len(item_classes) > 1
     is_wide = len(widths) == 1 and min(widths) >= (2 if hasattr(labels, "shape") else 3)
     if is_table and is_wide and all(value in (0, 1) for entry in item_classes for value in entry):

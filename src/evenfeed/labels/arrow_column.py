@@ -134,7 +134,7 @@ def read_column(column: Any, ignore: object, names: Sequence[str] | None = None)
         table = one_per_item(classes, labels)
     else:
         if names is None and (ignore is None or labels.min(initial=0) >= 0):
-            refuse_multi_hot(classes, lengths[np.asarray(column.is_valid())])
+            refuse_multi_hot(classes, lengths)
         table = count_objects(classes, len(column), items, labels)
 
     if names is not None:

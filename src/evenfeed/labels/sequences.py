@@ -65,7 +65,7 @@ def from_entries(entries: list[Any], ignore: object) -> CountTable:
     items = np.repeat(np.arange(len(rows)), lengths)
     classes, labels = encode(values, ignore, lambda at: f"labels[{items[at]}]")
     if may_be_flags and (ignore is None or labels.min(initial=0) >= 0):
-        refuse_multi_hot(classes, lengths[[entry is not None for entry in entries]])
+        refuse_multi_hot(classes, lengths)
     return count_objects(classes, len(rows), items, labels)
 
 

@@ -116,6 +116,13 @@ def count_words(
     classes_of: dict[str, list[int] | list[str]]
     if may_be_numbers and (errors or (stated and not texts)):
         classes_of = {word: _numbers(word, ignore, about) for word in errors or stated}
+        spelled: dict[int, str] = {}
+        for word in filter(str.isdigit, stated):
+            if (other := spelled.setdefault(int(word), word)) != word:
+                raise refusal(
+                    f"{about(word)} may be the class {checks.show(other)} or another. Spell a "
+                    "class in one way, or put a letter before codes that differ only in zeros."
+                )
         width, *others = set(map(len, classes_of.values()))
         if width > 1 and not others and all({*row} <= {0, 1} for row in classes_of.values()):
             raise refusal(

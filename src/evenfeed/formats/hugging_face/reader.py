@@ -73,7 +73,7 @@ def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
 HUGGING_FACE = Evidence(
     "huggingface",
     (_metadata, _shard_series),
-    suffixes=TABLE_SUFFIXES,
+    suffixes=(*TABLE_SUFFIXES, ".jsonl"),
     is_sharded=True,
     rank=Rank.TOOL,
 )

@@ -200,6 +200,21 @@ def test_a_folder_of_maps_is_matched_by_name(tmp_path, scale):
         evaluate(folder, data)
 
 
+@pytest.mark.parametrize("values", [(0, 2, 3), (0, 2, 1)])
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_folder_whose_values_are_also_places_is_read_as_it_fits(tmp_path, values, is_dense):
+    true = np.repeat([0, 1, 2], [1800, 400, 200]).reshape(40, 60)
+    found = np.where(true == 2, 0, true)
+    files = {
+        "data/images/0.jpg": None,
+        "data/masks/0.png": encoded(np.uint8(values)[true], "PNG"),
+        "found/0.png": encoded(np.uint8((0, 1, 2) if is_dense else values)[found], "PNG"),
+    }
+    classes = dict(zip("abc", values, strict=True))
+    data = ef.load_dataset(exports.write(tmp_path, files) / "data", classes=classes)
+    assert evaluate(tmp_path / "found", data).class_scores.tolist() == [0.9, 1, 0]
+
+
 def test_unfit_arguments():
     for message, results, data, options in [
         ("max_detections is for detections", CALLED, TRUE, {"max_detections": 5}),

@@ -50,23 +50,25 @@ class LabelMapTask:
         return self._tally(((f"{name}[{n}]", each) for n, each in enumerate(results)), name)
 
     def _tally_of_folder(self, folder: str) -> Tally:
-        """The files hold dense classes, or else the values or colours of the data's own maps."""
+        """The files hold places or the data's own values or colours, whichever fit better."""
         if not storage.is_folder(folder):
             raise DataError(f"{folder} is not a folder. Give one with a PNG for each image.")
         listed = storage.matching(storage.join(glob.escape(folder), "**/*"))
         listed = [file for file in listed if storage.suffix_of(file) in IMAGE_SUFFIXES]
         files = [listed[row] for row in ids.rows_by_name(listed, ids.names_of(self._data), folder)]
-        try:
-            dense = (read_codes(storage.read(file), file).pixels for file in files)
-            return self._tally(zip(files, dense, strict=True), folder)
-        except DataError as as_dense:
-            codings = (self._maps.codings[part] for part in self._maps.parts)
+        dense = (read_codes(storage.read(file), file).pixels for file in files)
+        coded = map(_decoded, files, (self._maps.codings[part] for part in self._maps.parts))
+        tallies, faults = [], []
+        for maps in dense, coded:
             try:
-                return self._tally(zip(files, map(_decoded, files, codings), strict=True), folder)
-            except DataError as as_coded:
-                if str(as_coded) == str(as_dense):
-                    raise
-                raise DataError(f"{as_dense} Or write them as the data does: {as_coded}") from None
+                tallies.append(self._tally(zip(files, maps, strict=True), folder))
+                if all(map(_is_dense, self._maps.codings)):
+                    break
+            except DataError as error:
+                faults.append(str(error))
+        if not tallies:
+            raise DataError(" Or write them as the data does: ".join(dict.fromkeys(faults)))
+        return max(tallies, key=lambda tally: tally.accuracy)
 
     def _tally(self, maps: Iterable[tuple[str, Any]], origin: str) -> Tally:
         data, count = self._data, len(self._data.classes)
@@ -108,6 +110,12 @@ class LabelMapTask:
             [f"Predicted but in no image, so counted as 0: {some(absent, 10)}."] if absent else []
         )
         return Tally(ratios("IoU", hits, wanted + given - hits), hits.sum() / wanted.sum(), notes)
+
+
+def _is_dense(coding: Coding) -> bool:
+    """Whether each class's place is also its value, so that both readings agree."""
+    places = np.arange(coding.labels.max() + 1)
+    return not coding.is_by_colour and np.array_equal(coding.labels_of(places, places), places)
 
 
 def _decoded(file: str, coding: Coding) -> NDArray[np.int16]:

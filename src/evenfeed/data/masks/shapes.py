@@ -10,9 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
 from evenfeed.data.masks.patches import Patch
-from evenfeed.images.decoding import MAX_PIXELS, Size, decode_mask, refuse_oversize
+from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
 
 
 class Polygons(NamedTuple):

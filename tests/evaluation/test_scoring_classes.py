@@ -48,6 +48,22 @@ def test_a_class_that_only_train_has_is_a_miss(results):
     assert scores.class_scores.tolist() == [1, 0.25]
 
 
+def test_scores_may_come_in_the_order_of_trains_classes():
+    order = [0, 2, 1]
+    train = ef.Labels(NAMES, classes=NAMES[order])
+    single = evaluate(np.eye(3)[CALLED][:, order], NAMES[TRUE], train=train)
+    assert single.class_scores.tolist() == RECALLS
+    present = np.random.default_rng(0).random((90, 3)) < 0.4
+    several = evaluate(1.0 * present[:, order], [list(NAMES[row]) for row in present], train=train)
+    assert several.class_scores.tolist() == [1, 1, 1]
+
+
+def test_the_column_called_prediction_wins(tmp_path):
+    file = tmp_path / "found.csv"
+    file.write_text("pred_score,prediction\n" + "".join(f"1,{each}\n" for each in CALLED))
+    assert evaluate(file, TRUE).class_scores.tolist() == RECALLS
+
+
 def test_thirds_of_classes():
     scores = ef.evaluate(CALLED, NAMES[TRUE], train=np.repeat(NAMES, [1, 9, 5]))
     assert scores.groups == {"rare": 1, "middle": 0.25, "common": 0.5}

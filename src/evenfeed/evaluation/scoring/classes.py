@@ -70,7 +70,7 @@ class ClassTask:
         return Tally(ratios("Recall", hits, totals), float(np.mean(called == true)))
 
     def _order_of(self, scores: NDArray[Any], name: str) -> NDArray[np.int64]:
-        """The label of each column."""
+        """The label of each column, in the numbering that fits the truth best."""
         orders = [order for order in self._orders if scores.shape[1:] == order.shape]
         if not orders or scores.dtype.kind not in "biuf":
             raise DataError(
@@ -79,7 +79,8 @@ class ClassTask:
             )
         for row in np.flatnonzero(np.isnan(scores).any(axis=1))[:1]:
             raise DataError(f"{name} has NaN among the scores of item {row}. Write numbers.")
-        return orders[0]
+        best, true = scores.argmax(axis=1)[self._table.cell_items()], self._table.labels
+        return max(orders, key=lambda order: int((order[best] == true).sum()))
 
     def _called(self, given: NDArray[Any], name: str) -> NDArray[np.int64]:
         """Labels, from the classes themselves or from their places, whichever fit the truth."""
@@ -123,7 +124,8 @@ class ClassTask:
             cells = np.char.strip(np.array(list(rows), str))
             header = cells[0].tolist()
             has_scores = set(classes) <= set(header)
-            named = [n for n, cell in enumerate(header) if "pred" in cell.lower()][:1]
+            named = [n for n, cell in enumerate(header) if "pred" in cell.lower()]
+            named = [n for n in named if header[n].lower() == "prediction"] or named
             (column,) = [0] if has_scores else named or range(len(header) > 1, len(header))
             columns = [*map(header.index, classes)] if has_scores else column
             if has_scores or not (header[column] in classes or header[column].isdigit()):

@@ -188,10 +188,9 @@ def test_tiles_of_any_bands_are_saved_whole_and_shown(result, tmp_path):
     image = np.random.default_rng(0).normal(0, 900, (40, 50, 5)).astype(np.float32)
     reading = {"bands": "all", "dtype": "float32"}
     data = ef.Dataset.from_arrays([image], labels=[["a"]], boxes=[[[2, 2, 45, 30]]], **reading)
-    for name in "tiles.json", "data.yaml":
-        data.tiles(32).save(tmp_path / name)
-        saved = ef.load_dataset(tmp_path / name, **reading)
-        np.testing.assert_array_equal(saved[0].image, image[:32, :32])
+    data.tiles(32).save(tmp_path / "tiles.json")
+    saved = ef.load_dataset(tmp_path / "tiles.json", **reading)
+    np.testing.assert_array_equal(saved[0].image, image[:32, :32])
     assert "data:image" in saved[0]._repr_html_()
     options = "tiles.json", "--bands", "all", "--dtype", "float32"
     code = result("inspect", *options, "--html", "report.html")["recommendation"]["code"]
@@ -243,3 +242,44 @@ def test_the_tiles_of_equal_files_are_duplicates(tmp_path, suffix):
         Image.fromarray(np.random.default_rng(seed).integers(0, 255, (64, 64, 3), "u1")).save(file)
     tiles = ef.Dataset.from_arrays(files, labels=[0, 1, 0]).tiles(32, overlap=0)
     assert ef.find_duplicates(tiles).tolist() == [0] * 8 + [1] * 4
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (13, "uint8"), (13, "float32")])
+def test_blank_saved_tiles_do_not_join_their_scenes(tmp_path, bands, dtype):
+    images = np.random.default_rng(0).integers(0, 255, (3, 64, 128, bands)).astype(dtype)
+    images[:, :, :64] = np.arange(bands)
+    options = {"bands": "all", "dtype": dtype}
+    data = ef.Dataset.from_arrays([*images, images[0]], labels=[[0]] * 4, **options)
+    data.tiles(64, 0).save(tmp_path / "tiles.json")
+    saved = ef.load_dataset(tmp_path / "tiles.json", **options)
+    assert ef.find_duplicates(saved).tolist() == [0, 0, 1, 1, 2, 2, 0, 0]
+
+
+def deep_scene(bands, dtype="uint8"):
+    image = np.random.default_rng(0).integers(0, 255, (32, 64, bands)).astype(dtype)
+    objects = {"labels": [[0]], "boxes": [[[2, 2, 60, 30]]]}
+    return ef.Dataset.from_arrays([image], bands="all", dtype=dtype, **objects).tiles(32, 0)
+
+
+@pytest.mark.parametrize("bands", [1, 2, 4, 5])
+def test_saved_yolo_keeps_every_band(tmp_path, bands):
+    (tiles := deep_scene(bands)).save(tmp_path / "data.yaml")
+    assert f"channels: {bands}" in (tmp_path / "data.yaml").read_text()
+    saved = ef.load_dataset(tmp_path / "data.yaml", bands="all")
+    assert np.array_equal([each.image for each in saved], [each.image for each in tiles])
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("bands", [1, 2, 4, 5])
+def test_ultralytics_reads_every_saved_band(tmp_path, bands):
+    from ultralytics.data import YOLODataset
+
+    (tiles := deep_scene(bands)).save(tmp_path / "data.yaml")
+    config = {"names": {0: "0"}, "channels": bands}
+    host = YOLODataset(str(tmp_path / "images/train"), 32, augment=False, data=config)
+    assert np.array_equal([host.load_image(n)[0] for n in (0, 1)], [each.image for each in tiles])
+
+
+def test_floats_are_refused_as_yolo(tmp_path):
+    with pytest.raises(ValueError, match="Load it with value_range="):
+        deep_scene(3, "float32").save(tmp_path / "data.yaml")

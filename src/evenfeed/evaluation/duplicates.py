@@ -26,7 +26,7 @@ Groups = NDArray[np.int64]
 
 # Roboflow calls each augmented copy of cat.jpg by a name such as cat_jpg.rf.<its own hash>.jpg.
 # Saved tiles have their image's name, and then their window.
-_PHOTO = re.compile(r"(.+?)(?:\.rf\.[0-9A-Za-z]+|" + TILE_ENDING.replace("{}", r"(\d+)") + ")")
+_PHOTO = re.compile(r"(.+?)(?:\.rf\.[0-9A-Za-z]+|" + TILE_ENDING.replace("{}", r"\d+") + ")")
 _BATCH = 32
 _PROBE_BYTES = 256
 
@@ -170,9 +170,13 @@ def _by_content(
         parts = [content.encoded] if isinstance(content.encoded, bytes) else content.encoded
         return content.region, hashlib.sha256(b"".join(parts)).digest()
 
+    def is_flat(item: int) -> bool:
+        values = images.fetch(item).all_values().array
+        return bool((values == values[0, 0]).all())
+
     sizes = {item: _file_size(path) for item in items if (path := paths[item])}
     others = [item for item in items if item not in sizes]
-    files = [item for item, size in sizes.items() if size > _blank_size(str(paths[item]))]
+    files = [item for item, size in sizes.items() if size]
     probes: dict[int, Hashable] = {}
     if not others:  # An image that is no file has no size to compare, and may equal any file.
         suspects = _with_equal({item: sizes[item] for item in files})
@@ -180,15 +184,11 @@ def _by_content(
         files = _with_equal(probes)
     digests = dict(_read_each(digest, others + files, "Hashing the images"))
     absent = [item for item, found in {**sizes, **probes, **digests}.items() if not found]
+    # A blank tile may equal one of any other photo. One of each set of equal tiles is looked at.
+    tiles = {digests[n]: n for n in _with_equal(digests) if "_tile_" in (paths[n] or "")}
+    blanks = {digests[n] for n, flat in _read_each(is_flat, [*tiles.values()], "Looking") if flat}
+    digests = {item: found for item, found in digests.items() if found not in blanks}
     return numbered(digests.get(item) or item for item in range(len(images))), sorted(absent)
-
-
-def _blank_size(path: str) -> float:
-    """A saved tile of at most so many bytes shows nothing, and may equal one of any other photo."""
-    if "_tile_" not in path or not (match := _PHOTO.match(storage.name_of(path))) or not match[2]:
-        return 0
-    x0, y0, x1, y1 = map(int, match.groups()[1:])
-    return 200 + (x1 - x0) * (y1 - y0) / 50
 
 
 def _with_equal(values: Mapping[int, Hashable]) -> list[int]:

@@ -60,7 +60,7 @@ def _is_plain_jpeg(source: Source, path: str) -> bool:
 def _as_needed(source: Source) -> tuple[bytes, str]:
     """The file's content and suffix. A JPEG is never compressed again."""
     if source.contents.tiling:
-        return encode_image(source.image())
+        return encode_image(source.image(), as_pages=True)
     content, _, rule, _ = source.stored()
     if isinstance(content, bytes) and not rule.conversion:
         suffix = ".jpg" if jpeg.plain_size(content) else suffix_for(content)
@@ -74,7 +74,7 @@ def _as_needed(source: Source) -> tuple[bytes, str]:
         ):
             return content, suffix
     # Decoding also refuses an image that is damaged, or is not of its annotated size.
-    return encode_image(source.image())
+    return encode_image(source.image(), as_pages=True)
 
 
 def _jpeg_as_needed(source: Source, content: bytes, is_turned: bool) -> bytes | None:

@@ -91,6 +91,11 @@ def _refuse_unwritable(parts: Iterable[Contents], first: Contents) -> None:
     if not first.classes or not all(len(part.ids) for part in parts):
         lacking = "items" if first.classes else "classes"
         raise ArgumentError(f"The dataset has no {lacking}, which YOLO needs. Write it as COCO.")
+    if first.images.pixel_format().dtype != "uint8":
+        raise ArgumentError(
+            f"{first.origin} is loaded as floats, and Ultralytics reads only bytes. Load it with "
+            "value_range= in place of dtype=, or write it as COCO."
+        )
     for name in (*first.classes, *(first.skeleton.names if first.skeleton else ())):
         if not name or _NOT_UNICODE.search(name):
             raise DataError(f"YOLO cannot hold the name {name!r}. Rename it.")
@@ -145,6 +150,8 @@ def _write_labels(contents: Contents, folder: Path, text: LabelText) -> None:
 def _settings(contents: Contents, task: str) -> dict[str, Any]:
     names = dict(enumerate(map(Name, contents.classes)))
     settings: dict[str, Any] = {"task": task, "names": names}
+    if (bands := contents.images.pixel_format().bands) != 3:
+        settings["channels"] = bands
     if task == "pose" and (skeleton := contents.skeleton):
         settings["kpt_shape"] = [len(skeleton.names), 3]
         if skeleton.flip_order:

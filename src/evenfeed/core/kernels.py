@@ -57,7 +57,7 @@ def brief_kernel(function: F) -> F:
     return kernel(function, nogil=False)
 
 
-def subkernel(function: F) -> F:
+def subkernel(function: F, *, inline: bool = False) -> F:
     """A function that only kernels call, and that is cached as a part of them. Hot loops go here.
 
     It cannot allocate or return arrays. In exchange, slicing an array in it counts no references.
@@ -65,7 +65,13 @@ def subkernel(function: F) -> F:
     """
     import numba
 
-    return cast(F, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": inline}
+    return cast(F, numba.njit(**options)(function))
+
+
+def inlined(function: F) -> F:
+    """A subkernel that is called for each line, where passing its arrays would cost a tenth."""
+    return subkernel(function, inline=True)
 
 
 def kernel_when_large(

@@ -269,7 +269,8 @@ def _held_pictures(sampling: Sampling, sources: Sources) -> list[list[NDArray[An
     own, stages = sources.of(sampling.layers.image), sampling.layers.stage.tolist()
     rows: list[list[NDArray[Any]]] = []
     for shown in sampling.shown:
-        rows.append(pictures := list[NDArray[Any]]())
+        pictures: list[NDArray[Any]] = []
+        rows.append(pictures)
         for layer in shown:
             width, height, reduction, _ = sampling.reads[layer]
             picture = own[layer].held(reduction) if stages[layer] < 0 else None

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from evenfeed.core.kernels import as_int, subkernel
+from evenfeed.core.kernels import as_int, inlined, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.plan.geometry import Floats
 from evenfeed.plan.layers import (
@@ -49,9 +49,9 @@ MEAN_SIDE = 32
 """An image's mean grey is that of a grid of this many pixels a side."""
 
 
-@subkernel
+@inlined
 def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Floats) -> None:
-    """In place, on a part of `lines` [4, pixels], whose last is spare.
+    """In place, on a part of `lines` [5, pixels], whose last two are spare.
 
     `means` has the image's mean grey before each step.
     """
@@ -65,7 +65,8 @@ def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Float
             rounds = max(math.ceil(abs(sixths)), 1)
             for left in range(rounds - 1, -1, -1):
                 gains = (1.0, 1.0) if left else (1 + step[SATURATION], 1 + step[VALUE])
-                _turn((red, green, blue, lines[3, start:end]), sixths / rounds, gains[0], gains[1])
+                spare = lines[3, start:end], lines[4, start:end]
+                _turn((red, green, blue, *spare), sixths / rounds, gains[0], gains[1])
         if step[SOLARIZE] or step[LIFT] or step[POSTERIZE]:
             for line in red, green, blue:
                 _step_levels(line, step[SOLARIZE], step[LIFT], step[POSTERIZE])
@@ -75,7 +76,7 @@ def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Float
 
 @subkernel
 def find_means(means: Floats, picture: Picture, steps: Floats, grid: Line) -> None:
-    """Write the mean grey that `picture` has before each step. `grid` is [4, MEAN_SIDE ** 2]."""
+    """Write the mean grey that `picture` has before each step. `grid` is [5, MEAN_SIDE ** 2]."""
     (values, height, width, stride), count, size = picture, len(steps), MEAN_SIDE**2
     while count and not steps[count - 1, MEAN]:
         count -= 1
@@ -112,30 +113,33 @@ def _mix(red: Line, green: Line, blue: Line, gain: float, grey: float, offset: f
         blue[x] = clamp(kind(times(b, factor) + shift), zero, top)
 
 
-@subkernel
+@inlined
 def _turn(lines: tuple[Line, ...], sixths: float, saturation: float, value: float) -> None:
     """Turn the hue by at most a sixth of the circle, without finding it.
 
     As the hue goes round, a channel's depth below the highest follows a triangle wave that is
     clipped to the chroma. For red the unclipped wave is g + b - r - lowest, and it rises where
     g > b. So a turn adds or takes its share of the chroma. The gains then scale all depths by one
-    ratio. That has a loop of its own, because a processor overlaps only short rounds.
+    ratio. That has loops of its own, because a processor overlaps only short rounds.
     """
     use_widest_vectors()
-    (red, green, blue, ratios), kind, like = lines, lines[0].dtype.type, lines[0][0]
+    (red, green, blue, ratios, tops), kind, like = lines, lines[0].dtype.type, lines[0][0]
     turn, gain, zero = as_factor(like, abs(sixths)), as_factor(like, value), kind(0)
-    dullness, tiny = float32(1) / float32(saturation), float32(1e-9)
+    dullness, tiny = as_factor(like, 1 / max(saturation, 1.0)), float32(1e-9)
+    fading = float32(clamp(saturation, 0.0, 1.0))
     if sixths < 0:  # The circle then goes round the other way.
         green, blue = blue, green
     for x in range(len(red)):
         high, low = _extremes(red[x], green[x], blue[x], zero)
-        top, chroma = lesser(times(high, gain), white(like)), float32(kind(high - low))
-        ratios[x] = as_factor(like, float32(top) / greater(float32(high) * dullness, chroma + tiny))
+        ratios[x] = greater(times(high, dullness), kind(high - low))
+        tops[x] = lesser(times(high, gain), white(like))
+    for x in range(len(red)):
+        ratios[x] = as_factor(like, float32(tops[x]) * fading / (float32(ratios[x]) + tiny))
     for x in range(len(red)):
         r, g, b, ratio = red[x], green[x], blue[x], ratios[x]
         high, low = _extremes(r, g, b, zero)
         chroma, rest = kind(high - low), kind(r + g + b - low)
-        top, shift = lesser(times(high, gain), white(like)), times(chroma, turn)
+        top, shift = tops[x], times(chroma, turn)
         red[x] = top - times(clamp(kind(rest - r - r + _signed(shift, g, b)), zero, chroma), ratio)
         green[x] = top - times(
             clamp(kind(rest - g - g + _signed(shift, b, r)), zero, chroma), ratio

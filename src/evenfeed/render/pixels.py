@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32, uint32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import subkernel
+from evenfeed.core.kernels import inlined, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.render.lines import LEVEL, Line, as_level, clamp, in_range, lesser
 
@@ -75,7 +75,7 @@ def interleave(pixels: Line, lines: Line, count: int) -> None:
             target[np.uint64(bands * x)] = line[x]
 
 
-@subkernel
+@inlined
 def encode(row: NDArray[np.uint8], samples: Line, centre: Line, gain: Line, encoding: int) -> None:
     """Overwrite `row`, rounding to nearest. `centre` and `gain` repeat, and so stay in the cache.
 

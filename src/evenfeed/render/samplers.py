@@ -11,10 +11,10 @@ import numpy as np
 from numpy import float32, int32, uint32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import subkernel
+from evenfeed.core.kernels import inlined
 from evenfeed.core.vectors import gather, prefetch, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_affine, level_at, mapped
-from evenfeed.render.lines import Line, as_weight, clamp, copy, weighted, widened
+from evenfeed.render.lines import Line, as_weight, clamp, copy, greater, weighted, widened
 
 RUN = 8
 """The most values that `gather` takes at once, and so the spare room that its arrays need."""
@@ -34,7 +34,7 @@ Scratch = tuple[NDArray[uint32], Line, Line, Line, Line]
 Then a line for one row of a picture."""
 
 
-@subkernel
+@inlined
 def axis_of(sampler: Floats, axis: int, size: int, is_filtered: bool) -> Axis:
     """Unfiltered, the triangle reaches one pixel, and is the bilinear sample."""
     first, step = sampler[axis, 2], sampler[axis, axis]
@@ -44,7 +44,7 @@ def axis_of(sampler: Floats, axis: int, size: int, is_filtered: bool) -> Axis:
     return first, step, reach, count
 
 
-@subkernel
+@inlined
 def find_taps(weights: Line, axis: Axis, at: int, size: int) -> int:
     """Write the weights of an output pixel's neighbours along an axis, and return the first."""
     origin, step, reach, count = axis
@@ -59,7 +59,7 @@ def find_taps(weights: Line, axis: Axis, at: int, size: int) -> int:
     return int(first)
 
 
-@subkernel
+@inlined
 def sample_level(
     samples: Line,
     picture: Picture,
@@ -104,29 +104,31 @@ def sample_level(
                 target[i] = total + weighted(others[i], firsts[i], own[i])
 
 
-@subkernel
+@inlined
 def sample_slanted(
     samples: Line, picture: Picture, sampler: Floats, line: tuple[int, int, int], scratch: Scratch
 ) -> None:
     """The same for any layer, bilinearly. `line` is the row, its first pixel and their number."""
     use_widest_vectors()
-    (values, _, _, stride), (y, _, count), bands = picture, line, len(samples)
+    (values, height, _, stride), (y, _, count), bands = picture, line, len(samples)
     starts, runs, below = scratch[0][:count], scratch[2], scratch[3]
     across, down = scratch[1][0], scratch[1][1]
     _locate(starts, (across, down), picture, bands, sampler, line)
     ahead = int(_LINES_AHEAD * sampler[1, 1]) * stride + int(_LINES_AHEAD * sampler[0, 1]) * bands
     for i in range(y % _PREFETCH_STRIDE, count, _PREFETCH_STRIDE):
         prefetch(values, np.int64(starts[i]) + ahead)
-    last = uint32(0)
-    for i in range(count):
-        last = max(last, starts[i])
+    bottom = uint32((height - 1) * stride)
     for side in range(2):
-        if np.int64(last) + stride + 2 * bands + RUN <= len(values):
-            _gather(runs, values[side * stride :], starts, 2 * bands)
-        else:  # A neighbour beyond the picture has no weight, so any value serves for it.
+        last, step = uint32(0), uint32(side * stride)
+        for i in range(count):  # A neighbour beyond the picture has no weight, so any value serves.
+            starts[i] += step if starts[i] < bottom else uint32(0)
+            last = greater(last, starts[i])
+        if np.int64(last) + 2 * bands + RUN <= len(values):
+            _gather(runs, values, starts, 2 * bands)
+        else:
             for k in range(2 * bands):
                 for i in range(count):
-                    runs[k, i] = values[min(starts[i] + side * stride + k, len(values) - 1)]
+                    runs[k, i] = values[min(starts[i] + k, len(values) - 1)]
         for band in range(bands):
             target, left, right = (below if side else samples)[band], runs[band], runs[bands + band]
             for i in range(count):
@@ -138,7 +140,7 @@ def sample_slanted(
             target[i] += weighted(lower[i], target[i], down[i])
 
 
-@subkernel
+@inlined
 def _gather(runs: Line, values: NDArray[Any], starts: NDArray[uint32], length: int) -> None:
     """runs[k, i] = values[starts[i] + k] for k up to `length`, and for up to `RUN` more."""
     size = 16 // runs.itemsize
@@ -148,7 +150,7 @@ def _gather(runs: Line, values: NDArray[Any], starts: NDArray[uint32], length: i
             gather(own, at, rest, starts)
 
 
-@subkernel
+@inlined
 def _locate(
     starts: NDArray[uint32],
     weights: tuple[Line, Line],
@@ -181,4 +183,5 @@ def _locate(
         row = clamp((first_y + step_y * steps) * scale, low_y, high_y)
         whole_x, whole_y = np.floor(column), np.floor(row)
         across[i], down[i] = as_weight(like, column - whole_x), as_weight(like, row - whole_y)
-        starts[i] = corner + int32(whole_y) * int32(stride) + int32(whole_x) * int32(bands)
+        offset = int32(int32(whole_y) * int32(stride)) + int32(int32(whole_x) * int32(bands))
+        starts[i] = corner + offset

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, uint32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import as_int, kernel, subkernel
+from evenfeed.core.kernels import as_int, inlined, kernel, subkernel
 from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
 from evenfeed.plan.sampling import WarpLayers
@@ -33,7 +33,7 @@ from evenfeed.render.samplers import (
 # The columns of the table of pictures. Each picture has its address, height, width and stride.
 _LAYER, _SAMPLED, _ORIGINAL = 0, 1, 5
 _MAX_VALUES = 2**31
-_TERM_REPEATS = 128
+_TERM_REPEATS = 512
 
 
 def warp_into(
@@ -107,7 +107,7 @@ class _Row(NamedTuple):
 
 
 class _Lines(NamedTuple):
-    """One line's buffers. `samples` has a spare band, and `terms` repeats the format's by plane."""
+    """One line's buffers. `samples` has two spare bands. `terms` repeats the format's."""
 
     samples: Line
     interleaved: Line
@@ -149,7 +149,7 @@ def _warp(
         np.empty(max_width * bands + RUN, kind),
     )
     lines = _Lines(
-        np.empty((bands + 1, room), kind),
+        np.empty((bands + 2, room), kind),
         np.empty(bands * room, kind),
         np.empty((bands, room), float32),
         np.empty(bands * room, float32),
@@ -170,7 +170,7 @@ def _warp(
         offsets,
         np.zeros((len(table), 2), np.int64),
     )
-    grid = np.empty((4, MEAN_SIDE**2), kind)
+    grid = np.empty((5, MEAN_SIDE**2), kind)
     for row in range(len(images)):
         own = ends[row], ends[row + 1]
         for n in range(own[0], own[1]):
@@ -199,7 +199,7 @@ def _pad(sums: Line, terms: Line) -> None:
         fill(sums[band], terms[FILL, band])
 
 
-@subkernel
+@inlined
 def _picture(entry: NDArray[np.int64], bands: int, like: NDArray[Any]) -> Picture:
     address, height, width, stride = entry[0], entry[1], entry[2], entry[3]
     return array_at(address, (height - 1) * stride + width * bands, like), height, width, stride
@@ -233,7 +233,7 @@ def _prepare(
                 row.weights[row.offsets[n] + tap, x] = lines.row_weights[tap]
 
 
-@subkernel
+@inlined
 def _columns(extent: Floats, width: int) -> tuple[int, int]:
     """A range that holds all of a layer's spans."""
     return int(clamp(extent[0] - 1, 0.0, width * 1.0)), int(clamp(extent[2] + 2, 0.0, width * 1.0))
@@ -251,7 +251,8 @@ def _fill_image(
     lines: _Lines,
 ) -> None:
     """Layers that simply lie side by side go straight to the line. Others are summed first."""
-    (terms, encoding, source, _), samples, sums = form, lines.samples[:-1], lines.sums
+    use_widest_vectors()
+    (terms, encoding, source, _), samples, sums = form, lines.samples[:-2], lines.sums
     bands, is_summed = len(samples), False
     each = planes.shape[2] // width
     for n in range(own[0], own[1]):
@@ -335,7 +336,7 @@ def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any
         sums[x] += (float32(in_range(samples[x])) - base) * (weight if shows[x] else float32(0))
 
 
-@subkernel
+@inlined
 def _write(
     lines: _Lines, values: Line, spare: Line, span: tuple[int, int, int], encoding: int
 ) -> None:

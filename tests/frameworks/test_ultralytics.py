@@ -150,12 +150,13 @@ def test_a_semantic_run_is_balanced_by_the_pixels_of_its_maps(settings):
     assert host.get_class_counts().tolist() == [8 * 1024] * 3
 
 
-def test_rect_works_without_the_feed_and_a_strategy(settings):
+@pytest.mark.parametrize("strategy", ["shuffle", "advised"])
+def test_rect_works_without_the_feed_and_a_strategy(settings, strategy):
     for file in Path(settings["data"]).parent.glob("train/images/0?.png"):
         Image.new("RGB", (64, 16)).save(file)
     with refused_as_argument("no strategy but shuffle"):
         with_loader(host_of(settings, rect=True))
-    batches = with_loader(host_of(settings, "shuffle", rect=True)).train_loader
+    batches = with_loader(host_of(settings, strategy, rect=True)).train_loader
     assert [batch["img"].shape[2] for batch in batches] == [32, 64, 64, 64]
 
 

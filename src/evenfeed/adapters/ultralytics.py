@@ -212,7 +212,9 @@ def _uncached(host: Any, path: Any, batch_size: int, rank: int) -> Any:
 def _choose(choice: _Choice, training: TrainingSet) -> tuple[str | None, Strategy, list[Any]]:
     """The strategy's name on the command line, if it has one, the strategy, and advised ops."""
     count, ops = len(training.dataset), []
-    if choice == "advised":
+    if choice == "advised" and getattr(training.dataset, "rect", False):
+        choice = Shuffle  # No other strategy can run on batches that are fixed.
+    elif choice == "advised":
         subject = training.subject()
         advised = advice.recommend(subject, advice.try_all(subject))
         choice, ops = advised.trial.name, parse_ops(advised.ops)

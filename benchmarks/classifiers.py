@@ -54,11 +54,12 @@ def timm_loader(folder, side, batch_size, workers, as_bytes):
     )
 
 
-def our_loader(folder, side, batch_size, seed=0, **form):
+def our_loader(folder, side, batch_size, seed=0, cache="auto", **form):
     recipe = ef.recipes.Classification(
         side, augment=ef.ops.imagenet(), smoothing=SMOOTHING, channels_first=True, **form
     )
-    return ef.Loader(ef.load_dataset(folder), recipe, batch_size, seed=seed, drop_last=True)
+    data = ef.load_dataset(folder)
+    return ef.Loader(data, recipe, batch_size, seed=seed, drop_last=True, cache=cache)
 
 
 @contextlib.contextmanager
@@ -76,17 +77,19 @@ def epoch_rate(batches):
 
 
 def imagenet(coco, cores, rounds):
-    """Each turn is a whole epoch. Each round has a new Loader, whose cache starts empty."""
+    """Each turn is a whole epoch. As in every benchmark, a first epoch has no cache."""
     with class_folders(coco) as folder:
         peers = [timm_loader(folder, SIDE, BATCH, n, as_bytes=True) for n in (cores, cores + 1)]
         peer = max(peers, key=lambda each: max(epoch_rate(each), epoch_rate(each)))
         rates = {"timm": [], "first epoch": [], "later epochs": []}
-        for seed in range(1 + min(rounds, 5)):
+        ours = {
+            name: our_loader(folder, SIDE, BATCH, cache=cache, dtype="uint8", fill=GREY)
+            for name, cache in (("first epoch", None), ("later epochs", "auto"))
+        }
+        for _ in range(1 + min(rounds, 5)):
             rates["timm"].append(epoch_rate(peer))
-            ours = our_loader(folder, SIDE, BATCH, seed, dtype="uint8", fill=GREY)
-            for name in "first epoch", "later epochs":
-                rates[name].append(epoch_rate(ours.steps(len(ours))))
-            del ours
+            for name, loader in ours.items():
+                rates[name].append(epoch_rate(loader))
     rates = {name: each[1:] for name, each in rates.items()}
     print_table("imagenet()", ("", "images/s"), [(n, f"{median(rates[n]):.0f}") for n in rates])
     return [

@@ -1,7 +1,6 @@
 """Streams, points, reservoirs and splits, beside plain NumPy and iterative-stratification."""
 
 import collections
-import itertools
 import tracemalloc
 import warnings
 from functools import partial
@@ -80,7 +79,7 @@ def _drain(items):
 
 def _peak_bytes(rows, count):
     tracemalloc.start()
-    _drain(ef.BalancedStream(map(dict, itertools.islice(itertools.cycle(rows), count)), "label"))
+    _drain(ef.BalancedStream((dict(rows[n % len(rows)]) for n in range(count)), "label"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak

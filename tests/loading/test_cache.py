@@ -207,12 +207,13 @@ def test_label_maps_and_masks_are_made_once(monkeypatch):
     images, mosaic = [encoded(sample.image) for sample in shapes], [ef.ops.Mosaic()]
     parts = {name: [getattr(sample, name) for sample in shapes] for name in ("labels", "masks")}
     maps = [encoded((sample.label_map + 1).astype(np.uint8), "PNG") for sample in shapes]
-    for fields, recipe in (
-        ({"label_maps": maps}, ef.recipes.Segmentation(32, augment=mosaic)),
-        (parts, ef.recipes.Segmentation(32, augment=mosaic)),
-        (parts, ef.recipes.Detection(32, masks=True, augment=mosaic)),
+    for own, fields, recipe in (
+        (images, {"label_maps": maps}, ef.recipes.Segmentation(32, augment=mosaic)),
+        (images, parts, ef.recipes.Segmentation(32, augment=mosaic)),
+        (images, parts, ef.recipes.Detection(32, masks=True, augment=mosaic)),
+        ([sample.image for sample in shapes], parts, ef.recipes.Detection(32, masks=True)),
     ):
-        data = ef.Dataset.from_arrays(images, **fields)
+        data = ef.Dataset.from_arrays(own, **fields)
         loader = ef.Loader(data, recipe, 4)
         first = first_epoch(loader)
         calls.clear()

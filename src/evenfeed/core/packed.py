@@ -49,7 +49,7 @@ class Packed:
         """It takes time for these entries alone, since a row's objects are taken this way."""
         starts, ends = self.offsets[entries], self.offsets[entries + 1]
         buffer, whole, is_filled = bytearray(), memoryview(self.buffer), ends > starts
-        for start, end in zip(starts[is_filled], ends[is_filled], strict=True):
+        for start, end in zip(starts[is_filled].tolist(), ends[is_filled].tolist(), strict=True):
             buffer += whole[start:end]
         return type(self)(buffer, offsets_from(ends - starts))
 

@@ -288,7 +288,8 @@ class Source:
         is_edited = self.pixels is not None or self.planes is not None
         if not contents.cache or is_edited or self.table is not contents.objects:
             return None
-        return contents.cache.get((name, item), contents.images, item, make, not self.is_borrowed)
+        files = None if contents.images.is_in_memory(item) else contents.images
+        return contents.cache.get((name, item), files, item, make, not self.is_borrowed)
 
     def image(self) -> NDArray[Any]:
         """The whole image, which belongs to this source."""

@@ -27,6 +27,8 @@ from evenfeed.images.disk_cache import DiskCache
 from evenfeed.images.stores import ImageStore
 
 T = TypeVar("T")
+Files = ImageStore | None
+"""Where a value is read from. None is for one that is made from the annotations alone."""
 
 _SLAB_BYTES = 2**25
 _ALIGNMENT = 64
@@ -148,7 +150,7 @@ class ImageCache:
         return picture
 
     def get(
-        self, key: Hashable, files: ImageStore, item: int, make: Callable[[], T], renews: bool
+        self, key: Hashable, files: Files, item: int, make: Callable[[], T], renews: bool
     ) -> T | None:
         """`find`, or else `hold` if it `wants` that file."""
         value: T | None = self.find(key, renews)
@@ -156,14 +158,14 @@ class ImageCache:
             return self.hold(key, files, item, make)
         return value
 
-    def wants(self, files: ImageStore, item: int) -> bool:
+    def wants(self, files: Files, item: int) -> bool:
         """Whether it is worth holding what is read from there."""
         return self._has_partners or (self._is_growing and self._may_keep(files, item))
 
     def hold(
         self,
         key: Hashable,
-        files: ImageStore,
+        files: Files,
         item: int,
         make: Callable[[], T],
         stamp: str | None = None,
@@ -177,8 +179,10 @@ class ImageCache:
             with self._making.setdefault(key, threading.Lock()):
                 value: T | None = self.find(key, True)
                 if value is None:
-                    stamp = files.stamp(item) if stamp is None else stamp
-                    value, path = make(), files.holder(item) if stamp else None
+                    if stamp is None:
+                        stamp = "" if files is None else files.stamp(item)
+                    value = make()
+                    path = files.holder(item) if stamp and files is not None else None
                     entry = _Entry(value, path, stamp, self._round, picture_of)
                     self._add(key, entry, self._is_growing and self._may_keep(files, item))
                 return value
@@ -239,7 +243,9 @@ class ImageCache:
         if self._yields:
             _YIELDING.add(self)
 
-    def _may_keep(self, files: ImageStore, item: int) -> bool:
+    def _may_keep(self, files: Files, item: int) -> bool:
+        if files is None:
+            return True
         return not files.is_in_memory(item) and (self.mode != "auto" or not files.is_lazy(item))
 
     def _add(self, key: Hashable, entry: _Entry, keeps: bool) -> None:

@@ -45,7 +45,7 @@ class MaskKind(IntEnum):
 
 
 _POLYGONS = (MaskKind.FRACTIONS, MaskKind.POINTS, MaskKind.TURNED)
-_NO_POLYGON = 0, np.zeros(0), np.zeros(1, np.int64)
+_NO_POLYGON = Polygons(np.zeros(0), np.zeros(1, np.int64), 0, 0)
 _IS_POLYGON = np.isin(list(MaskKind), _POLYGONS)
 
 
@@ -166,9 +166,10 @@ class Masks:
         kinds, known = store.kinds[entries], store.shapes.get
         rows = (kinds == MaskKind.COCO).nonzero()[0]
         pairs = zip(rows.tolist(), entries[rows].tolist(), strict=True)
-        parsed = [(row, known(entry) or store.parsed(entry, name(row))) for row, entry in pairs]
-        polygons = [(row, *own[:2]) for row, own in parsed if type(own) is Polygons]
-        owners, values, ends = zip(*polygons, _NO_POLYGON, strict=True)
+        parsed = [known(entry) or store.parsed(entry, name(row)) for row, entry in pairs]
+        owners = np.append(rows[[type(own) is Polygons for own in parsed]], 0)
+        polygons = [own for own in parsed if type(own) is Polygons] + [_NO_POLYGON]
+        values, ends = [own[0] for own in polygons], [own[1] for own in polygons]
         firsts, counts = offsets_from([*map(len, values)]), np.array([*map(len, ends)])
         # Between two masks this makes a part without points, which does no harm.
         bounds = (np.concatenate(ends) + firsts[:-1].repeat(counts)) // 2
@@ -177,7 +178,7 @@ class Masks:
             payloads, kinds = store.payloads.take(entries[rows]), kinds[rows]
             counts = payloads.lengths // _POINT_BYTES
             scales = np.where((kinds == MaskKind.FRACTIONS)[:, None], sizes[rows], 1)
-            values += (np.frombuffer(payloads.buffer) * scales.repeat(counts, axis=0).ravel(),)
+            values.append(np.frombuffer(payloads.buffer) * scales.repeat(counts, axis=0).ravel())
             starts = firsts[-1] // 2 + offsets_from(counts)[:-1]
             ends = starts + np.where(kinds == MaskKind.TURNED, 4, counts)
             table = np.concatenate([table, np.stack([rows, starts, ends], axis=1)])

@@ -16,15 +16,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # Trust the same certificates as the rest of the system, instead of uv's own list.
 export UV_SYSTEM_CERTS ?= true
 
-.PHONY: demo pictures test lint test-browser test-frameworks test-gpu test-rfdetr test-install test-lowest weights test-pretrained bench evidence bench-release clean
+.PHONY: demo pictures test test-plain test-bounds lint test-browser test-frameworks test-gpu test-rfdetr test-install test-lowest weights test-pretrained bench evidence bench-release clean
 
 demo: .venv/.demo
 	.venv/bin/evenfeed demo
 
-test: .venv/.ready
+test: test-plain test-bounds
+
+test-plain: .venv/.ready
 	.venv/bin/pytest $(PARALLEL) -m "$(PLAIN)"
+
+# Most of its time is compiling, which a second process would only repeat.
+test-bounds: .venv/.ready
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest $(PARALLEL) -m kernel
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$cache" .venv/bin/pytest -m kernel
 
 lint: .venv-lint/.ready
 	.venv-lint/bin/ruff check .

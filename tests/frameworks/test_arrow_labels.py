@@ -61,7 +61,8 @@ def same(first, second):
 def test_a_column_reads_as_its_list_does(pa, kind, values, data):
     value, kind = st.sampled_from([*values, None]), pa.type_for_alias(kind)
     flat = data.draw(st.lists(value, max_size=8))
-    nested = [[], *data.draw(st.lists(st.none() | st.lists(value, max_size=3), max_size=8))]
+    # A list of one value shows that the rows are not multi-hot.
+    nested = [[None], *data.draw(st.lists(st.none() | st.lists(value, max_size=3), max_size=8))]
     cut, ignore = data.draw(st.integers(0, 8)), data.draw(st.sampled_from([None, values[0]]))
     for rows, its_kind in [(flat, kind), (nested, pa.list_(kind)), (nested, pa.large_list(kind))]:
         # A slice keeps the buffers of the whole, and each chunk has a dictionary of its own.

@@ -73,7 +73,7 @@ def attributes_fault(table: CountTable) -> str:
 def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:
     """Refuse lists that could be rows of flags. An empty one stands for a missing row."""
     lengths = lengths[lengths > 0]
-    if len(lengths) and lengths.min() == lengths.max() > 1 and set(classes) <= {0, 1}:
+    if len(lengths) and lengths.min() == lengths.max() > 1 and set() < set(classes) <= {0, 1}:
         raise ArgumentError(
             f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
             "rows, pass np.array(labels), with zeros in any empty row, or in a file write "

@@ -66,7 +66,7 @@ def is_fill(image):
 
 def task_figures(masks, keypoints):
     if masks is not None:
-        areas = np.bincount(np.ravel(masks))[1:] / np.size(np.asarray(masks))
+        areas = np.bincount(np.ravel(masks).astype(int))[1:] / np.size(np.asarray(masks))
         sizes = np.sqrt(areas[areas > 0]) * SIZE
         return {"share of pixels in masks": areas.sum(), "mask size, mean": sizes}
     if keypoints is not None:

@@ -17,9 +17,9 @@ BATCHES_PER_TURN = 24
 STEP_SECONDS, STEPS_PER_TURN = 0.1, 8
 
 
-def retinanet_loader(coco, kind=ef.Loader, dtype="float32", **options):
+def retinanet_loader(coco, kind=ef.Loader, dtype="float32", cache=None, **options):
     recipe = ef.recipes.RetinaNet(work.SIZE, dtype=dtype)
-    return kind(read(coco), recipe, work.BATCH, cache=None, **options)
+    return kind(read(coco), recipe, work.BATCH, cache=cache, **options)
 
 
 def in_turns(jobs, rounds):

@@ -172,6 +172,28 @@ def test_only_objects_with_masks_are_advised_to_be_pasted(result, tmp_path, task
     assert ("leaves CopyPaste out" in advice["reason"]) == (task == "detect")
 
 
+@pytest.mark.parametrize(
+    ("rare", "epochs", "is_balanced"),
+    [(6, None, True), (32, None, False), (32, 46, True), (32, 47, False), (6, 300, False)],
+)
+def test_a_detector_is_balanced_unless_its_run_shows_every_class_often(
+    result, tmp_path, rare, epochs, is_balanced
+):
+    files = {"data.yaml": "train: images/train\nval: images/train\nnames: [a, b]"}
+    for n in range(300):
+        files[f"images/train/{n}.jpg"] = None
+        files[f"labels/train/{n}.txt"] = f"{int(n < rare)} {SHAPES['detect']}"
+    options = [] if epochs is None else ["--epochs", str(epochs)]
+    found = result("inspect", exports.write(tmp_path, files), "--split", "train", *options)
+    advice = found["recommendation"]
+    assert (advice["strategy"] != "shuffle") == is_balanced
+    assert f"epochs={epochs or 100}," in advice["code"]
+    assert ("commonest classes to lose" in advice["reason"]) == is_balanced
+    if not is_balanced:
+        assert (advice["ops"], found["ops"]) == ([], [])
+        assert advice["reason"].endswith(f"It is advised for a run of {1499 // rare} or fewer.")
+
+
 def test_the_forecast_opens_no_image_of_a_yolo_set(result, tmp_path):
     yolo(tmp_path)
     for path in tmp_path.rglob("*.jpg"):

@@ -81,7 +81,7 @@ def test_names_show_as_typed(command, tmp_path, arguments):
     [
         ([50], "shuffle"),
         ([50, 40, 20], "shuffle"),
-        ([400, 100, 80], "balanced"),
+        ([400, 100, 80], "square-root"),
         ([900, 90, 10], "square-root"),
     ],
 )
@@ -91,13 +91,18 @@ def test_the_advice_follows_the_tail(result, tmp_path, sizes, advised):
     names = {}
     exec(advice["code"], names)
     assert len(next(iter(names["sampler"]))) == min(64, sum(sizes))
+    assert ("offsets" in names) == (advised != "shuffle")
+    if "offsets" in names:
+        assert np.exp(names["offsets"]) == pytest.approx(
+            np.sqrt(sizes) / np.sqrt(sizes).sum(), 0.03
+        )
 
 
 def test_classes_that_always_come_together_get_loss_weights(result, tmp_path):
     ef.Dataset.from_arrays([noise(8, 8)] * 30, labels=[list("aaaab")] * 30).save(
         tmp_path / "a.json"
     )
-    advice, names = result("inspect", "a.json")["recommendation"], {}
+    advice, names = result("inspect", "a.json", "--epochs", "10")["recommendation"], {}
     exec(advice["code"], names)
     assert advice["strategy"] == "shuffle"
     assert names["loss_weights"] == pytest.approx([2 / 3, 4 / 3])

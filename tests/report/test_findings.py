@@ -11,15 +11,11 @@ import evenfeed as ef
 from evenfeed.data.problems import Culprit
 from evenfeed.report.anchor_fit import THRESHOLD, best_ious, fit_anchors
 from evenfeed.report.crops import example_crops
+from evenfeed.report.findings import culprit_pictures
 from evenfeed.report.spreadsheet import packed_csv
-from evenfeed.report.thumbnails import culprit_pictures
 from evenfeed.targets.anchors import anchor_grid
 from tests import exports
 from tests.builders import encoded, random_dataset
-
-
-def untracked(results, *_):
-    return results
 
 
 def pixels_of(url):
@@ -44,7 +40,7 @@ def test_objects_are_placed_as_the_recipe_places_them():
     data, grid = random_dataset(30), anchor_grid(ef.Anchors(), (192, 192))
     rows = [ef.recipes.Detection(192, mode="eval")(sample) for sample in data]
     boxes = np.concatenate([row["boxes"][: row["num_boxes"]] for row in rows])
-    fit = fit_anchors(data, 192, untracked)
+    fit = fit_anchors(data, 192)
     assert fit.sides**2 == pytest.approx((boxes[:, 2:] - boxes[:, :2]).prod(axis=1), rel=1e-4)
     assert np.array_equal(fit.is_unmatched, dense_best(boxes, grid.boxes) < THRESHOLD)
     assert 0.1 < fit.is_unmatched.mean() < 0.9
@@ -53,9 +49,9 @@ def test_objects_are_placed_as_the_recipe_places_them():
 def test_objects_of_unknown_size_are_counted_apart(tmp_path):
     data = ef.load_dataset(exports.yolo_project(tmp_path), split="val")
     (tmp_path / "valid/images/0.jpg").unlink()
-    fit = fit_anchors(data, 640, untracked)
+    fit = fit_anchors(data, 640)
     assert (len(fit.labels), fit.unmeasured) == (3, 1)
-    assert len(example_crops(data, untracked, has_boxes=True).faults) == 1
+    assert len(example_crops(data, has_boxes=True).faults) == 1
 
 
 @pytest.mark.parametrize("side", [30, 400])
@@ -66,7 +62,7 @@ def test_each_crop_frames_an_object_of_its_class(side):
     for label, (x0, y0, x1, y1) in enumerate(boxes):
         pixels[y0:y1, x0:x1, label] = 255
     data = ef.Dataset.from_arrays([encoded(pixels)] * 8, labels=[[0, 1, 2]] * 8, boxes=[boxes] * 8)
-    crops = example_crops(data, untracked, has_boxes=True)
+    crops = example_crops(data, has_boxes=True)
     assert sorted(crops.by_label) == [0, 1, 2]
     for label, examples in crops.by_label.items():
         assert len({name for _, name in examples}) == len(examples) == 6
@@ -85,7 +81,7 @@ def test_a_label_maps_example_marks_its_class():
     classes = np.zeros((200, 300), np.uint8)
     classes[100:120, 200:220] = 1
     data = ef.Dataset.from_arrays([np.zeros((200, 300, 3), np.uint8)], label_maps=[classes])
-    crop = pixels_of(example_crops(data, untracked, has_boxes=True).by_label[1][0][0])
+    crop = pixels_of(example_crops(data, has_boxes=True).by_label[1][0][0])
     red = crop[len(crop) // 2, :, 0]
     assert red[0] < 10 < 40 < red[len(red) // 2] < 60 < 200 < red.max()
 
@@ -99,7 +95,7 @@ def test_a_problems_picture_is_a_crop_if_its_box_touches_the_image(tmp_path):
     others = [None, (900, 0, 950, 10), (np.nan, 0, 1, 1)]
     culprits = [Culprit(name, "a", box) for box in (*touching, *others)]
     culprits += [Culprit(name, "a", (0.9, 0.5, 0.9, 0.6), in_pixels=False), Culprit("gone.png")]
-    *urls, missing = culprit_pictures(data, culprits, untracked)
+    *urls, missing = culprit_pictures(data, culprits)
     is_red = [bool((pixels_of(url)[..., 0] > 128).mean() > 0.8) for url in urls[:2] + urls[3:]]
     assert is_red == [True, True, False, False, False, True]
     assert urls[2] is not None

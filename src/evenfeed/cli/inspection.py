@@ -35,6 +35,7 @@ def run(
     html: str | None,
     size: int,
     tile: int | None,
+    epochs: int,
     *,
     checks_images: bool,
     force: bool,
@@ -48,13 +49,13 @@ def run(
     if checks_images:
         if subject.dataset is None:
             raise ArgumentError(f"{subject.name} has only labels. Leave --check-images out.")
-        problems += check_images(subject.dataset, progress.track)
+        problems += check_images(subject.dataset)
         sources.report_problems(source, problems, warns=False)
         splits = _every_split(source)
         duplicates = _duplicates(subject.dataset, splits)
     subject, mismatches = _with_mismatches(source, subject)
     problems += mismatches
-    subject = subject.in_tiles(tile)
+    subject = dataclasses.replace(subject, epochs=epochs).in_tiles(tile)
     with progress.status("Trying the strategies"):
         found = survey(subject, problems)
     found |= {"images_checked": checks_images, "html": page and str(page), "duplicates": duplicates}
@@ -62,7 +63,7 @@ def run(
         from evenfeed.report.page import render
 
         others = [split.contents for split in splits]
-        save_text(render(subject, found, problems, others, size, progress.track), page)
+        save_text(render(subject, found, problems, others, size), page)
 
     if as_json:
         terminal.print_json(found)

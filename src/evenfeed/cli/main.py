@@ -75,13 +75,14 @@ def inspect(
         int, options.whole("The input's side, for the report's anchors.", 16, 4096)
     ] = 640,
     tile: options.Tile = None,
+    epochs: Annotated[int, options.whole("How long you will train, for the advice.", 1)] = 100,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Show how lopsided the classes are, what is broken, and which strategy to use."""
     from evenfeed.cli.inspection import run
 
-    run(source, html, size, tile, checks_images=check_images, force=force, as_json=as_json)
+    run(source, html, size, tile, epochs, checks_images=check_images, force=force, as_json=as_json)
 
 
 @app.command()

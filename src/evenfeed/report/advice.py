@@ -26,6 +26,8 @@ from evenfeed.sampling.strategies.weighted import Weighted
 _QUICK_IN_PYTHON = 40_000
 _EVEN_ENOUGH = 3
 _MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
+# Balancing helped a detector whose run showed its rarest class 600 times, and not at 3,200.
+_ENOUGH_VIEWS = 1_500
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
 _STRENGTHS = {"square-root": 0.5, "balanced": 1.0}
@@ -90,10 +92,10 @@ class Trial(NamedTuple):
 class Advice(NamedTuple):
     trial: Trial
     reason: str
-    cost: str
-    code: str
     ops: tuple[str, ...]
     """Those that it adds to the usual augmentation, as Python."""
+    loss_lines: Sequence[str]
+    """The Python that corrects the loss for what the strategy leaves."""
     ops_trials: list[OpsTrial]
 
 
@@ -133,56 +135,67 @@ def try_all(subject: Subject) -> dict[str, Trial]:
 def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
     tenth more even, and keeps enough of the effective sample size."""
-    best = trials["shuffle"]
-    names = ["repeat-factor", "square-root", "solved", "balanced"]
-    if not subject.is_multi_label:
-        names.remove("solved")
-    for trial in (trials[name] for name in names if _is_lopsided(trials)):
+    best, names = trials["shuffle"], ["repeat-factor", "square-root"]
+    # A classifier learns its rare items by heart under `Balanced`. Offsets do the rest for it.
+    names += ["solved"] * subject.is_multi_label + ["balanced"] * (not subject.is_for_classifier)
+    for trial in () if _why_not_to_balance(subject, best) else (trials[name] for name in names):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
         if is_better and trial.forecast.ess >= _MIN_ESS:
             best = trial
     return best
 
 
-def _is_lopsided(trials: dict[str, Trial]) -> bool:
-    return (trials["shuffle"].ratio or 1) >= _EVEN_ENOUGH
+def _why_not_to_balance(subject: Subject, shuffled: Trial) -> str | None:
+    if len(subject.ranking) < 2:
+        return "With fewer than two classes in use, there is nothing to balance."
+    if (shuffled.ratio or 1) < _EVEN_ENOUGH:
+        return f"The classes are within {_EVEN_ENOUGH}:1 of each other, and need no balancing."
+    fewest = int(subject.labels.item_counts[subject.ranking].min())
+    if not subject.has_boxes or fewest * subject.epochs < _ENOUGH_VIEWS:
+        return None
+    shorter = (_ENOUGH_VIEWS - 1) // fewest
+    return (
+        f"Every class is in {wording.counted(fewest, subject.noun)} or more, which is enough to "
+        f"learn it with --epochs {subject.epochs}. Balancing would only teach the rare "
+        "classes sooner, and cost the common ones."
+    ) + f" It is advised for a run of {shorter} or fewer." * bool(shorter)
 
 
-def _best_ops(trials: list[OpsTrial], may_paste: bool) -> OpsTrial:
+def _wants_offsets(subject: Subject) -> bool:
+    counts = subject.labels.instance_counts[subject.ranking]
+    return subject.is_for_classifier and len(counts) > 1 and counts[0] >= _EVEN_ENOUGH * counts[-1]
+
+
+def _best_ops(trials: list[OpsTrial], may_paste: bool) -> tuple[str, ...]:
     """More ops must give the rarest classes a fifth more of what the model sees."""
-    best = trials[0]
-    for trial in trials[1:]:
-        is_allowed = may_paste or feeds.COPY_PASTE not in trial.ops
-        if is_allowed and trial.rare_share > _WORTH_AN_OP * best.rare_share:
+    best = None
+    for trial in (each for each in trials if may_paste or feeds.COPY_PASTE not in each.ops):
+        if best is None or trial.rare_share > _WORTH_AN_OP * best.rare_share:
             best = trial
-    return best
+    return best.ops if best else ()
 
 
 def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
-    best, natural, is_lopsided = (
-        best_strategy(subject, trials),
-        trials["shuffle"],
-        _is_lopsided(trials),
+    best, natural = best_strategy(subject, trials), trials["shuffle"]
+    if reason := _why_not_to_balance(subject, natural):
+        return Advice(best, reason, (), (), [])
+    reason = (
+        "Resampling would cost more here than it evens out, so correct the loss instead."
+        if best is natural
+        else f"It {STRATEGIES[best.name].does}. The imbalance falls from "
+        f"{natural.forecast.imbalance:.2f} to {best.forecast.imbalance:.2f}."
     )
-    extra = []
-    if best is not natural:
-        before, after = natural.forecast.imbalance, best.forecast.imbalance
-        reason = (
-            f"It {STRATEGIES[best.name].does}. The imbalance falls from {before:.2f} to "
-            f"{after:.2f}."
-        )
-    elif is_lopsided:
-        reason = "Resampling would cost more here than it evens out, so weight the loss instead."
+    loss_lines = []
+    if _wants_offsets(subject):
+        reason += " The offsets take out the bias that is left. In a long run they matter most."
+    elif best is natural:
         table = "labels" if subject.dataset is None else "ef.Labels(data)"
-        extra = [f"loss_weights = {table}.class_weights(power=0.5)"]
-    elif len(subject.ranking) > 1:
-        reason = f"The classes are within {_EVEN_ENOUGH}:1 of each other, and need no balancing."
-    else:
-        reason = "With fewer than two classes in use, there is nothing to balance."
-    ops_trials = feeds.try_ops(subject, best.strategy) if is_lopsided else []
-    ops = _best_ops(ops_trials, subject.has_masks).ops if ops_trials else ()
-    with_paste = _best_ops(ops_trials, may_paste=True).ops if ops_trials else ()
-    if with_paste:
+        loss_lines = [f"loss_weights = {table}.class_weights(power=0.5)"]
+    elif subject.has_boxes:
+        reason += " Expect the commonest classes to lose a few points."
+    ops_trials = feeds.try_ops(subject, best.strategy)
+    ops = _best_ops(ops_trials, subject.has_masks)
+    if with_paste := _best_ops(ops_trials, may_paste=True):
         usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
         shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
         reason += (
@@ -194,8 +207,7 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
             " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
             "the scores in our benchmark."
         )
-    code = code_for(subject, best.name, ops, extra)
-    return Advice(best, reason, cost_of(best, subject), code, ops, ops_trials)
+    return Advice(best, reason, ops, loss_lines, ops_trials)
 
 
 def cost_of(trial: Trial, subject: Subject) -> str:
@@ -236,6 +248,12 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
         *([] if subject.lengths is None else [f"lengths = {subject.lengths_code}"]),
         f"strategy = {strategy_code(name, subject)}",
     ]
+    if _wants_offsets(subject):
+        arguments = f"strategy, {subject.variable}, batch_size={subject.batch_size}"
+        lines += [
+            "# Train on cross_entropy(logits + offsets, y). Predict from the logits alone.",
+            f"offsets = ef.forecast({arguments}).logit_offsets",
+        ]
     if subject.lengths is not None:
         budget = np.ceil(max(subject.lengths.max(), subject.batch_size * subject.lengths.mean()))
         return [*lines, f"sampler = ef.LengthSampler(strategy, lengths, budget={budget:.0f})"]
@@ -251,6 +269,7 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
 
 def _trainer_code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
     config, argument = literal(subject.yolo_config), ", ops=ops" if ops else ""
+    run = f"data={config}, epochs={subject.epochs}, batch={subject.batch_size}"
     return [
         "import evenfeed as ef",
         "from ultralytics import YOLO",
@@ -258,5 +277,5 @@ def _trainer_code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str
         *([f"ops = [{', '.join(ops)}]"] if ops else []),
         f"trainer = ef.adapters.ultralytics.trainer(strategy, feed=True{argument})",
         f'model = YOLO("yolo11n{_YOLO_MODELS[subject.yolo_task]}.pt")',
-        f"model.train(data={config}, batch={subject.batch_size}, trainer=trainer)",
+        f"model.train({run}, trainer=trainer)",
     ]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset, contents_of
-from evenfeed.report.survey import Track, read_each
+from evenfeed.report.survey import read_each
 from evenfeed.targets.anchors import AnchorGrid, Anchors, anchor_grid
 
 THRESHOLD = 0.5
@@ -26,10 +26,10 @@ class Fit(NamedTuple):
     """The objects that are left out, because their images could not be read."""
 
 
-def fit_anchors(data: Dataset, size: int, track: Track) -> Fit:
+def fit_anchors(data: Dataset, size: int) -> Fit:
     """Each image is placed as `RetinaNet(size)` places it without augmentation."""
     table = contents_of(data).objects
-    sizes = _sizes(data, track)[table.groups()]
+    sizes = _sizes(data)[table.groups()]
     is_kept = ~table.is_crowd & (sizes[:, 0] > 0)
     boxes = table.in_pixels(slice(None), lambda: sizes)[0][is_kept][:, [1, 0, 3, 2]]
     sizes = sizes[is_kept]
@@ -58,7 +58,7 @@ def best_ious(grid: AnchorGrid, boxes: NDArray[np.float64]) -> NDArray[np.float6
     return best
 
 
-def _sizes(data: Dataset, track: Track) -> NDArray[np.int64]:
+def _sizes(data: Dataset) -> NDArray[np.int64]:
     """As `Dataset.sizes`, with -1 for an image that cannot be read."""
 
     def measure(item: int) -> tuple[int, int]:
@@ -68,6 +68,5 @@ def _sizes(data: Dataset, track: Track) -> NDArray[np.int64]:
 
     sizes = contents_of(data).sizes.copy()
     if unknown := np.flatnonzero(sizes[:, 0] < 0).tolist():
-        measured = read_each(measure, unknown, data)
-        sizes[unknown] = list(track(measured, len(unknown), "Measuring the images"))
+        sizes[unknown] = list(read_each(measure, unknown, data, "Measuring the images"))
     return sizes

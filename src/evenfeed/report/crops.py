@@ -17,7 +17,7 @@ from evenfeed.data.source import Source
 from evenfeed.display.drawing import INK, data_url
 from evenfeed.images.bands import displayable
 from evenfeed.report.label_maps import region_box
-from evenfeed.report.survey import Track, read_each
+from evenfeed.report.survey import read_each
 
 _MIN_SIDE, _MAX_SIDE = 96, 384
 _ALL_PIXELS = 12_000_000
@@ -47,7 +47,7 @@ class _Pick(NamedTuple):
     number: int
 
 
-def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
+def example_crops(data: Dataset, *, has_boxes: bool) -> Crops:
     picks, by_item = _picks(data), defaultdict(list)
     for pick in picks:
         by_item[pick.item].append(pick)
@@ -62,7 +62,7 @@ def example_crops(data: Dataset, track: Track, *, has_boxes: bool) -> Crops:
         except DataError as error:
             return error
 
-    results = list(track(read_each(cut, sorted(by_item), data), len(by_item), "Cutting examples"))
+    results = list(read_each(cut, sorted(by_item), data, "Cutting examples"))
     crops = Crops({}, [str(result) for result in results if isinstance(result, DataError)])
     spent = 0
     for pick, url in sorted(itertools.chain(*(r for r in results if isinstance(r, list)))):

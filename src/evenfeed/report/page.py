@@ -19,7 +19,7 @@ from evenfeed.report.crops import Crops, example_crops
 from evenfeed.report.duplicates import MEANINGS, as_records, short_names
 from evenfeed.report.spreadsheet import packed_csv
 from evenfeed.report.subject import Subject
-from evenfeed.report.survey import Track, name_shortener, record_of
+from evenfeed.report.survey import name_shortener, record_of
 from evenfeed.report.tidying import tidying
 
 _MATRIX_CLASSES = 14
@@ -33,7 +33,6 @@ def render(
     problems: Sequence[Problem],
     splits: Sequence[Contents],
     size: int,
-    track: Track,
 ) -> str:
     """`found` is the `survey` of the subject and its `problems`.
 
@@ -45,9 +44,9 @@ def render(
     ]
     crops, sizes, shortened = Crops({}, []), None, name_shortener(subject.dataset)
     if subject.dataset is not None:
-        crops = example_crops(subject.dataset, track, has_boxes=subject.unit != "label")
+        crops = example_crops(subject.dataset, has_boxes=subject.unit != "label")
         if subject.has_boxes:
-            sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size, track), rows)
+            sizes = _sizes(anchor_fit.fit_anchors(subject.dataset, size), rows)
     for label, examples in crops.by_label.items():
         rows[label]["crops"] = [(url, printable(shortened(name))) for url, name in examples]
     together = _together(subject, rows)
@@ -89,9 +88,9 @@ def render(
         size=size,
         threshold=anchor_fit.THRESHOLD,
         together=together,
-        problems=findings.problem_lists(subject, problems, track),
+        problems=findings.problem_lists(subject, problems),
         counts={kind: len(own) for kind, own in by_kind(problems).items()},
-        duplicates=findings.duplicate_lists(subject, found["duplicates"] or [], splits, track),
+        duplicates=findings.duplicate_lists(subject, found["duplicates"] or [], splits),
         meanings=MEANINGS,
         max_listed=MAX_SHOWN,
         version=evenfeed.__version__,

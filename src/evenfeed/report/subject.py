@@ -34,6 +34,8 @@ class Subject:
     lengths_code: str = ""
     labels_path: str = ""
     """The file or folder of labels alone."""
+    epochs: int = 100
+    """The length of the training that the advice is for."""
 
     def in_tiles(self, size: int | None) -> "Subject":
         """Its tiles of this size, if one is given."""
@@ -112,6 +114,11 @@ class Subject:
     def is_multi_label(self) -> bool:
         """Whether an item can bring several objects with it."""
         return bool(self.labels.instance_counts.sum() > len(self.labels) - self.background)
+
+    @property
+    def is_for_classifier(self) -> bool:
+        """Labels with lengths are rather languages or speakers, which the model may not predict."""
+        return self.unit == "label" and not self.is_multi_label and self.lengths is None
 
     @property
     def background(self) -> int:

@@ -1,7 +1,7 @@
 """What `inspect` finds, as plain values: its JSON, and the source of its other views."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from evenfeed.core import storage
@@ -10,7 +10,8 @@ from evenfeed.core.errors import DataError, redacted
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Culprit, Problem, culprit_of
 from evenfeed.data.sample import source_of
-from evenfeed.report.advice import Trial, cost_of, recommend, strategy_code, try_all
+from evenfeed.display import progress
+from evenfeed.report.advice import Trial, code_for, cost_of, recommend, strategy_code, try_all
 from evenfeed.report.subject import Subject
 from evenfeed.report.tiling import advise_tiles
 from evenfeed.sampling.ranks import cores_per_rank
@@ -19,9 +20,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LARGE_TILE = 4096
-
-Track = Callable[[Iterable[Any], int, str], Iterable[Any]]
-"""Passes on some work's results, given their number and its name, and shows the progress."""
 
 
 def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
@@ -53,8 +51,8 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
         "recommendation": {
             "strategy": advice.trial.name,
             "reason": advice.reason,
-            "cost": advice.cost,
-            "code": advice.code,
+            "cost": cost_of(advice.trial, subject),
+            "code": code_for(subject, advice.trial.name, advice.ops, advice.loss_lines),
             "ops": list(advice.ops),
         },
     }
@@ -101,7 +99,7 @@ def _finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def check_images(data: Dataset, track: Track) -> list[Problem]:
+def check_images(data: Dataset) -> list[Problem]:
     """Decode every image and draw every mask. Each item that fails is one problem."""
 
     def check(item: int) -> Problem | None:
@@ -129,11 +127,13 @@ def check_images(data: Dataset, track: Track) -> list[Problem]:
             return Problem(kind, source.name, f"item {item}", str(error), culprit)
         return None
 
-    results = read_each(check, range(len(data)), data)
-    return list(filter(None, track(results, len(data), "Decoding the images")))
+    return list(filter(None, read_each(check, range(len(data)), data, "Decoding the images")))
 
 
-def read_each(function: Callable[[T], R], jobs: Sequence[T], data: Dataset) -> Iterator[R]:
-    """`map` on threads, for work that reads the dataset's images."""
+def read_each(
+    function: Callable[[T], R], jobs: Sequence[T], data: Dataset, doing: str
+) -> Iterator[R]:
+    """`map` on threads and with a progress bar, for work that reads the dataset's images."""
     is_remote = contents_of(data).images.is_remote
-    return storage.each(function, jobs, is_remote=is_remote, local_threads=cores_per_rank(1))
+    results = storage.each(function, jobs, is_remote=is_remote, local_threads=cores_per_rank(1))
+    return progress.track(results, len(jobs), doing)

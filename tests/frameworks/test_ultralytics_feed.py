@@ -378,6 +378,8 @@ def test_the_command_trains_and_resumes_as_it_began(ultralytics, tmp_path, monke
     first = json.loads(record.read_text())
     assert "perspective=0.0005" in first["all_ops"][2]
 
+    monkeypatch.setattr("ultralytics.utils.downloads.get_github_assets", pytest.fail)
+    monkeypatch.setattr("ultralytics.utils.downloads.safe_download", pytest.fail)
     resume = "yolo", "train", "resume", f"model={tmp_path}/run/weights/last.pt"
     for fault, message in [
         ({"strategy": None}, "strategy is a function"),
@@ -385,8 +387,9 @@ def test_the_command_trains_and_resumes_as_it_began(ultralytics, tmp_path, monke
         ({"feed": 3}, "cannot be read"),
     ]:
         record.write_text(json.dumps(first | fault))
-        assert command(monkeypatch, *resume) == 2
-        assert message in capsys.readouterr().err
+        for form in resume, ("yolo", "train", f"resume={tmp_path}/run/weights/last.pt"):
+            assert command(monkeypatch, *form) == 2
+            assert message in capsys.readouterr().err
     record.write_text(json.dumps(first | {"ops": ["Gray(p=0.5)"]}))
     assert command(monkeypatch, *resume) == 0
     assert json.loads(record.read_text())["all_ops"] == [*first["all_ops"], "Gray(p=0.5)"]

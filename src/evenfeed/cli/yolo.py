@@ -22,6 +22,9 @@ def run(arguments: list[str], strategy: str | None, *, feed: bool) -> None:
             "model=yolo26n.pt`. For the other modes, use `yolo` itself."
         )
     own_train, models = Model.train, []
+    # Given only resume=PATH, it would download its default model, and train that one's task.
+    resumed = [each for each in cfg.merge_equals_args(arguments) if each.startswith("resume=")]
+    default = [each.replace("resume", "model", 1) for each in resumed if each.endswith(".pt")]
 
     def train(model: Any, /, **settings: Any) -> Any:
         models.append(model)
@@ -34,7 +37,7 @@ def run(arguments: list[str], strategy: str | None, *, feed: bool) -> None:
     # Its command takes no trainer or list of arguments. A run is long, so warnings cannot wait.
     with (
         mock.patch.object(Model, "train", train),
-        mock.patch.object(cfg, "ARGV", ["yolo", *arguments]),
+        mock.patch.object(cfg, "ARGV", ["yolo", *default, *arguments]),
         mock.patch.object(warnings, "showwarning", lambda text, *_: utils.LOGGER.warning(text)),
     ):
         try:

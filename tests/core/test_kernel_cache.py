@@ -9,7 +9,7 @@ import sys
 import numba
 import pytest
 
-from evenfeed.core import dependencies, kernels
+from evenfeed.core import kernel_cache, kernels
 
 MODULES = {
     "__init__": "",
@@ -45,7 +45,7 @@ def scale(x):
 def forget_the_package():
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
         del sys.modules[name]
-    for function in dependencies.dependency_checksum, dependencies._read:
+    for function in kernel_cache.dependency_checksum, kernel_cache._read:
         function.cache_clear()
     importlib.invalidate_caches()
 
@@ -126,11 +126,11 @@ def test_a_change_to_the_options_renews_the_cache(package, monkeypatch):
 
 def test_evenfeeds_own_modules_count_for_any_package(package, monkeypatch):
     edit(package, "base", "BASE", "import evenfeed.core.vectors\nBASE")
-    read, names = dependencies._read, []
+    read, names = kernel_cache._read, []
     importlib.import_module("toy")
     with monkeypatch.context() as patch:
-        patch.setattr(dependencies, "_read", lambda name: names.append(name) or read(name))
-        dependencies.dependency_checksum("toy.top")
+        patch.setattr(kernel_cache, "_read", lambda name: names.append(name) or read(name))
+        kernel_cache.dependency_checksum("toy.top")
     assert {"evenfeed.core.vectors", "evenfeed.core.kernels"} <= set(names)
 
 

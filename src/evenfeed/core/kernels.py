@@ -8,7 +8,6 @@ Kernels check no bounds: the Python function beside each one validates what it i
 passes one dtype and layout so that the kernel compiles once.
 """
 
-import logging
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,8 +16,6 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
-
-from evenfeed.core.dependencies import dependency_checksum
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,9 +36,8 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile on first call, run without the GIL, and cache on disk where a folder is writable."""
     import numba
 
-    from evenfeed.core.kernel_cache import KernelCache
+    from evenfeed.core.kernel_cache import KernelCache, dependency_checksum
 
-    _announce_compiling()
     options = _OPTIONS | {"nogil": nogil}
     key = dependency_checksum(function.__module__), options, bool(numba.config.BOUNDSCHECK)
     # Numba names the cache's files after the function, so a new key gives new files.
@@ -93,11 +89,9 @@ def kernel_when_large(
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @cache
         def compiled() -> Callable[..., None]:
-            _let_kernels_call(wrapping_product, _unsigned_product)
-            for callee in callees:
-                _let_kernels_call(callee, callee)
-            for callee, equivalent in (compiled_as or {}).items():
-                _let_kernels_call(callee, equivalent)
+            bodies = {callee: callee for callee in callees} | dict(compiled_as or {})
+            for callee, body in (wrapping_product, _unsigned_product), *bodies.items():
+                _let_kernels_call(callee, body)
             return kernel(function)
 
         @wraps(function)
@@ -133,28 +127,6 @@ def wrapping_product(a: int, b: int) -> int:
 def _unsigned_product(a: int, b: int) -> Any:
     """What kernels run for `wrapping_product`. Unsigned integers may overflow."""
     return np.int64(np.uint64(a) * np.uint64(b)) & _INT64_MAX
-
-
-@cache
-def _announce_compiling() -> None:
-    """Tell the user, once, why they wait. Numba sends the event only on a cache miss."""
-    from numba.core import event
-
-    class Listener(event.Listener):  # type: ignore[misc]
-        has_warned = False
-
-        def on_start(self, started: Any) -> None:
-            module = started.data["dispatcher"].py_func.__module__ or ""
-            if module.startswith("evenfeed.") and not self.has_warned:
-                self.has_warned = True
-                logging.getLogger("evenfeed").warning(
-                    "evenfeed is compiling its kernels. This takes some seconds, the first time."
-                )
-
-        def on_end(self, ended: Any) -> None:
-            pass
-
-    event.register("numba:compile", Listener())
 
 
 @cache

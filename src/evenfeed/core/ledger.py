@@ -39,7 +39,7 @@ class Ledger:
         return [name for output in outputs for name in output if self._exists(name)]
 
     def is_unchanged(self, name: str) -> bool:
-        """Whether we wrote it, and it is as we left it. A folder may have gained `by_products`."""
+        """Whether we wrote it, and it is as we left it. A folder may have gained by-products."""
         recorded = next((each[name] for each in self._outputs if name in each), None)
         if recorded and name not in self._digests:
             self._digests[name] = digest_of(self._folder / name)

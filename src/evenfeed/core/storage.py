@@ -14,7 +14,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
@@ -117,29 +117,25 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     """The names of the files and of the subfolders; none if there is no such folder."""
     if split_query(folder)[1]:
         return [], []
-    with _explained(folder):
-        try:
-            if is_url(folder):
-                system, path = _remote(folder)
-                # An object store may mark a folder with an empty object of its name and a slash.
-                kinds = [
-                    (name_of(each["name"]), each["type"] == "directory")
-                    for each in system.ls(path, detail=True)
-                    if each["name"].rstrip("/") != path.rstrip("/")
-                ]
-            else:
-                # A broken link counts as a file, so that reading it fails aloud. A pipe does not.
-                kinds = [
-                    (entry.name, entry.is_dir())
-                    for entry in os.scandir(folder)
-                    if entry.is_file() or entry.is_dir() or entry.is_symlink()
-                ]
-        except (FileNotFoundError, NotADirectoryError):
-            kinds = []
-        except PermissionError:
-            if not is_web(folder):  # Most web servers serve files, and refuse to list them.
-                raise
-            kinds = []
+    # Most web servers serve files, and refuse to list them.
+    refusals = [PermissionError] if is_web(folder) else []
+    kinds = []
+    with _explained(folder), suppress(FileNotFoundError, NotADirectoryError, *refusals):
+        if is_url(folder):
+            system, path = _remote(folder)
+            # An object store may mark a folder with an empty object of its name and a slash.
+            kinds = [
+                (name_of(each["name"]), each["type"] == "directory")
+                for each in system.ls(path, detail=True)
+                if each["name"].rstrip("/") != path.rstrip("/")
+            ]
+        else:
+            # A broken link counts as a file, so that reading it fails aloud. A pipe does not.
+            kinds = [
+                (entry.name, entry.is_dir())
+                for entry in os.scandir(folder)
+                if entry.is_file() or entry.is_dir() or entry.is_symlink()
+            ]
     return [n for n, is_dir in kinds if not is_dir], [n for n, is_dir in kinds if is_dir]
 
 
@@ -315,10 +311,9 @@ def each(
 def _kind(url: str) -> str | None:
     with _explained(url):
         system, path = _remote(url)
-        try:
+        with suppress(FileNotFoundError):
             return system.info(path)["type"]
-        except FileNotFoundError:
-            return None
+    return None
 
 
 def _remote(url: str) -> tuple[Any, str]:

@@ -16,6 +16,13 @@ _FLOATS, _INDEX = types.float32[::1], types.intp
 _FOUR_FLOATS = ir.VectorType(ir.FloatType(), 4)
 
 
+def _check(context: Any, builder: Any, first: Any, count: int, length: Any) -> None:
+    """Under Numba's bounds checks, raise unless `count` indices from `first` are below `length`."""
+    if context.enable_boundscheck:
+        for index in first, builder.add(first, first.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, index, length)
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def stream(_: Any, target: Any, source: Any) -> Any:
     """target[:] = source[:len(target)], past the caches. End the kernel with `finish_streaming`.
@@ -29,10 +36,7 @@ def stream(_: Any, target: Any, source: Any) -> Any:
             for kind, array in zip(signature.args, arguments, strict=True)
         )
         number = cgutils.intp_t
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(
-                context, builder, into.nitems, builder.add(outof.nitems, number(1))
-            )
+        _check(context, builder, into.nitems, 1, builder.add(outof.nitems, number(1)))
         size = builder.mul(into.nitems, into.itemsize)
         address = builder.ptrtoint(into.data, number)
         head = builder.and_(builder.neg(address), number(_LINE_BYTES - 1))
@@ -50,7 +54,6 @@ def stream(_: Any, target: Any, source: Any) -> Any:
             to, of = both(at, ir.VectorType(cgutils.int32_t, _LINE_BYTES // 4).as_pointer())
             store = builder.store(builder.load(of, align=1), to, align=_LINE_BYTES)
             store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
-        return context.get_dummy_value()
 
     fits = target.dtype == source.dtype and target.layout == source.layout == "C"
     return (types.void(target, source), generate) if fits else None
@@ -66,7 +69,6 @@ def finish_streaming(_: Any) -> Any:
             kind = ir.FunctionType(ir.VoidType(), [])
             name = "llvm.x86.sse.sfence"
             builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
-        return context.get_dummy_value()
 
     return types.void(), generate
 
@@ -80,9 +82,7 @@ def blend_four(
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def four(floats: Any, index: Any) -> Any:
             array = context.make_array(_FLOATS)(context, builder, floats)
-            if context.enable_boundscheck:
-                for reached in (index, builder.add(index, index.type(3))):
-                    cgutils.do_boundscheck(context, builder, reached, array.nitems)
+            _check(context, builder, index, 4, array.nitems)
             return builder.bitcast(builder.gep(array.data, [index]), _FOUR_FLOATS.as_pointer())
 
         source, first, second, weight, target, at = arguments
@@ -92,7 +92,6 @@ def blend_four(
             weights = builder.insert_element(weights, weight, cgutils.int32_t(lane))
         blended = builder.fadd(a, builder.fmul(builder.fsub(b, a), weights))
         builder.store(blended, four(target, at), align=4)
-        return context.get_dummy_value()
 
     return types.void(_FLOATS, _INDEX, _INDEX, types.float32, _FLOATS, _INDEX), generate
 
@@ -108,7 +107,6 @@ def use_widest_vectors(_: Any) -> Any:
         # llvmlite's own `add` takes only the attributes that it knows by name.
         if isinstance(attributes := builder.function.attributes, set):
             set.add(attributes, '"prefer-vector-width"="512"')
-        return context.get_dummy_value()
 
     return types.void(), generate
 
@@ -130,15 +128,9 @@ def gather(_: Any, lines: Any, at: Any, values: Any, starts: Any) -> Any:
         wide = ir.VectorType(context.get_data_type(lines.dtype), 2 * size)
         height, width = cgutils.unpack_tuple(builder, into.shape)
 
-        def check(first: Any, count: int, length: Any) -> None:
-            if context.enable_boundscheck:
-                cgutils.do_boundscheck(
-                    context, builder, builder.add(first, number(count - 1)), length
-                )
-
         def load(i: int) -> Any:
             start = builder.load(builder.gep(firsts.data, [builder.add(at, number(i))]))
-            check(start := builder.zext(start, number), size, outof.nitems)
+            _check(context, builder, start := builder.zext(start, number), size, outof.nitems)
             address = builder.bitcast(builder.gep(outof.data, [start]), run.as_pointer())
             return builder.load(address, align=1)
 
@@ -146,9 +138,9 @@ def gather(_: Any, lines: Any, at: Any, values: Any, starts: Any) -> Any:
             mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order)
             return builder.shuffle_vector(a, b, mask)
 
-        for first, count, length in (number(0), size, height), (at, 2 * size, width):
-            check(first, count, length)
-        check(at, 2 * size, firsts.nitems)
+        _check(context, builder, number(0), size, height)
+        for length in width, firsts.nitems:
+            _check(context, builder, at, 2 * size, length)
         rows = [shuffled(load(i), load(size + i), [*range(2 * size)]) for i in range(size)]
         rows = [row if row.type == wide else builder.zext(row, wide) for row in rows]
         # Each round interleaves pairs of rows within 16 bytes, as one instruction does.
@@ -160,7 +152,6 @@ def gather(_: Any, lines: Any, at: Any, values: Any, starts: Any) -> Any:
         for k, row in enumerate(rows):
             address = builder.gep(into.data, [builder.add(builder.mul(width, number(k)), at)])
             builder.store(row, builder.bitcast(address, wide.as_pointer()), align=1)
-        return context.get_dummy_value()
 
     fits = lines.layout == values.layout == starts.layout == "C" and starts.dtype == types.uint32
     return (types.void(lines, _INDEX, values, starts), generate) if fits else None
@@ -211,7 +202,6 @@ def prefetch(_: Any, values: Any, at: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(hint, [address, number(0), number(2), number(1)])  # Data, into level 2.
-        return context.get_dummy_value()
 
     return types.void(values, _INDEX), generate
 

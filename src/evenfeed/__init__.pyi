@@ -11,13 +11,13 @@ from .data.dataset import Dataset as Dataset
 from .data.sample import Sample as Sample
 from .demo import demo_dataset as demo_dataset
 from .evaluation.duplicates import find_duplicates as find_duplicates
-from .evaluation.folds import KFold as KFold
 from .evaluation.forecasting import forecast as forecast
 from .evaluation.pools import Pool as Pool
 from .evaluation.pools import load_pool as load_pool
 from .evaluation.pools import restore_pool as restore_pool
 from .evaluation.scoring.comparison import compare as compare
 from .evaluation.scoring.scorer import evaluate as evaluate
+from .evaluation.splitting import KFold as KFold
 from .evaluation.splitting import split as split
 from .evaluation.stitching import stitch as stitch
 from .evaluation.truth import ground_truth as ground_truth

@@ -192,3 +192,9 @@ def test_the_groups_fit_split_and_the_arguments_are_checked():
         ef.find_duplicates(["a.jpg"])
     with refused_as_argument("similar must be True or False"):
         ef.find_duplicates(data, similar=0.9)
+
+
+def test_a_folders_name_does_not_make_tiles_of_equal_flat_images(tmp_path):
+    names = ["my_tile_set/a.png", "my_tile_set/b.png", "roof_tile_1.png"]
+    exports.write(tmp_path, dict.fromkeys(names, encoded(np.zeros((8, 8, 3), np.uint8), "PNG")))
+    assert groups_of([tmp_path / name for name in names]) == [0, 0, 0]

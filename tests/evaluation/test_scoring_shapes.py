@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial import ConvexHull
 
 import evenfeed as ef
-from evenfeed.evaluation.scoring import overlaps
+from evenfeed.evaluation.scoring import regions
 from tests.builders import noise
 from tests.evaluation.detections import (
     assert_equals_pycocotools,
@@ -23,7 +23,7 @@ from tests.evaluation.detections import (
 @pytest.mark.parametrize("seed", range(4))
 def test_crowded_images_with_ties_equal_pycocotools(load, monkeypatch, seed):
     """On a coarse grid many overlaps are equal, and each image is matched in several parts."""
-    monkeypatch.setattr(overlaps, "_PAIRS_AT_ONCE", 200)
+    monkeypatch.setattr(regions, "_PAIRS_AT_ONCE", 200)
     rng, file = np.random.default_rng(seed), scenes({"a": 50, "b": 30})
     boxes = np.unique(rng.integers((0, 0, 6, 6), (4, 4, 10, 10), (400, 4)) * 10, axis=0)
     boxes = rng.permutation(boxes).tolist()
@@ -75,14 +75,14 @@ def test_polygon_ious_equal_their_slow_twin():
     boxes = np.random.default_rng(0).uniform((0, 0, 5, 5, -3), (40, 40, 50, 30, 3), (20, 5))
     a, b = turned(boxes).reshape(2, 10, 4, 2)
     expected = [[slow_iou(one, other) for other in b] for one in a]
-    np.testing.assert_allclose(overlaps.polygon_ious(a, b), expected, atol=1e-12)
-    np.testing.assert_allclose(overlaps.polygon_ious(a[:, ::-1], b), expected, atol=1e-12)
-    np.testing.assert_allclose(overlaps.polygon_ious(a, a).diagonal(), 1)
-    assert overlaps.polygon_ious(a[:0], b).shape == (0, 10)
+    np.testing.assert_allclose(regions.polygon_ious(a, b), expected, atol=1e-12)
+    np.testing.assert_allclose(regions.polygon_ious(a[:, ::-1], b), expected, atol=1e-12)
+    np.testing.assert_allclose(regions.polygon_ious(a, a).diagonal(), 1)
+    assert regions.polygon_ious(a[:0], b).shape == (0, 10)
     dart, square = [[0, 0], [4, 0], [1, 1], [0, 4]], [[0, 0], [4, 0], [4, 4], [0, 4]]
     for first in range(4):
         shapes = np.array([np.roll(dart, first, axis=0), square])
-        np.testing.assert_allclose(overlaps.polygon_ious(shapes, shapes), [[1, 0.25], [0.25, 1]])
+        np.testing.assert_allclose(regions.polygon_ious(shapes, shapes), [[1, 0.25], [0.25, 1]])
 
 
 @pytest.mark.parametrize("path", ["obb/dota8", "obb/solar", "obb/dota_labeltxt"])

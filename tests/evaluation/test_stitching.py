@@ -222,3 +222,51 @@ def test_whole_images_and_results_for_other_tiles_are_refused():
         ef.stitch([], data)
     with pytest.raises(ef.DataError, match="unknown image"):
         ef.stitch(perfect(data.tiles(64), "bbox"), data.tiles(80))
+
+
+def test_an_oriented_box_that_a_tile_cuts_to_a_triangle_comes_out_once():
+    corners = [404.0, 1146, 413, 1161, 379, 1182, 349, 1182]
+    data = ef.Dataset.from_arrays(["a.jpg"], sizes=[(1182, 640)], labels=[[0]], masks=[[corners]])
+    tiles = data.tiles(640, visible=0)
+    assert [each["poly"] for each in ef.stitch(perfect(tiles, "poly"), tiles)] == [corners]
+
+
+def test_keypoints_in_pairs_do_not_pass_for_fewer_triples():
+    points = [[[10 + k, 20, 2] for k in range(6)]]
+    tiles = scene(1, boxes=[[5, 5, 30, 30]], keypoints=points).tiles(64)
+    (record,) = perfect(tiles, "bbox")
+    with pytest.raises(ef.DataError, match="Write 18 finite numbers"):
+        ef.stitch([record | {"keypoints": np.ravel(np.array(points)[..., :2]).tolist()}], tiles)
+
+
+def test_masks_score_the_same_in_the_far_corner_of_an_image_over_the_pixel_limit():
+    rng = np.random.default_rng(0)
+    corners = turned(rng.uniform((40, 40, 10, 10, -3), (200, 200, 50, 30, 3), (30, 5)))
+    # Whole numbers round alike wherever they lie.
+    corners, moved = corners.round(), rng.normal(corners, 1.5).round()
+
+    def score(side):
+        truth, found = (
+            ef.Dataset.from_arrays(
+                ["a.jpg"],
+                sizes=[(side, side)],
+                labels=[[0] * 30],
+                masks=[(each + side - 256).tolist()],
+            )
+            for each in (corners, moved)
+        )
+        tiles = found.tiles(256, 0).subset([-1])
+        whole = ef.stitch(perfect(tiles, "segmentation"), tiles)
+        return evaluate(whole, truth, kind="masks").ap
+
+    assert 0.2 < score(256) == score(256 * 200) < 0.9
+    with pytest.raises(ef.DataError, match=r"2\^32 pixels or more"):
+        score(256 * 256)
+
+
+def test_a_mask_too_wide_for_pycocotools_is_refused():
+    far_apart = [[x, 0, x + 9, 0, x + 9, 9] for x in (0, 39_000)]
+    square = {"sizes": [(40_000, 40_000)], "labels": [[0]], "masks": [[far_apart[0]]]}
+    record = {"image_id": 0, "category_id": 0, "score": 1, "segmentation": far_apart}
+    with pytest.raises(ef.DataError, match=r"results\[0\] is 40000 x 40000 pixels, over the limit"):
+        evaluate([record], ef.Dataset.from_arrays(["a.jpg"], **square))

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.core.grouping import numbered as numbered
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.tiles import TILE_ENDING
 from evenfeed.display import progress, wording
@@ -26,7 +27,8 @@ Groups = NDArray[np.int64]
 
 # Roboflow calls each augmented copy of cat.jpg by a name such as cat_jpg.rf.<its own hash>.jpg.
 # Saved tiles have their image's name, and then their window.
-_PHOTO = re.compile(r"(.+?)(?:\.rf\.[0-9A-Za-z]+|" + TILE_ENDING.replace("{}", r"\d+") + ")")
+_TILE = re.compile(TILE_ENDING.replace("{}", r"\d+"))
+_PHOTO = re.compile(rf"(.+?)(?:\.rf\.[0-9A-Za-z]+|{_TILE.pattern})")
 _BATCH = 32
 _PROBE_BYTES = 256
 
@@ -114,12 +116,6 @@ def find_copies(images: ImageStore, *, similar: bool, by_folder: bool) -> Copies
     return Copies(groups, identical, remote, absent, undecoded)
 
 
-def numbered(keys: Iterable[Hashable]) -> Groups:
-    """Equal keys get equal numbers, from 0 in the order in which they first appear."""
-    numbers: dict[Hashable, int] = {}
-    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
-
-
 def merged(first: Groups, second: Groups) -> Groups:
     """The finest groups that divide none of either. Both are as `numbered` gives them."""
     count = len(first)
@@ -185,7 +181,8 @@ def _by_content(
     digests = dict(_read_each(digest, others + files, "Hashing the images"))
     absent = [item for item, found in {**sizes, **probes, **digests}.items() if not found]
     # A blank tile may equal one of any other photo. One of each set of equal tiles is looked at.
-    tiles = {digests[n]: n for n in _with_equal(digests) if "_tile_" in (paths[n] or "")}
+    names = {item: storage.name_of(paths[item] or "") for item in _with_equal(digests)}
+    tiles = {digests[item]: item for item, name in names.items() if _TILE.search(name)}
     blanks = {digests[n] for n, flat in _read_each(is_flat, [*tiles.values()], "Looking") if flat}
     digests = {item: found for item, found in digests.items() if found not in blanks}
     return numbered(digests.get(item) or item for item in range(len(images))), sorted(absent)

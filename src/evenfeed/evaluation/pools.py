@@ -1,28 +1,32 @@
 """Pools: sets of items with one yes-or-no label, which can be made again anywhere."""
 
+import difflib
 import hashlib
 import json
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, DataError, redacted
-from evenfeed.data.dataset import Dataset
-from evenfeed.data.ids import native
+from evenfeed.core.files import staged, writing
+from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.ids import native, plain_id, positions_of
 from evenfeed.data.objects import read_only
-from evenfeed.evaluation.manifest import Manifest, read_manifest, write_manifest
-from evenfeed.evaluation.pool_items import PoolItems, saved_id
 from evenfeed.evaluation.undersampling import draw_evenly
+from evenfeed.formats.load import load_dataset
 from evenfeed.frameworks.arrays import checked_backend
 from evenfeed.labels.counts import ClassName
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.recipes.classification import Classification
+
+_FORMAT, _VERSION = "evenfeed.Pool", 1
 
 
 @dataclass(frozen=True)
@@ -53,14 +57,13 @@ class Pool:
 
     def __post_init__(self) -> None:
         split = None if self.split is None else _text("split", self.split, "a name such as 'val'")
-        label = native(self.label)
+        if not isinstance(label := native(self.label), int):
+            label = _text("label", label, "a class, as 'person'")
         checks.set_frozen_fields(
             self,
             name=_text("name", self.name, "text, such as 'person-val'"),
             split=split,
-            label=label
-            if isinstance(label, int)
-            else _text("label", label, "a class, as 'person'"),
+            label=label,
             first=None if self.first is None else checks.integer("first", self.first, 1),
             balanced=checks.flag("balanced", self.balanced),
             n=None if self.n is None else checks.integer("n", self.n, 1),
@@ -69,6 +72,68 @@ class Pool:
         )
         if self.balanced and self.n and self.n % 2:
             raise ArgumentError(f"n must be even for a balanced pool, got {self.n}.")
+
+
+class _Items:
+    """All that a pool's source holds. `refusal` makes the error if it lacks the pool's class.
+
+    Attributes:
+        ids: A Dataset's ids, the labels' keys, or else their indices.
+        labels: 1 for each item that has the class, and 0 for the others.
+    """
+
+    def __init__(self, pool: Pool, source: Any, refusal: Callable[[str], Exception]) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = load_dataset(source, split=pool.split)
+        self.pool, self.dataset = pool, source if isinstance(source, Dataset) else None
+        labels = Labels(source)
+        if pool.label not in (classes := labels.classes):
+            by_text = {str(name): name for name in classes}
+            close = [by_text[text] for text in difflib.get_close_matches(str(pool.label), by_text)]
+            hint = f"The closest are {close}" if close else f"They are {checks.show(classes)}"
+            raise refusal(
+                f"The pool's label {pool.label!r} is not one of the dataset's classes. {hint}."
+            )
+        ids = labels.keys if self.dataset is None else self.dataset.ids
+        self.ids = np.arange(len(labels)) if ids is None else ids
+        self._label, self.labels = classes.index(pool.label), np.zeros(len(labels), np.int64)
+        self.labels[count_table_of(labels).items_with(self._label)] = 1
+
+    def are_checked(self) -> NDArray[np.bool_]:
+        """Which items someone looked at for the class. LVIS looks for only a few in each image."""
+        if self.dataset is None or (contents := contents_of(self.dataset)).checked_absent is None:
+            return np.ones(len(self.ids), bool)
+        are_checked = contents.checked_absent[:, [self._label]].toarray().ravel().astype(bool)
+        are_checked[contents.objects.groups()[contents.objects.labels == self._label]] = True
+        return are_checked
+
+
+class _Images:
+    """How a pool's images are made."""
+
+    def __init__(self, size: Any, framework: str, device: Any) -> None:
+        self.recipe = Classification(size, mode="eval", channels_first=True)
+        self.backend, self._device = checked_backend(framework, device), device
+
+    def of(self, dataset: Dataset) -> Iterator[Any]:
+        recipe = self.recipe.bind(dataset)
+        for sample in dataset:
+            yield self.backend.from_host(recipe(sample)["image"][None], self._device)
+
+
+class _Provenance(msgspec.Struct):
+    seed: int
+    fingerprint: str
+
+
+class _Saved(msgspec.Struct):
+    """What restoring needs. The file also has the rest of the provenance, for people to read."""
+
+    provenance: _Provenance
+    pool: dict[str, Any]
+    size: tuple[int, int]
+    ids: Annotated[list[int | str], msgspec.Meta(min_length=1)]
+    labels: list[int]
 
 
 class LoadedPool:
@@ -84,18 +149,11 @@ class LoadedPool:
     """
 
     def __init__(
-        self,
-        pool: Pool,
-        seed: int,
-        items: PoolItems,
-        chosen: NDArray[np.int64],
-        images: "_Images",
-        preload: bool,
+        self, items: _Items, chosen: NDArray[np.int64], seed: int, images: _Images, preload: bool
     ) -> None:
-        self._pool, self._seed, self._images = pool, seed, images
+        self._pool, self._seed, self._images = items.pool, seed, images
         self.dataset = None if items.dataset is None else items.dataset.subset(chosen)
-        self.ids = read_only(items.ids[chosen])
-        self.labels = read_only(items.labels_for(pool.label)[chosen])
+        self.ids, self.labels = read_only(items.ids[chosen]), read_only(items.labels[chosen])
         self._kept = list(images.of(self.dataset)) if preload and self.dataset else None
 
     def __len__(self) -> int:
@@ -144,32 +202,30 @@ class LoadedPool:
 
         A file that is not a saved pool is replaced only with `overwrite`.
         """
-        write_manifest(
-            checks.path("path", path),
-            checks.flag("overwrite", overwrite),
-            provenance=self.provenance(),
-            pool=asdict(self._pool),
-            size=self._images.recipe.size,
-            ids=self._plain_ids(),
-            labels=self.labels.tolist(),
-        )
+        file, overwrite = checks.path("path", path), checks.flag("overwrite", overwrite)
+        if file.is_file() and not overwrite:
+            try:
+                _read(file)
+            except DataError:
+                raise ArgumentError(
+                    f"{file} exists and is not a saved pool. Choose another path, or pass "
+                    "overwrite=True."
+                ) from None
+        saved = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "provenance": self.provenance(),
+            "pool": asdict(self._pool),
+            "size": self._images.recipe.size,
+            "ids": self._plain_ids(),
+            "labels": self.labels.tolist(),
+        }
+        with writing(file), staged(file) as draft:
+            draft.write_text(json.dumps(saved, indent=1) + "\n", encoding="utf-8")
 
     def _plain_ids(self) -> list[int | str]:
         """Numeric ids as ints, even if one text id has made all the dataset's ids text."""
-        return list(map(saved_id, self.ids.tolist()))
-
-
-class _Images:
-    """How a pool's images are made."""
-
-    def __init__(self, size: Any, framework: str, device: Any) -> None:
-        self.recipe = Classification(size, mode="eval", channels_first=True)
-        self.backend, self._device = checked_backend(framework, device), device
-
-    def of(self, dataset: Dataset) -> Iterator[Any]:
-        recipe = self.recipe.bind(dataset)
-        for sample in dataset:
-            yield self.backend.from_host(recipe(sample)["image"][None], self._device)
+        return list(map(_saved_id, self.ids.tolist()))
 
 
 def load_pool(
@@ -196,9 +252,7 @@ def load_pool(
     """
     checks.instance("pool", pool, Pool, "an ef.Pool(...)")
     seed, preload = checks.seed(seed), checks.flag("preload", preload)
-    images, items = _Images(size, framework, device), PoolItems(source, pool.split)
-    if fault := items.lacks(pool.label):
-        raise ArgumentError(fault)
+    images, items = _Images(size, framework, device), _Items(pool, source, ArgumentError)
     by_id = np.argsort(items.ids, kind="stable")
     ids = items.ids[by_id]
     for at in np.flatnonzero(ids[1:] == ids[:-1])[:1]:
@@ -207,11 +261,10 @@ def load_pool(
             "Make it from a dataset whose ids are distinct."
         )
     if pool.verified:
-        by_id = by_id[items.are_checked(pool.label)[by_id]]
+        by_id = by_id[items.are_checked()[by_id]]
     candidates = by_id[: pool.first]
-    labels = items.labels_for(pool.label)[candidates]
-    chosen = _choose(pool, labels, keys.derive(seed, keys.Purpose.POOL), len(by_id) < len(ids))
-    return LoadedPool(pool, seed, items, candidates[np.sort(chosen)], images, preload)
+    chosen = _choose(pool, items.labels[candidates], seed, len(by_id) < len(ids))
+    return LoadedPool(items, candidates[np.sort(chosen)], seed, images, preload)
 
 
 def restore_pool(
@@ -231,7 +284,7 @@ def restore_pool(
         DataError: If the file cannot be used, an id is missing, or an item's label has changed.
     """
     file, preload = checks.path("path", path), checks.flag("preload", preload)
-    saved = read_manifest(file)
+    saved = _read(file)
     try:
         saved.pool.setdefault("verified", False)
         pool, seed = Pool(**saved.pool), checks.seed(saved.provenance.seed)
@@ -242,29 +295,21 @@ def restore_pool(
             f"{file} was changed after it was saved: {error}. Use the original."
         ) from error
 
-    images = _Images(saved.size if size is None else size, framework, device)
-    items = PoolItems(source, pool.split)
-    return LoadedPool(pool, seed, items, _saved_items(file, saved, pool, items), images, preload)
-
-
-def _saved_items(file: Path, saved: Manifest, pool: Pool, items: PoolItems) -> NDArray[np.int64]:
     def refusal(fault: str) -> DataError:
         return DataError(
             f"{file} cannot be restored. {fault} Use the annotations that it was made from, or "
             "make a new pool."
         )
 
-    if fault := items.lacks(pool.label):
-        raise refusal(fault)
-    present = {saved_id(id): at for at, id in enumerate(items.ids.tolist())}
-    if len(present) < len(items.ids):
-        counts = Counter(map(saved_id, items.ids.tolist()))
-        if repeated := [each for each in saved.ids if counts[saved_id(each)] > 1]:
-            raise refusal(f"Several items have the id {checks.show(repeated[0])}.")
-    if missing := [each for each in saved.ids if saved_id(each) not in present]:
+    images = _Images(saved.size if size is None else size, framework, device)
+    items = _Items(pool, source, refusal)
+    present = positions_of(map(_saved_id, items.ids.tolist()))
+    if repeated := [each for each in saved.ids if present.get(_saved_id(each)) == -1]:
+        raise refusal(f"Several items have the id {checks.show(repeated[0])}.")
+    if missing := [each for each in saved.ids if _saved_id(each) not in present]:
         raise refusal(f"The dataset lacks {len(missing)} of its ids: {checks.show(missing)}.")
-    chosen = np.array([present[saved_id(each)] for each in saved.ids])
-    if len(changed := np.flatnonzero(items.labels_for(pool.label)[chosen] != saved.labels)):
+    chosen = np.array([present[_saved_id(each)] for each in saved.ids])
+    if len(changed := np.flatnonzero(items.labels[chosen] != saved.labels)):
         listed = ", ".join(
             f"{saved.ids[at]!r} is now {'negative' if saved.labels[at] else 'positive'}"
             for at in changed[:10]
@@ -272,13 +317,29 @@ def _saved_items(file: Path, saved: Manifest, pool: Pool, items: PoolItems) -> N
         raise refusal(
             f"The {pool.label!r} label of {len(changed)} of its ids has changed: {listed}."
         )
-    return chosen
+    return LoadedPool(items, chosen, seed, images, preload)
+
+
+def _read(file: Path) -> _Saved:
+    remedy = "Give a file that a pool's save() wrote."
+    try:
+        contents = json.loads(file.read_bytes())  # From bytes, it detects the encoding and a BOM.
+        if not isinstance(contents, dict) or contents.get("format") != _FORMAT:
+            raise DataError(f"{file} is not a saved pool. {remedy}")
+        checks.format_version(str(file), contents.get("version"), _VERSION)
+        return msgspec.convert(contents, _Saved)
+    except ArgumentError as error:
+        raise DataError(str(error)) from None
+    except OSError as error:
+        raise DataError(f"Cannot read {file}: {error.strerror}. {remedy}") from error
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise DataError(f"{file} is damaged or not a saved pool ({error}). {remedy}") from error
 
 
 def _choose(
-    pool: Pool, labels: NDArray[np.int64], key: int, has_unchecked: bool
+    pool: Pool, labels: NDArray[np.int64], seed: int, has_unchecked: bool
 ) -> NDArray[np.int64]:
-    positives = int(labels.sum())
+    key, positives = keys.derive(seed, keys.Purpose.POOL), int(labels.sum())
     negatives = len(labels) - positives
     max_n = 2 * min(positives, negatives) if pool.balanced else len(labels)
     if max_n < (pool.n or 1):
@@ -292,6 +353,10 @@ def _choose(
     if pool.balanced:
         return draw_evenly(labels, (pool.n or max_n) // 2, key)
     return keys.permutation(key, max_n)[: pool.n]
+
+
+def _saved_id(id: int | str) -> int | str:
+    return plain_id(redacted(id, usable=True)) if isinstance(id, str) else id
 
 
 def _fingerprint(label: ClassName, ids: list[Any], labels: list[int]) -> str:

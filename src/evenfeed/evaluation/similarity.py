@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,13 +52,12 @@ def group_similar(thumbnails: Thumbnails) -> Items:
     for rows in _chunks(len(flat)):
         contrast[rows] = flat[rows].std(axis=1, dtype=np.float32)
         hashes[rows] = _hashes(thumbnails[rows])
-    pictures = _Pictures(flat, contrast)
     first, second = _candidates(hashes, np.flatnonzero(contrast >= _BLANK_CONTRAST))
     distances = np.empty(len(first), np.float32)
     for rows in _chunks(len(first)):
-        distances[rows] = pictures.distances(first[rows], second[rows])
+        distances[rows] = _distances(flat, contrast, first[rows], second[rows])
     order = np.argsort(distances, kind="stable")[: np.count_nonzero(distances <= 1)]
-    return _join(pictures, first[order], second[order])
+    return _join(flat, contrast, first[order], second[order])
 
 
 def _chunks(count: int) -> Iterator[slice]:
@@ -96,27 +96,25 @@ def _candidates(hashes: NDArray[np.uint64], items: Items) -> tuple[Items, Items]
     return np.divmod(np.unique(np.concatenate(codes)), max(len(hashes), 1))
 
 
-class _Pictures:
-    def __init__(self, flat: Thumbnails, contrast: NDArray[np.float32]) -> None:
-        self.count, self._flat, self._contrast = len(flat), flat, contrast
-
-    def distances(self, first: Items, second: Items) -> NDArray[np.float32]:
-        """Of each pair in its best orientation, scaled so that copies are within 1."""
-        own = self._flat[first].astype(np.float32)
-        others = self._flat[second][:, _ORIENTATIONS]
-        best = np.einsum("np,nop->no", own, others).argmax(axis=1)
-        changes = np.abs(own - others[np.arange(len(own)), best])
-        contrast = np.minimum(self._contrast[first], self._contrast[second])
-        allowed = np.minimum(_NOISE + _SHARE_OF_CONTRAST * contrast, _LARGEST_SHARE * contrast)
-        overall = np.sqrt(np.square(changes).mean(axis=1)) / allowed
-        # One scene with another object in it changes little overall, and much in one place.
-        return np.maximum(overall, changes.max(axis=1) / _LARGEST_LOCAL_CHANGE)
+def _distances(
+    flat: Thumbnails, contrasts: NDArray[Any], first: Items, second: Items
+) -> NDArray[np.float32]:
+    """Of each pair in its best orientation, scaled so that copies are within 1."""
+    own = flat[first].astype(np.float32)
+    others = flat[second][:, _ORIENTATIONS]
+    best = np.einsum("np,nop->no", own, others).argmax(axis=1)
+    changes = np.abs(own - others[np.arange(len(own)), best])
+    contrast = np.minimum(contrasts[first], contrasts[second])
+    allowed = np.minimum(_NOISE + _SHARE_OF_CONTRAST * contrast, _LARGEST_SHARE * contrast)
+    overall = np.sqrt(np.square(changes).mean(axis=1)) / allowed
+    # One scene with another object in it changes little overall, and much in one place.
+    return np.maximum(overall, changes.max(axis=1) / _LARGEST_LOCAL_CHANGE)
 
 
-def _join(pictures: _Pictures, first: Items, second: Items) -> Items:
+def _join(flat: Thumbnails, contrast: NDArray[Any], first: Items, second: Items) -> Items:
     """Join the pairs in their order, unless a group would get too wide, as in a slow drift."""
-    middle = np.arange(pictures.count)
-    degrees = np.bincount(np.append(first, second), minlength=pictures.count)
+    middle = np.arange(len(flat))
+    degrees = np.bincount(np.append(first, second), minlength=len(flat))
     is_alone = (degrees[first] == 1) & (degrees[second] == 1)
     middle[second[is_alone]] = first[is_alone]
 
@@ -124,10 +122,10 @@ def _join(pictures: _Pictures, first: Items, second: Items) -> Items:
     radius: dict[int, float] = {}
     refused: set[tuple[int, int]] = set()
     for pair in zip(first[~is_alone].data, second[~is_alone].data, strict=True):
-        kept, other = sorted(map(middle.item, pair), key=lambda n: (-len(members.get(n, "1")), n))
+        kept, other = sorted(map(middle.item, pair), key=lambda n: (-len(members.get(n, [n])), n))
         if kept == other or (kept, other) in refused:
             continue
-        between = pictures.distances(np.array([kept]), np.array([other])).item()
+        between = _distances(flat, contrast, np.array([kept]), np.array([other])).item()
         if (reach := between + radius.get(other, 0)) > _GROUP_RADIUS:
             refused.add((kept, other))
             continue

@@ -1,8 +1,12 @@
-"""Stratified splits that keep groups whole."""
+"""Stratified splits and folds that keep groups whole."""
+
+# Callers of KFold pass X by scikit-learn's name for it.
+# ruff: noqa: N803
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +15,13 @@ from numpy.typing import NDArray
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
 from evenfeed.core.packed import offsets_from
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.ids import native
 from evenfeed.display import wording
 from evenfeed.evaluation.duplicates import copies_among, merged
 from evenfeed.evaluation.search import Float64, Int64, Problem, improve
 from evenfeed.frameworks.arrays import find_backend, on_host
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.counts import CountTable, count_objects
 from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.sampling.strategies.groups import Groups
@@ -54,10 +61,130 @@ def split(
         [19, 1]
     """
     labels, seed, shares = Labels(labels), checks.seed(seed), _checked_fractions(fractions)
-    return split_units(labels, shares, units_of(labels, groups), seed)
+    return split_units(labels, shares, _units_of(labels, groups), seed)
 
 
-def units_of(labels: Labels, groups: Any) -> Int64:
+def split_units(
+    labels: Labels, shares: Mapping[str, float], unit_of_item: Int64, seed: int
+) -> dict[str, Int64]:
+    """`split`, once its arguments are checked."""
+    names = [name for name, share in shares.items() if share]
+    fractions = np.array([shares[name] for name in names])
+    parts, classes, counts, noun = _divide(labels, fractions, unit_of_item, seed)
+    faults = []
+    for name, own in zip(names, counts.T, strict=True):
+        if not own[-1]:
+            faults.append(f"{name!r} is empty")
+        elif absent := classes[own[:-1] == 0].tolist():
+            share = f"{len(absent)} of {len(classes)} classes"
+            faults.append(f"{name!r} lacks {share}: {_listed(absent)}")
+    if faults:
+        warn(
+            f"split could not put every class in every part. {'; '.join(faults)}. They have too "
+            f"few {noun} for these fractions: merge or drop them, or leave them out of the scores."
+        )
+    part_of_name = dict(zip(names, itertools.count()))
+    return {name: np.flatnonzero(parts == part_of_name.get(name, -1)) for name in shares}
+
+
+@dataclass(frozen=True)
+class KFold:
+    """Cross-validation folds that share out each class, however rare, and keep groups whole.
+
+    Pass it as `cv=` to scikit-learn's `cross_val_score` or `GridSearchCV`. The folds are the parts
+    that `ef.split` gives for equal fractions, so an item may have several classes.
+
+    Args:
+        n_splits: The number of folds.
+        seed: Equal seeds give equal folds, in every process.
+
+    Example:
+        >>> y = np.repeat([0, 1], [27, 3])
+        >>> [int(y[test].sum()) for train, test in ef.KFold(3).split(np.zeros((30, 1)), y)]
+        [1, 1, 1]
+    """
+
+    n_splits: int = 5
+    _: KW_ONLY
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        n_splits = checks.integer("n_splits", self.n_splits, 2)
+        checks.set_frozen_fields(self, n_splits=n_splits, seed=checks.seed(self.seed))
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Int64, Int64]]:
+        """For each fold, the sorted indices of the items to train on and of those to test on.
+
+        Args:
+            X: The items, which are only counted. A Dataset or Labels needs no `y`.
+            y: Anything that `Labels` takes. As in scikit-learn, -1 is a class like any other.
+            groups: A number or name per item, such as its patient, or Labels. A group is never
+                divided, and nor are the tiles and copies of a photo, unless it is False.
+        """
+        labels = _labels_of(X, y)
+        if len(labels) < self.n_splits:
+            raise ArgumentError(
+                f"n_splits is {self.n_splits}, but there are only {len(labels)} items. Lower it."
+            )
+        units = _units_of(Labels(X) if isinstance(X, Dataset | Labels) else labels, groups)
+        fractions = np.full(self.n_splits, 1 / self.n_splits)
+        parts, classes, counts, noun = _divide(labels, fractions, units, self.seed)
+        if absent := classes[(counts[:-1] == 0).any(axis=1)].tolist():
+            warn(
+                f"{len(absent)} of {len(classes)} classes are missing from some test folds: "
+                f"{_listed(absent)}. They have too few {noun}: lower n_splits, merge or drop "
+                "them, or leave them out of the scores."
+            )
+        tested = (parts == fold for fold in range(self.n_splits))
+        return ((np.flatnonzero(~is_test), np.flatnonzero(is_test)) for is_test in tested)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds, whatever the data."""
+        return self.n_splits
+
+    def get_metadata_routing(self) -> Any:
+        """Ask scikit-learn for `groups`, which it otherwise withholds when its routing is on."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.split.add_request(param="groups", alias=True)
+        return request
+
+
+def _labels_of(items: Any, y: Any) -> Labels:
+    if y is None:
+        if not isinstance(items, Dataset | Labels):
+            raise ArgumentError("KFold needs y, the items' classes. Call split(X, y).")
+        return Labels(items)
+    y = _as_scikit_learn_reads(y)
+    # Labels would ask whether two columns are two attributes. In scikit-learn they are multi-hot.
+    is_table = isinstance(y, np.ndarray) and y.shape[1:] == (2,)
+    labels = Labels(y, classes=range(2) if is_table else None)
+    if items is not None:
+        count = items.shape[0] if hasattr(items, "shape") else len(items)
+        if count != len(labels):
+            raise ArgumentError(f"X has {count:,} items, but y has {len(labels):,}. Give one each.")
+    return labels
+
+
+def _as_scikit_learn_reads(y: Any) -> Any:
+    """Equally long lists of 0 and 1 are multi-hot rows there, and two classes may be -1 and 1."""
+    if isinstance(y, list | tuple) and y and all(isinstance(row, list | tuple) for row in y):
+        is_table = len(set(map(len, y))) == 1 and all(n in (0, 1) for row in y for n in row)
+        return np.array(y) if is_table else y
+    if isinstance(y, list | tuple):
+        has_negatives = any(isinstance(n, int | float | np.number) and n < 0 for n in y)
+        y = np.array(y) if has_negatives else y
+    elif hasattr(y, "__array__") and tuple(getattr(y, "shape", ()))[1:] in ((), (1,)):
+        # The order of a categorical's classes does not matter to folds.
+        y = y if isinstance(y, np.ndarray) else to_numpy(y)
+    if isinstance(y, np.ndarray) and y.dtype.kind in "if" and y.size == len(y):
+        is_signed = (y < 0).any() and (y == np.floor(y)).all()
+        return y.astype(np.int64).astype(str) if is_signed else y
+    return y
+
+
+def _units_of(labels: Labels, groups: Any) -> Int64:
     """Each item's unit, which is never divided. They are numbered by their first items."""
     if groups is False:
         return np.arange(len(labels))
@@ -72,28 +199,18 @@ def units_of(labels: Labels, groups: Any) -> Int64:
     return copies if given is None else merged(given, copies)
 
 
-def split_units(
-    labels: Labels, shares: Mapping[str, float], unit_of_item: Int64, seed: int
-) -> dict[str, Int64]:
-    """`split`, once its arguments are checked."""
-    names = [name for name, share in shares.items() if share]
-    division = divide(labels, np.array([shares[name] for name in names]), unit_of_item, seed)
-    _warn_of_absences(division, names)
-    part_of_name = dict(zip(names, itertools.count()))
-    return {name: np.flatnonzero(division.parts == part_of_name.get(name, -1)) for name in shares}
-
-
-class Division(NamedTuple):
+class _Division(NamedTuple):
     parts: Int64
     """[items], each item's part."""
-    classes: list[Any]
+    classes: NDArray[Any]
     """The classes that are to be in every part."""
     counts: Int64
     """[classes + 1, parts], a part's items of each class, and in the last row all its items."""
-    is_grouped: bool
+    noun: str
+    """What was divided: "groups" or "items"."""
 
 
-def divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -> Division:
+def _divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -> _Division:
     """Search for the parts. The fractions are positive and sum to 1."""
     key, units = keys.derive(seed, keys.Purpose.SPLIT), int(unit_of_item.max(initial=-1)) + 1
     is_grouped = units < len(labels)
@@ -115,13 +232,16 @@ def divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -
     if np.ptp(fractions):
         # Each identity that a small part gets would cost the same, so it would get the largest.
         problem.weights[is_identity] = problem.absence_costs[is_identity] = 0
-    parts = _initial_parts(
-        problem, _sizes(fractions, units, at_least_one=is_grouped), keys.derive(key, 2)
-    )
+    sizes = _sizes(fractions, units, at_least_one=is_grouped)
+    parts = _initial_parts(problem, sizes, keys.derive(key, 2))
     counts = improve(problem, parts, keys.derive(key, 3))
-    shared = np.flatnonzero(labels.item_counts)[~is_identity[:-1]]
-    classes = [labels.classes[label] for label in shared]
-    return Division(parts[unit_of_item], classes, counts[~is_identity], is_grouped)
+    classes = np.array(labels.classes, object)[labels.item_counts > 0][~is_identity[:-1]]
+    noun = "groups" if is_grouped else "items"
+    return _Division(parts[unit_of_item], classes, counts[~is_identity], noun)
+
+
+def _listed(classes: list[Any]) -> str:
+    return wording.some([*map(checks.show, classes)], 20)
 
 
 def _identities(table: CountTable) -> NDArray[np.bool_]:
@@ -156,9 +276,7 @@ def _group_numbers(groups: Any, count: int) -> Int64:
         plain = on_host("groups", groups)
         plain = plain.ravel() if plain.shape[1:] == (1,) else plain
     wanted = "a number or name per item"
-    entries = checks.sequence(
-        "groups", plain.tolist() if hasattr(plain, "tolist") else plain, wanted
-    )
+    entries = checks.sequence("groups", native(plain), wanted)
     if len(entries) != count:
         raise ArgumentError(f"groups has {len(entries)} entries, but labels has {count} items.")
     # Tensors hash by identity, so equal ones would count as different groups.
@@ -198,10 +316,8 @@ def _problem(table: CountTable, fractions: Float64, is_grouped: bool) -> Problem
         # An empty part costs more than all other errors together, so no part ends up empty.
         absence_costs[-1] = 4 * (_SIZE_WEIGHT + 2) * len(totals)
     else:
-        weights, absence_costs = (
-            np.ones(len(totals)),
-            np.tile(_ABSENCE_COST * fractions, (len(totals), 1)),
-        )
+        weights = np.ones(len(totals))
+        absence_costs = np.tile(_ABSENCE_COST * fractions, (len(totals), 1))
         weights[-1] = absence_costs[-1] = 0  # Exchanges never change the parts' sizes.
     return Problem(
         table.offsets,
@@ -242,21 +358,3 @@ def _initial_parts(problem: Problem, sizes: Int64, key: int) -> Int64:
     order = np.argsort(np.concatenate(turns), kind="stable")
     parts[np.argsort(rarest, kind="stable")] = np.repeat(np.arange(len(sizes)), sizes)[order]
     return parts
-
-
-def _warn_of_absences(division: Division, names: list[str]) -> None:
-    _, classes, counts, is_grouped = division
-    faults = []
-    for name, column in zip(names, counts.T, strict=True):
-        absent = [checks.show(classes[label]) for label in np.flatnonzero(column[:-1] == 0)]
-        if not column[-1]:
-            faults.append(f"{name!r} is empty")
-        elif absent:
-            listed = wording.some(absent, 20)
-            faults.append(f"{name!r} lacks {len(absent)} of {len(classes)} classes: {listed}")
-    if faults:
-        warn(
-            f"split could not put every class in every part. {'; '.join(faults)}. They have too "
-            f"few {'groups' if is_grouped else 'items'} for these fractions: merge or drop them, "
-            "or leave them out of the scores."
-        )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
+from evenfeed.core.grouping import rows_by_key
 from evenfeed.data.contents import Contents, Tiling
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.evaluation.stitched_objects import stitch_objects
@@ -96,8 +97,7 @@ def _checked_arrays(results: Iterator[Any], contents: Contents) -> Iterator[NDAr
 
 
 def _stitch_classes(results: NDArray[Any], items: NDArray[np.int64]) -> NDArray[Any]:
-    order = items.argsort(kind="stable")
-    by_image = np.split(results[order], np.flatnonzero(np.diff(items[order])) + 1)
+    by_image = [results[rows] for rows in rows_by_key(items).values()]
     if results.ndim > 1:
         return np.array([own.mean(axis=0) for own in by_image])
     votes = (np.unique(own, return_counts=True) for own in by_image)

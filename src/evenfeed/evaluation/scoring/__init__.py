@@ -1,1 +1,1 @@
-"""Scoring a detector's results against a Dataset."""
+"""Scoring a model's results: detections, label maps or classes."""

@@ -12,8 +12,8 @@ from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import MAX_CLASSES, as_int64, positions_of
-from evenfeed.evaluation.scoring import ids
-from evenfeed.evaluation.scoring.numbering import check_numbering
+from evenfeed.evaluation.scoring.mistakes import check_numbering
+from evenfeed.evaluation.scoring.records import names_of, rows_by_name
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import FOLDS, Figures, Tally, folds_of, ratios
 from evenfeed.frameworks.conversion import to_numpy
@@ -137,7 +137,7 @@ class ClassTask:
                 "items, with a column `prediction`, or with a column of scores for each class."
             ) from error
         keys = self._labels.keys
-        names = ids.names_of(self._data) if isinstance(self._data, Dataset) else keys
+        names = names_of(self._data) if isinstance(self._data, Dataset) else keys
         if names is None or 0 in np.ravel(columns):
             return values
-        return values[ids.rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]
+        return values[rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]

@@ -14,8 +14,8 @@ from evenfeed.data.dataset import check_dataset, contents_of
 from evenfeed.data.label_maps.coding import Coding
 from evenfeed.data.label_maps.decoding import decode_map
 from evenfeed.display.wording import some
-from evenfeed.evaluation.scoring import ids
-from evenfeed.evaluation.scoring.numbering import check_numbering
+from evenfeed.evaluation.scoring.mistakes import check_numbering
+from evenfeed.evaluation.scoring.records import names_of, rows_by_name
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import FOLDS, Tally, folds_of, ratios
 from evenfeed.frameworks.conversion import to_numpy
@@ -55,7 +55,7 @@ class LabelMapTask:
             raise DataError(f"{folder} is not a folder. Give one with a PNG for each image.")
         listed = storage.matching(storage.join(glob.escape(folder), "**/*"))
         listed = [file for file in listed if storage.suffix_of(file) in IMAGE_SUFFIXES]
-        files = [listed[row] for row in ids.rows_by_name(listed, ids.names_of(self._data), folder)]
+        files = [listed[row] for row in rows_by_name(listed, names_of(self._data), folder)]
         dense = (read_codes(storage.read(file), file).pixels for file in files)
         coded = map(_decoded, files, (self._maps.codings[part] for part in self._maps.parts))
         tallies, faults = [], []

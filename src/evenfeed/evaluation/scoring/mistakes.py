@@ -3,6 +3,7 @@
 A convention is blamed only if the annotations or the images' sizes speak for it.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,16 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError
+from evenfeed.core.grouping import Rows
 from evenfeed.data.contents import Contents
-from evenfeed.evaluation.scoring import ids
-from evenfeed.evaluation.scoring.masks import codec
-from evenfeed.evaluation.scoring.numbering import check_numbering
-from evenfeed.evaluation.scoring.overlaps import by_image
-from evenfeed.evaluation.scoring.records import Records
-from evenfeed.evaluation.scoring.regions import Regions
+from evenfeed.data.ids import as_int64
+from evenfeed.evaluation.scoring.records import Records, first_of
+from evenfeed.evaluation.scoring.regions import Regions, by_image, codec
+from evenfeed.plan.geometry import Floats
 
 _NEARLY_ALL = 0.99
 _MOSTLY = 0.9
-"""A poor model swaps the corners of some boxes."""
+"""A poor model swaps the corners of some boxes, and a good one miscalls some objects."""
 _LARGEST_FRACTION = 2
 """An unclipped box may reach past its image."""
 _MATCH, _CLOSE_MATCH = 0.5, 0.7
@@ -30,7 +30,7 @@ _COCO_BOX = "COCO's bbox is [x, y, width, height] in pixels, from the top left c
 
 
 def check_shapes(
-    kind: str, records: Records, found: Regions, truth: Regions, sizes: NDArray[np.int64]
+    kind: str, records: Records, found: Regions, truth: Regions, sizes: NDArray[Any]
 ) -> None:
     """Refuse fractions, corners, centres and crossed sides. `sizes` [items, 2] may hold -1."""
     rows = np.flatnonzero(found.boxes[:, 2:].any(axis=1))  # Padding is all zeros in any convention.
@@ -69,7 +69,7 @@ def check_shapes(
 
 def read_labels(
     records: Records, found: Regions, truth: Regions, contents: Contents
-) -> tuple[NDArray[np.int64], bool]:
+) -> tuple[Rows, bool]:
     """Each record's label, and whether the ids were read as Ultralytics' count from 1.
 
     Ids that are off by one are mostly ids of other classes, so the objects under the boxes decide.
@@ -80,30 +80,80 @@ def read_labels(
     rows = rows[np.argsort(-records.scores[rows], kind="stable")]
     objects, firsts = np.unique(nearest[rows], return_index=True)
     true, best = contents.objects.labels[objects], rows[firsts]
-    labels = ids.labels_of(records, contents)
-    are_known = (labels >= 0).all()
+    labels = records.labels(contents)
+    unknown = np.flatnonzero(labels < 0)
     if records.file_names is not None and 0 in contents.class_ids:
-        from_one = ids.labels_of(records, contents, 1)
+        from_one = records.labels(contents, 1)
         agree, would = (np.count_nonzero(each[best] == true) for each in (labels, from_one))
         fits = would > 2 * agree or (would >= agree and contents.format == "yolo")
-        if (from_one >= 0).all() and (fits or not are_known):
+        if (from_one >= 0).all() and (fits or len(unknown)):
             return from_one, True
-    if not are_known:
-        ids.refuse_classes(records, contents)
+    if len(unknown):
+        raise _unknown_classes(records, unknown, contents)
     check_numbering(true, labels[best], contents.classes, records.origin)
     return labels, False
 
 
-def _lie_in_first_pixel(boxes: NDArray[np.float64]) -> bool:
+def check_numbering(
+    true: NDArray[Any], called: NDArray[Any], classes: Sequence[object], origin: str
+) -> None:
+    """Refuse labels that are shifted by one, or exchanged. `called` is -1 for no class."""
+    # Most classes must speak for a shift, so that always naming the commonest's neighbour passes.
+    used, places, counts = np.unique(true, return_inverse=True, return_counts=True)
+    for excess, word, remedy in (1, "high", "Subtract 1 from"), (-1, "low", "Add 1 to"):
+        agrees, right = called - excess == true, np.count_nonzero(called == true)
+        recalls = np.bincount(places, agrees) / counts
+        if len(used) > 1 and recalls.mean() > 0.5 and agrees.sum() >= _ENOUGH_MATCHES + 5 * right:
+            raise DataError(
+                f"The classes of {origin} look too {word} by 1: {right / len(true):.0%} are right, "
+                f"and {agrees.mean():.0%} would be. {remedy} each."
+            )
+
+    # A poor model calls many classes by one name. It does not give each a wrong one of its own.
+    true, called = true[called >= 0].astype(np.int64), called[called >= 0]
+    cells, counts = np.unique(true * len(classes) + called, return_counts=True)
+    pairs = np.array(np.divmod(cells, len(classes)))
+    totals = np.maximum(np.bincount(true)[pairs[0]], np.bincount(called)[pairs[1]])
+    is_exchanged = (pairs[0] != pairs[1]) & (counts >= np.maximum(_MOSTLY * totals, 2))
+    if is_exchanged.sum() > 1 and counts[is_exchanged].sum() >= max(_ENOUGH_MATCHES, len(true) / 4):
+        examples = (
+            f"{classes[a]!r} is called {classes[b]!r}"
+            for a, b in pairs.T[is_exchanged][:2].tolist()
+        )
+        raise DataError(
+            f"In {origin}, nearly every {' and every '.join(examples)}, so the model numbers its "
+            "classes otherwise than the data. Load that with classes=train.classes, and make the "
+            "results again."
+        )
+
+
+def _unknown_classes(records: Records, rows: Rows, contents: Contents) -> DataError:
+    remedy = "Write the dataset's class_ids, as to_coco does, and leave out other classes."
+    if (records.labels(contents, 1) >= 0).all():
+        remedy = (
+            "If the results count classes from 1, as Ultralytics' save_json does, subtract 1 from "
+            "each category_id. Otherwise leave out the classes that the data lacks."
+        )
+    elif records.file_names is not None:
+        remedy = (
+            "Ultralytics counts the model's classes from 1, and for COCO writes COCO's own ids. "
+            "Score against the model's own data.yaml, or for COCO against its instances file."
+        )
+    elif all(as_int64(id) in range(len(contents.classes)) for id in set(records.class_ids)):
+        remedy = "If these are dense labels, write data.class_ids[label] in their place."
+    return DataError(
+        f"{records.place(rows[0])} has the unknown category_id "
+        f"{checks.show(records.class_ids[rows[0]])}{first_of(rows)}. The classes of "
+        f"{contents.origin} have the ids {checks.show(contents.class_ids.tolist())}. {remedy}"
+    )
+
+
+def _lie_in_first_pixel(boxes: Floats) -> bool:
     return bool((np.abs(boxes) <= _LARGEST_FRACTION).all(axis=1).mean() >= _NEARLY_ALL)
 
 
 def _corner_order(
-    items: NDArray[np.int64],
-    boxes: NDArray[np.float64],
-    limits: NDArray[Any],
-    as_written: NDArray[np.float64],
-    truth: Regions,
+    items: Rows, boxes: Floats, limits: NDArray[Any], as_written: Floats, truth: Regions
 ) -> str | None:
     """`limits` [n, 2] is each box's image as (width, height), and `as_written` its best IoU."""
     starts, ends = boxes[:, :2], boxes[:, 2:]
@@ -130,9 +180,7 @@ def _corner_order(
     return max(evidence, key=evidence.__getitem__, default=None)
 
 
-def _best_matches(
-    items: NDArray[np.int64], boxes: NDArray[np.float64], truth: Regions
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+def _best_matches(items: Rows, boxes: Floats, truth: Regions) -> tuple[Floats, Rows]:
     """Each box's highest IoU with an object of any class in its image, and that object's row."""
     overlaps, nearest = np.zeros(len(items)), np.zeros(len(items), np.int64)
     for rows, objects in by_image(items, truth):

@@ -1,8 +1,8 @@
-"""Reading COCO result records, from a list or a file, into checked columns."""
+"""Reading COCO's result records into checked columns, and finding the item of each result."""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from itertools import chain, starmap
 from operator import attrgetter
@@ -14,13 +14,22 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentTypeError, DataError
-from evenfeed.data.ids import as_int64, native
+from evenfeed.core.files import is_file_name
+from evenfeed.data.contents import Contents
+from evenfeed.data.dataset import Dataset
+from evenfeed.data.ids import as_int64, native, positions_of
+from evenfeed.data.masks.coco import parse_segmentation
+from evenfeed.data.masks.shapes import Polygons, Shape
 from evenfeed.formats.documents import too_deep
+from evenfeed.images.decoding import Size
 
 Id = int | float | str
 
 _WANTED = "a list of dicts such as loader.to_coco gives, or the path of a JSON file of them"
 _KEYS = {"boxes": "bbox", "oriented": "poly", "masks": "segmentation", "keypoints": "keypoints"}
+_UNKNOWN = -2
+_SHARED = -1
+"""What `positions_of` gives for a key that several have."""
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -90,6 +99,32 @@ class Records:
             f"Write {width} finite numbers: {meaning}."
         )
 
+    def labels(self, contents: Contents, excess: int = 0) -> NDArray[np.int64]:
+        """[records], negative for an unknown class, if each id is `excess` above its class's."""
+        label_of = {id + excess: label for label, id in enumerate(contents.class_ids.tolist())}
+        return _look_up(self.class_ids, lambda id: label_of.get(as_int64(id), _UNKNOWN))
+
+    def items(self, contents: Contents) -> NDArray[np.int64]:
+        """[records]. An id matches as it is written, or else as a number, so that 7 finds "007"."""
+        key, values = "file_name", self.file_names
+        if values is None or ((items := _items_by_name(values, contents)) == _UNKNOWN).all():
+            key, values = "image_id", self.image_ids
+            items = _items_by_id(values, contents)
+        if len(rows := np.flatnonzero(items == _UNKNOWN)):
+            raise DataError(
+                f"{self.place(rows[0])} names an unknown image, with the {key} "
+                f"{checks.show(values[rows[0]])}{first_of(rows)}. The ids of {contents.origin} "
+                f"look like {checks.show(written_ids(contents)[:3])}. Give the data and the split "
+                "that the model was run on, or leave out the other images' results."
+            )
+        if len(rows := np.flatnonzero(items == _SHARED)):
+            raise DataError(
+                f"{self.place(rows[0])} has the {key} {checks.show(values[rows[0]])}, which "
+                f"several images of {contents.origin} share. Save the dataset, which numbers them "
+                "anew, and make the results with to_coco from the saved file."
+            )
+        return items
+
     def _read(self, results: object) -> list[_Record]:
         """msgspec takes plain records at once. Others, such as NumPy's values, go one by one."""
         if self._is_file:
@@ -133,8 +168,78 @@ class Records:
             ) from None
 
 
+def parse_mask(segmentation: object, size: Size, name: str) -> Shape:
+    """A result's RLE or polygons."""
+    if isinstance(segmentation, dict) and isinstance(counts := segmentation.get("counts"), bytes):
+        segmentation = segmentation | {"counts": counts.decode("latin-1")}
+    try:
+        if getattr(segmentation, "ndim", 0) > 1:
+            raise TypeError("An array of pixels would pass for polygons.")
+        text = msgspec.json.encode(segmentation, enc_hook=lambda array: array.tolist())
+    except (AttributeError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise DataError(
+            f"{name} has the segmentation {checks.show(segmentation)}, which is neither RLE nor "
+            "a list of polygons. Encode the mask with pycocotools.mask.encode."
+        ) from error
+    shape, _ = parse_segmentation(text, name)
+    if isinstance(shape, Polygons) and 0 < shape.lowest < shape.highest <= 1 < min(size):
+        raise DataError(
+            f"{name} has polygons that look like fractions of the image. Write them in pixels."
+        )
+    return shape
+
+
+def names_of(data: Dataset) -> list[str]:
+    return [path or str(id) for path, id in zip(data.paths, data.ids.tolist(), strict=True)]
+
+
+def rows_by_name(given: list[str], wanted: list[str], origin: str) -> list[int]:
+    """Where each wanted name is among the given. Folders count only where they tell items apart."""
+
+    def ends(names: list[str], depth: int) -> list[tuple[str, ...]]:
+        stems = (stem_of(name) if is_file_name(name) else name for name in names)
+        return [tuple(stem.replace("\\", "/").split("/")[-depth:]) for stem in stems]
+
+    depth = next((n for n in range(1, 8) if len(set(ends(wanted, n))) == len(wanted)), 8)
+    row_of, keys = positions_of(ends(given, depth)), ends(wanted, depth)
+    if lacking := [key for key in keys if row_of.get(key, _UNKNOWN) < 0]:
+        raise DataError(
+            f"{origin} has {'several results' if lacking[0] in row_of else 'no result'} for "
+            f"{checks.show('/'.join(lacking[0]))}{first_of(lacking, 'items')}. Its names look like "
+            f"{checks.show(given[:2])}. Give each item one result, under its own name."
+        )
+    return [row_of[key] for key in keys]
+
+
+def written_ids(contents: Contents) -> list[Any]:
+    return (contents.ids if contents.file_ids is None else contents.file_ids).tolist()
+
+
+def first_of(rows: Sized, noun: str = "records") -> str:
+    return f" (the first of {len(rows):,} such {noun})" if len(rows) > 1 else ""
+
+
 def stem_of(name: str) -> str:
     return os.path.splitext(name)[0]
+
+
+def _look_up(keys: Sequence[Id], find: Callable[[Any], int]) -> NDArray[np.int64]:
+    found = {key: find(key) for key in set(keys)}
+    return np.fromiter(map(found.__getitem__, keys), np.int64, len(keys))
+
+
+def _items_by_name(names: list[str], contents: Contents) -> NDArray[np.int64]:
+    paths = map(contents.images.path, range(len(contents.ids)))
+    own = [path and storage.split_query(path)[0].rpartition("/")[2] for path in paths]
+    by_name, by_stem = positions_of(own), positions_of(name and stem_of(name) for name in own)
+    return _look_up(names, lambda name: by_name.get(name, by_stem.get(stem_of(name), _UNKNOWN)))
+
+
+def _items_by_id(ids: list[Id], contents: Contents) -> NDArray[np.int64]:
+    written = written_ids(contents)
+    by_text = positions_of(map(str, contents.ids.tolist())) | positions_of(map(str, written))
+    by_number = positions_of(map(as_int64, written))
+    return _look_up(ids, lambda id: by_text.get(str(id), by_number.get(as_int64(id), _UNKNOWN)))
 
 
 def _kinds_of(record: _Record) -> list[str]:

@@ -91,13 +91,16 @@ def test_an_angle_beside_a_polygon_changes_nothing(load):
 
 
 @pytest.mark.parametrize("key", ["ignore", "isgroup"])
-@pytest.mark.parametrize(("no", "yes"), [(0, 1), (False, True), ("0", "1"), (None, 1.0)])
+@pytest.mark.parametrize(
+    ("no", "yes"), [(0, 1), (False, True), ("0", "1"), (None, 1.0), ("no", "yes"), (-1, 1)]
+)
 def test_ignored_objects_and_groups_are_crowds(load, key, no, yes):
     file = coco_file()
     for record, flag in zip(file["annotations"], (no, yes, no), strict=True):
         record[key] = flag
     assert load(file).objects.is_crowd.tolist() == [True, True, False]
-    assert load(file, ignore_as_crowd=False).objects.is_crowd.tolist() == [False, True, False]
+    plain = load(file, ignore_as_crowd=False)
+    assert plain.objects.is_crowd.tolist() == [key == "isgroup", True, False]
 
 
 def test_a_score_is_a_notice(tmp_path):

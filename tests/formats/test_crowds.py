@@ -39,12 +39,13 @@ def records(**fields):
         (voc(cvat_voc("is_crowd", "True"), cvat_voc("is_crowd", "False")), True),
         (voc("<ignore>1</ignore>", ""), False),
         (records(object__group_of=[1, 0]), True),
+        (records(object__group_of=[1, -1]), True),
         (records(object__weight=[0.0, 1.0]), False),
         (cvat("is_crowd"), True),
         (cvat("ignore"), False),
         (labelme(shape(flags={"iscrowd": True}), shape(flags={"iscrowd": False})), True),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_flag_makes_a_crowd(tmp_path, files, is_a_group):
     data = ef.load_dataset(write(tmp_path, files))

@@ -278,3 +278,15 @@ def test_a_split_of_an_unusual_name_is_not_passed_over(tmp_path):
         exports.write(tmp_path, {f"images/{split}/a.jpg": None, f"masks/{split}/a.png": png()})
     assert len(ef.load_dataset(tmp_path, split="all")) == 3
     assert ef.load_dataset(tmp_path, split="extra").paths[0].endswith("images/extra/a.jpg")
+
+
+def test_a_list_never_takes_another_folders_photo_of_the_same_name(tmp_path):
+    for city in "north", "south":
+        files = {f"JPEGImages/{city}/1.jpg": None, f"SegmentationClass/{city}/1.png": png()}
+        exports.write(tmp_path, files)
+    lists = {"train.txt": "/JPEGImages/north/1.jpg /SegmentationClass/north/1.png", "val.txt": "1"}
+    exports.write(tmp_path / "ImageSets/Segmentation", lists)
+    train = ef.load_dataset(tmp_path, split="train", classes=NAMES)
+    assert train.paths == (f"{tmp_path}/JPEGImages/north/1.jpg",)
+    with pytest.raises(ef.DataError, match="val.txt: line 1: '1' could be north/1.jpg or south"):
+        ef.load_dataset(tmp_path, split="val", classes=NAMES)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import evenfeed as ef
-from tests.builders import coco_file, encoded, write_coco
+from tests.builders import coco_file, encoded, load_with_problems, write_coco
 from tests.exports import voc_file, voc_object, write
+from tests.imports import labelme_file, shape, studio_result, studio_task
 
 ROW = "0 0.5 0.5 0.2 0.2"
 
@@ -45,6 +46,41 @@ def test_maps_with_their_own_legends_follow_train(tmp_path):
     data = ef.load_dataset(tmp_path, split="val")
     assert data.classes == ("soil", "crop", "weed")
     assert np.unique(data[0].label_map).tolist() == [0, 2]
+
+
+def studio_file(*boxes):
+    results = [
+        studio_result("rectanglelabels", x=1, y=2, width=width, height=9, rectanglelabels=[name])
+        for name, width in boxes
+    ]
+    return json.dumps([studio_task(*results)])
+
+
+@pytest.mark.parametrize(
+    ("name", "train", "val", "kind"),
+    [
+        (
+            "a.xml",
+            voc_file(voc_object("ant", ["?"] * 4), voc_object("cat")),
+            voc_file(voc_object("cat")),
+            "missing_box",
+        ),
+        (
+            "a.json",
+            labelme_file(shape(points=[], label="ant"), shape()),
+            labelme_file(shape()),
+            "invalid_box",
+        ),
+        ("a.json", studio_file(("ant", None), ("cat", 9)), studio_file(("cat", 9)), "invalid_box"),
+    ],
+    ids=["voc", "labelme", "labelstudio"],
+)
+def test_a_class_with_only_faulty_objects_shifts_no_splits_labels(tmp_path, name, train, val, kind):
+    for split, text in ("train", train), ("val", val):
+        write(tmp_path / split, {name: text, "a.jpg": None})
+    first = load_with_problems(tmp_path, [kind], split="train")
+    for data in first, ef.load_dataset(tmp_path, split="val"):
+        assert (data.classes, data.objects.labels.tolist()) == (("ant", "cat"), [1])
 
 
 def sites(root, **folders):

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 import evenfeed as ef
+from evenfeed.core.errors import UnavailableError
+from evenfeed.formats.registry import READERS
 from tests.builders import coco_file, write_coco
 from tests.exports import voc_file, voc_object, write
 from tests.imports import json_lines, labelme_file, shape
@@ -266,3 +268,16 @@ class TestLabelMaps:
             assert (tails(data), data.classes) == (["val/b.jpg"], tuple(classes))
             assert data[0].label_map[0, :: 60 // len(values)].tolist() == labels
         assert len(ef.load_dataset(tmp_path, split="all")) == 2
+
+
+def test_a_failure_of_the_network_is_not_taken_for_a_missing_split(tmp_path, monkeypatch):
+    rows = "train/a.jpg,1,2,8,9,cat\nval/a.jpg,1,2,8,9,cat\n"
+    write(tmp_path, {"boxes.csv": TABLE_HEAD + rows, "train/a.jpg": None, "val/a.jpg": None})
+    assert tails(ef.load_dataset(tmp_path, split="val")) == ["val/a.jpg"]
+
+    def fail(request):
+        raise UnavailableError("The server timed out.")
+
+    monkeypatch.setitem(READERS, "csv", fail)
+    with pytest.raises(ef.DataError, match="timed out"):
+        ef.load_dataset(tmp_path, split="val")

@@ -13,11 +13,11 @@ from evenfeed.data.problems import Place
 from evenfeed.display import wording
 from evenfeed.formats.discovery import roles
 from evenfeed.formats.discovery.evidence import Evidence, Source
-from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import (
     IMAGE_WORDS,
     is_split_name,
+    loose_name,
     split_words,
     splits_named,
     words,
@@ -200,9 +200,8 @@ def _named_for_roles(folder: Folder) -> str | None:
         named = [*{*named, *filter(split_words, names)}]
     is_most = len(named) > 1 and 2 * len(named) >= len(names)
     if is_most or has_role_folder(folder) or all(map(split_words, names)):
-        return (
-            f"its folders are named for roles or splits ({wording.some(sorted(named or names), 4)})"
-        )
+        listed = wording.some(sorted(named or names), 4)
+        return f"its folders are named for roles or splits ({listed})"
     tables = folder.paths(".csv", ".tsv", ".json")
     tables += [folder / name for name in folder.files if name in _METADATA]
     if tables and (len(names) == 1 or all(map(_NUMBERED_PART.search, names))):
@@ -217,15 +216,14 @@ def _beside_output(folder: Folder, with_output: Folder) -> str | None:
 
 def _other_files(folder: Folder, trees: list[list[Folder]]) -> str | None:
     """Most folders of a dataset hold mostly images. Those of a program do not."""
-    counts = [
-        (sum(len(each.images) for each in tree), sum(len(each.paths(*_TEXT)) for each in tree))
-        for tree in trees
-    ]
-    others = [
-        n for n, (images, text) in zip(folder.subfolders, counts, strict=True) if text > images
-    ]
-    is_project = not _PROJECT_FILES.isdisjoint(folder.files)
-    if others and (is_project or 2 * len(others) >= sum(map(any, counts))):
+    others, filled = [], 0
+    for name, tree in zip(folder.subfolders, trees, strict=True):
+        images = sum(len(each.images) for each in tree)
+        texts = sum(len(each.paths(*_TEXT)) for each in tree)
+        filled += bool(images or texts)
+        if texts > images:
+            others.append(name)
+    if others and (not _PROJECT_FILES.isdisjoint(folder.files) or 2 * len(others) >= filled):
         return f"its folders hold code or documents ({wording.some(others, 4)})"
     return None
 
@@ -265,9 +263,8 @@ def _twin_of_splits(listing: Listing, root: str, top: str) -> str | None:
 
 
 def _are_twins(masks: list[str], photos: list[str]) -> bool:
-    stems, own = (
-        {roles.without_roles(storage.stem_of(n)) for n in each} for each in (masks, photos)
-    )
+    stems = {roles.without_roles(storage.stem_of(name)) for name in masks}
+    own = {roles.without_roles(storage.stem_of(name)) for name in photos}
     return 2 * len(stems & own) > len(stems)
 
 
@@ -299,4 +296,4 @@ def _annotations(folders: list[Folder]) -> str | None:
     return None
 
 
-CLASS_FOLDERS: Evidence = Evidence("folder", (_folders_of_classes,), objection=objection)
+CLASS_FOLDERS = Evidence("folder", (_folders_of_classes,), objection=objection)

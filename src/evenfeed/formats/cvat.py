@@ -13,7 +13,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.evidence import Evidence, Rank
-from evenfeed.formats.discovery.siblings import file_per_split, readable, sibling_sources
+from evenfeed.formats.discovery.siblings import file_per_split, readable
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
@@ -34,7 +34,7 @@ from evenfeed.labels.words import number_of
 _AREAS = ("box", "polygon", "ellipse", "mask")
 _ROOT = Signature(rb"(?i)<annotations[\s>]", rb"(?i)<(meta|image|track|version)[\s/>]")
 
-CVAT: Evidence = Evidence("cvat", (file_per_split(".xml", _ROOT),), rank=Rank.TOOL)
+CVAT = Evidence("cvat", (file_per_split(".xml", _ROOT),), rank=Rank.TOOL)
 
 
 def read(request: Request) -> Contents:
@@ -46,9 +46,7 @@ def read(request: Request) -> Contents:
             f"{file} has {'no <image>' if root.find('track') is None else 'tracks'}. CVAT's export "
             "for video is not supported: export the task as 'CVAT for images 1.1' or 'COCO 1.0'."
         )
-    written = [
-        image.get("name") or f"<image {n + 1} has no name>" for n, image in enumerate(images)
-    ]
+    written = [each.get("name") or f"<image {n + 1} has no name>" for n, each in enumerate(images)]
 
     def place(item: int, number: int) -> Place:
         shape = "" if number == WHOLE_ITEM else f", shape {number + 1}"
@@ -66,7 +64,7 @@ def read(request: Request) -> Contents:
 
     # The frames of a video have names without a suffix, and a project has a folder for each subset.
     names = [n if storage.suffix_of(n) in IMAGE_SUFFIXES else f"{n}.png" for n in written]
-    names = [f"{e.get('subset', '')}/{n}".lstrip("/") for e, n in zip(images, names, strict=True)]
+    names = [f"{own}/{n}".lstrip("/") for own, n in zip(subsets, names, strict=True)]
     top, found = request.locate_own_images(storage.parent(file), names)
     store = ImageFiles.of(top, found, request.decode_rule("apply"))
     classes = _classes_of_all_splits(request, root)
@@ -78,7 +76,7 @@ def read(request: Request) -> Contents:
 
 def _classes_of_all_splits(request: Request, own: Element) -> list[str]:
     """Each task lists its labels in its own order, so that of the training split comes first."""
-    others = () if request.classes else sibling_sources(request.listing, request.source, CVAT)
+    others = request.other_splits(CVAT)
     roots = {request.source: own} | dict(readable(lambda s: (s, read_xml(s.path)), others))
     names: list[str] = []
     for each in sorted(roots, key=lambda each: ("train" not in each.split.lower(), each.path)):
@@ -110,9 +108,8 @@ def _add_shapes(
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif (part := _part(shape, size, gatherer.place(item, number))) is None:
-            gatherer.drop(
-                "invalid_box", item, number, f"its numbers do not make a <{shape.tag}>", label
-            )
+            fault = f"its numbers do not make a <{shape.tag}>"
+            gatherer.drop("invalid_box", item, number, fault, label)
         elif shape.tag == "box" and (turn := _turn(shape)):
             box = part.points.ravel().tolist()
             gatherer.add(item, number, label, box, is_crowd=is_crowd, turn=turn)

@@ -82,32 +82,26 @@ def read_xml(file: str) -> Element:
 
 
 def read_json(file: str, kind: Any, what: str) -> Any:
-    """The file's value as the type `kind`. `what` is the sort of file, for messages."""
-    return parse_json(storage.read_text(file), file, kind, what)
+    """The file's value as the type `kind`. `what` is the sort of file, for messages.
 
-
-def parse_json(text: str, name: str, kind: Any, what: str) -> Any:
-    """NaN and Infinity, which Python writes though they are not JSON, become null."""
+    NaN and Infinity, which Python writes though they are not JSON, become null.
+    """
+    text = storage.read_text(file)
     try:
         encoded = text.encode()
         if text.count("[") + text.count("{") > MAX_NESTING:
-            refuse_deep_json(encoded, name)
+            refuse_deep_json(encoded, file)
         if "NaN" in text or "Infinity" in text:
-            value = json.loads(text, parse_constant=lambda _: None)
-            encoded = msgspec.json.encode(value)
+            encoded = msgspec.json.encode(json.loads(text, parse_constant=lambda _: None))
         return msgspec.json.decode(encoded, type=kind, strict=False)
     except RecursionError:
-        raise too_deep(name) from None
+        raise too_deep(file) from None
     except DataError:
         raise
-    except msgspec.ValidationError as error:
-        raise DataError(
-            f"{name} is not {what}: {error}. Correct that, or save it again."
-        ) from error
     except (msgspec.DecodeError, ValueError, OverflowError) as error:
-        raise DataError(
-            f"{name} is not valid JSON: {error}. Correct it, or save it again."
-        ) from error
+        expected = what if isinstance(error, msgspec.ValidationError) else "valid JSON"
+        message = f"{file} is not {expected}: {error}. Correct it, or save it again."
+        raise DataError(message) from error
 
 
 def refuse_deep_json(text: bytes | bytearray, file: str) -> None:

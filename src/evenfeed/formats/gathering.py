@@ -32,6 +32,7 @@ PIXELS_FROM = 2.0
 """A value this large is no fraction of an image, even of one that a box overhangs."""
 EVERY_CLASS = object()
 """The key of a region that was left unlabelled. It becomes a crowd of each class."""
+MISSING_SIZE = "no usable width and height; they will be read from the image."
 _ROUNDING = 1e-3
 _CROWD_FLAGS = ("iscrowd", "is_crowd", "isgroup", "group_of", "is_group_of", "isgroupof")
 
@@ -144,6 +145,7 @@ class Gatherer:
         self.keypoint_fault = ""
         """What is wrong with the first object whose keypoints are NaN."""
         self._in_pixels = in_pixels
+        self._dropped: set[Any] = set()
         self._turns: dict[int, float] = {}
         self._points, self._rows_with_points = array("d"), array("q")
         self._integers, self._boxes, self._areas = array("q"), array("d"), array("d")
@@ -183,7 +185,14 @@ class Gatherer:
 
     def drop(self, kind: str, item: int, number: int, fault: str, key: Hashable = None) -> None:
         """`key` is that of the object's class, if it has one."""
+        self._dropped.add(key)
         self.note(kind, item, number, f"{fault}; dropped the object.", key)
+
+    def class_names(self, of_other_splits: set[str]) -> set[str]:
+        """Those of all splits. The other splits' objects are not checked, so this one's dropped
+        objects count too, or else the splits would number their classes differently."""
+        dropped = self._dropped if of_other_splits else ()
+        return {name for name in (*self.keys, *dropped, *of_other_splits) if name}
 
     def note(self, kind: str, item: int, number: int, message: str, key: Hashable = None) -> None:
         self.log.add(kind, self.place(item, number), message, Suspect(item, key))
@@ -193,8 +202,7 @@ class Gatherer:
     ) -> Size:
         """`written_size`, with a note if it is unusable."""
         if (size := written_size(height, width)) == UNKNOWN_SIZE:
-            message = "no usable width and height; they will be read from the image."
-            self.note("missing_size", item, number, message)
+            self.note("missing_size", item, number, MISSING_SIZE)
         return size
 
     def _added(self) -> Gathered:

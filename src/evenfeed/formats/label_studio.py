@@ -16,7 +16,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.evidence import Evidence, Rank
 from evenfeed.formats.discovery.image_search import probe
-from evenfeed.formats.discovery.siblings import file_per_split, readable, sibling_sources
+from evenfeed.formats.discovery.siblings import file_per_split, readable
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_json
 from evenfeed.formats.gathering import (
@@ -28,7 +28,7 @@ from evenfeed.formats.gathering import (
     named_classes,
     written_size,
 )
-from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse, turned
+from evenfeed.formats.outlines import Part, add_parts, are_places, corners_of, ellipse, turned
 from evenfeed.formats.request import Request
 from evenfeed.images.decoding import IMAGE_SUFFIXES, Size, refuse_oversize
 from evenfeed.images.stores import ImageFiles
@@ -44,7 +44,7 @@ _TASKS = Signature(
     within=2**16,
 )
 
-LABEL_STUDIO: Evidence = Evidence("labelstudio", (file_per_split(".json", _TASKS),), rank=Rank.TOOL)
+LABEL_STUDIO = Evidence("labelstudio", (file_per_split(".json", _TASKS),), rank=Rank.TOOL)
 _CHANNELS, _HALF = 4, 128
 
 
@@ -211,18 +211,21 @@ def read(request: Request) -> Contents:
 
     if are_labels and gatherer.keys:
         gatherer.log.add("image_labels", "the tasks", "none has a shape; read choices as labels.")
-    classes = set(gatherer.keys)
-    others = (
-        () if request.classes else sibling_sources(request.listing, request.source, LABEL_STUDIO)
-    )
-    for own_tasks in readable(read_tasks, (other.path for other in others)):
-        for result in (each for task in own_tasks for each in task.results):
-            classes.update(result.value.choices if are_labels else result.labels)
+    others = readable(read_tasks, (other.path for other in request.other_splits(LABEL_STUDIO)))
+    elsewhere = {name for each in others for name in _class_names(each, are_labels)}
+    # The other splits' results are not checked, so beside those this split's all count too.
+    own_names = _class_names(tasks, are_labels) if elsewhere else gatherer.keys
+    classes = named_classes([*own_names, *elsewhere])
     written = [picture.path for picture in pictures]
     images = ImageFiles.of(*_located(request, written), request.decode_rule("apply"))
     names = list(map(storage.name_of, written))
     ids = ids_of_files(names if len(set(names)) == len(set(written)) else written)
-    return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
+    return gatherer.finish(ids, images, classes, request.classes, sizes=sizes)
+
+
+def _class_names(tasks: list[Task], are_labels: bool) -> list[str]:
+    results = (result for task in tasks for result in task.results)
+    return [name for r in results for name in (r.value.choices if are_labels else r.labels)]
 
 
 def _located(request: Request, written: list[str]) -> tuple[str, list[str]]:
@@ -289,8 +292,8 @@ def _part(result: Result, size: Size, place: Place) -> Part | None:
         return Part(points)
     if result.shape == "ellipse":
         return ellipse(points[0], points[1], degrees)
-    corners = points[0] + points[1] * [[0, 0], [1, 0], [1, 1], [0, 1]]
-    return Part(turned(corners, degrees, points[0]) if degrees else corners[::2])
+    box = points.cumsum(axis=0)
+    return Part(turned(corners_of(box), degrees, box[0]) if degrees else box)
 
 
 def decode_brush(packed: list[int], size: Size) -> NDArray[np.bool_] | None:

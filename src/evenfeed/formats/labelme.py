@@ -16,8 +16,8 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog, Suspect
 from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
-from evenfeed.formats.discovery.image_index import loose_name
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.naming import loose_name
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_json
 from evenfeed.formats.gathering import (
@@ -29,9 +29,8 @@ from evenfeed.formats.gathering import (
     marks_crowd,
     named_classes,
 )
-from evenfeed.formats.item_files import ItemFiles, read_files
 from evenfeed.formats.outlines import Part, add_parts, are_places, ellipse
-from evenfeed.formats.request import Request
+from evenfeed.formats.request import Request, read_files, report_unannotated
 from evenfeed.images.decoding import Size, decode_mask
 from evenfeed.images.stores import (
     DecodeRule,
@@ -49,7 +48,7 @@ _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 # An embedded image may come first, and fill all that is looked at.
 _KEYS = Signature(rb'"shapes"\s*:\s*\[|"image(Path|Data)"\s*:')
 
-LABELME: Evidence = Evidence("labelme", (file_per_image(".json", _KEYS),), rank=Rank.TOOL)
+LABELME = Evidence("labelme", (file_per_image(".json", _KEYS),), rank=Rank.TOOL)
 
 
 class Shape(msgspec.Struct):
@@ -114,18 +113,17 @@ class EmbeddedImages(ImageStore):
 
 
 def read(request: Request) -> Contents:
-    files = ItemFiles(request, ".json")
-    path, folder = request.source.path, files.folder
+    folder, files, of_other_splits = request.item_files(".json")
+    path, paths = request.source.path, [storage.join(folder, name) for name in files]
     names: list[str] = []
 
     def place(item: int, number: int) -> Place:
-        return Place(
-            f"{folder}/{names[item]}", "top level" if number == WHOLE_ITEM else f"shapes[{number}]"
-        )
+        part = "top level" if number == WHOLE_ITEM else f"shapes[{number}]"
+        return Place(f"{folder}/{names[item]}", part)
 
     gatherer = Gatherer(path, place, in_pixels=True)
     sizes, written, embeds, flags, others = [], [], [], [], []
-    for name, file in zip(files.names, read_files(parse, files.paths), strict=True):
+    for name, file in zip(files, read_files(parse, paths), strict=True):
         if file is None:
             others.append(name)
             continue
@@ -146,13 +144,14 @@ def read(request: Request) -> Contents:
     are_labels = not gatherer.keys and any(flags)
     _add_flags(gatherer, flags, sizes, are_labels)
 
-    classes = set(gatherer.keys)
-    for file in filter(None, read_files(parse, files.of_other_splits())):
+    elsewhere: set[str] = set()
+    for file in filter(None, read_files(parse, of_other_splits)):
         areas = [shape for shape in file.shapes or [] if _kind(shape) in _AREAS]
-        classes.update(_flags(file) if are_labels else {*map(_label, areas)} - {_BACKGROUND})
-    files.report_others(LABELME, gatherer.log)
+        elsewhere.update(_flags(file) if are_labels else map(_label, areas))
+    special = {_IGNORED} if are_labels else {_IGNORED, _BACKGROUND}
+    declared = named_classes(gatherer.class_names(elsewhere) - special)
+    request.report_other_folders(LABELME, paths, gatherer.log)
     images = _images(request, folder, names, written, embeds, gatherer.log)
-    declared = named_classes(classes - {"", _IGNORED})
     return gatherer.finish(ids_of_files(names), images, declared, request.classes, sizes=sizes)
 
 
@@ -182,9 +181,8 @@ def _add_flags(
             if height > 0:
                 gatherer.add(item, WHOLE_ITEM, name, (0, 0, width, height))
             else:
-                gatherer.drop(
-                    "missing_box", item, WHOLE_ITEM, f"{name!r} needs the image's size", name
-                )
+                fault = f"{name!r} needs the image's size"
+                gatherer.drop("missing_box", item, WHOLE_ITEM, fault, name)
 
 
 def _add_shapes(
@@ -199,9 +197,8 @@ def _add_shapes(
         elif not label:
             gatherer.drop("unknown_class", item, number, "no label")
         elif kind == "mask" and size == UNKNOWN_SIZE:
-            gatherer.drop(
-                "missing_box", item, number, "a mask needs imageWidth and imageHeight", label
-            )
+            fault = "a mask needs imageWidth and imageHeight"
+            gatherer.drop("missing_box", item, number, fault, label)
         elif (part := _part(shape, kind, gatherer.place(item, number))) is None:
             gatherer.drop("invalid_box", item, number, f"its points do not make a {kind}", label)
         elif label == _BACKGROUND:
@@ -258,11 +255,8 @@ def _images(
     listing, rule = request.listing, request.decode_rule("apply")
     top, found = request.locate_own_images(folder, _meant(listing, folder, names, written))
     there = set(listing.images_beside(top, found))
-    if request.source.is_folder and (left := sorted(there.difference(found))):
-        # Such an image may show nothing or may not be labelled yet, so it is not made background.
-        message = "the image has no JSON file; left it out."
-        for name in left:
-            log.add("missing_annotations", Place(top, name), message)
+    if request.source.is_folder:
+        report_unannotated(log, top, there.difference(found), "JSON")
     files = ImageFiles.of(top, found, rule)
     # A stale imagePath may name the image of another JSON file.
     fits = [

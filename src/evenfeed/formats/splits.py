@@ -83,11 +83,8 @@ def without_aliases(candidates: Sequence[Found]) -> list[Found]:
 
 
 def _is_in_yaml(found: Found) -> bool:
-    return (
-        found.format in ("yolo", "masks")
-        and not found.source.is_folder
-        and is_yaml(found.source.path)
-    )
+    source = found.source
+    return found.format in ("yolo", "masks") and not source.is_folder and is_yaml(source.path)
 
 
 def read_each(
@@ -227,7 +224,4 @@ def _folders(contents: Contents) -> Sequence[str]:
 def _are_splits(sizes: Counter[str]) -> bool:
     """They are if two splits or more have most of the items."""
     named = [name for name in sizes if split_role(name)]
-    return (
-        len(set(map(split_role, named))) > 1
-        and 2 * sum(map(sizes.__getitem__, named)) > sizes.total()
-    )
+    return len(set(map(split_role, named))) > 1 and 2 * sum(sizes[n] for n in named) > sizes.total()

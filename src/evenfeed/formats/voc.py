@@ -11,10 +11,8 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.evidence import Evidence, Source, file_per_image
-from evenfeed.formats.discovery.image_index import loose_name, without_image_suffix
-from evenfeed.formats.discovery.image_search import Spelling
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.discovery.naming import loose_name, split_words, without_image_suffix
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
@@ -25,9 +23,9 @@ from evenfeed.formats.gathering import (
     marks_crowd,
     named_classes,
 )
-from evenfeed.formats.item_files import ItemFiles, read_files
-from evenfeed.formats.request import Request
+from evenfeed.formats.request import Request, read_files, report_unannotated
 from evenfeed.images.stores import ImageFiles
+from evenfeed.labels.files.paths import numbered_lines
 from evenfeed.labels.words import is_set, number_of
 
 _ANNOTATION = Signature(rb"(?i)<annotation[\s>]")
@@ -66,21 +64,19 @@ def _root_of_lists(folder: str) -> str | None:
     return None
 
 
-VOC: Evidence = Evidence(
-    "voc", (_split_lists, file_per_image(".xml", _ANNOTATION)), suffixes=(".xml",)
-)
+VOC = Evidence("voc", (_split_lists, file_per_image(".xml", _ANNOTATION)), suffixes=(".xml",))
 
 
 def _files(request: Request, log: ProblemLog) -> tuple[str, list[str], list[str]]:
     """The folder of the XML files, the split's own under it, and the paths of the other splits'."""
     listing, path = request.listing, request.source.path
     if request.source.is_folder or storage.suffix_of(path) != ".txt":
-        files = ItemFiles(request, ".xml")
-        return files.folder, files.names, files.of_other_splits()
+        return request.item_files(".xml")
     root = _root_of_lists(storage.parent(path)) or storage.parent(path)
     folder = listing.folder(root).child("annotations") or root
     own = _names_in_list(path, every := listing.walk(folder, {".xml"}), log)
-    return folder, own, [f"{folder}/{name}" for name in set(every).difference(own)]
+    others = [] if request.classes else sorted(set(every).difference(own))
+    return folder, own, [f"{folder}/{name}" for name in others]
 
 
 def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:
@@ -92,23 +88,20 @@ def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str
             by_name.setdefault(key, set()).add(name)
     exact = set(xml_names)
     files: dict[str, None] = {}
-    for number, line in enumerate(map(str.strip, storage.read_text(file).split("\n")), start=1):
+    for number, line in numbered_lines(storage.read_text(file)).items():
+        where = f"line {number}"
         key = loose_name(line.replace("\\", "/").lower().removesuffix(".xml"))
-        alike = by_name.get(key) or {
-            n for n in by_name.get(storage.name_of(key), ()) if "/" not in n
-        }
-        fits = {f"{line}.xml"} & exact or alike
+        fits = {f"{line}.xml"} & exact or by_name.get(key)
+        fits = fits or {name for name in by_name.get(storage.name_of(key), ()) if "/" not in name}
         if len(fits) > 1:
             listed = " or ".join(sorted(fits)[:2])
-            raise DataError(f"{file}: line {number}: {line!r} could be {listed}. Write it in full.")
+            raise DataError(f"{file}: {where}: {line!r} could be {listed}. Write it in full.")
         for name in fits:
             if name in files:
-                log.add("duplicate_id", f"line {number}", f"lists {line!r} again; kept it once.")
+                log.add("duplicate_id", where, f"lists {line!r} again; kept it once.")
             files[name] = None
-        if line and not fits and not line.startswith("#"):
-            log.add(
-                "missing_annotations", f"line {number}", f"no XML file for {line!r}; left it out."
-            )
+        if not fits and not line.startswith("#"):
+            log.add("missing_annotations", where, f"no XML file for {line!r}; left it out.")
     if not files:
         raise DataError(
             f"No line of {file} names an XML file in Annotations. Images without annotations are "
@@ -138,19 +131,15 @@ def read(request: Request) -> Contents:
         suffix = written[item][len(without_image_suffix(written[item])) :]
         return without_image_suffix(files[item][: -len(".xml")]) + (suffix or ".jpg")
 
-    spellings: list[Spelling] = [named_as_xml, written.__getitem__]
-    image_folder, names = request.locate_images(folder, spellings, len(files))
-    beside = listing.images_beside(image_folder, names) if request.source.is_folder else []
-    for name in sorted(set(beside).difference(names)):
-        # Such an image may show nothing or may not be labelled yet, so it is not made background.
-        message = "the image has no XML file; left it out."
-        gatherer.log.add("missing_annotations", Place(image_folder, name), message)
-    classes = set(gatherer.keys)
-    if request.classes is None:
-        elements = (each for root in _documents(sorted(others)) for each in root.iter("object"))
-        classes |= {_text(each, "name") for each in elements} - {""}
+    top, names = request.locate_images(folder, [named_as_xml, written.__getitem__], len(files))
+    if request.source.is_folder:
+        left = set(listing.images_beside(top, names)).difference(names)
+        report_unannotated(gatherer.log, top, left, "XML")
+    elements = (each for root in _documents(others) for each in root.iter("object"))
+    classes = gatherer.class_names({_text(each, "name") for each in elements})
+    if not request.classes:
         classes |= _declared_classes(listing.upwards(folder, 1))
-    images = ImageFiles.of(image_folder, names, request.decode_rule("ignore"))
+    images = ImageFiles.of(top, names, request.decode_rule("ignore"))
     ids = ids_of_files(files)
     return gatherer.finish(ids, images, named_classes(classes), request.classes, sizes=sizes)
 

@@ -4,7 +4,7 @@ Converters often write boxes in another form than COCO's, which is looked for he
 """
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,11 +20,13 @@ from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import bounding_box, without_sound_parts
 from evenfeed.data.masks.store import MaskKind, Masks, turned_box
 from evenfeed.data.objects import ObjectTable, repair_boxes
-from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
-from evenfeed.formats.coco.parsing import CategoryRecord, Id
+from evenfeed.formats.coco.parsing import CategoryRecord
 from evenfeed.formats.gathering import WHOLE_IMAGE, to_xyxy
 from evenfeed.formats.request import Request
+
+Sizes = NDArray[np.int64]
+"""[n, 2] of (height, width), or -1 where they are unknown."""
 
 _LARGEST_KEPT_ID = 2**53
 # Detectron2's BoxMode, by its number.
@@ -39,40 +41,28 @@ _NEARLY_ALL = 0.95
 
 
 def read_objects(
-    records: Annotations,
-    items: NDArray[np.int64],
-    labels: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-    log: ProblemLog,
-    categories: Sequence[CategoryRecord],
-    request: Request,
+    records: Annotations, sizes: Sizes, categories: Sequence[CategoryRecord], request: Request
 ) -> tuple[ObjectTable, Skeleton | None, NDArray[np.int32], NDArray[np.int64]]:
     """Group the records by item, in file order. Those with an item or label of -1 are left out.
 
     It also gives each object's record, and the id that each record can keep when it is saved.
     It uses up the columns of `records`.
     """
-
-    def suspect(row: int) -> Suspect:
-        return Suspect(items[row], ("label", labels.item(row)))
-
-    def report(kind: str, rows: Sequence[int] | NDArray[np.intp], message: str) -> None:
-        log.add_many(kind, "annotations", rows, message, items[rows], labels[rows])
-
-    keep = (items >= 0) & (labels >= 0)
-    segmentations, extras = records.segmentations, records.extras
+    items, log, report = records.items, records.log, records.report
+    keep, segmentations = (items >= 0) & (records.labels >= 0), records.segmentations
     are_labels = bool(records) and not (records.has_boxes or any(segmentations))
-    are_labels = are_labels and not (extras.has_keypoints or extras.has_captions)
+    are_labels = are_labels and not (records.has_keypoints or records.has_captions)
     if are_labels:
         message = "none has a bbox or a mask; read each as a label of its whole image."
         log.add("image_labels", "annotations", message)
         boxes = np.tile(WHOLE_IMAGE, (len(records), 1))
     else:
         own_sizes = np.vstack([sizes, [[-1, -1]]])[items]
-        boxes = corner_boxes(records, own_sizes, keep, request.box_format, log.file)
-        derived = _fill_boxes(records, keep, log, suspect)
-        report("box_from_mask", derived, "no bbox; took the box around the mask.")
-        repair_boxes(boxes, own_sizes, keep, log, records.place, suspect=suspect)
+        if not request.box_format:
+            _settle_form(records, own_sizes, keep)
+        boxes = to_xyxy(records.boxes, request.box_format or "xywh")
+        _fill_boxes(records, keep)
+        repair_boxes(boxes, own_sizes, keep, log, records.place, suspect=records.suspect)
         del own_sizes
 
     area, boxed = records.area, keep & (not are_labels)
@@ -84,13 +74,13 @@ def read_objects(
     if not any(record.frequency for record in categories):  # LVIS has no crowds.
         lacking = np.flatnonzero(records.lacks_iscrowd & boxed)
         report("missing_iscrowd", lacking, "no iscrowd; taken as 0.")
-    ids = _usable_ids(records.ids, report)
+    ids = _usable_ids(records)
     message = "'score' is a model's confidence; kept the object as a label."
-    report("unread_field", [n for n in extras.scored if keep[n]], message)
-    is_ignored = extras.flags["ignore"] | extras.flags["isgroup"]
-    is_crowd = records.is_crowd | (is_ignored & request.ignore_as_crowd)
+    report("unread_field", [n for n in records.scored if keep[n]], message)
+    is_ignored = records.flags["ignore"] & request.ignore_as_crowd
+    is_crowd = records.is_crowd | records.flags["isgroup"] | is_ignored
     kinds = np.full(len(records), MaskKind.COCO, np.uint8)
-    for row, degrees in extras.turns.items():
+    for row, degrees in records.turns.items():
         if keep[row] and not segmentations[row] and not are_labels:
             boxes[row], segmentations[row] = turned_box(boxes[row], degrees)
             kinds[row] = MaskKind.TURNED
@@ -106,14 +96,14 @@ def read_objects(
         for row in broken:
             segmentations[row] = b""
         masks = Packed.of([segmentations[row] for row in rows.data])
-    keypoints, skeleton = extras.keypoints(rows, categories, log.file)
+    keypoints, skeleton = records.keypoints(rows, categories)
     table = ObjectTable(
         offsets=offsets_from(np.bincount(items[rows], minlength=len(sizes))),
-        labels=labels[rows],
+        labels=records.labels[rows],
         boxes=boxes,
         area=area,
         is_crowd=is_crowd[rows],
-        difficult=extras.flags["difficult"][rows],
+        difficult=records.flags["difficult"][rows],
         fractional=np.full(len(rows), are_labels),
         masks=Masks.of(masks, kinds[rows]),
         keypoints=keypoints,
@@ -121,37 +111,30 @@ def read_objects(
     return table, skeleton, rows.astype(np.int32), ids
 
 
-def _fill_boxes(
-    records: Annotations,
-    keep: NDArray[np.bool_],
-    log: ProblemLog,
-    suspect: Callable[[int], Suspect],
-) -> list[int]:
-    """The records without a box that got their mask's. The others' `keep` is cleared."""
-    boxes, segmentations = records.boxes, records.segmentations
-    derived = []
-    for row in np.flatnonzero(np.isnan(boxes).any(axis=1) & keep).tolist():
+def _fill_boxes(records: Annotations, keep: NDArray[np.bool_]) -> None:
+    """A record without a box gets its mask's, or else its `keep` is cleared."""
+    log, derived = records.log, []
+    for row in np.flatnonzero(np.isnan(records.boxes).any(axis=1) & keep).tolist():
         box, fault = None, "no mask to take one from"
-        if segmentations[row]:
+        if mask := bytes(records.segmentations[row]):
             try:
-                box = bounding_box(bytes(segmentations[row]), f"{log.file}: annotations[{row}]")
+                box = bounding_box(mask, f"{log.file}: annotations[{row}]")
             except DataError:
                 fault = "its mask cannot be read"
         if box is None:
             message = f"no bbox of four numbers, and {fault}; dropped the object."
-            log.add("missing_box", records.place(row), message, suspect(row))
+            log.add("missing_box", records.place(row), message, records.suspect(row))
             keep[row] = False
         else:
             x, y, width, height = box
-            boxes[row] = x, y, x + width, y + height
+            records.boxes[row] = x, y, x + width, y + height
             derived.append(row)
-    return derived
+    records.report("box_from_mask", derived, "no bbox; took the box around the mask.")
 
 
-def _usable_ids(
-    ids: Sequence[Id], report: Callable[[str, list[int], str], None]
-) -> NDArray[np.int64]:
+def _usable_ids(records: Annotations) -> NDArray[np.int64]:
     """With 0 for each that pycocotools would misread: it needs distinct numbers from 1 to 2^53."""
+    ids, report = records.ids, records.report
     # The usual ids are distinct integers, which is checked without building a large set.
     if isinstance(ids, array) and np.diff(np.sort(np.array(ids))).all():
         numbers = np.frombuffer(ids, np.int64)
@@ -168,50 +151,34 @@ def _usable_ids(
     return numbers
 
 
-def corner_boxes(
-    records: Annotations,
-    sizes: NDArray[np.int64],
-    keep: NDArray[np.bool_],
-    box_format: str | None,
-    file: str,
-) -> NDArray[np.float64]:
-    """Turns `records.boxes` into (x0, y0, x1, y1), in place. `sizes` [n, 2] may hold -1.
-
-    `box_format` wins over a record's `bbox_mode`. Without it, signs of another form are refused.
-    """
-    boxes, extras = records.boxes, records.extras
-    if box_format is not None:
-        return to_xyxy(boxes, box_format)
-    for row, key in extras.unclear_turns.items():
+def _settle_form(records: Annotations, sizes: Sizes, keep: NDArray[np.bool_]) -> None:
+    """Brings the boxes with a `bbox_mode` into COCO's form. Other signs of another are refused."""
+    boxes, file = records.boxes, records.log.file
+    for row, key in records.unclear_turns.items():
         if keep[row] and not records.segmentations[row]:
             raise DataError(
                 f"{file}: {records.place(row)} has {key!r}, which may turn its box, by a rule that "
                 "tools do not agree on. Write the four corners as its segmentation or, if the bbox "
                 "is upright as it stands, pass box_format='xywh'."
             )
-    if extras.modes:
-        _obey_modes(records, sizes, keep, file)
+    _obey_modes(records, sizes, keep)
     rows = np.flatnonzero(keep[:_SAMPLED_BOXES] & np.isfinite(boxes[:_SAMPLED_BOXES]).all(axis=1))
-    with np.errstate(over="ignore", invalid="ignore"):
-        form = len(rows) and (
-            _form_by_polygons(boxes, records.segmentations, rows)
-            or _form_by_sizes(boxes[rows], sizes[rows], records.area[rows])
-        )
-    if form and not extras.modes:
-        raise DataError(
-            f"The boxes of {file}, such as {boxes[rows[0]].tolist()}, fit as ({BOX_FORMATS[form]}) "
-            f"and not as COCO's ({BOX_FORMATS['xywh']}). Pass box_format={form!r} or, to read them "
-            "as COCO's all the same, box_format='xywh'."
-        )
-    return to_xyxy(boxes, "xywh")
+    if len(rows) and not records.modes:
+        with np.errstate(over="ignore", invalid="ignore"):
+            form = _form_by_polygons(records, rows)
+            form = form or _form_by_sizes(boxes[rows], sizes[rows], records.area[rows])
+        if form:
+            raise DataError(
+                f"The boxes of {file}, such as {boxes[rows[0]].tolist()}, fit as "
+                f"({BOX_FORMATS[form]}) and not as COCO's ({BOX_FORMATS['xywh']}). Pass "
+                f"box_format={form!r} or, to read them as COCO's all the same, box_format='xywh'."
+            )
 
 
-def _obey_modes(
-    records: Annotations, sizes: NDArray[np.int64], keep: NDArray[np.bool_], file: str
-) -> None:
+def _obey_modes(records: Annotations, sizes: Sizes, keep: NDArray[np.bool_]) -> None:
     """Makes each box (x, y, width, height) in pixels."""
-    boxes = records.boxes
-    for written, listed in records.extras.modes.items():
+    boxes, file = records.boxes, records.log.file
+    for written, listed in records.modes.items():
         mode, rows = _MODE_OF.get(written.removeprefix("BoxMode.")), np.array(listed)
         if not len(rows := rows[keep[rows]]):
             continue
@@ -223,7 +190,7 @@ def _obey_modes(
                 x, y, width, height, degrees = records.five_numbers.get(row, (np.nan,) * 5)
                 boxes[row] = x - width / 2, y - height / 2, width, height
                 if degrees % 180 > 0:
-                    records.extras.turns[row] = -degrees
+                    records.turns[row] = -degrees
         if _MODES[mode].startswith("XYXY"):
             with np.errstate(over="ignore", invalid="ignore"):
                 boxes[rows, 2:] -= boxes[rows, :2]
@@ -238,26 +205,22 @@ def _obey_modes(
             boxes[rows] *= sizes[rows][:, [1, 0, 1, 0]]
 
 
-def _form_by_polygons(
-    boxes: NDArray[np.float64], segmentations: Sequence[bytes], rows: NDArray[np.int64]
-) -> str | None:
+def _form_by_polygons(records: Annotations, rows: NDArray[np.int64]) -> str | None:
     """The form in which the boxes lie around their polygons, if COCO's own does so for none."""
     fits = []
     for row in rows[:: -(-len(rows) // _SAMPLED_POLYGONS)].tolist():
         with suppress(ValueError, msgspec.DecodeError):
-            parts = msgspec.json.decode(segmentations[row], type=list[list[float]])
+            parts = msgspec.json.decode(records.segmentations[row], type=list[list[float]])
             points = np.concatenate(parts).reshape(-1, 2)[:, ::-1]
             around = np.hstack([points.min(axis=0), points.max(axis=0)])
-            readings = np.array([to_corners(boxes[row], form) for form in BOX_FORMATS])
+            readings = np.array([to_corners(records.boxes[row], form) for form in BOX_FORMATS])
             fits.append((np.abs(readings - around) <= _SLACK_PIXELS).all(axis=1))
     counts = dict(zip(BOX_FORMATS, np.sum(fits, axis=0) if fits else [0] * 4, strict=True))
     best = max(counts, key=counts.__getitem__)
     return best if counts[best] > max(4 * counts["xywh"], len(fits) / 2) else None
 
 
-def _form_by_sizes(
-    boxes: NDArray[np.float64], sizes: NDArray[np.int64], area: NDArray[np.float64]
-) -> str | None:
+def _form_by_sizes(boxes: NDArray[Any], sizes: Sizes, area: NDArray[Any]) -> str | None:
     """Corners or centres, if they fit so, and as COCO's form leave their images or lack `area`."""
     low, high = boxes[:, :2], boxes[:, 2:]
     limits = np.where(sizes > 0, sizes + _SLACK_PIXELS, np.inf)[:, ::-1]

@@ -106,9 +106,8 @@ class OtherFields:
                     sources[n][key] = value
         info = merged.pop("info", {})  # pycocotools needs it to load results.
         if any(sources):
-            info = (info if isinstance(info, dict) else {"description": info}) | {
-                "sources": sources
-            }
+            described = info if isinstance(info, dict) else {"description": info}
+            info = described | {"sources": sources}
         return {"info": info} | merged
 
     def _by_image(self, records: list[Fields], place: int) -> Iterator[Fields]:

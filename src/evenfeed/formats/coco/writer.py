@@ -1,15 +1,20 @@
 """Writing a dataset as COCO JSON, record by record, so that its size does not matter."""
 
+import functools
+import hashlib
+import os
 import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sized
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfeed.core import storage
 from evenfeed.core.errors import DataError, UnavailableError, redacted, warn
 from evenfeed.core.staging import Staging
 from evenfeed.data.contents import Contents
@@ -18,8 +23,12 @@ from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.masks.coco import box_around, encode_mask
 from evenfeed.data.source import Source
 from evenfeed.display import progress
-from evenfeed.formats.coco.image_files import ImageFiles
 from evenfeed.formats.coco.other_fields import Fields, OtherFields
+from evenfeed.formats.image_names import distinct_stems
+from evenfeed.images import jpeg
+from evenfeed.images.decoding import depends_on_exif, suffix_for
+from evenfeed.images.encoding import encode_image
+from evenfeed.images.stores import DecodeRule, Stored
 
 _OBJECTS_AT_ONCE = 1024
 
@@ -34,7 +43,7 @@ def write_coco(
 ) -> int:
     """Draft the file `name`. Gives the number of images that are written beside it."""
     class_ids = [str(n) if contents.quoted_class_ids else n for n in contents.class_ids.tolist()]
-    files, count = ImageFiles(contents, drafts, name, copy_images), 0
+    files, count = _SavedImages(contents, drafts, name, copy_images), 0
     items, others = enumerate(_image_ids(contents, warns_of_ids)), OtherFields(contents, class_ids)
     draft = drafts.replace(name)
     # The annotations wait in a file of their own, so that no image is read twice.
@@ -145,29 +154,25 @@ def _size(source: Source) -> dict[str, int]:
 
 def _objects(source: Source) -> Iterator[tuple[int, int, Fields]]:
     """The row, label and fields of each."""
-    rows = source.rows
-    for start in range(rows.start, rows.stop, _OBJECTS_AT_ONCE):
-        yield from _objects_in(source, slice(start, min(start + _OBJECTS_AT_ONCE, rows.stop)))
-
-
-def _objects_in(source: Source, rows: slice) -> Iterator[tuple[int, int, Fields]]:
-    table, first = source.table, source.rows.start
-    columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
-    objects = zip(*(column.tolist() for column in columns), strict=True)
-    labels, has_mask = table.labels[rows].tolist(), table.masks[rows].is_present.tolist()
-    own_name = source.name if any(has_mask) else ""
-    keypoints = table.keypoints_in_pixels(rows, source.size) if table.keypoints.shape[1] else None
-    for n, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
-        fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}
-        if has_mask[n]:
-            name = f"Object {rows.start + n - first} of {own_name}"
-            if mask := table.masks.as_coco(rows.start + n, name, source.size, source.pngs):
-                fields["segmentation"] = msgspec.Raw(mask)
-        if keypoints is not None:
-            points = [[x, y, int(v) if v % 1 == 0 else v] for x, y, v in keypoints[n].tolist()]
-            fields["keypoints"] = [value for point in points for value in point]
-            fields["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
-        yield rows.start + n, labels[n], fields | {"difficult": 1} if is_difficult else fields
+    table, first, end = source.table, source.rows.start, source.rows.stop
+    for start in range(first, end, _OBJECTS_AT_ONCE):
+        rows = slice(start, min(start + _OBJECTS_AT_ONCE, end))
+        columns = *table.in_pixels(rows, source.size), table.is_crowd[rows], table.difficult[rows]
+        objects = zip(*(column.tolist() for column in columns), strict=True)
+        labels, has_mask = table.labels[rows].tolist(), table.masks[rows].is_present.tolist()
+        own_name = source.name if any(has_mask) else ""
+        keypoints = table.keypoints_in_pixels(rows, source.size)
+        for n, ((x0, y0, x1, y1), area, is_crowd, is_difficult) in enumerate(objects):
+            fields = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": area, "iscrowd": int(is_crowd)}
+            if has_mask[n]:
+                name = f"Object {start + n - first} of {own_name}"
+                if mask := table.masks.as_coco(start + n, name, source.size, source.pngs):
+                    fields["segmentation"] = msgspec.Raw(mask)
+            if keypoints.size:
+                points = [[x, y, int(v) if v % 1 == 0 else v] for x, y, v in keypoints[n].tolist()]
+                fields["keypoints"] = [value for point in points for value in point]
+                fields["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
+            yield start + n, labels[n], fields | {"difficult": 1} if is_difficult else fields
 
 
 def _regions(source: Source) -> Iterator[tuple[None, int, Fields]]:
@@ -177,3 +182,80 @@ def _regions(source: Source) -> Iterator[tuple[None, int, Fields]]:
         mask = classes == label
         fields = {"bbox": box_around(mask), "area": int(mask.sum()), "iscrowd": 0}
         yield None, label, fields | {"segmentation": msgspec.Raw(encode_mask(mask))}
+
+
+class _SavedImages:
+    """The images of one JSON file. Those that are written go into the folder `<name>_images`."""
+
+    def __init__(self, contents: Contents, drafts: Staging, name: str, copies: bool) -> None:
+        self.written = 0
+        self._drafts, self._folder = drafts, f"{Path(name).stem}_images"
+        self._stems = distinct_stems(contents) if copies or contents.tiling else None
+        # Resolving a folder takes longer than writing all of an image's records.
+        self._way_to = functools.lru_cache(2**10)(functools.partial(_seen_from, drafts.folder))
+
+    def name_for(self, source: Source) -> str:
+        """The next item's path from the JSON. It is written out if no file has it as it is used."""
+        images = source.contents.images
+        path, rule = images.path(source.item), images.rule_of(source.item)
+        is_changed = rule.conversion or source.contents.tiling or _is_turned(source, path, rule)
+        if path is not None and not is_changed and not self._stems:
+            if storage.is_url(path):  # A query may be a signature, which is a secret and expires.
+                return storage.split_query(path)[0]
+            holder, slash, own = path.rpartition("/")
+            return self._way_to(holder + slash) + own
+        content = None if is_changed else source.stored().content
+        if isinstance(content, bytes):
+            suffix = (path and storage.suffix_of(path)) or suffix_for(content)
+        else:
+            content, suffix = encode_image(source.image())
+        name = self._free_name(content, suffix)
+        (self._drafts.extend(self._folder) / name).write_bytes(content)
+        self.written += 1
+        return f"{self._folder}/{name}"
+
+    def _free_name(self, content: bytes, suffix: str) -> str:
+        """A hash in it ensures that saving again never changes an image that an old file names."""
+        stem = next(self._stems) if self._stems else ""
+        plain = self._drafts.folder / self._folder / f"{stem}{suffix}"
+        if stem and (
+            not os.path.lexists(plain) or (plain.is_file() and plain.read_bytes() == content)
+        ):
+            return plain.name
+        return f"{stem}{'-' * bool(stem)}{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+
+
+def _is_turned(source: Source, path: str | None, rule: DecodeRule) -> bool:
+    """Whether its EXIF orientation is applied, which COCO's usual readers would not do."""
+
+    def look(image: Stored) -> bool:
+        content, name, *_ = image
+        if not isinstance(content, bytes) or jpeg.is_upright(content):
+            return False
+        size = source.contents.annotated_size(source.item)
+        if depends_on_exif(content, name, size):
+            return rule.applies_to(content, name, size)
+        return bool(size and image.annotated_as_turned(size))
+
+    # A request for each remote image is worth it only if the dataset has some that are turned.
+    if path and storage.is_url(path) and not (rule.applies_exif or True in rule.quarter_turns):
+        return False
+    try:
+        return source.contents.images.peek(source.item, look)
+    except UnavailableError:
+        raise
+    except DataError:  # Annotations in pixels can be saved even if their image is missing.
+        return False
+
+
+def _seen_from(folder: Path, other: str) -> str:
+    """What goes before the name of a file in `other`, which ends in a slash.
+
+    It is relative, unless `..` would leave a linked folder for another place.
+    """
+    if os.path.splitdrive(other)[0].lower() != os.path.splitdrive(folder.as_posix())[0].lower():
+        return other
+    relative = os.path.relpath(other, folder)
+    if os.path.realpath(folder / relative) != os.path.realpath(other):
+        return other
+    return "" if relative == "." else f"{Path(relative).as_posix()}/"

@@ -85,6 +85,9 @@ class Evidence:
     rank: Rank = Rank.OBJECTS
     objection: Callable[[Listing, str, str], str | None] | None = None
 
+    def sources(self, folder: Folder, listing: Listing) -> Iterator[Source]:
+        return (source for rule in self.rules for source in rule(folder, listing))
+
 
 def file_per_image(suffix: str, signature: Signature) -> Rule:
     """The rule that a folder is a source if one of a sample of its files has this signature."""

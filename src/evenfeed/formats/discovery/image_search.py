@@ -1,30 +1,57 @@
-"""Finding the folder that holds the images which annotations name."""
+"""Finding the images that annotations name, though the names may be stale or misspelled."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.core.storage import inside, is_file, is_url, is_web, join, name_of, parent
 from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.discovery.image_index import ImageIndex, correct_names
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.naming import (
     IMAGE_WORDS,
+    fold_case,
     is_annotation_folder,
+    is_image_folder,
     is_split_name,
+    loose_name,
     split_words,
     words,
 )
 from evenfeed.formats.discovery.roles import is_role_name
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _PROBES = 16
 _LONGEST_TAIL = 4
 
 Spelling = Callable[[int], str]
 """Gives an item's image name, with forward slashes, in one of the ways that it may be written."""
+
+
+class ImageIndex:
+    """Finds images by name, in any case and with any suffix."""
+
+    def __init__(self, images: Iterable[str]) -> None:
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for image in images:
+            self._by_name[loose_name(name_of(image))].append(image)
+
+    def candidates(self, written: str) -> list[str]:
+        """The images that fit best. batch_1/a.jpg never stands in for batch_2/a.jpg."""
+        *folders, name = fold_case(unquote(written)).split("/")
+        fits = defaultdict(list)
+        for image in self._by_name.get(loose_name(name_of(written)), ()):
+            *own_folders, own_name = fold_case(unquote(image)).split("/")
+            pairs = list(zip(folders[::-1], own_folders[::-1], strict=False))
+            if all(a == b for a, b in pairs):
+                fits[len(pairs), own_name == name].append(image)
+        return fits[max(fits)] if fits else []
 
 
 class _Tier(NamedTuple):
@@ -60,16 +87,13 @@ class ImageSearch:
             spellings = [_confined(spell, self.chosen) for spell in spellings]
         written, probes = spellings[0], range(0, count, max(1, count // _PROBES))
         max_hits, best, folders = 0, written, [self.chosen or self.here]
-        tried: dict[str, bool] = {}
+        exists = functools.cache(is_there)
         for places, spelling in self._attempts(spellings, probes):
-            paths = [[join(folder, spelling(item)) for item in probes] for folder in places]
-            tried |= {p: is_there(p) for each in paths for p in each if p not in tried}
-            hits = [sum(map(tried.__getitem__, each)) for each in paths]
-            if max(hits, default=0) > max_hits and _keeps_names_apart(spelling, written, count):
-                max_hits, best = max(hits), spelling
-                folders = [
-                    place for place, hit in zip(places, hits, strict=True) if hit == max_hits
-                ]
+            hits = {p: sum(exists(join(p, spelling(item))) for item in probes) for p in places}
+            most = max(hits.values(), default=0)
+            if most > max_hits and _keeps_names_apart(spelling, written, count):
+                max_hits, best = most, spelling
+                folders = [place for place in places if hits[place] == max_hits]
             if max_hits == len(probes):
                 break
         if len(folders) > 1 and len({os.path.realpath(join(f, best(0))) for f in folders}) > 1:
@@ -83,10 +107,43 @@ class ImageSearch:
         # Listing a bucket takes long, so remote names are trusted if every probe was found.
         if folder is None or (is_url(folder) and max_hits == len(probes)):
             return folders[0], names
-        is_chosen = folder == self.chosen
-        return folder, correct_names(
-            self.listing, folder, names, self.source.split, self.source.path, is_chosen=is_chosen
-        )
+        return folder, self.corrected(folder, names)
+
+    def corrected(self, folder: str, names: list[str]) -> list[str]:
+        """Replaces each name that is no file under `folder` by that of the image which it means."""
+        listed: dict[str, set[str]] = {}
+        missing = []
+        for name in names:
+            holder, own = posixpath.split(name)
+            if holder not in listed:
+                listed[holder] = set(self.listing.folder_or_empty(join(folder, holder)).files)
+            if own not in listed[holder]:
+                missing.append(name)
+        if not missing:
+            return names
+
+        index, written, meant = self._index(folder), set(names), {}
+        for name in missing:
+            candidates = [image for image in index.candidates(name) if image not in written]
+            if len(candidates) > 1:
+                raise DataError(
+                    f"{self.source.path} names the image {name!r}, which could be {candidates[0]} "
+                    f"or {candidates[1]} in {folder}. Correct the name, or choose a folder with "
+                    "images=."
+                )
+            meant[name] = candidates[0] if candidates else name
+        claims = Counter(meant.values())  # Two names must not become one image.
+        return [meant[n] if n in meant and claims[meant[n]] == 1 else n for n in names]
+
+    def _index(self, folder: str) -> ImageIndex:
+        """Subfolders are searched only if the user chose the folder, or its name speaks for it."""
+        is_deep = folder == self.chosen or is_image_folder(folder) or is_split_name(name_of(folder))
+        own = split_words(self.source.split)
+
+        def skips(name: str) -> bool:
+            return not is_deep or (is_split_name(name) and not split_words(name) <= own)
+
+        return ImageIndex(self.listing.walk(folder, IMAGE_SUFFIXES, skips))
 
     def _attempts(
         self, spellings: Sequence[Spelling], probes: range
@@ -104,9 +161,7 @@ class ImageSearch:
         """The first likely folder that has one of these images in another case or suffix."""
         likely = (f for tier in self._tiers() if not tier.is_guess for f in tier.folders)
         for folder in dict.fromkeys(likely):
-            is_chosen = folder == self.chosen
-            index = ImageIndex(self.listing, folder, self.source.split, is_chosen=is_chosen)
-            if any(map(index.candidates, names)):
+            if any(map(self._index(folder).candidates, names)):
                 return folder
         return None
 

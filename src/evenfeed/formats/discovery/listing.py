@@ -4,11 +4,10 @@ evenfeed has written."""
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import msgspec
 
@@ -58,13 +57,14 @@ class Folder:
     @cached_property
     def own(self) -> "Folder":
         """It as it would be without what evenfeed has written there."""
-        output = output_in(self.path, self.files, self.subfolders, self.has_record)
+        output = _written_in(self.path) if self.has_record else set()
+        are_parts = not (self.has_record or self.subfolders) and _PARTS.issuperset(self.files)
+        if are_parts and all(_SAVED.matches(self / name) for name in self.files):
+            output = set(self.files)
         if not output:
             return self
-        files, subfolders = (
-            [n for n in names if n not in output] for names in (self.files, self.subfolders)
-        )
-        return Folder(self.path, files, subfolders)
+        files = [name for name in self.files if name not in output]
+        return Folder(self.path, files, [name for name in self.subfolders if name not in output])
 
     @property
     def has_images(self) -> bool:
@@ -97,16 +97,9 @@ class Listing:
     It does not notice later changes to those folders, so each load makes its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_arrays: bool = False) -> None:
         self._folders: dict[str, Folder] = {}
-        self.has_arrays = False
-
-    @classmethod
-    def refreshed(cls, *locations: str | None) -> Self:
-        """A Listing that sees these locations as they are now, even if fsspec has cached them."""
-        for location in filter(None, locations):
-            storage.forget_listings(location)
-        return cls()
+        self._has_arrays = has_arrays
 
     def folder(self, path: str) -> Folder:
         """A folder that does not exist is empty. One that cannot be listed is a `DataError`."""
@@ -116,9 +109,8 @@ class Listing:
                 sorted(name for name in names if not name.startswith(_IGNORED_PREFIXES))
                 for names in entries
             )
-            self._folders[path] = Folder(
-                path, files, subfolders, LEDGER in entries[0], self.has_arrays
-            )
+            has_record = LEDGER in entries[0]
+            self._folders[path] = Folder(path, files, subfolders, has_record, self._has_arrays)
         return self._folders[path]
 
     def folder_or_empty(self, path: str) -> Folder:
@@ -134,18 +126,18 @@ class Listing:
                 raise
             return Folder(path, [], [])
 
-    def is_output(self, folder: Folder, levels: int = 2) -> bool:
+    def _is_output(self, path: str, levels: int = 2) -> bool:
         """Whether evenfeed wrote there, and it has none of the user's own images."""
+        folder = self.folder_or_empty(path)
         if (own := folder.own) is not folder:
-            below = (self.walk(path, IMAGE_SUFFIXES) for path in own.subfolder_paths())
+            below = (self.walk(each, IMAGE_SUFFIXES) for each in own.subfolder_paths())
             return not (own.has_images or any(below))
         is_wrapper = bool(levels and folder.subfolders and not folder.files)
-        inner = map(self.folder_or_empty, folder.subfolder_paths())
-        return is_wrapper and all(self.is_output(each, levels - 1) for each in inner)
+        return is_wrapper and all(self._is_output(p, levels - 1) for p in folder.subfolder_paths())
 
     def without_output(self, folder: Folder) -> Folder:
         """The folder as it was before evenfeed wrote subfolders into it."""
-        own = [n for n in folder.subfolders if not self.is_output(self.folder_or_empty(folder / n))]
+        own = [name for name in folder.subfolders if not self._is_output(folder / name)]
         return replace(folder, subfolders=own)
 
     def images_beside(self, top: str, names: Collection[str]) -> list[str]:
@@ -167,10 +159,9 @@ class Listing:
 
         A subfolder is left out if `skips` is true of its name.
         """
-        folders = self.tree(top, skips)
         return sorted(
             prefix + name
-            for prefix, folder in folders
+            for prefix, folder in self.tree(top, skips)
             for suffix in suffixes
             for name in folder.by_suffix.get(suffix, ())
         )
@@ -206,17 +197,6 @@ class Listing:
         if all("/" in name for name in names):
             return names
         return [n for n in names if "/" not in n or not is_split_name(n.partition("/")[0])]
-
-
-def output_in(
-    folder: str, files: Sequence[str], subfolders: Sequence[str], has_record: bool
-) -> set[str]:
-    """The names of the files and subfolders that evenfeed wrote there."""
-    if has_record:
-        return _written_in(folder)
-    are_parts = not subfolders and _PARTS.issuperset(files)
-    is_ours = are_parts and all(_SAVED.matches(storage.join(folder, name)) for name in files)
-    return set(files) if is_ours else set()
 
 
 def is_saved(file: str) -> bool:

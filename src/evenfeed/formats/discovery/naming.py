@@ -1,8 +1,11 @@
 """What the names of files and folders say about them."""
 
 import re
+import unicodedata
+from urllib.parse import unquote
 
-from evenfeed.core.storage import name_of, parent
+from evenfeed.core.storage import name_of, parent, suffix_of
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 _SPLIT_WORDS = {"train", "val", "test", "trainval"}
@@ -44,4 +47,23 @@ def split_of(folder: str) -> str:
     """The split that a folder belongs to, as in labels/val and val/labels; else "all"."""
     if split_words(name_of(folder)):
         return name_of(folder)
-    return next(filter(is_split_name, [name_of(parent(folder))]), "all")
+    above = name_of(parent(folder))
+    return above if is_split_name(above) else "all"
+
+
+def fold_case(name: str) -> str:
+    """Gives the same text for names that Windows or macOS would take for one file."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def without_image_suffix(name: str) -> str:
+    """Removes every image suffix, since a renamed file may have two."""
+    while (suffix := suffix_of(name)) in IMAGE_SUFFIXES:
+        name = name[: -len(suffix)]
+    return name
+
+
+def loose_name(name: str) -> str:
+    """The same for every way of writing an image's name: in any case, with any suffix, and with
+    the escapes of a URL, as in my%20car.jpg."""
+    return fold_case(without_image_suffix(unquote(name).strip()))

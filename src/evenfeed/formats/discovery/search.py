@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError
@@ -40,10 +40,13 @@ def discover(
     allowed = [each for each in formats if format in (None, each.format)]
     if storage.is_folder(path):
         return discover_in_folder(listing, path, allowed, split, parts_of)
-    if storage.is_file(path):
-        return _discover_in_file(listing, path, allowed, split, parts_of)
-    other_suffixes = IMAGE_SUFFIXES.union(*(each.suffixes for each in formats))
-    return _discover_shards(path, allowed, split, other_suffixes)
+    if not storage.is_file(path):
+        other_suffixes = IMAGE_SUFFIXES.union(*(each.suffixes for each in formats))
+        return _discover_shards(path, allowed, split, other_suffixes)
+    if candidates := _sources_in_file(listing, path, allowed):
+        return choose_split(candidates, path, split, parts_of)
+    advice = _advice({storage.suffix_of(path)}) or "Export the annotations in one of those."
+    return Absent(f"{path} is not in any of {_format_list(allowed)}. {advice}")
 
 
 def discover_in_folder(
@@ -55,76 +58,69 @@ def discover_in_folder(
 ) -> Answer:
     """The shallowest evidence of any format wins. Failing that come, in turn: class folders,
     guesses, and the subfolders that evenfeed has written."""
-    firm = [each for each in formats if not each.objection]
-    searched: list[Folder] = []
-    guesses: list[list[Found]] = []
 
     def choose(groups: Iterator[list[Found]]) -> Answer | None:
-        return _first_fit(groups, root, split, parts_of)
-
-    if answer := choose(_groups(listing, root, firm, searched, guesses)):
+        """A split that the best group lacks may be in a later one. But one dataset's splits are in
+        one format, or else a val from an old export could overlap the train that lies above it."""
+        if not (best := next(groups, None)):
+            return None
+        answer = choose_split(best, root, split, parts_of)
+        if not isinstance(answer, Absent):
+            return answer
+        own = {each.format for each in best if is_one_split(each.source)}
+        for group in groups:
+            other = choose_split(group, root, split)
+            if isinstance(other, Found) and own and other.format not in own:
+                hint = f"For the one in {other.source.path}, pass format={other.format!r}."
+                return Absent(f"{answer.reason} {hint}", answer.splits)
+            if not isinstance(other, Absent):
+                return other
         return answer
-    objection = None
+
+    firm = [each for each in formats if not each.objection]
+    walk = _Walk(listing, root)
+    if answer := choose(walk.groups(firm)):
+        return answer
+    objection, has_sidecars = None, any(map(_has_sidecars, walk.searched))
     for evidence in formats:
-        if evidence.objection and (
-            found := _recognise(listing, [listing.folder(root)], [evidence])
-        ):
+        if evidence.objection and (found := _recognise(listing, listing.folder(root), [evidence])):
             # Whoever names the format has settled the matter.
-            if firm and _has_sidecars(searched):
+            if firm and has_sidecars:
                 continue
             doubts = (evidence.objection(listing, root, each.source.path) for each in found if firm)
             if not (objection := next(filter(None, doubts), None)):
                 return choose_split(found, root, split, parts_of)
-    return (
-        choose(iter(guesses))
-        or choose(_groups(listing, root, firm, [], [], with_output=True))
-        or Absent(_reason_for_folder(root, formats, searched, objection))
+    with_output = _Walk(listing, root, with_output=True)
+    if answer := choose(iter(walk.guesses)) or choose(with_output.groups(firm)):
+        return answer
+
+    advice = _advice({suffix for folder in walk.searched for suffix in folder.by_suffix})
+    if has_sidecars:
+        advice = (
+            "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
+            "Export them as COCO, or pass format='folder' to take the folders as classes."
+        )
+    elif objection:
+        advice = (
+            f"It does not seem to have a folder for each class, since {objection}. If it has, "
+            f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
+        ).rstrip()
+    return Absent(
+        f"Found no annotations in {root} or {_MAX_DEPTH} levels below it, in "
+        f"{_format_list(formats)}. {advice or 'Give the path of the annotation file itself.'}"
     )
 
 
-def _first_fit(
-    groups: Iterator[list[Found]], root: str, split: str | None, parts_of: PartsOf | None
-) -> Answer | None:
-    """A split that the best group lacks may be in a later one. But one dataset's splits are in one
-    format, or else a val from an old export could overlap the train that lies above it."""
-    if not (best := next(groups, None)):
-        return None
-    answer = choose_split(best, root, split, parts_of)
-    if not isinstance(answer, Absent):
-        return answer
-    own = {each.format for each in best if is_one_split(each.source)}
-    for group in groups:
-        other = choose_split(group, root, split)
-        if isinstance(other, Found) and own and other.format not in own:
-            hint = f"For the one in {other.source.path}, pass format={other.format!r}."
-            return Absent(f"{answer.reason} {hint}", answer.splits)
-        if not isinstance(other, Absent):
-            return other
-    return answer
-
-
-def _discover_in_file(
-    listing: Listing,
-    file: str,
-    formats: Sequence[Evidence],
-    split: str | None,
-    parts_of: PartsOf | None,
-) -> Answer:
+def _sources_in_file(listing: Listing, file: str, formats: Sequence[Evidence]) -> list[Found]:
     """The user has chosen this file, so it is read without the others of its folder or series."""
     alone = Folder(storage.parent(file), [storage.name_of(file)], [])
-    groups = _ranked(_recognise(listing, [alone], formats), formats)
-    candidates = [
-        Found(each.format, each.source._replace(path=file, is_folder=False, is_series=False))
-        for each in next(iter(groups), [])
-    ]
-    if not candidates:
-        suffix = kind_of(file)
-        likely = [each for each in formats if suffix in each.suffixes or len(formats) == 1]
-        if not likely:
-            advice = _advice({storage.suffix_of(file)}) or "Export the annotations in one of those."
-            return Absent(f"{file} is not in any of {_format_list(formats)}. {advice}")
-        candidates = [Found(likely[0].format, Source(file, storage.stem_of(file)))]
-    return choose_split(candidates, file, split, parts_of)
+    if groups := _ranked(_recognise(listing, alone, formats), formats):
+        return [
+            Found(each.format, each.source._replace(path=file, is_folder=False, is_series=False))
+            for each in groups[0]
+        ]
+    likely = [each for each in formats if kind_of(file) in each.suffixes or len(formats) == 1]
+    return [Found(each.format, Source(file, storage.stem_of(file))) for each in likely[:1]]
 
 
 def _discover_shards(
@@ -157,58 +153,56 @@ def _discover_shards(
     return Found(sharded[0].format, source)
 
 
-def _groups(
-    listing: Listing,
-    root: str,
-    formats: Sequence[Evidence],
-    searched: list[Folder],
-    guesses: list[list[Found]],
-    *,
-    with_output: bool = False,
-) -> Iterator[list[Found]]:
-    """Groups of equally good sources, best first: those under `root`, and then those in parallel
-    folders. The folders join `searched`, and the groups of guesses are set aside in `guesses`."""
-    parallel = (
-        (top, [each])
-        for each in formats
-        if each.parallel_folder
-        for top in parallel_folders(listing, root, ["images"], [each.parallel_folder])
-    )
-    for top, own in itertools.chain([(root, formats)], parallel) if formats else ():
-        for level in _by_depth(listing, top, own, searched if top == root else [], with_output):
-            for group in _ranked(level, own):
-                group = named_apart(_merge_siblings(group))
-                if group[0].source.is_guess:
-                    guesses.append(group)
-                else:
-                    yield group
+class _Walk:
+    """One pass through the folders under `root`. A level is listed only when it is reached.
 
+    Attributes:
+        searched: The folders under `root` that have been looked at.
+        guesses: The groups of sources that only a name speaks for, which are set aside.
+    """
 
-def _by_depth(
-    listing: Listing,
-    top: str,
-    formats: Sequence[Evidence],
-    searched: list[Folder],
-    with_output: bool,
-) -> Iterator[list[Found]]:
-    """The sources at each depth. A level is listed only when the search gets to it."""
-    paths, waiting = [top], defaultdict[int, list[Found]](list)
-    for depth in range(_MAX_DEPTH + 1):
-        level = list(storage.each(listing.folder_or_empty, paths, is_remote=storage.is_url(top)))
-        if depth and not with_output:
-            level = [_without_output(listing, each, formats) for each in level]
-        searched += level
-        for found in _recognise(listing, level, formats):
-            waiting[depth + found.source.depth].append(found)
-        yield waiting.pop(depth, [])
-        paths = [path for folder in level for path in folder.subfolder_paths()]
-    yield from (waiting[depth] for depth in sorted(waiting))
+    def __init__(self, listing: Listing, root: str, *, with_output: bool = False) -> None:
+        self._listing, self._root, self._with_output = listing, root, with_output
+        self.searched: list[Folder] = []
+        self.guesses: list[list[Found]] = []
+
+    def groups(self, formats: Sequence[Evidence]) -> Iterator[list[Found]]:
+        """Groups of equally good sources, best first. Those in parallel folders come last."""
+        listing, root = self._listing, self._root
+        parallel = (
+            (top, [each])
+            for each in formats
+            if each.parallel_folder
+            for top in parallel_folders(listing, root, ["images"], [each.parallel_folder])
+        )
+        for top, own in itertools.chain([(root, formats)], parallel) if formats else ():
+            for level in self._by_depth(top, own):
+                for group in map(named_apart, map(_merge_siblings, _ranked(level, own))):
+                    if group[0].source.is_guess:
+                        self.guesses.append(group)
+                    else:
+                        yield group
+
+    def _by_depth(self, top: str, formats: Sequence[Evidence]) -> Iterator[list[Found]]:
+        listing, paths, waiting = self._listing, [top], defaultdict[int, list[Found]](list)
+        for depth in range(_MAX_DEPTH + 1):
+            level = [*storage.each(listing.folder_or_empty, paths, is_remote=storage.is_url(top))]
+            if depth and not self._with_output:
+                level = [_without_output(listing, each, formats) for each in level]
+            if top == self._root:
+                self.searched += level
+            for folder in level:
+                for found in _recognise(listing, folder, formats):
+                    waiting[depth + found.source.depth].append(found)
+            yield waiting.pop(depth, [])
+            paths = [path for folder in level for path in folder.subfolder_paths()]
+        yield from (waiting[depth] for depth in sorted(waiting))
 
 
 def _without_output(listing: Listing, folder: Folder, formats: Sequence[Evidence]) -> Folder:
     """A file that was saved among the user's own images or annotations belongs with those."""
     own = folder.own
-    return folder if own is folder or own.has_images or _recognise(listing, [own], formats) else own
+    return folder if own is folder or own.has_images or _recognise(listing, own, formats) else own
 
 
 def _ranked(candidates: list[Found], formats: Sequence[Evidence]) -> list[list[Found]]:
@@ -218,16 +212,8 @@ def _ranked(candidates: list[Found], formats: Sequence[Evidence]) -> list[list[F
     return [groups[key] for key in sorted(groups)]
 
 
-def _recognise(
-    listing: Listing, folders: Sequence[Folder], formats: Sequence[Evidence]
-) -> list[Found]:
-    return [
-        Found(evidence.format, source)
-        for folder in folders
-        for evidence in formats
-        for rule in evidence.rules
-        for source in rule(folder, listing)
-    ]
+def _recognise(listing: Listing, folder: Folder, formats: Sequence[Evidence]) -> list[Found]:
+    return [Found(each.format, s) for each in formats for s in each.sources(folder, listing)]
 
 
 def _merge_siblings(candidates: list[Found]) -> list[Found]:
@@ -247,36 +233,11 @@ def _merge_siblings(candidates: list[Found]) -> list[Found]:
     ]
 
 
-def _reason_for_folder(
-    root: str, formats: Sequence[Evidence], searched: Sequence[Folder], objection: str | None
-) -> str:
-    """The advice depends on what the `searched` folders hold instead of annotations, or on the
-    `objection` to taking them for classes."""
-    advice = _advice({suffix for folder in searched for suffix in folder.by_suffix})
-    if _has_sidecars(searched):
-        advice = (
-            "The files beside the images are of a kind that is not supported, unlike LabelMe's. "
-            "Export them as COCO, or pass format='folder' to take the folders as classes."
-        )
-    elif objection:
-        advice = (
-            f"It does not seem to have a folder for each class, since {objection}. If it has, "
-            f"pass format='folder'. For label maps, give their folder as masks=. {advice}"
-        ).rstrip()
-    return (
-        f"Found no annotations in {root} or {_MAX_DEPTH} levels below it, in "
-        f"{_format_list(formats)}. {advice or 'Give the path of the annotation file itself.'}"
-    )
-
-
-def _has_sidecars(folders: Iterable[Folder]) -> bool:
-    """Whether, in any folder, most images have a file of their own name that may annotate them."""
-    for folder in folders:
-        others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}
-        images = folder.paths(*IMAGE_SUFFIXES) if others else []
-        if 2 * sum(storage.stem_of(image) in others for image in images) > len(images):
-            return True
-    return False
+def _has_sidecars(folder: Folder) -> bool:
+    """Whether most images have a file of their own name that may annotate them."""
+    others = {storage.stem_of(file) for file in folder.paths(".json", ".xml", ".txt")}
+    images = folder.images if others else []
+    return 2 * sum(storage.stem_of(image) in others for image in images) > len(images)
 
 
 def _format_list(formats: Sequence[Evidence]) -> str:

@@ -69,14 +69,12 @@ def other_splits(listing: Listing, folder: str) -> list[str]:
 
 def _differs_only_in_split(name: str, own: str) -> bool:
     """Whether the two names mention different splits, and agree in their other words."""
+    a, b = splits_named(name), splits_named(own)
+    return bool(a and b) and a != b and _other_words(name) == _other_words(own)
 
-    def other_words(text: str) -> list[str]:
-        return [word for word in words(text) if not (splits_named(word) or word.isdigit())]
 
-    own_split = splits_named(own)
-    if not own_split or splits_named(name) in (set(), own_split):
-        return False
-    return other_words(name) == other_words(own)
+def _other_words(name: str) -> list[str]:
+    return [word for word in words(name) if not (splits_named(word) or word.isdigit())]
 
 
 def file_source(file: str) -> Source:
@@ -108,9 +106,7 @@ def shard_series(folder: Folder, files: Iterable[str]) -> Iterator[Source]:
 
 def check_series(source: Source, log: ProblemLog) -> None:
     """Compare the shards with the 8 of train-00000-of-00008, unless the user chose them."""
-    numbering = (
-        re.search(r"\d-of-(\d+)", storage.name_of(source.path)) if source.is_series else None
-    )
+    numbering = source.is_series and re.search(r"\d-of-(\d+)", storage.name_of(source.path))
     total, count = int(numbering[1]) if numbering else 0, len(source.shards)
     if count < total:
         log.add("missing_shard", "the shards", f"only {count} of {total} are there; read those.")
@@ -132,10 +128,9 @@ def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Ite
     yield from source.peers
     here, own = storage.parent(source.path), splits_named(source.split)
     for folder in (here, *other_splits(listing, here)) if own else ():
-        for rule in evidence.rules:
-            for other in rule(listing.folder_or_empty(folder), listing):
-                if splits_named(other.split) not in (set(), own):
-                    yield other
+        for other in evidence.sources(listing.folder_or_empty(folder), listing):
+            if splits_named(other.split) not in (set(), own):
+                yield other
 
 
 def readable(read: Callable[[T], R], others: Iterable[T]) -> Iterator[R]:
@@ -180,17 +175,16 @@ def named_apart(candidates: list[Found]) -> list[Found]:
         return found.source._replace(split=_FILE_ENDING.sub("", name) if is_file else name)
 
     _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
-    named = [(f.format, renamed(f, place)) for f, place in zip(candidates, places, strict=True)]
-
-    # A subfolder that has several splits of its own is a dataset apart from those beside it.
     tops = [place.partition("/")[0] for place in places]
-    datasets = [top if tops.count(top) > 1 and not splits_named(top) else "" for top in tops]
+    named = []
+    for found, place, top in zip(candidates, places, tops, strict=True):
+        # A subfolder that has several splits of its own is a dataset apart from those beside it.
+        dataset = top if tops.count(top) > 1 and not splits_named(top) else ""
+        named.append((found.format, dataset, renamed(found, place)))
 
-    def with_peers(format: str, own: Source, dataset: str) -> Found:
-        alike = (
-            s for (f, s), d in zip(named, datasets, strict=True) if (f, d) == (format, dataset)
-        )
+    def with_peers(format: str, dataset: str, own: Source) -> Found:
+        alike = (source for f, d, source in named if (f, d) == (format, dataset))
         peers = tuple(each for each in alike if each.split not in (own.split, "all"))
         return Found(format, own._replace(peers=peers))
 
-    return [with_peers(*each, dataset) for each, dataset in zip(named, datasets, strict=True)]
+    return list(itertools.starmap(with_peers, named))

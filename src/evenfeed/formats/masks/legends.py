@@ -6,8 +6,10 @@ from itertools import filterfalse
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
+from evenfeed.data.ids import as_int64
 from evenfeed.data.label_maps.coding import Code, Legend
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.yolo.config import Config
 from evenfeed.images.maps import NO_CODE
 
 _FILES = ("labelmap.txt", "_classes.csv", "class_dict.csv", "class_names.txt")
@@ -23,6 +25,8 @@ _COLUMNS = {
     "blue": ("b", "blue"),
 }
 _CHANNELS = ("red", "green", "blue")
+_VOID = 255
+_NO_PIXEL = 2**16
 
 
 def find_legend(listing: Listing, masks: str) -> Legend | None:
@@ -86,12 +90,10 @@ def _colour(file: str, channels: list[str]) -> int:
 
 
 def _number(file: str, text: str, limit: int) -> int:
-    if (
-        not re.fullmatch(r"[0-9]{1,10}([.,]0*)?", text)
-        or (n := int(re.split("[.,]", text)[0])) >= limit
-    ):
+    whole = re.fullmatch(r"([0-9]{1,10})([.,]0*)?", text)
+    if not whole or int(whole[1]) >= limit:
         raise DataError(f"{file} has {checks.show(text)} in place of a whole number below {limit}.")
-    return n
+    return int(whole[1])
 
 
 def _checked(entries: list[tuple[str, Code]], file: str) -> Legend:
@@ -107,3 +109,30 @@ def _checked(entries: list[tuple[str, Code]], file: str) -> Legend:
     if not entries:
         raise DataError(f"{file} names no class. Fill it in, or remove it.")
     return dict(entries)
+
+
+def legend_in_yaml(config: Config) -> tuple[Legend | None, dict[str, str | None]]:
+    """A legend has one value for a class. So each further value gets a class of its own, and the
+    second result says into which class that is merged, or None if it is void."""
+    names, written = config.names, config.label_mapping
+    if not names:
+        return None, {}
+    if len(names) == 1:  # With one class, Ultralytics takes 0 for the background.
+        names = {0: "background", 1: next(iter(names.values()))}
+    if not isinstance(written, dict) or None in map(as_int64, written):
+        raise DataError(
+            f"{config.file} has label_mapping: {checks.show(written)}. Write a line for each "
+            "value of the maps, as in `7: 0` or `0: ignore_label`."
+        )
+    number_of = {n: n for n in names} | {int(k): as_int64(v) for k, v in written.items()}
+    # A class to which no value leads keeps its place, with a value that no pixel has.
+    legend = {names[n]: Code(_NO_PIXEL + n) for n in sorted(names)}
+    merged: dict[str, str | None] = {}
+    for value, number in number_of.items():
+        if number not in (None, _VOID, *names):
+            raise DataError(f"{config.file} maps {value} to {number}, which has no name. Add one.")
+        name = None if number is None else names.get(number)
+        if name is None or legend[name].value < _NO_PIXEL:
+            merged[f"value {value}"], name = name, f"value {value}"
+        legend[name] = Code(value)
+    return legend, merged

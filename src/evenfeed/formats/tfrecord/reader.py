@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.siblings import check_series, file_source, readable, sibling_sources
+from evenfeed.formats.discovery.siblings import check_series, file_source, readable
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
@@ -28,8 +29,14 @@ from evenfeed.formats.gathering import (
     written_size,
 )
 from evenfeed.formats.request import Request
-from evenfeed.formats.tfrecord.examples import SIDES, Example, RecordImages, objects_of
-from evenfeed.formats.tfrecord.shards import TFRECORD, scan
+from evenfeed.formats.tfrecord.records import (
+    SIDES,
+    TFRECORD,
+    Example,
+    RecordImages,
+    objects_of,
+    scan,
+)
 from evenfeed.images.decoding import Size, measure_image
 
 _UNREAD = {"weight": (0, 1), "keypoint/x": (0,)}
@@ -114,6 +121,7 @@ class _Index:
             key, text = keys_of(fields)
             self.class_keys.setdefault((key, text), example.name)
             is_ignored = self._ignore_as_crowd and fields.get("weight") == 0
+            is_group = fields.get("group_of", 0) > 0  # Open Images has -1 where it is unknown.
             self.gatherer.add(
                 item,
                 number,
@@ -122,7 +130,7 @@ class _Index:
                 mask=b"%d" % number if fields.get("mask") else b"",
                 mask_kind=MaskKind.WITH_IMAGE,
                 area=fields.get("area", math.nan) / pixels,
-                is_crowd=bool(fields.get("is_crowd") or fields.get("group_of") or is_ignored),
+                is_crowd=bool(fields.get("is_crowd") or is_group or is_ignored),
                 difficult=bool(fields.get("difficult")),
             )
 
@@ -146,7 +154,7 @@ def declared_classes(request: Request, own: ClassKeys, log: ProblemLog) -> list[
     listing, source = request.listing, request.source
     if source.split == "all":  # A glob names no split, but its files may.
         source = source._replace(split=file_source(source.path).split)
-    siblings = () if request.classes else sibling_sources(listing, source, TFRECORD)
+    siblings = replace(request, source=source).other_splits(TFRECORD)
     others = [each for each in dict.fromkeys(siblings) if each.path not in source.shards]
     paths = [each.path for each in (source, *others)]
     maps = {path: label_map_near(listing, path) for path in paths}

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,12 +130,6 @@ def resolve(listing: Listing, written: str, bases: Sequence[str], min_parts: int
 
 def parts_of(written: str) -> list[str]:
     return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-
-
-def shared_parts(paths: Iterable[list[str]]) -> list[str]:
-    """The parts with which all begin."""
-    columns = zip(*paths, strict=False)
-    return [part for part, *_ in itertools.takewhile(lambda each: len(set(each)) == 1, columns)]
 
 
 def swapped(path: str, old: Collection[str], new: str) -> str:

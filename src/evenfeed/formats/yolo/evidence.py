@@ -138,15 +138,13 @@ def _listed_names(folders: list[Folder]) -> dict[int, str] | None:
     for folder in folders:
         names = list(filter(is_name_list, folder.files))
         # Darknet comes with the lists of other datasets, and calls the user's own obj.names.
-        files += [
-            folder / name for name in [n for n in names if n.startswith("obj.names")] or names
-        ]
+        own = [name for name in names if name.startswith("obj.names")]
+        files += [folder / name for name in own or names]
     lists = {file: listed for file in files if (listed := read_name_list(file))}
-    first = next(iter(lists), None)
-    for file in lists:
-        if first and lists[file] != lists[first]:
+    for first, file in itertools.pairwise(lists):
+        if lists[file] != lists[first]:
             raise DataError(
                 f"{first} and {file} name the classes differently. Keep one, or write a data.yaml. "
                 "If each folder numbers its own classes, load them apart and join them with concat."
             )
-    return lists[first] if first else None
+    return next(iter(lists.values()), None)

@@ -1,5 +1,6 @@
 """The reader of YOLO datasets: a text file for each image, with a row for each object."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from evenfeed.core import storage
@@ -8,25 +9,24 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.problems import Place, ProblemLog, by_kind
 from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.discovery.image_index import correct_names, loose_name, without_image_suffix
+from evenfeed.formats.discovery.image_search import ImageSearch
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, splits_named
+from evenfeed.formats.discovery.naming import (
+    IMAGE_WORDS,
+    is_split_name,
+    loose_name,
+    splits_named,
+    without_image_suffix,
+)
 from evenfeed.formats.discovery.siblings import follow, parallel_folders, training_folder
 from evenfeed.formats.gathering import Gatherer, ids_of_files, in_training_order, numbered_classes
 from evenfeed.formats.request import Request
-from evenfeed.formats.yolo.config import (
-    Config,
-    bases_of,
-    parts_of,
-    read_config,
-    resolve,
-    shared_parts,
-    swapped,
-)
+from evenfeed.formats.yolo.config import Config, bases_of, parts_of, read_config, resolve, swapped
 from evenfeed.formats.yolo.evidence import find_class_names, is_label_file, is_yaml
-from evenfeed.formats.yolo.rows import Columns, Rows
+from evenfeed.formats.yolo.rows import Columns, add_rows
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import ImageFiles
+from evenfeed.labels.files.paths import numbered_lines
 
 _LABEL_WORDS = ("labels", "label", "annotations")
 
@@ -45,7 +45,8 @@ class Pairing:
     def add_config(self, config: Config) -> None:
         bases, entries = bases_of(self._listing, config), config.splits[self._split]
         # Keep the parts that tell the entries apart, since siteA/images is not siteB/images.
-        shared = len(shared_parts(map(parts_of, entries)))
+        levels = zip(*map(parts_of, entries), strict=False)
+        shared = len([*itertools.takewhile(lambda parts: len(set(parts)) == 1, levels)])
         for entry in entries:
             min_parts, start = max(len(parts_of(entry)) - shared, 1), len(self.labels)
             path = resolve(self._listing, entry, bases, min_parts)
@@ -78,8 +79,8 @@ class Pairing:
     def add_list(self, file: str, bases: Sequence[str] = ()) -> None:
         """A line may repeat on purpose, as in a list that was resampled."""
         listed = []
-        for number, line in enumerate(storage.read_text(file).split("\n"), start=1):
-            line = line.strip().strip("\"'")
+        for number, line in numbered_lines(storage.read_text(file)).items():
+            line = line.strip("\"'")
             if storage.suffix_of(line) in IMAGE_SUFFIXES and "\0" not in line:
                 listed.append(line.replace("\\", "/"))
             elif line and not line.startswith("#"):
@@ -87,13 +88,11 @@ class Pairing:
                 self._log.add("invalid_row", Place(file, f"line {number}"), message)
         bases, pairs, groups = [storage.parent(file), *bases], {}, _by_folder(listed)
         for holder, names in groups.items():
-            own = _listed_folder(self._listing, holder, bases, is_only=len(groups) == 1)
-            folder = own
+            folder = own = _listed_folder(self._listing, holder, bases, is_only=len(groups) == 1)
             if self._chosen:
                 folder = resolve(self._listing, holder.lstrip("/"), [self._chosen]) or self._chosen
-            files = correct_names(
-                self._listing, folder, names, self._split, file, is_chosen=bool(self._chosen)
-            )
+            chosen, source = self._chosen and folder, Source(file, self._split)
+            files = ImageSearch(self._listing, source, bases[0], chosen).corrected(folder, names)
             parallel = resolve(self._listing, swapped(holder, IMAGE_WORDS, "labels"), bases)
             places = [*_label_folders(self._listing, own), *filter(None, [parallel]), folder]
             labels = _pair(self._listing, files, places, own)
@@ -223,10 +222,7 @@ def _read_labels(pairing: Pairing, gatherer: Gatherer, columns: Columns | None) 
             "images."
         )
     texts = storage.each(storage.read_text, labelled.values(), is_remote=storage.is_url(origin))
-    rows = Rows(gatherer)
-    for item, text in zip(labelled, texts, strict=True):
-        rows.read(item, text)
-    columns = rows.add(columns)
+    columns = add_rows(gatherer, zip(labelled, texts, strict=True), columns)
     faults = by_kind(gatherer.log.problems).get("invalid_row")
     if faults and not gatherer.keys:
         raise DataError(

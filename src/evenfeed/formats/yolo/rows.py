@@ -7,9 +7,9 @@ or a box with two keypoints.
 import math
 import re
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, repeat
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from evenfeed.data.masks.store import MaskKind
 from evenfeed.formats.gathering import PIXELS_FROM, Gatherer
 
 Table = NDArray[np.float64]
+Row: TypeAlias = "array[float]"
 
 _OVERHANG = 0.02
 _MAJORITY = 0.8
@@ -47,7 +48,25 @@ class Columns(NamedTuple):
     are_boxes: bool = False
 
 
-def judge(rows: Sequence["array[float]"], where: Callable[[int], str]) -> Columns:
+def add_rows(gatherer: Gatherer, texts: Iterable[tuple[int, str]], told: Columns | None) -> Columns:
+    """Adds each item's rows, in the columns that are `told` or else that they seem to have."""
+    rows, items, lines = list[Row](), array("q"), array("q")
+    for item, text in texts:
+        for number, values in _parse(gatherer, item, text):
+            rows.append(array("d", values))
+            items.append(item)
+            lines.append(number)
+    columns = told or _judge(rows, lambda n: ": ".join(gatherer.place(items[n], lines[n])))
+    if columns.keypoints and not told:
+        message = f"no kpt_shape is given; read the rows as {list(columns.keypoints)}."
+        gatherer.log.add("missing_kpt_shape", "the dataset", message)
+    rows.reverse()  # Each row's memory is then freed as it is used.
+    for item, number in zip(items, lines, strict=True):
+        _add_row(gatherer, item, number, rows.pop(), columns)
+    return columns
+
+
+def _judge(rows: Sequence[Row], where: Callable[[int], str]) -> Columns:
     """`where` names a row. It is an error if they fit no form, or two with different boxes."""
     lengths = set(map(len, rows))
     if not lengths or len(lengths - {5}) > 1:
@@ -155,34 +174,6 @@ def _is_simple(corners: NDArray[np.complex128]) -> bool:
     return not (straddles & straddles.T).any()
 
 
-class Rows:
-    """Those of all label files. They are kept until their columns can be judged together."""
-
-    def __init__(self, gatherer: Gatherer) -> None:
-        self._gatherer = gatherer
-        self._values: list[array[float]] = []
-        self._items, self._lines = array("q"), array("q")
-
-    def read(self, item: int, text: str) -> None:
-        for number, values in _parse(self._gatherer, item, text):
-            self._values.append(array("d", values))
-            self._items.append(item)
-            self._lines.append(number)
-
-    def add(self, columns: Columns | None) -> Columns:
-        """Give them to the gatherer, in these `columns` or else in those that they seem to have."""
-        gatherer, items, lines = self._gatherer, self._items, self._lines
-        if columns is None:
-            columns = judge(self._values, lambda n: ": ".join(gatherer.place(items[n], lines[n])))
-            if columns.keypoints:
-                message = f"no kpt_shape is given; read the rows as {list(columns.keypoints)}."
-                gatherer.log.add("missing_kpt_shape", "the dataset", message)
-        self._values.reverse()  # Each row's memory is then freed as it is used.
-        for item, number in zip(items, lines, strict=True):
-            _add_row(gatherer, item, number, self._values.pop(), columns)
-        return columns
-
-
 def _parse(gatherer: Gatherer, item: int, text: str) -> Iterator[tuple[int, tuple[float, ...]]]:
     seen: set[tuple[float, ...]] = set()
     for number, line in enumerate(text.split("\n"), start=1):
@@ -226,9 +217,7 @@ def _is_row(values: tuple[float, ...]) -> bool:
     return is_whole and 0 <= values[0] < MAX_CLASSES and values[0].is_integer()
 
 
-def _add_row(
-    gatherer: Gatherer, item: int, number: int, values: "array[float]", columns: Columns
-) -> None:
+def _add_row(gatherer: Gatherer, item: int, number: int, values: Row, columns: Columns) -> None:
     shape, first, are_boxes = columns
     is_box = shape or are_boxes or len(values) < 7
     used = values[first : first + 4] if is_box else values[1 : len(values) - 1 + len(values) % 2]
@@ -257,8 +246,8 @@ def _add_row(
 
 
 def _keypoints(
-    gatherer: Gatherer, item: int, number: int, values: "array[float]", shape: tuple[int, int]
-) -> "array[float]":
+    gatherer: Gatherer, item: int, number: int, values: Row, shape: tuple[int, int]
+) -> Row:
     """Three values for each point, or NaN for a row that does not fit `shape`."""
     count, width = shape
     xs, ys = values[::width], values[1::width]

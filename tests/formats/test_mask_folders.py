@@ -290,3 +290,13 @@ def test_a_list_never_takes_another_folders_photo_of_the_same_name(tmp_path):
     assert train.paths == (f"{tmp_path}/JPEGImages/north/1.jpg",)
     with pytest.raises(ef.DataError, match="val.txt: line 1: '1' could be north/1.jpg or south"):
         ef.load_dataset(tmp_path, split="val", classes=NAMES)
+
+
+@pytest.mark.parametrize("classes", [None, NAMES])
+def test_a_list_of_photos_without_maps_gives_no_items(tmp_path, classes):
+    files = {"JPEGImages/1.jpg": None, "SegmentationClass/1.png": png(), "JPEGImages/2.jpg": None}
+    exports.write(tmp_path, files)
+    exports.write(tmp_path / "ImageSets/Segmentation", {"train.txt": "1", "test.txt": "2"})
+    for split, count in ("test", 0), ("all", 1):
+        data = load_with_problems(tmp_path, ["missing_annotations"], split=split, classes=classes)
+        assert (len(data), len(data.classes)) == (count, 3)

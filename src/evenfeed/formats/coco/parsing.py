@@ -23,6 +23,9 @@ from evenfeed.formats.discovery.naming import is_annotation_folder, is_split_nam
 from evenfeed.formats.discovery.sniffing import Signature, head_and_tail
 from evenfeed.formats.documents import refuse_deep_json, too_deep
 
+Id = int | float | str | None
+R = TypeVar("R")
+
 # The group matches the kinds of file that are secondary to the instances.
 _KIND_PREFIX = re.compile(
     r"(?:instances|panoptic|(captions|person_keypoints|stuff|labels|images?_info))[_-](?=.)", re.I
@@ -35,8 +38,6 @@ _LIST_AT_TOP = re.compile(rb"[^\[{]*\[")
 _NEVER_COCO = ("dataset_info", "dataset_infos")
 _SAVED = Signature(rb"\A\s*\{", rb'"images"\s*:\s*\[\s*[{\]]')
 _SNIFFED_BYTES = 2**16
-Id = int | float | str | None
-R = TypeVar("R")
 
 ABSENT = Raw(b"")
 NULL = Raw(b"null")

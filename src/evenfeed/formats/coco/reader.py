@@ -100,107 +100,19 @@ class IdTable:
         return positions
 
 
-class Numbering(NamedTuple):
-    """Names and ids by dense label, and the label of each entry of the table (-1 if left out)."""
-
-    classes: tuple[str, ...]
-    ids: NDArray[np.int64]
-    labels: NDArray[np.int64]
-    training_ids: NDArray[np.int64] | None = None
-
-
-def class_table(categories: Sequence[CategoryRecord], log: ProblemLog) -> IdTable:
-    """It first gives each category a name and an id."""
-    for row, record in enumerate(categories):
-        if record.name is None:
-            record.name = f"categories[{row}]" if record.id is None else str(record.id)
-            log.add("missing_name", f"categories[{row}]", f"no name; called it {record.name!r}.")
-        if record.id is None:
-            record.id = record.name
-    ids, names = [each.id for each in categories], [each.name for each in categories]
-    return IdTable("categories", ids, names, log)
-
-
-def numbering(table: IdTable, request: Request, log: ProblemLog) -> Numbering:
-    """The ids stay the file's own, since results are scored against it."""
-    own = _numbered(table, request.classes, log)
-    train = _training_numbering(request)
-    if train is None or set(own.classes).isdisjoint(train.classes):
-        return own
-    own_ids, train_ids = (dict(zip(n.classes, n.ids.tolist(), strict=True)) for n in (own, train))
-    are_alike = all(a == b for a, b in zip(own.classes, train.classes, strict=False))
-    if request.classes is None and not are_alike:
-        classes = tuple(train_ids | own_ids)
-        label_of = {name: label for label, name in enumerate(classes)}
-        labels = np.array([label_of[name] for name in own.classes])[own.labels]
-        own = Numbering(classes, _ids_of(classes, own_ids, train_ids), labels)
-    return own._replace(training_ids=_ids_of(own.classes, train_ids, own_ids))
-
-
-def _ids_of(names: Sequence[str], first: dict[str, int], second: dict[str, int]) -> NDArray[Any]:
-    """Each name's id in `first`, or else in `second` unless that is taken."""
-    wishes = first | {name: id for name, id in second.items() if name not in first}
-    id_of = dict(zip(wishes, distinct_class_ids(list(wishes.values())).tolist(), strict=True))
-    return np.array([id_of[name] for name in names], np.int64)
-
-
-def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -> Numbering:
-    names, numbers = list(map(str, table.names)), list(map(as_int64, table.ids))
-    rows = [row for row, number in zip(table.records, numbers, strict=True) if number is None]
-    message = "the id is absent or not a whole number; gave the class a new one."
-    log.add_many("id_spelling", "categories", rows, message)
-    order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
-    declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
-    classes, ids, labels = assign_labels(
-        declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
-    )
-    return Numbering(classes, ids, labels[np.argsort(np.array(order, np.int64))])
-
-
-def _training_numbering(request: Request) -> Numbering | None:
-    """That of the file whose name differs least from this one's, and only in split and numbers."""
-    if split_words(request.source.split) & _TRAINING:
-        return None
-    own = set(words(storage.stem_of(request.source.path)))
-    differences = {
-        other.path: own.symmetric_difference(words(storage.stem_of(other.path)))
-        for other in sibling_sources(request.listing, request.source, COCO)
-        if split_words(other.split) & _TRAINING
-    }
-    # A name such as dev is not among the usual words for splits.
-    own_split = [] if split_words(request.source.split) else words(request.source.split)
-    alike = [
-        path
-        for path in sorted(differences, key=lambda path: len(differences[path]))
-        if all(split_words(w) or w.isdigit() or w in own_split for w in differences[path])
-    ]
-
-    def read(path: str) -> Numbering:
-        return _numbered(class_table(_categories_in(path), log := ProblemLog(path)), None, log)
-
-    return next(readable(read, alike), None)
-
-
-def _categories_in(file: str) -> list[CategoryRecord]:
-    """They nearly always lie at one end of the file, which may be far too large to parse twice."""
-    ends = head_and_tail(file, _END_BYTES).decode(errors="replace")
-    if len(starts := [match.end() for match in _CATEGORIES.finditer(ends)]) in (1, 2):
-        with suppress(ValueError, RecursionError, msgspec.ValidationError):
-            listed, end = json.JSONDecoder().raw_decode(ends, starts[0])
-            if "\ufffd" not in (text := ends[starts[0] : end]) and listed:
-                return msgspec.json.decode(text, type=list[CategoryRecord], strict=False)
-    return parse(file).categories
-
-
 def read(request: Request) -> Contents:
     file, log = parse(request.source.path), ProblemLog(request.source.path)
     annotations, records = _annotations(file, log), file.images.records
 
-    image_ids = _image_ids(records, log)
-    # LVIS names its images only by their URLs.
     urls = functools.cache(lambda: file.images.columns(coco_url=Any).get("coco_url"))
-    names = [record.file_name or _name_in_url(urls(), row) for row, record in enumerate(records)]
-    image_table = IdTable("images", image_ids, names, log)
+
+    def in_url(row: int) -> str:
+        """LVIS names its images only by their URLs, which end as in val2017/000000000139.jpg."""
+        url = column[row] if (column := urls()) else None
+        return "/".join(url.split("/")[-2:]) if isinstance(url, str) else ""
+
+    names = [record.file_name or in_url(row) for row, record in enumerate(records)]
+    image_table = IdTable("images", _image_ids(records, log), names, log)
     sizes = _sizes(records, image_table.records, log)
     annotations.items = image_table.look_up("image_id", annotations.image_ids)
     for row in np.flatnonzero(annotations.items < 0).tolist():
@@ -213,14 +125,14 @@ def read(request: Request) -> Contents:
         log.add("missing_categories", "top level", "no 'categories'; named each class by its id.")
         used = dict.fromkeys(annotations.category_ids)
         categories = [CategoryRecord(value, str(value)) for value in used if value is not None]
-    table = class_table(categories, log)
-    classes, class_ids, label_of, training_ids = numbering(table, request, log)
+    table = _class_table(categories, log)
+    classes, class_ids, label_of, training_ids = _numbering(table, request, log)
     annotations.labels = _labels(annotations, table, label_of)
     del annotations.image_ids, annotations.category_ids
     objects, skeleton, rows, annotation_ids = read_objects(annotations, sizes, categories, request)
 
     ids, kept, file_ids = id_array(image_table.ids), image_table.records, None
-    images = _image_files(image_table, lambda row: _name_in_url(urls(), row), request, log)
+    images = _image_files(image_table, in_url, request, log)
     label_by_id = dict(zip(table.ids, label_of.tolist(), strict=True))
     in_order = sorted(label_by_id.items(), key=lambda pair: pair[1])
     others = file.images.others
@@ -341,11 +253,6 @@ def _sizes(images: Sequence[ImageRecord], rows: list[int], log: ProblemLog) -> N
     return sizes.astype(np.int64, order="C")
 
 
-def _name_in_url(urls: Sequence[Any] | None, row: int) -> str:
-    """As in val2017/000000000139.jpg."""
-    return "/".join(urls[row].split("/")[-2:]) if urls and isinstance(urls[row], str) else ""
-
-
 def _image_files(
     table: IdTable, in_url: Callable[[int], str], request: Request, log: ProblemLog
 ) -> ImageFiles:
@@ -359,3 +266,95 @@ def _image_files(
     here = storage.parent(request.source.path)
     folder, names = request.locate_images(here, spellings, len(table.records))
     return ImageFiles.of(folder, names, request.decode_rule("ignore"))
+
+
+class Numbering(NamedTuple):
+    """Names and ids by dense label, and the label of each entry of the table (-1 if left out)."""
+
+    classes: tuple[str, ...]
+    ids: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    training_ids: NDArray[np.int64] | None = None
+
+
+def _class_table(categories: Sequence[CategoryRecord], log: ProblemLog) -> IdTable:
+    """It first gives each category a name and an id."""
+    for row, record in enumerate(categories):
+        if record.name is None:
+            record.name = f"categories[{row}]" if record.id is None else str(record.id)
+            log.add("missing_name", f"categories[{row}]", f"no name; called it {record.name!r}.")
+        if record.id is None:
+            record.id = record.name
+    ids, names = [each.id for each in categories], [each.name for each in categories]
+    return IdTable("categories", ids, names, log)
+
+
+def _numbering(table: IdTable, request: Request, log: ProblemLog) -> Numbering:
+    """The ids stay the file's own, since results are scored against it."""
+    own = _numbered(table, request.classes, log)
+    train = _training_numbering(request)
+    if train is None or set(own.classes).isdisjoint(train.classes):
+        return own
+    own_ids, train_ids = (dict(zip(n.classes, n.ids.tolist(), strict=True)) for n in (own, train))
+    are_alike = all(a == b for a, b in zip(own.classes, train.classes, strict=False))
+    if request.classes is None and not are_alike:
+        classes = tuple(train_ids | own_ids)
+        label_of = {name: label for label, name in enumerate(classes)}
+        labels = np.array([label_of[name] for name in own.classes])[own.labels]
+        own = Numbering(classes, _ids_of(classes, own_ids, train_ids), labels)
+    return own._replace(training_ids=_ids_of(own.classes, train_ids, own_ids))
+
+
+def _ids_of(names: Sequence[str], first: dict[str, int], second: dict[str, int]) -> NDArray[Any]:
+    """Each name's id in `first`, or else in `second` unless that is taken."""
+    wishes = first | {name: id for name, id in second.items() if name not in first}
+    id_of = dict(zip(wishes, distinct_class_ids(list(wishes.values())).tolist(), strict=True))
+    return np.array([id_of[name] for name in names], np.int64)
+
+
+def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -> Numbering:
+    names, numbers = list(map(str, table.names)), list(map(as_int64, table.ids))
+    rows = [row for row, number in zip(table.records, numbers, strict=True) if number is None]
+    message = "the id is absent or not a whole number; gave the class a new one."
+    log.add_many("id_spelling", "categories", rows, message)
+    order = sorted(range(len(names)), key=lambda n: (numbers[n] is None, numbers[n], names[n]))
+    declared = [DeclaredClass(table.ids[n], names[n], numbers[n]) for n in order]
+    classes, ids, labels = assign_labels(
+        declared, forced, log, lambda n: f"categories[{table.records[order[n]]}]"
+    )
+    return Numbering(classes, ids, labels[np.argsort(np.array(order, np.int64))])
+
+
+def _training_numbering(request: Request) -> Numbering | None:
+    """That of the file whose name differs least from this one's, and only in split and numbers."""
+    if split_words(request.source.split) & _TRAINING:
+        return None
+    own = set(words(storage.stem_of(request.source.path)))
+    differences = {
+        other.path: own.symmetric_difference(words(storage.stem_of(other.path)))
+        for other in sibling_sources(request.listing, request.source, COCO)
+        if split_words(other.split) & _TRAINING
+    }
+    # A name such as dev is not among the usual words for splits.
+    own_split = [] if split_words(request.source.split) else words(request.source.split)
+    alike = [
+        path
+        for path in sorted(differences, key=lambda path: len(differences[path]))
+        if all(split_words(w) or w.isdigit() or w in own_split for w in differences[path])
+    ]
+
+    def read(path: str) -> Numbering:
+        return _numbered(_class_table(_categories_in(path), log := ProblemLog(path)), None, log)
+
+    return next(readable(read, alike), None)
+
+
+def _categories_in(file: str) -> list[CategoryRecord]:
+    """They nearly always lie at one end of the file, which may be far too large to parse twice."""
+    ends = head_and_tail(file, _END_BYTES).decode(errors="replace")
+    if len(starts := [match.end() for match in _CATEGORIES.finditer(ends)]) in (1, 2):
+        with suppress(ValueError, RecursionError, msgspec.ValidationError):
+            listed, end = json.JSONDecoder().raw_decode(ends, starts[0])
+            if "\ufffd" not in (text := ends[starts[0] : end]) and listed:
+                return msgspec.json.decode(text, type=list[CategoryRecord], strict=False)
+    return parse(file).categories

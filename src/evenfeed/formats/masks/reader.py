@@ -126,7 +126,7 @@ def read_maps(
         doubts.refuse_doubtful_void(
             every, classes, all_files, _SAY_VOID, is_soft=is_soft, is_named=not is_unnamed
         )
-    if is_unnamed:
+    if is_unnamed and len(files):
         doubts.refuse_other_numbers(found, classes, files)
         coding.report_strays(classes, log)
     coding.refuse_unknown(found, classes.coding, partial(map_name, files))

@@ -198,3 +198,13 @@ def test_a_multi_hot_row_has_only_0_and_1(value, place):
     labels[place] = [1.0, value]
     with refused_as_argument(f"multi-hot row has {value}"):
         list(indices(labels, buffer=40))
+
+
+@pytest.mark.parametrize("later", [[1], [0, 1, 1]])
+def test_multi_hot_rows_are_equally_long(later):
+    """The first item's objects have the classes 0 and 1, which look like flags."""
+    rows = [[0, 1], later, later]
+    with refused_as_argument(rf"multi-hot rows of 2.*has {len(later)} values.*set\(row.tolist"):
+        list(indices([np.array(row) for row in rows], buffer=4))
+    list(stream := indices([set(row) for row in rows], buffer=4))
+    assert stream.seen == Counter(name for row in rows for name in set(row))

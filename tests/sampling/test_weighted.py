@@ -78,3 +78,10 @@ def test_a_weight_per_class_is_refused_with_both_lengths(small):
 def test_bad_weights_are_refused_with_the_first_bad_value(weights, message):
     with refused_as_argument(message):
         ef.Weighted(weights)
+
+
+def test_masked_weights_are_refused():
+    weights = np.ma.masked_greater([1.0, 900.0, 2.0], 100)
+    with refused_as_argument("some are masked"):
+        ef.Weighted(weights)
+    assert np.bincount(ef.Weighted(weights.filled(0)).plan(1)).tolist() == [1, 0, 2]

@@ -9,7 +9,7 @@ from evenfeed.frameworks.conversion import needing
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.length_sampler import LengthSampler
 from evenfeed.sampling.ranks import Ranks, job_size
-from evenfeed.sampling.samplers import BatchSampler
+from evenfeed.sampling.samplers import BatchSampler, passes_of
 from evenfeed.sampling.strategies.strategy import Strategy
 
 with needing("espnet"):
@@ -50,16 +50,14 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
         budget: float | None = None,
         steps: int | None = None,
     ) -> None:
-        self._strategy, self._steps = strategy, steps
+        self._has_varying_length = lengths is not None and steps is None
         self._ranks, self._has_world_size = Ranks(rank, world_size), world_size is not _UNDIVIDED
         self._batches: BatchSampler | LengthSampler
         if batch_size is not None and lengths is None and budget is None and steps is None:
-            self._shown = f"batches of {batch_size}"
             self._batches = BatchSampler(
                 strategy, batch_size, seed=seed, world_size=1, drop_last=drop_last, keys=True
             )
         elif batch_size is None and lengths is not None and budget is not None and not drop_last:
-            self._shown = f"a budget of {budget}"
             place: dict[str, Any] = {"rank": rank, "world_size": world_size}
             self._batches = LengthSampler(
                 strategy, lengths, budget, seed=seed, keys=True, steps=steps, **place
@@ -72,8 +70,7 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """The batches of epoch 0. Only those by length, without `steps`, vary between epochs."""
-        varies = isinstance(self._batches, LengthSampler) and self._steps is None
-        if varies and _is_called_by_factory():
+        if self._has_varying_length and _is_called_by_factory():
             raise ArgumentError(
                 "ESPnet counts num_iters_per_epoch through epochs of equally many batches, and "
                 "these vary. Give the sampler steps=num_iters_per_epoch."
@@ -92,7 +89,7 @@ class Sampler(FixedSettings, AbsSampler):  # type: ignore[misc]
         return iter(self.generate(0))
 
     def __repr__(self) -> str:
-        return f"<Sampler: {self._shown}, {self._strategy!r}>"
+        return f"<Sampler: {passes_of(self._batches).position.schedule}>"
 
     def generate(self, seed: int) -> list[list[str]]:
         """The batches of epoch `seed`, which is how ESPnet names an epoch."""

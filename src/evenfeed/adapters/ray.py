@@ -62,10 +62,6 @@ class Loader(loader.Loader):
         super().__init__(dataset, recipe, batch_size, **options)
         loader.stream_of(self).executors = _ActorFactory(count)
 
-    def close(self) -> None:
-        """End the actors, and free spare memory. A new pass starts new ones."""
-        super().close()
-
 
 class _ActorFactory(ExecutorFactory):
     """Owns the actors, which serve every pass. A copy starts its own."""

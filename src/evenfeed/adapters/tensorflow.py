@@ -33,8 +33,7 @@ def as_dataset(loader: Loader) -> Any:
             f"as_dataset needs static shapes, but this recipe's {joined[0]!r} joins the objects "
             "of all images. Use Detection with augment=ef.ops.yolo()."
         )
-    if not len(loader):
-        schedule.require_full_step("drop_last=True")
+    schedule.check_pass()
     rows = min(schedule.batch_sizes) if len(schedule.batch_sizes) == 1 else None
     signature = {
         name: _spec(name, output, None if name in stream.shared else [rows])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from evenfeed.core import checks
@@ -11,11 +12,9 @@ from evenfeed.labels.labels import Labels
 from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.length_sampler import LengthSampler
-from evenfeed.sampling.length_schedule import LengthSchedule
 from evenfeed.sampling.ranks import Place
 from evenfeed.sampling.revisions import Revisable
-from evenfeed.sampling.sampler_base import passes_of
-from evenfeed.sampling.samplers import BatchSampler
+from evenfeed.sampling.samplers import BatchSampler, passes_of
 from evenfeed.sampling.schedule import Step
 from evenfeed.sampling.strategies.strategy import Revision, Strategy, check_strategy
 from evenfeed.sampling.strategies.uniform import Shuffle
@@ -65,9 +64,7 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
             `steps` and `world_size="auto"`, which then has its own seed.
         base: The class to extend, such as `Seq2SeqTrainer`. By default, `Trainer`.
     """
-    if not (
-        strategy is None or isinstance(strategy, Strategy | LengthSampler) or callable(strategy)
-    ):
+    if not (isinstance(strategy, Strategy | LengthSampler | None) or callable(strategy)):
         raise ArgumentTypeError(
             "strategy must be a strategy, such as ef.Balanced(labels), or a function from Labels "
             f"to one, got {checks.show(strategy)}."
@@ -120,6 +117,7 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
     return EvenfeedTrainer
 
 
+@dataclass(eq=False, repr=False)
 class _Feed(Revisable):
     """One rank's training batches. Accelerate never sees it, and so does not divide it again.
 
@@ -127,17 +125,13 @@ class _Feed(Revisable):
     checkpoint brings back the shares, and shows whether the stream is still the same.
     """
 
-    def __init__(
-        self,
-        host: Any,
-        passes: Passes,
-        batches: Any,
-        dataset: Any,
-        finish: Callable[[Any], Any] | None = None,
-    ) -> None:
-        self.dataset = dataset
-        self._host, self._passes, self._batches, self._finish = host, passes, batches, finish
-        self._skipped, self._has_begun = 0, False
+    _host: Any
+    _passes: Passes
+    _batches: Any
+    dataset: Any
+    _finish: Callable[[Any], Any] | None = None
+    _skipped: int = 0
+    _has_begun: bool = False
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -229,11 +223,19 @@ def _feed_of_dataset(host: Any, make_stock: Callable[[], Any], strategy: _Choice
         )
     stock, place = make_stock(), _data_parallel_place(host)
     if isinstance(strategy, LengthSampler):
-        sampler: LengthSampler | BatchSampler = _checked_length_sampler(strategy, place)
+        sampler: LengthSampler | BatchSampler = strategy
+        _check_place("LengthSampler", passes_of(sampler), place)
+        if getattr(passes_of(sampler).position.schedule, "fixed_steps", None) is None:
+            raise ArgumentError(
+                "The Trainer needs equally many batches in every epoch. Give the LengthSampler "
+                f"steps=, such as steps={len(sampler)}, which this epoch has."
+            )
     else:
+        if not isinstance(strategy, Strategy):
+            strategy = Shuffle(len(dataset)) if strategy is None else strategy(_labels_of(dataset))
         parts = place.world_size if host.accelerator.split_batches else 1
         sampler = BatchSampler(
-            _strategy_for(dataset, strategy),
+            strategy,
             host._train_batch_size // parts,
             seed=args.seed if args.data_seed is None else args.data_seed,
             rank=place.rank,
@@ -262,25 +264,6 @@ def _check_place(name: str, passes: Passes, needed: Place) -> None:
             f"process to be rank {needed.rank} of {needed.world_size}, and divides nothing itself. "
             f"Pass rank={needed.rank}, world_size={needed.world_size}."
         )
-
-
-def _checked_length_sampler(sampler: LengthSampler, place: Place) -> LengthSampler:
-    schedule = passes_of(sampler).position.schedule
-    _check_place("LengthSampler", passes_of(sampler), place)
-    if isinstance(schedule, LengthSchedule) and schedule.fixed_steps is None:
-        raise ArgumentError(
-            "The Trainer needs equally many batches in every epoch. Give the LengthSampler steps=, "
-            f"such as steps={len(sampler)}, which this epoch has."
-        )
-    return sampler
-
-
-def _strategy_for(
-    dataset: Any, strategy: Strategy | Callable[[Labels], Strategy] | None
-) -> Strategy:
-    if strategy is None:
-        return Shuffle(len(dataset))
-    return strategy if isinstance(strategy, Strategy) else strategy(_labels_of(dataset))
 
 
 def _labels_of(dataset: Any) -> Labels:

@@ -78,11 +78,8 @@ class Forecast(ReadOnlyColumns):
             else:
                 label = labels[rank]
                 before, after = self.natural_share[label], self.share[label]
-                shares = f"{before:.3%}", f"{after:.3%}"
-                yield (
-                    label,
-                    [printable(self.classes[label]), *shares, f"{after / before:.2f}x"],
-                )
+                name = printable(self.classes[label])
+                yield label, [name, f"{before:.3%}", f"{after:.3%}", f"{after / before:.2f}x"]
 
     def _notes(self) -> Iterator[str]:
         is_used = self.natural_share > 0

@@ -47,13 +47,10 @@ def item_name(item: int, keys: NDArray[Any] | None) -> str:
     return f"item {item}" if keys is None else checks.show(keys[item])
 
 
-def _is_indexed_by_text(lengths: Any) -> bool:
-    """A pandas Series may name its items, and then need not have them in the labels' order."""
-    return getattr(getattr(lengths, "index", None), "inferred_type", None) == "string"
-
-
 def _as_floats(lengths: Any, keys: NDArray[Any] | None) -> Lengths:
-    if keys is not None and _is_indexed_by_text(lengths):
+    # A pandas Series may name its items, and then need not have them in the labels' order.
+    index = getattr(lengths, "index", None)
+    if keys is not None and getattr(index, "inferred_type", None) == "string":
         by_key = lengths.to_dict()
         lengths = by_key if any(key in by_key for key in keys.tolist()) else lengths
     if isinstance(lengths, Mapping):

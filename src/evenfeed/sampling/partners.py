@@ -14,10 +14,6 @@ PARTNERS = 7
 NEARBY_STEPS = 8
 
 
-def has_nearby_steps(length: int, global_batch_size: int) -> bool:
-    return length // global_batch_size > NEARBY_STEPS
-
-
 def partner_positions(
     positions: NDArray[np.int64], key: int, length: int, global_batch_size: int
 ) -> NDArray[np.int64]:
@@ -28,7 +24,7 @@ def partner_positions(
     """
     counters = positions[:, None] * NEARBY_STEPS + np.arange(NEARBY_STEPS)
     draws = keys.fractions(key, counters)
-    if not has_nearby_steps(length, global_batch_size):
+    if length // global_batch_size <= NEARBY_STEPS:
         others = np.array([_distinct(row, length - 1) for row in draws.tolist()])
         return (positions[:, None] + 1 + others) % length
     steps, slots = np.divmod(positions[:, None], global_batch_size)

@@ -15,7 +15,7 @@ STATE_FORMAT = "evenfeed.position"
 STATE_VERSION = 3
 
 # The fields that follow from the data, which a later release may read more correctly.
-_OF_THE_DATA = ("dataset", "strategy", "lengths")
+_OF_THE_DATA = {"dataset", "strategy", "lengths"}
 # In a strategy's identity, what follows from the data: hashes, numbers of items, and whether any
 # item has no class.
 _FROM_LABELS = re.compile(r"(?<==)[0-9a-f]{16}\b|(?<=epoch_size=)\w+|(?<=\()\d+|, bare=True")
@@ -30,10 +30,9 @@ class Position:
     """
 
     def __init__(
-        self, schedule: BaseSchedule, dataset_fingerprint: Callable[[], str | None]
+        self, schedule: BaseSchedule[Any], dataset_fingerprint: Callable[[], str] | None = None
     ) -> None:
-        self.schedule = schedule
-        self._dataset_fingerprint = dataset_fingerprint
+        self.schedule, self._dataset_fingerprint = schedule, dataset_fingerprint
         self.epoch = self.step = 0
         self._latest_hash: tuple[object, str] = None, ""
 
@@ -42,21 +41,8 @@ class Position:
         """The step after the last one delivered."""
         return Step(self.epoch, self.step)
 
-    @property
-    def is_at_epoch_start(self) -> bool:
-        """Whether no batch of the epoch has been delivered, in this run or before a resume."""
-        return not self.schedule.saved_step(self.current)
-
     def move_to(self, step: Step) -> None:
         self.epoch, self.step = step
-
-    def set_epoch(self, epoch: int) -> bool:
-        """Move to the start of `epoch`, unless already in it. Returns whether it moved."""
-        if epoch == self.epoch:
-            return False
-        self.schedule.forget_resume()
-        self.move_to(Step(epoch, 0))
-        return True
 
     def state_dict(self, step: Step | None = None) -> dict[str, Any]:
         """The state from which `step` comes next: by default, the current one."""
@@ -79,7 +65,12 @@ class Position:
         if corrections and self._is_past_the_end(state):
             epoch, state = epoch + 1, {**state, "step": 0}
         step = schedule.check_saved_step(state)
-        self._check_own_plan(state)
+        if state["version"] >= 3 and state.get("plan") != self._own_plan_hash(state):
+            raise ArgumentError(
+                f"The state belongs to another stream: {schedule.strategy!r} does not give "
+                "the plan that it was saved in. Resume with the same code and settings, or start "
+                "a new stream with set_epoch."
+            )
         if corrections:
             warn(
                 f"An earlier release read the data otherwise: {corrections}. The stream goes on "
@@ -100,13 +91,12 @@ class Position:
             for name, ours in stream.items()
             if state.get(name) != ours
         }
-        resized = {size} & differences.keys() & state.keys()
+        in_both = differences.keys() & state.keys()
+        resized = in_both & {size}
         settings = {_FROM_LABELS.sub("", str(each.get("strategy"))) for each in (state, stream)}
         may_be_corrected = state["version"] < STATE_VERSION and len(settings) == 1
-        corrected = [
-            n for n in _OF_THE_DATA if may_be_corrected and n in differences and n in state
-        ]
-        if differences.keys() - ({*resized, *corrected} if rescale else set()):
+        corrected = in_both & _OF_THE_DATA if may_be_corrected else set()
+        if differences.keys() - (resized | corrected if rescale else set()):
             rule = " (batch_size x world_size must stay the same)" if size != "budget" else ""
             message = (
                 f"The state belongs to another stream: {'; '.join(differences.values())}. Resume "
@@ -120,21 +110,13 @@ class Position:
                     "labels. If your files are the same, pass rescale=True."
                 )
             raise ArgumentError(message)
-        return "; ".join(differences[name] for name in corrected)
-
-    def _check_own_plan(self, state: Mapping[str, Any]) -> None:
-        if state["version"] >= 3 and state.get("plan") != self._own_plan_hash(state):
-            raise ArgumentError(
-                f"The state belongs to another stream: {self.schedule.strategy!r} does not give "
-                "the plan that it was saved in. Resume with the same code and settings, or start "
-                "a new stream with set_epoch."
-            )
+        return "; ".join(text for name, text in differences.items() if name in corrected)
 
     def _own_plan_hash(self, state: Mapping[str, Any]) -> str | None:
         """A user's strategy has no settings that we know, so its latest plan stands for them."""
         if not self.schedule.strategy._has_own_plan:
             return None
-        strategy = self.schedule.strategy._with_saved_shares(state.get("shares"))
+        strategy = self.schedule.strategy._with_saved_changes(state.get("shares"))
         size = state.get("global_batch_size", 1)
         epoch = max(state["epoch"] - (not state["step"]), 0)
         if self._latest_hash[0] != (key := (size, epoch, state["shares"])):
@@ -152,7 +134,7 @@ class Position:
     def _stream_identity(self) -> dict[str, Any]:
         """The settings that decide which items come at which step."""
         return {
-            "dataset": self._dataset_fingerprint(),
+            "dataset": self._dataset_fingerprint() if self._dataset_fingerprint else None,
             "strategy": self.schedule.strategy._identity,
             "seed": self.schedule.seed,
         } | self.schedule.identity()

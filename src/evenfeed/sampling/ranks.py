@@ -1,14 +1,27 @@
-"""Which of a job's processes this is."""
+"""Which of a job's processes this is, and its share of the machine."""
 
+import json
 import os
+import re
+import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 from evenfeed.core import checks, limits
 from evenfeed.core.errors import ArgumentError, EvenfeedError
 from evenfeed.frameworks import distributed
-from evenfeed.sampling import launchers
 
 _USUAL_RANKS_PER_MACHINE = 8
+# The variables for the rank and for the number of processes. An MPI launcher under Slurm has both
+# sets, and its own is the right one.
+_LAUNCHERS = (
+    ("Horovod", "HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("mpirun", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("mpirun", "PMI_RANK", "PMI_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_MPI_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "HOROVOD_LOCAL_SIZE")
 
 
 class Place(NamedTuple):
@@ -16,6 +29,14 @@ class Place(NamedTuple):
 
     rank: int
     world_size: int
+
+
+class _Job(NamedTuple):
+    """`unsure_launcher` also starts independent runs, as in a search for hyperparameters."""
+
+    rank: int
+    world_size: int
+    unsure_launcher: str | None = None
 
 
 class Ranks:
@@ -96,9 +117,13 @@ class Ranks:
             )
         if self._world_size is not None and (self._rank is not None or self._world_size == 1):
             return Place(self._rank or 0, self._world_size)
-        job = Place(*replica) if replica else _job_place()
-        if not (replica or self._is_stated):
-            _refuse_unsure_launch()
+        job = _Job(*replica) if replica else _job()
+        if job.unsure_launcher and job.world_size > 1 and not self._is_stated:
+            raise ArgumentError(
+                f"{job.unsure_launcher} makes this process number {job.rank} of {job.world_size}, "
+                'but no process group is set up. If they train one model, pass world_size="auto" '
+                "to divide the batches among them. If each is a run of its own, pass world_size=1."
+            )
         if self._world_size not in (None, job.world_size):
             raise ArgumentError(
                 f"world_size={self._world_size}, but this job has {job.world_size} process(es), "
@@ -109,63 +134,98 @@ class Ranks:
                 f"rank={self._rank}, but this job has {job.world_size} process(es). "
                 "Pass world_size= as well."
             )
-        return job if self._rank is None else Place(self._rank, job.world_size)
+        return Place(job.rank if self._rank is None else self._rank, job.world_size)
 
 
-def _job_place() -> Place:
+def job_size() -> int:
+    """The number of processes. Some launchers set WORLD_SIZE long before the rank is known."""
+    if (launched := _number("WORLD_SIZE") or 1) > 1:
+        return launched
+    return 1 if (job := _job()).unsure_launcher else job.world_size
+
+
+def _job() -> _Job:
     """From torch.distributed, JAX, RANK and WORLD_SIZE, or a launcher: the first that is set up."""
-    if launch := _launch():
-        return Place(launch.rank, launch.world_size)
-    found = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
-    return Place(*found) if found else _environment_place()
-
-
-def _launch() -> launchers.Launch | None:
-    is_set_up = distributed.torch_rank_and_size() or distributed.jax_rank_and_size()
-    return None if is_set_up or os.getenv("WORLD_SIZE") else launchers.other_launch()
-
-
-def _refuse_unsure_launch() -> None:
-    if (launch := _launch()) and launch.world_size > 1 and not launch.is_one_job:
+    if found := distributed.torch_rank_and_size() or distributed.jax_rank_and_size():
+        return _Job(*found)
+    rank, world_size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
+    if not world_size:
+        return _tensorflow_job() or _launched_job()
+    if world_size == "1":
+        return _Job(0, 1)
+    if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size)):
         raise ArgumentError(
-            f"{launch.launcher} makes this process number {launch.rank} of {launch.world_size}, "
-            'but no process group is set up. If they train one model, pass world_size="auto" to '
-            "divide the batches among them. If each is a run of its own, pass world_size=1."
+            f"The environment has RANK={rank!r} and WORLD_SIZE={world_size!r}. They must be whole "
+            "numbers with RANK below WORLD_SIZE. Correct them, or pass rank= and world_size=."
         )
+    return _Job(int(rank), int(world_size))
+
+
+def _tensorflow_job() -> _Job | None:
+    """The chief and the workers train. With parameter servers, the chief may feed them all."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        config = json.loads(os.getenv("TF_CONFIG", ""))
+        cluster, kind, index = config["cluster"], config["task"]["type"], config["task"]["index"]
+        chiefs = len(cluster.get("chief", cluster.get("master", ())))
+        rank = {"chief": 0, "master": 0, "worker": chiefs}[kind] + int(index)
+        size = chiefs + len(cluster.get("worker", ()))
+        return _Job(rank, size, "TF_CONFIG" if "ps" in cluster else None)
+    return None
+
+
+def _launched_job() -> _Job:
+    # A batch script has SLURM_NTASKS too, but it is one process, whose SLURM_PROCID is 0.
+    tasks = [("srun", "SLURM_PROCID", "SLURM_NTASKS")] if _number("SLURM_PROCID") else []
+    for launcher, rank_name, size_name in [*_LAUNCHERS, *tasks]:
+        rank, size = _number(rank_name), _number(size_name)
+        if rank is not None and size is not None and rank < size:
+            is_one_job = launcher == "Horovod" or "horovod" in sys.modules
+            return _Job(rank, size, None if is_one_job else launcher)
+    return _Job(0, 1)
 
 
 def cores_per_rank(world_size: int) -> int:
     """This process's share of the cores, and of the CPU time, that its machine's ranks may use."""
     own = limits.own_cores()
     # Cores that a launcher has bound this process to are its share already.
-    shared = max(own, launchers.cores_of_all_tasks())
+    shared = max(own, _cores_of_all_tasks())
     shared = min(shared, limits.cpu_quota() or shared)
     return max(1, min(own, shared // ranks_per_machine(world_size)))
 
 
 def ranks_per_machine(world_size: int) -> int:
-    if stated := launchers.local_processes():
+    if stated := _number("LOCAL_WORLD_SIZE") or _mpi_processes() or _slurm_tasks():
         return stated
     if distributed.jax_rank_and_size():  # JAX runs one process per machine, and torch per device.
         return 1
     return min(max(job_size(), world_size), _USUAL_RANKS_PER_MACHINE)
 
 
-def job_size() -> int:
-    """The number of processes. Some launchers set WORLD_SIZE long before the rank is known."""
-    launched = os.getenv("WORLD_SIZE", "")
-    if launched.isdecimal() and int(launched) > 1:
-        return int(launched)
-    return 1 if (launch := _launch()) and not launch.is_one_job else _job_place().world_size
+def _cores_of_all_tasks() -> int:
+    """The cores that Slurm or an MPI launcher has dealt to this machine's processes, or 0."""
+    if (_mpi_processes() or 1) > 1:
+        return limits.machine_cores()
+    if (tasks := _slurm_tasks() or 1) == 1:
+        return 0
+    stated = tasks * (_number("SLURM_CPUS_PER_TASK") or 0) or _number("SLURM_CPUS_ON_NODE")
+    return stated or limits.machine_cores()
 
 
-def _environment_place() -> Place:
-    rank, world_size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
-    if world_size in ("", "1"):
-        return Place(0, 1)
-    if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size)):
-        raise ArgumentError(
-            f"The environment has RANK={rank!r} and WORLD_SIZE={world_size!r}. They must be whole "
-            "numbers with RANK below WORLD_SIZE. Correct them, or pass rank= and world_size=."
-        )
-    return Place(int(rank), int(world_size))
+def _number(name: str) -> int | None:
+    text = os.getenv(name, "")
+    return int(text) if text.isdecimal() else None
+
+
+def _mpi_processes() -> int | None:
+    return next(filter(None, map(_number, _MPI_LOCAL_SIZES)), None)
+
+
+def _slurm_tasks() -> int | None:
+    """On this node. Slurm writes "4(x2),3" for two nodes with four tasks and one with three."""
+    node = _number("SLURM_NODEID") or 0
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.getenv("SLURM_STEP_TASKS_PER_NODE", ""))
+    for tasks, nodes in runs:
+        node -= int(nodes or 1)
+        if node < 0:
+            return int(tasks)
+    return _number("SLURM_NTASKS_PER_NODE")

@@ -1,50 +1,105 @@
 """A strategy's plans, as the samplers that a DataLoader takes."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.core.settings import DefaultInt
-from evenfeed.sampling.hosts.lightning import set_epoch_proxy
-from evenfeed.sampling.hosts.passes import Pass
-from evenfeed.sampling.hosts.progress import host_batch_size
+from evenfeed.core.settings import DefaultInt, FixedSettings
+from evenfeed.sampling.hosts import lightning
+from evenfeed.sampling.hosts.passes import Pass, Passes, Progress, host_batch_size
+from evenfeed.sampling.hosts.torchdata import SamplerPasses, StatefulPass
+from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.sampler_base import SamplerBase, checked_strategy, names_of
-from evenfeed.sampling.schedule import Schedule
-from evenfeed.sampling.strategies.strategy import Strategy
+from evenfeed.sampling.revisions import Revisable
+from evenfeed.sampling.schedule import BaseSchedule, Schedule
+from evenfeed.sampling.strategies.strategy import Revision, Strategy, check_strategy
+
+S = TypeVar("S", bound=BaseSchedule[Any])
 
 _DEFAULT_BATCH_SIZE = DefaultInt(1)
 
 
-class _FixedSizeSampler(SamplerBase[Schedule]):
-    """A sampler whose batches are cut from the plan in order."""
+class SamplerBase(FixedSettings, Revisable, ABC, Generic[S]):
+    _also_fixed = ("epoch", "shares", "weights")
 
-    def __init__(
-        self,
-        strategy: Strategy,
-        batch_size: int,
-        seed: int,
-        rank: int | None,
-        world_size: int | str | None,
-        drop_last: bool,
-    ) -> None:
-        schedule = Schedule(
-            checked_strategy(strategy),
-            batch_size,
-            seed=seed,
-            ranks=Ranks(rank, world_size, host_may_shard=True),
-            drop_last=drop_last,
-            pad_last=False,
-        )
-        super().__init__(schedule, batch_size=batch_size, rank=rank, world_size=world_size)
+    def __init__(self, schedule: S, **given: object) -> None:
+        self._schedule = schedule
+        self._given = given | {"strategy": schedule.strategy, "seed": schedule.seed}
+        self._position = Position(schedule)
+        self._passes = SamplerPasses(self._position)
 
-    def _describe_batches(self) -> str:
-        return f"batches of {self._schedule.batch_size}"
+    def __len__(self) -> int:
+        """What this rank gets in the whole of the current epoch. It is equal on all ranks."""
+        self._schedule.ranks.confirm()
+        self._passes.follow_lightning(self)  # This is the first that Lightning asks of a sampler.
+        return self._length()
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rest of the epoch. Nothing moves until the first item is taken."""
+        return StatefulPass(self._passes, self._items)
+
+    def __repr__(self) -> str:
+        epoch, step = self._position.current
+        return f"<{type(self).__name__}: {self._schedule}, at epoch {epoch}, step {step}>"
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch that the host will take."""
+        return self._position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start the next pass at this epoch.
+
+        It does nothing if the sampler is already in that epoch. So it is safe to call after
+        loading a checkpoint.
+        """
+        self._passes.set_epoch(epoch)
+
+    def _revise(self, revision: Revision) -> None:
+        self._passes.revise(revision)
+
+    def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
+        """The position after the last batch taken: small, JSON-able, and equal on all ranks.
+
+        Args:
+            steps_done: The batches of this epoch that the trainer has finished, counted from the
+                epoch's start. Within a pass it is required behind a DataLoader's workers or
+                Accelerate, which take batches early.
+                The epoch's whole length says that it is over, however many were taken.
+        """
+        self._schedule.ranks.confirm()
+        if steps_done is None:
+            return self._passes.state_dict()
+        latest = self._passes.latest
+        if not (latest and (steps_done or latest.reached < latest.end or latest.is_ahead)):
+            latest = Progress(self._schedule, self._passes.start)
+        return self._position.state_dict(latest.trainer_step(steps_done))
+
+    def load_state_dict(self, state: Mapping[str, Any], *, rescale: bool = False) -> None:
+        """Continue a saved stream at the next pass, on any number of ranks.
+
+        Args:
+            state: One of another strategy, seed, global batch size, lengths or budget is refused.
+            rescale: Accept another global batch size or budget. Where the order does not depend on
+                it, no item of the epoch is lost, and fewer than a batch repeat. Otherwise the epoch
+                goes on from the same fraction.
+        """
+        self._passes.load_state_dict(state, rescale)
+
+    def _length(self) -> int:
+        return self._schedule.steps_in(self.epoch)
+
+    @abstractmethod
+    def _items(self, steps: Pass) -> Iterator[Any]:
+        """Yield what the host takes, and advance `steps` as each batch goes out."""
 
 
-class BatchSampler(_FixedSizeSampler):
+class BatchSampler(SamplerBase[Schedule]):
     """Lists of indices, for `DataLoader(dataset, batch_sampler=...)`. A pass is one epoch.
 
     Taking an epoch's last batch moves on to the next, so the order changes without `set_epoch`.
@@ -77,7 +132,9 @@ class BatchSampler(_FixedSizeSampler):
         drop_last: bool = False,
         keys: bool = False,
     ) -> None:
-        super().__init__(strategy, batch_size, seed, rank, world_size, drop_last)
+        strategy, ranks = checked_strategy(strategy), Ranks(rank, world_size, host_may_shard=True)
+        schedule = Schedule(strategy, batch_size, seed=seed, ranks=ranks, drop_last=drop_last)
+        super().__init__(schedule, batch_size=batch_size, rank=rank, world_size=world_size)
         self._names = names_of(strategy) if checks.flag("keys", keys) else None
 
     @property
@@ -90,11 +147,8 @@ class BatchSampler(_FixedSizeSampler):
 
     @property
     def sampler(self) -> SimpleNamespace:
-        """Where Lightning and Accelerate look for `set_epoch`."""
-        return set_epoch_proxy(self.set_epoch)
-
-    def _length(self) -> int:
-        return self._schedule.steps
+        """Lightning and Accelerate look for `set_epoch` here, and not on a batch sampler itself."""
+        return SimpleNamespace(set_epoch=self.set_epoch)
 
     def _items(self, steps: Pass) -> Iterator[list[Any]]:
         for chunk in self._schedule.chunks(steps.progress.first):
@@ -103,7 +157,7 @@ class BatchSampler(_FixedSizeSampler):
                 yield batch
 
 
-class IndexSampler(_FixedSizeSampler):
+class IndexSampler(SamplerBase[Schedule]):
     """The batches of `BatchSampler`, flattened, for `DataLoader(dataset, sampler=...)`.
 
     Args:
@@ -129,16 +183,14 @@ class IndexSampler(_FixedSizeSampler):
         world_size: int | str | None = None,
     ) -> None:
         self._has_batch_size = not isinstance(batch_size, DefaultInt)
-        if (
-            isinstance(strategy, Strategy)
-            and strategy._needs_batch_size
-            and not self._has_batch_size
-        ):
+        if checked_strategy(strategy)._needs_batch_size and not self._has_batch_size:
             raise ArgumentError(
                 f"This {type(strategy).__name__} arranges whole batches, so it needs the host's "
                 "batch size: ef.IndexSampler(strategy, batch_size=...)."
             )
-        super().__init__(strategy, batch_size, seed, rank, world_size, drop_last=False)
+        ranks = Ranks(rank, world_size, host_may_shard=True)
+        schedule = Schedule(strategy, batch_size, seed=seed, ranks=ranks)
+        super().__init__(schedule, batch_size=batch_size, rank=rank, world_size=world_size)
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """As for `BatchSampler`. A step is `batch_size` indices."""
@@ -166,3 +218,25 @@ class IndexSampler(_FixedSizeSampler):
                 yield from leading
                 steps.advance()
                 yield last
+
+
+def checked_strategy(strategy: object) -> Strategy:
+    lightning.refuse_injected_sampler(strategy)
+    return check_strategy(strategy)
+
+
+def names_of(strategy: Strategy) -> NDArray[Any]:
+    """The items' keys, for a sampler to yield."""
+    if strategy._keys is None:
+        raise ArgumentError(
+            f"The items of {strategy!r} have no keys. Make the strategy from labels that name "
+            "them: ef.load_labels(path), or a mapping from category to item keys. Weighted takes "
+            "keys=labels.keys."
+        )
+    # Indexing an array of Python objects is many times faster than indexing NumPy's strings.
+    return strategy._keys.astype(object)
+
+
+def passes_of(sampler: SamplerBase[Any]) -> Passes:
+    """A sampler's inside, for evenfeed's other packages."""
+    return sampler._passes

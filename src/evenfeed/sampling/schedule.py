@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.strategies.strategy import Strategy, epoch_key, plan_length
 
 _INDICES_PER_CHUNK = 4096
+
+P = TypeVar("P")
 
 
 class Step(NamedTuple):
@@ -32,7 +34,7 @@ class Rows(NamedTuple):
     valid: NDArray[np.bool_]
 
 
-class BaseSchedule(ABC):
+class BaseSchedule(ABC, Generic[P]):
     """What a Position needs to know of how an epoch is cut into steps.
 
     Attributes:
@@ -44,19 +46,19 @@ class BaseSchedule(ABC):
 
     def __init__(self, strategy: Strategy, seed: int, ranks: Ranks) -> None:
         self.strategy, self.seed, self.ranks = strategy, checks.seed(seed), ranks
+        self._latest: tuple[int, P] | None = None
 
     def use(self, strategy: Strategy) -> None:
         """Go on with a copy of the strategy that has other shares."""
         if strategy is not self.strategy:
-            self.strategy = strategy
-            self._drop_plans()
+            self.strategy, self._latest = strategy, None
 
     def saved_shares(self) -> list[dict[str, Any]]:
         """The changes of shares, for `use_saved_shares` on a copy in another process."""
-        return self.strategy._saved_shares()
+        return self.strategy._saved_changes()
 
     def use_saved_shares(self, saved: object) -> None:
-        self.use(self.strategy._with_saved_shares(saved))
+        self.use(self.strategy._with_saved_changes(saved))
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -78,17 +80,25 @@ class BaseSchedule(ABC):
     def resume(self, saved: Step, state: Mapping[str, Any]) -> Step:
         """The step to go on from. The state may have another value in `size_field`."""
 
-    def forget_resume(self) -> None:  # noqa: B027
+    def forget_resume(self) -> None:
         """Called when the position is set to the start of an epoch."""
 
-    def check_pass(self) -> None:  # noqa: B027
+    def check_pass(self) -> None:
         """Refuse to begin a pass that could only be empty."""
 
     @abstractmethod
-    def _drop_plans(self) -> None: ...
+    def _make_plan(self, epoch: int) -> P: ...
+
+    def _plan(self, epoch: int) -> P:
+        latest = self._latest
+        if latest is None or latest[0] != epoch:
+            # Free the old plan first, so that two are never in memory together.
+            latest = self._latest = None
+            latest = self._latest = epoch, self._make_plan(epoch)
+        return latest[1]
 
 
-class Schedule(BaseSchedule):
+class Schedule(BaseSchedule[NDArray[np.int64]]):
     """The rows of every step, as a pure function of the step."""
 
     size_field = "global_batch_size"
@@ -100,8 +110,8 @@ class Schedule(BaseSchedule):
         *,
         seed: int,
         ranks: Ranks,
-        drop_last: bool,
-        pad_last: bool,
+        drop_last: bool = False,
+        pad_last: bool = False,
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_EPOCH_ITEMS)
         strategy._check_batch_size(self.batch_size)
@@ -110,7 +120,9 @@ class Schedule(BaseSchedule):
         self.pad_last = checks.flag("pad_last", pad_last)
         if drop_last and pad_last:
             raise ArgumentError("drop_last and pad_last are both True. Choose one of them.")
-        self._latest_plan: tuple[int, NDArray[np.int64]] | None = None
+
+    def __str__(self) -> str:
+        return f"batches of {self.batch_size}, {self.strategy!r}"
 
     @cached_property
     def global_batch_size(self) -> int:
@@ -142,9 +154,8 @@ class Schedule(BaseSchedule):
     @property
     def _short_batch_size(self) -> int:
         left = 0 if self.drop_last else self.epoch_items % self.global_batch_size
-        return (
-            self.batch_size if left and self.pad_last else -(-left // self.ranks.place().world_size)
-        )
+        world_size = self.ranks.place().world_size
+        return self.batch_size if left and self.pad_last else -(-left // world_size)
 
     def identity(self) -> dict[str, Any]:
         return {"global_batch_size": self.global_batch_size}
@@ -208,14 +219,5 @@ class Schedule(BaseSchedule):
             chunks.append(self.rows(Step(first.epoch, full)).items[None])
         return chunks
 
-    def _drop_plans(self) -> None:
-        self._latest_plan = None
-
-    def _plan(self, epoch: int) -> NDArray[np.int64]:
-        latest = self._latest_plan
-        if latest is None or latest[0] != epoch:
-            # Free the old plan first, so that two are never in memory together.
-            latest = self._latest_plan = None
-            plan = self.strategy.plan(self.global_batch_size, seed=self.seed, epoch=epoch)
-            latest = self._latest_plan = epoch, plan
-        return latest[1]
+    def _make_plan(self, epoch: int) -> NDArray[np.int64]:
+        return self.strategy.plan(self.global_batch_size, seed=self.seed, epoch=epoch)

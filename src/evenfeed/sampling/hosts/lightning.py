@@ -1,7 +1,5 @@
 """Workarounds for Lightning, which counts epochs and replaces samplers by itself."""
 
-from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from evenfeed.core.errors import ArgumentError
@@ -41,7 +39,7 @@ def resumes_unfinished_epoch(loop: Any) -> bool:
     return _progress(loop)[2]
 
 
-def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule) -> Step:
+def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule[Any]) -> Step:
     """The step that the loop will train on next, by its own counts."""
     epochs, batches, is_unfinished = _progress(loop)
     epoch, done = epochs["processed"], batches["current"]["processed"]
@@ -63,15 +61,6 @@ def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule) -> Step:
         'world_size="auto" and Trainer(use_distributed_sampler=False). Or resume from the end of '
         "an epoch."
     )
-
-
-def set_epoch_proxy(set_epoch: Callable[[int], None]) -> SimpleNamespace:
-    """What a batch sampler gives as its `sampler` attribute.
-
-    Lightning calls `set_epoch` on `batch_sampler.sampler`, and never on the batch sampler itself.
-    Accelerate does the same when it runs on several processes.
-    """
-    return SimpleNamespace(set_epoch=set_epoch)
 
 
 def refuse_varying_length(steps: int) -> None:

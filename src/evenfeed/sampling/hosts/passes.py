@@ -1,27 +1,103 @@
-"""Iterating from a position, within its epoch or across epochs, in a way that suits every host."""
+"""Iterating from a position, within its epoch or across epochs, in a way that suits every host.
 
+Hosts read ahead, so a pass may have come further than the trainer has. That decides whether it was
+a peek, such as `next(iter(loader))`, and whether the position is fit to be saved.
+"""
+
+import math
 import sys
 import weakref
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping, Sized
+from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.sampling.hosts import accelerate, lightning
-from evenfeed.sampling.hosts.progress import Progress
+from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.position import Position
-from evenfeed.sampling.schedule import Step
+from evenfeed.sampling.ranks import job_size
+from evenfeed.sampling.schedule import BaseSchedule, Step
 from evenfeed.sampling.strategies.strategy import Revision
 
+_DATALOADERS = ("torch.utils.data.", "torchdata.")
 
-class Walk(Protocol):
-    """A sequence of steps that moves a Position as they are delivered."""
 
-    def ahead(self, count: int) -> list[Step]:
-        """The next `count` steps, or as many as are left."""
+def host_batch_size() -> int | None:
+    """The size of the batches that the calling DataLoader makes of single indices, if it does."""
+    batcher = calling(_DATALOADERS, "BatchSampler", "_BatchSamplerIterator")
+    return getattr(batcher, "batch_size", None)
 
-    def advance(self) -> None:
-        """Count the next step as delivered."""
+
+class Progress:
+    """The record of one pass. Make it within the host's call that begins the pass.
+
+    Attributes:
+        first: The step that it began with.
+        end: How many steps its epoch has.
+        reached: How many steps of its epoch the host has taken.
+        named_at: What `reached` was when `set_epoch` last named its epoch.
+        is_opened: Whether an IndexSampler has handed out an index, which may be less than a step.
+    """
+
+    def __init__(self, schedule: BaseSchedule[Any], first: Step, peek: int = 1) -> None:
+        self.first, self.reached, self.end = first, first.number, schedule.steps_in(first.epoch)
+        self.named_at: int | None = None
+        self.is_opened = False
+        self._schedule = schedule
+        # Keras takes a few batches to learn their shapes.
+        is_probe = calling("keras.", "get_tf_dataset", "_symbolic_build") is not None
+        self._peek = self.end if is_probe else peek
+        # This is the DataLoader's own table of the batches that are with its workers.
+        workers = calling(_DATALOADERS, "_try_put_index")
+        self._with_workers: Sized = getattr(workers, "_task_info", ())
+        prepared = accelerate.prepared_loader()
+        self._has_workers, self._held = workers is not None, int(prepared is not None)
+        # A strong reference would form a cycle, and so keep the loader's workers alive.
+        self._prepared = None if prepared is None else weakref.ref(prepared)
+        # An IndexSampler's step need not be as large as the DataLoader's batch.
+        rows = getattr(schedule, "batch_size", 1)
+        self._steps_per_batch = accelerate.dealing()[1] * (host_batch_size() or rows) / rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": None}
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the host has taken batches that the trainer has not got."""
+        return bool(len(self._with_workers) or (self._held and self.reached < self.end))
+
+    @property
+    def is_last_held_back(self) -> bool:
+        """Whether Accelerate has yet to hand the last batch on. Its next pass resets the answer."""
+        return not getattr(self._prepared and self._prepared(), "end_of_dataloader", True)
+
+    def last_delivered(self) -> Step:
+        """The step that follows the last batch that a DataLoader has handed on."""
+        (epoch, first), size = self.first, self._steps_per_batch
+        batches = math.ceil((self.reached - first) / size) - len(self._with_workers)
+        return Step(epoch, first + int(batches * size))
+
+    def is_peek(self, *, is_taking: bool = False) -> bool:
+        """Whether the trainer has got no more than a peek does.
+
+        While a DataLoader `is_taking` a batch, that one is not yet in its table.
+        """
+        taken = (self.reached - self.first.number) / self._steps_per_batch
+        ahead = len(self._with_workers) + self._held + (is_taking and self._has_workers)
+        return taken - ahead <= self._peek and (self.reached < self.end or self.is_ahead)
+
+    def trainer_step(self, steps_done: int) -> Step:
+        """The trainer's next step, given how many batches of the epoch it has finished."""
+        done, (epoch, first) = checks.integer("steps_done", steps_done), self.first
+        # A host that deals the batches to its processes fills the last round, and so counts more.
+        dealt_to = job_size() // self._schedule.ranks.place().world_size
+        done = self.end if self.end < done < self.end + dealt_to else done
+        if not (first <= done <= self.reached or done == self.end):
+            raise ArgumentError(
+                f"steps_done must be from {first} to {self.reached}, got {done}. It counts the "
+                f"finished batches of epoch {epoch} from its start, including any before a resume."
+            )
+        return Step(epoch, done)
 
 
 class Passes:
@@ -79,9 +155,10 @@ class Passes:
             self.latest.named_at = self.latest.reached
         elif not self._next_is_empty:
             self.latest = None
-        if not self._next_is_empty and self.position.set_epoch(epoch):
+        if not self._next_is_empty and epoch != self.position.epoch:
+            self.position.schedule.forget_resume()
             self._loaded = None
-            self.commit(self.position.current)
+            self.commit(Step(epoch, 0))
         return True
 
     def jump_to(self, step: Step) -> None:
@@ -104,7 +181,7 @@ class Passes:
     def revise(self, revision: Revision) -> None:
         position, schedule = self.position, self.position.schedule
         is_within_first = bool(self.latest and self.latest.is_opened and not self.latest.reached)
-        epoch = position.epoch + (is_within_first or not position.is_at_epoch_start)
+        epoch = position.epoch + (is_within_first or schedule.saved_step(position.current) > 0)
         schedule.use(schedule.strategy._revised(revision, epoch))
         self._deferred = revision
 
@@ -153,7 +230,7 @@ class Passes:
         schedule, epoch = self.position.schedule, self.position.epoch - 1
         return Pass(self, Progress(schedule, Step(epoch, schedule.steps_in(epoch))))
 
-    def across_epochs(self, count: int | None, full_steps: int) -> Walk:
+    def across_epochs(self, count: int | None, full_steps: int) -> "Walk":
         """`count` full batches, of which an epoch has `full_steps`, or endless ones for None.
 
         They follow the last batch delivered, not counting a peek.
@@ -232,11 +309,13 @@ class Pass:
         self._passes, self._commits = passes, passes.commits
 
     def ahead(self, count: int) -> list[Step]:
+        """The next `count` steps, or as many as are left."""
         progress = self.progress
         numbers = range(progress.reached, min(progress.reached + count, progress.end))
         return [Step(progress.first.epoch, number) for number in numbers]
 
     def advance(self) -> None:
+        """Count the next step as delivered."""
         passes, progress = self._passes, self.progress
         progress.reached = reached = progress.reached + 1
         if passes.commits != self._commits:
@@ -254,9 +333,7 @@ class _AcrossEpochs:
     """Full batches only. It follows the position wherever that is set, and is never rewound."""
 
     def __init__(self, passes: Passes, count: int | None, full_steps: int) -> None:
-        self._passes = passes
-        self._left = count
-        self._steps = full_steps
+        self._passes, self._left, self._steps = passes, count, full_steps
 
     def ahead(self, count: int) -> list[Step]:
         count = count if self._left is None else min(count, self._left)
@@ -272,3 +349,6 @@ class _AcrossEpochs:
         """The number of the next step, counted from the start of epoch 0."""
         epoch, number = self._passes.start
         return epoch * self._steps + min(number, self._steps)
+
+
+Walk = Pass | _AcrossEpochs

@@ -12,12 +12,13 @@ from typing import Any, Self
 from evenfeed.core import checks
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.hosts.passes import Pass, Passes
+from evenfeed.sampling.position import Position
 from evenfeed.sampling.strategies.strategy import Revision
 
 _ITERATOR_STATE_VERSION = 1
 
 
-class Settings:
+class SamplerPasses(Passes):
     """Keeps StatefulDataLoader from losing what a revision or `set_epoch` did.
 
     It loads a state only when its next pass begins, which is after a `set_shares` that follows the
@@ -25,38 +26,50 @@ class Settings:
     states that it takes all hold one list of the changes, which later changes join.
 
     Attributes:
-        epoch: The epoch that was last named, or None if `set_epoch` has never been called.
-        must_be_set_again: Whether a resumed iterator has begun that epoch. StatefulDataLoader may
+        named_epoch: The epoch that was last named, or None if `set_epoch` has never been called.
+        epoch_to_restart: That epoch, once a resumed iterator has begun it. StatefulDataLoader may
             prefetch the whole epoch and then drop the iterator.
     """
 
-    def __init__(self) -> None:
-        self.epoch: int | None = None
-        self.must_be_set_again = False
+    def __init__(self, position: Position) -> None:
+        super().__init__(position)
+        self.named_epoch: int | None = None
+        self.epoch_to_restart: int | None = None
         self._since_last_pass: Revision | None = None
         self._changes: list[dict[str, Any]] = []
 
-    def on_set_epoch(self, epoch: int) -> None:
-        self.epoch, self.must_be_set_again = epoch, False
+    def set_epoch(self, epoch: int) -> bool:
+        if is_named := super().set_epoch(epoch):
+            self.named_epoch, self.epoch_to_restart = epoch, None
+        return is_named
 
-    def on_revise(self, revision: Revision, passes: Passes) -> None:
+    def revise(self, revision: Revision) -> None:
+        super().revise(revision)
         self._since_last_pass = revision
-        self._changes[:] = passes.position.schedule.saved_shares()
+        self._changes[:] = self.position.schedule.saved_shares()
 
-    def on_load(self, passes: Passes) -> None:
-        revision, self._since_last_pass, self._changes = self._since_last_pass, None, []
-        if revision is not None and calling("torchdata.", "try_to_deserialize") is not None:
-            passes.revise(revision)
-
-    def on_pass(self) -> None:
-        self._since_last_pass = None
-
-    def kept_current(self, state: dict[str, Any]) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
+        if not _is_saving():
+            return super().state_dict()
+        state = self.position.state_dict()
         self._changes[:] = state["shares"]
         return state | {"shares": self._changes}
 
+    def load_state_dict(self, state: Mapping[str, Any], rescale: bool = False) -> None:
+        super().load_state_dict(state, rescale)
+        revision, self._since_last_pass, self._changes = self._since_last_pass, None, []
+        if revision is not None and calling("torchdata.", "try_to_deserialize") is not None:
+            super().revise(revision)
 
-def is_saving() -> bool:
+    def one_pass(self, peek: int = 1) -> Pass:
+        self.position.schedule.ranks.confirm()
+        if self.epoch_to_restart is not None:
+            self.set_epoch(self.epoch_to_restart)
+        walk, self._since_last_pass = super().one_pass(peek), None
+        return walk
+
+
+def _is_saving() -> bool:
     """Whether a StatefulDataLoader asks for a state, which it then ties to the batch."""
     return calling("torchdata.", "try_to_serialize", "state_dict") is not None
 
@@ -66,27 +79,14 @@ class StatefulPass:
 
     A DataLoader with workers calls `iter` twice and drops the first iterator, so making one must
     move nothing.
-
-    Args:
-        passes: The sampler's passes.
-        settings: What the user has set on the sampler.
-        begin: Begins a new pass.
-        items_of: Gives the items of a pass.
     """
 
-    def __init__(
-        self,
-        passes: Passes,
-        settings: Settings,
-        begin: Callable[[], Pass],
-        items_of: Callable[[Pass], Iterator[Any]],
-    ) -> None:
-        self._passes, self._settings = passes, settings
-        self._begin, self._items_of = begin, items_of
+    def __init__(self, passes: SamplerPasses, items_of: Callable[[Pass], Iterator[Any]]) -> None:
+        self._passes, self._items_of = passes, items_of
         self._pass: Pass | None = None
         self._items: Iterator[Any] | None = None
         # Lightning drops the iterator when a fit ends, so a later checkpoint must make a new one.
-        if is_saving():
+        if _is_saving():
             passes.take_back_unused()
 
     def __iter__(self) -> Self:
@@ -94,7 +94,7 @@ class StatefulPass:
 
     def __next__(self) -> Any:
         if self._items is None:
-            self._pass = self._pass or self._begin()
+            self._pass = self._pass or self._passes.one_pass()
             self._items = self._items_of(self._pass)
         return next(self._items)
 
@@ -103,16 +103,16 @@ class StatefulPass:
         return {
             "version": _ITERATOR_STATE_VERSION,
             "finished": begun is not None and not begun.ahead(1),
-            "named": begun is not None and begun.progress.first.epoch == self._settings.epoch,
+            "named": begun is not None and begun.progress.first.epoch == self._passes.named_epoch,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         checks.format_version("The pass's state", state.get("version"), _ITERATOR_STATE_VERSION)
         if not state["finished"]:
             return
-        epoch = self._passes.position.epoch
-        if self._settings.epoch == epoch:
-            self._pass = self._begin()
-            self._settings.must_be_set_again = True
-        elif not state["named"] or self._settings.epoch == epoch - 1:
-            self._pass = self._passes.empty_pass()
+        passes, epoch = self._passes, self._passes.position.epoch
+        if passes.named_epoch == epoch:
+            self._pass = passes.one_pass()
+            passes.epoch_to_restart = epoch
+        elif not state["named"] or passes.named_epoch == epoch - 1:
+            self._pass = passes.empty_pass()

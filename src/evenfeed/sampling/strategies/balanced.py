@@ -1,10 +1,10 @@
 """Class-balanced sampling: pick a class, then that class's next item."""
 
-import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,49 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
 from evenfeed.sampling.lengths import checked_lengths
 from evenfeed.sampling.strategies import loops
+from evenfeed.sampling.strategies.groups import Groups
 from evenfeed.sampling.strategies.loops import Int64
-from evenfeed.sampling.strategies.mixes import Change, Mix, picks_after_changes
-from evenfeed.sampling.strategies.shares import Population
+from evenfeed.sampling.strategies.rounding import EPOCHS_PER_PERIOD, Repeats, quotas, snap
+from evenfeed.sampling.strategies.shares import Population, Shares
 from evenfeed.sampling.strategies.strategy import (
-    Revision,
+    Change,
     Strategy,
     checked_epoch_size,
     epoch_key,
     labels_with_items,
     refuse_long_epoch,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class _Mix:
+    """Groups, and their shares of the picks in each epoch. The last stage repeats.
+
+    Attributes:
+        leads: For a mix that follows another, a cache by (total, seed): the period in which it
+            begins, and by group number how far each queue is then ahead of this mix's own picks.
+    """
+
+    groups: Groups
+    stages: list[Shares]
+    leads: dict[tuple[int, int], tuple[int, Int64]] = field(default_factory=dict)
+
+    def picks(self, total: int, seed: int, epoch: int) -> tuple[Int64, Int64, int]:
+        """Each group's picks in the epoch, its picks before that in the period, and the period.
+
+        The queues start again with each period of 2^31 epochs, so that their indices fit an int64.
+        """
+        *ramp, final = self.stages
+        early = []
+        for number, shares in enumerate(ramp[: epoch + 1]):
+            key = epoch_key(seed, number, keys.Purpose.ROUNDING)
+            early.append(Repeats(snap(shares * total), total).counts(key))
+        if epoch < len(ramp):
+            return early[-1], sum(early[:-1], np.zeros(len(final), np.int64)), 0
+        period, number = divmod(epoch - len(ramp), EPOCHS_PER_PERIOD)
+        key = epoch_key(seed, period, keys.Purpose.QUOTAS)
+        picks, before = quotas(snap(final * total), total, key, number)
+        return picks, sum(early, before), period
 
 
 class Balanced(Strategy):
@@ -57,8 +89,7 @@ class Balanced(Strategy):
         ['cat', 'cat', 'lynx', 'lynx']
     """
 
-    _changes: tuple[Change, ...] = ()
-    """What `set_shares` has done, by epoch. Only the copy inside a sampler or Loader has any."""
+    _revisable = "shares"
 
     def __init__(
         self,
@@ -72,29 +103,27 @@ class Balanced(Strategy):
     ) -> None:
         strengths = _checked_strengths(strength)
         self._run = checks.integer("per_class", per_class, 1, checks.MAX_EPOCH_ITEMS)
+        self._needs_batch_size = self._run > 1
         labels = labels_with_items(labels)
         super().__init__(labels)
         self._epoch_size = checked_epoch_size(epoch_size, len(labels))
         self._unused = [labels.classes[label] for label in np.flatnonzero(labels.item_counts == 0)]
         self._class_count = len(labels.classes) - len(self._unused)
-        self._shown = (
-            f"strength={checks.show(strength)}"
-            if shares is None
-            else f"shares={checks.show(shares)}"
-        )
         if lengths is not None:
             lengths = checked_lengths(lengths, len(labels), labels.keys)
         self._population = population = Population(labels, lengths)
         if shares is None:
             stages = [population.shares_by_strength(each) for each in strengths]
-            self._mix = Mix(population.groups, stages)
+            self._mix = _Mix(population.groups, stages)
+            self._shown = f"strength={checks.show(strength)}"
             named = strengths[0] if len(strengths) == 1 else digest(np.array(strengths))
             # The groups alone do not tell the items without a class from a last class.
             self._setting = f"strength={named}{', bare=True' if population.has_unlabelled else ''}"
         elif strengths == [1]:
             asked = population.asked_shares(shares)
             groups, stage = population.given_shares(asked)
-            self._mix, self._setting = Mix(groups, [stage]), f"shares={digest(asked)}"
+            self._mix = _Mix(groups, [stage])
+            self._shown, self._setting = f"shares={checks.show(shares)}", f"shares={digest(asked)}"
         else:
             raise ArgumentError("strength and shares both set the shares. Give only one of them.")
         if lengths is not None:
@@ -110,10 +139,6 @@ class Balanced(Strategy):
             f"{unused if self._unused else ''}>"
         )
 
-    @property
-    def _needs_batch_size(self) -> bool:
-        return self._run > 1
-
     def _check_batch_size(self, batch_size: int) -> None:
         if batch_size % self._run:
             raise ArgumentError(
@@ -127,9 +152,7 @@ class Balanced(Strategy):
 
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
         length, run = self._plan_length(batch_size), self._run
-        groups, (picks, before, period) = picks_after_changes(
-            self._mix, self._changes, length // run, seed, epoch
-        )
+        groups, picks, before, period = self._picks(length // run, seed, epoch)
         queue_key = epoch_key(seed, period, keys.Purpose.QUEUE)
         items = loops.take_from_queues(
             groups.members, groups.sizes, before * run, picks * run, run, queue_key
@@ -137,44 +160,32 @@ class Balanced(Strategy):
         order_key = epoch_key(seed, epoch, keys.Purpose.ORDER)
         return loops.arrange_batches(items, picks, length // batch_size, run, order_key)
 
-    def _revised(self, revision: Revision, epoch: int) -> Self:
-        if revision.setting != "shares":
-            return super()._revised(revision, epoch)
-        asked = self._population.asked_shares(revision.value, are_losses=True)
+    def _picks(self, total: int, seed: int, epoch: int) -> tuple[Groups, Int64, Int64, int]:
+        """The epoch's groups and `_Mix.picks`. Each queue goes on where earlier mixes left it."""
+        mix, lead_period, lead = self._mix, 0, np.zeros(len(self._population.names), np.int64)
+        for since, _, later in (change for change in self._changes if change.epoch <= epoch):
+            if (total, seed) not in later.leads:
+                _, taken, old_period = mix.picks(total, seed, since)
+                _, assumed, period = later.picks(total, seed, since)
+                ahead = lead * (lead_period == old_period)
+                ahead[mix.groups.numbers] += taken
+                ahead[later.groups.numbers] -= assumed
+                later.leads[total, seed] = period, ahead * (old_period == period)
+            mix, (lead_period, lead) = later, later.leads[total, seed]
+        picks, before, period = mix.picks(total, seed, epoch)
+        before += lead[mix.groups.numbers] * (lead_period == period)
+        return mix.groups, picks, before, period
+
+    def _change(self, epoch: int, value: object) -> Change:
+        asked = self._population.asked_shares(value, are_losses=True)
         groups, stage = self._population.given_shares(asked)
-        earlier = [change for change in self._changes if change.epoch < epoch]
-        return self._with_changes(*earlier, Change(epoch, Mix(groups, [stage]), asked))
+        named = np.flatnonzero(asked >= 0)
+        classes = [self._population.names[number] for number in named.tolist()]
+        saved = {"classes": classes, "shares": asked[named].tolist()}
+        return Change(epoch, saved, _Mix(groups, [stage]))
 
-    def _saved_shares(self) -> list[dict[str, Any]]:
-        saved, names = [], self._population.names
-        for change in self._changes:
-            named = np.flatnonzero(change.asked >= 0)
-            classes, shares = [names[at] for at in named.tolist()], change.asked[named].tolist()
-            saved.append({"epoch": change.epoch, "classes": classes, "shares": shares})
-        return saved
-
-    def _with_saved_shares(self, saved: Any) -> Self:
-        if saved == self._saved_shares():
-            return self
-        try:
-            changes = [
-                (dict(zip(each["classes"], each["shares"], strict=True)), each["epoch"])
-                for each in saved
-            ]
-        except (TypeError, KeyError, ValueError) as error:
-            raise ArgumentError(
-                f"The state's shares are not as state_dict() gave them: {checks.show(saved)}."
-            ) from error
-        strategy = self._with_changes()
-        for shares, epoch in changes:
-            since = checks.integer("The state's epoch", epoch)
-            strategy = strategy._revised(Revision("shares", shares), since)
-        return strategy
-
-    def _with_changes(self, *changes: Change) -> Self:
-        changed = copy.copy(self)
-        changed._changes = changes
-        return changed
+    def _saved_value(self, saved: Any) -> dict[Any, Any]:
+        return dict(zip(saved["classes"], saved["shares"], strict=True))
 
     @cached_property
     def _identity(self) -> str:

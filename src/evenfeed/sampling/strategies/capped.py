@@ -113,9 +113,8 @@ class Capped(Strategy):
         # The windows are long, so the items still mix well in spite of the fixed order.
         usable, left = np.minimum(sizes, max_uses) * ~is_large, length - len(from_queues)
         expected = snap(usable * (left / usable.sum()))
-        counts, before = quotas(
-            expected, left, epoch_key(seed, period, keys.Purpose.QUOTAS), number
-        )
+        quota_key = epoch_key(seed, period, keys.Purpose.QUOTAS)
+        counts, before = quotas(expected, left, quota_key, number)
         cycles = _shuffled(members, sizes, queue_key)
         from_cycles = cycles[_window_mask(sizes, before % sizes, counts)]
 

@@ -103,13 +103,8 @@ def _shuffle_in_buckets(values: Int64, key: int, ends: Int64, draws: Int64, resu
             result[ends[bucket]] = values[at]
             ends[bucket] += 1
     for bucket in range(buckets):
-        _shuffle(
-            result,
-            ends[bucket - 1] if bucket else 0,
-            ends[bucket],
-            _random_bits(key, ~bucket),
-            draws,
-        )
+        start = ends[bucket - 1] if bucket else 0
+        _shuffle(result, start, ends[bucket], _random_bits(key, ~bucket), draws)
 
 
 def choose_items(floors: NDArray[np.uint32], fractions: Int64, total: int, key: int) -> Int64:
@@ -269,10 +264,8 @@ def _assign_extras(
                 # A group that began in the previous slot must skip the batches that it is in.
                 while last_group[batch_order[filled]] == group:
                     spare = max(spare, filled) + 1
-                    batch_order[filled], batch_order[spare] = (
-                        batch_order[spare],
-                        batch_order[filled],
-                    )
+                    batch = batch_order[spare]
+                    batch_order[spare], batch_order[filled] = batch_order[filled], batch
                 last_group[batch_order[filled]] = group
                 extras[(first + batch_order[filled]) * slots + slot] = group
                 filled += 1

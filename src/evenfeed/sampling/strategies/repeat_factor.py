@@ -45,16 +45,17 @@ class RepeatFactor(Strategy):
         instance_aware: bool = False,
         round_up: bool = False,
     ) -> None:
-        self._given_threshold = (
-            None if threshold is None else checks.positive("threshold", threshold)
-        )
-        self._power = checks.number("power", power)
-        self._instance_aware = checks.flag("instance_aware", instance_aware)
-        self._round_up = checks.flag("round_up", round_up)
+        threshold = None if threshold is None else checks.positive("threshold", threshold)
+        power = checks.number("power", power)
+        instance_aware = checks.flag("instance_aware", instance_aware)
+        round_up = checks.flag("round_up", round_up)
         labels = Labels(labels)
         table = count_table_of(labels)
-        self._labels_fingerprint = table.fingerprint()
         super().__init__(labels)
+        self._identity = (
+            f"RepeatFactor(labels={table.fingerprint()}, threshold={threshold}, power={power}, "
+            f"instance_aware={instance_aware}, round_up={round_up})"
+        )
 
         present = labels.item_counts > 0
         frequency = labels.item_counts[present] / len(labels)
@@ -62,12 +63,12 @@ class RepeatFactor(Strategy):
             object_share = labels.instance_counts[present] / labels.instance_counts.sum()
             frequency = np.sqrt(frequency * object_share)
         mean = math.fsum(frequency) / max(len(frequency), 1)
-        self._threshold = self._given_threshold or mean
+        self._threshold = threshold or mean
 
         class_factors = np.ones(len(labels.classes))
         # A factor that overflows is refused below, because it makes the epoch too long.
         with np.errstate(over="ignore", invalid="ignore"):
-            class_factors[present] = snap((self._threshold / frequency) ** self._power)
+            class_factors[present] = snap((self._threshold / frequency) ** power)
         factors = np.ones(len(labels))
         np.maximum.at(factors, table.cell_items(), class_factors[table.labels])
         self._factors = read_only(factors)
@@ -75,10 +76,10 @@ class RepeatFactor(Strategy):
         expected = np.ceil(factors) if round_up else factors
         length = math.fsum(expected.clip(max=1e18))
         refuse_long_epoch(length, "Lower the threshold or the power.")
-        self._length = round(length)
-        self._repeats = Repeats(expected, self._length)
-        if self._given_threshold and self._power and self._length == len(labels) and present.any():
-            useful = max(mean, frequency.min() * 2 ** min(1 / self._power, 16))
+        self._epoch_size = round(length)
+        self._repeats = Repeats(expected, self._epoch_size)
+        if threshold and power and self._epoch_size == len(labels) and present.any():
+            useful = max(mean, frequency.min() * 2 ** min(1 / power, 16))
             warn(
                 f"RepeatFactor repeats nothing with threshold={self._threshold:g}: the rarest "
                 f"class has the frequency {frequency.min():.3g}, and the threshold must be well "
@@ -87,7 +88,7 @@ class RepeatFactor(Strategy):
 
     def __repr__(self) -> str:
         return (
-            f"<RepeatFactor: {self._item_count:,} items, {self._length:,} per epoch, "
+            f"<RepeatFactor: {self._item_count:,} items, {self._epoch_size:,} per epoch, "
             f"threshold {self._threshold:.3g}>"
         )
 
@@ -96,16 +97,5 @@ class RepeatFactor(Strategy):
         """float64 [items]: each item's repeat factor."""
         return self._factors
 
-    def _plan_length(self, batch_size: int) -> int:
-        return self._length
-
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> NDArray[np.int64]:
         return self._repeats.plan(epoch_key(seed, epoch, keys.Purpose.ORDER))
-
-    @property
-    def _identity(self) -> str:
-        return (
-            f"RepeatFactor(labels={self._labels_fingerprint}, threshold={self._given_threshold}, "
-            f"power={self._power}, instance_aware={self._instance_aware}, "
-            f"round_up={self._round_up})"
-        )

@@ -29,17 +29,12 @@ def _fixed_point(expected: NDArray[np.float64], total: int) -> Int64:
     excess = int(units.sum()) - total * _ONE
     # A count's low 31 bits are its distance to the floor, and its negative's that to the ceil.
     room = (units if excess > 0 else -units).astype(np.int32) & (_ONE - 1)
-    shares = _apportion(abs(excess), room)
-    return np.subtract(units, shares, out=units) if excess > 0 else np.add(units, shares, out=units)
-
-
-def _apportion(amount: int, room: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Whole shares of `amount`, in proportion to `room` and never above it."""
-    scale = amount / max(int(room.sum(dtype=np.int64)), 1) * (1 - 1e-12)
+    # Each count takes a whole share of the excess, in proportion to its room and never above it.
+    scale = abs(excess) / max(int(room.sum(dtype=np.int64)), 1) * (1 - 1e-12)
     shares = (room * scale).astype(np.int32)
-    while (left := amount - int(shares.sum(dtype=np.int64))) > 0:
+    while (left := abs(excess) - int(shares.sum(dtype=np.int64))) > 0:
         shares[np.flatnonzero(shares < room)[:left]] += 1
-    return shares
+    return np.subtract(units, shares, out=units) if excess > 0 else np.add(units, shares, out=units)
 
 
 def quotas(expected: NDArray[np.float64], total: int, key: int, epoch: int) -> tuple[Int64, Int64]:

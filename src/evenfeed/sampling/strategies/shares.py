@@ -35,6 +35,16 @@ def effective_number_shares(labels: Any, beta: float = 0.999) -> dict[ClassName,
     return {name: weight / total for name, weight in weights.items()}
 
 
+def checked_shares(shares: object) -> dict[Any, float]:
+    wanted = "a dict from class to share, such as {'cat': 0.5}"
+    checked = {}
+    for name, share in checks.instance("shares", shares, Mapping, wanted).items():
+        # A loss usually comes as a framework's scalar.
+        plain = to_numpy(share).item() if getattr(share, "shape", None) == () else share
+        checked[name] = checks.number(f"shares[{checks.show(name)}]", plain)
+    return checked
+
+
 def class_groups(labels: Labels) -> Groups:
     """A group for each class, and after them one for the items without any."""
     table = count_table_of(labels)
@@ -74,25 +84,21 @@ class Population:
         weights = np.array([math.pow(amount, 1 - strength) for amount in amounts.tolist()])
         return self._of_picks(self.groups, self._with_unlabelled_share(weights[amount_of_class]))
 
-    def asked_shares(self, shares: Mapping[Any, Any], *, are_losses: bool = False) -> Shares:
+    def asked_shares(self, shares: object, *, are_losses: bool = False) -> Shares:
         """By group number, the share that a user's dict asks for, or -1 if it asks for none.
 
         What the shares of all classes leave of 1 goes to the items without a class. But losses
         have no scale, so there the sum of several says nothing.
         """
-        wanted = "a dict from class to share, such as {'cat': 0.5}"
-        checks.instance("shares", shares, Mapping, wanted)
         number_of = {name: number for number, name in enumerate(self.names)}
         asked = np.full(len(self.names), -1.0)
-        for name, share in shares.items():
+        for name, share in checked_shares(shares).items():
             if name not in number_of:
                 raise ArgumentError(
                     f"shares names {checks.show(name)}, which is not one of the classes "
                     f"{checks.show(self.names[:-1])}. None names the items without a class."
                 )
-            # A loss usually comes as a framework's scalar.
-            plain = to_numpy(share).item() if getattr(share, "shape", None) == () else share
-            asked[number_of[name]] = checks.number(f"shares[{checks.show(name)}]", plain)
+            asked[number_of[name]] = share
         if self.has_unlabelled and asked[-1] < 0:
             given = asked[self.groups.numbers[:-1]].tolist()
             is_relative = are_losses and len(given) > 1
@@ -141,10 +147,7 @@ class Population:
         return np.append(shares, unlabelled / total) if unlabelled else shares
 
     def _groups_without_overlap(self, asked: Shares) -> Groups:
-        """The items outside the named classes must be equally likely, so each keeps one group.
-
-        That is its rarest.
-        """
+        """Items outside the named classes keep only their rarest, to be equally likely."""
         numbers, sizes, items = self.groups
         if len(items) == self._item_count:
             return self.groups

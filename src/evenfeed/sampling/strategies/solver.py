@@ -1,6 +1,13 @@
-"""Item weights that make the objects drawn as even as they can be."""
+"""Item weights that make the objects drawn as even as they can be, the same on every processor.
+
+SciPy's L-BFGS-B and sparse products add in another order on another processor, or fuse their
+roundings, and its results then differ from the fifth digit on. Here there is only elementwise
+arithmetic, which IEEE 754 fixes, and NumPy's own sums, whose order is fixed too.
+"""
 
 import math
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,13 +18,14 @@ from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 from evenfeed.labels.counts import CountTable
 from evenfeed.labels.labels import count_table_of
-from evenfeed.sampling.strategies.descent import Vector, dot, minimise
 from evenfeed.sampling.strategies.strategy import labels_with_items
+
+Vector = NDArray[np.float64]
 
 # This keeps every class's share above 0, so that its logarithm is finite.
 _MIN_WEIGHT = 1e-6
 _TOLERANCE = 2e-5
-_ROUNDS = 40
+_ROUNDS, _MAX_STEPS, _MAX_HALVINGS, _MEMORY = 40, 1000, 60, 5
 
 
 def solve_weights(
@@ -58,29 +66,22 @@ def solve_weights(
     weights, labelled = np.ones(len(labels)), np.flatnonzero(table.classes_per_item())
     if np.count_nonzero(labels.item_counts) < 2 or 1 in (ess, low, high):
         return weights
-    examples, row_of_item, sizes = _distinct_rows(table, labelled)
-    problem = _Problem(table.take(examples), sizes / len(labelled), 1 / ess - 1, keep_objects)
+    # Items that have equal counts get equal weights, so one row stands for them all.
+    terms = keys.random_bits(0, len(table.classes))[table.labels] * table.counts.astype(np.uint64)
+    hashes = np.add.reduceat(terms, table.offsets[labelled])
+    _, first, row_of_item, sizes = np.unique(hashes, True, True, True)
+    rows = table.take(labelled[first])
+    problem = _Problem(rows, sizes / len(labelled), 1 / ess - 1, keep_objects)
     weights[labelled] = problem.solve(max(low, _MIN_WEIGHT), high)[row_of_item]
     return weights
 
 
-def _distinct_rows(table: CountTable, items: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
-    """Group the items that have equal counts, since they get equal weights.
-
-    Returns an item of each distinct row, each item's distinct row, and how many items have each.
-    """
-    terms = keys.random_bits(0, len(table.classes))[table.labels] * table.counts.astype(np.uint64)
-    hashes = np.add.reduceat(terms, table.offsets[items])
-    _, first, row_of_item, sizes = np.unique(hashes, True, True, True)
-    return items[first], row_of_item, sizes
-
-
 class _Problem:
-    """An augmented Lagrangian around `minimise`, which keeps the bounds itself.
+    """An augmented Lagrangian around `_minimise`, which keeps the bounds itself.
 
     The unknowns are x = sqrt(mass) x weight, where a distinct row's mass is its share of the items.
     In terms of x, the limit on the effective sample size is a ball, so the problem is well scaled
-    at any size. SciPy's sparse products are avoided, since some processors fuse their roundings.
+    at any size.
     """
 
     def __init__(self, rows: CountTable, mass: Vector, variance: float, keep_objects: bool) -> None:
@@ -89,7 +90,7 @@ class _Problem:
         self._rows = rows.cell_items().astype(np.intp)
         self._classes = np.unique(rows.labels, return_inverse=True)[1]
         counts = rows.counts.astype(np.float64)
-        self._cells = counts * self._root[self._rows] / dot(mass[self._rows], counts)
+        self._cells = counts * self._root[self._rows] / _dot(mass[self._rows], counts)
         self._objects = _totals(self._rows, self._cells)
 
     def solve(self, low: float, high: float) -> Vector:
@@ -97,7 +98,7 @@ class _Problem:
         x, multipliers, penalty, worst = root, np.zeros(3), 10.0, np.inf
         for _ in range(_ROUNDS):
             gradient_at = partial(self._gradient, multipliers=multipliers, penalty=penalty)
-            x = minimise(gradient_at, x, low * root, high * root, _TOLERANCE / 10)
+            x = _minimise(gradient_at, x, low * root, high * root, _TOLERANCE / 10)
             updated = self._next_multipliers(x, multipliers, penalty)
             error = float(np.abs(updated - multipliers).max() / penalty)
             if error < _TOLERANCE:
@@ -111,9 +112,9 @@ class _Problem:
         """The multipliers of the limits on the mean weight, the spread and the objects per item."""
         spread = x - self._root
         excess = [
-            dot(self._root, spread),
-            (dot(spread, spread) / self._radius - self._radius) / 2,
-            1 - dot(self._objects, x) if self._keep_objects else 0,
+            _dot(self._root, spread),
+            (_dot(spread, spread) / self._radius - self._radius) / 2,
+            1 - _dot(self._objects, x) if self._keep_objects else 0,
         ]
         return np.maximum(multipliers + penalty * np.array(excess), [-np.inf, 0, 0])
 
@@ -135,6 +136,55 @@ def _with_mean_one(weights: Vector, mass: Vector, low: float, high: float) -> Ve
     """Remove what is left of the mean's error, by a factor that keeps the bounds."""
     small, large = 0.0, 1 / low
     while small < (factor := (small + large) / 2) < large:
-        is_light = dot(mass, np.clip(weights * factor, low, high)) < 1
+        is_light = _dot(mass, np.clip(weights * factor, low, high)) < 1
         small, large = (factor, large) if is_light else (small, factor)
     return np.clip(weights * factor, low, high)
+
+
+def _dot(first: Vector, second: Vector) -> float:
+    return float((first * second).sum())
+
+
+def _minimise(
+    gradient_at: Callable[[Vector], Vector], x: Vector, low: Vector, high: Vector, tolerance: float
+) -> Vector:
+    """Projected L-BFGS from `x`, until the gradient within the bounds is shorter than `tolerance`.
+
+    It needs no values of the function, whose logarithms would differ between processors.
+    """
+    gradient = gradient_at(x)
+    history: deque[tuple[Vector, Vector, float]] = deque(maxlen=_MEMORY)
+    for _ in range(_MAX_STEPS):
+        is_free = np.where(gradient > 0, x > low, x < high)
+        slope = gradient * is_free
+        if _dot(slope, slope) <= tolerance * tolerance:
+            break
+        direction = _newton_step(slope, history) * is_free
+        for _ in range(_MAX_HALVINGS):
+            moved = np.clip(x - direction, low, high)
+            step, new_gradient = moved - x, gradient_at(moved)
+            before, after = _dot(gradient, step), _dot(new_gradient, step)
+            # The mean of the slopes at the step's two ends estimates what it gained.
+            if before < 0 and after <= -0.8 * before:
+                break
+            direction /= 2
+        else:
+            break
+        if after > before:
+            history.append((step, (new_gradient - gradient) * (step != 0), after - before))
+        x, gradient = moved, new_gradient
+    return x
+
+
+def _newton_step(slope: Vector, history: Sequence[tuple[Vector, Vector, float]]) -> Vector:
+    """L-BFGS's two loops, over the latest (step, change of gradient, their dot product)."""
+    direction, factors = slope.copy(), []
+    for step, change, product in reversed(history):
+        factors.append(_dot(step, direction) / product)
+        direction -= factors[-1] * change
+    if history:
+        _, change, product = history[-1]
+        direction *= product / _dot(change, change)
+    for step, change, product in history:
+        direction += (factors.pop() - _dot(change, direction) / product) * step
+    return direction

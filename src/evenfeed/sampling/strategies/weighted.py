@@ -1,10 +1,9 @@
 """Sampling by a weight per item."""
 
 import base64
-import copy
 from collections import Counter
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +16,7 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.inputs import checked_keys
 from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.rounding import Repeats, snap
-from evenfeed.sampling.strategies.strategy import Revision, Strategy, checked_epoch_size, epoch_key
-
-
-class _Change(NamedTuple):
-    """Weights that hold from an epoch on. Both are None where they are no longer kept."""
-
-    epoch: int
-    saved: str | None
-    repeats: Repeats | None
+from evenfeed.sampling.strategies.strategy import Change, Strategy, checked_epoch_size, epoch_key
 
 
 class Weighted(Strategy):
@@ -42,8 +33,7 @@ class Weighted(Strategy):
         [2, 2, 8]
     """
 
-    _changes: tuple[_Change, ...] = ()
-    """What `set_weights` has done, by epoch. Only the copy inside a sampler or Loader has any."""
+    _revisable = "weights"
 
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
         expected = checked_weights(weights)
@@ -56,11 +46,8 @@ class Weighted(Strategy):
         changed = f", new weights from epoch {self._changes[-1].epoch}" if self._changes else ""
         return f"<Weighted: {self._item_count:,} items{changed}, {self._epoch_size:,} per epoch>"
 
-    def _plan_length(self, batch_size: int) -> int:
-        return self._epoch_size
-
     def plan(self, batch_size: int, *, seed: int = 0, epoch: int = 0) -> Int64:
-        begun = [change.repeats for change in self._changes if change.epoch <= epoch]
+        begun = [change.prepared for change in self._changes if change.epoch <= epoch]
         if (repeats := begun[-1] if begun else self._repeats) is None:
             raise ArgumentError(
                 f"The weights of epoch {epoch} are no longer kept, since set_weights has replaced "
@@ -74,48 +61,28 @@ class Weighted(Strategy):
         weights *= self._epoch_size / weights.sum()
         return Repeats(snap(weights), self._epoch_size)
 
-    def _revised(self, revision: Revision, epoch: int) -> Self:
-        if revision.setting != "weights":
-            return super()._revised(revision, epoch)
-        earlier = [change for change in self._changes if change.epoch < epoch]
-        # A run may set them in each of a hundred epochs, and a state must not grow with that.
-        if len(earlier) > 1:
-            earlier = [_Change(earlier[0].epoch, None, None), earlier[-1]]
-        return self._with_changes(*earlier, self._change(epoch, revision.value))
-
-    def _change(self, epoch: int, weights: NDArray[np.float64]) -> _Change:
-        if len(weights) != self._item_count:
+    def _change(self, epoch: int, value: NDArray[np.float64] | None) -> Change:
+        """None stands for weights that are no longer kept."""
+        if value is None:
+            return Change(epoch, {"weights": None}, None)
+        if len(value) != self._item_count:
             raise ArgumentError(
-                f"weights has {len(weights):,} numbers for {self._item_count:,} items. Give one "
+                f"weights has {len(value):,} numbers for {self._item_count:,} items. Give one "
                 "for each item, also for those that this epoch or this rank did not see."
             )
-        saved = base64.b64encode(weights.astype("<f8").tobytes()).decode()
-        return _Change(epoch, saved, self._repeats_of(weights.copy()))
+        text = base64.b64encode(value.astype("<f8").tobytes()).decode()
+        return Change(epoch, {"weights": text}, self._repeats_of(value.copy()))
 
-    def _saved_shares(self) -> list[dict[str, Any]]:
-        return [{"epoch": change.epoch, "weights": change.saved} for change in self._changes]
+    def _saved_value(self, saved: Any) -> NDArray[np.float64] | None:
+        if (text := saved["weights"]) is None:
+            return None
+        return checked_weights(np.frombuffer(base64.b64decode(text), "<f8"))
 
-    def _with_saved_shares(self, saved: Any) -> Self:
-        if saved == self._saved_shares():
-            return self
-        try:
-            changes = [self._saved_change(**each) for each in saved]
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(
-                f"The state's weights are not as state_dict() gave them: {checks.show(saved)}."
-            ) from error
-        return self._with_changes(*changes)
-
-    def _saved_change(self, epoch: int, weights: str | None) -> _Change:
-        epoch = checks.integer("epoch", epoch)
-        if weights is None:
-            return _Change(epoch, None, None)
-        return self._change(epoch, checked_weights(np.frombuffer(base64.b64decode(weights), "<f8")))
-
-    def _with_changes(self, *changes: _Change) -> Self:
-        changed = copy.copy(self)
-        changed._changes = changes
-        return changed
+    def _with_changes(self, *changes: Change) -> Self:
+        # A run may set them in each of a hundred epochs, and a state must not grow with that.
+        if len(changes) > 2:
+            changes = self._change(changes[0].epoch, None), *changes[-2:]
+        return super()._with_changes(*changes)
 
     @cached_property
     def _identity(self) -> str:
@@ -138,6 +105,8 @@ def _distinct_keys(keys: Any, item_count: int) -> NDArray[Any]:
 def checked_weights(weights: Any) -> NDArray[np.float64]:
     """Validate the weights, and return a float64 copy."""
     wanted = "weights must be a list or 1-D array with a number for each item"
+    if np.ma.is_masked(weights):
+        raise ArgumentError(f"{wanted}, and some are masked. Pass weights.filled(0) to skip those.")
     try:
         array = to_numpy(weights)
     except ValueError as error:

@@ -1,23 +1,31 @@
 """A stream in which the classes have the shares that were asked for."""
 
+import ctypes
 import itertools
 import math
+import multiprocessing
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
+from evenfeed.core.grouping import stable_order
 from evenfeed.core.settings import FixedSettings
 from evenfeed.frameworks import torch_data
 from evenfeed.labels.counts import ClassName
 from evenfeed.sampling.strategies.loops import Int64
-from evenfeed.sampling.streams.classes import StreamClasses
-from evenfeed.sampling.streams.epochs import Epochs
-from evenfeed.sampling.streams.mixer import Mixer, Shares
+from evenfeed.sampling.strategies.shares import Shares, checked_shares
 from evenfeed.sampling.streams.tally import Tally
+
+_MAX_WORKERS = 1024
+_DELAYS = 2**14
+"""The steps in which credit is compared."""
 
 
 class BalancedStream(FixedSettings):
@@ -62,9 +70,11 @@ class BalancedStream(FixedSettings):
             )
         self._items, self._label = items, label
         self._strength = checks.number("strength", strength, 0, 1)
-        self._shares = None if shares is None else _checked_shares(shares, self._strength)
+        if shares is not None and self._strength != 1:
+            raise ArgumentError("strength and shares both set the shares. Give only one of them.")
+        self._shares = None if shares is None else checked_shares(shares)
         self._buffer, self._seed = checks.integer("buffer", buffer, 4), checks.seed(seed)
-        self._epochs, self._latest, self._has_ended = Epochs(), Tally(self._buffer), False
+        self._epochs, self._latest, self._has_ended = _Epochs(), Tally(self._buffer), False
         torch_data.register_iterable_dataset(BalancedStream)
 
     def __repr__(self) -> str:
@@ -98,12 +108,12 @@ class BalancedStream(FixedSettings):
         self._latest = tally = Tally(self._buffer)
         # The items of one round go out while those of the next come in, so each has a quarter.
         size, key = self._buffer // 4, keys.derive(self._seed, epoch, keys.Purpose.ADMISSION)
-        mixer = Mixer(lambda seen: self._shares_of(tally.classes, seen), 2 * size, key)
+        mixer = _Mixer(lambda seen: self._shares_of(tally, seen), 2 * size, key)
         label = self._label if callable(self._label) else operator.itemgetter(self._label)
         held, tables = list[Any](), np.empty((0, 1), np.int64)
         arrivals = list(itertools.islice(source, size))
         while arrivals:
-            table = tally.classes.read(self._labels(label, arrivals))
+            table = tally.read(self._labels(label, arrivals))
             delivered, kept = mixer.mix(tally.count_arrivals(table, len(arrivals) == size))
             held, tables = held + arrivals, _stacked(tables, table)
             going = tally.begin_round([held[at] for at in delivered.tolist()], tables[delivered])
@@ -118,7 +128,7 @@ class BalancedStream(FixedSettings):
         self._has_ended = source is self._items
         tally.refuse_sorted_pass()
         if workers == 1:
-            self._refuse_absent_shares(tally.classes)
+            self._refuse_absent_shares(tally)
 
     def _source(self, worker: int, workers: int) -> Iterator[Any]:
         if self._has_ended:
@@ -147,7 +157,7 @@ class BalancedStream(FixedSettings):
                 "as label a key that every item has, or a function of an item."
             ) from error
 
-    def _shares_of(self, classes: StreamClasses, seen: Int64) -> Shares:
+    def _shares_of(self, tally: Tally, seen: Int64) -> Shares:
         """The items without a class keep their natural share, unless `shares` names None."""
         natural, is_class = seen / seen.sum(), (seen > 0) & (np.arange(len(seen)) > 0)
         if self._shares is None:
@@ -155,11 +165,11 @@ class BalancedStream(FixedSettings):
             return np.where(is_class, weights * (1 - natural[0]) / (weights.sum() or 1), natural)
         asked, is_other = np.zeros(len(seen)), seen > 0
         for name, share in self._shares.items():
-            if (number := classes.number_of(name)) is not None and number < len(seen):
+            if (number := tally.numbers.get(name)) is not None and number < len(seen):
                 asked[number], is_other[number] = share * (seen[number] > 0), False
         rest = 1 - math.fsum(self._shares.values())
         if rest < -1e-9 and (is_other & is_class).any():
-            name = classes.names[np.flatnonzero(is_other & is_class)[0]]
+            name = tally.names[np.flatnonzero(is_other & is_class)[0]]
             raise ArgumentError(
                 f"shares leaves out {checks.show(name)}, so its values are fractions, but they sum "
                 f"to {1 - rest:g}. Keep the sum at most 1, or name every class."
@@ -168,20 +178,98 @@ class BalancedStream(FixedSettings):
             rest = asked.sum() * natural[0] / (1 - natural[0] or 1)
         asked[is_other] = max(rest, 0) * natural[is_other] / (natural[is_other].sum() or 1)
         if not asked.any():
-            self._refuse_absent_shares(classes)
+            self._refuse_absent_shares(tally)
             raise ArgumentError(
-                f"shares are all 0 for the classes that have come, {checks.show(classes.names[1:])}"
+                f"shares are all 0 for the classes that have come, {checks.show(tally.names[1:])}"
                 ". Give a share to one of them."
             )
         return asked / asked.sum()
 
-    def _refuse_absent_shares(self, classes: StreamClasses) -> None:
+    def _refuse_absent_shares(self, tally: Tally) -> None:
         for name, share in (self._shares or {}).items():
-            if share and classes.number_of(name) is None:
+            if share and tally.numbers.get(name) is None:
                 raise ArgumentError(
                     f"shares asks for {checks.show(name)}, of which no item has come. The stream's "
-                    f"classes are {checks.show(classes.names[1:])}."
+                    f"classes are {checks.show(tally.names[1:])}."
                 )
+
+
+class _Mixer:
+    """Delivers as many items as it is given, in rounds. It sees only their class numbers.
+
+    Each class earns credit by its share, and spends it on its least used items. What rounding or
+    a class's absence costs it in one round is so made up in the next ones.
+
+    Args:
+        shares_of: Gives each class's share, from how many items of each have come.
+        reserve: The most items that are kept from one round to the next.
+    """
+
+    def __init__(self, shares_of: Callable[[Int64], Shares], reserve: int, key: int) -> None:
+        self._shares_of, self._reserve, self._key = shares_of, reserve, key
+        self._classes, self._uses, self._seen = (np.empty(0, np.int64) for _ in range(3))
+        self._credit = np.empty(0)
+
+    def mix(self, arrivals: Int64) -> tuple[Int64, Int64]:
+        """The items to deliver and to keep, as places among those kept and then the arrivals."""
+        self._key = key = keys.derive(self._key, 0)
+        arrived = np.bincount(arrivals, minlength=len(self._seen))
+        classes = np.concatenate([self._classes, arrivals])
+        uses = np.concatenate([self._uses, np.zeros_like(arrivals)])
+        held = np.bincount(classes, minlength=len(arrived))
+        quotas = self._quotas(arrived, held > 0, keys.uniform(key, 0))
+
+        order = keys.permutation(keys.derive(key, 1), len(classes))
+        order = order[stable_order((classes * (uses.max() + 1) + uses)[order])]
+        classes, uses = classes[order], uses[order]
+        levelled, ranks = _levelled(classes, uses, held, quotas)
+        delivered = np.repeat(order, levelled - uses)
+
+        # Every class keeps its least used item before any keeps a second. If even that is too many,
+        # the classes that are owed most come first.
+        delays = (_DELAYS / (2 + self._credit.clip(0)[classes])).astype(np.int64)
+        kept = stable_order(ranks * _DELAYS + delays)[: self._reserve]
+        self._classes, self._uses = classes[kept], levelled[kept]
+        return delivered[keys.permutation(keys.derive(key, 2), len(delivered))], order[kept]
+
+    def _quotas(self, arrived: Int64, is_held: NDArray[np.bool_], draw: float) -> Int64:
+        """How many items each class delivers in this round."""
+        new_classes, total = (0, len(arrived) - len(self._seen)), int(arrived.sum())
+        self._seen = seen = np.pad(self._seen, new_classes) + arrived
+        shares = self._shares_of(seen)
+        repeats = shares * seen.sum() / seen.clip(1)
+        # A class that has its natural share passes through, neither skipped nor repeated.
+        is_natural = abs(repeats - 1) <= 1e-9
+        earned = np.where(is_natural, 0, shares)
+        earned *= arrived[~is_natural].sum() / (earned.sum() or 1)
+        credit = np.pad(self._credit, new_classes) + np.where(is_natural, arrived, earned)
+        # A class with too few items delivers all that have come, whatever its credit.
+        quotas = np.where(is_natural | (repeats > 1), arrived, 0)
+        if left := total - int(quotas.sum()):
+            wanted = (credit - quotas).clip(0) * is_held
+            spare = shares * is_held if (shares * is_held).any() else is_held
+            wanted += spare * (max(left - wanted.sum(), 0) / spare.sum())
+            ends = np.cumsum(wanted)
+            rounded = (ends / ends[-1] * left + draw).astype(np.int64).clip(max=left)
+            quotas += np.diff(rounded, prepend=0)
+        self._credit = credit - quotas
+        return quotas
+
+
+def _levelled(classes: Int64, uses: Int64, held: Int64, quotas: Int64) -> tuple[Int64, Int64]:
+    """Spend each class's quota on its least used items, as water fills a basin.
+
+    The items are sorted by class, and then by `uses`. Gives their new uses, and each one's rank in
+    its class by those.
+    """
+    starts = (np.cumsum(held) - held)[classes]
+    ranks, sums = np.arange(len(uses)) - starts, np.cumsum(uses)
+    sums -= (sums - uses)[starts]
+    is_raised = (ranks + 1) * uses - sums <= quotas[classes]
+    raised = np.bincount(classes[is_raised], minlength=len(held))[classes]
+    level, extra = np.divmod(quotas[classes] + sums[starts + raised - 1], raised)
+    levelled = np.where(is_raised, level + (ranks < extra), uses)
+    return levelled, np.where(is_raised, (ranks - extra) % raised, ranks)
 
 
 def _stacked(first: Int64, second: Int64) -> Int64:
@@ -190,9 +278,31 @@ def _stacked(first: Int64, second: Int64) -> Int64:
     return table
 
 
-def _checked_shares(shares: object, strength: float) -> dict[Any, float]:
-    if strength != 1:
-        raise ArgumentError("strength and shares both set the shares. Give only one of them.")
-    wanted = "a dict from class to share, such as {'cat': 0.5}"
-    given = checks.instance("shares", shares, Mapping, wanted).items()
-    return {name: checks.number(f"shares[{checks.show(name)}]", share) for name, share in given}
+class _Epochs:
+    """The epoch of each DataLoader worker's next pass, in memory that the workers share.
+
+    Plain numbers would not do. Persistent workers would never hear of `set`, and the others would
+    take what they have counted with them when they end.
+    """
+
+    def __init__(self, epoch: int = 0) -> None:
+        self._owner = 0
+        self.set(epoch)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Only a process that is being started can be given shared memory."""
+        return super().__reduce_ex__(protocol) if get_spawning_popen() else (_Epochs, (self.of(0),))
+
+    def of(self, worker: int) -> int:
+        return self._epochs[worker % _MAX_WORKERS]
+
+    def set(self, epoch: int) -> None:
+        if self._owner != os.getpid():  # Ranks that are forks must not move each other's epochs.
+            self._owner = os.getpid()
+            self._epochs = multiprocessing.RawArray(ctypes.c_int64, _MAX_WORKERS)
+        self._epochs[:] = [epoch] * _MAX_WORKERS
+
+    def finish(self, worker: int, epoch: int) -> None:
+        """Let the next pass have the epoch after this one, unless another has been set since."""
+        if self.of(worker) == epoch:
+            self._epochs[worker % _MAX_WORKERS] = epoch + 1

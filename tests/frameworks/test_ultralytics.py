@@ -114,6 +114,32 @@ def test_borrowed_images_follow_the_strategy(settings, more):
     assert set(classes.ravel()) == {2}
 
 
+def test_the_mosaic_that_objects_are_pasted_from_follows_the_strategy(settings, tmp_path):
+    settings["data"] = str(yolo_train.write_data(tmp_path / "masks", "segment"))
+    more = {"cache": "ram", "copy_paste": 1.0, "copy_paste_mode": "mixup"}
+    host = host_of(settings, lambda y: ef.Balanced(y, shares={2: 1}), "yolo11n-seg.yaml", **more)
+    classes = np.concatenate([batch["cls"].numpy() for batch in with_loader(host).train_loader])
+    assert set(classes.ravel()) == {2}
+
+
+@pytest.mark.parametrize("feed", [False, True])
+def test_an_epoch_that_is_run_again_has_its_own_items(settings, feed):
+    """Ultralytics repeats an epoch whose loss was NaN."""
+    host = with_loader(host_of(settings, feed=feed, mosaic=0))
+    for host.epoch in 0, 1, 1, 2:
+        items = [[int(Path(name).stem) for name in batch["im_file"]] for batch in host.train_loader]
+        assert items == yolo_plan(host.epoch)
+
+
+@pytest.mark.parametrize("feed", [False, True])
+def test_a_compiled_model_gets_no_short_batch(settings, feed):
+    """The 24 images fill their batches, and the strategy's 20 do not."""
+    host = host_of(
+        settings, lambda y: ef.Weighted([1] * 24, epoch_size=20), feed=feed, compile=True
+    )
+    assert [len(batch["img"]) for batch in with_loader(host).train_loader] == [6, 6, 6]
+
+
 class LastClassLater(ef.Strategy):
     def plan(self, batch_size, *, seed=0, epoch=0):
         return np.resize(np.flatnonzero(2 * (epoch >= 10) == yolo_train.LABELS), 18)

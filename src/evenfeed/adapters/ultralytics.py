@@ -19,7 +19,8 @@ from evenfeed.report import advice
 from evenfeed.sampling.forecasts import forecast_of
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.ranks import Ranks
-from evenfeed.sampling.strategies.strategy import Strategy, check_strategy
+from evenfeed.sampling.schedule import Schedule
+from evenfeed.sampling.strategies.strategy import Strategy, check_strategy, plan_length
 from evenfeed.sampling.strategies.uniform import Shuffle
 
 with needing("ultralytics"):
@@ -115,31 +116,33 @@ def trainer(
         ) -> Any:
             if mode != "train":
                 return super().get_dataloader(dataset_path, batch_size, rank, mode)
-            ranks = Ranks(None, 1 if rank == -1 else "auto")
+            ranks, seed = Ranks(None, 1 if rank == -1 else "auto"), self.args.seed
             if feed:
                 dataset = _uncached(self, dataset_path, batch_size, rank)
+                batch_size = min(batch_size, len(dataset))
             else:
                 stock = super().get_dataloader(dataset_path, batch_size, rank, mode)
-                dataset = stock.dataset
+                dataset, batch_size = stock.dataset, stock.batch_size
             training = TrainingSet(self, dataset, ranks.place().world_size)
-            batch_size = min(batch_size, len(dataset))
             name, chosen, advised = _choose(strategy, training)
+            size = batch_size * training.world_size
+            # A compiled model needs batches of one size.
+            drop_last = bool(self.args.compile) and plan_length(chosen, size, seed) > size
+            schedule = Schedule(chosen, batch_size, seed=seed, ranks=ranks, drop_last=drop_last)
             if strategy is not None and getattr(self.args, "cls_pw", None):
-                plan = chosen.plan(batch_size * training.world_size, seed=self.args.seed)
+                plan = chosen.plan(size, seed=seed)
                 self._fed_counts = _class_counts(plan, training.labels, self.data["nc"])
             if feed:
                 more = _joined(own_ops, advised, own_list)
                 workers = self._mps_workers if self.device.type == "mps" else self.args.workers
-                loader = Feed(training, batch_size, workers, chosen, own_list, more)
+                loader = Feed(training, schedule, workers, own_list, more)
             else:
-                loader, more = resampled(stock, chosen, self, ranks), ()
+                loader, more = resampled(stock, schedule, self), ()
             if ranks.place().rank == 0:
-                added, own = (
-                    [*map(repr, more)],
-                    None if own_list is None else [*map(repr, own_list)],
-                )
+                own = None if own_list is None else [*map(repr, own_list)]
                 every = [*map(repr, loader.ops)] if feed else []
-                Record(name, repr(chosen), feed, added, own, every).write(self.save_dir)
+                record = Record(name, repr(chosen), feed, [*map(repr, more)], own, every)
+                record.write(self.save_dir)
                 LOGGER.info(f"evenfeed: strategy {name or 'of your own'}, {chosen!r}")
                 LOGGER.info(f"evenfeed: ops {', '.join(every) if feed else 'of Ultralytics'}")
             return loader
@@ -165,17 +168,14 @@ def _overrides(given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
 
 def _models_trainer(settings: dict[str, Any]) -> Any:
     """The task does not tell: YOLO, RT-DETR, YOLO-World and YOLOE all have "detect"."""
-    model = calling("ultralytics.engine.model", "train")
+    model, task = calling("ultralytics.engine.model", "train"), settings.get("task")
     if model is None:
         if not (file := settings.get("model") or settings.get("resume")):
             raise ArgumentError("The trainer's overrides name no model. Add one, or pass base=.")
         is_rtdetr = "rtdetr" in Path(file).name  # YOLO cannot tell from such a model's YAML.
-        model = (
-            ultralytics.RTDETR(file) if is_rtdetr else ultralytics.YOLO(file, settings.get("task"))
-        )
-    tasks = model.task_map
-    task = checks.choice("The model's task", settings.get("task") or model.task, tasks)
-    return tasks[task]["trainer"]
+        model = ultralytics.RTDETR(file) if is_rtdetr else ultralytics.YOLO(file, task)
+    task = checks.choice("The model's task", task or model.task, model.task_map)
+    return model.task_map[task]["trainer"]
 
 
 def _numbers(version: str) -> tuple[int, ...]:

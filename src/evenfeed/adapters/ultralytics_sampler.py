@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,7 @@ from numpy.typing import NDArray
 from ultralytics.data.build import InfiniteDataLoader
 
 from evenfeed.core.errors import ArgumentError
-from evenfeed.sampling.ranks import Ranks
 from evenfeed.sampling.schedule import Schedule, Step
-from evenfeed.sampling.strategies.strategy import Strategy
 from evenfeed.sampling.strategies.uniform import Shuffle
 
 RECT_REFUSAL = (
@@ -32,21 +31,13 @@ _LOADER_SETTINGS = (
 )
 
 
-def resampled(stock: Any, strategy: Strategy, host: Any, ranks: Ranks) -> Any:
+def resampled(stock: Any, schedule: Schedule, host: Any) -> Any:
     """The host's own loader, with another sampler."""
-    dataset = stock.dataset
+    dataset, strategy = stock.dataset, schedule.strategy
     if getattr(dataset, "rect", False) and len(np.unique(dataset.batch_shapes, axis=0)) > 1:
         if type(strategy) is Shuffle:
             return stock
         raise ArgumentError(RECT_REFUSAL)
-    schedule = Schedule(
-        strategy,
-        stock.batch_size,
-        seed=host.args.seed,
-        ranks=ranks,
-        drop_last=False,
-        pad_last=False,
-    )
     if type(strategy) is not Shuffle:
         size, seed = schedule.global_batch_size, schedule.seed
         # Workers keep one copy of the dataset, so these stand for the whole run.
@@ -54,7 +45,7 @@ def resampled(stock: Any, strategy: Strategy, host: Any, ranks: Ranks) -> Any:
         plans = [strategy.plan(size, seed=seed, epoch=epoch) for epoch in epochs]
         _draw_partners_from(np.concatenate(plans), getattr(dataset, "transforms", None))
     settings = {name: getattr(stock, name) for name in _LOADER_SETTINGS}
-    return _Loader(dataset, sampler=_EpochSampler(schedule, host), **settings)
+    return _Loader(dataset, sampler=EpochSampler(schedule, host), **settings)
 
 
 def _draw_partners_from(items: NDArray[np.int64], transform: Any) -> None:
@@ -64,41 +55,53 @@ def _draw_partners_from(items: NDArray[np.int64], transform: Any) -> None:
     """
     for part in getattr(transform, "transforms", ()):
         _draw_partners_from(items, part)
-    if hasattr(transform, "get_indexes") and not getattr(transform, "buffer_enabled", False):
-        transform.get_indexes = partial(_partners, items, getattr(transform, "n", 2) - 1)
+    if hasattr(transform, "get_indexes"):
+        # A partner goes through steps of its own, such as another mosaic.
+        _draw_partners_from(items, getattr(transform, "pre_transform", None))
+        if not getattr(transform, "buffer_enabled", False):
+            transform.get_indexes = partial(_partners, items, getattr(transform, "n", 2) - 1)
 
 
 def _partners(items: NDArray[np.int64], count: int) -> list[int]:
     return [int(items[random.randrange(len(items))]) for _ in range(count)]
 
 
-class _EpochSampler:
+@dataclass(eq=False)
+class EpochSampler:
     """Gives the next epoch on each pass.
 
     Ultralytics keeps one iterator for all epochs, and it prefetches ahead of the trainer. So this
     sampler counts the epochs itself.
     """
 
-    def __init__(self, schedule: Schedule, host: Any) -> None:
-        self._schedule, self._host, self._epoch = schedule, host, 0
+    schedule: Schedule
+    host: Any
+    epoch: int = 0
 
     def __len__(self) -> int:
-        return self._schedule.rows_per_rank
+        return self.schedule.rows_per_rank
 
     def __iter__(self) -> Iterator[int]:
-        epoch, self._epoch = self._epoch, self._epoch + 1
-        for chunk in self._schedule.chunks(Step(epoch, 0)):
+        epoch, self.epoch = self.epoch, self.epoch + 1
+        for chunk in self.schedule.chunks(Step(epoch, 0)):
             yield from chunk.ravel().tolist()
 
     def set_epoch(self, epoch: int) -> None:
         """Do nothing, because Ultralytics calls this only after the epoch has begun."""
 
-    def reset_to_trainer_epoch(self) -> None:
-        self._epoch = getattr(self._host, "epoch", 0)
-
 
 class _Loader(InfiniteDataLoader):  # type: ignore[misc]
+    _next_epoch = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        """The trainer may resume at any epoch, and it repeats one whose loss was NaN."""
+        epoch = getattr(self.sampler.host, "epoch", 0)
+        if epoch != self._next_epoch:
+            self.reset()
+        self._next_epoch = epoch + 1
+        yield from super().__iter__()
+
     def _get_iterator(self) -> Any:
-        """Called at the start, after a resume, and when mosaic ends and prefetching is dropped."""
-        self.sampler.reset_to_trainer_epoch()
+        """Called at the start and after each `reset`, which drops what was prefetched."""
+        self.sampler.epoch = getattr(self.sampler.host, "epoch", 0)
         return super()._get_iterator()

@@ -208,3 +208,9 @@ def test_multi_hot_rows_are_equally_long(later):
         list(indices([np.array(row) for row in rows], buffer=4))
     list(stream := indices([set(row) for row in rows], buffer=4))
     assert stream.seen == Counter(name for row in rows for name in set(row))
+
+
+def test_a_set_of_names_gives_the_same_stream_in_every_process():
+    """Python orders a set of strings by hashes that differ between processes."""
+    rows = [[*"abcdefgh"] if n % 7 == 0 else ["b"] if n % 3 else [*"cij"] for n in range(200)]
+    assert list(indices([*map(set, rows)], buffer=40)) == list(indices(rows, buffer=40))

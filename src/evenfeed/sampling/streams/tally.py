@@ -55,6 +55,9 @@ class Tally:
             self._multi_hot_width = _multi_hot_width(list(filter(None, rows)), are_arrays)
         if self._multi_hot_width:
             rows = _set_flags(rows, self._multi_hot_width)
+        elif any(issubclass(kind, Set) for kind in kinds) and _has_text(rows):
+            # A set of strings has another order in each process.
+            rows = [sorted(row, key=str) if isinstance(row, Set) else row for row in rows]
         rows = [[*dict.fromkeys(map(native, row))] or [None] for row in rows]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         table = np.full((len(rows), lengths.max()), -1)
@@ -144,6 +147,11 @@ def _class_name(value: Any) -> ClassName:
         "number from 0. Pass as label a function that gives the item's class: None if it has none, "
         "or its bin for a measurement, as np.digitize does."
     )
+
+
+def _has_text(rows: list[Any]) -> bool:
+    kinds = set(map(type, itertools.chain.from_iterable(rows)))
+    return any(issubclass(kind, str | bytes) for kind in kinds)
 
 
 def _multi_hot_width(rows: list[Any], are_arrays: bool) -> int:

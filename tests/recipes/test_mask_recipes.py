@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.recipes import Detection, Detr, MaskRCNN, ShapeMask, Torchvision
-from evenfeed.targets.subsampling import sample_anchors, sample_objects
+from evenfeed.targets.anchor_targets import sample_anchors
+from evenfeed.targets.sampled_masks import sample_objects
 from tests.builders import (
     assert_fair,
     coco_file,

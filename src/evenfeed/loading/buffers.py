@@ -4,6 +4,7 @@ Fresh memory costs a page fault per page, which for a float32 image is as much a
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ _ALIGNMENT = 64
 class _Shelf:
     """The idle blocks for one kind of array.
 
-    There are no locks, only atomic dict operations: a lease can end on any thread, at any moment.
+    There are no locks, only atomic dict operations: a block can return on any thread, at any time.
     """
 
     def __init__(self) -> None:
@@ -38,23 +39,6 @@ class _Shelf:
         self.idle[id(block)] = block
         if len(idle := self.idle.copy()) > self.limit:
             self.idle.pop(id(min(idle.values(), key=len)), None)
-
-
-class _Lease:
-    """The base of one array and of all its views. When the last one dies, so does the lease."""
-
-    def __init__(self, block: NDArray[np.uint8], size: int, home: _Shelf) -> None:
-        self._block, self._home = block, home
-        address = block.__array_interface__["data"][0]
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (size,),
-            "data": (address + -address % _ALIGNMENT, False),
-        }
-
-    def __del__(self) -> None:
-        self._home.put(self._block)
 
 
 class BufferPool:
@@ -89,7 +73,10 @@ class BufferPool:
         shelf.limit = self._spares * len(shelf.names)
         if (block := shelf.take(size + _ALIGNMENT)) is None:
             block = self._allocate(int(self._growth * size if shelf.idle else size) + _ALIGNMENT)
-        return np.asarray(_Lease(block, size, shelf)).view(dtype).reshape(shape)
+        # The array and all its views hold this one base, so the block is free when that dies.
+        array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
+        weakref.finalize(array.base, shelf.put, block).atexit = False
+        return array.view(dtype).reshape(shape)
 
     def clear(self) -> None:
         """Free the idle blocks. Those in use are freed when their arrays die."""

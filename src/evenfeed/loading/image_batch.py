@@ -17,8 +17,7 @@ from evenfeed.data.source import Source
 from evenfeed.data.sources import Blame, Sources, blame, known_sizes
 from evenfeed.images.decoding import Size
 from evenfeed.loading.batches import BatchRows, OpenBatch
-from evenfeed.loading.flattening import flatten
-from evenfeed.loading.pictures import OtherSizeError, read_pictures
+from evenfeed.loading.pictures import OtherSizeError, flatten, read_pictures
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.drafting import Drafter
 from evenfeed.plan.frame import Frame
@@ -139,7 +138,7 @@ class ImageBatch(OpenBatch):
                 sources[plan.layers.image.item(layer)].fetched = None
 
     def outputs(self) -> dict[str, Any]:
-        batch = {name: a.tolist() if a.dtype == object else a for name, a in self.buffers.items()}
+        batch = dict(self.buffers)
         for target in self._pipeline.targets:
             target.present(batch)
         padding, overflow = self._pipeline.padding, self.buffers.overflow
@@ -241,11 +240,8 @@ class ImageBatch(OpenBatch):
         """The (height, width) of this batch's images."""
         image, batch = self._pipeline.image, self._global_batch
         if not batch:
-            return (
-                self._frame.size[::-1]
-                if len(self._pipeline.augmentation.frames) > 1
-                else image.size
-            )
+            is_drawn = len(self._pipeline.augmentation.frames) > 1
+            return self._frame.size[::-1] if is_drawn else image.size
         sizes = self._canvases(batch, self._readable(batch))
         largest = np.max(sizes, axis=0)[::-1] if sizes else np.array(image.size)
         height, width = (largest + -largest % image.multiple_of).tolist()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, starmap
+from itertools import compress, pairwise, starmap
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
@@ -19,17 +19,15 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
 from evenfeed.data.sources import blamed_item
 from evenfeed.images.cache import ImageCache
-from evenfeed.loading.batches import BatchRows, OpenBatch
+from evenfeed.labels.labels import Labels, count_table_of
+from evenfeed.loading.batches import BatchRows, FunctionBatch, OpenBatch
 from evenfeed.loading.buffers import BufferPool
-from evenfeed.loading.function_batch import FunctionBatch
 from evenfeed.loading.image_batch import ImageBatch
-from evenfeed.loading.substitutes import Substitutes
 from evenfeed.plan.drafting import Inputs
-from evenfeed.recipes.base import Recipe, pipeline_of
-from evenfeed.recipes.function import Function
-from evenfeed.sampling.partners import NEARBY_STEPS
+from evenfeed.recipes.base import Function, Recipe, pipeline_of
+from evenfeed.sampling.partners import NEARBY_STEPS, partner_positions
 from evenfeed.sampling.ranks import ranks_per_machine
-from evenfeed.sampling.schedule import Rows, Schedule, Step
+from evenfeed.sampling.schedule import Schedule, Step
 from evenfeed.sampling.strategies.strategy import epoch_key
 from evenfeed.targets.base import Allocator
 
@@ -45,8 +43,13 @@ class BatchContext:
     recipe: Recipe
     schedule: Schedule
     pool: BufferPool
-    substitutes: Substitutes | None
     cache: ImageCache
+    labels: Labels | None
+    """The dataset's, if an item that cannot be read is to have a substitute."""
+
+    @property
+    def failure_limit(self) -> int:
+        return max(10, len(self.contents.ids) // 20)
 
     def begin_pass(self, threads: int) -> None:
         """Tell the cache for how many batches its window must hold an image."""
@@ -79,24 +82,21 @@ class BatchResult:
     """A batch whose rows have been tried, in this process or in another.
 
     Attributes:
-        items: The item in each row, which differs from that in `rows` for a substitute.
         faults: By row, in order.
         laps: Those of each run of rows.
-        outputs: What the recipe made. It and the rest are empty unless every row was filled.
-        labels: By row, the dense labels of the objects that the model gets.
-        overflow: By row, the objects that did not fit in padded outputs.
+        outputs: The batch. It and the rest are empty unless every row was filled.
+        labels: The dense labels of the objects that the model gets in valid rows.
+        overflow: The objects of valid rows that did not fit in padded outputs.
     """
 
-    rows: Rows
-    items: list[int]
     faults: dict[int, Fault]
     laps: list[Laps]
     outputs: dict[str, Any] = field(default_factory=dict)
-    labels: list[NDArray[np.int64]] = field(default_factory=list)
-    overflow: list[int] = field(default_factory=list)
+    labels: Any = ()
+    overflow: int = 0
 
 
-def open_batch(
+def _open_batch(
     recipe: Recipe,
     contents: Contents,
     own: BatchRows,
@@ -133,10 +133,10 @@ class Job:
                 own.get(item) or Source(context.contents, item) for item in items.tolist()
             ]
             global_batch = self._rows_of(all_sources, positions)
-        self._batch = open_batch(
+        self._batch = _open_batch(
             context.recipe, context.contents, self._own, global_batch, context.pool.empty
         )
-        self._laps: dict[int, Laps] = {}
+        self._laps: list[Laps] = []
         self._done: list[int] = []
         self._faults: dict[int, Fault] = {}
         self.cancelled = self.is_finished = self._has_begun = False
@@ -162,7 +162,8 @@ class Job:
     def run(self, rows: range) -> bool:
         """Make some rows. False if one has raised, which the consumer does at this batch."""
         self._begin()
-        row, laps = rows.start, self._laps.setdefault(rows.start, [("start", perf_counter())])
+        row, laps = rows.start, [("start", perf_counter())]
+        self._laps.append(laps)
         try:
             is_made = len(rows) > 1 and not self.cancelled and self._batch.make_run(rows, laps)
             for row in () if is_made else rows:
@@ -178,7 +179,7 @@ class Job:
             with suppress(BaseException):  # Its rows meet any failure again, and report it.
                 started = perf_counter()
                 following._batch.plan()
-                following._laps[-1] = [("start", started), ("decode", perf_counter())]
+                following._laps.append([("start", started), ("decode", perf_counter())])
         return is_sound
 
     def _begin(self) -> bool:
@@ -199,12 +200,16 @@ class Job:
 
     def result(self) -> BatchResult:
         faults = dict(sorted(self._faults.items()))
-        laps = [*map(self._laps.__getitem__, sorted(self._laps))]
-        result = BatchResult(self._rows, self._items, faults, laps)
-        if not faults or all(fault.is_replaced for fault in faults.values()):
-            result.outputs, buffers = self._batch.outputs(), self._batch.buffers
-            result.labels, result.overflow = buffers.labels, buffers.overflow
-        return result
+        if not all(fault.is_replaced for fault in faults.values()):
+            return BatchResult(faults, self._laps)
+        items, valid = np.array(self._items, np.int64), self._rows.valid.copy()
+        if self._context.recipe.mode != "train":
+            valid &= items == self._rows.items
+        outputs = self._batch.outputs() | {"index": items, "valid": valid}
+        buffers, is_valid = self._batch.buffers, valid.tolist()
+        labels = np.concatenate([items[:0], *compress(buffers.labels, is_valid)])
+        overflow = sum(compress(buffers.overflow, is_valid))
+        return BatchResult(faults, self._laps, outputs, labels, overflow)
 
     def _rows_of(self, sources: list[Source], positions: NDArray[np.int64]) -> BatchRows:
         context, (epoch, number) = self._context, self.step
@@ -216,13 +221,13 @@ class Job:
 
     def _recover(self, row: int, source: Source, error: DataError, laps: Laps) -> None:
         """Make the row again, with a substitute for each image that fails: its own or borrowed."""
-        contents, substitutes = self._context.contents, self._context.substitutes
+        contents, labels = self._context.contents, self._context.labels
         fault = self._faults[row] = Fault()
         key, stand_ins = self._own.inputs.keys.item(row), dict[int, int]()
-        if substitutes is None or isinstance(error, UnavailableError):
+        if labels is None or isinstance(error, UnavailableError):
             fault.failures[contents.name(blamed_item(error, source.item))] = str(error)
             raise error
-        own = substitutes.for_item(source.item, key)
+        own = _substitutes(labels, source.item, key)
 
         def first_readable(items: Iterator[int]) -> int:
             return next((item for item in items if item not in stand_ins), -1)
@@ -231,10 +236,10 @@ class Job:
             failed = blamed_item(error, source.item)
             fault.failures[contents.name(failed)], stand_ins[failed] = str(error), failed
             for item in [item for item, stand_in in stand_ins.items() if stand_in == failed]:
-                stand_ins[item] = first_readable(substitutes.for_item(item, keys.derive(key, item)))
+                stand_ins[item] = first_readable(_substitutes(labels, item, keys.derive(key, item)))
             if failed == source.item:
                 source = Source(contents, first_readable(own))
-            is_hopeless = source.item < 0 or len(fault.failures) > substitutes.failure_limit
+            is_hopeless = source.item < 0 or len(fault.failures) > self._context.failure_limit
             if self.cancelled or is_hopeless:
                 return
             try:
@@ -246,3 +251,39 @@ class Job:
             else:
                 self._items[row], fault.is_replaced = source.item, True
                 return
+
+
+def _substitutes(labels: Labels, item: int, item_key: int) -> Iterator[int]:
+    """Every other item once, in an order that depends on the key alone.
+
+    Those of its rarest class come first, so that the balance holds.
+    """
+    table, key = count_table_of(labels), keys.derive(item_key, keys.Purpose.SUBSTITUTE)
+    classes, same_class = table.labels_of(item), np.array([item])
+    if len(classes):
+        same_class = table.items_with(classes[labels.item_counts[classes].argmin()])
+    shuffled = same_class[keys.permutation(key, len(same_class))]
+    yield from map(int, shuffled[shuffled != item])
+    shuffled = keys.permutation(keys.derive(key, 1), len(labels))
+    yield from map(int, shuffled[~np.isin(shuffled, same_class)])
+
+
+def single_row(recipe: Recipe, source: Source, contents: Contents, seed: int) -> dict[str, Any]:
+    """A bound recipe's batch of one row, without its batch axis. Partners come from `contents`."""
+    pipeline, key, partners = pipeline_of(recipe), keys.derive(seed, keys.Purpose.ITEM), None
+    if pipeline.augmentation.borrows(0):
+        count, partner_key = len(contents.ids), keys.derive(key, keys.Purpose.PARTNERS)
+        partners = partner_positions(np.array([source.item]), partner_key, count, count)
+    rows = BatchRows([source], Inputs(np.array([key], np.uint64), 0, (key, 0), partners))
+    global_batch = rows if pipeline.image.pads_to_largest else None
+    batch = _open_batch(recipe, contents, rows, global_batch, lambda _, *form: np.empty(*form))
+    batch.make(0, source, [], {})
+    outputs = batch.outputs().items()
+    row = {name: part if name in pipeline.joined else _first_row(part) for name, part in outputs}
+    return row | pipeline.shared()
+
+
+def _first_row(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {name: _first_row(branch) for name, branch in batch.items()}
+    return batch[0]

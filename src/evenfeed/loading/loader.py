@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, warn
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.settings import FixedSettings
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.frameworks.delivery import Batch, delivery_for
@@ -17,11 +17,8 @@ from evenfeed.labels.labels import Labels
 from evenfeed.loading.buffers import BufferPool
 from evenfeed.loading.job import BatchContext
 from evenfeed.loading.results import coco_results
-from evenfeed.loading.stats import Stats
-from evenfeed.loading.stream import BatchStream
-from evenfeed.loading.substitutes import Substitutes
-from evenfeed.recipes.base import Recipe, pipeline_of
-from evenfeed.recipes.function import as_recipe
+from evenfeed.loading.stream import BatchStream, Stats
+from evenfeed.recipes.base import Recipe, as_recipe, pipeline_of
 from evenfeed.sampling.hosts.passes import Passes
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import Ranks
@@ -145,13 +142,14 @@ class Loader(FixedSettings, Revisable):
 
         images = _cache_for(cache, cache_bytes, window_bytes, len(dataset))
         recipe = recipe.bind(dataset)
-        delivery.check_joined(pipeline_of(recipe).joined)
-        if message := pipeline_of(recipe).padding_warning(schedule.batch_size):
-            warn(message)
-        substitutes = Substitutes(Labels(dataset)) if replaces else None
+        pipeline = pipeline_of(recipe)
+        delivery.check_joined(pipeline.joined)
+        if pipeline.padding:
+            pipeline.padding.report_cost(pipeline.fields(pipeline.image.size), schedule.batch_size)
+        labels = Labels(dataset) if replaces else None
         pool = BufferPool(prefetch + 1, delivery.new_block, delivery.block_growth)
         contents = replace(contents_of(dataset), cache=images)
-        context = BatchContext(contents, recipe, schedule, pool, substitutes, images)
+        context = BatchContext(contents, recipe, schedule, pool, images, labels)
         passes = Passes(Position(schedule, partial(getattr, dataset, "fingerprint")))
         self._stream = BatchStream(context, passes, delivery, workers, prefetch)
 

@@ -1,7 +1,8 @@
-"""What a Loader does: moving through the steps, and reviewing and delivering each batch."""
+"""What a Loader does: moving through the steps, and reviewing, counting and delivering batches."""
 
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
@@ -9,16 +10,62 @@ from typing import Any
 import numpy as np
 
 from evenfeed.core.errors import DataError, warn
+from evenfeed.core.laps import add_seconds
 from evenfeed.frameworks.delivery import Batch, Delivery
 from evenfeed.loading.executors import Executor, ExecutorFactory
 from evenfeed.loading.job import BatchContext, BatchResult
-from evenfeed.loading.stats import Stats
 from evenfeed.loading.threads import ThreadFactory
 from evenfeed.recipes.base import pipeline_of
 from evenfeed.sampling.hosts.dataloader import refuse_repeating_workers
 from evenfeed.sampling.hosts.passes import Passes, Walk
 from evenfeed.sampling.schedule import Step
 from evenfeed.sampling.strategies.uniform import Sequential
+
+
+class Stats:
+    """Totals over the batches that this rank has delivered.
+
+    Attributes:
+        batches: Batches delivered.
+        images: Their valid rows.
+        seconds: By stage ("decode", "augment", "resize", "targets"), summed over the threads.
+        waited: Seconds for which the consumer waited for a batch.
+        errors: The message for each file that could not be read.
+        overflow: Objects that were left out of padded outputs by `max_instances`.
+    """
+
+    def __init__(self, classes: tuple[str, ...]) -> None:
+        self.batches = 0
+        self.images = 0
+        self.seconds: dict[str, float] = {}
+        self.waited = 0.0
+        self.errors: dict[str, str] = {}
+        self.overflow = 0
+        self._names = classes
+        self._objects = np.zeros(len(classes), np.int64)
+
+    def __repr__(self) -> str:
+        stages = "".join(f", {stage} {seconds:.2f} s" for stage, seconds in self.seconds.items())
+        return (
+            f"<Stats: {self.batches:,} batches, {self.images:,} images{stages}, "
+            f"waited {self.waited:.2f} s, {len(self.errors):,} errors>"
+        )
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """By class name, the objects that the model got in valid rows, after cropping."""
+        totals: Counter[str] = Counter()
+        for name, count in zip(self._names, self._objects.tolist(), strict=True):
+            totals[name] += count
+        return dict(totals)
+
+    def _add_batch(self, result: BatchResult, waited: float) -> None:
+        self.batches += 1
+        self.images += int(np.count_nonzero(result.outputs["valid"]))
+        self.waited += waited
+        self.overflow += result.overflow
+        add_seconds(self.seconds, result.laps)
+        np.add.at(self._objects, result.labels, 1)
 
 
 class BatchStream:
@@ -113,7 +160,7 @@ class BatchStream:
         result = executor.take(steps[: max(ahead, 1)])
         waited = time.perf_counter() - started
         batch = self._reviewed(result)
-        self.stats._add_batch(result, batch["valid"].tolist(), waited)
+        self.stats._add_batch(result, waited)
         batch = delivery.deliver(batch, self.shared)
         executor.prepare(steps[1:])
         walk.advance()
@@ -121,14 +168,13 @@ class BatchStream:
 
     def _reviewed(self, result: BatchResult) -> Batch:
         """Warn and raise for the rows in order, so that the threads' timing changes neither."""
-        substitutes, errors = self.context.substitutes, self.stats.errors
+        errors = self.stats.errors
         for fault in result.faults.values():
             new = {file: text for file, text in fault.failures.items() if file not in errors}
             errors.update(new)
             if fault.error is not None:
                 raise fault.error
-            assert substitutes is not None
-            if not fault.is_replaced or len(errors) > substitutes.failure_limit:
+            if not fault.is_replaced or len(errors) > self.context.failure_limit:
                 raise DataError(
                     f"{len(errors):,} of {len(self.context.contents.ids):,} files could not be "
                     "read, too many for on_error='replace'. Check the image folder; "
@@ -137,6 +183,4 @@ class BatchStream:
                 )
             for text in new.values():
                 warn(f"Using another item in place of one that cannot be read. {text}")
-        items = np.array(result.items, np.int64)
-        counts = True if self.context.recipe.mode == "train" else items == result.rows.items
-        return result.outputs | {"index": items, "valid": result.rows.valid & counts}
+        return result.outputs

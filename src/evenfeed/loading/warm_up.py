@@ -22,6 +22,7 @@ def load_kernels(recipe: Recipe, contents: Contents) -> None:
     pipeline, form = pipeline_of(recipe), contents.images.pixel_format()
     augmentation, image = pipeline.augmentation, np.zeros((5, 7, form.bands), form.dtype)
     draws_masks = augmentation.remakes_images() or any(t.uses_masks for t in pipeline.targets)
+    draws_masks |= bool(pipeline.boxes and pipeline.boxes.is_oriented)
     # The object fills the image, so that any crop cuts it. Its mask is a polygon, or is drawn.
     masks = [[[[0, 0, 7, 0, 7, 5, 0, 5]]], np.ones((1, 5, 7))][: 1 + draws_masks]
     fields: dict[str, Any] = {"labels": [[0]] * len(masks), "boxes": [[[0, 0, 7, 5]]] * len(masks)}

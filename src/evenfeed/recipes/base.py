@@ -2,18 +2,24 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentTypeError
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import require_objects
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.lists import Augments
+from evenfeed.plan.augmentation import Augmentation
 from evenfeed.recipes.arguments import Default, check_common_arguments
 from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.render.image_format import ImageFormat
 from evenfeed.render.pixels import MEAN, STD, Color
 from evenfeed.targets.user_targets import RowFunction, UserTargets
 
@@ -37,7 +43,7 @@ class Recipe(ABC):
 
         It counts as epoch 0, and any partners come from the bound dataset.
         """
-        from evenfeed.loading.single import single_row
+        from evenfeed.loading.job import single_row
 
         source = source_of(
             checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
@@ -116,3 +122,34 @@ def pipeline_of(recipe: Recipe) -> Pipeline:
     """That of a bound recipe, for evenfeed's other packages."""
     assert recipe._pipeline is not None
     return recipe._pipeline
+
+
+def as_recipe(recipe: object) -> Recipe:
+    if isinstance(recipe, Recipe):
+        if type(recipe).__call__ is not Recipe.__call__:
+            raise ArgumentTypeError(
+                f"{type(recipe).__name__} overrides __call__, which a Loader never runs: it makes "
+                "whole batches. Change the samples with augment=[ef.ops.Apply(function)], add "
+                "outputs with targets=function, or give the Loader a function: "
+                "lambda sample, rng: recipe(sample, seed=int(rng.integers(2**63)))."
+            )
+        return recipe
+    if isinstance(recipe, type) or not callable(recipe):
+        raise ArgumentTypeError(
+            "recipe must be a recipe, such as ef.recipes.RetinaNet(640), or a function "
+            f"(sample, rng) -> dict of arrays, got {checks.show(recipe)}."
+        )
+    return Function(recipe)
+
+
+@dataclass(frozen=True)
+class Function(Recipe):
+    """Stacks what `function(sample, rng)` gives. It counts as train mode, and has no ops."""
+
+    function: Callable[[Sample, np.random.Generator], Mapping[str, Any]]
+    mode: str = "train"
+    _pipeline: Pipeline | None = field(default=None, repr=False, compare=False)
+
+    def bind(self, dataset: Dataset) -> Self:
+        nothing = Augmentation((), contents_of(dataset), (), 1)
+        return replace(self, _pipeline=Pipeline(nothing, ImageFormat(None), ()))

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.source import require_masks
 from evenfeed.ops import Albumentations, Apply, CopyPaste, Erase, MirrorPaste
@@ -16,17 +17,19 @@ from evenfeed.ops.albumentations import unmoved_by
 from evenfeed.ops.erase import with_noise
 from evenfeed.ops.lists import ordered_ops, with_fit
 from evenfeed.plan.augmentation import Augmentation, images_per_row
+from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Op, mirrors
 from evenfeed.recipes.bands import usable_ops
-from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.pipeline import Pipeline
+from evenfeed.recipes.base import ImageRecipe, PaddedRecipe
+from evenfeed.recipes.pipeline import Padding, Pipeline
 from evenfeed.render.image_format import ImageFormat
 from evenfeed.targets.base import Target
-from evenfeed.targets.every_mask import EveryMask, SomeMasks
 from evenfeed.targets.image_info import Geometry
-from evenfeed.targets.keypoints import refuse_mirror
-from evenfeed.targets.padding import Padding
+from evenfeed.targets.objects import MaskCheck, refuse_mirror
+
+NO_SLIVERS = BoxRule(min_side=0.01)
+"""A sliver can lose its size when a model rescales it in float32, and torchvision then raises."""
 
 
 def active_ops(recipe: ImageRecipe, *, crops: bool = False) -> list[Op]:
@@ -46,31 +49,31 @@ def make_pipeline(
     image: ImageFormat,
     targets: Sequence[Target],
     *,
+    boxes: BoxRule | None = None,
+    boxes_only: str | None = None,
     has_source_id: bool = True,
     **settings: Any,
 ) -> Pipeline:
     """With the recipe's ops, and the target that says where each image went.
 
-    `settings` are the other fields of a `Pipeline`.
+    `boxes` and `settings` are the fields of a `Pipeline`, and `boxes_only` is as for `MaskCheck`.
     """
-    contents, asked = contents_of(dataset), f"{type(recipe).__name__}'s masks"
+    contents = contents_of(dataset)
     ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), contents)
     ops = [
         with_noise(op, image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])
     ]
-    if settings.get("boxes"):
+    has_masks = bool(boxes) and any(target.uses_masks for target in targets)
+    if boxes:
         _refuse_unmoved(ops, "boxes")
-        settings["boxes"] = replace(settings["boxes"], reads_files=bool(settings.get("has_masks")))
+        boxes = replace(boxes, reads_files=has_masks)
     # A filter needs twice the pixels that it gives. Without one, the decoder must not act as one.
     oversampling = 2 * image.filters_below or math.inf
     augmentation = Augmentation(ops, contents, frames, oversampling)
-    checks: list[Target] = []
-    if settings.get("has_masks") and not has_function(recipe):
-        require_masks(contents, asked)
-    elif settings.get("has_masks") and not contents.objects.masks.has_any:
-        checks.append(SomeMasks(asked))
-    geometry = Geometry(augmentation.motion, has_source_id)
-    return Pipeline(augmentation, image, [geometry, *checks, *targets], **settings)
+    if has_masks:
+        targets = [_checked_masks(recipe, contents, boxes_only), *targets]
+    targets = [Geometry(augmentation.motion, has_source_id), *targets]
+    return Pipeline(augmentation, image, targets, boxes, has_masks=has_masks, **settings)
 
 
 def _refuse_unmoved(ops: Sequence[Op], label: str) -> None:
@@ -86,27 +89,24 @@ def _refuse_unmoved(ops: Sequence[Op], label: str) -> None:
             )
 
 
-def require_every_mask(recipe: ImageRecipe, dataset: Dataset, boxes_only: str) -> Target:
+def _checked_masks(recipe: ImageRecipe, contents: Contents, boxes_only: str | None) -> Target:
     """Refuse at once what the dataset shows. The target refuses the rest, at its row."""
-    contents, target = contents_of(dataset), EveryMask(boxes_only)
-    objects = contents.objects
-    if not has_function(recipe):
-        require_masks(contents, f"{type(recipe).__name__}'s masks")
-    items = objects.groups()[~(objects.masks.is_present | objects.is_crowd)]
-    if len(items) and not has_function(recipe):
+    objects, asked = contents.objects, f"{type(recipe).__name__}'s masks"
+    if has_function(recipe):
+        return MaskCheck(None if objects.masks.has_any else asked, boxes_only)
+    require_masks(contents, asked)
+    check = MaskCheck(None, boxes_only)
+    if boxes_only and len(
+        items := objects.groups()[~(objects.masks.is_present | objects.is_crowd)]
+    ):
         first = contents.name(int(items[0]))
-        raise DataError(target.refusal(f"{len(items):,} object(s), the first in {first}, have"))
-    return target
+        raise DataError(check.refusal(f"{len(items):,} object(s), the first in {first}, have"))
+    return check
 
 
-def bind_padding(
-    recipe: ImageRecipe,
-    dataset: Dataset,
-    max_instances: int | None,
-    is_padded: NDArray[np.bool_] | bool,
-) -> Padding:
+def bind_padding(recipe: PaddedRecipe, dataset: Dataset, is_padded: ArrayLike) -> Padding:
     """`is_padded` says which of the dataset's objects can appear in the recipe's padded outputs."""
-    contents = contents_of(dataset)
+    contents, max_instances = contents_of(dataset), recipe.max_instances
     items = contents.objects.groups()
     counts = np.bincount(items[np.broadcast_to(is_padded, len(items))], minlength=len(dataset))
     crowded = max_instances and np.count_nonzero(counts > max_instances)

@@ -87,11 +87,6 @@ class Classification(FormattedRecipe):
             smoothing=self.smoothing if self.mode == "train" else 0,
             prior=0.5 if is_multi_hot else 1 / max(classes, 1),
         )
-        return make_pipeline(
-            self,
-            dataset,
-            [Frame(size[::-1], self.fit or "crop", crop=self.crop)],
-            image_format(self, dataset, size, filters_below=1.0),
-            [label],
-            has_source_id=False,
-        )
+        frame = Frame(size[::-1], self.fit or "crop", crop=self.crop)
+        image = image_format(self, dataset, size, filters_below=1.0)
+        return make_pipeline(self, dataset, [frame], image, [label], has_source_id=False)

@@ -12,13 +12,7 @@ from evenfeed.recipes.base import PaddedRecipe
 from evenfeed.recipes.binding import bind_classes, bind_keypoints, bind_padding, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.targets.base import Target
-from evenfeed.targets.padded_objects import (
-    BoxCount,
-    PaddedBoxes,
-    PaddedKeypoints,
-    PaddedMasks,
-    PaddedOrientedBoxes,
-)
+from evenfeed.targets.objects import PaddedMasks, PaddedObjects, PaddedOrientedBoxes
 
 
 @dataclass(frozen=True)
@@ -68,22 +62,19 @@ class Detection(PaddedRecipe):
     oriented: bool = False
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size = as_pair(self.size)
-        is_kept = ~(dataset.objects.is_crowd & self.skip_crowds)
-        padding = bind_padding(self, dataset, self.max_instances, is_kept)
-        classes, slots = bind_classes(dataset, self.class_ids), padding.slots
-        more: list[Target] = [PaddedMasks(slots)] if self.masks else []
-        more += [PaddedKeypoints(slots, bind_keypoints(self, dataset))] if self.keypoints else []
-        more += [PaddedOrientedBoxes(slots, self.mode == "train")] if self.oriented else []
-        boxes = PaddedBoxes(slots, classes, box_format=self.box_format)
+        size, classes = as_pair(self.size), bind_classes(dataset, self.class_ids)
+        padding = bind_padding(self, dataset, ~(dataset.objects.is_crowd & self.skip_crowds))
+        slots, keypoints = padding.slots, bind_keypoints(self, dataset) if self.keypoints else 0
+        targets: list[Target] = [PaddedObjects(slots, classes, self.box_format, keypoints)]
+        targets += [PaddedMasks(slots)] if self.masks else []
+        targets += [PaddedOrientedBoxes(slots, self.mode == "train")] if self.oriented else []
         return make_pipeline(
             self,
             dataset,
             [Frame(size[::-1], self.fit)],
             image_format(self, dataset, size),
-            [boxes, *more, BoxCount(slots)],
+            targets,
             boxes=BoxRule(self.skip_crowds, is_oriented=self.oriented),
-            has_masks=self.masks,
             class_of_label=classes,
             padding=padding,
             box_format=self.box_format,

@@ -11,12 +11,10 @@ from evenfeed.plan.frame import Frame
 from evenfeed.recipes.arguments import Default, as_pair
 from evenfeed.recipes.bands import image_format
 from evenfeed.recipes.base import ImageRecipe
-from evenfeed.recipes.binding import bind_classes, bind_keypoints, make_pipeline, require_every_mask
+from evenfeed.recipes.binding import NO_SLIVERS, bind_classes, bind_keypoints, make_pipeline
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.pixels import Color
-from evenfeed.targets.base import Target
-from evenfeed.targets.object_lists import NO_SLIVERS
-from evenfeed.targets.yolo_objects import YoloBoxes, YoloKeypoints, YoloMasks, YoloOrientedBoxes
+from evenfeed.targets.yolo_objects import YoloMasks, YoloObjects
 
 _BYTES = {"name": "img", "dtype": "uint8", "channels_first": True, "mean": 0, "std": 1}
 _DEFAULT_OPS = {task: Default(presets.yolo(task=task)) for task in presets.MIN_VISIBLE}
@@ -73,23 +71,19 @@ class Yolo(ImageRecipe):
         checks.set_frozen_fields(self, mask_ratio=ratio)
 
     def _build(self, dataset: Dataset) -> Pipeline:
-        size, targets = as_pair(self.size), list[Target]([YoloBoxes()])
+        size, is_cut = as_pair(self.size), self.mode == "train"
+        objects = YoloObjects(self.task, is_cut)
         if self.task == "segment":
-            every_mask = require_every_mask(self, dataset, "task='detect'")
-            targets = [every_mask, YoloMasks(self.mask_ratio, self.overlap_mask)]
-        elif self.task == "obb":
-            targets = [YoloOrientedBoxes(is_cut=self.mode == "train")]
+            objects = YoloMasks(self.task, is_cut, self.mask_ratio, self.overlap_mask)
         elif self.task == "pose":
             bind_keypoints(self, dataset)
-            targets.append(YoloKeypoints())
         return make_pipeline(
             self,
             dataset,
             [Frame(size[::-1], self.fit, rounds_up=True)],
             image_format(self, dataset, size, **_BYTES),
-            targets,
+            [objects],
             boxes=replace(NO_SLIVERS, is_oriented=self.task == "obb"),
-            has_masks=self.task == "segment",
+            boxes_only="task='detect'",
             class_of_label=bind_classes(dataset, "dense"),
-            box_format="xyxy",
         )

@@ -1,7 +1,7 @@
 """A class and a box target for each anchor, for one-stage detectors and for region proposals."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,22 +10,28 @@ from evenfeed.core import keys
 from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
-from evenfeed.targets.anchors import AnchorGrid
 from evenfeed.targets.base import Buffers, Field, Fields, Target
 from evenfeed.targets.encoding import AnchorRule, label_anchors
-from evenfeed.targets.subsampling import sample_anchors
+from evenfeed.targets.matching import BACKGROUND
 
 _NOT_DRAWN = -1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AnchorBoxes(Target):
-    """`anchor_boxes`, which all batches share."""
+    """`anchor_boxes`, which all batches share. A subclass `names` a class and a box for each."""
 
     rule: AnchorRule
+    names: ClassVar[tuple[str, ...]] = ()
 
     def fields(self, canvas: Size | None) -> Fields:
-        return {}
+        count = len(self.rule.grid.boxes)
+        per_anchor = Field((count,), np.int32), Field((count, 4), np.float32)
+        return dict(zip(self.names, per_anchor, strict=False))
+
+    def present(self, batch: dict[str, Any]) -> None:
+        for name in () if self.rule.flat else self.names:
+            batch[name] = self.rule.grid.by_level(batch[name], len(batch[name]))
 
     def shared(self) -> dict[str, Any]:
         boxes = self.rule.grid.boxes.copy()
@@ -33,71 +39,63 @@ class AnchorBoxes(Target):
 
 
 @dataclass(frozen=True, eq=False)
-class DenseTargets(Target):
+class DenseTargets(AnchorBoxes):
     """`cls_targets`, `box_targets` and `num_positives`."""
 
-    rule: AnchorRule
     class_of_label: NDArray[np.int64]
+    names = "cls_targets", "box_targets"
 
     def fields(self, canvas: Size | None) -> Fields:
-        fields = _per_anchor(self.rule.grid, "cls_targets", "box_targets")
-        return fields | {"num_positives": Field((), np.float32)}
+        return super().fields(canvas) | {"num_positives": Field((), np.float32)}
 
     def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         at, span = plan.rows.start + row, plan.placed.spans[row]
-        _, buffers["num_positives"][at] = label_anchors(
-            (buffers["cls_targets"], buffers["box_targets"]),
-            at,
-            self.rule,
-            plan.placed.yxyx[span],
-            self.class_of_label[plan.labels[span]],
-            plan.crowds.yxyx[plan.crowds.spans[row]],
-        )
-
-    def present(self, batch: dict[str, Any]) -> None:
-        _divide_into_levels(batch, self.rule, "cls_targets", "box_targets")
+        targets = buffers["cls_targets"], buffers["box_targets"]
+        boxes, crowds = plan.placed.yxyx[span], plan.crowds.yxyx[plan.crowds.spans[row]]
+        classes = self.class_of_label[plan.labels[span]]
+        _, positives = label_anchors(targets, at, self.rule, boxes, classes, crowds)
+        buffers["num_positives"][at] = positives
 
 
-@dataclass(frozen=True)
-class ProposalTargets(Target):
+@dataclass(frozen=True, eq=False)
+class ProposalTargets(AnchorBoxes):
     """`rpn_score_targets` for a random `count` of the anchors, and `rpn_box_targets`."""
 
-    rule: AnchorRule
     count: int
     positive_share: float
-
-    def fields(self, canvas: Size | None) -> Fields:
-        return _per_anchor(self.rule.grid, "rpn_score_targets", "rpn_box_targets")
+    names = "rpn_score_targets", "rpn_box_targets"
 
     def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
-        at, scores = plan.rows.start + row, buffers["rpn_score_targets"]
-        boxes = plan.placed.yxyx[plan.placed.spans[row]]
-        matches, _ = label_anchors(
-            (scores, buffers["rpn_box_targets"]),
-            at,
-            self.rule,
-            boxes,
-            np.full(len(boxes), _NOT_DRAWN),
-            plan.crowds.yxyx[plan.crowds.spans[row]],
-            lowest=_NOT_DRAWN,
-        )
+        at, span, rule = plan.rows.start + row, plan.placed.spans[row], self.rule
+        scores, _ = targets = buffers["rpn_score_targets"], buffers["rpn_box_targets"]
+        boxes, crowds = plan.placed.yxyx[span], plan.crowds.yxyx[plan.crowds.spans[row]]
+        classes = np.full(len(boxes), _NOT_DRAWN)
+        matches, _ = label_anchors(targets, at, rule, boxes, classes, crowds, lowest=_NOT_DRAWN)
         key = keys.derive(plan.keys.item(row), keys.Purpose.ANCHORS)
         drawn = sample_anchors(matches, self.count, self.positive_share, key)
         for anchors, score in zip(drawn, (1, 0), strict=True):
-            if self.rule.flat:
+            if rule.flat:
                 scores[at, anchors] = score
             else:
-                scores.reshape(-1)[self.rule.grid.places(anchors, at, len(scores))] = score
-
-    def present(self, batch: dict[str, Any]) -> None:
-        _divide_into_levels(batch, self.rule, "rpn_score_targets", "rpn_box_targets")
+                scores.reshape(-1)[rule.grid.places(anchors, at, len(scores))] = score
 
 
-def _per_anchor(grid: AnchorGrid, classes: str, boxes: str) -> Fields:
-    anchors = len(grid.boxes)
-    return {classes: Field((anchors,), np.int32), boxes: Field((anchors, 4), np.float32)}
+def sample_anchors(
+    matches: NDArray[np.int32], total: int, positive_share: float, key: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Up to that share of `total` positive anchors, and background for the rest, each uniformly."""
+    positives = np.flatnonzero(matches >= 0)
+    quota = int(np.float32(positive_share) * np.float32(total))
+    if len(positives) > quota:
+        positives = positives[keys.permutation(keys.derive(key, 0), len(positives))[:quota]]
+    wanted = total - len(positives)
 
-
-def _divide_into_levels(batch: dict[str, Any], rule: AnchorRule, *names: str) -> None:
-    for name in () if rule.flat else names:
-        batch[name] = rule.grid.by_level(batch[name], len(batch[name]))
+    # Nearly all anchors are background, so a few blind draws usually find enough of them.
+    draws = keys.random_bits(keys.derive(key, 1), min(2 * wanted, len(matches)))
+    tried = (draws % np.uint64(len(matches))).astype(np.int64)
+    tried = tried[matches[tried] == BACKGROUND]
+    found = tried[np.sort(np.unique(tried, return_index=True)[1])]
+    if len(found) < wanted:
+        found = np.flatnonzero(matches == BACKGROUND)
+        found = found[keys.permutation(keys.derive(key, 2), len(found))]
+    return positives, found[:wanted]

@@ -1,12 +1,12 @@
 """What a batch holds: declared fields, their buffers, and the targets that fill them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
@@ -22,8 +22,8 @@ class Field(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: DTypeLike
-    is_padded: bool = False
-    """Its first axis has a slot for each object, up to `max_instances`."""
+    padding: int | None = None
+    """What unused slots hold, if its first axis has one for each object up to `max_instances`."""
 
 
 RAGGED = Field((), object)
@@ -32,7 +32,7 @@ RAGGED = Field((), object)
 Fields = dict[str, Field]
 
 
-class Buffers(dict[str, NDArray[Any]]):
+class Buffers(dict[str, Any]):
     """A batch's arrays by name. They hold an earlier batch, so each row must be overwritten whole.
 
     Attributes:
@@ -47,14 +47,31 @@ class Buffers(dict[str, NDArray[Any]]):
         self, fields: Fields, rows: int, empty: Allocator, canvas: Size | None = None
     ) -> None:
         for name, (shape, dtype, _) in fields.items():
-            is_ragged = dtype is object
-            self[name] = np.empty(rows, object) if is_ragged else empty(name, (rows, *shape), dtype)
-        self.empty, self.canvas = empty, canvas
+            self[name] = [None] * rows if dtype is object else empty(name, (rows, *shape), dtype)
+        self._fields, self.empty, self.canvas = fields, empty, canvas
         self.extras: dict[Any, NDArray[Any]] = {}
         self.labels, self.overflow = [_NO_LABELS] * rows, [0] * rows
 
+    def write_padded(
+        self, rows: slice, offsets: NDArray[np.int64], columns: dict[str, NDArray[Any]]
+    ) -> NDArray[np.int64]:
+        """Overwrite these rows of some padded fields, and return how many objects fit in each.
 
-class Target(ABC):
+        A column has a value for each object, and `offsets` bounds the objects of each row.
+        """
+        slots, totals = self[next(iter(columns))].shape[1], offsets[1:] - offsets[:-1]
+        counts = np.minimum(totals, slots)
+        fitting, self.overflow[rows] = offsets_from(counts), (totals - counts).tolist()
+        objects = rows_of_runs(offsets[:-1], fitting)
+        places = rows_of_runs(np.arange(len(totals)) * slots, fitting)
+        for name, values in columns.items():
+            target = self[name][rows]
+            target.fill(self._fields[name].padding)
+            target.reshape(-1, *target.shape[2:])[places] = values[objects]
+        return counts
+
+
+class Target:
     """Declares some of a batch's fields, and writes them from the plan. Immutable and picklable.
 
     What is cheap for all rows at once goes in `write_batch`. What takes long goes in `write_row`,
@@ -64,24 +81,27 @@ class Target(ABC):
 
     uses_masks = False
     """Whether it draws masks, whose kernels are then loaded before any thread starts."""
-    joined: tuple[str, ...] = ()
-    """Its outputs that have the objects of all rows, and no batch axis."""
 
-    @abstractmethod
+    @property
+    def joined(self) -> tuple[str, ...]:
+        """Its outputs that have the objects of all rows, and no batch axis."""
+        return ()
+
     def fields(self, canvas: Size | None) -> Fields:
         """`canvas` is the size of the batch's images, or None if each has its own."""
+        return {}
 
-    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:  # noqa: B027
+    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         """Overwrite `plan.rows` of some fields. It runs once, before any image is read."""
 
-    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:  # noqa: B027
+    def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         """Overwrite row `plan.rows.start + row` of some fields. It runs on any thread."""
 
     def counted(self, plan: Plan) -> list[NDArray[np.int64]] | None:
         """By row, the labels that statistics and forecasts count, if not the placed objects'."""
         return None
 
-    def present(self, batch: dict[str, Any]) -> None:  # noqa: B027
+    def present(self, batch: dict[str, Any]) -> None:
         """Rearrange the finished fields, in place, as the user gets them."""
 
     def shared(self) -> dict[str, Any]:

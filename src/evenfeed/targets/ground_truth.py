@@ -12,7 +12,6 @@ from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.targets.base import Buffers, Field, Fields, Target
-from evenfeed.targets.padding import Slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +30,10 @@ class GroundTruth(Target):
 
     def fields(self, canvas: Size | None) -> Fields:
         fields = {
-            "boxes": Field((self.slots, 4), float32, is_padded=True),
-            "classes": Field((self.slots,), np.int64, is_padded=True),
-            "areas": Field((self.slots,), float32, is_padded=True),
-            "is_crowds": Field((self.slots,), np.int32, is_padded=True),
+            "boxes": Field((self.slots, 4), float32, padding=-1),
+            "classes": Field((self.slots,), np.int64, padding=-1),
+            "areas": Field((self.slots,), float32, padding=-1),
+            "is_crowds": Field((self.slots,), np.int32, padding=0),
             "num_detections": Field((), np.int32),
         }
         sizes = dict.fromkeys(("height", "width"), Field((), np.int64))
@@ -42,12 +41,13 @@ class GroundTruth(Target):
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         objects, rows, sizes = plan.objects, plan.rows, plan.original[:, ::-1]
-        slots = Slots(objects.offsets, self.slots)
-        slots.write(buffers["boxes"][rows], original_boxes(objects.boxes, sizes[objects.groups()]))
-        slots.write(buffers["classes"][rows], self.class_of_label[objects.labels])
-        slots.write(buffers["areas"][rows], float32_areas(objects.area))
-        slots.write(buffers["is_crowds"][rows], objects.is_crowd, padding=0)
-        buffers["num_detections"][rows], buffers.overflow[rows] = slots.counts, slots.overflow
+        columns = {
+            "boxes": original_boxes(objects.boxes, sizes[objects.groups()]),
+            "classes": self.class_of_label[objects.labels],
+            "areas": float32_areas(objects.area),
+            "is_crowds": objects.is_crowd,
+        }
+        buffers["num_detections"][rows] = buffers.write_padded(rows, objects.offsets, columns)
         if self.has_sizes:
             buffers["height"][rows], buffers["width"][rows] = sizes.T
 

@@ -37,12 +37,8 @@ class Geometry(Target):
         if self.motion <= Motion.UPRIGHT:
             scale, offset, is_flipped = scales_and_offsets(plan.matrices, plan.original)
             info = buffers["image_info"][plan.rows, :, ::-1]
-            info[:, 0], info[:, 1], info[:, 2], info[:, 3] = (
-                plan.original,
-                plan.canvas,
-                scale,
-                offset,
-            )
+            info[:, 0], info[:, 1] = plan.original, plan.canvas
+            info[:, 2], info[:, 3] = scale, offset
             buffers["flipped"][plan.rows] = is_flipped
         if self.has_source_id:
             buffers["source_id"][plan.rows] = source_ids(sources.of(plan.own_images()))

@@ -1,6 +1,7 @@
 """ShapeMask's coarse and fine masks, of a few objects drawn at random, in jittered boxes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,6 @@ from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.render.masks import Cropper, write_crops
 from evenfeed.targets.base import Buffers, Field, Fields, Target
-from evenfeed.targets.subsampling import jitter_boxes, sample_objects, scale_boxes
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +50,15 @@ class SampledMasks(Target):
             for name in self.fields(None):
                 buffers[name][at] = 0
             return
-        limit = tuple(plan.box_limits[row].tolist())
         objects_key = keys.derive(key, keys.Purpose.OBJECTS)
         drawn = span.start + sample_objects(span.stop - span.start, self.slots, objects_key)
-        jitter_key = keys.derive(key, keys.Purpose.JITTER)
-        boxes = jitter_boxes(plan.placed.boxes[drawn], self.jitter, limit, jitter_key)
-        outer, labels = scale_boxes(boxes, self.outer_scale, limit), plan.labels[drawn]
+        # The centres shift by normal draws times the size, and the sizes grow by exp of others.
+        noise = keys.normal(keys.derive(key, keys.Purpose.JITTER), 4 * self.slots)
+        shift, log_growth = (noise.reshape(2, -1, 2) * self.jitter).astype(np.float32)
+        growth = np.exp(log_growth.astype(np.float64)).astype(np.float32)
+        limit, labels = plan.box_limits[row].astype(np.float32), plan.labels[drawn]
+        boxes = _moved(plan.placed.boxes[drawn], shift, growth, limit)
+        outer = _moved(boxes, 0, np.float32(self.outer_scale), limit)
         for name, own in ("mask_boxes", boxes), ("mask_outer_boxes", outer):
             buffers[name][at] = own[:, [1, 0, 3, 2]]
         buffers["mask_classes"][at] = self.class_of_label[labels]
@@ -64,3 +67,16 @@ class SampledMasks(Target):
         objects = plan.placed.objects[drawn]
         has_mask = write_crops(crops, plan, sources, objects, outer, self.crop, binary=True)
         buffers["mask_is_valid"][at] = has_mask & self.is_trained[labels]
+
+
+def sample_objects(count: int, slots: int, key: int) -> NDArray[np.int64]:
+    """An object for each slot: distinct if there are enough, else all of them, evenly repeated."""
+    return keys.permutation(key, max(count, slots))[:slots] % count
+
+
+def _moved(boxes: NDArray[np.float32], shift: Any, growth: Any, limit: Any) -> NDArray[np.float32]:
+    """Shifted by a share of their size, grown about their centres, and clipped at 0 and `limit`."""
+    low, high = boxes[:, :2], boxes[:, 2:]
+    centres, halves = (low + high) / 2 + shift * (high - low), (high - low) * growth / 2
+    corners = np.concatenate([centres - halves, centres + halves], axis=1)
+    return np.minimum(np.maximum(corners, 0), limit[[0, 1, 0, 1]])

@@ -12,6 +12,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
 from evenfeed.data.objects import read_only
 from evenfeed.data.sources import Sources
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.frameworks.delivery import is_text
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.targets.base import RAGGED, Buffers, Fields, Target
@@ -19,7 +20,6 @@ from evenfeed.targets.base import RAGGED, Buffers, Fields, Target
 RowFunction = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 _FORMS = "the forms of the targets"
-_LOADERS_OWN = ("index", "valid")
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,10 @@ class UserTargets(Target):
             # A joined field still has an entry for each row, which is what the function needs.
             if not target.joined:
                 target.present(batch)
-        taken = [*batch, *self._shared, *(name for t in self.others for name in t.joined)]
+        given = _row_of(batch, at) | _row_of(self._shared, ...)
+        taken = ["index", "valid", *given, *(name for t in self.others for name in t.joined)]
         try:
-            outputs = _checked(
-                self.function(_row_of(batch, at) | _row_of(self._shared, ...)), taken
-            )
+            outputs = _checked(self.function(given), taken)
         except Exception as error:
             add_note(error, f"In {self.recipe}'s targets, on {image}.")
             raise
@@ -88,7 +87,7 @@ def _row_of(batch: Any, at: Any) -> Any:
     """Read-only views of that part of each array, in the same nest of dicts."""
     if isinstance(batch, dict):
         return {name: _row_of(branch, at) for name, branch in batch.items()}
-    if batch.dtype == object:
+    if isinstance(batch, list):
         return _row_of(batch[at], ...)
     row = batch[at]
     return read_only(row) if isinstance(row, np.ndarray) else row
@@ -101,11 +100,11 @@ def _checked(outputs: object, taken: list[str]) -> dict[str, Any]:
         )
     arrays = {name: to_numpy(value) for name, value in outputs.items()}
     for name, array in arrays.items():
-        if name in taken or name in _LOADERS_OWN:
+        if name in taken:
             raise ArgumentError(
                 f"targets returns {name!r}, which the batch has already. Rename it."
             )
-        if array.dtype.kind in "OSTU":
+        if is_text(array):
             raise ArgumentTypeError(
                 f"targets must return numbers, got {checks.show(outputs[name])} as {name!r}."
             )

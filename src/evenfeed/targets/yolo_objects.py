@@ -17,83 +17,60 @@ from evenfeed.plan.plan import Plan
 from evenfeed.render.lines import fill
 from evenfeed.render.masks import packed_masks, write_masks
 from evenfeed.targets.base import RAGGED, Buffers, Field, Fields, Target
-from evenfeed.targets.keypoints import placed_keypoints
+from evenfeed.targets.objects import centred_fractions, placed_keypoints
 
 
-class YoloBoxes(Target):
-    """float32 `batch_idx` [n], `cls` [n, 1] and `bboxes` [n, 4] of centres and sizes in shares."""
+@dataclass(frozen=True)
+class YoloObjects(Target):
+    """`batch_idx`, `cls`, `bboxes` and a pose task's `keypoints`, as `Yolo` describes them."""
 
-    joined: tuple[str, ...] = ("batch_idx", "cls", "bboxes")
+    task: str
+    is_cut: bool
+    """Whether oriented boxes are cut to what shows."""
+
+    @property
+    def joined(self) -> tuple[str, ...]:
+        return "batch_idx", "cls", "bboxes", *(["keypoints"] if self.task == "pose" else [])
 
     def fields(self, canvas: Size | None) -> Fields:
-        return dict.fromkeys(("cls", "bboxes"), RAGGED)
+        return dict.fromkeys(self.joined[1:], RAGGED)
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        boxes, classes = self._boxes(plan, sources), plan.labels.astype(float32).reshape(-1, 1)
-        for at, span in enumerate(plan.placed.spans, plan.rows.start):
-            buffers["cls"][at], buffers["bboxes"][at] = classes[span], boxes[span]
-
-    def _boxes(self, plan: Plan, sources: Sources) -> NDArray[float32]:
-        low, high = plan.placed.boxes[:, :2], plan.placed.boxes[:, 2:]
-        boxes = np.concatenate([(low + high) / 2, high - low], axis=1)
-        boxes /= np.tile(plan.canvas[0], 2).astype(float32)
-        return boxes
+        size = plan.canvas[0]
+        if self.task == "obb":
+            boxes = oriented_boxes(plan, sources, slice(None), is_cut=self.is_cut)
+            boxes[:, :4] /= np.array([*size, *size], float32)
+        else:
+            boxes = centred_fractions(plan.placed.boxes, size)
+        columns = {"cls": plan.labels.astype(float32).reshape(-1, 1), "bboxes": boxes}
+        if self.task == "pose":
+            columns["keypoints"] = placed_keypoints(plan, sources) / np.array([*size, 1], float32)
+        for name, column in columns.items():
+            buffers[name][plan.rows] = map(column.__getitem__, plan.placed.spans)
 
     def present(self, batch: dict[str, Any]) -> None:
         counts = [*map(len, batch["cls"])]
         batch["batch_idx"] = np.arange(len(counts), dtype=float32).repeat(counts)
-        batch["cls"], batch["bboxes"] = map(np.concatenate, (batch["cls"], batch["bboxes"]))
-
-
-class YoloKeypoints(Target):
-    """`keypoints` [n, K, 3], whose x and y are shares of the output."""
-
-    joined = ("keypoints",)
-
-    def fields(self, canvas: Size | None) -> Fields:
-        return {"keypoints": RAGGED}
-
-    def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
-        assert buffers.canvas is not None
-        points = placed_keypoints(plan, sources, plan.placed.objects)
-        points /= np.array([*buffers.canvas[::-1], 1], float32)
-        for at, span in enumerate(plan.placed.spans, plan.rows.start):
-            buffers["keypoints"][at] = points[span]
-
-    def present(self, batch: dict[str, Any]) -> None:
-        batch["keypoints"] = np.concatenate(batch["keypoints"])
+        for name in self.joined[1:]:
+            batch[name] = np.concatenate(batch[name])
 
 
 @dataclass(frozen=True)
-class YoloOrientedBoxes(YoloBoxes):
-    """Its `bboxes` are [n, 5]: each oriented box in shares, and its angle."""
-
-    is_cut: bool
-    uses_masks = True
-
-    def _boxes(self, plan: Plan, sources: Sources) -> NDArray[float32]:
-        boxes = oriented_boxes(plan, sources, slice(None), is_cut=self.is_cut)
-        boxes[:, :4] /= np.tile(plan.canvas[0], 2).astype(float32)
-        return boxes
-
-
-@dataclass(frozen=True)
-class YoloMasks(YoloBoxes):
-    """It adds `masks`, `sem_masks` and `has_mask`, as `Yolo` describes them."""
+class YoloMasks(YoloObjects):
+    """It adds `masks`, `sem_masks` and `has_mask`."""
 
     ratio: int
     overlaps: bool
     uses_masks = True
 
     @property
-    def joined(self) -> tuple[str, ...]:  # type: ignore[override]
-        own = ("has_mask",) if self.overlaps else ("has_mask", "masks")
-        return YoloBoxes.joined + own
+    def joined(self) -> tuple[str, ...]:
+        return *super().joined, "has_mask", *([] if self.overlaps else ["masks"])
 
     def fields(self, canvas: Size | None) -> Fields:
         assert canvas is not None
         classes = Field((canvas[0] // self.ratio, canvas[1] // self.ratio), float32)
-        return super().fields(canvas) | {"masks": RAGGED, "sem_masks": classes, "has_mask": RAGGED}
+        return super().fields(canvas) | {"masks": RAGGED, "sem_masks": classes}
 
     def write_row(self, plan: Plan, row: int, sources: Sources, buffers: Buffers) -> None:
         assert buffers.canvas is not None
@@ -111,8 +88,8 @@ class YoloMasks(YoloBoxes):
 
     def present(self, batch: dict[str, Any]) -> None:
         super().present(batch)
-        batch["masks"] = (np.stack if self.overlaps else np.concatenate)(batch["masks"])
-        batch["has_mask"] = np.concatenate(batch["has_mask"])
+        if self.overlaps:
+            batch["masks"] = np.stack(batch["masks"])
 
 
 @kernel
@@ -124,11 +101,8 @@ def _paint(
     A pixel gets its top mask's place in the order, from 1, and its label. The rest are zeros.
     """
     (pixels, places), count = masks, len(labels)
-    starts, order, areas = (
-        np.zeros(count + 1, np.int64),
-        np.arange(count),
-        np.empty(count, np.int64),
-    )
+    starts, areas = np.zeros(count + 1, np.int64), np.empty(count, np.int64)
+    order = np.arange(count)
     for n in range(count):
         starts[n + 1] = starts[n] + places[n, 0] * places[n, 1]
         areas[n], at = count_set(pixels[starts[n] : starts[n + 1]]), n

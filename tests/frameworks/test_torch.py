@@ -77,6 +77,9 @@ def test_the_way_back_takes_tensors(torch, small):
     expected = ef.to_original(expected, plain["image_info"], plain["flipped"], box_format="yxyx")
     np.testing.assert_allclose(original.detach(), expected, atol=1e-3)
     assert ef.decode_boxes(deltas.bfloat16(), plain["anchor_boxes"]).dtype == torch.float32
+    narrow, placed = boxes.detach().bfloat16(), (batch["image_info"], batch["flipped"])
+    back = [ef.to_original(each, *placed, box_format="xywh") for each in (narrow, narrow.float())]
+    assert torch.equal(*back)
     scores = torch.ones(boxes.shape[:2], dtype=torch.bfloat16)
     results = loader.to_coco(batch, boxes, scores, batch["cls_targets"])
     assert len(json.loads(json.dumps(results))) == batch["num_positives"].sum()

@@ -1,5 +1,6 @@
 """`Yolo` and `RTDetr`, other models' preprocessing, and targets of the user's own."""
 
+import pickle
 import threading
 from dataclasses import replace
 from itertools import product
@@ -51,7 +52,9 @@ def test_yolo_on_one_sample_and_without_objects(task):
 def test_yolos_default_ops_follow_its_task():
     assert Yolo().augment == tuple(ops.yolo())
     assert Yolo(task="segment").augment[-1] == ops.Drop(0.01)
-    assert replace(Yolo(), task="segment") == Yolo(task="segment")
+    for recipe in Yolo(), pickle.loads(pickle.dumps(Yolo())):
+        assert replace(recipe, task="segment") == Yolo(task="segment")
+    assert Yolo(task="segment", augment=ops.yolo()).augment == Yolo().augment
 
 
 @pytest.mark.kernel
@@ -221,6 +224,15 @@ def test_to_coco_reads_the_corners_that_the_model_gives(kind, label):
     loader = ef.Loader(one_image(20, 40, [FORMATS["xyxy"]]), kind(20, 40, mode="eval"), 1)
     (result,) = loader.to_coco(loader.batch(0, 0), [[FORMATS["xyxy"]]], [[1]], [[label]])
     assert result["bbox"] == pytest.approx(FORMATS["xywh"])
+
+
+@pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+@pytest.mark.parametrize(("dtype", "high"), [(np.float16, 2000), (np.uint8, 256)])
+def test_to_original_does_not_round_to_a_narrow_dtype(box_format, dtype, high):
+    boxes = np.random.default_rng(0).integers(0, high, (100, 4))
+    info = np.float32([[4000, 4000], [2000, 2000], [0.5, 0.5], [0, 0]])
+    back = ef.to_original(boxes.astype(dtype), info, box_format=box_format)
+    assert np.array_equal(back, 2 * boxes)
 
 
 def test_to_original_does_not_guess_the_format():

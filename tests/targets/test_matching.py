@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import evenfeed as ef
 from evenfeed.targets.anchors import anchor_grid
-from evenfeed.targets.encoding import AnchorRule, label_anchors
+from evenfeed.targets.matching import AnchorRule, label_anchors
 from tests.reference import anchors as reference
 
 pytestmark = pytest.mark.kernel

@@ -97,7 +97,7 @@ class Backend:
 
     def is_wide_unsigned(self, array: Any) -> bool:
         """Whether `as_integers` could turn some of its values negative."""
-        return bool(array.dtype == np.uint64)
+        return self.dtype_name(array) == "uint64"
 
     def as_integers(self, array: Any) -> Any:
         return array.astype(np.int64)
@@ -133,16 +133,16 @@ class Backend:
         return self.xp.zeros(shape, like.dtype)
 
     def reshape(self, array: Any, shape: Sequence[Any]) -> Any:
-        return array.reshape(shape)
+        return self.xp.reshape(array, shape)
 
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
         return self.xp.where(condition, chosen, other)
 
     def concat(self, arrays: Sequence[Any]) -> Any:
-        return self.xp.concatenate(list(arrays), axis=-1)
+        return self.xp.concat(list(arrays), axis=-1)
 
     def cumsum(self, rows: Any) -> Any:
-        return rows.cumsum(-1)
+        return self.xp.cumsum(rows, -1)
 
     def sort(self, rows: Any) -> Any:
         return self.xp.sort(rows, axis=-1)

@@ -1,13 +1,13 @@
 """Operations on TensorFlow's tensors, also where a `tf.function` does not know the sizes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from evenfeed.frameworks.backend import WORD_MASK, Backend, Index
+from evenfeed.frameworks.backend import Backend, Index
 
 _ALIGNMENT_BYTES = 64
 
@@ -57,17 +57,8 @@ class TensorFlowBackend(Backend):
             for axis, size in enumerate(array.shape)
         ]
 
-    def is_wide_unsigned(self, array: Any) -> bool:
-        return bool(array.dtype.name == "uint64")
-
     def as_integers(self, array: Any) -> Any:
         return tf.cast(array, tf.int64)
-
-    def wrap(self, words: Any) -> Any:
-        return tf.bitwise.bitwise_and(words, tf.constant(WORD_MASK, tf.int64))
-
-    def xor(self, first: Any, second: Any) -> Any:
-        return tf.bitwise.bitwise_xor(first, second)
 
     def shift_right(self, array: Any, bits: int) -> Any:
         return tf.bitwise.right_shift(array, tf.constant(bits, array.dtype))
@@ -75,19 +66,10 @@ class TensorFlowBackend(Backend):
     def arange(self, count: Any, like: Any) -> Any:
         return tf.range(count, dtype=tf.int64)
 
-    def reshape(self, array: Any, shape: Sequence[Any]) -> Any:
-        return tf.reshape(array, shape)
-
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
         # A plain int would become an int32.
         dtype = getattr(chosen, "dtype", getattr(other, "dtype", None))
         return tf.where(condition, *(tf.convert_to_tensor(each, dtype) for each in (chosen, other)))
-
-    def concat(self, arrays: Sequence[Any]) -> Any:
-        return tf.concat(list(arrays), axis=-1)
-
-    def cumsum(self, rows: Any) -> Any:
-        return tf.cumsum(rows, axis=-1)
 
     def sort(self, rows: Any) -> Any:
         return self.take(rows, self.argsort(rows))

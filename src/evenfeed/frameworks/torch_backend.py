@@ -77,9 +77,6 @@ class TorchBackend(Backend):
             return "f"
         return "b" if array.dtype == torch.bool else "i" if array.dtype.is_signed else "u"
 
-    def is_wide_unsigned(self, array: Any) -> bool:
-        return bool(array.dtype == torch.uint64)
-
     def as_integers(self, array: Any) -> Any:
         return array.long()
 

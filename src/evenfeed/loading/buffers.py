@@ -27,6 +27,7 @@ class _Shelf:
         self.idle: dict[int, NDArray[np.uint8]] = {}
         self.names: set[str] = set()
         self.limit = 0
+        self._lent: dict[int, weakref.ref[Any]] = {}
 
     def take(self, size: int) -> NDArray[np.uint8] | None:
         """The smallest block that is large enough."""
@@ -35,7 +36,14 @@ class _Shelf:
                 return block
         return None
 
-    def put(self, block: NDArray[np.uint8]) -> None:
+    def lend(self, block: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        """An aligned part of it. The block comes back when that and all its views have died."""
+        array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
+        self._lent[id(block)] = weakref.ref(array.base, lambda _: self._put(block))
+        return array
+
+    def _put(self, block: NDArray[np.uint8]) -> None:
+        del self._lent[id(block)]
         self.idle[id(block)] = block
         if len(idle := self.idle.copy()) > self.limit:
             self.idle.pop(id(min(idle.values(), key=len)), None)
@@ -73,10 +81,7 @@ class BufferPool:
         shelf.limit = self._spares * len(shelf.names)
         if (block := shelf.take(size + _ALIGNMENT)) is None:
             block = self._allocate(int(self._growth * size if shelf.idle else size) + _ALIGNMENT)
-        # The array and all its views hold this one base, so the block is free when that dies.
-        array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % _ALIGNMENT)
-        weakref.finalize(array.base, shelf.put, block).atexit = False
-        return array.view(dtype).reshape(shape)
+        return shelf.lend(block, size).view(dtype).reshape(shape)
 
     def clear(self) -> None:
         """Free the idle blocks. Those in use are freed when their arrays die."""

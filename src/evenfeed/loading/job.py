@@ -92,7 +92,7 @@ class BatchResult:
     faults: dict[int, Fault]
     laps: list[Laps]
     outputs: dict[str, Any] = field(default_factory=dict)
-    labels: Any = ()
+    labels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     overflow: int = 0
 
 

@@ -29,8 +29,8 @@ from evenfeed.render.masks import Cropper, crop_into
 from evenfeed.targets.anchor_targets import AnchorBoxes, DenseTargets, ProposalTargets
 from evenfeed.targets.anchors import Anchors, anchor_grid
 from evenfeed.targets.base import Target
-from evenfeed.targets.encoding import AnchorRule
 from evenfeed.targets.ground_truth import GroundTruth
+from evenfeed.targets.matching import AnchorRule
 from evenfeed.targets.objects import MaskCrops, PaddedObjects
 from evenfeed.targets.sampled_masks import SampledMasks
 

@@ -62,7 +62,7 @@ class Yolo(ImageRecipe):
 
     def __post_init__(self) -> None:
         task = checks.choice("task", self.task, presets.MIN_VISIBLE)
-        is_default = any(self.augment is default for default in _DEFAULT_OPS.values())
+        is_default = isinstance(self.augment, Default) and self.augment in _DEFAULT_OPS.values()
         super().__post_init__()
         if is_default:  # It stays the default, and so follows the task through `replace`.
             checks.set_frozen_fields(self, augment=_DEFAULT_OPS[task])

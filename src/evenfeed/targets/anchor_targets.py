@@ -11,8 +11,7 @@ from evenfeed.data.sources import Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.plan import Plan
 from evenfeed.targets.base import Buffers, Field, Fields, Target
-from evenfeed.targets.encoding import AnchorRule, label_anchors
-from evenfeed.targets.matching import BACKGROUND
+from evenfeed.targets.matching import BACKGROUND, AnchorRule, label_anchors
 
 _NOT_DRAWN = -1
 

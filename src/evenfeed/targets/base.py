@@ -80,7 +80,7 @@ class Target:
     """
 
     uses_masks = False
-    """Whether it draws masks, whose kernels are then loaded before any thread starts."""
+    """Whether it outputs masks, or a map that may be made of them."""
 
     @property
     def joined(self) -> tuple[str, ...]:

@@ -60,7 +60,8 @@ class ClassLabel(Target):
         """Each distinct pair of a layer and a label, in order."""
         objects = plan.objects
         pairs = (objects.groups() * self.classes + objects.labels)[~objects.is_crowd]
-        return np.divmod(np.unique(pairs), self.classes)
+        is_ascending = (pairs[1:] > pairs[:-1]).all()  # It usually is, and sorting takes long.
+        return np.divmod(pairs if is_ascending else np.unique(pairs), self.classes)
 
 
 def _shares(plan: Plan) -> NDArray[np.float64]:

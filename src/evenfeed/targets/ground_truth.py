@@ -41,7 +41,7 @@ class GroundTruth(Target):
 
     def write_batch(self, plan: Plan, sources: Sources, buffers: Buffers) -> None:
         objects, rows, sizes = plan.objects, plan.rows, plan.original[:, ::-1]
-        columns = {
+        columns: dict[str, NDArray[Any]] = {
             "boxes": original_boxes(objects.boxes, sizes[objects.groups()]),
             "classes": self.class_of_label[objects.labels],
             "areas": float32_areas(objects.area),

@@ -1,19 +1,24 @@
-"""Matching boxes to anchors, visiting only the anchors that a box can reach.
+"""Giving each anchor its class and box target, visiting only the anchors that a box can reach.
 
 The result equals that of the full boxes-by-anchors IoU table in float32, ties included. Bounds in
 float64, with slack for float32's rounding, only decide which entries cannot matter.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import subkernel
+from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.vectors import finish_streaming, stream
+from evenfeed.targets.anchors import AnchorGrid
 
 BACKGROUND = -1
 IGNORED = -2
+_EPSILON = float32(1e-8)
+_RUN = 512
 
 # IoU's own rounding is near 1e-7 of its value. An anchor's edges are rounded too, by up to 2^-24 of
 # their distance from the origin.
@@ -23,47 +28,106 @@ _EDGE_SLACK = 2.0**-22
 # NumPy scalars, since Numba would compile a callee once for each Python constant passed to it.
 _BY_IOU, _BY_ANCHOR_AREA = np.int8(0), np.int8(1)
 
-Grid = tuple[NDArray[float32], NDArray[np.int64], NDArray[np.int64], NDArray[float32]]
+_Grid = tuple[NDArray[float32], NDArray[np.int64], NDArray[np.int64], NDArray[float32]]
 """An `AnchorGrid`'s boxes, starts, cells and half sizes."""
+_Search = tuple[_Grid, NDArray[np.int32], NDArray[float32], NDArray[np.int32]]
+"""The grid, each anchor's match and score so far, and room for the anchors that a box reaches."""
+_Targets = tuple[NDArray[np.int32], NDArray[float32]]
+_Objects = tuple[NDArray[float32], NDArray[np.int64]]
 
 
-@subkernel
-def match_anchors(
-    grid: Grid,
+class AnchorRule(NamedTuple):
+    """The anchors, how `label_anchors` gives them their boxes, and the layout of their targets."""
+
+    grid: AnchorGrid
+    thresholds: tuple[float, float]
+    compat: bool
+    flat: bool
+    """If False, a batch's buffers hold level after level instead of image after image, so that the
+    levels that `AnchorGrid.by_level` cuts from them are contiguous."""
+
+
+def label_anchors(
+    targets: _Targets,
+    row: int,
+    rule: AnchorRule,
     boxes: NDArray[float32],
+    classes: NDArray[np.int64],
     crowds: NDArray[float32],
-    thresholds: tuple[float, float],
-    compat: bool,
-    scratch: tuple[NDArray[float32], NDArray[np.int32]],
-    matches: NDArray[np.int32],
-) -> None:
-    """Fill `matches` [anchors] with the row in `boxes` that each learns, or BACKGROUND or IGNORED.
+    lowest: int = IGNORED,
+) -> tuple[NDArray[np.int32], int]:
+    """Overwrite one image's targets. Returns its matches, and its number of positive anchors.
+
+    An anchor's match is the row in `boxes` that it learns, or BACKGROUND or IGNORED:
 
     1. An anchor takes its best box, the lowest row on ties. It is positive from thresholds[1]
        (which is above 0), background below thresholds[0], and ignored in between.
     2. Each box claims its best anchor, the lowest index on ties, at any IoU above 0. Where claims
        collide, the higher IoU wins (then the lower row) and the loser claims its next best. With
        `compat`, the lower row wins and the loser gets nothing.
-    3. Background anchors that lie at least half inside one of `crowds` are ignored.
+    3. Without `compat`, background anchors that lie at least half inside a crowd are ignored.
 
-    `boxes` and `crowds` are float32 [n, 4] of (y0, x0, y1, x1). Any values are safe. Both `scratch`
-    arrays are [anchors]. Only the entries of reached anchors are touched, which spares the cache.
+    A positive anchor gets its box's class and (dy, dx, dh, dw). The others get their negative
+    match, or `lowest` if that is higher, and zeros.
+
+    Args:
+        targets: The whole batch's classes [batch, anchors] and boxes [batch, anchors, 4].
+        boxes: [n, 4] of (y0, x0, y1, x1), like `crowds`. Any values are safe.
+        classes: [n], those of `boxes`.
     """
-    scores, reached = scratch
-    _match_by_thresholds(grid, boxes, thresholds, scores, matches, reached)
-    _resolve_claims(grid, boxes, compat, scores, matches, reached)
-    _ignore_crowds(grid, crowds, matches, reached)
+    (class_targets, box_targets), (grid, thresholds, compat, flat) = targets, rule
+    batch, anchors = class_targets.shape
+    if not (
+        0 <= row < batch
+        and anchors == len(grid.boxes)
+        and box_targets.shape == (batch, anchors, 4)
+        and boxes.shape == (len(classes), 4)
+        and crowds.shape[1:] == (4,)
+        and class_targets.flags.c_contiguous
+        and box_targets.flags.c_contiguous
+    ):
+        raise ValueError(f"Row {row} and the targets {class_targets.shape} do not fit the anchors")
+    # Only the scratch of reached anchors is touched, which spares the processor's cache.
+    matches, reached = np.empty(anchors, np.int32), np.empty(anchors, np.int32)
+    arrays = grid.boxes, grid.starts, grid.cells, grid.half_sizes
+    search = arrays, matches, np.empty(anchors, float32), reached
+    flattened = class_targets.reshape(-1), box_targets.reshape(-1)
+    settings = thresholds, compat, flat, lowest
+    return matches, _label(flattened, row, search, (boxes, classes), crowds, settings)
+
+
+@kernel
+def _label(
+    targets: _Targets,
+    row: int,
+    search: _Search,
+    objects: _Objects,
+    crowds: NDArray[float32],
+    settings: tuple[tuple[float, float], bool, bool, int],
+) -> int:
+    (anchors, starts, _, _), matches, _, _ = search
+    thresholds, compat, flat, lowest = settings
+    _match_by_thresholds(search, objects[0], thresholds)
+    _resolve_claims(search, objects[0], compat)
+    if not compat:
+        _ignore_crowds(search, crowds)
+    batch, positives = len(targets[0]) // len(anchors), 0
+    scratch = np.empty(_RUN, np.int32), np.empty(4 * _RUN, float32)
+    for level in range(len(starts) - 1):
+        start, count = starts[level], starts[level + 1] - starts[level]
+        at = row * len(anchors) + start if flat else batch * start + row * count
+        own = targets[0][at : at + count], targets[1][4 * at : 4 * (at + count)]
+        matched = anchors[start : start + count], matches[start : start + count]
+        positives += _write_level(own, matched, objects, np.int32(lowest), scratch)
+    finish_streaming()
+    return positives
 
 
 @subkernel
 def _match_by_thresholds(
-    grid: Grid,
-    boxes: NDArray[float32],
-    thresholds: tuple[float, float],
-    scores: NDArray[float32],
-    matches: NDArray[np.int32],
-    reached: NDArray[np.int32],
+    search: _Search, boxes: NDArray[float32], thresholds: tuple[float, float]
 ) -> None:
+    grid, matches, scores, reached = search
     anchors, low, high = grid[0], float32(thresholds[0]), float32(thresholds[1])
     unreached = np.int32(IGNORED if low <= 0 and len(boxes) else BACKGROUND)
     for anchor in range(len(anchors)):
@@ -78,19 +142,13 @@ def _match_by_thresholds(
 
 
 @subkernel
-def _resolve_claims(
-    grid: Grid,
-    boxes: NDArray[float32],
-    compat: bool,
-    scores: NDArray[float32],
-    matches: NDArray[np.int32],
-    reached: NDArray[np.int32],
-) -> None:
+def _resolve_claims(search: _Search, boxes: NDArray[float32], compat: bool) -> None:
     """A claimed anchor's score becomes minus the claim's IoU."""
+    _, matches, scores, _ = search
     for first_row in range(len(boxes)):
         row = first_row
         while row >= 0:
-            anchor, iou = _best_claim(grid, boxes, row, scores, matches, compat, reached)
+            anchor, iou = _best_claim(search, boxes[row], row, compat)
             is_contested = anchor >= 0 and matches[anchor] >= 0 and scores[anchor] < 0
             if anchor < 0 or (compat and is_contested):
                 break
@@ -100,9 +158,8 @@ def _resolve_claims(
 
 
 @subkernel
-def _ignore_crowds(
-    grid: Grid, crowds: NDArray[float32], matches: NDArray[np.int32], reached: NDArray[np.int32]
-) -> None:
+def _ignore_crowds(search: _Search, crowds: NDArray[float32]) -> None:
+    grid, matches, _, reached = search
     anchors = grid[0]
     for row in range(len(crowds)):
         for anchor in reached[: _reach(grid, crowds[row], 0.5, _BY_ANCHOR_AREA, reached)]:
@@ -113,16 +170,11 @@ def _ignore_crowds(
 
 @subkernel
 def _best_claim(
-    grid: Grid,
-    boxes: NDArray[float32],
-    row: int,
-    scores: NDArray[float32],
-    matches: NDArray[np.int32],
-    compat: bool,
-    reached: NDArray[np.int32],
+    search: _Search, box: NDArray[float32], row: int, compat: bool
 ) -> tuple[int, float32]:
     """The best anchor that the box would win (with `compat`, simply its best), or -1."""
-    anchors, half_sizes, box = grid[0], grid[3], boxes[row]
+    grid, matches, scores, reached = search
+    anchors, half_sizes = grid[0], grid[3]
     height, width = np.float64(box[2] - box[0]), np.float64(box[3] - box[1])
     ceiling = 0.0
     for level in range(half_sizes.shape[0]):
@@ -148,7 +200,7 @@ def _best_claim(
 
 @subkernel
 def _reach(
-    grid: Grid, box: NDArray[float32], bar: float, measure: np.int8, reached: NDArray[np.int32]
+    grid: _Grid, box: NDArray[float32], bar: float, measure: np.int8, reached: NDArray[np.int32]
 ) -> int:
     """List in `reached`, and count, all anchors whose IoU with the box can be `bar` or more.
 
@@ -209,3 +261,45 @@ def _intersection(a: NDArray[float32], b: NDArray[float32]) -> float32:
 def _iou(box: NDArray[float32], anchor: NDArray[float32]) -> float32:
     common = _intersection(box, anchor)
     return common / ((_area(box) + _area(anchor)) - common) if common > 0 else float32(0)
+
+
+@subkernel
+def _write_level(
+    level: _Targets,
+    matched: tuple[NDArray[float32], NDArray[np.int32]],
+    objects: _Objects,
+    lowest: np.int32,
+    scratch: _Targets,
+) -> int:
+    (targets, deltas), (run_targets, run_deltas) = level, scratch
+    (anchors, matches), (boxes, classes) = matched, objects
+    positives, has_positives = 0, True
+    # Few anchors are positive, so a run is searched only if its vectorised copy saw one.
+    for first in range(0, len(matches), _RUN):
+        for i in range(len(run_deltas) if has_positives else 0):
+            run_deltas[i] = 0
+        run, all_bits = matches[first : first + _RUN], np.int32(-1)
+        for i in range(len(run)):
+            run_targets[i] = max(run[i], lowest)
+            all_bits = np.int32(all_bits & run[i])
+        has_positives = bool(all_bits >= 0)
+        for i in range(len(run) if has_positives else 0):
+            if 0 <= run[i] < len(boxes):
+                positives += 1
+                run_targets[i] = classes[run[i]]
+                _encode(boxes[run[i]], anchors[first + i], run_deltas[4 * i :])
+        stream(targets[first : first + _RUN], run_targets)
+        stream(deltas[4 * first : 4 * (first + _RUN)], run_deltas)
+    return positives
+
+
+@subkernel
+def _encode(box: NDArray[float32], anchor: NDArray[float32], deltas: NDArray[float32]) -> None:
+    for axis in range(2):
+        box_size, anchor_size = box[axis + 2] - box[axis], anchor[axis + 2] - anchor[axis]
+        box_centre = box[axis] + box_size / float32(2)
+        anchor_centre = anchor[axis] + anchor_size / float32(2)
+        unit = anchor_size + _EPSILON
+        deltas[axis] = (box_centre - anchor_centre) / unit
+        # A float64 logarithm, rounded, does not depend on the machine's logf.
+        deltas[axis + 2] = np.log(np.float64((box_size + _EPSILON) / unit))

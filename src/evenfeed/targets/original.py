@@ -45,6 +45,8 @@ def to_original(boxes: Any, image_info: Any, flipped: Any = False, *, box_format
             f"{list(boxes.shape)}, {list(info.shape)} and {list(flipped.shape)}.{remedy}"
         )
     shape = tuple(boxes.shape)
+    # Half-precision boxes are widened first: their corners would be off by whole pixels.
+    boxes = xp.astype(boxes, xp.result_type(boxes.dtype, info.dtype))
     boxes = xp.reshape(boxes, (*shape[:-1], shape[-1] // 4, 4))
     per_box = images + (1,) * (boxes.ndim - 1 - len(images))
     info = xp.reshape(info, (*per_box, 4, 2))

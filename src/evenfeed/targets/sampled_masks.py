@@ -56,7 +56,7 @@ class SampledMasks(Target):
         noise = keys.normal(keys.derive(key, keys.Purpose.JITTER), 4 * self.slots)
         shift, log_growth = (noise.reshape(2, -1, 2) * self.jitter).astype(np.float32)
         growth = np.exp(log_growth.astype(np.float64)).astype(np.float32)
-        limit, labels = plan.box_limits[row].astype(np.float32), plan.labels[drawn]
+        limit, labels = np.array(plan.box_limits[row].tolist() * 2, np.float32), plan.labels[drawn]
         boxes = _moved(plan.placed.boxes[drawn], shift, growth, limit)
         outer = _moved(boxes, 0, np.float32(self.outer_scale), limit)
         for name, own in ("mask_boxes", boxes), ("mask_outer_boxes", outer):
@@ -77,6 +77,7 @@ def sample_objects(count: int, slots: int, key: int) -> NDArray[np.int64]:
 def _moved(boxes: NDArray[np.float32], shift: Any, growth: Any, limit: Any) -> NDArray[np.float32]:
     """Shifted by a share of their size, grown about their centres, and clipped at 0 and `limit`."""
     low, high = boxes[:, :2], boxes[:, 2:]
-    centres, halves = (low + high) / 2 + shift * (high - low), (high - low) * growth / 2
+    sizes = high - low
+    centres, halves = (low + high) / 2 + shift * sizes, sizes * (growth / 2)
     corners = np.concatenate([centres - halves, centres + halves], axis=1)
-    return np.minimum(np.maximum(corners, 0), limit[[0, 1, 0, 1]])
+    return np.minimum(np.maximum(corners, 0), limit)

@@ -44,7 +44,8 @@ class YoloObjects(Target):
             boxes = centred_fractions(plan.placed.boxes, size)
         columns = {"cls": plan.labels.astype(float32).reshape(-1, 1), "bboxes": boxes}
         if self.task == "pose":
-            columns["keypoints"] = placed_keypoints(plan, sources) / np.array([*size, 1], float32)
+            columns["keypoints"] = placed_keypoints(plan, sources)
+            columns["keypoints"] /= np.array([*size, 1], float32)
         for name, column in columns.items():
             buffers[name][plan.rows] = map(column.__getitem__, plan.placed.spans)
 

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 
 import evenfeed as ef
 from evenfeed.frameworks.backend import Backend
-from evenfeed.points.words import Draws
+from evenfeed.points.fixed_draws import Draws
 from tests.builders import assert_fair, refused_as_argument
 from tests.reference import points as reference
 

@@ -1,7 +1,7 @@
 """A sample of a stream in which the classes are as even as they can be."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from evenfeed.frameworks.arrays import as_array_like, find_backend, on_host, out
 from evenfeed.frameworks.backend import Index
 from evenfeed.reservoir.base import ReservoirBase
 from evenfeed.reservoir.eviction import ClassHeaps
+
+_NONE = np.empty(0, np.int64)
 
 
 class BalancedReservoir(ReservoirBase):
@@ -36,9 +38,6 @@ class BalancedReservoir(ReservoirBase):
     _format = "evenfeed.BalancedReservoir"
     _classes: "_Classes"
     _heaps: ClassHeaps
-
-    def __init__(self, capacity: int, *, seed: int = 0) -> None:
-        super().__init__(capacity, seed)
 
     @property
     def counts(self) -> dict[Any, int]:
@@ -93,22 +92,19 @@ class BalancedReservoir(ReservoirBase):
 
     def _restart(self) -> None:
         self._classes = _Classes()
-        self._heaps = ClassHeaps.of(
-            self._capacity, 1, np.empty(0, np.int64), np.empty(0, np.uint64)
-        )
+        self._heaps = ClassHeaps.of(self._capacity, 1, _NONE, _NONE.astype(np.uint64))
 
 
-class _Classes:
-    """The classes seen, sorted, and the number that each has in the heaps. Immutable."""
+class _Classes(NamedTuple):
+    """The classes seen, sorted, and the number that each has in the heaps."""
 
-    def __init__(self, names: NDArray[Any] | None = None, numbers: Index | None = None) -> None:
-        self.names = np.empty(0, np.int64) if names is None else names
-        self.numbers = np.empty(0, np.int64) if numbers is None else numbers
+    names: NDArray[Any] = _NONE
+    numbers: Index = _NONE
 
     def numbering(self, labels: NDArray[Any]) -> tuple["_Classes", Index]:
         """The classes with those of `labels` among them, and each label's number."""
         if not len(labels):
-            return self, np.empty(0, np.int64)
+            return self, _NONE
         known = self.names if len(self.names) else labels[:0]
         if known.dtype.kind != labels.dtype.kind:
             raise ArgumentTypeError(

@@ -10,8 +10,7 @@ from evenfeed.core import checks, keys
 from evenfeed.core.errors import ArgumentError
 from evenfeed.frameworks.arrays import outside_torch_compile
 from evenfeed.frameworks.backend import Index
-from evenfeed.reservoir import layout
-from evenfeed.reservoir.store import Store
+from evenfeed.reservoir.store import Store, from_json, to_json
 
 STATE_VERSION = 1
 
@@ -21,7 +20,7 @@ class ReservoirBase(ABC):
 
     _format: str
 
-    def __init__(self, capacity: int, seed: int) -> None:
+    def __init__(self, capacity: int, *, seed: int = 0) -> None:
         self._capacity = checks.integer("capacity", capacity, 1, checks.MAX_EPOCH_ITEMS - 1)
         self._seed = checks.seed(seed)
         self._store: Store | None = None
@@ -89,7 +88,7 @@ class ReservoirBase(ABC):
             "seed": self._seed,
             "seen": self._seen,
             "samples": self._samples,
-            "structure": None if self._store is None else layout.to_json(self._store.structure),
+            "structure": None if self._store is None else to_json(self._store.structure),
             "arrays": arrays,
         }
 
@@ -106,7 +105,7 @@ class ReservoirBase(ABC):
         size, store = min(seen, self._capacity), None
         try:
             if state["structure"] is not None or size:
-                items = layout.from_json(state["structure"], state["arrays"])
+                items = from_json(state["structure"], state["arrays"])
                 store = Store(items, self._capacity)
                 if (rows := store.arrays_of(items)[0].shape[0]) != size:
                     raise ValueError(f"its arrays have {rows} rows, not {size}")

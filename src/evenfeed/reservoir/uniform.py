@@ -43,7 +43,7 @@ class Reservoir(ReservoirBase):
     def __init__(self, capacity: int, *, seed: int = 0, speed: float = 1) -> None:
         is_infinite = isinstance(speed, float | np.floating) and speed == math.inf
         self._speed = math.inf if is_infinite else checks.positive("speed", speed)
-        super().__init__(capacity, seed)
+        super().__init__(capacity, seed=seed)
 
     @outside_torch_compile
     def add(self, batch: Any) -> None:
@@ -55,14 +55,11 @@ class Reservoir(ReservoirBase):
         """
         store, arrays = self._prepare(batch)
         start, count = self._seen, arrays[0].shape[0]
-        admissions = self._admissions
-        if admissions is None or start + count > admissions.end:
+        if self._admissions is None or start + count > self._admissions.end:
             key = keys.derive(self._seed, keys.Purpose.ADMISSION)
             end = start + count + min(start, _LOOKAHEAD)
-            admissions = self._admissions = _Admissions(
-                key, self._capacity, self._speed, start, end
-            )
-        if found := admissions.among(start, count):
+            self._admissions = _Admissions(key, self._capacity, self._speed, start, end)
+        if found := self._admissions.among(start, count):
             store.write(found[0], arrays, found[1])
         self._accept(store, count)
 

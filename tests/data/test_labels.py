@@ -11,6 +11,7 @@ from scipy import sparse
 import evenfeed as ef
 from evenfeed.labels.labels import images_of
 from tests.builders import coco_file, contents, labelled, refused_as_argument
+from tests.exports import write
 
 NAN = float("nan")
 
@@ -238,3 +239,8 @@ def test_labels_know_their_images_but_do_not_pickle_them(tmp_path):
     assert images_of(ef.load_labels(tmp_path / "list.txt")) is None
     file.touch()
     assert images_of(ef.load_labels(tmp_path / "list.txt"))[0].path(0) == file.as_posix()
+
+
+def test_the_images_of_lists_in_several_folders_are_not_sought_in_the_first(tmp_path):
+    files = {f"{part}/{name}": "1.png 3" for part in "ab" for name in ("list.txt", "1.png")}
+    assert images_of(ef.load_labels(write(tmp_path, files) / "*/list.txt")) is None

@@ -9,6 +9,7 @@ import pytest
 import evenfeed as ef
 from tests.builders import contents
 from tests.containers import FILE_KINDS, OTHER_CONTAINERS, held_in
+from tests.exports import write
 
 FILES = ["b.jpg", "a.jpg", "b.jpg"]
 KINDS = ["x", "y", "x"]
@@ -220,3 +221,70 @@ def test_a_confidence_may_be_a_databases_decimal(tmp_path):
 def test_a_word_among_numbers_makes_them_text_with_a_warning(read, name, written):
     with pytest.warns(ef.EvenfeedWarning, match="'other' is not a number"):
         assert read(written([10, 2, "other"]), name).classes == ("10", "2", "other")
+
+
+@in_every_container
+def test_a_table_of_one_column_is_read_as_any_other(tmp_path, container):
+    labels = read_in(container, {"label": ["x", " y", "", "x ", "y"]}, tmp_path)
+    assert (labels.classes, labels.class_indices.tolist()) == (("x", "y"), [0, 1, -1, 0, 1])
+
+
+def as_dataset(container, columns, folder, **options):
+    """From a table that Hugging Face's reader takes."""
+    files = [f"{n}.jpg" for n in range(len(next(iter(columns.values()))))]
+    held = held_in(container, {"file_name": files} | columns, write(folder, dict.fromkeys(files)))
+    return ef.load_dataset(folder if container == "csv" else held, **options)
+
+
+@pytest.mark.parametrize("container", FILE_KINDS)
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"cat": [1, 0, 1], "dog": [0, 1, 1]},
+        {"labels": [[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]]},
+        {"labels": ["['cat']", "['dog']", "['cat', 'dog']"]},
+    ],
+)
+def test_a_dataset_has_the_classes_that_load_labels_reads(tmp_path, container, columns):
+    data = as_dataset(container, columns, tmp_path, classes=["cat", "dog"])
+    assert contents(ef.Labels(data)) == [{"cat": 1}, {"dog": 1}, {"cat": 1, "dog": 1}]
+
+
+@pytest.mark.parametrize("container", FILE_KINDS)
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([[0, 1], [1, 1]], "multi-hot"),
+        ([[0, 1, 0], None, [1, 0, 1]], "multi-hot"),
+        (["x|y", "x"], "may be several classes"),
+    ],
+)
+def test_a_dataset_refuses_the_cells_that_load_labels_refuses(tmp_path, container, cells, message):
+    with pytest.raises(ef.DataError, match=message):
+        as_dataset(container, {"labels": cells}, tmp_path)
+
+
+@pytest.mark.parametrize("container", ["jsonl", "parquet", "pyarrow"])
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (
+            {"label": [["x", "y"], [], ["z"]], "confidence": [1, 0, 1]},
+            [{"x": 1, "y": 1}, {}, {"z": 1}],
+        ),
+        ({"label": [[1.0, 0.0], [1.0, 1.0]], "confidence": [1, 0]}, [{0: 1}, {}]),
+        ({"label": [[0, 1], [1, 0]], "bbox": [[[1, 1, 5, 5]] * 2] * 2}, [{0: 1, 1: 1}] * 2),
+        (
+            {"label": [["x"], ["x", "y"]], "iscrowd": [None, [1, 0]]}
+            | {"bbox": [[[1, 1, 5, 5]], [[1, 1, 5, 5]] * 2]},
+            [{"x": 1}, {"y": 1}],
+        ),
+    ],
+)
+def test_the_columns_beside_lists_of_classes_go_by_row(tmp_path, container, columns, expected):
+    assert contents(read_in(container, columns, tmp_path)) == expected
+
+
+def test_a_line_without_values_does_not_hide_that_a_list_may_be_multi_hot(read):
+    with pytest.raises(ef.DataError, match="class numbers or multi-hot"):
+        read("a.jpg 0 0 1\nb.jpg\nc.jpg 1 0 0\n", "a.txt")

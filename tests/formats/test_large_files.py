@@ -9,7 +9,7 @@ import pytest
 import evenfeed as ef
 from evenfeed.formats.coco import parsing
 from evenfeed.labels.files import paths
-from evenfeed.labels.files.csv_tables import CsvTable
+from evenfeed.labels.files.csv_files import CsvTable
 from tests.builders import annotation, coco_file
 from tests.exports import write
 

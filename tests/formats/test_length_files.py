@@ -185,3 +185,13 @@ def test_real_files_of_one_corpus_agree(shared):
     assert with_width.tolist() == alone.tolist()
     labels = ef.load_labels(shared / "speech/lhotse/ami/ES2011a_sups.jsonl.gz")
     assert (len(labels), len(labels.classes), labels.keys[1]) == (348, 4, "ES2011a-1")
+
+
+def test_the_lengths_of_several_kaldi_folders_line_up_with_their_labels(tmp_path):
+    folders = [tmp_path / "first", tmp_path / "second"]
+    for folder, rows in zip(folders, (["b 2", "d 4"], ["a 1", "c 3"]), strict=True):
+        folder.mkdir()
+        for name in "utt2spk", "utt2dur":
+            (folder / name).write_text("\n".join(rows))
+    assert ef.load_labels(folders).keys.tolist() == ["b", "d", "a", "c"]
+    assert ef.load_lengths(folders).tolist() == [2, 4, 1, 3]

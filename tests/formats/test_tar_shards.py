@@ -17,7 +17,7 @@ from PIL import Image
 
 import evenfeed as ef
 from evenfeed.data.label_maps import scan
-from evenfeed.labels.files import tar_index
+from evenfeed.labels.files import tar_shards
 from tests.builders import contents, noise
 from tests.formats.test_hostile_files import mutated
 
@@ -166,8 +166,8 @@ def test_audio_has_labels_and_lengths(tmp_path):
 
 def test_the_index_is_kept_until_its_shard_changes(shards, monkeypatch):
     monkeypatch.setenv("EVENFEED_CACHE", str(shards / ".cache"))
-    scanned, members = [], tar_index._members
-    monkeypatch.setattr(tar_index, "_members", lambda *a: scanned.append(a[0]) or members(*a))
+    scanned, members = [], tar_shards._members
+    monkeypatch.setattr(tar_shards, "_members", lambda *a: scanned.append(a[0]) or members(*a))
     old = ef.load_dataset(shards)
     assert (ef.load_dataset(shards).fingerprint, len(scanned)) == (old.fingerprint, 3)
     shard(shards / "train-01.tar", samples([40, 41]))

@@ -68,10 +68,14 @@ def test_a_column_reads_as_its_list_does(pa, kind, values, data):
         # A slice keeps the buffers of the whole, and each chunk has a dictionary of its own.
         chunks = [pa.array(rows, its_kind)[:cut], pa.array(rows, its_kind)[cut:]]
         forms = [pa.array(rows, its_kind), pa.chunked_array(chunks)]
-        forms.append(pa.table({"y": forms[1]}))
         if rows is flat and kind != pa.string_view():
             forms.append(pa.chunked_array([chunk.dictionary_encode() for chunk in chunks]))
         assert all(same(ef.Labels(form, ignore), ef.Labels(rows, ignore)) for form in forms)
+        # In a table, as in a file, an empty cell is no class.
+        cells = [
+            [n for n in r if n != ""] if type(r) is list else None if r == "" else r for r in rows
+        ]
+        assert same(ef.Labels(pa.table({"y": forms[1]}), ignore), ef.Labels(cells, ignore))
 
 
 def test_only_an_ordered_dictionary_gives_the_classes(pa):

@@ -25,13 +25,13 @@ from evenfeed.formats.discovery.siblings import (
 from evenfeed.formats.gathering import ids_of_files
 from evenfeed.formats.masks.reader import read_maps
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.classes import classes_of
+from evenfeed.formats.tables.entries import classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
+from evenfeed.labels.arrow_column import pc
 from evenfeed.labels.files.paths import kind_of
-from evenfeed.labels.files.tar_index import BLOCK
-from evenfeed.labels.files.tar_shards import Shards
+from evenfeed.labels.files.tar_shards import BLOCK, Shards
 
 Members = NDArray[np.int64]
 
@@ -52,8 +52,6 @@ class TarMembers(ImageStore):
     @classmethod
     def of(cls, shards: Shards, members: NDArray[np.int64], rule: DecodeRule) -> Self:
         """`members` has one for each sample."""
-        import pyarrow.compute as pc
-
         columns: list[Any] = [shards.members[name] for name in ("offset", "size", "check")]
         columns = [np.asarray(each)[members] for each in (shards.holders, shards.kinds, *columns)]
         offsets = offsets_from(pc.binary_length(shards.keys).to_numpy())
@@ -99,7 +97,7 @@ TAR_SHARDS: Evidence = Evidence("webdataset", (_series,), suffixes=(".tar",), is
 
 
 def read(request: Request) -> Contents:
-    source, wanted = request.source, [request.column] if request.column else []
+    source, wanted = request.source, request.column
     if request.images is not None:
         raise DataError(f"{source.path} holds its own images. Leave images= out.")
     shards = Shards(source.shards or [source.path])

@@ -73,21 +73,57 @@ class CountTable(NamedTuple):
         """Drop the cells of a class. It stays in `classes`, so that no other label changes."""
         if name is None:
             return self
-        if not isinstance(name, str | numbers.Real) or name not in self.classes:
-            raise ArgumentError(
-                f"ignore must be one of the classes {checks.show(self.classes)}, "
-                f"got {checks.show(name)}."
-            )
-        return self.with_cells(np.array([known != name for known in self.classes])[self.labels])
-
-    def with_cells(self, kept: NDArray[np.bool_]) -> "CountTable":
+        kept = self.labels != _ignored_label(self.classes, name)
         offsets = offsets_from(kept)[self.offsets]
         return self._replace(offsets=offsets, labels=self.labels[kept], counts=self.counts[kept])
 
-    def regrouped(self, items: NDArray[np.int64], length: int) -> "CountTable":
-        """Add up the rows of each new item. `items` has the new item of each row."""
-        owners = np.repeat(items[self.cell_items()], self.counts)
-        return count_objects(self.classes, length, owners, np.repeat(self.labels, self.counts))
+
+class Occurrences(NamedTuple):
+    """The classes that items name, in the order in which they are written, not yet counted.
+
+    A label is an index into `classes`, or -1 for no class. `items` has the item of each, out of
+    `length`. If it is None, each label is an item of its own.
+    """
+
+    classes: tuple[ClassName, ...]
+    labels: NDArray[Any]
+    items: NDArray[Any] | None = None
+    length: int = 0
+
+    def grouped(self, owners: NDArray[Any], length: int) -> "Occurrences":
+        """With other items. `owners` has the new item of each old one."""
+        items = owners if self.items is None else owners[self.items]
+        return self._replace(items=items, length=length)
+
+    def per_item(self) -> NDArray[Any]:
+        """How many labels each item has, with those of no class."""
+        if self.items is None:
+            return np.broadcast_to(np.int32(1), len(self.labels))
+        return np.bincount(self.items, minlength=self.length)
+
+    def dropped(self, is_dropped: NDArray[np.bool_]) -> "Occurrences":
+        return self._replace(labels=np.where(is_dropped, -1, self.labels))
+
+    def without(self, name: object) -> "Occurrences":
+        """As `CountTable.without`. A negative number marks unknown cells, and is no class."""
+        if name is None or (isinstance(name, numbers.Real) and name < 0):
+            return self
+        return self.dropped(self.labels == _ignored_label(self.classes, name))
+
+    def counted(self) -> CountTable:
+        if self.items is not None:
+            return count_objects(self.classes, self.length, self.items, self.labels)
+        labels = self.labels[has_class := self.labels >= 0].astype(np.int32, copy=False)
+        ones = np.broadcast_to(1, len(labels))
+        return CountTable(self.classes, offsets_from(has_class), labels, ones)
+
+
+def _ignored_label(classes: tuple[ClassName, ...], name: object) -> int:
+    if not isinstance(name, str | numbers.Real) or name not in classes:
+        raise ArgumentError(
+            f"ignore must be one of the classes {checks.show(classes)}, got {checks.show(name)}."
+        )
+    return classes.index(name)
 
 
 def count_objects(
@@ -117,3 +153,19 @@ def join(parts: Sequence[CountTable]) -> CountTable:
     offsets = offsets_from(np.concat([part.classes_per_item() for part in parts]))
     labels, counts = np.concat([p.labels for p in parts]), np.concat([p.counts for p in parts])
     return CountTable(classes, offsets, labels, counts)
+
+
+def crossed(first: CountTable, second: CountTable) -> CountTable:
+    """Each class of an item in `first` is paired with each in `second`, and counts multiply."""
+    items, width = first.cell_items(), len(second.classes)
+    partners = second.classes_per_item()[items]
+    left = np.repeat(np.arange(len(items)), partners)
+    right = rows_of_runs(second.offsets[items], offsets_from(partners))
+    pairs = first.labels[left].astype(np.int64) * width + second.labels[right]
+    used, labels = np.unique(pairs, return_inverse=True)
+    names = [f"{first.classes[n // width]} & {second.classes[n % width]}" for n in used.tolist()]
+    if len(set(names)) < len(names):
+        raise ArgumentError("Two combinations get one name. Remove ' & ' from the classes' names.")
+    offsets = offsets_from(first.classes_per_item() * second.classes_per_item())
+    counts = first.counts[left] * second.counts[right]
+    return CountTable(tuple(names), offsets, labels.astype(np.int32), counts)

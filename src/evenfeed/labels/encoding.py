@@ -1,9 +1,9 @@
-"""From values to classes: which mean a class, which mean none, and in which order they stand."""
+"""From values to classes, and labels in Python's and NumPy's own containers."""
 
 import itertools
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,19 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.ids import native
-from evenfeed.labels.counts import ClassName, CountTable
+from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.counts import ClassName, CountTable, Occurrences
+from evenfeed.labels.plausibility import USE_BINS, refuse_multi_hot
 
 WANTED = "a Dataset, a class per item, a list of classes per item, or a table of counts"
-USE_BINS = "For a regression target, use ef.Labels.bins(values, 10)."
+
+Places = Callable[[int], str]
+"""Says where a row or a value stands, for a message."""
+IN_MEMORY: Places = "labels[{}]".format
+
+
+class ClassList(list[Any]):
+    """One item's classes, where the source leaves no doubt that this is not a multi-hot row."""
 
 
 class Coded(NamedTuple):
@@ -30,25 +39,14 @@ class Coded(NamedTuple):
         return int(np.argmax(self.codes == code))
 
 
-Values = Sequence[Any] | NDArray[Any] | Coded
-
-
-def from_column(values: Values, ignore: object) -> CountTable:
-    """A class per item."""
-    return one_per_item(*encode(values, ignore, lambda item: f"labels[{item}]"))
-
-
-def one_per_item(classes: tuple[ClassName, ...], labels: NDArray[np.int32]) -> CountTable:
-    """From each item's place in `classes`, or -1 for no class."""
-    has_class = labels >= 0
-    labels = labels[has_class]
-    return CountTable(classes, offsets_from(has_class), labels, np.broadcast_to(1, len(labels)))
-
-
 def encode(
-    values: Values, ignore: object, where: Callable[[int], str]
-) -> tuple[tuple[ClassName, ...], NDArray[np.int32]]:
-    """The sorted classes, and each value's place among them, or -1 for no class."""
+    values: Sequence[Any] | NDArray[Any] | Coded,
+    ignore: object,
+    where: Places = IN_MEMORY,
+    *,
+    is_ordered: bool = False,
+) -> Occurrences:
+    """A label for each value. The classes are sorted, unless the distinct values are in order."""
     distinct, codes = coded = values if isinstance(values, Coded) else factorise(values, where)
 
     def refuse(code: int, remedy: str) -> ArgumentError:
@@ -70,7 +68,7 @@ def encode(
         elif not isinstance(value, numbers.Real) or value % 1:
             raise refuse(code, f"A class must be a whole number, a bool or a string. {USE_BINS}")
         elif value < 0:
-            raise refuse(code, f"If that means no class, use ef.Labels(labels, ignore={value}).")
+            raise refuse(code, how_to_ignore(value))
         else:
             names.append(value if isinstance(value, int) else int(float(value)))
 
@@ -79,8 +77,16 @@ def encode(
     if 0 < len(texts) < len(found):
         raise refuse(texts[0], "Other labels are numbers. Use either strings or numbers.")
     order = sorted(found, key=intervals.__getitem__ if len(intervals) == len(found) else None)
-    label_of = {name: label for label, name in enumerate(order)}
-    return tuple(label_of), np.array([label_of.get(name, -1) for name in names], np.int32)[codes]
+    label_of = {name: label for label, name in enumerate(found if is_ordered else order)}
+    labels = np.array([label_of.get(name, -1) for name in names], np.int32)
+    return Occurrences(tuple(label_of), labels[codes])
+
+
+def how_to_ignore(value: object) -> str:
+    return (
+        f"If that means no class, use ef.Labels(labels, ignore={value}) or "
+        f"ef.load_labels(path, ignore={value})."
+    )
 
 
 def interval_name(interval: object) -> str:
@@ -94,7 +100,7 @@ def is_missing(value: object) -> bool:
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
-def factorise(values: Sequence[Any] | NDArray[Any], where: Callable[[int], str]) -> Coded:
+def factorise(values: Sequence[Any] | NDArray[Any], where: Places = IN_MEMORY) -> Coded:
     if isinstance(values, np.ndarray):
         if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < 2**20:
             is_used = np.bincount(values) > 0
@@ -111,59 +117,116 @@ def factorise(values: Sequence[Any] | NDArray[Any], where: Callable[[int], str])
     return Coded(list(code_of), np.fromiter(map(code_of.__getitem__, values), np.intp, len(values)))
 
 
-def in_declared_order(table: CountTable, categories: list[Any], ignore: object) -> CountTable:
-    """With a categorical's own classes, used or not. One that means no class is left out."""
-    known, places = encode(categories, ignore, lambda _: "A category of labels")
-    order = tuple(dict.fromkeys(known[place] for place in places if place >= 0))
-    return with_classes(table, order, None)
+def from_array(x: Any, ignore: object) -> CountTable:
+    is_sparse = hasattr(x, "tocsr")
+    array: Any = x if is_sparse else to_numpy(x)
+    if array.ndim == 2 and array.shape[1] != 1:
+        array = x.filled(0) if np.ma.is_masked(x) else array
+        return _from_matrix(array, getattr(x, "columns", range(array.shape[1])), ignore)
+    if array.ndim not in (1, 2):
+        raise ArgumentError(f"labels must be {WANTED}, got an array of shape {list(array.shape)}.")
+    column = (array.toarray() if is_sparse else x if np.ma.is_masked(x) else array).reshape(-1)
+    # A Series of integers with missing values converts to floats, which would round large ones.
+    is_converted = column.dtype.kind == "f" and hasattr(x, "to_list")
+    if is_converted and (np.abs(column) >= 2 ** np.finfo(column.dtype).nmant).any():
+        return from_entries(x.to_list(), ignore).counted()
+    if column.dtype.kind in "biuf" and not np.ma.is_masked(x):
+        return encode(column, ignore).counted()
+    return from_entries(column.tolist(), ignore).counted()
 
 
-def with_classes(
-    table: CountTable, classes: tuple[ClassName, ...], ignore: object, *, are_targets: bool = False
-) -> CountTable:
-    """The table with exactly these classes. Only a class without items may be left out.
+def from_entries(entries: list[Any], ignore: object) -> Occurrences:
+    """Each entry is a class, or a collection of them."""
+    kinds = set(map(type, entries))
+    if any(hasattr(kind, "tolist") for kind in kinds):
+        entries = list(map(native, entries))
+        kinds = set(map(type, entries))
+    if not any(issubclass(kind, list | tuple | Set) for kind in kinds):
+        return encode(entries, ignore)
 
-    Numbers stand for names by their places. Unless they `are_targets` of a model, they may also
-    spell the names.
+    rows = [e if isinstance(e, list | tuple | Set) else [] if e is None else [e] for e in entries]
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    values = list(itertools.chain.from_iterable(rows))
+    may_be_flags = kinds <= {list, tuple, type(None)}
+    are_floats = may_be_flags and all(isinstance(value, float | np.floating) for value in values)
+    if are_floats and (flags := from_flag_rows(np.array(values), lengths, ignore)):
+        return flags
+    items = np.repeat(np.arange(len(rows)), lengths)
+    found = encode(values, ignore, lambda at: IN_MEMORY(items[at]))
+    if may_be_flags:
+        refuse_multi_hot(found, lengths, ignore)
+    return found.grouped(items, len(rows))
+
+
+def from_flag_rows(
+    values: NDArray[Any], lengths: NDArray[np.int64], ignore: object
+) -> Occurrences | None:
+    """Lists that are multi-hot, as the Trainer has them: equally long, and of 0.0 and 1.0.
+
+    `values` are the floats of all lists. An empty list has no class. Other lists give None.
     """
-    item_counts = np.bincount(table.labels, minlength=len(table.classes))
-    used = [name for name, count in zip(table.classes, item_counts, strict=True) if count]
-    place_of: dict[ClassName, int] = {name: place for place, name in enumerate(classes)}
-    are_indices = _has_text(classes) and not _has_text(table.classes)
-    if are_indices:
-        spelled = {n: place_of[str(n)] for n in used if str(n) in place_of and not are_targets}
-        place_of = {place: place for place in range(len(classes))}
-        if len(spelled) == len(used) and any(n != place for n, place in spelled.items()):
-            if place_of.keys() >= spelled.keys():
-                raise ArgumentError(
-                    f"The labels are numbers and the classes {checks.show(classes)} are text, so 2 "
-                    "may be '2' or classes[2]. For the first, give the classes as numbers. For the "
-                    f"second, pass classes=range({len(classes)})."
-                )
-            place_of = spelled
-    if unknown := [name for name in used if name not in place_of]:
-        allowed = f"0 to {len(classes) - 1}" if are_indices else checks.show(classes)
-        item = table.items_with(table.classes.index(unknown[0]))[0]
-        raise ArgumentError(
-            f"labels[{item}] is {checks.show(unknown[0])}, and classes allows only {allowed}. "
-            f"List every class ({len(unknown):,} missing), or pass one that means none as ignore=."
+    width, is_one = lengths.max(initial=0), values == 1
+    unknown = ignore if isinstance(ignore, numbers.Real) and ignore < 0 else 0
+    are_flags = (is_one | (values == 0) | (values == unknown)).all()
+    if width < 2 or not (are_flags and np.isin(lengths, (0, width)).all()):
+        return None
+    rows, labels = np.nonzero(is_one.reshape(-1, width))
+    items = np.flatnonzero(lengths)[rows]
+    return Occurrences(tuple(range(width)), labels, items, len(lengths)).without(ignore)
+
+
+def from_mapping(mapping: Mapping[Any, Any], ignore: object) -> CountTable:
+    members = []
+    for category, keys in mapping.items():
+        if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+            raise ArgumentTypeError(
+                f"labels[{checks.show(category)}] must be a list of that category's item keys, "
+                f"got {checks.show(keys)}. For a mapping from item to class, pass its values."
+            )
+        listed = to_numpy(keys).ravel() if hasattr(keys, "shape") else keys
+        members.append([native(key) for key in listed])
+    classes, labels, *_ = encode(list(mapping), ignore, lambda _: "A category of labels")
+    are_indices = all(isinstance(key, numbers.Integral) for listed in members for key in listed)
+    members = [list(map(str, listed)) for listed in members]
+    keys = sorted(set().union(*members), key=int if are_indices else str)
+    item_of = dict(zip(keys, itertools.count()))
+    items = np.array([item_of[key] for listed in members for key in listed], np.int64)
+    labels = np.repeat(labels, [len(listed) for listed in members])
+    return Occurrences(classes, labels, items, len(keys)).counted().with_keys(keys)
+
+
+def _from_matrix(table: Any, names: Iterable[Any], ignore: object) -> CountTable:
+    """`ignore` is a column, or a negative number that stands for no count."""
+    length, width = table.shape
+    classes = tuple(map(native, names))
+    if len(set(classes)) < width:
+        raise ArgumentError(f"labels has two columns of one name: {checks.show(classes)}.")
+
+    def refuse(where: str, value: object) -> ArgumentError:
+        return ArgumentError(
+            f"A table of labels must hold counts (whole numbers from 0), but {where} holds "
+            f"{checks.show(value)}. Pass only the columns of counts, or the one column of classes."
         )
-    table = table.renumbered(classes, [place_of.get(name, -1) for name in table.classes])
-    return table.without(ignore) if are_indices and isinstance(ignore, str) else table
 
-
-def _has_text(classes: tuple[ClassName, ...]) -> bool:
-    return any(isinstance(name, str) for name in classes)
-
-
-def checked_classes(given: object) -> tuple[ClassName, ...]:
-    wanted = "a list of class names, or of class numbers such as range(10)"
-    listed = given.to_pylist() if hasattr(given, "to_pylist") else given
-    names = [native(name) for name in checks.sequence("classes", listed, wanted)]
-    if names and all(isinstance(name, str) for name in names):
-        return checks.class_names(names)
-    if not names or not all(isinstance(name, int) and name >= 0 for name in names):
-        raise ArgumentTypeError(f"classes must be {wanted}, got {checks.show(given)}.")
-    if len(set(names)) < len(names):
-        raise ArgumentError(f"classes lists a number twice: {checks.show(names)}. Name each once.")
-    return tuple(names)
+    if hasattr(table, "tocsr"):
+        sparse = table.tocsr(copy=True)
+        sparse.sum_duplicates()
+        sparse.eliminate_zeros()
+        (items, labels), values = sparse.nonzero(), sparse.data
+    else:
+        if table.dtype.kind not in "biuf":
+            for (_, label), value in np.ndenumerate(table):
+                if not isinstance(value, numbers.Real | np.bool_):
+                    raise refuse(f"column {checks.show(classes[label])}", value)
+            table = table.astype(np.float64)
+        items, labels = np.nonzero(table)
+        values = table[items, labels]
+    if isinstance(ignore, numbers.Real) and ignore < 0:
+        counted, ignore = values != ignore, None
+        items, labels, values = items[counted], labels[counted], values[counted]
+    real = values.astype(np.float64)
+    for at in np.flatnonzero(~((real >= 0) & (real < 2**31) & (real == np.floor(real))))[:1]:
+        raise refuse(f"row {items[at]}, column {checks.show(classes[labels[at]])}", values[at])
+    offsets = offsets_from(np.bincount(items, minlength=length))
+    counts = CountTable(classes, offsets, labels.astype(np.int32), real.astype(np.int64))
+    return counts.without(ignore)

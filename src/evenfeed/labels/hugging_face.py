@@ -55,7 +55,7 @@ def read_hugging_face(
         raise ArgumentTypeError(f"labels is {_REFUSED[kind]}")
     dataset, path = _origin(x)
     if path:
-        return read_column(field_of(_column(dataset, path[0]), path[1:]), ignore)
+        return read_column(field_of(_column(dataset, path[0]), path[1:]), ignore).counted()
     return read_table(table_of_dataset(dataset), ignore, classes=classes)
 
 

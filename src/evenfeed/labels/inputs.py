@@ -6,7 +6,6 @@ Neither pandas nor Polars is imported.
 import numbers
 import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,11 @@ from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import native
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels import columns
-from evenfeed.labels.arrow_column import column_of, field_of, read_column
+from evenfeed.labels.arrow_column import column_of, field_of, pa, read_column
 from evenfeed.labels.counts import ClassName, CountTable, count_objects
-from evenfeed.labels.encoding import WANTED, in_declared_order, interval_name
+from evenfeed.labels.encoding import WANTED, from_array, from_entries, from_mapping, interval_name
 from evenfeed.labels.hugging_face import is_hugging_face, read_hugging_face
 from evenfeed.labels.plausibility import attributes_fault
-from evenfeed.labels.sequences import from_array, from_entries, from_mapping
 from evenfeed.labels.table import HEAD_ROWS, ArrowTable, Table, is_arrow, table_of_arrow
 from evenfeed.labels.table_labels import read_table
 
@@ -47,20 +45,20 @@ def read_labels(x: Any, ignore: Any, classes: Collection[ClassName] = ()) -> Cou
     if is_hugging_face(x):
         table = read_hugging_face(x, ignore, classes)
     elif is_arrow(x) and hasattr(x, "schema"):
-        columns = table_of_arrow(x)
-        columns.how, columns.how_for_several = "Pass table[{!r}]", "Or select the multi-hot ones."
-        table = read_table(columns, ignore, classes=classes)
-    elif is_arrow(x):
-        table = read_column(field_of(x), ignore)
-    elif is_frame(x) and len(x.columns) != 1 and not holds_counts(x, classes):
-        table = read_table(table_of_frame(x), ignore, classes=classes)
+        arrow = table_of_arrow(x)
+        arrow.how, arrow.how_for_several = "Pass table[{!r}]", "Or select the multi-hot ones."
+        table = read_table(arrow, ignore, classes=classes)
+    elif _is_frame(x) and not _holds_counts(x, classes):
+        table = read_table(_table_of_frame(x), ignore, classes=classes)
+    elif is_arrow(x) or (not _is_frame(x) and _declares_classes(x)):
+        table = read_column(field_of(x if is_arrow(x) else _as_arrow(x)), ignore).counted()
     elif hasattr(x, "shape"):
-        table = read_series(x, ignore)
+        table = from_array(x, ignore)
         are_pairs = tuple(x.shape)[1:] == (2,) and not hasattr(x, "tocsr")
     elif isinstance(x, Mapping):
         table = from_mapping(x, ignore)
     else:
-        table = from_entries(entries := checks.sequence("labels", x, WANTED), ignore)
+        table = from_entries(entries := checks.sequence("labels", x, WANTED), ignore).counted()
         are_pairs = all(type(entry) is tuple and len(entry) == 2 for entry in entries)
     if len(table.classes) >= table.length > 1:
         for name in filter(is_file_name, map(str, table.classes)):
@@ -95,34 +93,28 @@ def checked_separator(separator: object) -> str:
     return str(separator)
 
 
-def is_frame(x: object) -> bool:
+def _is_frame(x: object) -> bool:
     return all(hasattr(x, name) for name in ("shape", "columns", "dtypes"))
 
 
-def read_series(x: Any, ignore: object) -> CountTable:
-    """Any array. A categorical keeps its own order, since a model learns its codes."""
-    table = from_array(x, ignore)
-    is_column = is_frame(x) and len(x.columns) == 1
-    dtype = _series(x, 0).dtype if is_column else None if is_frame(x) else getattr(x, "dtype", None)
-    categories = _declared_categories(dtype)
-    return table if categories is None else in_declared_order(table, categories, ignore)
+def _declares_classes(series: Any) -> bool:
+    """Whether it is a categorical that keeps its own order, since a model learns its codes.
+
+    Filtering leaves unused categories behind, which say nothing unless they were declared.
+    """
+    dtype = getattr(series, "dtype", None)
+    if not hasattr(dtype, "ordered"):
+        return type(dtype).__name__ == "Enum"
+    return dtype.ordered or not dtype.categories.is_monotonic_increasing
 
 
-def _declared_categories(dtype: Any) -> list[Any] | None:
-    """Filtering leaves unused categories behind, which say nothing unless they were declared."""
-    is_declared = type(dtype).__name__ == "Enum" or (
-        hasattr(dtype, "ordered")
-        and (dtype.ordered or not dtype.categories.is_monotonic_increasing)
-    )
-    return dtype.categories.to_list() if is_declared else None
-
-
-def holds_counts(frame: Any, classes: Collection[ClassName]) -> bool:
+def _holds_counts(frame: Any, classes: Collection[ClassName]) -> bool:
     """Whether each column counts a class, as `classes` may say.
 
     Most items lack most classes, so 0 is the commonest count. That tells counts from ages.
     """
-    names = list(frame.columns)
+    if len(names := list(frame.columns)) == 1:
+        return False
     if set(names) <= set(classes) or not any(isinstance(name, str) for name in names):
         return True
     for column, name in enumerate(names):
@@ -137,9 +129,8 @@ def holds_counts(frame: Any, classes: Collection[ClassName]) -> bool:
     return columns.find_box(names) is None
 
 
-def table_of_frame(frame: Any) -> Table:
+def _table_of_frame(frame: Any) -> Table:
     """Only the columns that are needed are converted, since others may be large."""
-    import pyarrow as pa
 
     def load(column: int, count: int | None) -> Any:
         series = _series(frame, column)
@@ -157,13 +148,17 @@ def _series(frame: Any, column: int) -> Any:
 
 
 def _as_arrow(series: Any) -> Any:
-    import pyarrow as pa
-
+    """Declared classes, and pandas' intervals, become an ordered dictionary."""
     if hasattr(series, "to_arrow"):
-        return series.to_arrow()
-    if "interval" in repr(series.dtype):
-        series = series.astype("category").cat.rename_categories(interval_name).cat.as_ordered()
-    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
-        is_declared = _declared_categories(series.dtype) is not None
-        return pa.array(series.cat.as_ordered() if is_declared else series)
-    return column_of(series.to_list())
+        column, is_ordered = series.to_arrow(), _declares_classes(series)
+    else:
+        if is_binned := "interval" in str(getattr(series.dtype, "categories", series).dtype):
+            series = series.astype("category")
+            series = getattr(series, "cat", series).rename_categories(interval_name)
+        try:
+            column, is_ordered = pa.array(series), is_binned or _declares_classes(series)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            return column_of(series.tolist())
+    if is_ordered:
+        return pa.DictionaryArray.from_arrays(column.indices, column.dictionary, ordered=True)
+    return column

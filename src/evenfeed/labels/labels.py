@@ -1,6 +1,9 @@
 """The item-by-class count table that strategies read."""
 
+import itertools
+import numbers
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.dataset import Dataset, contents_of
+from evenfeed.data.ids import MAX_CLASSES, native
 from evenfeed.data.objects import ReadOnlyColumns, read_only
 from evenfeed.data.selection import checked_items
 from evenfeed.display import markup
+from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.frameworks.torch_data import is_torch_dataset
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import DecodeRule, ImageFiles, ImageSelection, ImageStore
-from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.derived import binned, crossed
-from evenfeed.labels.encoding import checked_classes, with_classes
+from evenfeed.labels.counts import ClassName, CountTable, Occurrences, crossed
+from evenfeed.labels.encoding import is_missing
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
 from evenfeed.labels.plausibility import refuse_measurements
@@ -34,7 +38,7 @@ class Labels(ReadOnlyColumns):
     Args:
         x: One of these.
             A Dataset: its objects, without crowds, or the pixels of its label maps.
-            A sequence, array, tensor, Series or single column: a class per item.
+            A sequence, array, tensor or Series: a class per item.
             A list of lists: each item's classes. Rows of the floats 0.0 and 1.0 are multi-hot.
             A 2-D array, tensor or sparse array: counts, a column per class.
             A mapping from category to item keys: the items, sorted by key.
@@ -75,14 +79,14 @@ class Labels(ReadOnlyColumns):
         *,
         classes: Iterable[ClassName] | None = None,
     ) -> None:
-        given = () if classes is None else checked_classes(classes)
+        given = () if classes is None else _checked_classes(classes)
         is_torch = is_torch_dataset(x) and not is_hugging_face(x)
         if isinstance(x, Labels | CountTable):
             table = (x._table if isinstance(x, Labels) else x).without(ignore)
         else:
             table = read_torch_dataset(x, ignore) if is_torch else read_labels(x, ignore, given)
         if given:
-            table = with_classes(table, given, ignore, are_targets=is_torch)
+            table = _with_classes(table, given, ignore, are_targets=is_torch)
         elif not (is_torch or isinstance(x, Labels | CountTable)):
             refuse_measurements(table)
         if isinstance(x, Labels):
@@ -198,7 +202,7 @@ class Labels(ReadOnlyColumns):
             >>> labels.classes, labels.item_counts.tolist()
             (('[1, 5)', '[5, 9]'), [3, 1])
         """
-        return Labels(binned(values, bins))
+        return Labels(_binned(values, bins))
 
     def class_weights(self, power: float = 1.0) -> NDArray[np.float32]:
         """float32 [classes]: loss weights, in proportion to instance_counts ** -power.
@@ -236,3 +240,100 @@ def images_of(labels: Labels) -> tuple[ImageStore, bool] | None:
     if storage.suffix_of(first) in IMAGE_SUFFIXES and storage.is_file(storage.join(folder, first)):
         return ImageFiles.of(folder, labels.keys.tolist(), DecodeRule()), False
     return None
+
+
+def _with_classes(
+    table: CountTable, classes: tuple[ClassName, ...], ignore: object, *, are_targets: bool
+) -> CountTable:
+    """The table with exactly these classes. Only a class without items may be left out.
+
+    Numbers stand for names by their places. Unless they `are_targets` of a model, they may also
+    spell the names.
+    """
+    item_counts = np.bincount(table.labels, minlength=len(table.classes))
+    used = [name for name, count in zip(table.classes, item_counts, strict=True) if count]
+    place_of: dict[ClassName, int] = {name: place for place, name in enumerate(classes)}
+    are_indices = isinstance(classes[0], str) and not any(isinstance(n, str) for n in table.classes)
+    if are_indices:
+        spelled = {n: place_of[str(n)] for n in used if str(n) in place_of and not are_targets}
+        place_of = {place: place for place in range(len(classes))}
+        if len(spelled) == len(used) and any(n != place for n, place in spelled.items()):
+            if place_of.keys() >= spelled.keys():
+                raise ArgumentError(
+                    f"The labels are numbers and the classes {checks.show(classes)} are text, so 2 "
+                    "may be '2' or classes[2]. For the first, give the classes as numbers. For the "
+                    f"second, pass classes=range({len(classes)})."
+                )
+            place_of = spelled
+    if unknown := [name for name in used if name not in place_of]:
+        allowed = f"0 to {len(classes) - 1}" if are_indices else checks.show(classes)
+        item = table.items_with(table.classes.index(unknown[0]))[0]
+        raise ArgumentError(
+            f"labels[{item}] is {checks.show(unknown[0])}, and classes allows only {allowed}. "
+            f"List every class ({len(unknown):,} missing), or pass one that means none as ignore=."
+        )
+    table = table.renumbered(classes, [place_of.get(name, -1) for name in table.classes])
+    return table.without(ignore) if are_indices and isinstance(ignore, str) else table
+
+
+def _checked_classes(given: object) -> tuple[ClassName, ...]:
+    wanted = "a list of class names, or of class numbers such as range(10)"
+    listed = given.to_pylist() if hasattr(given, "to_pylist") else given
+    names = [native(name) for name in checks.sequence("classes", listed, wanted)]
+    if names and all(isinstance(name, str) for name in names):
+        return checks.class_names(names)
+    if not names or not all(isinstance(name, int) and name >= 0 for name in names):
+        raise ArgumentTypeError(f"classes must be {wanted}, got {checks.show(given)}.")
+    if len(set(names)) < len(names):
+        raise ArgumentError(f"classes lists a number twice: {checks.show(names)}. Name each once.")
+    return tuple(names)
+
+
+def _binned(given: Any, bins: Any) -> CountTable:
+    values = _numbers("values", given, "a number for each item")
+    is_known = ~np.isnan(values)
+    if isinstance(bins, numbers.Number):
+        count, finite = checks.integer("bins", bins, 1, MAX_CLASSES), values[np.isfinite(values)]
+        # The edges are the decimals that their names show: linspace would give 0.30000000000000004.
+        ends = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        low, high = (Fraction(str(end)) for end in ends)
+        edges = np.unique([float(low + (high - low) * n / count) for n in range(count + 1)])
+        edges = edges if low < high else edges.repeat(2)
+    else:
+        edges = _numbers("bins", bins, "a number of bins, or a list of their edges")
+        edges = edges.astype(str).astype(np.float64)
+        if len(edges) < 2 or not (edges[:-1] < edges[1:]).all():
+            raise ArgumentError(f"bins must be two or more rising edges, got {checks.show(bins)}.")
+    limits = edges.astype(values.dtype)  # In float32, 0.7 is less than in float64.
+    for item in np.flatnonzero((values < limits[0]) | (values > limits[-1]))[:1]:
+        raise ArgumentError(
+            f"values[{item}] is {values[item]:g}, outside the bins from {edges[0]:g} to "
+            f"{edges[-1]:g}. Give edges that begin with -np.inf or end with np.inf."
+        )
+    labels = np.where(is_known, limits[1:-1].searchsorted(values, "right"), -1)
+    return Occurrences(_bin_names(edges), labels).counted()
+
+
+def _numbers(name: str, given: Any, wanted: str) -> NDArray[Any]:
+    """With NaN for whatever is missing."""
+    array = to_numpy(given) if hasattr(given, "shape") and not np.ma.is_masked(given) else None
+    if array is None or array.dtype.kind not in "biuf":
+        entries = map(native, checks.sequence(name, native(given), wanted))
+        listed = [entry.as_py() if hasattr(entry, "as_py") else entry for entry in entries]
+        try:
+            array = np.array([np.nan if is_missing(each) else each for each in listed], np.float64)
+        except (TypeError, ValueError, OverflowError):
+            array = None
+    if array is None or not array.ndim or array.shape[1:] not in ((), (1,)):
+        raise ArgumentTypeError(f"{name} must be {wanted}, got {checks.show(given)}.")
+    return array.astype(np.float32 if array.dtype == np.float32 else np.float64).ravel()
+
+
+def _bin_names(edges: NDArray[np.float64]) -> tuple[str, ...]:
+    """With as many digits as tell the edges apart."""
+    for digits in range(6, 18):
+        texts = [f"{float(f'{edge:.{digits}g}')}".removesuffix(".0") for edge in edges.tolist()]
+        if len(set(texts)) == len(np.unique(edges)):
+            break
+    *names, last = (f"[{low}, {high}" for low, high in itertools.pairwise(texts))
+    return (*(f"{name})" for name in names), f"{last}]")

@@ -9,38 +9,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, DataError, warn
-from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.encoding import USE_BINS
+from evenfeed.core.errors import ArgumentError, DataError, EvenfeedError, warn
+from evenfeed.labels.counts import CountTable, Occurrences
 
+USE_BINS = "For a regression target, use ef.Labels.bins(values, 10)."
+NO_LABELS = "has no labels. It must be a table with a label column, or have lines `path id id ...`."
 ENOUGH_ITEMS = 20
 """Fewer items may well be all of different classes."""
 
 
-def _absurdity(table: CountTable, ignore: object) -> str | None:
-    """What shows that these are no labels, if anything does."""
-    item_counts = np.bincount(table.labels, minlength=len(table.classes))
-    labelled, lone = np.count_nonzero(table.classes_per_item()), np.flatnonzero(item_counts == 1)
-    if labelled >= ENOUGH_ITEMS and len(lone) >= 0.9 * len(table.labels):
-        return (
-            f"nearly every item is its own class ({np.count_nonzero(item_counts):,} classes for "
-            f"{labelled:,} items, such as {checks.show(table.classes[lone[0]])})"
-        )
-    if ignore is None and table.length >= ENOUGH_ITEMS and labelled <= 0.05 * table.length:
-        return f"only {labelled:,} of {table.length:,} items have a class"
-    return None
+def refusal(file: str, message: str) -> EvenfeedError:
+    """Here and below, `file` is empty for labels in memory, whose faults are an argument's."""
+    return DataError(f"{file}: {message}") if file else ArgumentError(f"labels: {message}")
 
 
 def check_plausible(file: str, table: CountTable, ignore: object, guess: str | None) -> None:
     """Refuse an absurd result if the reader had to guess, and otherwise tell of it.
 
-    `guess` says what was guessed, and how to settle that. `file` is empty for a table in memory.
+    `guess` says what was guessed, and how to settle that.
     """
-    if fault := _absurdity(table, ignore):
-        found = f"{file or 'labels'}: {fault}."
-        if guess is not None:
-            raise (DataError if file else ArgumentError)(f"{found} {guess}")
-        warn(found)
+    item_counts = np.bincount(table.labels, minlength=len(table.classes))
+    labelled, lone = np.count_nonzero(table.classes_per_item()), np.flatnonzero(item_counts == 1)
+    if labelled >= ENOUGH_ITEMS and len(lone) >= 0.9 * len(table.labels):
+        fault = (
+            f"nearly every item is its own class ({np.count_nonzero(item_counts):,} classes for "
+            f"{labelled:,} items, such as {checks.show(table.classes[lone[0]])})"
+        )
+    elif ignore is None and table.length >= ENOUGH_ITEMS and labelled <= 0.05 * table.length:
+        fault = f"only {labelled:,} of {table.length:,} items have a class"
+    else:
+        return
+    if guess is not None:
+        raise refusal(file, f"{fault}. {guess}")
+    warn(f"{file or 'labels'}: {fault}.")
 
 
 def refuse_measurements(table: CountTable, column: str = "") -> None:
@@ -70,47 +71,45 @@ def attributes_fault(table: CountTable) -> str:
     )
 
 
-def refuse_multi_hot(classes: tuple[ClassName, ...], lengths: NDArray[np.int64]) -> None:
-    """Refuse lists that could be rows of flags. An empty one stands for a missing row."""
+def may_be_multi_hot(values: Iterable[object], lengths: NDArray[np.int64]) -> bool:
+    """Whether lists of these lengths could be rows of flags. An empty one is a missing row."""
     lengths = lengths[lengths > 0]
-    if len(lengths) and lengths.min() == lengths.max() > 1 and set() < set(classes) <= {0, 1}:
+    return len(lengths) > 0 and lengths.min() == lengths.max() > 1 and set() < {*values} <= {0, 1}
+
+
+def refuse_multi_hot(entries: Occurrences, lengths: NDArray[np.int64], ignore: object) -> None:
+    """Lists that are padded with `ignore` are of classes, however equally long they are."""
+    is_padded = ignore is not None and entries.labels.min(initial=0) < 0
+    if not is_padded and may_be_multi_hot(entries.classes, lengths):
         raise ArgumentError(
-            f"labels has lists of {lengths[0]} values that are all 0 or 1. If they are multi-hot "
-            "rows, pass np.array(labels), with zeros in any empty row, or in a file write "
-            "1.0 and 0.0. If each lists its item's classes, pass [set(row) for row in labels], or "
-            "use class names."
+            f"labels has lists of {lengths.max()} values that are all 0 or 1. If they are "
+            "multi-hot rows, pass np.array(labels), with zeros in any empty row, or in a file "
+            "write 1.0 and 0.0. If each lists its item's classes, pass [set(row) for row in "
+            "labels], or use class names."
         )
 
 
-def check_names(
-    file: str, rows: CountTable, place: Callable[[int], str], *, may_list: bool
-) -> None:
+def check_names(file: str, names: list[str], place: Callable[[str], str], may_list: bool) -> None:
     """Refuse names that list several classes, and tell of those that are spelled nearly alike.
 
-    `file` is empty for a table in memory.
+    `place` says where a name first stands.
     """
-    names = [name for name in rows.classes if isinstance(name, str)]
-
-    def row_of(name: str) -> int:
-        return int(rows.items_with(rows.classes.index(name))[0])
-
     for separator in "|;, " if may_list else "":
         if name := _listing_name(names, separator):
-            fault = f"{place(row_of(name))}: {checks.show(name)} may be several classes."
+            fault = f"{place(name)}: {checks.show(name)} may be several classes."
             if not file:
                 raise ArgumentError(
                     f"labels, {fault} Pass [cell.split({separator!r}) for cell in column] to "
-                    "divide the cells. To keep them whole, pass that column alone."
+                    "divide the cells. To keep them whole, pass that column alone, as a list."
                 )
             absent = next((each for each in ";|/" if each not in "".join(names)), "\n")
             raise DataError(
                 f"{file}, {fault} Pass separator={separator!r} to divide the cells. To keep them "
                 f"whole, pass one that they do not have, such as separator={absent!r}."
             )
-    for twins in spelled_alike(names)[:1]:
-        first, second = sorted(twins[:2], key=row_of)
+    for first, second, *_ in spelled_alike(names)[:1]:
         warn(
-            f"{file or 'labels'}, {place(row_of(first))} and {place(row_of(second))}: "
+            f"{file or 'labels'}, {place(first)} and {place(second)}: "
             f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
             "spell them alike."
         )

@@ -11,16 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import ArgumentError, DataError, EvenfeedError, UnavailableError
+from evenfeed.core.errors import DataError, EvenfeedError, UnavailableError
 from evenfeed.labels.arrow_column import (
+    coded,
     field_of,
     flattened,
     is_list_type,
     is_plain_type,
-    plain_or_coded,
+    pa,
+    pc,
 )
 from evenfeed.labels.counts import Keys
-from evenfeed.labels.encoding import Coded
+from evenfeed.labels.encoding import Coded, Places
+from evenfeed.labels.plausibility import refusal
 from evenfeed.labels.words import as_words, text_of
 
 HEAD_ROWS = 20
@@ -69,7 +72,7 @@ class Table:
         self,
         paths: list[Path],
         load: Callable[[int, int | None], Any],
-        place: Callable[[int], str] = "row {}".format,
+        place: Places = "row {}".format,
     ) -> None:
         self.paths, self._load, self._place = paths, cache(load), place
 
@@ -84,7 +87,7 @@ class Table:
 
     def words(self, column: int) -> Coded:
         """Each cell, or each entry of its lists, as stripped text."""
-        return as_words(plain_or_coded(flattened(self.column(column))[1]))
+        return as_words(coded(flattened(self.column(column))[1]))
 
     def values(self, column: int) -> Iterator[Any]:
         """Each cell as Python's own objects. It is None if the cell is empty."""
@@ -111,19 +114,12 @@ class Table:
     def check_rows(self, key: int | None) -> None:
         """Refuse rows that are no items, given the column that names the items."""
 
-    def multi_hot_columns(self, classes: Collection[object]) -> list[str]:
-        """The `classes`, if each is a column."""
-        are_columns = len(classes) > 1 and {*zip(classes)} <= {*self.paths}
-        return list(map(str, classes)) if are_columns else []
-
     def refusal(self, message: str) -> EvenfeedError:
-        return DataError(f"{self.file}: {message}") if self.file else ArgumentError(message)
+        return refusal(self.file, message)
 
 
 def stripped_texts(column: Any) -> NDArray[Any]:
     """Only one chunk at a time becomes Python's objects."""
-    import pyarrow.compute as pc
-
     texts, start = np.empty(len(column), np.dtypes.StringDType()), 0
     for chunk in field_of(column).chunks:
         stripped = pc.utf8_trim_whitespace(chunk.cast("large_string").fill_null(""))
@@ -140,8 +136,6 @@ def is_arrow(x: object) -> bool:
 
 @contextmanager
 def arrow_errors(name: str) -> Iterator[None]:
-    import pyarrow as pa
-
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -176,12 +170,10 @@ def table_of_arrow(table: Any, file: str = "") -> ArrowTable:
 
 
 def _leaves(field: Any) -> Iterator[Path]:
-    from pyarrow import types
-
     kind = field.type
     while is_list_type(kind):
         kind = kind.value_type
-    if types.is_struct(kind):
+    if pa.types.is_struct(kind):
         yield from ((field.name, *path) for each in kind for path in _leaves(each))
     else:
         yield (field.name,)
@@ -193,9 +185,8 @@ def class_names_in(schema: Any, file: str = "") -> dict[Path, list[str]]:
         stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         return dict(_class_labels(stored.get("info", {}).get("features"), ()))
     except (ValueError, AttributeError, TypeError) as error:
-        raise (DataError if file else ArgumentError)(
-            f"{file or 'labels'}: its Hugging Face metadata is damaged ({error}). Save it again."
-        ) from error
+        message = f"its Hugging Face metadata is damaged ({error}). Save it again."
+        raise refusal(file, message) from error
 
 
 def _class_labels(feature: Any, path: Path) -> Iterator[tuple[Path, list[str]]]:

@@ -1,26 +1,25 @@
 """A table's labels: the classes in each row, and which rows make one item."""
 
-import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
-from evenfeed.labels import columns
-from evenfeed.labels.arrow_column import flattened, is_ordered_type, is_text_type, read_column
-from evenfeed.labels.chooser import Chooser, by_file
-from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.plausibility import (
-    attributes_fault,
-    check_names,
-    check_plausible,
-    refuse_measurements,
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
+from evenfeed.labels import columns, plausibility
+from evenfeed.labels.arrow_column import (
+    flattened,
+    is_ordered_type,
+    is_text_type,
+    read_column,
+    spread,
 )
-from evenfeed.labels.sequences import from_matrix
+from evenfeed.labels.columns import Chooser, by_file
+from evenfeed.labels.counts import ClassName, CountTable, Occurrences
 from evenfeed.labels.table import Table
-from evenfeed.labels.words import count_words, is_denial, is_set
+from evenfeed.labels.words import is_denial, is_set, read_words
 
 
 def read_table(
@@ -31,118 +30,159 @@ def read_table(
     classes: Collection[ClassName] = (),
 ) -> CountTable:
     """`column` names the label column, or lists the multi-hot ones, as `classes` may too."""
-    column = column or table.label_column or table.multi_hot_columns(classes) or None
-    chooser = Chooser(table, [column] if isinstance(column, str) else column or [], ignore)
-    table.check_rows(chooser.key)
-    label, *more = chosen = chooser.labels()
-    guess = None
-    if isinstance(column, list) or more:
-        counts = _by_multi_hot(chooser, chosen, ignore)
-        may_be_attributes = column is None and len(chosen) == 2 and not chooser.files
-        if may_be_attributes and (fault := attributes_fault(counts)):
-            argument = "column" if table.file else "classes"
-            raise table.refusal(f"{fault} For classes, pass {argument}={list(counts.classes)}.")
-    else:
-        counts = _by_label(chooser, label, ignore, separator)
-        if table.file and not columns.is_bookkeeping(chooser.names[label]):
-            refuse_measurements(counts, f"{table.file}: {chooser.names[label]!r}")
-        is_sure = column is not None or (label in chooser.known and table.has_header)
-        if not is_sure and (table.file or len(table.paths) > 1):
-            guess = (
-                f"The labels were taken from column {label + 1} of {len(table.paths)}. "
-                f"{table.how.format(chooser.names[label])} if that is right."
-            )
-            if len(table.paths) == 1 and not table.rows_are_items:
-                guess += " Columns must be separated by commas, and named in a header."
-    if table.file or (not more and label not in chooser.known):
-        check_plausible(table.file, counts, ignore, guess)
+    labels = TableLabels(Chooser(table, column, ignore, classes), may_guess=True)
+    counts = labels.by_item(labels.by_row(separator))
+    labels.check(counts)
     return counts
 
 
-def _by_multi_hot(chooser: Chooser, places: list[int], ignore: ClassName | None) -> CountTable:
-    table, classes = chooser.table, [chooser.names[at] for at in places]
-    if fault := chooser.fault(places):
-        raise table.refusal(f"{fault}. A multi-hot column holds only 0 and 1.")
-    name, count = Counter(classes).most_common(1)[0]
-    if count > 1:
-        raise table.refusal(f"It has {count} columns {name!r}. Name each class once.")
-    marked = np.stack([chooser.where(at, chooser.truth) for at in places], axis=1)
-    return from_matrix(marked, classes, ignore)._replace(keys=table.keys(chooser.key))
+class TableLabels:
+    """The label columns of a table, which mean the same to `Labels` and to a Dataset.
 
+    Unless it `may_guess`, a column that is only left over is never taken, as it may be a source.
 
-def _by_label(
-    chooser: Chooser, label: int, ignore: ClassName | None, separator: str | None
-) -> CountTable:
-    table, key = chooser.table, chooser.key
-    within = table.paths[label][:-1]
-    has_boxes = any(table.paths[at][:-1] == within for at in chooser.geometry)
-    verdicts = [at for at in chooser.find(columns.CONFIDENCE, within=within) if at != label]
-    crowds = chooser.find(f"{columns.CROWD}|{columns.IGNORED}", within=within) if has_boxes else []
-    left_out = [chooser.where(at, is_denial) for at in verdicts]
-    left_out += [chooser.where(at, is_set) for at in crowds if at != label]
-    counts = _count_rows(chooser, label, ignore, separator, left_out, has_boxes=has_boxes)
+    Attributes:
+        label: The column of the classes, or the first of the multi-hot ones.
+        within: The path of the struct that has it, such as ("objects",).
+    """
 
-    is_by_object = has_boxes or (verdicts and not chooser.fault(verdicts))
-    if is_by_object and not table.rows_are_items:
-        is_flat = chooser.head(label) is not None
-        if key in chooser.files or (is_flat and key in chooser.namers):
-            files, items = by_file(chooser.words(key))
-            return counts.regrouped(items, len(files)).with_keys(files)
-        rest = {at for at in chooser.others if chooser.head(at) is not None} | {key}
-        rest -= {None, label, *chooser.geometry, *verdicts}
-        if has_boxes and is_flat and rest and not chooser.namers:
-            raise table.refusal(
-                "It has boxes, but no column of files. Name the column of the images `file`. If "
-                f"each row is an item, remove the columns {chooser.listed(chooser.geometry)}."
+    def __init__(self, chooser: Chooser, *, may_guess: bool) -> None:
+        self.chooser, self.table, self.may_guess = chooser, chooser.table, may_guess
+        if may_guess:
+            self.table.check_rows(chooser.key)
+        self.label, *more = self._chosen = chooser.labels(may_guess=may_guess)
+        self.is_multi_hot = bool(more) or chooser.is_listed
+        self.within = self.table.paths[self.label][:-1]
+        self._has_boxes = any(self.table.paths[at][:-1] == self.within for at in chooser.geometry)
+
+    def beside(self, pattern: str) -> list[int]:
+        """The columns of that name that lie beside the classes."""
+        return [at for at in self.chooser.find(pattern, within=self.within) if at != self.label]
+
+    def where(
+        self, pattern: str, test: Callable[[str], bool], counts: NDArray[Any]
+    ) -> NDArray[np.bool_]:
+        """For each of the rows' `counts` objects, whether a column of that name passes the test.
+
+        A single value holds for its whole row, and a list only if it has one for each object.
+        """
+        found = np.zeros(counts.sum(), bool)
+        for column in self.beside(pattern):
+            own, marks = spread(self.table.column(column))[0], self.chooser.where(column, test)
+            if (fits := own == counts).all():
+                found |= marks
+                continue
+            if self._has_boxes and not self.table.is_text:
+                self.refuse_other_counts(own, counts, column)
+            if self.chooser.head(column) is not None:
+                found |= marks.repeat(counts)
+            else:
+                found[fits.repeat(counts)] |= marks[fits.repeat(own)]
+        return found
+
+    def refuse_other_counts(
+        self, own: Any, boxes: Any, column: int, what: str = "value(s)"
+    ) -> None:
+        """Each row has its `own` number of values in the column: none, or one for each box."""
+        for row in np.flatnonzero((own > 0) & (boxes > 0) & (own != boxes))[:1]:
+            raise plausibility.refusal(
+                self.table.file_of(row),
+                f"{self.table.place(row)} has {boxes[row]} box(es) and {own[row]} {what} in "
+                f"{self.chooser.names[column]!r}. Give each box one.",
             )
-    return counts._replace(keys=table.keys(key))
 
+    def by_row(self, separator: str | None) -> Occurrences:
+        """The classes in each row, without crowds and those that are verified to be absent."""
+        if self.is_multi_hot:
+            return self._marked()
+        found, crowds = self._written(separator), f"{columns.CROWD}|{columns.IGNORED}"
+        if self.beside(columns.CONFIDENCE):
+            found = found.dropped(self.where(columns.CONFIDENCE, is_denial, found.per_item()))
+        if self._has_boxes and self.beside(crowds):
+            found = found.dropped(self.where(crowds, is_set, found.per_item()))
+        return found
 
-def _count_rows(
-    chooser: Chooser,
-    label: int,
-    ignore: ClassName | None,
-    separator: str | None,
-    left_out: list[NDArray[np.bool_]],
-    *,
-    has_boxes: bool,
-) -> CountTable:
-    """The classes in each row. Each of `left_out` marks cells, or the entries of their lists."""
-    table = chooser.table
-    column, names = table.column(label), table.class_names.get(table.paths[label])
-    rows, values = flattened(column)
+    def _written(self, separator: str | None) -> Occurrences:
+        table, chooser, label = self.table, self.chooser, self.label
+        column, names = table.column(label), table.class_names.get(table.paths[label])
+        rows, values = flattened(column)
 
-    def place(entry: int) -> str:
-        return table.place(entry if rows is None else int(rows[entry]))
+        def place(entry: int) -> str:
+            return table.place(entry if rows is None else int(rows[entry]))
 
-    left_out = [marks for marks in left_out if len(marks) == len(values)]
-    kind = getattr(values.type, "value_type", values.type)
-    is_alone = not table.file and len(table.paths) == 1
-    has_names = is_text_type(kind) and not (is_alone or is_ordered_type(values.type))
-    if names is None and (has_names or separator is not None):
-        may_be_numbers = table.is_text or separator is not None
-        counts = count_words(
-            table.file,
-            chooser.words(label),
-            place,
-            ignore,
-            separator,
-            may_be_numbers=may_be_numbers,
-        )
-        if separator is None:
-            # A box has one class, and so has an entry of a list, whatever its name.
-            check_names(table.file, counts, place, may_list=rows is None and not has_boxes)
-    else:
-        if not left_out:
-            rows, values = None, column
-        try:
-            counts = read_column(values, ignore, names)
-        except (ArgumentError, ArgumentTypeError) as error:
-            if not table.file:
-                raise
-            fault = re.sub(r"^labels\[(\d+)\]", lambda entry: place(int(entry[1])), str(error))
-            fault = fault.replace("ef.Labels(labels,", "ef.load_labels(path,")
-            raise table.refusal(f"under {chooser.names[label]!r}: {fault}") from error
-    if left_out:
-        counts = counts.with_cells(~np.any(left_out, axis=0)[counts.cell_items()])
-    return counts if rows is None else counts.regrouped(rows, len(column))
+        has_names = is_text_type(values.type) and not is_ordered_type(values.type)
+        if names is None and (has_names or separator is not None):
+            found = read_words(
+                table.file,
+                chooser.words(label),
+                place,
+                chooser.ignore,
+                separator,
+                may_be_numbers=table.is_text or separator is not None,
+                # A box has one class, and so has an entry of a list, whatever its name.
+                may_list=rows is None and not self._has_boxes,
+            )
+        else:
+            if not self._has_boxes:  # Beside boxes, a list of 0 and 1 is never a multi-hot row.
+                rows, values = None, column
+            try:
+                found = read_column(values, chooser.ignore, place, names)
+            except (ArgumentError, ArgumentTypeError) as error:
+                raise table.refusal(f"under {chooser.names[label]!r}: {error}") from error
+        return found if rows is None else found.grouped(rows, len(column))
+
+    def _marked(self) -> Occurrences:
+        chooser, classes = self.chooser, tuple(self.chooser.names[at] for at in self._chosen)
+        if fault := chooser.fault(self._chosen):
+            raise self.table.refusal(f"{fault}. A multi-hot column holds only 0 and 1.")
+        name, count = Counter(classes).most_common(1)[0]
+        if count > 1:
+            raise self.table.refusal(f"It has {count} columns {name!r}. Name each class once.")
+        marked = np.stack([chooser.where(at, chooser.truth) for at in self._chosen], axis=1)
+        rows, labels = np.nonzero(marked)
+        return Occurrences(classes, labels, rows, len(marked)).without(chooser.ignore)
+
+    def by_item(self, by_row: Occurrences) -> CountTable:
+        """Where each row is a box, or a verdict on a class, the rows of one file are one item."""
+        table, chooser, key = self.table, self.chooser, self.chooser.key
+        verdicts = self.beside(columns.CONFIDENCE)
+        may_be_joined = not (table.rows_are_items or self.is_multi_hot)
+        if may_be_joined and (self._has_boxes or (verdicts and not chooser.fault(verdicts))):
+            is_flat = chooser.head(self.label) is not None
+            if key in chooser.files or (is_flat and key in chooser.namers):
+                files, items = by_file(chooser.words(key))
+                return by_row.grouped(items, len(files)).counted().with_keys(files)
+            rest = {at for at in chooser.others if chooser.head(at) is not None} | {key}
+            rest -= {None, self.label, *chooser.geometry, *verdicts}
+            if self._has_boxes and is_flat and rest and not chooser.namers:
+                raise table.refusal(
+                    "It has boxes, but no column of files. Name the column of the images `file`. "
+                    "If each row is an item, remove the columns "
+                    f"{chooser.listed(chooser.geometry)}."
+                )
+        return by_row.counted()._replace(keys=table.keys(key))
+
+    def check(self, counts: CountTable) -> None:
+        """Refuse labels that cannot be what the user meant, or tell of them."""
+        table, chooser, label, guess = self.table, self.chooser, self.label, None
+        name, width, is_known = chooser.names[label], len(table.paths), label in chooser.known
+        if self.is_multi_hot:
+            may_be_attributes = len(self._chosen) == 2 and not (chooser.wanted or chooser.files)
+            if may_be_attributes and (fault := plausibility.attributes_fault(counts)):
+                argument = "column" if table.file else "classes"
+                raise table.refusal(f"{fault} For classes, pass {argument}={[*counts.classes]}.")
+        else:
+            if table.file and not counts.classes and is_text_type(table.column(label).type):
+                raise DataError(f"{table.file} {plausibility.NO_LABELS}")
+            if table.file and not columns.is_bookkeeping(name):
+                plausibility.refuse_measurements(counts, f"{table.file}: {name!r}")
+            is_sure = chooser.wanted or (is_known and table.has_header)
+            if not is_sure and (table.file or width > 1):
+                guess = (
+                    f"The labels were taken from column {label + 1} of {width}. "
+                    f"{table.how.format(name)} if that is right."
+                )
+                if width == 1 and not table.rows_are_items:
+                    guess += " Columns must be separated by commas, and named in a header."
+        if table.file or not (self.is_multi_hot or is_known):
+            plausibility.check_plausible(table.file, counts, chooser.ignore, guess)

@@ -16,9 +16,9 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.frameworks.torch_data import is_concatenation, is_subset, own_labels
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.labels.counts import CountTable, join
+from evenfeed.labels.encoding import ClassList
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import read_labels
-from evenfeed.labels.sequences import ClassList
 from evenfeed.labels.table import is_arrow
 
 _PASS_THEM = "Pass the labels themselves: an entry for each item, in order."

@@ -3,18 +3,21 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
-from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.encoding import USE_BINS, Coded, factorise, is_missing
-from evenfeed.labels.sequences import ClassList, from_entries
+from evenfeed.core.packed import offsets_from, rows_of_runs
+from evenfeed.labels.counts import ClassName, Occurrences
+from evenfeed.labels.encoding import ClassList, Coded, Places, factorise, from_entries, is_missing
+from evenfeed.labels.plausibility import USE_BINS, check_names, may_be_multi_hot
 
 MISSING = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null", "<na>", "[]"})
 """What stands for an empty cell among numbers. Among names, any of these could be a class."""
@@ -67,27 +70,27 @@ def text_of(value: object) -> str:
     return "" if is_missing(value) else str(value).strip()
 
 
-def as_words(values: Any) -> Coded:
+def as_words(values: Coded) -> Coded:
     """A column as stripped text. Only its distinct values are converted."""
-    distinct, codes = values if isinstance(values, Coded) else factorise(values, str)
-    words, merged = factorise(list(map(text_of, distinct)), str)
-    return Coded(words, codes if len(words) == len(distinct) else merged[codes])
+    words, merged = factorise(list(map(text_of, values.distinct)))
+    return Coded(words, values.codes if len(words) == len(merged) else merged[values.codes])
 
 
-def count_words(
+def read_words(
     file: str,
     cells: Coded,
-    place: Callable[[int], str],
+    place: Places,
     ignore: ClassName | None,
-    separator: str | None = None,
+    separator: str | None,
     *,
     may_be_numbers: bool = True,
-) -> CountTable:
+    may_list: bool = True,
+) -> Occurrences:
     """The classes in each cell. They are numbers if all of them are, and otherwise text.
 
-    `file` is empty for a table in memory.
+    `file` is empty for a table in memory. If a cell `may_list` several names, one that seems to
+    is refused, unless there is a `separator`.
     """
-    refusal, origin = (DataError, file) if file else (ArgumentError, "labels")
     skipped = {"", "[]", "" if ignore is None else str(ignore)}
     divided = [
         [w for w in _divided(cell, separator) if w not in skipped] for cell in cells.distinct
@@ -96,20 +99,18 @@ def count_words(
     for code, words in enumerate(divided):
         for word in words:
             code_of.setdefault(word, code)
-    if file and not code_of:
-        raise DataError(
-            f"{file} has no labels. It must be a table with a label column, or have lines "
-            "`path id id ...`."
-        )
+
+    def place_of(word: str) -> str:
+        return place(cells.first(code_of[word]))
 
     def about(word: str) -> str:
-        return f"{origin}, {place(cells.first(code_of[word]))}: {checks.show(word)}"
+        return f"{file or 'labels'}, {place_of(word)}: {checks.show(word)}"
 
     stated = [word for word in code_of if word.lower() not in MISSING]
     if may_be_numbers and stated and all(map(_FLAG_ROW.fullmatch, stated)):
         marks = (re.findall(r"[01]\.|True|False", cell) for cell in cells.distinct)
         flags = [[float(mark in ("1.", "True")) for mark in row] for row in marks]
-        return from_entries(flags, ignore).take(cells.codes)
+        return _by_cell(flags, cells.codes, ignore)
     patterns = (_NUMBER, _SEVERAL_NUMBERS, _UNCLEAR_NUMBER, _YOLO_ROW)
     texts = [word for word in stated if not any(each.fullmatch(word) for each in patterns)]
     errors = list(filter(_SPREADSHEET_ERROR.fullmatch, texts))
@@ -119,13 +120,13 @@ def count_words(
         spelled: dict[int, str] = {}
         for word in filter(str.isdigit, stated):
             if (other := spelled.setdefault(int(word), word)) != word:
-                raise refusal(
+                raise DataError(
                     f"{about(word)} may be the class {checks.show(other)} or another. Spell a "
                     "class in one way, or put a letter before codes that differ only in zeros."
                 )
-        width, *others = set(map(len, classes_of.values()))
-        if width > 1 and not others and all({*row} <= {0, 1} for row in classes_of.values()):
-            raise refusal(
+        lists = classes_of.values()
+        if may_be_multi_hot(chain.from_iterable(lists), np.fromiter(map(len, lists), np.int64)):
+            raise DataError(
                 f"{about(stated[0])} may be a multi-hot row or a list of classes. Write multi-hot "
                 "rows as [1.0, 0.0], or as a column for each class. Otherwise use class names."
             )
@@ -133,7 +134,7 @@ def count_words(
         # One file name among empty cells may be a note, but a column of them is not of classes.
         files = list(filter(is_file_name, code_of))
         if files and (len(files) > 1 or all(divided)):
-            raise refusal(
+            raise (DataError if file else ArgumentError)(
                 f"{about(files[0])} is a file's name, and not a class. For images with annotation "
                 "files or masks, use ef.load_dataset on their folder. In a table, choose another "
                 "column."
@@ -141,14 +142,21 @@ def count_words(
         if texts and 3 * len(texts) <= len(stated):
             warn(f"{about(texts[0])} is not a number, so the classes are text, and sorted as text.")
         classes_of = {word: [tidy_name(word)] for word in code_of}
+        word_of = {str(name): word for word, (name,) in classes_of.items() if name != ignore}
+        check_names(file, [*word_of], lambda n: place_of(word_of[n]), may_list and not separator)
+    rows = [ClassList(sorted(n for w in words for n in classes_of.get(w, ()))) for words in divided]
+    return _by_cell(rows, cells.codes, ignore)
 
-    # Each distinct cell is read once, as a row of its own, and the items take those rows.
-    rows = [ClassList(name for w in words for name in classes_of.get(w, ())) for words in divided]
-    by_cell, length = from_entries(rows, ignore), len(cells.codes)
-    if (by_cell.classes_per_item() == 1).all() and (by_cell.counts == 1).all():
-        labels, counts = by_cell.labels[cells.codes], np.broadcast_to(1, length)
-        return CountTable(by_cell.classes, np.arange(length + 1), labels, counts)
-    return by_cell.take(cells.codes)
+
+def _by_cell(rows: Sequence[list[Any]], codes: NDArray[Any], ignore: object) -> Occurrences:
+    """Each distinct cell is read once, as one of the `rows`. `codes` has the row of each cell."""
+    if max(map(len, rows), default=0) < 2:
+        classes, labels, *_ = from_entries([row[0] if row else None for row in rows], ignore)
+        return Occurrences(classes, labels[codes])
+    found = from_entries(list(rows), ignore)
+    starts, lengths = offsets_from(found.per_item())[codes], found.per_item()[codes]
+    labels = found.labels[rows_of_runs(starts, offsets_from(lengths))]
+    return Occurrences(found.classes, labels, np.repeat(np.arange(len(codes)), lengths), len(codes))
 
 
 def tidy_name(word: str) -> str:

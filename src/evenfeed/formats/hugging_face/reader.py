@@ -22,25 +22,26 @@ from evenfeed.formats.discovery.siblings import (
     sibling_sources,
 )
 from evenfeed.formats.discovery.sniffing import head
+from evenfeed.formats.documents import refuse_deep_json
 from evenfeed.formats.gathering import ids_of_files
-from evenfeed.formats.hugging_face.tables import (
+from evenfeed.formats.hugging_face.images import (
     embedded_images,
     image_column,
+    map_arrow_files,
     named_images,
-    open_table,
 )
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.classes import Classes, classes_of
 from evenfeed.formats.tables.csv_reader import first_rows, has_boxes
+from evenfeed.formats.tables.entries import Classes, classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageSelection, ImageStore
 from evenfeed.labels.arrow_column import listed
-from evenfeed.labels.chooser import by_file
-from evenfeed.labels.columns import LABEL, matching
-from evenfeed.labels.files.csv_tables import MAX_TITLE_ROWS
-from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
+from evenfeed.labels.columns import LABEL, by_file, matching
+from evenfeed.labels.files.csv_files import MAX_TITLE_ROWS, CsvTable
+from evenfeed.labels.files.json_lines import RecordTable, read_records
+from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.hugging_face import table_of_dataset
-from evenfeed.labels.table import Table
+from evenfeed.labels.table import Table, arrow_errors, class_names_in, table_of_arrow
 
 TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow")
 _JSON_KEY = re.compile(r'"([^"]*)"\s*:')
@@ -55,13 +56,10 @@ def _metadata(folder: Folder, listing: Listing) -> Iterator[Source]:
         if name.lower() == "metadata.jsonl":
             names = _JSON_KEY.findall(head(file).decode(errors="ignore"))
         elif name.lower() == "metadata.csv" and not has_boxes(rows := first_rows(file)):
-            names = next(
-                (row for row in rows[:MAX_TITLE_ROWS] if matching(row, ".*filename")), None
-            )
+            names = next((r for r in rows[:MAX_TITLE_ROWS] if matching(r, ".*filename")), None)
         if names is not None:
-            yield Source(
-                file, split_of(folder.path), is_guess=not matching(names, LABEL, "objects")
-            )
+            is_guess = not matching(names, LABEL, "objects")
+            yield Source(file, split_of(folder.path), is_guess=is_guess)
 
 
 def _shard_series(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -80,11 +78,28 @@ HUGGING_FACE = Evidence(
 
 
 def read(request: Request) -> Contents:
-    def opened(source: Source) -> tuple[str, Table]:
-        return source.split, open_table(source.shards or (source.path,))
+    siblings = sibling_sources(request.listing, request.source, HUGGING_FACE)
+    others = readable(lambda other: (other.split, _table_in(other)), siblings)
+    return _contents(request, None, _table_in(request.source), others)
 
-    others = readable(opened, sibling_sources(request.listing, request.source, HUGGING_FACE))
-    return _contents(request, None, opened(request.source)[1], others)
+
+def _table_in(source: Source) -> Table:
+    shards = source.shards or (source.path,)
+    file, suffix = shards[0], storage.suffix_of(shards[0])
+    if suffix in PARQUET_SUFFIXES:
+        return ParquetTable(shards)
+    if suffix == ".csv":
+        return CsvTable(file, [storage.read_text(file)], "file_name")
+    if suffix != ".arrow":
+        text = storage.read_text(file)
+        refuse_deep_json(text.encode(), file)
+        return RecordTable(file, *read_records(file, text))
+    origin, mapped = file if len(shards) == 1 else storage.parent(file), map_arrow_files(shards)
+    with arrow_errors(origin):
+        mapped.validate(full=True)
+        table = table_of_arrow(mapped, origin)
+    table.class_names = class_names_in(mapped.schema, origin)
+    return table
 
 
 def read_dataset(request: Request, dataset: Any, whole: Any) -> Contents:
@@ -143,13 +158,6 @@ def _report(request: Request, objects: TableObjects, classes: Classes) -> None:
             if any(any(listed(cell)) for cell in table.values(column)):
                 log.add("unread_field", f"column {names[column]!r}", "it is set; left that out.")
         return
-    # Read as lists of classes, such rows would become the classes 0 and 1, over and over.
-    widths = np.unique(objects.counts)
-    if len(widths) == 1 and widths[0] > 2 and objects.used_labels() <= {0, 1}:
-        raise table.refusal(
-            f"It has equally long rows of 0 and 1 in {names[objects.label]!r}, which look "
-            "multi-hot. List the names or the numbers of each image's classes instead."
-        )
     for column in [at for at, path in enumerate(table.paths) if matching(path, _BOX_LIKE)][:1]:
         message = (
             "it seems to hold boxes; left it out, and read each class as the whole image's. "

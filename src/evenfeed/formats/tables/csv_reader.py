@@ -18,19 +18,12 @@ from evenfeed.formats.discovery.siblings import file_source, readable, sibling_s
 from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.gathering import DeclaredClass, ids_of_files
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.classes import classes_of
+from evenfeed.formats.tables.entries import classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageFiles
-from evenfeed.labels.chooser import Chooser
-from evenfeed.labels.columns import ID, ITEM, is_label_name, matching
+from evenfeed.labels.columns import ID, ITEM, Chooser, is_label_name, matching
 from evenfeed.labels.files import csv_files
-from evenfeed.labels.files.csv_files import rows_in, separator_of, width_of, with_plain_quotes
-from evenfeed.labels.files.csv_tables import (
-    MAX_TITLE_ROWS,
-    CsvTable,
-    is_box_header,
-    is_retinanet_row,
-)
+from evenfeed.labels.files.csv_files import MAX_TITLE_ROWS, CsvTable, rows_in, separator_of
 from evenfeed.labels.files.paths import read_pieces
 from evenfeed.labels.words import number_of
 
@@ -45,11 +38,14 @@ def first_rows(file: str) -> list[list[str]]:
     lines = start.decode(errors="ignore").splitlines()
     is_cut = len(lines) > 1 and len(start) == _HEAD_BYTES
     text = "\n".join(lines[: len(lines) - is_cut])
-    return list(csv_files.first_rows(text, csv_files.separator_of(text)).values())
+    return list(csv_files.first_rows(text, separator_of(text)).values())
 
 
 def has_boxes(rows: list[list[str]]) -> bool:
-    return any(is_box_header(row) or is_retinanet_row(row) for row in rows[:MAX_TITLE_ROWS])
+    return any(
+        csv_files.is_box_header(row) or csv_files.is_retinanet_row(row)
+        for row in rows[:MAX_TITLE_ROWS]
+    )
 
 
 def _has_classes(file: str, rows: list[list[str]]) -> bool:
@@ -107,8 +103,7 @@ def read(request: Request) -> Contents:
 
 def _table_in(request: Request, file: str) -> CsvTable:
     """Where no column's name gives it away, the first names the images."""
-    wanted = [request.column] if request.column else []
-    table = CsvTable(file, read_pieces(file), wanted)
+    table = CsvTable(file, read_pieces(file), wanted := request.column)
     chooser, first = Chooser(table, wanted), table.paths[0][0]
     if chooser.box(()):
         return table
@@ -119,7 +114,7 @@ def _table_in(request: Request, file: str) -> CsvTable:
         )
     if not table.paths[1:] and not wanted and matching([first], ITEM, ID):
         raise table.refusal("It lists only images. Add a column `label` with their classes.")
-    if chooser.key is None and table.paths[1:] and not (first in wanted or is_label_name(first)):
+    if chooser.key is None and table.paths[1:] and not (first == wanted or is_label_name(first)):
         top, names = request.locate_own_images(storage.parent(file), [f"{first}.jpg"])
         if probe(top, names) and first not in table.values(0):
             raise table.refusal(
@@ -133,10 +128,9 @@ def _table_in(request: Request, file: str) -> CsvTable:
 def _class_list(file: str) -> list[DeclaredClass]:
     """keras-retinanet's rows of `name,id`, or Open Images' rows of `/m/01g317,Person`."""
     separator = separator_of(text := storage.read_text(file))
-    rows = [
-        row for _, row in rows_in(with_plain_quotes(file, text, separator), separator) if any(row)
-    ]
-    pairs = {row[0]: row[1] for row in rows if width_of(row) == 2}
+    text = csv_files.with_plain_quotes(file, text, separator)
+    rows = [row for _, row in rows_in(text, separator) if any(row)]
+    pairs = {row[0]: row[1] for row in rows if csv_files.width_of(row) == 2}
     if mids := [key for key in pairs if key.startswith("/")]:
         return [DeclaredClass(key, pairs[key], n) for n, key in enumerate(mids)]
     ids = {name: number for name, n in pairs.items() if (number := as_int64(n)) is not None}

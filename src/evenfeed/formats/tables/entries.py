@@ -1,43 +1,43 @@
-"""A table's columns of images, classes, boxes and sizes, with an entry for each object."""
+"""A table's objects as they are written, and the classes that all its splits share."""
 
 import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
 from evenfeed.core.errors import DataError
-from evenfeed.data.ids import as_int64
+from evenfeed.data.ids import as_int64, plain_id
 from evenfeed.data.problems import Place
+from evenfeed.formats.discovery.roles import split_order
+from evenfeed.formats.discovery.siblings import readable
+from evenfeed.formats.gathering import DeclaredClass, named_classes, numbered_classes
 from evenfeed.formats.request import Request
 from evenfeed.labels import columns
-from evenfeed.labels.arrow_column import flattened, listed, plain_or_coded
-from evenfeed.labels.chooser import Chooser
-from evenfeed.labels.encoding import Coded, factorise
+from evenfeed.labels.arrow_column import coded, listed, pa, spread
+from evenfeed.labels.columns import Chooser
 from evenfeed.labels.table import Table
-from evenfeed.labels.table_labels import read_table
+from evenfeed.labels.table_labels import TableLabels
 from evenfeed.labels.words import MISSING, as_words, is_denial, number_of, text_of, tidy_name
 
+_MAX_FILLED_CLASSES = 2**15
 _GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
 _LISTED_NUMBER = re.compile(r"[^\s,;\[\]()]+")
 
 
-class Entries:
+class Entries(TableLabels):
     """An entry for each object, and one for each row that has none.
 
-    If it `may_guess`, a table without boxes has the classes that `load_labels` finds. Otherwise a
-    column that is only left over is never taken for the classes, since it may be a source.
+    Without boxes, the classes are those that `load_labels` reads. With boxes, a faulty class costs
+    only its object, and the column of the classes is never guessed.
 
     Attributes:
-        label: The column of the classes, or the first of the multi-hot ones.
-        within: The path of the struct that has it, such as ("objects",).
-        box: The columns of the box that lies beside it, if one does.
+        box: The columns of the box that lies beside the classes, if one does.
         counts: [rows], the entries of each.
         labels: The different classes, as names or numbers. None is no class.
         names: If the table lists its classes, those that the numbers stand for.
@@ -48,52 +48,50 @@ class Entries:
     """
 
     def __init__(self, table: Table, request: Request, *, may_guess: bool) -> None:
-        wanted = table.label_column or request.column
-        asked = [wanted] if wanted else table.multi_hot_columns(request.classes or ())
-        table.how_for_several = table.how_for_several.replace("A list names", "classes= names")
-        self.table, self.chooser = table, Chooser(table, asked, -1)
-        self.is_guessed = may_guess and not self.chooser.geometry
-        self.label, *more = self.chooser.labels(may_guess=self.is_guessed)
-        self.within = table.paths[self.label][:-1]
-        self.names, self.box = table.class_names.get(table.paths[self.label]), None
-        written: list[Any]
-        if self.is_guessed:
-            table.rows_are_items = True
-            found = read_table(table, -1, wanted or asked or None, request.separator)
-            counts, written, codes = found.classes_per_item(), list(found.classes), found.labels
-            if more:
-                self.names, written = list(map(str, written)), list(range(len(written)))
-        else:
-            self.box = self.chooser.box(self.within)
-            counts, cells = _spread(table.column(self.label))
-            written, codes = _coded(cells)
+        table.how_for_several = "classes= names multi-hot ones."
+        # Hugging Face writes -1 for the labels that a test split withholds.
+        chooser = Chooser(table, request.column, -1, request.classes or ())
+        super().__init__(chooser, may_guess=may_guess and not chooser.geometry)
+        self.names = table.class_names.get(table.paths[self.label])
+        self.box = None if self.is_multi_hot else chooser.box(self.within)
         if self.box and request.separator is not None:
             raise table.refusal("It has boxes, and a box has one class. Leave separator= out.")
+        if self.box:
+            self._read_objects(self.box.columns)
+        else:
+            self._read_classes(request.separator)
 
-        box_counts, boxes, has_box = self._boxes() if self.box else (counts, None, None)
+    def _read_classes(self, separator: str | None) -> None:
+        written, codes, rows, length = found = self.by_row(separator)
+        if self.may_guess:
+            self.check(found.counted())
+        if self.is_multi_hot or self.names:
+            self.names, written = list(map(str, written)), tuple(range(len(written)))
+        counts = codes >= 0 if rows is None else np.bincount(rows[codes >= 0], minlength=length)
+        self.counts = np.maximum(counts, 1).astype(np.int32)
+        self._set_classes(list(written), counts, codes[codes >= 0])
+        self.is_object = self.is_whole
+
+    def _read_objects(self, places: Sequence[int]) -> None:
+        counts, cells = spread(self.table.column(self.label))
+        written, codes = coded(cells)
+        box_counts, boxes, has_box = self._boxes(places)
         self.counts = np.maximum(np.maximum(counts, box_counts), 1).astype(np.int32)
-        if self.box:
-            counts_by_row = np.where(box_counts, box_counts, counts)
-            self._refuse_other_counts(counts, counts_by_row, "class(es)", self.label)
+        counts_by_row = np.where(box_counts, box_counts, counts)
+        self.refuse_other_counts(counts, counts_by_row, self.label, "class(es)")
+        self._set_classes(written, counts, codes)
+        self.boxes = self._by_entry(box_counts, boxes, np.nan)
+        has_class = [text_of(each).lower() not in (*MISSING, "-1") for each in (*written, None)]
+        self.is_object = np.array(has_class)[self.codes] | self._by_entry(
+            box_counts, has_box, False
+        )
+        self.is_object &= ~self.where(columns.CONFIDENCE, is_denial, self.counts)
+        self.is_whole &= self.is_object & ~np.isnan(self.boxes).any(axis=1)
+
+    def _set_classes(self, written: list[Any], counts: NDArray[Any], codes: NDArray[Any]) -> None:
+        self.labels = [*map(_class_of, written), None]
         self.codes = self._by_entry(counts, codes, len(written))
-        written.append(None)
-        # Hugging Face writes -1 for the labels that a test split withholds.
-        blanks = (*MISSING, "-1") if self.box else ("", "-1")
-        self.is_object = np.array([text_of(n).lower() not in blanks for n in written])[self.codes]
-        self.labels = [n if self.is_guessed else _class_of(n) for n in written]
         self.is_whole = np.array([label is not None for label in self.labels])[self.codes]
-        if self.box:
-            self.boxes = self._by_entry(box_counts, boxes, np.nan)
-            self.is_object |= self._by_entry(box_counts, has_box, False)
-            self.is_whole &= ~np.isnan(self.boxes).any(axis=1)
-        for entry in () if self.box else np.flatnonzero(self.is_object & ~self.is_whole)[:1]:
-            raise DataError(
-                f"{': '.join(self.place(-1, entry))}: {checks.show(written[self.codes[entry]])} is "
-                "not a class. Write a name or a whole number, or choose another with column=."
-            )
-        if not self.is_guessed:
-            self.is_object &= ~self.where(columns.CONFIDENCE, is_denial)
-        self.is_whole &= self.is_object
 
     @functools.cached_property
     def firsts(self) -> NDArray[np.int32]:
@@ -101,9 +99,8 @@ class Entries:
         return np.cumsum(self.counts, dtype=np.int32) - self.counts
 
     def used_labels(self) -> set[Any]:
-        return {
-            self.labels[code] for code in np.flatnonzero(np.bincount(self.codes[self.is_whole]))
-        }
+        used = np.flatnonzero(np.bincount(self.codes[self.is_whole]))
+        return {self.labels[code] for code in used}
 
     def place(self, _: int, entry: int) -> Place:
         row = int(self.firsts.searchsorted(np.int32(entry), "right")) - 1
@@ -111,31 +108,18 @@ class Entries:
         number = f", object {entry - self.firsts[row] + 1}" if is_listed else ""
         return Place(self.table.file_of(row), self.table.place(row) + number)
 
-    def beside(self, pattern: str) -> list[int]:
-        """The columns of that name that lie beside the classes."""
-        return [at for at in self.chooser.find(pattern, within=self.within) if at != self.label]
-
-    def where(self, pattern: str, test: Callable[[str], bool]) -> NDArray[np.bool_]:
-        """[entries]: whether a column of that name has a value that passes the test."""
-        found = np.zeros(len(self.codes), bool)
-        for column in self.beside(pattern):
-            counts = _spread(self.table.column(column))[0]
-            self._refuse_other_counts(counts, self.counts, "value(s)", column)
-            found |= self._by_entry(counts, self.chooser.where(column, test), False)
-        return found
-
     def values(self, pattern: str) -> NDArray[Any] | None:
         """[entries] of Python's own objects, if there is a column of that name."""
         for column in self.beside(pattern)[:1]:
             cells = list(map(listed, self.table.values(column)))
             counts = np.fromiter(map(len, cells), np.int32)
-            self._refuse_other_counts(counts, self.counts, "value(s)", column)
+            self.refuse_other_counts(counts, self.counts, column)
             return self._by_entry(counts, np.fromiter(itertools.chain(*cells), object), None)
         return None
 
     def image(self) -> int:
         """The column that names the images' files."""
-        found = self.chooser.key if self.is_guessed else self._only(self.chooser.images())
+        found = self.chooser.key if self.may_guess else self._only(self.chooser.images())
         if found is None:
             raise self.table.refusal(
                 f"It has the columns {self.chooser.listed()}. Name that of the images "
@@ -161,20 +145,10 @@ class Entries:
         """The `values`, of which each row has `counts`, with a `blank` for each row without any."""
         if counts.all():
             return values
-        filled = np.full(
-            (self.counts.sum(), *values.shape[1:]),
-            blank,
-            np.result_type(values, np.min_scalar_type(blank)),
-        )
+        dtype = np.result_type(values, np.min_scalar_type(blank))
+        filled = np.full((self.counts.sum(), *values.shape[1:]), blank, dtype)
         filled[np.repeat(counts > 0, self.counts)] = values
         return filled
-
-    def _refuse_other_counts(self, own: Any, wanted: Any, what: str, column: int) -> None:
-        for row in np.flatnonzero((own > 0) & (own != wanted))[:1]:
-            raise DataError(
-                f"{self.table.file_of(row)}: {self.table.place(row)} has {wanted[row]} box(es) and "
-                f"{own[row]} {what} in {self.chooser.names[column]!r}. Give each box one."
-            )
 
     def _only(self, places: list[int]) -> int | None:
         if len(places) > 1:
@@ -182,9 +156,9 @@ class Entries:
             raise self.table.refusal(f"It has the columns {listing}. Rename all but the right one.")
         return next(iter(places), None)
 
-    def _boxes(self) -> tuple[NDArray[Any], Any, Any]:
+    def _boxes(self, places: Sequence[int]) -> tuple[NDArray[Any], Any, Any]:
         """Each row's number of boxes, the boxes, and whether anything is written for each."""
-        table, places = self.table, self.box.columns if self.box else ()
+        table = self.table
         if self.beside("x3") or len(self.beside("x[012]")) > 2:
             raise table.refusal(
                 f"It has the columns {self.chooser.listed()}, which hold polygons. Tables of "
@@ -198,18 +172,15 @@ class Entries:
             written = (box for row in rows for box in row)
             fours = (b if isinstance(b, list) and len(b) == 4 else [None] * 4 for b in written)
             numbers = np.fromiter(map(number_of, itertools.chain.from_iterable(fours)), np.float64)
-            return (
-                np.fromiter(map(len, rows), np.int32),
-                numbers.reshape(-1, 4),
-                np.ones(len(numbers) // 4, bool),
-            )
+            boxes = numbers.reshape(-1, 4)
+            return np.fromiter(map(len, rows), np.int32), boxes, np.ones(len(boxes), bool)
         if table.is_text:
             self._refuse_thousands(places)
-        sides = [_spread(table.column(at)) for at in places]
+        sides = [spread(table.column(at)) for at in places]
         counts = functools.reduce(np.maximum, (own for own, _ in sides))
         boxes, is_written = np.full((counts.sum(), 4), np.nan), np.zeros(counts.sum(), bool)
         for side, (own, cells) in enumerate(sides):
-            self._refuse_other_counts(own, counts, "value(s)", places[side])
+            self.refuse_other_counts(own, counts, places[side])
             entries = np.repeat(own > 0, counts)
             boxes[entries, side], is_filled = _numbers(cells)
             is_written[entries] |= is_filled
@@ -241,26 +212,12 @@ def _boxes_in_cell(cell: Any) -> list[Any]:
     return [values] if values and isinstance(values[0], str | int | float) else values
 
 
-def _spread(column: Any) -> tuple[NDArray[Any], Any]:
-    """How many values each row has, and those of all rows."""
-    rows, values = flattened(column)
-    ones = np.broadcast_to(np.int32(1), len(column))
-    return ones if rows is None else np.bincount(rows, minlength=len(column)), values
-
-
-def _coded(values: Any) -> Coded:
-    coded = plain_or_coded(values)
-    return coded if isinstance(coded, Coded) else factorise(coded, str)
-
-
 def _numbers(values: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """With NaN for what is no number, and whether each is written at all."""
-    import pyarrow as pa
-
     with suppress(pa.ArrowException):
         numbers = values.cast("float64").to_numpy()
         return numbers, ~np.isnan(numbers)
-    words, codes = as_words(plain_or_coded(values))
+    words, codes = as_words(coded(values))
     is_written = np.array([word.lower() not in MISSING for word in words], bool)
     return np.fromiter(map(number_of, words), np.float64)[codes], is_written[codes]
 
@@ -268,4 +225,65 @@ def _numbers(values: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
 def _class_of(cell: Any) -> str | int | None:
     if isinstance(cell, str):
         return tidy_name(cell) or None
-    return int(cell) if isinstance(cell, bool) else as_int64(cell)
+    return int(cell) if isinstance(cell, int) else as_int64(cell)
+
+
+class Classes(NamedTuple):
+    declared: Sequence[DeclaredClass]
+    key_of: Callable[[Any], Any]
+    """Gives a label's key among them."""
+    is_listed: bool = False
+    """Whether a file of their own declares them."""
+
+
+def classes_of(
+    request: Request,
+    own: Entries,
+    others: Iterable[tuple[str, Table]],
+    lists: Iterable[list[DeclaredClass]] = (),
+) -> Classes:
+    """`others` are the dataset's other splits, by name.
+
+    Where their tables list the classes, train's order leads. Else the first of the `lists` that
+    has the labels of all splits declares them. Else names are sorted, and numbers stay the labels.
+    """
+
+    def entries_of(table: Table) -> Entries:
+        return Entries(table, request, may_guess=own.may_guess)
+
+    def names_in(part: tuple[str, Table]) -> tuple[tuple[int, str], list[str]]:
+        split, table = part
+        path = own.table.paths[own.label]
+        names = entries_of(table).names if own.may_guess else table.class_names.get(path)
+        return split_order(split), names or []
+
+    others = () if request.classes else others
+    if own.names is not None:
+        parts = sorted(
+            [(split_order(request.source.split), own.names), *readable(names_in, others)]
+        )
+        if all(names in ([], own.names) for _, names in parts):
+            return Classes(numbered_classes(dict(enumerate(own.names))), plain_id)
+        numbers = {name: at for at, name in enumerate(own.names)}
+        joined = dict.fromkeys(itertools.chain.from_iterable(names for _, names in parts))
+        return Classes(
+            [DeclaredClass(numbers.get(n, n), n, at) for at, n in enumerate(joined)], plain_id
+        )
+
+    labels = own.used_labels()
+    for other in readable(entries_of, (table for _, table in others)):
+        if bool(other.box) == bool(own.box):
+            labels |= other.used_labels() - {-1, "-1"}
+    for declared in lists if labels else ():
+        if labels <= {each.key for each in declared}:
+            return Classes(declared, str, is_listed=True)
+    number_of = as_int64 if own.table.is_text and own.box else plain_id
+    found: set[Any] = set(map(number_of, labels))
+    if not found or not all(type(n) is int and n < 2**63 for n in found):
+        return Classes(named_classes(map(str, labels)), str)
+    if request.classes and set(request.classes).isdisjoint(map(str, found)):
+        return Classes(numbered_classes(dict(enumerate(request.classes))), number_of)
+    numbered = (
+        range(max(found) + 1) if 0 <= min(found) <= max(found) < _MAX_FILLED_CLASSES else found
+    )
+    return Classes(numbered_classes({n: str(n) for n in numbered}), number_of)

@@ -25,12 +25,11 @@ from evenfeed.formats.gathering import (
     to_xyxy,
 )
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.classes import Classes
-from evenfeed.formats.tables.entries import Entries
+from evenfeed.formats.tables.entries import Classes, Entries
 from evenfeed.images.decoding import Size
 from evenfeed.images.stores import ImageStore
 from evenfeed.labels import columns
-from evenfeed.labels.chooser import Box, by_file
+from evenfeed.labels.columns import Box, by_file
 from evenfeed.labels.table import Table
 from evenfeed.labels.words import is_set, number_of, text_of
 
@@ -48,7 +47,8 @@ class TableObjects(Entries):
         self._request = request
         self._in_pixels = bool(self.box) and not _are_fractions(self.boxes, self.is_whole)
         self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
-        for entry in np.flatnonzero(self.where(columns.ANGLE, _is_turn))[:1] if self.box else ():
+        is_turned = self.where(columns.ANGLE, _is_turn, self.counts) if self.box else ()
+        for entry in np.flatnonzero(is_turned)[:1]:
             raise DataError(
                 f"{', '.join(self.place(-1, entry))}: the box has an angle, and a table does "
                 "not say its unit or direction. Export turned boxes as DOTA, CVAT or YOLO OBB. "
@@ -99,10 +99,10 @@ class TableObjects(Entries):
                 entries = entries[np.sort(np.unique(pairs, return_index=True)[1])]
         entries = entries[np.argsort(owners[entries], kind="stable")]
         flags = columns.CROWD + f"|{columns.IGNORED}" * self._request.ignore_as_crowd
-        crowds, hard = (
-            self.where(name, is_set)[entries] if self.box else np.zeros(len(entries), bool)
-            for name in (flags, columns.DIFFICULT)
-        )
+        crowds, hard = np.zeros((2, len(entries)), bool)
+        if self.box:
+            crowds = self.where(flags, is_set, self.counts)[entries]
+            hard = self.where(columns.DIFFICULT, is_set, self.counts)[entries]
         areas, masks = self._cocos_fields(entries, owners)
         self.table.release()
         owners, codes = owners[entries], codes[entries]
@@ -127,7 +127,7 @@ class TableObjects(Entries):
     def _note_bare_images(self, owners: NDArray[Any], count: int) -> None:
         """Among multi-hot rows, one of zeros is no fault."""
         has_class = np.bincount(owners[self.is_whole & (owners >= 0)], minlength=count) > 0
-        if not (self.is_guessed and (self.names or self.counts.max() > 1)):
+        if not (self.is_multi_hot or (self.may_guess and self.counts.max() > 1)):
             for entry in np.flatnonzero((owners >= 0) & ~has_class[owners]).tolist():
                 message = "the image has no class; kept it without."
                 self.gatherer.note("missing_class", owners[entry], entry, message)

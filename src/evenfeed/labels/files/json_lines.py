@@ -17,16 +17,15 @@ from evenfeed.core import checks
 from evenfeed.core.errors import DataError
 from evenfeed.labels.arrow_column import column_of, listed
 from evenfeed.labels.columns import LABEL, LANGUAGE, matching
+from evenfeed.labels.encoding import Places
 from evenfeed.labels.files.paths import numbered_lines, plain_name
 from evenfeed.labels.table import Path, Table
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-
 _REFUSED = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Record = dict[str, Any]
-Places = Callable[[int], str]
 _AUDIO_FIELDS = ("audio_filepath", "audio_filename", "audio_file")
 _PARTS = ("custom", "supervisions", "tracks", "cut")
 

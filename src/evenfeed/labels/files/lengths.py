@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
-from evenfeed.labels.chooser import Chooser
-from evenfeed.labels.columns import DURATION, preferred
-from evenfeed.labels.files.csv_tables import CsvTable
+from evenfeed.labels.columns import DURATION, Chooser, preferred
+from evenfeed.labels.files.csv_files import CsvTable
 from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.lists import tell_if_unsorted
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
@@ -68,23 +68,23 @@ def load_lengths(
             "manifest or `speech_shape`."
         )
     wanted = None if keys is None else list(map(str, checked_keys(keys)))
-    file, parts = files[0], _opened(files)
-    is_table = all(isinstance(part, Table) for part in parts)
-    chosen = [
-        entry
-        for own, part in zip(files, parts, strict=False)
-        for entry in (_from_table(part) if isinstance(part, Table) else _from_lines(own, part))
-    ]
-    listed = [str(entry.key) for entry in chosen]
-    if not is_table or wanted not in (None, listed):
-        entry_of = _by_key(file, chosen, may_repeat=is_table)
-        chosen = _chosen(file, entry_of, sorted(listed) if wanted is None else wanted)
+    file, entries, has_lines = files[0], list[_Entry](), False
+    for own, part in zip(files, _opened(files), strict=False):
+        if isinstance(part, Table):
+            entries += _from_table(part)
+            continue
+        lines, has_lines = _from_lines(own, part), True
+        if wanted is None:  # As with labels, each file is sorted by itself.
+            tell_if_unsorted(own, [str(entry.key) for entry in lines])
+            lines.sort(key=attrgetter("key"))
+        entries += lines
+    if has_lines or wanted not in (None, [entry.key for entry in entries]):
+        entry_of = _by_key(file, entries, may_repeat=not has_lines)
+        entries = entries if wanted is None else _chosen(file, entry_of, wanted)
 
-    lengths = np.array([entry.length for entry in chosen], np.float64)
+    lengths = np.array([entry.length for entry in entries], np.float64)
     if len(bad := np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))):
-        raise DataError(_about_bad_lengths(file, chosen[bad[0]], len(bad), len(chosen)))
-    if wanted is None and not is_table:
-        tell_if_unsorted(file, listed)
+        raise DataError(_about_bad_lengths(file, entries[bad[0]], len(bad), len(entries)))
     return lengths
 
 
@@ -103,7 +103,7 @@ def _opened(files: list[str]) -> list[Table | str]:
         if is_json(file, text := "".join(read_pieces(file))):
             return table_of_records(file, text)
         is_csv = plain_name(file).endswith((".csv", ".tsv")) and "dur" in text[:4096].lower()
-        return CsvTable(file, [text], ["duration"]) if is_csv else text
+        return CsvTable(file, [text], "duration") if is_csv else text
 
     return list(map(opened, files))
 

@@ -8,13 +8,13 @@ import numpy as np
 from evenfeed.core import checks
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.files import is_file_name
+from evenfeed.labels.arrow_column import listed
 from evenfeed.labels.columns import is_heading, is_label_name, plain
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.encoding import factorise
+from evenfeed.labels.encoding import factorise, from_mapping
 from evenfeed.labels.files.paths import numbered_lines
-from evenfeed.labels.plausibility import ENOUGH_ITEMS, check_names, check_plausible
-from evenfeed.labels.sequences import from_mapping
-from evenfeed.labels.words import count_words
+from evenfeed.labels.plausibility import ENOUGH_ITEMS, NO_LABELS, check_plausible, may_be_multi_hot
+from evenfeed.labels.words import number_of, read_words
 
 _ID = re.compile(r"-?\d+(\.\d+)?")
 _PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
@@ -90,13 +90,14 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
         rows.append(entry.classes)
         numbers.append(number)
 
-    words, lengths = [word for row in rows for word in row], list(map(len, rows))
-    may_be_columns = separator is None and min(lengths, default=0) == max(lengths, default=0) > 1
-    if may_be_columns and set(words) == {"0", "1"}:
+    words, lengths = [word for row in rows for word in row], np.fromiter(map(len, rows), np.int64)
+    cells, items = factorise(words), np.repeat(np.arange(len(rows)), lengths)
+    if separator is None and may_be_multi_hot(map(number_of, cells.distinct), lengths):
         raise DataError(
-            f"{file}: every line has {lengths[0]} values of 0 or 1, which could be class numbers "
-            "or multi-hot. For multi-hot, save it as CSV with a header that names the classes."
+            f"{file}: its lines have {lengths.max()} values of 0 or 1, which could be class "
+            "numbers or multi-hot. For multi-hot, save it as CSV with the classes in a header."
         )
+    may_be_columns = separator is None and len(rows) and lengths.min() == lengths.max() > 1
     is_aligned = any(
         _WIDE_GAP.search(lines[n], len(p) + 1) for n, p in zip(numbers, paths, strict=True)
     )
@@ -105,14 +106,10 @@ def read_list(file: str, text: str, ignore: ClassName | None, separator: str | N
             f"{file}: every line has {lengths[0]} numbers. If all are classes, pass separator=' '. "
             "If they are columns, such as a class and a fold, add a line that names the columns."
         )
-    items = np.repeat(np.arange(len(rows)), lengths)
-
-    def place(word: int) -> str:
-        return f"line {numbers[items[word]]}"
-
-    by_word = count_words(file, factorise(words, str), place, ignore, separator)
-    check_names(file, by_word, place, may_list=separator is None)
-    table = by_word.regrouped(items, len(rows))
+    by_word = read_words(file, cells, lambda at: f"line {numbers[items[at]]}", ignore, separator)
+    if not by_word.classes:
+        raise DataError(f"{file} {NO_LABELS}")
+    table = by_word.grouped(items, len(rows)).counted()
     # Only a file's name, with something unlike a path after it, shows where the item's name ends.
     is_evident = (
         form is not _class_first and is_file_name(paths[-1]) and not _PATH.search(words[-1])
@@ -162,12 +159,12 @@ def _class_first(line: str) -> _Entry | None:
     return _Entry(words[1], words[:1]) if len(words) == 2 and is_file_name(words[1]) else None
 
 
-def with_tabs(file: str, text: str, wanted: list[str]) -> str | None:
+def with_tabs(file: str, text: str, wanted: str | list[str] | None) -> str | None:
     """The text with tabs between its columns, or None if it is no such table.
 
     A header must show the columns. `wanted` are names that it may have.
     """
-    header, asked = next(re.finditer(r"\s*.*", text))[0].strip(), set(map(plain, wanted))
+    header, asked = next(re.finditer(r"\s*.*", text))[0].strip(), set(map(plain, listed(wanted)))
     words = header.split()
     is_one_name = is_heading(header) or plain(header) in asked
     if is_one_name or header.startswith("# ") or any(map(is_file_name, words)):

@@ -12,7 +12,7 @@ from evenfeed.core.errors import ArgumentError, DataError, warn
 from evenfeed.core.files import is_file_name
 from evenfeed.labels.counts import ClassName, CountTable, join
 from evenfeed.labels.files import lists
-from evenfeed.labels.files.csv_tables import CsvTable, looks_like_table
+from evenfeed.labels.files.csv_files import CsvTable, looks_like_table
 from evenfeed.labels.files.json_lines import is_json, table_of_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.files.paths import files_at, kind_of, plain_name, read_pieces
@@ -67,21 +67,21 @@ def load_labels(
             f"{path} has none of {', '.join(KALDI_FILES)}, and no Parquet or tar shards. Name the "
             "file of labels; for a folder of annotated images, use ef.load_dataset."
         )
-    wanted = [column] if isinstance(column, str) else []
     if column is not None and not isinstance(column, str):
         kind = "a column's name, or a list of them"
         names = checks.sequence("column", column, kind) or [column]
-        column = wanted = [checks.instance("column", name, str, kind) for name in names]
+        column = [checks.instance("column", name, str, kind) for name in names]
     check_ignore(ignore)
     separator = None if separator is None else checked_separator(separator)
     if kind_of(files[0]) == ".tar":
-        table = Shards(files).labels(wanted)
+        table = Shards(files).labels(column)
         labels = Labels(read_table(table, ignore, table.label_column or column, separator))
     elif kind_of(files[0]) in PARQUET_SUFFIXES:
         labels = Labels(read_table(ParquetTable(files), ignore, column, separator))
     else:
         labels = _joined([_read(file, ignore, column, separator) for file in files])
-    labels._source = files[0]
+    # The keys name images beside the file, so those of several folders cannot be found.
+    labels._source = files[0] if len(set(map(storage.parent, files))) == 1 else None
     return labels
 
 
@@ -115,13 +115,12 @@ def _read(
         if (column, separator) != (None, None):
             raise ArgumentError(f"column= and separator= are for tables, and {file} is Kaldi's.")
         return lists.read_kaldi(file, "".join(pieces), ignore, by_category=bool(kaldi[1]))
-    wanted = [column] if isinstance(column, str) else column or []
     if not re.search("[,;|\t]", start.lstrip().partition("\n")[0]):
-        tabbed = lists.with_tabs(file, text := "".join(pieces), wanted)
+        tabbed = lists.with_tabs(file, text := "".join(pieces), column)
         pieces = iter([tabbed or text])
         is_csv = bool(tabbed) or (is_csv and not _has_list_lines(text))
-    if wanted or is_csv or looks_like_table(start):
-        return read_table(CsvTable(file, pieces, wanted), ignore, column, separator)
+    if column or is_csv or looks_like_table(start):
+        return read_table(CsvTable(file, pieces, column), ignore, column, separator)
     return lists.read_list(file, "".join(pieces), ignore, separator)
 
 

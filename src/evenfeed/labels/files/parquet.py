@@ -8,7 +8,7 @@ from typing import Any
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.labels.arrow_column import is_plain_type
+from evenfeed.labels.arrow_column import is_plain_type, pa, pq
 from evenfeed.labels.table import HEAD_ROWS, ArrowTable, arrow_errors, class_names_in
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -63,8 +63,6 @@ class ParquetTable(ArrowTable):
 
     def read(self, names: list[str]) -> Any:
         """Whole columns. With a name such as "image.path", the structs have only that field."""
-        import pyarrow as pa
-
         table = pa.concat_tables(_each(self.shards, lambda file: _validated(file.read(names))))
         if len(table) != self.starts[-1] or not table.num_columns:
             raise DataError(f"{self.file} or a later shard is damaged. Copy them again.")
@@ -79,7 +77,6 @@ class ParquetTable(ArrowTable):
 
 def _each(shards: Sequence[str], take: Callable[[Any], Any]) -> list[Any]:
     """What `take` makes of each open ParquetFile."""
-    import pyarrow.parquet as pq
 
     def one(file: str) -> Any:
         with storage.opened(file) as stream, arrow_errors(file):

@@ -211,3 +211,11 @@ def test_a_table_without_a_header_wins_over_folders(tmp_path):
 def test_images_at_the_top_of_the_named_folder_are_found_from_deep_in_it(tmp_path):
     write(tmp_path, {"truth/tables/boxes.csv": TABLE, "images/a.jpg": None, "images/b.jpg": None})
     assert ef.load_dataset(tmp_path)[1].image.shape == (40, 60, 3)
+
+
+def test_classes_that_are_named_like_the_columns_of_the_box(tmp_path):
+    file = table(tmp_path, "file,hand,left,top,right,bottom\na.jpg,right,1,0,8,9\n")
+    with pytest.raises(ef.DataError, match="a box has one class. Name its column as column="):
+        ef.load_dataset(file, classes=["left", "right"])
+    data = ef.load_dataset(file, classes=["left", "right"], column="hand")
+    assert data.objects.labels.tolist() == [1]

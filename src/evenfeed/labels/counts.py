@@ -113,9 +113,10 @@ class Occurrences(NamedTuple):
     def counted(self) -> CountTable:
         if self.items is not None:
             return count_objects(self.classes, self.length, self.items, self.labels)
-        labels = self.labels[has_class := self.labels >= 0].astype(np.int32, copy=False)
-        ones = np.broadcast_to(1, len(labels))
-        return CountTable(self.classes, offsets_from(has_class), labels, ones)
+        labels, offsets = self.labels.astype(np.int32, copy=False), np.arange(len(self.labels) + 1)
+        if labels.min(initial=0) < 0:
+            labels, offsets = labels[labels >= 0], offsets_from(labels >= 0)
+        return CountTable(self.classes, offsets, labels, np.broadcast_to(1, len(labels)))
 
 
 def _ignored_label(classes: tuple[ClassName, ...], name: object) -> int:
@@ -130,11 +131,16 @@ def count_objects(
     classes: tuple[ClassName, ...], length: int, items: NDArray[Any], labels: NDArray[Any]
 ) -> CountTable:
     """Build a table from each object's item and label. Objects with the label -1 are skipped."""
-    width = max(len(classes), 1)
-    places = (items.astype(np.int64) * width + labels)[labels >= 0]
-    cells, counts = np.unique(places, return_counts=True)
-    offsets = offsets_from(np.bincount(cells // width, minlength=length))
-    return CountTable(classes, offsets, (cells % width).astype(np.int32), counts)
+    if labels.min(initial=0) < 0:
+        items, labels = items[labels >= 0], labels[labels >= 0]
+    bits = len(classes).bit_length()
+    cells = items.astype(np.int64, copy=False) << bits | labels
+    counts = np.ones(len(cells), np.int64)
+    if (cells[1:] <= cells[:-1]).any():  # Rows of flags, and most cells of text, are in order.
+        cells, counts = np.unique(cells, return_counts=True)
+        items, labels = cells >> bits, cells & (1 << bits) - 1
+    offsets = offsets_from(np.bincount(items, minlength=length))
+    return CountTable(classes, offsets, labels.astype(np.int32), counts)
 
 
 def join(parts: Sequence[CountTable]) -> CountTable:

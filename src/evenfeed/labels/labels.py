@@ -24,9 +24,8 @@ from evenfeed.images.stores import DecodeRule, ImageFiles, ImageSelection, Image
 from evenfeed.labels.counts import ClassName, CountTable, Occurrences, crossed
 from evenfeed.labels.encoding import is_missing
 from evenfeed.labels.hugging_face import is_hugging_face
-from evenfeed.labels.inputs import read_labels
+from evenfeed.labels.inputs import image_paths, read_labels, read_torch_dataset
 from evenfeed.labels.plausibility import refuse_measurements
-from evenfeed.labels.torch_datasets import image_paths, read_torch_dataset
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -89,12 +89,9 @@ def refuse_multi_hot(entries: Occurrences, lengths: NDArray[np.int64], ignore: o
         )
 
 
-def check_names(file: str, names: list[str], place: Callable[[str], str], may_list: bool) -> None:
-    """Refuse names that list several classes, and tell of those that are spelled nearly alike.
-
-    `place` says where a name first stands.
-    """
-    for separator in "|;, " if may_list else "":
+def refuse_lists_of_names(file: str, names: list[str], place: Callable[[str], str]) -> None:
+    """Refuse names that list several classes. `place` says where a name first stands."""
+    for separator in "|;, ":
         if name := _listing_name(names, separator):
             fault = f"{place(name)}: {checks.show(name)} may be several classes."
             if not file:
@@ -107,12 +104,6 @@ def check_names(file: str, names: list[str], place: Callable[[str], str], may_li
                 f"{file}, {fault} Pass separator={separator!r} to divide the cells. To keep them "
                 f"whole, pass one that they do not have, such as separator={absent!r}."
             )
-    for first, second, *_ in spelled_alike(names)[:1]:
-        warn(
-            f"{file or 'labels'}, {place(first)} and {place(second)}: "
-            f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
-            "spell them alike."
-        )
 
 
 def spelled_alike(names: Iterable[str]) -> list[list[str]]:

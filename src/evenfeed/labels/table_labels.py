@@ -8,14 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
-from evenfeed.labels import columns, plausibility
-from evenfeed.labels.arrow_column import (
-    flattened,
-    is_ordered_type,
-    is_text_type,
-    read_column,
-    spread,
-)
+from evenfeed.labels import arrow_column, columns, plausibility
+from evenfeed.labels.arrow_column import flattened, is_ordered_type, is_text_type, read_column
 from evenfeed.labels.columns import Chooser, by_file
 from evenfeed.labels.counts import ClassName, CountTable, Occurrences
 from evenfeed.labels.table import Table
@@ -59,25 +53,24 @@ class TableLabels:
         """The columns of that name that lie beside the classes."""
         return [at for at in self.chooser.find(pattern, within=self.within) if at != self.label]
 
-    def where(
-        self, pattern: str, test: Callable[[str], bool], counts: NDArray[Any]
-    ) -> NDArray[np.bool_]:
+    def where(self, pattern: str, test: Callable[[str], bool], counts: Any) -> NDArray[np.bool_]:
         """For each of the rows' `counts` objects, whether a column of that name passes the test.
 
         A single value holds for its whole row, and a list only if it has one for each object.
         """
         found = np.zeros(counts.sum(), bool)
         for column in self.beside(pattern):
-            own, marks = spread(self.table.column(column))[0], self.chooser.where(column, test)
+            cells, marks = self.table.column(column), self.chooser.where(column, test)
+            own, _ = arrow_column.spread(cells)
             if (fits := own == counts).all():
                 found |= marks
                 continue
             if self._has_boxes and not self.table.is_text:
                 self.refuse_other_counts(own, counts, column)
-            if self.chooser.head(column) is not None:
-                found |= marks.repeat(counts)
-            else:
+            if arrow_column.is_list_type(cells.type):
                 found[fits.repeat(counts)] |= marks[fits.repeat(own)]
+            else:
+                found |= marks.repeat(counts)
         return found
 
     def refuse_other_counts(
@@ -121,6 +114,7 @@ class TableLabels:
                 may_be_numbers=table.is_text or separator is not None,
                 # A box has one class, and so has an entry of a list, whatever its name.
                 may_list=rows is None and not self._has_boxes,
+                warns=self.may_guess,  # Otherwise it is a Dataset, whose `problems` tell of them.
             )
         else:
             if not self._has_boxes:  # Beside boxes, a list of 0 and 1 is never a multi-hot row.
@@ -139,7 +133,7 @@ class TableLabels:
         if count > 1:
             raise self.table.refusal(f"It has {count} columns {name!r}. Name each class once.")
         marked = np.stack([chooser.where(at, chooser.truth) for at in self._chosen], axis=1)
-        rows, labels = np.nonzero(marked)
+        rows, labels = np.divmod(np.flatnonzero(marked), len(classes))
         return Occurrences(classes, labels, rows, len(marked)).without(chooser.ignore)
 
     def by_item(self, by_row: Occurrences) -> CountTable:

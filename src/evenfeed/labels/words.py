@@ -17,7 +17,12 @@ from evenfeed.core.files import is_file_name
 from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.labels.counts import ClassName, Occurrences
 from evenfeed.labels.encoding import ClassList, Coded, Places, factorise, from_entries, is_missing
-from evenfeed.labels.plausibility import USE_BINS, check_names, may_be_multi_hot
+from evenfeed.labels.plausibility import (
+    USE_BINS,
+    may_be_multi_hot,
+    refuse_lists_of_names,
+    spelled_alike,
+)
 
 MISSING = frozenset({"", "-", "#n/a", "n/a", "na", "nan", "none", "null", "<na>", "[]"})
 """What stands for an empty cell among numbers. Among names, any of these could be a class."""
@@ -85,11 +90,12 @@ def read_words(
     *,
     may_be_numbers: bool = True,
     may_list: bool = True,
+    warns: bool = True,
 ) -> Occurrences:
     """The classes in each cell. They are numbers if all of them are, and otherwise text.
 
     `file` is empty for a table in memory. If a cell `may_list` several names, one that seems to
-    is refused, unless there is a `separator`.
+    is refused, unless there is a `separator`. It `warns` of names that are spelled nearly alike.
     """
     skipped = {"", "[]", "" if ignore is None else str(ignore)}
     divided = [
@@ -143,7 +149,14 @@ def read_words(
             warn(f"{about(texts[0])} is not a number, so the classes are text, and sorted as text.")
         classes_of = {word: [tidy_name(word)] for word in code_of}
         word_of = {str(name): word for word, (name,) in classes_of.items() if name != ignore}
-        check_names(file, [*word_of], lambda n: place_of(word_of[n]), may_list and not separator)
+        if may_list and separator is None:
+            refuse_lists_of_names(file, [*word_of], lambda name: place_of(word_of[name]))
+        for first, second, *_ in spelled_alike(word_of)[:1] if warns else ():
+            warn(
+                f"{file or 'labels'}, {place_of(word_of[first])} and {place_of(word_of[second])}: "
+                f"{checks.show(first)} and {checks.show(second)} are two classes. If they are one, "
+                "spell them alike."
+            )
     rows = [ClassList(sorted(n for w in words for n in classes_of.get(w, ()))) for words in divided]
     return _by_cell(rows, cells.codes, ignore)
 

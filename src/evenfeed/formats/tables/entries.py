@@ -53,9 +53,10 @@ class Entries(TableLabels):
         chooser = Chooser(table, request.column, -1, request.classes or ())
         super().__init__(chooser, may_guess=may_guess and not chooser.geometry)
         self.names = table.class_names.get(table.paths[self.label])
-        self.box = None if self.is_multi_hot else chooser.box(self.within)
-        if self.box and request.separator is not None:
-            raise table.refusal("It has boxes, and a box has one class. Leave separator= out.")
+        self.box = chooser.box(self.within)
+        if self.box and (self.is_multi_hot or request.separator is not None):
+            remedy = "Name its column as column=" if self.is_multi_hot else "Leave separator= out"
+            raise table.refusal(f"It has boxes, and a box has one class. {remedy}.")
         if self.box:
             self._read_objects(self.box.columns)
         else:
@@ -82,9 +83,8 @@ class Entries(TableLabels):
         self._set_classes(written, counts, codes)
         self.boxes = self._by_entry(box_counts, boxes, np.nan)
         has_class = [text_of(each).lower() not in (*MISSING, "-1") for each in (*written, None)]
-        self.is_object = np.array(has_class)[self.codes] | self._by_entry(
-            box_counts, has_box, False
-        )
+        self.is_object = np.array(has_class)[self.codes]
+        self.is_object |= self._by_entry(box_counts, has_box, False)
         self.is_object &= ~self.where(columns.CONFIDENCE, is_denial, self.counts)
         self.is_whole &= self.is_object & ~np.isnan(self.boxes).any(axis=1)
 

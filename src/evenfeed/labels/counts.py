@@ -134,13 +134,13 @@ def count_objects(
     if labels.min(initial=0) < 0:
         items, labels = items[labels >= 0], labels[labels >= 0]
     bits = len(classes).bit_length()
-    cells = items.astype(np.int64, copy=False) << bits | labels
-    counts = np.ones(len(cells), np.int64)
+    cells, counts = items.astype(np.int64, copy=False) << bits, np.broadcast_to(1, len(items))
+    cells |= labels
     if (cells[1:] <= cells[:-1]).any():  # Rows of flags, and most cells of text, are in order.
         cells, counts = np.unique(cells, return_counts=True)
         items, labels = cells >> bits, cells & (1 << bits) - 1
     offsets = offsets_from(np.bincount(items, minlength=length))
-    return CountTable(classes, offsets, labels.astype(np.int32), counts)
+    return CountTable(classes, offsets, labels.astype(np.int32, copy=False), counts)
 
 
 def join(parts: Sequence[CountTable]) -> CountTable:

@@ -117,14 +117,10 @@ def _tiling(datasets: list[Dataset]) -> Tiling:
     tilings = [d._contents.tiling or Tiling.of_whole(d._contents, d.sizes) for d in datasets]
     wholes = {each.images: each for each in tilings}
     first_of = dict(zip(wholes, offsets_from([*map(len, wholes)]), strict=False))
-    return Tiling(
-        ImageChain([*wholes]),
-        _joined_ids([each.ids for each in wholes.values()]),
-        np.concatenate([each.sizes for each in wholes.values()]),
-        np.vstack(
-            [each.windows + np.array([first_of[each.images], 0, 0, 0, 0]) for each in tilings]
-        ),
-    )
+    windows = [each.windows + np.array([first_of[each.images], 0, 0, 0, 0]) for each in tilings]
+    ids = _joined_ids([each.ids for each in wholes.values()])
+    sizes = np.concatenate([each.sizes for each in wholes.values()])
+    return Tiling(ImageChain([*wholes]), ids, sizes, np.vstack(windows))
 
 
 def _carried(parts: list[Contents]) -> CarriedFields | None:

@@ -5,7 +5,6 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, SupportsIndex
 
@@ -13,16 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
-from evenfeed.core.errors import ArgumentTypeError, ItemIndexError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError, ItemIndexError
 from evenfeed.data import selection
 from evenfeed.data.contents import Contents
-from evenfeed.data.in_memory import read_items, read_label_maps, read_objects
-from evenfeed.data.keypoints import with_flip_order
+from evenfeed.data.in_memory import read_arrays
 from evenfeed.data.objects import Objects, read_only
 from evenfeed.data.problems import Problem, announce
 from evenfeed.data.sample import Sample
 from evenfeed.data.source import Source
-from evenfeed.data.tiles import checked_settings, tiled
+from evenfeed.data.tiles import tiled
 from evenfeed.display.markup import html_heading
 from evenfeed.display.wording import counted
 from evenfeed.images.bands import Conversion
@@ -111,17 +109,11 @@ class Dataset:
         if exif is not None:
             checks.choice("exif", exif, ("apply", "ignore"))
         applies_exif = exif == "apply" if exif else not has_places
-        rule = DecodeRule(
-            applies_exif, Conversion.checked(bands, value_range, dtype), has_places and not exif
-        )
-        items = read_items(images, rule, ids, sizes)
-        if label_maps is None:
-            contents = read_objects(items, labels, boxes, masks, classes, keypoints, is_crowd)
-        else:
-            others = {"labels": labels, "boxes": boxes, "masks": masks, "keypoints": keypoints}
-            contents = read_label_maps(items, label_maps, classes, others | {"is_crowd": is_crowd})
-        skeleton = with_flip_order(contents.skeleton, flip_order, contents.origin)
-        contents = replace(contents, skeleton=skeleton)
+        conversion = Conversion.checked(bands, value_range, dtype)
+        rule = DecodeRule(applies_exif, conversion, is_default=has_places and not exif)
+        objects = {"labels": labels, "boxes": boxes, "masks": masks}
+        objects |= {"keypoints": keypoints, "is_crowd": is_crowd}
+        contents = read_arrays(images, rule, ids, sizes, classes, flip_order, label_maps, objects)
         announce(contents.problems, strict=False)
         return cls(contents)
 
@@ -235,11 +227,8 @@ class Dataset:
         a turned box as the file wrote it. Saved states hold it, so its definition never changes.
         """
         table, maps = self._contents.objects, self._contents.label_maps
-        boxes, has_mask, (turned, written) = (
-            table.boxes,
-            table.masks.is_present,
-            table.masks.unturned(),
-        )
+        boxes, has_mask = table.boxes, table.masks.is_present
+        turned, written = table.masks.unturned()
         if len(turned):
             boxes = boxes.copy()
             boxes[turned], has_mask[turned] = written, False
@@ -298,8 +287,14 @@ class Dataset:
             >>> ef.demo_dataset().tiles(160).windows[:2].tolist()
             [[0, 0, 0, 160, 160], [0, 32, 0, 192, 160]]
         """
-        settings = checked_settings(size, overlap, visible)
-        return type(self)(tiled(self._contents, self.sizes, *settings))
+        if (share := checks.number("overlap", overlap)) >= 1:
+            raise ArgumentError(
+                "overlap is the share of a tile that the next one has too, so it must be below 1, "
+                f"got {checks.show(overlap)}. For an overlap in pixels, divide it by the size."
+            )
+        size = checks.integer("size", size, 1, 2**31)
+        visible = checks.number("visible", visible, 0, 1)
+        return type(self)(tiled(self._contents, self.sizes, size, share, visible))
 
     def save(
         self,

@@ -1,8 +1,9 @@
 """Checks and converts the arguments of `Dataset.from_arrays`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError
 from evenfeed.core.packed import offsets_from
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import MAX_CLASSES, id_array, native, positions_of
-from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints
+from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints, with_flip_order
 from evenfeed.data.label_maps import coding, doubts
 from evenfeed.data.label_maps.scan import scan
 from evenfeed.data.label_maps.store import LabelMaps
@@ -30,16 +31,32 @@ from evenfeed.images.stores import ImageList
 _MANY = 5
 
 
-class Items(NamedTuple):
-    images: ImageList
-    ids: NDArray[Any]
-    sizes: NDArray[np.int64]
-    """[items, 2] of (height, width), or -1 where the image would have to be read."""
-
-
-def read_items(images: object, rule: DecodeRule, ids: object, sizes: object) -> Items:
-    store = read_images(images, rule)
-    return Items(store, _ids(ids, len(store)), _sizes(sizes, store))
+def read_arrays(
+    images: object,
+    rule: DecodeRule,
+    ids: object,
+    sizes: object,
+    classes: object,
+    flip_order: object,
+    label_maps: object,
+    objects: dict[str, Any],
+) -> Contents:
+    """`objects` has the arguments of `_objects`, in whose place `label_maps` may be given."""
+    store, log, maps = read_images(images, rule), ProblemLog(ORIGIN), None
+    item_ids, known = _ids(ids, len(store)), _sizes(sizes, store)
+    if label_maps is None:
+        names, table = _objects(known, classes, log, **objects)
+    else:
+        for name in (name for name, value in objects.items() if value is not None):
+            raise ArgumentError(f"label_maps gives each pixel's class, so leave {name} out.")
+        names, maps = _label_maps(known, classes, log, label_maps)
+        table = ObjectTable.empty(len(store))
+    points = table.keypoints.shape[1]
+    skeleton = with_flip_order(Skeleton.of(points) if points else None, flip_order, ORIGIN)
+    columns = item_ids, store, known, names, np.arange(len(names), dtype=np.int64), table
+    contents = Contents(ORIGIN, *columns, log.problems, skeleton=skeleton, label_maps=maps)
+    fit_range(store, ORIGIN)
+    return contents
 
 
 def _ids(ids: object, count: int) -> NDArray[Any]:
@@ -57,11 +74,11 @@ def _ids(ids: object, count: int) -> NDArray[Any]:
 
 
 def _sizes(sizes: object, images: ImageList) -> NDArray[np.int64]:
+    """[items, 2] of (height, width), or -1 where the image would have to be read."""
     known = np.full((len(images), 2), -1, np.int64)
     for item in filter(images.is_in_memory, range(len(images))):
         known[item] = images.measure(item)
-    for item, size in enumerate([] if sizes is None else _per_item("sizes", sizes, len(images))):
-        name = f"sizes[{item}]"
+    for item, name, size in _entries("sizes", sizes, len(images)):
         pair = checks.pair(name, native(size), "(height, width)")
         given = [checks.integer(name, side, 1, checks.MAX_PIXELS) for side in pair]
         if known[item].tolist() not in ([-1, -1], given):
@@ -72,26 +89,21 @@ def _sizes(sizes: object, images: ImageList) -> NDArray[np.int64]:
     return known
 
 
-def read_label_maps(
-    items: Items, label_maps: object, classes: Iterable[str] | None, others: dict[str, Any]
-) -> Contents:
-    """`others` are the arguments that must not be given with them."""
-    images, ids, sizes = items
-    for name in (name for name, value in others.items() if value is not None):
-        raise ArgumentError(f"label_maps gives each pixel's class, so leave {name} out.")
+def _label_maps(
+    sizes: NDArray[np.int64], classes: object, log: ProblemLog, label_maps: object
+) -> tuple[tuple[str, ...], LabelMaps]:
+    """The class names and the maps. It completes `sizes`."""
     files = read_maps(label_maps)
-    _per_item("label_maps", range(len(files)), len(images))
+    _per_item("label_maps", range(len(files)), len(sizes))
     found = scan(files)
     for item in np.flatnonzero((sizes[:, 0] > 0) & (sizes != found.sizes).any(axis=1))[:1]:
         raise ArgumentError(
             f"label_maps[{item}] has the shape {found.sizes[item].tolist()}, and its image "
             f"{sizes[item].tolist()}. Resize the map by nearest neighbour."
         )
-    is_soft, log = doubts.are_black_and_white(found, files), ProblemLog(ORIGIN)
-    unnamed = (
-        coding.find_classes(found.cells, None, None, None, is_soft) if classes is None else None
-    )
-    if unnamed:
+    sizes[:], is_soft, unnamed = found.sizes, doubts.are_black_and_white(found, files), None
+    if classes is None:
+        unnamed = coding.find_classes(found.cells, None, None, None, is_soft)
         remedy = "If it is void, name the other classes. If it is one more class, renumber it."
         doubts.refuse_doubtful_void(found, unnamed, files, remedy, is_soft=is_soft, is_named=False)
         values = [each or 0 for each in unnamed.ids]
@@ -107,87 +119,60 @@ def read_label_maps(
         codes = unnamed.coding.relabelled(np.array(values))
     maps = LabelMaps.of(files, found, codes)
     coding.refuse_unknown(found, codes, maps.name, "Use indices into classes, and -1 for void.")
-    objects = ObjectTable.empty(len(images))
-    parts = ids, images, found.sizes, tuple(legend), np.arange(len(legend)), objects
-    contents = Contents(ORIGIN, *parts, tuple(log.problems), label_maps=maps)
-    fit_range(images, ORIGIN)
-    return contents
+    return tuple(legend), maps
 
 
-def read_objects(
-    given: Items,
-    labels: Iterable[Any] | None,
-    boxes: Iterable[Any] | None,
-    masks: Iterable[Any] | None,
-    classes: Iterable[str] | None,
-    keypoints: Iterable[Any] | None,
-    is_crowd: Iterable[Any] | None,
-) -> Contents:
-    (images, ids, sizes), count = given, len(given.images)
+def _objects(
+    sizes: NDArray[np.int64],
+    classes: object,
+    log: ProblemLog,
+    labels: object,
+    boxes: object,
+    masks: object,
+    keypoints: object,
+    is_crowd: object,
+) -> tuple[tuple[str, ...], ObjectTable]:
+    """The class names and the objects. It adds to `sizes` those that masks show."""
+    count = len(sizes)
     item_classes = [_classes_of(entry) for entry in _per_item("labels", labels, count)]
     if boxes is None and masks is None:
         _refuse_multi_hot(labels, item_classes)
     offsets = offsets_from([len(entry) for entry in item_classes])
-    items = np.repeat(np.arange(count), np.diff(offsets))
-    names, dense = _dense_labels(item_classes, classes)
+    table = replace(ObjectTable.blank(offsets[-1], 0), offsets=offsets)
+    names, table.labels = _dense_labels(item_classes, classes)
 
-    fractional = np.full(len(items), boxes is None)
-    corners = np.tile([0.0, 0.0, 1.0, 1.0], (len(items), 1))
-    crowds = np.zeros(len(items), bool)
-    for name, value, column in (("boxes", boxes, corners), ("is_crowd", is_crowd, crowds)):
-        for item, entry in enumerate([] if value is None else _per_item(name, value, count)):
+    table.boxes[:], table.fractional[:] = (0, 0, 1, 1), boxes is None
+    columns = ("boxes", boxes, table.boxes), ("is_crowd", is_crowd, table.is_crowd)
+    for argument, value, column in columns:
+        for item, name, entry in _entries(argument, value, count):
             rows = column[offsets[item] : offsets[item + 1]]
-            rows[:] = _per_object(f"{name}[{item}]", entry, len(rows), column.shape[1:])
+            rows[:] = _per_object(name, entry, len(rows), column.shape[1:])
 
-    segmentations, area = [b""] * len(items), np.full(len(items), np.nan)
-    for item, entry in enumerate([] if masks is None else _per_item("masks", masks, count)):
-        for number, mask in enumerate(_masks_of(f"masks[{item}]", entry, len(item_classes[item]))):
+    items, segmentations, table.area[:] = table.groups(), [b""] * offsets[-1], np.nan
+    for item, name, entry in _entries("masks", masks, count):
+        for n, mask in enumerate(_masks_of(name, entry, len(item_classes[item]))):
             if mask is not None:
-                row, name = offsets[item] + number, f"masks[{item}][{number}]"
-                segmentations[row], area[row], around = _mask(name, mask, sizes[item])
+                row = offsets[item] + n
+                segmentations[row], table.area[row], box = _mask(f"{name}[{n}]", mask, sizes[item])
                 if boxes is None:
-                    corners[row], fractional[row] = around, False
-
-    points = _keypoints(keypoints, offsets)
-    if points.size and fractional.any():
+                    table.boxes[row], table.fractional[row] = box, False
+    table.masks, table.keypoints = Masks.of(segmentations), _keypoints(keypoints, offsets)
+    if table.keypoints.size and table.fractional.any():
         raise ArgumentError("keypoints needs each object's place. Give boxes or masks too.")
-    log, keep = ProblemLog(ORIGIN), np.ones(len(items), bool)
 
     def where(row: int) -> str:
         return f"object {row - offsets[items[row]]} of item {items[row]}"
 
-    repair_boxes(corners, sizes[items], keep, log, where)
+    repair_boxes(table.boxes, sizes[items], keep := np.ones(len(items), bool), log, where)
     swapped = len(by_kind(log.problems).get("swapped_corners", ()))
     if swapped >= max(_MANY, len(keep) / 3) or (~keep).sum() >= max(_MANY, 0.9 * len(keep)):
         raise DataError(
             f"{len(log.problems):,} of {len(keep):,} objects are faulty. {log.problems[0]} Give "
             "boxes as (x0, y0, x1, y1) in pixels, not as a corner and a size, and no empty masks."
         )
-    corners, area = corners[keep], area[keep]
-    table = ObjectTable(
-        offsets=offsets_from(np.bincount(items[keep], minlength=count)),
-        labels=dense[keep],
-        boxes=corners,
-        area=np.where(np.isnan(area), (corners[:, 2:] - corners[:, :2]).prod(axis=1), area),
-        is_crowd=crowds[keep],
-        difficult=np.zeros(len(corners), bool),
-        fractional=fractional[keep],
-        masks=Masks.of([segmentations[row] for row in np.flatnonzero(keep)]),
-        keypoints=points[keep],
-    )
-    contents = Contents(
-        origin=ORIGIN,
-        ids=ids,
-        images=images,
-        sizes=sizes,
-        classes=names,
-        class_ids=np.arange(len(names), dtype=np.int64),
-        objects=table,
-        problems=log.problems,
-        skeleton=Skeleton.of(points.shape[1]) if points.shape[1] else None,
-    )
-    fit_range(images, ORIGIN)
-    return contents
+    table = table.take(np.flatnonzero(keep), offsets_from(keep)[offsets])
+    box_areas = (table.boxes[:, 2:] - table.boxes[:, :2]).prod(axis=1)
+    return names, replace(table, area=np.where(np.isnan(table.area), box_areas, table.area))
 
 
 def _masks_of(name: str, entry: Any, count: int) -> list[Any]:
@@ -252,10 +237,8 @@ def _polygons(name: str, mask: Any) -> list[NDArray[np.float64]]:
 
 def _keypoints(keypoints: object, offsets: NDArray[np.int64]) -> NDArray[np.float64]:
     points, count = no_keypoints(int(offsets[-1])), len(offsets) - 1
-    for item, entry in enumerate(
-        [] if keypoints is None else _per_item("keypoints", keypoints, count)
-    ):
-        name, (start, end) = f"keypoints[{item}]", offsets[item : item + 2].tolist()
+    for item, name, entry in _entries("keypoints", keypoints, count):
+        start, end = offsets[item : item + 2].tolist()
         if entry is None or not (own := _per_object(name, entry, end - start, (-1, -1))).size:
             continue
         points = points if points.size else no_keypoints(len(points), own.shape[1])
@@ -279,6 +262,12 @@ def _per_item(name: str, value: object, count: int) -> list[Any]:
             "Give one entry per image; [] stands for no objects."
         )
     return entries
+
+
+def _entries(name: str, value: object, count: int) -> Iterator[tuple[int, str, Any]]:
+    """Each item's number, name and entry, for an argument that may be left out."""
+    entries = [] if value is None else _per_item(name, value, count)
+    return ((item, f"{name}[{item}]", entry) for item, entry in enumerate(entries))
 
 
 def _per_object(name: str, entry: object, count: int, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -326,7 +315,7 @@ def _refuse_multi_hot(labels: object, item_classes: list[list[Any]]) -> None:
 
 
 def _dense_labels(
-    item_classes: list[list[Any]], classes: Iterable[str] | None
+    item_classes: list[list[Any]], classes: object
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     flat = [(item, value) for item, entry in enumerate(item_classes) for value in entry]
     names = None if classes is None else checks.class_names(classes)

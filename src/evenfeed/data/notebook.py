@@ -42,15 +42,11 @@ def _classes(contents: Contents) -> str:
     table, width = contents.objects, max(len(contents.classes), 1)
     if contents.label_maps:
         _, labels, pixels = contents.label_maps.counts.merged()
-        totals = np.bincount(labels, pixels, width).astype(np.int64)
-        return markup.html_classes(
-            contents.classes, totals, np.bincount(labels, None, width), "pixels"
-        )
-    labels, items = table.labels[~table.is_crowd], table.groups()[~table.is_crowd]
-    pairs = np.unique(items * width + labels)
-    objects, items = (
-        np.bincount(each, minlength=len(contents.classes)) for each in (labels, pairs % width)
-    )
+        totals, items = np.bincount(labels, pixels, width), np.bincount(labels, None, width)
+        return markup.html_classes(contents.classes, totals.astype(np.int64), items, "pixels")
+    labels, count = table.labels[~table.is_crowd], len(contents.classes)
+    pairs = np.unique(table.groups()[~table.is_crowd] * width + labels)
+    objects, items = np.bincount(labels, None, count), np.bincount(pairs % width, None, count)
     return markup.html_classes(contents.classes, objects, items)
 
 

@@ -18,7 +18,7 @@ from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, Un
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.images.bands import has_only_data
 from evenfeed.images.stored import DecodeRule
-from evenfeed.images.stores import ImageList
+from evenfeed.images.stores import ImageList, ImageStore
 from evenfeed.images.values import checked_bands
 
 ORIGIN = "Dataset.from_arrays"
@@ -73,6 +73,7 @@ class _Unread(ImageList):
     """Images of which nothing is known until they are read."""
 
     is_remote = False
+    is_in_memory, ready = ImageStore.is_in_memory, ImageStore.ready
 
     def path(self, item: int) -> str | None:
         return super().path(item) if self._are_files else None
@@ -80,14 +81,8 @@ class _Unread(ImageList):
     def name(self, item: int) -> None:
         return None
 
-    def is_in_memory(self, item: int) -> bool:
-        return False
-
-    def ready(self, item: int) -> None:
-        return None
-
-    def is_lazy(self, item: int) -> bool:
-        return True
+    def may_keep(self, item: int, mode: str | None) -> bool:
+        return mode != "auto"  # The sequence may give another image each time.
 
     @cached_property
     def _are_files(self) -> bool:

@@ -105,19 +105,15 @@ def remap(contents: Contents, mapping: object) -> Contents:
             checks.instance(f"mapping[{old!r}]", new, str, "a class name, or None to drop it")
     new_names = [changes.get(name, name) for name in contents.classes]
     # A class that others are merged into keeps its own place and id; a new one takes the first's.
-    heir_of = {
-        name: label for label, name in enumerate(contents.classes) if new_names[label] == name
-    }
+    heir_of = {name: n for n, name in enumerate(contents.classes) if new_names[n] == name}
     for label, name in enumerate(new_names):
         if name is not None:
             heir_of.setdefault(str(name), label)
     classes = sorted(heir_of, key=heir_of.__getitem__)
     label_of = {name: label for label, name in enumerate(classes)}
 
-    table, new_labels = (
-        contents.objects,
-        np.array([label_of.get(n, -1) for n in new_names], np.int64),
-    )
+    table = contents.objects
+    new_labels = np.array([label_of.get(name, -1) for name in new_names], np.int64)
     labels = new_labels[table.labels]
     rows = np.flatnonzero(labels >= 0)
     kept = table.take(rows, np.searchsorted(rows, table.offsets))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -17,13 +18,15 @@ from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.shapes import Polygons, Shape, draw, draw_all, draw_fractions
 from evenfeed.data.masks.store import Masks
 from evenfeed.data.objects import ObjectTable
-from evenfeed.images.decoding import Picture, Size, cut, refuse_oversize
-from evenfeed.images.stored import Stored
-from evenfeed.images.stores import ImageWindows
+from evenfeed.images.decoding import Picture, Size, cut, refuse_oversize, shrink
+from evenfeed.images.stored import DecodeRule, Stored
+from evenfeed.images.stores import ImageList, ImageWindows
 
 T = TypeVar("T")
 
 _MAX_CACHED_MASK_PIXELS = 2**25
+_NO_FILE = ImageList([b""], DecodeRule())
+"""To the cache it stands for an array, whose pixels it never keeps, unlike its masks."""
 
 
 class Source:
@@ -125,7 +128,13 @@ class Source:
         Instance masks are painted from the largest to the smallest, and the rest is void. With a
         `background`, the rest is that, and crowds and the boxes of unmasked objects are void.
         """
+        classes = self.shared_map(background)
+        return classes.copy() if self.contents.cache and self.own_map is None else classes
+
+    def shared_map(self, background: int | None = None) -> NDArray[np.int16]:
+        """`label_map`, perhaps from the cache. Never write to it."""
         self.require("label_map")
+        maps, cache, item = self.contents.label_maps, self.contents.cache, self.item
         if (own := self.own_map) is not None:
             if background is None or not self.contents.objects.masks.has_any:
                 return own
@@ -135,32 +144,17 @@ class Source:
             if not self.outdated.keys() & {"boxes", "masks"}:
                 is_background &= self._painted(background) == background
             return np.where(is_background, np.int16(background), own)
-        classes = self.shared_map(background)
-        return classes.copy() if self.contents.cache else classes
-
-    def shared_map(self, background: int | None = None) -> NDArray[np.int16]:
-        """`label_map`, perhaps from the cache. Never write to it."""
-        if self.own_map is not None:
-            return self.label_map(background)
-        self.require("label_map")
-        maps, cache, item = self.contents.label_maps, self.contents.cache, self.item
         if not maps:
             held = self._cached(("map", background), lambda: self._painted(background))
             return self._painted(background) if held is None else held
         files, number, region = maps.files.whole(item)
-
-        def read() -> NDArray[np.int16]:
-            classes = maps.decode(item, files.fetch(number))
-            if classes.shape != (region.whole if region else self.contents.annotated_size(item)):
-                raise DataError(f"{maps.name(item)} has changed its size. Load it again.")
-            return classes
-
+        size = region.whole if region else self.contents.annotated_size(item)
+        read = partial(maps.read_whole, item, size)
         if region:
             coded = files, number, maps.codings[maps.parts[item]].labels.tobytes()
             return cut(self.contents.wholes.whole(coded, files, number, read), region)
-        held = (
-            cache.get(("map", item), files, number, read, not self.is_borrowed) if cache else None
-        )
+        renews = not self.is_borrowed
+        held = cache.get(("map", item), files, number, read, renews) if cache else None
         return read() if held is None else held
 
     def _painted(self, background: int | None) -> NDArray[np.int16]:
@@ -235,7 +229,7 @@ class Source:
         Never write to it, since it may belong to a cache.
         """
         if self.pixels is not None:
-            return cut(self.pixels, None, factor), self.size()
+            return shrink(self.pixels, factor), self.size()
         pixels, self.known_size = self.held(factor) or self._read(factor, depth)
         return np.ascontiguousarray(pixels), self.known_size
 
@@ -257,25 +251,19 @@ class Source:
     def _read(self, factor: int, depth: int | None) -> Picture:
         item, contents, cache = self.item, self.contents, self.contents.cache
         files, number, region = contents.images.whole(item)
+        decode = cache.disk.decode if cache and cache.disk else Stored.decode
 
-        def decode(stored: Stored, size: Size | None, factor: int, depth: int | None) -> Picture:
-            if cache and cache.disk:
-                return cache.disk.decode(stored, size, factor, files.pixel_format())
-            return stored.decode(size, factor, depth)
+        def read_whole() -> NDArray[Any]:
+            return decode(files.fetch(number), region and region.whole, 1, None)[0]
 
         def read(depth: int | None = None) -> Picture:
             if region:
-                whole = contents.wholes.whole(
-                    (files, number),
-                    files,
-                    number,
-                    lambda: decode(files.fetch(number), region.whole, 1, None)[0],
-                )
+                whole = contents.wholes.whole((files, number), files, number, read_whole)
                 return cut(whole, region, factor), region.size
             return decode(self.stored(), contents.annotated_size(item), factor, depth)
 
-        if isinstance(files, ImageWindows) and factor == 1 and cache and cache.mode:
-            pixels = files.joined(number, cache.get)
+        if contents.tiling and factor == 1 and cache and cache.mode:
+            pixels = files.joined(number, cache.get) if isinstance(files, ImageWindows) else None
             if pixels is not None:
                 return pixels, self.size()
         if cache and cache.wants(files, number) and not (region and factor == 1):
@@ -288,8 +276,8 @@ class Source:
         is_edited = self.pixels is not None or self.planes is not None
         if not contents.cache or is_edited or self.table is not contents.objects:
             return None
-        files = None if contents.images.is_in_memory(item) else contents.images
-        return contents.cache.get((name, item), files, item, make, not self.is_borrowed)
+        files = (_NO_FILE, 0) if contents.images.is_in_memory(item) else (contents.images, item)
+        return contents.cache.get((name, item), *files, make, not self.is_borrowed)
 
     def image(self) -> NDArray[Any]:
         """The whole image, which belongs to this source."""
@@ -335,9 +323,8 @@ class Source:
         if self.planes is None and isinstance(shape := self.shape(number), Polygons):
             (height, width), (coordinates, ends, lowest, highest) = self.size(), shape
             small = Polygons(coordinates / factor, ends, lowest / factor, highest / factor)
-            return draw(
-                small, (-(-height // factor), -(-width // factor)), self.object_name(number)
-            )
+            size = -(-height // factor), -(-width // factor)
+            return draw(small, size, self.object_name(number))
         if (patch := self._patches([number], 1)[0]) is None:
             return None
         down, across = ((factor // 2 - corner) % factor for corner in (patch.top, patch.left))
@@ -371,8 +358,7 @@ class Source:
         """[n, height, width], which belongs to this source."""
         if self.planes is None:
             self.require_masks(f"The masks of {self.name}")
-            size = self.size()
-            refuse_oversize(size, self.name)
+            refuse_oversize(size := self.size(), self.name)
             planes = np.zeros((len(self.labels), *size), np.uint8)
             for number, plane in enumerate(planes):
                 if patch := self.patches([number])[0]:
@@ -389,9 +375,9 @@ class Source:
         """Refuse a field that is `outdated`. An image without objects has no boxes to be wrong."""
         if (cause := self.outdated.get(field)) and (len(self.labels) or field == "label_map"):
             field = "masks" if field == "outlines" else field
-            fits, stays = ("fit", "they stay where they are")
-            if field == "label_map":
-                fits, stays = "fits", "it stays as it is"
+            is_one = field == "label_map"
+            fits = "fits" if is_one else "fit"
+            stays = "it stays as it is" if is_one else "they stay where they are"
             raise ArgumentError(
                 f"The {field} of {self.name} no longer {fits} it, because {cause}. Pass {field}= "
                 f"to the same call of replace, even if {stays}."

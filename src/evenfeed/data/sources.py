@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import itemgetter
 from types import MappingProxyType
@@ -105,11 +104,16 @@ class Sources(list[Source]):
         sizes: NDArray[np.int64],
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """`Masks.polygons`, for the masks of the objects with these numbers in these images."""
-        named = _Named(self, images, numbers)
+        named: list[Source] = []
+
+        def name(row: int) -> str:
+            named.append(self[images[row]])
+            return named[-1].object_name(numbers[row])
+
         try:
-            return masks.polygons(sizes, named.at)
+            return masks.polygons(sizes, name)
         except DataError as error:
-            blame(error, self[images[named.row]])
+            blame(error, named[-1])
             raise
 
     def masks(
@@ -128,23 +132,6 @@ class Sources(list[Source]):
                 with Blame(source := self[image]):
                     patches += source.patches([*map(itemgetter(1), own)])
             yield slice(start, start + len(patches)), patches
-
-
-@dataclass
-class _Named:
-    """The object that is being parsed. Finding its file's name takes longer than parsing it."""
-
-    sources: Sources
-    images: NDArray[np.int64]
-    numbers: NDArray[np.int64]
-    row: int = 0
-
-    def at(self, row: int) -> "_Named":
-        self.row = row
-        return self
-
-    def __str__(self) -> str:
-        return self.sources[self.images[self.row]].object_name(self.numbers[self.row])
 
 
 class Blame:

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
 from evenfeed.core.packed import offsets_from, rows_of_runs
 from evenfeed.data.carried import CarriedFields
@@ -68,15 +67,6 @@ def _cells_between(low: Ints, high: Ints) -> tuple[Ints, Ints]:
     owners = np.arange(len(low)).repeat(counts := spans.prod(axis=1))
     down, across = divmod(rows_of_runs(0 * counts, offsets_from(counts)), spans[owners, 0])
     return owners, low[owners] + np.column_stack([across, down])
-
-
-def checked_settings(size: object, overlap: object, visible: object) -> tuple[int, float, float]:
-    if (share := checks.number("overlap", overlap)) >= 1:
-        raise ArgumentError(
-            "overlap is the share of a tile that the next one has too, so it must be below 1, got "
-            f"{checks.show(overlap)}. For an overlap in pixels, divide it by the size."
-        )
-    return checks.integer("size", size, 1, 2**31), share, checks.number("visible", visible, 0, 1)
 
 
 def tiled(contents: Contents, sizes: Ints, size: int, overlap: float, visible: float) -> Contents:

@@ -11,8 +11,9 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,8 +28,6 @@ from evenfeed.images.disk_cache import DiskCache
 from evenfeed.images.stores import ImageStore
 
 T = TypeVar("T")
-Files = ImageStore | None
-"""Where a value is read from. None is for one that is made from the annotations alone."""
 
 _SLAB_BYTES = 2**25
 _ALIGNMENT = 64
@@ -59,7 +58,7 @@ class _Entry:
 
     value: Any
     path: str | None
-    stamp: str
+    stamp: str | None
     round: int
     picture_of: int | None
     size: int = 0
@@ -67,7 +66,9 @@ class _Entry:
 
 
 class ImageCache:
-    """Its values are arrays, in tuples and lists. A copy in another process starts empty.
+    """A value is an array, a tuple that begins with one, or a list of those and of None.
+
+    A copy in another process starts empty.
 
     Attributes:
         mode: "memory" keeps all that is read. "auto" leaves users' own sequences alone, and gives
@@ -131,7 +132,7 @@ class ImageCache:
         if (entry := self._entries.get(key)) is None:
             return None
         if entry.round != self._round:
-            if entry.path and entry.stamp != local_stamp(entry.path):
+            if entry.path and entry.stamp and entry.stamp != local_stamp(entry.path):
                 with self._lock:
                     if self._entries.get(key) is entry:
                         self._drop_slab(entry.slab) if entry.slab else self._drop(key)
@@ -150,7 +151,12 @@ class ImageCache:
         return picture
 
     def get(
-        self, key: Hashable, files: Files, item: int, make: Callable[[], T], renews: bool
+        self,
+        key: Hashable,
+        files: ImageStore,
+        item: int,
+        make: Callable[[], T],
+        renews: bool = True,
     ) -> T | None:
         """`find`, or else `hold` if it `wants` that file."""
         value: T | None = self.find(key, renews)
@@ -158,14 +164,14 @@ class ImageCache:
             return self.hold(key, files, item, make)
         return value
 
-    def wants(self, files: Files, item: int) -> bool:
+    def wants(self, files: ImageStore, item: int) -> bool:
         """Whether it is worth holding what is read from there."""
-        return self._has_partners or (self._is_growing and self._may_keep(files, item))
+        return self._has_partners or (self._is_growing and files.may_keep(item, self.mode))
 
     def hold(
         self,
         key: Hashable,
-        files: Files,
+        files: ImageStore,
         item: int,
         make: Callable[[], T],
         stamp: str | None = None,
@@ -179,12 +185,10 @@ class ImageCache:
             with self._making.setdefault(key, threading.Lock()):
                 value: T | None = self.find(key, True)
                 if value is None:
-                    if stamp is None:
-                        stamp = "" if files is None else files.stamp(item)
-                    value = make()
-                    path = files.holder(item) if stamp and files is not None else None
-                    entry = _Entry(value, path, stamp, self._round, picture_of)
-                    self._add(key, entry, self._is_growing and self._may_keep(files, item))
+                    if (path := files.holder(item)) and stamp is None:
+                        stamp = local_stamp(path)
+                    entry = _Entry(value := make(), path, stamp, self._round, picture_of)
+                    self._add(key, entry, self._is_growing and files.may_keep(item, self.mode))
                 return value
         finally:
             self._making.pop(key, None)
@@ -199,7 +203,7 @@ class ImageCache:
             self._waste += array.nbytes if self._wholes.get(key) == self._round else 0
             self._wholes[key] = self._round
             if earlier < _WASTE_TO_TELL_BYTES <= self._waste:
-                lacks_room = self.mode and self._may_keep(files, item)
+                lacks_room = self.mode and files.may_keep(item, self.mode)
                 remedy = "pass a larger cache_bytes" if lacks_room else "pass cache='memory'"
                 warn(
                     f"{files.name(item) or 'An image'} is decoded again for many of its tiles, "
@@ -243,22 +247,19 @@ class ImageCache:
         if self._yields:
             _YIELDING.add(self)
 
-    def _may_keep(self, files: Files, item: int) -> bool:
-        if files is None:
-            return True
-        return not files.is_in_memory(item) and (self.mode != "auto" or not files.is_lazy(item))
-
     def _add(self, key: Hashable, entry: _Entry, keeps: bool) -> None:
-        starts = [0]
-        _mapped(
-            entry.value, lambda a: starts.append(starts[-1] + a.nbytes + -a.nbytes % _ALIGNMENT)
-        )
+        arrays, starts = list[NDArray[Any]](), [0]
+        _mapped(entry.value, arrays.append)
+        for array in arrays:
+            starts.append(starts[-1] + array.nbytes + -array.nbytes % _ALIGNMENT)
         entry.size = starts[-1] + len(starts) * _OBJECT_BYTES
         with self._lock:
             room = self._reserve(entry, starts[-1]) if keeps else None
         if room is not None:
-            rooms = (room[start:] for start in starts)
-            entry.value = _mapped(entry.value, lambda array: _copied(array, rooms))
+            for n, array in enumerate(arrays):
+                arrays[n] = np.ndarray(array.shape, array.dtype, room[starts[n] :])
+                arrays[n][...] = array
+            entry.value = _mapped(entry.value, partial(next, iter(arrays)))
         with self._lock:
             if key in self._entries or (entry.slab and not entry.slab.size):
                 return
@@ -321,13 +322,9 @@ class ImageCache:
 
 
 def _mapped(value: Any, function: Callable[[NDArray[Any]], Any]) -> Any:
-    """The same tuples and lists, with what `function` makes of each array in them."""
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_mapped(part, function) for part in value])
-    return function(value) if isinstance(value, np.ndarray) else value
-
-
-def _copied(array: NDArray[Any], rooms: Iterator[NDArray[np.uint8]]) -> NDArray[Any]:
-    copy = np.ndarray(array.shape, array.dtype, next(rooms))
-    copy[...] = array
-    return copy
+    """A cache's value, with what `function` makes of each array in it."""
+    if isinstance(value, list):
+        return [part if part is None else _mapped(part, function) for part in value]
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([function(value[0]), *value[1:]])
+    return function(value)

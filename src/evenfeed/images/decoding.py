@@ -104,9 +104,9 @@ def shrink(pixels: NDArray[Any], factor: int) -> NDArray[Any]:
     return np.dstack([np.asarray(band.reduce(factor)) for band in bands])
 
 
-def cut(pixels: NDArray[Any], region: Region | None, factor: int = 1) -> NDArray[Any]:
-    """A copy of the region, reduced from its own top left. No region stands for all the pixels."""
-    return shrink(region.of(pixels).copy() if region else pixels, factor)
+def cut(pixels: NDArray[Any], region: Region, factor: int = 1) -> NDArray[Any]:
+    """A copy of the region, reduced from its own top left."""
+    return shrink(region.of(pixels).copy(), factor)
 
 
 def take_bands(pixels: NDArray[Any], bands: Sequence[int]) -> NDArray[Any]:
@@ -132,7 +132,7 @@ def turned_size(size: Size, orientation: int) -> Size:
 
 def orientation_of(encoded: bytes, name: str) -> int:
     """The EXIF orientation, from the header alone. A TIFF's own is applied when it is read."""
-    is_untagged = jpeg.is_upright(encoded) or is_plain_png(encoded) or is_plain_webp(encoded)
+    is_untagged = is_plain_png(encoded) or jpeg.is_upright(encoded) or is_plain_webp(encoded)
     if is_untagged or encoded.startswith((*TIFF_STARTS, NPY_START)):
         return UPRIGHT
     tags = Image.Exif()
@@ -157,11 +157,13 @@ def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
 
 def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
     """From the header alone."""
-    if not (size := jpeg.plain_size(encoded)):
+    header = jpeg.read_header(encoded)
+    if not (size := header.size):
         with opened(encoded, name) as image:
             size = image.height, image.width
     refuse_oversize(size, name)
-    return turned_size(size, orientation_of(encoded, name)) if apply_exif else size
+    may_turn = apply_exif and not header.is_upright
+    return turned_size(size, orientation_of(encoded, name)) if may_turn else size
 
 
 def is_plain_png(encoded: bytes) -> bool:

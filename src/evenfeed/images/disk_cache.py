@@ -23,7 +23,6 @@ from numpy.typing import NDArray
 import evenfeed
 from evenfeed.core.errors import ArgumentError, warn
 from evenfeed.core.files import staged
-from evenfeed.images.bands import PixelFormat
 from evenfeed.images.decoding import Picture, Size
 from evenfeed.images.stored import Stored
 
@@ -33,14 +32,8 @@ _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = 4
 _DISK_SHARE = 0.5
 _ABANDONED_SECONDS = 3600
-
-
-def _entry_name(encoded: bytes, settings: tuple[Any, ...]) -> str:
-    """A hash of all that the pixels depend on. Another decoder may round differently."""
-    decoders = evenfeed.__version__, simplejpeg.__version__, PIL.__version__
-    running = hashlib.sha256(repr((decoders, settings)).encode())
-    running.update(encoded)
-    return running.hexdigest()[:32]
+# Another decoder may round differently.
+_DECODERS = evenfeed.__version__, simplejpeg.__version__, PIL.__version__
 
 
 class _NoRoomError(Exception):
@@ -67,29 +60,33 @@ class DiskCache:
             ) from error
 
     def decode(
-        self, image: Stored, annotated: Size | None, factor: int, form: PixelFormat
+        self, image: Stored, annotated: Size | None, factor: int = 1, depth: int | None = None
     ) -> Picture:
-        """`image.decode`, through an entry that is named by a hash, so no change goes unseen."""
-        content, rule = image.content, image.rule
+        """`image.decode`, through an entry named by a hash of all that the pixels depend on."""
+        content, _, rule, _ = image
         if not isinstance(content, bytes):
             return image.decode(annotated, factor)
-        size = annotated or image.measure()
-        applies = rule.applies_to(content, image.name, annotated)
-        name = _entry_name(content, (annotated, applies, factor, rule.conversion))
-        shape = -(-size[0] // factor), -(-size[1] // factor), form.bands
-        if (pixels := self._read(name, shape, form.dtype)) is not None:
-            rule.tell_of_exif(content, image.name, annotated)
+        size, (bands, dtype) = annotated or image.measure(), rule.pixel_format
+        settings = _DECODERS, annotated, image.orientation(annotated), factor, rule.conversion
+        digest = hashlib.sha256(repr(settings).encode())
+        digest.update(content)
+        path = self._folder / digest.hexdigest()[:2] / digest.hexdigest()[:32]
+        shape = -(-size[0] // factor), -(-size[1] // factor), bands
+        if (pixels := self._read(path, shape, dtype)) is not None:
             return pixels, size
         picture = image.decode(annotated, factor)
-        if image.name not in rule.lossy:  # Another dataset may have to refuse it.
-            self._write(name, picture[0])
+        # Another dataset may have to refuse a lossy image.
+        if not self._has_failed and image.name not in rule.lossy:
+            self._write(path, picture[0])
         return picture
 
-    def _read(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    def _read(
+        self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> NDArray[Any] | None:
         """None for an entry that is missing or damaged."""
         entry = np.empty(math.prod(shape) * dtype.itemsize + _CHECKSUM_BYTES, np.uint8)
         try:
-            with open(self._path(name), "rb", buffering=0) as file:
+            with open(path, "rb", buffering=0) as file:
                 count = file.readinto(entry.data)
         except OSError:
             return None
@@ -97,17 +94,15 @@ class DiskCache:
         if count == len(entry) and _checksum(pixels) == checksum.tobytes():
             return pixels.view(dtype).reshape(shape)
         with suppress(OSError):
-            self._path(name).unlink()
+            path.unlink()
             if counted := self._counted:  # The entry's room is free again.
                 self._counted = counted[0], counted[1] + _blocks(count)
         return None
 
-    def _write(self, name: str, pixels: NDArray[Any]) -> None:
+    def _write(self, path: Path, pixels: NDArray[Any]) -> None:
         """Add an entry if there is room. After a failure it warns, and adds no more."""
-        if self._has_failed:
-            return
         try:
-            self._add(self._path(name), pixels.reshape(-1).view(np.uint8))
+            self._add(path, pixels.reshape(-1).view(np.uint8))
         except _NoRoomError:
             pass
         except (FileNotFoundError, FileExistsError):  # A user may delete the folder at any time.
@@ -120,13 +115,10 @@ class DiskCache:
                     "that are not in it are decoded each time. Make room, or lower cache_bytes."
                 )
 
-    def _path(self, name: str) -> Path:
-        return self._folder / name[:2] / name
-
     def _add(self, path: Path, pixels: NDArray[np.uint8]) -> None:
         # Read this before the ledger, or another thread's write would look like a deletion.
         counted = self._counted
-        blocks, length = _blocks(len(pixels) + _CHECKSUM_BYTES), self._ledger_length()
+        blocks, length = _blocks(len(pixels) + _CHECKSUM_BYTES), _size_of(self._ledger)
         is_stale = self._known_entry is not None and not os.path.exists(self._known_entry)
         if counted is None or length < counted[0] or is_stale:
             counted = self._counted = length, length + self._free_blocks()
@@ -144,12 +136,6 @@ class DiskCache:
                     raise _NoRoomError
         self._known_entry = self._known_entry or path
 
-    def _ledger_length(self) -> int:
-        try:
-            return self._ledger.stat().st_size
-        except FileNotFoundError:
-            return 0
-
     def _free_blocks(self) -> int:
         """Counts what is there, and deletes old drafts, which killed writers have left."""
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -161,13 +147,18 @@ class DiskCache:
                     shutil.rmtree(folder, ignore_errors=True)
             if names and not is_draft:
                 self._known_entry = os.path.join(folder, names[-1])
-            for name in names:
-                with suppress(FileNotFoundError):
-                    used += _blocks(os.stat(os.path.join(folder, name)).st_size)
+            used += sum(_blocks(_size_of(os.path.join(folder, name))) for name in names)
         if self._limit is not None:
             return self._limit // _BLOCK_BYTES - used
         room = shutil.disk_usage(self._folder).free // _BLOCK_BYTES + used
         return int(room * _DISK_SHARE) - used
+
+
+def _size_of(path: str | Path) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:
+        return 0
 
 
 def _blocks(size: int) -> int:

@@ -1,17 +1,21 @@
-"""libjpeg-turbo's fast paths. Each gives None for a file that is better left to Pillow."""
+"""libjpeg-turbo's fast paths, and what they need to know of a JPEG's header."""
 
 import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
-_BASELINE_FRAME, _LOSSLESS_FRAME, _SCAN, _APP1 = 0xC0, 0xC3, 0xDA, 0xE1
+_SEQUENTIAL_FRAMES, _LOSSLESS_FRAME, _SCAN, _APP1 = (0xC0, 0xC1), 0xC3, 0xDA, 0xE1
 _WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
-_WARNINGS = ("Corrupt JPEG data", "Invalid SOS parameters", "Inconsistent progression")
+_WARNINGS = ("Corrupt JPEG data", "Invalid SOS parameters")
 _UNWRITTEN = 1
 """It stays in the last row if a warning about the header stops the decoder."""
+# Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
+_SPARE_ROWS = 4
 _EXIF = b"Exif\0\0"
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _ORIENTATION = 0x0112
@@ -19,104 +23,112 @@ _UPRIGHT = (3, 1, 1)
 """An orientation's type (a short), count and value."""
 
 
-def plain_size(encoded: bytes) -> tuple[int, int] | None:
-    """(height, width), unless it is no JPEG, is damaged, or is CMYK, which Pillow converts."""
-    if not encoded.startswith(START):
-        return None
+class Header(NamedTuple):
+    """The defaults are for a file that is no JPEG, or whose segments are malformed.
+
+    Attributes:
+        size: (height, width), unless the file is damaged, or is CMYK, which Pillow converts.
+        is_upright: EXIF surely leaves it as it is. Asking Pillow costs ten times more.
+        is_reducible: It is not lossless. Reducing such a file would write past the buffer.
+        frame: Where the frame's segment starts, if one scan has all the pixels and the file ends
+            as it should. Otherwise 0.
+        tags: The start and end of each segment of EXIF or XMP.
+    """
+
+    size: tuple[int, int] | None = None
+    is_upright: bool = False
+    is_reducible: bool = False
+    frame: int = 0
+    tags: Sequence[tuple[int, int]] | None = None
+
+
+_NO_JPEG = Header()
+
+
+def read_header(encoded: object) -> Header:
+    if not (isinstance(encoded, bytes) and encoded.startswith(START)):
+        return _NO_JPEG
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded, strict=False)
+        size = None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
     except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
-        return None
-    return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
+        size = None
+    at, frame, is_reducible, tags, exif = len(START), 0, True, list[tuple[int, int]](), []
+    while at + 4 < len(encoded):
+        mark, kind, high, low, components = encoded[at : at + 5]
+        end = at + 2 + (high << 8 | low)
+        if mark != 0xFF or kind not in _WITH_LENGTH:
+            break
+        if kind == _SCAN:
+            is_upright = not exif or (len(exif) == 1 and _is_upright(exif[0]))
+            is_only_scan = encoded.startswith(bytes([components]), frame + 9)
+            frame = frame if is_only_scan and encoded.endswith(_END, end) else 0
+            return Header(size, is_upright, is_reducible, frame, tags)
+        if kind == _APP1:
+            tags.append((at, end))
+            if encoded.startswith(_EXIF, at + 4):
+                exif.append(encoded[at + 4 + len(_EXIF) : end])
+        frame = at if kind in _SEQUENTIAL_FRAMES else frame
+        is_reducible &= kind != _LOSSLESS_FRAME
+        at = end
+    return Header(size)
 
 
-def decode(encoded: bytes) -> NDArray[np.uint8] | None:
-    size = plain_size(encoded)
-    return decode_reduced(encoded, size, 1) if size else None
+def plain_size(encoded: bytes) -> tuple[int, int] | None:
+    return read_header(encoded).size
+
+
+def is_upright(encoded: bytes) -> bool:
+    return read_header(encoded).is_upright
 
 
 def decode_reduced(
-    encoded: bytes, size: tuple[int, int], factor: int, colorspace: str = "RGB"
+    encoded: bytes, header: Header, factor: int, depth: int | None = None, colorspace: str = "RGB"
 ) -> NDArray[np.uint8] | None:
-    """Each pixel stands for `factor` x `factor` from the top left. It is 1, 2, 4 or 8.
+    """The pixels, or None for a file that is better left to Pillow.
 
-    A file that is not cut short is forgiven what libjpeg-turbo only warns of, as in Pillow. With
-    `strict=False`, simplejpeg would also forgive any fatal error that follows a warning.
+    Each stands for `factor` x `factor` from the top left, which is 1, 2, 4 or 8. At full size, the
+    rows below `depth` may be left out: the frame is made to say that the image ends there.
+
+    The decoder then warns of the unread data. That is forgiven, like any warning, as in Pillow. But
+    only its first warning is reported, which would hide that later scans are cut off, so a file of
+    several scans is forgiven nothing. `strict=False` would even forgive a later fatal error.
     """
-    if factor > 1 and _segments(encoded, _LOSSLESS_FRAME) != []:
-        return None  # The decoder cannot reduce a lossless file, and would write past the buffer.
-    height, width = -(-size[0] // factor), -(-size[1] // factor)
-    least = {"min_height": height, "min_width": width} if factor > 1 else {}
+    if not header.size or (factor > 1 and not header.is_reducible):
+        return None
+    height, width, frame = -(-header.size[0] // factor), -(-header.size[1] // factor), header.frame
+    if factor == 1 and frame and depth is not None and depth + _SPARE_ROWS < height:
+        view, height = memoryview(encoded), depth + _SPARE_ROWS
+        encoded = b"".join([view[: frame + 5], height.to_bytes(2), view[frame + 7 :]])
+    reduced = {"min_height": height, "min_width": width} if factor > 1 else {}
     pixels = np.empty((height, width, 1 if colorspace == "GRAY" else 3), np.uint8)
     pixels[-1] = _UNWRITTEN
     try:
-        simplejpeg.decode_jpeg(encoded, colorspace, buffer=pixels, **least)
+        simplejpeg.decode_jpeg(encoded, colorspace, buffer=pixels, **reduced)
     except ValueError as error:
-        is_forgiven = str(error).startswith(_WARNINGS) and encoded.endswith(_END)
-        if not is_forgiven or (pixels[-1] == _UNWRITTEN).all():
+        if not (frame and str(error).startswith(_WARNINGS)) or (pixels[-1] == _UNWRITTEN).all():
             return None
     return pixels
 
 
-def decode_top(encoded: bytes, size: tuple[int, int], rows: int) -> NDArray[np.uint8] | None:
-    """The first `rows` rows, of which all but the last two are as in the whole image.
-
-    The frame's header is made to say that the image ends there. The decoder must then forgive the
-    rest of the data, so it would forgive a truncated file too; hence the look at the end. A file
-    that does not allow this is decoded whole.
-    """
-    frames = rows < size[0] and _segments(encoded, _BASELINE_FRAME)
-    if not frames or not encoded.endswith(_END):
-        return decode_reduced(encoded, size, 1)
-    view, frame = memoryview(encoded), frames[-1]
-    top = b"".join([view[: frame + 5], rows.to_bytes(2), view[frame + 7 :]])
-    return decode_reduced(top, (rows, size[1]), 1)
+def without_tags(encoded: bytes) -> bytes | None:
+    """The same pixels without EXIF and XMP, so that no reader turns them."""
+    if (tags := read_header(encoded).tags) is None:
+        return None
+    for start, end in reversed(tags):
+        encoded = encoded[:start] + encoded[end:]
+    return encoded
 
 
-def is_upright(encoded: bytes) -> bool:
-    """True only of a JPEG that EXIF surely leaves as it is. Asking Pillow costs ten times more."""
-    tagged = _segments(encoded, _APP1, _EXIF)
-    if tagged is None:
-        return False
-    if len(tagged) != 1:
-        return not tagged
-    at = tagged[0] + 2
-    tags = encoded[at + 2 + len(_EXIF) : at + int.from_bytes(encoded[at : at + 2])]
+def _is_upright(exif: bytes) -> bool:
     try:
-        order = _BYTE_ORDERS[tags[:4]]
-        (table,) = struct.unpack_from(f"{order}I", tags, 4)
-        (count,) = struct.unpack_from(f"{order}H", tags, table)
+        order = _BYTE_ORDERS[exif[:4]]
+        (table,) = struct.unpack_from(f"{order}I", exif, 4)
+        (count,) = struct.unpack_from(f"{order}H", exif, table)
         for at in range(table + 2, table + 2 + 12 * count, 12):
-            entry = struct.unpack_from(f"{order}HHIH", tags, at)
+            entry = struct.unpack_from(f"{order}HHIH", exif, at)
             if entry[0] == _ORIENTATION and entry[1:] != _UPRIGHT:
                 return False
     except (KeyError, struct.error):
         return False
     return True
-
-
-def without_tags(encoded: bytes) -> bytes | None:
-    """The same pixels without EXIF and XMP, so that no reader turns them."""
-    starts = _segments(encoded, _APP1)
-    if starts is None:
-        return None
-    ends = [at + 2 + int.from_bytes(encoded[at + 2 : at + 4]) for at in starts]
-    return b"".join(encoded[a:b] for a, b in zip([0, *ends], [*starts, None], strict=True))
-
-
-def _segments(encoded: bytes, wanted: int, prefix: bytes = b"") -> list[int] | None:
-    """Where the header's segments of this kind and prefix start, or None if it is malformed."""
-    if not encoded.startswith(START):
-        return None
-    starts: list[int] = []
-    at, last = len(START), len(encoded) - 4
-    while at <= last:
-        mark, kind, high, low = encoded[at : at + 4]
-        if mark != 0xFF or kind not in _WITH_LENGTH:
-            break
-        if kind == _SCAN:
-            return starts
-        if kind == wanted and encoded.startswith(prefix, at + 4):
-            starts.append(at)
-        at += 2 + (high << 8 | low)
-    return None

@@ -20,6 +20,7 @@ NO_CODE = -(2**40)
 """The value of a colour that is not grey, and the colour of a value that is not from 0 to 255."""
 
 _GREY, _CHANNELS = 0x010101, (2**16, 2**8, 1)
+_GREYS = np.arange(256) * _GREY
 _FEW_COLOURS = 4096
 _FLAT = 0.85
 
@@ -89,9 +90,8 @@ def solid_colours(files: ImageStore, item: int) -> set[int]:
 def is_flat(file: str) -> bool:
     """Whether the image consists of areas of one value, as a map does and a photo does not."""
     with suppress(DataError):
-        parts = [
-            read_values(p.content, file).array for p in ImageList([file], DecodeRule()).parts(0, 1)
-        ]
+        files = ImageList([file], DecodeRule())
+        parts = [read_values(part.content, file).array for part in files.parts(0, 1)]
         is_same = np.concatenate([(p[:, 1:] == p[:, :-1]).all(axis=2).ravel() for p in parts])
         return bool(is_same.sum() >= _FLAT * is_same.size)
     return False
@@ -124,23 +124,16 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
     # One part of a map cannot show whether its other parts are drawn in alpha too.
     is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
-    is_plain = count - values.has_alpha == 1 or count in (1, 3, 4)
-    if (
-        is_unclear
-        or values.pages > 1
-        or not is_plain
-        or array.dtype.name not in ("uint8", "uint16")
-    ):
+    is_plain = values.pages == 1 and (count - values.has_alpha == 1 or count in (1, 3, 4))
+    if is_unclear or not is_plain or array.dtype.name not in ("uint8", "uint16"):
         raise DataError(
             f"{name} has {count} bands of {array.dtype}, which show no one class for each pixel. "
             "Save the map as one band of class numbers."
         )
     array = (array >> 8).astype(np.uint8) if array.itemsize > 1 else array
     if is_alpha or count < 3:
-        colours = (
-            np.arange(256) * _GREY if values.palette is None else values.palette[:, :3] @ _CHANNELS
-        )
-        return np.ascontiguousarray(array[..., -1 if is_alpha else 0]), colours
+        palette = _GREYS if values.palette is None else values.palette[:, :3] @ _CHANNELS
+        return np.ascontiguousarray(array[..., -1 if is_alpha else 0]), palette
     return np.ascontiguousarray(array[..., :3]), None
 
 

@@ -4,10 +4,8 @@ import numpy as np
 
 from evenfeed.core.errors import DataError
 from evenfeed.images.bands import Conversion, is_measured, sample_of
-from evenfeed.images.stored import Stored, judge
+from evenfeed.images.stored import Stored, judge, scattered
 from evenfeed.images.stores import ImageChain, ImageSelection, ImageStore
-
-_SAMPLES = 64
 
 
 def fit_range(images: ImageStore, origin: str) -> None:
@@ -33,11 +31,8 @@ def band_statistics(images: ImageStore) -> tuple[tuple[float, ...], tuple[float,
         return np.stack([counts, means, ((levels - means) ** 2).sum(axis=0, where=has_data)])
 
     images.pixel_format()  # It refuses parts whose bands differ.
-    # Equal steps could meet the same tile of every image.
-    runs = np.array_split(np.arange(len(images)), _SAMPLES)
-    pick = np.random.default_rng(0).choice
     # An image that must be decoded whole stands for all its tiles at once.
-    wholes = dict.fromkeys(images.whole(int(pick(run)))[:2] for run in runs if len(run))
+    wholes = dict.fromkeys(images.whole(item)[:2] for item in scattered(len(images)))
     sample = ImageChain([ImageSelection(store, np.array([item])) for store, item in wholes])
     # If no image can be read, the second attempt raises the reason.
     if not (found := judge(sample, moments) or judge(sample, moments, is_strict=True)):

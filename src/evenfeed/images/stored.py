@@ -2,16 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.core import storage
+from evenfeed.core import keys, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.images import jpeg
@@ -44,8 +44,6 @@ T = TypeVar("T")
 
 _DECODED_SAMPLES, _HEADER_SAMPLES = 64, 512
 _LARGEST_JPEG_REDUCTION = 8
-# Chroma is blended across rows, so the last ones that are decoded differ from the whole image's.
-_SPARE_ROWS = 4
 _AS_RGB = Conversion()
 
 
@@ -106,15 +104,16 @@ class DecodeRule:
         assert self.dataset
         images, sizes = self.dataset
 
-        def was_applied(item: int) -> bool | None:
+        def was_applied(item: int) -> list[bool]:
             size = tuple(sizes[item].tolist())
-            return images.peek(item, lambda image: image.annotated_as_turned(size))
+            found = images.peek(item, lambda image: image.annotated_as_turned(size))
+            return [] if found is None else [found]
 
         # Portrait images may be few, and are the likeliest to have been turned.
         heights, widths = sizes.T
         shapes = np.flatnonzero(heights > widths), np.flatnonzero(heights < widths)
         items = [n for shape in shapes for n in evenly_spaced(shape.tolist(), _HEADER_SAMPLES)]
-        return {each for each in _of_readable(was_applied, images, items) if each is not None}
+        return {*_of_readable(was_applied, items, images.is_remote)}
 
     @property
     def pixel_format(self) -> PixelFormat:
@@ -128,14 +127,14 @@ class DecodeRule:
         assert self.dataset
         images = self.dataset[0]
 
-        def bands_of(item: int) -> tuple[int, str]:
+        def bands_of(item: int) -> list[tuple[int, str]]:
             image = next(iter(images.parts(item, 1)))
-            return image.all_values().array.shape[2], image.name
+            return [(image.all_values().array.shape[2], image.name)]
 
         if not len(images):
             raise DataError("bands='all' needs an image to count them in.")
-        found = (_attempt(bands_of, item) for item in judged_items(images))
-        return next(chain.from_iterable(found), None) or bands_of(0)
+        found = _of_readable(bands_of, [0, *scattered(len(images))], is_remote=False)
+        return next(found, None) or bands_of(0)[0]
 
     def refuse_other_bands(self, count: int, name: str) -> None:
         first, first_name = self._first_bands
@@ -195,25 +194,38 @@ class Stored(NamedTuple):
         if isinstance(content, Window):
             whole, _ = self._replace(content=content.encoded).decode(content.region.whole)
             return cut(whole, content.region, factor), content.region.size
-        orientation = UPRIGHT
-        if isinstance(content, bytes):
-            if (orientation := orientation_of(content, name)) != UPRIGHT:
-                if (is_applied := self.annotated_as_turned(annotated)) is None:
-                    is_applied = rule.applies_to(content, name, annotated)
-                    rule.tell_of_exif(content, name, annotated)
-                orientation = orientation if is_applied else UPRIGHT
-            if not rule.conversion and (stored := jpeg.plain_size(content)):
-                refuse_oversize(stored, name)
-                refuse_other_size(size := turned_size(stored, orientation), annotated, name)
-                pixels = _decode_jpeg(content, stored, orientation, factor, depth)
-                if pixels is not None:
-                    return pixels, size
+        header = jpeg.read_header(content)
+        orientation = UPRIGHT if header.is_upright else self.orientation(annotated)
+        if isinstance(content, bytes) and header.size and not rule.conversion:
+            refuse_oversize(header.size, name)
+            refuse_other_size(size := turned_size(header.size, orientation), annotated, name)
+            # The decoder's grid starts at the stored top left. Along a side that the turn reverses,
+            # it must also end with the image, or the pixels would lie beside their annotations.
+            _, row_step, column_step = TURNS[orientation]
+            sides = size[0] if row_step < 0 else 0, size[1] if column_step < 0 else 0
+            first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *sides)
+            is_final = orientation == UPRIGHT and first == factor
+            quick = jpeg.decode_reduced(content, header, first, depth if is_final else None)
+            if quick is not None:
+                return quick if is_final else shrink(
+                    turned(quick, orientation), factor // first
+                ), size
         pixels, loss = self.scaled()
         rule.refuse_usual(loss, name)
         pixels = turned(pixels, orientation)
         refuse_other_size(size := (len(pixels), pixels.shape[1]), annotated, name)
         is_borrowed = isinstance(content, np.ndarray) and np.may_share_memory(pixels, content)
         return shrink(pixels.copy() if is_borrowed else pixels, factor), size
+
+    def orientation(self, annotated: Size | None) -> int:
+        """The EXIF orientation that decoding applies."""
+        content, name, rule, _ = self
+        if not isinstance(content, bytes) or (tagged := orientation_of(content, name)) == UPRIGHT:
+            return UPRIGHT
+        if (is_applied := self.annotated_as_turned(annotated)) is None:
+            is_applied = rule.applies_to(content, name, annotated)
+            rule.tell_of_exif(content, name, annotated)
+        return tagged if is_applied else UPRIGHT
 
     def all_values(self) -> Values:
         """With colours in place of a palette's indices."""
@@ -266,45 +278,36 @@ class Stored(NamedTuple):
         return measure_image(content, name, apply_exif=rule.applies_to(content, name, None))
 
 
-def _decode_jpeg(
-    encoded: bytes, size: Size, orientation: int, factor: int, depth: int | None
-) -> NDArray[np.uint8] | None:
-    """`Stored.decode` for a JPEG of this stored size, whose decoder does the reducing."""
-    if factor == 1 and orientation == UPRIGHT:
-        return jpeg.decode_top(encoded, size, size[0] if depth is None else depth + _SPARE_ROWS)
-    # The decoder's grid starts at the stored top left. Along a side that the turn reverses, it must
-    # also end with the image, or the pixels would lie beside their annotations.
-    sides = zip(turned_size(size, orientation), TURNS[orientation][1:], strict=True)
-    first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *(side for side, step in sides if step < 0))
-    pixels = jpeg.decode_reduced(encoded, size, first)
-    return None if pixels is None else shrink(turned(pixels, orientation), factor // first)
+def scattered(total: int, count: int = _DECODED_SAMPLES) -> list[int]:
+    """Up to `count` numbers below `total`, one from each equal part, and the same in every process.
 
-
-def judged_items(images: Images) -> Sequence[int]:
-    """The items that are decoded to judge all of them."""
-    return evenly_spaced(range(len(images)), _DECODED_SAMPLES)
+    Equal steps could meet the same tile of every image, or the same few columns of one.
+    """
+    bounds = np.unique(np.arange(count + 1) * total // count)
+    steps = np.diff(bounds) * keys.fractions(0, len(bounds) - 1)
+    return [*map(int, bounds[:-1] + steps)]
 
 
 def judge(images: Images, look: Callable[[Stored], T], *, is_strict: bool = False) -> list[T]:
     """What `look` finds in a fixed sample of the images. Unless `is_strict`, some may be broken."""
-    items = judged_items(images)
+    items = scattered(len(images))
 
     def look_at(item: int) -> list[T]:
         return [*map(look, images.parts(item, _DECODED_SAMPLES // len(items)))]
 
     each = storage.each(look_at, items, is_remote=images.is_remote)
-    return [*chain(*(each if is_strict else _of_readable(look_at, images, items)))]
+    return [*(chain(*each) if is_strict else _of_readable(look_at, items, images.is_remote))]
 
 
-def _of_readable(look: Callable[[int], T], images: Images, items: Sequence[int]) -> list[T]:
-    return [*chain(*storage.each(partial(_attempt, look), items, is_remote=images.is_remote))]
-
-
-def _attempt(look: Callable[[int], T], item: int) -> list[T]:
+def _of_readable(look: Callable[[int], list[T]], items: list[int], is_remote: bool) -> Iterator[T]:
     """A broken image matters only when it is used, but a result must not depend on the network."""
-    try:
-        return [look(item)]
-    except UnavailableError:
-        raise
-    except DataError:
-        return []
+
+    def attempt(item: int) -> list[T]:
+        try:
+            return look(item)
+        except UnavailableError:
+            raise
+        except DataError:
+            return []
+
+    return chain.from_iterable(storage.each(attempt, items, is_remote=is_remote))

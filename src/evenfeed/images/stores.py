@@ -28,6 +28,7 @@ from evenfeed.images.decoding import (
 )
 from evenfeed.images.stored import DecodeRule as DecodeRule
 from evenfeed.images.stored import Stored as Stored
+from evenfeed.images.stored import scattered
 from evenfeed.images.tiff import Header, Layout, read_header
 from evenfeed.images.values import Window
 
@@ -39,7 +40,7 @@ _SMALL_TIFF_BYTES = 2**24
 _LARGE_PIXELS = 2**22
 """An image with more is judged and counted in parts, if it can be read so."""
 _SMALL_PIXELS, _MIN_SAMPLES = 2**16, 4
-_GOLDEN_RATIO = 0.6180339887498949
+_TIFF_SUFFIXES = (".tif", ".tiff")
 _PLAIN_NAME = re.compile(r"\w[\w .-]*(?:/\w[\w .-]*)*")
 _MISSING_IMAGE = (
     "Put the image there or, if the images are in another folder, pass it to load_dataset as "
@@ -111,9 +112,8 @@ class ImageStore(ABC):
         if not layout or math.prod(layout.size) <= _LARGE_PIXELS:
             return iter([self.fetch(item)])
         regions = layout.grid(_SMALL_PIXELS if count else _LARGE_PIXELS)
-        if count:  # Equal steps would fall into the same few columns.
-            places = np.arange(1, max(count, _MIN_SAMPLES) + 1) * _GOLDEN_RATIO % 1
-            regions = [regions[n] for n in np.unique((places * len(regions)).astype(int))]
+        if count:
+            regions = [regions[n] for n in scattered(len(regions), max(count, _MIN_SAMPLES))]
         return (self.fetch_region(item, region) for region in regions)
 
     def fetch_region(self, item: int, region: Region) -> Stored:
@@ -128,18 +128,15 @@ class ImageStore(ABC):
         refuse_other_size(stored.measure(), region.whole, name)
         return stored._replace(content=region.of(content))
 
-    def decode_region(self, item: int, region: Region) -> NDArray[Any]:
-        return self.fetch_region(item, region).decode(None)[0]
-
     def _header(self, path: str | None) -> Header | None:
         """That of a TIFF. A remote one is read once for each load of its dataset."""
-        if path and _is_tiff(path):
+        if path and storage.suffix_of(path) in _TIFF_SUFFIXES:
             return read_header(path, storage.local_stamp(path) or self.rule.key, _MISSING_IMAGE)
         return None
 
     def _fetch_file(self, path: str) -> Stored:
         """A TIFF may be far too large to decode whole, which is better found before reading it."""
-        limit = _SMALL_TIFF_BYTES if _is_tiff(path) else None
+        limit = _SMALL_TIFF_BYTES if storage.suffix_of(path) in _TIFF_SUFFIXES else None
         if len(encoded := storage.read(path, 0, limit, remedy=_MISSING_IMAGE)) == limit:
             if header := self._header(path):
                 refuse_oversize(header.size, path)
@@ -161,20 +158,16 @@ class ImageStore(ABC):
         return {self.rule}
 
     def is_in_memory(self, item: int) -> bool:
-        """Whether it is kept as pixels, so that a cache would only copy them."""
+        """Whether it is kept as pixels."""
         return False
 
     def ready(self, item: int) -> NDArray[Any] | None:
         """The caller's own array, if decoding would only copy it. It must not be changed."""
         return None
 
-    def is_lazy(self, item: int) -> bool:
-        """Whether it comes from a user's own sequence, which may give another image each time."""
-        return False
-
-
-def _is_tiff(path: str) -> bool:
-    return storage.suffix_of(path) in (".tif", ".tiff")
+    def may_keep(self, item: int, mode: str | None) -> bool:
+        """Whether a cache of this mode may keep it from one epoch to the next."""
+        return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,6 +235,9 @@ class ImageList(ImageStore):
     def is_in_memory(self, item: int) -> bool:
         return isinstance(self.images[item], np.ndarray)
 
+    def may_keep(self, item: int, mode: str | None) -> bool:
+        return not self.is_in_memory(item)
+
     def ready(self, item: int) -> NDArray[Any] | None:
         image, conversion = self.images[item], self.rule.conversion
         if not (isinstance(image, np.ndarray) and image.flags.carray):
@@ -262,23 +258,29 @@ def _forwarded(method: Method) -> Method:
     """A view's method that asks the store which has the item."""
     name = method.__name__
 
-    def forward(view: "_View", item: int, *arguments: Any) -> Any:
+    def forward(view: "ImageSelection", item: int, *arguments: Any) -> Any:
         store = view._stores[view._parts.item(item)]
         return getattr(store, name)(view._items.item(item), *arguments)
 
     return cast(Method, forward)
 
 
-class _View(ImageStore):
-    """The images of other stores, numbered anew. Item i is `_items[i]` of `_stores[_parts[i]]`.
+class ImageSelection(ImageStore):
+    """Some of a store's images, in any order. Item i is `_items[i]` of `_stores[_parts[i]]`.
 
     A view of views takes over their stores, so that joining in a loop builds no deep nest.
     """
 
-    _stores: tuple[ImageStore, ...]
-    _rules: set[DecodeRule]
-    _parts: NDArray[np.int32]
-    _items: NDArray[np.int64]
+    def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
+        self._stores: tuple[ImageStore, ...] = (whole,)
+        self._parts, self._items, self._rules = np.zeros(len(items), np.int32), items, whole.rules()
+        if isinstance(whole, ImageSelection) and not isinstance(whole, ImageWindows):
+            self._stores = whole._stores
+            self._parts, self._items = whole._parts[items], whole._items[items]
+            if len(self._stores) > len(items):
+                used, parts = np.unique(self._parts, return_inverse=True)
+                self._stores = tuple(map(self._stores.__getitem__, used.tolist()))
+                self._parts = parts.astype(np.int32)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -301,11 +303,11 @@ class _View(ImageStore):
     peek = _forwarded(ImageStore.peek)
     rule_of = _forwarded(ImageStore.rule_of)
     is_in_memory = _forwarded(ImageStore.is_in_memory)
-    is_lazy = _forwarded(ImageStore.is_lazy)
+    may_keep = _forwarded(ImageStore.may_keep)
     ready = _forwarded(ImageStore.ready)
 
 
-class ImageChain(_View):
+class ImageChain(ImageSelection):
     """Several stores, one after another."""
 
     def __init__(self, parts: Sequence[ImageStore]) -> None:
@@ -319,26 +321,14 @@ class ImageChain(_View):
         self._items = np.concatenate([np.zeros(0, np.int64), *(view._items for view in views)])
 
 
-class ImageSelection(_View):
-    """Some of a store's images, in any order."""
-
-    def __init__(self, whole: ImageStore, items: NDArray[np.int64]) -> None:
-        self._stores, self._parts, self._items = (whole,), np.zeros(len(items), np.int32), items
-        self._rules = whole.rules()
-        if isinstance(whole, _View) and type(whole) in (ImageChain, ImageSelection):
-            self._stores = whole._stores
-            self._parts, self._items = whole._parts[items], whole._items[items]
-            if len(self._stores) > len(items):
-                used, parts = np.unique(self._parts, return_inverse=True)
-                self._stores = tuple(map(self._stores.__getitem__, used.tolist()))
-                self._parts = parts.astype(np.int32)
-
-
 class ImageWindows(ImageSelection):
     """Regions of a store's images. None is a file, but each has its whole's `original_name`.
 
     `windows` is [n, 5] of (item, x0, y0, x1, y1), and `sizes` has each item's (height, width).
     """
+
+    path, ready = ImageStore.path, ImageStore.ready
+    peek, parts = ImageStore.peek, ImageStore.parts
 
     def __init__(
         self, whole: ImageStore, windows: NDArray[np.int64], sizes: NDArray[np.int64]
@@ -378,18 +368,17 @@ class ImageWindows(ImageSelection):
         refuse_other_size(layout.size, region.whole, layout.path)
         bands, dtype = store.rule.pixel_format
         pixels = np.empty((*region.size, bands), dtype)
+
+        def decode(part: Region) -> NDArray[Any]:
+            return store.fetch_region(there, part).decode(None)[0]
+
         for cell in layout.grid(_SMALL_PIXELS, region):
-            decode, shared = partial(store.decode_region, there), cell.shared_with(region)
-            block = held((store, there, cell), store, there, partial(decode, cell), True)
-            part = decode(shared) if block is None else shared.of(block, cell)
-            shared.of(pixels, region)[:] = part
+            block = held((store, there, cell), store, there, partial(decode, cell))
+            shared = cell.shared_with(region)
+            shared.of(pixels, region)[:] = (
+                decode(shared) if block is None else shared.of(block, cell)
+            )
         return pixels
-
-    def ready(self, item: int) -> None:
-        return None
-
-    def path(self, item: int) -> None:
-        return None
 
     def name(self, item: int) -> str:
         store, there, region = self._source(item)
@@ -397,9 +386,3 @@ class ImageWindows(ImageSelection):
 
     def measure(self, item: int) -> Size:
         return self._source(item)[2].size
-
-    def peek(self, item: int, look: Callable[[Stored], T]) -> T:
-        return look(self.fetch(item))
-
-    def parts(self, item: int, count: int | None = None) -> Iterator[Stored]:
-        yield self.fetch(item)

@@ -18,24 +18,17 @@ _MIN_DECODED_SIDE = 2 * SIDE
 def thumbnail(stored: Stored) -> NDArray[np.uint8]:
     """uint8 [SIDE, SIDE] of the whole image, stretched. EXIF is ignored. Raises `DataError`."""
     content, name, rule, _ = stored
-    small = _of_jpeg(content, name) if isinstance(content, bytes) and not rule.conversion else None
-    if small is not None:
-        return small
+    header = jpeg.read_header(content)
+    if isinstance(content, bytes) and (size := header.size) and not rule.conversion:
+        refuse_oversize(size, name)
+        # The decoder leaves out the colours, and most of the detail.
+        factor = next((n for n in (8, 4, 2) if min(size) >= n * _MIN_DECODED_SIDE), 1)
+        if (small := jpeg.decode_reduced(content, header, factor, colorspace="GRAY")) is not None:
+            # The last row and column are partly padding, which would shift a mirrored copy.
+            return _resized(Image.fromarray(small[..., 0]), size[1] / factor, size[0] / factor)
     pixels, _ = stored.decode(None) if isinstance(content, Window) else stored.scaled()
     grey = Image.fromarray(displayable(pixels)).convert("L")
     return _resized(grey, *grey.size)
-
-
-def _of_jpeg(encoded: bytes, name: str) -> NDArray[np.uint8] | None:
-    """The decoder leaves out the colours, and most of the detail."""
-    if not (size := jpeg.plain_size(encoded)):
-        return None
-    refuse_oversize(size, name)
-    factor = next((n for n in (8, 4, 2) if min(size) >= n * _MIN_DECODED_SIDE), 1)
-    if (grey := jpeg.decode_reduced(encoded, size, factor, colorspace="GRAY")) is None:
-        return None
-    # The last row and column are partly padding, which would shift a mirrored copy.
-    return _resized(Image.fromarray(grey[..., 0]), size[1] / factor, size[0] / factor)
 
 
 def _resized(grey: Image.Image, width: float, height: float) -> NDArray[np.uint8]:

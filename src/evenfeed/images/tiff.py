@@ -67,9 +67,8 @@ class Layout:
         x0, y0, x1, y1, _ = within or Region(0, 0, width, height, self.size)
         return [
             Region(x, y, min(x + columns, width), min(y + rows, height), (height, width))
-            for y, x in product(
-                range(y0 - y0 % rows, y1, rows), range(x0 - x0 % columns, x1, columns)
-            )
+            for y in range(y0 - y0 % rows, y1, rows)
+            for x in range(x0 - x0 % columns, x1, columns)
         ]
 
     def fetch(self, region: Region) -> "Blocks":
@@ -108,15 +107,13 @@ class Blocks(NamedTuple):
         page, (x0, y0, x1, y1, _) = self.layout.page, self.region
         (height, width), across = _block(page), self.layout.starts.shape[2]
         rows, columns = range(y0 // height, -(-y1 // height)), range(x0 // width, -(-x1 // width))
-        for (plane, row, column), encoded in zip(
-            product(planes, rows, columns), self.encoded, strict=True
-        ):
+        places = product(planes, rows, columns)
+        for (plane, row, column), encoded in zip(places, self.encoded, strict=True):
             top, left = row * height - y0, column * width - x0
             part = plane[max(top, 0) : top + height, max(left, 0) : left + width]
             if encoded:
-                block = page.decode(encoded, row * across + column, jpegtables=page.jpegtables)[0][
-                    0
-                ]
+                number = row * across + column
+                block = page.decode(encoded, number, jpegtables=page.jpegtables)[0][0]
                 part[:] = block[max(-top, 0) :, max(-left, 0) :][: len(part), : part.shape[1]]
             else:  # A sparse file leaves out the blocks that have no data.
                 part[:] = page.nodata
@@ -165,10 +162,8 @@ def _values(array: NDArray[Any], page: Any) -> Values:
         palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
     with suppress(ValueError):  # Some writers say "None".
         no_data = float(page.tags.valueof(_NO_DATA_TAG, "").replace(",", "."))
-    has_alpha, (pages, rest) = (
-        any(page.extrasamples[-1:]),
-        divmod(array.shape[2], page.samplesperpixel),
-    )
+    has_alpha = any(page.extrasamples[-1:])
+    pages, rest = divmod(array.shape[2], page.samplesperpixel)
     if rest or not pages:
         raise ValueError("its header and its description disagree")
     return Values(~array if kind == "MINISWHITE" else array, no_data, palette, has_alpha, pages)

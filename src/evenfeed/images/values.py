@@ -87,9 +87,10 @@ def _read_with_pillow(encoded: bytes, name: str) -> Values:
             image = image.convert("L")
         elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and image.mode[0] != "I":
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        array = jpeg.decode(encoded) if image.format == "JPEG" and image.mode == "RGB" else None
-        is_deep_ppm = image.format == "PPM" and image.mode == "I"
+        is_quick = image.format == "JPEG" and image.mode == "RGB"
+        array = jpeg.decode_reduced(encoded, jpeg.read_header(encoded), 1) if is_quick else None
         if array is None:
+            is_deep_ppm = image.format == "PPM" and image.mode == "I"
             array = np.atleast_3d(np.array(image, np.uint16 if is_deep_ppm else None))
         has_alpha = (array if palette is None else palette).shape[-1] in (2, 4)
         return Values(array, math.nan, palette, has_alpha, frames=frames)

@@ -22,7 +22,6 @@ _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
 )
-
 _NAME_COLOURS = (
     "Maps in colour, or with palettes that disagree, are read by colour. Name each, as in "
     "classes={{'name': {0}, ...}}, or pass void={0}."
@@ -170,10 +169,8 @@ def _strays(codes: NDArray[np.int64], pixels: NDArray[np.int64], voids: set[int]
 
 
 def report_strays(classes: Classes, log: ProblemLog) -> None:
+    message = "occurs only as lone pixels; made them void. If it is a class, name it in classes=."
     for name in classes.strays:
-        message = (
-            "occurs only as lone pixels; made them void. If it is a class, name it in classes=."
-        )
         log.add("stray_value", f"the value {name}", message)
 
 
@@ -192,7 +189,7 @@ def refuse_unknown(
     for row in np.flatnonzero(coding.labels_of(values, colours) == UNKNOWN)[:1].tolist():
         is_colour = colours[row] != NO_CODE if coding.is_by_colour else values[row] == NO_CODE
         codes, item = colours if is_colour else values, found.offsets.searchsorted(row, "right") - 1
-        code = _channels(codes[row]) if is_colour else codes[row]
+        code = tuple(codes.item(row).to_bytes(3)) if is_colour else codes[row]
         same = codes == codes[row]
         if is_colour and values_of(colours)[row] == NO_CODE:
             remedy = _NAME_COLOURS
@@ -237,9 +234,7 @@ def _is_by_colour(
     own = pairs[values_of(pairs[:, 1]) != pairs[:, 0]]
     is_renumbered = all(len(np.unique(column)) < len(pairs) for column in pairs.T)
     disagree = is_renumbered or len(np.unique(own[:, 0])) < len(own)
-    if legend is None and names is None:
-        return NO_CODE in values or disagree
-    return disagree
+    return disagree or (legend is None and names is None and NO_CODE in values)
 
 
 def _code_in(code: Code, is_by_colour: bool) -> int:
@@ -254,7 +249,3 @@ def _codes_for(void: Code, cells: NDArray[np.int64], is_by_colour: bool) -> set[
     if given == is_by_colour:
         return {void[given]}
     return set(cells[cells[:, given] == void[given], int(is_by_colour)].tolist())
-
-
-def _channels(colour: int) -> tuple[int, ...]:
-    return tuple(int(colour).to_bytes(3))

@@ -45,9 +45,7 @@ def look_like_ids(found: Scan, values: NDArray[np.int64]) -> bool:
     starts, is_counted = found.offsets[:-1], (values > 0) & (values != WHITE)
     numbers = np.add.reduceat(is_counted, starts)
     largest = np.maximum.reduceat(values * is_counted, starts)
-    are_numbered = (
-        (numbers == largest).all() and len(set(largest.tolist())) > 3 and largest.max() > 7
-    )
+    are_numbered = (numbers == largest).all() and len(np.unique(largest)) > 3 and largest.max() > 7
     return bool(are_numbered or np.diff(found.offsets).max() > _MAX_CLASSES_IN_A_MAP)
 
 

@@ -58,7 +58,9 @@ def scan(maps: ImageStore, check: Callable[[int, Size], None] = lambda *_: None)
     def count(item: int) -> tuple[Size, bytes]:
         (size, cells), *others = (tally(part.content, part.name) for part in maps.parts(item))
         if others:
-            size, cells = maps.measure(item), _added([cells, *(each for _, each in others)])
+            size, cells = maps.measure(item), np.vstack([cells, *(each for _, each in others)])
+            codes, places = np.unique(cells[:, :2], axis=0, return_inverse=True)
+            cells = np.column_stack([codes, np.bincount(places, cells[:, 2]).astype(np.int64)])
         check(item, size)
         return size, cells.astype("<i8").tobytes()
 
@@ -68,13 +70,6 @@ def scan(maps: ImageStore, check: Callable[[int, Size], None] = lambda *_: None)
         offsets_from([len(cells) // _CELL_BYTES for _, cells in found]),
         np.frombuffer(b"".join([cells for _, cells in found]), "<i8").reshape(-1, 3),
     )
-
-
-def _added(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """The cells of a whole map, from those of its parts."""
-    cells = np.concatenate(parts)
-    codes, places = np.unique(cells[:, :2], axis=0, return_inverse=True)
-    return np.column_stack([codes, np.bincount(places, cells[:, 2]).astype(np.int64)])
 
 
 def summaries(
@@ -94,7 +89,9 @@ def summaries(
         os.fsencode(f"{maps.path(item) or maps.name(item)}{end}") if holder else b""
         for item, (holder, end) in enumerate(zip(holders, endings, strict=False))
     ]
-    file = _cache_file(folder, next(filter(None, names), b""))
+    # Splits whose maps share a folder share a file.
+    shared = next(filter(None, names), b"").rpartition(b"/")[0]
+    file = cache_folder() / folder / hashlib.sha256(shared).hexdigest()[:32]
     files = [*filter(None, dict.fromkeys(holders))]
     found = storage.each(storage.stamp, files, is_remote=maps.is_remote)
     stamp_of = dict(zip([None, *files], ["", *found], strict=True))
@@ -120,11 +117,6 @@ def summaries(
         if new := {name: entries[n] for n in stale if (name := names[n])}:
             _write(file, known | new)
     return [((height, width), summary) for _, height, width, summary in entries]
-
-
-def _cache_file(folder: str, first: bytes) -> Path:
-    """Splits whose maps share a folder share a file."""
-    return cache_folder() / folder / hashlib.sha256(first.rpartition(b"/")[0]).hexdigest()[:32]
 
 
 def _read(file: Path) -> dict[bytes, _Entry]:

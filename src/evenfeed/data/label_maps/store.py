@@ -81,11 +81,9 @@ class LabelMaps:
         files = ImageWindows(self.files, windows, sizes)
         maps = replace(self, files=files, parts=self.parts[windows[:, 0]])
         found = maps.summaries(_TILES_FOLDER, _counted)
-        labels, pixels = (
-            np.frombuffer(b"".join(found), "<i8").reshape(-1, 2).T.astype(np.int64, "C")
-        )
+        pairs = np.frombuffer(b"".join(found), "<i8").reshape(-1, 2)
         offsets = offsets_from([len(each) // 16 for each in found])
-        return replace(maps, counts=PixelCounts(offsets, labels, pixels))
+        return replace(maps, counts=PixelCounts(offsets, *pairs.T.astype(np.int64, "C")))
 
     def summaries(
         self, folder: str, summarise: Callable[[NDArray[np.int16]], bytes]
@@ -94,19 +92,17 @@ class LabelMaps:
         results are kept in this `folder` of the cache."""
 
         def of_one_file(items: list[int]) -> list[tuple[Size, bytes]]:
-            (store, there, _), decoded, found = self.files.whole(items[0]), {}, []
+            decoded, found = {}, []
             for item in items:
-                if (part := self.parts[item]) not in decoded:
-                    decoded[part] = self.decode(item, store.fetch(there))
                 region = self.files.whole(item)[2]
-                if region and decoded[part].shape != region.whole:
-                    raise DataError(f"{store.name(there)} has changed its size. Load it again.")
+                if (part := self.parts[item]) not in decoded:
+                    decoded[part] = self.read_whole(item, region.whole if region else None)
                 classes = region.of(decoded[part]) if region else decoded[part]
                 found.append(((classes.shape[0], classes.shape[1]), summarise(classes)))
             return found
 
-        hashes = [hashlib.sha256(_key(c)) for c in self.codings]
-        variants = [hashes[part].hexdigest()[:16] for part in self.parts.tolist()]
+        hashes = [hashlib.sha256(_key(coding)).hexdigest()[:16] for coding in self.codings]
+        variants = [hashes[part] for part in self.parts.tolist()]
         return [summary for _, summary in summaries(self.files, folder, of_one_file, variants)]
 
     def relabelled(self, label_of: NDArray[np.int64]) -> Self:
@@ -121,8 +117,15 @@ class LabelMaps:
         """A new [height, width] of dense classes, and -1 for void."""
         return self.decode(item, self.files.fetch(item))
 
+    def read_whole(self, item: int, size: Size | None) -> NDArray[np.int16]:
+        """That of the file which must be decoded for this item. Any other `size` is refused."""
+        files, number, _ = self.files.whole(item)
+        classes = self.decode(item, files.fetch(number))
+        if size and classes.shape != size:
+            raise DataError(f"{map_name(files, number)} has changed its size. Load it again.")
+        return classes
+
     def decode(self, item: int, stored: Stored) -> NDArray[np.int16]:
-        """As `read`, from the item's own file or from that of its `whole`."""
         # It is imported late, because it loads Numba.
         from evenfeed.data.label_maps.decoding import decode_map
 

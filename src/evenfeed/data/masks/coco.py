@@ -1,7 +1,7 @@
 """COCO's `segmentation`: the JSON of polygons or of runs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,11 @@ from pycocotools import mask as codec
 
 from evenfeed.core.errors import DataError, warn
 from evenfeed.core.packed import Packed
-from evenfeed.data.masks.shapes import Png, Polygons, Runs, draw
-from evenfeed.images.decoding import decode_mask
+from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.shapes import Polygons, Runs, draw
+
+Name = str | Callable[[], str]
+"""An object's name for messages, or what finds it. That takes longer than parsing its mask."""
 
 
 class _Runs(msgspec.Struct):
@@ -25,16 +28,14 @@ _DECODER = msgspec.json.Decoder(list[list[float | None] | float] | _Runs, strict
 _TEXTS_AT_ONCE = 2**11
 
 
-def parse_segmentation(segmentation: bytes, name: object) -> tuple[Polygons | Runs, bool]:
-    """The shape, and whether it is whole. Unusable polygon parts are left out with a warning.
-
-    `name` is the object's. It is turned into text only for a message.
-    """
+def parse_segmentation(segmentation: bytes, name: Name) -> tuple[Polygons | Runs, bool]:
+    """The shape, and whether it is whole. Unusable polygon parts are left out with a warning."""
+    named = name if callable(name) else name.__str__
     try:
         shape = _DECODER.decode(segmentation)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DataError(
-            f"{name} has a segmentation that is neither polygons nor RLE ({error}). "
+            f"{named()} has a segmentation that is neither polygons nor RLE ({error}). "
             "Write it as [[x, y, x, y, ...]] or as {'size': [height, width], 'counts': ...}."
         ) from error
     if isinstance(shape, _Runs):
@@ -46,7 +47,7 @@ def parse_segmentation(segmentation: bytes, name: object) -> tuple[Polygons | Ru
     sound = list(filter(_is_polygon, parts))
     if len(sound) < len(parts):
         warn(
-            f"{name}: left out {len(parts) - len(sound)} of {len(parts)} polygon parts, "
+            f"{named()}: left out {len(parts) - len(sound)} of {len(parts)} polygon parts, "
             "because a part needs three or more whole (x, y) pairs."
         )
     return Polygons.of(sound), len(sound) == len(parts)
@@ -82,19 +83,11 @@ def encode_mask(mask: NDArray[np.bool_]) -> bytes:
     return msgspec.json.encode(_Runs(tuple(runs["size"]), runs["counts"].decode()))
 
 
-def encode_shape(shape: Polygons | Png, name: str) -> bytes:
-    """The segmentation of a mask that came in another format."""
-    if isinstance(shape, Png):
-        return encode_mask(decode_mask(shape.encoded, f"The mask of {name}").view(bool))
-    return msgspec.json.encode(shape.parts())
-
-
 def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, float] | None:
     """(x, y, width, height) around a segmentation, or None if it covers nothing."""
     shape, _ = parse_segmentation(segmentation, name)
     if isinstance(shape, Runs):
-        x0, y0, x1, y1 = map(float, draw(shape, shape.size, name).box)
-        return (x0, y0, x1 - x0, y1 - y0) if x1 else None
+        return _box_of(draw(shape, shape.size, name))
     if not len(shape.coordinates):
         return None
     corners = shape.coordinates.reshape(-1, 2)
@@ -102,13 +95,14 @@ def bounding_box(segmentation: bytes, name: str) -> tuple[float, float, float, f
     return x0, y0, x1 - x0, y1 - y0
 
 
-def box_around(mask: NDArray[np.generic]) -> tuple[float, float, float, float] | None:
+def box_around(mask: NDArray[Any]) -> tuple[float, float, float, float] | None:
     """(x, y, width, height) around the nonzero pixels of a mask, or None if there are none."""
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    if not len(rows):
-        return None
-    x, y = float(columns[0]), float(rows[0])
-    return x, y, float(columns[-1]) + 1 - x, float(rows[-1]) + 1 - y
+    return _box_of(Patch.around(mask))
+
+
+def _box_of(patch: Patch) -> tuple[float, float, float, float] | None:
+    x0, y0, x1, y1 = map(float, patch.box)
+    return (x0, y0, x1 - x0, y1 - y0) if x1 else None
 
 
 def _parts(shape: Any) -> list[Any]:

@@ -1,7 +1,5 @@
 """A mask as one polygon, for formats that hold nothing else."""
 
-from itertools import pairwise
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +14,7 @@ Ring = NDArray[np.float64]
 def rings_of(shape: Shape, size: Size, name: str) -> list[Ring]:
     """The outline of each part of a mask and of each hole. No two cross."""
     if isinstance(shape, Polygons) and not _parts_overlap(shape, size, name):
-        ends = pairwise(shape.ends.tolist())
-        return [shape.coordinates[a:b].reshape(-1, 2) for a, b in ends]
+        return shape.rings()
     patch = draw(shape, size, name)
     return trace(patch) if patch.pixels.size else []
 
@@ -47,10 +44,8 @@ def trace(patch: Patch) -> list[Ring]:
     above_or_below = np.empty_like(by_column)
     above_or_below[by_column] = by_column.reshape(-1, 2)[:, ::-1].ravel()
 
-    corners, following = (
-        np.stack([xs + patch.left, ys + patch.top], axis=1),
-        above_or_below.tolist(),
-    )
+    corners = np.stack([xs + patch.left, ys + patch.top], axis=1)
+    following = above_or_below.tolist()
     rings, is_done = [], [False] * (len(xs) // 2)
     for edge in range(len(is_done)):
         ring, corner = list[int](), 2 * edge

@@ -21,10 +21,8 @@ class Patch(NamedTuple):
         if not len(rows):
             return cls(mask[:0, :0], 0, 0)
         mask = mask[rows[0] : rows[-1] + 1]
-        columns = np.flatnonzero(mask.any(axis=0))
-        return cls(
-            mask[:, columns[0] : columns[-1] + 1], top + int(rows[0]), left + int(columns[0])
-        )
+        first, last = np.flatnonzero(mask.any(axis=0))[[0, -1]].tolist()
+        return cls(mask[:, first : last + 1], top + int(rows[0]), left + first)
 
     def outline(self) -> NDArray[np.float64]:
         """[points, 2] of (x, y): the outer corners of each row's first and last pixel."""
@@ -66,8 +64,7 @@ def pack(patches: Sequence[Patch | None]) -> Packed:
 def unpack(packed: Packed) -> list[Patch]:
     (pixels, places), patches, start = packed, [], 0
     for rows, columns, top, left in places.tolist():
-        patches.append(
-            Patch(pixels[start : start + rows * columns].reshape(rows, columns), top, left)
-        )
-        start += rows * columns
+        end = start + rows * columns
+        patches.append(Patch(pixels[start:end].reshape(rows, columns), top, left))
+        start = end
     return patches

@@ -45,9 +45,8 @@ class Rings(Table):
         steps *= np.sign((starts.conj() * steps).imag.sum(axis=1, keepdims=True))
         for start, step in zip(starts.T, steps.T, strict=True):
             owners = rings.groups()
-            rings = rings._behind(
-                ((rings.points @ (1, 1j) - start[owners]) * step[owners].conj()).imag
-            )
+            depths = ((rings.points @ (1, 1j) - start[owners]) * step[owners].conj()).imag
+            rings = rings._behind(depths)
         return rings
 
     def _behind(self, depths: Floats) -> Self:

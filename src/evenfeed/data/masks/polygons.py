@@ -9,64 +9,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.patches import Packed
 from evenfeed.images.decoding import Size
 
 _FINE = 5
 _MIDDLE = _FINE // 2
 
 
+@kernel
 def paint_polygons(
     coordinates: NDArray[np.float64], ends: NDArray[np.int64], counts: NDArray[np.int64], size: Size
-) -> list[Patch]:
-    """The union of each shape's parts. None of them strays far from the image.
+) -> Packed:
+    """The smallest patch with the union of each shape's parts. None strays far from the image.
 
     `coordinates` and `ends` are those of several `Polygons`, joined, and `counts` has each one's
     number of ends. All go in one call, which spares turns at the GIL.
     """
-    pixels, places = _paint(coordinates, ends, counts, *size)
-    return [
-        Patch(pixels[start : start + rows * columns].reshape(rows, columns), top, left)
-        for start, rows, columns, top, left in places.tolist()
-    ]
-
-
-@kernel
-def _paint(
-    coordinates: NDArray[np.float64],
-    ends: NDArray[np.int64],
-    counts: NDArray[np.int64],
-    height: int,
-    width: int,
-) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Gives the smallest rectangles of pixels that hold the unions, one after another, and each
-    one's start there, rows, columns, top and left."""
     fine = np.empty(len(coordinates), np.int64)
     for i in range(len(fine)):
         fine[i] = int(_FINE * coordinates[i] + 0.5)
-    places = np.empty((len(counts), 5), np.int64)
+    places = np.empty((len(counts), 4), np.int64)
     first_value = first_end = total = max_words = 0
     for n in range(len(counts)):
         first_end += counts[n]
         own = fine[first_value : first_value + ends[first_end - 1]]
-        (top, bottom), (left, right) = _span(own[1:], height), _span(own, width)
-        places[n, 1], places[n, 2], places[n, 3], places[n, 4] = (
-            bottom - top,
-            right - left,
-            top,
-            left,
-        )
-        total, first_value = total + (bottom - top) * (right - left), first_value + len(own)
-        max_words = max(max_words, (bottom - top + 1) * ((right - left + 7) // 8))
+        (top, bottom), (left, right) = _span(own[1:], size[0]), _span(own, size[1])
+        rows, columns = bottom - top, right - left
+        places[n, 0], places[n, 1], places[n, 2], places[n, 3] = rows, columns, top, left
+        total, first_value = total + rows * columns, first_value + len(own)
+        max_words = max(max_words, (rows + 1) * ((columns + 7) // 8))
 
     pixels, spare = np.empty(total, np.uint8), np.empty((2, max_words), np.uint64)
     first_value = first_end = start = 0
     for n in range(len(counts)):
         place, own_ends = places[n], ends[first_end : first_end + counts[n]]
-        place[0], own = start, fine[first_value : first_value + own_ends[-1]]
-        _paint_one(pixels[start:], place, spare, own, own_ends, (height, width))
+        own = fine[first_value : first_value + own_ends[-1]]
+        _paint_one(pixels[start:], place, spare, own, own_ends, size)
         first_value, first_end = first_value + len(own), first_end + counts[n]
-        start += place[1] * place[2]
+        start += place[0] * place[1]
     return pixels, places
 
 
@@ -81,15 +61,15 @@ def _paint_one(
 ) -> None:
     """`place` has the rectangle that the shape can reach, and gets the one that it does."""
     # Rows are combined eight pixels at a time. An edge below the image marks the spare last row.
-    rows, words, top, left = place[1] + 1, (place[2] + 7) // 8, place[3], place[4]
+    rows, words, top, left = place[0] + 1, (place[1] + 7) // 8, place[2], place[3]
     marks, union = spare[0, : rows * words], spare[1, : rows * words]
     for i in range(len(union)):
         union[i] = 0
     grid = union.reshape(rows, words)
-    hit = _fill(grid, marks.reshape(rows, words), fine, ends, top, left, size[0], size[1])
+    hit = _fill(grid, marks.reshape(rows, words), fine, ends, (top, left), size)
     first_row, end_row, first, end = hit if hit[3] else (0, 0, 0, 0)
-    place[1], place[2] = end_row - first_row, end - first
-    place[3], place[4] = (top + first_row, left + first) if end else (0, 0)
+    place[0], place[1] = end_row - first_row, end - first
+    place[2], place[3] = (top + first_row, left + first) if end else (0, 0)
     for y in range(first_row, end_row):
         line, target = grid[y].view(np.uint8)[first:end], pixels[(y - first_row) * (end - first) :]
         for x in range(len(line)):
@@ -112,12 +92,11 @@ def _fill(
     marks: NDArray[np.uint64],
     fine: NDArray[np.int64],
     ends: NDArray[np.int64],
-    top: int,
-    left: int,
-    height: int,
-    width: int,
+    corner: tuple[int, int],
+    size: Size,
 ) -> tuple[int, int, int, int]:
     """Carries each part's marks down row by row. Gives the range of rows and of columns hit."""
+    (top, left), (height, width) = corner, size
     marked = marks.view(np.uint8)[:, : width - left]
     first_row, end_row, columns = len(union), 0, union[-1]
     for part in range(len(ends) - 1):
@@ -159,9 +138,8 @@ def _mark(
     steps = end_along - along
     slope = (end_across - across) / max(steps, 1)
     # A shallow edge moves one step along x at a time, so only every fifth can cross a middle.
-    for step in range(
-        0 if is_steep else (_MIDDLE - along) % _FINE, steps, 1 if is_steep else _FINE
-    ):
+    first, stride = (0, 1) if is_steep else ((_MIDDLE - along) % _FINE, _FINE)
+    for step in range(first, steps, stride):
         before, after = int(across + slope * step + 0.5), int(across + slope * (step + 1) + 0.5)
         if is_steep and before == after:
             continue

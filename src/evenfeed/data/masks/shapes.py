@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
-from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.patches import Patch, unpack
+from evenfeed.data.masks.pieces import Rings
 from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
 
 
@@ -34,6 +35,10 @@ class Polygons(NamedTuple):
 
     def parts(self) -> list[list[float]]:
         return [self.coordinates[a:b].tolist() for a, b in pairwise(self.ends.tolist())]
+
+    def rings(self) -> list[NDArray[np.float64]]:
+        """Each part as [points, 2]."""
+        return [self.coordinates[a:b].reshape(-1, 2) for a, b in pairwise(self.ends.tolist())]
 
 
 class Runs(NamedTuple):
@@ -71,8 +76,9 @@ def draw_all(shapes: Sequence[Shape], size: Size, names: Sequence[str]) -> list[
             drawn[n] = _decode(shape, size, name)
         elif _is_near_image(shape.lowest, shape.highest, size):
             polygons[n] = shape[:2]
-        else:
-            polygons[n] = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])[:2]
+        else:  # Drawing costs as much as the outline, so what strays far is cut off.
+            parts = (cut_polygon(part, size, _margin(size)) for part in shape.rings())
+            polygons[n] = Polygons.of([part.ravel().tolist() for part in parts])[:2]
     if polygons:
         coordinates, ends = zip(*polygons.values(), strict=True)
         counts = np.array([*map(len, ends)])
@@ -99,7 +105,7 @@ def _paint(
     # The kernels are imported late, so that loading a dataset needs no Numba.
     from evenfeed.data.masks.polygons import paint_polygons
 
-    return paint_polygons(coordinates, ends, counts, size)
+    return unpack(paint_polygons(coordinates, ends, counts, size))
 
 
 def _is_narrow(shape: Shape, size: Size) -> bool:
@@ -136,28 +142,9 @@ def _is_near_image(lowest: float, highest: float, size: Size) -> bool:
     return -(margin := _margin(size)) <= lowest and highest <= min(size) + margin
 
 
-def _cut_near_image(part: list[float], size: Size) -> list[float]:
-    """Cut a polygon where it strays far from the image: drawing costs as much as its outline."""
-    if _is_near_image(min(part), max(part), size):
-        return part
-    return cut_polygon(np.reshape(part, (-1, 2)), size, _margin(size)).ravel().tolist()
-
-
 def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArray[np.float64]:
     """The part of a polygon, [points, 2] of (x, y), that is within `margin` of the image."""
-    corners = corners.clip(-1e15, 1e15)
-    for axis, extent in enumerate(size[::-1]):
-        for sign, limit in ((-1, margin), (1, extent + margin)):
-            beyond = sign * corners[:, axis] - limit
-            if (beyond <= 0).all():
-                continue
-            kept = []
-            for here in range(len(corners)):
-                before = here - 1
-                if (beyond[before] > 0) != (beyond[here] > 0):
-                    share = beyond[before] / (beyond[before] - beyond[here])
-                    kept.append(corners[before] + share * (corners[here] - corners[before]))
-                if beyond[here] <= 0:
-                    kept.append(corners[here])
-            corners = np.array(kept).reshape(-1, 2)
-    return corners
+    low, high = (-margin, -margin), (size[1] + margin, size[0] + margin)
+    if (corners.clip(low, high) == corners).all():
+        return corners
+    return Rings.of(corners.clip(-1e15, 1e15)[None]).within(np.array([[*low, *high]])).points

@@ -7,16 +7,18 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from evenfeed.core.packed import Packed, offsets_from
-from evenfeed.data.masks.coco import encode_shape, parse_segmentation
+from evenfeed.data.masks.coco import Name, encode_mask, parse_segmentation
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.shapes import Png, Polygons, Runs, Shape
-from evenfeed.images.decoding import Size
+from evenfeed.images.decoding import Size, decode_mask
 
 # Parsed shapes are kept up to this size, so that no process grows with a large dataset.
 _MAX_PARSED_BYTES = 2**25
@@ -69,7 +71,7 @@ class _Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.kinds, self.payloads)
 
-    def parsed(self, entry: int, name: object) -> Polygons | Runs:
+    def parsed(self, entry: int, name: Name) -> Polygons | Runs:
         shape = self.shapes.get(entry)
         if shape is None:
             shape, is_whole = parse_segmentation(self.payloads[entry], name)
@@ -155,7 +157,7 @@ class Masks:
         return (is_plain & has_four) | (kinds == MaskKind.TURNED)
 
     def polygons(
-        self, sizes: NDArray[np.int64], name: Callable[[int], object]
+        self, sizes: NDArray[np.int64], name: Callable[[int], str]
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Those masks that are polygons: their parts, and their points [n, 2] of (x, y) in pixels.
 
@@ -166,7 +168,7 @@ class Masks:
         kinds, known = store.kinds[entries], store.shapes.get
         rows = (kinds == MaskKind.COCO).nonzero()[0]
         pairs = zip(rows.tolist(), entries[rows].tolist(), strict=True)
-        parsed = [known(entry) or store.parsed(entry, name(row)) for row, entry in pairs]
+        parsed = [known(entry) or store.parsed(entry, partial(name, row)) for row, entry in pairs]
         owners = np.append(rows[[type(own) is Polygons for own in parsed]], 0)
         polygons = [own for own in parsed if type(own) is Polygons] + [_NO_POLYGON]
         values, ends = [own[0] for own in polygons], [own[1] for own in polygons]
@@ -222,8 +224,10 @@ class Masks:
         if self._store.kinds[entry] == MaskKind.COCO:
             return self._store.payloads[entry]
         shape = self.shape(row, name, size, pngs)
+        if isinstance(shape, Png):
+            return encode_mask(decode_mask(shape.encoded, f"The mask of {name}").view(bool))
         assert not isinstance(shape, Runs | Patch)
-        return None if shape is None else encode_shape(shape, name)
+        return None if shape is None else msgspec.json.encode(shape.parts())
 
     @classmethod
     def _owning(cls, kinds: NDArray[np.uint8], payloads: Packed) -> Self:

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 import evenfeed as ef
 from evenfeed.images import jpeg
-from evenfeed.images.decoding import measure_image, shrink
-from evenfeed.images.stored import DecodeRule, Stored
+from evenfeed.images.decoding import decode_mask, measure_image, shrink
+from evenfeed.images.stored import DecodeRule, Stored, scattered
 from tests.builders import coco_file, encoded, noise
 from tests.exports import voc_object, write
 
@@ -138,6 +138,40 @@ def test_a_fatal_error_after_a_warning_is_not_forgiven(progressive, factor, dept
     damaged = data[:-100] + b"\xff\xd8" + data[-100:]
     with pytest.raises(ef.DataError, match="x.jpg cannot be decoded"):
         Stored(damaged, "x.jpg", DecodeRule()).decode(None, factor, depth)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_lost_data_but_kept_its_end_is_judged_as_by_pillow(progressive):
+    data, refused = encoded(noise(32, 32), progressive=progressive), 0
+    first_scan = data.index(b"\xff\xda")
+    for end in range(first_scan, len(data) - 2):
+        # The gap gives a warning, behind which the decoder's report of the cut would be lost.
+        gap = min(first_scan + 20, end)
+        damaged = data[:gap] + data[gap + 4 : end] + data[-2:]
+        try:
+            expected = np.asarray(Image.open(io.BytesIO(damaged)))
+        except OSError:
+            refused += 1
+            with pytest.raises(ef.DataError, match="x.jpg"):
+                decode(damaged)
+        else:
+            assert np.array_equal(decode(damaged), expected)
+    assert refused
+
+
+@pytest.mark.parametrize("colour", [(9, 0, 0), (0, 9, 0), (0, 0, 9)])
+def test_a_mask_in_any_colour_is_inside(colour):
+    inside = (PIXELS[..., :1] > 99).astype(np.uint8)
+    data = encoded(inside * np.uint8(colour), "PNG")
+    assert np.array_equal(decode_mask(data, "x.png"), inside[..., 0])
+
+
+@pytest.mark.parametrize("tiles", [2, 4, 9, 16])
+def test_the_judged_items_meet_every_tile_of_an_image(tiles):
+    items = scattered(64 * tiles)
+    assert [item // tiles for item in items] == [*range(64)]
+    assert {item % tiles for item in items} == {*range(tiles)}
+    assert scattered(tiles) == [*range(tiles)]
 
 
 def test_a_huge_image_is_refused_from_its_header():

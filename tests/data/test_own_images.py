@@ -5,6 +5,7 @@ import pickle
 import time
 from dataclasses import replace
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -243,3 +244,26 @@ def test_any_reader_has_its_images_judged_together():
     contents = contents_of(ef.Dataset.from_arrays(PIXELS, labels=LABELS))
     with pytest.raises(ef.DataError, match="has 16 bits"):
         _ = ef.Dataset(replace(contents, images=flat))[0].image
+
+
+@pytest.mark.parametrize("stretch", [1, 256, 257])
+@pytest.mark.parametrize("bands", [2, 3])
+def test_a_map_with_several_bands_of_16_bits_keeps_its_classes(stretch, bands):
+    classes = np.arange(2400).reshape(40, 60) // 800
+    values = np.dstack([classes * stretch] * bands).astype(np.uint16)
+    if bands == 2:
+        values[..., 1] = 2**16 - 1
+    data = ef.Dataset.from_arrays(PIXELS[:1], label_maps=[imagecodecs.png_encode(values)])
+    assert np.array_equal(data[0].label_map, classes)
+
+
+def test_a_map_in_colour_with_over_256_values_is_refused():
+    values = np.dstack([np.arange(2400).reshape(40, 60) // 8] * 3).astype(np.uint16)
+    with pytest.raises(ef.DataError, match="one band of class numbers"):
+        ef.Dataset.from_arrays(PIXELS[:1], label_maps=[imagecodecs.png_encode(values)])
+
+
+def test_a_slice_of_objects_to_keep_is_refused_and_not_ignored():
+    sample = ef.Dataset.from_arrays(PIXELS[:1], labels=[["cat", "dog"]])[0]
+    with pytest.raises(ValueError, match="keep must be"):
+        sample.replace(keep=slice(1))

@@ -30,10 +30,10 @@ class LatestWholes:
         return type(self), ()
 
     def whole(
-        self, key: Hashable, files: ImageStore, item: int, make: Callable[[], NDArray[Any]]
+        self, files: ImageStore, item: int, make: Callable[[], NDArray[Any]], coding: bytes = b""
     ) -> NDArray[Any]:
         """As `ImageCache.whole`."""
-        key = key, files.stamp(item)
+        key = files, item, coding, files.stamp(item)
         with self._lock:
             array = self._arrays.pop(key, None)
             self._arrays = dict([*self._arrays.items()][-1:])

@@ -30,7 +30,8 @@ def replaced(
     """`Sample.replace` describes the arguments. None leaves a field as it is."""
     pixels = source.image().copy() if image is None else _checked_image(image, source)
     size = pixels.shape[0], pixels.shape[1]
-    given = _checked_fields(boxes, labels, masks, size, len(source.contents.classes))
+    class_count = len(source.contents.classes)
+    given = _checked_fields(boxes, labels, masks, size, class_count)
     objects, outdated = source.objects(), dict(source.outdated)
     if keypoints is not None:
         given["keypoints"] = _checked_keypoints(keypoints, objects.keypoints.shape[1])
@@ -48,15 +49,14 @@ def replaced(
     if size != source.size() or "masks" in given:  # The picture may have moved.
         edited.is_void = None
     if label_map is not None:
-        classes = checked_label_map(label_map, size, len(source.contents.classes))
-        edited.own_map = given["label_map"] = classes
+        edited.own_map = given["label_map"] = _checked_label_map(label_map, size, class_count)
     edited.given = source.given.union(given)
     renewed = {*given, "outlines"} if "masks" in given else {*given}
     edited.outdated = {field: cause for field, cause in outdated.items() if field not in renewed}
     return edited
 
 
-def checked_label_map(label_map: Any, size: Size, class_count: int) -> NDArray[np.int16]:
+def _checked_label_map(label_map: Any, size: Size, class_count: int) -> NDArray[np.int16]:
     """A copy."""
     classes = to_numpy(label_map)
     if classes.shape != size or classes.dtype.kind not in "biu":
@@ -96,7 +96,7 @@ def _changed(
 ) -> ObjectTable:
     """A copy with the `given` fields, and only the objects to `keep`."""
     count = len(objects.labels)
-    rows = np.arange(count) if keep is None or isinstance(keep, slice) else _rows(keep, count)
+    rows = np.arange(count) if keep is None else _rows(keep, count)
     if given and len(rows) == count and (rows != np.arange(count)).any():
         raise ArgumentError(
             f"replace got a keep that reorders the objects of {name}, so it cannot tell which "

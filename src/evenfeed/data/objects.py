@@ -175,7 +175,8 @@ def repair_boxes(
         keep[rows] = False
 
     x0, y0, x1, y1 = boxes.T
-    drop(~(np.abs(boxes) < 2**31).all(axis=1), "invalid_box", "is not a place in an image")
+    is_invalid = np.logical_not((np.abs(boxes) < 2**31).all(axis=1))
+    drop(is_invalid, "invalid_box", "is not a place in an image")
     drop((x0 == x1) | (y0 == y1), "empty_box", "has no area")
     swapped = (x1 < x0) | (y1 < y0)
     report(swapped, "swapped_corners", "the box {} has its corners swapped; put them in order.")

@@ -151,8 +151,8 @@ class Source:
         size = region.whole if region else self.contents.annotated_size(item)
         read = partial(maps.read_whole, item, size)
         if region:
-            coded = files, number, maps.codings[maps.parts[item]].labels.tobytes()
-            return cut(self.contents.wholes.whole(coded, files, number, read), region)
+            coding = maps.codings[maps.parts[item]].labels.tobytes()
+            return cut(self.contents.wholes.whole(files, number, read, coding), region)
         renews = not self.is_borrowed
         held = cache.get(("map", item), files, number, read, renews) if cache else None
         return read() if held is None else held
@@ -244,7 +244,7 @@ class Source:
         pixels = self.contents.images.ready(self.item)
         if cache and self.contents.tiling:
             files, number, region = self.contents.images.whole(self.item)
-            if region and (whole := cache.find((files, number), True)) is not None:
+            if region and (whole := cache.find((files, number, b""), True)) is not None:
                 pixels = region.of(whole)
         return None if pixels is None else (pixels, pixels.shape[:2])
 
@@ -253,14 +253,13 @@ class Source:
         files, number, region = contents.images.whole(item)
         decode = cache.disk.decode if cache and cache.disk else Stored.decode
 
-        def read_whole() -> NDArray[Any]:
-            return decode(files.fetch(number), region and region.whole, 1, None)[0]
-
         def read(depth: int | None = None) -> Picture:
-            if region:
-                whole = contents.wholes.whole((files, number), files, number, read_whole)
-                return cut(whole, region, factor), region.size
-            return decode(self.stored(), contents.annotated_size(item), factor, depth)
+            if not region:
+                return decode(self.stored(), contents.annotated_size(item), factor, depth)
+            whole = contents.wholes.whole(
+                files, number, lambda: decode(files.fetch(number), region.whole, 1, None)[0]
+            )
+            return cut(whole, region, factor), region.size
 
         if contents.tiling and factor == 1 and cache and cache.mode:
             pixels = files.joined(number, cache.get) if isinstance(files, ImageWindows) else None

@@ -1,4 +1,4 @@
-"""Which of a file's bands become pixels, and how their values are scaled."""
+"""Which of a file's bands become pixels, how their values are scaled, and what that loses."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,9 @@ _HIGH_BYTE = 127.5, 127.5 + 255 * 256
 _QUANTILES = 0.001, 0.999
 _SHOWN_PERCENTILES = 2, 98
 _SAMPLED_VALUES = 3 * 2**16
+_FEW_LEVELS = 32
+"""An image that is left with fewer of the 256 levels has lost most of what its file shows."""
+_SEVERAL = 3
 
 
 class PixelFormat(NamedTuple):
@@ -66,11 +69,6 @@ class Conversion:
         """None where the images must say."""
         return None if self.bands == "all" else len(self.bands) if self.bands else RGB.bands
 
-    @property
-    def may_flatten(self) -> bool:
-        """Whether 16 bits are squeezed into 8, however few of them are in use."""
-        return self.dtype == RGB.dtype and not self.value_range
-
     def leaves(self, values: Values) -> bool:
         """Whether scaling would change none of the values."""
         dtype = values.array.dtype
@@ -85,9 +83,9 @@ class Conversion:
         bands = self.bands or (0, 1, 2)
         if len(bands) == RGB.bands and count == 2 and values.has_alpha and max(bands) < 4:
             return [band // 3 for band in bands]  # Grey with alpha stands for RGBA.
+        if self.bands is None and count == 1:
+            return 0, 0, 0
         if self.bands is None and count not in (3, 4):
-            if count == 1:
-                return 0, 0, 0
             raise DataError(
                 f"{name} has {count} bands. Keep them with bands='all', or choose some, counted "
                 f"from 0: bands={(0, 1, min(2, count - 1))}."
@@ -154,6 +152,61 @@ class Conversion:
                 f"value_range has {len(self.value_range)} pairs, but {subject} {count} band(s). "
                 "Give one pair for all bands, or a pair for each of bands=."
             )
+
+
+class Loss(NamedTuple):
+    """How 8-bit RGB lacks most of what a file shows."""
+
+    kind: str
+    fault: str = ""
+    remedy: str = ""
+
+
+FLAT = Loss(
+    "flat",
+    "has 16 bits but uses little of their range, so it comes out almost flat",
+    "Give value_range=(low, high) or value_range='auto', or keep the values with dtype='float32'.",
+)
+ALPHA = Loss("alpha", "is drawn only in its alpha channel", "Show that with bands=(3, 3, 3).")
+FULL_RANGE = Loss("none")
+"""A 16-bit image that loses nothing. It shows that a flat one beside it is merely dark."""
+
+
+def shown_bands(values: Values) -> tuple[tuple[int, ...], Loss | None]:
+    """The bands that become RGB if the user has chosen none, and what that leaves out."""
+    count = values.array.shape[2] // values.pages
+    first = (0, 1, 2) if count > 2 else (0, 0, 0)
+    bands = count if count > 4 or (count == 2 and not values.has_alpha) else 1
+    for kind, number in ("bands", bands), ("pages", values.pages), ("frames", values.frames):
+        if number > 1:
+            fault = f"has {number} {kind}, of which RGB keeps only the first"
+            choice = "Save each as a file" if kind == "frames" else "Keep them with bands='all'"
+            return first, Loss(kind, fault, f"{choice}, or keep the first with bands={first}.")
+    if is_blank_but_alpha(values) and np.ptp(values.array[..., -1]):
+        return (count - 1,) * 3, ALPHA
+    return first, None
+
+
+def is_blank_but_alpha(values: Values) -> bool:
+    """Whether it has alpha, and all its pixels have one colour. Most images fail in one row."""
+    colours = values.array[..., :-1]
+    return values.has_alpha and all((rows == colours[0, 0]).all() for rows in (colours[0], colours))
+
+
+def loss_of_depth(pixels: NDArray[np.uint8], values: NDArray[Any]) -> Loss | None:
+    """What became of `values`, which were scaled by the whole range of their type."""
+    if values.itemsize != 2:
+        return None
+    return FULL_RANGE if np.ptp(pixels) >= _FEW_LEVELS else FLAT if np.ptp(values) else None
+
+
+def is_usual(loss: Loss, sample: Sequence[Loss | None]) -> bool:
+    """Whether the loss runs through the dataset that `sample` stands for."""
+    count = sum(each is not None and each.kind == loss.kind for each in sample)
+    if loss == FLAT and count <= sample.count(FULL_RANGE):
+        return False
+    # Photos from the web have some animations and icons among them, and no `bands` suit them all.
+    return 2 * count >= len(sample) or (count >= _SEVERAL and loss.kind not in ("frames", "alpha"))
 
 
 def sample_of(values: Values) -> Values:

@@ -194,11 +194,15 @@ class ImageCache:
             self._making.pop(key, None)
 
     def whole(
-        self, key: Hashable, files: ImageStore, item: int, make: Callable[[], NDArray[Any]]
+        self, files: ImageStore, item: int, make: Callable[[], NDArray[Any]], coding: bytes = b""
     ) -> NDArray[Any]:
-        """An array from which tiles are cut. It warns if such are made over and over."""
+        """An array from which tiles are cut. It warns if such are made over and over.
 
-        def counted() -> NDArray[Any]:
+        A label map has a `coding`, since joined datasets may read one file in different ways.
+        """
+        key = files, item, coding
+
+        def counted() -> Any:
             array, earlier = make(), self._waste
             self._waste += array.nbytes if self._wholes.get(key) == self._round else 0
             self._wholes[key] = self._round
@@ -248,8 +252,9 @@ class ImageCache:
             _YIELDING.add(self)
 
     def _add(self, key: Hashable, entry: _Entry, keeps: bool) -> None:
-        arrays, starts = list[NDArray[Any]](), [0]
+        arrays: list[NDArray[Any]] = []
         _mapped(entry.value, arrays.append)
+        starts = [0]
         for array in arrays:
             starts.append(starts[-1] + array.nbytes + -array.nbytes % _ALIGNMENT)
         entry.size = starts[-1] + len(starts) * _OBJECT_BYTES

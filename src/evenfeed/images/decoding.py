@@ -184,7 +184,9 @@ def is_plain_webp(encoded: bytes) -> bool:
 def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
     """uint8 [height, width] of 0 and 1, from an image that is nonzero inside."""
     with opened(encoded, name) as image:
-        return (np.atleast_3d(np.asarray(image))[..., 0] != 0).view(np.uint8)
+        pixels = np.atleast_3d(np.asarray(image))
+    is_inside = pixels[..., :3].any(axis=2) if pixels.shape[2] > 2 else pixels[..., 0] != 0
+    return np.asarray(is_inside).view(np.uint8)
 
 
 def encode_png(pixels: NDArray[np.uint8]) -> bytes:

@@ -53,7 +53,8 @@ def read_header(encoded: object) -> Header:
         size = None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
     except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
         size = None
-    at, frame, is_reducible, tags, exif = len(START), 0, True, list[tuple[int, int]](), []
+    at, frame, is_reducible, exif = len(START), 0, True, list[bytes]()
+    tags: list[tuple[int, int]] = []
     while at + 4 < len(encoded):
         mark, kind, high, low, components = encoded[at : at + 5]
         end = at + 2 + (high << 8 | low)

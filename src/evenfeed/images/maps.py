@@ -9,8 +9,8 @@ from PIL import Image
 
 from evenfeed.core.errors import DataError
 from evenfeed.images import jpeg
+from evenfeed.images.bands import is_blank_but_alpha
 from evenfeed.images.decoding import Size
-from evenfeed.images.losses import is_blank_but_alpha
 from evenfeed.images.stored import DecodeRule
 from evenfeed.images.stores import ImageList, ImageStore
 from evenfeed.images.tiff import Blocks
@@ -130,11 +130,23 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
             f"{name} has {count} bands of {array.dtype}, which show no one class for each pixel. "
             "Save the map as one band of class numbers."
         )
-    array = (array >> 8).astype(np.uint8) if array.itemsize > 1 else array
-    if is_alpha or count < 3:
-        palette = _GREYS if values.palette is None else values.palette[:, :3] @ _CHANNELS
-        return np.ascontiguousarray(array[..., -1 if is_alpha else 0]), palette
-    return np.ascontiguousarray(array[..., :3]), None
+    array = array[..., -1] if is_alpha else array[..., 0] if count < 3 else array[..., :3]
+    array = np.ascontiguousarray(_as_bytes(array, name) if array.itemsize > 1 else array)
+    if array.ndim == 3:
+        return array, None
+    return array, _GREYS if values.palette is None else values.palette[:, :3] @ _CHANNELS
+
+
+def _as_bytes(values: NDArray[np.uint16], name: str) -> NDArray[np.uint8]:
+    """Tools save a byte in 16 bits either as the same number, or stretched to the whole range."""
+    if values.max() < 256:
+        return values.astype(np.uint8)
+    if ((values > 0) & (values < 256)).any():
+        raise DataError(
+            f"{name} has several bands of 16 bits, with more values than a colour can have. Save "
+            "the map as one band of class numbers."
+        )
+    return (values >> 8).astype(np.uint8)
 
 
 def _whole_numbers(values: NDArray[Any], no_data: float, name: str) -> NDArray[np.int32]:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from evenfeed.core import keys, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
 from evenfeed.core.spacing import evenly_spaced
-from evenfeed.images import jpeg
-from evenfeed.images.bands import RGB, Conversion, PixelFormat
+from evenfeed.images import bands, jpeg
+from evenfeed.images.bands import FLAT, FULL_RANGE, RGB, Conversion, Loss, PixelFormat
 from evenfeed.images.decoding import (
     NPY_START,
     TIFF_STARTS,
@@ -36,7 +36,6 @@ from evenfeed.images.decoding import (
     turned,
     turned_size,
 )
-from evenfeed.images.losses import FLAT, FULL_RANGE, Loss, is_usual, loss_of_depth, shown_bands
 from evenfeed.images.tiff import measure_tiff
 from evenfeed.images.values import Content, Window, measure_npy, read_values
 
@@ -158,7 +157,7 @@ class DecodeRule:
     def refuse_usual(self, loss: Loss | None, name: str) -> None:
         """Refuses pixels that lack most of what their file shows, unless it is an exception."""
         if loss and loss.fault and self.dataset:
-            if is_usual(loss, self._losses):
+            if bands.is_usual(loss, self._losses):
                 raise DataError(f"{name} {loss.fault}. {loss.remedy}")
             self.lossy.add(name)
             if not (loss == FLAT and FULL_RANGE in self._losses):
@@ -206,10 +205,10 @@ class Stored(NamedTuple):
             first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *sides)
             is_final = orientation == UPRIGHT and first == factor
             quick = jpeg.decode_reduced(content, header, first, depth if is_final else None)
+            if quick is not None and not is_final:
+                quick = shrink(turned(quick, orientation), factor // first)
             if quick is not None:
-                return quick if is_final else shrink(
-                    turned(quick, orientation), factor // first
-                ), size
+                return quick, size
         pixels, loss = self.scaled()
         rule.refuse_usual(loss, name)
         pixels = turned(pixels, orientation)
@@ -240,21 +239,21 @@ class Stored(NamedTuple):
         values, conversion, loss = self.all_values(), self.rule.conversion, None
         count, no_data = values.array.shape[2], values.no_data
         if conversion:
-            bands = conversion.chosen(values, self.name)
+            chosen = conversion.chosen(values, self.name)
             if conversion.bands == "all":
                 self.rule.refuse_other_bands(count, self.name)
         else:  # A plain picture is shown as it is. A part cannot tell if all is drawn in alpha.
-            has_alpha = values.has_alpha and isinstance(self.content, bytes)
-            (bands, loss), no_data = shown_bands(values._replace(has_alpha=has_alpha)), math.nan
-        is_every = [*bands] == [*range(count)]
-        return Values(values.array if is_every else take_bands(values.array, bands), no_data), loss
+            has_alpha, no_data = values.has_alpha and isinstance(self.content, bytes), math.nan
+            chosen, loss = bands.shown_bands(values._replace(has_alpha=has_alpha))
+        is_every = [*chosen] == [*range(count)]
+        return Values(values.array if is_every else take_bands(values.array, chosen), no_data), loss
 
     def scaled(self) -> tuple[NDArray[Any], Loss | None]:
         """Its unturned pixels, which must not be changed, and what they lack of what it shows."""
         conversion, (values, loss) = self.rule.conversion or _AS_RGB, self.values()
         pixels = conversion.scaled(values, self.name)
-        if not loss and conversion.may_flatten:
-            loss = loss_of_depth(pixels, values.array)
+        if not loss and conversion.dtype == RGB.dtype and not conversion.value_range:
+            loss = bands.loss_of_depth(pixels, values.array)
         return pixels, loss
 
     def annotated_as_turned(self, annotated: Size | None) -> bool | None:

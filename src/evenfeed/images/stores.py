@@ -369,7 +369,7 @@ class ImageWindows(ImageSelection):
         bands, dtype = store.rule.pixel_format
         pixels = np.empty((*region.size, bands), dtype)
 
-        def decode(part: Region) -> NDArray[Any]:
+        def decode(part: Region) -> Any:
             return store.fetch_region(there, part).decode(None)[0]
 
         for cell in layout.grid(_SMALL_PIXELS, region):

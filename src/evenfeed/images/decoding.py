@@ -157,13 +157,11 @@ def depends_on_exif(encoded: bytes, name: str, annotated: Size | None) -> bool:
 
 def measure_image(encoded: bytes, name: str, *, apply_exif: bool) -> Size:
     """From the header alone."""
-    header = jpeg.read_header(encoded)
-    if not (size := header.size):
+    if not (size := jpeg.plain_size(encoded)):
         with opened(encoded, name) as image:
             size = image.height, image.width
     refuse_oversize(size, name)
-    may_turn = apply_exif and not header.is_upright
-    return turned_size(size, orientation_of(encoded, name)) if may_turn else size
+    return turned_size(size, orientation_of(encoded, name)) if apply_exif else size
 
 
 def is_plain_png(encoded: bytes) -> bool:

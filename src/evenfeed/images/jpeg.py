@@ -27,7 +27,6 @@ class Header(NamedTuple):
     """The defaults are for a file that is no JPEG, or whose segments are malformed.
 
     Attributes:
-        size: (height, width), unless the file is damaged, or is CMYK, which Pillow converts.
         is_upright: EXIF surely leaves it as it is. Asking Pillow costs ten times more.
         is_reducible: It is not lossless. Reducing such a file would write past the buffer.
         frame: Where the frame's segment starts, if one scan has all the pixels and the file ends
@@ -35,48 +34,48 @@ class Header(NamedTuple):
         tags: The start and end of each segment of EXIF or XMP.
     """
 
-    size: tuple[int, int] | None = None
     is_upright: bool = False
     is_reducible: bool = False
     frame: int = 0
     tags: Sequence[tuple[int, int]] | None = None
 
 
-_NO_JPEG = Header()
+_UNKNOWN = Header()
+
+
+def plain_size(encoded: bytes) -> tuple[int, int] | None:
+    """(height, width), unless it is no JPEG, is damaged, or is CMYK, which Pillow converts."""
+    if not encoded.startswith(START):
+        return None
+    try:
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded, strict=False)
+    except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
+        return None
+    return None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
 
 
 def read_header(encoded: object) -> Header:
     if not (isinstance(encoded, bytes) and encoded.startswith(START)):
-        return _NO_JPEG
-    try:
-        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(encoded, strict=False)
-        size = None if colorspace in ("CMYK", "YCCK") else (int(height), int(width))
-    except (ValueError, KeyError):  # simplejpeg raises KeyError for an unusual subsampling.
-        size = None
-    at, frame, is_reducible, exif = len(START), 0, True, list[bytes]()
-    tags: list[tuple[int, int]] = []
-    while at + 4 < len(encoded):
-        mark, kind, high, low, components = encoded[at : at + 5]
-        end = at + 2 + (high << 8 | low)
-        if mark != 0xFF or kind not in _WITH_LENGTH:
-            break
+        return _UNKNOWN
+    at, last, frame, is_reducible = len(START), len(encoded) - 4, 0, True
+    tags, exif = [], []
+    while at <= last and encoded[at] == 0xFF and (kind := encoded[at + 1]) in _WITH_LENGTH:
+        end = at + 2 + (encoded[at + 2] << 8 | encoded[at + 3])
         if kind == _SCAN:
             is_upright = not exif or (len(exif) == 1 and _is_upright(exif[0]))
-            is_only_scan = encoded.startswith(bytes([components]), frame + 9)
-            frame = frame if is_only_scan and encoded.endswith(_END, end) else 0
-            return Header(size, is_upright, is_reducible, frame, tags)
+            has_all_bands = encoded.startswith(encoded[at + 4 : at + 5], frame + 9)
+            frame = frame if has_all_bands and encoded.endswith(_END, end) else 0
+            return Header(is_upright, is_reducible, frame, tags)
         if kind == _APP1:
             tags.append((at, end))
             if encoded.startswith(_EXIF, at + 4):
                 exif.append(encoded[at + 4 + len(_EXIF) : end])
-        frame = at if kind in _SEQUENTIAL_FRAMES else frame
-        is_reducible &= kind != _LOSSLESS_FRAME
+        elif kind in _SEQUENTIAL_FRAMES:
+            frame = at
+        elif kind == _LOSSLESS_FRAME:
+            is_reducible = False
         at = end
-    return Header(size)
-
-
-def plain_size(encoded: bytes) -> tuple[int, int] | None:
-    return read_header(encoded).size
+    return _UNKNOWN
 
 
 def is_upright(encoded: bytes) -> bool:
@@ -84,7 +83,12 @@ def is_upright(encoded: bytes) -> bool:
 
 
 def decode_reduced(
-    encoded: bytes, header: Header, factor: int, depth: int | None = None, colorspace: str = "RGB"
+    encoded: bytes,
+    size: tuple[int, int],
+    factor: int,
+    header: Header,
+    depth: int | None = None,
+    colorspace: str = "RGB",
 ) -> NDArray[np.uint8] | None:
     """The pixels, or None for a file that is better left to Pillow.
 
@@ -95,9 +99,9 @@ def decode_reduced(
     only its first warning is reported, which would hide that later scans are cut off, so a file of
     several scans is forgiven nothing. `strict=False` would even forgive a later fatal error.
     """
-    if not header.size or (factor > 1 and not header.is_reducible):
+    if factor > 1 and not header.is_reducible:
         return None
-    height, width, frame = -(-header.size[0] // factor), -(-header.size[1] // factor), header.frame
+    height, width, frame = -(-size[0] // factor), -(-size[1] // factor), header.frame
     if factor == 1 and frame and depth is not None and depth + _SPARE_ROWS < height:
         view, height = memoryview(encoded), depth + _SPARE_ROWS
         encoded = b"".join([view[: frame + 5], height.to_bytes(2), view[frame + 7 :]])

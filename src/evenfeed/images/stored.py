@@ -195,18 +195,19 @@ class Stored(NamedTuple):
             return cut(whole, content.region, factor), content.region.size
         header = jpeg.read_header(content)
         orientation = UPRIGHT if header.is_upright else self.orientation(annotated)
-        if isinstance(content, bytes) and header.size and not rule.conversion:
-            refuse_oversize(header.size, name)
-            refuse_other_size(size := turned_size(header.size, orientation), annotated, name)
-            # The decoder's grid starts at the stored top left. Along a side that the turn reverses,
-            # it must also end with the image, or the pixels would lie beside their annotations.
-            _, row_step, column_step = TURNS[orientation]
-            sides = size[0] if row_step < 0 else 0, size[1] if column_step < 0 else 0
-            first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *sides)
-            is_final = orientation == UPRIGHT and first == factor
-            quick = jpeg.decode_reduced(content, header, first, depth if is_final else None)
-            if quick is not None and not is_final:
-                quick = shrink(turned(quick, orientation), factor // first)
+        if isinstance(content, bytes) and not rule.conversion and (own := jpeg.plain_size(content)):
+            refuse_oversize(own, name)
+            refuse_other_size(size := turned_size(own, orientation), annotated, name)
+            if orientation == UPRIGHT and factor <= _LARGEST_JPEG_REDUCTION:
+                quick = jpeg.decode_reduced(content, own, factor, header, depth)
+            else:
+                # The decoder's grid starts at the stored top left. Along a side that the turn
+                # reverses, it must also end with the image, or pixels would miss their annotations.
+                sides = zip(size, TURNS[orientation][1:], strict=True)
+                ends = (side for side, step in sides if step < 0)
+                first = math.gcd(factor, _LARGEST_JPEG_REDUCTION, *ends)
+                if (quick := jpeg.decode_reduced(content, own, first, header)) is not None:
+                    quick = shrink(turned(quick, orientation), factor // first)
             if quick is not None:
                 return quick, size
         pixels, loss = self.scaled()

@@ -18,12 +18,12 @@ _MIN_DECODED_SIDE = 2 * SIDE
 def thumbnail(stored: Stored) -> NDArray[np.uint8]:
     """uint8 [SIDE, SIDE] of the whole image, stretched. EXIF is ignored. Raises `DataError`."""
     content, name, rule, _ = stored
-    header = jpeg.read_header(content)
-    if isinstance(content, bytes) and (size := header.size) and not rule.conversion:
+    if isinstance(content, bytes) and not rule.conversion and (size := jpeg.plain_size(content)):
         refuse_oversize(size, name)
         # The decoder leaves out the colours, and most of the detail.
         factor = next((n for n in (8, 4, 2) if min(size) >= n * _MIN_DECODED_SIDE), 1)
-        if (small := jpeg.decode_reduced(content, header, factor, colorspace="GRAY")) is not None:
+        small = jpeg.decode_reduced(content, size, factor, jpeg.read_header(content), None, "GRAY")
+        if small is not None:
             # The last row and column are partly padding, which would shift a mirrored copy.
             return _resized(Image.fromarray(small[..., 0]), size[1] / factor, size[0] / factor)
     pixels, _ = stored.decode(None) if isinstance(content, Window) else stored.scaled()

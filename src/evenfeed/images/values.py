@@ -87,8 +87,9 @@ def _read_with_pillow(encoded: bytes, name: str) -> Values:
             image = image.convert("L")
         elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and image.mode[0] != "I":
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        is_quick = image.format == "JPEG" and image.mode == "RGB"
-        array = jpeg.decode_reduced(encoded, jpeg.read_header(encoded), 1) if is_quick else None
+        array = None
+        if image.mode == "RGB" and image.format == "JPEG" and (size := jpeg.plain_size(encoded)):
+            array = jpeg.decode_reduced(encoded, size, 1, jpeg.read_header(encoded))
         if array is None:
             is_deep_ppm = image.format == "PPM" and image.mode == "I"
             array = np.atleast_3d(np.array(image, np.uint16 if is_deep_ppm else None))

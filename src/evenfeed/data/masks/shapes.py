@@ -144,7 +144,11 @@ def _is_near_image(lowest: float, highest: float, size: Size) -> bool:
 
 def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArray[np.float64]:
     """The part of a polygon, [points, 2] of (x, y), that is within `margin` of the image."""
-    low, high = (-margin, -margin), (size[1] + margin, size[0] + margin)
-    if (corners.clip(low, high) == corners).all():
+    if corners.min() >= -margin and corners.max() <= min(size) + margin:
         return corners
-    return Rings.of(corners.clip(-1e15, 1e15)[None]).within(np.array([[*low, *high]])).points
+    ring = Rings.of(corners.clip(-1e15, 1e15)[None])
+    for axis, extent in enumerate(size[::-1]):
+        for sign, limit in (1, -margin), (-1, extent + margin):
+            if ((depths := sign * (ring.points[:, axis] - limit)) < 0).any():
+                ring = ring.behind(depths)
+    return ring.points

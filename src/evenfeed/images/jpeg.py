@@ -58,7 +58,8 @@ def read_header(encoded: object) -> Header:
     if not (isinstance(encoded, bytes) and encoded.startswith(START)):
         return _UNKNOWN
     at, last, frame, is_reducible = len(START), len(encoded) - 4, 0, True
-    tags, exif = [], []
+    tags: list[tuple[int, int]] = []
+    exif: list[bytes] = []
     while at <= last and encoded[at] == 0xFF and (kind := encoded[at + 1]) in _WITH_LENGTH:
         end = at + 2 + (encoded[at + 2] << 8 | encoded[at + 3])
         if kind == _SCAN:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
 from evenfeed.data.masks.patches import Patch, unpack
-from evenfeed.data.masks.pieces import Rings
 from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
 
 
@@ -144,11 +143,19 @@ def _is_near_image(lowest: float, highest: float, size: Size) -> bool:
 
 def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArray[np.float64]:
     """The part of a polygon, [points, 2] of (x, y), that is within `margin` of the image."""
-    if corners.min() >= -margin and corners.max() <= min(size) + margin:
-        return corners
-    ring = Rings.of(corners.clip(-1e15, 1e15)[None])
+    corners = corners.clip(-1e15, 1e15)
     for axis, extent in enumerate(size[::-1]):
-        for sign, limit in (1, -margin), (-1, extent + margin):
-            if ((depths := sign * (ring.points[:, axis] - limit)) < 0).any():
-                ring = ring.behind(depths)
-    return ring.points
+        for sign, limit in ((-1, margin), (1, extent + margin)):
+            beyond = sign * corners[:, axis] - limit
+            if (beyond <= 0).all():
+                continue
+            kept = []
+            for here in range(len(corners)):
+                before = here - 1
+                if (beyond[before] > 0) != (beyond[here] > 0):
+                    share = beyond[before] / (beyond[before] - beyond[here])
+                    kept.append(corners[before] + share * (corners[here] - corners[before]))
+                if beyond[here] <= 0:
+                    kept.append(corners[here])
+            corners = np.array(kept).reshape(-1, 2)
+    return corners

@@ -104,9 +104,9 @@ def shrink(pixels: NDArray[Any], factor: int) -> NDArray[Any]:
     return np.dstack([np.asarray(band.reduce(factor)) for band in bands])
 
 
-def cut(pixels: NDArray[Any], region: Region | None, factor: int = 1) -> NDArray[Any]:
-    """A copy of the region, reduced from its own top left. No region stands for all the pixels."""
-    return shrink(region.of(pixels).copy() if region else pixels, factor)
+def cut(pixels: NDArray[Any], region: Region, factor: int = 1) -> NDArray[Any]:
+    """A copy of the region, reduced from its own top left."""
+    return shrink(region.of(pixels).copy(), factor)
 
 
 def take_bands(pixels: NDArray[Any], bands: Sequence[int]) -> NDArray[Any]:
@@ -132,7 +132,7 @@ def turned_size(size: Size, orientation: int) -> Size:
 
 def orientation_of(encoded: bytes, name: str) -> int:
     """The EXIF orientation, from the header alone. A TIFF's own is applied when it is read."""
-    is_untagged = jpeg.is_upright(encoded) or is_plain_png(encoded) or is_plain_webp(encoded)
+    is_untagged = is_plain_png(encoded) or jpeg.is_upright(encoded) or is_plain_webp(encoded)
     if is_untagged or encoded.startswith((*TIFF_STARTS, NPY_START)):
         return UPRIGHT
     tags = Image.Exif()
@@ -182,7 +182,9 @@ def is_plain_webp(encoded: bytes) -> bool:
 def decode_mask(encoded: bytes, name: str) -> NDArray[np.uint8]:
     """uint8 [height, width] of 0 and 1, from an image that is nonzero inside."""
     with opened(encoded, name) as image:
-        return (np.atleast_3d(np.asarray(image))[..., 0] != 0).view(np.uint8)
+        pixels = np.atleast_3d(np.asarray(image))
+    is_inside = pixels[..., :3].any(axis=2) if pixels.shape[2] > 2 else pixels[..., 0] != 0
+    return np.asarray(is_inside).view(np.uint8)
 
 
 def encode_png(pixels: NDArray[np.uint8]) -> bytes:

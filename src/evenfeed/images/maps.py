@@ -9,8 +9,8 @@ from PIL import Image
 
 from evenfeed.core.errors import DataError
 from evenfeed.images import jpeg
+from evenfeed.images.bands import is_blank_but_alpha
 from evenfeed.images.decoding import Size
-from evenfeed.images.losses import is_blank_but_alpha
 from evenfeed.images.stored import DecodeRule
 from evenfeed.images.stores import ImageList, ImageStore
 from evenfeed.images.tiff import Blocks
@@ -20,6 +20,7 @@ NO_CODE = -(2**40)
 """The value of a colour that is not grey, and the colour of a value that is not from 0 to 255."""
 
 _GREY, _CHANNELS = 0x010101, (2**16, 2**8, 1)
+_GREYS = np.arange(256) * _GREY
 _FEW_COLOURS = 4096
 _FLAT = 0.85
 
@@ -89,9 +90,8 @@ def solid_colours(files: ImageStore, item: int) -> set[int]:
 def is_flat(file: str) -> bool:
     """Whether the image consists of areas of one value, as a map does and a photo does not."""
     with suppress(DataError):
-        parts = [
-            read_values(p.content, file).array for p in ImageList([file], DecodeRule()).parts(0, 1)
-        ]
+        files = ImageList([file], DecodeRule())
+        parts = [read_values(part.content, file).array for part in files.parts(0, 1)]
         is_same = np.concatenate([(p[:, 1:] == p[:, :-1]).all(axis=2).ravel() for p in parts])
         return bool(is_same.sum() >= _FLAT * is_same.size)
     return False
@@ -124,24 +124,29 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
     # One part of a map cannot show whether its other parts are drawn in alpha too.
     is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
-    is_plain = count - values.has_alpha == 1 or count in (1, 3, 4)
-    if (
-        is_unclear
-        or values.pages > 1
-        or not is_plain
-        or array.dtype.name not in ("uint8", "uint16")
-    ):
+    is_plain = values.pages == 1 and (count - values.has_alpha == 1 or count in (1, 3, 4))
+    if is_unclear or not is_plain or array.dtype.name not in ("uint8", "uint16"):
         raise DataError(
             f"{name} has {count} bands of {array.dtype}, which show no one class for each pixel. "
             "Save the map as one band of class numbers."
         )
-    array = (array >> 8).astype(np.uint8) if array.itemsize > 1 else array
-    if is_alpha or count < 3:
-        colours = (
-            np.arange(256) * _GREY if values.palette is None else values.palette[:, :3] @ _CHANNELS
+    array = array[..., -1] if is_alpha else array[..., 0] if count < 3 else array[..., :3]
+    array = np.ascontiguousarray(_as_bytes(array, name) if array.itemsize > 1 else array)
+    if array.ndim == 3:
+        return array, None
+    return array, _GREYS if values.palette is None else values.palette[:, :3] @ _CHANNELS
+
+
+def _as_bytes(values: NDArray[np.uint16], name: str) -> NDArray[np.uint8]:
+    """Tools save a byte in 16 bits either as the same number, or stretched to the whole range."""
+    if values.max() < 256:
+        return values.astype(np.uint8)
+    if ((values > 0) & (values < 256)).any():
+        raise DataError(
+            f"{name} has several bands of 16 bits, with more values than a colour can have. Save "
+            "the map as one band of class numbers."
         )
-        return np.ascontiguousarray(array[..., -1 if is_alpha else 0]), colours
-    return np.ascontiguousarray(array[..., :3]), None
+    return (values >> 8).astype(np.uint8)
 
 
 def _whole_numbers(values: NDArray[Any], no_data: float, name: str) -> NDArray[np.int32]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
-from evenfeed.data.masks.patches import Patch
+from evenfeed.data.masks.patches import Patch, unpack
 from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
 
 
@@ -34,6 +34,10 @@ class Polygons(NamedTuple):
 
     def parts(self) -> list[list[float]]:
         return [self.coordinates[a:b].tolist() for a, b in pairwise(self.ends.tolist())]
+
+    def rings(self) -> list[NDArray[np.float64]]:
+        """Each part as [points, 2]."""
+        return [self.coordinates[a:b].reshape(-1, 2) for a, b in pairwise(self.ends.tolist())]
 
 
 class Runs(NamedTuple):
@@ -71,8 +75,9 @@ def draw_all(shapes: Sequence[Shape], size: Size, names: Sequence[str]) -> list[
             drawn[n] = _decode(shape, size, name)
         elif _is_near_image(shape.lowest, shape.highest, size):
             polygons[n] = shape[:2]
-        else:
-            polygons[n] = Polygons.of([_cut_near_image(part, size) for part in shape.parts()])[:2]
+        else:  # Drawing costs as much as the outline, so what strays far is cut off.
+            parts = (cut_polygon(part, size, _margin(size)) for part in shape.rings())
+            polygons[n] = Polygons.of([part.ravel().tolist() for part in parts])[:2]
     if polygons:
         coordinates, ends = zip(*polygons.values(), strict=True)
         counts = np.array([*map(len, ends)])
@@ -99,7 +104,7 @@ def _paint(
     # The kernels are imported late, so that loading a dataset needs no Numba.
     from evenfeed.data.masks.polygons import paint_polygons
 
-    return paint_polygons(coordinates, ends, counts, size)
+    return unpack(paint_polygons(coordinates, ends, counts, size))
 
 
 def _is_narrow(shape: Shape, size: Size) -> bool:
@@ -134,13 +139,6 @@ def _margin(size: Size) -> int:
 
 def _is_near_image(lowest: float, highest: float, size: Size) -> bool:
     return -(margin := _margin(size)) <= lowest and highest <= min(size) + margin
-
-
-def _cut_near_image(part: list[float], size: Size) -> list[float]:
-    """Cut a polygon where it strays far from the image: drawing costs as much as its outline."""
-    if _is_near_image(min(part), max(part), size):
-        return part
-    return cut_polygon(np.reshape(part, (-1, 2)), size, _margin(size)).ravel().tolist()
 
 
 def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArray[np.float64]:

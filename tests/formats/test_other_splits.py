@@ -3,7 +3,6 @@
 import pytest
 
 import evenfeed as ef
-from tests.builders import load_with_problems
 from tests.exports import write
 from tests.imports import KITTI_ROW, json_lines, labelme_file, shape
 
@@ -17,11 +16,19 @@ ANNOTATIONS = {
     "kitti": ("{0}/a.txt", lambda at, name: KITTI_ROW.format(name, "1 2 8 9")),
     "dota": ("{0}/a.txt", lambda at, name: f"1 2 8 2 8 9 1 9 {name} 0"),
 }
+VOC_FILE = (
+    "<annotation><filename>a.jpg</filename><object><name>{}</name><bndbox><xmin>1</xmin>"
+    "<ymin>2</ymin><xmax>8</xmax><ymax>9</ymax></bndbox></object></annotation>"
+)
+PER_IMAGE = {
+    "voc": ("{0}/a.xml", lambda at, name: VOC_FILE.format(name)),
+    "yolo": ("{0}/a.txt", lambda at, name: "0 0.5 0.5 0.2 0.2"),
+}
 
 
 def annotate(root, form, classes):
     """`classes` has the class of the one image in each folder."""
-    file, text = ANNOTATIONS[form]
+    file, text = (ANNOTATIONS | PER_IMAGE)[form]
     for at, name in classes.items():
         write(root, {file.format(at): text(at, name), f"{at}/a.jpg": None})
 
@@ -66,11 +73,18 @@ def test_class_folders_have_one_numbering_by_any_path(tmp_path, names):
     assert len(ef.load_dataset(tmp_path, split="all")) == 4
 
 
-@pytest.mark.parametrize("form", ["labelme", "kitti", "dota"])
-def test_a_deeper_folder_that_is_passed_over_is_reported(tmp_path, form):
+@pytest.mark.parametrize("split", [None, "all"])
+@pytest.mark.parametrize("form", ["labelme", "kitti", "dota", *PER_IMAGE])
+def test_a_deeper_folder_is_not_passed_over(tmp_path, form, split):
     annotate(tmp_path, form, {"north": "cat", "south/monday": "dog"})
-    data = load_with_problems(tmp_path, ["other_folder"])
-    assert (len(data), data.problems[0].file) == (1, (tmp_path / "south/monday").as_posix())
+    with pytest.raises(ef.DataError, match="annotations in .*north, and more in .*south/monday"):
+        ef.load_dataset(tmp_path, split=split)
+    assert len(ef.concat([ef.load_dataset(tmp_path / at) for at in ("north", "south/monday")])) == 2
+
+
+def test_saved_predictions_are_no_part_of_a_yolo_set(tmp_path):
+    annotate(tmp_path, "yolo", {"north": "cat", "runs/detect/predict": "dog"})
+    assert ef.load_dataset(tmp_path).paths == ((tmp_path / "north/a.jpg").as_posix(),)
 
 
 @pytest.mark.parametrize("form", ["kitti", "dota"])

@@ -150,7 +150,6 @@ def read(request: Request) -> Contents:
         elsewhere.update(_flags(file) if are_labels else map(_label, areas))
     special = {_IGNORED} if are_labels else {_IGNORED, _BACKGROUND}
     declared = named_classes(gatherer.class_names(elsewhere) - special)
-    request.report_other_folders(LABELME, paths, gatherer.log)
     images = _images(request, folder, names, written, embeds, gatherer.log)
     return gatherer.finish(ids_of_files(names), images, declared, request.classes, sizes=sizes)
 

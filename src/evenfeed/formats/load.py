@@ -244,7 +244,7 @@ _ONLY_FOR = {
     "legend": ("masks", "webdataset"),
     "column": ("csv", "huggingface", "webdataset"),
     "box_format": ("csv", "huggingface", "coco", "webdataset"),
-    "separator": ("csv", "webdataset"),
+    "separator": ("csv", "huggingface", "webdataset"),
 }
 _FOR_READERS = {"images", "classes", "exif", "ignore_as_crowd", *_ONLY_FOR} - {"masks"}
 

@@ -66,17 +66,6 @@ class Request:
         others = [f"{top}/{name}" for top in folders for name in listing.walk(top, {suffix})]
         return path, _items(listing.walk_split(path, {suffix})), _items(others)
 
-    def report_other_folders(self, evidence: Evidence, read: list[str], log: ProblemLog) -> None:
-        """The shallowest folder wins the search, so deeper ones may have been passed over."""
-        if self.root is None or self.source.split != "all":
-            return
-        own = {path.rpartition("/")[0] for path in read}
-        tree = self.listing.tree(self.root, is_lenient=True)
-        others = (folder for _, folder in tree if folder.path not in own)
-        for path in sorted(s.path for each in others for s in evidence.sources(each, self.listing)):
-            message = "it has annotations too; left it out. Load it as well, and use ef.concat."
-            log.add("other_folder", Place(path, "the folder"), message)
-
     def locate_images(
         self, here: str, spellings: Sequence[Spelling], count: int
     ) -> tuple[str, list[str]]:

@@ -45,7 +45,7 @@ KITTI = Evidence("kitti", (file_per_image(".txt", _KITTI_ROW),), rank=Rank.TOOL)
 
 
 def read_dota(request: Request) -> Contents:
-    return _read(request, DOTA, _add_dota_row)
+    return _read(request, _add_dota_row)
 
 
 def read_kitti(request: Request) -> Contents:
@@ -56,10 +56,10 @@ def read_kitti(request: Request) -> Contents:
     twin = request.listing.folder_or_empty(storage.parent(folder)).child(camera)
     if not request.images and twin != folder:
         request = replace(request, images=twin)
-    return _read(request, KITTI, partial(_add_kitti_row, request.ignore_as_crowd))
+    return _read(request, partial(_add_kitti_row, request.ignore_as_crowd))
 
 
-def _read(request: Request, evidence: Evidence, add_row: AddRow) -> Contents:
+def _read(request: Request, add_row: AddRow) -> Contents:
     def gathered(paths: Sequence[str]) -> Gatherer:
         gatherer = Gatherer(
             request.source.path, lambda n, line: Place(paths[n], f"line {line}"), in_pixels=True
@@ -71,8 +71,7 @@ def _read(request: Request, evidence: Evidence, add_row: AddRow) -> Contents:
         return gatherer
 
     folder, files, others = request.item_files(".txt")
-    gatherer = gathered(paths := [storage.join(folder, name) for name in files])
-    request.report_other_folders(evidence, paths, gatherer.log)
+    gatherer = gathered([storage.join(folder, name) for name in files])
     classes = named_classes([*gatherer.keys, *gathered(others).keys])
     names = [f"{name[:-4]}.png" for name in files]
     found = request.locate_images(folder, [names.__getitem__], len(names))

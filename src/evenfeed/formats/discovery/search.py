@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from evenfeed.core import storage
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.formats.discovery.answers import Absent, Answer, Found, PartsOf, choose_split
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
@@ -80,6 +80,9 @@ def discover_in_folder(
     firm = [each for each in formats if not each.objection]
     walk = _Walk(listing, root)
     if answer := choose(walk.groups(firm)):
+        if split is None and not isinstance(answer, Absent):
+            chosen = [answer] if isinstance(answer, Found) else answer.candidates
+            _refuse_deeper_folders(listing, root, chosen, firm)
         return answer
     objection, has_sidecars = None, any(map(_has_sidecars, walk.searched))
     for evidence in formats:
@@ -109,6 +112,25 @@ def discover_in_folder(
         f"Found no annotations in {root} or {_MAX_DEPTH} levels below it, in "
         f"{_format_list(formats)}. {advice or 'Give the path of the annotation file itself.'}"
     )
+
+
+def _refuse_deeper_folders(
+    listing: Listing, root: str, chosen: Sequence[Found], formats: Sequence[Evidence]
+) -> None:
+    """A folder with a file for each image, and no split's name, may be only a part of the data."""
+    if not all(each.source.is_folder and each.source.split == "all" for each in chosen):
+        return
+    own = [each for each in formats if each.format == chosen[0].format]
+    read = tuple(f"{each.source.path}/" for each in chosen)
+    # Ultralytics saves its predictions in runs/, in the form of labels.
+    for _, folder in listing.tree(root, "runs".__eq__, is_lenient=True):
+        for found in () if f"{folder.path}/".startswith(read) else _recognise(listing, folder, own):
+            if found.source.is_folder and not found.source.is_guess:
+                raise DataError(
+                    f"{root} has annotations in {chosen[0].source.path}, and more in "
+                    f"{found.source.path}. Give the path of one. For both, load each and join "
+                    "them with ef.concat."
+                )
 
 
 def _sources_in_file(listing: Listing, file: str, formats: Sequence[Evidence]) -> list[Found]:

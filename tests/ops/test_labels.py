@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import given, settings
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import binary_dilation, binary_erosion
 
@@ -13,7 +14,7 @@ from evenfeed.recipes import Classification, Detection, Segmentation
 from tests.annotations.painted import corners, faces, regions
 from tests.annotations.test_label_maps import assert_on_their_regions
 from tests.builders import shapes_dataset
-from tests.ops.lists import CHANCES, COLORS, FITS, IDLE, geometry, op_lists, speckled
+from tests.ops.lists import CHANCES, COLORS, FITS, IDLE, geometry, op_lists, speckled, unchanged
 
 SEEDS = st.integers(0, 2**32)
 SQUARE = np.ones((3, 3), bool)
@@ -61,10 +62,20 @@ PASTES = ops.MirrorPaste, ops.CopyPaste
 
 @settings(max_examples=60)
 @given(moves(*MIXES), SEEDS, FITS)
+@example([ops.Affine(shear=30), ops.Pixels(unchanged, 0.5), ops.Mosaic()], 1907135277, "corner")
 def test_label_maps(augment, seed, fit):
     assert_on_their_regions(
         row_of(REGIONS, Segmentation(72, augment=augment, fit=fit, dtype="uint8"), seed)
     )
+
+
+@pytest.mark.parametrize("side", [30.2, 31.0, 31.6])
+def test_a_painted_picture_that_moves_on_shares_its_edge_pixels_by_area(side):
+    white = ef.Dataset.from_arrays([np.full((32, 32, 3), 255, np.uint8)], labels=[0])
+    augment = [ops.Affine((side / 32,) * 2), ops.Pixels(unchanged), ops.Crop()]
+    line = Detection(32, augment=augment, dtype="uint8")(white[0])["image"][16, :, 0]
+    assert (line[1:-1] == 255).all()
+    assert line[[0, -1]] / 255 == pytest.approx((side - 30) / 2, abs=1 / 16)
 
 
 @settings(max_examples=60)

@@ -14,7 +14,7 @@ from evenfeed.plan.augmentation import Augmentation
 from evenfeed.plan.draft import Draft, Stage, scaling
 from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Motion, Needs, Remake, are_rivals, runs_in
+from evenfeed.plan.op import Motion, Needs, Remake, are_rivals, may_resample, runs_in
 from evenfeed.plan.sampling import sampling_of
 from evenfeed.plan.views import views_of
 
@@ -151,7 +151,12 @@ class Drafter:
         sizes = -(-draft.canvas // factors[:, None])
         shrink = scaling(count, sizes / draft.canvas)[layers.groups()]
         own = replace(layers, matrix=shrink @ layers.matrix)
-        sampling = cache(lambda below: sampling_of(own, views_of(own, sizes), below))
+        # If the picture is resampled, its labels are read between its pixels' centres. A sliver of an
+        # image or of padding that lies there must then leave a trace in those pixels.
+        is_smooth = any(map(may_resample, self.augmentation.ops[place:]))
+        sampling = cache(
+            lambda below: sampling_of(own, views_of(own, sizes), below, is_smooth=is_smooth)
+        )
         for row, (key, size) in enumerate(zip(draft.keys.tolist(), sizes.tolist(), strict=True)):
             self.stages.append(Stage(sampling, row, size, op._paint, derive(key, draft.purpose)))
         new = Draft(self.sources, layers.image[layers.offsets[:-1]], sizes, draft.keys, self.frame)

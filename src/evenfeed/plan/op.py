@@ -215,6 +215,11 @@ def mirrors(op: Op, contents: Contents) -> bool:
     return op._mirrors(contents)
 
 
+def may_resample(op: Op) -> bool:
+    """Whether it can do more to the image than mirror it from left to right."""
+    return op._motion > Motion.UPRIGHT if op._keeps_canvas else bool(op._motion)
+
+
 def is_optional(op: Op) -> bool:
     """Whether some epochs or rows go without it, whatever its own chance."""
     return bool(op.since or op.until is not None or op._branches)

@@ -26,6 +26,8 @@ class WarpLayers(NamedTuple):
             picture that is sampled.
         is_filtered: Whether the warp filters the picture, which it can for a level layer.
         painted: [layers, 2], the range of layers whose pixels a stage's layer shows, or zeros.
+        is_smooth: For all layers, whether a pixel on a border is shared by area. Otherwise it goes
+            to the layer at its centre, as its label does.
     """
 
     borders: Floats
@@ -36,6 +38,7 @@ class WarpLayers(NamedTuple):
     samplers: Floats
     is_filtered: NDArray[np.bool_]
     painted: NDArray[np.int64]
+    is_smooth: bool = False
 
 
 class Sampling(NamedTuple):
@@ -61,14 +64,16 @@ class Sampling(NamedTuple):
     warped: WarpLayers
 
 
-def sampling_of(layers: Layers, views: Views, filters_below: float) -> Sampling:
+def sampling_of(
+    layers: Layers, views: Views, filters_below: float, *, is_smooth: bool = False
+) -> Sampling:
     """A picture is filtered if the canvas has fewer than `filters_below` pixels for each of its."""
     count, is_shown = len(layers.size), layers.is_drawn & (views.areas > 0)
     reads, sizes, painted = np.zeros((3, count, 2), np.int64)
     windows, samplers = np.zeros((count, 4)), np.zeros((count, 3, 3))
     resizes = np.zeros((count, 2, 5))
     own = views.borders, views.extents, views.covers, layers.weight, layers.color
-    warped = WarpLayers(*own, samplers, np.zeros(count, bool), painted)
+    warped = WarpLayers(*own, samplers, np.zeros(count, bool), painted, is_smooth)
     _plan_layers(
         (reads, windows, sizes, samplers, warped.is_filtered, painted, resizes),
         (layers.size, layers.reduction, layers.matrix, layers.color, layers.stage, layers.is_drawn),

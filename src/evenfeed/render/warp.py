@@ -16,6 +16,7 @@ from evenfeed.core.kernels import as_int, inlined, kernel, subkernel
 from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
 from evenfeed.plan.sampling import WarpLayers
+from evenfeed.plan.views import Covers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
 from evenfeed.render.covers import find_shown, is_covered
 from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill, in_range
@@ -34,6 +35,9 @@ from evenfeed.render.samplers import (
 _LAYER, _SAMPLED, _ORIGINAL = 0, 1, 5
 _MAX_VALUES = 2**31
 _TERM_REPEATS = 512
+_ROUNDING = 1e-6
+# A smooth layer's share of a pixel is that of these points in it. No two have an x or y in common.
+_POINTS = tuple(((n + 0.5) / 8, (3 * n % 8 + 0.5) / 8) for n in range(8))
 
 
 def warp_into(
@@ -153,7 +157,7 @@ def _warp(
         np.empty(bands * room, kind),
         np.empty((bands, room), float32),
         np.empty(bands * room, float32),
-        np.empty(room, np.uint8),
+        np.empty((2, room), np.uint8),
         np.zeros(max_taps, kind),
         np.empty((FILL, planes, min(_TERM_REPEATS * bands, length)), float32),
         np.empty((planes, size), np.uint8),
@@ -217,7 +221,8 @@ def _prepare(
     (height, width), (grid, lines), entry = size, buffers, row.pictures[n]
     layer, bands, columns = entry[_LAYER], len(lines.sums), entry[_SAMPLED + 2]
     for border in layers.borders[layer]:
-        if min(border[0] * width, 0) + min(border[1] * height, 0) + border[2] < 0:
+        a, b, c = border[0], border[1], border[2]
+        if min(a * width, 0) + min(b * height, 0) + c < -_ROUNDING * (abs(a) + abs(b)):
             copy(row.borders[n, row.counts[n]], border)
             row.counts[n] += 1
     if bands == 3:
@@ -258,15 +263,16 @@ def _fill_image(
     for n in range(own[0], own[1]):
         layer = row.pictures[n, _LAYER]
         is_summed |= layers.weight[layer] != 1 or is_covered(layers.covers, layer)
+        is_summed |= layers.is_smooth and row.counts[n] > 0
     for y in range(planes.shape[1]):
         has_moved = y == 0
         for n in range(own[0], own[1]):
             extent, start, end = layers.extents[row.pictures[n, _LAYER]], 0, 0
             if extent[1] - 1 < y < extent[3] + 1:
-                (start, end), (low, high) = (
-                    span(row.borders[n, : row.counts[n]], y + 0.5, 0.5, width),
-                    _columns(extent, width),
-                )
+                borders, (low, high) = row.borders[n, : row.counts[n]], _columns(extent, width)
+                start, end = span(borders, y + 0.5, 0.5, width)
+                if is_summed and layers.is_smooth:
+                    start, end = _touched(borders, y, width)
                 start, end = max(start, low), min(end, high)
             has_moved |= start != row.spans[n, 0] or end != row.spans[n, 1]
             row.spans[n, 0], row.spans[n, 1] = start, end
@@ -297,11 +303,17 @@ def _fill_image(
             elif bands == 3:
                 change_colors(lines.samples, as_int(0), count, layers.color[layer], row.means[n])
             if is_summed:
-                shows = lines.shows[: end - start]
-                find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
+                shows, weight = lines.shows[0, start:end], float32(layers.weight[layer])
+                if layers.is_smooth:
+                    borders, weight = (
+                        row.borders[n, : row.counts[n]],
+                        weight / float32(len(_POINTS)),
+                    )
+                    _count_points(shows, lines.shows[1], borders, layers.covers, layer, (start, y))
+                else:
+                    find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
                 for band in range(bands):
-                    amounts = terms[FILL, band], float32(layers.weight[layer])
-                    _add(sums[band, start:end], samples[band], shows, amounts)
+                    _add(sums[band, start:end], samples[band], shows, terms[FILL, band], weight)
             else:
                 _write(lines, samples, lines.interleaved, (start, end, each), encoding)
 
@@ -328,12 +340,38 @@ def _color_stage(
 
 
 @subkernel
-def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any, Any]) -> None:
-    """The sums start as the fill, and each layer takes its weight's share from that."""
+def _touched(borders: Floats, y: int, width: int) -> tuple[int, int]:
+    """The range of a line's pixels that have one of the `_POINTS` within the borders."""
+    start, end = width, 0
+    for across, down in _POINTS:
+        low, high = span(borders, y + down, across, width)
+        if low < high:
+            start, end = min(start, low), max(end, high)
+    return start, end
+
+
+@subkernel
+def _count_points(
+    counts: Line, spare: Line, borders: Floats, covers: Covers, layer: int, corner: tuple[int, int]
+) -> None:
+    """Write on how many `_POINTS` the layer shows, for a run of pixels from the `corner` (x, y)."""
     use_widest_vectors()
-    base, weight = amounts
+    fill(counts, np.uint8(0))
+    for across, down in _POINTS:
+        x, y = corner[0] + across, corner[1] + down
+        start, end = span(borders, y, x, len(counts))
+        own, shows = counts[start:end], spare[: end - start]
+        find_shown(shows, covers, layer, (x + start, y, 1.0))
+        for i in range(len(own)):
+            own[i] += shows[i]
+
+
+@subkernel
+def _add(sums: Line, samples: Line, shows: Line, base: float32, weight: float32) -> None:
+    """The sums start as the fill `base`, and each layer takes its share from that."""
+    use_widest_vectors()
     for x in range(len(sums)):
-        sums[x] += (float32(in_range(samples[x])) - base) * (weight if shows[x] else float32(0))
+        sums[x] += (float32(in_range(samples[x])) - base) * (weight * float32(shows[x]))
 
 
 @inlined

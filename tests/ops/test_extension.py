@@ -17,7 +17,6 @@ from evenfeed.targets.base import Field, Target
 from tests.builders import noise, shapes_dataset
 
 
-@dataclass(frozen=True, repr=False)
 class Transpose(Op):
     _motion = Motion.AFFINE
 

@@ -1,7 +1,5 @@
 """Every op with every kind of label."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -20,7 +18,6 @@ SEEDS = st.integers(0, 2**32)
 SQUARE = np.ones((3, 3), bool)
 
 
-@dataclass(frozen=True, repr=False)
 class OnlyMoves(ops.RandAugment):
     """It keeps the colours, by which the labels are judged. Sharpening still paints the row."""
 

@@ -1,7 +1,5 @@
 """Each step of RandAugment and TrivialAugment beside Pillow's, and the plain changes of pixels."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
@@ -53,7 +51,6 @@ STEPS = {
 }
 
 
-@dataclass(frozen=True, repr=False)
 class Fixed(ops.TrivialAugment):
     step: tuple = ()
 

@@ -11,8 +11,7 @@ from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.geometry import Floats
-from evenfeed.plan.layers import Layers
-from evenfeed.plan.views import Views
+from evenfeed.plan.layers import Layers, Views
 from evenfeed.targets.image_info import scales_and_offsets
 
 

@@ -1,6 +1,5 @@
 """Sliding each image under its window, so that a crop keeps the object that it was chosen for."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,15 +12,14 @@ from evenfeed.data.objects import ObjectTable
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.geometry import Floats, cut_polygon, is_aligned, keeps_boxes, set_rectangle
+from evenfeed.plan.layers import Views, views_of
 from evenfeed.plan.op import Op, changed
-from evenfeed.plan.views import views_of
 
 # Each layer draws whether to aim, at what, at which of its pixels, and where along x and y.
 _DRAWS = 5
 _SLACK = 1e-7
 
 
-@dataclass(frozen=True, repr=False)
 class Aim(Op):
     """Slides each image under its window, so that one of its objects is in view, wholly if it fits.
 
@@ -67,12 +65,14 @@ class Aim(Op):
             painted = np.hstack([corners.min(axis=2), corners.max(axis=2)])
             boxes = np.where(layers.is_drawn[owners, None], boxes, painted)
 
-        layers.matrix = layers.matrix.copy()
-        layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
-        regions = layers.size, views.edges, views.windows, views.areas
-        _slide((layers.matrix, layers.edges), regions, pictures[owners], boxes, draws)
-        if layers.hole.size:  # It stays where it is on the canvas, as the edges do.
-            layers.hole[drawn] = layers.hole[drawn] @ views.inverses[drawn] @ layers.matrix[drawn]
+        shifts = _find_shifts(views, pictures[owners], boxes, draws)
+        # An image keeps to its part of the canvas: its cuts and its hole stay there, and it gains
+        # four edges where it ended before.
+        ends = views.edges[:, :4] * shifts[:, None].any(axis=2, keepdims=True)
+        layers.edges = np.concatenate([layers.edges, ends], axis=1)
+        layers.matrix, layers.hole = layers.matrix.copy(), layers.hole.copy()
+        for terms in layers.matrix, layers.edges, layers.hole:
+            terms[..., 2] -= terms[..., 0] * shifts[:, :1] + terms[..., 1] * shifts[:, 1:]
         for layer in (~layers.is_drawn).nonzero()[0].tolist():
             picture, inwards = pictures[layer], into_picture[layer]
             is_later = layers.edges[picture].any(axis=1)
@@ -85,13 +85,13 @@ class Aim(Op):
         self, draft: Draft, drawn: NDArray[np.int64], draws: Floats
     ) -> tuple[NDArray[np.int64], Floats]:
         """For those of the `drawn` layers that are aimed: the target's layer, and its box there."""
-        layers, chosen = draft.layers, np.empty(len(drawn), np.int64)
+        layers = draft.layers
         table = draft.objects() if self._samples is None else _samples_of(draft, self._samples)
         groups = table.groups()
         is_counted = ~table.is_crowd if isinstance(table, ObjectTable) else layers.stage[groups] < 0
         # A pasted object stays where it is.
         weights = self._class_weights[table.labels] * (is_counted & (layers.hides[groups] == 0))
-        _choose(chosen, table.offsets[np.append(0, drawn + 1)], weights, draws, self.p)
+        chosen = _choose(table.offsets[np.append(0, drawn + 1)], weights, draws, self.p)
         rows, draws = chosen[chosen >= 0], draws[chosen >= 0]
         if isinstance(table, ObjectTable):
             return groups[rows], table.boxes[rows]
@@ -117,79 +117,50 @@ def _class_counts(contents: Contents) -> list[float]:
 
 @brief_kernel
 def _choose(
-    chosen: NDArray[np.int64],
-    offsets: NDArray[np.int64],
-    weights: Floats,
-    draws: Floats,
-    chance: float,
-) -> None:
-    """One of each layer's rows of `weights`, or -1."""
+    offsets: NDArray[np.int64], weights: Floats, draws: Floats, p: float
+) -> NDArray[np.int64]:
+    """One of each layer's rows of `weights` with the chance `p`, or -1."""
+    chosen = np.full(len(draws), -1)
     for layer in range(len(chosen)):
-        chosen[layer], left = -1, 0.0
+        left = weights[offsets[layer] : offsets[layer + 1]].sum() * draws[layer, 1]
         for at in range(offsets[layer], offsets[layer + 1]):
-            left += weights[at]
-        left *= draws[layer, 1]
-        for at in range(offsets[layer], offsets[layer + 1]):
-            if draws[layer, 0] < chance and weights[at] > 0 and left >= 0:
+            if draws[layer, 0] < p and weights[at] > 0 and left >= 0:
                 chosen[layer], left = at, left - weights[at]
+    return chosen
 
 
 @brief_kernel
-def _slide(
-    results: tuple[Floats, Floats],
-    regions: tuple[NDArray[np.int64], Floats, Floats, Floats],
-    aimed: NDArray[np.int64],
-    boxes: Floats,
-    draws: Floats,
-) -> None:
-    """Move the view of each `aimed` layer over its image, onto its box.
-
-    All of the work is in the image. The last four edges are for where the image
-    ended before, so that it covers the same part of the canvas.
-    """
-    (matrices, edges), (sizes, borders, views, areas) = results, regions
-    polygon, spare = np.empty((borders.shape[1] + 8, 2)), np.empty((borders.shape[1] + 8, 2))
-    window, box, shift = np.zeros(4), np.empty(4), np.empty(2)
-    for n in range(len(aimed)):
-        layer, matrix = aimed[n], matrices[aimed[n]]
-        if not areas[layer]:
-            continue
-        window[2], window[3] = sizes[layer, 0], sizes[layer, 1]
+def _find_shifts(views: Views, aimed: NDArray[np.int64], boxes: Floats, draws: Floats) -> Floats:
+    """[layers, 2], how far the view of each `aimed` layer moves over its image, onto its box."""
+    shifts = np.zeros((len(draws), 2))
+    for n, layer in enumerate(aimed):
+        box, view, edges = boxes[n].copy(), views.windows[layer], views.edges[layer]
         for k in range(4):
-            box[k] = min(max(boxes[n, k], 0.0), window[2 + k % 2])
-        rectangles, work = (window, views[layer], box), (polygon, spare)
-        _find_shift(shift, rectangles, borders[layer], matrix, draws[layer, 3:], work)
-        if shift[0] or shift[1]:
-            _move(matrix, edges[layer], window, shift)
+            box[k] = min(max(box[k], 0.0), edges[2 + k % 2, 2])
+        if views.areas[layer]:
+            _draw_shift(shifts[layer], box, view, edges, views.matrices[layer], draws[layer, 3:])
+    return shifts
 
 
-@subkernel
-def _find_shift(
-    shift: Floats,
-    rectangles: tuple[Floats, Floats, Floats],
-    borders: Floats,
-    matrix: Floats,
-    draws: Floats,
-    work: tuple[Floats, Floats],
+@brief_kernel
+def _draw_shift(
+    shift: Floats, box: Floats, view: Floats, edges: Floats, matrix: Floats, draws: Floats
 ) -> None:
     """Draw from the shifts that keep the view on the image, and the box in the view.
 
     A turned view cannot hold every box that its bounds can. It then gets ever less of the box.
     """
-    (window, view, box), (polygon, spare) = rectangles, work
-    is_level = keeps_boxes(matrix)
+    (polygon, spare), is_level = np.empty((2, len(edges) + 8, 2)), keeps_boxes(matrix)
     for attempt in range(4):
-        x0, x1 = _range_of_shifts(window, view, box, np.int64(0))
-        y0, y1 = _range_of_shifts(window, view, box, np.int64(1))
+        x0, x1 = _range_of_shifts(view[0::2], box[0::2], edges[2, 2])
+        y0, y1 = _range_of_shifts(view[1::2], box[1::2], edges[3, 2])
         shift[0], shift[1] = (x0 + x1) / 2, (y0 + y1) / 2
         count = set_rectangle(polygon, (x0, y0, x1, y1))
-        for border in borders:
-            if not is_aligned(border):
-                a, b, c = border[0], border[1], border[2]
+        for edge in edges:
+            if not is_aligned(edge):
+                a, b, c = edge
                 worst = min(a * box[0], a * box[2]) + min(b * box[1], b * box[3]) + c
-                border[0], border[1], border[2] = -a, -b, worst
-                count = cut_polygon(polygon, count, border, spare)
-                border[0], border[1], border[2] = a, b, c
+                count = cut_polygon(polygon, count, np.array((-a, -b, worst)), spare)
         if count:
             for axis in range(2):
                 low, high = _span(polygon, count, shift[0], axis)
@@ -207,12 +178,9 @@ def _find_shift(
 
 
 @subkernel
-def _range_of_shifts(
-    window: Floats, view: Floats, box: Floats, axis: np.int64
-) -> tuple[float, float]:
+def _range_of_shifts(view: Floats, box: Floats, size: float) -> tuple[float, float]:
     """Along one axis, those that put the box inside the view, or else the view inside the box."""
-    one, other = box[2 + axis] - view[2 + axis], box[axis] - view[axis]
-    low, high = window[axis] - view[axis], window[2 + axis] - view[2 + axis]
+    one, other, low, high = box[1] - view[1], box[0] - view[0], -view[0], size - view[1]
     return min(max(min(one, other), low), high), min(max(max(one, other), low), high)
 
 
@@ -228,14 +196,3 @@ def _span(polygon: Floats, count: np.int64, x: float, axis: int) -> tuple[float,
             y = p[1] + (q[1] - p[1]) * (x - p[0]) / (q[0] - p[0])
             low, high = min(low, y), max(high, y)
     return low, high
-
-
-@subkernel
-def _move(matrix: Floats, edges: Floats, window: Floats, shift: Floats) -> None:
-    for axis in range(2):
-        near, far = edges[len(edges) - 4 + axis], edges[len(edges) - 2 + axis]
-        near[axis], near[2], far[axis], far[2] = 1, -window[axis], -1, window[2 + axis]
-    for row in matrix:
-        row[2] -= row[0] * shift[0] + row[1] * shift[1]
-    for edge in edges:
-        edge[2] -= edge[0] * shift[0] + edge[1] * shift[1]

@@ -3,7 +3,6 @@
 import copy
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,7 +36,6 @@ def _package() -> Any:
     return albumentations
 
 
-@dataclass(frozen=True, repr=False)
 class Albumentations(Op):
     """With the chance `p`, runs a list of Albumentations' transforms, or a `Compose`.
 
@@ -145,9 +143,7 @@ class Albumentations(Op):
 
     def _remake(self, job: Remaking) -> Source:
         source, unmoved = job.source.own_copy(), unmoved_by(self)
-        outdated = dict(source.outdated) | {
-            n: f"{by} cannot move them" for n, by in unmoved.items()
-        }
+        outdated = {**source.outdated, **{n: f"{by} cannot move them" for n, by in unmoved.items()}}
         with naming(self, source):
             results = self._run(job.key, **_arrays_of(source, outdated))
             return _source_from(results, source, outdated)

@@ -2,7 +2,8 @@
 
 import sys
 
-from evenfeed.core.errors import ArgumentError
+from evenfeed.core import checks
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 
 MIN_SCALE, MAX_SCALE = 0.001, 64
 MAX_PASTES = 100
@@ -26,6 +27,12 @@ def refuse_no_pixel(scale: tuple[float, float]) -> None:
             f"scale={scale} would shrink every image to less than a pixel. It is a multiple of the "
             "output's size, such as (0.8, 1.2)."
         )
+
+
+def require_function(value: object, rule: str) -> None:
+    """`rule` begins the refusal. Another library's transform is callable, and is refused too."""
+    if (remedy := foreign_remedy(value)) or not callable(value):
+        raise ArgumentTypeError(f"{rule}, got {checks.show(value)}. {remedy or ''}".rstrip())
 
 
 def foreign_remedy(value: object) -> str | None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenfeed.core import checks
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.errors import ArgumentError
 from evenfeed.data.sample import Sample
-from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, foreign_remedy, refuse_no_pixel
+from evenfeed.ops.arguments import MAX_PASTES, MAX_SCALE, refuse_no_pixel, require_function
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,8 @@ class Augment:
         if low > high:
             raise ArgumentError(f"scale must be (low, high) with low <= high, got {self.scale}.")
         refuse_no_pixel((low, high))
-        remedy = foreign_remedy(self.transform)
-        if remedy or not (self.transform is None or callable(self.transform)):
-            raise ArgumentTypeError(
-                f"transform must be a function (sample, rng), got {checks.show(self.transform)}. "
-                f"{remedy or ''}".rstrip()
-            )
+        if self.transform is not None:
+            require_function(self.transform, "transform must be a function (sample, rng)")
         checks.set_frozen_fields(
             self,
             flip=checks.number("flip", self.flip, 0, 1),

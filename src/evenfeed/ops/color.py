@@ -1,16 +1,10 @@
 """Changes of colour. They reach each image before it is blended, and never the padding."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
-import numpy as np
-
 from evenfeed.plan.draft import Draft
-from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, HUE, MEAN, SATURATION, SWAP, VALUE
+from evenfeed.plan.layers import GAIN, GREY, HUE, MEAN, SATURATION, SWAP, VALUE
 from evenfeed.plan.op import Op
 
 
-@dataclass(frozen=True, repr=False)
 class HSV(Op):
     """Ultralytics' change of colour. All three draws are uniform.
 
@@ -27,12 +21,9 @@ class HSV(Op):
 
     def _edit(self, draft: Draft) -> None:
         changes = (2 * draft.draws(3) - 1) * (self.hue, self.saturation, self.value)
-        steps = np.zeros((len(changes), 1, COLOR_TERMS))
-        steps[:, 0, [HUE, SATURATION, VALUE]] = changes
-        draft.recolor(steps)
+        draft.recolor(dict(zip((HUE, SATURATION, VALUE), changes.T, strict=True)))
 
 
-@dataclass(frozen=True, repr=False)
 class Photometric(Op):
     """torchvision's `RandomPhotometricDistort`, without its permutation of the channels.
 
@@ -57,35 +48,32 @@ class Photometric(Op):
         draws = draft.draws(9)
         limits = self.brightness, self.contrast, self.saturation, self.hue
         changes = (2 * draws[:, :4] - 1) * limits * (draws[:, 4:8] < self.p)
-        (brightness, contrast, saturation, hue), rows = changes.T, np.arange(len(draws))
-        steps, place = np.zeros((len(draws), 4, COLOR_TERMS)), np.where(draws[:, 8] < 0.5, 1, 3)
-        steps[:, 0, GAIN] = brightness
-        steps[rows, place, GAIN], steps[rows, place, MEAN] = contrast, -contrast
-        steps[:, 2, GAIN], steps[:, 2, GREY], steps[:, 2, HUE] = saturation, -saturation, hue
-        draft.recolor(steps)
+        brightness, contrast, saturation, hue = changes.T
+        early, late = contrast * (draws[:, 8] < 0.5), contrast * (draws[:, 8] >= 0.5)
+        draft.recolor(
+            {GAIN: brightness},
+            {GAIN: early, MEAN: -early},
+            {GAIN: saturation, GREY: -saturation, HUE: hue},
+            {GAIN: late, MEAN: -late},
+        )
 
 
-@dataclass(frozen=True, repr=False)
-class _FixedChange(Op):
-    p: float
-    _needs_rgb = True
-    _terms: ClassVar[dict[int, float]]
-
-    def _edit(self, draft: Draft) -> None:
-        steps = np.zeros((len(draft.keys), 1, COLOR_TERMS))
-        steps[:, 0, [*self._terms]] = np.outer(self._chosen(draft), [*self._terms.values()])
-        draft.recolor(steps)
-
-
-@dataclass(frozen=True, repr=False)
-class Gray(_FixedChange):
+class Gray(Op):
     """With the chance `p`, gives all three channels the pixel's grey, as Pillow weighs it."""
 
-    _terms: ClassVar[dict[int, float]] = {GAIN: -1, GREY: 1}
+    p: float
+    _needs_rgb = True
+
+    def _edit(self, draft: Draft) -> None:
+        share = self._chosen(draft).astype(float)
+        draft.recolor({GAIN: -share, GREY: share})
 
 
-@dataclass(frozen=True, repr=False)
-class SwapChannels(_FixedChange):
+class SwapChannels(Op):
     """With the chance `p`, exchanges red and blue. It is Ultralytics' `bgr`."""
 
-    _terms: ClassVar[dict[int, float]] = {SWAP: 1}
+    p: float
+    _needs_rgb = True
+
+    def _edit(self, draft: Draft) -> None:
+        draft.recolor({SWAP: self._chosen(draft)})

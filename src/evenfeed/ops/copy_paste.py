@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 from typing import Any, ClassVar, Self
 
@@ -32,7 +32,6 @@ _TRIES = 4
 _MAX_ENLARGEMENT = 1.1
 
 
-@dataclass(frozen=True, repr=False)
 class CopyPaste(Op):
     """Pastes objects from other images into the row's own, rare classes first.
 
@@ -72,8 +71,8 @@ class Donors:
     """
 
     def __init__(self, contents: Contents, mean: float) -> None:
-        self._contents, self._mean = contents, mean
         table = contents.objects
+        self._offsets, self._mean = table.offsets, mean
         rows = np.flatnonzero(~table.is_crowd)
         self._rows = rows[np.argsort(table.labels[rows], kind="stable")]
         counts = np.bincount(table.labels[rows])
@@ -87,9 +86,8 @@ class Donors:
         self, receiver: int, key: int, unreadable: Container[int] = ()
     ) -> Iterator[tuple[int, int, int]]:
         """For each of a row's pastes, the item, its object's number, and the key of its place."""
-        for number in range(
-            math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
-        ):
+        count = math.floor(self._mean + keys.uniform(key, 0)) if len(self._rows) else 0
+        for number in range(count):
             paste_key = keys.derive(key, number)
             if donor := self._choose(receiver, paste_key, unreadable):
                 yield *donor, paste_key
@@ -98,15 +96,14 @@ class Donors:
         self, receiver: int, key: int, unreadable: Container[int]
     ) -> tuple[int, int] | None:
         """An object of another item, and its number there."""
-        offsets = self._contents.objects.offsets
         for attempt in range(_TRIES):
             need = keys.uniform(key, 2 + attempt) * self._wants[-1]
             group = min(int(self._wants.searchsorted(need, "right")), len(self._wants) - 1)
             start, end = self._starts[group : group + 2].tolist()
             row = int(self._rows[start + keys.derive(key, attempt) % (end - start)])
-            item = int(offsets.searchsorted(row, "right")) - 1
+            item = int(self._offsets.searchsorted(row, "right")) - 1
             if item != receiver and item not in unreadable:
-                return item, row - int(offsets[item])
+                return item, row - int(self._offsets[item])
         return None
 
 
@@ -151,17 +148,16 @@ class _Scene:
         left = int(keys.uniform(key, 1) * (width - columns + 1))
         if not inside.any():
             return
-        np.copyto(
-            self._image[top : top + rows, left : left + columns], pixels, where=inside[..., None]
-        )
+        placed = Patch(inside.view(np.uint8), top, left)
+        np.copyto(self._image[placed.window], pixels, where=inside[..., None])
 
-        pasted = Patch.around(inside.view(np.uint8), top, left)
+        pasted = Patch.around(*placed)
         for other, covered in enumerate(self._shapes):
             if (rest := _without(covered, pasted)) is not covered:
                 self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
                 self._shapes[other] = rest
                 self._corners.pop(other, None)
-        self._paste_keypoints(donor, number, shape, Patch(inside.view(np.uint8), top, left))
+        self._paste_keypoints(donor, number, shape, placed)
         self._shapes.append(pasted)
         self._boxes.append(list(pasted.box))
         self._labels.append(int(donor.labels[number]))
@@ -188,7 +184,7 @@ class _Scene:
 
     def as_source(self) -> Source:
         areas = np.array([np.count_nonzero(shape.pixels) for shape in self._shapes], np.float64)
-        masks = zip(self._shapes, self._has_mask, strict=True)
+        shapes = zip(self._shapes, self._has_mask, strict=True)
         objects = replace(
             ObjectTable.blank(len(areas), 0),
             labels=np.array(self._labels, np.int64),
@@ -196,9 +192,7 @@ class _Scene:
             area=areas,
             is_crowd=np.array(self._is_crowd, bool),
             keypoints=self._keypoints,
-            masks=Masks.drawn(
-                [shape if has_mask else None for shape, has_mask in masks], self._corners
-            ),
+            masks=Masks.drawn([shape if has else None for shape, has in shapes], self._corners),
         )
         is_kept = areas >= MIN_VISIBLE * np.array(self._whole_areas)
         rows = np.flatnonzero(is_kept)

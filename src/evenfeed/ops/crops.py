@@ -1,7 +1,7 @@
-"""Windows of the canvas, a larger canvas around it, and the fit that ends every list of ops."""
+"""Windows of the canvas, the fit that ends every list of ops, and which cut objects are dropped."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import field
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +17,6 @@ MIN_AREA = 1e-6
 TRIES = 10
 
 
-@dataclass(frozen=True, repr=False)
 class ScaleJitter(Op):
     """Resizes the canvas to fit the output times a uniform draw from `scale`.
 
@@ -56,7 +55,6 @@ class ScaleJitter(Op):
         return [Zoom(width, height, scale * max(self.scale[1], 1), True)]
 
 
-@dataclass(frozen=True, repr=False)
 class Crop(Op):
     """Cuts a window of the output's size anywhere, for aerial images and slides.
 
@@ -80,7 +78,6 @@ class Crop(Op):
         return [Zoom(*frame.size, zoom.scale * self.scale[1], True)]
 
 
-@dataclass(frozen=True, repr=False)
 class ResizedCrop(Op):
     """Stretches a part of the canvas to the output, as torchvision's `RandomResizedCrop` does.
 
@@ -111,7 +108,6 @@ class ResizedCrop(Op):
         return [Zoom(*frame.size, zoom.scale * scale, True)]
 
 
-@dataclass(frozen=True, repr=False)
 class CenterCrop(Op):
     """Takes the central share that the frame's `crop` says, with torchvision's rounding.
 
@@ -137,7 +133,6 @@ class CenterCrop(Op):
         return [Zoom(*frame.size, zoom.scale * cover, True)]
 
 
-@dataclass(frozen=True, repr=False)
 class ZoomOut(Op):
     """Puts the canvas anywhere on a larger one, as torchvision's `RandomZoomOut` does.
 
@@ -156,6 +151,30 @@ class ZoomOut(Op):
         growth = draws[:, 1:2] * (self.factor - 1) * (draws[:, :1] < self.p)
         canvas = np.floor(draft.canvas * (1 + growth))
         draft.move(scaling(len(draws), 1, np.floor((canvas - draft.canvas) * draws[:, 2:])), canvas)
+
+
+class Drop(Op):
+    """Drops the objects of which too little shows in the output, wherever it stands in the list.
+
+    Without it, only objects that are wholly gone are dropped.
+
+    Args:
+        visible: The share of an object's area that must be left: of its mask's, if that decides its
+            box, and else of its box's.
+        side: The least that its box's shorter side may be, in output pixels.
+        masked: If given, it stands for `visible` where an object has a mask.
+    """
+
+    visible: float = 0.1
+    side: float = 2.0
+    masked: float | None = field(default=None, kw_only=True)
+    _limits: ClassVar = {"side": (0, math.inf)}
+
+    def _edit(self, draft: Draft) -> None:
+        draft.min_visible = max(draft.min_visible, self.visible)
+        masked = self.visible if self.masked is None else self.masked
+        draft.min_masked = max(draft.min_masked, masked)
+        draft.min_side = max(draft.min_side, self.side)
 
 
 def random_windows(

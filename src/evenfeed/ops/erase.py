@@ -1,6 +1,6 @@
 """Random erasing (Zhong et al., 2020)."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +16,6 @@ _RATIOS = (0.3, 1 / 0.3)
 _PIXELS = 2**16
 
 
-@dataclass(frozen=True, repr=False)
 class Erase(Op):
     """With the chance `p`, fills a rectangle with noise, as timm does. All labels stay.
 

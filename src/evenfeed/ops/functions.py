@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, add_note
+from evenfeed.core.errors import ArgumentError, add_note
 from evenfeed.data.edits import replaced, require_finite
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import Source
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.ops.arguments import foreign_remedy
+from evenfeed.ops.arguments import require_function
 from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.op import Motion, Needs, Op, Remaking
 
@@ -23,18 +22,13 @@ _DEGENERATE = 1e-9
 _MAX_STRETCH = 1e5
 
 
-@dataclass(frozen=True, repr=False)
 class _Function(Op):
     function: Callable[[Any, np.random.Generator], Any]
     p: float = 1.0
     _signature: ClassVar[str]
 
     def _checked(self) -> dict[str, object]:
-        if (remedy := foreign_remedy(self.function)) or not callable(self.function):
-            raise ArgumentTypeError(
-                f"{type(self).__name__} takes a function {self._signature}, got "
-                f"{checks.show(self.function)}. {remedy or ''}".rstrip()
-            )
+        require_function(self.function, f"{type(self).__name__} takes a function {self._signature}")
         return super()._checked()
 
     def _rehearsals(self) -> list[Op]:
@@ -51,7 +45,6 @@ def naming(op: Op, source: Source) -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True, repr=False)
 class Pixels(_Function):
     """With the chance `p`, runs your own `function(image, rng) -> image` on the canvas so far.
 
@@ -89,7 +82,6 @@ def checked_pixels(result: Any, image: NDArray[Any], maker: str) -> NDArray[Any]
     return pixels if pixels is image else np.array(pixels, order="C")
 
 
-@dataclass(frozen=True, repr=False)
 class Warp(_Function):
     """With the chance `p`, moves the canvas by your own `function((height, width), rng) -> matrix`.
 
@@ -153,7 +145,6 @@ def _is_regular(matrix: NDArray[np.float64]) -> bool:
     return bool(1 / _MAX_STRETCH < scales[1] <= scales[0] < _MAX_STRETCH)
 
 
-@dataclass(frozen=True, repr=False)
 class Apply(_Function):
     """With the chance `p`, runs your own `function(sample, rng) -> sample.replace(...)` on the row.
 

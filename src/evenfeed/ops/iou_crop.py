@@ -1,7 +1,5 @@
 """The crop of SSD (Liu et al., 2016), which keeps some object in view."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,8 +9,8 @@ from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.draws import uniform
 from evenfeed.plan.frame import Frame, Zoom
 from evenfeed.plan.geometry import Floats
+from evenfeed.plan.layers import views_of
 from evenfeed.plan.op import Motion, Op
-from evenfeed.plan.views import views_of
 
 _MIN_SIDE = 0.3
 _WIDEST_RATIO = 2.0
@@ -22,7 +20,6 @@ _TRIES = 40
 _ROUNDS = 200
 
 
-@dataclass(frozen=True, repr=False)
 class IoUCrop(Op):
     """With the chance `p`, crops the canvas as torchvision's `RandomIoUCrop` does.
 
@@ -35,11 +32,10 @@ class IoUCrop(Op):
 
     def _edit(self, draft: Draft) -> None:
         layers, objects = draft.layers, draft.objects()
-        cut = CutObjects(objects.boxes, objects.groups(), layers, views_of(layers, draft.canvas))
-        windows, is_dropped = np.zeros((len(draft.keys), 4), np.int64), cut.visible == 0
-        is_counted = ~(is_dropped | objects.is_crowd)
-        boxes = objects.offsets[layers.offsets], cut.boxes, is_counted
-        _crop(windows, is_dropped, draft.canvas, boxes, draft.keys, draft.purpose, self.p)
+        cut = CutObjects(draft, objects, views_of(layers, draft.canvas))
+        is_dropped = cut.visible == 0
+        own = objects.offsets[layers.offsets], cut.shown_boxes(), is_dropped
+        windows = _crop(draft.canvas, own, draft.keys, draft.purpose, self.p)
         for layer in {*cut.layer[is_dropped].tolist()}:
             start, end = objects.offsets[layer : layer + 2]
             layers.dropped[layer] = is_dropped[start:end].nonzero()[0]
@@ -53,37 +49,30 @@ class IoUCrop(Op):
 
 @brief_kernel
 def _crop(
-    windows: NDArray[np.int64],
-    is_dropped: NDArray[np.bool_],
     canvas: NDArray[np.int64],
     objects: tuple[NDArray[np.int64], Floats, NDArray[np.bool_]],
     keys: NDArray[np.uint64],
     purpose: int,
     chance: float,
-) -> None:
-    offsets, boxes, is_counted = objects
-    for row in range(len(keys)):
+) -> NDArray[np.int64]:
+    """Each row's window. It marks the objects that it drops, and passes over a box of zeros."""
+    (offsets, boxes, is_dropped), windows = objects, np.empty((len(keys), 4), np.int64)
+    for row, key in enumerate(keys):
         start, end, window = offsets[row], offsets[row + 1], windows[row]
-        own = boxes[start:end], is_counted[start:end]
-        if uniform(keys[row], purpose, np.int64(0)) < chance and _search(
-            window, canvas[row], own, keys[row], purpose
-        ):
+        is_drawn = uniform(key, purpose, np.int64(0)) < chance
+        if is_drawn and _search(window, canvas[row], boxes[start:end], key, purpose):
             for at in range(start, end):
-                is_dropped[at] |= is_counted[at] and not _holds_centre(window, boxes[at])
+                is_dropped[at] |= boxes[at, 2] > 0 and not _holds_centre(window, boxes[at])
         else:
             window[0], window[1], window[2], window[3] = 0, 0, canvas[row, 0], canvas[row, 1]
+    return windows
 
 
 @subkernel
 def _search(
-    window: NDArray[np.int64],
-    size: NDArray[np.int64],
-    objects: tuple[Floats, NDArray[np.bool_]],
-    key: np.uint64,
-    purpose: int,
+    window: NDArray[np.int64], size: NDArray[np.int64], boxes: Floats, key: np.uint64, purpose: int
 ) -> bool:
     """Whether it has found a window, which it then leaves in `window`."""
-    boxes, is_counted = objects
     for search in range(_ROUNDS):
         first = 1 + search * (1 + 4 * _TRIES)
         choice = int(uniform(key, purpose, first) * (len(_OVERLAPS) + 1))
@@ -97,9 +86,8 @@ def _search(
                 window[2 + axis] = window[axis] + side
             width, height = window[2] - window[0], window[3] - window[1]
             if 0 < max(height, width) <= _WIDEST_RATIO * min(height, width):
-                for at in range(len(boxes)):
-                    is_held = is_counted[at] and _holds_centre(window, boxes[at])
-                    if is_held and _iou(window, boxes[at]) >= _OVERLAPS[choice]:
+                for box in boxes:
+                    if _holds_centre(window, box) and _iou(window, box) >= _OVERLAPS[choice]:
                         return True
     return False
 

@@ -3,7 +3,6 @@
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
@@ -12,12 +11,10 @@ from evenfeed.ops.arguments import foreign_remedy
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.crops import MIN_AREA, Crop, ResizedCrop, ScaleJitter, fit_for
-from evenfeed.ops.drop import Drop
+from evenfeed.ops.crops import MIN_AREA, Crop, Drop, ResizedCrop, ScaleJitter, fit_for
 from evenfeed.ops.functions import Apply
 from evenfeed.ops.iou_crop import IoUCrop
-from evenfeed.ops.mirror_paste import MirrorPaste
-from evenfeed.ops.mixing import CutMix, MixUp, Mosaic
+from evenfeed.ops.mixing import CutMix, MirrorPaste, MixUp, Mosaic
 from evenfeed.ops.moves import Affine, Flip
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Branch, Needs, Op, changed, in_branch, is_optional
@@ -27,7 +24,6 @@ Augments = Augment | Sequence[Op | Augment] | None
 """What a recipe takes as `augment`."""
 
 
-@dataclass(frozen=True, repr=False, init=False)
 class OneOf(Op):
     """Runs one of these ops on each row, with equal chances. That op's own `p` still applies.
 

@@ -1,7 +1,7 @@
 """Mirrors, quarter turns, and a scaled, rotated, sheared and shifted view of the canvas."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +17,6 @@ _MAX_DEPTH_CHANGE = 0.99
 _TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
 
 
-@dataclass(frozen=True, repr=False)
 class Flip(Op):
     """Mirrors the canvas.
 
@@ -41,7 +40,6 @@ class Flip(Op):
         draft.move(scaling(len(is_flipped), 1 - 2 * is_flipped, draft.canvas * is_flipped))
 
 
-@dataclass(frozen=True, repr=False)
 class Rotate90(Op):
     """With the chance `p`, turns the canvas by 0, 1, 2 or 3 quarters, which are equally likely."""
 
@@ -60,7 +58,6 @@ class Rotate90(Op):
         return [zoom, zoom._replace(height=zoom.width, width=zoom.height)]
 
 
-@dataclass(frozen=True, repr=False)
 class Affine(Op):
     """Cuts a view of the output's size, about the canvas's centre. All draws are uniform.
 
@@ -93,7 +90,7 @@ class Affine(Op):
     def _edit(self, draft: Draft) -> None:
         draws, (low, high), size = draft.draws(8), self.scale, draft.frame.size
         signed, rows = 2 * draws - 1, len(draws)
-        scales = np.where(draft.is_fitted[:, None], 1, draft.frame.scales(draft.canvas))
+        scales = np.where(draft.is_fitted[:, None], 1, draft.frame.scales(draft.canvas, size))
         zooms = low + draws[:, :1] * (high - low)
         matrices = scaling(rows, scales * zooms, -scales * zooms * draft.canvas / 2)
         if self.perspective:

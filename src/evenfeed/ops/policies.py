@@ -1,23 +1,28 @@
 """RandAugment and TrivialAugment, which draw each row's steps from one set.
 
-Geometry and fixed changes of colour join the plan. The steps of `retouching.py` need the picture.
+Geometry and fixed changes of colour join the plan. The *retouches* depend on a picture's other
+pixels, and so paint it, with Pillow's arithmetic.
 """
 
 import math
-from dataclasses import dataclass
+from collections import defaultdict
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import float32
 from numpy.typing import NDArray
 
 from evenfeed.core import keys
+from evenfeed.core.kernels import kernel, subkernel
+from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.data.source import Source
 from evenfeed.ops.functions import Pixels
 from evenfeed.ops.moves import Affine
-from evenfeed.ops.retouching import RETOUCHES, retouched
 from evenfeed.plan.draft import Draft, scaling
-from evenfeed.plan.layers import COLOR_TERMS, GAIN, GREY, LIFT, POSTERIZE, SOLARIZE
+from evenfeed.plan.geometry import Floats
+from evenfeed.plan.layers import GAIN, GREY, LIFT, POSTERIZE, SOLARIZE
 from evenfeed.plan.op import Motion, Needs, Op, changed
+from evenfeed.render.color import LUMA
 
 Step = tuple[str, float]
 """A name and its amount: degrees, a slope, pixels, levels, bits to drop, or a factor less 1."""
@@ -26,10 +31,13 @@ _MOVES = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 _ENHANCEMENTS = ("brightness", "color", "contrast", "sharpness")
 _SHARED = (*_MOVES, *_ENHANCEMENTS, "autocontrast", "equalize", "posterize", "solarize")
 _TERMS = {"brightness": GAIN, "solarize": SOLARIZE, "lift": LIFT, "posterize": POSTERIZE}
+_RETOUCHES = ("autocontrast", "equalize", "contrast", "sharpness")
+_AUTOCONTRAST, _EQUALIZE = range(2)
 _DRAWS = 5
 
+_Bytes = NDArray[np.uint8]
 
-@dataclass(frozen=True, repr=False)
+
 class _Policy(Op):
     """Each round runs as two parts: one edits the plan, and one paints the rows that need it."""
 
@@ -56,24 +64,25 @@ class _Policy(Op):
         return [*map(self._step, draws.tolist(), *draft.canvas.T.tolist())]
 
     def _edit(self, draft: Draft) -> None:
-        matrices, colors = scaling(len(draft.keys)), np.zeros((len(draft.keys), 1, COLOR_TERMS))
+        matrices = scaling(len(draft.keys))
+        colors: dict[int, Floats] = defaultdict(lambda: np.zeros(len(matrices)))
         for row, (name, amount) in enumerate(self._steps(draft)):
             if name in _MOVES:
                 matrices[row, :2] = _move(name, amount, *draft.canvas[row].tolist())
             elif name == "color":
-                colors[row, 0, GAIN], colors[row, 0, GREY] = amount, -amount
+                colors[GAIN][row], colors[GREY][row] = amount, -amount
             elif name in _TERMS:
-                colors[row, 0, _TERMS[name]] = amount
+                colors[_TERMS[name]][row] = amount
         draft.move(matrices)
         draft.cut()
         draft.recolor(colors)
 
     def _chosen(self, draft: Draft) -> NDArray[np.bool_]:
-        return np.array([name in RETOUCHES for name, _ in self._steps(draft)])
+        return np.array([name in _RETOUCHES for name, _ in self._steps(draft)])
 
     def _paint(self, image: NDArray[Any], key: int, source: Source) -> NDArray[Any]:
         draws = [keys.uniform(key, _DRAWS * self._round + n) for n in range(_DRAWS)]
-        return retouched(image, *self._step(draws, image.shape[1], image.shape[0]))
+        return _retouched(image, *self._step(draws, image.shape[1], image.shape[0]))
 
 
 def _move(name: str, amount: float, width: int, height: int) -> list[list[float]]:
@@ -87,7 +96,6 @@ def _move(name: str, amount: float, width: int, height: int) -> list[list[float]
     return rows
 
 
-@dataclass(frozen=True, repr=False)
 class RandAugment(_Policy):
     """timm's `rand-m9-mstd0.5-inc1` (Cubuk et al., 2020). Its geometry moves the labels.
 
@@ -119,7 +127,6 @@ class RandAugment(_Policy):
         return name, math.copysign(level * limit, sign - 0.5)
 
 
-@dataclass(frozen=True, repr=False)
 class TrivialAugment(_Policy):
     """torchvision's `TrivialAugmentWide` (Müller and Hutter, 2021). Its geometry moves the labels.
 
@@ -139,7 +146,6 @@ class TrivialAugment(_Policy):
         return name, math.copysign(level * (135 if name == "rotate" else 0.99), draws[2] - 0.5)
 
 
-@dataclass(frozen=True, repr=False)
 class FixedRandAugment(_Policy):
     """torchvision's `RandAugment` with its defaults, for the classifiers of Ultralytics.
 
@@ -159,4 +165,68 @@ class FixedRandAugment(_Policy):
 
 
 def _every_retouch(image: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-    return retouched(retouched(image, "equalize", 0), "sharpness", 0)
+    return _retouched(_retouched(image, "equalize", 0), "sharpness", 0)
+
+
+def _retouched(image: NDArray[Any], name: str, amount: float) -> NDArray[Any]:
+    """`image` is contiguous RGB, and may be changed. `amount` is Pillow's factor less 1."""
+    if image.dtype != np.uint8:  # The steps are defined on bytes, but floats keep their fractions.
+        levels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+        change = _retouched(levels.copy(), name, amount) - levels.astype(float32)
+        return np.clip(image + change / float32(255), 0, 1)
+    if name == "sharpness":
+        lines = image.reshape(len(image), -1)
+        _sharpen(lines, lines.copy(), float32(amount))
+    else:
+        _remap(image.reshape(-1), _RETOUCHES.index(name), float(amount))
+    return image
+
+
+@kernel
+def _remap(values: _Bytes, step: int, amount: float) -> None:
+    """Pass each channel through a table that follows from the histograms."""
+    counts, tables = np.zeros((3, 256), np.int32), np.empty((3, 256), np.uint8)
+    pixels, grey = len(values) // 3, 0.0
+    for pixel in range(pixels):
+        for channel in range(3):
+            counts[channel, values[3 * pixel + channel]] += 1
+    for channel in range(3):
+        for level in range(256):
+            grey += LUMA[channel] * level * counts[channel, level] / pixels
+    for channel in range(3):
+        low, high, below = 0, 255, 0
+        while not counts[channel, low]:
+            low += 1
+        while not counts[channel, high]:
+            high -= 1
+        per_level = (pixels - counts[channel, high]) // 255
+        for level in range(256):
+            if step == _AUTOCONTRAST:
+                value = (level - low) * 255 / (high - low) if low < high else level
+            elif step == _EQUALIZE:
+                value = (per_level // 2 + below) // per_level if per_level else level
+            else:
+                value = level + amount * (level - np.rint(grey))
+            tables[channel, level] = int(min(max(value, 0), 255))
+            below += counts[channel, level]
+    for pixel in range(pixels):
+        for channel in range(3):
+            values[3 * pixel + channel] = tables[channel, values[3 * pixel + channel]]
+
+
+@kernel
+def _sharpen(lines: _Bytes, old: _Bytes, amount: float32) -> None:
+    """Move each value away from its smoothed self. The outermost pixels stay."""
+    for y in range(1, len(lines) - 1):
+        _sharpen_line(lines[y, 3:], old[y - 1], old[y], old[y + 1], amount)
+
+
+@subkernel
+def _sharpen_line(line: _Bytes, above: _Bytes, own: _Bytes, below: _Bytes, amount: float32) -> None:
+    use_widest_vectors()
+    for x in range(len(line) - 3):
+        value, total = float32(own[x + 3]), float32(0)
+        for n in range(0, 9, 3):
+            total += float32(above[x + n]) + float32(own[x + n]) + float32(below[x + n])
+        smooth = (total + float32(4) * value) * float32(1 / 13)
+        line[x] = np.int32(min(max(value + amount * (value - smooth), float32(0)), float32(255)))

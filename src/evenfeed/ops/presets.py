@@ -7,13 +7,11 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.ops.arguments import MIN_SCALE
 from evenfeed.ops.color import HSV, Photometric, SwapChannels
-from evenfeed.ops.crops import ResizedCrop, ZoomOut
-from evenfeed.ops.drop import Drop
+from evenfeed.ops.crops import Drop, ResizedCrop, ZoomOut
 from evenfeed.ops.erase import Erase
 from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.lists import OneOf
-from evenfeed.ops.mirror_paste import MirrorPaste
-from evenfeed.ops.mixing import CutMix, MixUp, Mosaic
+from evenfeed.ops.mixing import CutMix, MirrorPaste, MixUp, Mosaic
 from evenfeed.ops.moves import Affine, Flip
 from evenfeed.ops.policies import RandAugment
 from evenfeed.plan.op import Op

@@ -7,12 +7,11 @@ import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-from evenfeed.core.kernels import brief_kernel
 from evenfeed.data.objects import ObjectTable
 from evenfeed.plan.cutting import CutObjects
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.geometry import Floats
-from evenfeed.plan.views import Views
+from evenfeed.plan.layers import Views
 
 _ROUNDING = 1e-9
 
@@ -27,11 +26,13 @@ class PlacedBoxes:
     """
 
     def __init__(
-        self, offsets: NDArray[np.int64], objects: NDArray[np.int64], boxes: NDArray[float32]
+        self, is_placed: NDArray[np.bool_], boxes: NDArray[float32], offsets: NDArray[np.int64]
     ) -> None:
-        bounds = offsets.tolist()
-        self.offsets, self.spans = offsets, [*map(slice, bounds, bounds[1:])]
-        self.objects, self.boxes = objects[: bounds[-1]], boxes[: bounds[-1]]
+        """The arguments cover all of the plan's objects, and `offsets` divides those by row."""
+        self.objects = is_placed.nonzero()[0]
+        self.boxes, self.offsets = boxes.take(self.objects, 0), self.objects.searchsorted(offsets)
+        bounds = self.offsets.tolist()
+        self.spans = [*map(slice, bounds, bounds[1:])]
 
     @cached_property
     def yxyx(self) -> NDArray[float32]:
@@ -63,22 +64,20 @@ class BoxRule:
 
     def cut(self, draft: Draft, objects: ObjectTable, views: Views) -> tuple[Floats, Floats]:
         """Each object's box on the canvas, and the share of it that is left."""
-        layers, sources = draft.layers, draft.sources
-        cut = CutObjects(objects.boxes, objects.groups(), layers, views)
+        sources, cut = draft.sources, CutObjects(draft, objects, views)
         if self.reads_masks and objects.masks.has_any:
             is_judged = objects.masks.is_present & (cut.visible > 0)
             # An image that an op has made got its boxes from its outlines already.
             is_all = self.is_oriented and not sources.has_edits
-            is_judged &= (cut.is_changed | is_all) & ~self._is_aside(objects)
+            is_changed = cut.is_turned | (cut.visible < 1 - _ROUNDING)
+            is_judged &= (is_changed | is_all) & ~self._is_aside(objects)
             if not (self.reads_files or is_all):
                 is_judged &= cut.is_turned | ~objects.masks.is_with_image
             rows = is_judged.nonzero()[0]
-            images = layers.image[cut.layer[rows]]
             if sources.has_edits:
-                has_outline = sources.have_outlines(images)
-                rows, images = rows[has_outline], images[has_outline]
+                rows = rows[sources.have_outlines(draft.layers.image[cut.layer[rows]])]
             if len(rows):
-                self._fit_to_masks(cut, draft, objects, rows, images)
+                cut.fit_to_masks(rows, uncrosses=self.is_oriented)
         return cut.boxes, cut.visible
 
     def limits(self, draft: Draft, views: Views) -> Floats:
@@ -90,64 +89,14 @@ class BoxRule:
         self, draft: Draft, objects: ObjectTable, views: Views
     ) -> tuple[PlacedBoxes, PlacedBoxes]:
         """The objects that stay, and the crowds that are set aside."""
-        count, offsets = len(objects.labels), np.zeros((2, len(draft.keys) + 1), np.int64)
-        rows, boxes = np.empty((2, count), np.int64), np.empty((2, count, 4), float32)
-        _select(
-            (offsets, rows, boxes),
-            objects.offsets[draft.layers.offsets],
-            *self.cut(draft, objects, views),
-            self._is_aside(objects),
-            np.where(objects.masks.is_present, float(draft.min_masked), draft.min_visible),
-            float(max(draft.min_side, self.min_side)),
-        )
-        kept, crowds = map(PlacedBoxes, offsets, rows, boxes)
-        return kept, crowds
+        exact, visible = self.cut(draft, objects, views)
+        boxes, offsets = exact.astype(float32), objects.offsets[draft.layers.offsets]
+        shorter = np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
+        shows, is_aside = (visible > 0) & (shorter > 0), self._is_aside(objects)
+        min_share = np.where(objects.masks.is_present, draft.min_masked, draft.min_visible)
+        stays = shows & ~is_aside & (visible >= min_share - _ROUNDING)
+        stays &= shorter >= float32(max(draft.min_side, self.min_side))
+        return PlacedBoxes(stays, boxes, offsets), PlacedBoxes(shows & is_aside, boxes, offsets)
 
     def _is_aside(self, objects: ObjectTable) -> NDArray[np.bool_]:
         return objects.is_crowd & self.sets_crowds_aside
-
-    def _fit_to_masks(
-        self,
-        cut: CutObjects,
-        draft: Draft,
-        objects: ObjectTable,
-        rows: NDArray[np.int64],
-        images: NDArray[np.int64],
-    ) -> None:
-        """Polygons are cut as they are, which is many times quicker than drawing them."""
-        layers, sources = cut.layer[rows], draft.sources
-        numbers, is_drawn = rows - objects.offsets[layers], np.ones(len(rows), bool)
-        sizes = draft.layers.size[layers]
-        parts, points = sources.polygons(objects.masks[rows], images, numbers, sizes)
-        is_drawn[parts[:, 0]], parts[:, 0] = False, rows[parts[:, 0]]
-        cut.fit_to_polygons(parts, points, uncrosses=self.is_oriented)
-        if is_drawn.any():
-            rows = rows[is_drawn]
-            for part, patches in sources.masks(images[is_drawn], numbers[is_drawn]):
-                cut.fit_to_masks(rows[part], patches)
-
-
-@brief_kernel
-def _select(
-    results: tuple[NDArray[np.int64], NDArray[np.int64], NDArray[float32]],
-    offsets: NDArray[np.int64],
-    cut: Floats,
-    visible: Floats,
-    is_aside: NDArray[np.bool_],
-    min_shares: Floats,
-    min_side: float,
-) -> None:
-    """Each of `results` has a first half for the objects that stay, and a second for crowds."""
-    ends, rows, boxes = results
-    for row in range(len(offsets) - 1):
-        ends[0, row + 1], ends[1, row + 1] = ends[0, row], ends[1, row]
-        for at in range(offsets[row], offsets[row + 1]):
-            half, share, length = (1, 0.0, 0.0) if is_aside[at] else (0, min_shares[at], min_side)
-            box = boxes[half, ends[half, row + 1]]
-            for side in range(4):
-                box[side] = cut[at, side]
-            shorter = min(box[2] - box[0], box[3] - box[1])
-            is_large = shorter > 0 and shorter >= float32(length)
-            if visible[at] > 0 and visible[at] >= share - _ROUNDING and is_large:
-                rows[half, ends[half, row + 1]] = at
-                ends[half, row + 1] += 1

@@ -1,38 +1,22 @@
 """How much of each object a layer shows, and the box around that on the canvas."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.kernels import kernel, subkernel
-from evenfeed.data.masks.patches import Patch, pack
-from evenfeed.plan.geometry import (
-    Floats,
-    area,
-    bound,
-    clear_bounds,
-    clip_box,
-    cut_by_all,
-    cut_polygon,
-    is_affine,
-    is_aligned,
-    is_inside,
-    keeps_boxes,
-    level_at,
-    map_polygon,
-    mapped,
-    set_rectangle,
-    widen,
-)
-from evenfeed.plan.layers import Layers
-from evenfeed.plan.views import Views, convex_pieces
+from evenfeed.data.masks.patches import Packed, pack
+from evenfeed.data.objects import ObjectTable
+from evenfeed.plan import geometry
+from evenfeed.plan.draft import Draft
+from evenfeed.plan.geometry import Floats, area, clear_bounds, cut_by_all, level_at, mapped, widen
+from evenfeed.plan.layers import Views, convex_pieces
 
 # What rounding leaves of an object that only touches the canvas is thinner than this, in pixels.
 _SLIVER = 1e-6
-_WHOLE = 1 - 1e-9
 
-_Geometry = tuple[Floats, Floats, Floats]
+_Piece = tuple[Floats, Floats, Floats]
 """By layer: the matrices, and the edges and borders of one convex piece of the view."""
 
 
@@ -43,26 +27,21 @@ class CutObjects:
         boxes: float64 [n, 4] on the canvas: around the object's corners, and then clipped.
         visible: [n], the share of its area that is left. It is 0 for one that an op has dropped.
         is_turned: [n], whether it is turned by other than quarters.
-        is_changed: [n], whether it is that, or cut.
         layer: [n], the layer that it belongs to.
     """
 
-    def __init__(
-        self, boxes: Floats, layer: NDArray[np.int64], layers: Layers, views: Views
-    ) -> None:
-        """`boxes` [n, 4] are in the images of their layers."""
-        self._pieces = [
-            (layers.matrix, *each) for each in zip(*convex_pieces(layers, views), strict=True)
-        ]
-        shape, is_turned = (len(self._pieces), len(boxes)), np.zeros(len(boxes), bool)
-        self._boxes, self._visible, self.layer = np.zeros((*shape, 4)), np.zeros(shape), layer
-        self.is_turned = is_turned
-        self._cut(_cut_boxes, is_turned, boxes)
+    def __init__(self, draft: Draft, objects: ObjectTable, views: Views) -> None:
+        layers, self._draft, self._objects = draft.layers, draft, objects
+        edges, borders = convex_pieces(layers, views)
+        self._pieces = [(layers.matrix, *each) for each in zip(edges, borders, strict=True)]
+        self.layer, shape = objects.groups(), (len(edges), len(objects.boxes))
+        self._boxes, self._visible = np.zeros((*shape, 4)), np.zeros(shape)
+        self.is_turned = np.zeros(len(objects.boxes), bool)
+        self._cut(_cut_boxes, self.is_turned, objects.boxes)
         for number, dropped in enumerate(layers.dropped.tolist()):
             if dropped is not None:
-                rows = layer.searchsorted(number) + dropped
+                rows = objects.offsets[number] + dropped
                 self._visible[:, rows] = self.visible[rows] = 0
-        self.is_changed = is_turned | (self.visible < _WHOLE)
 
     def _cut(self, cutter: Callable[..., None], *shapes: object) -> None:
         """Run a kernel on each convex piece of the views, and join what is left in them."""
@@ -75,22 +54,26 @@ class CutObjects:
             self.boxes = np.where(is_left.any(axis=0), outermost * signs, 0)
             self.visible = np.minimum(self._visible.sum(axis=0), 1)
 
-    def fit_to_polygons(
-        self, parts: NDArray[np.int64], points: Floats, *, uncrosses: bool = False
-    ) -> None:
-        """Take the boxes and shares of some objects from their polygons, unless those are empty.
+    def fit_to_masks(self, rows: NDArray[np.int64], *, uncrosses: bool) -> None:
+        """Take the boxes and shares of these objects from their masks, unless those are empty.
 
-        Args:
-            parts: [m, 3], each part's object and its range of `points`. The parts of an object
-                are adjacent.
-            points: [points, 2] in the objects' images.
-            uncrosses: Take four points for a box's corners, in whichever order they come.
+        Polygons are cut as they are, which is many times quicker than drawing them. `uncrosses`
+        takes four points for a box's corners, in whichever order they come.
         """
+        layers, sources, own = self._draft.layers, self._draft.sources, self.layer[rows]
+        images, numbers = layers.image[own], rows - self._objects.offsets[own]
+        masks, is_drawn = self._objects.masks[rows], np.ones(len(rows), bool)
+        parts, points = sources.polygons(masks, images, numbers, layers.size[own])
+        is_drawn[parts[:, 0]], parts[:, 0] = False, rows[parts[:, 0]]
         self._cut(_fit_to_polygons, parts, points, uncrosses)
+        if is_drawn.any():
+            rows = rows[is_drawn]
+            for part, patches in sources.masks(images[is_drawn], numbers[is_drawn]):
+                self._cut(_fit_to_masks, rows[part], pack(patches))
 
-    def fit_to_masks(self, objects: NDArray[np.int64], patches: Sequence[Patch | None]) -> None:
-        """The same from the drawn masks of these objects."""
-        self._cut(_fit_to_masks, objects, *pack(patches))
+    def shown_boxes(self) -> Floats:
+        """The `boxes`, with zeros for a crowd and for an object that does not show."""
+        return np.where(((self.visible > 0) & ~self._objects.is_crowd)[:, None], self.boxes, 0)
 
 
 @kernel
@@ -99,35 +82,35 @@ def _cut_boxes(
     is_turned: NDArray[np.bool_],
     corners: Floats,
     layers: NDArray[np.int64],
-    geometry: _Geometry,
+    piece: _Piece,
 ) -> None:
-    (boxes, visible), (matrices, all_edges, all_borders) = results, geometry
-    polygon, spare = np.empty((all_edges.shape[1] + 4, 2)), np.empty((all_edges.shape[1] + 4, 2))
+    (boxes, visible), (matrices, all_edges, all_borders) = results, piece
+    polygon, spare = np.empty((2, all_edges.shape[1] + 4, 2))
     for at in range(len(corners)):
         matrix, edges = matrices[layers[at]], all_edges[layers[at]]
         x0, x1 = max(corners[at, 0], 0.0), min(corners[at, 2], edges[2, 2])
         y0, y1 = max(corners[at, 1], 0.0), min(corners[at, 3], edges[3, 2])
         if not (x0 < x1 and y0 < y1):
             continue
-        count = cut_by_all(polygon, set_rectangle(polygon, (x0, y0, x1, y1)), edges, spare)
+        count = cut_by_all(polygon, geometry.set_rectangle(polygon, (x0, y0, x1, y1)), edges, spare)
         share, borders = area(polygon, count) / ((x1 - x0) * (y1 - y0)), all_borders[layers[at]]
-        if is_affine(matrix) and share:
+        if geometry.is_affine(matrix) and share:
             # The corner of a turned box is seldom a part of its object. So the canvas clips the
             # box around the corners, as other libraries do, and does not cut the corners off.
-            count = set_rectangle(polygon, (x0, y0, x1, y1))
+            count = geometry.set_rectangle(polygon, (x0, y0, x1, y1))
             for n in range(len(edges)):
-                if not is_aligned(borders[n]):
-                    count = cut_polygon(polygon, count, edges[n], spare)
-        map_polygon(polygon, count, matrix)
-        bound(boxes[at], polygon, count)
+                if not geometry.is_aligned(borders[n]):
+                    count = geometry.cut_polygon(polygon, count, edges[n], spare)
+        geometry.map_polygon(polygon, count, matrix)
+        geometry.bound(boxes[at], polygon, count)
         visible[at] = _settled(boxes[at], borders, share)
-        is_turned[at] = not keeps_boxes(matrix)
+        is_turned[at] = not geometry.keeps_boxes(matrix)
 
 
 @subkernel
 def _settled(box: Floats, borders: Floats, share: float) -> float:
     """Clip the box, and return the share, or 0 if nothing is left of the box."""
-    clip_box(box, borders)
+    geometry.clip_box(box, borders)
     return share if min(box[2] - box[0], box[3] - box[1]) > _SLIVER else 0.0
 
 
@@ -138,13 +121,14 @@ def _fit_to_polygons(
     points: Floats,
     uncrosses: bool,
     layers: NDArray[np.int64],
-    geometry: _Geometry,
+    piece: _Piece,
 ) -> None:
-    (boxes, visible), (matrices, all_edges, all_borders) = results, geometry
+    """Each of `parts` [m, 3] has its object and its range of `points`. An object's are adjacent."""
+    (boxes, visible), (matrices, all_edges, all_borders) = results, piece
     room = 0
     for n in range(len(parts)):  # Each side can enter the view and leave it, at a corner of it.
         room = max(room, 4 * (parts[n, 2] - parts[n, 1]) + 2 * all_edges.shape[1] + 4)
-    outline, polygon, spare = np.empty((room, 2)), np.empty((room, 2)), np.empty((room, 2))
+    outline, polygon, spare = np.empty((3, room, 2))
     box, shown, whole = np.empty(4), 0.0, 0.0
     clear_bounds(box)
     for n in range(len(parts)):
@@ -208,7 +192,8 @@ def _widen_by_sides(box: Floats, outline: Floats, edges: Floats, matrix: Floats)
             elif there < 0:
                 high = min(high, here / (here - there))
         across, down, middle = q[0] - p[0], q[1] - p[1], (low + high) / 2
-        if low < high and is_inside(edges, p[0] + across * middle, p[1] + down * middle, -_SLIVER):
+        x, y = p[0] + across * middle, p[1] + down * middle
+        if low < high and geometry.is_inside(edges, x, y, -_SLIVER):
             widen(box, *mapped(matrix, p[0] + across * low, p[1] + down * low))
             widen(box, *mapped(matrix, p[0] + across * high, p[1] + down * high))
 
@@ -218,9 +203,7 @@ def _widen_by_view(
     box: Floats, outline: Floats, edges: Floats, matrix: Floats, view: Floats, spare: Floats
 ) -> None:
     """Make the box hold those corners of the view that the outline encloses."""
-    count = cut_by_all(
-        view, set_rectangle(view, (0.0, 0.0, edges[2, 2], edges[3, 2])), edges, spare
-    )
+    count = geometry.set_to_view(view, edges, spare)
     middle_x = middle_y = 0.0
     for n in range(count):
         middle_x, middle_y = middle_x + view[n, 0] / count, middle_y + view[n, 1] / count
@@ -240,15 +223,15 @@ def _widen_by_view(
 def _fit_to_masks(
     results: tuple[Floats, Floats],
     objects: NDArray[np.int64],
-    pixels: NDArray[np.uint8],
-    places: NDArray[np.int64],
+    masks: Packed,
     layers: NDArray[np.int64],
-    geometry: _Geometry,
+    piece: _Piece,
 ) -> None:
-    (boxes, visible), (matrices, all_edges, all_borders) = results, geometry
-    box, edges, start = np.empty(4), np.empty(all_edges.shape[1:]), 0
+    (boxes, visible), (matrices, all_edges, all_borders) = results, piece
+    (pixels, places), start = masks, 0
+    box, edges = np.empty(4), np.empty(all_edges.shape[1:])
     for n in range(len(objects)):
-        rows, columns, top, left = places[n, 0], places[n, 1], places[n, 2], places[n, 3]
+        rows, columns, top, left = places[n]
         layer, count = layers[objects[n]], 0
         for edge in all_edges[layer]:
             a, b, c = edge[0], edge[1], level_at(edge, float(left), float(top))
@@ -272,7 +255,7 @@ def _bound_mask(
 
     Returns how many those are, and how many there are in all.
     """
-    rows, columns, top, left = place[0], place[1], place[2], place[3]
+    rows, columns, top, left = place
     shown = whole = 0
     clear_bounds(box)
     for y in range(rows):
@@ -288,10 +271,8 @@ def _bound_mask(
                 high = 0.0
         first, end = (int(low), int(high)) if low < high else (0, 0)
         inside = count_set(line[first:end])
-        shown, whole = (
-            shown + inside,
-            whole + inside + count_set(line[:first]) + count_set(line[end:]),
-        )
+        shown += inside
+        whole += inside + count_set(line[:first]) + count_set(line[end:])
         if inside:
             while not line[first]:
                 first += 1

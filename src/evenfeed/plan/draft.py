@@ -1,7 +1,7 @@
 """A batch's plan while ops edit it. It holds a few numbers for each row, and no pixels."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -109,9 +109,13 @@ class Draft:
         self.cut()
         self.is_fitted = np.ones(len(self.keys), bool)
 
-    def recolor(self, steps: NDArray[np.float64]) -> None:
-        """Add [rows, steps, COLOR_TERMS] to every layer's changes of colour."""
-        self.layers.color = np.concatenate([self.layers.color, self._by_layer(steps)], axis=1)
+    def recolor(self, *steps: Mapping[int, ArrayLike]) -> None:
+        """Add steps to every layer's changes of colour. Each has some terms' values by row."""
+        added = np.zeros((len(self.keys), len(steps), COLOR_TERMS))
+        for n, step in enumerate(steps):
+            for term, values in step.items():
+                added[:, n, term] = values
+        self.layers.color = np.concatenate([self.layers.color, self._by_layer(added)], axis=1)
 
     def objects(self) -> ObjectTable:
         """A group for each layer, in the pixels of its image."""
@@ -139,10 +143,13 @@ class Draft:
     def followed_by(self, other: Self) -> Self:
         """A copy with the rows of both."""
         both, parts = copy.copy(self), [copy.copy(self.layers), copy.copy(other.layers)]
-        for name in "edges", "color", "hole":
+        for name in "edges", "color", "hole":  # Zeros lengthen the shorter, and do nothing.
             length = max(getattr(part, name).shape[1] for part in parts)
             for part in parts:
-                setattr(part, name, _lengthened(getattr(part, name), length))
+                count, own, terms = (column := getattr(part, name)).shape
+                if own < length:
+                    zeros = np.zeros((count, length - own, terms))
+                    setattr(part, name, np.concatenate([column, zeros], axis=1))
         both.layers = Layers.concat(parts)
         for name in _ROW_COLUMNS:
             setattr(both, name, np.concatenate([getattr(self, name), getattr(other, name)]))
@@ -159,9 +166,8 @@ class Draft:
     def overlaid(self, count: int) -> Self:
         """A draft of `count` rows: row r has the layers of the rows r, r + count, and so on."""
         merged = self.take(np.arange(count))
-        merged.layers = layers = self.layers.take_groups(
-            np.arange(len(self.keys)).reshape(-1, count).T.ravel()
-        )
+        order = np.arange(len(self.keys)).reshape(-1, count).T.ravel()
+        merged.layers = layers = self.layers.take_groups(order)
         layers.offsets = offsets_from(np.diff(self.layers.offsets).reshape(-1, count).sum(axis=0))
         return merged
 
@@ -169,22 +175,8 @@ class Draft:
         return values if len(self.layers.size) == len(self.keys) else values[self.layers.groups()]
 
 
-def _lengthened(column: NDArray[Any], length: int) -> NDArray[Any]:
-    rows, own, terms = column.shape
-    if own == length:
-        return column
-    return np.concatenate([column, np.zeros((rows, length - own, terms))], axis=1)
-
-
 def scaling(rows: int, scale: ArrayLike = 1, shift: ArrayLike = 0) -> NDArray[np.float64]:
     """[rows, 3, 3] matrices that multiply a point by `scale` and then add `shift`."""
     entries = np.zeros((rows, 9))
     entries[:, 0:5:4], entries[:, 2:6:3], entries[:, 8] = scale, shift, 1
     return entries.reshape(rows, 3, 3)
-
-
-def rectangle_edges(boxes: NDArray[Any]) -> NDArray[np.float64]:
-    """[n, 4, 3], the edges that keep the inside of each box (x0, y0, x1, y1)."""
-    edges = np.zeros((len(boxes), 4, 3))
-    edges[..., :2], edges[..., 2] = ((1, 0), (0, 1), (-1, 0), (0, -1)), boxes * (-1, -1, 1, 1)
-    return edges

@@ -14,9 +14,9 @@ from evenfeed.plan.augmentation import Augmentation
 from evenfeed.plan.draft import Draft, Stage, scaling
 from evenfeed.plan.draws import derived, uniforms
 from evenfeed.plan.frame import Frame
+from evenfeed.plan.layers import views_of
 from evenfeed.plan.op import Motion, Needs, Remake, are_rivals, may_resample, runs_in
 from evenfeed.plan.sampling import sampling_of
-from evenfeed.plan.views import views_of
 
 
 class Inputs(NamedTuple):
@@ -88,7 +88,7 @@ class Drafter:
         """Row r of the draft is the batch's row `rows[r]`, or its partner number `partners[r]`."""
         keys, sizes = self.inputs.keys[rows], self.sources.sizes(images)
         if partners[0]:
-            keys = derived(keys, Purpose.PARTNER, partners)
+            keys = derived(keys, Purpose.PARTNER.value, partners)
         draft = Draft(self.sources, images, sizes, keys, self.frame)
         draft.layers.reduction = self.augmentation.reductions(sizes, draft.is_fitted)
         for n, place in enumerate(places):
@@ -151,8 +151,8 @@ class Drafter:
         sizes = -(-draft.canvas // factors[:, None])
         shrink = scaling(count, sizes / draft.canvas)[layers.groups()]
         own = replace(layers, matrix=shrink @ layers.matrix)
-        # If the picture is resampled, its labels are read between its pixels' centres. A sliver of an
-        # image or of padding that lies there must then leave a trace in those pixels.
+        # If the picture is resampled, its labels are read between its pixels' centres. A sliver of
+        # an image or of padding that lies there must then leave a trace in those pixels.
         is_smooth = any(map(may_resample, self.augmentation.ops[place:]))
         sampling = cache(
             lambda below: sampling_of(own, views_of(own, sizes), below, is_smooth=is_smooth)

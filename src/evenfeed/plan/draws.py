@@ -17,29 +17,25 @@ def uniforms(keys: NDArray[uint64], purpose: int, count: int) -> NDArray[np.floa
     return draws
 
 
+@brief_kernel
 def derived(keys: NDArray[uint64], purpose: int, parts: NDArray[np.int64]) -> NDArray[uint64]:
     """`derive(keys[r], purpose, parts[r])` for each row."""
-    if len(keys) != len(parts):
-        raise ValueError(f"{len(keys)} keys do not go with {len(parts)} parts")
-    results = np.empty(len(keys), uint64)
-    _derive(results, keys, int(purpose), parts)
+    results = np.empty(min(len(keys), len(parts)), uint64)
+    for row in range(len(results)):
+        results[row] = _derive(_derive(keys[row], purpose), parts[row])
     return results
 
 
 @subkernel
 def uniform(key: uint64, purpose: int, number: int | np.int64) -> float:
     """For kernels, one entry of `uniforms`."""
-    state = _scramble(_scramble(key + _GAMMA) + uint64(purpose)) + uint64(number + 1) * _GAMMA
+    state = _derive(key, purpose) + uint64(number + 1) * _GAMMA
     return float(_scramble(state) >> uint64(40)) / 2**24
 
 
-@brief_kernel
-def _derive(
-    results: NDArray[uint64], keys: NDArray[uint64], purpose: int, parts: NDArray[np.int64]
-) -> None:
-    for row in range(len(keys)):
-        key = _scramble(_scramble(keys[row] + _GAMMA) + uint64(purpose))
-        results[row] = _scramble(_scramble(key + _GAMMA) + uint64(parts[row]))
+@subkernel
+def _derive(key: uint64, part: int) -> uint64:
+    return _scramble(_scramble(key + _GAMMA) + uint64(part))
 
 
 @brief_kernel

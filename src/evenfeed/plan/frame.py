@@ -44,21 +44,17 @@ class Frame:
     sides_for: Callable[[int, int], tuple[int, int]] | None = None
     crop: float = 0.875
 
-    def scales(self, sizes: NDArray[Any]) -> NDArray[np.float64]:
-        """The factors, [rows, 2] or [rows, 1], at which canvases of `sizes` just fit."""
-        scales: NDArray[np.float64] = self.size / sizes
-        either = np.maximum if self.fit == "cover" else np.minimum
+    def scales(self, sizes: NDArray[Any], room: Any) -> NDArray[np.float64]:
+        """The factors, [rows, 2] or [rows, 1], at which canvases of `sizes` just fit the `room`."""
+        scales, either = room / sizes, np.maximum if self.fit == "cover" else np.minimum
         return scales if self.fit == "stretch" else either(*scales.T)[:, None]
 
     def fitted(self, sizes: NDArray[Any], multiples: Any = 1.0) -> NDArray[Any]:
         """The whole sizes [rows, 2] that fit into the output times `multiples` [rows, 1]."""
         room = np.rint(np.multiply(multiples, self.size))
-        if self.fit == "stretch":
-            return np.maximum(room, np.ones(sizes.shape))
-        if self.fit == "cover":
-            return np.maximum(np.rint(sizes * np.maximum(*(room / sizes).T)[:, None]), 1)
-        exact = sizes * np.minimum(*(room / sizes).T)[:, None]
-        return np.maximum(np.minimum(np.ceil(exact), room) if self.rounds_up else np.rint(exact), 1)
+        exact = sizes * self.scales(sizes, room)
+        rounds_up = self.rounds_up and self.fit not in ("stretch", "cover")
+        return np.maximum(np.minimum(np.ceil(exact), room) if rounds_up else np.rint(exact), 1)
 
     def corners(self, spare: NDArray[Any], shares: NDArray[np.float64]) -> NDArray[Any]:
         """Where the output's corner lies in images that are `spare` [rows, 2] larger than it.

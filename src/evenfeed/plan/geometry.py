@@ -148,6 +148,13 @@ def cut_by_all(polygon: Floats, count: np.int64, borders: Floats, spare: Floats)
 
 
 @subkernel
+def set_to_view(polygon: Floats, edges: Floats, spare: Floats) -> np.int64:
+    """Make it the part of an image within a layer's `edges`. Returns the number of corners."""
+    whole = set_rectangle(polygon, (0.0, 0.0, edges[2, 2], edges[3, 2]))
+    return cut_by_all(polygon, whole, edges, spare)
+
+
+@subkernel
 def area(polygon: Floats, count: np.int64) -> float:
     twice = 0.0
     for n in range(2, count):

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,11 +68,12 @@ class Branch(NamedTuple):
     options: int
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True, repr=False)
 class Op:
     """A step of augmentation. It is immutable, and runs in the epochs from `since` up to `until`.
 
-    A subclass is a dataclass of arguments. Its hooks are private, since users bring functions.
+    A subclass becomes a dataclass of its arguments. Hooks are private, since users bring functions.
     """
 
     since: int = field(default=0, kw_only=True)
@@ -92,6 +93,9 @@ class Op:
     _partner_bits: ClassVar[tuple[int, ...]] = ()
     """The numbers of the partners that it mixes into a row. A partner of a partner is numbered by
     adding the two, so the numbers of two ops must have no bit in common."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, repr=False)(cls)
 
     def __post_init__(self) -> None:
         name = type(self).__name__
@@ -113,8 +117,7 @@ class Op:
 
     def _checked(self) -> dict[str, object]:
         """Its own arguments as plain values, and any attributes that follow from them."""
-        own = fields(self)[2:]
-        return {each.name: self._plain(each.name, each.type) for each in own}
+        return {each.name: self._plain(each.name, each.type) for each in fields(self)[2:]}
 
     def _plain(self, argument: str, kind: object) -> object:
         """An argument, checked by its annotation. A message ends in a call that would do."""

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.data.sources import Sources
 from evenfeed.plan.geometry import Floats, cut_by_all, is_affine, map_polygon
+from evenfeed.plan.layers import convex_pieces
 from evenfeed.plan.plan import Plan
-from evenfeed.plan.views import convex_pieces
 
 _MIN_ANGLE = -np.pi / 4
 # Rounding must not turn a box that lies at the very end of the range of angles by half a turn.
@@ -74,7 +74,7 @@ def _enclose(
     for n in range(len(ranges)):
         room = max(room, ranges[n, 1] - ranges[n, 0] + 1 + 2 * pieces.shape[2])
     shown = np.empty((len(pieces) * room, 2))
-    moved, hull, spare = np.empty((room, 2)), np.empty((room, 2)), np.empty((room, 2))
+    moved, hull, spare = np.empty((3, room, 2))
     for n in range(len(boxes)):
         layer, count = layers[n], _wrap(moved, points[ranges[n, 0] : ranges[n, 1]])
         if not is_affine(matrices[layer]):  # What is out of view may lie behind the horizon.

@@ -1,21 +1,15 @@
 """A finished plan: all that is known of some rows before any pixel is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfeed.data.objects import ObjectTable
 from evenfeed.plan.boxes import BoxRule, PlacedBoxes
 from evenfeed.plan.draft import Draft, Stage
-from evenfeed.plan.geometry import Floats
-from evenfeed.plan.layers import Layers
-from evenfeed.plan.views import Views, views_of
+from evenfeed.plan.layers import views_of
 
 
-@dataclass(frozen=True, eq=False)
 class Plan:
     """Plain arrays about some adjacent rows of a batch, which are numbered from 0 here.
 
@@ -33,24 +27,25 @@ class Plan:
         box_limits: [rows, 2], the far corner to which boxes are clipped.
     """
 
-    rows: slice
-    keys: NDArray[np.uint64]
-    canvas: NDArray[np.int64]
-    original: NDArray[np.int64]
-    matrices: Floats
-    layers: Layers
-    layers_of: list[range]
-    stages: Sequence[Stage]
-    views: Views
-    objects: ObjectTable
-    placed: PlacedBoxes
-    labels: NDArray[np.int64]
-    crowds: PlacedBoxes
-    box_limits: Floats
-
-    @cached_property
-    def has_stencils(self) -> bool:
-        return bool(self.layers.hides.any())
+    def __init__(
+        self, draft: Draft, stages: Sequence[Stage], rule: BoxRule | None, first_row: int = 0
+    ) -> None:
+        """Finish a draft. Without a rule, no object is placed."""
+        layers, count, bounds = draft.layers, len(draft.keys), draft.layers.offsets.tolist()
+        self.rows, self.keys = slice(first_row, first_row + count), draft.keys
+        self.canvas, self.original, self.matrices = draft.canvas, draft.original, draft.matrices()
+        self.layers, self.layers_of = layers, [*map(range, bounds, bounds[1:])]
+        self.stages, self.has_stencils = stages, bool(np.count_nonzero(layers.hides))
+        self.views, self.objects = views_of(layers, draft.canvas), draft.objects()
+        if rule is None:
+            none = np.zeros(0, bool), np.zeros((0, 4), np.float32)
+            self.placed = self.crowds = PlacedBoxes(*none, np.zeros(count + 1, np.int64))
+            self.box_limits = draft.canvas.astype(np.float64)
+        else:
+            draft.sources.require("boxes", layers.image)
+            self.placed, self.crowds = rule.place(draft, self.objects, self.views)
+            self.box_limits = rule.limits(draft, self.views)
+        self.labels = self.objects.labels[self.placed.objects]
 
     def own_images(self) -> NDArray[np.int64]:
         """The number of each row's own image among the sources."""
@@ -64,31 +59,4 @@ class Plan:
         return layers, self.layers.image[layers], objects - self.objects.offsets[layers]
 
 
-def make_plan(
-    draft: Draft, stages: Sequence[Stage], rule: BoxRule | None, first_row: int = 0
-) -> Plan:
-    """Finish a draft. Without a rule, no object is placed."""
-    layers, rows, bounds = draft.layers, len(draft.keys), draft.layers.offsets.tolist()
-    views, objects = views_of(layers, draft.canvas), draft.objects()
-    if rule is None:
-        none = np.zeros(0, np.int64), np.zeros((0, 4), np.float32)
-        placed = crowds = PlacedBoxes(np.zeros(rows + 1, np.int64), *none)
-    else:
-        draft.sources.require("boxes", layers.image)
-        placed, crowds = rule.place(draft, objects, views)
-    return Plan(
-        rows=slice(first_row, first_row + rows),
-        keys=draft.keys,
-        canvas=draft.canvas,
-        original=draft.original,
-        matrices=draft.matrices(),
-        layers=layers,
-        layers_of=[*map(range, bounds, bounds[1:])],
-        stages=stages,
-        views=views,
-        objects=objects,
-        placed=placed,
-        labels=objects.labels[placed.objects],
-        crowds=crowds,
-        box_limits=rule.limits(draft, views) if rule else draft.canvas.astype(np.float64),
-    )
+make_plan = Plan

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core.kernels import brief_kernel, subkernel
 from evenfeed.plan.geometry import Floats, is_affine, is_level, mapped
-from evenfeed.plan.layers import MEAN, Layers
-from evenfeed.plan.views import Covers, Views
+from evenfeed.plan.layers import MEAN, Covers, Layers, Views
 
 # Rounding must not decide whether an image is exactly halved, or ends on a whole pixel.
 _TOLERANCE = 1e-6
@@ -68,19 +67,15 @@ def sampling_of(
     layers: Layers, views: Views, filters_below: float, *, is_smooth: bool = False
 ) -> Sampling:
     """A picture is filtered if the canvas has fewer than `filters_below` pixels for each of its."""
-    count, is_shown = len(layers.size), layers.is_drawn & (views.areas > 0)
+    count = len(layers.size)
     reads, sizes, painted = np.zeros((3, count, 2), np.int64)
     windows, samplers = np.zeros((count, 4)), np.zeros((count, 3, 3))
     resizes = np.zeros((count, 2, 5))
     own = views.borders, views.extents, views.covers, layers.weight, layers.color
     warped = WarpLayers(*own, samplers, np.zeros(count, bool), painted, is_smooth)
-    _plan_layers(
-        (reads, windows, sizes, samplers, warped.is_filtered, painted, resizes),
-        (layers.size, layers.reduction, layers.matrix, layers.color, layers.stage, layers.is_drawn),
-        (views.inverses, views.windows, views.extents, views.areas * layers.weight, is_shown),
-        filters_below,
-    )
-    numbers = is_shown.nonzero()[0]
+    columns = layers.size, layers.reduction, layers.stage, layers.is_drawn
+    _plan_layers((reads, windows, sizes, resizes), warped, columns, views, filters_below)
+    numbers = (layers.is_drawn & (views.areas > 0)).nonzero()[0]
     ends, listed = numbers.searchsorted(layers.offsets).tolist(), numbers.tolist()
     shown = [*map(listed.__getitem__, map(slice, ends, ends[1:]))]
     filtered = sizes[:, 0].nonzero()[0].tolist()
@@ -92,36 +87,38 @@ def sampling_of(
 @brief_kernel
 def _plan_layers(
     results: tuple[NDArray[Any], ...],
+    warped: WarpLayers,
     layers: tuple[NDArray[Any], ...],
-    views: tuple[NDArray[Any], ...],
+    views: Views,
     filters_below: float,
 ) -> None:
-    reads, windows, sizes, samplers, is_filtered, painted, resizes = results
-    image_sizes, reductions, matrices, colors, stages, is_drawn = layers
-    (inverses, used, extents, amounts, is_shown), first_undrawn = views, 0
-    for n in range(len(is_shown)):
+    reads, windows, sizes, resizes = results
+    (image_sizes, reductions, stages, is_drawn), first_undrawn = layers, 0
+    for n in range(len(is_drawn)):
         if is_drawn[n]:
             if stages[n] >= 0:
-                painted[n, 0], painted[n, 1] = first_undrawn, n
+                warped.painted[n, 0], warped.painted[n, 1] = first_undrawn, n
             first_undrawn = n + 1
-        if not is_shown[n]:
+        if not (is_drawn[n] and views.areas[n]):
             continue
-        scales, factor = _scales(matrices[n], used[n]), reductions[n]
+        matrix, inverse, used = views.matrices[n], views.inverses[n], views.windows[n]
+        scales, factor = _scales(matrix, used), reductions[n]
         while factor > 1 and factor * max(scales) > _MAX_ENLARGEMENT:
             factor //= 2
         shrinks = min(scales) * factor < filters_below - _TOLERANCE
-        is_filtered[n] = shrinks and is_level(inverses[n])
-        grid = windows[n], sizes[n], samplers[n]
-        _set_grid(grid, inverses[n], used[n], scales, float(factor), shrinks and not is_filtered[n])
+        warped.is_filtered[n] = shrinks and is_level(inverse)
+        grid = windows[n], sizes[n], warped.samplers[n]
+        _set_grid(grid, inverse, used, scales, float(factor), shrinks and not is_level(inverse))
         # The filter reaches at most two output pixels past the view.
-        depth = math.ceil(min(used[n, 3] + 2 / min(min(scales), 1.0), image_sizes[n, 1]))
+        depth = math.ceil(min(used[3] + 2 / min(min(scales), 1.0), image_sizes[n, 1]))
         is_plain = not shrinks
-        for step in colors[n]:
+        for step in warped.color[n]:
             depth = image_sizes[n, 1] if step[MEAN] else depth
             for term in step:
                 is_plain &= term == 0
         if is_plain:
-            _set_resize(resizes[n], matrices[n], image_sizes[n], factor, extents[n], amounts[n])
+            amount = views.areas[n] * warped.weight[n]
+            _set_resize(resizes[n], matrix, image_sizes[n], factor, views.extents[n], amount)
         reads[n, 0], reads[n, 1] = factor, depth
 
 

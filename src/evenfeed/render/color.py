@@ -19,18 +19,7 @@ from numpy import float32
 from evenfeed.core.kernels import as_int, inlined, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.plan.geometry import Floats
-from evenfeed.plan.layers import (
-    GAIN,
-    GREY,
-    HUE,
-    LIFT,
-    MEAN,
-    POSTERIZE,
-    SATURATION,
-    SOLARIZE,
-    SWAP,
-    VALUE,
-)
+from evenfeed.plan.layers import MEAN
 from evenfeed.render.lines import (
     Line,
     as_factor,
@@ -57,20 +46,20 @@ def change_colors(lines: Line, start: int, end: int, steps: Floats, means: Float
     """
     red, green, blue = lines[0, start:end], lines[1, start:end], lines[2, start:end]
     for n in range(len(steps) if start < end else 0):
-        step = steps[n]
-        if step[GAIN] or step[GREY] or step[MEAN]:
-            _mix(red, green, blue, 1 + step[GAIN], step[GREY], step[MEAN] * means[n])
-        if step[HUE] or step[SATURATION] or step[VALUE]:
-            sixths = 6 * (step[HUE] - np.rint(step[HUE]))
+        gain, grey, mean, hue, saturation, value, solarize, lift, posterize, swap = steps[n]
+        if gain or grey or mean:
+            _mix(red, green, blue, 1 + gain, grey, mean * means[n])
+        if hue or saturation or value:
+            sixths = 6 * (hue - np.rint(hue))
             rounds = max(math.ceil(abs(sixths)), 1)
             for left in range(rounds - 1, -1, -1):
-                gains = (1.0, 1.0) if left else (1 + step[SATURATION], 1 + step[VALUE])
+                gains = (1.0, 1.0) if left else (1 + saturation, 1 + value)
                 spare = lines[3, start:end], lines[4, start:end]
                 _turn((red, green, blue, *spare), sixths / rounds, gains[0], gains[1])
-        if step[SOLARIZE] or step[LIFT] or step[POSTERIZE]:
+        if solarize or lift or posterize:
             for line in red, green, blue:
-                _step_levels(line, step[SOLARIZE], step[LIFT], step[POSTERIZE])
-        for x in range(len(red) if step[SWAP] else 0):
+                _step_levels(line, solarize, lift, posterize)
+        for x in range(len(red) if swap else 0):
             red[x], blue[x] = blue[x], red[x]
 
 
@@ -97,12 +86,8 @@ def find_means(means: Floats, picture: Picture, steps: Floats, grid: Line) -> No
 def _mix(red: Line, green: Line, blue: Line, gain: float, grey: float, offset: float) -> None:
     use_widest_vectors()
     kind, like = red.dtype.type, red[0]
-    zero, top, base, sign = (
-        kind(0),
-        white(like),
-        as_sample(like, float32(offset)),
-        kind(np.sign(grey)),
-    )
+    zero, top = kind(0), white(like)
+    base, sign = as_sample(like, float32(offset)), kind(np.sign(grey))
     factor, of_red = as_factor(like, gain), as_factor(like, abs(grey) * LUMA[0])
     of_green, of_blue = as_factor(like, abs(grey) * LUMA[1]), as_factor(like, abs(grey) * LUMA[2])
     for x in range(len(red)):

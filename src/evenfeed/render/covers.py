@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import subkernel
 from evenfeed.core.vectors import array_at
 from evenfeed.plan.geometry import span
-from evenfeed.plan.views import HIDES, LAST_HIDER, STENCIL, Covers, has_hole
+from evenfeed.plan.layers import HIDES, LAST_HIDER, STENCIL, Covers, has_hole
 from evenfeed.render.lines import fill
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.images.decoding import Size
-from evenfeed.plan.layers import COLOR_TERMS
+from evenfeed.plan.layers import COLOR_TERMS, STENCIL
 from evenfeed.plan.sampling import Sampling, WarpLayers
-from evenfeed.plan.views import STENCIL
 from evenfeed.render.pixels import MEAN, STD, Color, PixelFormat, pixel_format
 from evenfeed.render.resize import resize_into, scaling_of
 from evenfeed.render.warp import warp_into

@@ -6,13 +6,14 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import kernel, subkernel
 from evenfeed.core.vectors import finish_streaming, stream
 from evenfeed.plan.geometry import Floats, is_level, mapped, span
-from evenfeed.plan.views import Covers, Views
+from evenfeed.plan.layers import Views
 from evenfeed.render.covers import find_shown, is_covered
 
 # A centre that lies on the line between two pixels, give or take rounding, takes the second.
 _NUDGE = 1e-6
 
 
+@kernel
 def warp_map_into(
     target: NDArray[np.int64],
     is_seen: NDArray[np.bool_],
@@ -20,48 +21,24 @@ def warp_map_into(
     views: Views,
     layer: int,
     ignore: int,
-    *,
     pads: bool,
 ) -> None:
-    """Write one layer's `classes` into `target` [height, width], with `ignore` for void.
+    """Write the map of one layer of the `views` into the contiguous `target` [height, width].
 
-    Args:
-        target: It is contiguous.
-        is_seen: It is set for each class that shows. Void comes first, and the last entry is for
-            all classes beyond it.
-        classes: The layer's map, with -1 for void.
-        views: The plan's.
-        layer: Its number in those.
-        ignore: What void and padding become.
-        pads: Also write the padding around the layer.
+    `classes` has -1 for void. That becomes `ignore`, as does the padding if it `pads`. `is_seen` is
+    set for each class that shows: void comes first, and the last entry is for all classes beyond.
     """
-    if not (target.flags.c_contiguous and target.ndim == classes.ndim == 2 and classes.size):
-        raise ValueError(f"{target.shape} and {classes.shape} are not both label maps")
-    geometry = views.borders[layer], views.inverses[layer]
-    _sample(target, is_seen, classes, *geometry, (views.covers, layer), ignore, pads)
-
-
-@kernel
-def _sample(
-    target: NDArray[np.int64],
-    is_seen: NDArray[np.bool_],
-    classes: NDArray[np.int16],
-    borders: Floats,
-    inverse: Floats,
-    cover: tuple[Covers, int],
-    ignore: int,
-    pads: bool,
-) -> None:
+    borders, inverse, covers = views.borders[layer], views.inverses[layer], views.covers
     width, columns = target.shape[1], np.empty(target.shape[1], np.uint32)
     for x in range(width):
         columns[x] = _pixel(inverse[0, 0] * (x + 0.5) + inverse[0, 2], classes.shape[1])
     line, held = np.empty(width, np.int64), (-1, 0, 0)
-    shows, is_whole = np.ones(width, np.uint8), not is_covered(cover[0], cover[1])
+    shows, is_whole = np.ones(width, np.uint8), not is_covered(covers, layer)
     for y in range(len(target)):
         start, end = span(borders, y + 0.5, 0.5, width)
         row = int(_pixel(inverse[1, 1] * (y + 0.5) + inverse[1, 2], len(classes)))
         if not is_whole:
-            find_shown(shows[start:end], cover[0], cover[1], (start + 0.5, y + 0.5, 1.0))
+            find_shown(shows[start:end], covers, layer, (start + 0.5, y + 0.5, 1.0))
             if pads:
                 target[y] = ignore
             _any_line(target[y], is_seen, classes, inverse, (y, start, end), shows, ignore)

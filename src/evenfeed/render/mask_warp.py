@@ -11,7 +11,7 @@ from evenfeed.core.kernels import as_int, kernel, subkernel
 from evenfeed.core.vectors import use_widest_vectors
 from evenfeed.data.masks.patches import Packed, Patch, pack
 from evenfeed.plan.geometry import Floats, is_level, level_at, mapped, pull_back, span
-from evenfeed.plan.views import Covers, Views
+from evenfeed.plan.layers import Covers, Views
 from evenfeed.render.covers import find_shown, is_covered
 from evenfeed.render.lines import blend, clamp, fill
 
@@ -21,8 +21,6 @@ _BELOW_TIE, _ABOVE_TIE = float32(0.5 - _TIE / 2), float32(0.5 + _TIE)
 
 _Mask = tuple[NDArray[np.uint8], NDArray[np.int64], float, float]
 """A patch's pixels, its (rows, columns, top, left), and the width and height of its image."""
-_Geometry = tuple[Floats, Floats, Floats, Covers]
-"""The edges, borders, inverses and covers of `Views`."""
 
 
 def warp_masks_into(
@@ -52,46 +50,23 @@ def warp_masks_into(
         raise ValueError(f"{len(patches)} masks on {grids.shape} do not fit {targets.shape}")
     windows = np.zeros((len(targets), 4), np.int64)
     windows[:, :2] = targets.shape[1:]
-    geometry, masks = (views.edges, views.borders, views.inverses, views.covers), pack(patches)
-    _warp_masks((targets.reshape(-1), windows), masks, layers, grids, geometry, binary, slack)
-
-
-def warp_patches(
-    patches: Sequence[Patch | None],
-    layers: NDArray[np.int64],
-    stride: tuple[float, float],
-    matrices: Floats,
-    views: Views,
-    *,
-    is_whole: bool = False,
-) -> Packed:
-    """The binary masks on their canvas, each only within the rectangle that it can reach.
-
-    Each value stands for `stride` pixels along x and y, and is sampled at their centre. With
-    `is_whole`, no hole or paste takes anything from them.
-    """
-    if len(patches) != len(layers):
-        raise ValueError(f"{len(patches)} masks do not lie on {len(layers)} layers")
-    holes, pastes = views.covers
-    covers = (holes[:, :0].copy(), np.zeros_like(pastes)) if is_whole else views.covers
-    geometry = views.edges, views.borders, views.inverses, covers
-    steps = float(stride[0]), float(stride[1])
-    return _warp_patches(pack(patches), layers, steps, matrices, views.extents, geometry)
+    _warp_masks((targets.reshape(-1), windows), pack(patches), layers, grids, views, binary, slack)
 
 
 @kernel
-def _warp_patches(
-    masks: Packed,
-    layers: NDArray[np.int64],
-    stride: tuple[float, float],
-    matrices: Floats,
-    extents: Floats,
-    geometry: _Geometry,
+def warp_patches(
+    masks: Packed, layers: NDArray[np.int64], stride: tuple[float, float], views: Views
 ) -> Packed:
+    """The binary masks on their canvas, each only within the rectangle that it can reach.
+
+    Each value stands for `stride` pixels along x and y, and is sampled at their centre.
+    """
+    if len(masks[1]) != len(layers):
+        raise ValueError("Each mask needs a layer")
     windows, grids = np.zeros((len(layers), 4), np.int64), np.zeros((len(layers), 2, 2))
     total = 0
     for n in range(len(layers)):
-        (rows, columns, top, left), matrix = masks[1][n], matrices[layers[n]]
+        (rows, columns, top, left), matrix = masks[1][n], views.matrices[layers[n]]
         for axis in range(2 if rows else 0):
             low, high = np.inf, -np.inf
             for corner in range(4):
@@ -102,7 +77,7 @@ def _warp_patches(
                 if level_at(matrix[2], x, y) <= 0:  # It lies behind the horizon.
                     low, high = -np.inf, np.inf
             # The view lies within the canvas, and so does every sample that is inside it.
-            near, far = extents[layers[n], axis], extents[layers[n], 2 + axis]
+            near, far = views.extents[layers[n], axis], views.extents[layers[n], 2 + axis]
             if near < far:
                 start = max(int(np.ceil(clamp(low, near, far) / stride[axis] - 0.51)), 0)
                 end = int(np.floor(clamp(high, near, far) / stride[axis] + 0.51))
@@ -110,7 +85,7 @@ def _warp_patches(
                 grids[n, 0, axis], grids[n, 1, axis] = (start + 0.5) * stride[axis], stride[axis]
         total += windows[n, 0] * windows[n, 1]
     result = np.empty(total, np.uint8), windows
-    _warp_masks(result, masks, layers, grids, geometry, as_int(1) > 0, np.float64(0))
+    _warp_masks(result, masks, layers, grids, views, as_int(1) > 0, np.float64(0))
     return result
 
 
@@ -120,24 +95,18 @@ def _warp_masks(
     masks: Packed,
     layers: NDArray[np.int64],
     grids: Floats,
-    geometry: _Geometry,
+    views: Views,
     binary: bool,
     slack: float,
 ) -> None:
-    (values, windows), (pixels, places), (edges, borders, inverses, covers) = (
-        targets,
-        masks,
-        geometry,
-    )
+    (values, windows), (pixels, places) = targets, masks
+    edges, borders, inverses, covers = views.edges, views.borders, views.inverses, views.covers
     width = start = end = 0
     for n in range(len(windows)):
         width = max(width, windows[n, 1])
     own, grid, sampler = np.empty((borders.shape[1] + 4, 3)), np.zeros((3, 3)), np.empty((3, 3))
-    work = (
-        np.empty((2, width), uint32),
-        np.empty((2, width), float32),
-        np.empty((2, width), float32),
-    )
+    shares, stretched = np.empty((2, 2, width), float32)
+    work = np.empty((2, width), uint32), shares, stretched
     grid[2, 2], shows = 1, np.empty(width, np.uint8)
     for n in range(len(windows)):
         place, layer, rows, columns = places[n], layers[n], windows[n, 0], windows[n, 1]
@@ -154,10 +123,8 @@ def _warp_masks(
         for k in range(borders.shape[1]):
             pull_back(own[4 + k], borders[layer, k], grid)
             own[4 + k, 2] += slack * (abs(borders[layer, k, 0]) + abs(borders[layer, k, 1]))
-        patch, flat = (
-            pixels[start : start + place[0] * place[1]],
-            values[end : end + rows * columns],
-        )
+        patch = pixels[start : start + place[0] * place[1]]
+        flat = values[end : end + rows * columns]
         start, end, target = start + len(patch), end + len(flat), flat.reshape(rows, columns)
         mask = patch, place, edges[layer, 2, 2], edges[layer, 3, 2]
         fill(flat, np.uint8(0))
@@ -275,12 +242,8 @@ def _stretch(
     shares: NDArray[float32],
     first: int,
 ) -> None:
-    left, right, of_left, of_right = (
-        taps[0, first:],
-        taps[1, first:],
-        shares[0, first:],
-        shares[1, first:],
-    )
+    left, right = taps[0, first:], taps[1, first:]
+    of_left, of_right = shares[0, first:], shares[1, first:]
     for x in range(len(result)):
         result[x] = float32(row[left[x]]) * of_left[x] + float32(row[right[x]]) * of_right[x]
 

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from evenfeed.data.masks.patches import Packed, Patch, pack, unpack
 from evenfeed.data.sources import Blame, Sources
-from evenfeed.plan.layers import Layers
+from evenfeed.plan.layers import STENCIL, Layers, Views
 from evenfeed.plan.plan import Plan
-from evenfeed.plan.views import STENCIL, Views
 from evenfeed.render.map_warp import warp_map_into
 from evenfeed.render.mask_warp import warp_masks_into, warp_patches
 
@@ -27,20 +26,20 @@ Cropper = Callable[
 def draw_stencils(layers: Layers, views: Views, sources: Sources, numbers: Iterable[int]) -> None:
     """Draw those of these layers on the canvas, unless they are there."""
     for layer in numbers:
-        if (objects := layers.stencil[layer]) is None or layer in views.stencils:
+        if (stencil := layers.stencil[layer]) is None or views.covers[1][layer, STENCIL]:
             continue
-        own, patches = np.full(len(objects), layer), []
-        for part, masks in sources.masks(layers.image[own], objects):
-            patches += unpack(
-                warp_patches(masks, own[part], (1, 1), layers.matrix, views, is_whole=True)
-            )
+        holes, pastes = views.covers  # Neither takes anything from the stencil itself.
+        whole = views._replace(covers=(holes[:, :0].copy(), np.zeros_like(pastes)))
+        own, patches = np.full(len(stencil.objects), layer), []
+        for part, masks in sources.masks(layers.image[own], stencil.objects):
+            patches += unpack(warp_patches(pack(masks), own[part], (1.0, 1.0), whole))
         patches = [patch for patch in patches if patch.pixels.size]
         x0, y0, x1, y1 = zip(*[patch.box for patch in patches] or [(0, 0, 0, 0)], strict=True)
         left, top = min(x0), min(y0)
-        views.stencils[layer] = union = np.zeros((max(y1) - top, max(x1) - left), np.uint8)
+        stencil.drawings.append(union := np.zeros((max(y1) - top, max(x1) - left), np.uint8))
         for pixels, down, across in patches:
             union[Patch(pixels, down - top, across - left).window] |= pixels
-        views.covers[1][layer, STENCIL:] = union.ctypes.data, *union.shape, top, left
+        pastes[layer, STENCIL:] = union.ctypes.data, *union.shape, top, left
 
 
 def _drawn(
@@ -60,7 +59,7 @@ def packed_masks(
 ) -> Packed:
     """The masks of these objects of one row, as `warp_patches` gives them."""
     parts = [
-        warp_patches(patches, layers, stride, plan.layers.matrix, plan.views)
+        warp_patches(pack(patches), layers, (float(stride[0]), float(stride[1])), plan.views)
         for _, patches, layers in _drawn(plan, sources, objects)
     ]
     if len(parts) == 1:
@@ -158,7 +157,9 @@ def write_label_map(
     for layer in shown:
         with Blame(source := sources[layers.image[layer]]):
             classes = source.shared_map(background)
-        warp_map_into(target, is_seen, classes, views, layer, ignore, pads=layer == shown[0])
+        if not (target.flags.c_contiguous and target.ndim == classes.ndim == 2 and classes.size):
+            raise ValueError(f"{target.shape} and {classes.shape} are not both label maps")
+        warp_map_into(target, is_seen, classes, views, layer, ignore, layer == shown[0])
     if not shown:
         target.fill(ignore)
     return is_seen[1:-1].nonzero()[0]

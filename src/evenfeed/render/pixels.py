@@ -40,6 +40,8 @@ def pixel_format(
     dtype: str, source_dtype: str, mean: Color, std: Color, fill: Color | None
 ) -> PixelFormat:
     """uint8 is rounded and not normalised. `fill` is from 0 to 255, and None gives zeros."""
+    if dtype == "bfloat16":  # The import teaches NumPy that name. It takes longer than Numba's.
+        import ml_dtypes  # noqa: F401
     encoding, is_bytes = _ENCODINGS[dtype], source_dtype == "uint8"
     centre, spread = np.array([mean, std], float)
     if encoding == _UINT8:
@@ -48,15 +50,7 @@ def pixel_format(
     shares = centre if fill is None else np.divide(fill, 255)
     terms = np.array([centre * white, 1 / (spread * white), shares * white], float32)
     samples = np.empty(0, source_dtype), np.empty(0, np.int16 if is_bytes else float32)
-    return PixelFormat(_pixel_dtype(dtype), encoding, terms, *samples)
-
-
-def _pixel_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # It is imported late, because it takes longer than Numba.
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
+    return PixelFormat(np.dtype(dtype), encoding, terms, *samples)
 
 
 @subkernel

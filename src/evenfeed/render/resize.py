@@ -52,10 +52,7 @@ def resize_into(
 
 @kernel
 def _resize(
-    planes: NDArray[Any],
-    source: NDArray[np.uint8],
-    axes: Floats,
-    form: tuple[Line, Line, int, int],
+    planes: NDArray[Any], source: NDArray[np.uint8], axes: Floats, form: tuple[Line, Line, int, int]
 ) -> None:
     """`source` is [height, width * 3]; `planes` has the bytes of three planes, or of one."""
     (scaling, terms, encoding, size), flip = form, axes[0, 4] != 0
@@ -78,10 +75,8 @@ def _resize(
         for i in range(length):
             band = plane if len(planes) == 3 else i % 3
             blended[i] = (terms[FILL, band] - terms[CENTRE, band]) * terms[GAIN, band]
-        for copy in range(2):
-            encode(
-                lines[copy, plane, : length * size], blended, unchanged[0], unchanged[1], encoding
-            )
+        for line in lines:
+            encode(line[plane, : length * size], blended, unchanged[0], unchanged[1], encoding)
     buffers = normalised, stretched, lines, blended
     _fill_planes(planes, source, (down, across, width, flip), scaling, buffers, unchanged, encoding)
 
@@ -164,14 +159,8 @@ def _fill_taps(taps: _Taps, axis: Floats, count: int, unit: np.int64) -> None:
 
 @subkernel
 def _normalise(pixels: NDArray[np.uint8], scaling: Line, normalised: Line) -> None:
-    gain, mean, std, inverse, rest = (
-        float32(1 / 255),
-        scaling[0],
-        scaling[1],
-        scaling[2],
-        scaling[3],
-    )
-    whole = len(pixels) // (3 * BLOCK)
+    mean, std, inverse, rest = scaling[0], scaling[1], scaling[2], scaling[3]
+    gain, whole = float32(1 / 255), len(pixels) // (3 * BLOCK)
     for block in range(whole):
         for i in range(3 * BLOCK):
             at = 3 * BLOCK * block + i

@@ -6,6 +6,7 @@ finished while it is in the cache, and then goes to memory past the caches.
 
 import operator
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import as_int, inlined, kernel, subkernel
 from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
+from evenfeed.plan.layers import Covers
 from evenfeed.plan.sampling import WarpLayers
-from evenfeed.plan.views import Covers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
 from evenfeed.render.covers import find_shown, is_covered
 from evenfeed.render.lines import BLOCK, Line, clamp, copy, fill, in_range
@@ -58,10 +59,8 @@ def warp_into(
         originals: The same before any filter. They give the mean grey.
         pixels: The format.
     """
-    dtype, bands, table, ends, kept = pixels.source.dtype, pixels.terms.shape[1], [], [0], []
+    dtype, bands, table, kept = pixels.source.dtype, pixels.terms.shape[1], [], []
     is_unfiltered = all(map(operator.is_, pictures, originals))
-    for own in shown:
-        ends.append(ends[-1] + len(own))
     for picture in pictures if is_unfiltered else (*pictures, *originals):
         (height, width, depth), size = picture.shape, dtype.itemsize
         if picture.dtype != dtype or depth != bands or not 0 < picture.size < _MAX_VALUES:
@@ -72,16 +71,11 @@ def warp_into(
             kept.append(held := picture.copy())
             stride = width * bands * size
         table.append((held.ctypes.data, height, width, stride // size))
-    fits = (
-        images.size
-        and images.flags.c_contiguous
-        and images.dtype == pixels.dtype
-        and len(images) == len(shown)
-    )
-    if not (fits and ends[-1] == len(pictures) == len(originals)):
-        raise ValueError(f"{len(pictures)} pictures do not fit {images.dtype} {images.shape}")
-    numbers, count = [layer for own in shown for layer in own], len(pictures)
-    rows = zip(numbers, table, table[len(table) - count :], strict=False)
+    ends, count = [0, *accumulate(map(len, shown))], len(pictures)
+    fits = images.size and images.flags.c_contiguous and images.dtype == pixels.dtype
+    if not (fits and len(images) == len(shown) and ends[-1] == count == len(originals)):
+        raise ValueError(f"{count} pictures do not fit {images.dtype} {images.shape}")
+    rows = zip(chain(*shown), table, table[len(table) - count :], strict=False)
     entries = np.array([(layer, *one, *other) for layer, one, other in rows], np.int64)
     form = pixels.terms, pixels.encoding, pixels.source, pixels.line
     planes, length = images.view(np.uint8), images.shape[3]
@@ -226,9 +220,8 @@ def _prepare(
             copy(row.borders[n, row.counts[n]], border)
             row.counts[n] += 1
     if bands == 3:
-        find_means(
-            row.means[n], _picture(entry[_ORIGINAL:], bands, source), layers.color[layer], grid
-        )
+        original = _picture(entry[_ORIGINAL:], bands, source)
+        find_means(row.means[n], original, layers.color[layer], grid)
     if is_level(layers.samplers[layer]):
         axis = axis_of(layers.samplers[layer], as_int(0), columns, layers.is_filtered[layer])
         start, end = _columns(layers.extents[layer], width)
@@ -289,10 +282,8 @@ def _fill_image(
             picture = _picture(row.pictures[n, _SAMPLED:], bands, source)
             if is_level(sampler):
                 axis = axis_of(sampler, as_int(1), picture[1], layers.is_filtered[layer])
-                rows = (
-                    find_taps(lines.row_weights, axis, y, picture[1]),
-                    lines.row_weights[: axis[3]],
-                )
+                top = find_taps(lines.row_weights, axis, y, picture[1])
+                rows = top, lines.row_weights[: axis[3]]
                 first = row.offsets[n]
                 columns = row.starts[n], row.weights, row.offsets[n + 1] - first, first
                 sample_level(samples, picture, rows, columns, (start, count), scratch)
@@ -305,10 +296,8 @@ def _fill_image(
             if is_summed:
                 shows, weight = lines.shows[0, start:end], float32(layers.weight[layer])
                 if layers.is_smooth:
-                    borders, weight = (
-                        row.borders[n, : row.counts[n]],
-                        weight / float32(len(_POINTS)),
-                    )
+                    weight /= float32(len(_POINTS))
+                    borders = row.borders[n, : row.counts[n]]
                     _count_points(shows, lines.shows[1], borders, layers.covers, layer, (start, y))
                 else:
                     find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))

@@ -164,3 +164,12 @@ def test_samples_are_pixels_of_their_class_from_all_over_it(seed, run):
 def test_only_one_op_chooses_what_stays(other):
     with refused_as_argument(type(other).__name__):
         ef.recipes.Yolo(augment=[other, ops.Aim()])
+
+
+@pytest.mark.parametrize("before", [[], [ops.Flip()]])
+def test_the_window_of_a_covering_fit_is_aimed(before):
+    image = np.zeros((32, 320, 3), np.uint8)
+    data = ef.Dataset.from_arrays([image] * 20, labels=[[0]] * 20, boxes=[[[2, 2, 12, 12]]] * 20)
+    recipe = ef.recipes.Detection(32, fit="cover", augment=[*before, ops.Aim()])
+    boxes = ef.Loader(data, recipe, 20).batch(0, 0)["boxes"][:, 0]
+    assert boxes[:, 2:] - boxes[:, :2] == pytest.approx(10)

@@ -65,14 +65,9 @@ class Aim(Op):
             painted = np.hstack([corners.min(axis=2), corners.max(axis=2)])
             boxes = np.where(layers.is_drawn[owners, None], boxes, painted)
 
-        shifts = _find_shifts(views, pictures[owners], boxes, draws)
-        # An image keeps to its part of the canvas: its cuts and its hole stay there, and it gains
-        # four edges where it ended before.
-        ends = views.edges[:, :4] * shifts[:, None].any(axis=2, keepdims=True)
-        layers.edges = np.concatenate([layers.edges, ends], axis=1)
+        layers.edges = np.concatenate([layers.edges, np.zeros((count, 4, 3))], axis=1)
         layers.matrix, layers.hole = layers.matrix.copy(), layers.hole.copy()
-        for terms in layers.matrix, layers.edges, layers.hole:
-            terms[..., 2] -= terms[..., 0] * shifts[:, :1] + terms[..., 1] * shifts[:, 1:]
+        _slide((layers.matrix, layers.edges, layers.hole), views, pictures[owners], boxes, draws)
         for layer in (~layers.is_drawn).nonzero()[0].tolist():
             picture, inwards = pictures[layer], into_picture[layer]
             is_later = layers.edges[picture].any(axis=1)
@@ -130,16 +125,27 @@ def _choose(
 
 
 @brief_kernel
-def _find_shifts(views: Views, aimed: NDArray[np.int64], boxes: Floats, draws: Floats) -> Floats:
-    """[layers, 2], how far the view of each `aimed` layer moves over its image, onto its box."""
-    shifts = np.zeros((len(draws), 2))
+def _slide(
+    layers: tuple[Floats, ...], views: Views, aimed: NDArray[np.int64], boxes: Floats, draws: Floats
+) -> None:
+    """Move the view of each `aimed` layer over its image, onto its box.
+
+    `layers` has their matrices, edges and holes. An image keeps to its part of the canvas: its cuts
+    and its hole stay there, and its last four edges become where it ended before.
+    """
     for n, layer in enumerate(aimed):
         box, view, edges = boxes[n].copy(), views.windows[layer], views.edges[layer]
         for k in range(4):
             box[k] = min(max(box[k], 0.0), edges[2 + k % 2, 2])
+        shift = np.zeros(2)
         if views.areas[layer]:
-            _draw_shift(shifts[layer], box, view, edges, views.matrices[layer], draws[layer, 3:])
-    return shifts
+            _draw_shift(shift, box, view, edges, views.matrices[layer], draws[layer, 3:])
+        if shift.any():
+            for k, term in np.ndindex(4, 3):
+                layers[1][layer, k - 4, term] = edges[k, term]
+            for column in layers:
+                for terms in column[layer]:
+                    terms[2] -= terms[0] * shift[0] + terms[1] * shift[1]
 
 
 @brief_kernel

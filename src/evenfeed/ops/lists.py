@@ -108,7 +108,7 @@ def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
         else:
             ordered += [op, *aims] if n == last_move else [op]
             has_moved |= bool(op._motion)
-    return ordered
+    return ordered if last_move >= 0 else [*ordered, *aims]
 
 
 def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
@@ -116,8 +116,12 @@ def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
     others = [op for op in ops if not op._keeps_canvas]
     last = next((op for op in others[::-1] if op._motion or op._needs == Needs.SAMPLE), None)
     fits = ScaleJitter, Affine, Crop, ResizedCrop
-    is_fitted = isinstance(last, fits) and not is_optional(last)
-    return ops if is_fitted else [*ops, fit_for(frame)]
+    if isinstance(last, fits) and not is_optional(last):
+        return ops
+    # A fit that covers the output cuts out a window, and so is aimed too. No other needs it.
+    aims = [op for op in ops if isinstance(op, Aim)][:1]
+    earlier = ops if any(op._motion for op in ops) else [op for op in ops if op not in aims]
+    return [*earlier, fit_for(frame), *(aims if frame.fit == "cover" else ())]
 
 
 def _remedy_for(value: object) -> str:

@@ -3,7 +3,6 @@
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
@@ -12,12 +11,10 @@ from evenfeed.ops.arguments import foreign_remedy
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.color import Photometric
 from evenfeed.ops.copy_paste import CopyPaste
-from evenfeed.ops.crops import MIN_AREA, Crop, ResizedCrop, ScaleJitter, fit_for
-from evenfeed.ops.drop import Drop
+from evenfeed.ops.crops import MIN_AREA, Crop, Drop, ResizedCrop, ScaleJitter, fit_for
 from evenfeed.ops.functions import Apply
 from evenfeed.ops.iou_crop import IoUCrop
-from evenfeed.ops.mirror_paste import MirrorPaste
-from evenfeed.ops.mixing import CutMix, MixUp, Mosaic
+from evenfeed.ops.mixing import CutMix, MirrorPaste, MixUp, Mosaic
 from evenfeed.ops.moves import Affine, Flip
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Branch, Needs, Op, changed, in_branch, is_optional
@@ -27,7 +24,6 @@ Augments = Augment | Sequence[Op | Augment] | None
 """What a recipe takes as `augment`."""
 
 
-@dataclass(frozen=True, repr=False, init=False)
 class OneOf(Op):
     """Runs one of these ops on each row, with equal chances. That op's own `p` still applies.
 
@@ -112,7 +108,7 @@ def ordered_ops(augment: Augments, *, crops: bool = False) -> list[Op]:
         else:
             ordered += [op, *aims] if n == last_move else [op]
             has_moved |= bool(op._motion)
-    return ordered
+    return ordered if last_move >= 0 else [*ordered, *aims]
 
 
 def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
@@ -120,8 +116,12 @@ def with_fit(ops: list[Op], frame: Frame) -> list[Op]:
     others = [op for op in ops if not op._keeps_canvas]
     last = next((op for op in others[::-1] if op._motion or op._needs == Needs.SAMPLE), None)
     fits = ScaleJitter, Affine, Crop, ResizedCrop
-    is_fitted = isinstance(last, fits) and not is_optional(last)
-    return ops if is_fitted else [*ops, fit_for(frame)]
+    if isinstance(last, fits) and not is_optional(last):
+        return ops
+    # A fit that covers the output cuts out a window, and so is aimed too. No other needs it.
+    aims = [op for op in ops if isinstance(op, Aim)][:1]
+    earlier = ops if any(op._motion for op in ops) else [op for op in ops if op not in aims]
+    return [*earlier, fit_for(frame), *(aims if frame.fit == "cover" else ())]
 
 
 def _remedy_for(value: object) -> str:

@@ -6,6 +6,7 @@ finished while it is in the cache, and then goes to memory past the caches.
 
 import operator
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from evenfeed.core.kernels import as_int, inlined, kernel, subkernel
 from evenfeed.core.vectors import array_at, finish_streaming, stream, use_widest_vectors
 from evenfeed.plan.geometry import Floats, is_level, span
+from evenfeed.plan.layers import Covers
 from evenfeed.plan.sampling import WarpLayers
 from evenfeed.render.color import MEAN_SIDE, change_colors, find_means
 from evenfeed.render.covers import find_shown, is_covered
@@ -34,6 +36,9 @@ from evenfeed.render.samplers import (
 _LAYER, _SAMPLED, _ORIGINAL = 0, 1, 5
 _MAX_VALUES = 2**31
 _TERM_REPEATS = 512
+_ROUNDING = 1e-6
+# A smooth layer's share of a pixel is that of these points in it. No two have an x or y in common.
+_POINTS = tuple(((n + 0.5) / 8, (3 * n % 8 + 0.5) / 8) for n in range(8))
 
 
 def warp_into(
@@ -54,10 +59,8 @@ def warp_into(
         originals: The same before any filter. They give the mean grey.
         pixels: The format.
     """
-    dtype, bands, table, ends, kept = pixels.source.dtype, pixels.terms.shape[1], [], [0], []
+    dtype, bands, table, kept = pixels.source.dtype, pixels.terms.shape[1], [], []
     is_unfiltered = all(map(operator.is_, pictures, originals))
-    for own in shown:
-        ends.append(ends[-1] + len(own))
     for picture in pictures if is_unfiltered else (*pictures, *originals):
         (height, width, depth), size = picture.shape, dtype.itemsize
         if picture.dtype != dtype or depth != bands or not 0 < picture.size < _MAX_VALUES:
@@ -68,16 +71,11 @@ def warp_into(
             kept.append(held := picture.copy())
             stride = width * bands * size
         table.append((held.ctypes.data, height, width, stride // size))
-    fits = (
-        images.size
-        and images.flags.c_contiguous
-        and images.dtype == pixels.dtype
-        and len(images) == len(shown)
-    )
-    if not (fits and ends[-1] == len(pictures) == len(originals)):
-        raise ValueError(f"{len(pictures)} pictures do not fit {images.dtype} {images.shape}")
-    numbers, count = [layer for own in shown for layer in own], len(pictures)
-    rows = zip(numbers, table, table[len(table) - count :], strict=False)
+    ends, count = [0, *accumulate(map(len, shown))], len(pictures)
+    fits = images.size and images.flags.c_contiguous and images.dtype == pixels.dtype
+    if not (fits and len(images) == len(shown) and ends[-1] == count == len(originals)):
+        raise ValueError(f"{count} pictures do not fit {images.dtype} {images.shape}")
+    rows = zip(chain(*shown), table, table[len(table) - count :], strict=False)
     entries = np.array([(layer, *one, *other) for layer, one, other in rows], np.int64)
     form = pixels.terms, pixels.encoding, pixels.source, pixels.line
     planes, length = images.view(np.uint8), images.shape[3]
@@ -153,7 +151,7 @@ def _warp(
         np.empty(bands * room, kind),
         np.empty((bands, room), float32),
         np.empty(bands * room, float32),
-        np.empty(room, np.uint8),
+        np.empty((2, room), np.uint8),
         np.zeros(max_taps, kind),
         np.empty((FILL, planes, min(_TERM_REPEATS * bands, length)), float32),
         np.empty((planes, size), np.uint8),
@@ -217,13 +215,13 @@ def _prepare(
     (height, width), (grid, lines), entry = size, buffers, row.pictures[n]
     layer, bands, columns = entry[_LAYER], len(lines.sums), entry[_SAMPLED + 2]
     for border in layers.borders[layer]:
-        if min(border[0] * width, 0) + min(border[1] * height, 0) + border[2] < 0:
+        a, b, c = border[0], border[1], border[2]
+        if min(a * width, 0) + min(b * height, 0) + c < -_ROUNDING * (abs(a) + abs(b)):
             copy(row.borders[n, row.counts[n]], border)
             row.counts[n] += 1
     if bands == 3:
-        find_means(
-            row.means[n], _picture(entry[_ORIGINAL:], bands, source), layers.color[layer], grid
-        )
+        original = _picture(entry[_ORIGINAL:], bands, source)
+        find_means(row.means[n], original, layers.color[layer], grid)
     if is_level(layers.samplers[layer]):
         axis = axis_of(layers.samplers[layer], as_int(0), columns, layers.is_filtered[layer])
         start, end = _columns(layers.extents[layer], width)
@@ -258,15 +256,16 @@ def _fill_image(
     for n in range(own[0], own[1]):
         layer = row.pictures[n, _LAYER]
         is_summed |= layers.weight[layer] != 1 or is_covered(layers.covers, layer)
+        is_summed |= layers.is_smooth and row.counts[n] > 0
     for y in range(planes.shape[1]):
         has_moved = y == 0
         for n in range(own[0], own[1]):
             extent, start, end = layers.extents[row.pictures[n, _LAYER]], 0, 0
             if extent[1] - 1 < y < extent[3] + 1:
-                (start, end), (low, high) = (
-                    span(row.borders[n, : row.counts[n]], y + 0.5, 0.5, width),
-                    _columns(extent, width),
-                )
+                borders, (low, high) = row.borders[n, : row.counts[n]], _columns(extent, width)
+                start, end = span(borders, y + 0.5, 0.5, width)
+                if is_summed and layers.is_smooth:
+                    start, end = _touched(borders, y, width)
                 start, end = max(start, low), min(end, high)
             has_moved |= start != row.spans[n, 0] or end != row.spans[n, 1]
             row.spans[n, 0], row.spans[n, 1] = start, end
@@ -283,10 +282,8 @@ def _fill_image(
             picture = _picture(row.pictures[n, _SAMPLED:], bands, source)
             if is_level(sampler):
                 axis = axis_of(sampler, as_int(1), picture[1], layers.is_filtered[layer])
-                rows = (
-                    find_taps(lines.row_weights, axis, y, picture[1]),
-                    lines.row_weights[: axis[3]],
-                )
+                top = find_taps(lines.row_weights, axis, y, picture[1])
+                rows = top, lines.row_weights[: axis[3]]
                 first = row.offsets[n]
                 columns = row.starts[n], row.weights, row.offsets[n + 1] - first, first
                 sample_level(samples, picture, rows, columns, (start, count), scratch)
@@ -297,11 +294,15 @@ def _fill_image(
             elif bands == 3:
                 change_colors(lines.samples, as_int(0), count, layers.color[layer], row.means[n])
             if is_summed:
-                shows = lines.shows[: end - start]
-                find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
+                shows, weight = lines.shows[0, start:end], float32(layers.weight[layer])
+                if layers.is_smooth:
+                    weight /= float32(len(_POINTS))
+                    borders = row.borders[n, : row.counts[n]]
+                    _count_points(shows, lines.shows[1], borders, layers.covers, layer, (start, y))
+                else:
+                    find_shown(shows, layers.covers, layer, (start + 0.5, y + 0.5, 1.0))
                 for band in range(bands):
-                    amounts = terms[FILL, band], float32(layers.weight[layer])
-                    _add(sums[band, start:end], samples[band], shows, amounts)
+                    _add(sums[band, start:end], samples[band], shows, terms[FILL, band], weight)
             else:
                 _write(lines, samples, lines.interleaved, (start, end, each), encoding)
 
@@ -328,12 +329,38 @@ def _color_stage(
 
 
 @subkernel
-def _add(sums: Line, samples: Line, shows: NDArray[np.uint8], amounts: tuple[Any, Any]) -> None:
-    """The sums start as the fill, and each layer takes its weight's share from that."""
+def _touched(borders: Floats, y: int, width: int) -> tuple[int, int]:
+    """The range of a line's pixels that have one of the `_POINTS` within the borders."""
+    start, end = width, 0
+    for across, down in _POINTS:
+        low, high = span(borders, y + down, across, width)
+        if low < high:
+            start, end = min(start, low), max(end, high)
+    return start, end
+
+
+@subkernel
+def _count_points(
+    counts: Line, spare: Line, borders: Floats, covers: Covers, layer: int, corner: tuple[int, int]
+) -> None:
+    """Write on how many `_POINTS` the layer shows, for a run of pixels from the `corner` (x, y)."""
     use_widest_vectors()
-    base, weight = amounts
+    fill(counts, np.uint8(0))
+    for across, down in _POINTS:
+        x, y = corner[0] + across, corner[1] + down
+        start, end = span(borders, y, x, len(counts))
+        own, shows = counts[start:end], spare[: end - start]
+        find_shown(shows, covers, layer, (x + start, y, 1.0))
+        for i in range(len(own)):
+            own[i] += shows[i]
+
+
+@subkernel
+def _add(sums: Line, samples: Line, shows: Line, base: float32, weight: float32) -> None:
+    """The sums start as the fill `base`, and each layer takes its share from that."""
+    use_widest_vectors()
     for x in range(len(sums)):
-        sums[x] += (float32(in_range(samples[x])) - base) * (weight if shows[x] else float32(0))
+        sums[x] += (float32(in_range(samples[x])) - base) * (weight * float32(shows[x]))
 
 
 @inlined

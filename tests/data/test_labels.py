@@ -221,6 +221,12 @@ def test_labels_are_what_a_target_transform_makes_them(transform, expected, conv
     assert contents(ef.Labels(dataset)) == [{name: 1} for name in expected]
 
 
+def test_a_target_transform_gets_the_rows_of_a_column_of_targets():
+    targets = np.array([[0], [1], [2], [3]])
+    dataset = SimpleNamespace(targets=targets, target_transform=lambda row: row[:1] // 2)
+    assert ef.Labels(dataset).class_indices.tolist() == [0, 0, 1, 1]
+
+
 def test_a_target_transform_that_is_random_or_fails_is_refused():
     rng = np.random.default_rng(0)
     for transform, message in [(lambda _: rng.integers(9), "each time"), (len, "failed")]:

@@ -3,6 +3,7 @@
 import pytest
 
 import evenfeed as ef
+from tests.builders import load_with_problems
 from tests.exports import write
 from tests.imports import KITTI_ROW, json_lines, labelme_file, shape
 
@@ -73,18 +74,20 @@ def test_class_folders_have_one_numbering_by_any_path(tmp_path, names):
     assert len(ef.load_dataset(tmp_path, split="all")) == 4
 
 
+@pytest.mark.filterwarnings("ignore:.*missing_(size|categories)")
 @pytest.mark.parametrize("split", [None, "all"])
 @pytest.mark.parametrize("form", ["labelme", "kitti", "dota", *PER_IMAGE])
 def test_a_deeper_folder_is_not_passed_over(tmp_path, form, split):
     annotate(tmp_path, form, {"north": "cat", "south/monday": "dog"})
-    with pytest.raises(ef.DataError, match="annotations in .*north, and more in .*south/monday"):
+    with pytest.raises(ef.DataError, match=r"annotations in .*north, and more in .*south/monday"):
         ef.load_dataset(tmp_path, split=split)
     assert len(ef.concat([ef.load_dataset(tmp_path / at) for at in ("north", "south/monday")])) == 2
 
 
 def test_saved_predictions_are_no_part_of_a_yolo_set(tmp_path):
     annotate(tmp_path, "yolo", {"north": "cat", "runs/detect/predict": "dog"})
-    assert ef.load_dataset(tmp_path).paths == ((tmp_path / "north/a.jpg").as_posix(),)
+    data = load_with_problems(tmp_path, ["missing_categories"])
+    assert list(data.paths) == [f"{tmp_path}/north/a.jpg"]
 
 
 @pytest.mark.parametrize("form", ["kitti", "dota"])

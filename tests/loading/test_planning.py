@@ -41,8 +41,8 @@ def unsized(tmp_path):
 def test_a_batch_is_planned_once_and_each_file_is_read_once(unsized, recipe, monkeypatch):
     loader, planned, read = ef.Loader(unsized, recipe, 8, workers=3, cache=None), [], []
     loader.batch(0, 0)
-    plan, read_file = image_batch.make_plan, storage.read
-    monkeypatch.setattr(image_batch, "make_plan", lambda *a: planned.append(a[0]) or plan(*a))
+    plan, read_file = image_batch.Plan, storage.read
+    monkeypatch.setattr(image_batch, "Plan", lambda *a: planned.append(a[0]) or plan(*a))
 
     def read_one_slowly(path, *arguments, **options):
         read.append(path)

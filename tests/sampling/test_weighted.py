@@ -80,6 +80,16 @@ def test_bad_weights_are_refused_with_the_first_bad_value(weights, message):
         ef.Weighted(weights)
 
 
+@pytest.mark.framework
+def test_a_series_in_another_order_than_the_keys_is_refused():
+    pandas = pytest.importorskip("pandas")
+    weights, keys = pandas.Series({"b": 3, "a": 1}), ["a", "b"]
+    with pytest.raises(ef.ArgumentError, match=r"weights.reindex\(keys\)"):
+        ef.Weighted(weights, keys=keys)
+    plan = ef.Weighted(weights.reindex(keys), keys=keys, epoch_size=4).plan(1)
+    assert np.bincount(plan).tolist() == [1, 3]
+
+
 def test_masked_weights_are_refused():
     weights = np.ma.masked_greater([1.0, 900.0, 2.0], 100)
     with refused_as_argument("some are masked"):

@@ -68,7 +68,7 @@ class TrainingSet:
         """What `inspect` would judge. Polygons that stand for a map are judged by their pixels."""
         if self.kind not in _PLAIN_DATASETS or self.kind == "PolygonSemanticDataset":
             return Subject("", self.labels, None, "")
-        return Subject("", Labels(self.data), self.data, "")
+        return Subject("", Labels(self.data), self.data, "", epochs=self.host.args.epochs)
 
     @cached_property
     def data(self) -> Dataset:

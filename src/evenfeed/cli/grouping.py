@@ -5,8 +5,9 @@ from collections.abc import Hashable
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, warn
+from evenfeed.core.grouping import numbered
 from evenfeed.display import wording
-from evenfeed.evaluation.duplicates import Groups, copies_among, merged, numbered
+from evenfeed.evaluation.duplicates import Groups, copies_among, merged
 from evenfeed.labels.labels import images_of
 from evenfeed.report.subject import Subject
 

@@ -19,7 +19,7 @@ from evenfeed.plan.drafting import Drafter, Inputs
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.geometry import Floats, determinant, is_inside, level_at
 from evenfeed.plan.op import needs_sample, runs_in
-from evenfeed.plan.plan import Plan, make_plan
+from evenfeed.plan.plan import Plan
 from evenfeed.recipes.base import ImageRecipe, pipeline_of
 from evenfeed.sampling.partners import partner_positions
 from evenfeed.sampling.strategies.strategy import epoch_key
@@ -78,7 +78,7 @@ class Counter:
             drafter = Drafter(
                 augmentation, Inputs(row_keys, epoch, partners=partners), frame, sources
             )
-            plan = make_plan(drafter.draft(rows, rows), drafter.stages, self._rule)
+            plan = Plan(drafter.draft(rows, rows), drafter.stages, self._rule)
             is_estimate |= bool(drafter.waiting)
             if samples is None:
                 labels = np.concatenate(self._pipeline.counted(plan))

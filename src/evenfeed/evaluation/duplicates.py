@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError, UnavailableError, warn
-from evenfeed.core.grouping import numbered as numbered
+from evenfeed.core.grouping import numbered
 from evenfeed.data.dataset import Dataset, check_dataset
 from evenfeed.data.tiles import TILE_ENDING
 from evenfeed.display import progress, wording

@@ -226,7 +226,12 @@ def image_paths(dataset: Any) -> list[str]:
 
 def _transformed(stored: Any, transform: Callable[[Any], Any]) -> Any:
     """One class per item as the model sees it. The transform is called for each distinct one."""
-    values = native(stored) if len(getattr(stored, "shape", ())) == 1 else stored
+    shape = getattr(stored, "shape", ())
+    if shape[1:] == (1,):  # As in MedMNIST, the transform gets an item's row.
+        values = to_numpy(stored)[:, 0].tolist()
+        rows = {value: at for at, value in enumerate(values)}
+        return _transformed(values, lambda value: transform(stored[rows[value]]))
+    values = native(stored) if len(shape) == 1 else stored
     if not isinstance(values, list):
         return stored
     values = list(map(native, values))

@@ -22,7 +22,7 @@ from evenfeed.plan.draft import Draft, scaling
 from evenfeed.plan.drafting import Drafter
 from evenfeed.plan.frame import Frame
 from evenfeed.plan.op import Remaking
-from evenfeed.plan.plan import Plan, make_plan
+from evenfeed.plan.plan import Plan
 from evenfeed.plan.sampling import Sampling, sampling_of
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.masks import draw_stencils
@@ -205,7 +205,7 @@ class ImageBatch(OpenBatch):
         pipeline, buffers = self._pipeline, self.buffers
         if self._global_batch and buffers.canvas:
             _shrink_into(draft, buffers.canvas[::-1])
-        plan = make_plan(draft, drafter.stages, pipeline.boxes, first_row)
+        plan = Plan(draft, drafter.stages, pipeline.boxes, first_row)
         buffers.labels[plan.rows] = pipeline.counted(plan)
         for target in pipeline.targets:
             target.write_batch(plan, draft.sources, buffers)

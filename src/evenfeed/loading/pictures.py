@@ -17,7 +17,7 @@ from evenfeed.plan.boxes import BoxRule
 from evenfeed.plan.draft import Draft, Stage
 from evenfeed.plan.keypoints import moved_keypoints
 from evenfeed.plan.oriented_boxes import corners_of, oriented_boxes
-from evenfeed.plan.plan import Plan, make_plan
+from evenfeed.plan.plan import Plan
 from evenfeed.plan.sampling import Sampling, sampling_of
 from evenfeed.recipes.pipeline import Pipeline
 from evenfeed.render.image_format import ImageFormat
@@ -84,7 +84,7 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
     # The objects count as whole from here on, so what is cut away is judged now. Their sides are
     # judged in the output.
     is_oriented, draft.min_side = bool(pipeline.boxes and pipeline.boxes.is_oriented), 0.0
-    plan = make_plan(draft, stages, BoxRule(sets_crowds_aside=False, is_oriented=is_oriented))
+    plan = Plan(draft, stages, BoxRule(sets_crowds_aside=False, is_oriented=is_oriented))
     sampling = sampling_of(layers, plan.views, pipeline.image.filters_below)
     pixels = render_canvas(sampling, 0, plan.canvas[0].tolist(), sources, stages, pipeline.image)
 

@@ -57,6 +57,3 @@ class Plan:
         """For these rows of `objects`: each one's layer, its image, and its number in that."""
         layers = self.objects.offsets.searchsorted(objects, "right") - 1
         return layers, self.layers.image[layers], objects - self.objects.offsets[layers]
-
-
-make_plan = Plan

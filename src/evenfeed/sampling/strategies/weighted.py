@@ -38,7 +38,7 @@ class Weighted(Strategy):
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
         expected = checked_weights(weights)
         super().__init__(len(expected))
-        self._keys = None if keys is None else _distinct_keys(keys, len(expected))
+        self._keys = None if keys is None else _distinct_keys(keys, weights, len(expected))
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
         self._repeats = self._repeats_of(expected)
 
@@ -90,7 +90,7 @@ class Weighted(Strategy):
         return f"Weighted(weights={weights}, epoch_size={self._epoch_size})"
 
 
-def _distinct_keys(keys: Any, item_count: int) -> NDArray[Any]:
+def _distinct_keys(keys: Any, weights: Any, item_count: int) -> NDArray[Any]:
     names = checked_keys(keys)
     if len(names) != item_count:
         raise ArgumentError(
@@ -99,6 +99,13 @@ def _distinct_keys(keys: Any, item_count: int) -> NDArray[Any]:
     if len(set(names)) < len(names):
         name, count = Counter(names).most_common(1)[0]
         raise ArgumentError(f"keys has {checks.show(name)} {count} times. Name each item once.")
+    index = getattr(weights, "index", None)  # A pandas Series may name its items.
+    own = list(weights.index) if getattr(index, "inferred_type", None) == "string" else []
+    if own != list(names) and not set(own).isdisjoint(names):
+        raise ArgumentError(
+            "weights names the items in another order than keys. Pass weights.reindex(keys), here "
+            "and to set_weights."
+        )
     return np.array(names, object)
 
 

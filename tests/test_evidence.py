@@ -1,5 +1,6 @@
 """The rules of the benchmark that trains for hours, checked without training."""
 
+import copy
 import json
 
 import numpy as np
@@ -49,3 +50,23 @@ def test_kept_scores_are_compared_as_the_predictions_would_be():
     rows = Comparison(kept, tables.KeptScorer(data, data, "classes", None)).rows["b"]
     for third, row in ef.compare(found, data, train=data).rows["b"].items():
         assert rows[third] == pytest.approx(row, abs=1e-4)
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("size", [(8, 12), (4, 4), (6, 8)])
+def test_the_faster_convolution_equals_torchs_with_its_gradients(size):
+    torch = pytest.importorskip("torch")
+    from benchmarks.evidence.convolution import hastened
+
+    torch.manual_seed(0)
+    plain = torch.nn.Sequential(
+        torch.nn.Conv2d(5, 7, 3, padding=1, bias=False), torch.nn.SiLU(True)
+    )
+    fast, images = hastened(copy.deepcopy(plain)), torch.randn(3, 5, *size, requires_grad=True)
+    assert type(fast[0]) is not torch.nn.Conv2d
+    pull, results = torch.randn(3, 7, *size), []
+    for model in plain, fast:
+        output = model(images)
+        results.append((output, *torch.autograd.grad(output, (images, model[0].weight), pull)))
+    for theirs, ours in zip(*results, strict=True):
+        assert (ours - theirs).abs().max() < 2e-5 * theirs.abs().max()

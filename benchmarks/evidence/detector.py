@@ -10,6 +10,7 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.utils.nms import non_max_suppression
 
 import evenfeed as ef
+from benchmarks.evidence.convolution import hastened
 from benchmarks.evidence.networks import pretrained
 
 SIZE, BATCH = 128, 16
@@ -43,7 +44,7 @@ class Trainer(DetectionTrainer):
         model.model[0].m.load_state_dict(stages.state_dict())
         mean, std = resnet.pretrained_cfg["mean"], resnet.pretrained_cfg["std"]
         model.model[0].register_forward_pre_hook(lambda _, given: normalize(given[0], mean, std))
-        return model.to(memory_format=torch.channels_last)
+        return hastened(model)
 
     def validate(self):
         return {}, 1.0

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 import evenfeed as ef
+from benchmarks.evidence.convolution import hastened
 from benchmarks.evidence.networks import Classifier, Segmenter
 
 HEAD_RATE, BACKBONE_RATE = 3e-3, 1e-3
@@ -57,7 +58,7 @@ def _train(run, model, recipe, batch_size, strategy, loss_of, predict):
     """An epoch has the data's whole batches, whatever the strategy makes of the rest."""
     steps = len(run.train) // batch_size
     slow = {*model.fine.parameters(), *model.coarse.parameters()}
-    model.to(memory_format=torch.channels_last)
+    hastened(model)
     learnt = [each for each in model.parameters() if each.requires_grad]
     groups = [{"params": [p for p in learnt if (p in slow) == own]} for own in (True, False)]
     optimiser = torch.optim.AdamW(groups, fused=True)

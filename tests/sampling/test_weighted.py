@@ -84,7 +84,7 @@ def test_bad_weights_are_refused_with_the_first_bad_value(weights, message):
 def test_a_series_in_another_order_than_the_keys_is_refused():
     pandas = pytest.importorskip("pandas")
     weights, keys = pandas.Series({"b": 3, "a": 1}), ["a", "b"]
-    with pytest.raises(ef.ArgumentError, match=r"weights.reindex\(keys\)"):
+    with pytest.raises(ValueError, match=r"weights.reindex\(keys\)"):
         ef.Weighted(weights, keys=keys)
     plan = ef.Weighted(weights.reindex(keys), keys=keys, epoch_size=4).plan(1)
     assert np.bincount(plan).tolist() == [1, 3]

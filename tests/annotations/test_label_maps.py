@@ -188,3 +188,17 @@ def test_the_stream_is_the_same_on_any_ranks_workers_and_cache(data, recipe, tmp
 def test_notebooks_show_them(data):
     assert "<img" in data._repr_html_()
     assert "<img" in data[0]._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "void", "wrapping"),
+    [(np.uint32, 2**32 - 1, 2**31), (np.int64, -(2**63), 2**32 + 1), (np.uint64, 2**64 - 1, 2**32)],
+)
+def test_a_value_beyond_32_bits_is_void_or_refused_and_never_wraps(dtype, void, wrapping):
+    def label_map(value):
+        maps, images = [np.array([[0, 1, value]], dtype)], [np.zeros((1, 3, 3), np.uint8)]
+        return ef.Dataset.from_arrays(images, label_maps=maps, classes=["a", "b"])[0].label_map
+
+    assert label_map(void).tolist() == [[0, 1, -1]]
+    with pytest.raises(ef.DataError, match=f"has the value {wrapping:,}"):
+        label_map(wrapping)

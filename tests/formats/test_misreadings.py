@@ -92,9 +92,13 @@ def test_numbered_folders_keep_their_order_and_show_the_remedy(tmp_path):
     assert ef.load_dataset(tmp_path, classes=classes).classes == tuple(map(str, range(12)))
 
 
-def test_a_class_for_each_item_is_reported(tmp_path):
+def test_a_folder_for_each_image_is_no_class_unless_it_recurs(tmp_path):
     names = [f"{a}{b}/a.jpg" for a in "pqrst" for b in "uvwxy"]
-    assert len(load_with_problems(tree(tmp_path, names), ["single_items"])) == 25
+    with pytest.raises(ef.DataError, match="25 folders hold only 25 images"):
+        ef.load_dataset(tree(tmp_path / "cases", names))
+    assert len(ef.load_dataset(tmp_path / "cases", format="folder").classes) == 25
+    tree(tmp_path / "shots", [f"{split}/{name}" for split in ("train", "val") for name in names])
+    assert len(ef.load_dataset(tmp_path / "shots", split="val").classes) == 25
 
 
 def test_a_turned_box_is_turned_and_hashed_as_written(load):

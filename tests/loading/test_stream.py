@@ -113,6 +113,12 @@ def test_stats_count_what_was_delivered(small):
     assert min(*stats.seconds.values(), stats.waited) > 0
 
 
+def test_a_function_has_only_its_own_time(small):
+    loader = ef.Loader(small, lambda sample, rng: {"id": 0}, 2, workers=2)
+    list(loader)
+    assert list(loader.stats.seconds) == ["recipe"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

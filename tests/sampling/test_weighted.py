@@ -81,13 +81,17 @@ def test_bad_weights_are_refused_with_the_first_bad_value(weights, message):
 
 
 @pytest.mark.framework
-def test_a_series_in_another_order_than_the_keys_is_refused():
+def test_a_series_is_matched_to_the_keys_by_its_index():
     pandas = pytest.importorskip("pandas")
-    weights, keys = pandas.Series({"b": 3, "a": 1}), ["a", "b"]
-    with pytest.raises(ValueError, match=r"weights.reindex\(keys\)"):
-        ef.Weighted(weights, keys=keys)
-    plan = ef.Weighted(weights.reindex(keys), keys=keys, epoch_size=4).plan(1)
-    assert np.bincount(plan).tolist() == [1, 3]
+    strategy = ef.Weighted(pandas.Series({"b": 3, "a": 1}), keys=["a", "b"], epoch_size=4)
+    sampler = ef.BatchSampler(strategy, 4)
+    assert np.bincount(*sampler).tolist() == [1, 3]
+    sampler.set_weights(pandas.Series({"b": 1, "a": 3}))
+    assert np.bincount(*sampler).tolist() == [3, 1]
+    with pytest.raises(ValueError, match="weights has 'b' twice"):
+        sampler.set_weights(pandas.Series([1, 2], ["b", "b"]))
+    with pytest.raises(ValueError, match=r"weights\[0\] is nan"):
+        sampler.set_weights(pandas.Series({"b": 1, "c": 3}))
 
 
 def test_masked_weights_are_refused():

@@ -13,6 +13,7 @@ import evenfeed
 from evenfeed.cli import options
 from evenfeed.cli.options import AsJson, Folder, Force, Seed, Size, Source, Task, reads_data
 from evenfeed.core.errors import EvenfeedError, EvenfeedWarning, printable
+from evenfeed.report import USUAL_EPOCHS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -75,7 +76,9 @@ def inspect(
         int, options.whole("The input's side, for the report's anchors.", 16, 4096)
     ] = 640,
     tile: options.Tile = None,
-    epochs: Annotated[int, options.whole("How long you will train, for the advice.", 1)] = 100,
+    epochs: Annotated[
+        int, options.whole("How long you will train, for the advice.", 1)
+    ] = USUAL_EPOCHS,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:

@@ -15,10 +15,16 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO, TypeVar
 
-from evenfeed.core.errors import DataError, MissingPackageError, UnavailableError, redacted
+from evenfeed.core.errors import (
+    ArgumentError,
+    DataError,
+    MissingPackageError,
+    UnavailableError,
+    redacted,
+)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -306,6 +312,23 @@ def each(
             yield from pool.map(function, some)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def readable(read: Callable[[T], R], items: Iterable[T], *, is_remote: bool = False) -> Iterator[R]:
+    """`each`, without the items that are faulty. Those are refused when they are used themselves.
+
+    A failure of the network is raised, since no result may depend on that.
+    """
+
+    def attempt(item: T) -> list[R]:
+        try:
+            return [read(item)]
+        except UnavailableError:
+            raise
+        except (ArgumentError, DataError):
+            return []
+
+    return chain.from_iterable(each(attempt, items, is_remote=is_remote))
 
 
 def _kind(url: str) -> str | None:

@@ -56,7 +56,7 @@ class Tiling(ReadOnlyColumns):
     @classmethod
     def of_whole(cls, contents: "Contents", sizes: NDArray[np.int64]) -> Self:
         """With each item as its own one tile."""
-        ids = contents.ids if contents.file_ids is None else contents.file_ids
+        ids = contents.written_ids
         windows = np.column_stack([np.arange(len(ids)), 0 * sizes, sizes[:, ::-1]])
         return cls(contents.images, ids, sizes, windows)
 
@@ -107,6 +107,11 @@ class Contents(ReadOnlyColumns):
         for rule in self.images.rules():
             rule.dataset = rule.dataset or (self.images, self.sizes)
         super().__post_init__()
+
+    @property
+    def written_ids(self) -> NDArray[Any]:
+        """As its file has them, and so as results for it must."""
+        return self.ids if self.file_ids is None else self.file_ids
 
     @property
     def source_class_ids(self) -> NDArray[np.int64]:

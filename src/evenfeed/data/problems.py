@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from evenfeed.core.errors import DataError, printable, redacted, warn
 
 # These tell of something that may surprise, but that is read as documented. `strict` allows them.
-_NOTICES = {"numbered_classes", "not_a_class", "single_items", "unread_field"}
+_NOTICES = {"numbered_classes", "not_a_class", "unread_field"}
 _NOTICES |= {"image_labels", "stray_pixels", "similar_classes"}
 _COLUMNS = ("kind", "file", "where", "message", "image", "class", "box", "number")
 _IMAGE, _CLASS, _BOX, _NUMBER = range(4, 8)

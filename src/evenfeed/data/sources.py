@@ -104,16 +104,12 @@ class Sources(list[Source]):
         sizes: NDArray[np.int64],
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """`Masks.polygons`, for the masks of the objects with these numbers in these images."""
-        named: list[Source] = []
-
-        def name(row: int) -> str:
-            named.append(self[images[row]])
-            return named[-1].object_name(numbers[row])
-
         try:
-            return masks.polygons(sizes, name)
-        except DataError as error:
-            blame(error, named[-1])
+            return masks.polygons(sizes, lambda row: self[images[row]].object_name(numbers[row]))
+        except DataError:
+            for source, number in zip(self.of(images), numbers.tolist(), strict=True):
+                with Blame(source):
+                    source.shape(number)
             raise
 
     def masks(

@@ -304,9 +304,6 @@ def _shared_areas(found: _Detections, pairs: Ints) -> Floats:
     sides[2] = np.where(is_seam, sides[:2].min(axis=0), sides[2])
     areas = np.where(is_seam, sides > 0, sides).prod(axis=2) * ~is_seam.all(axis=1)
     if corners is not None:
-        # A cut may leave a triangle. The side between its doubled corners must have no direction.
-        before = np.roll(corners, 1, axis=1)
-        corners = np.where(abs(corners - before) < _ROUNDING, before, corners)
         rings.append(rings[0].within_convex(corners[pairs[1]]))
         exact = np.array([each.areas() for each in rings])
         exact[2] = exact.min(axis=0) * (exact[2] > _ROUNDING)

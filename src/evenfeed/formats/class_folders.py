@@ -32,6 +32,7 @@ from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.maps import is_flat
 from evenfeed.images.stores import ImageFiles
 from evenfeed.labels.columns import is_label_name
+from evenfeed.labels.plausibility import ENOUGH_ITEMS
 
 _MAX_WRAPPERS = 3
 _NEVER_CLASSES = [{word} for word in (*IMAGE_WORDS, "annotations", "labels")]
@@ -183,6 +184,7 @@ def objection(listing: Listing, root: str, top: str) -> str | None:
         or _twin_of_splits(listing, root, top)
         or _annotations(everything)
         or _other_labels(folder, trees)
+        or _single_images(listing, folder, trees)
     )
 
 
@@ -287,6 +289,15 @@ def _other_labels(top: Folder, trees: list[list[Folder]]) -> str | None:
             if len(own) == 1 and label_of.setdefault(own[0], label) != label:
                 return f"{table} gives the images in {own[0]} several classes"
     return None
+
+
+def _single_images(listing: Listing, top: Folder, trees: list[list[Folder]]) -> str | None:
+    """A folder for each patient or case looks so. Classes would recur in another split."""
+    counts = [count for tree in trees if (count := sum(len(each.images) for each in tree))]
+    if len(counts) < max(ENOUGH_ITEMS, 0.9 * sum(counts)):
+        return None
+    recurs = not set(top.subfolders).isdisjoint(classes_of_other_splits(listing, top.path))
+    return None if recurs else f"{len(counts):,} folders hold only {sum(counts):,} images"
 
 
 def _annotations(folders: list[Folder]) -> str | None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.evidence import Evidence, Rank
-from evenfeed.formats.discovery.siblings import file_per_split, readable
+from evenfeed.formats.discovery.siblings import file_per_split
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (

@@ -1,28 +1,29 @@
 """`load_dataset`: from a path to a Dataset."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from evenfeed.core import checks, storage
 from evenfeed.core.box_formats import BOX_FORMATS
-from evenfeed.core.errors import ArgumentError, DataError
+from evenfeed.core.errors import ArgumentError
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.keypoints import with_flip_order
 from evenfeed.data.label_maps.coding import checked_code, checked_legend
-from evenfeed.data.problems import Problem, announce, by_kind, chained, having, tally
+from evenfeed.data.problems import announce, chained
 from evenfeed.data.selection import take
-from evenfeed.formats.coco.parsing import is_coco_named_yaml
+from evenfeed.formats.coco.evidence import is_coco_named_yaml
 from evenfeed.formats.discovery.answers import Absent, Answer, Found, choose_split, require_found
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
-from evenfeed.formats.discovery.siblings import is_one_split, readable
+from evenfeed.formats.discovery.siblings import is_one_split
+from evenfeed.formats.doubts import (
+    doubts,
+)
 from evenfeed.formats.hugging_face.reader import chosen_splits, origin_of, read_dataset
 from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.registry import EVIDENCE, READERS
@@ -32,18 +33,9 @@ from evenfeed.images.bands import Conversion, ValueRange
 from evenfeed.images.statistics import fit_range
 from evenfeed.labels.hugging_face import is_hugging_face
 from evenfeed.labels.inputs import checked_separator
-from evenfeed.labels.plausibility import spelled_alike
 
 Path = str | os.PathLike[str]
 Colour = tuple[int, int, int]
-
-_DROPPED = "dropped the object."
-_SORTED_AS_TEXT = ("folder", "voc", "dota", "labelme", "labelstudio", "kitti")
-_NAMES_AS_FOUND = (*_SORTED_AS_TEXT, "csv", "huggingface", "cvat")
-_NEARLY_ALL = 0.9
-_ENOUGH = 10
-_MAX_NAMES = 12
-_NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 
 
 def load_dataset(
@@ -131,7 +123,7 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
     contents = loading.part(found) if found else loading.chosen()
     fit_range(contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, arguments.get("flip_order"), contents.origin)
-    problems = chained(_doubts(contents, "classes" in loading.given), contents.problems)
+    problems = chained(doubts(contents, "classes" in loading.given), contents.problems)
     return Dataset(replace(contents, skeleton=skeleton, problems=problems))
 
 
@@ -258,67 +250,3 @@ def _refuse_idle_arguments(given: dict[str, Any], found: Found) -> None:
                 f"{found.source.path} is read as {found.format!r}. Leave it out, or pass "
                 "the format that you mean as format=."
             )
-
-
-def _doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
-    """Signs that the result is not what the user means. It raises if hardly an object is left.
-
-    `has_classes` says that the user gave `classes`.
-    """
-
-    def problem(kind: str, message: str) -> Problem:
-        return Problem(kind, contents.origin, "the dataset", message)
-
-    kept = len(contents.objects.labels)
-    _refuse_nearly_empty(contents, has_classes)
-    used = len(np.unique(contents.objects.labels)) if contents.format == "folder" else 0
-    if used >= max(2 * _ENOUGH, _NEARLY_ALL * kept):
-        yield problem(
-            "single_items",
-            f"{kept:,} images are in {used:,} classes, so each folder may be an item and no class. "
-            "If so, give the images and their labels to Dataset.from_arrays.",
-        )
-    if contents.format in _NAMES_AS_FOUND and (groups := spelled_alike(contents.classes)):
-        twins = groups[0]
-        yield problem(
-            "similar_classes",
-            f"{twins[0]!r} and {twins[1]!r} are read as two classes. If they are one, spell them "
-            "alike, or join them with remap.",
-        )
-    is_sorted_here = contents.format in _SORTED_AS_TEXT and not has_classes
-    if is_sorted_here and (ordered := _by_number(contents.classes)) != contents.classes:
-        name = next(a for a, b in zip(contents.classes, ordered, strict=True) if a != b)
-        prefix = len(name.rstrip("0123456789"))
-        listed = f"sorted(data.classes, key=lambda name: int(name[{prefix}:]))"
-        listed = repr(list(ordered)) if len(ordered) <= _MAX_NAMES else listed
-        yield problem(
-            "numbered_classes",
-            f"the classes are sorted as text, as in torchvision, so {name!r} has the label "
-            f"{contents.classes.index(name)}. For the order of their numbers, pass "
-            f"classes={listed}.",
-        )
-
-
-def _refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
-    kept, problems = len(contents.objects.labels), contents.problems
-    dropped = having(problems, "message", lambda message: message.endswith(_DROPPED))
-    dropped = having(dropped, "kind", lambda kind: not (has_classes and kind == "unknown_class"))
-    if len(dropped) >= max(_ENOUGH / 2, _NEARLY_ALL * (len(dropped) + kept)):
-        raise DataError(
-            f"In {contents.origin}, only {kept:,} of {len(dropped) + kept:,} objects could be used "
-            f"({tally(dropped)}), so it probably means something else than its format says. "
-            f"{dropped[0]} Correct those records or, if they are not needed, remove them."
-        )
-    if not kept and (unread := by_kind(problems).get("unread_shape")):
-        raise DataError(
-            f"{contents.origin} has only shapes that are not read, so every image would be "
-            f"background. {unread[0]} Export the annotations as COCO or YOLO, with boxes."
-        )
-
-
-def _by_number(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Sorted by their numbers, if the names differ in nothing else."""
-    matches = list(filter(None, map(_NUMBERED.fullmatch, names)))
-    if len(matches) < len(names) or len({match[1] for match in matches}) != 1:
-        return names
-    return tuple(match[0] for match in sorted(matches, key=lambda match: int(match[2])))

@@ -2,7 +2,7 @@
 
 from evenfeed.formats import class_folders, cvat, label_studio, labelme, tar_shards, text_rows, voc
 from evenfeed.formats.coco import reader as coco
-from evenfeed.formats.coco.parsing import COCO
+from evenfeed.formats.coco.evidence import COCO
 from evenfeed.formats.hugging_face import reader as hugging_face
 from evenfeed.formats.masks import reader as label_maps
 from evenfeed.formats.masks.search import MASKS

@@ -14,6 +14,7 @@ from evenfeed.display import progress
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.image_search import ImageSearch, Spelling, probe
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.naming import is_about_dataset
 from evenfeed.formats.discovery.siblings import sibling_folders, sibling_sources
 from evenfeed.images.bands import Conversion
 from evenfeed.images.stored import DecodeRule
@@ -22,7 +23,6 @@ R = TypeVar("R")
 
 _PROBES = 16
 _MANY_FILES = 2000
-_NO_ITEM = re.compile(r"(classes|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 _ANCHOR = re.compile(r"[a-zA-Z][\w+.:-]+://[^/]*|[a-zA-Z]:(?=/)")
 
 
@@ -104,7 +104,7 @@ def report_unannotated(log: ProblemLog, folder: str, images: Iterable[str], kind
 
 
 def _items(names: list[str]) -> list[str]:
-    return [name for name in names if not _NO_ITEM.fullmatch(storage.name_of(name))]
+    return [name for name in names if not is_about_dataset(storage.name_of(name))]
 
 
 def _leaves_folder(name: str) -> bool:

@@ -11,17 +11,13 @@ from numpy.typing import NDArray
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError, UnavailableError
 from evenfeed.core.packed import Packed, offsets_from
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.roles import is_mask_name
-from evenfeed.formats.discovery.siblings import (
-    check_series,
-    readable,
-    shard_series,
-    sibling_sources,
-)
+from evenfeed.formats.discovery.siblings import check_series, shard_series, sibling_sources
 from evenfeed.formats.gathering import ids_of_files
 from evenfeed.formats.masks.reader import read_maps
 from evenfeed.formats.request import Request

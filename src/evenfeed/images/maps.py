@@ -23,6 +23,7 @@ _GREY, _CHANNELS = 0x010101, (2**16, 2**8, 1)
 _GREYS = np.arange(256) * _GREY
 _FEW_COLOURS = 4096
 _FLAT = 0.85
+_WIDE_NO_DATA = np.array([2**32 - 1, 2**63 - 1, 2**64 - 1], np.uint64)
 
 
 class Codes(NamedTuple):
@@ -109,7 +110,7 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     """Contiguous bytes [height, width] with the colour of each of the 256, or else int32 values
     [height, width] or colours [height, width, 3]. Alpha counts only if nothing else shows."""
     if isinstance(content, np.ndarray):
-        return np.ascontiguousarray(content, np.int32), None
+        return _whole_numbers(content, np.nan, name), None
     if isinstance(content, bytes) and content.startswith(jpeg.START):
         raise DataError(
             f"{name} is a mask saved as JPEG, which blurs the values at every edge. Export the "
@@ -150,11 +151,15 @@ def _as_bytes(values: NDArray[np.uint16], name: str) -> NDArray[np.uint8]:
 
 
 def _whole_numbers(values: NDArray[Any], no_data: float, name: str) -> NDArray[np.int32]:
-    """No data, which a float's NaN and extremes mark too, becomes -1."""
+    """No data, which NaN and a wide type's extremes mark too, becomes -1."""
     if no_data > 0:
         values = np.where(values == no_data, np.int8(-1), values)
     if values.dtype.kind == "f":
         values = np.where(abs(values) < 2**31, values, -1)
         if (values != np.rint(values)).any():
             raise DataError(f"{name} has values that are not whole numbers. Save class numbers.")
+    elif not np.can_cast(values.dtype, np.int32) and (values >> 31).any():
+        values = np.where((values < 0) | np.isin(values, _WIDE_NO_DATA), np.int8(-1), values)
+        if (largest := int(values.max())) >= 2**31:
+            raise DataError(f"{name} has the value {largest:,}. Save class numbers below 2^31.")
     return np.ascontiguousarray(values, np.int32)

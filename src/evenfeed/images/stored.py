@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import keys, storage
-from evenfeed.core.errors import DataError, UnavailableError, warn
+from evenfeed.core.errors import DataError, warn
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.images import bands, jpeg
 from evenfeed.images.bands import FLAT, FULL_RANGE, RGB, Conversion, Loss, PixelFormat
@@ -103,16 +103,16 @@ class DecodeRule:
         assert self.dataset
         images, sizes = self.dataset
 
-        def was_applied(item: int) -> list[bool]:
+        def was_applied(item: int) -> bool | None:
             size = tuple(sizes[item].tolist())
-            found = images.peek(item, lambda image: image.annotated_as_turned(size))
-            return [] if found is None else [found]
+            return images.peek(item, lambda image: image.annotated_as_turned(size))
 
         # Portrait images may be few, and are the likeliest to have been turned.
         heights, widths = sizes.T
         shapes = np.flatnonzero(heights > widths), np.flatnonzero(heights < widths)
         items = [n for shape in shapes for n in evenly_spaced(shape.tolist(), _HEADER_SAMPLES)]
-        return {*_of_readable(was_applied, items, images.is_remote)}
+        found = storage.readable(was_applied, items, is_remote=images.is_remote)
+        return {each for each in found if each is not None}
 
     @property
     def pixel_format(self) -> PixelFormat:
@@ -126,14 +126,14 @@ class DecodeRule:
         assert self.dataset
         images = self.dataset[0]
 
-        def bands_of(item: int) -> list[tuple[int, str]]:
+        def bands_of(item: int) -> tuple[int, str]:
             image = next(iter(images.parts(item, 1)))
-            return [(image.all_values().array.shape[2], image.name)]
+            return image.all_values().array.shape[2], image.name
 
         if not len(images):
             raise DataError("bands='all' needs an image to count them in.")
-        found = _of_readable(bands_of, [0, *scattered(len(images))], is_remote=False)
-        return next(found, None) or bands_of(0)[0]
+        found = storage.readable(bands_of, [0, *scattered(len(images))])
+        return next(found, None) or bands_of(0)
 
     def refuse_other_bands(self, count: int, name: str) -> None:
         first, first_name = self._first_bands
@@ -295,19 +295,5 @@ def judge(images: Images, look: Callable[[Stored], T], *, is_strict: bool = Fals
     def look_at(item: int) -> list[T]:
         return [*map(look, images.parts(item, _DECODED_SAMPLES // len(items)))]
 
-    each = storage.each(look_at, items, is_remote=images.is_remote)
-    return [*(chain(*each) if is_strict else _of_readable(look_at, items, images.is_remote))]
-
-
-def _of_readable(look: Callable[[int], list[T]], items: list[int], is_remote: bool) -> Iterator[T]:
-    """A broken image matters only when it is used, but a result must not depend on the network."""
-
-    def attempt(item: int) -> list[T]:
-        try:
-            return look(item)
-        except UnavailableError:
-            raise
-        except DataError:
-            return []
-
-    return chain.from_iterable(storage.each(attempt, items, is_remote=is_remote))
+    each = storage.each if is_strict else storage.readable
+    return [*chain(*each(look_at, items, is_remote=images.is_remote))]

@@ -19,7 +19,10 @@ from evenfeed.labels.words import MISSING
 
 
 class LazyModule:
-    """Imports a module when it is first used. pyarrow is slow to import, and few runs need it."""
+    """Imports a module when it is first used. pyarrow is slow to import, and few runs need it.
+
+    `lazy_loader.load` would import pyarrow at once, to find a module within it.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

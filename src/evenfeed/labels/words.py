@@ -167,7 +167,8 @@ def _by_cell(rows: Sequence[list[Any]], codes: NDArray[Any], ignore: object) -> 
         classes, labels, *_ = from_entries([row[0] if row else None for row in rows], ignore)
         return Occurrences(classes, labels[codes])
     found = from_entries(list(rows), ignore)
-    starts, lengths = offsets_from(found.per_item())[codes], found.per_item()[codes]
+    per_row = found.per_item()
+    starts, lengths = offsets_from(per_row)[codes], per_row[codes]
     labels = found.labels[rows_of_runs(starts, offsets_from(lengths))]
     return Occurrences(found.classes, labels, np.repeat(np.arange(len(codes)), lengths), len(codes))
 

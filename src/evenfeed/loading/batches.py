@@ -47,9 +47,6 @@ class OpenBatch(ABC):
         with self._fetching.setdefault(row, threading.Lock()):
             self._own.sources[row].fetch()
 
-    def plan(self) -> None:  # noqa: B027
-        """Do what all rows need, unless that is done. The first row would otherwise do it."""
-
     def make_run(self, rows: range, laps: Laps) -> bool:
         """Try to make these rows at once. After False, each is still to be made alone."""
         return False

@@ -175,12 +175,16 @@ class Job:
         if len(self._done) == self.size:
             self.is_finished = True
             self.finished.put(True)
-        if (self.size - 1) // 2 in rows and (following := self.following) and following._begin():
+        if (self.size - 1) // 2 in rows and (following := self.following):
+            following._plan_ahead()
+        return is_sound
+
+    def _plan_ahead(self) -> None:
+        if self._begin() and isinstance(self._batch, ImageBatch):
             with suppress(BaseException):  # Its rows meet any failure again, and report it.
                 started = perf_counter()
-                following._batch.plan()
-                following._laps.append([("start", started), ("decode", perf_counter())])
-        return is_sound
+                self._batch.plan()
+                self._laps.append([("start", started), ("decode", perf_counter())])
 
     def _begin(self) -> bool:
         """Move the cache's window on. False if that is done already."""

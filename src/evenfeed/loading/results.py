@@ -47,7 +47,7 @@ def coco_results(
     box_format = pipeline.box_format if box_format is None else box_format
     checks.choice("box_format", box_format, BOX_FORMATS)
     label_of = {class_id: label for label, class_id in enumerate(class_of_label.tolist())}
-    ids, results = contents.ids if contents.file_ids is None else contents.file_ids, []
+    ids, results = contents.written_ids, []
     for row in np.flatnonzero(valid).tolist():
         row_boxes, row_scores, row_classes = _detections(row, *(each[row] for each in per_image))
         labels = np.array([label_of.get(each, -1) for each in row_classes.tolist()], np.int64)

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from evenfeed.display import wording
 from evenfeed.labels.labels import Labels
 from evenfeed.report import feeds
 from evenfeed.report.feeds import OpsTrial
-from evenfeed.report.subject import Subject
+from evenfeed.report.subject import EVEN_ENOUGH, Subject
 from evenfeed.sampling.forecasts import Forecast, forecast_of
 from evenfeed.sampling.strategies.balanced import Balanced
 from evenfeed.sampling.strategies.capped import Capped
@@ -24,7 +24,6 @@ from evenfeed.sampling.strategies.uniform import Shuffle
 from evenfeed.sampling.strategies.weighted import Weighted
 
 _QUICK_IN_PYTHON = 40_000
-_EVEN_ENOUGH = 3
 _MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
 # Balancing helped a detector whose run showed its rarest class 600 times, and not at 3,200.
 _ENOUGH_VIEWS = 1_500
@@ -94,8 +93,8 @@ class Advice(NamedTuple):
     reason: str
     ops: tuple[str, ...]
     """Those that it adds to the usual augmentation, as Python."""
-    loss_lines: Sequence[str]
-    """The Python that corrects the loss for what the strategy leaves."""
+    weights_loss: bool
+    """Whether loss weights take the place of resampling."""
     ops_trials: list[OpsTrial]
 
 
@@ -136,34 +135,35 @@ def best_strategy(subject: Subject, trials: dict[str, Trial]) -> Trial:
     """Goes from the gentlest strategy to the strongest. One replaces the choice so far if it is a
     tenth more even, and keeps enough of the effective sample size."""
     best, names = trials["shuffle"], ["repeat-factor", "square-root"]
+    if _why_not_to_balance(subject):
+        return best
+    if subject.is_multi_label:
+        names.append("solved")
     # A classifier learns its rare items by heart under `Balanced`. Offsets do the rest for it.
-    names += ["solved"] * subject.is_multi_label + ["balanced"] * (not subject.is_for_classifier)
-    for trial in () if _why_not_to_balance(subject, best) else (trials[name] for name in names):
+    if not subject.is_for_classifier:
+        names.append("balanced")
+    for trial in (trials[name] for name in names):
         is_better = trial.forecast.imbalance < _WORTH_A_CHANGE * best.forecast.imbalance
         if is_better and trial.forecast.ess >= _MIN_ESS:
             best = trial
     return best
 
 
-def _why_not_to_balance(subject: Subject, shuffled: Trial) -> str | None:
+def _why_not_to_balance(subject: Subject) -> str | None:
     if len(subject.ranking) < 2:
         return "With fewer than two classes in use, there is nothing to balance."
-    if (shuffled.ratio or 1) < _EVEN_ENOUGH:
-        return f"The classes are within {_EVEN_ENOUGH}:1 of each other, and need no balancing."
+    if not subject.is_lopsided:
+        return f"The classes are within {EVEN_ENOUGH}:1 of each other, and need no balancing."
     fewest = int(subject.labels.item_counts[subject.ranking].min())
     if not subject.has_boxes or fewest * subject.epochs < _ENOUGH_VIEWS:
         return None
-    shorter = (_ENOUGH_VIEWS - 1) // fewest
-    return (
+    reason = (
         f"Every class is in {wording.counted(fewest, subject.noun)} or more, which is enough to "
         f"learn it with --epochs {subject.epochs}. Balancing would only teach the rare "
         "classes sooner, and cost the common ones."
-    ) + f" It is advised for a run of {shorter} or fewer." * bool(shorter)
-
-
-def _wants_offsets(subject: Subject) -> bool:
-    counts = subject.labels.instance_counts[subject.ranking]
-    return subject.is_for_classifier and len(counts) > 1 and counts[0] >= _EVEN_ENOUGH * counts[-1]
+    )
+    shorter = (_ENOUGH_VIEWS - 1) // fewest
+    return f"{reason} It is advised for a run of {shorter} or fewer." if shorter else reason
 
 
 def _best_ops(trials: list[OpsTrial], may_paste: bool) -> tuple[str, ...]:
@@ -177,21 +177,17 @@ def _best_ops(trials: list[OpsTrial], may_paste: bool) -> tuple[str, ...]:
 
 def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
     best, natural = best_strategy(subject, trials), trials["shuffle"]
-    if reason := _why_not_to_balance(subject, natural):
-        return Advice(best, reason, (), (), [])
+    if reason := _why_not_to_balance(subject):
+        return Advice(best, reason, (), False, [])
     reason = (
         "Resampling would cost more here than it evens out, so correct the loss instead."
         if best is natural
         else f"It {STRATEGIES[best.name].does}. The imbalance falls from "
         f"{natural.forecast.imbalance:.2f} to {best.forecast.imbalance:.2f}."
     )
-    loss_lines = []
-    if _wants_offsets(subject):
+    if subject.is_for_classifier:
         reason += " The offsets take out the bias that is left. In a long run they matter most."
-    elif best is natural:
-        table = "labels" if subject.dataset is None else "ef.Labels(data)"
-        loss_lines = [f"loss_weights = {table}.class_weights(power=0.5)"]
-    elif subject.has_boxes:
+    elif subject.has_boxes and best is not natural:
         reason += " Expect the commonest classes to lose a few points."
     ops_trials = feeds.try_ops(subject, best.strategy)
     ops = _best_ops(ops_trials, subject.has_masks)
@@ -207,7 +203,7 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
             " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
             "the scores in our benchmark."
         )
-    return Advice(best, reason, ops, loss_lines, ops_trials)
+    return Advice(best, reason, ops, best is natural and not subject.is_for_classifier, ops_trials)
 
 
 def cost_of(trial: Trial, subject: Subject) -> str:
@@ -231,24 +227,25 @@ def literal(value: object) -> str:
     return repr(value)
 
 
-def code_for(
-    subject: Subject, name: str, ops: tuple[str, ...], loss_lines: Sequence[str] = ()
-) -> str:
+def code_for(subject: Subject, name: str, ops: tuple[str, ...], weights_loss: bool = False) -> str:
     """A whole program that feeds the subject with the named strategy, and these further ops."""
     # Ultralytics' trainer takes no loss weights of ours.
-    if subject.yolo_config is not None and not loss_lines:
+    if subject.yolo_config is not None and not weights_loss:
         return "\n".join(_trainer_code(subject, name, ops))
-    return "\n".join([*_code(subject, name, ops), *loss_lines])
+    return "\n".join(_code(subject, name, ops, weights_loss))
 
 
-def _code(subject: Subject, name: str, ops: tuple[str, ...]) -> list[str]:
+def _code(subject: Subject, name: str, ops: tuple[str, ...], weights_loss: bool) -> list[str]:
     lines = [
         "import evenfeed as ef",
         f"{subject.variable} = {subject.code}",
         *([] if subject.lengths is None else [f"lengths = {subject.lengths_code}"]),
         f"strategy = {strategy_code(name, subject)}",
     ]
-    if _wants_offsets(subject):
+    if weights_loss:
+        table = "labels" if subject.dataset is None else "ef.Labels(data)"
+        lines.append(f"loss_weights = {table}.class_weights(power=0.5)")
+    elif subject.is_for_classifier and subject.is_lopsided:
         arguments = f"strategy, {subject.variable}, batch_size={subject.batch_size}"
         lines += [
             "# Train on cross_entropy(logits + offsets, y). Predict from the logits alone.",

@@ -11,7 +11,9 @@ from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import by_kind
 from evenfeed.formats.gathering import WHOLE_IMAGE
 from evenfeed.labels.labels import Labels, count_table_of
+from evenfeed.report import USUAL_EPOCHS
 
+EVEN_ENOUGH = 3
 _TABLES = ("huggingface", "csv", "webdataset")
 
 
@@ -34,7 +36,7 @@ class Subject:
     lengths_code: str = ""
     labels_path: str = ""
     """The file or folder of labels alone."""
-    epochs: int = 100
+    epochs: int = USUAL_EPOCHS
     """The length of the training that the advice is for."""
 
     def in_tiles(self, size: int | None) -> "Subject":
@@ -119,6 +121,14 @@ class Subject:
     def is_for_classifier(self) -> bool:
         """Labels with lengths are rather languages or speakers, which the model may not predict."""
         return self.unit == "label" and not self.is_multi_label and self.lengths is None
+
+    @cached_property
+    def is_lopsided(self) -> bool:
+        amounts, table = self.labels.instance_counts, count_table_of(self.labels)
+        if self.lengths is not None:
+            amounts = np.bincount(table.labels, self.lengths[table.cell_items()])
+        used = amounts[amounts > 0]
+        return len(used) > 1 and bool(used.max() >= EVEN_ENOUGH * used.min())
 
     @property
     def background(self) -> int:

@@ -52,7 +52,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             "strategy": advice.trial.name,
             "reason": advice.reason,
             "cost": cost_of(advice.trial, subject),
-            "code": code_for(subject, advice.trial.name, advice.ops, advice.loss_lines),
+            "code": code_for(subject, advice.trial.name, advice.ops, advice.weights_loss),
             "ops": list(advice.ops),
         },
     }

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.inputs import in_order_of
 
 Lengths = NDArray[np.float64]
 
@@ -48,11 +49,7 @@ def item_name(item: int, keys: NDArray[Any] | None) -> str:
 
 
 def _as_floats(lengths: Any, keys: NDArray[Any] | None) -> Lengths:
-    # A pandas Series may name its items, and then need not have them in the labels' order.
-    index = getattr(lengths, "index", None)
-    if keys is not None and getattr(index, "inferred_type", None) == "string":
-        by_key = lengths.to_dict()
-        lengths = by_key if any(key in by_key for key in keys.tolist()) else lengths
+    lengths = in_order_of(keys, lengths, "lengths")
     if isinstance(lengths, Mapping):
         if keys is None:
             raise ArgumentTypeError(f"{_WANTED}. A mapping needs labels that have keys.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from evenfeed.labels.inputs import names_its_items
 from evenfeed.sampling.strategies.strategy import Revision
 from evenfeed.sampling.strategies.weighted import checked_weights
 
@@ -31,7 +32,9 @@ class Revisable:
         Args:
             weights: As for `Weighted`, such as each item's latest loss.
         """
-        self._revise(Revision("weights", checked_weights(weights)))
+        # A revision may be applied again later, when the caller has changed its own array.
+        own = weights.copy() if names_its_items(weights) else checked_weights(weights)
+        self._revise(Revision("weights", own))
 
     def _revise(self, revision: Revision) -> None:
         raise NotImplementedError

@@ -15,6 +15,8 @@ from evenfeed.images.decoding import Size
 
 Floats = NDArray[np.float64]
 
+_ROUNDING = 1e-7
+
 
 @dataclass(eq=False)
 class Rings(Table):
@@ -35,13 +37,14 @@ class Rings(Table):
             rings = rings._behind(sign * (rings.points[:, side % 2] - limits))
             # Rounding must not leave a crossing beside the side.
             limits, places = windows[rings.groups(), side], rings.points[:, side % 2]
-            np.copyto(places, limits, where=abs(places - limits) < 1e-7)
+            np.copyto(places, limits, where=abs(places - limits) < _ROUNDING)
         return rings
 
     def within_convex(self, corners: Floats) -> Self:
         """Each ring, cut to its convex polygon in `corners` [rings, n, 2]."""
         rings, starts = self, corners @ (1, 1j)
         steps = np.roll(starts, -1, axis=1) - starts
+        steps[abs(steps) < _ROUNDING] = 0  # The side between doubled corners has no direction.
         steps *= np.sign((starts.conj() * steps).imag.sum(axis=1, keepdims=True))
         for start, step in zip(starts.T, steps.T, strict=True):
             owners = rings.groups()

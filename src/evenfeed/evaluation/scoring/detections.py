@@ -15,7 +15,7 @@ from evenfeed.data.ids import plain_id
 from evenfeed.data.source import require_objects
 from evenfeed.display.wording import counted
 from evenfeed.evaluation.scoring import mistakes, regions
-from evenfeed.evaluation.scoring.records import Records, written_ids
+from evenfeed.evaluation.scoring.records import Records
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import Figures, Tally, folds_of
 from evenfeed.plan.geometry import Floats
@@ -127,7 +127,7 @@ def _protocol(contents: Contents, kind: str, given: int | None) -> tuple[int, li
 
 def _image_ranks(contents: Contents) -> Rows:
     """[items], each one's place among the sorted ids, by which pycocotools orders equal scores."""
-    ids = list(map(plain_id, written_ids(contents)))
+    ids = list(map(plain_id, contents.written_ids.tolist()))
     if contents.quoted_ids or not all(type(each) is int for each in ids):
         ids = list(map(str, ids))
     return np.argsort(np.array(sorted(range(len(ids)), key=ids.__getitem__), np.int64))

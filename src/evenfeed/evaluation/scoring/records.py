@@ -114,8 +114,8 @@ class Records:
             raise DataError(
                 f"{self.place(rows[0])} names an unknown image, with the {key} "
                 f"{checks.show(values[rows[0]])}{first_of(rows)}. The ids of {contents.origin} "
-                f"look like {checks.show(written_ids(contents)[:3])}. Give the data and the split "
-                "that the model was run on, or leave out the other images' results."
+                f"look like {checks.show(contents.written_ids[:3].tolist())}. Give the data and "
+                "the split that the model was run on, or leave out the other images' results."
             )
         if len(rows := np.flatnonzero(items == _SHARED)):
             raise DataError(
@@ -211,10 +211,6 @@ def rows_by_name(given: list[str], wanted: list[str], origin: str) -> list[int]:
     return [row_of[key] for key in keys]
 
 
-def written_ids(contents: Contents) -> list[Any]:
-    return (contents.ids if contents.file_ids is None else contents.file_ids).tolist()
-
-
 def first_of(rows: Sized, noun: str = "records") -> str:
     return f" (the first of {len(rows):,} such {noun})" if len(rows) > 1 else ""
 
@@ -236,7 +232,7 @@ def _items_by_name(names: list[str], contents: Contents) -> NDArray[np.int64]:
 
 
 def _items_by_id(ids: list[Id], contents: Contents) -> NDArray[np.int64]:
-    written = written_ids(contents)
+    written = contents.written_ids.tolist()
     by_text = positions_of(map(str, contents.ids.tolist())) | positions_of(map(str, written))
     by_number = positions_of(map(as_int64, written))
     return _look_up(ids, lambda id: by_text.get(str(id), by_number.get(as_int64(id), _UNKNOWN)))

@@ -17,23 +17,17 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.storage import readable
 from evenfeed.data.carried import CarriedFields, FileFields
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, distinct_class_ids, id_array, plain_id, positions_of
 from evenfeed.data.problems import ProblemLog, Suspect
 from evenfeed.formats.coco.annotations import Annotations
+from evenfeed.formats.coco.evidence import COCO
 from evenfeed.formats.coco.objects import read_objects
-from evenfeed.formats.coco.parsing import (
-    COCO,
-    CategoryRecord,
-    Document,
-    Id,
-    ImageRecord,
-    Piece,
-    parse,
-)
+from evenfeed.formats.coco.parsing import CategoryRecord, Document, Id, ImageRecord, Piece, parse
 from evenfeed.formats.discovery.naming import split_words, words
-from evenfeed.formats.discovery.siblings import readable, sibling_sources
+from evenfeed.formats.discovery.siblings import sibling_sources
 from evenfeed.formats.discovery.sniffing import head_and_tail
 from evenfeed.formats.gathering import MISSING_SIZE, DeclaredClass, assign_labels
 from evenfeed.formats.request import Request

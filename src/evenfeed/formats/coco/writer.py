@@ -25,10 +25,9 @@ from evenfeed.data.source import Source
 from evenfeed.display import progress
 from evenfeed.formats.coco.other_fields import Fields, OtherFields
 from evenfeed.formats.image_names import distinct_stems
-from evenfeed.images import jpeg
-from evenfeed.images.decoding import depends_on_exif, suffix_for
+from evenfeed.images.decoding import UPRIGHT, suffix_for
 from evenfeed.images.encoding import encode_image
-from evenfeed.images.stores import DecodeRule, Stored
+from evenfeed.images.stores import DecodeRule
 
 _OBJECTS_AT_ONCE = 1024
 
@@ -227,21 +226,14 @@ class _SavedImages:
 
 def _is_turned(source: Source, path: str | None, rule: DecodeRule) -> bool:
     """Whether its EXIF orientation is applied, which COCO's usual readers would not do."""
-
-    def look(image: Stored) -> bool:
-        content, name, *_ = image
-        if not isinstance(content, bytes) or jpeg.is_upright(content):
-            return False
-        size = source.contents.annotated_size(source.item)
-        if depends_on_exif(content, name, size):
-            return rule.applies_to(content, name, size)
-        return bool(size and image.annotated_as_turned(size))
-
+    size = source.contents.annotated_size(source.item)
     # A request for each remote image is worth it only if the dataset has some that are turned.
     if path and storage.is_url(path) and not (rule.applies_exif or True in rule.quarter_turns):
         return False
     try:
-        return source.contents.images.peek(source.item, look)
+        return source.contents.images.peek(
+            source.item, lambda image: image.orientation(size) != UPRIGHT
+        )
     except UnavailableError:
         raise
     except DataError:  # Annotations in pixels can be saved even if their image is missing.

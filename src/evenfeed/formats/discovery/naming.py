@@ -11,6 +11,7 @@ _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing"
 _SPLIT_WORDS = {"train", "val", "test", "trainval"}
 _RARER_SPLITS = {"dev", "eval", "holdout"}
 _ANNOTATION_WORDS = {"annotation", "annotations", "ann", "anns", "label", "labels", "labeltxt"}
+_ABOUT_DATASET = re.compile(r"(classes|labels|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages"}
 
 
@@ -41,6 +42,11 @@ def is_annotation_folder(folder: str) -> bool:
 
 def is_image_folder(folder: str) -> bool:
     return bool(IMAGE_WORDS.intersection(words(name_of(folder))))
+
+
+def is_about_dataset(name: str) -> bool:
+    """Whether a text file of this name describes the whole dataset, and so is no image's."""
+    return bool(_ABOUT_DATASET.fullmatch(name))
 
 
 def split_of(folder: str) -> str:

@@ -3,11 +3,10 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from evenfeed.core import storage
-from evenfeed.core.errors import ArgumentError, DataError, UnavailableError
+from evenfeed.core.errors import DataError
 from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Rule, Source
@@ -15,9 +14,6 @@ from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_of, splits_named, words
 from evenfeed.formats.discovery.roles import split_role
 from evenfeed.formats.discovery.sniffing import Signature
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
 _FILE_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.\w+$")
@@ -131,17 +127,6 @@ def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Ite
         for other in evidence.sources(listing.folder_or_empty(folder), listing):
             if splits_named(other.split) not in (set(), own):
                 yield other
-
-
-def readable(read: Callable[[T], R], others: Iterable[T]) -> Iterator[R]:
-    """What can be read of the other splits. A faulty one is refused when it is loaded itself."""
-    for other in others:
-        try:
-            yield read(other)
-        except UnavailableError:  # The classes must not depend on the day's network.
-            raise
-        except (ArgumentError, DataError):
-            continue
 
 
 def sibling_folders(listing: Listing, source: Source) -> list[str]:

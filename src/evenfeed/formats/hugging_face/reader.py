@@ -9,18 +9,14 @@ from numpy.typing import NDArray
 
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import id_array, plain_id
 from evenfeed.formats.discovery.answers import Found, choose_split, require_found
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
-from evenfeed.formats.discovery.siblings import (
-    check_series,
-    readable,
-    shard_series,
-    sibling_sources,
-)
+from evenfeed.formats.discovery.siblings import check_series, shard_series, sibling_sources
 from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.documents import refuse_deep_json
 from evenfeed.formats.gathering import ids_of_files

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.files import is_file_name
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.image_search import probe
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import splits_named
-from evenfeed.formats.discovery.siblings import file_source, readable, sibling_sources
+from evenfeed.formats.discovery.siblings import file_source, sibling_sources
 from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.gathering import DeclaredClass, ids_of_files
 from evenfeed.formats.request import Request

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core.errors import DataError
+from evenfeed.core.storage import readable
 from evenfeed.data.ids import as_int64, plain_id
 from evenfeed.data.problems import Place
 from evenfeed.formats.discovery.roles import split_order
-from evenfeed.formats.discovery.siblings import readable
 from evenfeed.formats.gathering import DeclaredClass, named_classes, numbered_classes
 from evenfeed.formats.request import Request
 from evenfeed.labels import columns

@@ -11,12 +11,13 @@ import numpy as np
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.siblings import check_series, file_source, readable
+from evenfeed.formats.discovery.siblings import check_series, file_source
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
     PIXELS_FROM,
@@ -29,14 +30,8 @@ from evenfeed.formats.gathering import (
     written_size,
 )
 from evenfeed.formats.request import Request
-from evenfeed.formats.tfrecord.records import (
-    SIDES,
-    TFRECORD,
-    Example,
-    RecordImages,
-    objects_of,
-    scan,
-)
+from evenfeed.formats.tfrecord.example import SIDES, Example, objects_of
+from evenfeed.formats.tfrecord.records import TFRECORD, RecordImages, scan
 from evenfeed.images.decoding import Size, measure_image
 
 _UNREAD = {"weight": (0, 1), "keypoint/x": (0,)}

@@ -9,7 +9,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import split_of, split_words
+from evenfeed.formats.discovery.naming import is_about_dataset, split_of, split_words
 from evenfeed.formats.discovery.siblings import parallel_folders
 from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature, head
 from evenfeed.formats.yolo.config import Config, read_config, read_name_list
@@ -21,7 +21,6 @@ _DATA_YAML = Signature(
 )
 _IMAGE_LIST = Signature(rb"(?i)\.(?:jpe?g|png|bmp|webp|tiff?)[\"' \t]*(?:[\r\n]|\Z)")
 _ROW = re.compile(rb"(?:\A|[\r\n\xbf\xfe])[ \t]*\d+(?:\.0*)?(?:[ \t,;]+-?\.?\d[\d.eE+-]*){4}")
-_NO_LABEL_FILE = re.compile(r"(classes|labels|licen[cs]e|readme(\..*)?)\.txt", re.IGNORECASE)
 _DOUBLED = re.compile(r"(.*\.(names|ya?ml)|(classes|labels)\.txt)\.txt", re.IGNORECASE)
 _SUFFIXES = (".yaml", ".yml", ".txt")
 _SAMPLES = 50
@@ -87,7 +86,7 @@ def is_name_list(name: str) -> bool:
 
 def is_label_file(name: str) -> bool:
     """Whether a text file may hold labels, judged by its name alone."""
-    return not (_NO_LABEL_FILE.fullmatch(name) or _DOUBLED.fullmatch(name))
+    return not (is_about_dataset(name) or _DOUBLED.fullmatch(name))
 
 
 def _as_meant(name: str) -> str:

@@ -13,7 +13,7 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.hashing import digest
 from evenfeed.core.keys import Purpose
 from evenfeed.frameworks.conversion import to_numpy
-from evenfeed.labels.inputs import checked_keys
+from evenfeed.labels.inputs import checked_keys, in_order_of
 from evenfeed.sampling.strategies.loops import Int64
 from evenfeed.sampling.strategies.rounding import Repeats, snap
 from evenfeed.sampling.strategies.strategy import Change, Strategy, checked_epoch_size, epoch_key
@@ -26,7 +26,8 @@ class Weighted(Strategy):
         weights: One per item, not per class: finite, at least 0, and on any scale.
             `solve_weights` makes them from labels.
         epoch_size: Items per epoch. By default, as many as there are weights.
-        keys: The items' names, such as `labels.keys`, for a sampler that yields keys.
+        keys: The items' names, such as `labels.keys`, for a sampler that yields keys. A pandas
+            Series of weights whose index has them may be in any order.
 
     Example:
         >>> np.bincount(ef.Weighted([1, 1, 4], epoch_size=12).plan(1)).tolist()
@@ -36,9 +37,14 @@ class Weighted(Strategy):
     _revisable = "weights"
 
     def __init__(self, weights: Any, *, epoch_size: int | None = None, keys: Any = None) -> None:
-        expected = checked_weights(weights)
+        names = None if keys is None else _distinct_keys(keys)
+        expected = checked_weights(in_order_of(names, weights, "weights"))
+        if names is not None and len(names) != len(expected):
+            raise ArgumentError(
+                f"keys has {len(names):,} names for {len(expected):,} weights. Give one for each."
+            )
         super().__init__(len(expected))
-        self._keys = None if keys is None else _distinct_keys(keys, weights, len(expected))
+        self._keys = names
         self._epoch_size = checked_epoch_size(epoch_size, len(expected))
         self._repeats = self._repeats_of(expected)
 
@@ -61,22 +67,23 @@ class Weighted(Strategy):
         weights *= self._epoch_size / weights.sum()
         return Repeats(snap(weights), self._epoch_size)
 
-    def _change(self, epoch: int, value: NDArray[np.float64] | None) -> Change:
+    def _change(self, epoch: int, value: Any) -> Change:
         """None stands for weights that are no longer kept."""
         if value is None:
             return Change(epoch, {"weights": None}, None)
+        value = checked_weights(in_order_of(self._keys, value, "weights"))
         if len(value) != self._item_count:
             raise ArgumentError(
                 f"weights has {len(value):,} numbers for {self._item_count:,} items. Give one "
                 "for each item, also for those that this epoch or this rank did not see."
             )
         text = base64.b64encode(value.astype("<f8").tobytes()).decode()
-        return Change(epoch, {"weights": text}, self._repeats_of(value.copy()))
+        return Change(epoch, {"weights": text}, self._repeats_of(value))
 
     def _saved_value(self, saved: Any) -> NDArray[np.float64] | None:
         if (text := saved["weights"]) is None:
             return None
-        return checked_weights(np.frombuffer(base64.b64decode(text), "<f8"))
+        return np.frombuffer(base64.b64decode(text), "<f8")
 
     def _with_changes(self, *changes: Change) -> Self:
         # A run may set them in each of a hundred epochs, and a state must not grow with that.
@@ -90,22 +97,11 @@ class Weighted(Strategy):
         return f"Weighted(weights={weights}, epoch_size={self._epoch_size})"
 
 
-def _distinct_keys(keys: Any, weights: Any, item_count: int) -> NDArray[Any]:
+def _distinct_keys(keys: Any) -> NDArray[Any]:
     names = checked_keys(keys)
-    if len(names) != item_count:
-        raise ArgumentError(
-            f"keys has {len(names):,} names for {item_count:,} weights. Give one for each."
-        )
     if len(set(names)) < len(names):
         name, count = Counter(names).most_common(1)[0]
         raise ArgumentError(f"keys has {checks.show(name)} {count} times. Name each item once.")
-    index = getattr(weights, "index", None)  # A pandas Series may name its items.
-    own = list(weights.index) if getattr(index, "inferred_type", None) == "string" else []
-    if own != list(names) and not set(own).isdisjoint(names):
-        raise ArgumentError(
-            "weights names the items in another order than keys. Pass weights.reindex(keys), here "
-            "and to set_weights."
-        )
     return np.array(names, object)
 
 

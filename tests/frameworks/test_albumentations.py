@@ -132,3 +132,59 @@ def test_mistakes_name_their_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "albumentations", None)
     with pytest.raises(ImportError, match="pip install albumentations"):
         ops.Albumentations([])
+
+
+@pytest.mark.parametrize(("visible", "kept"), [(0.2, [0, 1]), (0.5, [0]), (1, [0])])
+def test_drop_judges_what_a_transform_has_cut(visible, kept):
+    boxes = [[[4, 4, 20, 20], [28, 4, 44, 20]]]
+    data = ef.Dataset.from_arrays([noise(64, 64)], labels=[[0, 1]], boxes=boxes)
+    augment = [ops.Albumentations([A.Crop(0, 0, 32, 32)]), ops.Drop(visible)]
+    row = Detection(32, augment=augment)(data[0])
+    assert row["classes"][: row["num_boxes"]].tolist() == kept
+
+
+def test_padding_is_void_in_an_image_without_objects():
+    masks = [np.ones((1, 16, 16)), np.zeros((0, 16, 16))]
+    images = [np.full((16, 16, 3), 255, np.uint8)] * 2
+    data = ef.Dataset.from_arrays(images, labels=[[0], []], masks=masks)
+    for augment in (
+        [ops.Albumentations([A.PadIfNeeded(32, 32)])],
+        [ops.Crop(), ops.Albumentations([A.HorizontalFlip(p=1)])],
+        [ops.Albumentations([A.CropNonEmptyMaskIfExists(8, 8)])],
+    ):
+        row = Segmentation(32, augment=augment, dtype="uint8")(data[1])
+        assert np.array_equal(row["label_map"], np.where(row["image"][..., 0] > 127, 1, 255))
+
+
+def test_a_classifier_keeps_all_of_a_crop_that_has_its_size():
+    data = ef.Dataset.from_arrays([image := noise(60, 60)], labels=[0])
+    recipe = Classification(32, augment=[ops.Albumentations([A.Crop(5, 9, 37, 41)])], dtype="uint8")
+    assert np.array_equal(recipe(data[0])["image"], image[9:41, 5:37])
+
+
+def test_a_resized_image_without_objects_leaves_the_keypoints_of_a_mosaic_usable():
+    data = ef.Dataset.from_arrays(
+        [noise(16, 16)] * 2,
+        labels=[[0], []],
+        boxes=[[[2, 2, 14, 14]], []],
+        keypoints=[[[[8, 8, 2]]], np.zeros((0, 1, 3))],
+    )
+    resize, keep = (ops.Albumentations([each]) for each in (A.Resize(32, 32), A.NoOp(p=1)))
+    one, other = (
+        rows(data, Detection(32, keypoints=True, augment=[resize, ops.Mosaic(), *more]), 8)
+        for more in ([], [keep])
+    )
+    assert one["keypoints"].any()
+    assert other["keypoints"] == pytest.approx(one["keypoints"], abs=1e-3)
+
+
+def test_boxes_that_a_function_has_moved_are_not_fitted_to_their_old_masks():
+    def mirror(sample, rng):
+        boxes = sample.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [sample.image.shape[1], 0] * 2
+        return sample.replace(image=sample.image[:, ::-1], boxes=boxes)
+
+    one, other = (
+        Detection(64, augment=[ops.Apply(mirror), *more])(SHAPES[0])["boxes"]
+        for more in ([], [ops.Albumentations([A.NoOp(p=1)])])
+    )
+    assert other == pytest.approx(one, abs=1e-3)

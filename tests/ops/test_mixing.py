@@ -174,3 +174,23 @@ def test_crop_is_the_share_of_the_shorter_side(crop):
     matrix = Classification(56, mode="eval", crop=crop)(data[0])["matrix"]
     assert matrix[:, :2] == pytest.approx(np.eye(2) / 2 / crop)
     assert matrix @ [84, 56, 1] == pytest.approx([28, 28])
+
+
+def small_objects(count):
+    """Image n has one object of class n."""
+    mask = np.zeros((1, 64, 64), bool)
+    mask[0, 4:8, 4:8] = True
+    labels = [[n] for n in range(count)]
+    return ef.Dataset.from_arrays([noise(64, 64)] * count, labels=labels, masks=[mask] * count)
+
+
+def test_there_is_room_for_the_mirrors_of_pasted_objects():
+    recipe = Detection(64, augment=[ops.CopyPaste(2), ops.MirrorPaste(1)])
+    assert rows(small_objects(4), recipe, 8)["num_boxes"].max() == 6
+
+
+def test_a_bound_recipe_pastes_from_its_own_dataset():
+    data = small_objects(4)
+    recipe, first = Detection(64, augment=[ops.CopyPaste(1)]).bind(data), data.subset([0])[0]
+    for seed in range(4):
+        assert np.array_equal(recipe(first, seed)["classes"], recipe(data[0], seed)["classes"])

@@ -369,6 +369,7 @@ MISTAKES = {
     "Detection(fill=0.5)": "fill=128",
     "Detection(fill=(1, 2)).bind(DATA)": "one for each band",
     "Detection(fit='centre')": "'center'",
+    "Detection(fit='cover', mode='eval')": "only for training",
     "Detection(box_format='ltrb')": "'xyxy'",
     "Detection(targets='heat')": "targets must be a function",
     "ef.recipes.Yolo(task='classify')": "'detect', 'segment'",

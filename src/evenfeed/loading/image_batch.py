@@ -193,10 +193,11 @@ class ImageBatch(OpenBatch):
             draft = drafter.draft(np.array([row]), np.array([0]))
             if (request := drafter.request) is None:
                 return self._finish(draft, drafter, row)
-            source = flatten(request.draft, drafter.stages, self._pipeline)
+            source = flatten(own := request.draft, drafter.stages, self._pipeline)
+            visible = own.min_masked if source.has_mask.any() else own.min_visible
             with Blame(source):
                 borrowed = sources.substitutes, sources.contents
-                job = Remaking(source, request.key, request.reduction, *borrowed)
+                job = Remaking(source, request.key, request.reduction, *borrowed, visible)
                 made[request.name] = sources.add(request.remake(job))
             laps.append(("augment", perf_counter()))
 

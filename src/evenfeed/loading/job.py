@@ -129,10 +129,8 @@ class Job:
         if pipeline_of(context.recipe).image.pads_to_largest:
             items, positions, _ = context.schedule.global_rows(step)
             own = dict(zip(self._items, sources, strict=True))
-            all_sources = [
-                own.get(item) or Source(context.contents, item) for item in items.tolist()
-            ]
-            global_batch = self._rows_of(all_sources, positions)
+            every = [own.get(item) or Source(context.contents, item) for item in items.tolist()]
+            global_batch = self._rows_of(every, positions)
         self._batch = _open_batch(
             context.recipe, context.contents, self._own, global_batch, context.pool.empty
         )

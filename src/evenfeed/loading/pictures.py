@@ -93,8 +93,10 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
         every_box = np.zeros_like(plan.objects.boxes)
         every_box[rows] = boxes
         rows, boxes = np.arange(len(every_box)), every_box
-    outdated = {field: cause for source in own for field, cause in source.outdated.items()}
-    outdated.pop("boxes", None)
+    outdated: dict[str, str] = {}
+    for each in own:  # An image without objects has only its label map to be wrong.
+        fields = [name for name in each.outdated if len(each.labels) or name == "label_map"]
+        outdated |= {name: each.outdated[name] for name in fields}
     masks = Masks.drawn([None] * len(rows))
     if "masks" not in outdated:
         keeps_corners = is_oriented and not pipeline.has_masks
@@ -126,6 +128,5 @@ def _corners_on_canvas(plan: Plan, sources: Sources) -> dict[int, NDArray[np.flo
     """By their place among the placed objects, the oriented boxes that stand for no other mask."""
     corners = corners_of(oriented_boxes(plan, sources, slice(None), is_cut=True))
     masks = plan.objects.masks[plan.placed.objects]
-    return {
-        n: corners[n] for n in np.flatnonzero(masks.four_cornered() | ~masks.is_present).tolist()
-    }
+    places = np.flatnonzero(masks.four_cornered() | ~masks.is_present).tolist()
+    return {n: corners[n] for n in places}

@@ -25,7 +25,6 @@ def coco_results(
     box_format: str | None,
 ) -> list[dict[str, Any]]:
     """`Loader.to_coco` describes the arguments. `detections` is its boxes, scores and classes."""
-    (boxes, scores, classes), class_of_label = detections, pipeline.class_of_label
     if isinstance(batch, Mapping) and "matrix" in batch and "image_info" not in batch:
         raise ArgumentError(
             "The ops of this batch turn, warp or mix its images, so its boxes need not lie in its "
@@ -36,11 +35,9 @@ def coco_results(
             f"batch must be one that this loader gave, with the keys {_BATCH_KEYS}."
         )
     items, valid, info, flipped = (to_numpy(_own_rows(batch[key])) for key in _BATCH_KEYS)
-    per_image = [
-        _per_image(name, value, len(items))
-        for name, value in (("boxes", boxes), ("scores", scores), ("classes", classes))
-    ]
-    if class_of_label is None:
+    named = zip(("boxes", "scores", "classes"), detections, strict=True)
+    per_image = [_per_image(name, value, len(items)) for name, value in named]
+    if (class_of_label := pipeline.class_of_label) is None:
         raise ArgumentError(
             "to_coco needs a detection recipe, which says how classes are numbered."
         )

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import checks, keys
-from evenfeed.core.errors import ArgumentError, ArgumentTypeError, MissingPackageError
+from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.contents import Contents
 from evenfeed.data.edits import replaced
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.source import Source
+from evenfeed.frameworks.conversion import needing
 from evenfeed.ops.functions import Apply, Pixels, checked_pixels, naming, unchanged
 from evenfeed.plan.draft import Draft
 from evenfeed.plan.op import Needs, Op, Remaking, changed
@@ -27,12 +28,8 @@ _REPEATING_BORDERS = (2, 3, 4)
 
 
 def _package() -> Any:
-    try:
+    with needing("albumentations"):
         import albumentations
-    except ImportError as error:
-        raise MissingPackageError(
-            "ef.ops.Albumentations needs that package. Run pip install albumentations."
-        ) from error
     return albumentations
 
 
@@ -51,8 +48,8 @@ class Albumentations(Op):
     """That of the whole op, and then that of each listed transform."""
     _span: ClassVar[range]
     """The listed transforms that this part runs."""
-    _idle: ClassVar[list[Any]]
-    """Copies that no thread is using, since a transform holds its generators and its draws."""
+    _idle: ClassVar[dict[float, list[Any]]]
+    """By `min_visible`, copies that no thread is using, since a transform holds its draws."""
 
     def _checked(self) -> dict[str, object]:
         own, package, given = super()._checked(), _package(), self.transforms
@@ -89,7 +86,7 @@ class Albumentations(Op):
         ]
 
     def _bind(self, contents: Contents) -> Self:
-        return changed(self, _idle=[])
+        return changed(self, _idle={})
 
     def _rehearsals(self) -> list[Op]:
         return [(Pixels if self._needs == Needs.PIXELS else Apply)(unchanged)]
@@ -101,21 +98,22 @@ class Albumentations(Op):
         is_drawn = draft.draws(len(self._chances)) < self._chances
         return is_drawn[:, 0] & is_drawn[:, 1:][:, self._span].any(axis=1)
 
-    def _run(self, key: int, **arrays: Any) -> dict[str, Any]:
+    def _run(self, key: int, min_visible: float = 0.0, **arrays: Any) -> dict[str, Any]:
         """Run the transforms that the row has drawn."""
+        idle = self._idle.setdefault(min_visible, [])
         try:
-            compose, own = self._idle.pop()
+            compose, own = idle.pop()
         except IndexError:
-            compose, own = self._new_copy()
+            compose, own = self._new_copy(min_visible)
         drawn = [keys.uniform(key, n + 1) < self._chances[n + 1] for n in self._span]
         compose.transforms = [each for each, is_drawn in zip(own, drawn, strict=True) if is_drawn]
         seed = keys.derive(key, self._span.start)
         compose.set_random_state(keys.generator(seed), random.Random(seed))
         results: dict[str, Any] = compose(**arrays)
-        self._idle.append((compose, own))
+        idle.append((compose, own))
         return results
 
-    def _new_copy(self) -> tuple[Any, list[Any]]:
+    def _new_copy(self, min_visible: float) -> tuple[Any, list[Any]]:
         package, own = _package(), copy.deepcopy([self._listed[n] for n in self._span])
         for each in own:
             each.p = each.p if isinstance(each, package.OneOrOther) else 1.0
@@ -130,6 +128,8 @@ class Albumentations(Op):
                 each.add_targets({"marks": "keypoints"})
         given = getattr(self.transforms, "processors", {}).get("bboxes")
         limits = {name: getattr(given.params, name) for name in _BOX_FILTERS} if given else {}
+        # Albumentations rounds even a whole box's share to just under 1.
+        limits["min_visibility"] = max(limits.get("min_visibility", 0), min_visible - 1e-4)
         boxes = package.BboxParams("pascal_voc", clip=True, **limits)
         points = package.KeypointParams("xy", remove_invisible=False)
         unmoved = unmoved_by(self)
@@ -145,7 +145,7 @@ class Albumentations(Op):
         source, unmoved = job.source.own_copy(), unmoved_by(self)
         outdated = {**source.outdated, **{n: f"{by} cannot move them" for n, by in unmoved.items()}}
         with naming(self, source):
-            results = self._run(job.key, **_arrays_of(source, outdated))
+            results = self._run(job.key, job.min_visible, **_arrays_of(source, outdated))
             return _source_from(results, source, outdated)
 
 
@@ -176,9 +176,10 @@ def _arrays_of(source: Source, outdated: dict[str, str]) -> dict[str, Any]:
     if "label_map" not in outdated and _has_map(source):
         classes = source.label_map()
         arrays |= {"mask": classes.clip(min=0).view(np.uint16), "known": (classes >= 0).view("u1")}
-    elif "masks" in arrays:
+    elif "masks" in arrays or source.contents.objects.masks.has_any:
+        planes = arrays.get("masks", np.zeros((1, height, width), np.uint8))
         is_void = np.zeros((height, width), bool) if source.is_void is None else source.is_void
-        arrays |= {"mask": arrays["masks"].max(axis=0), "known": (~is_void).view("u1")}
+        arrays |= {"mask": planes.max(axis=0), "known": (~is_void).view("u1")}
     if "keypoints" not in outdated:
         own = source.keypoints()
         points = np.zeros((0, 2)) if own is None else own[..., :2].reshape(-1, 2)
@@ -202,7 +203,7 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
     masks = points = classes = None
     if "masks" in results:
         masks = np.asarray(results["masks"])[rows]
-        for n in np.flatnonzero(source.has_mask[shown]):
+        for n in () if "outlines" in outdated else np.flatnonzero(source.has_mask[shown]):
             _fit_together(boxes[n], masks[n], is_repeated=(shown == shown[n]).sum() > 1)
     if skeleton and objects.keypoints.size and "keypoints" not in outdated:
         places = np.full((objects.keypoints.size // 3, 2), np.nan)

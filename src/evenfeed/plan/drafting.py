@@ -187,8 +187,10 @@ class Drafter:
         if factors.max() > 1:
             new.move(scaling(count, factors[:, None]), draft.canvas)
             new.cut()
-        # An image that a function has resized is no longer at the output's scale.
-        new.is_fitted = draft.is_fitted & (new.canvas == draft.canvas).all(axis=1)
+        # An image that a function has resized is at the output's scale only if it has that size.
+        is_resized = (new.canvas != draft.canvas).any(axis=1)
+        has_size = (new.canvas == self.frame.size).all(axis=1)
+        new.is_fitted = np.where(is_resized, has_size, draft.is_fitted)
         matrices = draft.matrices()
         is_unmoved = (matrices == np.eye(3)).all(axis=(1, 2)) & ~draft.is_fitted
         new.original = np.where(is_unmoved[:, None], new.canvas, draft.original)

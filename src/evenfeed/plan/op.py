@@ -51,6 +51,7 @@ class Remaking(NamedTuple):
         reduction: The result may be this many times smaller than the source.
         unreadable: The items that it must not borrow from.
         contents: The dataset that it borrows from, with the Loader's cache.
+        min_visible: The share that `Drop` wants left of an object that the op cuts.
     """
 
     source: Source
@@ -58,6 +59,7 @@ class Remaking(NamedTuple):
     reduction: int
     unreadable: Container[int]
     contents: Contents
+    min_visible: float
 
 
 class Branch(NamedTuple):
@@ -196,10 +198,6 @@ def changed(op: _Op, **attributes: object) -> _Op:
     """A copy with these attributes, which may be private."""
     checks.set_frozen_fields(result := copy.copy(op), **attributes)
     return result
-
-
-def in_branch(op: Op, branch: Branch) -> Op:
-    return changed(op, _branches=(*op._branches, branch))
 
 
 def needs_sample(op: Op) -> bool:

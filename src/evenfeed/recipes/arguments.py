@@ -33,27 +33,24 @@ class Default(tuple[Any, ...]):
 
 def check_common_arguments(recipe: Any) -> None:
     """Check those that the recipe has, by their names, and store them as plain values."""
-    values = {
-        field: getattr(recipe, field.name) for field in fields(recipe) if field.name in _CHECKS
-    }
-    # A None that is the recipe's own default needs no check, and a `Default` must stay one.
-    names = [
-        field.name
-        for field, value in values.items()
-        if not (field.default is value is None or isinstance(value, Default))
-    ]
-    checks.set_frozen_fields(recipe, **{n: _CHECKS[n](n, getattr(recipe, n)) for n in names})
+    for field in fields(recipe):
+        name, value = field.name, getattr(recipe, field.name)
+        # A None that is the recipe's own default needs no check, and a `Default` must stay one.
+        if name in _CHECKS and not (field.default is value is None or isinstance(value, Default)):
+            checks.set_frozen_fields(recipe, **{name: _CHECKS[name](name, value)})
+    if getattr(recipe, "fit", None) == "cover" and recipe.mode != "train":
+        raise ArgumentError("fit='cover' crops at random, so is only for training. Use 'center'.")
     if getattr(recipe, "dtype", "") == "uint8" and _normalises(recipe.mean, recipe.std):
         raise ArgumentError(
             "dtype='uint8' is not normalised, so mean and std would do nothing. Leave them out, or "
             "use dtype='float32'."
         )
-    if "max_size" in names:
+    if hasattr(recipe, "max_size"):
         shorter, longer = recipe.min_size, recipe.max_size
         if longer < shorter:
             raise ArgumentError(f"max_size must be at least min_size, {shorter}, got {longer}.")
         check_size("(min_size, max_size)", (shorter, longer))
-    if "anchors" in names:
+    if hasattr(recipe, "anchors"):
         anchor_grid(recipe.anchors, recipe.size)  # It refuses a grid that is too large.
 
 

@@ -15,6 +15,7 @@ from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import require_objects
 from evenfeed.ops.augment import Augment
+from evenfeed.ops.copy_paste import CopyPaste
 from evenfeed.ops.lists import Augments
 from evenfeed.plan.augmentation import Augmentation
 from evenfeed.recipes.arguments import Default, check_common_arguments
@@ -41,7 +42,7 @@ class Recipe(ABC):
     def __call__(self, sample: Sample, seed: int = 0) -> dict[str, Any]:
         """One item's outputs, without a batch axis. Equal seeds give equal augmentation.
 
-        It counts as epoch 0, and any partners come from the bound dataset.
+        It counts as epoch 0, and any partners and pastes come from the bound dataset.
         """
         from evenfeed.loading.job import single_row
 
@@ -86,7 +87,8 @@ class ImageRecipe(Recipe):
                 unbound = replace(unbound, **{name: getattr(pipeline.image, name)})
             if hasattr(bound, name) and pipeline.image.dtype != "uint8":
                 checks.set_frozen_fields(bound, **{name: getattr(pipeline.image, name)})
-        borrowed = contents if pipeline.augmentation.borrows() else None
+        pastes = any(isinstance(op, CopyPaste) for op in pipeline.augmentation.ops)
+        borrowed = contents if pastes or pipeline.augmentation.borrows() else None
         checks.set_frozen_fields(bound, _pipeline=pipeline, _unbound=unbound, _contents=borrowed)
         if pipeline.padding:
             checks.set_frozen_fields(bound, max_instances=pipeline.padding.slots)

@@ -60,9 +60,8 @@ def make_pipeline(
     """
     contents = contents_of(dataset)
     ops = usable_ops(recipe, active_ops(recipe, crops=frames[0].fit == "crop"), contents)
-    ops = [
-        with_noise(op, image) if isinstance(op, Erase) else op for op in with_fit(ops, frames[0])
-    ]
+    ops = with_fit(ops, frames[0])
+    ops = [with_noise(op, image) if isinstance(op, Erase) else op for op in ops]
     has_masks = bool(boxes) and any(target.uses_masks for target in targets)
     if boxes:
         _refuse_unmoved(ops, "boxes")
@@ -77,12 +76,8 @@ def make_pipeline(
 
 
 def _refuse_unmoved(ops: Sequence[Op], label: str) -> None:
-    for op in ops:
-        if (
-            isinstance(op, Albumentations)
-            and op.until != 0
-            and (fault := unmoved_by(op).get(label))
-        ):
+    for op in (op for op in ops if isinstance(op, Albumentations) and op.until != 0):
+        if fault := unmoved_by(op).get(label):
             raise ArgumentError(
                 f"Albumentations' {fault} cannot move {label}, which the recipe outputs. Leave "
                 "that out, or use ef.ops.Affine or ef.ops.Warp, which move every label."
@@ -96,9 +91,8 @@ def _checked_masks(recipe: ImageRecipe, contents: Contents, boxes_only: str | No
         return MaskCheck(None if objects.masks.has_any else asked, boxes_only)
     require_masks(contents, asked)
     check = MaskCheck(None, boxes_only)
-    if boxes_only and len(
-        items := objects.groups()[~(objects.masks.is_present | objects.is_crowd)]
-    ):
+    is_unmasked = ~(objects.masks.is_present | objects.is_crowd)
+    if boxes_only and len(items := objects.groups()[is_unmasked]):
         first = contents.name(int(items[0]))
         raise DataError(check.refusal(f"{len(items):,} object(s), the first in {first}, have"))
     return check
@@ -120,11 +114,10 @@ def bind_padding(recipe: PaddedRecipe, dataset: Dataset, is_padded: ArrayLike) -
     ops = active_ops(recipe)
     pastes, images = sum(op.count for op in ops if isinstance(op, CopyPaste)), images_per_row(ops)
     if any(isinstance(op, MirrorPaste) and mirrors(op, contents) for op in ops):
-        images *= 2
+        images, pastes = 2 * images, 2 * math.ceil(pastes)
     largest = images * int(np.diff(contents.objects.offsets).max(initial=1)) + math.ceil(pastes)
     usual = images * int(np.quantile(counts, 0.99, method="lower")) if len(counts) else 0
-    is_asked = max_instances is not None
-    return Padding(max_instances or largest, is_asked, usual, not crowded, images > 1)
+    return Padding(max_instances or largest, bool(max_instances), usual, not crowded, images > 1)
 
 
 def bind_keypoints(recipe: ImageRecipe, dataset: Dataset) -> int:

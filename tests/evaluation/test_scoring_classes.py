@@ -145,6 +145,34 @@ def test_a_wrong_csv_file_is_refused(tmp_path, text, message):
         evaluate(tmp_path / "r.csv", ef.load_labels(tmp_path / "y.csv"))
 
 
+def test_a_column_for_a_class_that_the_data_lacks_is_not_passed_over(tmp_path):
+    """Half of the dogs are called lynx, with dog as the second choice."""
+    true, file = NAMES[TRUE[:70]], tmp_path / "r.csv"
+    cells = ["0,.8,.1,.1"] * 40 + ["0,.1,.8,.1"] * 15 + ["1,.1,.2,.7"] * 15
+    file.write_text(table("fold,cat,dog,lynx", cells, keys=False))
+    assert evaluate(file, true, train=NAMES).class_scores.tolist() == [1, 0.5]
+    with pytest.raises(ef.DataError, match="under 'lynx', which is no class.* train="):
+        evaluate(file, true)
+    file.write_text(table("cat,dog,fold", ["0.9,0.1,3"] * 40 + ["0.1,0.9,4"] * 30, keys=False))
+    assert evaluate(file, true).score == 1
+
+
+def test_the_headings_of_a_frame_say_whose_scores_it_has():
+    class Frame(list):
+        columns = "cat", "lynx", "dog"
+
+    true = np.repeat([0, 1, 2], [80, 5, 5])
+    assert evaluate(Frame(np.eye(3)[true][:, [0, 2, 1]]), NAMES[true]).score == 1
+    Frame.columns = range(3)
+    assert evaluate(Frame(np.eye(3)[true]), true).score == 1
+
+
+def test_scores_for_several_classes_an_item_are_refused_in_another_order():
+    present = np.random.default_rng(0).random((90, 3)) < 0.4
+    with pytest.raises(ef.DataError, match="'cat' is called 'dog'"):
+        evaluate(1.0 * present[:, [1, 0, 2]], [list(NAMES[row]) for row in present])
+
+
 MAP = np.uint8([0, 0, 1, 2, 255]).repeat(48).reshape(20, 12)
 FOUND = np.uint8([0, 1, 1, 2, 99]).repeat(48).reshape(20, 12)
 

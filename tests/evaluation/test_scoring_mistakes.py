@@ -212,6 +212,13 @@ def test_ultralytics_results_are_read_by_name_and_from_one(yolo, found, first):
     assert ("as Ultralytics counts" in repr(scores)) == bool(first)
 
 
+def test_ultralytics_results_in_another_order_are_refused(yolo):
+    data, results = yolo
+    turned = [each | {"category_id": (1, 0, 2)[each["category_id"]]} for each in results]
+    with pytest.raises(ef.DataError, match="numbers its classes otherwise"):
+        evaluate(as_ultralytics(turned), data)
+
+
 def test_other_results_that_count_from_one(yolo):
     data, results = yolo
     shifted = [each | {"category_id": each["category_id"] + 1} for each in results]

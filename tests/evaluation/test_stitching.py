@@ -117,6 +117,14 @@ def test_a_models_errors_leave_one_box_with_the_best_score(tmp_path):
     assert ef.stitch([], tiles) == []
 
 
+@pytest.mark.parametrize("key", ["segmentation", "keypoints"])
+def test_a_shape_that_is_empty_in_every_record_changes_nothing(key):
+    tiles = scene(40, boxes=crowd(np.random.default_rng(0))).tiles(64, visible=0)
+    results = perfect(tiles, "bbox")
+    whole = ef.stitch([each | {key: []} for each in results], tiles)
+    assert (len(whole), whole) == (40, ef.stitch(results, tiles))
+
+
 def test_classes_and_images_are_never_merged():
     box, images = [50, 20, 60, 30], {"sizes": [(64, 100)] * 2, "ids": ["p/1", "q/2"]}
     data = ef.Dataset.from_arrays(

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.labels.files.csv_files import separator_of
 from evenfeed.labels.labels import Labels, count_table_of
 
-_ALL_CLASSES = "If the model has other classes, give the data all of them, in order, with classes=."
+_ALL_CLASSES = "If the model has other classes, pass train=, or list all in order with classes=."
 
 
 class ClassTask:
@@ -41,8 +42,9 @@ class ClassTask:
         """The ways in which a model may number its outputs, as the label of each or -1."""
 
     def tally(self, results: Any, name: str) -> Tally:
+        header = [*map(str, getattr(results, "columns", ()))]
         if isinstance(results, str | os.PathLike):
-            results = self._read(name := checks.location(name, results))
+            results, header = self._read(name := checks.location(name, results))
         table, count = self._table, len(self._classes)
         try:
             values = to_numpy(results)
@@ -56,22 +58,29 @@ class ClassTask:
         if values.shape[1:] == (1,) and values.dtype.kind != "f":  # An argmax has kept its axis.
             values = values[:, 0]
         items, true, folds = table.cell_items(), table.labels, folds_of(table.length)
-        if table.classes_per_item().max() > 1:
-            scores = values[:, np.argsort(self._order_of(values, name))[-count:]]
-            return Tally(lambda fold: self._precisions(scores, folds != fold))
-        if values.ndim == 2:
-            called = self._order_of(values, name)[values.argmax(axis=1)][items]
-        else:
+        is_alone = table.classes_per_item()[items] == 1
+        if values.ndim == 1 and is_alone.all():
             called = self._called(values[items], name)
-        check_numbering(true, called, self._classes, name)
+        else:
+            order = self._order_of(values, header, name)
+            called = order[values.argmax(axis=1)][items]
+        check_numbering(true[is_alone], called[is_alone], self._classes, name)
+        if not is_alone.all():
+            scores = values[:, np.argsort(order)[-count:]]
+            return Tally(lambda fold: self._precisions(scores, folds != fold))
         hits, totals = np.zeros((2, FOLDS, count), np.int64)
         np.add.at(hits, (folds[items], true), called == true)
         np.add.at(totals, (folds[items], true), 1)
         return Tally(ratios("Recall", hits, totals), float(np.mean(called == true)))
 
-    def _order_of(self, scores: NDArray[Any], name: str) -> NDArray[np.int64]:
-        """The label of each column, in the numbering that fits the truth best."""
-        orders = [order for order in self._orders if scores.shape[1:] == order.shape]
+    def _order_of(self, scores: NDArray[Any], header: list[str], name: str) -> NDArray[np.int64]:
+        """The label of each column, by its heading or in the numbering that fits the truth best."""
+        orders = self._orders
+        if set(map(str, self._classes)) <= set(header) <= self._label_of.keys():
+            named = np.array([self._label_of[cell] for cell in header])
+            # Headings that are numbers may be only the places that pandas gives by default.
+            orders = [named, *orders] if "".join(header).isdigit() else [named]
+        orders = [order for order in orders if scores.shape[1:] == order.shape]
         if not orders or scores.dtype.kind not in "biuf":
             raise DataError(
                 f"{name} is {scores.dtype} of the shape {scores.shape}. Give each item a score for "
@@ -116,8 +125,8 @@ class ClassTask:
                 figures[label] = np.mean(above[0] / above[1])
         return {"AP": figures}
 
-    def _read(self, file: str) -> NDArray[Any]:
-        """A table with a column of predicted classes, or a column of scores for each class."""
+    def _read(self, file: str) -> tuple[NDArray[Any], list[str]]:
+        """A column of predicted classes, or a column of scores for each of the listed classes."""
         text, classes = storage.read_text(file), list(map(str, self._classes))
         rows = filter(None, csv.reader(io.StringIO(text), delimiter=separator_of(text)))
         try:
@@ -127,7 +136,8 @@ class ClassTask:
             named = [n for n, cell in enumerate(header) if "pred" in cell.lower()]
             named = [n for n in named if header[n].lower() == "prediction"] or named
             (column,) = [0] if has_scores else named or range(len(header) > 1, len(header))
-            columns = [*map(header.index, classes)] if has_scores else column
+            listed = [cell for cell in dict.fromkeys(header) if cell in self._label_of]
+            columns = [*map(header.index, listed)] if has_scores else column
             if has_scores or not (header[column] in classes or header[column].isdigit()):
                 cells = cells[1:]
             values = cells[:, columns].astype(float if has_scores else str)
@@ -136,8 +146,17 @@ class ClassTask:
                 f"{file} is no table of predictions. Write a CSV file whose first column names the "
                 "items, with a column `prediction`, or with a column of scores for each class."
             ) from error
-        keys = self._labels.keys
-        names = names_of(self._data) if isinstance(self._data, Dataset) else keys
-        if names is None or 0 in np.ravel(columns):
-            return values
-        return values[rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]
+        # To pass over a class that the data lacks would give its items to their second choice.
+        is_exclusive = has_scores and self._table.classes_per_item().max() == 1
+        for n in np.setdiff1d(range(1, len(header)), columns).tolist() if is_exclusive else ():
+            with suppress(ValueError):
+                other = cells[:, n].astype(float)
+                if (other != other.round()).any() and (other > values.max(axis=1)).any():
+                    raise DataError(
+                        f"{file} has some top scores under {header[n]!r}, which is no class of "
+                        f"the data. {_ALL_CLASSES} Otherwise leave that column out."
+                    )
+        names = names_of(self._data) if isinstance(self._data, Dataset) else self._labels.keys
+        if names is not None and 0 not in np.ravel(columns):
+            values = values[rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]
+        return values, listed if has_scores else []

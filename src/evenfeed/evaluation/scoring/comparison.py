@@ -84,33 +84,29 @@ class Comparison:
         if len(checks.instance("arms", arms, Mapping, "a dict from a name to its runs")) < 2:
             raise ArgumentError("A comparison needs two arms or more. Give the baseline first.")
         self.runs: dict[str, list[Scores]] = {arm: [] for arm in arms}
-        folded: dict[str, list[Any]] = {arm: [] for arm in arms}
+        figures: dict[str, list[Any]] = {arm: [] for arm in arms}
         for arm, runs in arms.items():
             name = f"arms[{arm!r}]"
             for n, results in enumerate(checks.sequence(name, runs, "a list of runs")):
                 tally = scorer.tally(results, f"{name}[{n}]")
                 self.runs[arm].append(run := Scores(tally, scorer.task.support))
-                folded[arm].append([tally.without(fold)[run.metric] for fold in range(FOLDS)])
+                replicas = [tally.without(fold)[run.metric] for fold in range(FOLDS)]
+                figures[arm].append([run.class_scores, *replicas])
             if not self.runs[arm]:
                 raise ArgumentError(f"{name} has no runs. Give the results of each seed.")
         self.metric, self.classes, self._support = run.metric, run.classes, scorer.task.support
-        figures = {arm: np.array([run.class_scores for run in self.runs[arm]]) for arm in arms}
+        mean_run = {arm: np.mean(figures[arm], axis=0)[0] for arm in arms}
         (first, *others), members = arms, self._support.members()
         chance = min(_FALSE_ALARMS / len(others) / len(members), 0.05)
-        self.class_gains = {arm: figures[arm].mean(0) - figures[first].mean(0) for arm in others}
+        self.class_gains = {arm: mean_run[arm] - mean_run[first] for arm in others}
         self.rows: dict[str, dict[str, Row]] = {arm: {} for arm in arms}
         for group, labels in members.items():
-            means, replicas = (
-                {
-                    arm: np.apply_along_axis(mean_of, -1, np.take(of[arm], labels, -1))
-                    for arm in arms
-                }
-                for of in (figures, folded)
-            )
-            for arm, own in means.items():
-                changes = replicas[arm].mean(axis=0) - replicas[first].mean(axis=0)
+            means = {}
+            for arm in arms:
+                means[arm] = np.apply_along_axis(mean_of, -1, np.take(figures[arm], labels, -1))
+                own = means[arm][:, 0]
                 spread = float(own.mean()), float(own.min()), float(own.max())
-                test = _test(means[first], own, changes, chance)
+                test = _test(means[first], means[arm], chance)
                 self.rows[arm][group] = Row(*spread) if arm == first else Row(*spread, *test)
 
     def picture(self) -> Image.Image:
@@ -148,13 +144,10 @@ def table_of(comparison: Comparison) -> tuple[list[list[str]], list[str]]:
     return cells, [*notes, *protocol_notes([run for own in runs.values() for run in own])]
 
 
-def _test(
-    first: NDArray[np.float64],
-    own: NDArray[np.float64],
-    changes: NDArray[np.float64],
-    chance: float,
-) -> tuple[float, float, str]:
-    """Welch's t-test of two arms' runs. `changes` is their difference without each fold."""
+def _test(first: NDArray[Any], own: NDArray[Any], chance: float) -> tuple[float, float, str]:
+    """Welch's t-test of two arms. A run is a row: its score, and then that without each fold."""
+    changes = own[:, 1:].mean(axis=0) - first[:, 1:].mean(axis=0)
+    first, own = first[:, 0], own[:, 0]
     parts = [
         (each.var(ddof=1) / len(each), len(each) - 1) for each in (first, own) if len(each) > 1
     ]

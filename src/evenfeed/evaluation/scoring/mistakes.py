@@ -81,17 +81,17 @@ def read_labels(
     objects, firsts = np.unique(nearest[rows], return_index=True)
     true, best = contents.objects.labels[objects], rows[firsts]
     labels = records.labels(contents)
-    unknown = np.flatnonzero(labels < 0)
+    unknown, counts_from_one = np.flatnonzero(labels < 0), False
     if records.file_names is not None and 0 in contents.class_ids:
         from_one = records.labels(contents, 1)
         agree, would = (np.count_nonzero(each[best] == true) for each in (labels, from_one))
         fits = would > 2 * agree or (would >= agree and contents.format == "yolo")
         if (from_one >= 0).all() and (fits or len(unknown)):
-            return from_one, True
-    if len(unknown):
+            labels, counts_from_one = from_one, True
+    if len(unknown) and not counts_from_one:
         raise _unknown_classes(records, unknown, contents)
     check_numbering(true, labels[best], contents.classes, records.origin)
-    return labels, False
+    return labels, counts_from_one
 
 
 def check_numbering(

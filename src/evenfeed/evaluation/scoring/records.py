@@ -48,7 +48,8 @@ class Records:
 
     Attributes:
         origin: The file, or the argument's name.
-        kinds: What the first record has to score, with boxes first.
+        kinds: What the first record has to score, with boxes first. Some tools give every record
+            an empty list for a shape that they lack, which does not count.
         file_names: The images' names, if the records have Ultralytics' form, where the id is the
             name's stem.
     """
@@ -64,7 +65,8 @@ class Records:
             raise DataError(
                 f"{self.place(row)} has the score {self.scores[row]}. Write a finite number."
             )
-        self.kinds = _kinds_of(records[0]) if records else ["boxes"]
+        kinds = _kinds_of(records[0]) if records else ["boxes"]
+        self.kinds = [kind for kind in kinds if any(_has(each, kind) for each in records)] or kinds
         names = [record.file_name for record in records]
         are_stems = set(map(type, names)) == {str} and all(
             starmap(_is_stem, set(zip(self.image_ids, names, strict=True)))
@@ -240,6 +242,11 @@ def _items_by_id(ids: list[Id], contents: Contents) -> NDArray[np.int64]:
 
 def _kinds_of(record: _Record) -> list[str]:
     return [kind for kind, key in _KEYS.items() if getattr(record, key) is not None] or ["boxes"]
+
+
+def _has(record: _Record, kind: str) -> bool:
+    shape = getattr(record, _KEYS[kind])
+    return not isinstance(shape, list | tuple) or len(shape) > 0
 
 
 def _parse(text: bytes, file: str) -> list[Any]:

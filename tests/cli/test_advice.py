@@ -248,3 +248,24 @@ def test_each_strategys_code_trains_in_ultralytics(result, tmp_path, monkeypatch
         assert each["code"].replace("(data", "(labels") in each["program"]
         step = first_step_in_ultralytics(each["program"], monkeypatch)
         assert step == ("detect", "Feed", 16, True)
+
+
+def test_one_quadrilateral_among_boxes_makes_no_oriented_task(result, tmp_path):
+    yolo(tmp_path)
+    exports.write(tmp_path, {"labels/train/0.txt": f"0 {SHAPES['obb']}"})
+    code = result("inspect", ".", "--split", "train", "--epochs", 2000)["recommendation"]["code"]
+    assert '"yolo11n.pt"' in code
+
+
+def test_the_advice_for_tiles_counts_the_whole_run(result, tmp_path):
+    """The rare class is in 16 images, and in 8 of the 100 that are cut to try the tiles."""
+    labels = [["common", "rare" if n < 16 else "common"] for n in range(200)]
+    boxes, sizes = [[[0, 0, 9, 9], [20, 0, 29, 9]]] * 200, [(600, 1000)] * 200
+    files = [f"{n}.jpg" for n in range(200)]
+    exports.write(tmp_path, dict.fromkeys(files, encoded(np.zeros((600, 1000), np.uint8))))
+    paths = [tmp_path / file for file in files]
+    ef.Dataset.from_arrays(paths, labels=labels, boxes=boxes, sizes=sizes).save(tmp_path / "a.json")
+    assert "ef.Shuffle(data)" in result("inspect", "a.json")["tiles"]["code"]
+    assert (
+        "ef.Shuffle(data)" in result("inspect", "a.json", "--tile", 640)["recommendation"]["code"]
+    )

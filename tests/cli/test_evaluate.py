@@ -97,6 +97,18 @@ def test_a_csv_of_classes_for_class_folders(result, tmp_path):
         assert (found["results"][0]["class_scores"], found["results"][0]["ap"]) == (recalls, None)
 
 
+def test_train_is_read_with_the_same_options_where_they_suit_it(result, tmp_path):
+    files = {
+        "val.csv": "name,site,kind\nx,a,cat\ny,b,dog\n",
+        "more.csv": "name,site,kind\nu,a,cat\nv,a,cat\nw,b,dog\n",
+        "r.csv": "name,prediction\nx,cat\ny,cat\n",
+    }
+    exports.write(tmp_path, files | {f"pets/{n}.jpg": None for n in ("cat/0", "dog/0", "dog/1")})
+    for train, counts in ("more.csv", [2, 1]), ("pets", [1, 2]):
+        found = result("evaluate", "val.csv", "r.csv", "--column", "kind", "--train", train)
+        assert [each["train_objects"] for each in found["classes"]] == counts
+
+
 def test_a_folder_of_maps(result, tmp_path):
     truth, found = (
         encoded(np.uint8(np.arange(2400) < n).reshape(40, 60), "PNG") for n in (600, 1200)

@@ -178,3 +178,29 @@ def test_only_force_overwrites(command, tmp_path):
     assert (Path("out/val.json").read_text(), Path("out/train.json").exists()) == ("mine", False)
     assert command("split", "in", "-o", "out", "--force")[0] == 0
     assert (len(COCO("out/val.json").imgs), Path("out/test.json").read_text()) == (8, "notes")
+
+
+def test_corrected_labels_are_not_replaced_by_those_in_the_usual_folder(result, tmp_path):
+    for n in range(4):
+        rows = {f"labels/{n}.txt": "0 .5 .5 .2 .2", f"labels_fixed/{n}.txt": "1 .5 .5 .4 .4"}
+        exports.write(tmp_path / "in", rows | {f"images/{n}.jpg": None, "classes.txt": "a\nb"})
+    for folder, label in ("labels", 0), ("labels_fixed", 1):
+        result("resample", f"in/{folder}", "-o", f"out{label}")
+        assert ef.load_dataset(f"out{label}", split="train").objects.labels.tolist() == [label] * 4
+    assert Path("out0/train.txt").exists()
+
+
+def test_the_splits_in_a_table_of_classes_stay_apart(command, result, tmp_path):
+    rows = "".join(f"{n}.jpg,{'ab'[n % 4 == 0]},{('train', 'val')[n >= 12]}\n" for n in range(20))
+    found = "file,prediction\n" + "".join(f"{n}.jpg,a\n" for n in range(12, 20))
+    files = {"in/all.csv": f"file,label,split\n{rows}", "found.csv": found}
+    exports.write(tmp_path, files | {f"in/{n}.jpg": None for n in range(20)})
+    assert "Choose one with --split" in command("resample", "in/all.csv", "-o", "out")[2]
+    assert "only 'train', 'val'" in command("inspect", "in/all.csv", "--split", "test")[2]
+    result("resample", "in/all.csv", "--split", "train", "-o", "out")
+    assert {int(Path(path).stem) for path in ef.load_dataset("out").paths} == set(range(12))
+    scores = result(
+        "evaluate", "in/all.csv", "--split", "val", "found.csv", "--train", "in/all.csv"
+    )
+    assert [(c["train_objects"], c["objects"]) for c in scores["classes"]] == [(9, 6), (3, 2)]
+    assert result("resample", "in/all.csv", "--split", "all", "-o", "joined")["form"] == "ids"

@@ -61,3 +61,12 @@ def test_bench_counts_whole_batches_and_every_stage(command, result, tmp_path):
     assert set(done["stage_seconds"]) == {"decode", "resize", "targets"}
     out = command("bench", ".", "--recipe", "Mask_RCNN", "--size", 128, "--seconds", 0.01)[1]
     assert all(part in out for part in ("images/s", "MaskRCNN(128, masks=False)", "decode"))
+
+
+def test_preview_shows_only_boxes_where_a_recipe_needs_masks_that_some_lack(result, tmp_path):
+    rows = "0 0.5 0.5 0.2 0.2\n0 0.2 0.2 0.8 0.2 0.5 0.8"
+    exports.write(tmp_path, {"images/a.jpg": None, "labels/a.txt": rows})
+    assert (
+        result("preview", ".", "-o", "p.png", "--recipe", "yolo", "--size", 64)["recipe"]
+        == "Yolo(64)"
+    )

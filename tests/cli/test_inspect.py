@@ -194,3 +194,9 @@ def test_every_strategy_and_recipe_has_its_name():
 def test_real_data(result, shared, arguments, format, ratio):
     found = result("inspect", shared / arguments[0], *arguments[1:], "--html", "report.html")
     assert (found["format"], found["ratio"]) == (format, pytest.approx(ratio))
+
+
+def test_one_band_may_be_chosen(result, tmp_path):
+    exports.long_tail(tmp_path)
+    code = result("inspect", ".", "--bands", 0, "--epochs", 2000)["recommendation"]["code"]
+    assert "bands=[0]" in code

@@ -318,3 +318,11 @@ def test_data_that_lacks_something_still_has_a_page(report, tmp_path, kind, expe
     page, _ = report(folder)
     assert expected in page.inner_text("main")
     assert column(page, "Class") or page.locator("#unused li").count()
+
+
+def test_natural_shares_are_of_the_lengths_where_there_are_some(report, tmp_path):
+    files = {"utt2spk": "u a\nv a\nw a\nx b\n", "utt2dur": "u 1\nv 1\nw 1\nx 9\n"}
+    page, _ = report(exports.write(tmp_path / "kaldi", files))
+    page.locator("#balance").get_by_role("button", name="shuffle").click()
+    assert (column(page, "Natural"), column(page, "Gain")) == (["25%", "75%"], ["1.00\u00d7"] * 2)
+    assert page.inner_text(".figures .wrap") == "b to a"

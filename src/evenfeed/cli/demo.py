@@ -3,12 +3,10 @@
 import itertools
 import os
 import time
-from pathlib import Path
 from typing import Any
 
 from evenfeed.cli import terminal
 from evenfeed.cli.output import PICTURES, checked_file, save_picture
-from evenfeed.data.dataset import Dataset
 from evenfeed.demo import demo_dataset
 from evenfeed.display import progress, wording
 from evenfeed.labels.labels import Labels
@@ -45,16 +43,8 @@ def run(wanted: str | None, *, force: bool, as_json: bool) -> None:
     seconds = time.perf_counter() - started
     save_picture(draw_batch(first_batch, data.classes, _CAPTION, _SIZE), output)
 
-    result = _result(data, loader, seconds, output)
-    if as_json:
-        terminal.print_json(result)
-    else:
-        _print(result)
-
-
-def _result(data: Dataset, loader: Loader, seconds: float, picture: Path) -> dict[str, Any]:
     before, after = Labels(data).instance_counts.tolist(), loader.stats.classes
-    return {
+    result = {
         "images": len(data),
         "epoch_images": loader.stats.images,
         "classes": [
@@ -63,8 +53,12 @@ def _result(data: Dataset, loader: Loader, seconds: float, picture: Path) -> dic
         ],
         "seconds": seconds,
         "images_per_second": loader.stats.images / seconds,
-        "picture": str(picture),
+        "picture": str(output),
     }
+    if as_json:
+        terminal.print_json(result)
+    else:
+        _print(result)
 
 
 def _print(result: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """`evenfeed evaluate`: the scores of results side by side, or a comparison of arms."""
 
 import glob
+import itertools
 import os
 from dataclasses import replace
 from typing import Any
@@ -104,19 +105,19 @@ def _arms(given: list[str]) -> dict[str, list[str]]:
 
 
 def _training_data(source: Source, path: str) -> Subject:
-    """The split `train` of the path if it has one, and else all that it holds."""
-    whole = Source(path, classes=source.classes, ignore_as_crowd=source.ignore_as_crowd)
-    if path == source.path:
-        whole = replace(source, split=None, images=None)
-    try:
-        return sources.load(replace(whole, split="train"), warns=False)
-    except (ArgumentError, DataError):
+    """Its split `train`, or else all that it holds. PATH's options apply where they suit it."""
+    readings = [replace(source, path=path, images=None)]
+    if path != source.path:
+        plain = Source(path, classes=source.classes, ignore_as_crowd=source.ignore_as_crowd)
+        readings = [replace(readings[0], masks=None), plain]
+    for reading, split in itertools.product(readings, ("train", None)):
         try:
-            return sources.load(whole, warns=False)
-        except DataError as error:
-            # The library's remedy would become --split, which is for PATH alone.
-            own = "Give the training split's own file or folder."
-            raise DataError(f"--train: {error}".replace("Choose one with split=.", own)) from error
+            return sources.load(replace(reading, split=split), warns=False)
+        except (ArgumentError, DataError) as error:
+            refusal = error
+    # The library's remedy would become --split, which is for PATH alone.
+    own = "Give the training split's own file or folder."
+    raise DataError(f"--train: {refusal}".replace("Choose one with split=.", own)) from refusal
 
 
 def _support(support: Support) -> dict[str, Any]:

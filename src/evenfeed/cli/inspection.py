@@ -7,9 +7,10 @@ from typing import Any
 
 from evenfeed.cli import sources, terminal
 from evenfeed.cli.options import Source
-from evenfeed.cli.output import PAGES, checked_file, save_text
+from evenfeed.cli.output import checked_file
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, warn
+from evenfeed.core.files import staged, writing
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.problems import Problem, by_kind, chained
@@ -41,7 +42,7 @@ def run(
     force: bool,
     as_json: bool,
 ) -> None:
-    page = None if html is None else checked_file(html, PAGES, force)
+    page = None if html is None else checked_file(html, (".html", ".htm"), force)
     subject = sources.with_lengths(sources.load(source, warns=False, wants_images=True))
     data = subject.dataset
     problems = chained(data.problems, stray_classes(contents_of(data))) if data else chained()
@@ -52,7 +53,7 @@ def run(
         problems += check_images(subject.dataset)
         sources.report_problems(source, problems, warns=False)
         splits = _every_split(source)
-        duplicates = _duplicates(subject.dataset, splits)
+        duplicates = duplicates_in(contents_of(subject.dataset), splits)
     subject, mismatches = _with_mismatches(source, subject)
     problems += mismatches
     subject = dataclasses.replace(subject, epochs=epochs).in_tiles(tile)
@@ -62,8 +63,9 @@ def run(
     if page:
         from evenfeed.report.page import render
 
-        others = [split.contents for split in splits]
-        save_text(render(subject, found, problems, others, size), page)
+        text = render(subject, found, problems, [split.contents for split in splits], size)
+        with writing(page), staged(page) as draft:  # A name that is not UTF-8 keeps its bytes.
+            draft.write_bytes(text.encode(errors="surrogateescape"))
 
     if as_json:
         terminal.print_json(found)
@@ -147,14 +149,6 @@ def _every_split(source: Source) -> list[Split]:
     return []
 
 
-def _duplicates(data: Dataset, splits: list[Split]) -> list[dict[str, Any]]:
-    findings, remote = duplicates_in(contents_of(data), splits)
-    if remote:
-        count = wording.counted(remote, "remote image")
-        warn(f"{count}: not hashed, so duplicates among them are found only by their names.")
-    return findings
-
-
 def _print_duplicates(duplicates: list[dict[str, Any]]) -> None:
     if not duplicates:
         terminal.say("No duplicates among the images.", "")
@@ -188,11 +182,8 @@ def _print_classes(subject: Subject, found: dict[str, Any]) -> None:
     shares = {each["name"]: each["share"] for each in found["strategies"]}
     shown = list(dict.fromkeys(["shuffle", found["recommendation"]["strategy"]]))
     max_share = max(max(shares[name]) for name in shown)
-    counts = (
-        {"pixels" if subject.has_label_maps else "objects": "objects"}
-        if subject.is_multi_label
-        else {}
-    )
+    unit = "pixels" if subject.has_label_maps else "objects"
+    counts = {unit: "objects"} if subject.is_multi_label else {}
     counts[f"{subject.noun}s"] = "items"
 
     def row(label: int) -> terminal.Row:

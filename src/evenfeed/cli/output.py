@@ -10,7 +10,6 @@ from evenfeed.core.errors import ArgumentError
 from evenfeed.core.files import staged, writing
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
-PAGES = (".html", ".htm")
 
 
 def checked_file(given: str, suffixes: tuple[str, ...], force: bool) -> Path:
@@ -42,12 +41,6 @@ def refuse_to_overwrite(path: Path, force: bool) -> None:
 def save_picture(picture: Image.Image, path: Path) -> None:
     with writing(path), staged(path) as draft:
         picture.save(draft, quality=90)
-
-
-def save_text(text: str, path: Path) -> None:
-    """A file name that is not UTF-8 keeps its bytes."""
-    with writing(path), staged(path) as draft:
-        draft.write_bytes(text.encode(errors="surrogateescape"))
 
 
 def _local(given: str) -> Path:

@@ -13,6 +13,7 @@ from evenfeed.report.picture import draw_batch
 from evenfeed.report.subject import Subject
 
 _TILE = 400
+_NEED_ALL_MASKS = ("yolo", "torchvision", "detr")
 
 
 def run(
@@ -35,7 +36,8 @@ def run(
     data = subject.dataset or data
     recipe_name = recipe_name or _default_recipe(subject)
     size = size or (tile if recipe_name == "segmentation" else None)  # Its crops keep their scale.
-    recipe, code = make_recipe(recipe_name, size, masks=subject.has_masks, flat=True, shown=subject)
+    masks = subject.has_all_masks if recipe_name in _NEED_ALL_MASKS else subject.has_masks
+    recipe, code = make_recipe(recipe_name, size, masks=masks, flat=True, shown=subject)
     with progress.status("Making a batch (the first run compiles the kernels)"):
         strategy_name = strategy_name or best_strategy(subject, try_all(subject)).name
         strategy = STRATEGIES[strategy_name].make(subject.labels)

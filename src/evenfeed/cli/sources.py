@@ -1,6 +1,7 @@
 """From a command's PATH and options to the data: annotated images, or labels alone."""
 
 import csv
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -135,8 +136,7 @@ def _dataset_or_labels(source: Source, wants_images: bool) -> Subject:
     if is_table and for_labels.keys() <= shared and len(source.column or ()) <= 1:
         if for_dataset:
             return _dataset(source)
-        subject = _table_with_images(source)
-        if subject and (wants_images or subject.has_boxes or subject.format != "csv"):
+        if subject := _table_as_dataset(source, wants_images):
             return subject
     if for_dataset and for_labels:
         raise ArgumentError(
@@ -175,15 +175,19 @@ def _has_shards(location: str) -> bool:
     return False
 
 
-def _table_with_images(source: Source) -> Subject | None:
-    """None if the table describes no images, or they are not there: it then holds labels alone."""
+def _table_as_dataset(source: Source, wants_images: bool) -> Subject | None:
+    """None if the table is to be read as labels alone, which would join any splits in it."""
     try:
         subject = _dataset(source)
-    except DataError:
+    except DataError as error:
+        if re.search("has (several|no) split.* Choose one", str(error)):
+            raise
         return None
     assert subject.dataset is not None
     paths = evenly_spaced([path or "" for path in subject.dataset.paths], _PROBES)
-    return subject if any(not path or is_there(path) for path in paths) else None
+    is_wanted = wants_images or subject.has_boxes or subject.format != "csv"
+    has_images = is_wanted and any(not path or is_there(path) for path in paths)
+    return subject if has_images or source.split not in (None, "all") else None
 
 
 def _arguments(source: Source) -> dict[str, Any]:
@@ -196,8 +200,7 @@ def _arguments(source: Source) -> dict[str, Any]:
     if source.classes is not None:
         names = next(csv.reader([source.classes.replace("\n", " ")], skipinitialspace=True), [])
         arguments["classes"] = [name.strip() for name in names]
-    arguments |= {name: _numbers(arguments[name]) for name in _NUMERIC_OPTIONS if name in arguments}
-    return arguments
+    return arguments | {n: _numbers(n, arguments[n]) for n in _NUMERIC_OPTIONS if n in arguments}
 
 
 def _dataset(source: Source) -> Subject:
@@ -210,17 +213,18 @@ def _dataset(source: Source) -> Subject:
 
 def _yolo_config(data: Dataset, arguments: dict[str, Any]) -> str | None:
     """Ultralytics reads a local YAML's training split, needs a val, and knows no other option."""
-    contents = contents_of(data)
+    contents, file = contents_of(data), contents_of(data).origin
     is_plain = arguments.keys() == {"split"} and split_words(arguments["split"]) == {"train"}
-    is_local_yaml = storage.suffix_of(contents.origin) in (".yaml", ".yml") and not storage.is_url(
-        contents.origin
-    )
-    return contents.origin if contents.format == "yolo" and is_plain and is_local_yaml else None
+    is_local_yaml = storage.suffix_of(file) in (".yaml", ".yml") and not storage.is_url(file)
+    return file if contents.format == "yolo" and is_plain and is_local_yaml else None
 
 
 def _labels(source: Source, path: str) -> Subject:
-    if source.split is not None and path == source.path:
-        raise ArgumentError(f"{path} holds labels, and no splits. Leave --split out.")
+    if source.split not in (None, "all") and path == source.path:
+        raise ArgumentError(
+            f"{path} holds labels alone, which are read whole. Leave --split out, and give a file "
+            "or folder that has only that split."
+        )
     arguments = _given(source, ("separator",))
     if source.column:
         arguments["column"] = source.column[0] if len(source.column) == 1 else list(source.column)
@@ -241,11 +245,8 @@ def _kaldi_folder(source: Source) -> str | None:
         has_labels = any(name in folder.files for name in KALDI_FILES)
         return [Annotations(folder.path, storage.name_of(folder.path))] * has_labels
 
-    root, listing, kaldi = (
-        checks.location("PATH", source.path),
-        Listing(),
-        Evidence("kaldi", (rule,)),
-    )
+    root, listing = checks.location("PATH", source.path), Listing()
+    kaldi = Evidence("kaldi", (rule,))
     if not storage.is_folder(root):
         return None
     try:
@@ -260,14 +261,14 @@ def _kaldi_folder(source: Source) -> str | None:
     return f"{source.path.rstrip('/')}/{below.lstrip('/')}" if below else source.path
 
 
-def _numbers(text: str) -> Any:
-    """A number or a list of them. Other text stays, for the library to take or to refuse."""
+def _numbers(option: str, text: str) -> Any:
+    """A list of numbers, or one as --void. Other text stays, for the library to judge."""
     try:
         numbers = [float(part) for part in text.strip("()[] ").replace(",", " ").split()]
     except ValueError:
         return text
     whole = [int(number) if number.is_integer() else number for number in numbers]
-    return whole[0] if len(whole) == 1 else whole
+    return whole[0] if len(whole) == 1 and option == "void" else whole
 
 
 def _given(source: Source, names: tuple[str, ...]) -> dict[str, Any]:

@@ -134,4 +134,6 @@ def _has_labels_in_place(contents: Contents) -> bool:
     labelled = np.flatnonzero(np.diff(contents.objects.offsets)).tolist()
     paths = (str(contents.images.path(item)) for item in labelled)
     places = ("/labels/".join(path.rsplit("/images/", 1)).rpartition(".")[0] for path in paths)
-    return all(os.path.isfile(f"{place}.txt") for place in places)
+    # The folder that was read may be one of corrected labels, beside the usual one.
+    read = f"{contents.origin}/" if os.path.isdir(contents.origin) else ""
+    return all(place.startswith(read) and os.path.isfile(f"{place}.txt") for place in places)

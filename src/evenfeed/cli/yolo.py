@@ -60,18 +60,14 @@ def _recorded(file: Path, strategy: str | None, feed: bool) -> dict[str, Any]:
             f"{file} must say how the run began, and cannot be read ({error}). Put it back, or "
             "go on without it and with a --strategy. A run of `yolo` itself had shuffle."
         ) from error
-    choices: dict[str, Any] = {
-        "strategy": strategy or record.strategy,
-        "feed": feed and record.feed,
-    }
+    strategy, feed = strategy or record.strategy, feed and record.feed
     try:
-        if not choices["strategy"]:
+        if not strategy:
             raise ValueError("its strategy is a function")
-        if choices["feed"]:
-            augment = None if record.augment is None else parse_ops(record.augment)
-            choices |= {"ops": parse_ops(record.ops), "augment": augment}
+        augment = parse_ops(record.augment) if feed and record.augment is not None else None
+        ops = parse_ops(record.ops if feed else [])
     except ValueError as error:
         raise ArgumentError(
             f"The run of {file} began in Python, and {error}. Resume it there, with its trainer."
         ) from error
-    return choices
+    return {"strategy": strategy, "feed": feed, "ops": ops, "augment": augment}

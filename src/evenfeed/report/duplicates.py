@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, redacted
+from evenfeed.core.errors import DataError, redacted, warn
 from evenfeed.data.contents import Contents
 from evenfeed.data.source import Source
+from evenfeed.display.wording import counted
 from evenfeed.evaluation.duplicates import Groups, find_copies
 from evenfeed.images.stores import ImageChain
 
@@ -33,14 +34,14 @@ class Split(NamedTuple):
     contents: Contents
 
 
-def duplicates_in(contents: Contents, splits: Sequence[Split]) -> tuple[list[dict[str, Any]], int]:
-    """A finding for each group of copies, and how many images are remote and so were not hashed.
-
-    A finding has its `kind`, the `files`, and for `shared_by_splits` each file's split.
-    """
+def duplicates_in(contents: Contents, splits: Sequence[Split]) -> list[dict[str, Any]]:
+    """For each group of copies its `kind`, its `files`, and for `shared_by_splits` their splits."""
     everything = [contents, *(split.contents for split in splits)]
     images, count = ImageChain([each.images for each in everything]), len(contents.ids)
     copies = find_copies(images, similar=False, by_folder=contents.format == "folder")
+    if copies.remote:
+        remote = counted(len(copies.remote), "remote image")
+        warn(f"{remote}: not hashed, so duplicates among them are found only by their names.")
 
     def finding(kind: str, names: list[str], owners: Sequence[str] = ()) -> dict[str, Any]:
         files = [storage.split_query(name)[0] for name in names]
@@ -62,8 +63,7 @@ def duplicates_in(contents: Contents, splits: Sequence[Split]) -> tuple[list[dic
     ]
     # A list may name one file several times on purpose, as a resampled one does.
     named = (dict.fromkeys(map(contents.name, group)) for group in _shared(copies.groups[:count]))
-    found += [finding("duplicate", list(files)) for files in named if len(files) > 1]
-    return found, len(copies.remote)
+    return found + [finding("duplicate", list(files)) for files in named if len(files) > 1]
 
 
 def grouped(findings: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:

@@ -92,9 +92,8 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     trials = []
     for names, more in additions.items():
         try:
-            counts, _ = Counter(data, _recipe(subject, more), by_boxes=True).count(
-                items, batch_size, 0, 0
-            )
+            counter = Counter(data, _recipe(subject, more), by_boxes=True)
+            counts, _ = counter.count(items, batch_size, 0, 0)
         except DataError:  # An image is missing, which --check-images reports.
             return []
         rare, shares = counts[rarest].sum(), counts / max(counts.sum(), 1)

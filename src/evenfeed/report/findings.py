@@ -39,17 +39,16 @@ def problem_lists(subject: Subject, problems: Sequence[Problem]) -> Lists:
     }
     if subject.dataset is None:
         return lists
-    places = [
-        (turn, kind)
+    pictured = [
+        group[turn]
         for turn in range(MAX_SHOWN)
         for kind, group in lists.items()
         if turn < len(group) and group[turn]["image"]
         if kind not in ("missing_image", "unreadable_image")
     ][:_MAX_PICTURES]
-    chosen = [lists[kind][turn]["culprit"] for turn, kind in places]
-    pictures = culprit_pictures(subject.dataset, chosen)
-    for (turn, kind), picture in zip(places, pictures, strict=True):
-        lists[kind][turn]["picture"] = picture
+    pictures = culprit_pictures(subject.dataset, [record["culprit"] for record in pictured])
+    for record, picture in zip(pictured, pictures, strict=True):
+        record["picture"] = picture
     return lists
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import evenfeed
 from evenfeed.core.errors import printable
+from evenfeed.core.grouping import rows_by_key
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import MAX_SHOWN, Problem, by_kind
 from evenfeed.display import wording
@@ -50,7 +51,8 @@ def render(
     for label, examples in crops.by_label.items():
         rows[label]["crops"] = [(url, printable(shortened(name))) for url, name in examples]
     together = _together(subject, rows)
-    advice = found["recommendation"]
+    advice, natural = found["recommendation"], found["strategies"][0]["share"]
+    ranking = sorted(subject.ranking, key=lambda label: -natural[label])
     strategies = [
         each
         | {
@@ -82,7 +84,7 @@ def render(
         found=found,
         subject=subject,
         tidying=tidying(subject, problems),
-        extremes=[rows[label]["name"] for label in subject.ranking[:1] + subject.ranking[-1:]],
+        extremes=[rows[label]["name"] for label in ranking[:1] + ranking[-1:]],
         crops=crops,
         sizes=sizes,
         size=size,
@@ -110,15 +112,9 @@ def render(
 
 def _sizes(fit: anchor_fit.Fit, rows: list[dict[str, Any]]) -> dict[str, Any]:
     """The histogram of sizes. Each class's row gets its median `side` and its `unmatched` share."""
-    order = np.argsort(fit.labels, kind="stable")
-    labels, starts = np.unique(fit.labels[order], return_index=True)
-    for label, own in zip(labels.tolist(), np.split(order, starts[1:]), strict=False):
-        side, misses = np.median(fit.sides[own]), int(fit.is_unmatched[own].sum())
-        rows[label] |= {
-            "side": round(float(side)),
-            "misses": misses,
-            "unmatched": misses / len(own),
-        }
+    for label, own in rows_by_key(fit.labels).items():
+        side, misses = round(float(np.median(fit.sides[own]))), int(fit.is_unmatched[own].sum())
+        rows[label] |= {"side": side, "misses": misses, "unmatched": misses / len(own)}
     steps = (np.log2(fit.sides.clip(min=1)) * _BINS_PER_OCTAVE).astype(int)
     objects, unmatched = np.bincount(steps), np.bincount(steps, fit.is_unmatched)
     bins = [

@@ -98,10 +98,9 @@ class Subject:
 
     @property
     def yolo_task(self) -> str:
-        if self.has_keypoints or self.is_oriented:
-            return "pose" if self.has_keypoints else "obb"
-        is_outlined = self.dataset and contents_of(self.dataset).objects.masks.is_present.all()
-        return "segment" if self.has_masks and is_outlined else "detect"
+        if self.has_keypoints or not self.has_all_masks:
+            return "pose" if self.has_keypoints else "detect"
+        return "obb" if self.is_oriented else "segment"
 
     @property
     def unit(self) -> str:
@@ -111,6 +110,14 @@ class Subject:
     @property
     def has_masks(self) -> bool:
         return self.dataset is not None and contents_of(self.dataset).objects.masks.has_any
+
+    @property
+    def has_all_masks(self) -> bool:
+        """Whether it has masks, and only crowds lack one."""
+        if self.dataset is None or not self.has_masks:
+            return False
+        table = contents_of(self.dataset).objects
+        return bool((table.masks.is_present | table.is_crowd).all())
 
     @property
     def is_multi_label(self) -> bool:

@@ -47,7 +47,7 @@ def survey(subject: Subject, problems: Sequence[Problem]) -> dict[str, Any]:
             each._asdict() | {"ops": list(each.ops), "imbalance": _finite_or_none(each.imbalance)}
             for each in advice.ops_trials
         ],
-        "tiles": advise_tiles(subject),
+        "tiles": advise_tiles(subject, balances=advice.trial is not natural or advice.weights_loss),
         "recommendation": {
             "strategy": advice.trial.name,
             "reason": advice.reason,

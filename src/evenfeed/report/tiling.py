@@ -18,10 +18,11 @@ _MIN_OBJECT_SIDE = 16
 _MIN_SHARE = 0.25
 
 
-def advise_tiles(subject: Subject) -> dict[str, Any] | None:
+def advise_tiles(subject: Subject, *, balances: bool) -> dict[str, Any] | None:
     """It goes by evenly spaced images, and opens none unless the annotations give cause.
 
     `empty` is the share of tiles without an object or, in label maps, with only one class.
+    `balances` says whether all the data needs balancing, since a sample makes any class look rare.
     """
     if (data := subject.dataset) is None or data.windows is not None:
         return None
@@ -34,10 +35,8 @@ def advise_tiles(subject: Subject) -> dict[str, Any] | None:
         tiles = replace(subject, dataset=sample).in_tiles(size)
     except DataError:  # An image is missing, which --check-images reports.
         return None
-    counts, best = (
-        count_table_of(tiles.labels).classes_per_item(),
-        best_strategy(tiles, try_all(tiles)),
-    )
+    counts = count_table_of(tiles.labels).classes_per_item()
+    strategy = best_strategy(tiles, try_all(tiles)).name if balances else "shuffle"
     per_image, empty = len(counts) / len(sample), float((counts <= has_maps).mean())
     reason = (
         f"{fault}. Train and predict on data.tiles({size}), and join the predictions with "
@@ -46,7 +45,7 @@ def advise_tiles(subject: Subject) -> dict[str, Any] | None:
         "on them, and export writes them."
     )
     figures = {"size": size, "per_image": per_image, "empty": empty}
-    return figures | {"reason": reason, "code": code_for(tiles, best.name, ())}
+    return figures | {"reason": reason, "code": code_for(tiles, strategy, ())}
 
 
 def _large_maps(sample: Dataset) -> str:

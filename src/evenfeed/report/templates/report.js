@@ -1,7 +1,6 @@
 const MAX_ROWS = 2000;
 const { classes, strategies, recommended, bins, noun, unit, csv } = JSON.parse(byId("data").textContent);
 const ranked = classes.filter((row) => row.objects).sort((a, b) => b.objects - a.objects);
-const total = ranked.reduce((sum, row) => sum + row.objects, 0);
 const unused = classes.filter((row) => !row.objects);
 // All that the reader has chosen. The page is drawn from it, and so are the controls.
 const state = {
@@ -12,7 +11,7 @@ const state = {
 const number = (value) => value.toLocaleString("en");
 const percent = (share) => `${number(Number((100 * share).toPrecision(3)))}%`;
 const chosen = () => strategies.find((each) => each.name === state.strategy);
-const natural = (row) => row.objects / (total || 1);
+const natural = (row) => strategies.find((each) => each.name === "shuffle").share[row.label];
 const inEpoch = (row) => chosen().share[row.label];
 const gain = (row) => inEpoch(row) / natural(row);
 const counted = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;

@@ -214,3 +214,23 @@ def test_a_set_of_names_gives_the_same_stream_in_every_process():
     """Python orders a set of strings by hashes that differ between processes."""
     rows = [[*"abcdefgh"] if n % 7 == 0 else ["b"] if n % 3 else [*"cij"] for n in range(200)]
     assert list(indices([*map(set, rows)], buffer=40)) == list(indices(rows, buffer=40))
+
+
+@pytest.mark.parametrize("restarts_at_iter", [True, False])
+def test_an_iterator_that_begins_again_is_read_once_a_pass(restarts_at_iter):
+    class Rows:
+        count = 0
+
+        def __iter__(self):
+            self.count = 0 if restarts_at_iter else self.count
+            return self
+
+        def __next__(self):
+            self.count = (self.count + 1) % 101
+            if not self.count:
+                raise StopIteration
+            return self.count
+
+    stream = ef.BalancedStream(Rows(), lambda n: n % 2, buffer=40)
+    for _ in range(2):
+        assert sorted(itertools.islice(stream, 200)) == list(range(1, 101))

@@ -101,14 +101,20 @@ class BalancedStream(FixedSettings):
     def __iter__(self) -> Iterator[Any]:
         torch_data.register_iterable_dataset(BalancedStream)  # A spawned worker has not heard.
         worker, workers = torch_data.iterable_dataset_worker() or (0, 1)
-        source, epoch = self._source(worker, workers), self._epochs.of(worker)
+        # An iterator may begin again at each `iter`, or after its end. A slice of it does neither.
+        source = itertools.islice(self._source(worker, workers), None)
         self._latest = tally = Tally(self._buffer)
+        epoch = self._epochs.of(worker)
         # The items of one round go out while those of the next come in, so each has a quarter.
         size, key = self._buffer // 4, keys.derive(self._seed, epoch, keys.Purpose.ADMISSION)
         mixer = Mixer(lambda seen: self._shares_of(tally, seen), 2 * size, key)
         label = self._label if callable(self._label) else operator.itemgetter(self._label)
         held, tables = list[Any](), np.empty((0, 1), np.int64)
-        arrivals = list(itertools.islice(source, size))
+        if not (arrivals := list(itertools.islice(source, size))) and self._has_ended:
+            raise ArgumentError(
+                "items is an iterator, which the first pass has used up. Pass an object that can "
+                "be iterated again, or make a new stream for each epoch, with the epoch as seed."
+            )
         while arrivals:
             table = tally.read(self._labels(label, arrivals))
             delivered, kept = mixer.mix(tally.count_arrivals(table, len(arrivals) == size))
@@ -122,21 +128,16 @@ class BalancedStream(FixedSettings):
                     arrivals.append(arrival)
                     break
             self._epochs.finish(worker, epoch)
-        self._has_ended = source is self._items
+        self._has_ended = isinstance(self._items, Iterator)
         tally.refuse_sorted_pass()
         if workers == 1:
             self._refuse_absent_shares(tally)
 
-    def _source(self, worker: int, workers: int) -> Iterator[Any]:
-        if self._has_ended:
-            raise ArgumentError(
-                "items is an iterator, which the first pass has used up. Pass an object that can "
-                "be iterated again, or make a new stream for each epoch, with the epoch as seed."
-            )
+    def _source(self, worker: int, workers: int) -> Iterable[Any]:
         if workers == 1 or not torch_data.is_copied_to_workers(self, self._items):
-            return iter(self._items)
+            return self._items
         if isinstance(self._items, Sequence):
-            return iter(self._items[worker::workers])
+            return self._items[worker::workers]
         raise ArgumentError(
             f"Each of the DataLoader's {workers} workers would read all of items. Make items a "
             "torch IterableDataset that divides them by get_worker_info(), or use num_workers=1."

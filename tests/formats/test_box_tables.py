@@ -219,3 +219,28 @@ def test_classes_that_are_named_like_the_columns_of_the_box(tmp_path):
         ef.load_dataset(file, classes=["left", "right"])
     data = ef.load_dataset(file, classes=["left", "right"], column="hand")
     assert data.objects.labels.tolist() == [1]
+
+
+def numbered_boxes(*labels):
+    return "file,xmin,ymin,xmax,ymax,label\n" + "".join(f"a.jpg,1,1,9,9,{n}\n" for n in labels)
+
+
+def test_splits_number_their_classes_alike_beside_minus_one(tmp_path):
+    labels = {"train": (0, 1, -1), "val": (0, 1)}
+    write(tmp_path, IMAGES | {f"{n}.csv": numbered_boxes(*own) for n, own in labels.items()})
+    assert [ef.load_dataset(tmp_path, split=n).classes for n in labels] == [("-1", "0", "1")] * 2
+    (tmp_path / "train.csv").write_text(numbered_boxes(-1))
+    assert ef.load_dataset(tmp_path, split="val").classes == ("0", "1")
+
+
+def test_a_missing_class_leaves_the_others_numbers(tmp_path):
+    data = load_with_problems(table(tmp_path, numbered_boxes(10, 2, "NA")), ["unknown_class"])
+    assert data.objects.labels.tolist() == [10, 2]
+
+
+def test_a_cell_with_several_boxes_is_not_dropped(tmp_path):
+    text = 'file,label,bbox\na.jpg,cat,"[[1, 1], [9, 9]]"\n'
+    assert ef.load_dataset(table(tmp_path, text), box_format="xyxy")[0].boxes[0, 3] == 9
+    text += 'b.jpg,cat,"[[1, 1, 9, 9], [2, 2, 8, 8]]"\n'
+    with pytest.raises(ef.DataError, match=r"line 3 has 2 box\(es\) and 1 class"):
+        ef.load_dataset(table(tmp_path, text), box_format="xyxy")

@@ -219,3 +219,46 @@ def test_an_arrow_file_is_refused_with_the_way_to_its_labels(tmp_path):
     with pytest.raises(ef.DataError, match=r"pass the table to ef\.Labels"):
         ef.load_labels(file)
     assert ef.Labels(pa.ipc.open_file(file).read_all()).class_indices.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("detail", ["site", "category_id"])
+def test_a_test_split_without_labels_adds_no_classes(tmp_path, detail):
+    train = f"image,{detail},label\na.jpg,7,cat\nb.png,8,dog\n"
+    write(tmp_path, IMAGES | {"train.csv": train, "test.csv": f"image,{detail}\nc.jpg,7\n"})
+    data = ef.load_dataset(tmp_path, split="train")
+    assert (data.classes, data.objects.labels.tolist()) == (("cat", "dog"), [0, 1])
+    for split in "test", "all":
+        with pytest.raises(ef.DataError, match="test.csv: It lacks 'label'.*column="):
+            ef.load_dataset(tmp_path, split=split)
+    assert contents(ef.Labels(ef.load_dataset(tmp_path, split="test", column=detail))) == [{"7": 1}]
+
+
+def test_a_column_named_for_the_images_wins_over_other_files(tmp_path):
+    text = "thumbnail,file,label\nc.jpg,a.jpg,cat\nc.jpg,b.png,dog\n"
+    file = write(tmp_path, IMAGES | {"train.csv": text}) / "train.csv"
+    assert ef.load_dataset(file).ids.tolist() == ["a", "b"]
+    assert ef.load_labels(file).keys.tolist() == ["a.jpg", "b.png"]
+
+
+def test_row_numbers_name_the_images_only_if_no_other_column_could(tmp_path):
+    file = write(tmp_path, dict.fromkeys(["0.jpg", "1.jpg", "2.jpg"])) / "train.csv"
+    file.write_text(",name,label\n0,2,cat\n1,0,dog\n")
+    with pytest.raises(ef.DataError, match="Name that of the images `file_name`"):
+        ef.load_dataset(file)
+    for text in ",file_name,label\n0,2,cat\n1,0,dog\n", ",label\n2,cat\n0,dog\n":
+        file.write_text(text)
+        assert ef.load_dataset(file).ids.tolist() == [2, 0]
+
+
+def test_names_for_numbers_from_one_are_not_shifted(tmp_path):
+    file = write(tmp_path, IMAGES | {"train.csv": "id,label\na,1\nb,2\n"}) / "train.csv"
+    with pytest.raises(ef.DataError, match="count from 1.*Put a name for 0 first"):
+        ef.load_dataset(file, classes=["cat", "dog"])
+    data = ef.load_dataset(file, classes=["none", "cat", "dog"])
+    assert contents(ef.Labels(data)) == [{"cat": 1}, {"dog": 1}]
+
+
+def test_a_dict_of_columns_is_no_mapping_of_classes():
+    with pytest.raises(ValueError, match=r"dict of columns. Pass labels\['label'\]"):
+        ef.Labels({"text": [*"abc"], "label": [0, 1, 0]})
+    assert ef.Labels({"target": [0, 2], "other": [1]}).class_indices.tolist() == [1, 0, 1]

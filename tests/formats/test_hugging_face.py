@@ -399,3 +399,16 @@ def test_minus_one_is_no_class_in_a_csv_file_either(tmp_path):
 def test_a_class_called_box_makes_no_table_of_boxes(tmp_path):
     write(tmp_path, {"metadata.csv": "file_name,label\na.jpg,box\nb.jpg,can\n", **IMAGES})
     assert ef.load_dataset(tmp_path).classes == ("box", "can")
+
+
+def test_cocos_annotations_may_be_the_rows(tmp_path):
+    left, right = [0, 0, 4, 0, 4, 4, 0, 4], [6, 0, 8, 0, 8, 4, 6, 4]
+    outlines = [("a.jpg", [left, right]), ("a.jpg", [right]), ("b.jpg", left)]
+    rows = [
+        {"id": n, "file_name": name, "bbox": [0, 0, 8, 4], "label": "cat", "segmentation": outline}
+        for n, (name, outline) in enumerate(outlines)
+    ]
+    write(tmp_path, {"metadata.jsonl": json_lines(*rows), **IMAGES})
+    data = ef.load_dataset(tmp_path, box_format="xywh")
+    assert data.ids.tolist() == ["a", "b"]
+    assert [each.masks.sum(axis=(1, 2)).tolist() for each in data] == [[24, 8], [16]]

@@ -230,3 +230,9 @@ def test_a_parquet_file_that_cannot_be_read_is_named_with_the_cause(parquet, tmp
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(ef.DataError, match="a.parquet is damaged"):
         ef.load_labels(file)
+
+
+def test_a_selection_of_over_two_gigabytes_of_text_gives_its_labels(pa, hf):
+    part = pa.table({"text": ["x" * 2**20] * 8, "label": range(8)})
+    dataset = hf.Dataset(pa.concat_tables([part] * 260), fingerprint="large")
+    assert contents(ef.Labels(dataset.select([2077, 3]))) == [{5: 1}, {3: 1}]

@@ -138,10 +138,8 @@ def read_column(
     if rows is None:
         is_ordered = is_ordered_type(values.type)
         return encode(coded(values, with_unused=is_ordered), ignore, place, is_ordered=is_ordered)
-    lengths, are_floats = (
-        np.bincount(rows, minlength=len(column)),
-        pa.types.is_floating(values.type),
-    )
+    lengths = np.bincount(rows, minlength=len(column))
+    are_floats = pa.types.is_floating(values.type)
     if are_floats and (flags := encoding.from_flag_rows(values.to_numpy(), lengths, ignore)):
         return flags
     entries = read_column(values, ignore, lambda entry: place(rows[entry]), names)

@@ -128,7 +128,7 @@ class Chooser:
         wanted: The label columns that the user or the kind of file has named.
         is_listed: Whether the user has listed them as multi-hot.
         known: The columns whose name or type says that they hold labels.
-        files: Those that hold the names of files.
+        files: Those that hold the names of files, with any `namers` first.
         namers: Those whose own names say that they name the items.
         key: The one that names the items, if there is one.
         others: All that are neither such names nor details of an item.
@@ -157,7 +157,7 @@ class Chooser:
         # A key, an image and a name are classes too, where their columns are multi-hot.
         self.namers = [at for at in matching(tops, ITEM) if self.fault([at])]
         free = [at for at in range(len(tops)) if at not in (self.wanted or self.known)]
-        self.files = [at for at in free if self._has_files(at)]
+        self.files = sorted(filter(self._has_files, free), key=lambda at: at not in self.namers)
         keys = (*self.files, *self.namers, *matching(tops, ID))
         self.key = next((at for at in keys if at in free and self.head(at) is not None), None)
         details = (at for at in matching(tops, DETAIL) if named or self.fault([at]))
@@ -260,9 +260,8 @@ class Chooser:
         patterns = BOX_LABEL[0 if () in parents else 1 :] if boxed else ["labels?"]
         usual = [known[at] for at in preferred([self._leaves[at] for at in known], patterns)]
         if declared := [at for at in known if at in self._declared]:
-            return [at for at in usual if at in declared] or (
-                declared if boxed or not usual else []
-            )
+            both = [at for at in usual if at in declared]
+            return both or (declared if boxed or not usual else [])
         rivals = (self._leaves[at] for at in known if at not in usual)
         is_clear = boxed or all(is_named(rival, ".*(id|name)s?") for rival in rivals)
         return usual if usual and is_clear else known

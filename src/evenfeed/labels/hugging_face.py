@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from evenfeed.core.errors import ArgumentTypeError
-from evenfeed.labels.arrow_column import field_of, read_column
+from evenfeed.labels.arrow_column import field_of, pa, read_column
 from evenfeed.labels.counts import ClassName, CountTable
 from evenfeed.labels.table import ArrowTable, class_names_in
 from evenfeed.labels.table_labels import read_table
@@ -27,9 +27,8 @@ _REFUSED = {
 def _kind(x: object) -> str | None:
     """Its class in `datasets`. That is found by submodule, as many projects have such a package."""
     modules = ((sys.modules.get(f"datasets.{m}"), n) for m, names in _KINDS.items() for n in names)
-    return next(
-        (name for module, name in modules if isinstance(x, getattr(module, name, ()))), None
-    )
+    kinds = (name for module, name in modules if isinstance(x, getattr(module, name, ())))
+    return next(kinds, None)
 
 
 def _origin(column: Any) -> tuple[Any, tuple[str, ...]]:
@@ -74,4 +73,8 @@ def _column(dataset: Any, name: str, count: int | None = None) -> Any:
     # `select`, `shuffle` and `filter` leave the table as it is, and keep a list of its rows.
     # The public ways to apply that list take a Python call for each row.
     column, rows = dataset.data.column(name), dataset._indices
-    return column[:count] if rows is None else column.take(rows.column(0)[:count])
+    if rows is None or count is None:
+        return column[:count] if rows is None else column.take(rows.column(0))
+    # `take` first joins the column's chunks, which fails beyond 2 GB of text.
+    cells = (column.slice(row, 1) for row in rows.column(0)[:count].to_pylist())
+    return pa.chunked_array([chunk for cell in cells for chunk in cell.chunks], column.type)

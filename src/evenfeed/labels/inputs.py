@@ -58,6 +58,8 @@ def read_labels(x: Any, ignore: Any, classes: Collection[ClassName] = ()) -> Cou
         are_pairs = tuple(x.shape)[1:] == (2,) and not hasattr(x, "tocsr")
     elif isinstance(x, Mapping):
         table = from_mapping(x, ignore)
+        for name in filter(columns.is_label_name, x if table.counts.max(initial=0) > 1 else ()):
+            raise ArgumentError(f"labels seems to be a dict of columns. Pass labels[{name!r}].")
     else:
         table = from_entries(entries := checks.sequence("labels", x, WANTED), ignore).counted()
         are_pairs = all(type(entry) is tuple and len(entry) == 2 for entry in entries)

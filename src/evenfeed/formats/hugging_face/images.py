@@ -135,17 +135,13 @@ def _parquet_images(request: Request, table: ParquetTable, column: str) -> Image
 
 def _lacking_bytes(footers: Sequence[Any], column: str) -> int | None:
     """How many rows have no bytes of an image, or None if the footers do not say."""
-    count = 0
-    for footer in footers:
-        paths = [footer.schema.column(n).path for n in range(footer.num_columns)]
-        if f"{column}.bytes" not in paths:
-            return None
-        for number in range(footer.num_row_groups):
-            found = footer.row_group(number).column(paths.index(f"{column}.bytes")).statistics
-            if found is None or not found.has_null_count:
-                return None
-            count += found.null_count
-    return count
+    paths = [leaf.path for leaf in footers[0].schema]
+    if f"{column}.bytes" not in paths:
+        return None
+    groups = (footer.row_group(n) for footer in footers for n in range(footer.num_row_groups))
+    found = [group.column(paths.index(f"{column}.bytes")).statistics for group in groups]
+    is_known = all(each is not None and each.has_null_count for each in found)
+    return sum(each.null_count for each in found) if is_known else None
 
 
 def _paths_in(column: Any) -> list[str]:

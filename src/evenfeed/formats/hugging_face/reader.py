@@ -130,10 +130,11 @@ def _contents(
 
 
 def _ids(objects: TableObjects, items: NDArray[Any], *, by_files: bool) -> NDArray[Any]:
-    """`image_id` or `id` if it tells the rows apart, else their files' names or their numbers."""
+    """`image_id` or `id` if each image has one row and its own id, else its file or its number."""
     chooser, (used, firsts) = objects.chooser, np.unique(items, return_index=True)
     firsts = firsts[used >= 0]
-    for column in chooser.find("(image|img)id")[:1] + chooser.find("id")[:1]:
+    named = chooser.find("(image|img)id")[:1] + chooser.find("id")[:1]
+    for column in named if len(firsts) == np.count_nonzero(items >= 0) else ():
         ids = [plain_id(each) for each in objects.table.values(column) if type(each) in (int, str)]
         if len(set(map(str, ids))) == len(items):
             return id_array([ids[row] for row in firsts])

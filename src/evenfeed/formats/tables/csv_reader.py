@@ -22,7 +22,7 @@ from evenfeed.formats.request import Request
 from evenfeed.formats.tables.entries import classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageFiles
-from evenfeed.labels.columns import ID, ITEM, Chooser, is_label_name, matching
+from evenfeed.labels.columns import ID, INDEX, ITEM, Chooser, is_label_name, matching
 from evenfeed.labels.files import csv_files
 from evenfeed.labels.files.csv_files import MAX_TITLE_ROWS, CsvTable, rows_in, separator_of
 from evenfeed.labels.files.paths import read_pieces
@@ -122,7 +122,9 @@ def _table_in(request: Request, file: str) -> CsvTable:
                 f"Its first line names the image {checks.show(first)}, so it is not a header. Add "
                 "a line that names the columns, such as `id,label`."
             )
-        table.paths[0] = ("file",)
+        # Row numbers, which pandas writes first, name the images only if no other column could.
+        is_index = matching([first], INDEX) and "".join(chooser.head(0) or ()).isdigit()
+        table.paths[0] = (first if is_index and table.paths[2:] else "file",)
     return table
 
 

@@ -102,6 +102,11 @@ class Entries(TableLabels):
         used = np.flatnonzero(np.bincount(self.codes[self.is_whole]))
         return {self.labels[code] for code in used}
 
+    def lacks_labels_of(self, other: "Entries") -> bool:
+        """Whether its labels are a mere detail in the other split, as in Kaggle's test.csv."""
+        ours, theirs = self.table.paths, other.table.paths
+        return ours[self.label] in theirs and theirs[other.label] not in ours
+
     def place(self, _: int, entry: int) -> Place:
         row = int(self.firsts.searchsorted(np.int32(entry), "right")) - 1
         is_listed = self.box and (self.within or self.counts[row] > 1)
@@ -112,6 +117,8 @@ class Entries(TableLabels):
         """[entries] of Python's own objects, if there is a column of that name."""
         for column in self.beside(pattern)[:1]:
             cells = list(map(listed, self.table.values(column)))
+            if self.chooser.head(self.label):  # Each row is one object, which may have many parts.
+                cells = [[cell] if len(cell) > 1 else cell for cell in cells]
             counts = np.fromiter(map(len, cells), np.int32)
             self.refuse_other_counts(counts, self.counts, column)
             return self._by_entry(counts, np.fromiter(itertools.chain(*cells), object), None)
@@ -208,6 +215,8 @@ class Entries(TableLabels):
 def _boxes_in_cell(cell: Any) -> list[Any]:
     if isinstance(cell, str):
         cell = [] if cell.lower() in MISSING else _LISTED_NUMBER.findall(cell)
+        if len(cell) > 4 and not len(cell) % 4:
+            return [cell[at : at + 4] for at in range(0, len(cell), 4)]
     values = listed(cell)
     return [values] if values and isinstance(values[0], str | int | float) else values
 
@@ -259,31 +268,40 @@ def classes_of(
 
     others = () if request.classes else others
     if own.names is not None:
-        parts = sorted(
-            [(split_order(request.source.split), own.names), *readable(names_in, others)]
-        )
+        own_part = split_order(request.source.split), own.names
+        parts = sorted([own_part, *readable(names_in, others)])
         if all(names in ([], own.names) for _, names in parts):
             return Classes(numbered_classes(dict(enumerate(own.names))), plain_id)
         numbers = {name: at for at, name in enumerate(own.names)}
         joined = dict.fromkeys(itertools.chain.from_iterable(names for _, names in parts))
-        return Classes(
-            [DeclaredClass(numbers.get(n, n), n, at) for at, n in enumerate(joined)], plain_id
-        )
+        declared = [DeclaredClass(numbers.get(n, n), n, at) for at, n in enumerate(joined)]
+        return Classes(declared, plain_id)
 
     labels = own.used_labels()
     for other in readable(entries_of, (table for _, table in others)):
-        if bool(other.box) == bool(own.box):
-            labels |= other.used_labels() - {-1, "-1"}
+        if own.lacks_labels_of(other):
+            raise own.table.refusal(
+                f"It lacks {other.chooser.listed([other.label])}, which has another split's "
+                "labels. Load the splits that have labels, or name their column as column=."
+            )
+        used = other.used_labels()
+        is_withheld = used <= {-1, "-1"} or other.lacks_labels_of(own)
+        if bool(other.box) == bool(own.box) and not is_withheld:
+            labels |= used
     for declared in lists if labels else ():
         if labels <= {each.key for each in declared}:
             return Classes(declared, str, is_listed=True)
     number_of = as_int64 if own.table.is_text and own.box else plain_id
-    found: set[Any] = set(map(number_of, labels))
+    blanks = MISSING if number_of is as_int64 else ()  # Among numbers, "NA" is an empty cell.
+    found: set[Any] = {number_of(each) for each in labels if str(each).lower() not in blanks}
     if not found or not all(type(n) is int and n < 2**63 for n in found):
         return Classes(named_classes(map(str, labels)), str)
     if request.classes and set(request.classes).isdisjoint(map(str, found)):
+        if min(found) > 0 and max(found) == len(request.classes):
+            raise own.table.refusal(
+                "Its labels count from 1, and classes= names them from 0. Put a name for 0 first."
+            )
         return Classes(numbered_classes(dict(enumerate(request.classes))), number_of)
-    numbered = (
-        range(max(found) + 1) if 0 <= min(found) <= max(found) < _MAX_FILLED_CLASSES else found
-    )
-    return Classes(numbered_classes({n: str(n) for n in numbered}), number_of)
+    if 0 <= min(found) <= max(found) < _MAX_FILLED_CLASSES:
+        found.update(range(max(found)))
+    return Classes(numbered_classes({n: str(n) for n in found}), number_of)

@@ -47,7 +47,9 @@ class TableObjects(Entries):
         self._request = request
         self._in_pixels = bool(self.box) and not _are_fractions(self.boxes, self.is_whole)
         self.gatherer = Gatherer(table.file, self.place, in_pixels=self._in_pixels)
-        is_turned = self.where(columns.ANGLE, _is_turn, self.counts) if self.box else ()
+        if not self.box:
+            return
+        is_turned = self.where(columns.ANGLE, lambda cell: abs(number_of(cell)) > 0, self.counts)
         for entry in np.flatnonzero(is_turned)[:1]:
             raise DataError(
                 f"{', '.join(self.place(-1, entry))}: the box has an angle, and a table does "
@@ -117,10 +119,8 @@ class TableObjects(Entries):
             self.boxes = np.tile(WHOLE_IMAGE, (len(entries), 1))
         kinds = np.full(len(entries), MaskKind.COCO, np.uint8)
         gathered = Gathered(owners, entries, codes, crowds, hard, self.boxes, areas, masks, kinds)
-        forced = self._request.classes
-        found = gatherer.finish(
-            ids, images, classes.declared, forced, sizes=sizes, gathered=gathered
-        )
+        declared, forced = classes.declared, self._request.classes
+        found = gatherer.finish(ids, images, declared, forced, sizes=sizes, gathered=gathered)
         del self.gatherer  # It refers back to this, whose arrays would wait for a collection.
         return replace(found, splits=splits)
 
@@ -186,16 +186,11 @@ class TableObjects(Entries):
         return [UNKNOWN_SIZE] * count if len(differing) else sizes
 
 
-def _is_turn(cell: str) -> bool:
-    return abs(number_of(cell)) > 0
-
-
 def _are_fractions(boxes: NDArray[np.float64], is_counted: Any = True) -> bool:
     """Whether nearly all of the boxes [n, 4] are too small to be in pixels."""
     small = ((boxes > -PIXELS_FROM) & (boxes < PIXELS_FROM)).all(axis=1)
-    return bool(
-        (small & is_counted).sum() > 0.9 * (np.isfinite(boxes).all(axis=1) & is_counted).sum()
-    )
+    finite = np.isfinite(boxes).all(axis=1)
+    return bool((small & is_counted).sum() > 0.9 * (finite & is_counted).sum())
 
 
 def _settled_format(
@@ -223,9 +218,8 @@ def _settled_format(
     unmeasured = np.unique(items[known[items, 0] < 0])
 
     def after_measuring(chosen: list[int], among: Sequence[str]) -> list[str]:
-        known[chosen] = [
-            *storage.each(lambda n: _measured(images, n), chosen, is_remote=images.is_remote)
-        ]
+        found = storage.each(lambda n: _measured(images, n), chosen, is_remote=images.is_remote)
+        known[chosen] = list(found)
         rows = known[items, 0] > 0
         return _fitting(boxes[rows], known[items[rows]], slack, among) if rows.any() else fitting
 

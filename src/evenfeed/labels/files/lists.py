@@ -67,9 +67,7 @@ def tell_if_unsorted(file: str, keys: list[str]) -> None:
 
 def read_list(file: str, text: str, ignore: ClassName | None, separator: str | None) -> CountTable:
     """Every line below the title must have the form that most of the last ones have."""
-    lines = {
-        number: line for number, line in numbered_lines(text).items() if line.split()[0] != "#"
-    }
+    lines = {n: line for n, line in numbered_lines(text).items() if line.split()[0] != "#"}
     last = list(lines.values())[len(lines) // 3 :][-20:]
     forms = {_with_ids: "path id id ...", _with_name: "path class", _class_first: "class path"}
     form = max(forms, key=lambda read: sum(bool(e and e.classes) for e in map(read, last)))

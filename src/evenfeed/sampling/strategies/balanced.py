@@ -197,9 +197,8 @@ class Balanced(Strategy):
 
 def _checked_strengths(strength: object) -> list[float]:
     wanted = "a number from 0 to 1, or a list with one per epoch"
-    values = (
-        [strength] if isinstance(strength, Real) else checks.sequence("strength", strength, wanted)
-    )
+    is_single = isinstance(strength, Real)
+    values = [strength] if is_single else checks.sequence("strength", strength, wanted)
     if not values:
         raise ArgumentError(f"strength must be {wanted}, got {checks.show(strength)}.")
     return [checks.number("strength", value, 0, 1) for value in values]

@@ -342,3 +342,28 @@ def test_npy_files_are_images_when_bands_are_asked_for(tmp_path, others):
     data = ef.load_dataset(tmp_path, bands="all", dtype="float32")
     assert len(data) == 1 + (folder == "cat")
     assert np.array_equal(data[0].image, deep(4))
+
+
+@pytest.mark.parametrize(
+    ("format", "bits", "bands"),
+    [("jp2", 15, 1), ("jp2", 12, 4), ("jp2", 16, 3), ("ppm", 12, 1), ("ppm", 16, 3), ("ppm", 6, 1)],
+)
+def test_jpeg_2000_and_ppm_keep_their_own_values(format, bits, bands):
+    top = 2**bits - 1
+    values = np.random.default_rng(0).integers(0, top, (40, 60, bands), np.uint16)
+    values[0] = top
+    if format == "jp2":
+        file = imagecodecs.jpeg2k_encode(values, 0, bitspersample=bits, planar=False)
+    else:
+        header = f"P{5 if bands == 1 else 6} 60 40 {top} ".encode()
+        file = header + values.astype(">u2" if bits > 8 else "u1").tobytes()
+    assert np.array_equal(dataset(bytes(file), bands="all", dtype="float32")[0].image, values)
+    # A range is in the file's own units. Without one, the file's whole depth is shown.
+    ranged, plain = (dataset(bytes(file), bands="all", value_range=r) for r in ((0, top), None))
+    assert np.array_equal(ranged[0].image, np.floor(values * (255 / top) + 0.5))
+    assert np.abs(plain[0].image - values * (255 / top)).max() < 1.5
+
+
+def test_a_square_array_that_tifffile_wrote_keeps_its_many_bands():
+    values = np.random.default_rng(0).random((32, 32, 18), np.float32)
+    assert np.array_equal(dataset(tiff(values), bands="all", dtype="float32")[0].image, values)

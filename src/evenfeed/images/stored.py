@@ -229,7 +229,9 @@ class Stored(NamedTuple):
 
     def all_values(self) -> Values:
         """With colours in place of a palette's indices."""
-        values = read_values(self.content, self.name)
+        conversion = self.rule.conversion or _AS_RGB
+        is_exact = conversion.is_auto or conversion.value_range or conversion.dtype != RGB.dtype
+        values = read_values(self.content, self.name, is_exact=bool(is_exact))
         if values.palette is None:
             return values
         colours = values.palette.take(values.array, axis=0).reshape(*values.array.shape[:2], -1)

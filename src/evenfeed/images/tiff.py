@@ -220,9 +220,10 @@ def _plane(series: Any) -> tuple[Size, tuple[int, int]]:
     """Its (height, width), and their axes.
 
     By default tifffile writes each row of a [height, width, bands] as a page, and notes the shape.
+    It shows by a last axis that is much the shortest, or by being square without that axis.
     """
     shape, axes = series.shape, series.axes
-    if axes == "QYX" and 2 * shape[2] < min(shape[:2]):
+    if axes == "QYX" and (2 * shape[2] < min(shape[:2]) or shape[0] == shape[1] != shape[2]):
         axes = "YXS"
     y, x = map(axes.index, "YX")
     return (shape[y], shape[x]), (y, x)

@@ -3,7 +3,7 @@
 import io
 import math
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ from evenfeed.images.tiff import Blocks, read_tiff
 
 _PNG_HEADER = struct.Struct(">16xIIBB")
 _PNG_GREY, _PNG_PALETTE, _PNG_ALPHA = 0, 3, 4
+_JPEG_2000_STREAM, _JPEG_2000_TOP_BIT = b"\xff\x4f\xff\x51", 42
 _FEW_BANDS = 16
 
 
@@ -40,8 +41,11 @@ class Window(NamedTuple):
 Content = bytes | NDArray[Any] | Blocks | Window
 
 
-def read_values(content: Content, name: str) -> Values:
-    """The format is judged by content. EXIF is ignored."""
+def read_values(content: Content, name: str, *, is_exact: bool = False) -> Values:
+    """The format is judged by content. EXIF is ignored.
+
+    A JPEG 2000 or a PPM is stretched from its own depth to 8 or 16 bits, unless `is_exact`.
+    """
     assert not isinstance(content, Window), "Only the whole file can be turned and checked."
     if isinstance(content, np.ndarray):
         return Values(content)
@@ -59,7 +63,7 @@ def read_values(content: Content, name: str) -> Values:
 
             pixels = imagecodecs.webp_decode(content)
             return Values(pixels, has_alpha=pixels.shape[2] == 4)
-        return _read_with_pillow(content, name)
+        return _read_with_pillow(content, name, is_exact)
 
 
 def _read_png(encoded: bytes, name: str) -> Values | None:
@@ -76,7 +80,7 @@ def _read_png(encoded: bytes, name: str) -> Values | None:
     return None
 
 
-def _read_with_pillow(encoded: bytes, name: str) -> Values:
+def _read_with_pillow(encoded: bytes, name: str, is_exact: bool) -> Values:
     with opened(encoded, name) as image:
         palette, frames = None, 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         if image.mode == "P":
@@ -87,9 +91,19 @@ def _read_with_pillow(encoded: bytes, name: str) -> Values:
             image = image.convert("L")
         elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and image.mode[0] != "I":
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        array = None
+        array: NDArray[Any] | None = None
         if image.mode == "RGB" and image.format == "JPEG" and (size := jpeg.plain_size(encoded)):
             array = jpeg.decode_reduced(encoded, size, 1, jpeg.read_header(encoded))
+        elif image.format == "JPEG2000" and palette is None:
+            import imagecodecs
+
+            spare = 15 - encoded[encoded.index(_JPEG_2000_STREAM) + _JPEG_2000_TOP_BIT]
+            if is_exact or 0 <= spare < 8:  # Pillow turns the brightest of deep colours black.
+                array = np.atleast_3d(imagecodecs.jpeg2k_decode(encoded, planar=False))
+                array <<= 0 if is_exact else spare
+        elif is_exact and image.format == "PPM" and (tile := cast(Any, image).tile[0])[0] == "ppm":
+            shape = image.height, image.width, len(image.getbands())
+            array = np.ndarray(shape, ">u2" if tile.args[-1] > 255 else "u1", encoded, tile.offset)
         if array is None:
             is_deep_ppm = image.format == "PPM" and image.mode == "I"
             array = np.atleast_3d(np.array(image, np.uint16 if is_deep_ppm else None))

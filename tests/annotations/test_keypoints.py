@@ -128,6 +128,7 @@ def test_cocos_points_names_and_order(load, tmp_path):
         (["Left Paw", "lip", "right paw"], (2, 1, 0)),
         (["left_eye", "right_ear", "nose"], None),
         (["tip", "centre", "end"], None),
+        (["left_ear", "right_ear", "paw_FL", "paw_FR"], None),
     ],
 )
 def test_the_order_comes_from_left_and_right(load, names, order):

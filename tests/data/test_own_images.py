@@ -227,6 +227,11 @@ def test_crowds_follow_their_objects():
         ({"masks": [[[*SQUARE, 5, np.nan]], None]}, r"masks\[0\]\[0\] must be"),
         ({"masks": [[{"size": [40, 60], "counts": "0"}], None]}, r"masks\[0\]\[0\] must be"),
         ({"masks": [[np.divide(SQUARE, 60)], None]}, "is in fractions"),
+        ({"boxes": [[0.1, 0.1, 0.5, 0.5], [0.5, 0.5, 1.0000005, 0.9]]}, "must be fractions"),
+        (
+            {"boxes": [[1, 1, 9, 9]] * 2, "keypoints": [[[0.2, 0.1]]] * 2},
+            "keypoints is in fractions",
+        ),
         ({"masks": [[np.ones((60, 40))], None]}, r"must have the shape \[40, 60\]"),
         ({"masks": [[], None]}, "has 0 masks"),
         ({"masks": [np.ones((2, 40, 60)), None]}, r"masks\[0\]"),
@@ -267,3 +272,30 @@ def test_a_slice_of_objects_to_keep_is_refused_and_not_ignored():
     sample = ef.Dataset.from_arrays(PIXELS[:1], labels=[["cat", "dog"]])[0]
     with pytest.raises(ValueError, match="keep must be"):
         sample.replace(keep=slice(1))
+
+
+@pytest.mark.parametrize("sequence", [list, Store])
+def test_a_pil_image_is_turned_as_its_file_is(sequence):
+    tags, file = Image.Exif(), io.BytesIO()
+    tags[0x0112] = 6
+    Image.fromarray(PIXELS[0]).save(file, "PNG", exif=tags)
+
+    def image(**options):
+        return ef.Dataset.from_arrays(sequence([Image.open(file)]), labels=[0], **options)[0].image
+
+    upright = np.rot90(PIXELS[0], -1)
+    assert np.array_equal(image(), upright)
+    assert np.array_equal(image(boxes=[[1, 1, 9, 9]], exif="apply"), upright)
+    assert np.array_equal(image(exif="ignore"), PIXELS[0])
+
+
+def test_one_hot_lists_of_two_classes_are_not_read_as_both_classes():
+    with pytest.raises(ef.EvenfeedError, match="multi-hot"):
+        ef.Dataset.from_arrays(PIXELS[:3], labels=[[1, 0], [0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize(("whites", "classes"), [((1, 255), ["no", "yes"]), ((255, 255), ["yes"])])
+def test_the_foreground_of_binary_maps_does_not_become_void(whites, classes):
+    plane = (np.indices((40, 60))[0] < 10).astype(np.uint8)
+    with pytest.raises(ef.DataError, match="255 may be a class or void"):
+        ef.Dataset.from_arrays(PIXELS[:2], label_maps=[plane * n for n in whites], classes=classes)

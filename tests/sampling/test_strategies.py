@@ -13,7 +13,7 @@ from tests.builders import every_strategy, labelled, refused_as_argument, run_py
 
 # Of 10 items, 7 have "a", 3 have "b", 1 has "c", and 1 has nothing. "d" is declared and unused.
 TAIL = labelled([["a"]] * 5 + [["a", "a", "b"], ["a", "c"], ["b"], ["b"], []], classes=list("abcd"))
-label_lists = st.lists(st.lists(st.integers(0, 5), max_size=4), min_size=1, max_size=40)
+label_lists = st.lists(st.lists(st.sampled_from("abcdef"), max_size=4), min_size=1, max_size=40)
 
 
 @given(st.integers(0, 300), seeds, st.integers(0, 10**12))

@@ -92,7 +92,7 @@ class Dataset:
             value_range: The values that become 0 and 255, or as floats 0 and 1: one pair, a pair
                 for each band, or "auto".
             dtype: "uint8", or "float32" to round nothing.
-            exif: "apply" or "ignore" a file's EXIF orientation. By default photos that have only
+            exif: "apply" or "ignore" a photo's EXIF orientation. By default those that have only
                 classes come upright, and others lie as their masks or maps show, or else as stored.
             ids: Per item, a distinct whole number or text. By default item i has the id i.
             sizes: Per item, (height, width), so that no image is read only to measure it.

@@ -18,9 +18,10 @@ from evenfeed.data.keypoints import Skeleton, clear_hidden, no_keypoints, with_f
 from evenfeed.data.label_maps import coding, doubts
 from evenfeed.data.label_maps.scan import scan
 from evenfeed.data.label_maps.store import LabelMaps
-from evenfeed.data.masks.coco import box_around, encode_mask
+from evenfeed.data.masks.coco import encode_mask
+from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.store import Masks
-from evenfeed.data.objects import ObjectTable, repair_boxes
+from evenfeed.data.objects import MAX_FRACTION, ObjectTable, repair_boxes
 from evenfeed.data.own_images import ORIGIN, read_images, read_maps
 from evenfeed.data.problems import ProblemLog, by_kind
 from evenfeed.frameworks.conversion import to_numpy
@@ -113,7 +114,9 @@ def _label_maps(
         legend = coding.checked_legend(classes)
     else:
         legend = {name: coding.Code(n) for n, name in enumerate(checks.class_names(classes))}
-    codes = coding.find_classes(found.cells, legend, None, None, is_soft).coding
+    codes = (named := coding.find_classes(found.cells, legend, None, None, is_soft)).coding
+    remedy, is_binary = "If 255 is void, write it as -1. If not, renumber it.", len(legend) == 1
+    doubts.refuse_doubtful_void(found, named, files, remedy, is_soft=is_binary, is_named=True)
     if unnamed and unnamed.strays and not unnamed.coding.is_by_colour:
         coding.report_strays(unnamed, log)
         codes = unnamed.coding.relabelled(np.array(values))
@@ -198,10 +201,8 @@ def _mask(name: str, mask: Any, size: NDArray[np.int64]) -> tuple[bytes, float, 
     if size.tolist() not in ([-1, -1], list(plane.shape)):
         raise ArgumentError(f"{name} must have the shape {size.tolist()}, got {list(plane.shape)}.")
     size[:] = plane.shape
-    if not (around := box_around(plane)):
-        return b"", np.nan, [0, 0, 0, 0]
-    x, y, width, height = around
-    return encode_mask(plane != 0), int(np.count_nonzero(plane)), [x, y, x + width, y + height]
+    area, box = int(np.count_nonzero(plane)), Patch.around(plane).box
+    return encode_mask(plane != 0) if area else b"", area or np.nan, [*box]
 
 
 def _as_plane(mask: Any, size: NDArray[np.int64]) -> NDArray[Any] | None:
@@ -251,6 +252,8 @@ def _keypoints(keypoints: object, offsets: NDArray[np.int64]) -> NDArray[np.floa
         points[start:end, :, : own.shape[2]] = own
         if not (np.abs(clear_hidden(points[start:end])) < 2**31).all():
             raise ArgumentError(f"{name} must be finite. Give a missing point the visibility 0.")
+    if (places := points[..., :2]).max(initial=0) < MAX_FRACTION and (places % 1).any():
+        raise ArgumentError("keypoints is in fractions. Multiply by each image's width and height.")
     return points
 
 
@@ -304,8 +307,8 @@ def _classes_of(entry: Any) -> list[Any]:
 def _refuse_multi_hot(labels: object, item_classes: list[list[Any]]) -> None:
     """Read as lists of classes, such rows would silently become the classes 0 and 1."""
     widths = {len(entry) for entry in item_classes} - {0}
-    is_table = hasattr(labels, "shape") or len(item_classes) > 1
-    is_wide = len(widths) == 1 and min(widths) >= (2 if hasattr(labels, "shape") else 3)
+    is_table = hasattr(labels, "shape") or sum(map(bool, item_classes)) > 1
+    is_wide = len(widths) == 1 and min(widths) > 1
     if is_table and is_wide and all(value in (0, 1) for entry in item_classes for value in entry):
         raise ArgumentError(
             "labels has equally long rows of 0 and 1, which look multi-hot. List each item's "

@@ -98,4 +98,7 @@ def _order_by_names(names: Sequence[str]) -> tuple[int, ...] | None:
         mirrored = _SIDE.sub(lambda side: _OTHER_SIDE[side[0].lower()], name).lower()
         is_sided = re.search(r"(?<![a-z])(left|right)(?![a-z])", name.lower())
         order.append(number_of.get(mirrored, -1 if is_sided else number))
-    return tuple(order) if order != [*range(len(names))] and _is_order(order, len(names)) else None
+    # Other names that differ only by an l and an r, such as paw_FL and paw_FR, may be a pair too.
+    rest = [name.lower().replace("r", "l") for k, name in enumerate(names) if order[k] == k]
+    is_clear = len(set(rest)) == len(rest) < len(names)
+    return tuple(order) if is_clear and _is_order(order, len(names)) else None

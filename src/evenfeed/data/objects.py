@@ -15,6 +15,7 @@ from evenfeed.data.masks.store import Masks
 from evenfeed.data.problems import Place, ProblemLog, Suspect
 
 A = TypeVar("A", bound=NDArray[Any])
+MAX_FRACTION = 1.5  # A fraction of an image exceeds 1 by rounding, or where a box overhangs.
 
 
 def read_only(array: A) -> A:
@@ -184,7 +185,8 @@ def repair_boxes(
     height, width = sizes.T
     outside = (x1 <= 0) | (y1 <= 0) | ((width > 0) & ((x0 >= width) | (y0 >= height)))
     drop(outside, "box_outside_image", "lies wholly outside its image")
-    if in_pixels and boxes.max(initial=0, where=keep[:, None]) <= 1 and (boxes[keep] % 1).any():
+    are_small = in_pixels and boxes.max(initial=0, where=keep[:, None]) < MAX_FRACTION
+    if are_small and (np.minimum(x1[keep] - x0[keep], y1[keep] - y0[keep]) < 1).any():
         raise DataError(
             f"The boxes of {log.file} all lie in the first pixel, so they must be fractions of the "
             "image. Multiply them by its width and height."

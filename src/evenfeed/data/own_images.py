@@ -17,6 +17,7 @@ from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError, DataError, UnavailableError
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.images.bands import has_only_data
+from evenfeed.images.decoding import tagged_orientation, turned
 from evenfeed.images.stored import DecodeRule
 from evenfeed.images.stores import ImageList, ImageStore
 from evenfeed.images.values import checked_bands
@@ -41,6 +42,7 @@ class _Items:
     sequence: Any
     argument: str
     check: Check
+    rule: DecodeRule
 
     def __len__(self) -> int:
         return len(self.sequence)
@@ -54,7 +56,7 @@ class _Items:
                 # The sequence may use its buffer again for the next item.
                 image = bytes(image) if isinstance(image, memoryview) else image
                 image = image.copy() if hasattr(image, "copy") else image
-            return _content(image, name, self.check)
+            return _content(image, name, self.check, self.rule)
         except (ArgumentError, ArgumentTypeError) as error:
             raise DataError(str(error)) from error
         except MemoryError:
@@ -111,12 +113,12 @@ def _store(argument: str, images: Any, check: Check, rule: DecodeRule) -> ImageL
     is_sequence = hasattr(images, "__len__") and hasattr(images, "__getitem__")
     is_sequence &= not isinstance(images, str | bytes | Mapping)
     if isinstance(images, np.memmap) or (is_sequence and not is_in_memory):
-        return _Unread(_Items(images, argument, check), rule)
-    listed = checks.sequence(argument, images, "a sequence of paths, bytes or arrays")
-    return ImageList([_content(e, f"{argument}[{n}]", check) for n, e in enumerate(listed)], rule)
+        return _Unread(_Items(images, argument, check, rule), rule)
+    listed = enumerate(checks.sequence(argument, images, "a sequence of paths, bytes or arrays"))
+    return ImageList([_content(e, f"{argument}[{n}]", check, rule) for n, e in listed], rule)
 
 
-def _content(image: Any, name: str, check: Check) -> str | bytes | NDArray[Any]:
+def _content(image: Any, name: str, check: Check, rule: DecodeRule) -> str | bytes | NDArray[Any]:
     if isinstance(image, str | os.PathLike):
         return checks.location(name, image)
     if isinstance(image, bytes | bytearray | memoryview):
@@ -124,7 +126,9 @@ def _content(image: Any, name: str, check: Check) -> str | bytes | NDArray[Any]:
     if isinstance(image, Image.Image):
         # A label map's palette gives colours to classes, so there the indices are what counts.
         is_plain = check is _map or image.mode[0] in "IF" or image.mode in ("L", "RGBA")
-        image = np.asarray(image if is_plain else image.convert("RGB"))
+        pixels = np.asarray(image if is_plain else image.convert("RGB"))
+        is_turned = rule.applies_exif and "exif" in image.info
+        image = turned(np.atleast_3d(pixels), tagged_orientation(image)) if is_turned else pixels
     if not hasattr(image, "shape"):
         raise ArgumentTypeError(
             f"{name} must be a path, the bytes of an image file, a PIL image or a uint8 array, "

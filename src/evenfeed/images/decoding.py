@@ -135,9 +135,14 @@ def orientation_of(encoded: bytes, name: str) -> int:
     is_untagged = is_plain_png(encoded) or jpeg.is_upright(encoded) or is_plain_webp(encoded)
     if is_untagged or encoded.startswith((*TIFF_STARTS, NPY_START)):
         return UPRIGHT
-    tags = Image.Exif()
-    # Damaged tags are ignored, because the pixels can still be decoded.
-    with opened(encoded, name) as image, suppress(SyntaxError, ValueError, struct.error):
+    with opened(encoded, name) as image:
+        return tagged_orientation(image)
+
+
+def tagged_orientation(image: Image.Image) -> int:
+    """Damaged tags are ignored, because the pixels can still be decoded."""
+    with suppress(SyntaxError, ValueError, struct.error):
+        tags = Image.Exif()
         tags.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG.
         if (orientation := tags.get(ExifTags.Base.Orientation)) in TURNS:
             return int(orientation)

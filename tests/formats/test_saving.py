@@ -135,7 +135,7 @@ def test_a_polygon_is_cut_at_the_edge_and_a_box_that_it_changes_is_counted(tmp_p
     )
     with pytest.warns(ef.EvenfeedWarning, match="1 object clipped to the image; 1 box replaced"):
         data.save(tmp_path / "data.yaml")
-    assert rows(tmp_path, "a")[0] == [0, 0, 0.5, 0, 0, 0.5, 0, 0.5, 1]
+    assert rows(tmp_path, "a")[0] == [0, 0, 0, 0.5, 0, 0.5, 1, 0, 0.5]
 
 
 @pytest.mark.parametrize(

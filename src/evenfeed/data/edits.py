@@ -122,11 +122,8 @@ def _changed(
 
 def _checked_image(image: Any, source: Source) -> NDArray[Any]:
     pixels, (bands, dtype) = to_numpy(image), source.contents.images.pixel_format()
-    if (
-        pixels.dtype != dtype
-        or pixels.shape[2:] != (bands,)
-        or not 0 < pixels.size <= bands * checks.MAX_PIXELS
-    ):
+    has_format = pixels.dtype == dtype and pixels.shape[2:] == (bands,)
+    if not (has_format and 0 < pixels.size <= bands * checks.MAX_PIXELS):
         raise ArgumentError(
             f"image must be {dtype} [height, width, {bands}], of 1 to 2^28 pixels, got "
             f"{pixels.dtype} {list(pixels.shape)}. Leave normalising to the recipe."

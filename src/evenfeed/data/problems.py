@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -90,9 +90,6 @@ class Problems(Sequence[Problem]):
         where = f"{where}[{number}]" if number >= 0 else where
         culprit = Culprit(image, name, list(box[0]), box[1]) if box else Culprit(image, name)
         return Problem(kind, file, where, message, culprit)
-
-    def __iter__(self) -> Iterator[Problem]:
-        return map(self.__getitem__, range(len(self)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Problems | tuple) and tuple(self) == tuple(other)

@@ -24,11 +24,8 @@ def backend_named(framework: str) -> Backend:
         from evenfeed.frameworks.torch_backend import BACKEND as TORCH
 
         return TORCH
-    return (
-        NUMPY
-        if framework == "numpy"
-        else import_module(f"{__package__}.{framework}_backend").BACKEND
-    )
+    module = f"{__package__}.{framework}_backend"
+    return NUMPY if framework == "numpy" else import_module(module).BACKEND
 
 
 def checked_backend(framework: str, device: Any = None) -> Backend:

@@ -120,9 +120,6 @@ class Backend:
         wide = self.as_integers(array)
         return self.wrap(wide), self.wrap(self.shift_right(wide, 32))
 
-    def xor(self, first: Any, second: Any) -> Any:
-        return first ^ second
-
     def shift_right(self, array: Any, bits: int) -> Any:
         return array >> bits
 

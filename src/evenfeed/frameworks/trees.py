@@ -5,7 +5,7 @@ The frameworks' own tree libraries take a dataclass only once it is registered w
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evenfeed.core.checks import MAX_NESTING, set_frozen_fields
@@ -90,9 +90,3 @@ def named_leaves(tree: Any, name: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(found.__setitem__, tree, name)
     return found
-
-
-def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
-    """A copy of `tree` with other leaves, which are given in the order of `named_leaves`."""
-    remaining = iter(leaves)
-    return map_leaves(lambda *_: next(remaining), tree, "")

@@ -18,14 +18,14 @@ _LARGEST = 2**31 - 1
 
 def _scramble(ops: Backend, words: Any) -> Any:
     """A bijection on 32 bits."""
-    words = ops.wrap(ops.xor(words, ops.shift_right(words, 16)) * _MULTIPLIERS[0])
-    words = ops.wrap(ops.xor(words, ops.shift_right(words, 15)) * _MULTIPLIERS[1])
-    return ops.xor(words, ops.shift_right(words, 15))
+    words = ops.wrap((words ^ ops.shift_right(words, 16)) * _MULTIPLIERS[0])
+    words = ops.wrap((words ^ ops.shift_right(words, 15)) * _MULTIPLIERS[1])
+    return words ^ ops.shift_right(words, 15)
 
 
 def _mixed(ops: Backend, key: Any, words: Any) -> Any:
     """A new key for each of `words`."""
-    return _scramble(ops, ops.xor(ops.wrap(key + _STEP), words))
+    return _scramble(ops, ops.wrap(key + _STEP) ^ words)
 
 
 class Draws:
@@ -66,8 +66,8 @@ class _Groups:
     """The groups of each row of ids [B, N], by ascending id. The id -1 makes no group."""
 
     def __init__(self, ops: Backend, ids: Any) -> None:
-        self._ops, self._order = ops, ops.argsort_ids(ids)
-        ascending = ops.take(ids, self._order)
+        self._ops, self.order = ops, ops.argsort_ids(ids)
+        ascending = ops.take(ids, self.order)
         is_first = ops.concat([ascending[:, :1] >= 0, ascending[:, 1:] > ascending[:, :-1]])
         self._begun = ops.cumsum(ops.as_integers(is_first))
         self.count = self._begun[:, -1:]
@@ -77,9 +77,6 @@ class _Groups:
         ops, exists = self._ops, groups < self.count
         firsts, ends = (ops.count_below(self._begun, groups + step) for step in (1, 2))
         return ops.where(exists, firsts, 0), ops.where(exists, ends - firsts, 1)
-
-    def points_at(self, places: Any) -> Any:
-        return self._ops.take(self._order, places)
 
 
 @graph_function
@@ -95,7 +92,7 @@ def instance_points(
     firsts, sizes = groups.firsts_and_sizes(kept)
     ranks = _dealt(ops, draws, sizes[:, :, None], ops.arange(n, ids))
     places = ops.reshape(firsts[:, :, None] + ranks, [rows, max_instances * n])
-    return groups.points_at(places), is_valid
+    return ops.take(groups.order, places), is_valid
 
 
 @graph_function
@@ -113,7 +110,8 @@ def balanced_points(
     classes = ops.take(classes, by_class)
     starts, ends = ops.count_below(classes, classes), ops.count_below(classes, classes + 1)
     firsts, sizes = groups.firsts_and_sizes(classes)
-    turns, distinct = slots - starts, _smaller(ops, ends - starts, sizes)
+    turns, wanted = slots - starts, ends - starts
+    distinct = ops.where(wanted < sizes, wanted, sizes)
     gaps = _urn(ops, draws, sizes - distinct + 1, turns, starts)
     chosen = ops.sort(firsts + gaps) + turns
     shuffle = ops.argsort(ops.where(turns < distinct, draws.numbers(chosen), _LARGEST))
@@ -121,7 +119,7 @@ def balanced_points(
     places = ops.take(chosen, ops.take(shuffle, starts + turns % distinct))
 
     has_class = groups.count > 0
-    points = groups.points_at(ops.take(places, ops.argsort(by_class)))
+    points = ops.take(groups.order, ops.take(places, ops.argsort(by_class)))
     return ops.where(has_class, points, 0), has_class[:, 0]
 
 
@@ -134,10 +132,6 @@ def _plain_ids(ops: Backend, ids: Any, valid: Any) -> Any:
         signed = ops.where(signed < 0, ranks, ranks - ops.shape(ids)[1]) + ops.shape(ids)[1]
     is_kept = signed >= 0 if valid is None else (signed >= 0) & (ops.as_integers(valid) > 0)
     return ops.where(is_kept, signed, -1)
-
-
-def _smaller(ops: Backend, first: Any, second: Any) -> Any:
-    return ops.where(first < second, first, second)
 
 
 def _at_least_one(ops: Backend, counts: Any) -> Any:

@@ -25,9 +25,8 @@ def relabel(ids: Any) -> Any:
     The result is int64, of the same shape and kind of array, on the same device.
     """
     values = _checked_ids("ids", ids)
-    return as_array_like(
-        ids, Grouping.of(values.ravel(), None, False).numbers().reshape(values.shape)
-    )
+    ranks = Grouping.of(values.ravel(), None, False).numbers()
+    return as_array_like(ids, ranks.reshape(values.shape))
 
 
 @outside_torch_compile

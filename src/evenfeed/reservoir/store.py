@@ -58,7 +58,8 @@ class Store:
 
     def read(self, slots: Index) -> Any:
         """A batch of copies."""
-        return trees.with_leaves(self.structure, self.leaves(slots).values())
+        leaves = self.leaves(slots)
+        return trees.map_leaves(lambda _, name: leaves[name], self.structure, "")
 
     def leaves(self, slots: Index) -> dict[str, Any]:
         """Copies of these rows of each field, by its name."""

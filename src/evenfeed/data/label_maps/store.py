@@ -34,8 +34,7 @@ class PixelCounts(Table):
         """Offsets, labels and pixels, with one row for each class of an item, sorted by label."""
         width = int(self.labels.max(initial=0)) + 1
         cells, places = np.unique(self.groups() * width + self.labels, return_inverse=True)
-        pixels = np.zeros(len(cells), np.int64)
-        np.add.at(pixels, places, self.pixels)
+        pixels = np.bincount(places, self.pixels).astype(np.int64)
         return cells.searchsorted(np.arange(len(self.offsets)) * width), cells % width, pixels
 
     def without_void(self) -> Self:

@@ -34,7 +34,7 @@ class Rings(Table):
         rings = self
         for side, sign in enumerate((1, 1, -1, -1)):
             limits = windows[rings.groups(), side]
-            rings = rings._behind(sign * (rings.points[:, side % 2] - limits))
+            rings = rings.behind(sign * (rings.points[:, side % 2] - limits))
             # Rounding must not leave a crossing beside the side.
             limits, places = windows[rings.groups(), side], rings.points[:, side % 2]
             np.copyto(places, limits, where=abs(places - limits) < _ROUNDING)
@@ -49,10 +49,10 @@ class Rings(Table):
         for start, step in zip(starts.T, steps.T, strict=True):
             owners = rings.groups()
             depths = ((rings.points @ (1, 1j) - start[owners]) * step[owners].conj()).imag
-            rings = rings._behind(depths)
+            rings = rings.behind(depths)
         return rings
 
-    def _behind(self, depths: Floats) -> Self:
+    def behind(self, depths: Floats) -> Self:
         """What lies on one side of a line. `depths` has how far each point does."""
         here, there, far = self.points, self.points[self._next()], depths[self._next()]
         crosses = depths * far < 0

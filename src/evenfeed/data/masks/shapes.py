@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evenfeed.core.checks import MAX_PIXELS
 from evenfeed.core.errors import DataError
 from evenfeed.data.masks.patches import Patch, unpack
+from evenfeed.data.masks.pieces import Rings
 from evenfeed.images.decoding import Size, decode_mask, refuse_oversize
 
 
@@ -146,16 +147,6 @@ def cut_polygon(corners: NDArray[np.float64], size: Size, margin: int) -> NDArra
     corners = corners.clip(-1e15, 1e15)
     for axis, extent in enumerate(size[::-1]):
         for sign, limit in ((-1, margin), (1, extent + margin)):
-            beyond = sign * corners[:, axis] - limit
-            if (beyond <= 0).all():
-                continue
-            kept = []
-            for here in range(len(corners)):
-                before = here - 1
-                if (beyond[before] > 0) != (beyond[here] > 0):
-                    share = beyond[before] / (beyond[before] - beyond[here])
-                    kept.append(corners[before] + share * (corners[here] - corners[before]))
-                if beyond[here] <= 0:
-                    kept.append(corners[here])
-            corners = np.array(kept).reshape(-1, 2)
+            if ((depths := limit - sign * corners[:, axis]) < 0).any():
+                corners = Rings.of(corners[None]).behind(depths).points
     return corners

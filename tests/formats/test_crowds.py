@@ -1,5 +1,7 @@
 """Groups and unlabelled regions are crowds, however a format marks them."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -83,3 +85,15 @@ def test_an_unlabelled_region_is_a_crowd_of_every_class(tmp_path, files):
 def test_an_angle_of_unknown_meaning_is_refused(tmp_path):
     with pytest.raises(ef.DataError, match=r"a\.xml: object 2 has <angle>.*robndbox"):
         ef.load_dataset(write(tmp_path, voc("<angle>0</angle>", "<angle>0.6</angle>")))
+
+
+@pytest.mark.parametrize("key", ["isgroup", "is_crowd", "group_of", "IsGroupOf"])
+def test_a_group_in_coco_is_a_crowd_under_any_of_its_names(tmp_path, key):
+    fields = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 8, 9], "area": 72, "iscrowd": 0}
+    file = {
+        "images": [{"id": 1, "file_name": "a.jpg", "height": 40, "width": 60}],
+        "annotations": [{"id": n, **fields, key: flag} for n, flag in enumerate([True, 0, -1], 1)],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    data = ef.load_dataset(write(tmp_path, {"a.json": json.dumps(file)}), ignore_as_crowd=False)
+    assert data.objects.is_crowd.tolist() == [True, False, False]

@@ -115,3 +115,10 @@ def test_a_datasets_own_images_win_over_its_neighbours(tmp_path):
     names = [image["file_name"] for image in json.loads(file.read_text())["images"]]
     write(tmp_path, {f"{top}/{name}": None for top in ("other", "images") for name in names})
     assert ef.load_dataset(file).paths == tuple(f"{own}/images/{name}" for name in names)
+
+
+def test_a_legends_pixel_value_wins_over_its_row_numbers(tmp_path):
+    legend = "id,label,name,pixel value\n1,a,soil,0\n2,b,crop,2\n3,c,weed,1"
+    write(tmp_path, {"images/a.jpg": None, "masks/a.png": stripes(2), "class_dict.csv": legend})
+    data = ef.load_dataset(tmp_path)
+    assert [data.classes[label] for label in np.unique(data[0].label_map)] == ["crop"]

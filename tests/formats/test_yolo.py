@@ -319,3 +319,11 @@ def test_a_missing_entry_and_clashing_names_are_errors(tmp_path):
         write(tmp_path / "b" / name, {"a.jpg": None, "a.txt": ROW, "classes.txt": name})
     with pytest.raises(ef.DataError, match="name the classes differently"):
         ef.load_dataset(tmp_path / "b")
+
+
+def test_rows_that_count_their_classes_from_1_are_refused(tmp_path):
+    rows = f"{ROW}\n2 0.2 0.2 0.1 0.1"
+    with pytest.raises(ef.DataError, match="class ids 1 to 2, but its classes have 0 to 1. Add 1"):
+        ef.load_dataset(with_labels(tmp_path, rows))
+    data = ef.load_dataset(with_labels(tmp_path, rows, "train: images\nnames: {1: cat, 2: dog}"))
+    assert (data.classes, data[0].labels.tolist()) == (("cat", "dog"), [0, 1])

@@ -302,9 +302,8 @@ def _single_images(listing: Listing, top: Folder, trees: list[list[Folder]]) -> 
 
 def _annotations(folders: list[Folder]) -> str | None:
     tables = [path for folder in folders for path in folder.paths(*_TABLES)][:_SAMPLED_TABLES]
-    if table := next(filter(_SHAPES.matches, tables), None):
-        return f"{table} has boxes or outlines, in a format that is not supported"
-    return None
+    table = next(filter(_SHAPES.matches, tables), None)
+    return table and f"{table} has boxes or outlines, in a format that is not supported"
 
 
 CLASS_FOLDERS = Evidence("folder", (_folders_of_classes,), objection=objection)

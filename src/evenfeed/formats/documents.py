@@ -96,8 +96,6 @@ def read_json(file: str, kind: Any, what: str) -> Any:
         return msgspec.json.decode(encoded, type=kind, strict=False)
     except RecursionError:
         raise too_deep(file) from None
-    except DataError:
-        raise
     except (msgspec.DecodeError, ValueError, OverflowError) as error:
         expected = what if isinstance(error, msgspec.ValidationError) else "valid JSON"
         message = f"{file} is not {expected}: {error}. Correct it, or save it again."

@@ -84,6 +84,18 @@ def assign_labels(
     return forced, distinct_class_ids(wishes)[: len(forced)], labels
 
 
+def refuse_off_by_one(keys: Iterable[object], declared: Collection[object], file: str) -> None:
+    """If objects count from 1 and classes from 0, or the reverse, each would get a wrong class."""
+    used = {key for key in keys if isinstance(key, int)}
+    for step, verb in (-1, "Add 1 to"), (1, "Subtract 1 from"):
+        if len(used) > 1 and {key + step for key in used} == set(declared):
+            raise DataError(
+                f"The objects of {file} use the class ids {min(used)} to {max(used)}, but its "
+                f"classes have {min(used) + step} to {max(used) + step}. {verb} the id of each "
+                f"class, or renumber the objects from {min(used) + step}."
+            )
+
+
 def in_training_order(training: Iterable[str], own: Collection[str]) -> tuple[str, ...] | None:
     """The `forced` classes of a split that lists its `own`. Those that train lacks come last."""
     names = tuple(dict.fromkeys([*training, *own]))
@@ -233,6 +245,7 @@ class Gatherer:
         )
         label_of = {each.key: label for each, label in zip(declared, declared_labels, strict=True)}
         name_of, keys = {each.key: each.name for each in declared}, [*self.keys, None]
+        refuse_off_by_one(self.keys, name_of, self.log.file)
         labels = np.array([*(label_of.get(key, -1) for key in self.keys), 0], np.int64)[classes]
         for row in np.flatnonzero(labels < 0).tolist():
             key = keys[classes[row]]

@@ -21,9 +21,7 @@ from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.discovery.siblings import is_one_split
-from evenfeed.formats.doubts import (
-    doubts,
-)
+from evenfeed.formats.doubts import doubts
 from evenfeed.formats.hugging_face.reader import chosen_splits, origin_of, read_dataset
 from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.registry import EVIDENCE, READERS

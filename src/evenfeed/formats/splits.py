@@ -22,10 +22,10 @@ from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
 from evenfeed.formats.discovery.listing import Listing, is_saved
-from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_annotation_folder, split_words
+from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
 from evenfeed.formats.discovery.roles import split_order, split_role
 from evenfeed.formats.discovery.siblings import is_one_split
-from evenfeed.formats.yolo.config import bases_of, read_config, resolve, swapped
+from evenfeed.formats.yolo.config import places_of, read_config
 from evenfeed.formats.yolo.evidence import is_yaml
 from evenfeed.images.stores import ImageFiles
 
@@ -77,7 +77,7 @@ def without_aliases(candidates: Sequence[Found]) -> list[Found]:
     places: dict[object, Found] = {}
     for found in candidates:
         path, split = found.source[:2]
-        key = (path, *read_config(path).splits[split]) if _is_in_yaml(found) else found
+        key = (path, *read_config(path).splits.get(split, ())) if _is_in_yaml(found) else found
         places.setdefault(key, found)
     return list(places.values())
 
@@ -103,24 +103,16 @@ def read_each(
         try:
             parts.append((found, read(found)))
         except DataError:
-            if not _is_only_named(found) or (found is sources[-1] and not parts):
+            path, split = found.source[:2]
+            is_there = not _is_in_yaml(found) or places_of(Listing(), read_config(path), split)
+            if is_there or (found is sources[-1] and not parts):
                 raise
             message = "its images and labels are not there; left the split out."
-            problems.append(Problem("missing_split", *found.source[:2], message))
+            problems.append(Problem("missing_split", path, split, message))
     if problems:
         found, first = parts[0]
         parts[0] = found, replace(first, problems=chained(problems, first.problems))
     return parts
-
-
-def _is_only_named(found: Found) -> bool:
-    if not _is_in_yaml(found):
-        return False
-    config, listing = read_config(found.source.path), Listing()
-    bases = bases_of(listing, config)
-    entries = config.splits.get(found.source.split, [])
-    places = [*entries, *(swapped(entry, IMAGE_WORDS, "labels") for entry in entries)]
-    return bool(places) and not any(resolve(listing, place, bases) for place in places)
 
 
 def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found, Contents]]:

@@ -1,6 +1,7 @@
 """The reader of Pascal VOC: an XML file for each image, and lists of them in ImageSets/Main."""
 
 import math
+import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
@@ -11,8 +12,9 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.evidence import Evidence, Source, file_per_image
+from evenfeed.formats.discovery.image_search import ImageIndex
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import loose_name, split_words, without_image_suffix
+from evenfeed.formats.discovery.naming import split_words, without_image_suffix
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.documents import read_xml
 from evenfeed.formats.gathering import (
@@ -36,13 +38,13 @@ _ANGLES = ("rotation", "angle", "bndbox/angle")
 
 def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
     """The lists count from the dataset's top folder, and from the folder that holds them."""
-    sets = folder.child("imagesets")
+    sets, name = folder.child("imagesets"), storage.name_of(folder.path).lower()
     if sets and folder.child("annotations"):
         folder = listing.folder_or_empty(listing.folder_or_empty(sets).child("main") or sets)
-    elif not (root := _root_of_lists(folder.path)) or _lists_label_maps(
-        folder, listing.folder_or_empty(root)
-    ):
+    elif not (root := _root_of_lists(folder.path)):
         return
+    elif not listing.folder_or_empty(root).child("annotations") and name == "segmentation":
+        return  # These list label maps.
     lists = {storage.stem_of(file): file for file in folder.paths(".txt")}
     for name, file in lists.items():
         # Beside val.txt, a file such as cat_val.txt is no split: it says which images show a cat.
@@ -50,10 +52,6 @@ def _split_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
         is_of_class = prefix and split in lists
         if not is_of_class or (split_words(prefix) and not _CLASS_LIST.matches(file)):
             yield Source(file, name)
-
-
-def _lists_label_maps(lists: Folder, root: Folder) -> bool:
-    return storage.name_of(lists.path).lower() == "segmentation" and not root.child("annotations")
 
 
 def _root_of_lists(folder: str) -> str | None:
@@ -81,18 +79,13 @@ def _files(request: Request, log: ProblemLog) -> tuple[str, list[str], list[str]
 
 def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str]:
     """The XML files that a list means. A line may leave out an image's folder and its suffix."""
-    by_name: dict[str, set[str]] = {}
-    for name in xml_names:
-        stem = loose_name(name[: -len(".xml")])
-        for key in stem, storage.name_of(stem):
-            by_name.setdefault(key, set()).add(name)
-    exact = set(xml_names)
+    xml_of = {name[: -len(".xml")]: name for name in xml_names}
+    index = ImageIndex(xml_of)
     files: dict[str, None] = {}
     for number, line in numbered_lines(storage.read_text(file)).items():
-        where = f"line {number}"
-        key = loose_name(line.replace("\\", "/").lower().removesuffix(".xml"))
-        fits = {f"{line}.xml"} & exact or by_name.get(key)
-        fits = fits or {name for name in by_name.get(storage.name_of(key), ()) if "/" not in name}
+        where, stem = f"line {number}", re.sub(r"(?i)\.xml$", "", line.replace("\\", "/"))
+        exact = [each for each in (stem, without_image_suffix(stem)) if each in xml_of]
+        fits = [xml_of[each] for each in exact[:1] or index.candidates(stem)]
         if len(fits) > 1:
             listed = " or ".join(sorted(fits)[:2])
             raise DataError(f"{file}: {where}: {line!r} could be {listed}. Write it in full.")

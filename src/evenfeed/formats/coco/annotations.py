@@ -21,12 +21,15 @@ _NO_BOX = (np.nan,) * 4
 _LONGEST_BLANK = 64
 # So many records stay in the processor's cache, from their first field until they are freed.
 _RECORDS_AT_ONCE = 2**10
-_FLAGS = ("ignore", "isgroup", "difficult")
+_GROUPS = ("isgroup", "is_crowd", "group_of", "IsGroupOf")
+_FLAGS = ("ignore", "difficult", *_GROUPS)
 _TURNS = ("angle", "rotation", "rbox")
 _KINDS: dict[str, Any] = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"), Any)
 _KINDS |= dict.fromkeys(("keypoints", "caption"), msgspec.Raw)
 _UNSET = ("0", "false", "False")
 _POINTS = msgspec.json.Decoder(list[float | None], strict=False)
+_ROTATION: Any = msgspec.defstruct("Attributes", [("rotation", float, 0.0)])
+_ATTRIBUTES = msgspec.json.Decoder(_ROTATION, strict=False)
 
 
 class Annotations:
@@ -55,7 +58,8 @@ class Annotations:
         self.boxes, self.area = np.empty((count, 4)), np.empty(count)
         self.five_numbers: dict[int, NDArray[np.float64]] = {}
         self.is_crowd, self.lacks_iscrowd = np.empty(count, bool), np.zeros(count, bool)
-        self.flags = {key: np.zeros(count, bool) for key in _FLAGS}
+        self.flags = {key: np.zeros(count, bool) for key in ("ignore", "difficult")}
+        self.flags |= dict.fromkeys(_GROUPS, np.zeros(count, bool))  # They mean the same.
         self.segmentations: list[bytes] = []
         self.has_boxes = self.has_captions = False
         self.scored = array("q")
@@ -183,13 +187,6 @@ def _extended(ids: MutableSequence[Any], more: list[Id]) -> MutableSequence[Any]
     texts: dict[str, str] = {}
     ids.extend(texts.setdefault(each, each) if isinstance(each, str) else each for each in more)
     return ids
-
-
-class _Attributes(msgspec.Struct):
-    rotation: float = 0.0
-
-
-_ATTRIBUTES = msgspec.json.Decoder(_Attributes, strict=False)
 
 
 def _rotation(attributes: msgspec.Raw) -> float:

@@ -22,7 +22,6 @@ from evenfeed.formats.documents import refuse_deep_json, too_deep
 Id = int | float | str | None
 R = TypeVar("R")
 
-
 ABSENT = Raw(b"")
 NULL = Raw(b"null")
 # A record takes about 400 bytes, which is several times its text unless it has an outline.
@@ -80,11 +79,14 @@ class Piece(NamedTuple):
 
     records: list[Any]
     others: Packed = Packed.of([])
+    keys: tuple[str, ...] = ()
+    """Those of the other fields, if they are known, which spares searching the text for each."""
 
     def columns(self, **kinds: Any) -> dict[str, list[Any]]:
         """Each record's value, or None, for those of these other fields that may occur."""
         text = self.others.buffer
-        fields = [(key, kind, None) for key, kind in kinds.items() if f'"{key}"'.encode() in text]
+        keys = self.keys or [key for key in kinds if f'"{key}"'.encode() in text]
+        fields = [(key, kind, None) for key, kind in kinds.items() if key in keys]
         decoder = msgspec.json.Decoder(msgspec.defstruct("Record", fields, gc=False))
         records = decoder.decode_lines(text.decode(errors="replace")) if fields else []
         return {key: list(map(attrgetter(key), records)) for key, *_ in fields}
@@ -167,7 +169,8 @@ class _Parser:
             return Piece(records)
         kind: Any = list[self._struct(omit_defaults=True)]  # type: ignore[misc]
         others = msgspec.convert(records, kind, from_attributes=True)
-        return Piece(records, Packed.of(list(map(msgspec.json.Encoder().encode, others))))
+        texts = list(map(msgspec.json.Encoder().encode, others))
+        return Piece(records, Packed.of(texts), tuple(self._keys))
 
     def _struct(self, **options: Any) -> Any:
         names = {f"other{n}": key for n, key in enumerate(self._keys)}

@@ -26,10 +26,10 @@ from evenfeed.formats.coco.annotations import Annotations
 from evenfeed.formats.coco.evidence import COCO
 from evenfeed.formats.coco.objects import read_objects
 from evenfeed.formats.coco.parsing import CategoryRecord, Document, Id, ImageRecord, Piece, parse
-from evenfeed.formats.discovery.naming import split_words, words
-from evenfeed.formats.discovery.siblings import sibling_sources
+from evenfeed.formats.discovery.naming import split_words, splits_named, words
+from evenfeed.formats.discovery.siblings import sibling_sources, training_folder
 from evenfeed.formats.discovery.sniffing import head_and_tail
-from evenfeed.formats.gathering import MISSING_SIZE, DeclaredClass, assign_labels
+from evenfeed.formats.gathering import MISSING_SIZE, DeclaredClass, assign_labels, refuse_off_by_one
 from evenfeed.formats.request import Request
 from evenfeed.images.stores import ImageFiles
 
@@ -184,16 +184,8 @@ def _labels(annotations: Annotations, table: IdTable, label_of: NDArray[Any]) ->
     """Each record's label, or -1."""
     items, log = annotations.items, annotations.log
     declared = table.look_up("category_id", annotations.category_ids)
-    if len(table.ids) > 1 and (declared < 0).any():
-        used = {id for id in map(as_int64, set(annotations.category_ids)) if id is not None}
-        for step in -1, 1:
-            if {id + step for id in used} == set(table.ids):
-                raise DataError(
-                    f"The annotations of {log.file} use the category ids {min(used)} to "
-                    f"{max(used)}, but its categories have {min(used) + step} to "
-                    f"{max(used) + step}. {'Add 1 to' if step < 0 else 'Subtract 1 from'} the id "
-                    "of each category."
-                )
+    if (declared < 0).any():
+        refuse_off_by_one(map(as_int64, set(annotations.category_ids)), table.ids, log.file)
     labels = np.append(label_of, -1)[declared]
     for row in np.flatnonzero((labels < 0) & (items >= 0)).tolist():
         fault = f"no category has the id {annotations.category_ids[row]!r}"
@@ -321,21 +313,26 @@ def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -
 
 def _training_numbering(request: Request) -> Numbering | None:
     """That of the file whose name differs least from this one's, and only in split and numbers."""
-    if split_words(request.source.split) & _TRAINING:
+    listing, source = request.listing, request.source
+    if split_words(source.split) & _TRAINING:
         return None
-    own = set(words(storage.stem_of(request.source.path)))
+    own = set(words(storage.stem_of(source.path)))
     differences = {
         other.path: own.symmetric_difference(words(storage.stem_of(other.path)))
-        for other in sibling_sources(request.listing, request.source, COCO)
+        for other in sibling_sources(listing, source, COCO)
         if split_words(other.split) & _TRAINING
     }
     # A name such as dev is not among the usual words for splits.
-    own_split = [] if split_words(request.source.split) else words(request.source.split)
+    own_split = [] if split_words(source.split) else words(source.split)
     alike = [
         path
         for path in sorted(differences, key=lambda path: len(differences[path]))
         if all(split_words(w) or w.isdigit() or w in own_split for w in differences[path])
     ]
+    # Only the folders may name the splits, as in fish_train/result.json and fish_val/result.json.
+    holder = source._replace(path=storage.parent(source.path), is_folder=True, peers=())
+    if not splits_named(source.split) and (train := training_folder(listing, holder)):
+        alike.append(storage.join(train, storage.name_of(source.path)))
 
     def read(path: str) -> Numbering:
         return _numbered(_class_table(_categories_in(path), log := ProblemLog(path)), None, log)

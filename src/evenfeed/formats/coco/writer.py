@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfeed.core import storage
-from evenfeed.core.errors import DataError, UnavailableError, redacted, warn
+from evenfeed.core.errors import DataError, redacted, warn
 from evenfeed.core.staging import Staging
+from evenfeed.core.storage import readable
 from evenfeed.data.contents import Contents
 from evenfeed.data.ids import as_int64, plain_id
 from evenfeed.data.keypoints import Skeleton
@@ -142,13 +143,9 @@ def _with_skeleton(category: Fields, skeleton: Skeleton | None) -> Fields:
 
 
 def _size(source: Source) -> dict[str, int]:
-    try:
-        height, width = source.size()
-    except UnavailableError:
-        raise
-    except DataError:  # Annotations in pixels can be saved even if their image is missing.
-        return {}
-    return {"height": height, "width": width}
+    """Annotations in pixels can be saved even if their image is missing."""
+    size = source.contents.annotated_size(source.item) or next(readable(Source.size, [source]), ())
+    return dict(zip(("height", "width"), size, strict=False))
 
 
 def _objects(source: Source) -> Iterator[tuple[int, int, Fields]]:
@@ -230,14 +227,11 @@ def _is_turned(source: Source, path: str | None, rule: DecodeRule) -> bool:
     # A request for each remote image is worth it only if the dataset has some that are turned.
     if path and storage.is_url(path) and not (rule.applies_exif or True in rule.quarter_turns):
         return False
-    try:
-        return source.contents.images.peek(
-            source.item, lambda image: image.orientation(size) != UPRIGHT
-        )
-    except UnavailableError:
-        raise
-    except DataError:  # Annotations in pixels can be saved even if their image is missing.
-        return False
+
+    def is_turned(item: int) -> bool:
+        return source.contents.images.peek(item, lambda image: image.orientation(size) != UPRIGHT)
+
+    return any(readable(is_turned, [source.item]))
 
 
 def _seen_from(folder: Path, other: str) -> str:

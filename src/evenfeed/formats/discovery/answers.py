@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.formats.discovery.evidence import Source
-from evenfeed.formats.discovery.naming import words
+from evenfeed.formats.discovery.naming import split_words, words
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,11 @@ def _best_matches(names: Sequence[str], split: str | None) -> list[int]:
     if split is None:
         return every
     wanted = words(split)
-    return (
+    best = (
         [n for n in every if names[n] == split]
         or [n for n in every if words(names[n]) == wanted]
         or [n for n in every if wanted and set(wanted) <= set(words(names[n]))]
     )
+    # Neither is train_val the split val, nor train_all the whole dataset.
+    is_other = len(best) == 1 and split_words(names[best[0]]) != split_words(split)
+    return [] if is_other and (split_words(split) or split == "all") else best

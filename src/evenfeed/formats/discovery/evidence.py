@@ -1,6 +1,7 @@
 """How a format states what its files look like."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
-from evenfeed.formats.discovery.sniffing import Signature
+from evenfeed.formats.discovery.sniffing import Signature, head
 
 _SAMPLES = 8
 
@@ -89,11 +90,18 @@ class Evidence:
         return (source for rule in self.rules for source in rule(folder, listing))
 
 
+def sampled_heads(files: Sequence[str], max_count: int) -> Iterator[bytes]:
+    """Empty files are passed over, since most label files are empty where objects are rare."""
+    sample = evenly_spaced(files, max_count)
+    heads = map(head, itertools.chain(sample, itertools.filterfalse({*sample}.__contains__, files)))
+    return itertools.islice(filter(bytes.strip, heads), len(sample))
+
+
 def file_per_image(suffix: str, signature: Signature) -> Rule:
     """The rule that a folder is a source if one of a sample of its files has this signature."""
 
     def rule(folder: Folder, listing: Listing) -> Iterator[Source]:
-        if any(map(signature.matches, evenly_spaced(folder.paths(suffix), _SAMPLES))):
+        if any(map(signature.is_in, sampled_heads(folder.paths(suffix), _SAMPLES))):
             yield Source(folder.path, split_of(folder.path), is_folder=True)
 
     return rule

@@ -160,10 +160,8 @@ class ImageSearch:
     def _with_similar_names(self, names: list[str]) -> str | None:
         """The first likely folder that has one of these images in another case or suffix."""
         likely = (f for tier in self._tiers() if not tier.is_guess for f in tier.folders)
-        for folder in dict.fromkeys(likely):
-            if any(map(self._index(folder).candidates, names)):
-                return folder
-        return None
+        fitting = (f for f in dict.fromkeys(likely) if any(map(self._index(f).candidates, names)))
+        return next(fitting, None)
 
     def _tiers(self) -> Iterator[_Tier]:
         """The best come first. Splits often share file names, so no other split's is offered."""

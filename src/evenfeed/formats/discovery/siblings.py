@@ -114,9 +114,10 @@ def check_series(source: Source, log: ProblemLog) -> None:
 
 
 def is_one_split(source: Source) -> bool:
-    """Whether its own name makes it a split. That of a project's folder does not."""
+    """Whether its own name makes it a split. A project's name does not, nor does train_test."""
     is_in_file_name = not source.is_folder and splits_named(storage.stem_of(source.path))
-    return bool(source.peers or split_role(source.split) or is_in_file_name)
+    is_named = (split_role(source.split) or is_in_file_name) and len(splits_named(source.split)) < 2
+    return bool(source.peers or is_named)
 
 
 def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Iterator[Source]:
@@ -140,7 +141,8 @@ def sibling_folders(listing: Listing, source: Source) -> list[str]:
 def training_folder(listing: Listing, source: Source) -> str | None:
     """For a split other than train, the folder whose order of classes it must follow."""
     folders = [] if "train" in splits_named(source.split) else sibling_folders(listing, source)
-    return next((each for each in folders if "train" in splits_named(split_of(each))), None)
+    *places, _ = storage.common_folder([f"{each}/" for each in (*folders, source.path)])[1]
+    return next(itertools.compress(folders, ("train" in splits_named(p) for p in places)), None)
 
 
 def named_apart(candidates: list[Found]) -> list[Found]:

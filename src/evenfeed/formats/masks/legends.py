@@ -69,9 +69,8 @@ def _from_table(file: str, lines: list[str]) -> list[tuple[str, Code]]:
         rows = [[cell.strip() for cell in row] for row in reader]
         for at, row in enumerate(rows):
             header = [cell.lower() for cell in row]
-            places = {
-                k: header.index(n) for k, names in _COLUMNS.items() for n in names if n in header
-            }
+            known = {key: [n for n in names if n in header] for key, names in _COLUMNS.items()}
+            places = {key: header.index(names[0]) for key, names in known.items() if names}
             if "name" in places and ("value" in places or places.keys() >= set(_CHANNELS)):
                 body = [row + [""] * len(header) for row in rows[at + 1 :] if any(row)]
                 records = [{key: row[place] for key, place in places.items()} for row in body]

@@ -29,9 +29,8 @@ _LAST_WORD = re.compile(r"[_.-][^\W\d_][^\W_]*$")
 
 
 def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
-    for config in configs_in(folder):
-        if maps_folder(listing, config):
-            yield from (Source(config.file, split) for split in config.splits)
+    configs = (config for config in configs_in(folder) if maps_folder(listing, config))
+    return (Source(config.file, split) for config in configs for split in config.splits)
 
 
 def _twin_folders(folder: Folder, listing: Listing) -> Iterator[Source]:
@@ -103,13 +102,11 @@ def _sources_in(
 
 def _split_folder(listing: Listing, top: str, split: str) -> str:
     """The subfolder of `top` for this split, or `top` itself if it has none."""
-    folder = listing.folder(top)
-    names = [
-        n for n in folder.subfolders if is_split_name(n) and split_words(n) == split_words(split)
-    ]
+    folder, own = listing.folder(top), split_words(split)
     if split != "all" and split in folder.subfolders:
         return folder / split
-    return folder / names[0] if names else top
+    alike = (folder / n for n in folder.subfolders if is_split_name(n) and split_words(n) == own)
+    return next(alike, top)
 
 
 def of_other_splits(masks: str) -> list[str]:

@@ -26,9 +26,7 @@ from evenfeed.formats.discovery.evidence import Evidence, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of, split_words
 from evenfeed.formats.discovery.sniffing import peek
-from evenfeed.formats.tfrecord.example import (
-    Example,
-)
+from evenfeed.formats.tfrecord.example import Example
 from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.images.stores import DecodeRule, ImageStore, Stored
 

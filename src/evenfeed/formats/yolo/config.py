@@ -11,7 +11,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.ids import MAX_CLASSES, as_int64
 from evenfeed.data.keypoints import MAX_KEYPOINTS, Skeleton
 from evenfeed.formats.discovery.listing import Listing
-from evenfeed.formats.discovery.naming import is_split_name, split_words
+from evenfeed.formats.discovery.naming import IMAGE_WORDS, is_split_name, split_words
 from evenfeed.formats.discovery.siblings import follow
 from evenfeed.formats.documents import read_yaml
 from evenfeed.formats.yolo.rows import Columns
@@ -126,6 +126,13 @@ def resolve(listing: Listing, written: str, bases: Sequence[str], min_parts: int
     last = min([len(parts) - min_parts, *named[-1:]])
     found = (follow(listing, base, parts[n:]) for n in range(last + 1) for base in bases)
     return next(filter(None, found), None)
+
+
+def places_of(listing: Listing, config: Config, split: str) -> set[str]:
+    """Those of a split's lists, image folders and label folders that are there."""
+    bases, entries = bases_of(listing, config), config.splits.get(split, [])
+    written = [*entries, *(swapped(entry, IMAGE_WORDS, "labels") for entry in entries)]
+    return {place for each in written if (place := resolve(listing, each, bases))}
 
 
 def parts_of(written: str) -> list[str]:

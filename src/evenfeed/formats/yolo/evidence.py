@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from evenfeed.core import storage
 from evenfeed.core.errors import DataError
-from evenfeed.core.spacing import evenly_spaced
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.evidence import Evidence, Source, sampled_heads
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import is_about_dataset, split_of, split_words
 from evenfeed.formats.discovery.siblings import parallel_folders
-from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature, head
-from evenfeed.formats.yolo.config import Config, read_config, read_name_list
+from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature
+from evenfeed.formats.yolo.config import Config, places_of, read_config, read_name_list
 
 # The bytes \xbf, \xfe and \xff are the ends of byte-order marks.
 _YAML_KEY = rb"(?im)(?:^|[\r{,\xbf\xfe\xff])\s{0,8}[\"']?(?:%s)[\"']?\s*:"
@@ -35,16 +34,14 @@ def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
 def _image_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
     """A list such as train.txt counts only beside a folder of labels or a list of class names."""
     if folder.child("labels") or any(map(is_name_list, folder.files)):
-        for name in _text_files(folder):
+        for name in filter(is_label_file, folder.by_suffix.get(".txt", ())):
             if len(name) < 20 and split_words(name) and _IMAGE_LIST.matches(folder / name):
                 yield Source(folder / name, storage.stem_of(name), is_secondary=True)
 
 
 def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
-    """Empty files are passed over, since most label files are empty where objects are rare."""
-    texts = _text_files(folder)
-    heads = (head(folder / name) for name in (*evenly_spaced(texts, _SAMPLES), *texts))
-    filled = itertools.islice(filter(bytes.strip, heads), _SAMPLES)
+    texts = [folder / name for name in folder.by_suffix.get(".txt", ()) if is_label_file(name)]
+    filled = sampled_heads(texts, _SAMPLES)
     if first := next(filled, None):
         starts = (text for text in itertools.chain([first], filled) if _ROW.search(text))
         has_labels = any(not DOTA_ROW.is_in(text) for text in starts)
@@ -94,16 +91,21 @@ def _as_meant(name: str) -> str:
     return (name[:-4] if _DOUBLED.fullmatch(name) else name).lower()
 
 
-def _text_files(folder: Folder) -> list[str]:
-    return list(filter(is_label_file, folder.by_suffix.get(".txt", ())))
-
-
 def find_config(listing: Listing, source: str) -> Config | None:
     """The source itself if it is a YAML, or else the data.yaml that lies nearest to it."""
     if is_yaml(source):
         return read_config(source)
-    configs = (config for folder in _folders_near(listing, source) for config in configs_in(folder))
-    return next(configs, None)
+    configs = (_config_for(listing, source, folder) for folder in _folders_near(listing, source))
+    return next(filter(None, configs), None)
+
+
+def _config_for(listing: Listing, source: str, folder: Folder) -> Config | None:
+    """Of several YAMLs, those that lead to the source count. None does if their names differ."""
+    configs = list(configs_in(folder))
+    if len(configs) > 1:
+        own = [c for c in configs if any(source in places_of(listing, c, s) for s in c.splits)]
+        configs = own or configs
+    return configs[0] if configs and all(c.names == configs[0].names for c in configs) else None
 
 
 def find_class_names(
@@ -118,7 +120,7 @@ def find_class_names(
     holders = dict.fromkeys(file.rpartition("/")[0] for file in label_files if file)
     names = _listed_names(list(map(listing.folder_or_empty, holders)))
     for folder in _folders_near(listing, source):
-        config = config or next(configs_in(folder), None)
+        config = config or _config_for(listing, source, folder)
         if names := names or (config and config.names) or _listed_names([folder]):
             break
     return config, names
@@ -126,9 +128,8 @@ def find_class_names(
 
 def _folders_near(listing: Listing, source: str) -> list[Folder]:
     """Where the YAML and class names of a label folder or an image list may lie, nearest first."""
-    if storage.is_folder(source):
-        return listing.upwards(source, 2)
-    return listing.upwards(storage.parent(source), 0)
+    start, levels = (source, 2) if storage.is_folder(source) else (storage.parent(source), 0)
+    return listing.upwards(start, levels)
 
 
 def _listed_names(folders: list[Folder]) -> dict[int, str] | None:

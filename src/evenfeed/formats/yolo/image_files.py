@@ -12,15 +12,9 @@ from evenfeed.images.encoding import encode_image
 
 _HEAD_BYTES = 2**16
 _JPEG_END = b"\xff\xd9"
+_KINDS = (".jpg", ".jpeg"), (".png",), (".webp",), (".bmp",), (".tiff", ".tif")
 # By the suffix that a file's content asks for, those that its name may have.
-_SUFFIXES = {
-    ".jpg": (".jpg", ".jpeg"),
-    ".png": (".png",),
-    ".webp": (".webp",),
-    ".bmp": (".bmp",),
-    ".tiff": (".tiff", ".tif"),
-    ".tif": (".tiff", ".tif"),
-}
+_SUFFIXES = {suffix: kind for kind in _KINDS for suffix in kind}
 
 
 def place_image(source: Source, folder: Path, stem: str, *, copies: bool) -> None:

@@ -31,8 +31,6 @@ _LOSSES = {
     "hidden": ("keypoint", "marked as unlabelled, for being unreadable or outside the image"),
     "difficult": ("'difficult' flag", "left out"),
 }
-
-
 _MIXED = (
     "and YOLO's rows are all boxes or all polygons. Pass task='detect' to write only the boxes, or "
     "task='segment' to let such an object's box stand for its mask."
@@ -146,7 +144,8 @@ class LabelText:
             self._losses["no_mask"] += self.task == "segment"
             rings = [np.stack([box[[0, 1, 1, 0], 0], box[[0, 0, 1, 1], 1]], axis=1)]
             inside = within_image(rings, size)
-        whole = _bounds(np.concatenate(rings))
+        points = np.concatenate(rings)
+        whole = np.array([points.min(axis=0), points.max(axis=0)])
         self._losses["box"] += bool(_moves(whole.clip(0, extent), box.clip(0, extent)))
         if self.task == "obb" and _may_overhang(whole / extent):
             return rings[0]
@@ -160,10 +159,6 @@ def _count(flags: NDArray[np.bool_]) -> int:
 
 def _line(label: int, values: list[float]) -> str:
     return f"{label}{f' %.{_DIGITS}f' * len(values) % tuple(values)}\n".replace(".0000000", "")
-
-
-def _bounds(ring: Ring) -> NDArray[np.float64]:
-    return np.array([ring.min(axis=0), ring.max(axis=0)])
 
 
 def _moves(before: NDArray[np.float64], after: NDArray[np.float64]) -> NDArray[np.bool_]:

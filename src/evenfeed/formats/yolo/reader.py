@@ -8,6 +8,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.keypoints import Skeleton
 from evenfeed.data.problems import Place, ProblemLog, by_kind
+from evenfeed.formats.discovery import siblings
 from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.image_search import ImageSearch
 from evenfeed.formats.discovery.listing import Folder, Listing
@@ -18,9 +19,8 @@ from evenfeed.formats.discovery.naming import (
     splits_named,
     without_image_suffix,
 )
-from evenfeed.formats.discovery.siblings import follow, parallel_folders, training_folder
 from evenfeed.formats.gathering import Gatherer, ids_of_files, in_training_order, numbered_classes
-from evenfeed.formats.request import Request
+from evenfeed.formats.request import Request, report_unannotated
 from evenfeed.formats.yolo.config import Config, bases_of, parts_of, read_config, resolve, swapped
 from evenfeed.formats.yolo.evidence import find_class_names, is_label_file, is_yaml
 from evenfeed.formats.yolo.rows import Columns, add_rows
@@ -29,6 +29,7 @@ from evenfeed.images.stores import ImageFiles
 from evenfeed.labels.files.paths import numbered_lines
 
 _LABEL_WORDS = ("labels", "label", "annotations")
+_NEARLY_ALL = 0.9
 
 
 class Pairing:
@@ -111,7 +112,7 @@ class Pairing:
         if not splits or (holder.has_images and len(splits) < 2) or self._split == "all":
             return chosen
         named = [part for part in parts_of(written)[-2:] if splits_named(part)]
-        own = (follow(listing, holder.path, [name]) for name in (*named[::-1], self._split))
+        own = (siblings.follow(listing, holder.path, [n]) for n in (*named[::-1], self._split))
         if not (part := next(filter(None, own), None)) and not holder.has_images:
             raise DataError(
                 f"images={chosen!r} has the folders {', '.join(splits)}, and none for the split "
@@ -123,7 +124,7 @@ class Pairing:
         """If it is given, `parallel` holds the label files, laid out as the images in `top`."""
         listing = self._listing
         names = (listing.walk_split if parallel else listing.walk)(top, IMAGE_SUFFIXES)
-        label_folders = parallel_folders(listing, top, IMAGE_WORDS, _LABEL_WORDS)
+        label_folders = siblings.parallel_folders(listing, top, IMAGE_WORDS, _LABEL_WORDS)
         label_top = parallel or next(label_folders, None)
         if label_top and not names:
             self._add_without_images(label_top, top)
@@ -136,9 +137,23 @@ class Pairing:
             paired = _pair(listing, files, places, folder)
             prefix = f"{holder}/" if holder else ""
             labels |= {prefix + name: file for name, file in paired.items()}
+        if parallel and len(labels) < len(names) and not siblings.other_splits(listing, top):
+            names = self._own_images(top, names, labels, parallel)
         self.images += [f"{top}/{name}" for name in names]
         self.labels += map(labels.get, names)
         self._report_unpaired(label_top or top, set(labels.values()))
+
+    def _own_images(
+        self, top: str, names: list[str], labels: dict[str, str], label_folder: str
+    ) -> list[str]:
+        """If `top` holds the other splits' images too, only a label file makes one this split's."""
+        folders = siblings.other_splits(self._listing, label_folder)
+        stems = {_stem_of_label_file(n) for f in folders for n in self._listing.walk(f, {".txt"})}
+        theirs = {name for name in names if loose_name(name) in stems} if stems else set()
+        if len(theirs - labels.keys()) <= _NEARLY_ALL * len(theirs):
+            return names
+        report_unannotated(self._log, top, set(names).difference(labels, theirs), "label")
+        return [name for name in names if name in labels]
 
     def _add_without_images(self, labels: str, images: str) -> None:
         for name in self._listing.walk_split(labels, {".txt"}):
@@ -174,7 +189,7 @@ def read(request: Request) -> Contents:
 
     config, names = find_class_names(request.listing, source.path, config, pairing.labels)
     forced = request.classes
-    if names and not forced and (train := training_folder(request.listing, source)):
+    if names and not forced and (train := siblings.training_folder(request.listing, source)):
         first = find_class_names(request.listing, train, None, [f"{train}/"])[1] or {}
         forced = in_training_order(*([each[n] for n in sorted(each)] for each in (first, names)))
     names = names or dict(enumerate(forced or ()))
@@ -188,8 +203,7 @@ def read(request: Request) -> Contents:
         names = {n: str(n) for n in range(count or max(gatherer.keys, default=-1) + 1)}
     top, files = storage.common_folder(pairing.images)
     images = ImageFiles.of(top + query, files, request.decode_rule("apply"))
-    classes = numbered_classes(names)
-    ids = ids_of_files(files)
+    ids, classes = ids_of_files(files), numbered_classes(names)
     return gatherer.finish(ids, images, classes, forced, clips=True, skeleton=skeleton)
 
 
@@ -267,8 +281,8 @@ def _stem_of_label_file(name: str) -> str:
 
 
 def _label_folders(listing: Listing, images: str) -> list[str]:
-    near = (follow(listing, f, ["labels"]) for f in (images, storage.parent(images)))
-    parallel = parallel_folders(listing, images, IMAGE_WORDS, _LABEL_WORDS)
+    near = (siblings.follow(listing, f, ["labels"]) for f in (images, storage.parent(images)))
+    parallel = siblings.parallel_folders(listing, images, IMAGE_WORDS, _LABEL_WORDS)
     return [*parallel, images, *filter(None, near)]
 
 
@@ -276,7 +290,7 @@ def _image_folders(listing: Listing, labels: str) -> Iterator[str]:
     """The folders that may hold the images of a label folder, likeliest first."""
     if listing.folder_or_empty(labels).has_images:
         yield labels
-    yield from parallel_folders(listing, labels, _LABEL_WORDS, sorted(IMAGE_WORDS))
+    yield from siblings.parallel_folders(listing, labels, _LABEL_WORDS, sorted(IMAGE_WORDS))
     if listing.walk(labels, IMAGE_SUFFIXES):
         yield labels
     above = listing.folder_or_empty(storage.parent(labels))

@@ -17,9 +17,7 @@ from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.naming import is_annotation_folder, is_image_folder
 from evenfeed.formats.image_names import distinct_stems
 from evenfeed.formats.yolo.evidence import is_label_file
-from evenfeed.formats.yolo.image_files import (
-    place_image,
-)
+from evenfeed.formats.yolo.image_files import place_image
 from evenfeed.formats.yolo.label_text import LabelText
 
 _NO_VAL = (

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -199,14 +199,19 @@ def _units_of(labels: Labels, groups: Any) -> Int64:
     return copies if given is None else merged(given, copies)
 
 
-def _divide(
-    labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int
-) -> tuple[Int64, NDArray[Any], Int64, str]:
-    """Search for the parts. The fractions are positive and sum to 1.
+class _Division(NamedTuple):
+    parts: Int64
+    """[items], each item's part."""
+    classes: NDArray[Any]
+    """The classes that are to be in every part."""
+    counts: Int64
+    """[classes + 1, parts], a part's items of each class, and in the last row all its items."""
+    noun: str
+    """What was divided: "groups" or "items"."""
 
-    It gives each item's part; the classes that are to be in every part; [classes + 1, parts], a
-    part's items of each class and last all its items; and what was divided, "groups" or "items".
-    """
+
+def _divide(labels: Labels, fractions: Float64, unit_of_item: Int64, seed: int) -> _Division:
+    """Search for the parts. The fractions are positive and sum to 1."""
     key, units = keys.derive(seed, keys.Purpose.SPLIT), int(unit_of_item.max(initial=-1)) + 1
     is_grouped = units < len(labels)
     if units < len(fractions):
@@ -232,7 +237,7 @@ def _divide(
     counts = improve(problem, parts, keys.derive(key, 3))
     classes = np.array(labels.classes, object)[labels.item_counts > 0][~is_identity[:-1]]
     noun = "groups" if is_grouped else "items"
-    return parts[unit_of_item], classes, counts[~is_identity], noun
+    return _Division(parts[unit_of_item], classes, counts[~is_identity], noun)
 
 
 def _listed(classes: list[Any]) -> str:

@@ -126,6 +126,41 @@ def test_lightning_fits_validates_resumes_and_predicts(as_dataloader, small, tmp
         assert rows(resumed.trained) == valid_rows(*expected[step:])
 
 
+def test_lightning_resumes_loaders_that_it_cycles_beside_a_longer_one(as_dataloader, tmp_path):
+    lightning, torch = pytest.importorskip("lightning"), pytest.importorskip("torch")
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.trained = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.trained.append([each["index"].tolist() for each in batch])
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.0)
+
+    def loader(count):
+        data = ef.Dataset.from_arrays([np.zeros((2, 2, 3), np.uint8)] * count, labels=[0] * count)
+        return as_dataloader(ef.Loader(data, lambda sample, rng: {}, 2, workers=0))
+
+    def fit(resume=None, **options):
+        options |= {"enable_progress_bar": False, "logger": False, "accelerator": "cpu"}
+        rows = [{"index": n} for n in range(6)]
+        sampled = torch.utils.data.DataLoader(rows, batch_sampler=ef.BatchSampler(ef.Shuffle(6), 2))
+        loaders, model = [loader(16), loader(6), loader(10), sampled], Model()
+        lightning.Trainer(max_epochs=2, devices=1, **options).fit(model, loaders, ckpt_path=resume)
+        return model.trained
+
+    saver = lightning.pytorch.callbacks.ModelCheckpoint
+    by_step = saver(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    expected = fit(callbacks=[by_step, saver(tmp_path, "{epoch}", save_top_k=-1)])
+    assert len(expected) == 16
+    for name, step in [("epoch=0", 8), *((f"step={n}", n) for n in (2, 3, 7, 8, 12))]:
+        assert fit(tmp_path / f"{name}.ckpt", enable_checkpointing=False) == expected[step:], name
+
+
 @pytest.mark.parametrize(
     ("options", "axis"),
     [({}, None), ({"pad_last": True, "framework": "tensorflow"}, 4), ({"drop_last": True}, 4)],

@@ -39,6 +39,13 @@ def resumes_unfinished_epoch(loop: Any) -> bool:
     return _progress(loop)[2]
 
 
+def resumes_cycling(loop: Any) -> bool:
+    """Whether a resumed run has several loaders, and starts the shorter ones again as they end."""
+    loaders = loop._combined_loader
+    is_cycling = loaders._mode == "max_size_cycle" and len(loaders.flattened) > 1
+    return is_cycling and loop.trainer.ckpt_path is not None
+
+
 def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule[Any]) -> Step:
     """The step that the loop will train on next, by its own counts."""
     epochs, batches, is_unfinished = _progress(loop)
@@ -54,7 +61,8 @@ def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule[Any]) -> Ste
             done = done * (loader.batch_size or 1) // getattr(schedule, "batch_size", 1)
         elif getattr(loader, "batch_sampler", None) is not sampler:
             continue
-        return Step(epoch, done % schedule.steps_in(epoch))
+        cycles, step = divmod(done, schedule.steps_in(epoch))
+        return Step(epoch + cycles if resumes_cycling(loop) else epoch, step)
     raise ArgumentError(
         f"Lightning resumes after {done} batches of epoch {epoch}, but the sampler is wrapped in "
         "another, so its own step is unknown. Give it to the DataLoader directly, with "

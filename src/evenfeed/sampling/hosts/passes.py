@@ -142,7 +142,13 @@ class Passes:
             return False
         if accelerate.is_iterating() and (self._knows_epoch or epoch <= self.position.epoch):
             return False
-        if (loop := lightning.fit_loop("on_advance_start")) or accelerate.is_trainer_calling():
+        loop = lightning.fit_loop("on_advance_start")
+        if loop and loaded and loaded > (epoch, 0) and lightning.resumes_cycling(loop):
+            # A shorter loader goes through several of its own epochs within each of Lightning's.
+            if not lightning.resumes_unfinished_epoch(loop):
+                self._place(Step(epoch, 0))
+            return False
+        if loop or accelerate.is_trainer_calling():
             # Lightning may resume in an epoch whose last batch it has trained on already.
             reach = epoch + bool(loop and loop.restarting)
             self._refuse_losing_load(Step(reach, sys.maxsize))

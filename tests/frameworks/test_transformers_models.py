@@ -1,5 +1,7 @@
 """The vision models of Transformers, trained and evaluated by its Trainer on Loaders."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -43,10 +45,10 @@ def tiny(name):
 
 @pytest.fixture
 def trainer_of(tmp_path):
-    def make(name, data, recipe, metrics=None, train=None, **settings):
+    def make(name, data, recipe, metrics=None, train=None, base=None, **settings):
         model, hf = tiny(name), pytest.importorskip("transformers")
         quiet = {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no"}
-        return ef.adapters.transformers.trainer()(
+        return ef.adapters.transformers.trainer(base=base)(
             model,
             hf.TrainingArguments(tmp_path, **quiet, **{"max_steps": 2} | settings),
             train_dataset=ef.Loader(data, train or recipe("train"), 2),
@@ -121,6 +123,33 @@ def test_mixed_labels_get_cross_entropy(trainer_of):
     expected = torch.nn.functional.cross_entropy(host.model(batch["image"]).logits, batch["label"])
     assert host.train().training_loss == pytest.approx(expected.item())
     assert host.evaluate()["eval_loss"] > 0
+
+
+def test_mixed_labels_give_outputs_and_never_pass_over_a_loss_of_the_users(trainer_of):
+    class Doubling(pytest.importorskip("transformers").Trainer):
+        def compute_loss(self, *given, **named):
+            return 2 * super().compute_loss(*given, **named)
+
+    mixed = recipes.Classification(32, augment=[ef.ops.MixUp(1)])
+    host = trainer_of("ViT", PHOTOS, classification, train=mixed)
+    (inputs,) = islice(host.get_train_dataloader(), 1)
+    loss, outputs = host.compute_loss(host.model, dict(inputs), return_outputs=True)
+    expected = -(inputs["label_shares"] * outputs.logits.log_softmax(1)).sum(1).mean()
+    assert loss.item() == pytest.approx(expected.item())
+    with refused_as_argument("Doubling.*compute_loss_func"):
+        trainer_of("ViT", PHOTOS, classification, train=mixed, base=Doubling).train()
+
+
+def test_predictions_are_never_in_a_shuffled_order(trainer_of):
+    def row(sample, rng):
+        pixels = sample.image[:32, :32].transpose(2, 0, 1).astype(np.float32)
+        return {"pixel_values": pixels, "labels": int(sample.labels[0])}
+
+    host = trainer_of("ViT", PHOTOS, classification)
+    with refused_as_argument(r"strategy=ef.Sequential\(data\)"):
+        host.predict(ef.Loader(PHOTOS, row, 2))
+    found = host.predict(ef.Loader(PHOTOS, row, 2, strategy=ef.Sequential(PHOTOS)))
+    assert found.label_ids.tolist() == [0, 1, 2, 1, 0]
 
 
 def test_what_would_be_scored_wrongly_is_refused(trainer_of):

@@ -94,11 +94,28 @@ def trainer(strategy: _Choice = None, *, base: type | None = None) -> type:
             _check_place("Loader", stream_of(dataset).passes, _data_parallel_place(self))
             return Evaluation(self, dataset)
 
+        def get_test_dataloader(self, test_dataset: Any) -> Any:
+            batches = super().get_test_dataloader(test_dataset)
+            if isinstance(batches, Evaluation) and batches.is_shuffled:
+                raise ArgumentError(
+                    "This Loader shuffles, as that of a function does by default, so predictions "
+                    "would not be in the order of the items. Give it strategy=ef.Sequential(data)."
+                )
+            return batches
+
         def compute_loss(self, model: Any, inputs: Any, *given: Any, **named: Any) -> Any:
             if (shares := inputs.pop(SHARES, None)) is None:
                 return super().compute_loss(model, inputs, *given, **named)
-            logits, smoothing = model(**inputs)["logits"], self.args.label_smoothing_factor
-            return cross_entropy(logits, shares, label_smoothing=smoothing)
+            if parent.compute_loss is not transformers.Trainer.compute_loss:
+                raise ArgumentError(
+                    f"{parent.__name__} has its own compute_loss, which the recipe's soft labels "
+                    "would pass by. Give the Trainer a compute_loss_func that takes them, or leave "
+                    "MixUp, CutMix and smoothing out of the recipe."
+                )
+            outputs, smoothing = model(**inputs), self.args.label_smoothing_factor
+            loss = cross_entropy(outputs["logits"], shares, label_smoothing=smoothing)
+            wants_outputs = given[0] if given else named.get("return_outputs")
+            return (loss, outputs) if wants_outputs else loss
 
         def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
             if not isinstance(dataloader, _Feed):

@@ -18,6 +18,7 @@ from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.recipes import Classification, Segmentation
 from evenfeed.recipes.base import ImageRecipe
 from evenfeed.sampling.schedule import Step
+from evenfeed.sampling.strategies.uniform import Shuffle
 
 SHARES = "label_shares"
 """The key of soft labels. Given as `labels`, a model would take them for several classes."""
@@ -92,6 +93,7 @@ class Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
                 "shuffles. Give the recipe mode='eval'."
             )
         self.dataset = range(self._stream.context.schedule.epoch_items)
+        self.is_shuffled = type(self._stream.context.schedule.strategy) is Shuffle
         self.gradient_state = host.accelerator.gradient_state
         self._host, self._batches = host, as_dataloader(loader)
         self._inputs = ModelInputs(host, loader)

@@ -278,6 +278,20 @@ def test_text_of_any_length_comes_back_whole_and_in_its_form(form):
     assert list(map(len, drawn["text"])) == drawn["size"].tolist()
 
 
+@pytest.mark.parametrize(("saved", "added"), [(list, "T"), ("T", list), ("T", "U")])
+def test_a_states_text_takes_the_form_of_the_next_batch(saved, added):
+    def batch(texts, form):
+        return {"text": texts if form is list else np.array(texts, form)}
+
+    memory, restored = ef.Reservoir(5), ef.Reservoir(5)
+    memory.add(batch(["a", "bb"], saved))
+    restored.load_state_dict(memory.state_dict())
+    restored.add(batch(["ccc"], added))
+    found, expected = restored.items()["text"], batch(["a", "bb", "ccc"], added)["text"]
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_list_of_strings_is_a_batch_and_an_empty_one_adds_nothing():
     memory = ef.Reservoir(5)
     for batch in ["one", "two"], [], ["three"]:

@@ -86,10 +86,11 @@ class _Field:
         array = self._as_array(leaf) if self._text_form else leaf
         self.backend, self.dtype_name, self._row_shape = _described(name, array)
         self._kind, self._dtype = type(array), array.dtype
+        self._holds_text = self._kind is np.ndarray and array.dtype.kind == "T"
         self.rows = self.backend.new_store(array, capacity)
 
     def collect(self, leaf: Any, arrays: list[Any], any_framework: bool) -> None:
-        array = self._as_array(leaf) if self._text_form else leaf
+        array = self._as_array(leaf) if self._holds_text else leaf
         is_plain = type(array) is self._kind and not self.backend.is_traced(array)
         shape = array.shape if is_plain and array.dtype == self._dtype else ()
         if not len(shape) or shape[1:] != self._row_shape:

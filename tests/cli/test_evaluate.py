@@ -122,6 +122,7 @@ def test_a_folder_of_maps(result, tmp_path):
 MISTAKES = {
     "coco/val.json a=b.json b.json": "is in no arm",
     "coco/val.json a=b.json": "two arms",
+    "coco/val.json a=b*.json b=b.json": "b.json is in both a and b",
     "coco/val.json a=b.json b=no*.json": "No file matches 'no*.json'",
     "coco/val.json b.json -o gains.png": "NAME=GLOB",
     "coco/val.json": "Missing argument",

@@ -69,6 +69,37 @@ def test_thirds_of_classes():
     assert scores.groups == {"rare": 1, "middle": 0.25, "common": 0.5}
 
 
+def test_two_classes_have_no_middle_third_to_warn_of():
+    y = TRUE[:70]
+    scores = ef.evaluate(CALLED[:70], y, train=y)
+    assert (scores.groups["rare"], "middle" in repr(scores)) == (0.5, False)
+    rows = ef.compare({"a": [y], "b": [y]}, y, train=y).rows
+    assert list(rows["b"]) == ["all", "rare", "common"]
+
+
+def test_the_one_score_of_a_single_class_is_ranked_against_the_items_without_it():
+    scores = evaluate([[0.9], [0.8], [0.3], [0.1]], [["crack"], [], ["crack"], []])
+    assert (scores.metric, scores.score) == ("AP", pytest.approx((1 + 2 / 3) / 2))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("prediction,id", "{called},{id}"),
+        (",id,prediction", "{n},{id},{called}"),
+        (",prediction", "{id},{called}"),
+        ("prediction,confidence", "{same},1"),
+    ],
+)
+def test_the_names_in_a_csv_file_need_not_come_first(tmp_path, header, row):
+    order = np.random.default_rng(0).permutation(len(TRUE))
+    rows = (row.format(n=n, id=k, called=CALLED[k], same=CALLED[n]) for n, k in enumerate(order))
+    truth = table("id,label", (f"{n},{label}" for n, label in enumerate(TRUE)), keys=False)
+    exports.write(tmp_path, {"y.csv": truth, "r.csv": table(header, rows, keys=False)})
+    scores = evaluate(tmp_path / "r.csv", ef.load_labels(tmp_path / "y.csv"))
+    assert scores.class_scores.tolist() == RECALLS
+
+
 def test_several_classes_an_item_are_scored_by_average_precision():
     labels, results = [["a", "b"], ["a"], [], ["b"]], [[0.9, 0.5], [0.1, 0.5], [0.2, 0], [0, 0.7]]
     scores = evaluate(results, labels)

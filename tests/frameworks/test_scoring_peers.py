@@ -65,3 +65,12 @@ def test_oriented_boxes(load, seed):
     assert 0.1 < scores.ap < 0.9
     np.testing.assert_allclose(scores.class_ap, precision.mean(axis=(0, 1)), atol=1e-9)
     np.testing.assert_allclose(scores.class_ap50, precision[0].mean(axis=0), atol=1e-9)
+
+
+def test_results_whose_index_names_the_items_may_be_in_any_order(tmp_path):
+    pd = pytest.importorskip("pandas")
+    y = pd.Series([0] * 30 + [1] * 30, pd.Index([f"u{n}" for n in range(60)], name="id"))
+    y.rename("label").to_csv(tmp_path / "y.csv")
+    labels, called = ef.load_labels(tmp_path / "y.csv"), y.sample(frac=1, random_state=0)
+    for results in called, pd.DataFrame(np.eye(2)[called], called.index):
+        assert evaluate(results, labels).score == 1

@@ -100,6 +100,9 @@ def _arms(given: list[str]) -> dict[str, list[str]]:
             files = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
         if not files:
             raise ArgumentError(f"No file matches {pattern!r}, of the arm {name}. Check the path.")
+        for other in (arm for arm in arms if arm != name):
+            for file in sorted(set(files) & set(arms[other]))[:1]:
+                raise ArgumentError(f"{file} is in both {other} and {name}. Narrow their patterns.")
         arms[name] = sorted({*arms.get(name, ()), *files})
     return arms
 
@@ -125,11 +128,10 @@ def _support(support: Support) -> dict[str, Any]:
         objects = int(support.objects[labels].sum())
         return {"objects": objects, "too_few": support.has_too_few(labels)}
 
-    means, trained = support.members(), support.train_objects
-    third_of = support.third_by_label()
+    trained, third_of = support.train_objects, support.third_by_label()
     return {
-        **behind(means["all"]),
-        "groups": {name: behind(means[name]) for name in support.thirds},
+        **behind(support.members()["all"]),
+        "groups": {name: behind(own) for name, own in support.thirds.items()},
         "classes": [
             {
                 "name": name,

@@ -18,7 +18,9 @@ from evenfeed.evaluation.scoring.records import names_of, rows_by_name
 from evenfeed.evaluation.scoring.support import support_of
 from evenfeed.evaluation.scoring.tallies import FOLDS, Figures, Tally, folds_of, ratios
 from evenfeed.frameworks.conversion import to_numpy
+from evenfeed.labels.columns import ID, INDEX, ITEM, is_named, matching
 from evenfeed.labels.files.csv_files import separator_of
+from evenfeed.labels.inputs import in_order_of
 from evenfeed.labels.labels import Labels, count_table_of
 
 _ALL_CLASSES = "If the model has other classes, pass train=, or list all in order with classes=."
@@ -45,6 +47,7 @@ class ClassTask:
         header = [*map(str, getattr(results, "columns", ()))]
         if isinstance(results, str | os.PathLike):
             results, header = self._read(name := checks.location(name, results))
+        results = in_order_of(self._labels.keys, results, name)
         table, count = self._table, len(self._classes)
         try:
             values = to_numpy(results)
@@ -65,7 +68,8 @@ class ClassTask:
             order = self._order_of(values, header, name)
             called = order[values.argmax(axis=1)][items]
         check_numbering(true[is_alone], called[is_alone], self._classes, name)
-        if not is_alone.all():
+        # A model with one output would always call the right class.
+        if not is_alone.all() or values.shape[1:] == (1,):
             scores = values[:, np.argsort(order)[-count:]]
             return Tally(lambda fold: self._precisions(scores, folds != fold))
         hits, totals = np.zeros((2, FOLDS, count), np.int64)
@@ -157,6 +161,10 @@ class ClassTask:
                         f"the data. {_ALL_CLASSES} Otherwise leave that column out."
                     )
         names = names_of(self._data) if isinstance(self._data, Dataset) else self._labels.keys
-        if names is not None and 0 not in np.ravel(columns):
-            values = values[rows_by_name(cells[:, 0].tolist(), list(map(str, names)), file)]
+        # The names come first, unless the results do, or the row numbers that pandas writes.
+        others, key = np.setdiff1d(range(len(header)), columns), 0
+        if 0 not in others or is_named(header[0], INDEX):
+            key = next(iter(np.intersect1d(matching(header, ITEM, ID), others).tolist()), 0)
+        if names is not None and key in others:
+            values = values[rows_by_name(cells[:, key].tolist(), list(map(str, names)), file)]
         return values, listed if has_scores else []

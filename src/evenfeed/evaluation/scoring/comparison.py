@@ -77,6 +77,7 @@ class Comparison:
         metric, classes: As in `Scores`.
         runs: For each arm, the `Scores` of its runs.
         rows: For each arm, a `Row` for "all", and with `train` for "rare", "middle" and "common".
+            Two classes have no middle.
         class_gains: For each arm but the first, float64 [classes]: its mean less the first's.
     """
 

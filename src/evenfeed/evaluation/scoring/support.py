@@ -33,8 +33,9 @@ class Support:
     """The labels of each third, rarest first. It is empty without `train_objects`."""
 
     def members(self) -> dict[str, NDArray[np.int64]]:
-        """The labels that each mean is over: those of "all", and of each third."""
-        return {"all": np.arange(len(self.objects)), **self.thirds}
+        """The labels that each mean is over: those of "all", and of each third that has any."""
+        thirds = {name: own for name, own in self.thirds.items() if len(own)}
+        return {"all": np.arange(len(self.objects)), **thirds}
 
     def third_by_label(self) -> dict[int, str]:
         """From the rarest class to the commonest."""

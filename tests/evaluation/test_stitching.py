@@ -125,6 +125,34 @@ def test_a_shape_that_is_empty_in_every_record_changes_nothing(key):
     assert (len(whole), whole) == (40, ef.stitch(results, tiles))
 
 
+@pytest.mark.parametrize("blank", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("nothing", [[], codec.encode(np.zeros((64, 64), np.uint8, order="F"))])
+def test_a_detection_with_an_empty_mask_is_joined_by_its_box(blank, nothing):
+    mask = np.zeros((1, *SIZE), bool)
+    mask[0, 20:30, 54:62] = True
+    tiles = scene(1, masks=mask).tiles(64)
+    results = perfect(tiles, "bbox", "segmentation")
+    assert len(results) == 2
+    other = results[0] | {"bbox": [1, 1, 8, 8], "segmentation": [[1, 1, 9, 1, 9, 9, 1, 9]]}
+    for n in blank:
+        results[n]["segmentation"] = nothing
+    whole = ef.stitch([*results, other], tiles)
+    assert [each["bbox"] for each in whole] == [[54, 20, 8, 10], [1, 1, 8, 8]]
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [(lambda box: box / 64, "fractions"), (lambda box: box + np.r_[0, 0, box[:2]], "corners")],
+)
+@pytest.mark.parametrize("count", [40, 0])
+def test_boxes_in_another_convention_are_refused(convert, message, count):
+    boxes = crowd(np.random.default_rng(0))
+    results = perfect(scene(40, boxes=boxes).tiles(64), "bbox")
+    results = [each | {"bbox": convert(np.array(each["bbox"]))} for each in results]
+    with pytest.raises(ef.DataError, match=f"look like {message}"):
+        ef.stitch(results, scene(count, boxes=boxes[:count]).tiles(64))
+
+
 def test_classes_and_images_are_never_merged():
     box, images = [50, 20, 60, 30], {"sizes": [(64, 100)] * 2, "ids": ["p/1", "q/2"]}
     data = ef.Dataset.from_arrays(

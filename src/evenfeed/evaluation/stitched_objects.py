@@ -5,6 +5,7 @@ one object are alike, however little of it either shows, and its neighbours are 
 the IoU of whole boxes would keep the pieces, or else lose the neighbours.
 """
 
+from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -15,10 +16,12 @@ from evenfeed.core import storage
 from evenfeed.core.errors import DataError
 from evenfeed.core.grouping import numbered, rows_by_key
 from evenfeed.data.contents import Contents, Tiling
+from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.masks.patches import Patch
 from evenfeed.data.masks.pieces import Floats, Rings, encode_patch, union
 from evenfeed.data.masks.shapes import draw
+from evenfeed.evaluation.scoring import mistakes, regions
 from evenfeed.evaluation.scoring.records import Records, parse_mask, stem_of
 from evenfeed.formats.image_names import distinct_stems
 
@@ -29,6 +32,7 @@ _MARGIN = 1
 _SAME, _ALIKE, _LINED_UP = 0.95, 0.5, 0.1
 _ROUNDING = 1e-7
 _QUERIES_AT_ONCE = 2048
+_BOXES_CHECKED = 1000
 
 
 class _Detections(NamedTuple):
@@ -50,13 +54,15 @@ class _Detections(NamedTuple):
     patches: list[Patch]
 
 
-def stitch_objects(results: Any, contents: Contents, tiling: Tiling) -> list[dict[str, Any]]:
+def stitch_objects(results: Any, data: Dataset, tiling: Tiling) -> list[dict[str, Any]]:
     """Image by image, with the best score first."""
-    records = Records(results, "results")
+    records, contents = Records(results, "results"), contents_of(data)
     if records.file_names is not None:  # Ultralytics names the files that the tiles were saved as.
         id_of = dict[object, Any](zip(distinct_stems(contents), contents.ids.tolist(), strict=True))
         records.image_ids = [id_of.get(id, id) for id in records.image_ids]
     tiles = records.items(contents)
+    if "boxes" in records.kinds:
+        _check_boxes(records, data)
     classes, windows = numbered(map(plain_id, records.class_ids)), tiling.windows[tiles, 1:]
     points = _points(records, windows[:, :2], contents.objects.keypoints.shape[1])
     masks = records.shapes("masks") if "masks" in records.kinds else None
@@ -82,6 +88,14 @@ def stitch_objects(results: Any, contents: Contents, tiling: Tiling) -> list[dic
             fields = {"category_id": records.class_ids[row], "score": records.scores.item(row)}
             stitched.append(image | fields | dict(zip(shapes, values, strict=True)))
     return stitched
+
+
+def _check_boxes(records: Records, data: Dataset) -> None:
+    """Once fractions or corners are moved into their images, `evaluate` can no longer tell."""
+    found, first = regions.detected_regions(records, data, "boxes"), slice(_BOXES_CHECKED)
+    found = replace(found, items=found.items[first], boxes=found.boxes[first])
+    truth = regions.annotated_regions(data, "boxes")
+    mistakes.check_shapes("boxes", records, found, truth, data.sizes)
 
 
 def _image_fields(
@@ -129,7 +143,11 @@ def _patches(records: Records, masks: list[Any], rows: Ints, windows: Ints) -> l
 def _extents(points: dict[str, Floats], patches: list[Patch], windows: Ints) -> Floats:
     """[n, 4], the box around each one's most exact shape. It is infinite if that covers nothing."""
     if patches:
-        return np.array([patch.box for patch in patches], np.float64)
+        extents = np.array([patch.box for patch in patches], np.float64)
+        if "boxes" in points:  # A model may find a small object, and none of its pixels.
+            is_blank = [not patch.pixels.size for patch in patches]
+            extents[is_blank] = points["boxes"].reshape(-1, 4)[is_blank]
+        return extents
     if "oriented" in points:
         return Rings.of(points["oriented"]).within(windows).bounds(windows)
     if "boxes" in points:
@@ -312,6 +330,6 @@ def _shared_areas(found: _Detections, pairs: Ints) -> Floats:
         window = [*parts[:2, n, :2].min(axis=0), *parts[:2, n, 2:].max(axis=0)]
         axes = tuple(np.flatnonzero(is_seam[n, ::-1]).tolist())
         a, b = (union([found.patches[k]], window).pixels.any(axis=axes) for k in pairs[:, n])
-        if a.any() or b.any():
+        if (a.any() or b.any()) and all(found.patches[k].pixels.size for k in pairs[:, n]):
             areas[:, n] = [*map(np.count_nonzero, (a, b, a & b))]
     return np.asarray(areas, np.float64)

@@ -44,14 +44,14 @@ def stitch(results: Any, tiles: Dataset) -> Any:
             "images. Pass data.tiles(size), with the same arguments as for the model."
         )
     if isinstance(results, str | os.PathLike):
-        return stitch_objects(results, contents, tiling)
+        return stitch_objects(results, tiles, tiling)
     if not isinstance(results, Iterable) or isinstance(results, Mapping):
         checks.sequence("results", results, "COCO's results, or an array for each tile")
     rest = iter(results)
     first = [*itertools.islice(rest, 1)]
     every = itertools.chain(first, rest)
     if isinstance(first[0], Mapping) if first else not contents.label_maps:
-        return stitch_objects([*every], contents, tiling)
+        return stitch_objects([*every], tiles, tiling)
     if isinstance(results, Sized) and len(results) != len(tiles):
         raise _other_count(f"{len(results):,}", contents)
     arrays = _checked_arrays(every, contents)

@@ -149,7 +149,8 @@ def _unknown_classes(records: Records, rows: Rows, contents: Contents) -> DataEr
 
 
 def _lie_in_first_pixel(boxes: Floats) -> bool:
-    return bool((np.abs(boxes) <= _LARGEST_FRACTION).all(axis=1).mean() >= _NEARLY_ALL)
+    are_inside = (np.abs(boxes) <= _LARGEST_FRACTION).all(axis=1)
+    return len(boxes) > 0 and bool(are_inside.mean() >= _NEARLY_ALL)
 
 
 def _corner_order(

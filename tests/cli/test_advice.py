@@ -269,3 +269,23 @@ def test_the_advice_for_tiles_counts_the_whole_run(result, tmp_path):
     assert (
         "ef.Shuffle(data)" in result("inspect", "a.json", "--tile", 640)["recommendation"]["code"]
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--dtype", "float32"]])
+def test_objects_in_six_bands_get_advice(result, tmp_path, options):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "classes.txt").write_text("a\nb\nc\n")
+    for n, label in enumerate(LABELS):
+        np.save(tmp_path / f"images/{n}.npy", np.full((32, 32, 6), 9 * n, np.uint8))
+        exports.write(tmp_path, {f"labels/{n}.txt": f"{label} {SHAPES['detect']}"})
+    found = result("inspect", ".", "--bands", "all", *options)
+    assert (found["recommendation"]["strategy"], len(found["ops"])) == ("square-root", 4)
+    loader = run(found["recommendation"]["code"])["loader"]
+    assert len(loader) == 2
+
+
+def test_cracks_are_no_stray_pixels(result, tmp_path):
+    classes = np.zeros((40, 60), np.uint8)
+    classes[5, 5:15] = 1
+    exports.write(tmp_path, {"images/a.jpg": None, "masks/a.png": encoded(classes, "PNG")})
+    assert result("inspect", ".")["problems"] == []

@@ -7,16 +7,21 @@ from PIL import Image
 import evenfeed as ef
 from evenfeed.cli.options import RECIPES
 from evenfeed.cli.recipes import make_recipe
+from evenfeed.display.drawing import colour
 from evenfeed.report import picture
+from evenfeed.report.subject import Subject
 from tests import exports
-from tests.builders import shapes_dataset
+from tests.builders import encoded, noise, shapes_dataset
 
 
 @pytest.mark.parametrize("name", sorted(set(RECIPES) - {"classification", "segmentation"}))
 def test_every_recipes_boxes_and_masks_are_drawn_where_its_objects_are(name, monkeypatch):
     """An object of class c is bright in channel c alone."""
     data, scenes = shapes_dataset(4, scale=2), []
-    recipe = replace(make_recipe(name, 256, masks=True, flat=True)[0], augment=ef.Augment())
+    recipe, _ = make_recipe(
+        name, 256, Subject("", ef.Labels(data), data, ""), masks=True, is_shown=True
+    )
+    recipe = replace(recipe, augment=ef.Augment())
     batch = ef.Loader(data, recipe, 4).batch(0, 0)
     draw = picture.draw_scene
     monkeypatch.setattr(picture, "draw_scene", lambda *a: scenes.append(a[0]) or draw(*a))
@@ -70,3 +75,20 @@ def test_preview_shows_only_boxes_where_a_recipe_needs_masks_that_some_lack(resu
         result("preview", ".", "-o", "p.png", "--recipe", "yolo", "--size", 64)["recipe"]
         == "Yolo(64)"
     )
+
+
+def test_bench_takes_label_maps_of_more_classes_than_a_byte_holds(result, tmp_path):
+    classes = np.arange(300, dtype=np.uint16).reshape(15, 20).repeat(4, 0).repeat(4, 1)
+    files = {"images/a.jpg": encoded(noise(60, 80)), "masks/a.png": encoded(classes, "PNG")}
+    exports.write(tmp_path, files)
+    names = ",".join(f"c{n}" for n in range(300))
+    done = result("bench", ".", "--classes", names, "--size", 32, "--seconds", 0.01)
+    assert done["recipe"] == "Segmentation(32, ignore=-1)"
+
+
+def test_preview_colours_the_background_that_the_loss_counts(result, tmp_path):
+    black = encoded(np.zeros((64, 64, 3), np.uint8))
+    exports.write(tmp_path, {"images/a.jpg": black, "labels/a.txt": "0 0.2 0.2 0.3 0.2 0.25 0.3"})
+    result("preview", ".", "-o", "a.png", "--recipe", "segmentation", "--size", 64)
+    with Image.open(tmp_path / "a.png") as drawn:
+        assert drawn.getpixel((230, 230)) == pytest.approx(np.multiply(colour(1), 0.45), abs=2)

@@ -29,7 +29,8 @@ def run(
     subject, data = sources.load_images(source, "bench")
     without_boxes = "segmentation" if subject.has_label_maps else "classification"
     recipe_name = recipe_name or ("retinanet" if subject.has_boxes else without_boxes)
-    recipe, code = make_recipe(recipe_name, size, masks=None if subject.has_masks else False)
+    masks = None if subject.has_masks else False
+    recipe, code = make_recipe(recipe_name, size, subject, masks=masks)
     workers = cores_per_rank(1) if workers is None else workers
     batch_size = min(batch_size, len(data))
     with progress.status("Warming up (the first run compiles the kernels)"):

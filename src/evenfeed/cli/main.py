@@ -21,7 +21,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _UsageError: Any = typer.BadParameter.__base__
 _KEYWORD = re.compile(
     r"(?<= )(?:to load_dataset (as ))?(split|images|format|classes|exif|column|ignore|masks|void"
-    r"|kind|train|task|separator|bands|value_range|box_format)"
+    r"|kind|train|task|separator|bands|value_range|box_format|dtype)"
     r"=(?:'(\w+)'|(-?\d+)|\(([\w, ]+)\)|(?=[ .,;]|$))"
 )
 _MAX_WARNINGS = 10

@@ -37,7 +37,7 @@ def run(
     recipe_name = recipe_name or _default_recipe(subject)
     size = size or (tile if recipe_name == "segmentation" else None)  # Its crops keep their scale.
     masks = subject.has_all_masks if recipe_name in _NEED_ALL_MASKS else subject.has_masks
-    recipe, code = make_recipe(recipe_name, size, masks=masks, flat=True, shown=subject)
+    recipe, code = make_recipe(recipe_name, size, subject, masks=masks, is_shown=True)
     with progress.status("Making a batch (the first run compiles the kernels)"):
         strategy_name = strategy_name or best_strategy(subject, try_all(subject)).name
         strategy = STRATEGIES[strategy_name].make(subject.labels)
@@ -51,7 +51,8 @@ def run(
         elif "label_map" in batch:
             caption += "\nEach colour is a class. The loss ignores what has none: void and padding."
         side = min(_TILE, batch["image"].shape[1]) if recipe_name == "classification" else _TILE
-        save_picture(draw_batch(batch, data.classes, caption, max(side, 128)), path)
+        classes = data.classes + ("background",) * (not subject.has_label_maps)
+        save_picture(draw_batch(batch, classes, caption, max(side, 128)), path)
 
     ids = data.ids[batch["index"]].tolist()
     if as_json:

@@ -10,16 +10,11 @@ _BY_NAME = {name.lower(): getattr(recipes, name) for name in recipes.__all__}
 
 
 def make_recipe(
-    name: str,
-    size: int | None,
-    *,
-    masks: bool | None,
-    flat: bool = False,
-    shown: Subject | None = None,
+    name: str, size: int | None, subject: Subject, *, masks: bool | None, is_shown: bool = False
 ) -> tuple[Recipe, str]:
     """The recipe and its Python. Options apply where it has them; masks=None is its default.
 
-    If it can, it outputs the keypoints or the oriented boxes of the subject that is to be `shown`.
+    One that `is_shown` has flat anchors, and if it can the subject's keypoints or oriented boxes.
     """
     kind = _BY_NAME[name]
     arguments: dict[str, Any] = {}
@@ -30,17 +25,17 @@ def make_recipe(
         arguments = {"size": size or kind.size}
     if masks is not None and getattr(kind, "masks", masks) != masks:
         arguments["masks"] = masks
-    if name == "segmentation" and shown and len(shown.labels.classes) > kind.ignore:
+    if name == "segmentation" and len(subject.labels.classes) > kind.ignore:
         arguments["ignore"] = -1
     if masks and hasattr(kind, "task"):
         arguments["task"] = "segment"
-    if shown and shown.dataset and shown.has_keypoints:
-        arguments |= _with_keypoints(kind, may_flip=shown.dataset.flip_order is not None)
-    elif shown and shown.is_oriented and (hasattr(kind, "oriented") or hasattr(kind, "task")):
+    if is_shown and subject.dataset and subject.has_keypoints:
+        arguments |= _with_keypoints(kind, may_flip=subject.dataset.flip_order is not None)
+    elif is_shown and subject.is_oriented and (hasattr(kind, "oriented") or hasattr(kind, "task")):
         arguments.pop("masks", None)
         arguments |= {"oriented": True} if hasattr(kind, "oriented") else {"task": "obb"}
     written = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
-    layout = {"flat": flat} if hasattr(kind, "flat") else {}
+    layout = {"flat": is_shown} if hasattr(kind, "flat") else {}
     return kind(**arguments, **layout), f"{kind.__name__}({written.removeprefix('size=')})"
 
 

@@ -1,7 +1,7 @@
 """The augmentation that suits each kind of data, and what `Aim` and `CopyPaste` add to it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def feed_for(subject: Subject) -> Feed | None:
     """None for labels, and for images that have no objects."""
     if subject.dataset is None or not (subject.has_boxes or subject.has_label_maps):
         return None
-    is_rgb = contents_of(subject.dataset).images.pixel_format() == RGB
+    is_rgb = _is_rgb(subject.dataset)
     auto = "" if is_rgb else 'mean="auto", std="auto", '
     if subject.has_label_maps:
         ignore = "ignore=-1, " * (len(subject.labels.classes) > 255)
@@ -61,7 +61,7 @@ def feed_for(subject: Subject) -> Feed | None:
         return Feed(f"Segmentation(512, {ignore}{auto}augment=[{{}}])", usual)
     is_still = subject.has_keypoints and subject.dataset.flip_order is None
     still = ", ".join(["fliplr=0"] * is_still + ["hsv_h=0, hsv_s=0, hsv_v=0"] * (not is_rgb))
-    if subject.format == "yolo":
+    if _is_for_yolo(subject.dataset):
         task = "" if subject.yolo_task == "detect" else f'task="{subject.yolo_task}"'
         preset = f"*ef.ops.yolo({', '.join(filter(None, [task, still]))})"
         return Feed(f"Yolo(640, {task and f'{task}, '}augment=[{{}}])", (preset,))
@@ -92,7 +92,7 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     trials = []
     for names, more in additions.items():
         try:
-            counter = Counter(data, _recipe(subject, more), by_boxes=True)
+            counter = Counter(data, _recipe(subject, data, more), by_boxes=True)
             counts, _ = counter.count(items, batch_size, 0, 0)
         except DataError:  # An image is missing, which --check-images reports.
             return []
@@ -103,16 +103,27 @@ def try_ops(subject: Subject, strategy: Strategy) -> list[OpsTrial]:
     return trials
 
 
-def _recipe(subject: Subject, more: list["Op"]) -> object:
+def _recipe(subject: Subject, data: Dataset, more: list["Op"]) -> object:
     """One with the geometry of `feed_for`."""
     from evenfeed import ops, recipes
 
     if subject.has_label_maps:
         return recipes.Segmentation(512, ignore=-1, augment=[ops.Crop((0.5, 2)), *more])
-    is_aerial = subject.is_oriented and subject.format != "yolo"
-    return recipes.Yolo(
-        640, augment=[*([ops.Crop(), ops.Drop(0.5)] if is_aerial else ops.yolo()), *more]
-    )
+    kind: Any = recipes.Yolo if _is_rgb(data) else recipes.Detection
+    if subject.is_oriented and not _is_for_yolo(data):
+        return kind(640, augment=[ops.Crop(), ops.Drop(0.5), *more])
+    usual = ops.yolo() if _is_rgb(data) else ops.yolo(hsv_h=0, hsv_s=0, hsv_v=0)
+    return kind(640, augment=[*usual, *more])
+
+
+def _is_for_yolo(data: Dataset) -> bool:
+    """That recipe gives only bytes."""
+    contents = contents_of(data)
+    return contents.format == "yolo" and contents.images.pixel_format().dtype == RGB.dtype
+
+
+def _is_rgb(data: Dataset) -> bool:
+    return contents_of(data).images.pixel_format() == RGB
 
 
 def _with_sizes(data: Dataset) -> Dataset:

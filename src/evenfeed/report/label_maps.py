@@ -21,6 +21,8 @@ def stray_classes(contents: Contents) -> list[Problem]:
     if maps is None:
         return []
     offsets, labels, pixels = maps.counts.merged()
+    if len(np.unique(labels)) <= 2:  # Smoothing lies between two classes. A thin second is a crack.
+        return []
     order = np.lexsort((-pixels, labels))
     for row in order[np.unique(labels[order], return_index=True)[1]].tolist():
         item, label = int(offsets.searchsorted(row, "right")) - 1, labels[row]

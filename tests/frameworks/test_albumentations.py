@@ -188,3 +188,21 @@ def test_boxes_that_a_function_has_moved_are_not_fitted_to_their_old_masks():
         for more in ([], [ops.Albumentations([A.NoOp(p=1)])])
     )
     assert other == pytest.approx(one, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("transform", "box"),
+    [
+        (A.HorizontalFlip(p=1), [24, 10, 54, 60]),
+        (A.Transpose(p=1), [10, 10, 60, 40]),
+        (A.Resize(32, 32), [10, 10, 40, 60]),
+        (A.Crop(0, 0, 32, 32), [40, 40, 60, 64]),
+    ],
+)
+def test_only_an_object_that_is_cut_loses_its_annotated_box(transform, box):
+    masks = np.zeros((1, 64, 64), bool)
+    masks[0, 20:50, 20:30] = True
+    fields = {"labels": [[0]], "boxes": [[[10, 10, 40, 60]]], "masks": [masks]}
+    data = ef.Dataset.from_arrays([np.zeros((64, 64, 3), np.uint8)], **fields)
+    recipe = Detection(64, augment=[ops.Albumentations([transform])], box_format="xyxy")
+    assert recipe(data[0])["boxes"][0] == pytest.approx(box, abs=1e-3)

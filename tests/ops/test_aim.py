@@ -146,6 +146,8 @@ def test_in_a_label_map_it_finds_the_rare_class():
     data = ef.Dataset.from_arrays([noise(200, 300)], label_maps=[classes])
     recipe = ef.recipes.Segmentation(40, augment=[ops.Crop(), ops.Aim()]).bind(data)
     assert all(recipe(data[0], seed)["label_map"].any() for seed in range(30))
+    others = ef.Dataset.from_arrays([noise(200, 300)] * 2, label_maps=[classes[::-1, ::-1]] * 2)
+    assert all(recipe(others[seed % 2], seed)["label_map"].any() for seed in range(30))
 
 
 @given(st.integers(0, 2**32), st.sampled_from([1, 2, 9]))

@@ -176,6 +176,12 @@ def test_crop_is_the_share_of_the_shorter_side(crop):
     assert matrix @ [84, 56, 1] == pytest.approx([28, 28])
 
 
+def test_the_side_before_the_crop_is_rounded_down_as_in_timm():
+    data = ef.Dataset.from_arrays([noise(100, 100)], labels=[0])
+    matrix = Classification(224, mode="eval", crop=0.95)(data[0])["matrix"]
+    assert matrix[0, 0] == pytest.approx(2.35)
+
+
 def small_objects(count):
     """Image n has one object of class n."""
     mask = np.zeros((1, 64, 64), bool)

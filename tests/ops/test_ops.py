@@ -235,9 +235,55 @@ def mirrored(sample, rng, *, with_masks):
 @pytest.mark.parametrize(("with_masks", "degrees"), [(False, 0), (True, 45)])
 def test_a_function_that_mirrors_gives_the_boxes_of_a_flip(with_masks, degrees):
     firsts = ops.Apply(partial(mirrored, with_masks=with_masks)), ops.Flip(1)
-    recipes = (Detection(64, True, augment=[op, ops.Affine(degrees=degrees)]) for op in firsts)
+    recipes = (
+        Detection(64, with_masks, augment=[op, ops.Affine(degrees=degrees)]) for op in firsts
+    )
     own, flipped = (recipe.bind(DATA)(DATA[0])["boxes"] for recipe in recipes)
     assert own == pytest.approx(flipped, abs=1e-3)
+
+
+def left_halves():
+    """Each image has one object, which fills the left 30 of its 64 columns."""
+    mask = np.zeros((1, 64, 64), bool)
+    mask[0, :, :30] = True
+    return ef.Dataset.from_arrays([noise(64, 64)] * 2, labels=[[0], [1]], masks=[mask] * 2)
+
+
+def test_masks_that_a_function_left_outside_their_boxes_are_refused():
+    sample = left_halves()[0]
+    with refused_as_argument("Pass masks="):
+        Detection(64, True, augment=[ops.Apply(partial(mirrored, with_masks=False))])(sample)
+    jitter = ops.Apply(lambda sample, rng: sample.replace(boxes=sample.boxes + 3))
+    assert np.array_equal(Detection(64, True, augment=[jitter])(sample)["masks"], sample.masks)
+
+
+def test_masks_that_a_function_left_behind_do_not_decide_what_a_paste_covers():
+    data = left_halves()
+    transforms = (partial(mirrored, with_masks=each) for each in (False, True))
+    own, right = (Detection(64, augment=ef.Augment(0, (1, 1), 0, 1, each)) for each in transforms)
+    for seed in range(8):
+        assert np.array_equal(own(data[0], seed)["boxes"], right(data[0], seed)["boxes"])
+
+
+def test_a_paste_is_taken_out_of_masks_whose_boxes_were_jittered():
+    def wider(sample, rng):
+        return sample.replace(boxes=[[0, 0, 64, 64]])
+
+    recipe = Detection(64, True, augment=ef.Augment(0, (1, 1), 0, 1, wider))
+    data = left_halves()
+    for seed in range(8):
+        row = recipe(data[0], seed)
+        assert np.array_equal(row["masks"][0], data[0].masks[0] & ~row["masks"][1])
+
+
+@pytest.mark.parametrize("between", [[], [ops.Apply(unchanged)]])
+def test_drop_leaves_a_crowd_of_which_little_shows(between):
+    fields = {"labels": [[0]], "boxes": [[[0, 0, 640, 640]]], "is_crowd": [[True]]}
+    data = ef.Dataset.from_arrays([noise(640, 640)], **fields)
+    recipe = ef.recipes.RetinaNet(128, augment=[ops.Crop(), *between, ops.Drop()], flat=True)
+    assert (recipe(data[0])["cls_targets"] == -2).mean() > 0.5
+    plain = Detection(128, skip_crowds=False, augment=[ops.Crop(), ops.Drop()])
+    assert plain(data[0])["num_boxes"] == 0
 
 
 def test_an_image_that_a_function_resized_is_fitted_again():

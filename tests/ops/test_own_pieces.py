@@ -321,6 +321,13 @@ def test_a_new_image_keeps_its_detail_for_a_warp(first):
     assert np.array_equal(row["image"], data[0].image[:32, :32])
 
 
+def test_a_painted_picture_keeps_its_detail_for_a_function_that_crops():
+    data = ef.Dataset.from_arrays([noise(256, 256)], labels=[0])
+    crop = ops.Apply(lambda sample, rng: sample.replace(image=sample.image[:32, :32]))
+    row = recipes.Classification(32, augment=[ops.Pixels(inverted), crop], dtype="uint8")(data[0])
+    assert np.array_equal(row["image"], 255 - data[0].image[:32, :32])
+
+
 def test_an_apply_that_is_not_drawn_leaves_the_chance_of_aim():
     data = ef.Dataset.from_arrays([noise(200, 200)], labels=[[0]], boxes=[[[0, 0, 4, 4]]])
     recipe = Detection(16, augment=[ops.Crop(), ops.Apply(unchanged, 0), ops.Flip(), ops.Aim(0.5)])

@@ -17,6 +17,7 @@ from evenfeed.data.source import Source
 from evenfeed.frameworks.conversion import needing
 from evenfeed.ops.functions import Apply, Pixels, checked_pixels, naming, unchanged
 from evenfeed.plan.draft import Draft
+from evenfeed.plan.geometry import Floats
 from evenfeed.plan.op import Needs, Op, Remaking, changed
 
 _FORMATTERS = ("Normalize", "ToTensorV2", "ToFloat", "FromFloat")
@@ -202,9 +203,12 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
     boxes = np.vstack([moved[:, :4], np.zeros((len(rows) - len(shown), 4))])
     masks = points = classes = None
     if "masks" in results:
-        masks = np.asarray(results["masks"])[rows]
+        masks, planes = np.asarray(results["masks"])[rows], source.whole_masks()
+        before = objects.boxes.clip(0, source.size()[::-1] * 2)
         for n in () if "outlines" in outdated else np.flatnonzero(source.has_mask[shown]):
-            _fit_together(boxes[n], masks[n], is_repeated=(shown == shown[n]).sum() > 1)
+            box = before[shown[n]]
+            spans = _within(box, planes[shown[n]]).pixels.shape[::-1] / (box[2:] - box[:2])
+            _fit_together(boxes[n], masks[n], spans, is_repeated=(shown == shown[n]).sum() > 1)
     if skeleton and objects.keypoints.size and "keypoints" not in outdated:
         places = np.full((objects.keypoints.size // 3, 2), np.nan)
         kept = np.reshape(results["keypoints"], (-1, 3))
@@ -228,13 +232,24 @@ def _source_from(results: dict[str, Any], source: Source, outdated: dict[str, st
     return result
 
 
-def _fit_together(box: NDArray[np.float64], mask: NDArray[np.uint8], is_repeated: bool) -> None:
-    """Shrink the box to its mask, which first loses the object's other appearances."""
+def _within(box: Floats, mask: NDArray[np.uint8]) -> Patch:
     (x0, y0), (x1, y1) = np.floor(box[:2]).astype(int), np.ceil(box[2:]).astype(int)
+    return Patch.around(mask[y0:y1, x0:x1], y0, x0)
+
+
+def _fit_together(box: Floats, mask: NDArray[np.uint8], spans: Floats, is_repeated: bool) -> None:
+    """Shrink the box to its mask, which first loses the object's other appearances.
+
+    The mask had these `spans`, as shares of the box's sides. If it still has, to a pixel and in
+    either order, the object is whole and upright, and keeps its annotated box.
+    """
+    inner = _within(box, mask)
     if is_repeated:
+        x0, y0, x1, y1 = inner.box
         mask[:y0] = mask[y1:] = mask[:, :x0] = mask[:, x1:] = 0
-    inner = Patch.around(mask[y0:y1, x0:x1], y0, x0)
-    box[:] = np.clip(inner.box, [*box[:2]] * 2, [*box[2:]] * 2) if inner.pixels.size else 0
+    expected = np.array([spans, spans[::-1]]) * (box[2:] - box[:2])
+    if np.abs(expected - inner.pixels.shape[::-1]).max(axis=1).min() >= 1:
+        box[:] = np.clip(inner.box, [*box[:2]] * 2, [*box[2:]] * 2) if inner.pixels.size else 0
 
 
 def unmoved_by(op: Albumentations) -> dict[str, str]:

@@ -120,6 +120,11 @@ class _Scene:
         numbers = range(len(self._labels))
         is_outdated = "masks" in whole.outdated
         patches = [None] * len(numbers) if is_outdated else whole.patches(numbers, factor)
+        # Masks whose boxes a transform has moved are still given out, but decide no box.
+        self._strays: dict[int, Patch] = {}
+        if "outlines" in whole.outdated:
+            self._strays = {n: patch for n, patch in enumerate(patches) if patch}
+            patches, is_outdated = [None] * len(numbers), True
         self._shapes = [*map(source.footprint, numbers, patches)]
         # An oriented box that no paste touches keeps its corners, which its pixels would blur.
         has_corners = whole.table.masks[whole.rows].four_cornered() & (whole.planes is None)
@@ -157,6 +162,7 @@ class _Scene:
                 self._boxes[other] = _shrunk(self._boxes[other], covered, rest)
                 self._shapes[other] = rest
                 self._corners.pop(other, None)
+        self._strays = {n: _without(mask, pasted) for n, mask in self._strays.items()}
         self._paste_keypoints(donor, number, shape, placed)
         self._shapes.append(pasted)
         self._boxes.append(list(pasted.box))
@@ -184,7 +190,10 @@ class _Scene:
 
     def as_source(self) -> Source:
         areas = np.array([np.count_nonzero(shape.pixels) for shape in self._shapes], np.float64)
-        shapes = zip(self._shapes, self._has_mask, strict=True)
+        shapes = enumerate(zip(self._shapes, self._has_mask, strict=True))
+        masks = [
+            self._strays.get(n, shape) if has_mask else None for n, (shape, has_mask) in shapes
+        ]
         objects = replace(
             ObjectTable.blank(len(areas), 0),
             labels=np.array(self._labels, np.int64),
@@ -192,7 +201,7 @@ class _Scene:
             area=areas,
             is_crowd=np.array(self._is_crowd, bool),
             keypoints=self._keypoints,
-            masks=Masks.drawn([shape if has else None for shape, has in shapes], self._corners),
+            masks=Masks.drawn(masks, self._corners),
         )
         is_kept = areas >= MIN_VISIBLE * np.array(self._whole_areas)
         rows = np.flatnonzero(is_kept)

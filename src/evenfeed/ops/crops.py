@@ -109,7 +109,7 @@ class ResizedCrop(Op):
 
 
 class CenterCrop(Op):
-    """Takes the central share that the frame's `crop` says, with torchvision's rounding.
+    """Takes the central share that the frame's `crop` says, with timm's rounding.
 
     It leaves alone a canvas that earlier ops have cut out at the output's size.
     """
@@ -120,7 +120,7 @@ class CenterCrop(Op):
         size, canvas = np.array(draft.frame.size), draft.canvas
         if (is_done := draft.is_fitted & (canvas == size).all(axis=1)).all():
             return
-        cover = np.rint(size / draft.frame.crop).astype(np.int64)
+        cover = (size / draft.frame.crop).astype(np.int64)
         resized = np.maximum(cover, cover[::-1] * canvas // canvas[:, ::-1])
         corners = np.rint((resized - size) / 2)
         resized[is_done], corners[is_done] = size, 0

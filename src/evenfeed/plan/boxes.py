@@ -49,6 +49,7 @@ class BoxRule:
 
     Attributes:
         sets_crowds_aside: Crowds are no objects. Each is kept apart as long as any of it shows.
+        spares_crowds: `Drop` passes over crowds, as on a canvas that a function is given.
         min_side: The least that a box's shorter side may be, whatever the ops allow.
         is_oriented: Every object with a mask is judged by it, and four points are a box's corners.
         reads_masks: If False, every object is judged by its box, which is quicker and rougher.
@@ -57,6 +58,7 @@ class BoxRule:
     """
 
     sets_crowds_aside: bool = True
+    spares_crowds: bool = True
     min_side: float = 0.0
     is_oriented: bool = False
     reads_masks: bool = True
@@ -94,6 +96,7 @@ class BoxRule:
         shorter = np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
         shows, is_aside = (visible > 0) & (shorter > 0), self._is_aside(objects)
         min_share = np.where(objects.masks.is_present, draft.min_masked, draft.min_visible)
+        min_share[objects.is_crowd & self.spares_crowds] = 0
         stays = shows & ~is_aside & (visible >= min_share - _ROUNDING)
         stays &= shorter >= float32(max(draft.min_side, self.min_side))
         return PlacedBoxes(stays, boxes, offsets), PlacedBoxes(shows & is_aside, boxes, offsets)

@@ -144,10 +144,17 @@ class Drafter:
             return np.ones(len(draft.keys), np.int64)
         return self.augmentation.reductions(draft.canvas, draft.is_fitted, start, end)
 
+    def _next_function(self, place: int) -> int | None:
+        """The first op from here that gets the canvas at its own size, and so needs all detail."""
+        ops = self.augmentation.ops
+        return next((n for n in range(place, len(ops)) if ops[n]._needs == Needs.SAMPLE), None)
+
     def _painted(self, draft: Draft, place: int) -> Draft:
         """Each row's pixels become a stage, which a new layer shows. The labels stay put."""
         op, count, layers = self.augmentation.ops[place], len(draft.keys), draft.layers
         factors = self._reductions(draft, place)
+        if end := self._next_function(place):
+            factors = np.minimum(factors, self._reductions(draft, place, end))
         sizes = -(-draft.canvas // factors[:, None])
         shrink = scaling(count, sizes / draft.canvas)[layers.groups()]
         own = replace(layers, matrix=shrink @ layers.matrix)
@@ -169,8 +176,7 @@ class Drafter:
         """Each row starts anew from the image that the op has made of it."""
         assert self.made is not None
         ops, names = self.augmentation.ops, [(place, each) for each in partners.tolist()]
-        # A function that gets the canvas at its own size needs all of the detail until then.
-        end = next((n for n in range(place, len(ops)) if ops[n]._needs == Needs.SAMPLE), None)
+        end = self._next_function(place)
         factors = self._reductions(draft, place, end)
         for row, name in enumerate(names):
             if name not in self.made:

@@ -14,6 +14,7 @@ from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, check_dataset, contents_of
 from evenfeed.data.sample import Sample, source_of
 from evenfeed.data.source import require_objects
+from evenfeed.ops.aim import Aim
 from evenfeed.ops.augment import Augment
 from evenfeed.ops.copy_paste import CopyPaste
 from evenfeed.ops.lists import Augments
@@ -50,6 +51,11 @@ class Recipe(ABC):
             checks.instance("sample", sample, Sample, "a Sample, such as dataset[0]")
         )
         bound = self if self._pipeline else self.bind(Dataset(source.contents))
+        aims = any(isinstance(op, Aim) for op in pipeline_of(bound).augmentation.ops)
+        if aims and source.contents.label_maps:
+            # Aim knows only the maps of the bound dataset, and the sample may be another's.
+            source = copy.copy(source)
+            source.own_map = source.label_map()
         return single_row(bound, source, bound._contents or source.contents, checks.seed(seed))
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from evenfeed.core.box_formats import from_corners
 from evenfeed.core.errors import ArgumentError
 from evenfeed.data.contents import Contents
-from evenfeed.data.sources import Sources
+from evenfeed.data.source import Source
+from evenfeed.data.sources import Blame, Sources
 from evenfeed.images.decoding import Size
 from evenfeed.plan.keypoints import moved_keypoints
 from evenfeed.plan.oriented_boxes import oriented_boxes
@@ -153,7 +154,7 @@ class MaskedObjectLists(ObjectLists):
 
 @dataclass(frozen=True)
 class MaskCheck(Target):
-    """It checks each row, because a user's function may supply masks, or add objects without.
+    """It checks each row, because a user's function may supply masks, or leave them behind.
 
     Attributes:
         asked: What asks for masks, if the dataset has none, so that the function must give some.
@@ -167,6 +168,10 @@ class MaskCheck(Target):
         if self.asked:
             for source in sources.of(plan.layers.image):
                 source.require_masks(self.asked)
+        for source in sources.of(plan.layers.image) if sources.has_edits else ():
+            with Blame(source):
+                if "outlines" in source.outdated and _masks_miss_boxes(source):
+                    source.require("outlines")
         if self.boxes_only:
             objects = plan.placed.objects
             for image in plan.owners(objects[~plan.objects.masks[objects].is_present])[1][:1]:
@@ -179,6 +184,17 @@ class MaskCheck(Target):
             "s in enumerate(data) if (s.has_mask | s.is_crowd).all()]). A function of your own can "
             "give an object its mask with sample.replace(masks=...)."
         )
+
+
+def _masks_miss_boxes(source: Source) -> bool:
+    """Whether no mask reaches into its box. Boxes that were only jittered still hold theirs."""
+    misses = False
+    for number, box in enumerate(source.boxes()):
+        if (box[:2] < box[2:]).all() and (mask := source.patches([number])[0]) and mask.pixels.size:
+            if (np.maximum(mask.box, box)[:2] < np.minimum(mask.box, box)[2:]).all():
+                return False
+            misses = True
+    return misses
 
 
 def centred_fractions(boxes: NDArray[np.float32], sizes: NDArray[np.int64]) -> NDArray[np.float32]:

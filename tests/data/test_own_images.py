@@ -299,3 +299,11 @@ def test_the_foreground_of_binary_maps_does_not_become_void(whites, classes):
     plane = (np.indices((40, 60))[0] < 10).astype(np.uint8)
     with pytest.raises(ef.DataError, match="255 may be a class or void"):
         ef.Dataset.from_arrays(PIXELS[:2], label_maps=[plane * n for n in whites], classes=classes)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_masked_values_are_no_data(dtype):
+    image = np.ma.masked_equal(np.array([[-9999, 10, 30]], dtype), -9999)
+    data = ef.Dataset.from_arrays([image], labels=[0], bands="all", dtype="float32")
+    assert data[0].image.ravel().tolist() == [0, 10, 30]
+    assert ef.Dataset.from_arrays([image], labels=[0], value_range="auto").value_range == (10, 30)

@@ -331,3 +331,9 @@ def test_a_mutated_image_gives_pixels_or_a_data_error(tmp_path, name, write):
                 image = (data.tiles(8) if data.sizes.max() < 999 and number % 2 else data)[0].image
                 decoded += np.isfinite(image).all()
     assert decoded
+
+
+def test_tiles_of_grey_with_alpha_lose_no_band(tmp_path):
+    path = saved(tmp_path / "a.tif", PHOTO[..., :2], extrasamples=["unassalpha"], **TILED)
+    with warnings.catch_warnings(action="error"):
+        assert_tiles_are_cut_from(dataset(path).tiles(64), PHOTO[..., :1].repeat(3, 2))

@@ -69,6 +69,11 @@ class Conversion:
         """None where the images must say."""
         return None if self.bands == "all" else len(self.bands) if self.bands else RGB.bands
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the values count as numbers, and not as shares of their type's range."""
+        return bool(self.is_auto or self.value_range or self.dtype != RGB.dtype)
+
     def leaves(self, values: Values) -> bool:
         """Whether scaling would change none of the values."""
         dtype = values.array.dtype
@@ -172,8 +177,11 @@ FULL_RANGE = Loss("none")
 """A 16-bit image that loses nothing. It shows that a flat one beside it is merely dark."""
 
 
-def shown_bands(values: Values) -> tuple[tuple[int, ...], Loss | None]:
-    """The bands that become RGB if the user has chosen none, and what that leaves out."""
+def shown_bands(values: Values, *, is_whole: bool) -> tuple[tuple[int, ...], Loss | None]:
+    """The bands that become RGB if the user has chosen none, and what that leaves out.
+
+    Only a whole image can show that it is drawn in alpha.
+    """
     count = values.array.shape[2] // values.pages
     first = (0, 1, 2) if count > 2 else (0, 0, 0)
     bands = count if count > 4 or (count == 2 and not values.has_alpha) else 1
@@ -182,7 +190,7 @@ def shown_bands(values: Values) -> tuple[tuple[int, ...], Loss | None]:
             fault = f"has {number} {kind}, of which RGB keeps only the first"
             choice = "Save each as a file" if kind == "frames" else "Keep them with bands='all'"
             return first, Loss(kind, fault, f"{choice}, or keep the first with bands={first}.")
-    if is_blank_but_alpha(values) and np.ptp(values.array[..., -1]):
+    if is_whole and is_blank_but_alpha(values) and np.ptp(values.array[..., -1]):
         return (count - 1,) * 3, ALPHA
     return first, None
 

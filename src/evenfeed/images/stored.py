@@ -230,8 +230,7 @@ class Stored(NamedTuple):
     def all_values(self) -> Values:
         """With colours in place of a palette's indices."""
         conversion = self.rule.conversion or _AS_RGB
-        is_exact = conversion.is_auto or conversion.value_range or conversion.dtype != RGB.dtype
-        values = read_values(self.content, self.name, is_exact=bool(is_exact))
+        values = read_values(self.content, self.name, is_exact=conversion.is_exact)
         if values.palette is None:
             return values
         colours = values.palette.take(values.array, axis=0).reshape(*values.array.shape[:2], -1)
@@ -245,9 +244,9 @@ class Stored(NamedTuple):
             chosen = conversion.chosen(values, self.name)
             if conversion.bands == "all":
                 self.rule.refuse_other_bands(count, self.name)
-        else:  # A plain picture is shown as it is. A part cannot tell if all is drawn in alpha.
-            has_alpha, no_data = values.has_alpha and isinstance(self.content, bytes), math.nan
-            chosen, loss = bands.shown_bands(values._replace(has_alpha=has_alpha))
+        else:  # A plain picture is shown as it is.
+            chosen, loss = bands.shown_bands(values, is_whole=isinstance(self.content, bytes))
+            no_data = math.nan
         is_every = [*chosen] == [*range(count)]
         return Values(values.array if is_every else take_bands(values.array, chosen), no_data), loss
 

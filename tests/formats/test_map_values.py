@@ -1,7 +1,9 @@
 """Label maps after a PNG optimiser, and binary maps whose values are not just 0 and 255."""
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 
 import evenfeed as ef
@@ -200,3 +202,83 @@ def test_a_lone_pixel_that_the_numbering_explains_is_a_rare_class(tmp_path, area
     pixels[35, 40] = value
     data = ef.load_dataset(folder(tmp_path, [pixels]))
     assert data.classes[data[0].label_map[35, 40]] == str(value)
+
+
+def with_map_file(root, name):
+    write(root, {"images/0.jpg": None})
+    (root / "masks").mkdir()
+    return root / "masks" / name
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        (AREAS == 1, {}),
+        (AREAS == 1, {"tile": (16, 16)}),
+        (np.uint8(AREAS == 1) * 255, {"software": False, "description": "ImageJ=1.53t\n"}),
+        (AREAS != 1, {"software": "a scanner"}),
+    ],
+    ids=["tifffile", "tiled", "imagej", "as shown"],
+)
+def test_a_mask_whose_zero_is_white_keeps_its_foreground(tmp_path, stored, options):
+    file = with_map_file(tmp_path, "0.tif")
+    tifffile.imwrite(file, stored, photometric="miniswhite", metadata=None, **options)
+    data = ef.load_dataset(tmp_path, classes=list(BOTH))
+    assert np.array_equal(data[0].label_map, AREAS == 1)
+    assert np.array_equal(data.tiles(32)[0].label_map, AREAS[:32, :32] == 1)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"P5 60 40 2\n" + AREAS.tobytes(),
+        b"P5 60 40 300\n" + AREAS.astype(">u2").tobytes(),
+        b"P2 60 40 2\n# areas\n" + " ".join(map(str, AREAS.ravel())).encode(),
+        imagecodecs.jpeg2k_encode(AREAS.astype(np.uint16), bitspersample=12, reversible=True),
+    ],
+    ids=["pgm", "deep pgm", "text pgm", "jpeg 2000"],
+)
+def test_a_map_of_an_unusual_depth_keeps_its_values(content):
+    data = ef.Dataset.from_arrays([noise(40, 60)], label_maps=[content])
+    assert np.array_equal(data[0].label_map, AREAS)
+
+
+@pytest.mark.parametrize("classes", [None, [f"c{n}" for n in range(300)]])
+def test_255_is_a_class_where_the_classes_go_on_past_it(tmp_path, classes):
+    values = np.uint16([254, 255, 256])[AREAS]
+    data = ef.load_dataset(folder(tmp_path, [values]), classes=classes)
+    assert np.array_equal(data[0].label_map, values if classes else AREAS)
+    in_memory = ef.Dataset.from_arrays([noise(40, 60)], label_maps=[values], classes=classes)
+    assert np.array_equal(in_memory[0].label_map, values)
+
+
+@pytest.mark.parametrize("codes", [(1, 2, 3), (0, 2, 7), [(0, 0, 0), (0, 99, 0), (200, 0, 0)]])
+@pytest.mark.parametrize("areas", [AREAS, AREAS % 2], ids=["all", "some"])
+def test_the_default_names_of_one_split_serve_another(tmp_path, codes, areas):
+    train = ef.load_dataset(folder(tmp_path / "here", [np.uint8(codes)[AREAS]]))
+    val = ef.load_dataset(
+        folder(tmp_path / "there", [np.uint8(codes)[areas]]), classes=train.classes
+    )
+    assert (val.classes, val.class_ids.tolist()) == (train.classes, train.class_ids.tolist())
+    assert np.array_equal(val[0].label_map, areas)
+
+
+def test_numbers_that_are_not_the_maps_values_are_plain_names(tmp_path):
+    data = ef.load_dataset(folder(tmp_path, [AREAS]), classes=["1", "2", "3"])
+    assert np.array_equal(data[0].label_map, AREAS)
+
+
+@pytest.mark.parametrize("void", [None, 255])
+def test_void_stays_apart_from_the_background_in_a_palette_filled_with_black(tmp_path, void):
+    palette = [(0, 0, 0), (200, 0, 0)] + [(0, 0, 0)] * 254
+    root = folder(tmp_path, [with_palette(np.uint8([0, 1, 255])[AREAS], palette)])
+    (root / "class_dict.csv").write_text("name,r,g,b\nground,0,0,0\ncar,200,0,0\ntree,0,200,0\n")
+    assert np.array_equal(ef.load_dataset(root, void=void)[0].label_map, np.int8([0, 1, -1])[AREAS])
+
+
+def test_a_fourth_band_is_refused_if_it_is_a_class_and_not_alpha(tmp_path):
+    one_hot = np.uint8([(0, 0, 0, 0), (255, 0, 0, 0), (0, 0, 0, 255)])[AREAS]
+    with pytest.raises(ef.DataError, match="4 bands of uint8, which show no one class"):
+        ef.load_dataset(folder(tmp_path / "hot", [one_hot]))
+    clear = np.uint8([(0, 0, 0, 0), (0, 255, 0, 255), (255, 0, 0, 255)])[AREAS]
+    assert np.array_equal(ef.load_dataset(folder(tmp_path / "clear", [clear]))[0].label_map, AREAS)

@@ -109,7 +109,7 @@ def _label_maps(
         doubts.refuse_doubtful_void(found, unnamed, files, remedy, is_soft=is_soft, is_named=False)
         values = [each or 0 for each in unnamed.ids]
         count = min(max(values, default=0), 2**15) + 1
-        classes = ("0", "255") if 255 in values else map(str, range(count))
+        classes = ("0", "255") if values[-1:] == [255] else map(str, range(count))
     if isinstance(classes, Mapping):
         legend = coding.checked_legend(classes)
     else:

@@ -83,6 +83,7 @@ class Values(NamedTuple):
         palette: uint8 [256, 3 or 4], if the array has its indices.
         has_alpha: The last band, or the palette's, is opacity.
         frames: Those of an animation, of which only the first was read.
+        is_inverted: The array is as a viewer shows it, and the file's writer was given its inverse.
     """
 
     array: NDArray[Any]
@@ -91,6 +92,7 @@ class Values(NamedTuple):
     has_alpha: bool = False
     pages: int = 1
     frames: int = 1
+    is_inverted: bool = False
 
 
 def shrink(pixels: NDArray[Any], factor: int) -> NDArray[Any]:

@@ -116,8 +116,8 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
             f"{name} is a mask saved as JPEG, which blurs the values at every edge. Export the "
             "masks again as PNG."
         )
-    values = read_values(content, name)
-    array, count = values.array, values.array.shape[2]
+    values = read_values(content, name, is_exact=True)
+    array, count = ~values.array if values.is_inverted else values.array, values.array.shape[2]
     # Tools copy a photo's tag of 0 or 255 to maps in which those are classes.
     no_data = np.nan if values.no_data in (0, 255) or values.palette is not None else values.no_data
     if count == 1 and (array.dtype != np.uint8 or no_data > 0):
@@ -125,6 +125,7 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
     # One part of a map cannot show whether its other parts are drawn in alpha too.
     is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
+    is_unclear |= not is_alpha and _has_fourth_class(array)
     is_plain = values.pages == 1 and (count - values.has_alpha == 1 or count in (1, 3, 4))
     if is_unclear or not is_plain or array.dtype.name not in ("uint8", "uint16"):
         raise DataError(
@@ -136,6 +137,15 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
     if array.ndim == 3:
         return array, None
     return array, _GREYS if values.palette is None else values.palette[:, :3] @ _CHANNELS
+
+
+def _has_fourth_class(array: NDArray[Any]) -> bool:
+    """Whether a fourth band alone tells some pixels from the background, as in one-hot maps."""
+    if array.shape[2] != 4 or array.dtype != np.uint8:
+        return False
+    words = np.ascontiguousarray(array).view("<u4")
+    fourth, colour = divmod(int(words.max()), 2**24)
+    return bool(fourth and not colour and not words.min())
 
 
 def _as_bytes(values: NDArray[np.uint16], name: str) -> NDArray[np.uint8]:

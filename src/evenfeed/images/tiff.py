@@ -166,7 +166,11 @@ def _values(array: NDArray[Any], page: Any) -> Values:
     pages, rest = divmod(array.shape[2], page.samplesperpixel)
     if rest or not pages:
         raise ValueError("its header and its description disagree")
-    return Values(~array if kind == "MINISWHITE" else array, no_data, palette, has_alpha, pages)
+    if kind != "MINISWHITE":
+        return Values(array, no_data, palette, has_alpha, pages)
+    # These two store a mask's own values under that tag. Other writers invert them first.
+    is_inverted = bool(page.software == "tifffile.py" or page.is_imagej)
+    return Values(~array, no_data, pages=pages, is_inverted=is_inverted)
 
 
 def _is_readable(page: Any) -> bool:

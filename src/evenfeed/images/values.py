@@ -2,8 +2,9 @@
 
 import io
 import math
+import re
 import struct
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,14 +102,24 @@ def _read_with_pillow(encoded: bytes, name: str, is_exact: bool) -> Values:
             if is_exact or 0 <= spare < 8:  # Pillow turns the brightest of deep colours black.
                 array = np.atleast_3d(imagecodecs.jpeg2k_decode(encoded, planar=False))
                 array <<= 0 if is_exact else spare
-        elif is_exact and image.format == "PPM" and (tile := cast(Any, image).tile[0])[0] == "ppm":
-            shape = image.height, image.width, len(image.getbands())
-            array = np.ndarray(shape, ">u2" if tile.args[-1] > 255 else "u1", encoded, tile.offset)
+        elif is_exact and image.format == "PPM":
+            array = _unstretched_ppm(image, encoded)
         if array is None:
             is_deep_ppm = image.format == "PPM" and image.mode == "I"
             array = np.atleast_3d(np.array(image, np.uint16 if is_deep_ppm else None))
         has_alpha = (array if palette is None else palette).shape[-1] in (2, 4)
         return Values(array, math.nan, palette, has_alpha, frames=frames)
+
+
+def _unstretched_ppm(image: Any, encoded: bytes) -> NDArray[Any] | None:
+    """None where Pillow keeps the values, and for one bit, which is 0 or 255 in every format."""
+    coding, _, start, arguments = image.tile[0]
+    if coding == "raw" or arguments[-1] == 1:
+        return None
+    dtype, body = ">u2" if arguments[-1] > 255 else "u1", encoded[start:]
+    if coding == "ppm_plain":
+        body = np.array(re.sub(rb"#.*", b"", body).split(), dtype).tobytes()
+    return np.ndarray((image.height, image.width, len(image.getbands())), dtype, body)
 
 
 def _read_npy(encoded: bytes, name: str) -> Values:

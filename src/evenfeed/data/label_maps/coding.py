@@ -1,6 +1,7 @@
 """Which class each value or colour of a dataset's maps stands for."""
 
 import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ MAX_CLASSES = 2**15 - 1
 WHITE, VOC_VOID = 255, 0xE0E0C0
 _VOC_CAR = (7, 0x808080)
 _SPECK_PIXELS, _SPECK_SHARE = 8, 1e-3
+_DEFAULT_NAME = re.compile(r"#[0-9a-f]{6}|0|[1-9][0-9]{0,8}")
 _NAME_IT = (
     "If it means no class, pass void={0}. Else name it, as in classes={{'name': {0}, ...}}. If the "
     "maps were resized, do that again by nearest neighbour."
@@ -98,6 +100,11 @@ def find_classes(
 
     `is_soft` says that all greys between black and white are only edges or stray pixels.
     """
+    if names and not legend and all(map(_DEFAULT_NAME.fullmatch, names)):
+        # The classes of another split's unnamed maps are called by their values or colours.
+        spelled = {n: Code(colour=int(n[1:], 16)) if n[0] == "#" else Code(int(n)) for n in names}
+        unnamed = find_classes(cells, None, None, void, is_soft).names
+        legend = spelled if {*unnamed} <= {*names} and void not in spelled.values() else None
     named = [code.value for code in legend.values()] if legend else range(len(names or ()))
     if _stand_for_greys(cells, {*named, void.value} if void and named else {*named}):
         greys = np.column_stack([values_of(cells[:, 1]), cells[:, 1:]])
@@ -118,7 +125,8 @@ def find_classes(
     )
     given = set() if void is None else _codes_for(void, cells, is_by_colour)
     voids = given | {code for code in found if NO_CODE < code < 0}
-    if void is None and (is_by_colour or not is_binary):
+    is_numbered_on = not legend and (len(names or ()) > WHITE or {254, 256} <= {*found})
+    if void is None and (is_by_colour or not (is_binary or is_numbered_on)):
         voids.add(VOC_VOID if is_by_colour else WHITE)
 
     strays: dict[str, int] = {}
@@ -223,14 +231,17 @@ def _is_by_colour(
     legend: Legend | None,
     names: Sequence[str] | None,
 ) -> bool:
+    pairs = np.unique(np.stack([values, colours], axis=1)[values != NO_CODE], axis=0)
     if legend:
         own_values, own_colours = zip(*legend.values(), strict=True)
         # A file that gives colours also numbers its classes, by which grey maps may go.
-        is_known = np.isin(colours, [*own_colours, VOC_VOID]).all() or NO_CODE in values
+        # So do palettes that are filled up with black, in which void has a class's colour.
+        hides_void = {*map(tuple, pairs.tolist())} - {*legend.values()} == {(WHITE, 0)}
+        is_known = np.isin(colours, [*own_colours, VOC_VOID]).all() and not hides_void
+        is_known |= NO_CODE in values
         if NO_CODE in own_values or (NO_CODE not in own_colours and is_known):
             return True
     # Tools that optimise a PNG give each file a palette of its own.
-    pairs = np.unique(np.stack([values, colours], axis=1)[values != NO_CODE], axis=0)
     own = pairs[values_of(pairs[:, 1]) != pairs[:, 0]]
     is_renumbered = all(len(np.unique(column)) < len(pairs) for column in pairs.T)
     disagree = is_renumbered or len(np.unique(own[:, 0])) < len(own)

@@ -262,3 +262,59 @@ def test_a_dict_of_columns_is_no_mapping_of_classes():
     with pytest.raises(ValueError, match=r"dict of columns. Pass labels\['label'\]"):
         ef.Labels({"text": [*"abc"], "label": [0, 1, 0]})
     assert ef.Labels({"target": [0, 2], "other": [1]}).class_indices.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("{}.csv", "filepaths,labels\n", "{}.jpg,{}\n"),
+        ("{}.csv", "name,breed\n", "{},{}\n"),
+        ("{}.csv", "", "{}.jpg,{}\n"),
+        ("{}/annotations.csv", "file,label\n", "{}.jpg,{}\n"),
+        ("{}.jsonl", "", '{{"file": "{}.jpg", "label": "{}"}}\n'),
+    ],
+)
+def test_tables_that_are_named_alike_number_their_classes_alike(tmp_path, name, header, row):
+    train, val = name.format("train"), name.format("val")
+    files = {train: header + row.format("a", "ant"), val: header + row.format("b", "bee")}
+    write(tmp_path, IMAGES | files)
+    for file, label in (train, 0), (val, 1):
+        data = ef.load_dataset(tmp_path / file, images=tmp_path / "train_images")
+        assert (data.classes, data.objects.labels.tolist()) == (("ant", "bee"), [label])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"val_predictions.csv": "id,pred\nb,1\n"}, {"class_counts.csv": "class,count\nant,9\nbee,3"}],
+)
+def test_predictions_and_counts_do_not_renumber_the_classes(tmp_path, other):
+    write(tmp_path, IMAGES | {"train.csv": "id,label\na,ant\nb,bee\n"} | other)
+    assert ef.load_dataset(tmp_path / "train.csv").classes == ("ant", "bee")
+
+
+def test_the_names_for_numbers_may_begin_with_the_digits(tmp_path):
+    file = write(tmp_path, IMAGES | {"train.csv": "id,label\na,1\nb,10\n"}) / "train.csv"
+    data = ef.load_dataset(file, classes=[*"0123456789AB"])
+    assert contents(ef.Labels(data)) == [{"1": 1}, {"A": 1}]
+    assert ef.load_dataset(file, classes=["10", "1"]).objects.labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["rows.json", "rows.jsonl", "rows.csv"])
+def test_the_commands_read_a_table_of_sounds_as_labels(tmp_path, result, name):
+    cells = [(f"{n}.wav", "ab"[n % 2], 1 + n % 2 * 4) for n in range(6)]
+    text = json_lines(*({"audio_filepath": a, "label": b, "duration": c} for a, b, c in cells))
+    if name == "rows.csv":
+        text = "path,label,duration\n" + "".join(f"{a},{b},{c}\n" for a, b, c in cells)
+    write(tmp_path, {name: text} | {file: "RIFF" for file, *_ in cells})
+    found = result("inspect", name)
+    assert (found["format"], found["shares_of"]) == ("labels", "lengths")
+    assert found["ratio"] == pytest.approx(5)
+
+
+@pytest.mark.parametrize("options", [(), ("--ignore", "x")])
+def test_the_splits_of_labels_alone_are_joined_only_on_request(tmp_path, command, result, options):
+    write(tmp_path, {"rows.csv": "id,label,split\nu,a,train\nv,b,train\nw,a,val\n"})
+    line = "resample", "rows.csv", "-o", "out", *options
+    assert "has the splits train, val" in command(*line)[2]
+    result(*line, "--split", "all")
+    assert set((tmp_path / "out/train.txt").read_text().split()) == {*"uvw"}

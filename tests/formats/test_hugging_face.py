@@ -4,6 +4,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import evenfeed as ef
@@ -412,3 +413,53 @@ def test_cocos_annotations_may_be_the_rows(tmp_path):
     data = ef.load_dataset(tmp_path, box_format="xywh")
     assert data.ids.tolist() == ["a", "b"]
     assert [each.masks.sum(axis=(1, 2)).tolist() for each in data] == [[24, 8], [16]]
+
+
+@pytest.mark.parametrize(("kind", "counts"), [("jsonl", "042"), ("parquet", b"042")])
+def test_masks_may_be_runs(tmp_path, kind, counts):
+    runs = {"size": [2, 3], "counts": counts}
+    row = {"file_name": "a.png", "bbox": [0, 0, 2, 2], "label": "cat", "segmentation": runs}
+    content = json_lines(row) if kind == "jsonl" else table_bytes([row])
+    write(tmp_path, {f"rows.{kind}": content, "a.png": encoded(noise(2, 3), "PNG")})
+    data = ef.load_dataset(tmp_path / f"rows.{kind}", box_format="xywh")
+    assert data[0].masks.tolist() == [[[1, 1, 0], [1, 1, 0]]]
+
+
+def test_a_field_that_only_later_objects_have_is_read(tmp_path):
+    plain = {"bbox": [0, 0, 4, 4], "label": "cat"}
+    data = ef.load_dataset(metadata(tmp_path, [plain, plain | {"iscrowd": 1}]), box_format="xywh")
+    assert data.objects.is_crowd.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("photos", "objects"), [((0, 1), [1, 1]), ((0, 0), [2])])
+def test_rows_of_one_name_are_joined_only_if_they_embed_one_photo(tmp_path, photos, objects):
+    images = [row["image"] for row in image_rows(2)]
+    rows = [
+        {"image": images[photo], "source": "clip.mp4", "label": "cat", "bbox": [n, 0, 4, 4]}
+        for n, photo in enumerate(photos)
+    ]
+    write(tmp_path, {"rows.parquet": table_bytes(rows)})
+    data = ef.load_dataset(tmp_path / "rows.parquet", box_format="xywh")
+    assert np.diff(data.objects.offsets).tolist() == objects
+
+
+def test_an_arrow_table_keeps_the_names_of_its_class_label():
+    table = pa.ipc.open_stream(table_bytes(image_rows(2), ".arrow", ("dog", "cat", "ant")))
+    table = table.read_all()
+    labels = ef.Labels(table)
+    assert (labels.classes, labels.item_counts.tolist()) == (("dog", "cat", "ant"), [2, 2, 0])
+    named = pa.table({"objects": [{"category": ["bee"]}]}, metadata=table.schema.metadata)
+    assert ef.Labels(named).classes == ("bee",)
+
+
+def test_the_commands_take_a_column_for_a_folder_of_splits(tmp_path, result):
+    rows = [{"image": row["image"], "fine": "cat", "coarse": "pet"} for row in image_rows(2)]
+    write(
+        tmp_path, {f"hub/{split}-0-of-1.parquet": table_bytes(rows) for split in ("train", "val")}
+    )
+    found = result("inspect", "hub", "--split", "train", "--column", "fine")
+    assert (found["format"], found["classes"][0]["name"], found["items"]) == (
+        "huggingface",
+        "cat",
+        2,
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from evenfeed.cli.options import Source
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, DataError, redacted, warn
+from evenfeed.core.files import is_file_name
 from evenfeed.core.spacing import evenly_spaced
 from evenfeed.data.contents import Contents
 from evenfeed.data.dataset import Dataset, contents_of
@@ -22,14 +23,16 @@ from evenfeed.formats.discovery.evidence import Source as Annotations
 from evenfeed.formats.discovery.image_search import is_there
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_words
+from evenfeed.formats.discovery.roles import split_role
 from evenfeed.formats.discovery.search import discover_in_folder
+from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.load import find_splits, load_quietly
 from evenfeed.formats.splits import read_each
+from evenfeed.images.decoding import IMAGE_SUFFIXES
 from evenfeed.labels.files.lengths import load_lengths
 from evenfeed.labels.files.load import KALDI_FILES, load_labels
-from evenfeed.labels.files.parquet import PARQUET_SUFFIXES
 from evenfeed.labels.files.paths import files_at, kind_of
-from evenfeed.labels.labels import Labels
+from evenfeed.labels.labels import Labels, count_table_of
 from evenfeed.report.advice import literal
 from evenfeed.report.subject import Subject
 from evenfeed.sampling.strategies.balanced import Balanced
@@ -39,8 +42,9 @@ _PLAIN_OPTIONS = ("images", "format", "classes", "exif", "masks", "ignore_as_cro
 _DATASET_OPTIONS = (*_PLAIN_OPTIONS, "dtype", *_NUMERIC_OPTIONS)
 _LABEL_OPTIONS = ("column", "ignore", "separator")
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".tfrecord", ".tfrecords", ".record")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".tar")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".tar", ".jsonl")
 _TABLE_FORMATS = ("csv", "huggingface", "webdataset")
+_JSON_LINES = Signature(rb"\A.*\}\s*\n\{", within=2**16)
 _LINE = 80
 _PROBES = 16
 
@@ -48,12 +52,19 @@ _PROBES = 16
 def load(source: Source, *, warns: bool = True, wants_images: bool = False) -> Subject:
     """If `warns` is true, the dataset's problems are summed up in one warning.
 
-    Unless the command `wants_images`, a CSV table of classes is read as labels alone.
+    Unless the command `wants_images`, a CSV table of classes is read as labels alone, and
+    labels must be of one split.
     """
     with progress.status("Reading the annotations"):
         subject = _dataset_or_labels(source, wants_images)
     if not len(subject.labels):
         raise DataError(f"{subject.name} has no items. Check the path and the split.")
+    splits = sorted(set(map(split_role, count_table_of(subject.labels).splits)) - {""})
+    if len(splits) > 1 and source.split is None and not wants_images:
+        raise DataError(
+            f"{subject.name} has the splits {', '.join(splits)}, and labels alone are read whole. "
+            "Give a file that has only one of them, or join them with --split all."
+        )
     report_problems(source, subject.dataset.problems if subject.dataset else (), warns=warns)
     return subject
 
@@ -65,7 +76,7 @@ def with_lengths(subject: Subject) -> Subject:
     is_kaldi_file = "utt" in storage.name_of(path) and not storage.suffix_of(path)
     if is_kaldi_file and not storage.is_folder(path):
         path = path.rpartition("/")[0] or "."
-    elif not (storage.is_folder(path) or kind_of(path) in (*_TABLE_SUFFIXES, ".jsonl", ".gz")):
+    elif not (storage.is_folder(path) or kind_of(path) in (*_TABLE_SUFFIXES, ".json", ".gz")):
         return subject
     with suppress(ArgumentError, DataError):
         lengths = load_lengths(path, keys := subject.labels.keys)
@@ -130,11 +141,13 @@ def _dataset_or_labels(source: Source, wants_images: bool) -> Subject:
     for_dataset, for_labels = _given(source, _DATASET_OPTIONS), _given(source, _LABEL_OPTIONS)
     location = checks.location("PATH", _path(source))
     suffix, is_file = kind_of(location), storage.is_file(location)
+    if suffix == ".json" and is_file and not for_dataset and _JSON_LINES.matches(location):
+        return _labels(source, source.path)  # NeMo's manifests have that suffix.
     is_table = source.format in _TABLE_FORMATS or suffix in _TABLE_SUFFIXES
     # One column may as well be that of a dataset's classes.
-    shared = {"column"} if suffix in PARQUET_SUFFIXES else {"column", "separator"}
-    if is_table and for_labels.keys() <= shared and len(source.column or ()) <= 1:
-        if for_dataset:
+    is_shared = "ignore" not in for_labels and len(source.column or ()) <= 1
+    if is_shared and (is_table or (for_labels and not is_file and _holds_tables(source))):
+        if for_dataset or not (is_table or _has_shards(location)):
             return _dataset(source)
         if subject := _table_as_dataset(source, wants_images):
             return subject
@@ -167,11 +180,18 @@ def _dataset_or_labels(source: Source, wants_images: bool) -> Subject:
             raise DataError(f"As annotations: {refusal} As labels: {second}") from second
 
 
+def _holds_tables(source: Source) -> bool:
+    """Whether a folder's annotations are in a format that has columns."""
+    with suppress(ArgumentError, DataError):
+        return find(replace(source, split=None))[0].format in _TABLE_FORMATS
+    return False
+
+
 def _has_shards(location: str) -> bool:
     """Whether it is a folder or a glob of one split's tables."""
     with suppress(DataError):
         files = set(files_at(location)) - {location}
-        return any(kind_of(file) in (*_TABLE_SUFFIXES, ".jsonl") for file in files)
+        return any(kind_of(file) in _TABLE_SUFFIXES for file in files)
     return False
 
 
@@ -184,9 +204,16 @@ def _table_as_dataset(source: Source, wants_images: bool) -> Subject | None:
             raise
         return None
     assert subject.dataset is not None
-    paths = evenly_spaced([path or "" for path in subject.dataset.paths], _PROBES)
+    images = contents_of(subject.dataset).images
+
+    def has_image(item: int) -> bool:
+        """A table may as well name or embed sounds."""
+        name, path = images.original_name(item) or "", images.path(item)
+        is_other = is_file_name(name) and storage.suffix_of(name) not in IMAGE_SUFFIXES
+        return (subject.has_boxes or not is_other) and (not path or is_there(path))
+
     is_wanted = wants_images or subject.has_boxes or subject.format != "csv"
-    has_images = is_wanted and any(not path or is_there(path) for path in paths)
+    has_images = is_wanted and any(map(has_image, evenly_spaced(range(len(images)), _PROBES)))
     return subject if has_images or source.split not in (None, "all") else None
 
 

@@ -22,6 +22,7 @@ class CountTable(NamedTuple):
 
     Item i has the cells offsets[i]:offsets[i + 1], sorted by label. A label is an index into
     `classes`. `labels` and `counts` have an entry per cell, and `keys` has one per item.
+    `splits` has the different cells of a file's column of splits.
     """
 
     classes: tuple[ClassName, ...]
@@ -29,6 +30,7 @@ class CountTable(NamedTuple):
     labels: NDArray[np.int32]
     counts: NDArray[np.int64]
     keys: Keys | None = None
+    splits: tuple[str, ...] = ()
 
     @property
     def length(self) -> int:
@@ -158,7 +160,8 @@ def join(parts: Sequence[CountTable]) -> CountTable:
     parts = [part.renumbered(classes, [label_of[name] for name in part.classes]) for part in parts]
     offsets = offsets_from(np.concat([part.classes_per_item() for part in parts]))
     labels, counts = np.concat([p.labels for p in parts]), np.concat([p.counts for p in parts])
-    return CountTable(classes, offsets, labels, counts)
+    splits = tuple(split for part in parts for split in part.splits)
+    return CountTable(classes, offsets, labels, counts, splits=splits)
 
 
 def crossed(first: CountTable, second: CountTable) -> CountTable:

@@ -7,7 +7,7 @@ from typing import Any
 from evenfeed.core.errors import ArgumentTypeError
 from evenfeed.labels.arrow_column import field_of, pa, read_column
 from evenfeed.labels.counts import ClassName, CountTable
-from evenfeed.labels.table import ArrowTable, class_names_in
+from evenfeed.labels.table import ArrowTable
 from evenfeed.labels.table_labels import read_table
 
 _KINDS = {
@@ -62,7 +62,7 @@ def table_of_dataset(dataset: Any, origin: str = "") -> ArrowTable:
     """With an `origin`, its faults are those of a file with that name."""
     schema = dataset.features.arrow_schema
     table = ArrowTable(schema, lambda at, count: _column(dataset, schema[at].name, count), origin)
-    table.class_names, table.rows_are_items = class_names_in(schema, origin), True
+    table.rows_are_items = True
     if not origin:
         table.how = "Pass dataset.select_columns({!r})"
         table.how_for_several = "A list selects multi-hot ones."

@@ -31,6 +31,8 @@ _BATCH_ROWS = 4096
 
 Path = tuple[str, ...]
 """A column's name, followed by those of the fields within it. Lists add nothing to a path."""
+RLE_FIELDS = {"counts", "size"}
+"""Those of COCO's run-length masks, each of which stays one value."""
 _TRANSPORT_FAULTS = (ConnectionError, TimeoutError, PermissionError)
 
 
@@ -162,6 +164,7 @@ class ArrowTable(Table):
         super().__init__([path for _, path in leaves], load_field)
         is_plain = [is_plain_type(field.type) for field in schema]
         self.nested = {at for at, (top, _) in enumerate(leaves) if not is_plain[top]}
+        self.class_names = class_names_in(schema, file)
 
 
 def table_of_arrow(table: Any, file: str = "") -> ArrowTable:
@@ -173,7 +176,7 @@ def _leaves(field: Any) -> Iterator[Path]:
     kind = field.type
     while is_list_type(kind):
         kind = kind.value_type
-    if pa.types.is_struct(kind):
+    if pa.types.is_struct(kind) and {each.name for each in kind} != RLE_FIELDS:
         yield from ((field.name, *path) for each in kind for path in _leaves(each))
     else:
         yield (field.name,)

@@ -24,9 +24,11 @@ def read_table(
     classes: Collection[ClassName] = (),
 ) -> CountTable:
     """`column` names the label column, or lists the multi-hot ones, as `classes` may too."""
-    labels = TableLabels(Chooser(table, column, ignore, classes), may_guess=True)
+    labels = TableLabels(chooser := Chooser(table, column, ignore, classes), may_guess=True)
     counts = labels.by_item(labels.by_row(separator))
     labels.check(counts)
+    for at in filter(chooser.head, chooser.find(*columns.SPLIT)[:1] if table.file else ()):
+        counts = counts._replace(splits=tuple(chooser.words(at).distinct))
     return counts
 
 
@@ -103,6 +105,8 @@ class TableLabels:
         def place(entry: int) -> str:
             return table.place(entry if rows is None else int(rows[entry]))
 
+        if is_text_type(values.type):
+            names = None  # A schema keeps its ClassLabel when names have replaced the numbers.
         has_names = is_text_type(values.type) and not is_ordered_type(values.type)
         if names is None and (has_names or separator is not None):
             found = read_words(

@@ -16,7 +16,7 @@ from evenfeed.formats.discovery.answers import Found, choose_split, require_foun
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
 from evenfeed.formats.discovery.naming import split_of
-from evenfeed.formats.discovery.siblings import check_series, shard_series, sibling_sources
+from evenfeed.formats.discovery.siblings import check_series, shard_series
 from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.documents import refuse_deep_json
 from evenfeed.formats.gathering import ids_of_files
@@ -27,7 +27,7 @@ from evenfeed.formats.hugging_face.images import (
     named_images,
 )
 from evenfeed.formats.request import Request
-from evenfeed.formats.tables.csv_reader import first_rows, has_boxes
+from evenfeed.formats.tables.csv_reader import first_rows, has_boxes, other_tables
 from evenfeed.formats.tables.entries import Classes, classes_of
 from evenfeed.formats.tables.objects import TableObjects
 from evenfeed.images.stores import ImageSelection, ImageStore
@@ -37,9 +37,10 @@ from evenfeed.labels.files.csv_files import MAX_TITLE_ROWS, CsvTable
 from evenfeed.labels.files.json_lines import RecordTable, read_records
 from evenfeed.labels.files.parquet import PARQUET_SUFFIXES, ParquetTable
 from evenfeed.labels.hugging_face import table_of_dataset
-from evenfeed.labels.table import Table, arrow_errors, class_names_in, table_of_arrow
+from evenfeed.labels.table import Table, arrow_errors, table_of_arrow
 
 TABLE_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow")
+_COMPARED_ROWS = 8
 _JSON_KEY = re.compile(r'"([^"]*)"\s*:')
 _UNREAD = "keypoints|scores?|confidences|masks?"
 _BOX_LIKE = "(b|bounding)?box.*|.*(bbox|boxes)|(xmin|x1|xcent(er|re)|polygon)s?"
@@ -74,7 +75,7 @@ HUGGING_FACE = Evidence(
 
 
 def read(request: Request) -> Contents:
-    siblings = sibling_sources(request.listing, request.source, HUGGING_FACE)
+    siblings = other_tables(request, HUGGING_FACE)
     others = readable(lambda other: (other.split, _table_in(other)), siblings)
     return _contents(request, None, _table_in(request.source), others)
 
@@ -93,9 +94,7 @@ def _table_in(source: Source) -> Table:
     origin, mapped = file if len(shards) == 1 else storage.parent(file), map_arrow_files(shards)
     with arrow_errors(origin):
         mapped.validate(full=True)
-        table = table_of_arrow(mapped, origin)
-    table.class_names = class_names_in(mapped.schema, origin)
-    return table
+        return table_of_arrow(mapped, origin)
 
 
 def read_dataset(request: Request, dataset: Any, whole: Any) -> Contents:
@@ -121,12 +120,24 @@ def _contents(
         # With a row for each box, an image has several rows.
         if objects.box and objects.chooser.head(objects.label) and objects.chooser.images():
             names, rows = by_file(table.words(objects.image()))
-            if len(names) < len(rows) and all(names):
-                images, items = ImageSelection(images, np.unique(rows, return_index=True)[1]), rows
+            firsts = np.unique(rows, return_index=True)[1]
+            if len(names) < len(rows) and all(names) and _are_copies(images, firsts[rows]):
+                images, items = ImageSelection(images, firsts), rows
     classes = classes_of(request, objects, others)
     _report(request, objects, classes)
     ids = _ids(objects, items, by_files=dataset is None and embedded is None)
     return objects.contents(items, ids, images, classes)
+
+
+def _are_copies(images: ImageStore, originals: NDArray[Any]) -> bool:
+    """Whether rows have the images of their `originals`, as the frames of one video do not."""
+
+    def is_copy(row: int) -> bool:
+        first, own = (images.path(n) or images.fetch(n).content for n in (originals.item(row), row))
+        return bool(first == own)
+
+    repeats = np.flatnonzero(originals != np.arange(len(originals)))
+    return all(readable(is_copy, repeats[:_COMPARED_ROWS].tolist()))
 
 
 def _ids(objects: TableObjects, items: NDArray[Any], *, by_files: bool) -> NDArray[Any]:

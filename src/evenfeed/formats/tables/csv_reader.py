@@ -4,6 +4,7 @@ with each image's classes, as Kaggle's train.csv and Roboflow's _classes.csv hav
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import DataError
@@ -14,7 +15,7 @@ from evenfeed.data.ids import as_int64
 from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.image_search import probe
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import splits_named
+from evenfeed.formats.discovery.naming import splits_named, words
 from evenfeed.formats.discovery.siblings import file_source, sibling_sources
 from evenfeed.formats.discovery.sniffing import head
 from evenfeed.formats.gathering import DeclaredClass, ids_of_files
@@ -31,6 +32,7 @@ from evenfeed.labels.words import number_of
 _SUFFIXES = (".csv", ".tsv")
 _HEAD_BYTES = 2**12
 _OUTLINES = "[xy](min|max|[0-4])|encodedpixels|rle|(mask|segmentation|polygon).*|predictionstring"
+_TALLIES = "n|.*(count|freq|total|support|weight|images|samples|instances|objects|boxes).*"
 
 
 def first_rows(file: str) -> list[list[str]]:
@@ -68,6 +70,23 @@ def _tables(folder: Folder, listing: Listing) -> Iterator[Source]:
 CSV = Evidence("csv", (_tables,), suffixes=_SUFFIXES, rank=Rank.TOOL)
 
 
+def other_tables(request: Request, evidence: Evidence) -> list[Source]:
+    """The other splits. Whatever its columns are called, val.csv is one beside train.csv."""
+    own = request.source
+
+    def rest_of(file: str) -> list[str]:
+        return [word for word in words(storage.name_of(file)) if not splits_named(word)]
+
+    def namesakes(folder: Folder, _: Listing) -> Iterator[Source]:
+        files = folder.paths(storage.suffix_of(own.path))
+        return (file_source(file) for file in files if rest_of(file) == rest_of(own.path))
+
+    if not own.shards:
+        evidence = replace(evidence, rules=(*evidence.rules, namesakes))
+        own = own if splits_named(own.split) else own._replace(split=file_source(own.path).split)
+    return [*{each.path: each for each in sibling_sources(request.listing, own, evidence)}.values()]
+
+
 def read(request: Request) -> Contents:
     table = _table_in(request, request.source.path)
     objects, here = TableObjects(table, request, may_guess=True), storage.parent(table.file)
@@ -84,8 +103,9 @@ def read(request: Request) -> Contents:
     ids, images = ids_of_files(files), ImageFiles.of(top, names, rule)
     del written, files, names
 
-    siblings = list(sibling_sources(request.listing, request.source, CSV))
+    siblings = other_tables(request, CSV)
     others = readable(lambda other: (other.split, _table_in(request, other.path)), siblings)
+    others = (part for part in others if part[1].paths[1:])  # A split has images and classes.
     folders = sorted({here, *(storage.parent(other.path) for other in siblings)})
     paths = (
         file for each in folders for file in request.listing.folder_or_empty(each).paths(".csv")
@@ -133,6 +153,8 @@ def _class_list(file: str) -> list[DeclaredClass]:
     separator = separator_of(text := storage.read_text(file))
     text = csv_files.with_plain_quotes(file, text, separator)
     rows = [row for _, row in rows_in(text, separator) if any(row)]
+    if rows and matching(rows[0][1:], _TALLIES):  # The numbers in class_counts.csv are no ids.
+        return []
     pairs = {row[0]: row[1] for row in rows if csv_files.width_of(row) == 2}
     if mids := [key for key in pairs if key.startswith("/")]:
         return [DeclaredClass(key, pairs[key], n) for n, key in enumerate(mids)]

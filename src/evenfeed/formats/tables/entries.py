@@ -277,7 +277,7 @@ def classes_of(
         declared = [DeclaredClass(numbers.get(n, n), n, at) for at, n in enumerate(joined)]
         return Classes(declared, plain_id)
 
-    labels = own.used_labels()
+    labels = own_labels = own.used_labels()
     for other in readable(entries_of, (table for _, table in others)):
         if own.lacks_labels_of(other):
             raise own.table.refusal(
@@ -286,8 +286,11 @@ def classes_of(
             )
         used = other.used_labels()
         is_withheld = used <= {-1, "-1"} or other.lacks_labels_of(own)
-        if bool(other.box) == bool(own.box) and not is_withheld:
-            labels |= used
+        # A table such as val_predictions.csv is named as a split is, but has something else.
+        is_alike = other.table.paths[other.label] == own.table.paths[own.label]
+        is_related = is_alike or other.label in other.chooser.known or used & own_labels
+        if bool(other.box) == bool(own.box) and is_related and not is_withheld:
+            labels = labels | used
     for declared in lists if labels else ():
         if labels <= {each.key for each in declared}:
             return Classes(declared, str, is_listed=True)
@@ -296,7 +299,7 @@ def classes_of(
     found: set[Any] = {number_of(each) for each in labels if str(each).lower() not in blanks}
     if not found or not all(type(n) is int and n < 2**63 for n in found):
         return Classes(named_classes(map(str, labels)), str)
-    if request.classes and set(request.classes).isdisjoint(map(str, found)):
+    if request.classes and _are_places(found, request.classes):
         if min(found) > 0 and max(found) == len(request.classes):
             raise own.table.refusal(
                 "Its labels count from 1, and classes= names them from 0. Put a name for 0 first."
@@ -305,3 +308,13 @@ def classes_of(
     if 0 <= min(found) <= max(found) < _MAX_FILLED_CLASSES:
         found.update(range(max(found)))
     return Classes(numbered_classes({n: str(n) for n in found}), number_of)
+
+
+def _are_places(labels: set[int], classes: Sequence[str]) -> bool:
+    """Whether number i stands for classes[i]. Otherwise the classes spell the numbers to keep.
+
+    In an alphabet such as 0 to 9 and then A to Z, the digits stand at their own places.
+    """
+    digits = [name == str(at) for at, name in enumerate(classes) if name.isdigit()]
+    is_alphabet = 0 < len(digits) < len(classes) and all(digits)
+    return is_alphabet or set(classes).isdisjoint(map(str, labels))

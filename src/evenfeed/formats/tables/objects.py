@@ -141,6 +141,8 @@ class TableObjects(Entries):
             areas[:] = list(map(number_of, written[entries]))
         outlines = self.values("segmentations?")
         for at, outline in enumerate(() if outlines is None else outlines[entries]):
+            if isinstance(outline, dict) and isinstance(outline.get("counts"), bytes):
+                outline = outline | {"counts": outline["counts"].decode("latin-1")}
             if isinstance(outline, list | dict) and any(outline):
                 if self._in_pixels:
                     masks[at] = msgspec.json.encode(outline)

@@ -19,7 +19,7 @@ from evenfeed.labels.arrow_column import column_of, listed
 from evenfeed.labels.columns import LABEL, LANGUAGE, matching
 from evenfeed.labels.encoding import Places
 from evenfeed.labels.files.paths import numbered_lines, plain_name
-from evenfeed.labels.table import Path, Table
+from evenfeed.labels.table import RLE_FIELDS, Path, Table
 
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
@@ -83,9 +83,12 @@ class RecordTable(Table):
         for name in dict.fromkeys(chain.from_iterable(records)):
             inner: dict[str, None] = {}
             if not {dict, list}.isdisjoint(map(type, _field(records, name))):
-                firsts = (v[0] if v and type(v) is list else v for v in _field(records, name))
-                inner = dict.fromkeys(key for v in firsts if type(v) is dict for key in v)
-            paths += [(name, each) for each in inner] or [(name,)]
+                lists = (v for v in _field(records, name) if v and type(v) is list)
+                entries = chain.from_iterable(v for v in lists if type(v[0]) is dict)
+                cells = chain(_field(records, name), entries)
+                inner = dict.fromkeys(chain.from_iterable(v for v in cells if type(v) is dict))
+            is_struct = inner and inner.keys() != RLE_FIELDS
+            paths += [(name, each) for each in inner] if is_struct else [(name,)]
         super().__init__(paths, self._column, place)
         self.nested = {at for at, path in enumerate(paths) if len(path) > 1}
 

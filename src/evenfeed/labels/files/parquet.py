@@ -34,7 +34,6 @@ class ParquetTable(ArrowTable):
             if len(set(schema.names)) < len(schema):
                 raise DataError(f"{shards[0]} has two columns of one name. Rename one.")
             super().__init__(schema, self._column, shards[0])
-        self.class_names = class_names_in(schema, self.file)
 
     @cached_property
     def _head(self) -> Any:

@@ -112,3 +112,14 @@ def test_a_project_of_only_points_is_refused(tmp_path):
     task = studio_task(studio_result("keypointlabels", x=1, y=1))
     with pytest.raises(ef.DataError, match="only shapes that are not read.*keypointlabels"):
         ef.load_dataset(export(tmp_path, [task], "a.jpg"))
+
+
+def test_saving_turned_and_upright_boxes_as_yolo_names_the_task(tmp_path):
+    box = {"x": 30, "y": 30, "width": 20, "height": 20, "rectanglelabels": ["cat"]}
+    task = studio_task(*(studio_result("rectanglelabels", **box, rotation=r) for r in (0, 30)))
+    data = ef.load_dataset(write(tmp_path / "a", {"a.json": json.dumps([task]), "a.jpg": None}))
+    with pytest.raises(ValueError, match="task='obb'"):
+        data.save(tmp_path / "b/data.yaml")
+    data.save(tmp_path / "b/data.yaml", task="obb")
+    saved = ef.load_dataset(tmp_path / "b")[0].boxes
+    assert saved == pytest.approx(data[0].boxes, abs=1e-4)

@@ -126,3 +126,11 @@ def test_a_stale_path_to_another_files_image_is_not_followed_in_silence(tmp_path
     data = load_with_problems(write(tmp_path, files), ["duplicate_id"])
     assert np.array_equal(data[1].image, own)
     assert data.problems[0].file.endswith("c.json")
+
+
+def test_flags_stay_with_their_images_beside_an_ignored_region(tmp_path):
+    second = labelme_file(shape(label="__ignore__"), image="b.jpg", flags={"cat": True})
+    write(folder(tmp_path, flags={"dog": True}), {"b.json": second, "b.jpg": None})
+    first, other = load_with_problems(tmp_path, ["image_labels"])
+    assert (first.labels.tolist(), first.is_crowd.tolist()) == ([1], [False])
+    assert other.labels[~other.is_crowd].tolist() == [0]

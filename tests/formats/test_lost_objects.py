@@ -50,3 +50,16 @@ def test_a_yolo_point_that_is_not_labelled_may_lie_anywhere(tmp_path, config):
         ef.load_dataset(tmp_path) if config else load_with_problems(tmp_path, ["missing_kpt_shape"])
     )
     assert data[0].keypoints.tolist() == [[[30, 20, 1], [0, 0, 0]]] * 3
+
+
+@pytest.mark.parametrize("unused", ["<points label='cat'/>", "<box label='cat'/>"])
+def test_a_split_is_not_refused_for_what_the_rest_of_its_file_loses(tmp_path, unused):
+    shapes = "<box label='cat' xtl='4' ytl='6' xbr='14' ybr='18'/>" * 20 + unused * 5
+    images = "".join(
+        f"<image name='a.jpg' subset='{subset}' width='60' height='40'>{own}</image>"
+        for subset, own in (("train", shapes), ("test", ""))
+    )
+    write(tmp_path, {"annotations.xml": f"<annotations>{images}</annotations>"})
+    with pytest.warns(ef.EvenfeedWarning):
+        data = ef.load_dataset(tmp_path, split="test")
+    assert (len(data), len(data.objects.labels)) == (1, 0)

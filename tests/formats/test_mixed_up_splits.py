@@ -95,3 +95,18 @@ def test_a_split_of_mostly_empty_files_is_not_lost(tmp_path, row):
     write(tmp_path, {f"val/{n:02}.txt": row * (n == 1) for n in range(40)} | {"train/a.txt": row})
     data = ef.load_dataset(tmp_path, split="all")
     assert (len(data), len(data.objects.labels)) == (41, 2)
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "classes"),
+    [
+        ("train_aug.json", "val.json", ("cat", "dog")),
+        ("train.json", "val_clean.json", ("cat", "dog")),
+        ("train/batch_a.json", "val/export.json", ("cat", "dog")),
+        ("instances_train.json", "lvis_val.json", ("dog", "cat")),
+    ],
+)
+def test_coco_follows_a_training_file_of_a_longer_or_shorter_name(tmp_path, train, val, classes):
+    write(tmp_path, {train: coco("cat", "dog"), val: coco("dog", "cat")})
+    for data in ef.load_dataset(tmp_path / val), ef.load_dataset(tmp_path, split="val"):
+        assert (data.classes, data[0].labels.tolist()) == (classes, [classes.index("dog")])

@@ -94,3 +94,63 @@ def test_saved_predictions_are_no_part_of_a_yolo_set(tmp_path):
 def test_a_list_of_classes_is_no_item(tmp_path, form):
     annotate(tmp_path, form, {"all": "cat"})
     assert len(ef.load_dataset(write(tmp_path, {"all/classes.txt": "cat"}), strict=True)) == 1
+
+
+ODD_NAMES = [("train_aug", "val"), ("train", "val", "test", "test_hard"), ("Training_set", "valid")]
+
+
+@pytest.mark.filterwarnings("ignore:.*missing_size")
+@pytest.mark.parametrize("names", ODD_NAMES)
+@pytest.mark.parametrize("form", ["folder", "voc", "labelme", "kitti", "metadata"])
+def test_a_split_with_a_longer_name_shares_the_numbering(tmp_path, form, names):
+    if form == "folder":
+        write(
+            tmp_path, dict.fromkeys([f"{names[0]}/ant/a.jpg", *(f"{n}/dog/a.jpg" for n in names)])
+        )
+    else:
+        annotate(tmp_path, form, dict.fromkeys(names, "dog") | {names[0]: "ant"})
+    train, last = (ef.load_dataset(tmp_path, split=name) for name in ("train", names[-1]))
+    assert train.classes == last.classes == ("ant", "dog")
+    assert last.objects.labels.tolist() == [1]
+
+
+def test_neighbours_that_are_no_splits_add_no_classes(tmp_path):
+    write(tmp_path / "a", dict.fromkeys(["train/cat/a.jpg", "test_plots/curves/a.png"]))
+    assert ef.load_dataset(tmp_path / "a/train").classes == ("cat",)
+    names = {f"{name}s_{split}": name for name in ("car", "cat") for split in ("train", "val")}
+    annotate(tmp_path / "b", "dota", names)
+    assert ef.load_dataset(tmp_path / "b", split="cats_val").classes == ("cat",)
+
+
+@pytest.mark.parametrize("held_out", [["val"], ["val", "test"]])
+def test_a_split_among_the_class_folders_is_not_the_whole_dataset(tmp_path, held_out):
+    folders = [f"{at}/{name}" for at in (".", *held_out) for name in ("cat", "dog")]
+    write(tmp_path, dict.fromkeys(f"{folder}/a.jpg" for folder in folders))
+    assert len(ef.load_dataset(tmp_path, split="val")) == 2
+    for split, message in (None, "several splits"), ("all", "called train"), ("train", "called"):
+        with pytest.raises(ef.DataError, match=message):
+            ef.load_dataset(tmp_path, split=split)
+    (tmp_path / "train").mkdir()
+    for name in "cat", "dog":
+        (tmp_path / name).rename(tmp_path / "train" / name)
+    assert len(ef.load_dataset(tmp_path, split="all")) == len(folders)
+
+
+@pytest.mark.parametrize("rest", ["extra", "default", ""])
+def test_a_field_that_holds_few_items_out_marks_splits(tmp_path, rest):
+    table = f"file,label,split\na.jpg,cat,{rest}\nb.jpg,cat,{rest}\nc.jpg,dog,val"
+    file = write(tmp_path, {"pets.csv": table}) / "pets.csv"
+    with pytest.raises(ef.DataError, match="several splits"):
+        ef.load_dataset(file)
+    assert [len(ef.load_dataset(file, split=split)) for split in ("val", rest or "other")] == [1, 2]
+
+
+def test_all_leaves_out_a_test_set_without_labels_and_no_other(tmp_path):
+    config = "train: images/train\nval: images/val\ntest: images/test\nnames: [cat]"
+    write(tmp_path, {f"images/{at}/a.jpg": None for at in ("train", "val", "test")})
+    write(tmp_path, {"data.yaml": config, "labels/train/a.txt": "0 0.5 0.5 0.2 0.2"})
+    with pytest.raises(ef.DataError, match="Found no label file .*images/val"):
+        ef.load_dataset(tmp_path, split="all")
+    write(tmp_path, {"labels/val/a.txt": ""})
+    data = load_with_problems(tmp_path, ["missing_split"], split="all")
+    assert [path.split("/")[-2] for path in data.paths] == ["train", "val"]

@@ -7,7 +7,7 @@ import pytest
 
 import evenfeed as ef
 from tests.builders import coco_file, encoded, load_with_problems, write_coco
-from tests.exports import voc_file, voc_object, write
+from tests.exports import example, shard, voc_file, voc_object, write
 from tests.imports import labelme_file, shape, studio_result, studio_task
 
 ROW = "0 0.5 0.5 0.2 0.2"
@@ -122,3 +122,24 @@ def test_a_legends_pixel_value_wins_over_its_row_numbers(tmp_path):
     write(tmp_path, {"images/a.jpg": None, "masks/a.png": stripes(2), "class_dict.csv": legend})
     data = ef.load_dataset(tmp_path)
     assert [data.classes[label] for label in np.unique(data[0].label_map)] == ["crop"]
+
+
+def test_a_yolo_split_without_a_class_list_has_that_of_train(tmp_path):
+    for split in "train", "valid":
+        write(tmp_path / split, {"images/a.jpg": None, "labels/a.txt": ROW})
+    write(tmp_path, {"train/labels/classes.txt": "cat\ndog"})
+    for split in "val", "all":
+        assert ef.load_dataset(tmp_path, split=split, strict=True).classes == ("cat", "dog")
+
+
+def test_signs_in_a_list_of_characters_keep_their_numbers(tmp_path):
+    signs = tuple("#',;\"0a")
+    write(tmp_path, {"classes.txt": "\n".join(signs), "a.txt": ROW, "a.jpg": None})
+    assert ef.load_dataset(tmp_path).classes == signs
+
+
+def test_records_for_eval_number_their_classes_as_train_does(tmp_path):
+    train, other = shard(example(labels=[1]), example(labels=[2])), shard(example(labels=[2]))
+    write(tmp_path, {"pets_train.record": train, "pets_eval.record": other})
+    data = ef.load_dataset(tmp_path, split="eval")
+    assert (data.classes, data.objects.labels.tolist()) == (("1", "2"), [1])

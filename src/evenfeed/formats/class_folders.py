@@ -80,12 +80,18 @@ def class_names(listing: Listing, top: str) -> list[str]:
 def classes_of_other_splits(listing: Listing, top: str) -> list[str]:
     """They are found from the split's own path, so that they do not depend on the path given."""
     others = [p for p in other_splits(listing, top) if not has_role_folder(listing.folder(p))]
+    classes = set(listing.folder(top).subfolders)
     # Names such as Train_data and Validation differ in more than their split.
     for holder in listing.upwards(storage.parent(top), 1):
-        if split_role(top[len(holder.path) :].lstrip("/").partition("/")[0]):
-            splits = {n: each for n, each in _splits_in(listing, holder).items() if split_role(n)}
-            beside = [each.path for each in _with_classes(listing, splits)]
-            others += beside if top in beside else []
+        own = top[len(holder.path) :].lstrip("/").partition("/")[0]
+        if splits_named(own) and (main := roles.main_splits(holder.subfolders)):
+            splits = {n: f for n, f in _splits_in(listing, holder).items() if n in (own, *main)}
+            beside = {each.path: each.split for each in _with_classes(listing, splits)}
+            for path, name in beside.items() if top in beside else ():
+                # One such as test_plots may be no split, and then it shares no class.
+                is_sure = split_role(own) and split_role(name)
+                if is_sure or classes.intersection(listing.folder(path).subfolders):
+                    others.append(path)
     filled = (path for path in others if _has_classes(listing, listing.folder(path)))
     return [name for path in filled for name in class_names(listing, path)]
 
@@ -119,6 +125,10 @@ def _unusual_splits(listing: Listing, holder: Folder, usual: list[Source]) -> It
         own = listing.folder_or_empty(holder / name).subfolders
         if own and known.issuperset(own) and not splits_named(name):
             yield Source(holder / name, name, is_folder=True, peers=tuple(usual))
+    # Without this, val/ beside cat/ and dog/ would pass for the whole dataset.
+    are_loose = any(name in known and not splits_named(name) for name in holder.subfolders)
+    if are_loose and not any("train" in each.split.lower() for each in usual):
+        yield Source(holder.path, "train", is_folder=True, is_guess=True)
 
 
 def _unwrapped(listing: Listing, folder: Folder) -> Folder:
@@ -146,6 +156,11 @@ def read(request: Request) -> Contents:
         raise DataError(
             f"{top} cannot be read as class folders. Give the folder that holds them, and leave "
             "images= out."
+        )
+    if request.source.is_guess:
+        raise DataError(
+            f"{top} has class folders beside the folder of a split. If they do not hold that "
+            "split's images too, move them into a folder called train."
         )
     names = listing.walk(top, IMAGE_SUFFIXES)
     gatherer = Gatherer(top, lambda item, _: Place(top, names[item]), in_pixels=False)

@@ -18,15 +18,11 @@ _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 
 
 def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
-    """Signs that the result is not what the user means. It raises if hardly an object is left.
-
-    `has_classes` says that the user gave `classes`.
-    """
+    """`has_classes` says that the user gave `classes`."""
 
     def problem(kind: str, message: str) -> Problem:
         return Problem(kind, contents.origin, "the dataset", message)
 
-    _refuse_nearly_empty(contents, has_classes)
     if contents.format in _NAMES_AS_FOUND and (groups := spelled_alike(contents.classes)):
         twins = groups[0]
         yield problem(
@@ -48,7 +44,8 @@ def doubts(contents: Contents, has_classes: bool) -> Iterator[Problem]:
         )
 
 
-def _refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
+def refuse_nearly_empty(contents: Contents, has_classes: bool) -> None:
+    """Raises if hardly an object is left."""
     kept, problems = len(contents.objects.labels), contents.problems
     dropped = having(problems, "message", lambda message: message.endswith(_DROPPED))
     dropped = having(dropped, "kind", lambda kind: not (has_classes and kind == "unknown_class"))

@@ -286,6 +286,9 @@ class Gatherer:
         if is_region.any() or not keep.all():
             rows = np.repeat(np.arange(len(keep)), keep * np.where(is_region, len(names), 1))
             labels = labels[rows] + np.arange(len(rows)) - rows.searchsorted(rows)
+        if is_region.any():  # LabelMe adds the classes of whole images after all of the regions.
+            order = np.argsort(items[rows], kind="stable")
+            rows, labels = rows[order], labels[order]
         objects = ObjectTable(
             offsets=offsets_from(np.bincount(items[rows], minlength=len(ids))),
             labels=labels,

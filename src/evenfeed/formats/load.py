@@ -21,7 +21,7 @@ from evenfeed.formats.discovery.evidence import Source
 from evenfeed.formats.discovery.listing import Listing
 from evenfeed.formats.discovery.search import discover
 from evenfeed.formats.discovery.siblings import is_one_split
-from evenfeed.formats.doubts import doubts
+from evenfeed.formats.doubts import doubts, refuse_nearly_empty
 from evenfeed.formats.hugging_face.reader import chosen_splits, origin_of, read_dataset
 from evenfeed.formats.masks.search import find_maps
 from evenfeed.formats.registry import EVIDENCE, READERS
@@ -121,7 +121,9 @@ def load_quietly(path: Path | Any, *, found: Found | None = None, **arguments: A
     contents = loading.part(found) if found else loading.chosen()
     fit_range(contents.images, contents.origin)
     skeleton = with_flip_order(contents.skeleton, arguments.get("flip_order"), contents.origin)
-    problems = chained(doubts(contents, "classes" in loading.given), contents.problems)
+    has_classes = "classes" in loading.given
+    refuse_nearly_empty(loading.whole or contents, has_classes)
+    problems = chained(doubts(contents, has_classes), contents.problems)
     return Dataset(replace(contents, skeleton=skeleton, problems=problems))
 
 
@@ -145,6 +147,8 @@ class _Loading:
             storage.forget_listings(location)
         self._listing = Listing(has_arrays=self.conversion is not None)
         self._read: dict[Found, Contents] = {}
+        self.whole: Contents | None = None
+        """The source that a split was taken from. The split has the problems of all of it."""
         self._path, self._datasets = path, {}
         if self.location is None:
             self._datasets = chosen_splits(path, given.get("split"), given.get("format"))
@@ -179,7 +183,8 @@ class _Loading:
     def part(self, found: Found) -> Contents:
         if found.whole:
             whole = Found(found.format, found.whole)
-            return take(self.part(whole), inner_splits(whole, self.part(whole))[found])
+            self.whole = self.part(whole)
+            return take(self.whole, inner_splits(whole, self.whole)[found])
         if found not in self._read:
             _refuse_idle_arguments(self.given, found)
             passed = {name: self.given[name] for name in _FOR_READERS if name in self.given}

@@ -22,11 +22,12 @@ from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
 from evenfeed.formats.discovery.listing import Listing, is_saved
-from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
+from evenfeed.formats.discovery.naming import is_annotation_folder, split_words, splits_named
 from evenfeed.formats.discovery.roles import split_order, split_role
 from evenfeed.formats.discovery.siblings import is_one_split
 from evenfeed.formats.yolo.config import places_of, read_config
 from evenfeed.formats.yolo.evidence import is_yaml
+from evenfeed.formats.yolo.reader import UnlabelledError
 from evenfeed.images.stores import ImageFiles
 
 ROLES = ("train", "val", "test")
@@ -90,9 +91,9 @@ def _is_in_yaml(found: Found) -> bool:
 def read_each(
     sources: Sequence[Found], read: Callable[[Found], Contents]
 ) -> list[tuple[Found, Contents]]:
-    """A YAML may name a split that was never exported. That is a problem of the first other one.
+    """A YAML may name a split that was never exported, or a test set without labels.
 
-    A lone source that has splits within it gives those.
+    That is a problem of the first other split. A lone source that has splits within it gives those.
     """
     if len(sources) == 1:
         contents = read(sources[0])
@@ -102,12 +103,14 @@ def read_each(
     for found in sources:
         try:
             parts.append((found, read(found)))
-        except DataError:
+        except DataError as error:
             path, split = found.source[:2]
             is_there = not _is_in_yaml(found) or places_of(Listing(), read_config(path), split)
-            if is_there or (found is sources[-1] and not parts):
+            is_unlabelled = isinstance(error, UnlabelledError) and roles_of(found) == {"test"}
+            if (is_there and not is_unlabelled) or (found is sources[-1] and not parts):
                 raise
-            message = "its images and labels are not there; left the split out."
+            lacking = "labels" if is_there else "images and labels"
+            message = f"its {lacking} are not there; left the split out."
             problems.append(Problem("missing_split", path, split, message))
     if problems:
         found, first = parts[0]
@@ -178,7 +181,9 @@ def inner_splits(found: Found, contents: Contents) -> dict[Found, NDArray[np.int
     if found.whole or is_one_split(found.source):
         return {}
     marks: Sequence[str] = contents.splits or ()
-    marks = marks if _are_splits(Counter(marks)) else _folders(contents)
+    # A field that holds some items out is about splits, whatever it calls the rest.
+    named = {frozenset(splits_named(mark)) for mark in set(marks)}
+    marks = marks if len(named) > 1 and any(n - {"train"} for n in named) else _folders(contents)
     # A saved dataset is what its maker joined on purpose.
     if not marks or (not found.source.is_folder and is_saved(found.source.path)):
         return {}

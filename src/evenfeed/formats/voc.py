@@ -98,7 +98,8 @@ def _names_in_list(file: str, xml_names: list[str], log: ProblemLog) -> list[str
     if not files:
         raise DataError(
             f"No line of {file} names an XML file in Annotations. Images without annotations are "
-            "not supported in VOC lists: write one annotated image's name on each line."
+            "not supported in VOC lists: write one annotated image's name on each line. If the "
+            "annotations are in another format, give their own folder."
         )
     return list(files)
 

@@ -312,23 +312,28 @@ def _numbered(table: IdTable, forced: tuple[str, ...] | None, log: ProblemLog) -
 
 
 def _training_numbering(request: Request) -> Numbering | None:
-    """That of the file whose name differs least from this one's, and only in split and numbers."""
+    """That of the file whose name differs least from this one's.
+
+    Where each name has a word that the other lacks, as in lvis_val and instances_train, the files
+    are of different datasets.
+    """
     listing, source = request.listing, request.source
     if split_words(source.split) & _TRAINING:
         return None
-    own = set(words(storage.stem_of(source.path)))
-    differences = {
-        other.path: own.symmetric_difference(words(storage.stem_of(other.path)))
-        for other in sibling_sources(listing, source, COCO)
-        if split_words(other.split) & _TRAINING
-    }
-    # A name such as dev is not among the usual words for splits.
-    own_split = [] if split_words(source.split) else words(source.split)
-    alike = [
-        path
-        for path in sorted(differences, key=lambda path: len(differences[path]))
-        if all(split_words(w) or w.isdigit() or w in own_split for w in differences[path])
-    ]
+
+    def own_words(path: str) -> set[str]:
+        return set(words(storage.stem_of(path)))
+
+    def other_words(path: str) -> set[str]:
+        return {word for word in own_words(path) if not (splits_named(word) or word.isdigit())}
+
+    own, others = own_words(source.path), other_words(source.path)
+    siblings = sibling_sources(listing, source, COCO)
+    files = [*dict.fromkeys(each.path for each in siblings if split_words(each.split) & _TRAINING)]
+    files.sort(key=lambda path: (-len(other_words(path)), len(own ^ own_words(path))))
+    # A lone file may have more words, as train_aug has beside val, or any name in a folder train.
+    is_lone = len(files) == 1 and not (others and split_words(storage.stem_of(source.path)))
+    alike = [path for path in files if is_lone or other_words(path) <= others]
     # Only the folders may name the splits, as in fish_train/result.json and fish_val/result.json.
     holder = source._replace(path=storage.parent(source.path), is_folder=True, peers=())
     if not splits_named(source.split) and (train := training_folder(listing, holder)):

@@ -1,6 +1,7 @@
 """Names that say what a folder or file is for, and not what it shows: masks/, 7_gt.png."""
 
 import re
+from collections.abc import Sequence
 
 from evenfeed.core import storage
 from evenfeed.formats.discovery.listing import Folder
@@ -67,6 +68,13 @@ def split_role(name: str) -> str:
     return (
         "".join(sorted(splits_named(name))) if is_role_name(name) or not split_words(name) else ""
     )
+
+
+def main_splits(names: Sequence[str]) -> list[str]:
+    """Those with a `split_role`. Beside them, such as train_aug counts if there is no train."""
+    plain = set(map(split_role, names)) - {""}
+    others = (n for n in names if plain and split_words(n) and plain.isdisjoint(split_words(n)))
+    return list(dict.fromkeys([*filter(split_role, names), *others]))
 
 
 def split_order(name: str) -> tuple[int, str]:

@@ -90,7 +90,8 @@ def discover_in_folder(
             # Whoever names the format has settled the matter.
             if firm and has_sidecars:
                 continue
-            doubts = (evidence.objection(listing, root, each.source.path) for each in found if firm)
+            tops = [each.source.path for each in found if firm and not each.source.is_guess]
+            doubts = (evidence.objection(listing, root, top) for top in tops)
             if not (objection := next(filter(None, doubts), None)):
                 return choose_split(found, root, split, parts_of)
     with_output = _Walk(listing, root, with_output=True)

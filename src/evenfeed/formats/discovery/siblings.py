@@ -11,8 +11,14 @@ from evenfeed.data.problems import ProblemLog
 from evenfeed.formats.discovery.answers import Found
 from evenfeed.formats.discovery.evidence import Evidence, Rule, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import is_annotation_folder, split_of, splits_named, words
-from evenfeed.formats.discovery.roles import split_role
+from evenfeed.formats.discovery.naming import (
+    is_annotation_folder,
+    is_split_name,
+    split_of,
+    splits_named,
+    words,
+)
+from evenfeed.formats.discovery.roles import main_splits, split_role
 from evenfeed.formats.discovery.sniffing import Signature
 
 _NUMBERING = re.compile(r"[-_.]?(?:\d+-of-(\d+)(?:-[0-9a-f]{8,})?|\d+)$")
@@ -126,7 +132,7 @@ def sibling_sources(listing: Listing, source: Source, evidence: Evidence) -> Ite
     here, own = storage.parent(source.path), splits_named(source.split)
     for folder in (here, *other_splits(listing, here)) if own else ():
         for other in evidence.sources(listing.folder_or_empty(folder), listing):
-            if splits_named(other.split) not in (set(), own):
+            if splits_named(other.split) not in (set(), own) and other not in source.peers:
                 yield other
 
 
@@ -148,8 +154,12 @@ def training_folder(listing: Listing, source: Source) -> str | None:
 def named_apart(candidates: list[Found]) -> list[Found]:
     """Beside train, a split such as dev is not "all". It is called by its file or its folder."""
     known = [each for each in candidates if each.source.split != "all"]
-    if len(known) in (0, len(candidates)):
+    if not known:
         return candidates
+    _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
+    tops = [place.partition("/")[0] for place in places]
+    if len(known) == len(candidates):
+        return _with_main_splits(candidates, tops)
 
     def renamed(found: Found, place: str) -> Source:
         name, _, below = place.partition("/")
@@ -161,8 +171,6 @@ def named_apart(candidates: list[Found]) -> list[Found]:
         is_file = not (below or found.source.is_folder or found.source.photos)
         return found.source._replace(split=_FILE_ENDING.sub("", name) if is_file else name)
 
-    _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
-    tops = [place.partition("/")[0] for place in places]
     named = []
     for found, place, top in zip(candidates, places, tops, strict=True):
         # A subfolder that has several splits of its own is a dataset apart from those beside it.
@@ -175,3 +183,21 @@ def named_apart(candidates: list[Found]) -> list[Found]:
         return Found(format, own._replace(peers=peers))
 
     return list(itertools.starmap(with_peers, named))
+
+
+def _with_main_splits(candidates: list[Found], tops: list[str]) -> list[Found]:
+    """Gives the splits their peers, since names alone do not lead from val to train_aug."""
+    main = {candidates[tops.index(top)]: splits_named(top) for top in main_splits(tops)}
+    is_one_dataset = len(set(map(frozenset, main.values()))) == len(main)
+    if not is_one_dataset or all(map(is_split_name, tops)):
+        return candidates
+
+    def with_peers(found: Found, top: str) -> Found:
+        source, own = found.source, splits_named(top)
+        is_file = not source.is_folder and storage.name_of(source.path) == top
+        if not own or source.peers or is_file:  # Files in one folder find each other as it is.
+            return found
+        peers = tuple(f.source for f in main if f.format == found.format and main[f] != own)
+        return Found(found.format, source._replace(peers=peers))
+
+    return list(map(with_peers, candidates, tops))

@@ -17,6 +17,7 @@ from evenfeed.data.ids import as_int64, id_array, plain_id
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place, ProblemLog
 from evenfeed.formats.discovery.listing import Listing
+from evenfeed.formats.discovery.naming import splits_named, words
 from evenfeed.formats.discovery.siblings import check_series, file_source
 from evenfeed.formats.discovery.sniffing import Signature
 from evenfeed.formats.gathering import (
@@ -149,6 +150,8 @@ def declared_classes(request: Request, own: ClassKeys, log: ProblemLog) -> list[
     listing, source = request.listing, request.source
     if source.split == "all":  # A glob names no split, but its files may.
         source = source._replace(split=file_source(source.path).split)
+    if own_split := "_".join(filter(splits_named, words(source.split))):  # As in pets_eval.
+        source = source._replace(split=own_split)
     siblings = replace(request, source=source).other_splits(TFRECORD)
     others = [each for each in dict.fromkeys(siblings) if each.path not in source.shards]
     paths = [each.path for each in (source, *others)]

@@ -98,8 +98,13 @@ def _names(file: str, names: Any, count: int | None) -> dict[int, str] | None:
 
 def read_name_list(file: str) -> dict[int, str]:
     """Each line is a name, which may follow its number. Comments and a heading are not names."""
-    lines = [line.strip(" \t,;").strip("\"'") for line in storage.read_text(file).split("\n")]
-    lines = [line for line in itertools.dropwhile(_NO_NAME.fullmatch, lines) if line]
+    lines = list(filter(None, map(str.strip, storage.read_text(file).split("\n"))))
+    # In a list of mostly single characters, a comma, a quote or # is a class too.
+    signs = {line for line in lines if len(line) == 1}
+    signs = signs if 2 * len(signs) > len(lines) else set()
+    lines = [line if line in signs else line.strip(" \t,;").strip("\"'") for line in lines]
+    names = itertools.dropwhile(lambda line: line not in signs and _NO_NAME.fullmatch(line), lines)
+    lines = list(filter(None, names))
     matches = [_NUMBERED_NAME.fullmatch(line) for line in lines]
     numbered = {int(match[1]): match[2] for match in matches if match}
     return numbered if sorted(numbered) == list(range(len(lines))) else dict(enumerate(lines))

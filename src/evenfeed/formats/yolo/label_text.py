@@ -66,6 +66,7 @@ def _choose_task(parts: Sequence[Contents], wanted: str | None) -> str:
     if 0 < masks < objects and turned < masks:
         raise ArgumentError(
             f"{parts[0].origin} has masks for only {masks:,} of {objects:,} objects, {_MIXED}"
+            + (" If the masks are oriented boxes, pass task='obb'." if is_oriented else "")
         )
     return "detect" if not masks else "obb" if is_oriented else "segment"
 

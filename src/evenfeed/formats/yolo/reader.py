@@ -32,6 +32,10 @@ _LABEL_WORDS = ("labels", "label", "annotations")
 _NEARLY_ALL = 0.9
 
 
+class UnlabelledError(DataError):
+    """A split has images, and no label file."""
+
+
 class Pairing:
     """The images of a split, each with its label file or None.
 
@@ -189,8 +193,9 @@ def read(request: Request) -> Contents:
 
     config, names = find_class_names(request.listing, source.path, config, pairing.labels)
     forced = request.classes
-    if names and not forced and (train := siblings.training_folder(request.listing, source)):
+    if not forced and (train := siblings.training_folder(request.listing, source)):
         first = find_class_names(request.listing, train, None, [f"{train}/"])[1] or {}
+        names = names or first
         forced = in_training_order(*([each[n] for n in sorted(each)] for each in (first, names)))
     names = names or dict(enumerate(forced or ()))
     shape = _read_labels(pairing, gatherer, config.columns if config else None).keypoints
@@ -230,7 +235,7 @@ def _read_labels(pairing: Pairing, gatherer: Gatherer, columns: Columns | None) 
             "list that names the images."
         )
     if not labelled:
-        raise DataError(
+        raise UnlabelledError(
             f"Found no label file for any of the {len(pairing.images):,} images of {origin}, such "
             f"as {pairing.images[0]}. Put a.txt beside a.jpg, or in a folder labels that mirrors "
             "images."

@@ -202,3 +202,9 @@ def test_a_value_beyond_32_bits_is_void_or_refused_and_never_wraps(dtype, void, 
     assert label_map(void).tolist() == [[0, 1, -1]]
     with pytest.raises(ef.DataError, match=f"has the value {wrapping:,}"):
         label_map(wrapping)
+
+
+def test_the_masked_pixels_of_a_map_are_void():
+    maps, images = [np.ma.masked_equal([[0, 1, 1]], 0)], [np.zeros((1, 3, 3), np.uint8)]
+    data = ef.Dataset.from_arrays(images, label_maps=maps, classes=["a", "b"])
+    assert data[0].label_map.tolist() == [[-1, 1, 1]]

@@ -174,7 +174,7 @@ def test_only_objects_with_masks_are_advised_to_be_pasted(result, tmp_path, task
 
 @pytest.mark.parametrize(
     ("rare", "epochs", "is_balanced"),
-    [(6, None, True), (32, None, False), (32, 46, True), (32, 47, False), (6, 300, False)],
+    [(6, None, True), (32, None, False), (32, 46, True), (32, 47, False), (6, 300, True)],
 )
 def test_a_detector_is_balanced_unless_its_run_shows_every_class_often(
     result, tmp_path, rare, epochs, is_balanced
@@ -191,7 +191,7 @@ def test_a_detector_is_balanced_unless_its_run_shows_every_class_often(
     assert ("commonest classes to lose" in advice["reason"]) == is_balanced
     if not is_balanced:
         assert (advice["ops"], found["ops"]) == ([], [])
-        assert advice["reason"].endswith(f"It is advised for a run of {1499 // rare} or fewer.")
+        assert advice["reason"].endswith(f"It pays with --epochs {1499 // rare} or fewer.")
 
 
 def test_the_forecast_opens_no_image_of_a_yolo_set(result, tmp_path):

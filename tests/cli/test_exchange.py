@@ -282,3 +282,11 @@ def test_export_tells_of_classes_that_were_not_merged_and_of_whole_images(comman
     status, _, error = command("export", "boxes", "folders", "-o", "out", "--to", "yolo")
     assert (status, "'a' and 'A' stay different classes" in error) == (0, True)
     assert "folders has classes of whole images" in error
+
+
+def test_one_split_of_a_table_whose_images_are_elsewhere_is_resampled_by_id(result, tmp_path):
+    rows = [f"{n}.jpg,{'ab'[n < 2]},{'train' if n < 8 else 'val'}" for n in range(10)]
+    (tmp_path / "all.csv").write_text("\n".join(["file,label,split", *rows]))
+    result("resample", tmp_path / "all.csv", "--split", "train", "-o", tmp_path / "out")
+    names = (tmp_path / "out/train.txt").read_text().split()
+    assert {"0", "1"} <= set(names) <= set(map(str, range(8)))

@@ -110,3 +110,11 @@ def test_coco_follows_a_training_file_of_a_longer_or_shorter_name(tmp_path, trai
     write(tmp_path, {train: coco("cat", "dog"), val: coco("dog", "cat")})
     for data in ef.load_dataset(tmp_path / val), ef.load_dataset(tmp_path, split="val"):
         assert (data.classes, data[0].labels.tolist()) == (classes, [classes.index("dog")])
+
+
+def test_saving_into_a_yolo_set_without_splits_would_add_to_it(tmp_path):
+    config = "train: images\nval: images\nnames: [cat]"
+    write(tmp_path, {"data.yaml": config, "images/a.jpg": None, "labels/a.txt": ROW})
+    with pytest.raises(ValueError, match="Save into another folder"):
+        ef.load_dataset(tmp_path, split="train").save(tmp_path / "mine.yaml")
+    assert len(ef.load_dataset(tmp_path, split="train")) == 1

@@ -282,7 +282,7 @@ def test_drop_leaves_a_crowd_of_which_little_shows(between):
     data = ef.Dataset.from_arrays([noise(640, 640)], **fields)
     recipe = ef.recipes.RetinaNet(128, augment=[ops.Crop(), *between, ops.Drop()], flat=True)
     assert (recipe(data[0])["cls_targets"] == -2).mean() > 0.5
-    plain = Detection(128, skip_crowds=False, augment=[ops.Crop(), ops.Drop()])
+    plain = Detection(128, skip_crowds=False, augment=[ops.Crop(), *between, ops.Drop()])
     assert plain(data[0])["num_boxes"] == 0
 
 

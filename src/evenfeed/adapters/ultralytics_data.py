@@ -60,7 +60,7 @@ class TrainingSet:
         if not (labels := Labels(self.dataset)).instance_counts.any():
             raise ArgumentError(
                 f"The training set of this {task!r} run has no object of any class, so there is "
-                "nothing to balance. Leave the strategy out."
+                "nothing to balance. Use the strategy 'shuffle'."
             )
         return labels
 

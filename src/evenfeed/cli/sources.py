@@ -1,7 +1,6 @@
 """From a command's PATH and options to the data: annotated images, or labels alone."""
 
 import csv
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from evenfeed.data.dataset import Dataset, contents_of
 from evenfeed.data.ids import plain_id
 from evenfeed.data.problems import Problem, faults_among
 from evenfeed.display import progress, wording
-from evenfeed.formats.discovery.answers import Absent, Found, require_found
+from evenfeed.formats.discovery.answers import Absent, ChoiceError, Found, require_found
 from evenfeed.formats.discovery.evidence import Evidence
 from evenfeed.formats.discovery.evidence import Source as Annotations
 from evenfeed.formats.discovery.image_search import is_there
@@ -199,9 +198,9 @@ def _table_as_dataset(source: Source, wants_images: bool) -> Subject | None:
     """None if the table is to be read as labels alone, which would join any splits in it."""
     try:
         subject = _dataset(source)
-    except DataError as error:
-        if re.search("has (several|no) split.* Choose one", str(error)):
-            raise
+    except ChoiceError:
+        raise
+    except DataError:
         return None
     assert subject.dataset is not None
     images = contents_of(subject.dataset).images

@@ -23,6 +23,7 @@ from evenfeed.formats.discovery.naming import split_words
 from evenfeed.formats.save import image_paths
 from evenfeed.formats.splits import ROLES
 from evenfeed.formats.yolo.writer import Name, config_text
+from evenfeed.report.subject import Subject
 
 _KEPT_KEYS = ("kpt_shape", "flip_idx", "kpt_names", "channels", "task")
 
@@ -48,10 +49,7 @@ class Subsets:
         self._may_list = not (to or task or sources.changes_reading(source))
         keys = subject.labels.keys if data is None else data.ids
         self._keys = [] if keys is None else list(map(str, keys.tolist()))
-        has_files = (
-            data is not None and None not in data.paths and not contents_of(data).images.is_remote
-        )
-        if has_files and not subject.has_label_maps:
+        if _has_files(subject) and not subject.has_label_maps:
             self.form = to or ("yolo" if subject.format == "yolo" else "coco")
         else:
             is_named = len(set(self._keys)) == len(subject.labels) and all(
@@ -137,3 +135,11 @@ def _has_labels_in_place(contents: Contents) -> bool:
     # The folder that was read may be one of corrected labels, beside the usual one.
     read = f"{contents.origin}/" if os.path.isdir(contents.origin) else ""
     return all(place.startswith(read) and os.path.isfile(f"{place}.txt") for place in places)
+
+
+def _has_files(subject: Subject) -> bool:
+    """Whether each item is a local image file. A table of classes may be all that the user has."""
+    if (data := subject.dataset) is None or contents_of(data).images.is_remote:
+        return False
+    paths, is_table = data.paths, subject.format == "csv" and not subject.has_boxes
+    return None not in paths and (not is_table or any(map(os.path.isfile, map(str, paths))))

@@ -134,7 +134,9 @@ def _content(image: Any, name: str, check: Check, rule: DecodeRule) -> str | byt
             f"{name} must be a path, the bytes of an image file, a PIL image or a uint8 array, "
             f"got {checks.show(image)}."
         )
-    if rule.conversion and rule.conversion.is_exact and np.ma.is_masked(image):
+    if check is _map and np.ma.is_masked(image):
+        image = np.where(image.mask, np.int8(-1), image.data)
+    elif rule.conversion and rule.conversion.is_exact and np.ma.is_masked(image):
         image = np.where(image.mask, np.float32("nan"), image.data)
     values = to_numpy(image)
     # These are the two ways in which HDF5 keeps the bytes of a file.

@@ -124,8 +124,8 @@ def _read_map(content: Content, name: str) -> tuple[NDArray[Any], NDArray[np.int
         return _whole_numbers(array[..., 0], no_data, name), None
     is_alpha = values.palette is None and is_blank_but_alpha(values) and not array[..., -1].all()
     # One part of a map cannot show whether its other parts are drawn in alpha too.
-    is_unclear = is_alpha and isinstance(content, Blocks) and array[..., -1].any()
-    is_unclear |= not is_alpha and _has_fourth_class(array)
+    is_part = isinstance(content, Blocks)
+    is_unclear = (is_part and array[..., -1].any()) if is_alpha else _has_fourth_class(array)
     is_plain = values.pages == 1 and (count - values.has_alpha == 1 or count in (1, 3, 4))
     if is_unclear or not is_plain or array.dtype.name not in ("uint8", "uint16"):
         raise DataError(

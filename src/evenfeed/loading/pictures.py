@@ -84,7 +84,9 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
     # The objects count as whole from here on, so what is cut away is judged now. Their sides are
     # judged in the output.
     is_oriented, draft.min_side = bool(pipeline.boxes and pipeline.boxes.is_oriented), 0.0
-    plan = Plan(draft, stages, BoxRule(sets_crowds_aside=False, is_oriented=is_oriented))
+    spares_crowds = bool(pipeline.boxes and pipeline.boxes.sets_crowds_aside)
+    rule = BoxRule(sets_crowds_aside=False, spares_crowds=spares_crowds, is_oriented=is_oriented)
+    plan = Plan(draft, stages, rule)
     sampling = sampling_of(layers, plan.views, pipeline.image.filters_below)
     pixels = render_canvas(sampling, 0, plan.canvas[0].tolist(), sources, stages, pipeline.image)
 

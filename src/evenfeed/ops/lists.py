@@ -17,7 +17,7 @@ from evenfeed.ops.iou_crop import IoUCrop
 from evenfeed.ops.mixing import CutMix, MirrorPaste, MixUp, Mosaic
 from evenfeed.ops.moves import Affine, Flip
 from evenfeed.plan.frame import Frame
-from evenfeed.plan.op import Branch, Needs, Op, changed, is_optional
+from evenfeed.plan.op import Branch, Needs, Op, changed, in_branch, is_optional
 
 OpList = tuple[Op | Augment, ...]
 Augments = Augment | Sequence[Op | Augment] | None
@@ -156,9 +156,9 @@ def _flattened(op: Op, numbers: Iterator[int]) -> list[Op]:
     for number, option in enumerate(op.ops):
         for part in _flattened(option, numbers):
             ends = [each.until for each in (op, part) if each.until is not None]
-            branches = *part._branches, Branch(purpose, number, len(op.ops))
+            branch = Branch(purpose, number, len(op.ops))
             since, until = max(op.since, part.since), min(ends, default=None)
-            parts.append(changed(part, _branches=branches, since=since, until=until))
+            parts.append(changed(in_branch(part, branch), since=since, until=until))
     return parts
 
 

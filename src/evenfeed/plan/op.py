@@ -200,6 +200,10 @@ def changed(op: _Op, **attributes: object) -> _Op:
     return result
 
 
+def in_branch(op: Op, branch: Branch) -> Op:
+    return changed(op, _branches=(*op._branches, branch))
+
+
 def needs_sample(op: Op) -> bool:
     return op._needs == Needs.SAMPLE
 

@@ -26,7 +26,7 @@ from evenfeed.sampling.strategies.weighted import Weighted
 _QUICK_IN_PYTHON = 40_000
 _MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
 # Balancing helped a detector whose run showed its rarest class 600 times, and not at 3,200.
-_ENOUGH_VIEWS = 1_500
+_ENOUGH_VIEWS, _ENOUGH_IMAGES = 1_500, 15
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
 _STRENGTHS = {"square-root": 0.5, "balanced": 1.0}
@@ -155,15 +155,15 @@ def _why_not_to_balance(subject: Subject) -> str | None:
     if not subject.is_lopsided:
         return f"The classes are within {EVEN_ENOUGH}:1 of each other, and need no balancing."
     fewest = int(subject.labels.item_counts[subject.ranking].min())
-    if not subject.has_boxes or fewest * subject.epochs < _ENOUGH_VIEWS:
+    if not subject.has_boxes or fewest < _ENOUGH_IMAGES or fewest * subject.epochs < _ENOUGH_VIEWS:
         return None
     reason = (
         f"Every class is in {wording.counted(fewest, subject.noun)} or more, which is enough to "
-        f"learn it with --epochs {subject.epochs}. Balancing would only teach the rare "
-        "classes sooner, and cost the common ones."
+        f"learn it in {wording.counted(subject.epochs, 'epoch')}. Balancing would only teach the "
+        "rare classes sooner, and cost the common ones."
     )
     shorter = (_ENOUGH_VIEWS - 1) // fewest
-    return f"{reason} It is advised for a run of {shorter} or fewer." if shorter else reason
+    return f"{reason} It pays with --epochs {shorter} or fewer." if shorter else reason
 
 
 def _best_ops(trials: list[OpsTrial], may_paste: bool) -> tuple[str, ...]:
@@ -190,7 +190,7 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
     elif subject.has_boxes and best is not natural:
         reason += " Expect the commonest classes to lose a few points."
     ops_trials = feeds.try_ops(subject, best.strategy)
-    ops = _best_ops(ops_trials, subject.has_masks)
+    ops = _best_ops(ops_trials, subject.has_all_masks)
     if with_paste := _best_ops(ops_trials, may_paste=True):
         usual, *others = (wording.percent(each.rare_share) for each in ops_trials)
         shares = map("{} with {}".format, others, ("Aim", "CopyPaste", "both"))
@@ -248,7 +248,7 @@ def _code(subject: Subject, name: str, ops: tuple[str, ...], weights_loss: bool)
     elif subject.is_for_classifier and subject.is_lopsided:
         arguments = f"strategy, {subject.variable}, batch_size={subject.batch_size}"
         lines += [
-            "# Train on cross_entropy(logits + offsets, y). Predict from the logits alone.",
+            "# Train on cross_entropy(logits + torch.tensor(offsets), y). Predict without them.",
             f"offsets = ef.forecast({arguments}).logit_offsets",
         ]
     if subject.lengths is not None:

@@ -42,11 +42,16 @@ PartsOf = Callable[[Found], Sequence[Found]]
 """Gives the splits that one source has within it, if any. That takes reading it."""
 
 
+class ChoiceError(DataError):
+    """There are annotations, and the user has yet to choose among them."""
+
+
 def require_found(answer: Answer) -> Found:
     """Raises the reason of any other answer as a `DataError`."""
-    if not isinstance(answer, Found):
-        raise DataError(answer.reason)
-    return answer
+    if isinstance(answer, Found):
+        return answer
+    has_choice = isinstance(answer, Ambiguous) or len(answer.splits) > 1
+    raise (ChoiceError if has_choice else DataError)(answer.reason)
 
 
 def choose_split(

@@ -45,6 +45,11 @@ def write_yolo(
     """
     first = next(iter(parts.values()))
     _refuse_unwritable(parts.values(), first)
+    if any(is_label_file(file.name) for file in drafts.folder.glob("labels/*.txt")):
+        raise ArgumentError(
+            f"{drafts.folder} has a YOLO dataset without folders for splits, so the new images "
+            "would be read as more of it. Save into another folder."
+        )
     text, folders, tiny = LabelText(list(parts.values()), task), _folders(parts, drafts, name), 0
     for split, contents in parts.items():
         # Ultralytics would trust its old cache if the new files had the same sizes.

@@ -4,7 +4,7 @@ import timm
 from torch import nn
 from torch.nn import functional
 
-STRIDE, WIDTH = 8, 64
+WIDTH = 64
 
 
 def pretrained():
@@ -32,8 +32,8 @@ class Backbone(nn.Module):
         return fine, self.coarse(fine)
 
 
-class Network(Backbone):
-    """`outputs` numbers for each cell of 8 pixels."""
+class Segmenter(Backbone):
+    """It gives `outputs` logits for each cell of 8 pixels."""
 
     def __init__(self, outputs):
         super().__init__()
@@ -45,8 +45,6 @@ class Network(Backbone):
         coarse = functional.interpolate(self.from_coarse(coarse), fine.shape[2:])
         return self.head(self.from_fine(fine) + coarse)
 
-
-class Segmenter(Network):
     def logits(self, images, size):
         return functional.interpolate(self(images), size, mode="bilinear")
 

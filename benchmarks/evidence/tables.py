@@ -50,6 +50,9 @@ def print_study(name, results, folders):
                 arms[f"{arm}, corrected"] = [run["scores"]["corrected"] for run in runs[arm]]
         at[tenth] = Comparison(arms, scorer)
     print(f"At a tenth of the run\n{at[TENTHS[0]]}\n\nAt its end\n{at[TENTHS[-1]]}\n")
+    if study.kind == "boxes":
+        ends = {arm: [_by_ap50(run["scores"]["10"]) for run in own] for arm, own in runs.items()}
+        print(f"At its end, by AP50\n{Comparison(ends, scorer)}\n")
     rows = [
         (
             arm,
@@ -60,6 +63,11 @@ def print_study(name, results, folders):
     ]
     print_table("The rarest third, in %", ("", *(f"at {n}/10" for n in TENTHS), "flat loss"), rows)
     _print_aim(study, at[TENTHS[-1]].rows)
+
+
+def _by_ap50(scores):
+    """`compare` goes by a run's first figure."""
+    return {"figures": {"AP50": scores["figures"]["AP50"]}}
 
 
 def _is_flat(losses):

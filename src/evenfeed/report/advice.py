@@ -200,8 +200,8 @@ def recommend(subject: Subject, trials: dict[str, Trial]) -> Advice:
         )
     if with_paste != ops:
         reason += (
-            " The code leaves CopyPaste out: without masks it pastes whole boxes, which lowered "
-            "the scores in our benchmark."
+            " The code leaves CopyPaste out: without masks it pastes whole boxes, with their "
+            "background."
         )
     return Advice(best, reason, ops, best is natural and not subject.is_for_classifier, ops_trials)
 

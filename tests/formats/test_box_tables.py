@@ -244,3 +244,20 @@ def test_a_cell_with_several_boxes_is_not_dropped(tmp_path):
     text += 'b.jpg,cat,"[[1, 1, 9, 9], [2, 2, 8, 8]]"\n'
     with pytest.raises(ef.DataError, match=r"line 3 has 2 box\(es\) and 1 class"):
         ef.load_dataset(table(tmp_path, text), box_format="xyxy")
+
+
+def test_open_images_first_class_is_no_heading_of_counts(tmp_path):
+    write(tmp_path, {"class-descriptions.csv": "/m/01,Countertop\n/m/02,Cat"})
+    data = ef.load_dataset(table(tmp_path, numbered_boxes("/m/02")))
+    assert (data.classes, data.objects.labels.tolist()) == (("Countertop", "Cat"), [1])
+
+
+def test_the_frames_of_a_video_are_not_one_item(tmp_path):
+    rows = "xmin,ymin,xmax,ymax,label\n" + "".join(f"v.mp4,{n},1,1,9,9,cat\n" for n in "aba")
+    file = write(tmp_path, IMAGES | {"boxes.csv": f"video,image_id,{rows}"}) / "boxes.csv"
+    assert ef.load_labels(file).keys.tolist() == ef.load_dataset(file).ids.tolist() == ["a", "b"]
+    file.write_text(f"video,frame,{rows}")
+    with pytest.raises(ef.DataError, match="no column of files"):
+        ef.load_labels(file)
+    file.write_text(f"file,frame,{rows}")
+    assert ef.load_labels(file).keys.tolist() == ["v.mp4"]

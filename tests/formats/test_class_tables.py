@@ -318,3 +318,9 @@ def test_the_splits_of_labels_alone_are_joined_only_on_request(tmp_path, command
     assert "has the splits train, val" in command(*line)[2]
     result(*line, "--split", "all")
     assert set((tmp_path / "out/train.txt").read_text().split()) == {*"uvw"}
+
+
+def test_train_is_not_refused_for_a_column_that_another_table_adds(tmp_path):
+    train, other = "image,breed\na.jpg,ant\nb.png,bee\n", "image,breed,target\nc.jpg,bee,1\n"
+    write(tmp_path, IMAGES | {"train.csv": train, "val_predictions.csv": other})
+    assert ef.load_dataset(tmp_path / "train.csv").classes == ("ant", "bee")

@@ -102,6 +102,7 @@ def test_a_split_of_mostly_empty_files_is_not_lost(tmp_path, row):
     [
         ("train_aug.json", "val.json", ("cat", "dog")),
         ("train.json", "val_clean.json", ("cat", "dog")),
+        ("instances_train_sub.json", "instances_val.json", ("cat", "dog")),
         ("train/batch_a.json", "val/export.json", ("cat", "dog")),
         ("instances_train.json", "lvis_val.json", ("dog", "cat")),
     ],
@@ -118,3 +119,54 @@ def test_saving_into_a_yolo_set_without_splits_would_add_to_it(tmp_path):
     with pytest.raises(ValueError, match="Save into another folder"):
         ef.load_dataset(tmp_path, split="train").save(tmp_path / "mine.yaml")
     assert len(ef.load_dataset(tmp_path, split="train")) == 1
+
+
+def test_a_splits_word_in_every_name_is_the_projects(tmp_path):
+    write(
+        tmp_path, {f"rapid_test_{n}.json": coco("cat", image=f"{n}.jpg") for n in ("train", "val")}
+    )
+    for split in "train", "val":
+        assert ef.load_dataset(tmp_path, split=split).paths[0].endswith(f"{split}.jpg")
+
+
+def test_a_coco_file_is_called_by_a_folder_such_as_train_aug(tmp_path):
+    write(tmp_path, {"train_aug/x.json": coco("cat", "dog"), "val/x.json": coco("dog", "cat")})
+    for split, label in ("train", 0), ("val", 1):
+        data = ef.load_dataset(tmp_path, split=split)
+        assert (data.classes, data[0].labels.tolist()) == (("cat", "dog"), [label])
+
+
+def test_missing_images_of_one_name_are_repeats_only_with_the_same_objects(tmp_path):
+    write(tmp_path, {"train.json": coco("cat", "dog"), "val.json": coco("dog", "cat")})
+    write(tmp_path, {"trainval.json": coco("dog", "cat")})
+    assert ef.load_dataset(tmp_path, split="all").objects.labels.tolist() == [0, 1]
+    write(tmp_path, {"a.jpg": None})
+    assert len(load_with_problems(tmp_path, ["shared_images"], split="all")) == 1
+
+
+@pytest.mark.parametrize("format", [None, "kitti"])
+@pytest.mark.parametrize("top", ["training", "object/training"])
+def test_kittis_lists_divide_its_training_folder(tmp_path, top, format):
+    for frame, name in ("000", "Van"), ("001", "Car"):
+        row = KITTI_ROW.format(name, "1 2 8 9")
+        write(tmp_path / top, {f"label_2/{frame}.txt": row, f"image_2/{frame}.png": None})
+    lists = {"train": "000", "val": "001", "trainval": "000\n001", "test": "000"}
+    write(tmp_path / "ImageSets", {f"{split}.txt": text for split, text in lists.items()})
+    for split, ids in ("train", [0]), ("val", [1]), ("trainval", [0, 1]), ("all", [0, 1]):
+        data = ef.load_dataset(tmp_path, split=split, format=format, strict=True)
+        assert (data.ids.tolist(), data.classes) == (ids, ("Car", "Van"))
+    with pytest.raises(ef.DataError, match="no split 'test'"):
+        ef.load_dataset(tmp_path, split="test", format=format)
+    write(tmp_path, {"ImageSets/val.txt": "001\n002"})
+    assert len(load_with_problems(tmp_path, ["missing_annotations"], split="val")) == 1
+    write(tmp_path, {"ImageSets/val.txt": "002"})
+    with pytest.raises(ef.DataError, match="val.txt names no file in"):
+        ef.load_dataset(tmp_path, split="val")
+
+
+def test_a_folder_that_is_not_labelled_yet_is_not_background(tmp_path):
+    write(tmp_path, {"classes.txt": "cat", "monday/a.txt": ROW, "tuesday/a.txt": ROW})
+    kept = ["monday/a", "monday/b", "negatives/a", "tuesday/a"]
+    write(tmp_path, dict.fromkeys(f"{name}.jpg" for name in (*kept, "todo/a")))
+    data = load_with_problems(tmp_path, ["missing_annotations"])
+    assert (data.ids.tolist(), data.problems[0].where) == (kept, "todo/a.jpg")

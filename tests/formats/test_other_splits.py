@@ -154,3 +154,17 @@ def test_all_leaves_out_a_test_set_without_labels_and_no_other(tmp_path):
     write(tmp_path, {"labels/val/a.txt": ""})
     data = load_with_problems(tmp_path, ["missing_split"], split="all")
     assert [path.split("/")[-2] for path in data.paths] == ["train", "val"]
+
+
+@pytest.mark.filterwarnings("ignore:.*missing_(size|categories)")
+@pytest.mark.parametrize("form", ["voc", "yolo", "kitti"])
+def test_files_beside_a_folder_val_are_the_training_split(tmp_path, form):
+    annotate(root := tmp_path / "pets", form, {".": "cat", "val": "ant"})
+    assert len(ef.load_dataset(root, split="all")) == 1  # Equal names are copies.
+    for file in list((root / "val").iterdir()):
+        file.rename(file.with_stem("b"))
+    train, val, whole = (ef.load_dataset(root, split=n) for n in ("train", "val", "all"))
+    assert [data.ids.tolist() for data in (train, val, whole)] == [["a"], ["b"], ["a", "b"]]
+    assert train.classes == val.classes == whole.classes
+    with pytest.raises(ef.DataError, match="several splits"):
+        ef.load_dataset(root)

@@ -21,6 +21,7 @@ from evenfeed.data.problems import Problem, chained, distinct
 from evenfeed.data.selection import take
 from evenfeed.display.wording import counted
 from evenfeed.formats.discovery.answers import Ambiguous, Answer, Found, require_found
+from evenfeed.formats.discovery.image_search import is_there
 from evenfeed.formats.discovery.listing import Listing, is_saved
 from evenfeed.formats.discovery.naming import is_annotation_folder, split_words, splits_named
 from evenfeed.formats.discovery.roles import split_order, split_role
@@ -105,11 +106,11 @@ def read_each(
             parts.append((found, read(found)))
         except DataError as error:
             path, split = found.source[:2]
-            is_there = not _is_in_yaml(found) or places_of(Listing(), read_config(path), split)
+            exists = not _is_in_yaml(found) or places_of(Listing(), read_config(path), split)
             is_unlabelled = isinstance(error, UnlabelledError) and roles_of(found) == {"test"}
-            if (is_there and not is_unlabelled) or (found is sources[-1] and not parts):
+            if (exists and not is_unlabelled) or (found is sources[-1] and not parts):
                 raise
-            lacking = "labels" if is_there else "images and labels"
+            lacking = "labels" if exists else "images and labels"
             message = f"its {lacking} are not there; left the split out."
             problems.append(Problem("missing_split", path, split, message))
     if problems:
@@ -121,17 +122,17 @@ def read_each(
 def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found, Contents]]:
     """An image file that an earlier split has too stays only there."""
     seen: set[str | None] = set()
-    kept, earlier_roles = [], set[str]()
+    kept, earlier_roles = list[tuple[Found, Contents]](), set[str]()
     for found, contents in parts:
         paths = [contents.images.path(item) for item in range(len(contents.ids))]
-        items = np.flatnonzero([path is None or path not in seen for path in paths])
-        if repeats := len(paths) - len(items):
-            contents = take(contents, items)
+        repeats = [item for item, path in enumerate(paths) if path and path in seen]
+        if repeats and not _are_namesakes(contents, repeats, [each for _, each in kept]):
+            contents = take(contents, np.delete(np.arange(len(paths)), repeats))
             # A list such as trainval repeats the others by definition.
             if not (len(roles_of(found)) > 1 and roles_of(found) <= earlier_roles):
                 message = (
-                    f"has {counted(repeats, 'image')} that an earlier split has too; kept only "
-                    "that split's annotations of them."
+                    f"has {counted(len(repeats), 'image')} that an earlier split has too; kept "
+                    "only that split's annotations of them."
                 )
                 problem = Problem("shared_images", *found.source[:2], message)
                 contents = replace(contents, problems=chained(contents.problems, [problem]))
@@ -139,6 +140,20 @@ def without_repeats(parts: Sequence[tuple[Found, Contents]]) -> list[tuple[Found
         earlier_roles |= roles_of(found)
         kept.append((found, contents))
     return kept
+
+
+def _are_namesakes(contents: Contents, items: list[int], earlier: list[Contents]) -> bool:
+    """The paths of images that were not found are guesses, so their objects must agree too."""
+
+    def key(part: Contents, item: int) -> tuple[object, ...]:
+        rows = slice(*part.objects.offsets[item : item + 2])
+        names = (part.classes[label] for label in part.objects.labels[rows])
+        return part.images.path(item), part.objects.boxes[rows].tobytes(), *names
+
+    if is_there(str(contents.images.path(items[0]))):
+        return False
+    known = {key(part, item) for part in earlier for item in range(len(part.ids))}
+    return any(key(contents, item) not in known for item in items)
 
 
 def _refuse_unrelated(parts: Sequence[tuple[Found, Contents]]) -> None:

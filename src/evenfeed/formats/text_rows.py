@@ -7,18 +7,22 @@ numbers, of which the 2-D box is used.
 import math
 import re
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from evenfeed.core import checks, storage
+from evenfeed.core.errors import DataError
 from evenfeed.data.contents import Contents
 from evenfeed.data.masks.store import MaskKind
 from evenfeed.data.problems import Place
-from evenfeed.formats.discovery.evidence import Evidence, Rank, file_per_image
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source, file_per_image
+from evenfeed.formats.discovery.listing import Folder, Listing
+from evenfeed.formats.discovery.naming import is_annotation_folder, split_words
+from evenfeed.formats.discovery.siblings import follow
 from evenfeed.formats.discovery.sniffing import DOTA_ROW, Signature
 from evenfeed.formats.gathering import EVERY_CLASS, Gatherer, ids_of_files, named_classes
-from evenfeed.formats.request import Request, read_files
+from evenfeed.formats.request import Request, read_files, report_unannotated
 from evenfeed.images.stores import ImageFiles
 from evenfeed.labels.files.paths import numbered_lines
 from evenfeed.labels.words import number_of
@@ -39,9 +43,27 @@ _KITTI_ROW = Signature(
     rb"(?:\A|[\r\n\xbf\xfe\xff])[ \t]*[A-Za-z][\w -]{0,60}?(?:[ \t]+-?\d[\d.,e+-]{0,30}){14,15}"
     rb"[ \t]*(?:[\r\n]|\Z)"
 )
+_kitti_folder = file_per_image(".txt", _KITTI_ROW)
+
+
+def _kitti_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
+    """ImageSets divides training/, unless val has a folder of its own.
+
+    Its test list is for testing/, whose frames have the same names and no labels.
+    """
+    if not (sets := folder.child("imagesets")) or follow(listing, folder.path, ["val"]):
+        return
+    top = follow(listing, folder.child("object") or folder.path, ["training"])
+    holder = listing.folder_or_empty(top) if top else folder
+    for labels in filter(is_annotation_folder, holder.subfolder_paths()):
+        for source in _kitti_folder(listing.folder_or_empty(labels), listing):
+            for file in listing.folder_or_empty(sets).paths(".txt"):
+                if not (top and split_words(storage.stem_of(file)) == {"test"}):
+                    yield source._replace(split=storage.stem_of(file), item_list=file)
+
 
 DOTA = Evidence("dota", (file_per_image(".txt", DOTA_ROW),))
-KITTI = Evidence("kitti", (file_per_image(".txt", _KITTI_ROW),), rank=Rank.TOOL)
+KITTI = Evidence("kitti", (_kitti_lists, _kitti_folder), rank=Rank.TOOL)
 
 
 def read_dota(request: Request) -> Contents:
@@ -71,7 +93,15 @@ def _read(request: Request, add_row: AddRow) -> Contents:
         return gatherer
 
     folder, files, others = request.item_files(".txt")
+    lacking: list[str] = []
+    if item_list := request.source.item_list:
+        listed = dict.fromkeys(f"{name}.txt" for name in storage.read_text(item_list).split())
+        others = [] if request.classes else [f"{folder}/{n}" for n in files if n not in listed]
+        lacking = [name[:-4] for name in listed.keys() - files]
+        if not (files := list(filter(set(files).__contains__, listed))):
+            raise DataError(f"{item_list} names no file in {folder}. Write a name on each line.")
     gatherer = gathered([storage.join(folder, name) for name in files])
+    report_unannotated(gatherer.log, item_list or folder, lacking, "label")
     classes = named_classes([*gatherer.keys, *gathered(others).keys])
     names = [f"{name[:-4]}.png" for name in files]
     found = request.locate_images(folder, [names.__getitem__], len(names))

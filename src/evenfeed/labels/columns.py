@@ -61,6 +61,7 @@ KNOWN = "|".join((LABEL, ITEM, ID, _BOX_PARTS, SIZES, ANGLE, *SPLIT, *DURATION, 
 """Every name that means something in a CSV table of boxes."""
 
 _FOUR_NUMBERS = re.compile(r"\d[^,;\s]*([,;\s]+[^,;\s]+){3}")
+_VIDEO = re.compile(r"\.(mp4|avi|mov|mkv|webm)\s*$", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
     r"(.*[_ ])?(id|idx|index|k?fold|split)|is[_ ](train|val|valid|test)|unnamed: 0", re.IGNORECASE
 )
@@ -153,20 +154,22 @@ class Chooser:
         named = matching(self._leaves, LABEL)
         self.known = sorted({*named, *self._declared})
 
+        parents = dict.fromkeys(path[:-1] for path in table.paths)
+        boxed = [each for each in parents if self.box(each) or self.find("xmin", within=each)]
+        self.geometry = [at for each in boxed for at in self.find(_BOX_PARTS, within=each)]
+
         tops = [path[0] for path in table.paths]
         # A key, an image and a name are classes too, where their columns are multi-hot.
         self.namers = [at for at in matching(tops, ITEM) if self.fault([at])]
         free = [at for at in range(len(tops)) if at not in (self.wanted or self.known)]
         self.files = sorted(filter(self._has_files, free), key=lambda at: at not in self.namers)
-        keys = (*self.files, *self.namers, *matching(tops, ID))
+        # A box lies in one frame, so the name of its video does not name its image.
+        files = (at for at in self.files if not (boxed and self._has_files(at, _VIDEO.search)))
+        keys = (*files, *self.namers, *matching(tops, ID))
         self.key = next((at for at in keys if at in free and self.head(at) is not None), None)
         details = (at for at in matching(tops, DETAIL) if named or self.fault([at]))
         excluded = {self.key, *self.namers, *details, *matching(tops, INDEX)}
         self.others = [at for at in range(len(tops)) if at not in excluded]
-
-        parents = dict.fromkeys(path[:-1] for path in table.paths)
-        boxed = [each for each in parents if self.box(each) or self.find("xmin", within=each)]
-        self.geometry = [at for each in boxed for at in self.find(_BOX_PARTS, within=each)]
 
     def listed(self, places: Sequence[int] | None = None) -> str:
         """The names of these columns, or of all, for a message."""
@@ -184,9 +187,9 @@ class Chooser:
             )
         return found[0]
 
-    def _has_files(self, column: int) -> bool:
+    def _has_files(self, column: int, fits: Callable[[str], object] = is_file_name) -> bool:
         head = self.head(column) or []
-        return 2 * sum(map(is_file_name, head)) > len(head)
+        return 2 * len([*filter(fits, head)]) > len(head)
 
     def _fields(self, within: Path) -> list[str]:
         """The name of each column that lies directly `within`, and "" for any other."""

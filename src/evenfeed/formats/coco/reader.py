@@ -332,7 +332,8 @@ def _training_numbering(request: Request) -> Numbering | None:
     files = [*dict.fromkeys(each.path for each in siblings if split_words(each.split) & _TRAINING)]
     files.sort(key=lambda path: (-len(other_words(path)), len(own ^ own_words(path))))
     # A lone file may have more words, as train_aug has beside val, or any name in a folder train.
-    is_lone = len(files) == 1 and not (others and split_words(storage.stem_of(source.path)))
+    needed = others if split_words(storage.stem_of(source.path)) else set()
+    is_lone = len(files) == 1 and needed <= other_words(files[0])
     alike = [path for path in files if is_lone or other_words(path) <= others]
     # Only the folders may name the splits, as in fish_train/result.json and fish_val/result.json.
     holder = source._replace(path=storage.parent(source.path), is_folder=True, peers=())

@@ -105,6 +105,9 @@ def _best_matches(names: Sequence[str], split: str | None) -> list[int]:
         or [n for n in every if words(names[n]) == wanted]
         or [n for n in every if wanted and set(wanted) <= set(words(names[n]))]
     )
+    # A word that every name has beside a split of its own is the project's, as in rapid_test_val.
+    shared = set.intersection(*(named := list(map(split_words, names))))
+    named = named if shared in named else [each - shared for each in named]
     # Neither is train_val the split val, nor train_all the whole dataset.
-    is_other = len(best) == 1 and split_words(names[best[0]]) != split_words(split)
+    is_other = len(best) == 1 and not named[best[0]] <= split_words(split)
     return [] if is_other and (split_words(split) or split == "all") else best

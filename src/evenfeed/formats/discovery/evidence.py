@@ -26,7 +26,7 @@ class Source(NamedTuple):
         shards: All the files, for a format that has several. `path` is the first of them.
         is_series: The shards are all that a folder has of one name, and not the user's choice.
         photos: For label maps in a folder of their own, the folders that may hold their photos.
-        item_list: A file that lists which of the maps belong to the split.
+        item_list: A file that lists which of the maps or label files belong to the split.
         peers: The other splits beside it, if names alone would not lead to them, as with "night".
     """
 

@@ -7,9 +7,14 @@ from collections.abc import Iterator, Sequence
 from evenfeed.core import storage
 from evenfeed.core.errors import ArgumentError, DataError
 from evenfeed.formats.discovery.answers import Absent, Answer, Found, PartsOf, choose_split
-from evenfeed.formats.discovery.evidence import Evidence, Source
+from evenfeed.formats.discovery.evidence import Evidence, Rank, Source
 from evenfeed.formats.discovery.listing import Folder, Listing
-from evenfeed.formats.discovery.naming import is_annotation_folder, splits_named
+from evenfeed.formats.discovery.naming import (
+    is_about_dataset,
+    is_annotation_folder,
+    is_split_name,
+    splits_named,
+)
 from evenfeed.formats.discovery.siblings import (
     file_source,
     is_one_split,
@@ -204,7 +209,7 @@ class _Walk:
                     if group[0].source.is_guess:
                         self.guesses.append(group)
                     else:
-                        yield group
+                        yield _with_inner_folders(listing, group, own)
 
     def _by_depth(self, top: str, formats: Sequence[Evidence]) -> Iterator[list[Found]]:
         listing, paths, waiting = self._listing, [top], defaultdict[int, list[Found]](list)
@@ -220,6 +225,25 @@ class _Walk:
             yield waiting.pop(depth, [])
             paths = [path for folder in level for path in folder.subfolder_paths()]
         yield from (waiting[depth] for depth in sorted(waiting))
+
+
+def _with_inner_folders(
+    listing: Listing, group: list[Found], formats: Sequence[Evidence]
+) -> list[Found]:
+    """Label files beside a folder such as val/ are one more split, unless that has their copies."""
+    format, source = group[0].format, group[0].source
+    if len(group) > 1 or not source.is_folder or source.split != "all":
+        return group
+    own = [each for each in formats if each.format == format and each.rank != Rank.MAPS]
+    top = listing.folder_or_empty(source.path)
+    inner = [listing.folder_or_empty(top / n).own for n in filter(is_split_name, top.subfolders)]
+    parts = [found.source for folder in inner for found in _recognise(listing, folder, own)]
+    names = (name for folder in inner for name in folder.files if not is_about_dataset(name))
+    if not parts or not set(top.files).isdisjoint(names):
+        return group
+    has_train = any("train" in each.split.lower() for each in parts)
+    parts.append(source._replace(split="other" if has_train else "train"))
+    return [Found(format, each._replace(peers=tuple(parts))) for each in parts]
 
 
 def _without_output(listing: Listing, folder: Folder, formats: Sequence[Evidence]) -> Folder:

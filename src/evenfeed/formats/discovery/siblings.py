@@ -159,7 +159,7 @@ def named_apart(candidates: list[Found]) -> list[Found]:
     _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
     tops = [place.partition("/")[0] for place in places]
     if len(known) == len(candidates):
-        return _with_main_splits(candidates, tops)
+        return _with_main_splits(list(candidates), tops)
 
     def renamed(found: Found, place: str) -> Source:
         name, _, below = place.partition("/")
@@ -187,17 +187,22 @@ def named_apart(candidates: list[Found]) -> list[Found]:
 
 def _with_main_splits(candidates: list[Found], tops: list[str]) -> list[Found]:
     """Gives the splits their peers, since names alone do not lead from val to train_aug."""
-    main = {candidates[tops.index(top)]: splits_named(top) for top in main_splits(tops)}
+    main = {tops.index(top): splits_named(top) for top in main_splits(tops)}
     is_one_dataset = len(set(map(frozenset, main.values()))) == len(main)
     if not is_one_dataset or all(map(is_split_name, tops)):
         return candidates
+    for at in main:  # A lone file such as train_aug/result.json is called by its folder.
+        found, top = candidates[at], tops[at]
+        if tops.count(top) == 1 and not splits_named(found.source.split):
+            candidates[at] = Found(found.format, found.source._replace(split=top))
 
     def with_peers(found: Found, top: str) -> Found:
         source, own = found.source, splits_named(top)
         is_file = not source.is_folder and storage.name_of(source.path) == top
         if not own or source.peers or is_file:  # Files in one folder find each other as it is.
             return found
-        peers = tuple(f.source for f in main if f.format == found.format and main[f] != own)
+        others = (candidates[at] for at in main if main[at] != own)
+        peers = tuple(each.source for each in others if each.format == found.format)
         return Found(found.format, source._replace(peers=peers))
 
     return list(map(with_peers, candidates, tops))

@@ -153,11 +153,11 @@ def _class_list(file: str) -> list[DeclaredClass]:
     separator = separator_of(text := storage.read_text(file))
     text = csv_files.with_plain_quotes(file, text, separator)
     rows = [row for _, row in rows_in(text, separator) if any(row)]
-    if rows and matching(rows[0][1:], _TALLIES):  # The numbers in class_counts.csv are no ids.
-        return []
     pairs = {row[0]: row[1] for row in rows if csv_files.width_of(row) == 2}
     if mids := [key for key in pairs if key.startswith("/")]:
         return [DeclaredClass(key, pairs[key], n) for n, key in enumerate(mids)]
+    if rows and matching(rows[0][1:], _TALLIES):  # The numbers in class_counts.csv are no ids.
+        return []
     ids = {name: number for name, n in pairs.items() if (number := as_int64(n)) is not None}
     is_list = len(ids) >= len(rows) - 1  # The first row may be a header.
     return [DeclaredClass(n, n, ids[n]) for n in sorted(ids, key=ids.__getitem__) if is_list]

@@ -15,6 +15,7 @@ from evenfeed.core.errors import DataError
 from evenfeed.core.storage import readable
 from evenfeed.data.ids import as_int64, plain_id
 from evenfeed.data.problems import Place
+from evenfeed.formats.discovery.naming import is_split_name, split_words
 from evenfeed.formats.discovery.roles import split_order
 from evenfeed.formats.gathering import DeclaredClass, named_classes, numbered_classes
 from evenfeed.formats.request import Request
@@ -278,8 +279,10 @@ def classes_of(
         return Classes(declared, plain_id)
 
     labels = own_labels = own.used_labels()
-    for other in readable(entries_of, (table for _, table in others)):
+    for split, other in readable(lambda part: (part[0], entries_of(part[1])), others):
         if own.lacks_labels_of(other):
+            if "train" in split_words(request.source.split) and not is_split_name(split):
+                continue  # A table such as val_predictions.csv may add a column to train's.
             raise own.table.refusal(
                 f"It lacks {other.chooser.listed([other.label])}, which has another split's "
                 "labels. Load the splits that have labels, or name their column as column=."

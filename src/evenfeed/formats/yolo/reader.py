@@ -1,6 +1,7 @@
 """The reader of YOLO datasets: a text file for each image, with a row for each object."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from evenfeed.core import storage
@@ -30,6 +31,7 @@ from evenfeed.labels.files.paths import numbered_lines
 
 _LABEL_WORDS = ("labels", "label", "annotations")
 _NEARLY_ALL = 0.9
+_BACKGROUND = re.compile(r"(?i)background|negative|empty|(?<![a-z])(bg|neg|no)(?![a-z])")
 
 
 class UnlabelledError(DataError):
@@ -143,6 +145,8 @@ class Pairing:
             labels |= {prefix + name: file for name, file in paired.items()}
         if parallel and len(labels) < len(names) and not siblings.other_splits(listing, top):
             names = self._own_images(top, names, labels, parallel)
+        if parallel == top and self._split == "all" and labels:
+            names = self._in_labelled_folders(top, names, labels)
         self.images += [f"{top}/{name}" for name in names]
         self.labels += map(labels.get, names)
         self._report_unpaired(label_top or top, set(labels.values()))
@@ -158,6 +162,14 @@ class Pairing:
             return names
         report_unannotated(self._log, top, set(names).difference(labels, theirs), "label")
         return [name for name in names if name in labels]
+
+    def _in_labelled_folders(self, top: str, names: list[str], labels: dict[str, str]) -> list[str]:
+        """Nothing says that a subfolder without label files, such as todo/, is part of the data."""
+        labelled = {name.partition("/")[0] for name in labels}
+        others = (name for name in names if "/" in name and name.partition("/")[0] not in labelled)
+        left = {name for name in others if not _BACKGROUND.search(name.partition("/")[0])}
+        report_unannotated(self._log, top, left, "label")
+        return [name for name in names if name not in left]
 
     def _add_without_images(self, labels: str, images: str) -> None:
         for name in self._listing.walk_split(labels, {".txt"}):

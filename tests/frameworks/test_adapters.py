@@ -25,6 +25,10 @@ def as_dataset():
     return ef.adapters.tensorflow.as_dataset
 
 
+def items_alone(sample, rng):
+    return {}
+
+
 def rows(batches):
     flats = ({name[1:]: a.numpy() for name, a in leaves(batch).items()} for batch in batches)
     return valid_rows(*flats)
@@ -194,6 +198,18 @@ def test_a_dataset_of_a_function_may_hold_text(as_dataset, small):
     loader = ef.Loader(small, lambda sample, rng: {"name": f"é{sample.id}"}, 21)
     (batch,) = as_dataset(loader)
     assert np.array_equal([x.decode() for x in batch["name"].numpy()], loader.batch(0, 0)["name"])
+
+
+def test_batches_that_keras_would_divide_again_are_refused(as_dataset, small):
+    keras = pytest.importorskip("keras")
+    distribution = keras.distribution.DataParallel.__new__(keras.distribution.DataParallel)
+    distribution._num_processes, distribution.auto_shard_dataset = 2, True
+    with distribution.scope():
+        with refused_as_argument("Keras divides them again"):
+            as_dataset(ef.Loader(small, items_alone, 4, rank=1, world_size=2))
+        assert len(as_dataset(ef.Loader(small, items_alone, 8, world_size=1))) == 3
+        distribution.auto_shard_dataset = False
+        assert len(as_dataset(ef.Loader(small, items_alone, 4, rank=1, world_size=2))) == 3
 
 
 def test_bad_arguments(as_dataset, as_dataloader, small):

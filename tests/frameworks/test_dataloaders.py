@@ -90,6 +90,16 @@ def test_the_look_that_keras_takes_at_two_batches_changes_nothing(data):
     assert [x.numpy().tolist() for x, _ in batches] == planned(0)
 
 
+def test_each_fit_of_keras_goes_on_where_the_sampler_stands(data):
+    iterators = pytest.importorskip("keras.src.trainers.epoch_iterator")
+    loader = make(data.DataLoader, flat=True)
+    loader.sampler.set_epoch(5)
+    for epoch in 5, 6:
+        fit = iterators.EpochIterator(loader)
+        fit.reset()
+        assert [batch.tolist() for _, _, (batch,) in fit] == planned(epoch)
+
+
 @pytest.mark.parametrize("flat", [False, True])
 def test_a_state_is_refused_while_workers_are_ahead(data, flat):
     loader = make(data.DataLoader, flat, num_workers=2)
@@ -154,6 +164,42 @@ def test_an_epoch_that_workers_prefetch_whole_is_not_lost_on_a_resume():
     resumed.load_state_dict(loader.state_dict())
     resumed.batch_sampler.set_epoch(1)
     assert taken(resumed) == planned(1)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_epoch_that_is_named_once_on_resuming_comes_once(workers):
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    loader, resumed = (make(kind, num_workers=workers) for _ in range(2))
+    taken(itertools.islice(loader, len(loader)))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.batch_sampler.set_epoch(1)
+    assert [taken(resumed), taken(resumed)] == [planned(1), planned(2)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stateful_loader_that_accelerate_divides_resumes_in_the_named_epoch(data, workers):
+    pytest.importorskip("torchdata")
+    prepare = pytest.importorskip("accelerate.data_loader").prepare_data_loader
+
+    def prepared(state=None, epoch=None):
+        plain = data.DataLoader(
+            range(32), batch_sampler=ef.BatchSampler(ef.Shuffle(32), 4), num_workers=workers
+        )
+        loader = prepare(plain, num_processes=2, process_index=1, use_stateful_dataloader=True)
+        loader.load_state_dict(state or {})
+        if epoch is not None:
+            loader.set_epoch(epoch)
+        return loader
+
+    def own(epoch):
+        return ef.Shuffle(32).plan(4, epoch=epoch).reshape(-1, 4)[1::2].tolist()
+
+    loader = prepared(epoch=3)
+    within, *_, at_end = [copy.deepcopy(loader.state_dict()) for _ in loader]
+    assert taken(prepared(within, 3)) == own(3)[1:]
+    assert taken(prepared(at_end, 4)) == own(4)
+    with refused_as_argument("nothing has said in which epoch"):
+        taken(prepared(within))
 
 
 def test_arranged_batches_are_not_cut_across(data):

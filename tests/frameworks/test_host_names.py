@@ -17,18 +17,21 @@ NAMES = {
     "espnet2/tasks/abs_task.py": ["AbsTask.build_sequence_iter_factory"],
     "keras/src/backend/common/symbolic_scope.py": ["in_symbolic_scope"],
     "keras/src/trainers/data_adapters/torch_data_loader_adapter.py": [
-        "TorchDataLoaderAdapter.get_tf_dataset"
+        *("TorchDataLoaderAdapter.get_tf_dataset", "TorchDataLoaderAdapter.on_epoch_begin"),
     ],
     "keras/src/trainers/trainer.py": ["BaseTrainer._symbolic_build"],
+    "lightning/fabric/utilities/data.py": ["_set_sampler_epoch"],
     "lightning/fabric/utilities/distributed.py": ["_DatasetSamplerWrapper"],
     "lightning/fabric/wrappers.py": ["_FabricDataLoader.__iter__"],
     "lightning/pytorch/loops/evaluation_loop.py": ["_EvaluationLoop"],
+    "lightning/pytorch/loops/fetchers.py": ["_DataFetcher.__iter__", "_DataFetcher.__next__"],
     "lightning/pytorch/loops/fit_loop.py": ["_FitLoop.setup_data", "_FitLoop.on_advance_start"],
     "torch/utils/data/dataloader.py": ["_MultiProcessingDataLoaderIter._try_put_index"],
     "torch/utils/data/sampler.py": ["BatchSampler.__iter__"],
     "torchdata/stateful_dataloader/sampler.py": ["_BatchSamplerIterator.__next__"],
     "torchdata/stateful_dataloader/stateful_dataloader.py": [
-        "_StatefulMultiProcessingDataLoaderIter._try_put_index"
+        *("StatefulDataLoader._get_iterator", "_StatefulBaseDataLoaderIter._next_index"),
+        "_StatefulMultiProcessingDataLoaderIter._try_put_index",
     ],
     "torchdata/stateful_dataloader/worker.py": ["try_to_serialize", "try_to_deserialize"],
     "transformers/trainer.py": ["Trainer._inner_training_loop"],

@@ -9,6 +9,7 @@ from evenfeed.frameworks.conversion import needing
 from evenfeed.frameworks.delivery import Batch, Delivery, is_text
 from evenfeed.loading.loader import Loader, stream_of
 from evenfeed.recipes.base import pipeline_of
+from evenfeed.sampling.hosts.keras import refuse_second_division
 from evenfeed.sampling.schedule import Step
 
 with needing("tensorflow"):
@@ -34,6 +35,7 @@ def as_dataset(loader: Loader) -> Any:
             "of all images. Use Detection with augment=ef.ops.yolo()."
         )
     schedule.check_pass()
+    refuse_second_division(schedule.ranks.place().world_size)
     rows = min(schedule.batch_sizes) if len(schedule.batch_sizes) == 1 else None
     signature = {
         name: _spec(name, output, None if name in stream.shared else [rows])

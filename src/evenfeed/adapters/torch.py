@@ -52,6 +52,7 @@ class _DataLoader(DataLoader, Revisable):  # type: ignore[misc]
     """It keeps the constructor's signature, since Lightning makes it again to predict."""
 
     def __len__(self) -> int:
+        stream_of(self.dataset.loader).passes.follow_lightning(self.dataset)
         return len(self.dataset.loader)
 
     def __iter__(self) -> Iterator[Batch]:

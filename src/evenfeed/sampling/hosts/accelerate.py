@@ -4,6 +4,7 @@ A prepared loader calls `set_epoch` before each pass, with a count of its finish
 run. And once it skips batches, it may not pass a user's call on at all.
 """
 
+from itertools import islice
 from typing import Any
 
 from evenfeed.core.errors import ArgumentError
@@ -26,7 +27,7 @@ def prepared_loader() -> Any:
 def is_skipping(knows_epoch: bool) -> bool:
     """Whether the host resumes by dropping batches, which it counts from the epoch's start."""
     host = calling("accelerate.", "SkipBatchSampler", "SkipDataLoader", *_PREPARED)
-    if not getattr(host, "skip_batches", 0):
+    if not (getattr(host, "skip_batches", 0) or (host is not None and _is_replaying())):
         return False
     if not knows_epoch:
         raise ArgumentError(
@@ -34,6 +35,19 @@ def is_skipping(knows_epoch: bool) -> bool:
             f"Call set_epoch on the sampler or the Loader first, even for epoch 0. {_ADAPTER}."
         )
     return True
+
+
+def _is_replaying() -> bool:
+    """On several processes, `use_stateful_dataloader` hides a sampler's state, and so skips."""
+    batches = calling("torchdata.", "_next_index")
+    is_sliced = isinstance(getattr(batches, "_sampler_iter", None), islice)
+    return is_sliced and batches._sampler_iter_yielded > 0
+
+
+def drops_pass() -> bool:
+    """Whether workers replay a saved pass that was over, after which the loader begins another."""
+    state = getattr(calling("torchdata.", "_get_iterator"), "next_iter_state", None)
+    return bool(state and state["_iterator_finished"])
 
 
 def dealing() -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Workarounds for Lightning, which counts epochs and replaces samplers by itself."""
 
+from operator import length_hint
 from typing import Any
 
 from evenfeed.core.errors import ArgumentError
@@ -21,54 +22,94 @@ def fit_loop(*methods: str) -> Any:
     return loop if type(loop).__name__ == "_FitLoop" else None
 
 
-def _progress(loop: Any) -> tuple[dict[str, int], dict[str, Any], bool]:
-    """The loop's counts of epochs and of batches, and whether it resumes an unfinished epoch."""
-    # A module that asks for `estimated_stepping_batches` gets here before the loop is restored.
-    saved = loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
-    epochs = saved["epoch_progress"] if saved else loop.epoch_progress.state_dict()
-    batches = (
-        saved["epoch_loop.batch_progress"] if saved else loop.epoch_loop.batch_progress.state_dict()
-    )
-    is_restarting = loop.max_steps != -1 if saved else loop.restarting
-    has_rest = batches["current"]["processed"] > 0 and not batches["is_last_batch"]
-    return epochs["current"], batches, is_restarting and has_rest
+def is_naming_epoch() -> bool:
+    """Whether Lightning itself calls `set_epoch`, as against one of the user's hooks."""
+    return calling("lightning", "_set_sampler_epoch") is not None
 
 
-def resumes_unfinished_epoch(loop: Any) -> bool:
-    """If `max_steps` cut that epoch short, Lightning runs its rest under the next number."""
-    return _progress(loop)[2]
-
-
-def resumes_cycling(loop: Any) -> bool:
-    """Whether a resumed run has several loaders, and starts the shorter ones again as they end."""
-    loaders = loop._combined_loader
-    is_cycling = loaders._mode == "max_size_cycle" and len(loaders.flattened) > 1
-    return is_cycling and loop.trainer.ckpt_path is not None
+def setting_up() -> Any:
+    """The training loop, if it is making its loaders. This module's own `len` does not count."""
+    loop = fit_loop("setup_data")
+    return loop if loop and calling(__name__, "trainer_step", "_progress") is None else None
 
 
 def trainer_step(loop: Any, sampler: object, schedule: BaseSchedule[Any]) -> Step:
-    """The step that the loop will train on next, by its own counts."""
-    epochs, batches, is_unfinished = _progress(loop)
-    epoch, done = epochs["processed"], batches["current"]["processed"]
-    if is_unfinished and epochs["ready"] == epoch:
-        epoch -= 1
-    if epochs["started"] == epoch or not done:
-        return Step(epoch, 0)
-    if batches["is_last_batch"] and done == batches["current"]["ready"]:
-        return Step(epoch + 1, 0)
-    for loader in getattr(loop._combined_loader, "flattened", ()):
-        if getattr(loader, "sampler", None) is sampler:
-            done = done * (loader.batch_size or 1) // getattr(schedule, "batch_size", 1)
-        elif getattr(loader, "batch_sampler", None) is not sampler:
-            continue
-        cycles, step = divmod(done, schedule.steps_in(epoch))
-        return Step(epoch + cycles if resumes_cycling(loop) else epoch, step)
-    raise ArgumentError(
-        f"Lightning resumes after {done} batches of epoch {epoch}, but the sampler is wrapped in "
-        "another, so its own step is unknown. Give it to the DataLoader directly, with "
-        'world_size="auto" and Trainer(use_distributed_sampler=False). Or resume from the end of '
-        "an epoch."
+    """The step that the loop will train on next, or an epoch's end if it has no more of that."""
+    epoch, done, is_over = _progress(loop)
+    if (loader := _loader_of(loop, sampler)) is None:
+        return Step(epoch, 0 if is_over else done)
+    if loop._combined_loader._mode == "max_size_cycle" and len(loop._combined_loader.flattened) > 1:
+        # A shorter loader goes through several of its own epochs within each of Lightning's.
+        batches = max(len(loader), 1)
+        cycles = max(-(-_epoch_length(loop) // batches), 1)
+        cycle, done = divmod(done, batches)
+        epoch = epoch * cycles + (cycles - 1 if is_over else cycle)
+    if indices := getattr(loader, "batch_size", None):
+        done = done * indices // getattr(schedule, "batch_size", 1)
+    end = schedule.steps_in(epoch)
+    return Step(epoch, end if is_over else min(done, end))
+
+
+def _progress(loop: Any) -> tuple[int, int, bool]:
+    """The loop's epoch, its finished batches, and whether it resumes after the last of them."""
+    trainer = loop.trainer
+    # A module that asks for `estimated_stepping_batches` gets here before the loop is restored.
+    saved = trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
+    epochs = (saved["epoch_progress"] if saved else loop.epoch_progress.state_dict())["current"]
+    batches = (
+        saved["epoch_loop.batch_progress"] if saved else loop.epoch_loop.batch_progress.state_dict()
     )
+    epoch, done, is_last = epochs["processed"], batches["current"]["processed"], False
+    has_max_steps = loop.max_steps != -1
+    if not (has_max_steps or epochs["ready"] != epoch if saved else loop.restarting):
+        done = 0
+    elif batches["is_last_batch"] and batches["current"]["completed"] < done:
+        # The checkpoint was saved within the last batch's hooks, and a new epoch follows.
+        epoch, done = epoch + (epochs["started"] > epoch), 0
+    elif done:
+        epoch, is_last = epoch - (epochs["ready"] == epoch), batches["is_last_batch"]
+    # With `max_steps`, each resume may count the rest of an epoch, even an empty one, as another
+    # epoch. The total of batches is right, and tells the epoch if all were equally long.
+    if has_max_steps and trainer.ckpt_path and not trainer.reload_dataloaders_every_n_epochs:
+        before, length = batches["total"]["processed"] - done, _epoch_length(loop)
+        if length and before % length == 0:
+            epoch = before // length
+    return epoch, done, is_last
+
+
+def _epoch_length(loop: Any) -> int:
+    """Its batches, or 0 if that is unknown. Lightning counts them only once its workers run."""
+    lengths, limit = [*map(length_hint, _loaders(loop))], loop.trainer.limit_train_batches
+    if not (lengths and all(lengths)):
+        return 0
+    length = min(lengths) if loop._combined_loader._mode == "min_size" else max(lengths)
+    return min(length, limit) if isinstance(limit, int) else int(length * limit)
+
+
+def _loaders(loop: Any) -> list[Any]:
+    """There are none until the module's `train_dataloader` has returned."""
+    return getattr(loop._combined_loader, "flattened", [])
+
+
+def _loader_of(loop: Any, sampler: object) -> Any:
+    for loader in _loaders(loop):
+        if any(getattr(loader, name, None) is sampler for name in ("sampler", "batch_sampler")):
+            return loader
+    return None
+
+
+def refuse_unknown_step(sampler: object) -> None:
+    """A wrapper may take any number of a sampler's items for each of Lightning's batches."""
+    loop = calling(_PACKAGES, "_DataFetcher") and fit_loop("_FitLoop")
+    if loop and _loader_of(loop, sampler) is None:
+        epoch, done, is_over = _progress(loop)
+        if done and not is_over:
+            raise ArgumentError(
+                f"Lightning resumes after {done} batches of epoch {epoch}, but the sampler is "
+                "wrapped in another, so its own step is unknown. Give it to the DataLoader "
+                'directly, with world_size="auto" and Trainer(use_distributed_sampler=False). Or '
+                "resume from the end of an epoch."
+            )
 
 
 def refuse_varying_length(steps: int) -> None:

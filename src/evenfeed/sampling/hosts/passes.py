@@ -12,7 +12,7 @@ from typing import Any
 
 from evenfeed.core import checks
 from evenfeed.core.errors import ArgumentError
-from evenfeed.sampling.hosts import accelerate, lightning
+from evenfeed.sampling.hosts import accelerate, keras, lightning
 from evenfeed.sampling.hosts.callers import calling
 from evenfeed.sampling.position import Position
 from evenfeed.sampling.ranks import job_size
@@ -44,9 +44,7 @@ class Progress:
         self.named_at: int | None = None
         self.is_opened = False
         self._schedule = schedule
-        # Keras takes a few batches to learn their shapes.
-        is_probe = calling("keras.", "get_tf_dataset", "_symbolic_build") is not None
-        self._peek = self.end if is_probe else peek
+        self._peek = self.end if keras.is_probing() else peek
         # This is the DataLoader's own table of the batches that are with its workers.
         workers = calling(_DATALOADERS, "_try_put_index")
         self._with_workers: Sized = getattr(workers, "_task_info", ())
@@ -110,18 +108,21 @@ class Passes:
         start: Where the latest pass began, while it is unfinished. Otherwise it is the position.
         latest: The pass that last moved the position, until another epoch is named.
         commits: How often `start` has been set. That retires every pass that is running.
+        named_epoch: The epoch that was last named, or None if none has been.
     """
 
     def __init__(self, position: Position) -> None:
         self.position, self.start, self.commits = position, position.current, 0
         self.latest: Progress | None = None
+        self.named_epoch: int | None = None
         self._running: weakref.ref[Pass] | None = None
+        self._in_lightning: weakref.ref[Any] | None = None
         self._loaded: Step | None = None
         self._knows_epoch = self._next_is_empty = False
         self._deferred: Revision | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None}
+        return vars(self) | {"_running": None, "_in_lightning": None}
 
     @property
     def loaded(self) -> Step | None:
@@ -135,27 +136,20 @@ class Passes:
         """Whether someone still holds the latest pass, and so may go on with it."""
         return bool(self._running and self._running())
 
-    def set_epoch(self, epoch: int) -> bool:
-        """Returns False for a host's own count, where that is not the number of the epoch."""
+    def set_epoch(self, epoch: int) -> None:
+        """A host's own count is passed over, where that is not the number of the epoch."""
         epoch, loaded = checks.integer("epoch", epoch), self.loaded
-        if lightning.is_fabric_iterating():
-            return False
+        if lightning.is_fabric_iterating() or keras.is_naming_epoch():
+            return
         if accelerate.is_iterating() and (self._knows_epoch or epoch <= self.position.epoch):
-            return False
+            return
         loop = lightning.fit_loop("on_advance_start")
-        if loop and loaded and loaded > (epoch, 0) and lightning.resumes_cycling(loop):
-            # A shorter loader goes through several of its own epochs within each of Lightning's.
-            if not lightning.resumes_unfinished_epoch(loop):
-                self._place(Step(epoch, 0))
-            return False
-        if loop or accelerate.is_trainer_calling():
-            # Lightning may resume in an epoch whose last batch it has trained on already.
-            reach = epoch + bool(loop and loop.restarting)
-            self._refuse_losing_load(Step(reach, sys.maxsize))
-        is_within_earlier = loaded is not None and loaded.number > 0 and loaded.epoch < epoch
-        if loop and is_within_earlier and lightning.resumes_unfinished_epoch(loop):
-            return False
-        self._knows_epoch = True
+        if loop and self._in_lightning and lightning.is_naming_epoch():
+            self._follow_loop(loop, self._in_lightning())
+            return
+        if accelerate.is_trainer_calling() or (loop and not loop.trainer.ckpt_path):
+            self._refuse_losing_load(Step(epoch, sys.maxsize))
+        self.named_epoch, self._knows_epoch = epoch, True
         self._next_is_empty = loaded == (epoch + 1, 0)
         if self.latest and self.latest.first.epoch == epoch:
             self.latest.named_at = self.latest.reached
@@ -165,7 +159,6 @@ class Passes:
             self.position.schedule.forget_resume()
             self._loaded = None
             self.commit(Step(epoch, 0))
-        return True
 
     def jump_to(self, step: Step) -> None:
         """For a trainer that keeps the count."""
@@ -178,11 +171,16 @@ class Passes:
         if self.latest and self.latest.is_ahead:
             self._place(self.latest.last_delivered())
 
-    def follow_lightning(self, sampler: object) -> None:
-        """Lightning starts a DataLoader's workers before it names the epoch, and never the step."""
-        if self.loaded is None and (loop := lightning.fit_loop("setup_data")):
-            self.jump_to(lightning.trainer_step(loop, sampler, self.position.schedule))
-            self._loaded = self.start
+    def follow_lightning(self, sampler: object = None) -> None:
+        """Lightning starts a DataLoader's workers before it names the epoch, and never the step.
+
+        Args:
+            sampler: What Lightning's DataLoader holds. By default, what was last given.
+        """
+        if loop := lightning.setting_up():
+            self._in_lightning = self._in_lightning if sampler is None else weakref.ref(sampler)
+            if self._in_lightning:
+                self._follow_loop(loop, self._in_lightning())
 
     def revise(self, revision: Revision) -> None:
         position, schedule = self.position, self.position.schedule
@@ -220,6 +218,8 @@ class Passes:
         self._undo_peek()
         first, latest = self.start, self.latest
         if accelerate.is_skipping(self._knows_epoch or first != (0, 0)):
+            if accelerate.drops_pass():
+                return self.empty_pass()
             self.position.schedule.forget_resume()
             first = Step(first.epoch, 0)
         elif latest and self.position.current != first and latest.named_at != latest.reached:
@@ -233,7 +233,7 @@ class Passes:
 
     def empty_pass(self) -> "Pass":
         """A pass that stands at the end of the previous epoch, and so has no steps."""
-        schedule, epoch = self.position.schedule, self.position.epoch - 1
+        schedule, epoch = self.position.schedule, max(self.position.epoch - 1, 0)
         return Pass(self, Progress(schedule, Step(epoch, schedule.steps_in(epoch))))
 
     def across_epochs(self, count: int | None, full_steps: int) -> "Walk":
@@ -264,6 +264,20 @@ class Passes:
     def _place(self, step: Step) -> None:
         self.commit(step)
         self.latest, self._loaded, self._knows_epoch, self._next_is_empty = None, None, True, False
+
+    def _follow_loop(self, loop: Any, sampler: object) -> None:
+        """Go to the step that Lightning trains on next, unless a loaded state knows it better."""
+        schedule, loaded, latest = self.position.schedule, self._loaded, self.latest
+        step = lightning.trainer_step(loop, sampler, schedule)
+        if not loop.trainer.ckpt_path:
+            self._refuse_losing_load(Step(step.epoch, sys.maxsize))
+        self.named_epoch = step.epoch
+        is_loaded = loaded and (loaded.epoch == step.epoch or (loaded.number and step.number))
+        if is_loaded and step.number < schedule.steps_in(step.epoch):
+            return
+        if not (latest and latest.first == step and latest.is_peek()):  # Workers may have begun.
+            schedule.forget_resume()
+            self._place(step)
 
     def _undo_peek(self) -> None:
         """A peek, which one rank may make alone, must not put off new shares by an epoch either."""
@@ -298,6 +312,8 @@ class Passes:
         world_size = self.position.schedule.ranks.place().world_size
         accelerate.refuse_second_division(world_size)
         lightning.refuse_second_division(world_size)
+        if self._in_lightning and not (self._loaded or self.latest):
+            lightning.refuse_unknown_step(self._in_lightning())
 
 
 class Pass:

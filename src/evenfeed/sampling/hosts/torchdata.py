@@ -24,24 +24,12 @@ class SamplerPasses(Passes):
     It loads a state only when its next pass begins, which is after a `set_shares` that follows the
     user's load. And with workers, it saves a state that it took when it sent the batch out. So the
     states that it takes all hold one list of the changes, which later changes join.
-
-    Attributes:
-        named_epoch: The epoch that was last named, or None if `set_epoch` has never been called.
-        epoch_to_restart: That epoch, once a resumed iterator has begun it. StatefulDataLoader may
-            prefetch the whole epoch and then drop the iterator.
     """
 
     def __init__(self, position: Position) -> None:
         super().__init__(position)
-        self.named_epoch: int | None = None
-        self.epoch_to_restart: int | None = None
         self._since_last_pass: Revision | None = None
         self._changes: list[dict[str, Any]] = []
-
-    def set_epoch(self, epoch: int) -> bool:
-        if is_named := super().set_epoch(epoch):
-            self.named_epoch, self.epoch_to_restart = epoch, None
-        return is_named
 
     def revise(self, revision: Revision) -> None:
         super().revise(revision)
@@ -60,11 +48,10 @@ class SamplerPasses(Passes):
         revision, self._since_last_pass, self._changes = self._since_last_pass, None, []
         if revision is not None and calling("torchdata.", "try_to_deserialize") is not None:
             super().revise(revision)
+        self.follow_lightning()  # Its workers start at once, and Lightning may be further on.
 
     def one_pass(self, peek: int = 1) -> Pass:
         self.position.schedule.ranks.confirm()
-        if self.epoch_to_restart is not None:
-            self.set_epoch(self.epoch_to_restart)
         walk, self._since_last_pass = super().one_pass(peek), None
         return walk
 
@@ -108,11 +95,7 @@ class StatefulPass:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         checks.format_version("The pass's state", state.get("version"), _ITERATOR_STATE_VERSION)
-        if not state["finished"]:
-            return
         passes, epoch = self._passes, self._passes.position.epoch
-        if passes.named_epoch == epoch:
-            self._pass = passes.one_pass()
-            passes.epoch_to_restart = epoch
-        elif not state["named"] or passes.named_epoch == epoch - 1:
+        is_expected = not state["named"] or passes.named_epoch == epoch - 1
+        if state["finished"] and is_expected and passes.named_epoch != epoch:
             self._pass = passes.empty_pass()

@@ -29,7 +29,12 @@ __all__ = ["Loader"]
 _MAX_ACTORS = 2**16
 # A batch that kills every actor that tries it must end in an error.
 _RETRIES = 5
-_LOST = (ray.exceptions.RayActorError, ray.exceptions.NodeDiedError, ray.exceptions.ObjectLostError)
+_LOST = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.OutOfMemoryError,  # Ray ends an actor when its node runs short.
+)
 
 
 class Loader(loader.Loader):

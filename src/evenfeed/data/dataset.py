@@ -156,7 +156,7 @@ class Dataset:
 
     @cached_property
     def paths(self) -> tuple[str | None, ...]:
-        """Each item's image file, or None for an image in memory or in a TFRecord."""
+        """Each item's image file, or None for an image in memory or within another file."""
         return tuple(map(self._contents.images.path, range(len(self))))
 
     @cached_property

@@ -63,7 +63,7 @@ def dealing() -> tuple[int, int]:
 
 def refuse_second_division(world_size: int) -> None:
     """Accelerate divides what it has prepared, so a rank's own part would be divided again."""
-    if world_size > 1 and (processes := dealing()[0]) > 1 and world_size % processes == 0:
+    if (processes := dealing()[0]) > 1 and world_size % processes == 0:
         raise ArgumentError(
             f"These batches are one rank's part of {world_size}, and Accelerate divides them "
             "again, which would lose part of each epoch. Pass world_size=1, or leave the loader "

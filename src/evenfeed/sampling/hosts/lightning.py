@@ -124,7 +124,7 @@ def refuse_varying_length(steps: int) -> None:
 
 def refuse_second_division(world_size: int) -> None:
     """On several devices, Lightning divides an index sampler unless it is told not to."""
-    if world_size > 1 and calling("lightning", "_DatasetSamplerWrapper") is not None:
+    if calling("lightning", "_DatasetSamplerWrapper") is not None:
         raise ArgumentError(
             f"These indices are one rank's part of {world_size}, and Lightning divides them again, "
             "which would lose part of each epoch. Pass use_distributed_sampler=False to the "

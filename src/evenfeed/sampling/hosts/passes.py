@@ -309,9 +309,9 @@ class Passes:
             )
 
     def _check_hosts(self) -> None:
-        world_size = self.position.schedule.ranks.place().world_size
-        accelerate.refuse_second_division(world_size)
-        lightning.refuse_second_division(world_size)
+        if (world_size := self.position.schedule.ranks.place().world_size) > 1:
+            accelerate.refuse_second_division(world_size)
+            lightning.refuse_second_division(world_size)
         if self._in_lightning and not (self._loaded or self.latest):
             lightning.refuse_unknown_step(self._in_lightning())
 

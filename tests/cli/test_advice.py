@@ -191,7 +191,8 @@ def test_a_detector_is_balanced_unless_its_run_shows_every_class_often(
     assert ("commonest classes to lose" in advice["reason"]) == is_balanced
     if not is_balanced:
         assert (advice["ops"], found["ops"]) == ([], [])
-        assert advice["reason"].endswith(f"It pays with --epochs {1499 // rare} or fewer.")
+        assert f"learn it in {epochs or 100} epochs." in advice["reason"]
+        assert advice["reason"].endswith(f"Balance with --epochs {1499 // rare} or fewer.")
 
 
 def test_the_forecast_opens_no_image_of_a_yolo_set(result, tmp_path):

@@ -9,7 +9,7 @@ from evenfeed.core.errors import printable
 
 def counted(count: int, noun: str) -> str:
     """As in "1 class" and "1,203 classes"."""
-    ending = "" if count == 1 else "es" if noun.endswith(("s", "x", "ch")) else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "x", "tch")) else "s"
     return f"{count:,} {noun}{ending}"
 
 

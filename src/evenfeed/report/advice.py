@@ -25,7 +25,7 @@ from evenfeed.sampling.strategies.weighted import Weighted
 
 _QUICK_IN_PYTHON = 40_000
 _MIN_ESS = 0.3  # `Balanced` still trained the best models just above this.
-# Balancing helped a detector whose run showed its rarest class 600 times, and not at 3,200.
+# Balancing helped a detector with 6 images of a class for 100 epochs, and not one with 32.
 _ENOUGH_VIEWS, _ENOUGH_IMAGES = 1_500, 15
 _WORTH_A_CHANGE = 0.9
 _WORTH_AN_OP = 1.2
@@ -159,11 +159,11 @@ def _why_not_to_balance(subject: Subject) -> str | None:
         return None
     reason = (
         f"Every class is in {wording.counted(fewest, subject.noun)} or more, which is enough to "
-        f"learn it in {wording.counted(subject.epochs, 'epoch')}. Balancing would only teach the "
-        "rare classes sooner, and cost the common ones."
+        f"learn it in {wording.counted(subject.epochs, 'epoch')}. Balancing would gain the "
+        "rare classes little, and cost the common ones."
     )
     shorter = (_ENOUGH_VIEWS - 1) // fewest
-    return f"{reason} It pays with --epochs {shorter} or fewer." if shorter else reason
+    return f"{reason} Balance with --epochs {shorter} or fewer." if shorter else reason
 
 
 def _best_ops(trials: list[OpsTrial], may_paste: bool) -> tuple[str, ...]:

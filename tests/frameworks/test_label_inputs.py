@@ -142,7 +142,7 @@ def test_a_dataset_whose_labels_are_unknown_is_refused(torch, unreadable):
         ef.Labels(unreadable(2, targets=torch.ones(2, 8), classes=list("0123456789")))
     with refused_as_argument("has 30 items, but lists labels for 2"):
         ef.Labels(unreadable(30, labels=["cat", "dog"]))
-    with refused_as_argument("indices holds 1, outside a dataset of 1 items"):
+    with refused_as_argument("indices must be a list of whole numbers below 1"):
         ef.Labels(torch.utils.data.Subset(unreadable(1, labels=[0]), [1]))
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfeed.core import checks, storage
 from evenfeed.core.errors import ArgumentError, ArgumentTypeError
 from evenfeed.data.dataset import Dataset
 from evenfeed.data.ids import native
-from evenfeed.data.selection import checked_items
 from evenfeed.frameworks.conversion import to_numpy
 from evenfeed.frameworks.torch_data import is_concatenation, is_subset, own_labels
 from evenfeed.images.decoding import IMAGE_SUFFIXES
@@ -33,7 +33,7 @@ def read_torch_dataset(dataset: Any, ignore: object) -> CountTable:
     def read(part: Any) -> CountTable:
         if is_subset(part):
             whole = read(part.dataset)
-            table = whole.take(checked_items(part.indices, whole.length))
+            table = whole.take(_checked_indices(part.indices, whole.length))
         elif is_concatenation(part):
             table = join([read(each) for each in part.datasets])
         elif (known := leaves.get(id(part))) is not None:
@@ -116,6 +116,18 @@ def _class_in(output: Any) -> Any:
         return above[0] if len(above) == 1 else None
     is_class = isinstance(output, str) or (isinstance(output, numbers.Real) and not output % 1)
     return output if is_class else None
+
+
+def _checked_indices(indices: Any, length: int) -> NDArray[np.int64]:
+    """Unlike `Dataset.subset`, a Subset takes no flags: it would read True as item 1."""
+    array = to_numpy(indices)
+    is_list = array.ndim == 1 and (array.dtype.kind in "iu" or not len(array))
+    if not is_list or ((array < -length) | (array >= length)).any():
+        raise ArgumentError(
+            f"The Subset's indices must be a list of whole numbers below {length:,}, "
+            f"got {checks.show(indices)}."
+        )
+    return array.astype(np.int64) % max(length, 1)
 
 
 def _stored_labels(dataset: Any) -> Any:

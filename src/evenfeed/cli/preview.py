@@ -51,7 +51,7 @@ def run(
         elif "label_map" in batch:
             caption += "\nEach colour is a class. The loss ignores what has none: void and padding."
         side = min(_TILE, batch["image"].shape[1]) if recipe_name == "classification" else _TILE
-        classes = data.classes + ("background",) * (not subject.has_label_maps)
+        classes = data.classes if subject.has_label_maps else (*data.classes, "background")
         save_picture(draw_batch(batch, classes, caption, max(side, 128)), path)
 
     ids = data.ids[batch["index"]].tolist()

@@ -370,9 +370,13 @@ class Source:
         if len(self.labels) and not self.has_mask.any():
             require_masks(self.contents, asked)
 
+    def has_any(self, field: str) -> bool:
+        """Whether it matters if the field is `outdated`. Without objects, only a label map does."""
+        return len(self.labels) > 0 or field == "label_map"
+
     def require(self, field: str) -> None:
-        """Refuse a field that is `outdated`. An image without objects has no boxes to be wrong."""
-        if (cause := self.outdated.get(field)) and (len(self.labels) or field == "label_map"):
+        """Refuse a field that is `outdated`."""
+        if (cause := self.outdated.get(field)) and self.has_any(field):
             field = "masks" if field == "outlines" else field
             is_one = field == "label_map"
             fits = "fits" if is_one else "fit"

@@ -60,11 +60,14 @@ def stitch_objects(results: Any, data: Dataset, tiling: Tiling) -> list[dict[str
     if records.file_names is not None:  # Ultralytics names the files that the tiles were saved as.
         id_of = dict[object, Any](zip(distinct_stems(contents), contents.ids.tolist(), strict=True))
         records.image_ids = [id_of.get(id, id) for id in records.image_ids]
-    tiles = records.items(contents)
     if "boxes" in records.kinds:
-        _check_boxes(records, data)
+        detected = regions.detected_regions(records, data, "boxes")
+        _check_boxes(records, detected, data)
+        tiles, boxes = detected.items, detected.boxes
+    else:
+        tiles, boxes = records.items(contents), None
     classes, windows = numbered(map(plain_id, records.class_ids)), tiling.windows[tiles, 1:]
-    points = _points(records, windows[:, :2], contents.objects.keypoints.shape[1])
+    points = _points(records, boxes, windows[:, :2], contents.objects.keypoints.shape[1])
     masks = records.shapes("masks") if "masks" in records.kinds else None
     stitched = []
     for item, rows in rows_by_key(tiling.windows[tiles, 0]).items():
@@ -90,9 +93,9 @@ def stitch_objects(results: Any, data: Dataset, tiling: Tiling) -> list[dict[str
     return stitched
 
 
-def _check_boxes(records: Records, data: Dataset) -> None:
+def _check_boxes(records: Records, found: regions.Regions, data: Dataset) -> None:
     """Once fractions or corners are moved into their images, `evaluate` can no longer tell."""
-    found, first = regions.detected_regions(records, data, "boxes"), slice(_BOXES_CHECKED)
+    first = slice(_BOXES_CHECKED)
     found = replace(found, items=found.items[first], boxes=found.boxes[first])
     truth = regions.annotated_regions(data, "boxes")
     mistakes.check_shapes("boxes", records, found, truth, data.sizes)
@@ -109,15 +112,16 @@ def _image_fields(
     return {"image_id": stem_of(name), "file_name": name}
 
 
-def _points(records: Records, corners: Ints, keypoint_count: int) -> dict[str, Floats]:
+def _points(
+    records: Records, boxes: Floats | None, corners: Ints, keypoint_count: int
+) -> dict[str, Floats]:
     """In the whole images: [n, 2, 2] corners of boxes, [n, 4, 2] oriented, [n, K, 3] keypoints."""
     points = {}
     if "oriented" in records.kinds:
         values = records.numbers("oriented", [8], "x and y of each corner")
         points["oriented"] = values.reshape(-1, 4, 2) + corners[:, None]
-    if "boxes" in records.kinds:
-        values = records.numbers("boxes", [4], "[x, y, width, height]")
-        points["boxes"] = values.reshape(-1, 2, 2).cumsum(axis=1) + corners[:, None]
+    if boxes is not None:
+        points["boxes"] = boxes.reshape(-1, 2, 2).cumsum(axis=1) + corners[:, None]
     if "keypoints" in records.kinds:
         # The pairs that `evaluate` also takes must not pass for fewer triples.
         width = len(records.shapes("keypoints")[0])

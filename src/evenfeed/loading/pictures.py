@@ -95,10 +95,12 @@ def flatten(draft: Draft, stages: Sequence[Stage], pipeline: Pipeline) -> Source
         every_box = np.zeros_like(plan.objects.boxes)
         every_box[rows] = boxes
         rows, boxes = np.arange(len(every_box)), every_box
-    outdated: dict[str, str] = {}
-    for each in own:  # An image without objects has only its label map to be wrong.
-        fields = [name for name in each.outdated if len(each.labels) or name == "label_map"]
-        outdated |= {name: each.outdated[name] for name in fields}
+    outdated = {
+        field: cause
+        for source in own
+        for field, cause in source.outdated.items()
+        if source.has_any(field)
+    }
     masks = Masks.drawn([None] * len(rows))
     if "masks" not in outdated:
         keeps_corners = is_oriented and not pipeline.has_masks

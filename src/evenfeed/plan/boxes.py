@@ -58,7 +58,7 @@ class BoxRule:
     """
 
     sets_crowds_aside: bool = True
-    spares_crowds: bool = True
+    spares_crowds: bool = False
     min_side: float = 0.0
     is_oriented: bool = False
     reads_masks: bool = True
@@ -96,7 +96,8 @@ class BoxRule:
         shorter = np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
         shows, is_aside = (visible > 0) & (shorter > 0), self._is_aside(objects)
         min_share = np.where(objects.masks.is_present, draft.min_masked, draft.min_visible)
-        min_share[objects.is_crowd & self.spares_crowds] = 0
+        if self.spares_crowds:
+            min_share[objects.is_crowd] = 0
         stays = shows & ~is_aside & (visible >= min_share - _ROUNDING)
         stays &= shorter >= float32(max(draft.min_side, self.min_side))
         return PlacedBoxes(stays, boxes, offsets), PlacedBoxes(shows & is_aside, boxes, offsets)

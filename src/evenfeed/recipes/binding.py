@@ -65,7 +65,7 @@ def make_pipeline(
     has_masks = bool(boxes) and any(target.uses_masks for target in targets)
     if boxes:
         _refuse_unmoved(ops, "boxes")
-        boxes = replace(boxes, spares_crowds=False, reads_files=has_masks)
+        boxes = replace(boxes, reads_files=has_masks)
     # A filter needs twice the pixels that it gives. Without one, the decoder must not act as one.
     oversampling = 2 * image.filters_below or math.inf
     augmentation = Augmentation(ops, contents, frames, oversampling)

@@ -28,8 +28,6 @@ _KINDS: dict[str, Any] = dict.fromkeys((*_FLAGS, *_TURNS, "bbox_mode", "score"),
 _KINDS |= dict.fromkeys(("keypoints", "caption"), msgspec.Raw)
 _UNSET = ("0", "false", "False")
 _POINTS = msgspec.json.Decoder(list[float | None], strict=False)
-_ROTATION: Any = msgspec.defstruct("Attributes", [("rotation", float, 0.0)])
-_ATTRIBUTES = msgspec.json.Decoder(_ROTATION, strict=False)
 
 
 class Annotations:
@@ -58,8 +56,7 @@ class Annotations:
         self.boxes, self.area = np.empty((count, 4)), np.empty(count)
         self.five_numbers: dict[int, NDArray[np.float64]] = {}
         self.is_crowd, self.lacks_iscrowd = np.empty(count, bool), np.zeros(count, bool)
-        self.flags = {key: np.zeros(count, bool) for key in ("ignore", "difficult")}
-        self.flags |= dict.fromkeys(_GROUPS, np.zeros(count, bool))  # They mean the same.
+        self.flags = {key: np.zeros(count, bool) for key in ("ignore", "difficult", "isgroup")}
         self.segmentations: list[bytes] = []
         self.has_boxes = self.has_captions = False
         self.scored = array("q")
@@ -128,7 +125,8 @@ class Annotations:
             given = ((row, value) for row, value in enumerate(values, start) if value is not None)
             if key in _FLAGS:
                 yes = set(filter(is_set, set(map(str, filter(None, values)))))
-                self.flags[key][[row for row, value in given if value and str(value) in yes]] = True
+                flags = self.flags["isgroup" if key in _GROUPS else key]
+                flags[[row for row, value in given if value and str(value) in yes]] = True
             elif key in _TURNS:
                 self.unclear_turns |= {row: key for row, v in given if v and v not in _UNSET}
             elif key == "bbox_mode":
@@ -187,6 +185,13 @@ def _extended(ids: MutableSequence[Any], more: list[Id]) -> MutableSequence[Any]
     texts: dict[str, str] = {}
     ids.extend(texts.setdefault(each, each) if isinstance(each, str) else each for each in more)
     return ids
+
+
+class _Attributes(msgspec.Struct):
+    rotation: float = 0.0
+
+
+_ATTRIBUTES = msgspec.json.Decoder(_Attributes, strict=False)
 
 
 def _rotation(attributes: msgspec.Raw) -> float:

@@ -90,10 +90,11 @@ class Evidence:
         return (source for rule in self.rules for source in rule(folder, listing))
 
 
-def sampled_heads(files: Sequence[str], max_count: int) -> Iterator[bytes]:
+def sampled_heads(folder: Folder, names: Sequence[str], max_count: int) -> Iterator[bytes]:
     """Empty files are passed over, since most label files are empty where objects are rare."""
-    sample = evenly_spaced(files, max_count)
-    heads = map(head, itertools.chain(sample, itertools.filterfalse({*sample}.__contains__, files)))
+    sample = evenly_spaced(names, max_count)
+    rest = itertools.filterfalse({*sample}.__contains__, names)
+    heads = (head(folder / name) for name in itertools.chain(sample, rest))
     return itertools.islice(filter(bytes.strip, heads), len(sample))
 
 
@@ -101,7 +102,8 @@ def file_per_image(suffix: str, signature: Signature) -> Rule:
     """The rule that a folder is a source if one of a sample of its files has this signature."""
 
     def rule(folder: Folder, listing: Listing) -> Iterator[Source]:
-        if any(map(signature.is_in, sampled_heads(folder.paths(suffix), _SAMPLES))):
+        heads = sampled_heads(folder, folder.by_suffix.get(suffix, []), _SAMPLES)
+        if any(map(signature.is_in, heads)):
             yield Source(folder.path, split_of(folder.path), is_folder=True)
 
     return rule

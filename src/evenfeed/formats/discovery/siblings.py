@@ -159,7 +159,7 @@ def named_apart(candidates: list[Found]) -> list[Found]:
     _, places = storage.common_folder([f"{each.source.path}/" for each in candidates])
     tops = [place.partition("/")[0] for place in places]
     if len(known) == len(candidates):
-        return _with_main_splits(list(candidates), tops)
+        return _with_main_splits(candidates, tops)
 
     def renamed(found: Found, place: str) -> Source:
         name, _, below = place.partition("/")
@@ -191,6 +191,7 @@ def _with_main_splits(candidates: list[Found], tops: list[str]) -> list[Found]:
     is_one_dataset = len(set(map(frozenset, main.values()))) == len(main)
     if not is_one_dataset or all(map(is_split_name, tops)):
         return candidates
+    candidates = candidates.copy()
     for at in main:  # A lone file such as train_aug/result.json is called by its folder.
         found, top = candidates[at], tops[at]
         if tops.count(top) == 1 and not splits_named(found.source.split):

@@ -34,14 +34,14 @@ def _yaml_splits(folder: Folder, listing: Listing) -> Iterator[Source]:
 def _image_lists(folder: Folder, listing: Listing) -> Iterator[Source]:
     """A list such as train.txt counts only beside a folder of labels or a list of class names."""
     if folder.child("labels") or any(map(is_name_list, folder.files)):
-        for name in filter(is_label_file, folder.by_suffix.get(".txt", ())):
+        for name in _text_files(folder):
             if len(name) < 20 and split_words(name) and _IMAGE_LIST.matches(folder / name):
                 yield Source(folder / name, storage.stem_of(name), is_secondary=True)
 
 
 def _label_files(folder: Folder, listing: Listing) -> Iterator[Source]:
-    texts = [folder / name for name in folder.by_suffix.get(".txt", ()) if is_label_file(name)]
-    filled = sampled_heads(texts, _SAMPLES)
+    texts = _text_files(folder)
+    filled = sampled_heads(folder, texts, _SAMPLES)
     if first := next(filled, None):
         starts = (text for text in itertools.chain([first], filled) if _ROW.search(text))
         has_labels = any(not DOTA_ROW.is_in(text) for text in starts)
@@ -89,6 +89,10 @@ def is_label_file(name: str) -> bool:
 def _as_meant(name: str) -> str:
     """In lower case, and without the .txt that an editor has added to a name such as obj.names."""
     return (name[:-4] if _DOUBLED.fullmatch(name) else name).lower()
+
+
+def _text_files(folder: Folder) -> list[str]:
+    return list(filter(is_label_file, folder.by_suffix.get(".txt", ())))
 
 
 def find_config(listing: Listing, source: str) -> Config | None:

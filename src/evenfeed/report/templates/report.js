@@ -11,7 +11,8 @@ const state = {
 const number = (value) => value.toLocaleString("en");
 const percent = (share) => `${number(Number((100 * share).toPrecision(3)))}%`;
 const chosen = () => strategies.find((each) => each.name === state.strategy);
-const natural = (row) => strategies.find((each) => each.name === "shuffle").share[row.label];
+const shuffled = strategies.find((each) => each.name === "shuffle");
+const natural = (row) => shuffled.share[row.label];
 const inEpoch = (row) => chosen().share[row.label];
 const gain = (row) => inEpoch(row) / natural(row);
 const counted = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
